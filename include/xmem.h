@@ -1,0 +1,32 @@
+/* xmem: pooled tensors that move between CPU and GPU at the speed of the bus.
+ *
+ * Errors     A call that makes something returns it, or NULL. Any other call that can fail returns XStatus.
+ *            A failed call changes no value or handle, though it may have trimmed a pool. A device fault
+ *            after a call has returned is XM_ERR_DEVICE from the next call that waits. A NULL pool, stream or
+ *            tensor argument, in a list too, fails the call at once with the thread's earlier status and
+ *            cause, so a chain of calls is checked once, at its end; such an argument is never optional.
+ *            The library never exits, aborts or prints unasked.
+ * Ownership  Each XTensor a call returns is released once, by xm_release or by the end of its scope.
+ *            A caller's buffer can be reused as soon as the call returns.
+ * Ordering   Calls take effect in the order a thread makes them. GPU work may still be running when a call
+ *            returns; no call can observe or disturb it. A thread's current stream starts as CUDA's default.
+ * Threads    Any call may come from any thread, and many may read one tensor at once. The caller orders a
+ *            write, flush or release against other threads' calls on that tensor and its views; the library
+ *            orders the device work.
+ */
+#ifndef XMEM_H
+#define XMEM_H
+
+#include "xmem/device.h"
+#include "xmem/dtype.h"
+#include "xmem/error.h"
+#include "xmem/flush.h"
+#include "xmem/ops.h"
+#include "xmem/pool.h"
+#include "xmem/scope.h"
+#include "xmem/sparse.h"
+#include "xmem/stream.h"
+#include "xmem/tensor.h"
+#include "xmem/view.h"
+
+#endif

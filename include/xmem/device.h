@@ -1,0 +1,26 @@
+/* Devices, named by id. */
+#ifndef XMEM_DEVICE_H
+#define XMEM_DEVICE_H
+
+#include "error.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define XM_CPU (-1) /* dev_id of the host; 0 and up are GPUs */
+#define XM_NO_DEVICE (-2)
+
+/* 0 without a GPU, a driver or a CUDA build. */
+int xm_gpu_count(void);
+
+/* Waits for all work queued on a GPU, prefetches included. XM_CPU waits for everything that the library has
+ * queued anywhere, since any of it may touch host memory. An unknown id is XM_ERR_DEVICE, here and in every
+ * call that takes one. */
+XStatus xm_sync(int dev_id);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

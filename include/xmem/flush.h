@@ -1,0 +1,57 @@
+/* Moving lists of tensors between pools and devices. */
+#ifndef XMEM_FLUSH_H
+#define XMEM_FLUSH_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Moves the tensors' data into `to`. Data already there stays where it is; the rest lands in one contiguous
+ * block, in list order, each member aligned to the pool's step. Sources may be dense or sparse and lie in any
+ * pools. Flushing a view moves all of its source's data, once, and every view of it follows; a clone that is
+ * not listed stays behind. Handles stay valid, and each member is later freed on its own. All move or none
+ * does; locked data that would have to move is XM_ERR_IN_USE. */
+XStatus xm_flush(XTensor *const *tensors, size_t count, XMem *to);
+
+/* The same, beside the computation: only the first later use of a tensor waits for it. */
+XStatus xm_prefetch(XTensor *const *tensors, size_t count, XMem *to);
+
+/* Copies the elements of src[i] into dst[i] for every i as one packed transfer, ordered as xm_flush is. Each
+ * pair has one dtype, and src[i] broadcasts to the shape of dst[i]. Only the elements in view travel.
+ * Destinations that overlap themselves, each other or a source are XM_ERR_ARGUMENT. A sparse destination
+ * needs a sparse source of its own shape. */
+XStatus xm_copy_many(XTensor *const *dst, XTensor *const *src, size_t count);
+
+/* Keeps a copy of each tensor's data in the host pool `host`, counted there, until the tensor is next
+ * written. Data that lies in `host` already stays as that copy when it is flushed away. xm_read uses the
+ * copy, and a flush to `host` takes it over where it lies, so read-only weights only ever travel up. Data
+ * locked for writing is XM_ERR_IN_USE. */
+XStatus xm_mirror(XTensor *const *tensors, size_t count, XMem *host);
+
+/* Drops the tensors' mirrors. A tensor without one is passed over. */
+XStatus xm_unmirror(XTensor *const *tensors, size_t count);
+
+/* The host address of a dense, row-major tensor's elements in its mirror, once they have arrived. It is for
+ * reading, and good until the mirror is dropped. XM_ERR_ARGUMENT if the tensor has no mirror. */
+const void *xm_mirror_address(const XTensor *tensor);
+
+/* Packs dense tensors of one dtype and one pool into one block of that pool, laid out as by xm_flush, and
+ * returns the block as a flat tensor, for a fused update or one all-reduce. The members and all their views
+ * become views of it, and the padding between them is zero. Locked data is XM_ERR_IN_USE. */
+XTensor *xm_pack(XTensor *const *tensors, size_t count);
+
+typedef enum { XM_HOST_TO_GPU, XM_GPU_TO_HOST, XM_GPU_TO_GPU, XM_HOST_TO_HOST } XDirection;
+
+/* The process's traffic so far in one direction, by any call that moves data: the bytes of data, padding not
+ * counted, and the transfers that carried them, each of which is one DMA, one kernel or one pass of the
+ * host's threads. For an unknown direction they fail and return 0. */
+uint64_t xm_bytes_moved(XDirection direction);
+uint64_t xm_transfer_count(XDirection direction);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,33 @@
+/* Sparse tensors store sorted keys and their values; every other element is zero. */
+#ifndef XMEM_SPARSE_H
+#define XMEM_SPARSE_H
+
+#include <stdbool.h>
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* `keys` are row-major element numbers, in any order; values with equal keys are summed, booleans by "or".
+ * A key outside the shape is XM_ERR_ARGUMENT. */
+XTensor *xm_sparse(XMem *pool, XDType dtype, XShape shape, size_t count, const int64_t *keys,
+                   const void *values);
+
+/* False for NULL. */
+bool xm_is_sparse(const XTensor *tensor);
+
+/* The entries that a sparse tensor stores; the element count of a dense one; 0 for NULL. */
+int64_t xm_stored_count(const XTensor *tensor);
+
+/* The same values in the other layout, made on the tensor's own device and in its pool; a clone if it has
+ * that layout already. xm_to_sparse stores the elements that are not zero, and waits to learn their number. */
+XTensor *xm_to_dense(const XTensor *tensor);
+XTensor *xm_to_sparse(const XTensor *tensor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

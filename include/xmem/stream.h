@@ -1,0 +1,42 @@
+/* Streams: queues of GPU work. Tensors may pass between them with no call from the user. */
+#ifndef XMEM_STREAM_H
+#define XMEM_STREAM_H
+
+#include "error.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct XStream XStream;
+
+/* A new stream on a GPU, independent of CUDA's default one. The host has none: XM_ERR_UNSUPPORTED. */
+XStream *xm_stream_new(int dev_id);
+
+/* Lets the stream go without waiting; its queued work still runs, in order with later uses of its tensors.
+ * XM_ERR_IN_USE while it is another thread's current stream; the calling thread returns to the default one.
+ * A default stream cannot be freed. */
+XStatus xm_stream_free(XStream *stream);
+
+/* CUDA's default stream on a GPU, and the stream on which this thread's calls for that GPU are queued. */
+XStream *xm_stream_default(int dev_id);
+XStream *xm_stream_current(int dev_id);
+
+/* Makes `stream` the calling thread's current stream on its GPU. */
+XStatus xm_stream_use(XStream *stream);
+
+/* Waits for the work queued on the stream so far. */
+XStatus xm_stream_sync(XStream *stream);
+
+/* Queues function(argument) on the stream. It runs on another thread and holds up later work on the stream
+ * until it returns. It may call neither xmem nor CUDA. */
+XStatus xm_stream_call(XStream *stream, void (*function)(void *argument), void *argument);
+
+/* The cudaStream_t, for the caller's own kernels. It is NULL for a default stream. */
+void *xm_stream_handle(const XStream *stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,34 @@
+/* Views share their source's data, keep it alive, and follow it when it moves. Negative axes count from
+ * the end; an axis out of range is XM_ERR_ARGUMENT. */
+#ifndef XMEM_VIEW_H
+#define XMEM_VIEW_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Treats start and stop as Python does, negative and out of range too; step is positive. Dense only. */
+XTensor *xm_slice(XTensor *tensor, int axis, int64_t start, int64_t stop, int64_t step);
+
+/* Swaps two axes. */
+XTensor *xm_transpose(XTensor *tensor, int axis_a, int axis_b);
+
+/* Axis i of the view is axes[i] of the tensor; `axes` names each of its `rank` axes once. */
+XTensor *xm_permute(XTensor *tensor, int rank, const int *axes);
+
+/* The same elements in another shape. Always a view: XM_ERR_SHAPE where strides forbid one. */
+XTensor *xm_reshape(XTensor *tensor, XShape shape);
+
+/* Repeats the tensor along new leading axes and axes of length 1, as NumPy broadcasts. Dense only. */
+XTensor *xm_expand(XTensor *tensor, XShape shape);
+
+/* A view if the tensor is already row-major, else a row-major copy in its pool. Sparse stays sparse. */
+XTensor *xm_contiguous(XTensor *tensor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

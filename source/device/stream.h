@@ -1,0 +1,58 @@
+/* Streams, and the order of work between them.
+ *
+ * Recording an event costs more than an allocation should, so a use of memory is only stamped with its
+ * stream's current epoch. When someone has to wait for a stamp, an event is recorded, which closes the epoch.
+ * Everywhere a NULL stream stands for the calling thread, whose work is done when it returns. */
+#ifndef XMEM_DEVICE_STREAM_H
+#define XMEM_DEVICE_STREAM_H
+
+#include "base/error.h"
+#include "device/device.h"
+#include "xmem/stream.h"
+
+/* The work queued on one stream up to some moment; 0 is no work. A stamp outlives its stream safely, and of
+ * two stamps of one stream the greater is the later. */
+typedef uint64_t Stamp;
+
+enum { STAMP_STREAM_BITS = 12, MAX_STREAMS = 1 << STAMP_STREAM_BITS };
+
+static inline size_t stamp_stream_number(Stamp stamp) {
+    return stamp & (MAX_STREAMS - 1);
+}
+
+/* The calling thread's stream on the device; NULL on the host. */
+XStream *stream_current(const Device *device);
+
+/* The library's own streams, made on first use, for work beside the computation. NULL, with a cause, if one
+ * cannot be made. On the host each is a thread. */
+enum { SIDE_INWARD, SIDE_OUTWARD, SIDE_FIRST_LANE, SIDE_LANES = 16, SIDE_STREAMS = SIDE_FIRST_LANE + SIDE_LANES };
+XStream *stream_beside(const Device *device, size_t which);
+
+/* What the back end's functions take. For NULL, the host's default queue. */
+Queue stream_queue(const XStream *stream);
+
+/* Covers the work queued on the stream so far. It costs one load. */
+Stamp stream_now(const XStream *stream);
+
+/* The same, with its event recorded at once, so that waiting for it does not wait for later work too. */
+Stamp stream_mark(XStream *stream);
+
+/* Makes later work on the stream wait for the stamp. That blocks the caller only where the stream is NULL,
+ * or is a GPU's and the stamp is another back end's. */
+XStatus stream_wait(XStream *stream, Stamp stamp);
+
+/* For a call on one of the host's streams that could not do its work: every later wait for it fails. */
+void stream_poison(XStream *stream, const Cause *cause);
+
+/* Whether the work is known to have ended. stamp_poll asks the device, without waiting. */
+bool stamp_passed(Stamp stamp);
+bool stamp_poll(Stamp stamp);
+
+/* NULL for 0 and for a stream that has been freed. */
+XStream *stamp_stream(Stamp stamp);
+
+/* Stream numbers run from 1 to stream_count(); each has a stamp for its work so far. */
+size_t stream_count(void);
+Stamp stream_now_by_number(size_t number);
+
+#endif

@@ -1,0 +1,39 @@
+/* Single elements on the host, for any dtype. */
+#ifndef XMEM_TENSOR_ELEMENT_H
+#define XMEM_TENSOR_ELEMENT_H
+
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "xmem/dtype.h"
+
+static inline XDType dtype_lane(XDType dtype) {
+    return dtype & 0xffffU;
+}
+
+static inline size_t dtype_lane_count(XDType dtype) {
+    return (size_t)(dtype >> 16) + 1;
+}
+
+/* XM_ERR_ARGUMENT for an unknown dtype. */
+XStatus dtype_check(XDType dtype);
+
+/* For messages: "f32", "u8x4". */
+typedef struct {
+    char text[24];
+} DTypeText;
+DTypeText dtype_text(XDType dtype);
+
+/* Whether every lane equals zero, as -0.0 does and NaN does not. No address here needs alignment. */
+bool element_is_zero(XDType dtype, const void *element);
+
+/* sum += term, lane by lane. Integers wrap, booleans take "or", and floats round to nearest, ties to even. */
+void element_add(XDType dtype, void *sum, const void *term);
+
+/* One lane as text that reads back as the same value: "true", "-3", "0.1", "1+2i". */
+typedef struct {
+    char text[64];
+} LaneText;
+LaneText lane_text(XDType lane, const void *value);
+
+#endif

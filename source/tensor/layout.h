@@ -1,0 +1,46 @@
+/* Arithmetic on dimensions and strides, which count elements. */
+#ifndef XMEM_TENSOR_LAYOUT_H
+#define XMEM_TENSOR_LAYOUT_H
+
+#include "base/error.h"
+#include "base/size.h"
+#include "xmem/tensor.h"
+
+typedef struct {
+    int rank;
+    int64_t offset;
+    int64_t dim[XM_MAX_RANK];
+    int64_t stride[XM_MAX_RANK];
+} Layout;
+
+static inline int64_t dims_count(int rank, const int64_t *dims) {
+    int64_t count = 1;
+    for (int axis = 0; axis < rank; axis++)
+        count *= dims[axis];
+    return count;
+}
+
+/* XM_ERR_SHAPE for a rank out of range, a negative dimension, or a size past 2^63 bytes. */
+XStatus dims_check(int rank, const int64_t *dims, size_t element_bytes);
+
+/* Turns a negative axis into the one that it names; XM_ERR_ARGUMENT if it is out of range. */
+XStatus axis_resolve(int rank, int *axis);
+
+void layout_row_major(Layout *layout, int rank, const int64_t *dims);
+bool strides_are_row_major(int rank, const int64_t *dims, const int64_t *strides);
+
+/* The elements from the first to the last one in view, both counted. */
+int64_t strides_span(int rank, const int64_t *dims, const int64_t *strides);
+
+/* Each changes the layout to the given dimensions, or returns false and leaves it: broadcasting as NumPy
+ * does, or keeping the same number of elements in their row-major order. */
+bool layout_broadcast(Layout *layout, int rank, const int64_t *dims);
+bool layout_reshape(Layout *layout, int rank, const int64_t *dims);
+
+/* For messages: "[2, 3]". A very long shape is cut short with "...". */
+typedef struct {
+    char text[128];
+} DimsText;
+DimsText dims_text(int rank, const int64_t *dims);
+
+#endif

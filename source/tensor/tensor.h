@@ -1,0 +1,91 @@
+/* The tensor handle: a dtype and a layout over a storage. Functions here note the cause of a failure, publish
+ * nothing, and return tensors that belong to no scope. */
+#ifndef XMEM_TENSOR_TENSOR_H
+#define XMEM_TENSOR_TENSOR_H
+
+#include "tensor/layout.h"
+#include "tensor/storage.h"
+
+typedef struct ScopeLink {
+    struct ScopeLink *older, *newer; /* NULL outside all scopes */
+    uint64_t scope;                  /* the XScope that owns the tensor */
+} ScopeLink;
+
+struct XTensor {
+    ScopeLink link;
+    Storage *storage;
+    int64_t offset; /* in elements, as the strides are */
+    XDType dtype;
+    uint32_t locks;
+    int rank;
+    bool released;  /* while locked */
+    int64_t axes[]; /* the dimensions, then the strides */
+};
+
+static inline const int64_t *tensor_dims(const XTensor *tensor) {
+    return tensor->axes;
+}
+
+/* A sparse tensor has strides too, a permutation of row-major ones: the entry with a key lies at index
+ * key / stride[axis] % dim[axis] of each axis. */
+static inline const int64_t *tensor_strides(const XTensor *tensor) {
+    return tensor->axes + tensor->rank;
+}
+
+static inline int64_t tensor_count(const XTensor *tensor) {
+    return dims_count(tensor->rank, tensor_dims(tensor));
+}
+
+static inline bool tensor_is_row_major(const XTensor *tensor) {
+    return strides_are_row_major(tensor->rank, tensor_dims(tensor), tensor_strides(tensor));
+}
+
+static inline XMem *tensor_pool(const XTensor *tensor) {
+    return storage_root(tensor->storage)->pool;
+}
+
+static inline const Device *tensor_device(const XTensor *tensor) {
+    return pool_device(tensor_pool(tensor));
+}
+
+static inline bool tensor_is_sparse(const XTensor *tensor) {
+    return tensor->storage->entries != STORAGE_DENSE;
+}
+
+/* A sparse tensor's data is `entries` sorted, unique keys and, this many bytes on, their values. */
+static inline size_t sparse_values_offset(int64_t entries) {
+    return round_up((size_t)entries * sizeof(int64_t), 16);
+}
+
+void tensor_layout(const XTensor *tensor, Layout *layout);
+
+/* A row-major tensor with any values; the sparse one has room for `entries` keys and values. */
+XTensor *tensor_new(XMem *pool, XDType dtype, int rank, const int64_t *dims);
+XTensor *tensor_new_sparse(XMem *pool, XDType dtype, int rank, const int64_t *dims, int64_t entries);
+XTensor *tensor_zeros(XMem *pool, XDType dtype, int rank, const int64_t *dims);
+
+/* Another handle on the source's storage. */
+XTensor *tensor_view(const XTensor *source, const Layout *layout);
+
+/* As xm_clone, xm_contiguous and xm_to_dense. */
+XTensor *tensor_clone(const XTensor *tensor);
+XTensor *tensor_contiguous(const XTensor *tensor);
+XTensor *tensor_to_dense(const XTensor *tensor);
+
+/* XM_ERR_ARGUMENT for a view that repeats elements. */
+XStatus tensor_check_writable(const XTensor *tensor);
+
+/* Whether two dense tensors have an element in common. The answer is exact. */
+bool tensors_overlap(const XTensor *a, const XTensor *b);
+
+/* Ends a public function that makes a tensor: gives it to the thread's scope, or publishes why it is NULL. */
+XTensor *tensor_deliver(const char *call, XTensor *tensor);
+#define DELIVER(tensor) tensor_deliver(__func__, tensor)
+
+/* For messages: "f32[2, 3] on gpu 0", "sparse f64[9] on cpu". */
+typedef struct {
+    char text[176];
+} TensorText;
+TensorText tensor_text(const XTensor *tensor);
+
+#endif
