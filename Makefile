@@ -1,0 +1,136 @@
+# make            the libraries in build/ and the sample programs in bin/
+# make run        trains the sample language model on TEXT="files..."
+# make test       the CUnit suites (only SUITES="names..." if given), then the checks of the built product
+# make install    headers, libraries and xmem.pc under PREFIX
+#
+# `run` and `test` install the packages that they lack, and build on all cores.
+#
+# CUDA=0                       builds without CUDA; by default it is used where nvcc is found
+# CUDA_ARCHS="80 90"           GPU generations to compile for; by default all current ones
+# SANITIZE=address,undefined   or thread
+# WERROR=1                     makes warnings errors
+# BUILD=dir BIN=dir            keeps several builds side by side
+# V=1                          shows the commands
+
+VERSION   := 0.1.0
+SONAME    := libxmem.so.0
+
+BUILD     ?= build
+BIN       ?= $(if $(filter build,$(BUILD)),bin,$(BUILD)/bin)
+PREFIX    ?= /usr/local
+CFLAGS    ?= -O3 -g
+OBJCOPY   ?= objcopy
+
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SUFFIXES:
+
+include mk/cuda.mk
+
+# ---- sources ----
+
+# $(call files,folders,pattern). Whatever lies in a folder named cuda/ is built only with CUDA.
+files      = $(sort $(shell find $1 -name '$2'))
+sources    = $(sort $(shell find $1 \( -name '*.c' -o -name '*.cu' \) $(if $(WITH_CUDA),,! -path '*/cuda/*')))
+objects    = $(patsubst %,$(BUILD)/%.o,$1)
+
+LIB_OBJECTS    := $(call objects,$(filter-out source/test/%,$(call sources,source)))
+TEST_OBJECTS   := $(call objects,$(filter source/test/%,$(call sources,source)))
+SAMPLE_OBJECTS := $(call objects,$(wildcard samples/*.c))
+SAMPLES        := $(patsubst samples/%.c,$(BIN)/%,$(wildcard samples/*.c))
+LIBRARIES      := $(BUILD)/libxmem.a $(BUILD)/libxmem.so
+TEST_PROGRAM   := $(BUILD)/xmem-test
+
+TEXT ?= $(wildcard README.md docs/*.md) $(call files,include source samples,*.[ch])
+
+# ---- flags ----
+
+WARNINGS  := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes \
+             -Wold-style-definition -Wformat=2 -Wundef -Wvla -Wwrite-strings -Wpointer-arith \
+             -Wno-missing-field-initializers $(if $(filter 1,$(WERROR)),-Werror)
+SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+C_DIALECT := -std=c11 -D_GNU_SOURCE $(CUDA_CPPFLAGS) $(CPPFLAGS)
+
+COMPILE   := $(CC) $(C_DIALECT) $(WARNINGS) -pthread -fPIC -fno-semantic-interposition $(SANITIZER) $(CFLAGS)
+LINK      := $(CC) $(SANITIZER) $(CFLAGS) $(LDFLAGS)
+LIBS      := $(strip $(CUDA_LIBS) -lopenblas -lm -pthread $(LDLIBS))
+
+# Only the library and its suites see the internal headers.
+INCLUDES  := -Iinclude
+$(BUILD)/source/%.o: INCLUDES += -Isource
+
+# The suites make the library's own allocations fail in turn.
+WRAP_ALLOCATORS := -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc
+
+step     = $(if $(filter 1,$(V)),,@printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D);
+PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+NEED     = CC='$(CC)' CXX='$(CXX)' FLAGS='$(CPPFLAGS) $(LDFLAGS)' scripts/need.sh
+
+# ---- building ----
+
+.PHONY: all
+all: $(LIBRARIES) $(SAMPLES)
+
+# Each of these files changes only with its text, so what depends on it is remade just then.
+$(BUILD)/compile.stamp: export STAMP = $(COMPILE) $(COMPILE_CUDA)
+$(BUILD)/link.stamp: export STAMP = $(LINK) $(LIBS) $(LIB_OBJECTS) $(TEST_OBJECTS)
+$(BUILD)/compile.stamp $(BUILD)/link.stamp: FORCE
+	@mkdir -p $(@D); printenv STAMP | cmp -s - $@ || printenv STAMP > $@
+
+$(BUILD)/%.c.o: %.c $(BUILD)/compile.stamp
+	$(call step,CC) $(COMPILE) $(INCLUDES) -MMD -MP -c $< -o $@
+
+$(BUILD)/%.cu.o: %.cu $(BUILD)/compile.stamp
+	$(call step,NVCC) $(COMPILE_CUDA) $(INCLUDES) -MMD -MP -c $< -o $@
+
+# Internal names carry no prefix, so the archive holds one object in which all but xm_* are local.
+$(BUILD)/xmem.o: $(LIB_OBJECTS) $(BUILD)/link.stamp
+	$(call step,LD) $(LD) -r --force-group-allocation $(LIB_OBJECTS) -o $@
+	@$(OBJCOPY) --wildcard --keep-global-symbol='xm_*' $@
+
+$(BUILD)/libxmem.a: $(BUILD)/xmem.o
+	$(call step,AR) $(AR) rcs $@ $<
+
+# It stays loaded after dlclose, since its worker threads may still be running.
+$(BUILD)/$(SONAME): $(LIB_OBJECTS) mk/exports.map $(BUILD)/link.stamp
+	$(call step,LINK) $(LINK) -shared -Wl,-soname,$(SONAME),--version-script=mk/exports.map,-z,nodelete \
+	    $(LIB_OBJECTS) $(LIBS) -o $@
+
+$(BUILD)/libxmem.so: $(BUILD)/$(SONAME)
+	@ln -sf $(SONAME) $@
+
+$(SAMPLES): $(BIN)/%: $(BUILD)/samples/%.c.o $(BUILD)/libxmem.a
+	$(call step,LINK) $(LINK) $^ $(LIBS) -o $@
+
+$(TEST_PROGRAM): $(TEST_OBJECTS) $(LIB_OBJECTS) $(BUILD)/link.stamp
+	$(call step,LINK) $(LINK) $(WRAP_ALLOCATORS) $(filter %.o,$^) -lcunit $(LIBS) -o $@
+
+-include $(patsubst %.o,%.d,$(LIB_OBJECTS) $(TEST_OBJECTS) $(SAMPLE_OBJECTS))
+
+# ---- using what was built ----
+
+.PHONY: run test test-program install clean FORCE
+
+run:
+	@$(NEED) compiler openblas
+	@$(MAKE) $(PARALLEL) $(BIN)/ngram
+	@$(BIN)/ngram $(TEXT)
+
+test-program: $(TEST_PROGRAM)
+
+test:
+	@$(NEED) compiler c++ pkg-config openblas cunit
+	@$(MAKE) $(PARALLEL) all test-program
+	$(TEST_PROGRAM) $(SUITES)
+
+install: $(LIBRARIES)
+	install -d '$(DESTDIR)$(PREFIX)/include/xmem' '$(DESTDIR)$(PREFIX)/lib/pkgconfig'
+	install -m 644 include/xmem.h '$(DESTDIR)$(PREFIX)/include'
+	install -m 644 include/xmem/*.h '$(DESTDIR)$(PREFIX)/include/xmem'
+	install -m 644 $(BUILD)/libxmem.a $(BUILD)/$(SONAME) '$(DESTDIR)$(PREFIX)/lib'
+	ln -sf $(SONAME) '$(DESTDIR)$(PREFIX)/lib/libxmem.so'
+	sed -e 's|@PREFIX@|$(abspath $(PREFIX))|' -e 's|@VERSION@|$(VERSION)|' -e 's|@LIBS@|$(LIBS)|' \
+	    mk/xmem.pc.in > '$(DESTDIR)$(PREFIX)/lib/pkgconfig/xmem.pc'
+
+clean:
+	rm -rf $(BUILD) $(BIN)

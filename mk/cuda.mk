@@ -1,0 +1,39 @@
+# Finds the CUDA toolkit. With one, WITH_CUDA is set, and so are CUDA_CPPFLAGS, CUDA_LIBS and COMPILE_CUDA.
+
+ifneq ($(CUDA),0)
+NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME)/bin/nvcc /usr/local/cuda/bin/nvcc))
+NVCC := $(shell command -v '$(NVCC)')
+WITH_CUDA := $(if $(NVCC),$(shell $(NVCC) --version | \
+                 awk -F '[ .,]+' '/release/ && $$5 * 100 + $$6 >= 1201 { print "yes" }'))
+
+ifeq ($(CUDA)$(WITH_CUDA),1)
+$(error CUDA=1 needs the nvcc of CUDA 12.1 or later; put it on PATH or set NVCC)
+else ifeq ($(MAKELEVEL)$(WITH_CUDA),0)
+$(if $(NVCC),$(info $(NVCC) is older than CUDA 12.1: building for the CPU alone))
+endif
+endif
+
+ifdef WITH_CUDA
+# NVIDIA's packages keep the toolkit in a folder of its own. Debian's spread it over /usr, where the
+# compiler, the linker and the loader look already.
+CUDA_ROOT    := $(abspath $(dir $(realpath $(NVCC)))..)
+CUDA_INCLUDE := $(filter-out /usr/include,$(wildcard $(CUDA_ROOT)/include))
+CUDA_LIBDIR  := $(patsubst %/libcudart_static.a,%,$(firstword \
+                    $(wildcard $(CUDA_ROOT)/lib64/libcudart_static.a $(CUDA_ROOT)/lib/libcudart_static.a)))
+
+# Machine code for one generation also runs on its later minor versions; PTX covers what is newer than all.
+CUDA_ARCHS   ?= $(filter 70 75 80 90 100 120,$(shell $(NVCC) --list-gpu-arch | sed 's/compute_//' | sort -n))
+CUDA_TARGETS := $(foreach arch,$(CUDA_ARCHS),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+                -gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
+
+NVCCFLAGS     ?= -O3 -lineinfo
+CUDA_WARNINGS := -Wno-deprecated-gpu-targets -Xcompiler -Wall,-Wextra,-Wshadow,-Wno-missing-field-initializers \
+                 $(if $(filter 1,$(WERROR)),-Werror all-warnings -Xcompiler -Werror)
+COMPILE_CUDA  := $(NVCC) -std=c++17 -DXMEM_CUDA $(CPPFLAGS) $(CUDA_WARNINGS) $(CUDA_TARGETS) --threads 0 \
+                 -Xfatbin -compress-all -Xcompiler -fPIC $(NVCCFLAGS)
+CUDA_CPPFLAGS := -DXMEM_CUDA $(addprefix -isystem ,$(CUDA_INCLUDE))
+
+# The static runtime opens the driver only when asked, so programs start on machines without one.
+CUDA_LIBS     := $(foreach folder,$(CUDA_LIBDIR),-L$(folder) -Wl,-rpath,$(folder)) \
+                 -lcublas -lcudart_static -lstdc++ -ldl -lrt
+endif
