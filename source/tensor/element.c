@@ -1,0 +1,126 @@
+#include "tensor/element.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/size.h"
+#include "tensor/lane.h"
+
+static const struct {
+    const char *name;
+    size_t bytes;
+} lanes[] = {
+    [0] = {"unknown", 0},  [XM_BOOL] = {"bool", 1},       [XM_I8] = {"i8", 1},
+    [XM_U8] = {"u8", 1},   [XM_I16] = {"i16", 2},         [XM_U16] = {"u16", 2},
+    [XM_I32] = {"i32", 4}, [XM_U32] = {"u32", 4},         [XM_I64] = {"i64", 8},
+    [XM_U64] = {"u64", 8}, [XM_F8_E4M3] = {"f8_e4m3", 1}, [XM_F8_E5M2] = {"f8_e5m2", 1},
+    [XM_F16] = {"f16", 2}, [XM_BF16] = {"bf16", 2},       [XM_F32] = {"f32", 4},
+    [XM_F64] = {"f64", 8}, [XM_C64] = {"c64", 8},         [XM_C128] = {"c128", 16},
+};
+
+static XDType known_lane(XDType dtype) {
+    return dtype_lane(dtype) < COUNT_OF(lanes) ? dtype_lane(dtype) : 0;
+}
+
+size_t xm_dtype_size(XDType dtype) {
+    return lanes[known_lane(dtype)].bytes * dtype_lane_count(dtype);
+}
+
+const char *xm_dtype_name(XDType dtype) {
+    return lanes[known_lane(dtype)].name;
+}
+
+XStatus dtype_check(XDType dtype) {
+    if (!known_lane(dtype))
+        return fail(XM_ERR_ARGUMENT, "unknown dtype %" PRIu32 " (0x%" PRIx32 ")", dtype, dtype);
+    return XM_OK;
+}
+
+DTypeText dtype_text(XDType dtype) {
+    DTypeText name;
+    if (dtype_lane_count(dtype) == 1)
+        snprintf(name.text, sizeof name.text, "%s", xm_dtype_name(dtype));
+    else
+        snprintf(name.text, sizeof name.text, "%sx%zu", xm_dtype_name(dtype), dtype_lane_count(dtype));
+    return name;
+}
+
+/* An aligned copy of one of an element's parts. */
+static Number part_at(XDType part, const void *element, size_t index) {
+    Number number = {.u64 = 0};
+    memcpy(&number, (const char *)element + index * lanes[part].bytes, lanes[part].bytes);
+    return number;
+}
+
+static size_t part_count(XDType dtype) {
+    return dtype_lane_count(dtype) * (size_t)lane_part_count(dtype_lane(dtype));
+}
+
+bool element_is_zero(XDType dtype, const void *element) {
+    XDType part = lane_part(dtype_lane(dtype));
+    for (size_t i = 0; i < part_count(dtype); i++) {
+        Number number = part_at(part, element, i);
+        if (!part_is_zero(part, &number, 0))
+            return false;
+    }
+    return true;
+}
+
+/* Each float on the way down has over twice the digits of the next, so rounding twice changes no sum. */
+void element_add(XDType dtype, void *sum, const void *term) {
+    XDType part = lane_part(dtype_lane(dtype));
+    for (size_t i = 0; i < part_count(dtype); i++) {
+        Number a = part_at(part, sum, i);
+        Number b = part_at(part, term, i);
+        if (lane_is_float(part))
+            store_f64(part, &a, 0, load_f64(part, &a, 0) + load_f64(part, &b, 0));
+        else
+            store_u64(part, &a, 0, load_u64(part, &a, 0) + load_u64(part, &b, 0));
+        memcpy((char *)sum + i * lanes[part].bytes, &a, lanes[part].bytes);
+    }
+}
+
+typedef struct {
+    char text[28];
+} FloatText;
+
+/* Whole numbers are written out, and others take the fewest digits that tell them from their neighbours. */
+static FloatText float_text(XDType part, Number number) {
+    double value = load_f64(part, &number, 0);
+    if (isnan(value))
+        return (FloatText){"nan"};
+    FloatText shortest;
+    if (fabs(value) < 1e9 && value == trunc(value)) {
+        snprintf(shortest.text, sizeof shortest.text, "%.0f", value);
+        return shortest;
+    }
+    for (int digits = 1; digits <= DBL_DECIMAL_DIG; digits++) {
+        snprintf(shortest.text, sizeof shortest.text, "%.*g", digits, value);
+        if (lane_round(part, strtod(shortest.text, NULL)) == value)
+            break;
+    }
+    return shortest;
+}
+
+LaneText lane_text(XDType lane, const void *value) {
+    XDType part = lane_part(lane);
+    Number first = part_at(part, value, 0);
+    LaneText out;
+    if (lane_is_complex(lane)) {
+        FloatText imaginary = float_text(part, part_at(part, value, 1));
+        snprintf(out.text, sizeof out.text, "%s%s%si", float_text(part, first).text,
+                 imaginary.text[0] == '-' ? "" : "+", imaginary.text);
+    } else if (lane_is_float(lane)) {
+        snprintf(out.text, sizeof out.text, "%s", float_text(part, first).text);
+    } else if (lane_is_signed_integer(lane)) {
+        snprintf(out.text, sizeof out.text, "%" PRId64, (int64_t)load_u64(lane, &first, 0));
+    } else if (lane_is_integer(lane)) {
+        snprintf(out.text, sizeof out.text, "%" PRIu64, load_u64(lane, &first, 0));
+    } else {
+        snprintf(out.text, sizeof out.text, "%s", first.u8 ? "true" : "false");
+    }
+    return out;
+}
