@@ -51,7 +51,7 @@ void test_register(Test *test);
 /* Once in a file, before its tests. */
 #define SUITE(name, backends) static const Suite this_suite = {name, backends}
 
-/* `flags` may hold HEAVY, FRESH and BARE, and may narrow the suite's back ends. */
+/* `flags` may hold HEAVY, FRESH and BARE, and may name back ends in place of the suite's. */
 #define TEST_WITH(name, flags)                                                \
     static void name(void);                                                   \
     __attribute__((constructor)) static void register_##name(void) {          \
@@ -102,10 +102,10 @@ typedef struct {
 
 /* That a call fails, by its status or by a NULL result, as CHECK_FAILS(call, status, words...). The thread's
  * latest failure must then have that status, and a message that holds each of the words. */
-#define CHECK_FAILS(call, ...) CHECK_FAILS_(call, __VA_ARGS__, NULL)
-#define CHECK_FAILS_(call, status, ...) \
-    check_failure(SITE(#call), call, status, (const char *const[]){__VA_ARGS__})
-#define CHECK_NULL(call, ...) CHECK_FAILS((call) ? XM_OK : xm_last_status(), __VA_ARGS__)
+#define CHECK_FAILS(call, ...) CHECK_FAILURE(#call, call, __VA_ARGS__, NULL)
+#define CHECK_NULL(call, ...) CHECK_FAILURE(#call, (call) ? XM_OK : xm_last_status(), __VA_ARGS__, NULL)
+#define CHECK_FAILURE(text, status, expected, ...) \
+    check_failure(SITE(text), status, expected, (const char *const[]){__VA_ARGS__})
 
 void check_equal(Site site, int64_t actual, int64_t expected);
 void check_between(Site site, int64_t actual, int64_t least, int64_t most);
@@ -154,6 +154,14 @@ size_t random_below(size_t bound);
 int64_t random_between(int64_t least, int64_t most);
 double random_unit(void); /* in [0, 1) */
 void random_fill(void *memory, size_t bytes);
+
+/* The generator behind them, for a sequence apart from the test's. */
+static inline uint64_t random_next(uint64_t *state) {
+    uint64_t bits = *state += 0x9e3779b97f4a7c15U;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
+    return bits ^ bits >> 31;
+}
 
 /* ---- the process's malloc, calloc, realloc and aligned_alloc ---- */
 

@@ -1,0 +1,117 @@
+/* The simulated machine's mutex, quirks, counters, planned failures and faults. */
+#include "test/sim/machine.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <string.h>
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t change = PTHREAD_COND_INITIALIZER;
+
+static SimQuirks quirks;
+static size_t calls[SIM_CALL_KINDS];
+static char first_fault[256];
+
+static struct {
+    unsigned kinds;
+    size_t calls_left; /* 0 if none is to fail */
+    bool reached;
+} plan;
+
+void machine_lock(void) {
+    pthread_mutex_lock(&mutex);
+}
+
+void machine_unlock(void) {
+    pthread_mutex_unlock(&mutex);
+}
+
+void machine_sleep(void) {
+    pthread_cond_wait(&change, &mutex);
+}
+
+void machine_wake(void) {
+    pthread_cond_broadcast(&change);
+}
+
+XStatus machine_enter(SimCall kind) {
+    machine_lock();
+    calls[kind]++;
+    if (!(plan.kinds & 1U << kind) || plan.calls_left == 0 || --plan.calls_left > 0)
+        return XM_OK;
+
+    plan.reached = true;
+    XStatus status = kind == SIM_ALLOCATE ? XM_ERR_NO_MEMORY
+                     : kind == SIM_PIN    ? XM_ERR_UNSUPPORTED
+                                          : XM_ERR_DEVICE;
+    return machine_leave(fail(status, "the simulated device fails this call as planned"));
+}
+
+XStatus machine_leave(XStatus status) {
+    machine_unlock();
+    return status;
+}
+
+XStatus machine_fault(const char *format, ...) {
+    char text[sizeof first_fault];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+
+    if (!first_fault[0])
+        memcpy(first_fault, text, sizeof text);
+    return fail(XM_ERR_DEVICE, "%s", text);
+}
+
+const char *sim_take_fault(void) {
+    static _Thread_local char taken[sizeof first_fault];
+    machine_lock();
+    memcpy(taken, first_fault, sizeof taken);
+    first_fault[0] = '\0';
+    machine_unlock();
+    return taken[0] ? taken : NULL;
+}
+
+const SimQuirks *machine_quirks(void) {
+    return &quirks;
+}
+
+void sim_set_quirks(SimQuirks new_quirks) {
+    machine_lock();
+    quirks = new_quirks;
+    machine_unlock();
+}
+
+void sim_fail_nth(unsigned kinds, size_t n) {
+    machine_lock();
+    plan.kinds = kinds;
+    plan.calls_left = n;
+    plan.reached = false;
+    machine_unlock();
+}
+
+bool sim_stop_failing(void) {
+    machine_lock();
+    bool reached = plan.reached;
+    plan.calls_left = 0;
+    plan.reached = false;
+    machine_unlock();
+    return reached;
+}
+
+size_t sim_call_count(SimCall kind) {
+    machine_lock();
+    size_t count = calls[kind];
+    machine_unlock();
+    return count;
+}
+
+void sim_reset(uint64_t seed) {
+    sim_stop_failing();
+    machine_lock();
+    quirks = (SimQuirks){0};
+    queue_drain_device(NULL);
+    queue_restart(seed);
+    machine_unlock();
+}
