@@ -45,11 +45,11 @@ static inline void *report_result(const char *call, void *result) {
 #define MISSING() publish_missing(__func__)
 #define MISSING_RESULT() (publish_missing(__func__), NULL)
 
-#define TRY(call)                 \
-    do {                          \
-        XStatus tried = (call);   \
-        if (tried != XM_OK)       \
-            return tried;         \
+#define TRY(call)               \
+    do {                        \
+        XStatus tried = (call); \
+        if (tried != XM_OK)     \
+            return tried;       \
     } while (0)
 
 #endif

@@ -20,13 +20,38 @@ static inline size_t stamp_stream_number(Stamp stamp) {
     return stamp & (MAX_STREAMS - 1);
 }
 
+static inline bool same_stream(Stamp a, Stamp b) {
+    return stamp_stream_number(a) == stamp_stream_number(b);
+}
+
+static inline Stamp later_stamp(Stamp a, Stamp b) {
+    return a > b ? a : b;
+}
+
 /* The calling thread's stream on the device; NULL on the host. */
 XStream *stream_current(const Device *device);
 
 /* The library's own streams, made on first use, for work beside the computation. NULL, with a cause, if one
  * cannot be made. On the host each is a thread. */
-enum { SIDE_INWARD, SIDE_OUTWARD, SIDE_FIRST_LANE, SIDE_LANES = 16, SIDE_STREAMS = SIDE_FIRST_LANE + SIDE_LANES };
+enum {
+    SIDE_INWARD,
+    SIDE_OUTWARD,
+    SIDE_FIRST_LANE,
+    SIDE_LANES = 16,
+    SIDE_STREAMS = SIDE_FIRST_LANE + SIDE_LANES
+};
 XStream *stream_beside(const Device *device, size_t which);
+
+/* A stream for the user. It takes the place of a closed one whose work has ended, if there is one. */
+XStream *stream_open(const Device *device);
+XStatus stream_close(XStream *stream);
+bool stream_is_open(const XStream *stream);
+
+/* CUDA's default stream on a GPU. */
+XStream *stream_default(const Device *device);
+
+/* Makes a GPU's stream the calling thread's current one. */
+XStatus stream_make_current(XStream *stream);
 
 /* What the back end's functions take. For NULL, the host's default queue. */
 Queue stream_queue(const XStream *stream);
@@ -37,8 +62,8 @@ Stamp stream_now(const XStream *stream);
 /* The same, with its event recorded at once, so that waiting for it does not wait for later work too. */
 Stamp stream_mark(XStream *stream);
 
-/* Makes later work on the stream wait for the stamp. That blocks the caller only where the stream is NULL,
- * or is a GPU's and the stamp is another back end's. */
+/* Makes later work on a GPU's stream wait for the stamp. That blocks the caller only where the stream is NULL
+ * or the stamp is another back end's. */
 XStatus stream_wait(XStream *stream, Stamp stamp);
 
 /* For a call on one of the host's streams that could not do its work: every later wait for it fails. */
@@ -48,11 +73,14 @@ void stream_poison(XStream *stream, const Cause *cause);
 bool stamp_passed(Stamp stamp);
 bool stamp_poll(Stamp stamp);
 
-/* NULL for 0 and for a stream that has been freed. */
-XStream *stamp_stream(Stamp stamp);
+/* The device of a stamp other than 0. */
+const Device *stamp_device(Stamp stamp);
 
 /* Stream numbers run from 1 to stream_count(); each has a stamp for its work so far. */
 size_t stream_count(void);
 Stamp stream_now_by_number(size_t number);
+
+/* Waits for all work on a GPU, or on the host's streams. */
+XStatus streams_sync(const Device *device);
 
 #endif

@@ -1,0 +1,67 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/size.h"
+
+static _Thread_local Cause noted;
+
+static _Thread_local struct {
+    XStatus status;
+    char text[sizeof noted.text + 48];
+} published;
+
+void note_cause(XStatus status, const char *format, ...) {
+    Cause cause = {.status = status}; /* apart from `noted`, whose text may be an argument */
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(cause.text, sizeof cause.text, format, arguments);
+    va_end(arguments);
+    noted = cause;
+}
+
+const Cause *noted_cause(void) {
+    return &noted;
+}
+
+XStatus adopt_cause(const Cause *cause) {
+    noted = *cause;
+    return noted.status;
+}
+
+void publish_cause(const char *call) {
+    published.status = noted.status;
+    (void)snprintf(published.text, sizeof published.text, "%s: %s", call, noted.text);
+}
+
+XStatus publish_missing(const char *call) {
+    if (published.status == XM_OK)
+        report_status(call, fail(XM_ERR_ARGUMENT, "a pool, stream or tensor argument is NULL"));
+    return published.status;
+}
+
+XStatus xm_last_status(void) {
+    return published.status;
+}
+
+const char *xm_last_error(void) {
+    return published.text;
+}
+
+const char *xm_status_name(XStatus status) {
+#define NAME(status) [status] = #status
+    static const char *const names[] = {
+        NAME(XM_OK),
+        NAME(XM_ERR_ARGUMENT),
+        NAME(XM_ERR_SHAPE),
+        NAME(XM_ERR_NO_MEMORY),
+        NAME(XM_ERR_DEVICE),
+        NAME(XM_ERR_IN_USE),
+        NAME(XM_ERR_FILE),
+        NAME(XM_ERR_NUMERIC),
+        NAME(XM_ERR_UNSUPPORTED),
+    };
+#undef NAME
+    return (size_t)status < COUNT_OF(names) ? names[status] : "unknown status";
+}

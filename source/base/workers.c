@@ -1,0 +1,172 @@
+#include "base/workers.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/size.h"
+#include "base/thread.h"
+
+enum { MOST_THREADS = 32, SPIN_NANOSECONDS = 200000 };
+
+typedef struct Job {
+    void (*work)(void *context);
+    void *context;
+    unsigned seats;     /* workers that may still join */
+    atomic_uint inside; /* workers that have joined and not returned */
+    struct Job *next;
+} Job;
+
+static struct {
+    pthread_mutex_t lock;
+    Job *jobs;
+    size_t started;
+    atomic_uint seats; /* of all jobs; idle workers watch it */
+    atomic_uint asleep;
+} crew = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void relax(void) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+}
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* Whether the word changed within the spinning time. */
+static bool spin_while(atomic_uint *word, unsigned value) {
+    int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+    while (atomic_load(word) == value) {
+        if (nanoseconds() > deadline)
+            return false;
+        relax();
+    }
+    return true;
+}
+
+/* Futexes wake many threads in one call, and without a mutex for all of them to queue on. */
+static void sleep_while(atomic_uint *word, unsigned value) {
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, NULL, NULL, 0);
+}
+
+static void wake(atomic_uint *word, unsigned threads) {
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, threads, NULL, NULL, 0);
+}
+
+/* The workers all arrive at once and stay for nanoseconds, so sleeping on the lock is the last resort. */
+static void lock_crew(void) {
+    for (int tries = 0; tries < 1000; tries++) {
+        if (pthread_mutex_trylock(&crew.lock) == 0)
+            return;
+        relax();
+    }
+    pthread_mutex_lock(&crew.lock);
+}
+
+static Job *take_seat(void) {
+    lock_crew();
+    Job *job = crew.jobs;
+    while (job && job->seats == 0)
+        job = job->next;
+    if (job) {
+        job->seats--;
+        crew.seats--;
+        job->inside++;
+    }
+    pthread_mutex_unlock(&crew.lock);
+    return job;
+}
+
+static void *serve(void *unused) {
+    for (;;) {
+        if (!spin_while(&crew.seats, 0)) {
+            crew.asleep++;
+            sleep_while(&crew.seats, 0);
+            crew.asleep--;
+        }
+        Job *job = take_seat();
+        if (job) {
+            job->work(job->context);
+            if (--job->inside == 0)
+                wake(&job->inside, 1);
+        }
+    }
+    return unused;
+}
+
+static void open_job(Job *job) {
+    unsigned seats = job->seats;
+    lock_crew();
+    while (crew.started < seats && thread_start("xmem worker", serve, NULL) == 0)
+        crew.started++;
+    job->next = crew.jobs;
+    crew.jobs = job;
+    crew.seats += seats;
+    pthread_mutex_unlock(&crew.lock);
+    if (crew.asleep > 0)
+        wake(&crew.seats, seats);
+}
+
+static void close_job(Job *job) {
+    lock_crew();
+    Job **link = &crew.jobs;
+    while (*link != job)
+        link = &(*link)->next;
+    *link = job->next;
+    crew.seats -= job->seats;
+    pthread_mutex_unlock(&crew.lock);
+    for (unsigned inside = job->inside; inside > 0; inside = job->inside)
+        if (!spin_while(&job->inside, inside))
+            sleep_while(&job->inside, inside);
+}
+
+size_t workers_available(void) {
+    static atomic_size_t available;
+    if (available == 0) {
+        cpu_set_t cores;
+        bool known = sched_getaffinity(getpid(), sizeof cores, &cores) == 0;
+        available = known ? min_size((size_t)CPU_COUNT(&cores), MOST_THREADS) : MOST_THREADS;
+    }
+    return available;
+}
+
+void workers_run(size_t threads, void (*work)(void *context), void *context) {
+    threads = min_size(threads, workers_available());
+    if (threads <= 1) {
+        work(context);
+        return;
+    }
+    Job job = {.work = work, .context = context, .seats = (unsigned)threads - 1};
+    open_job(&job);
+    work(context);
+    close_job(&job);
+}
+
+typedef struct {
+    void (*body)(void *context, size_t begin, size_t end);
+    void *context;
+    size_t count, grain;
+    atomic_size_t next;
+} Loop;
+
+static void run_loop(void *context) {
+    Loop *loop = context;
+    for (size_t begin; (begin = atomic_fetch_add(&loop->next, loop->grain)) < loop->count;)
+        loop->body(loop->context, begin, min_size(begin + loop->grain, loop->count));
+}
+
+void workers_for(size_t count, size_t grain, void (*body)(void *context, size_t begin, size_t end),
+                 void *context) {
+    if (count > grain)
+        workers_run(divide_up(count, grain), run_loop, &(Loop){body, context, count, grain});
+    else if (count > 0)
+        body(context, 0, count);
+}

@@ -1,0 +1,88 @@
+/* Strided copies, scatters and fills on the host. */
+#include <string.h>
+
+#include "base/workers.h"
+#include "device/cpu/cpu.h"
+
+static const size_t BYTES_A_TASK = 512 * KIB;
+
+/* The size is a constant at each call, which turns the memcpy into one move. */
+static inline void copy_words(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                              int64_t count, size_t word) {
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * to_stride, from + i * from_stride, word);
+}
+
+static void copy_row(const StridedCopy *copy, char *to, const char *from, int64_t count) {
+    int64_t to_stride = copy->to_stride[copy->rank - 1];
+    int64_t from_stride = copy->from_stride[copy->rank - 1];
+    if (to_stride == from_stride && to_stride == (int64_t)copy->word)
+        memcpy(to, from, (size_t)count * copy->word);
+    else if (copy->word == 1)
+        copy_words(to, to_stride, from, from_stride, count, 1);
+    else if (copy->word == 2)
+        copy_words(to, to_stride, from, from_stride, count, 2);
+    else if (copy->word == 4)
+        copy_words(to, to_stride, from, from_stride, count, 4);
+    else if (copy->word == 8)
+        copy_words(to, to_stride, from, from_stride, count, 8);
+    else
+        copy_words(to, to_stride, from, from_stride, count, 16);
+}
+
+/* Copies the words numbered from begin to end, counting the last axis fastest. */
+static void copy_range(void *context, size_t begin, size_t end) {
+    const StridedCopy *copy = context;
+    int last = copy->rank - 1;
+    int64_t index[XM_MAX_RANK + 1] = {0};
+    int64_t to = 0;
+    int64_t from = 0;
+    int64_t rest = (int64_t)begin;
+    for (int axis = last; rest > 0; rest /= copy->dim[axis--]) {
+        index[axis] = rest % copy->dim[axis];
+        to += index[axis] * copy->to_stride[axis];
+        from += index[axis] * copy->from_stride[axis];
+    }
+    for (size_t left = end - begin; left > 0;) {
+        int64_t step = (int64_t)min_size(left, (size_t)(copy->dim[last] - index[last]));
+        copy_row(copy, copy->to + to, copy->from + from, step);
+        left -= (size_t)step;
+        for (int axis = last; axis >= 0; axis--, step = 1) {
+            index[axis] += step;
+            to += step * copy->to_stride[axis];
+            from += step * copy->from_stride[axis];
+            if (index[axis] < copy->dim[axis])
+                break;
+            to -= index[axis] * copy->to_stride[axis];
+            from -= index[axis] * copy->from_stride[axis];
+            index[axis] = 0;
+        }
+    }
+}
+
+XStatus cpu_copy_strided(Queue queue, const StridedCopy *copy) {
+    (void)queue;
+    size_t words = 1;
+    for (int axis = 0; axis < copy->rank; axis++)
+        words *= (size_t)copy->dim[axis];
+    workers_for(words, BYTES_A_TASK / copy->word, copy_range, (void *)copy);
+    return XM_OK;
+}
+
+XStatus cpu_scatter(Queue queue, const Scatter *scatter) {
+    (void)queue;
+    size_t size = scatter->element_bytes;
+    for (size_t i = 0; i < scatter->count; i++)
+        memcpy(scatter->to + (size_t)scatter->keys[i] * size, scatter->values + i * size, size);
+    return XM_OK;
+}
+
+static void zero_range(void *memory, size_t begin, size_t end) {
+    memset((char *)memory + begin, 0, end - begin);
+}
+
+XStatus cpu_zero(Queue queue, void *memory, size_t bytes) {
+    (void)queue;
+    workers_for(bytes, 4 * BYTES_A_TASK, zero_range, memory);
+    return XM_OK;
+}

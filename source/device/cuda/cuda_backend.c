@@ -1,0 +1,172 @@
+/* CUDA as a back end. */
+#include "base/size.h"
+#include "device/cuda/cuda_copy.h"
+#include "device/cuda/cuda_driver.h"
+#include "device/device.h"
+
+static XStatus allocate(const Device *device, size_t bytes, void **memory) {
+    return ON_DEVICE(device, cudaMalloc, memory, bytes);
+}
+
+static void release(const Device *device, void *memory, size_t bytes) {
+    (void)bytes;
+    (void)ON_DEVICE(device, cudaFree, memory);
+}
+
+static void *reserve(const Device *device, size_t bytes) {
+    CUdeviceptr range = 0;
+    int previous = 0;
+    if (!driver_attribute(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) ||
+        cuda_enter(device, &previous) != XM_OK)
+        return NULL;
+    CUresult result = driver.cuMemAddressReserve(&range, bytes, max_size(device->page, 2 * MIB), 0, 0);
+    cuda_leave(device, previous);
+    return result == CUDA_SUCCESS ? (void *)range : NULL; // NOLINT(performance-no-int-to-ptr)
+}
+
+static void unreserve(const Device *device, void *range, size_t bytes) {
+    (void)device;
+    driver.cuMemAddressFree((CUdeviceptr)range, bytes);
+}
+
+/* Each page is a mapping of its own, since only whole mappings can be unmapped. */
+static void unmap(const Device *device, void *pages, size_t bytes) {
+    int previous = 0;
+    if (cuda_enter(device, &previous) != XM_OK)
+        return;
+    for (size_t done = 0; done < bytes; done += device->page)
+        driver.cuMemUnmap((CUdeviceptr)pages + done, device->page);
+    cuda_leave(device, previous);
+}
+
+static XStatus map_page(const Device *device, CUdeviceptr page) {
+    CUmemAllocationProp memory = driver_memory(device);
+    CUmemGenericAllocationHandle handle = 0;
+    TRY(driver_check(driver.cuMemCreate(&handle, device->page, &memory, 0), "cuMemCreate"));
+    XStatus status = driver_check(driver.cuMemMap(page, device->page, 0, handle, 0), "cuMemMap");
+    driver.cuMemRelease(handle); /* the mapping alone keeps the memory */
+    return status;
+}
+
+static XStatus map(const Device *device, void *pages, size_t bytes) {
+    int previous = 0;
+    TRY(cuda_enter(device, &previous));
+    XStatus status = XM_OK;
+    size_t done = 0;
+    while (done < bytes && (status = map_page(device, (CUdeviceptr)pages + done)) == XM_OK)
+        done += device->page;
+    CUmemAccessDesc access = {driver_memory(device).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    if (status == XM_OK)
+        status = driver_check(driver.cuMemSetAccess((CUdeviceptr)pages, bytes, &access, 1), "cuMemSetAccess");
+    if (status != XM_OK)
+        unmap(device, pages, done);
+    cuda_leave(device, previous);
+    return status;
+}
+
+static XStatus pin(const Device *device, void *memory, size_t bytes) {
+    return ON_DEVICE(cuda_device_in_use(device), cudaHostRegister, memory, bytes,
+                     cudaHostRegisterPortable | cudaHostRegisterMapped);
+}
+
+static void unpin(const Device *device, void *memory) {
+    (void)ON_DEVICE(cuda_device_in_use(device), cudaHostUnregister, memory);
+}
+
+static XStatus stream_create(const Device *device, void **handle) {
+    return ON_DEVICE(device, cudaStreamCreateWithFlags, (cudaStream_t *)handle, cudaStreamNonBlocking);
+}
+
+static void stream_destroy(Queue queue) {
+    (void)ON_DEVICE(queue.device, cudaStreamDestroy, queue.handle);
+}
+
+static XStatus stream_sync(Queue queue) {
+    return ON_DEVICE(queue.device, cudaStreamSynchronize, queue.handle);
+}
+
+static XStatus device_sync(const Device *device) {
+    TRY(cuda_begin_call(device));
+    return cuda_end_call(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+}
+
+static XStatus call(Queue queue, void (*function)(void *argument), void *argument) {
+    return ON_DEVICE(queue.device, cudaLaunchHostFunc, queue.handle, function, argument);
+}
+
+static XStatus event_create(const Device *device, void **event) {
+    return ON_DEVICE(device, cudaEventCreateWithFlags, (cudaEvent_t *)event, cudaEventDisableTiming);
+}
+
+static XStatus event_record(Queue queue, void *event) {
+    return ON_DEVICE(queue.device, cudaEventRecord, event, queue.handle);
+}
+
+static XStatus event_wait(Queue queue, void *event) {
+    return ON_DEVICE(queue.device, cudaStreamWaitEvent, queue.handle, event, 0);
+}
+
+static XStatus event_sync(const Device *device, void *event) {
+    return ON_DEVICE(device, cudaEventSynchronize, event);
+}
+
+static bool event_passed(const Device *device, void *event) {
+    int previous = 0;
+    if (cuda_enter(device, &previous) != XM_OK)
+        return false;
+    bool passed = cudaEventQuery(event) == cudaSuccess;
+    cuda_leave(device, previous);
+    return passed;
+}
+
+static XStatus copy(Queue queue, const Device *to, const Device *from, Piece piece) {
+    if (!device_is_host(to) && !device_is_host(from) && to != from)
+        return ON_DEVICE(queue.device, cudaMemcpyPeerAsync, piece.to, to->ordinal, piece.from, from->ordinal,
+                         piece.bytes, queue.handle);
+    enum cudaMemcpyKind kind = cudaMemcpyDeviceToDevice;
+    if (to != from)
+        kind = device_is_host(to) ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice;
+    return ON_DEVICE(queue.device, cudaMemcpyAsync, piece.to, piece.from, piece.bytes, kind, queue.handle);
+}
+
+static XStatus gather(Queue queue, const Piece *pieces, size_t count, bool over_bus, size_t *launches) {
+    return ON_DEVICE(queue.device, launch_gather, queue, pieces, count, over_bus, launches);
+}
+
+static XStatus copy_strided(Queue queue, const StridedCopy *strided) {
+    return ON_DEVICE(queue.device, launch_strided_copy, queue, strided);
+}
+
+static XStatus scatter(Queue queue, const Scatter *entries) {
+    return ON_DEVICE(queue.device, launch_scatter, queue, entries);
+}
+
+static XStatus zero(Queue queue, void *memory, size_t bytes) {
+    return ON_DEVICE(queue.device, cudaMemsetAsync, memory, 0, bytes, queue.handle);
+}
+
+const Backend cuda_backend = {
+    .allocate = allocate,
+    .release = release,
+    .reserve = reserve,
+    .unreserve = unreserve,
+    .map = map,
+    .unmap = unmap,
+    .pin = pin,
+    .unpin = unpin,
+    .stream_create = stream_create,
+    .stream_destroy = stream_destroy,
+    .stream_sync = stream_sync,
+    .device_sync = device_sync,
+    .call = call,
+    .event_create = event_create,
+    .event_record = event_record,
+    .event_wait = event_wait,
+    .event_sync = event_sync,
+    .event_passed = event_passed,
+    .copy = copy,
+    .gather = gather,
+    .copy_strided = copy_strided,
+    .scatter = scatter,
+    .zero = zero,
+};

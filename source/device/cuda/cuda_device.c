@@ -1,0 +1,120 @@
+#include <stdatomic.h>
+
+#include "base/size.h"
+#include "device/cuda/cuda_driver.h"
+#include "device/device.h"
+
+Driver driver;
+
+static struct {
+    const Device *device;
+    _Atomic CUcontext context; /* the primary one, which the runtime and other libraries share */
+    int multiprocessors;
+} known[MAX_GPUS];
+
+static bool find_function(const char *name, void *function) {
+    void **address = function;
+#if CUDART_VERSION >= 12050
+    cudaError_t error = cudaGetDriverEntryPointByVersion(name, address, 12000, cudaEnableDefault, NULL);
+#else
+    cudaError_t error = cudaGetDriverEntryPoint(name, address, cudaEnableDefault, NULL);
+#endif
+    return error == cudaSuccess && *address;
+}
+
+static bool find_driver(void) {
+#define FIND(name) &&find_function(#name, (void *)&driver.name)
+    return true DRIVER_FUNCTIONS(FIND);
+#undef FIND
+}
+
+int driver_attribute(const Device *device, CUdevice_attribute which) {
+    int value = 0;
+    driver.cuDeviceGetAttribute(&value, which, device->ordinal);
+    return value;
+}
+
+CUmemAllocationProp driver_memory(const Device *device) {
+    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device->ordinal}};
+}
+
+int cuda_find_devices(Device *devices, int most) {
+    int count = 0;
+    if (cudaGetDeviceCount(&count) != cudaSuccess || !find_driver()) {
+        (void)cudaGetLastError();
+        return 0;
+    }
+    count = count < most ? count : most;
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        Device *device = &devices[ordinal];
+        *device = (Device){.backend = &cuda_backend, .id = ordinal, .ordinal = ordinal, .page = 2 * MIB};
+        CUmemAllocationProp memory = driver_memory(device);
+        driver.cuDeviceTotalMem(&device->capacity, ordinal);
+        driver.cuMemGetAllocationGranularity(&device->page, &memory, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+        device->reaches_pinned =
+            driver_attribute(device, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
+        known[ordinal].device = device;
+        known[ordinal].multiprocessors = driver_attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    }
+    return count;
+}
+
+int cuda_multiprocessors(const Device *device) {
+    return known[device->ordinal].multiprocessors;
+}
+
+const Device *cuda_device_in_use(const Device *device) {
+    for (int ordinal = 0; ordinal < MAX_GPUS; ordinal++)
+        if (known[ordinal].context)
+            return known[ordinal].device;
+    return device;
+}
+
+XStatus cuda_check(cudaError_t error, const char *what) {
+    if (error == cudaSuccess)
+        return XM_OK;
+    (void)cudaGetLastError();
+    return fail(error == cudaErrorMemoryAllocation ? XM_ERR_NO_MEMORY : XM_ERR_DEVICE,
+                "%s gave CUDA error %d, %s", what, (int)error, cudaGetErrorString(error));
+}
+
+XStatus driver_check(CUresult result, const char *what) {
+    if (result == CUDA_SUCCESS)
+        return XM_OK;
+    const char *text = NULL;
+    driver.cuGetErrorString(result, &text);
+    return fail(result == CUDA_ERROR_OUT_OF_MEMORY ? XM_ERR_NO_MEMORY : XM_ERR_DEVICE,
+                "%s gave CUDA error %d, %s", what, (int)result, text ? text : "which has no name");
+}
+
+/* Contexts are pushed and popped, since going back with cudaSetDevice would create one on device 0. */
+XStatus cuda_enter(const Device *device, int *previous) {
+    CUcontext context = known[device->ordinal].context;
+    if (!context) {
+        TRY(driver_check(driver.cuDevicePrimaryCtxRetain(&context, device->ordinal), "opening the device"));
+        known[device->ordinal].context = context;
+    }
+    CUcontext current = NULL;
+    driver.cuCtxGetCurrent(&current);
+    *previous = current != context;
+    return *previous ? driver_check(driver.cuCtxPushCurrent(context), "cuCtxPushCurrent") : XM_OK;
+}
+
+void cuda_leave(const Device *device, int previous) {
+    (void)device;
+    if (previous)
+        driver.cuCtxPopCurrent(&(CUcontext){NULL});
+}
+
+static _Thread_local int previous_of_call;
+
+XStatus cuda_begin_call(const Device *device) {
+    return cuda_enter(device, &previous_of_call);
+}
+
+XStatus cuda_end_call(cudaError_t error, const char *what) {
+    XStatus status = cuda_check(error, what);
+    cuda_leave(NULL, previous_of_call);
+    return status;
+}

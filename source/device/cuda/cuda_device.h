@@ -1,0 +1,34 @@
+/* CUDA's devices, and what every CUDA call in the library needs. */
+#ifndef XMEM_DEVICE_CUDA_CUDA_DEVICE_H
+#define XMEM_DEVICE_CUDA_CUDA_DEVICE_H
+
+#include <cuda_runtime_api.h>
+
+#include "device/backend.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+extern const Backend cuda_backend;
+
+/* Describes up to `most` devices, creating no context. Returns their number: 0 without a driver. */
+int cuda_find_devices(Device *devices, int most);
+
+/* CUDA calls go between these two, which leave the thread's own current device as it was. */
+XStatus cuda_enter(const Device *device, int *previous);
+void cuda_leave(const Device *device, int previous);
+
+/* Notes the cause of an error, and clears it so that no later check reports it again. */
+XStatus cuda_check(cudaError_t error, const char *what);
+
+/* A device that is in use already, or else the given one: for calls that need any context, not a new one. */
+const Device *cuda_device_in_use(const Device *device);
+
+int cuda_multiprocessors(const Device *device);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

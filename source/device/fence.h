@@ -1,0 +1,36 @@
+/* A fence is work on several streams, in a fixed size. Zeroed, it is no work. */
+#ifndef XMEM_DEVICE_FENCE_H
+#define XMEM_DEVICE_FENCE_H
+
+#include "device/stream.h"
+
+enum { FENCE_STAMPS = 2 };
+
+typedef struct {
+    Stamp stamps[FENCE_STAMPS];
+    uint64_t crowd; /* streams that found no room, by number modulo 64; all of their work is waited for */
+} Fence;
+
+void fence_add_other(Fence *fence, Stamp stamp);
+
+static inline void fence_add(Fence *fence, Stamp stamp) {
+    if (same_stream(fence->stamps[0], stamp))
+        fence->stamps[0] = later_stamp(fence->stamps[0], stamp);
+    else if (stamp != 0)
+        fence_add_other(fence, stamp);
+}
+
+static inline void fence_join(Fence *fence, const Fence *other) {
+    for (int i = 0; i < FENCE_STAMPS; i++)
+        fence_add(fence, other->stamps[i]);
+    fence->crowd |= other->crowd;
+}
+
+/* As stream_wait, for all of the fence's work. */
+XStatus fence_wait(XStream *stream, const Fence *fence);
+
+/* One stamp for all of the fence's work. Where that lies on several streams, the calling thread's current one
+ * is made to wait for the others. */
+Stamp fence_collapse(const Fence *fence);
+
+#endif

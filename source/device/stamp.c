@@ -1,0 +1,147 @@
+/* The order of work: stamps, and the events that are recorded when someone waits for one. */
+#include "device/stream_record.h"
+
+static const Stamp EPOCH = MAX_STREAMS;
+
+static XStream *owner(Stamp stamp) {
+    return stream_by_number(stamp_stream_number(stamp));
+}
+
+static const Backend *backend_of(const XStream *stream) {
+    return stream->queue.device->backend;
+}
+
+static void raise_to(_Atomic Stamp *known, Stamp stamp) {
+    Stamp before = *known;
+    while (before < stamp && !atomic_compare_exchange_weak(known, &before, stamp)) {
+    }
+}
+
+/* Under the stream's lock. The epoch ends first: whoever read it had queued their work by then. */
+static XStatus record_marker(XStream *stream) {
+    Marker *marker = &stream->markers[stream->marker_count % KEPT_EVENTS];
+    if (!marker->event)
+        TRY(backend_of(stream)->event_create(stream->queue.device, &marker->event));
+    Stamp ended = atomic_fetch_add(&stream->now, EPOCH);
+    TRY(backend_of(stream)->event_record(stream->queue, marker->event));
+    marker->covers = ended;
+    stream->marker_count++;
+    return XM_OK;
+}
+
+static const Marker *marker_before(const XStream *stream, size_t age) {
+    return &stream->markers[(stream->marker_count + KEPT_EVENTS - 1 - age) % KEPT_EVENTS];
+}
+
+/* The earliest kept event behind the stamp's work. The event may be recorded again later, which only makes a
+ * wait for it longer. */
+static XStatus find_marker(Stamp stamp, Marker *marker) {
+    XStream *stream = owner(stamp);
+    pthread_mutex_lock(&stream->lock);
+    XStatus status = marker_before(stream, 0)->covers < stamp ? record_marker(stream) : XM_OK;
+    size_t age = 0;
+    while (age + 1 < KEPT_EVENTS && marker_before(stream, age + 1)->covers >= stamp)
+        age++;
+    *marker = *marker_before(stream, age);
+    pthread_mutex_unlock(&stream->lock);
+    return status;
+}
+
+XStatus stream_seal(XStream *stream) {
+    pthread_mutex_lock(&stream->lock);
+    XStatus status = record_marker(stream);
+    stream->closed = status == XM_OK;
+    pthread_mutex_unlock(&stream->lock);
+    return status;
+}
+
+Stamp stream_now(const XStream *stream) {
+    return stream ? stream->now : 0;
+}
+
+/* The epoch ends here, so that the stamp can be called passed without speaking for later work. */
+Stamp stream_now_by_number(size_t number) {
+    XStream *stream = stream_by_number(number);
+    pthread_mutex_lock(&stream->lock);
+    Stamp stamp = stream->closed ? marker_before(stream, 0)->covers : atomic_fetch_add(&stream->now, EPOCH);
+    pthread_mutex_unlock(&stream->lock);
+    return stamp;
+}
+
+/* If the event cannot be had now, the first wait for the stamp tries again. */
+Stamp stream_mark(XStream *stream) {
+    Stamp stamp = stream_now(stream);
+    if (stamp)
+        (void)find_marker(stamp, &(Marker){0});
+    return stamp;
+}
+
+const Device *stamp_device(Stamp stamp) {
+    return owner(stamp)->queue.device;
+}
+
+bool stamp_passed(Stamp stamp) {
+    return stamp == 0 || stamp <= owner(stamp)->passed;
+}
+
+bool stamp_poll(Stamp stamp) {
+    if (stamp_passed(stamp))
+        return true;
+    XStream *stream = owner(stamp);
+    Marker marker;
+    if (find_marker(stamp, &marker) != XM_OK ||
+        !backend_of(stream)->event_passed(stream->queue.device, marker.event) || stream->poisoned)
+        return false;
+    raise_to(&stream->passed, marker.covers);
+    return true;
+}
+
+void stream_poison(XStream *stream, const Cause *cause) {
+    if (!stream->poisoned) {
+        stream->poison = *cause;
+        stream->poisoned = true;
+    }
+}
+
+static XStatus block_until(Stamp stamp) {
+    XStream *stream = owner(stamp);
+    Marker marker;
+    TRY(find_marker(stamp, &marker));
+    TRY(backend_of(stream)->event_sync(stream->queue.device, marker.event));
+    if (stream->poisoned)
+        return fail(XM_ERR_DEVICE, "an earlier prefetch failed: %s", stream->poison.text);
+    raise_to(&stream->passed, marker.covers);
+    return XM_OK;
+}
+
+XStatus stream_wait(XStream *stream, Stamp stamp) {
+    if (stamp_passed(stamp) || stream == owner(stamp))
+        return XM_OK;
+    if (!stream || backend_of(stream) != backend_of(owner(stamp)))
+        return block_until(stamp);
+    _Atomic Stamp *awaited = &stream->awaited[stamp_stream_number(stamp) % KEPT_WAITS];
+    Stamp known = *awaited;
+    if (same_stream(known, stamp) && known >= stamp)
+        return XM_OK;
+    Marker marker;
+    TRY(find_marker(stamp, &marker));
+    TRY(backend_of(stream)->event_wait(stream->queue, marker.event));
+    *awaited = marker.covers;
+    return XM_OK;
+}
+
+XStatus streams_sync(const Device *device) {
+    Stamp before[MAX_STREAMS];
+    size_t found = 0;
+    for (size_t number = stream_count(); number > 0; number--)
+        if (stream_by_number(number)->queue.device == device)
+            before[found++] = stream_now_by_number(number);
+    if (!device_is_host(device))
+        TRY(device->backend->device_sync(device));
+    for (size_t i = 0; i < found; i++) {
+        if (device_is_host(device))
+            TRY(block_until(before[i]));
+        raise_to(&owner(before[i])->passed, before[i]);
+    }
+    return XM_OK;
+}

@@ -1,0 +1,79 @@
+/* The public calls on streams. */
+#include "device/stream.h"
+
+static const Device *find_gpu(int dev_id) {
+    const Device *device = device_find(dev_id);
+    if (device && device_is_host(device)) {
+        note_cause(XM_ERR_UNSUPPORTED, "the host has no streams: its work is done when a call returns");
+        return NULL;
+    }
+    return device;
+}
+
+static XStatus check_open(const XStream *stream) {
+    return stream_is_open(stream) ? XM_OK : fail(XM_ERR_ARGUMENT, "the stream has been freed");
+}
+
+XStream *xm_stream_new(int dev_id) {
+    const Device *device = find_gpu(dev_id);
+    return REPORT_RESULT(device ? stream_open(device) : NULL);
+}
+
+XStream *xm_stream_default(int dev_id) {
+    const Device *device = find_gpu(dev_id);
+    return REPORT_RESULT(device ? stream_default(device) : NULL);
+}
+
+XStream *xm_stream_current(int dev_id) {
+    const Device *device = find_gpu(dev_id);
+    return REPORT_RESULT(device ? stream_current(device) : NULL);
+}
+
+XStatus xm_stream_free(XStream *stream) {
+    if (!stream)
+        return MISSING();
+    TRY(REPORT(check_open(stream)));
+    return REPORT(stream_close(stream));
+}
+
+XStatus xm_stream_use(XStream *stream) {
+    if (!stream)
+        return MISSING();
+    TRY(REPORT(check_open(stream)));
+    return REPORT(stream_make_current(stream));
+}
+
+XStatus xm_stream_sync(XStream *stream) {
+    if (!stream)
+        return MISSING();
+    TRY(REPORT(check_open(stream)));
+    return REPORT(stream_wait(NULL, stream_now(stream)));
+}
+
+XStatus xm_stream_call(XStream *stream, void (*function)(void *argument), void *argument) {
+    if (!stream)
+        return MISSING();
+    TRY(REPORT(check_open(stream)));
+    if (!function)
+        return REPORT(fail(XM_ERR_ARGUMENT, "the function is NULL"));
+    Queue queue = stream_queue(stream);
+    return REPORT(queue.device->backend->call(queue, function, argument));
+}
+
+void *xm_stream_handle(const XStream *stream) {
+    return stream ? stream_queue(stream).handle : MISSING_RESULT();
+}
+
+static XStatus sync_device(const Device *device) {
+    TRY(streams_sync(device_host())); /* they feed the GPUs' streams */
+    if (!device_is_host(device))
+        return streams_sync(device);
+    for (size_t number = 1; number <= stream_count(); number++)
+        TRY(stream_wait(NULL, stream_now_by_number(number)));
+    return XM_OK;
+}
+
+XStatus xm_sync(int dev_id) {
+    const Device *device = device_find(dev_id);
+    return REPORT(device ? sync_device(device) : XM_ERR_DEVICE);
+}

@@ -1,0 +1,41 @@
+/* What the library knows of a stream. Only source/device/ looks inside. */
+#ifndef XMEM_DEVICE_STREAM_RECORD_H
+#define XMEM_DEVICE_STREAM_RECORD_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "device/stream.h"
+
+enum { KEPT_EVENTS = 32, KEPT_WAITS = 16 };
+
+typedef struct {
+    void *event;
+    Stamp covers;
+} Marker;
+
+/* A record is never freed, so a stamp can always be looked up. When a closed stream's record serves a new
+ * one its epochs carry on, and the old stamps read as passed. */
+struct XStream {
+    Queue queue;
+    _Atomic Stamp now;
+    _Atomic Stamp passed;
+    _Atomic Stamp awaited[KEPT_WAITS]; /* others' stamps that it is already ordered behind, by their number */
+    atomic_bool closed;
+    atomic_bool poisoned;
+    atomic_int users; /* threads whose current stream it is */
+    bool permanent;
+
+    pthread_mutex_t lock;        /* guards the rest, and the handle against closing */
+    Marker markers[KEPT_EVENTS]; /* a ring of the latest events */
+    size_t marker_count;
+    Cause poison;
+};
+
+/* The record with a number from 1 to stream_count(). */
+XStream *stream_by_number(size_t number);
+
+/* Records an event behind all work so far, and refuses more. */
+XStatus stream_seal(XStream *stream);
+
+#endif

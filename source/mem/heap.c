@@ -1,0 +1,172 @@
+#include "mem/heap.h"
+
+#include <stdlib.h>
+
+#include "base/size.h"
+
+enum {
+    CLASS_BITS = 5,
+    GRAIN_BITS = 4,
+    SLAB_RECORDS = 63,
+    CANDIDATES = 8, /* how far into a list the search for a fit looks */
+};
+
+typedef struct Slab {
+    Block records[SLAB_RECORDS];
+    struct Slab *next;
+} Slab;
+
+static void return_record(Heap *heap, Block *record) {
+    record->next = heap->spare;
+    heap->spare = record;
+    heap->spare_count++;
+}
+
+static Block *take_record(Heap *heap) {
+    Block *record = heap->spare;
+    heap->spare = record->next;
+    heap->spare_count--;
+    return record;
+}
+
+bool heap_stock(Heap *heap, size_t count) {
+    while (heap->spare_count < count) {
+        Slab *slab = aligned_alloc(64, round_up(sizeof *slab, 64));
+        if (!slab)
+            return false;
+        slab->next = heap->slabs;
+        heap->slabs = slab;
+        for (size_t i = SLAB_RECORDS; i-- > 0;)
+            return_record(heap, &slab->records[i]);
+    }
+    return true;
+}
+
+void heap_destroy(Heap *heap) {
+    for (Slab *slab = heap->slabs, *next = NULL; slab; slab = next) {
+        next = slab->next;
+        free(slab);
+    }
+}
+
+/* A class is the size as a small float: the exponent picks the level, and five bits of mantissa the rest. */
+static unsigned class_of(size_t size) {
+    size_t grains = size >> GRAIN_BITS;
+    unsigned shift = floor_log2(grains | HEAP_CLASSES_A_LEVEL) - CLASS_BITS;
+    return (shift << CLASS_BITS) + (unsigned)(grains >> shift);
+}
+
+static void enlist(Heap *heap, Block *block) {
+    unsigned index = class_of(block->size);
+    block->free = true;
+    block->previous = NULL;
+    block->next = heap->lists[index];
+    if (block->next)
+        block->next->previous = block;
+    heap->lists[index] = block;
+    heap->classes[index >> CLASS_BITS] |= 1U << index % HEAP_CLASSES_A_LEVEL;
+    heap->levels |= UINT64_C(1) << (index >> CLASS_BITS);
+}
+
+static void delist(Heap *heap, Block *block) {
+    block->free = false;
+    if (block->next)
+        block->next->previous = block->previous;
+    if (block->previous) {
+        block->previous->next = block->next;
+        return;
+    }
+    unsigned index = class_of(block->size);
+    heap->lists[index] = block->next;
+    heap->classes[index >> CLASS_BITS] &= ~((uint32_t)!block->next << index % HEAP_CLASSES_A_LEVEL);
+    heap->levels &= ~((uint64_t)!heap->classes[index >> CLASS_BITS] << (index >> CLASS_BITS));
+}
+
+Block *heap_add_range(Heap *heap, size_t offset, size_t size) {
+    Block *whole = take_record(heap);
+    *whole = (Block){.offset = offset, .size = size};
+    enlist(heap, whole);
+    return whole;
+}
+
+void heap_remove_range(Heap *heap, Block *whole) {
+    delist(heap, whole);
+    return_record(heap, whole);
+}
+
+/* The first list above the given class that is not empty. */
+static Block *list_above(const Heap *heap, unsigned index) {
+    unsigned level = index >> CLASS_BITS;
+    uint32_t classes = heap->classes[level] & ~UINT32_C(1) << index % HEAP_CLASSES_A_LEVEL;
+    if (classes == 0) {
+        uint64_t levels = heap->levels & ~UINT64_C(1) << level;
+        if (levels == 0)
+            return NULL;
+        level = (unsigned)__builtin_ctzll(levels);
+        classes = heap->classes[level];
+    }
+    return heap->lists[(level << CLASS_BITS) + (unsigned)__builtin_ctz(classes)];
+}
+
+/* The request's own class comes first: programs ask for the same sizes again and again, and rounding up to
+ * the next class would pass over the very block that was just freed. */
+Block *heap_find(const Heap *heap, size_t size) {
+    unsigned index = class_of(size);
+    Block *block = heap->lists[index];
+    for (int tried = 0; block && tried < CANDIDATES; block = block->next, tried++)
+        if (block->size >= size)
+            return block;
+    return list_above(heap, index);
+}
+
+Block *heap_split(Heap *heap, Block *block, size_t size) {
+    Block *rest = take_record(heap);
+    *rest = (Block){.offset = block->offset + size,
+                    .size = block->size - size,
+                    .before = block,
+                    .after = block->after,
+                    .tag = block->tag};
+    if (rest->after)
+        rest->after->before = rest;
+    block->after = rest;
+    block->size = size;
+    return rest;
+}
+
+void heap_join(Heap *heap, Block *block) {
+    Block *joined = block->after;
+    block->size += joined->size;
+    block->after = joined->after;
+    if (block->after)
+        block->after->before = block;
+    return_record(heap, joined);
+}
+
+void heap_take(Heap *heap, Block *block, size_t size) {
+    delist(heap, block);
+    if (block->size > size)
+        enlist(heap, heap_split(heap, block, size));
+}
+
+Block *heap_give(Heap *heap, Block *block) {
+    if (block->after && block->after->free) {
+        delist(heap, block->after);
+        heap_join(heap, block);
+    }
+    if (block->before && block->before->free) {
+        block = block->before;
+        delist(heap, block);
+        heap_join(heap, block);
+    }
+    enlist(heap, block);
+    return block;
+}
+
+Block *heap_next_free(const Heap *heap, const Block *block) {
+    if (block && block->next)
+        return block->next;
+    for (unsigned index = block ? class_of(block->size) : HEAP_CLASSES; index-- > 0;)
+        if (heap->lists[index])
+            return heap->lists[index];
+    return NULL;
+}

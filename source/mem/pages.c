@@ -1,0 +1,94 @@
+#include "mem/pages.h"
+
+#include <stdlib.h>
+
+#include "base/size.h"
+
+XStatus pages_reserve(Pages *pages, const Device *device, size_t bytes, size_t page) {
+    uint64_t *mapped = calloc(bytes / page / 64 + 1, sizeof *mapped);
+    if (!mapped)
+        return fail_records();
+    char *base = device->backend->reserve(device, bytes);
+    if (base)
+        *pages = (Pages){device, base, bytes, page, .solid_end = (uintptr_t)base, .mapped = mapped};
+    else
+        free(mapped);
+    return XM_OK;
+}
+
+void pages_unreserve(Pages *pages) {
+    if (pages->base)
+        pages->device->backend->unreserve(pages->device, pages->base, pages->bytes);
+    free(pages->mapped);
+}
+
+static size_t page_at(const Pages *pages, uintptr_t address) {
+    return (address - (uintptr_t)pages->base) >> floor_log2(pages->page);
+}
+
+static size_t page_from(const Pages *pages, uintptr_t address) {
+    return page_at(pages, address + pages->page - 1);
+}
+
+static bool is_mapped(const Pages *pages, size_t page) {
+    return pages->mapped[page / 64] >> page % 64 & 1;
+}
+
+static void flip(Pages *pages, size_t first, size_t end) {
+    for (size_t page = first; page < end; page++)
+        pages->mapped[page / 64] ^= UINT64_C(1) << page % 64;
+}
+
+static size_t count_mapped(const Pages *pages, size_t first, size_t end) {
+    size_t count = 0;
+    end = min_size(end, pages->used_pages);
+    for (size_t page = first, bits = 0; page < end; page += bits) {
+        bits = min_size(64 - page % 64, end - page);
+        count += (size_t)__builtin_popcountll(pages->mapped[page / 64] >> page % 64 << (64 - bits));
+    }
+    return count;
+}
+
+size_t pages_missing(const Pages *pages, uintptr_t begin, uintptr_t end) {
+    size_t first = page_at(pages, begin);
+    size_t last = page_from(pages, end);
+    return (last - first - count_mapped(pages, first, last)) * pages->page;
+}
+
+XStatus pages_map(Pages *pages, uintptr_t begin, uintptr_t end, size_t *gained) {
+    size_t last = page_from(pages, end);
+    for (size_t first = page_at(pages, begin), stop = 0; first < last; first = stop + 1) {
+        for (stop = first; stop < last && !is_mapped(pages, stop);)
+            stop++;
+        if (stop == first)
+            continue;
+        size_t bytes = (stop - first) * pages->page;
+        TRY(pages->device->backend->map(pages->device, pages->base + first * pages->page, bytes));
+        flip(pages, first, stop);
+        pages->used_pages = max_size(pages->used_pages, stop);
+        *gained += bytes;
+    }
+    while (is_mapped(pages, page_at(pages, pages->solid_end)))
+        pages->solid_end += pages->page;
+    return XM_OK;
+}
+
+size_t pages_unmap(Pages *pages, uintptr_t begin, uintptr_t end, size_t wanted) {
+    size_t floor = page_from(pages, begin);
+    size_t released = 0;
+    for (size_t stop = min_size(page_at(pages, end), pages->used_pages); stop > floor && released < wanted;) {
+        size_t first = stop;
+        for (; first > floor && released < wanted && is_mapped(pages, first - 1); first--)
+            released += pages->page;
+        if (first == stop) {
+            stop--;
+            continue;
+        }
+        char *address = pages->base + first * pages->page;
+        pages->device->backend->unmap(pages->device, address, (stop - first) * pages->page);
+        flip(pages, first, stop);
+        pages->solid_end = min_size(pages->solid_end, (uintptr_t)address);
+        stop = first;
+    }
+    return released;
+}

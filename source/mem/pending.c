@@ -1,0 +1,118 @@
+/* The stream order of freed blocks.
+ *
+ * On a GPU a freed block joins the heap at once, tagged with its last use: the same stream reuses it for
+ * nothing, and another waits for the tag on the device. It stays pending instead where merging would cost:
+ * beside a free block that another stream is still using, since a block has one tag, and wherever the next
+ * user would have to block its thread, which is in host memory and behind the host's own streams. */
+#include "mem/pool_record.h"
+
+/* Below this, pending blocks never hold a request up. */
+static const size_t SMALL_BACKLOG = 4 * MIB;
+
+static Stamp tag_if_free(const Block *block) {
+    return block && block->free ? block->tag : 0;
+}
+
+/* Widens `joint` to cover `stamp`, or returns false if that takes two streams. */
+static bool cover(Stamp *joint, Stamp stamp) {
+    if (same_stream(*joint, stamp))
+        *joint = later_stamp(*joint, stamp);
+    else if (stamp_passed(*joint))
+        *joint = stamp;
+    else
+        return stamp_passed(stamp);
+    return true;
+}
+
+static bool may_join_heap(const XMem *pool, Stamp last_use, const XStream *asking) {
+    if (stamp_passed(last_use))
+        return true;
+    if (device_is_host(pool->traits.device))
+        return same_stream(last_use, stream_now(asking));
+    return !device_is_host(stamp_device(last_use));
+}
+
+static bool join_heap(XMem *pool, Block *block, const XStream *asking) {
+    Stamp joint = block->tag;
+    if ((joint != 0 && !may_join_heap(pool, joint, asking)) || !cover(&joint, tag_if_free(block->before)) ||
+        !cover(&joint, tag_if_free(block->after)))
+        return false;
+    heap_give(&pool->heap, block)->tag = joint;
+    return true;
+}
+
+static void append(XMem *pool, Block *block) {
+    block->next = NULL;
+    *(pool->pending.oldest ? &pool->pending.newest->next : &pool->pending.oldest) = block;
+    pool->pending.newest = block;
+    pool->pending.bytes += block->size;
+}
+
+void retire_block(XMem *pool, Block *block, Stamp last_use) {
+    block->tag = last_use;
+    if (!join_heap(pool, block, NULL))
+        append(pool, block);
+}
+
+void pending_reclaim_oldest(XMem *pool) {
+    for (Block *block; (block = pool->pending.oldest) && stamp_passed(block->tag);) {
+        Block *next = block->next;
+        size_t size = block->size;
+        if (!join_heap(pool, block, NULL))
+            return;
+        pool->pending.oldest = next;
+        pool->pending.bytes -= size;
+    }
+}
+
+/* Asks the device about a stream only until it first says no. */
+static void poll_stamp(Stamp stamp, Stamp *unfinished) {
+    if (!(same_stream(stamp, *unfinished) && stamp >= *unfinished) && !stamp_poll(stamp))
+        *unfinished = stamp;
+}
+
+void pending_reclaim(XMem *pool, XStream *stream) {
+    Block *block = pool->pending.oldest;
+    pool->pending.oldest = NULL;
+    pool->pending.bytes = 0;
+    Stamp unfinished = 0;
+    for (Block *next = NULL; block; block = next) {
+        next = block->next;
+        poll_stamp(block->tag, &unfinished);
+        poll_stamp(tag_if_free(block->before), &unfinished);
+        poll_stamp(tag_if_free(block->after), &unfinished);
+        if (!join_heap(pool, block, stream))
+            append(pool, block);
+    }
+}
+
+/* What one transfer left behind is no backlog, so a loop can fill one buffer while another is in flight. */
+bool pending_is_backlog(const XMem *pool) {
+    return pool->pending.bytes >= SMALL_BACKLOG && pool->pending.oldest->tag != pool->pending.newest->tag;
+}
+
+static XStatus wait_and_reclaim(XMem *pool, const Fence *fence) {
+    pthread_mutex_unlock(&pool->lock);
+    XStatus status = fence_wait(NULL, fence);
+    pthread_mutex_lock(&pool->lock);
+    if (status == XM_OK)
+        pending_reclaim(pool, NULL);
+    return status;
+}
+
+/* A block whose own work has ended is kept out by two neighbours, and waiting for one of them is enough. */
+XStatus pending_wait_oldest(XMem *pool) {
+    const Block *block = pool->pending.oldest;
+    Fence fence = {0};
+    fence_add(&fence, stamp_passed(block->tag) ? tag_if_free(block->before) : block->tag);
+    return wait_and_reclaim(pool, &fence);
+}
+
+XStatus pending_wait_all(XMem *pool) {
+    Fence fence = {0};
+    for (const Block *block = pool->pending.oldest; block; block = block->next)
+        fence_add(&fence, block->tag);
+    for (const Block *block = NULL; (block = heap_next_free(&pool->heap, block));)
+        fence_add(&fence, block->tag);
+    return wait_and_reclaim(pool, &fence);
+}
