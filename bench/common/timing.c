@@ -1,0 +1,37 @@
+#include "timing.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+enum { FEWEST_SAMPLES = 3, MOST_SAMPLES = 501 };
+
+static double read_clock(clockid_t clock) {
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+double now(void) {
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+double cpu_seconds(void) {
+    return read_clock(CLOCK_PROCESS_CPUTIME_ID);
+}
+
+static int compare_seconds(const void *left, const void *right) {
+    double a = *(const double *)left;
+    double b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+double median_seconds(Sample *sample, void *context, double budget) {
+    double seconds[MOST_SAMPLES];
+    size_t count = 0;
+    seconds[count++] = sample(context);
+    double deadline = now() + budget;
+    while (count < FEWEST_SAMPLES || (count < MOST_SAMPLES && now() < deadline))
+        seconds[count++] = sample(context);
+    qsort(seconds, count, sizeof *seconds, compare_seconds);
+    return seconds[(count - 1) / 2];
+}
