@@ -1,9 +1,11 @@
 # make            the libraries in build/ and the sample programs in bin/
 # make run        trains the sample language model on TEXT="files..."
 # make test       the CUnit suites (only SUITES="names..." if given), then the checks of the built product
+# make bench      the tables of docs/performance.md, for LISTS="files..."
 # make install    headers, libraries and xmem.pc under PREFIX
+# make lint       clang-format, clang-tidy, ruff, mypy and shellcheck; `make format` rewrites the files
 #
-# `run` and `test` install the packages that they lack, and build on all cores.
+# `run`, `test`, `bench` and `lint` install the packages that they lack, and work on all cores.
 #
 # CUDA=0                       builds without CUDA; by default it is used where nvcc is found
 # CUDA_ARCHS="80 90"           GPU generations to compile for; by default all current ones
@@ -40,6 +42,7 @@ SAMPLE_OBJECTS := $(call objects,$(wildcard samples/*.c))
 SAMPLES        := $(patsubst samples/%.c,$(BIN)/%,$(wildcard samples/*.c))
 LIBRARIES      := $(BUILD)/libxmem.a $(BUILD)/libxmem.so
 TEST_PROGRAM   := $(BUILD)/xmem-test
+TEST_PREFIX    := $(abspath $(BUILD))/test-prefix
 
 TEXT ?= $(wildcard README.md docs/*.md) $(call files,include source samples,*.[ch])
 
@@ -57,10 +60,7 @@ LIBS      := $(strip $(CUDA_LIBS) -lopenblas -lm -pthread $(LDLIBS))
 
 # Only the library and its suites see the internal headers.
 INCLUDES  := -Iinclude
-$(BUILD)/source/%.o: INCLUDES += -Isource
-
-# The suites make the library's own allocations fail in turn.
-WRAP_ALLOCATORS := -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc
+$(BUILD)/source/%: INCLUDES := -Iinclude -Isource
 
 step     = $(if $(filter 1,$(V)),,@printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D);
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
@@ -102,14 +102,19 @@ $(BUILD)/libxmem.so: $(BUILD)/$(SONAME)
 $(SAMPLES): $(BIN)/%: $(BUILD)/samples/%.c.o $(BUILD)/libxmem.a
 	$(call step,LINK) $(LINK) $^ $(LIBS) -o $@
 
-$(TEST_PROGRAM): $(TEST_OBJECTS) $(LIB_OBJECTS) $(BUILD)/link.stamp
-	$(call step,LINK) $(LINK) $(WRAP_ALLOCATORS) $(filter %.o,$^) -lcunit $(LIBS) -o $@
+# The suites see the internal names, and make the library's allocations fail in turn. Wrapping the allocators
+# in a step of its own spares those of the static CUDA runtime.
+$(TEST_PROGRAM).o: $(TEST_OBJECTS) $(LIB_OBJECTS) $(BUILD)/link.stamp
+	$(call step,LD) $(LD) -r $(addprefix --wrap=,malloc calloc realloc aligned_alloc) $(filter %.o,$^) -o $@
+
+$(TEST_PROGRAM): $(TEST_PROGRAM).o
+	$(call step,LINK) $(LINK) $< -lcunit $(LIBS) -o $@
 
 -include $(patsubst %.o,%.d,$(LIB_OBJECTS) $(TEST_OBJECTS) $(SAMPLE_OBJECTS))
 
 # ---- using what was built ----
 
-.PHONY: run test test-program install clean FORCE
+.PHONY: run test test-program test-product install clean FORCE
 
 run:
 	@$(NEED) compiler openblas
@@ -119,9 +124,18 @@ run:
 test-program: $(TEST_PROGRAM)
 
 test:
-	@$(NEED) compiler c++ pkg-config openblas cunit
+	@$(NEED) compiler openblas cunit
 	@$(MAKE) $(PARALLEL) all test-program
 	$(TEST_PROGRAM) $(SUITES)
+	@$(if $(SUITES),,$(MAKE) --no-print-directory test-product)
+
+# Where pkg-config cannot be installed, the checks that need it say "skipped".
+test-product: all
+	@$(NEED) c++
+	-@$(NEED) pkg-config
+	@rm -rf $(TEST_PREFIX)
+	@$(MAKE) --silent install PREFIX=$(TEST_PREFIX) DESTDIR=
+	@CC='$(CC)' CXX='$(CXX)' SANITIZER='$(SANITIZER)' scripts/checks/product.sh $(TEST_PREFIX) $(BIN)
 
 install: $(LIBRARIES)
 	install -d '$(DESTDIR)$(PREFIX)/include/xmem' '$(DESTDIR)$(PREFIX)/lib/pkgconfig'
@@ -134,3 +148,5 @@ install: $(LIBRARIES)
 
 clean:
 	rm -rf $(BUILD) $(BIN)
+
+include mk/bench.mk mk/lint.mk

@@ -16,10 +16,9 @@ endif
 ifdef WITH_CUDA
 # NVIDIA's packages keep the toolkit in a folder of its own. Debian's spread it over /usr, where the
 # compiler, the linker and the loader look already.
-CUDA_ROOT    := $(abspath $(dir $(realpath $(NVCC)))..)
-CUDA_INCLUDE := $(filter-out /usr/include,$(wildcard $(CUDA_ROOT)/include))
-CUDA_LIBDIR  := $(patsubst %/libcudart_static.a,%,$(firstword \
-                    $(wildcard $(CUDA_ROOT)/lib64/libcudart_static.a $(CUDA_ROOT)/lib/libcudart_static.a)))
+CUDA_ROOT    := $(patsubst %/bin/nvcc.profile,%,$(firstword $(wildcard $(NVCC).profile $(realpath $(NVCC)).profile)))
+CUDA_INCLUDE := $(wildcard $(CUDA_ROOT:%=%/include))
+CUDA_LIBDIR  := $(firstword $(wildcard $(CUDA_ROOT:%=%/lib64) $(CUDA_ROOT:%=%/lib)))
 
 # Machine code for one generation also runs on its later minor versions; PTX covers what is newer than all.
 CUDA_ARCHS   ?= $(filter 70 75 80 90 100 120,$(shell $(NVCC) --list-gpu-arch | sed 's/compute_//' | sort -n))

@@ -1,0 +1,44 @@
+# Formatting and static analysis. Another version of a tool gives other answers, so each is pinned.
+
+CLANG_FORMAT := clang-format-14
+CLANG_TIDY   := clang-tidy-14
+LINT_VENV    := $(BUILD)/lint-venv
+
+CODE_FOLDERS  := include source samples bench scripts
+FORMATTED     := $(foreach pattern,*.[ch] *.cu *.cuh,$(call files,$(CODE_FOLDERS),$(pattern)))
+PYTHON_FILES  := $(call files,$(CODE_FOLDERS),*.py)
+SHELL_SCRIPTS := $(call files,$(CODE_FOLDERS),*.sh) .ci/run
+TIDY_TARGETS  := $(addprefix tidy/,$(filter %.c,$(call sources,$(CODE_FOLDERS))))
+
+.PHONY: lint lint-format lint-tidy lint-scripts format $(TIDY_TARGETS)
+
+lint:
+	@$(NEED) $(CLANG_FORMAT) $(CLANG_TIDY) venv openblas cunit mimalloc
+	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-scripts lint-tidy
+
+lint-format:
+	@$(CLANG_FORMAT) --dry-run --Werror $(FORMATTED)
+
+# `make tidy/source/mem/pool.c` checks one file.
+lint-tidy: $(TIDY_TARGETS)
+tidy/source/%: INCLUDES := -Iinclude -Isource
+tidy/bench/%: INCLUDES := -Iinclude -Ibench
+$(TIDY_TARGETS): tidy/%:
+	@$(CLANG_TIDY) --quiet $* -- $(C_DIALECT) $(INCLUDES) $(WARNINGS) -fno-caret-diagnostics
+
+lint-scripts: $(LINT_VENV)/installed
+	@$(LINT_VENV)/bin/ruff format --quiet --diff $(PYTHON_FILES)
+	@$(LINT_VENV)/bin/ruff check --quiet $(PYTHON_FILES)
+	@$(LINT_VENV)/bin/mypy --no-error-summary $(PYTHON_FILES)
+	@$(LINT_VENV)/bin/shellcheck $(SHELL_SCRIPTS)
+
+format:
+	@$(NEED) $(CLANG_FORMAT) venv
+	@$(MAKE) --no-print-directory --silent $(LINT_VENV)/installed
+	@$(CLANG_FORMAT) -i $(FORMATTED)
+	@$(LINT_VENV)/bin/ruff format --quiet $(PYTHON_FILES)
+
+$(LINT_VENV)/installed: mk/lint-requirements.txt
+	python3 -m venv $(LINT_VENV)
+	$(LINT_VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
