@@ -4,7 +4,6 @@
 
 #include "test/harness.h"
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker picks these names. */
 void *__real_malloc(size_t bytes);
 void *__real_calloc(size_t count, size_t bytes);
 void *__real_realloc(void *memory, size_t bytes);
@@ -46,7 +45,6 @@ void *uncounted_alloc(size_t bytes) {
     }
     return memory;
 }
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 size_t malloc_count(void) {
     return atomic_load_explicit(&allocations, memory_order_relaxed);

@@ -16,7 +16,7 @@ static bool skipped;
 
 /* CUnit and way_out are for the thread that runs the trial alone. */
 static _Thread_local bool is_runner;
-static _Thread_local char context[256];
+static _Thread_local char whereabouts[256];
 
 const char *backend_name(unsigned backend) {
     return backend == ON_CPU ? "cpu" : backend == ON_SIM ? "sim" : "gpu";
@@ -30,7 +30,7 @@ static void print_heading(const char *verdict) {
 void test_context(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(context, sizeof context, format, arguments);
+    vsnprintf(whereabouts, sizeof whereabouts, format, arguments);
     va_end(arguments);
 }
 
@@ -51,8 +51,8 @@ void test_fail(const char *file, int line, const char *format, ...) {
     flockfile(stdout);
     print_heading("FAILED\n");
     printf("    %s:%d: %s\n", file, line, text);
-    if (context[0])
-        printf("    at: %s\n", context);
+    if (whereabouts[0])
+        printf("    at: %s\n", whereabouts);
     if (xm_last_status() != XM_OK)
         printf("    the library's latest failure: %s: %s\n", xm_status_name(xm_last_status()),
                xm_last_error());
@@ -91,12 +91,12 @@ static void *run_helper(void *argument) {
     return NULL;
 }
 
-void run_threads(size_t count, void (*body)(size_t index, void *context), void *shared) {
+void run_threads(size_t count, void (*body)(size_t index, void *context), void *context) {
     Helper *helpers = test_buffer(count * sizeof *helpers);
     size_t started = 0;
     for (; started < count; started++) {
         Helper *helper = &helpers[started];
-        *helper = (Helper){.body = body, .index = started, .context = shared, .seed = random_bits()};
+        *helper = (Helper){.body = body, .index = started, .context = context, .seed = random_bits()};
         if (pthread_create(&helper->thread, NULL, run_helper, helper) != 0)
             break;
     }
@@ -118,7 +118,7 @@ static uint64_t seed_of(const Trial *trial) {
 }
 
 static void attempt(void (*step)(void)) {
-    context[0] = '\0';
+    whereabouts[0] = '\0';
     if (setjmp(way_out) == 0)
         step();
 }

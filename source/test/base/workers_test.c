@@ -1,0 +1,50 @@
+#include "base/workers.h"
+
+#include "test/harness.h"
+
+SUITE("base/workers", ON_CPU);
+
+static void count_visits(void *visits, size_t begin, size_t end) {
+    for (size_t i = begin; i < end; i++)
+        ((uint8_t *)visits)[i]++;
+}
+
+static void check_visited_once(const uint8_t *visits, size_t count) {
+    size_t once = 0;
+    while (visits[once] == 1)
+        once++;
+    CHECK_EQUAL(once, count);
+    CHECK_EQUAL(visits[count], 0);
+}
+
+static void run_random_loops(size_t index, void *context) {
+    (void)index;
+    (void)context;
+    for (size_t count = 0; count < 3000; count += 1 + random_below(40)) {
+        uint8_t *visits = test_buffer(count + 1);
+        workers_for(count, 1 + random_below(100), count_visits, visits);
+        check_visited_once(visits, count);
+    }
+}
+
+TEST(a_loop_visits_each_index_once) {
+    run_random_loops(0, NULL);
+}
+
+TEST(many_threads_run_loops_at_once) {
+    run_threads(4, run_random_loops, NULL);
+}
+
+enum { ROWS = 40, COLUMNS = 500 };
+
+static void visit_rows(void *visits, size_t begin, size_t end) {
+    for (size_t row = begin; row < end; row++)
+        workers_for(COLUMNS, 16, count_visits, (uint8_t *)visits + row * COLUMNS);
+}
+
+TEST(loops_nest) {
+    size_t count = (size_t)ROWS * COLUMNS;
+    uint8_t *visits = test_buffer(count + 1);
+    workers_for(ROWS, 1, visit_rows, visits);
+    check_visited_once(visits, count);
+}

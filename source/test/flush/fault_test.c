@@ -1,0 +1,59 @@
+/* Each allocation and each copy of a flush fails in turn. */
+#include "test/sim/sim.h"
+#include "test/support/sample.h"
+
+SUITE("flush/fault", ON_SIM);
+
+/* Follows a flush that has met a failure, from which it may also have recovered. */
+static void check_all_or_nothing(XStatus status, const List *list, XMem *from, XMem *to) {
+    if (status != XM_OK) {
+        CHECK_FAILS(status, status, "xm_flush");
+        CHECK_EQUAL(live_bytes(to), 0);
+        CHECK_EQUAL(live_bytes(from), list->whole_steps);
+        CHECK_LIST(*list, from);
+        CHECK_OK(xm_flush(list->tensors, list->count, to));
+    }
+    CHECK_EQUAL(live_bytes(from), 0);
+    CHECK_EQUAL(live_bytes(to), list->whole_steps);
+    CHECK_LIST(*list, to);
+}
+
+static void sweep(XMem *from, XMem *to, void (*fail_nth)(size_t n), bool (*stop_failing)(void)) {
+    bool reached = true;
+    for (size_t n = 1; reached; n++) {
+        List list = list_with_room(101);
+        list_add(&list, sample_new(from, 2 * MIB));
+        while (list.count < 101)
+            list_add(&list, sample_new(from, 1 + random_below(1000)));
+        CHECK_OK(xm_pool_trim(to));
+
+        fail_nth(n);
+        XStatus status = xm_flush(list.tensors, list.count, to);
+        reached = stop_failing();
+        CHECK_THAT(reached || (n > 1 && status == XM_OK), "the flush gives %s without reaching failure %zu",
+                   xm_status_name(status), n);
+        check_all_or_nothing(status, &list, from, to);
+        list_release(&list);
+    }
+}
+
+static void sweep_mallocs(XMem *from, XMem *to) {
+    sweep(from, to, malloc_fail_nth, malloc_stop_failing);
+}
+
+TEST(a_flush_survives_each_failed_malloc) {
+    for_each_direction(sweep_mallocs);
+}
+
+static void fail_nth_device_call(size_t n) {
+    sim_fail_nth(1U << SIM_ALLOCATE | 1U << SIM_PIN | 1U << SIM_COPY | 1U << SIM_GATHER, n);
+}
+
+static void sweep_device_calls(XMem *from, XMem *to) {
+    if (direction_between(from, to) != XM_HOST_TO_HOST)
+        sweep(from, to, fail_nth_device_call, sim_stop_failing);
+}
+
+TEST(a_flush_survives_each_failed_allocation_and_copy_on_the_device) {
+    for_each_direction(sweep_device_calls);
+}
