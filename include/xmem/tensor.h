@@ -27,7 +27,8 @@ XTensor *xm_empty(XMem *pool, XDType dtype, XShape shape);
 XTensor *xm_zeros(XMem *pool, XDType dtype, XShape shape);
 XTensor *xm_from_host(XMem *pool, XDType dtype, XShape shape, const void *values);
 
-/* An independent value in the same pool. It takes no memory until the first write to either tensor. */
+/* An independent value in the same pool. It takes no memory until the first write to either tensor, except
+ * that locked data, and a view that repeats elements, are copied at once. */
 XTensor *xm_clone(const XTensor *tensor);
 
 /* Lets the handle go, and takes it out of its scope; the data goes with its last view. NULL is ignored. */

@@ -1,6 +1,5 @@
 #include "base/thread.h"
 
-#include <pthread.h>
 #include <signal.h>
 
 int thread_start(const char *name, void *(*run)(void *argument), void *argument) {

@@ -29,12 +29,6 @@ static struct {
     atomic_uint asleep;
 } crew = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void relax(void) {
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#endif
-}
-
 static int64_t nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -61,18 +55,8 @@ static void wake(atomic_uint *word, unsigned threads) {
     syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, threads, NULL, NULL, 0);
 }
 
-/* The workers all arrive at once and stay for nanoseconds, so sleeping on the lock is the last resort. */
-static void lock_crew(void) {
-    for (int tries = 0; tries < 1000; tries++) {
-        if (pthread_mutex_trylock(&crew.lock) == 0)
-            return;
-        relax();
-    }
-    pthread_mutex_lock(&crew.lock);
-}
-
 static Job *take_seat(void) {
-    lock_crew();
+    lock_briefly(&crew.lock);
     Job *job = crew.jobs;
     while (job && job->seats == 0)
         job = job->next;
@@ -104,7 +88,7 @@ static void *serve(void *unused) {
 
 static void open_job(Job *job) {
     unsigned seats = job->seats;
-    lock_crew();
+    lock_briefly(&crew.lock);
     while (crew.started < seats && thread_start("xmem worker", serve, NULL) == 0)
         crew.started++;
     job->next = crew.jobs;
@@ -116,7 +100,7 @@ static void open_job(Job *job) {
 }
 
 static void close_job(Job *job) {
-    lock_crew();
+    lock_briefly(&crew.lock);
     Job **link = &crew.jobs;
     while (*link != job)
         link = &(*link)->next;

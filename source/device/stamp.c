@@ -1,4 +1,5 @@
 /* The order of work: stamps, and the events that are recorded when someone waits for one. */
+#include "base/thread.h"
 #include "device/stream_record.h"
 
 static const Stamp EPOCH = MAX_STREAMS;
@@ -11,7 +12,7 @@ static const Backend *backend_of(const XStream *stream) {
     return stream->queue.device->backend;
 }
 
-static void raise_to(_Atomic Stamp *known, Stamp stamp) {
+void stamp_raise(_Atomic Stamp *known, Stamp stamp) {
     Stamp before = *known;
     while (before < stamp && !atomic_compare_exchange_weak(known, &before, stamp)) {
     }
@@ -37,7 +38,7 @@ static const Marker *marker_before(const XStream *stream, size_t age) {
  * wait for it longer. */
 static XStatus find_marker(Stamp stamp, Marker *marker) {
     XStream *stream = owner(stamp);
-    pthread_mutex_lock(&stream->lock);
+    lock_briefly(&stream->lock);
     XStatus status = marker_before(stream, 0)->covers < stamp ? record_marker(stream) : XM_OK;
     size_t age = 0;
     while (age + 1 < KEPT_EVENTS && marker_before(stream, age + 1)->covers >= stamp)
@@ -48,7 +49,7 @@ static XStatus find_marker(Stamp stamp, Marker *marker) {
 }
 
 XStatus stream_seal(XStream *stream) {
-    pthread_mutex_lock(&stream->lock);
+    lock_briefly(&stream->lock);
     XStatus status = record_marker(stream);
     stream->closed = status == XM_OK;
     pthread_mutex_unlock(&stream->lock);
@@ -62,7 +63,7 @@ Stamp stream_now(const XStream *stream) {
 /* The epoch ends here, so that the stamp can be called passed without speaking for later work. */
 Stamp stream_now_by_number(size_t number) {
     XStream *stream = stream_by_number(number);
-    pthread_mutex_lock(&stream->lock);
+    lock_briefly(&stream->lock);
     Stamp stamp = stream->closed ? marker_before(stream, 0)->covers : atomic_fetch_add(&stream->now, EPOCH);
     pthread_mutex_unlock(&stream->lock);
     return stamp;
@@ -92,7 +93,7 @@ bool stamp_poll(Stamp stamp) {
     if (find_marker(stamp, &marker) != XM_OK ||
         !backend_of(stream)->event_passed(stream->queue.device, marker.event) || stream->poisoned)
         return false;
-    raise_to(&stream->passed, marker.covers);
+    stamp_raise(&stream->passed, marker.covers);
     return true;
 }
 
@@ -110,7 +111,7 @@ static XStatus block_until(Stamp stamp) {
     TRY(backend_of(stream)->event_sync(stream->queue.device, marker.event));
     if (stream->poisoned)
         return fail(XM_ERR_DEVICE, "an earlier prefetch failed: %s", stream->poison.text);
-    raise_to(&stream->passed, marker.covers);
+    stamp_raise(&stream->passed, marker.covers);
     return XM_OK;
 }
 
@@ -141,7 +142,7 @@ XStatus streams_sync(const Device *device) {
     for (size_t i = 0; i < found; i++) {
         if (device_is_host(device))
             TRY(block_until(before[i]));
-        raise_to(&owner(before[i])->passed, before[i]);
+        stamp_raise(&owner(before[i])->passed, before[i]);
     }
     return XM_OK;
 }

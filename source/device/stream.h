@@ -28,6 +28,9 @@ static inline Stamp later_stamp(Stamp a, Stamp b) {
     return a > b ? a : b;
 }
 
+/* Keeps the later of two stamps of one stream, atomically. */
+void stamp_raise(_Atomic Stamp *known, Stamp stamp);
+
 /* The calling thread's stream on the device; NULL on the host. */
 XStream *stream_current(const Device *device);
 

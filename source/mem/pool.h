@@ -23,6 +23,13 @@ static inline const Device *pool_device(const XMem *pool) {
     return pool_traits(pool)->device;
 }
 
+/* The stamp until which work with the given stamp uses the pool's memory. No GPU ever touches pageable
+ * memory: the host's threads have copied it by the time the work is queued. */
+static inline Stamp pool_stamp(const XMem *pool, Stamp work) {
+    bool pageable = device_is_host(pool_device(pool)) && !pool_traits(pool)->pinned;
+    return pageable && work != 0 && !device_is_host(stamp_device(work)) ? 0 : work;
+}
+
 /* A block's offset is its address. No bytes take a NULL block, whose address is aligned to any step. */
 static inline char *block_address(const Block *block) {
     return (char *)(block ? block->offset : 2 * MIB); // NOLINT(performance-no-int-to-ptr)

@@ -8,7 +8,7 @@
 
 typedef struct ScopeLink {
     struct ScopeLink *older, *newer; /* NULL outside all scopes */
-    uint64_t scope;                  /* the XScope that owns the tensor */
+    uint64_t scope;                  /* when it was made, and the depth of the scope that owns it */
 } ScopeLink;
 
 struct XTensor {
@@ -16,8 +16,10 @@ struct XTensor {
     Storage *storage;
     int64_t offset; /* in elements, as the strides are */
     XDType dtype;
+    uint32_t element_bytes;
     uint32_t locks;
-    int rank;
+    int16_t rank;
+    bool row_major;
     bool released;  /* while locked */
     int64_t axes[]; /* the dimensions, then the strides */
 };
@@ -37,7 +39,16 @@ static inline int64_t tensor_count(const XTensor *tensor) {
 }
 
 static inline bool tensor_is_row_major(const XTensor *tensor) {
-    return strides_are_row_major(tensor->rank, tensor_dims(tensor), tensor_strides(tensor));
+    return tensor->row_major;
+}
+
+/* The bytes of its elements as a dense tensor, and where the first lies in its root storage. */
+static inline size_t tensor_bytes(const XTensor *tensor) {
+    return (size_t)tensor_count(tensor) * tensor->element_bytes;
+}
+
+static inline size_t tensor_start(const XTensor *tensor) {
+    return storage_offset(tensor->storage) + (size_t)tensor->offset * tensor->element_bytes;
 }
 
 static inline XMem *tensor_pool(const XTensor *tensor) {
@@ -64,16 +75,43 @@ XTensor *tensor_new(XMem *pool, XDType dtype, int rank, const int64_t *dims);
 XTensor *tensor_new_sparse(XMem *pool, XDType dtype, int rank, const int64_t *dims, int64_t entries);
 XTensor *tensor_zeros(XMem *pool, XDType dtype, int rank, const int64_t *dims);
 
+/* For a passing use: in the pool if that has room, else in its device's default one. */
+XTensor *tensor_scratch(XMem *pool, XDType dtype, int rank, const int64_t *dims);
+
 /* Another handle on the source's storage. */
 XTensor *tensor_view(const XTensor *source, const Layout *layout);
+
+/* A flat view of all the data that the tensor shares with its views. */
+XTensor *tensor_whole(const XTensor *tensor);
+
+/* The tensor, or NULL and the tensor released if filling it failed. */
+static inline XTensor *tensor_if_ok(XTensor *tensor, XStatus filled) {
+    if (filled == XM_OK)
+        return tensor;
+    xm_release(tensor);
+    return NULL;
+}
+
+/* As xm_release, under the ledger's lock. */
+void tensor_drop(XTensor *tensor);
 
 /* As xm_clone, xm_contiguous and xm_to_dense. */
 XTensor *tensor_clone(const XTensor *tensor);
 XTensor *tensor_contiguous(const XTensor *tensor);
 XTensor *tensor_to_dense(const XTensor *tensor);
 
+/* A lazy clone of the tensor's data, or of its mirror if asked for and there is one. The caller answers for
+ * locks: a write through one would show in both. */
+XTensor *tensor_twin(const XTensor *tensor, bool from_mirror);
+
+/* Whether an index along some axis leads to the same element as the next, as in a broadcast view. */
+bool tensor_repeats(const XTensor *tensor);
+
 /* XM_ERR_ARGUMENT for a view that repeats elements. */
 XStatus tensor_check_writable(const XTensor *tensor);
+
+/* XM_ERR_UNSUPPORTED unless one address tells where all elements lie. */
+XStatus tensor_check_addressable(const XTensor *tensor);
 
 /* Whether two dense tensors have an element in common. The answer is exact. */
 bool tensors_overlap(const XTensor *a, const XTensor *b);
@@ -84,7 +122,7 @@ XTensor *tensor_deliver(const char *call, XTensor *tensor);
 
 /* For messages: "f32[2, 3] on gpu 0", "sparse f64[9] on cpu". */
 typedef struct {
-    char text[176];
+    char text[184];
 } TensorText;
 TensorText tensor_text(const XTensor *tensor);
 

@@ -1,0 +1,26 @@
+/* The flush and its kin, as the rest of the library calls them: they note causes and publish nothing. */
+#ifndef XMEM_FLUSH_FLUSH_H
+#define XMEM_FLUSH_FLUSH_H
+
+#include "tensor/tensor.h"
+
+typedef enum { ON_CURRENT_STREAM, BESIDE_COMPUTATION } FlushMode;
+
+XStatus flush_tensors(XTensor *const *tensors, size_t count, XMem *to, FlushMode mode);
+XStatus copy_tensors(XTensor *const *dst, XTensor *const *src, size_t count);
+
+/* Begins a public call on a list: reports a NULL list, or lets the earlier failure stand for a NULL in it. */
+XStatus list_check(const char *call, XTensor *const *tensors, size_t count);
+#define CHECK_LIST(tensors, count) list_check(__func__, tensors, count)
+
+/* Flat views of the distinct storages of a list, in its order, or NULL. There are `*distinct` of them. */
+XTensor **list_wholes(XTensor *const *tensors, size_t count, size_t *distinct);
+
+/* An array of NULL handles, and its end: the handles are released and the array freed. NULL is ignored. */
+XTensor **list_new(size_t count);
+void list_release(XTensor **tensors, size_t count);
+
+/* XM_ERR_IN_USE, naming the tensor and its place in the list. */
+XStatus fail_locked(const XTensor *tensor, size_t place, const char *consequence);
+
+#endif

@@ -1,0 +1,60 @@
+/* Lists of tensors. */
+#include <stdlib.h>
+
+#include "flush/flush.h"
+
+XStatus list_check(const char *call, XTensor *const *tensors, size_t count) {
+    if (!tensors && count > 0)
+        return report_status(call, fail(XM_ERR_ARGUMENT, "the list of %zu tensors is NULL", count));
+    for (size_t i = 0; i < count; i++)
+        if (!tensors[i])
+            return publish_missing(call);
+    return XM_OK;
+}
+
+XTensor **list_new(size_t count) {
+    XTensor **tensors = calloc(max_size(count, 1), sizeof(XTensor *));
+    if (!tensors)
+        (void)fail_records();
+    return tensors;
+}
+
+void list_release(XTensor **tensors, size_t count) {
+    if (!tensors)
+        return;
+    ledger_lock();
+    for (size_t i = 0; i < count; i++)
+        if (tensors[i])
+            tensor_drop(tensors[i]);
+    ledger_unlock();
+    free(tensors);
+}
+
+XTensor **list_wholes(XTensor *const *tensors, size_t count, size_t *distinct) {
+    XTensor **wholes = list_new(count);
+    *distinct = 0;
+    if (!wholes)
+        return NULL;
+    ledger_lock();
+    uint64_t mark = ledger_new_mark();
+    for (size_t i = 0; i < count; i++) {
+        Storage *root = storage_root(tensors[i]->storage);
+        if (root->mark != mark)
+            wholes[(*distinct)++] = tensors[i];
+        root->mark = mark;
+    }
+    ledger_unlock();
+    for (size_t i = 0; i < *distinct; i++) {
+        wholes[i] = tensor_whole(wholes[i]);
+        if (!wholes[i]) {
+            list_release(wholes, i);
+            return NULL;
+        }
+    }
+    return wholes;
+}
+
+XStatus fail_locked(const XTensor *tensor, size_t place, const char *consequence) {
+    return fail(XM_ERR_IN_USE, "tensor %zu of the list, %s, is locked, so %s", place,
+                tensor_text(tensor).text, consequence);
+}

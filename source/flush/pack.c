@@ -1,0 +1,75 @@
+/* Packing a list into one flat tensor. */
+#include "flush/flush.h"
+#include "tensor/element.h"
+#include "xmem/flush.h"
+
+static XStatus check_member(const XTensor *tensor, size_t place, const XTensor *first) {
+    if (tensor_is_sparse(tensor))
+        return fail(XM_ERR_UNSUPPORTED, "tensor %zu of the list, %s, cannot be part of a dense tensor", place,
+                    tensor_text(tensor).text);
+    if (tensor->dtype != first->dtype || tensor_pool(tensor) != tensor_pool(first))
+        return fail(XM_ERR_ARGUMENT, "tensor %zu of the list, %s, differs in its %s from the first, %s",
+                    place, tensor_text(tensor).text, tensor->dtype != first->dtype ? "dtype" : "pool",
+                    tensor_text(first).text);
+    return storage_root(tensor->storage)->locks > 0 ? fail_locked(tensor, place, "it cannot move") : XM_OK;
+}
+
+static XStatus check_pack(XTensor *const *tensors, size_t count) {
+    if (count == 0)
+        return fail(XM_ERR_ARGUMENT, "an empty list has no pool and no dtype");
+    size_t step = pool_traits(tensor_pool(tensors[0]))->step;
+    if (step % tensors[0]->element_bytes != 0)
+        return fail(XM_ERR_UNSUPPORTED, "the pool's step of %zu bytes is no whole number of %s elements",
+                    step, dtype_text(tensors[0]->dtype).text);
+    XStatus status = XM_OK;
+    ledger_lock();
+    for (size_t i = 0; i < count && status == XM_OK; i++)
+        status = check_member(tensors[i], i, tensors[0]);
+    ledger_unlock();
+    return status;
+}
+
+/* The elements that a member takes, with its padding. */
+static int64_t padded_count(const XTensor *whole) {
+    return (int64_t)(round_up(tensor_bytes(whole), pool_traits(tensor_pool(whole))->step) /
+                     whole->element_bytes);
+}
+
+static XStatus move_into(XTensor *flat, XTensor **wholes, XTensor **parts, size_t count) {
+    Layout layout = {.rank = 1, .stride = {1}};
+    for (size_t i = 0; i < count; layout.offset += padded_count(wholes[i++])) {
+        layout.dim[0] = tensor_count(wholes[i]);
+        parts[i] = tensor_view(flat, &layout);
+        if (!parts[i])
+            return noted_cause()->status;
+    }
+    TRY(copy_tensors(parts, wholes, count));
+    ledger_lock();
+    for (size_t i = 0; i < count; i++)
+        storage_pack_into(wholes[i]->storage, flat->storage, tensor_start(parts[i]));
+    ledger_unlock();
+    return XM_OK;
+}
+
+static XTensor *pack_wholes(XTensor **wholes, size_t count) {
+    int64_t length = 0;
+    for (size_t i = 0; i < count; i++)
+        length += padded_count(wholes[i]);
+    if (count == 1 && length == tensor_count(wholes[0])) /* as when a list is packed again */
+        return tensor_whole(wholes[0]);
+    XTensor *flat = tensor_zeros(tensor_pool(wholes[0]), wholes[0]->dtype, 1, &length);
+    XTensor **parts = flat ? list_new(count) : NULL;
+    flat = tensor_if_ok(flat, parts ? move_into(flat, wholes, parts, count) : noted_cause()->status);
+    list_release(parts, count);
+    return flat;
+}
+
+XTensor *xm_pack(XTensor *const *tensors, size_t count) {
+    if (CHECK_LIST(tensors, count) != XM_OK)
+        return NULL;
+    size_t distinct = 0;
+    XTensor **wholes = check_pack(tensors, count) == XM_OK ? list_wholes(tensors, count, &distinct) : NULL;
+    XTensor *flat = wholes ? pack_wholes(wholes, distinct) : NULL;
+    list_release(wholes, distinct);
+    return DELIVER(flat);
+}

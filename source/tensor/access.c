@@ -1,0 +1,139 @@
+/* Moving elements between tensors and the caller's memory. */
+#include "tensor/access.h"
+
+#include "tensor/gate.h"
+#include "tensor/sparse.h"
+#include "transfer/strided.h"
+#include "transfer/transfer.h"
+
+/* The first `bytes` of a tensor's data, read into the caller's memory or written from it. */
+static XStatus exchange_bytes(const XTensor *tensor, XAccess access, char *callers, size_t bytes) {
+    XStream *stream = stream_current(tensor_device(tensor));
+    Use use = {tensor, access};
+    TRY(gate_enter(&use, 1, stream));
+    Side own = pool_side(tensor_pool(tensor));
+    Piece piece;
+    Transfer transfer =
+        access == XM_READ ? (Transfer){caller_side(), own, &piece} : (Transfer){own, caller_side(), &piece};
+    transfer_add(&transfer,
+                 access == XM_READ ? (Piece){callers, use.data, bytes} : (Piece){use.data, callers, bytes},
+                 0);
+    XStatus status = transfer_run(&transfer, stream);
+    gate_leave(&use, 1, stream);
+    return status;
+}
+
+/* The same for the elements of a strided view on the host. */
+static XStatus exchange_strided(const XTensor *tensor, XAccess access, char *callers) {
+    Layout packed;
+    layout_row_major(&packed, tensor->rank, tensor_dims(tensor));
+    const int64_t *strides = tensor_strides(tensor);
+    Use use = {tensor, access};
+    TRY(gate_enter(&use, 1, NULL));
+    XStatus status = access == XM_READ ? strided_copy(NULL, callers, packed.stride, use.data, strides,
+                                                      packed.rank, packed.dim, tensor->element_bytes)
+                                       : strided_copy(NULL, use.data, strides, callers, packed.stride,
+                                                      packed.rank, packed.dim, tensor->element_bytes);
+    gate_leave(&use, 1, NULL);
+    return status;
+}
+
+static XStatus read_dense(const XTensor *tensor, void *values) {
+    if (tensor->row_major)
+        return exchange_bytes(tensor, XM_READ, values, tensor_bytes(tensor));
+    if (device_is_host(tensor_device(tensor)))
+        return exchange_strided(tensor, XM_READ, values);
+    XTensor *packed = tensor_copy(tensor, tensor_scratch);
+    XStatus status =
+        packed ? exchange_bytes(packed, XM_READ, values, tensor_bytes(packed)) : noted_cause()->status;
+    xm_release(packed);
+    return status;
+}
+
+static XStatus read_stored(const XTensor *tensor, void *keys_then_values) {
+    return exchange_bytes(tensor, XM_READ, keys_then_values, tensor->storage->bytes);
+}
+
+/* Reads from the tensor's mirror if it has one. */
+static XStatus read_nearest(const XTensor *tensor, void *into, XStatus (*read)(const XTensor *, void *)) {
+    ledger_lock();
+    bool mirrored = storage_root(tensor->storage)->mirror.buffer != NULL;
+    ledger_unlock();
+    if (!mirrored)
+        return read(tensor, into);
+    XTensor *mirror = tensor_twin(tensor, true);
+    XStatus status = mirror ? read(mirror, into) : noted_cause()->status;
+    xm_release(mirror);
+    return status;
+}
+
+XStatus tensor_read(const XTensor *tensor, void *values) {
+    if (tensor_count(tensor) == 0)
+        return XM_OK;
+    return tensor_is_sparse(tensor) ? sparse_read(tensor, values) : read_nearest(tensor, values, read_dense);
+}
+
+XStatus sparse_read_entries(const XTensor *tensor, void *keys_then_values) {
+    return read_nearest(tensor, keys_then_values, read_stored);
+}
+
+XStatus sparse_write_entries(XTensor *tensor, const void *keys_then_values) {
+    return exchange_bytes(tensor, XM_WRITE, (char *)keys_then_values, tensor->storage->bytes);
+}
+
+XStatus tensor_write(XTensor *tensor, const void *values) {
+    char *callers = (char *)values;
+    if (tensor_count(tensor) == 0)
+        return XM_OK;
+    if (tensor_is_sparse(tensor))
+        return sparse_write(tensor, values);
+    if (tensor->row_major)
+        return exchange_bytes(tensor, XM_WRITE, callers, tensor_bytes(tensor));
+    TRY(tensor_check_writable(tensor));
+    if (device_is_host(tensor_device(tensor)))
+        return exchange_strided(tensor, XM_WRITE, callers);
+    XTensor *packed = tensor_scratch(tensor_pool(tensor), tensor->dtype, tensor->rank, tensor_dims(tensor));
+    XStatus status =
+        packed ? exchange_bytes(packed, XM_WRITE, callers, tensor_bytes(packed)) : noted_cause()->status;
+    if (status == XM_OK)
+        status = tensor_copy_within(tensor, packed);
+    xm_release(packed);
+    return status;
+}
+
+static XStatus check_values(const XTensor *tensor, const void *values, size_t bytes) {
+    TRY(dims_check(tensor->rank, tensor_dims(tensor),
+                   tensor->element_bytes)); /* a sparse one may be too large */
+    if (bytes != tensor_bytes(tensor))
+        return fail(XM_ERR_SHAPE, "%s takes %zu bytes, not the %zu given", tensor_text(tensor).text,
+                    tensor_bytes(tensor), bytes);
+    if (!values && bytes > 0)
+        return fail(XM_ERR_ARGUMENT, "the address of the %zu bytes of values is NULL", bytes);
+    return XM_OK;
+}
+
+XStatus xm_read(const XTensor *tensor, void *values, size_t bytes) {
+    if (!tensor)
+        return MISSING();
+    TRY(REPORT(check_values(tensor, values, bytes)));
+    return REPORT(tensor_read(tensor, values));
+}
+
+XStatus xm_write(XTensor *tensor, const void *values, size_t bytes) {
+    if (!tensor)
+        return MISSING();
+    TRY(REPORT(check_values(tensor, values, bytes)));
+    return REPORT(tensor_write(tensor, values));
+}
+
+static XStatus fill(XTensor *tensor, const void *values) {
+    TRY(check_values(tensor, values, tensor_bytes(tensor)));
+    return tensor_write(tensor, values);
+}
+
+XTensor *xm_from_host(XMem *pool, XDType dtype, XShape shape, const void *values) {
+    if (!pool)
+        return MISSING_RESULT();
+    XTensor *tensor = tensor_new(pool, dtype, shape.rank, shape.dim);
+    return DELIVER(tensor ? tensor_if_ok(tensor, fill(tensor, values)) : NULL);
+}

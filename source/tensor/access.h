@@ -1,0 +1,21 @@
+/* Copying a tensor's elements: to and from the caller's memory, and within a device. */
+#ifndef XMEM_TENSOR_ACCESS_H
+#define XMEM_TENSOR_ACCESS_H
+
+#include "tensor/tensor.h"
+
+/* As xm_read and xm_write, for a caller that has checked the size. */
+XStatus tensor_read(const XTensor *tensor, void *values);
+XStatus tensor_write(XTensor *tensor, const void *values);
+
+/* A sparse tensor's data as it is stored: the keys, and the values at sparse_values_offset. */
+XStatus sparse_read_entries(const XTensor *tensor, void *keys_then_values);
+XStatus sparse_write_entries(XTensor *tensor, const void *keys_then_values);
+
+/* For dense tensors of one device and dtype that do not overlap. The source broadcasts to the destination. */
+XStatus tensor_copy_within(XTensor *to, const XTensor *from);
+
+/* A row-major copy of a dense tensor, made by `make`: tensor_new or tensor_scratch. */
+XTensor *tensor_copy(const XTensor *tensor, XTensor *(*make)(XMem *, XDType, int, const int64_t *));
+
+#endif

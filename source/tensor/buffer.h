@@ -1,0 +1,79 @@
+/* A buffer is a block of a pool, with the work that is pending on it. Lazy clones and mirrors share one.
+ *
+ * One lock, the ledger's, guards all buffers, storages and scopes. It is held only to look at or change those
+ * records: never across a wait, a copy or a call into a pool. */
+#ifndef XMEM_TENSOR_BUFFER_H
+#define XMEM_TENSOR_BUFFER_H
+
+#include "mem/pool.h"
+
+typedef struct Buffer {
+    XMem *pool;
+    char *address;
+    size_t bytes;
+    uint32_t refs;  /* storages whose data or mirror lies in it */
+    uint32_t holds; /* calls that are using it now */
+    Fence writes, reads;
+    Block *block;
+    uint32_t locks;   /* addresses in it that are in the user's hands */
+    uint32_t version; /* counts the uses that have been stamped */
+    union {
+        struct { /* for a pass over a list to find it again */
+            uint64_t mark;
+            size_t place_in_list;
+        };
+        struct Buffer *next_dead;
+    };
+} Buffer;
+
+/* Unlocking gives the blocks of buffers that have died back to their pools. */
+void ledger_lock(void);
+void ledger_unlock(void);
+
+/* A value that no record's mark has yet. Under the lock. */
+uint64_t ledger_new_mark(void);
+
+/* A buffer with one reference, to be used first on `stream`. Not under the lock, unlike all that follows. */
+XStatus buffer_new(XMem *pool, size_t bytes, XStream *stream, Buffer **buffer);
+
+/* Makes the record stand for another block, in which `written` is the only work. It keeps its references. */
+static inline void buffer_settle(Buffer *buffer, XMem *pool, Block *block, size_t bytes, Stamp written) {
+    *buffer =
+        (Buffer){pool, block_address(block), bytes, buffer->refs, .writes = {{written}}, .block = block};
+}
+
+/* For a buffer without references or holds. */
+void buffer_bury(Buffer *buffer);
+
+static inline void buffer_unref(Buffer *buffer) {
+    if (buffer && --buffer->refs == 0 && buffer->holds == 0)
+        buffer_bury(buffer);
+}
+
+/* The bytes between `end` and the end of the block, if the buffer's data ends there, and else 0. */
+static inline size_t buffer_padding(const Buffer *buffer, const char *end) {
+    size_t padding = -buffer->bytes & (pool_traits(buffer->pool)->step - 1);
+    return end == buffer->address + buffer->bytes && padding < 4 * KIB ? padding : 0;
+}
+
+typedef struct {
+    Buffer *buffer;
+    uint32_t version;
+} Hold;
+
+/* Keeps the buffer alive and in place, and adds the work that the access must wait for to `earlier`. */
+static inline Hold buffer_hold(Buffer *buffer, XAccess access, Fence *earlier) {
+    buffer->holds++;
+    fence_join(earlier, &buffer->writes);
+    if (access & XM_WRITE)
+        fence_join(earlier, &buffer->reads);
+    return (Hold){buffer, buffer->version};
+}
+
+/* Adds a use to the buffer's pending work. */
+void buffer_stamp(Buffer *buffer, XAccess access, Stamp use);
+
+/* Ends a hold whose access waited as it had to, and is done at `use`. With no access it leaves no trace. */
+void buffer_let_go(Hold hold, XAccess access, Stamp use);
+
+#endif

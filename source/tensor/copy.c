@@ -1,0 +1,53 @@
+/* Copies within a device: clones and contiguous forms. */
+#include "tensor/access.h"
+#include "tensor/gate.h"
+#include "tensor/sparse.h"
+#include "transfer/strided.h"
+#include "xmem/view.h"
+
+XStatus tensor_copy_within(XTensor *to, const XTensor *from) {
+    Layout source;
+    tensor_layout(from, &source);
+    layout_broadcast(&source, to->rank, tensor_dims(to));
+    XStream *stream = stream_current(tensor_device(to));
+    Use uses[] = {{to, XM_WRITE}, {from, XM_READ}};
+    TRY(gate_enter(uses, 2, stream));
+    XStatus status = strided_copy(stream, uses[0].data, tensor_strides(to), uses[1].data, source.stride,
+                                  to->rank, tensor_dims(to), to->element_bytes);
+    gate_leave(uses, 2, stream);
+    return status;
+}
+
+XTensor *tensor_copy(const XTensor *tensor, XTensor *(*make)(XMem *, XDType, int, const int64_t *)) {
+    XTensor *copy = make(tensor_pool(tensor), tensor->dtype, tensor->rank, tensor_dims(tensor));
+    return copy ? tensor_if_ok(copy, tensor_copy_within(copy, tensor)) : NULL;
+}
+
+static bool is_locked(const XTensor *tensor) {
+    ledger_lock();
+    bool locked = storage_root(tensor->storage)->locks > 0;
+    ledger_unlock();
+    return locked;
+}
+
+/* A lazy clone of a view that repeats elements would repeat them too, and could never be written. */
+XTensor *tensor_clone(const XTensor *tensor) {
+    return is_locked(tensor) || tensor_repeats(tensor) ? tensor_copy(tensor, tensor_new)
+                                                       : tensor_twin(tensor, false);
+}
+
+XTensor *tensor_contiguous(const XTensor *tensor) {
+    if (!tensor->row_major)
+        return tensor_is_sparse(tensor) ? sparse_keyed_like(tensor, NULL) : tensor_copy(tensor, tensor_new);
+    Layout layout;
+    tensor_layout(tensor, &layout);
+    return tensor_view(tensor, &layout);
+}
+
+XTensor *xm_clone(const XTensor *tensor) {
+    return tensor ? DELIVER(tensor_clone(tensor)) : MISSING_RESULT();
+}
+
+XTensor *xm_contiguous(XTensor *tensor) {
+    return tensor ? DELIVER(tensor_contiguous(tensor)) : MISSING_RESULT();
+}

@@ -1,0 +1,85 @@
+/* Each thread keeps the tensors of all its scopes in one ring, in the order of their making, so a scope needs
+ * no memory and cannot fail to begin. */
+#include "tensor/scope.h"
+
+#include <pthread.h>
+
+#include "xmem/scope.h"
+
+/* An XScope is the number of scopes that the thread has begun, above the depth of the nesting. */
+static const uint64_t ONE_BEGUN = UINT64_C(1) << 20;
+
+static _Thread_local ScopeLink ring; /* its `scope` is the thread's present state */
+
+static uint64_t depth_of(uint64_t scope) {
+    return scope % ONE_BEGUN;
+}
+
+static pthread_key_t thread_exit;
+
+static void end_all(void *unused) {
+    (void)unused;
+    xm_scope_end(1);
+}
+
+static void watch_thread_exits(void) {
+    pthread_key_create(&thread_exit, end_all);
+}
+
+XScope xm_scope_begin(void) {
+    if (ring.scope == 0) {
+        static pthread_once_t once = PTHREAD_ONCE_INIT;
+        pthread_once(&once, watch_thread_exits);
+        pthread_setspecific(thread_exit, &ring);
+        ring.older = ring.newer = &ring;
+    }
+    ring.scope += ONE_BEGUN + 1;
+    return ring.scope;
+}
+
+void xm_scope_end(XScope scope) {
+    uint64_t depth = depth_of(scope);
+    if (depth == 0 || depth > depth_of(ring.scope))
+        return;
+    ledger_lock();
+    for (ScopeLink *link = ring.older, *older = NULL; link != &ring && link->scope >= scope - depth;
+         link = older) {
+        older = link->older;
+        if (depth_of(link->scope) >= depth)
+            tensor_drop((XTensor *)link);
+    }
+    ledger_unlock();
+    ring.scope += depth - 1 - depth_of(ring.scope);
+}
+
+XTensor *tensor_deliver(const char *call, XTensor *tensor) {
+    if (tensor && depth_of(ring.scope) > 0) {
+        ledger_lock();
+        tensor->link = (ScopeLink){ring.older, &ring, ring.scope};
+        ring.older->newer = &tensor->link;
+        ring.older = &tensor->link;
+        ledger_unlock();
+    }
+    return report_result(call, tensor);
+}
+
+XTensor *xm_keep(XTensor *tensor) {
+    if (!tensor)
+        return MISSING_RESULT();
+    ledger_lock();
+    if (depth_of(tensor->link.scope) > 1)
+        tensor->link.scope--;
+    else
+        scope_forget(tensor);
+    ledger_unlock();
+    return tensor;
+}
+
+XTensor *xm_detach(XTensor *tensor) {
+    if (!tensor)
+        return MISSING_RESULT();
+    ledger_lock();
+    scope_forget(tensor);
+    ledger_unlock();
+    return tensor;
+}

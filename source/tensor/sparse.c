@@ -1,0 +1,225 @@
+/* Making sparse tensors, and turning them into dense values. */
+#include "xmem/sparse.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tensor/access.h"
+#include "tensor/element.h"
+#include "tensor/gate.h"
+#include "tensor/sparse.h"
+
+/* A key, and which of the caller's values belongs to it. */
+typedef struct {
+    int64_t key;
+    size_t value;
+} Entry;
+
+/* Equal keys keep their order, so that a sum of floats does not depend on the sort. */
+static int compare_entries(const void *left, const void *right) {
+    const Entry *a = left;
+    const Entry *b = right;
+    if (a->key != b->key)
+        return a->key < b->key ? -1 : 1;
+    return (a->value > b->value) - (a->value < b->value);
+}
+
+/* Returns the number of distinct keys. */
+static int64_t sort_entries(Entry *entries, size_t count) {
+    size_t in_order = 1;
+    while (in_order < count && entries[in_order - 1].key <= entries[in_order].key)
+        in_order++;
+    if (in_order < count)
+        qsort(entries, count, sizeof *entries, compare_entries);
+    int64_t distinct = 0;
+    for (size_t i = 0; i < count; i++)
+        distinct += i == 0 || entries[i].key != entries[i - 1].key;
+    return distinct;
+}
+
+static XStatus store_entries(XTensor *tensor, const Entry *entries, size_t count, const char *values) {
+    size_t size = tensor->element_bytes;
+    int64_t *keys = calloc(tensor->storage->bytes + 1, 1);
+    if (!keys)
+        return fail_records();
+    char *stored = (char *)keys + sparse_values_offset(tensor->storage->entries);
+    for (size_t i = 0, next = 0; i < count; i++) {
+        const char *value = values + entries[i].value * size;
+        if (next > 0 && keys[next - 1] == entries[i].key) {
+            element_add(tensor->dtype, stored + (next - 1) * size, value);
+        } else {
+            memcpy(stored + next * size, value, size);
+            keys[next++] = entries[i].key;
+        }
+    }
+    XStatus status = sparse_write_entries(tensor, keys);
+    free(keys);
+    return status;
+}
+
+static Entry *new_entries(size_t count) {
+    Entry *entries = calloc(max_size(count, 1), sizeof *entries);
+    if (!entries)
+        note_cause(XM_ERR_NO_MEMORY, "the host has no memory to sort %zu entries", count);
+    return entries;
+}
+
+/* Frees the entries. */
+static XTensor *build(XMem *pool, XDType dtype, int rank, const int64_t *dims, Entry *entries, size_t count,
+                      const void *values) {
+    XTensor *tensor = tensor_new_sparse(pool, dtype, rank, dims, sort_entries(entries, count));
+    if (tensor)
+        tensor = tensor_if_ok(tensor, store_entries(tensor, entries, count, values));
+    free(entries);
+    return tensor;
+}
+
+static XStatus check_keys(const XShape *shape, size_t count, const int64_t *keys, const void *values) {
+    TRY(dims_check(shape->rank, shape->dim, 1));
+    if (count > 0 && (!keys || !values))
+        return fail(XM_ERR_ARGUMENT, "the address of the %zu %s is NULL", count, keys ? "values" : "keys");
+    int64_t elements = dims_count(shape->rank, shape->dim);
+    for (size_t i = 0; i < count; i++)
+        if (keys[i] < 0 || keys[i] >= elements)
+            return fail(XM_ERR_ARGUMENT,
+                        "keys[%zu] is %" PRId64 ", outside the %" PRId64 " elements of shape %s", i, keys[i],
+                        elements, dims_text(shape->rank, shape->dim).text);
+    return XM_OK;
+}
+
+XTensor *xm_sparse(XMem *pool, XDType dtype, XShape shape, size_t count, const int64_t *keys,
+                   const void *values) {
+    if (!pool)
+        return MISSING_RESULT();
+    Entry *entries = check_keys(&shape, count, keys, values) == XM_OK ? new_entries(count) : NULL;
+    for (size_t i = 0; entries && i < count; i++)
+        entries[i] = (Entry){keys[i], i};
+    return DELIVER(entries ? build(pool, dtype, shape.rank, shape.dim, entries, count, values) : NULL);
+}
+
+/* The row-major number, in the view's shape, of the element stored under a key. */
+static int64_t element_of_key(const XTensor *tensor, int64_t key) {
+    if (tensor->row_major)
+        return key;
+    int64_t element = 0;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t dim = tensor_dims(tensor)[axis];
+        element = element * dim + key / tensor_strides(tensor)[axis] % dim;
+    }
+    return element;
+}
+
+static int64_t key_of_element(const XTensor *tensor, int64_t element) {
+    int64_t key = 0;
+    for (int axis = tensor->rank - 1; axis >= 0; element /= tensor_dims(tensor)[axis--])
+        key += element % tensor_dims(tensor)[axis] * tensor_strides(tensor)[axis];
+    return key;
+}
+
+/* The stored data, in memory that the caller frees. */
+static int64_t *fetch_entries(const XTensor *tensor) {
+    int64_t *keys = malloc(tensor->storage->bytes + 1);
+    if ((keys ? sparse_read_entries(tensor, keys) : fail_records()) == XM_OK)
+        return keys;
+    free(keys);
+    return NULL;
+}
+
+XStatus sparse_read(const XTensor *tensor, void *values) {
+    int64_t *keys = fetch_entries(tensor);
+    if (!keys)
+        return noted_cause()->status;
+    size_t size = tensor->element_bytes;
+    const char *stored = (char *)keys + sparse_values_offset(tensor->storage->entries);
+    memset(values, 0, tensor_bytes(tensor));
+    for (size_t i = 0; i < (size_t)tensor->storage->entries; i++)
+        memcpy((char *)values + (size_t)element_of_key(tensor, keys[i]) * size, stored + i * size, size);
+    free(keys);
+    return XM_OK;
+}
+
+XTensor *sparse_keyed_like(const XTensor *tensor, const XTensor *other) {
+    if (tensor->row_major && (!other || other->row_major))
+        return tensor_twin(tensor, false);
+    size_t count = (size_t)tensor->storage->entries;
+    int64_t *keys = fetch_entries(tensor);
+    Entry *entries = keys ? new_entries(count) : NULL;
+    XTensor *copy = NULL;
+    if (entries) {
+        for (size_t i = 0; i < count; i++) {
+            int64_t element = element_of_key(tensor, keys[i]);
+            entries[i] = (Entry){other ? key_of_element(other, element) : element, i};
+        }
+        copy = build(tensor_pool(tensor), tensor->dtype, tensor->rank, tensor_dims(tensor), entries, count,
+                     (char *)keys + sparse_values_offset(tensor->storage->entries));
+    }
+    free(keys);
+    return copy;
+}
+
+/* Counts the elements that are not zero, and lists them too unless `entries` is NULL. */
+static size_t list_nonzero(const XTensor *tensor, const char *values, Entry *entries) {
+    size_t count = 0;
+    for (size_t i = 0, elements = (size_t)tensor_count(tensor); i < elements; i++) {
+        if (element_is_zero(tensor->dtype, values + i * tensor->element_bytes))
+            continue;
+        if (entries)
+            entries[count] = (Entry){key_of_element(tensor, (int64_t)i), i};
+        count++;
+    }
+    return count;
+}
+
+XStatus sparse_write(XTensor *tensor, const void *values) {
+    Entry *entries = new_entries(list_nonzero(tensor, values, NULL));
+    XTensor *fresh = entries ? build(tensor_pool(tensor), tensor->dtype, tensor->rank, tensor_dims(tensor),
+                                     entries, list_nonzero(tensor, values, entries), values)
+                             : NULL;
+    if (!fresh)
+        return noted_cause()->status;
+    ledger_lock();
+    storage_assign(tensor->storage, fresh->storage);
+    tensor_drop(fresh);
+    ledger_unlock();
+    return XM_OK;
+}
+
+static XStatus scatter_entries(XTensor *dense, const XTensor *sparse) {
+    int64_t entries = sparse->storage->entries;
+    XStream *stream = stream_current(tensor_device(sparse));
+    Queue queue = stream_queue(stream);
+    Use uses[] = {{dense, XM_WRITE}, {sparse, XM_READ}};
+    TRY(gate_enter(uses, 2, stream));
+    Scatter scatter = {uses[0].data, (const int64_t *)uses[1].data,
+                       uses[1].data + sparse_values_offset(entries), (size_t)entries, sparse->element_bytes};
+    XStatus status = entries > 0 ? queue.device->backend->scatter(queue, &scatter) : XM_OK;
+    gate_leave(uses, 2, stream);
+    return status;
+}
+
+/* The entries land in the order of their keys, and the sparse tensor's strides make a view of that. */
+XTensor *tensor_to_dense(const XTensor *tensor) {
+    if (!tensor_is_sparse(tensor))
+        return tensor_clone(tensor);
+    Layout layout;
+    tensor_layout(tensor, &layout);
+    XTensor *stored = tensor_zeros(tensor_pool(tensor), tensor->dtype, layout.rank, layout.dim);
+    XTensor *view = stored && scatter_entries(stored, tensor) == XM_OK ? tensor_view(stored, &layout) : NULL;
+    XTensor *dense = view ? tensor_contiguous(view) : NULL;
+    xm_release(view);
+    xm_release(stored);
+    return dense;
+}
+
+XTensor *xm_to_dense(const XTensor *tensor) {
+    return tensor ? DELIVER(tensor_to_dense(tensor)) : MISSING_RESULT();
+}
+
+bool xm_is_sparse(const XTensor *tensor) {
+    return tensor && tensor_is_sparse(tensor);
+}
+
+int64_t xm_stored_count(const XTensor *tensor) {
+    return xm_is_sparse(tensor) ? tensor->storage->entries : xm_element_count(tensor);
+}

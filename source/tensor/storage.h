@@ -1,0 +1,69 @@
+/* A storage is the data that a tensor and its views share, and says where that lies now. No tensor holds an
+ * address, so moving a storage moves every view. The ledger's lock guards it, where nothing else is said. */
+#ifndef XMEM_TENSOR_STORAGE_H
+#define XMEM_TENSOR_STORAGE_H
+
+#include "tensor/buffer.h"
+
+/* A clone of a slice takes only part of a buffer. */
+typedef struct {
+    Buffer *buffer;
+    size_t start;
+} Place;
+
+enum { STORAGE_DENSE = -1 };
+
+typedef struct Storage {
+    /* These four change only by a write or a flush, so a call on one of its tensors reads them unlocked. */
+    struct Storage *parent; /* once packed, it is the part of its parent that begins at data.start */
+    XMem *pool;
+    size_t bytes;
+    int64_t entries; /* of a sparse tensor, or STORAGE_DENSE */
+
+    Place data;
+    uint64_t mark; /* for a pass over a list to find it again */
+    uint32_t locks;
+    bool write_locked; /* by one of the present locks */
+    bool may_share;    /* false if its data surely has neither a clone nor a mirror */
+    bool mirror_lent;  /* the user has the mirror's address */
+    Place mirror;      /* without a buffer if there is none */
+    size_t refs;       /* tensors, and storages packed into it */
+} Storage;
+
+static inline Storage *storage_root(Storage *storage) {
+    while (storage->parent)
+        storage = storage->parent;
+    return storage;
+}
+
+/* Where its bytes begin within its root's. */
+static inline size_t storage_offset(const Storage *storage) {
+    size_t offset = 0;
+    for (; storage->parent; storage = storage->parent)
+        offset += storage->data.start;
+    return offset;
+}
+
+static inline char *place_address(Place place) {
+    return place.buffer->address + place.start;
+}
+
+void storage_unref(Storage *storage);
+
+/* Each takes a reference of its own to the new buffer, and lets the old one go. */
+void storage_move(Storage *root, Place data);
+void storage_set_mirror(Storage *root, Place mirror);
+
+/* Makes a root the part of `flat` at `offset`, which holds its values already. */
+void storage_pack_into(Storage *root, Storage *flat, size_t offset);
+
+/* Gives a root the data of another, which it then shares as a clone does. */
+void storage_assign(Storage *root, Storage *source);
+
+/* Whether a write would show in a clone or in another storage's mirror. */
+bool storage_is_shared(const Storage *root);
+
+/* Ends that with a copy, if it is so. Not under the lock. */
+XStatus storage_unshare(Storage *root);
+
+#endif

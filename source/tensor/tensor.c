@@ -1,0 +1,205 @@
+/* Making, describing and releasing handles. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tensor/element.h"
+#include "tensor/gate.h"
+#include "tensor/scope.h"
+
+void tensor_layout(const XTensor *tensor, Layout *layout) {
+    layout->rank = tensor->rank;
+    layout->offset = tensor->offset;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        layout->dim[axis] = tensor_dims(tensor)[axis];
+        layout->stride[axis] = tensor_strides(tensor)[axis];
+    }
+}
+
+/* The handle has no storage yet. */
+static XTensor *new_handle(XDType dtype, const Layout *layout) {
+    int rank = layout->rank;
+    XTensor *tensor = malloc(sizeof *tensor + 2 * (size_t)rank * sizeof(int64_t));
+    if (!tensor) {
+        (void)fail_records();
+        return NULL;
+    }
+    *tensor = (XTensor){.offset = layout->offset,
+                        .dtype = dtype,
+                        .element_bytes = (uint32_t)xm_dtype_size(dtype),
+                        .rank = (int16_t)rank,
+                        .row_major = strides_are_row_major(rank, layout->dim, layout->stride)};
+    for (int axis = 0; axis < rank; axis++) {
+        tensor->axes[axis] = layout->dim[axis];
+        tensor->axes[rank + axis] = layout->stride[axis];
+    }
+    return tensor;
+}
+
+/* The handle's storage has no data yet. */
+static XTensor *new_root(XDType dtype, const Layout *layout) {
+    XTensor *tensor = new_handle(dtype, layout);
+    if (!tensor)
+        return NULL;
+    tensor->storage = malloc(sizeof *tensor->storage);
+    if (!tensor->storage) {
+        free(tensor);
+        (void)fail_records();
+        return NULL;
+    }
+    *tensor->storage = (Storage){.refs = 1};
+    return tensor;
+}
+
+static XTensor *new_in_pool(XMem *pool, XDType dtype, int rank, const int64_t *dims, int64_t entries) {
+    bool dense = entries == STORAGE_DENSE;
+    if (dtype_check(dtype) != XM_OK || dims_check(rank, dims, dense ? xm_dtype_size(dtype) : 1) != XM_OK)
+        return NULL;
+    Layout layout;
+    layout_row_major(&layout, rank, dims);
+    XTensor *tensor = new_root(dtype, &layout);
+    if (!tensor)
+        return NULL;
+    Storage *storage = tensor->storage;
+    storage->pool = pool;
+    storage->entries = entries;
+    storage->bytes = dense ? tensor_bytes(tensor)
+                           : sparse_values_offset(entries) + (size_t)entries * tensor->element_bytes;
+    if (buffer_new(pool, storage->bytes, stream_current(pool_device(pool)), &storage->data.buffer) == XM_OK)
+        return tensor;
+    free(storage);
+    free(tensor);
+    return NULL;
+}
+
+XTensor *tensor_new(XMem *pool, XDType dtype, int rank, const int64_t *dims) {
+    return new_in_pool(pool, dtype, rank, dims, STORAGE_DENSE);
+}
+
+XTensor *tensor_new_sparse(XMem *pool, XDType dtype, int rank, const int64_t *dims, int64_t entries) {
+    return new_in_pool(pool, dtype, rank, dims, entries);
+}
+
+XTensor *tensor_scratch(XMem *pool, XDType dtype, int rank, const int64_t *dims) {
+    XTensor *tensor = tensor_new(pool, dtype, rank, dims);
+    XMem *other = tensor ? NULL : pool_default(pool_device(pool));
+    return other && other != pool ? tensor_new(other, dtype, rank, dims) : tensor;
+}
+
+static XStatus clear(XTensor *tensor) {
+    XStream *stream = stream_current(tensor_device(tensor));
+    Queue queue = stream_queue(stream);
+    size_t bytes = tensor_bytes(tensor);
+    Use use = {tensor, XM_WRITE};
+    TRY(gate_enter(&use, 1, stream));
+    XStatus status = bytes > 0 ? queue.device->backend->zero(queue, use.data, bytes) : XM_OK;
+    gate_leave(&use, 1, stream);
+    return status;
+}
+
+XTensor *tensor_zeros(XMem *pool, XDType dtype, int rank, const int64_t *dims) {
+    XTensor *tensor = tensor_new(pool, dtype, rank, dims);
+    return tensor ? tensor_if_ok(tensor, clear(tensor)) : NULL;
+}
+
+static XTensor *new_view(Storage *storage, XDType dtype, const Layout *layout) {
+    XTensor *tensor = new_handle(dtype, layout);
+    if (tensor) {
+        tensor->storage = storage;
+        ledger_lock();
+        storage->refs++;
+        ledger_unlock();
+    }
+    return tensor;
+}
+
+XTensor *tensor_view(const XTensor *source, const Layout *layout) {
+    return new_view(source->storage, source->dtype, layout);
+}
+
+XTensor *tensor_whole(const XTensor *tensor) {
+    Storage *root = storage_root(tensor->storage);
+    int64_t count =
+        tensor_is_sparse(tensor) ? tensor_count(tensor) : (int64_t)(root->bytes / tensor->element_bytes);
+    Layout flat;
+    layout_row_major(&flat, 1, &count);
+    return new_view(root, tensor->dtype, &flat);
+}
+
+XTensor *tensor_twin(const XTensor *tensor, bool from_mirror) {
+    Layout layout;
+    tensor_layout(tensor, &layout);
+    layout.offset = 0;
+    XTensor *twin = new_root(tensor->dtype, &layout);
+    if (!twin)
+        return NULL;
+    Storage *root = storage_root(tensor->storage);
+    Storage *storage = twin->storage;
+    storage->entries = root->entries;
+    storage->bytes = tensor_is_sparse(tensor) ? root->bytes
+                                              : (size_t)strides_span(layout.rank, layout.dim, layout.stride) *
+                                                    tensor->element_bytes;
+    ledger_lock();
+    Place place = from_mirror && root->mirror.buffer ? root->mirror : root->data;
+    place.start += tensor_start(tensor);
+    storage_move(storage, place);
+    storage->may_share = root->may_share = true;
+    ledger_unlock();
+    return twin;
+}
+
+void tensor_drop(XTensor *tensor) {
+    scope_forget(tensor);
+    if (tensor->locks > 0) {
+        tensor->released = true;
+        return;
+    }
+    storage_unref(tensor->storage);
+    free(tensor);
+}
+
+void xm_release(XTensor *tensor) {
+    if (tensor) {
+        ledger_lock();
+        tensor_drop(tensor);
+        ledger_unlock();
+    }
+}
+
+XTensor *xm_empty(XMem *pool, XDType dtype, XShape shape) {
+    return pool ? DELIVER(tensor_new(pool, dtype, shape.rank, shape.dim)) : MISSING_RESULT();
+}
+
+XTensor *xm_zeros(XMem *pool, XDType dtype, XShape shape) {
+    return pool ? DELIVER(tensor_zeros(pool, dtype, shape.rank, shape.dim)) : MISSING_RESULT();
+}
+
+int xm_dev_id(const XTensor *tensor) {
+    return tensor ? tensor_device(tensor)->id : XM_NO_DEVICE;
+}
+
+XMem *xm_pool_of(const XTensor *tensor) {
+    return tensor ? tensor_pool(tensor) : NULL;
+}
+
+XDType xm_dtype(const XTensor *tensor) {
+    return tensor ? tensor->dtype : 0;
+}
+
+XShape xm_shape(const XTensor *tensor) {
+    XShape shape = {tensor ? tensor->rank : -1};
+    if (tensor)
+        memcpy(shape.dim, tensor_dims(tensor), (size_t)tensor->rank * sizeof(int64_t));
+    return shape;
+}
+
+int64_t xm_element_count(const XTensor *tensor) {
+    return tensor ? tensor_count(tensor) : 0;
+}
+
+TensorText tensor_text(const XTensor *tensor) {
+    TensorText text;
+    (void)snprintf(text.text, sizeof text.text, "%s%s%s on %s", tensor_is_sparse(tensor) ? "sparse " : "",
+                   dtype_text(tensor->dtype).text, dims_text(tensor->rank, tensor_dims(tensor)).text,
+                   device_name(tensor_device(tensor)).text);
+    return text;
+}

@@ -1,0 +1,40 @@
+/* The routes on which a GPU reaches both sides itself. */
+#include "transfer/routes.h"
+
+/* A DMA moves bytes faster than a kernel does, but each one leaves the bus idle for microseconds. */
+static const size_t WORTH_A_DMA_OVER_BUS = 2 * MIB;
+static const size_t WORTH_A_DMA_ON_GPU = 64 * MIB;
+
+static XStatus copy_one(const Transfer *transfer, Queue queue, Piece piece, size_t *transfers) {
+    ++*transfers;
+    return queue.device->backend->copy(queue, transfer->to.device, transfer->from.device, piece);
+}
+
+XStatus copy_each(const Transfer *transfer, XStream *stream, size_t *transfers) {
+    for (size_t i = 0; i < transfer->count; i++)
+        TRY(copy_one(transfer, stream_queue(stream), transfer->pieces[i], transfers));
+    return XM_OK;
+}
+
+XStatus copy_directly(Transfer *transfer, XStream *stream, size_t *transfers) {
+    const Device *to = transfer->to.device;
+    const Device *from = transfer->from.device;
+    Queue queue = stream_queue(stream);
+    bool over_bus = device_is_host(to) || device_is_host(from);
+    if (!over_bus && to->backend != from->backend)
+        return fail(XM_ERR_UNSUPPORTED, "%s cannot reach %s", device_name(to).text, device_name(from).text);
+    if (over_bus ? !queue.device->reaches_pinned : to != from)
+        return copy_each(transfer, stream, transfers);
+
+    size_t small = 0;
+    for (size_t i = 0; i < transfer->count; i++) {
+        Piece piece = transfer->pieces[i];
+        if (piece.bytes >= (over_bus ? WORTH_A_DMA_OVER_BUS : WORTH_A_DMA_ON_GPU))
+            TRY(copy_one(transfer, queue, piece, transfers));
+        else
+            transfer->pieces[small++] = piece;
+    }
+    if (small == 1)
+        return copy_one(transfer, queue, transfer->pieces[0], transfers);
+    return small ? queue.device->backend->gather(queue, transfer->pieces, small, over_bus, transfers) : XM_OK;
+}

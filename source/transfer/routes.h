@@ -1,0 +1,25 @@
+/* The routes that a transfer can take. Each adds the DMAs, kernels or passes that it took to `transfers`. */
+#ifndef XMEM_TRANSFER_ROUTES_H
+#define XMEM_TRANSFER_ROUTES_H
+
+#include "transfer/transfer.h"
+
+/* One DMA a piece. It works with any memory and needs none of its own. */
+XStatus copy_each(const Transfer *transfer, XStream *stream, size_t *transfers);
+
+/* Pinned memory or a GPU on both sides: a DMA for each large piece, and one kernel for the others. */
+XStatus copy_directly(Transfer *transfer, XStream *stream, size_t *transfers);
+
+/* Pageable memory and a GPU, through the staging slots. A small transfer is the calling thread's alone, on
+ * the stream. A large one is the workers', on streams of their own that start behind `after`; `stream`, which
+ * may be NULL, then waits for them. */
+bool staging_is_small(const Transfer *transfer);
+XStatus copy_staged(const Transfer *transfer, XStream *stream, size_t *transfers);
+XStatus copy_staged_by_workers(const Transfer *transfer, Stamp after, XStream *stream, size_t *transfers);
+
+/* The host on both sides. */
+void copy_on_host(const Transfer *transfer, size_t *transfers);
+
+void traffic_add(const Transfer *transfer, size_t transfers);
+
+#endif

@@ -1,0 +1,25 @@
+/* The staging ring: a bounded set of pinned slots that all transfers share. They are pinned as needed. */
+#ifndef XMEM_TRANSFER_SLOTS_H
+#define XMEM_TRANSFER_SLOTS_H
+
+#include "base/size.h"
+#include "device/stream.h"
+
+#define SLOT_BYTES (2 * MIB)
+enum { MOST_SLOTS = 48 };
+
+typedef struct {
+    char *memory;
+    Stamp last_use; /* the taker waits for it, and sets it again */
+} Slot;
+
+/* Whether there is a slot at all, which there is not where the system refuses to pin. */
+bool slots_prepare(void);
+
+/* The slot that is ready soonest. A new one is pinned if all are busy and there are fewer than `enough`. If
+ * all are taken, it waits for one or, unless `needed`, returns false. Whoever holds a slot never needs one.
+ */
+bool slot_take(Slot *slot, size_t enough, bool needed);
+void slot_give(Slot slot);
+
+#endif

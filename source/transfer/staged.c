@@ -1,0 +1,189 @@
+/* The route between pageable memory and a GPU. Threads copy chunks through pinned slots while other chunks
+ * are in flight. A slot holds its chunk as it lies on the GPU, so that a run there is one DMA. */
+#include "base/workers.h"
+#include "transfer/host_copy.h"
+#include "transfer/routes.h"
+#include "transfer/slots.h"
+
+static const size_t SMALL_TRANSFER = 1 * MIB;
+static const size_t SMALL_SLOTS = 4;
+static const size_t SMALL_CHUNK_UP = 1 * MIB;
+static const size_t SMALL_CHUNK_DOWN = 1 * MIB;
+static const size_t MOST_STAGERS = 14;
+static const size_t LANES = 14;
+static const size_t SLOTS_A_STAGER = 3;
+static const size_t LEAST_CHUNK = 256 * KIB;
+static const size_t MOST_CHUNK = 2 * MIB;
+static const size_t STREAM_FROM = 1 * MIB;
+
+enum { WORD = 16 }; /* the widest access of the gather kernel */
+
+typedef struct {
+    const Transfer *transfer;
+    bool upward;
+    size_t threads;
+    size_t slots; /* how many are worth having */
+    Cursor cursor;
+    Stamp after;
+    atomic_size_t arrivals;
+    atomic_size_t transfers;
+    _Atomic Stamp lane_work[SIDE_LANES];
+    atomic_bool failed;
+    Cause cause;
+} Staging;
+
+/* A chunk on its way through a slot. */
+typedef struct {
+    Slot slot;
+    Chunk chunk;
+} Stage;
+
+/* The bus idles while the first chunks are staged and the last ones are unstaged, so those are short. */
+static size_t chunk_bytes(const Staging *staging) {
+    size_t total = staging->transfer->bytes;
+    if (total <= SMALL_TRANSFER)
+        return staging->upward ? SMALL_CHUNK_UP : SMALL_CHUNK_DOWN;
+    size_t dealt = staging->cursor.dealt;
+    size_t from_edge = staging->upward ? dealt : min_size(dealt, total - dealt);
+    return clamp_size(from_edge / staging->threads, LEAST_CHUNK,
+                      min_size(MOST_CHUNK, SLOT_BYTES - (size_t)CHUNK_PARTS * WORD));
+}
+
+/* Splits each part's way in two at the slot: the chunk keeps the host's leg, and `bus` gets the other. */
+static void route_through_slot(const Staging *staging, Stage *stage, Transfer *bus) {
+    char *at = stage->slot.memory;
+    for (size_t i = 0; i < stage->chunk.count; i++) {
+        Piece *part = &stage->chunk.parts[i];
+        at += ((uintptr_t)(staging->upward ? part->to : part->from) - (uintptr_t)at) % WORD;
+        if (staging->upward) {
+            transfer_add(bus, (Piece){part->to, at, part->bytes}, 0);
+            part->to = at;
+        } else {
+            transfer_add(bus, (Piece){at, part->from, part->bytes}, 0);
+            part->from = at;
+        }
+        at += part->bytes;
+    }
+}
+
+static bool is_streamed(const Staging *staging) {
+    return staging->transfer->bytes > STREAM_FROM;
+}
+
+/* Queues the chunk's leg over the bus, having first filled the slot if it goes up. */
+static XStatus send_stage(Staging *staging, Stage *stage, XStream *stream) {
+    Side slot = {device_host(), .pinned = true, .seamless = true};
+    Piece pieces[CHUNK_PARTS];
+    Transfer bus = {staging->upward ? staging->transfer->to : slot,
+                    staging->upward ? slot : staging->transfer->from, pieces};
+    route_through_slot(staging, stage, &bus);
+    TRY(stream_wait(staging->upward ? NULL : stream, stage->slot.last_use));
+    if (staging->upward)
+        copy_chunk(&stage->chunk, is_streamed(staging));
+    size_t transfers = 0;
+    XStatus status = copy_directly(&bus, stream, &transfers);
+    stage->slot.last_use = stream_mark(stream);
+    staging->transfers += transfers;
+    return status;
+}
+
+static XStatus stage_upward(Staging *staging, XStream *stream) {
+    Stage stage;
+    XStatus status = XM_OK;
+    while (status == XM_OK && cursor_deal(&staging->cursor, chunk_bytes(staging), &stage.chunk)) {
+        slot_take(&stage.slot, staging->slots, true);
+        status = send_stage(staging, &stage, stream);
+        slot_give(stage.slot);
+    }
+    return status;
+}
+
+/* Sends the next chunk down, if there is one and a slot for it. The stage then holds that slot. */
+static bool fetch(Staging *staging, Stage *stage, XStream *stream, bool needed, XStatus *status) {
+    if (*status != XM_OK || staging->cursor.dealt == staging->transfer->bytes ||
+        !slot_take(&stage->slot, staging->slots, needed))
+        return false;
+    bool dealt = cursor_deal(&staging->cursor, chunk_bytes(staging), &stage->chunk);
+    if (dealt)
+        *status = send_stage(staging, stage, stream);
+    else
+        slot_give(stage->slot);
+    return dealt;
+}
+
+/* One chunk is in flight while the one before it is copied out. */
+static XStatus stage_downward(Staging *staging, XStream *stream) {
+    Stage stages[2];
+    XStatus status = XM_OK;
+    bool fetched = false;
+    for (int turn = 0; fetched || fetch(staging, &stages[turn], stream, true, &status); turn = !turn) {
+        fetched = fetch(staging, &stages[!turn], stream, false, &status);
+        if (status == XM_OK)
+            status = stream_wait(NULL, stages[turn].slot.last_use);
+        if (status == XM_OK)
+            copy_chunk(&stages[turn].chunk, is_streamed(staging));
+        slot_give(stages[turn].slot);
+    }
+    return status;
+}
+
+static XStatus stage_chunks(Staging *staging, XStream *stream) {
+    return staging->upward ? stage_upward(staging, stream) : stage_downward(staging, stream);
+}
+
+static XStatus stage_on_lane(Staging *staging, size_t lane) {
+    const Device *gpu = transfer_device(staging->transfer->to, staging->transfer->from);
+    XStream *stream = stream_beside(gpu, SIDE_FIRST_LANE + lane);
+    if (!stream)
+        return noted_cause()->status;
+    TRY(stream_wait(stream, staging->after));
+    XStatus status = stage_chunks(staging, stream);
+    stamp_raise(&staging->lane_work[lane], stream_now(stream));
+    return status;
+}
+
+static void stage_as_worker(void *context) {
+    Staging *staging = context;
+    if (stage_on_lane(staging, staging->arrivals++ % LANES) != XM_OK &&
+        !atomic_exchange(&staging->failed, true)) {
+        staging->cause = *noted_cause();
+        cursor_stop(&staging->cursor);
+    }
+}
+
+/* No lane's work may outlive the call unseen, so a wait that the device refuses is made on the host. */
+static XStatus join_lanes(const Staging *staging, XStream *stream) {
+    XStatus status = XM_OK;
+    for (size_t lane = 0; lane < SIDE_LANES; lane++)
+        if (stream_wait(stream, staging->lane_work[lane]) != XM_OK &&
+            stream_wait(NULL, staging->lane_work[lane]) != XM_OK)
+            status = XM_ERR_DEVICE;
+    return status;
+}
+
+bool staging_is_small(const Transfer *transfer) {
+    return transfer->bytes <= SMALL_TRANSFER;
+}
+
+XStatus copy_staged(const Transfer *transfer, XStream *stream, size_t *transfers) {
+    Staging staging = {transfer, device_is_host(transfer->from.device), 1, SMALL_SLOTS,
+                       cursor_at_start(transfer)};
+    XStatus status = stage_chunks(&staging, stream);
+    *transfers += staging.transfers;
+    return status;
+}
+
+XStatus copy_staged_by_workers(const Transfer *transfer, Stamp after, XStream *stream, size_t *transfers) {
+    size_t threads =
+        clamp_size(transfer->bytes / LEAST_CHUNK, 1, min_size(MOST_STAGERS, workers_available()));
+    Staging staging = {transfer,
+                       device_is_host(transfer->from.device),
+                       threads,
+                       SLOTS_A_STAGER * threads,
+                       cursor_at_start(transfer),
+                       after};
+    workers_run(threads, stage_as_worker, &staging);
+    *transfers += staging.transfers;
+    XStatus joined = staging.upward || staging.failed ? join_lanes(&staging, stream) : XM_OK;
+    return staging.failed ? adopt_cause(&staging.cause) : joined;
+}

@@ -1,0 +1,66 @@
+/* Moving a list of byte ranges from one kind of memory to another, by the fastest route. */
+#ifndef XMEM_TRANSFER_TRANSFER_H
+#define XMEM_TRANSFER_TRANSFER_H
+
+#include "mem/pool.h"
+
+typedef struct {
+    const Device *device;
+    bool pinned;
+    bool seamless; /* whether one copy may run across any two ranges that touch */
+} Side;
+
+static inline Side pool_side(const XMem *pool) {
+    const PoolTraits *traits = pool_traits(pool);
+    return (Side){traits->device, traits->pinned, traits->seamless};
+}
+
+/* Any memory of the host, treated as pageable. */
+static inline Side caller_side(void) {
+    return (Side){device_host(), .seamless = true};
+}
+
+static inline bool same_side(Side a, Side b) {
+    return a.device == b.device && a.pinned == b.pinned && a.seamless == b.seamless;
+}
+
+/* No destination overlaps another, or a source. */
+typedef struct {
+    Side to, from;
+    Piece *pieces; /* the caller's array; running the transfer uses it up */
+    size_t count;
+    size_t bytes;   /* of all pieces */
+    size_t payload; /* the same without padding */
+} Transfer;
+
+/* Adds a piece, and `padding` bytes after it that both sides own. Carrying those lets runs join. */
+static inline void transfer_add(Transfer *transfer, Piece piece, size_t padding) {
+    if (piece.bytes == 0)
+        return;
+    transfer->payload += piece.bytes;
+    piece.bytes += padding;
+    transfer->bytes += piece.bytes;
+    if (transfer->count > 0 && transfer->to.seamless && transfer->from.seamless) {
+        Piece *last = &transfer->pieces[transfer->count - 1];
+        if (last->to + last->bytes == piece.to && last->from + last->bytes == piece.from) {
+            last->bytes += piece.bytes;
+            return;
+        }
+    }
+    transfer->pieces[transfer->count++] = piece;
+}
+
+/* The device whose streams order a transfer: the destination, unless that is the host. */
+static inline const Device *transfer_device(Side to, Side from) {
+    return device_is_host(to.device) ? from.device : to.device;
+}
+
+/* Queues the transfer on a stream of that device, or makes it at once if that is the host. Pageable memory is
+ * done with on return. After a failure too, the stream covers whatever was started. */
+XStatus transfer_run(Transfer *transfer, XStream *stream);
+
+/* Starts it on the library's own streams, behind `after`, and leaves staging to a thread in the background.
+ * All of the memory is in use until `done`, which is set after a failure too. */
+XStatus transfer_beside(Transfer *transfer, const Fence *after, Stamp *done);
+
+#endif
