@@ -102,7 +102,7 @@ TEST(a_null_tensor_carries_the_earlier_cause) {
 
 TEST(a_null_in_a_list_carries_the_earlier_cause_and_nothing_moves) {
     Sample sample = sample_new(host_pool(), 100);
-    List others = list_new(host_pool(), 2, 100, 100);
+    List others = samples_new(host_pool(), 2, 100, 100);
     XTensor *holed[] = {sample.tensor, NULL};
     CHECK_CARRIES_NULL(make_negative_shape());
 

@@ -26,7 +26,7 @@ TEST_WITH(without_a_gpu_every_kind_of_memory_is_plain, ON_CPU | FRESH | BARE) {
     CHECK_EQUAL(xm_gpu_count(), 0);
     CHECK_NULL(xm_pool(0), XM_ERR_DEVICE, "device 0");
 
-    List list = list_new(host_pool(), 20, 1, 100 * KIB);
+    List list = samples_new(host_pool(), 20, 1, 100 * KIB);
     for (XMemKind kind = XM_PLAIN; kind <= XM_MANAGED; kind++) {
         XMem *pool = extra_pool(XM_CPU, XM_POOL_OPTIONS(.kind = kind));
         CHECK_OK(xm_prefetch(list.tensors, list.count, pool));

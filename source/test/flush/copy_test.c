@@ -17,12 +17,12 @@ static XShape shape_that_broadcasts_to(XShape shape) {
 /* Where a pool is NULL, each pair takes one at random. */
 static void copy_random_views(XMem *from, XMem *to) {
     enum { PAIRS = 12 };
-    List targets = list_with_room(PAIRS);
+    List targets = samples_with_room(PAIRS);
     XTensor *dst[PAIRS];
     XTensor *src[PAIRS];
     for (size_t i = 0; i < PAIRS; i++) {
         XDType dtype = sample_dtypes[random_below(SAMPLE_DTYPES)];
-        XShape shape = random_shape(400);
+        XShape shape = any_shape(400);
         Sample source;
         Sample target;
         Window read = window_into_sample(from ? from : pool_at(random_below(PLACES)), dtype,
@@ -30,7 +30,7 @@ static void copy_random_views(XMem *from, XMem *to) {
         Window written = window_into_sample(to ? to : pool_at(random_below(PLACES)), dtype, shape, &target);
         Window expanded = window_expand(&read, shape);
         window_write(&written, target.values, window_read(&expanded, source.values));
-        list_add(&targets, target);
+        samples_add(&targets, target);
         src[i] = i % 2 ? read.tensor : expanded.tensor;
         dst[i] = written.tensor;
     }
@@ -54,8 +54,8 @@ TEST(one_call_may_copy_in_all_directions_at_once) {
 }
 
 static void copy_whole_tensors(XMem *from, XMem *to) {
-    List sources = list_scattered(from, 50, 700, 700);
-    List targets = list_scattered(to, 50, 700, 700);
+    List sources = samples_scattered(from, 50, 700, 700);
+    List targets = samples_scattered(to, 50, 700, 700);
     uintptr_t address = address_of(targets.tensors[7]);
     Traffic before = traffic_now();
     CHECK_OK(xm_copy_many(targets.tensors, sources.tensors, 50));
@@ -63,7 +63,7 @@ static void copy_whole_tensors(XMem *from, XMem *to) {
 
     for (size_t i = 0; i < 50; i++)
         memcpy(targets.samples[i].values, sources.samples[i].values, 700);
-    list_rewrite(&sources);
+    samples_rewrite(&sources);
     CHECK_EQUAL(address_of(targets.tensors[7]), address);
     CHECK_LIST(targets, to);
     CHECK_LIST(sources, from);
@@ -203,7 +203,7 @@ TEST(all_columns_of_a_matrix_can_be_destinations_but_none_twice) {
 }
 
 TEST(a_tensor_is_not_copied_onto_itself_or_swapped_with_another) {
-    List pair = list_new(test_pool(), 2, 100, 100);
+    List pair = samples_new(test_pool(), 2, 100, 100);
     CHECK_FAILS(copy_one(pair.tensors[0], pair.tensors[0]), XM_ERR_ARGUMENT, "overlap");
     XTensor *swapped[] = {pair.tensors[1], pair.tensors[0]};
     CHECK_FAILS(xm_copy_many(pair.tensors, swapped, 2), XM_ERR_ARGUMENT, "overlap");

@@ -21,10 +21,10 @@ static void check_all_or_nothing(XStatus status, const List *list, XMem *from, X
 static void sweep(XMem *from, XMem *to, void (*fail_nth)(size_t n), bool (*stop_failing)(void)) {
     bool reached = true;
     for (size_t n = 1; reached; n++) {
-        List list = list_with_room(101);
-        list_add(&list, sample_new(from, 2 * MIB));
+        List list = samples_with_room(101);
+        samples_add(&list, sample_new(from, 2 * MIB));
         while (list.count < 101)
-            list_add(&list, sample_new(from, 1 + random_below(1000)));
+            samples_add(&list, sample_new(from, 1 + random_below(1000)));
         CHECK_OK(xm_pool_trim(to));
 
         fail_nth(n);
@@ -33,7 +33,7 @@ static void sweep(XMem *from, XMem *to, void (*fail_nth)(size_t n), bool (*stop_
         CHECK_THAT(reached || (n > 1 && status == XM_OK), "the flush gives %s without reaching failure %zu",
                    xm_status_name(status), n);
         check_all_or_nothing(status, &list, from, to);
-        list_release(&list);
+        samples_release(&list);
     }
 }
 

@@ -21,7 +21,7 @@ static void with_both_calls(void (*body)(XMem *from, XMem *to)) {
     static void name##_between(XMem *from, XMem *to)
 
 MOVE_TEST(a_list_lands_in_one_block_in_its_own_order) {
-    List list = list_scattered(from, 30, 1, 3000);
+    List list = samples_scattered(from, 30, 1, 3000);
     Traffic before = traffic_now();
     CHECK_OK(move(list.tensors, list.count, to));
     CHECK_EQUAL(live_bytes(from), 0);
@@ -39,7 +39,7 @@ MOVE_TEST(a_list_lands_in_one_block_in_its_own_order) {
 
 MOVE_TEST(data_that_is_already_there_stays_where_it_is) {
     Sample resident = sample_new(to, 1000);
-    List movers = list_new(from, 2, 1, 1000);
+    List movers = samples_new(from, 2, 1, 1000);
     uintptr_t address = address_of(resident.tensor);
     XTensor *tensors[] = {movers.tensors[0], resident.tensor, movers.tensors[1]};
     CHECK_OK(move(tensors, COUNT_OF(tensors), to));
@@ -121,9 +121,9 @@ MOVE_TEST(an_empty_list_a_scalar_and_no_elements_all_move) {
 }
 
 MOVE_TEST(every_dtype_moves_whole) {
-    List list = list_with_room(SAMPLE_DTYPES);
+    List list = samples_with_room(SAMPLE_DTYPES);
     for (size_t i = 0; i < SAMPLE_DTYPES; i++)
-        list_add(&list, sample_of(from, sample_dtypes[i], random_shape(100)));
+        samples_add(&list, sample_of(from, sample_dtypes[i], any_shape(100)));
     CHECK_OK(move(list.tensors, list.count, to));
     CHECK_LIST(list, to);
     CHECK_PACKED(list, STEP);
@@ -149,7 +149,7 @@ MOVE_TEST(only_the_stored_entries_of_a_sparse_tensor_travel) {
 }
 
 MOVE_TEST(locked_data_keeps_the_whole_list_from_moving) {
-    List list = list_new(from, 3, 1, 1000);
+    List list = samples_new(from, 3, 1, 1000);
     XTensor *view = xm_slice(list.tensors[2], 0, 0, 1, 1);
     CHECK_MADE(xm_lock(view, XM_READ));
     CHECK_FAILS(move(list.tensors, list.count, to), XM_ERR_IN_USE,
@@ -175,7 +175,7 @@ MOVE_TEST(the_clone_of_locked_data_is_free_to_move) {
 }
 
 MOVE_TEST(each_member_frees_its_own_bytes_and_no_others) {
-    List list = list_new(from, 8, 1, 2000);
+    List list = samples_new(from, 8, 1, 2000);
     CHECK_OK(move(list.tensors, list.count, to));
     while (list.count > 0) {
         size_t leaver = random_below(list.count--);
@@ -193,11 +193,11 @@ MOVE_TEST(each_member_frees_its_own_bytes_and_no_others) {
 }
 
 MOVE_TEST(part_of_a_packed_block_moves_on_without_the_rest) {
-    List list = list_new(from, 12, 1, 2000);
+    List list = samples_new(from, 12, 1, 2000);
     CHECK_OK(move(list.tensors, list.count, to));
-    List halves[] = {list_with_room(list.count), list_with_room(list.count)};
+    List halves[] = {samples_with_room(list.count), samples_with_room(list.count)};
     for (size_t i = 0; i < list.count; i++)
-        list_add(&halves[i / 2 % 2], list.samples[i]);
+        samples_add(&halves[i / 2 % 2], list.samples[i]);
 
     CHECK_OK(move(halves[0].tensors, halves[0].count, from));
     CHECK_EQUAL(live_bytes(to), halves[1].whole_steps);
@@ -208,20 +208,20 @@ MOVE_TEST(part_of_a_packed_block_moves_on_without_the_rest) {
 TEST(sources_may_lie_in_any_pools) {
     for (size_t to = 0; to < 2 * (size_t)PLACES; to++) {
         test_context("to %s", place_name(to % PLACES));
-        List list = list_with_room(60);
+        List list = samples_with_room(60);
         while (list.count < 60)
-            list_add(&list,
-                     sample_new(pool_at(random_below(PLACES)), 1 + random_below(list.count % 8 ? KIB : MIB)));
+            samples_add(&list, sample_new(pool_at(random_below(PLACES)),
+                                          1 + random_below(list.count % 8 ? KIB : MIB)));
         CHECK_OK((to < PLACES ? xm_flush : xm_prefetch)(list.tensors, list.count, pool_at(to % PLACES)));
         CHECK_EQUAL(live_bytes(pool_at(to % PLACES)), list.whole_steps);
         CHECK_LIST(list, pool_at(to % PLACES));
-        list_release(&list);
+        samples_release(&list);
     }
 }
 
 TEST(members_are_aligned_to_the_step_of_each_pool_that_they_reach) {
     const size_t steps[] = {4 * KIB, 16, 64, 16, 1024};
-    List list = list_new(host_pool(), 20, 1, 600);
+    List list = samples_new(host_pool(), 20, 1, 600);
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
         XMem *pool = i % 2 ? extra_pool(XM_CPU, XM_POOL_OPTIONS(.kind = XM_PINNED, .step = steps[i]))
                            : extra_pool(test_device(), XM_POOL_OPTIONS(.step = steps[i]));
@@ -239,12 +239,12 @@ TEST(a_matrix_packed_between_odd_sizes_can_be_multiplied) {
         shift[row][(row + 1) % SIDE] = square[row][(row + 2) % SIDE] = BF16_ONE;
 
     XMem *host = host_pool();
-    List list = list_with_room(4);
-    list_add(&list, sample_of(host, XM_U8, XM_SHAPE(1)));
-    list_add(&list, sample_of(host, XM_BF16, XM_SHAPE(3)));
-    list_add(&list, (Sample){xm_from_host(host, XM_BF16, XM_SHAPE(SIDE, SIDE), shift), (uint8_t *)shift,
-                             sizeof(uint16_t[SIDE][SIDE])});
-    list_add(&list, sample_of(host, XM_F64, XM_SHAPE(1)));
+    List list = samples_with_room(4);
+    samples_add(&list, sample_of(host, XM_U8, XM_SHAPE(1)));
+    samples_add(&list, sample_of(host, XM_BF16, XM_SHAPE(3)));
+    samples_add(&list, (Sample){xm_from_host(host, XM_BF16, XM_SHAPE(SIDE, SIDE), shift), (uint8_t *)shift,
+                                sizeof(uint16_t[SIDE][SIDE])});
+    samples_add(&list, sample_of(host, XM_F64, XM_SHAPE(1)));
     CHECK_OK(xm_flush(list.tensors, list.count, test_pool()));
     CHECK_PACKED(list, STEP);
     CHECK_HOLDS(xm_matmul(list.tensors[2], list.tensors[2]), square, sizeof(uint16_t[SIDE][SIDE]));
@@ -254,7 +254,7 @@ TEST(a_matrix_packed_between_odd_sizes_can_be_multiplied) {
 TEST(a_full_pool_takes_none_of_the_list) {
     XMem *small = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 4 * MIB));
     Sample resident = sample_new(small, MIB);
-    List list = list_new(pinned_pool(), 7, MIB / 2, MIB / 2);
+    List list = samples_new(pinned_pool(), 7, MIB / 2, MIB / 2);
     Traffic before = traffic_now();
     CHECK_FAILS(xm_flush(list.tensors, 7, small), XM_ERR_NO_MEMORY, "xm_flush", "3670016", "1048576",
                 "4194304");

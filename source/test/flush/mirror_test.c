@@ -35,7 +35,7 @@ static uint64_t bytes_over_the_bus(Traffic before) {
 }
 
 MIRROR_TEST(a_mirror_is_counted_in_its_pool_until_it_is_dropped) {
-    List list = list_new(test_pool(), 10, 1, 5000);
+    List list = samples_new(test_pool(), 10, 1, 5000);
     CHECK_OK(xm_mirror(list.tensors, list.count, host));
     CHECK_OK(xm_mirror(list.tensors, list.count, host));
     CHECK_EQUAL(live_bytes(host), list.whole_steps);
@@ -53,7 +53,7 @@ MIRROR_TEST(a_mirror_is_counted_in_its_pool_until_it_is_dropped) {
 }
 
 MIRROR_TEST(weights_that_are_only_read_only_ever_travel_up) {
-    List list = list_new(host, 10, 1, 50 * KIB);
+    List list = samples_new(host, 10, 1, 50 * KIB);
     uintptr_t home = address_of(list.tensors[3]);
     for (int round = 0; round < 3; round++) {
         CHECK_OK(xm_mirror(list.tensors, list.count, host));
@@ -85,7 +85,7 @@ MIRROR_TEST(a_mirror_lasts_through_any_number_of_flushes) {
 }
 
 MIRROR_TEST(only_written_tensors_travel_down) {
-    List list = list_new(test_pool(), 5, 1, 5000);
+    List list = samples_new(test_pool(), 5, 1, 5000);
     CHECK_OK(xm_mirror(list.tensors, list.count, host));
     sample_rewrite(&list.samples[2]);
     CHECK_EQUAL(live_blocks(host), 4);
@@ -183,7 +183,7 @@ MIRROR_TEST(a_write_to_a_clone_leaves_the_originals_mirror_true) {
 }
 
 MIRROR_TEST(data_locked_for_writing_is_not_mirrored) {
-    List list = list_new(test_pool(), 2, 1, 1000);
+    List list = samples_new(test_pool(), 2, 1, 1000);
     CHECK_MADE(xm_lock(list.tensors[1], XM_READ_WRITE));
     CHECK_FAILS(xm_mirror(list.tensors, 2, host), XM_ERR_IN_USE, "xm_mirror", "locked");
     CHECK_EQUAL(live_bytes(host), 0);
@@ -206,7 +206,7 @@ TEST(a_mirror_in_another_pool_replaces_the_first) {
 
 TEST(a_full_pool_takes_no_mirror) {
     XMem *small = extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = 2 * MIB));
-    List list = list_new(test_pool(), 3, MIB, MIB);
+    List list = samples_new(test_pool(), 3, MIB, MIB);
     CHECK_FAILS(xm_mirror(list.tensors, list.count, small), XM_ERR_NO_MEMORY, "xm_mirror", "3145728",
                 "2097152");
     CHECK_EQUAL(live_bytes(small), 0);

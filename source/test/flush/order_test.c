@@ -137,10 +137,10 @@ TEST(a_raw_host_block_is_ready_at_once) {
 
 TEST(a_producer_that_runs_ahead_does_not_grow_its_pool_without_bound) {
     XMem *pinned = extra_pool(XM_CPU, XM_POOL_OPTIONS(.kind = XM_PINNED, .limit = 8 * MIB));
-    List list = list_with_room(20);
+    List list = samples_with_room(20);
     queue_slow_work();
     while (list.count < 20) {
-        list_add(&list, sample_new(pinned, MIB));
+        samples_add(&list, sample_new(pinned, MIB));
         CHECK_OK(flush_one(list.tensors[list.count - 1], test_pool()));
     }
     CHECK_LIST(list, test_pool());
@@ -149,7 +149,7 @@ TEST(a_producer_that_runs_ahead_does_not_grow_its_pool_without_bound) {
 /* ---- what does not wait, which only the simulated device can show ---- */
 
 TEST_WITH(a_flush_of_pinned_memory_returns_before_its_copy_has_run, ON_SIM) {
-    List list = list_new(pinned_pool(), 4, MIB, MIB);
+    List list = samples_new(pinned_pool(), 4, MIB, MIB);
     size_t syncs = sim_call_count(SIM_SYNC) + sim_call_count(SIM_DEVICE_SYNC);
     CHECK_OK(xm_flush(list.tensors, list.count, test_pool()));
     CHECK(sim_pending_work() > 0);
@@ -171,11 +171,11 @@ TEST_WITH(only_a_use_of_the_tensor_waits_for_its_prefetch, ON_SIM) {
 }
 
 TEST_WITH(a_steady_loop_never_waits_for_the_whole_device, ON_SIM) {
-    List list = list_new(host_pool(), 10, 1, 100 * KIB);
+    List list = samples_new(host_pool(), 10, 1, 100 * KIB);
     size_t syncs = sim_call_count(SIM_DEVICE_SYNC);
     for (size_t round = 0; round < 40; round++) {
         CHECK_OK((round % 3 ? xm_flush : xm_prefetch)(list.tensors, list.count, pool_at(round * 5 % PLACES)));
-        list_rewrite(&list);
+        samples_rewrite(&list);
     }
     CHECK_EQUAL(sim_call_count(SIM_DEVICE_SYNC), syncs);
     CHECK_LIST(list, pool_at(39 * 5 % PLACES));

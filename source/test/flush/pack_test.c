@@ -26,9 +26,10 @@ TEST(members_lie_as_a_flush_lays_them_with_zeros_between) {
         test_context("in %s", place_name(place));
         XMem *pool = pool_at(place);
         xm_release(sample_new(pool, MIB).tensor);
-        List list = list_with_room(40);
+        List list = samples_with_room(40);
         while (list.count < 40)
-            list_add(&list, sample_of(pool, XM_F32, XM_SHAPE(random_between(1, 30), random_between(1, 30))));
+            samples_add(&list,
+                        sample_of(pool, XM_F32, XM_SHAPE(random_between(1, 30), random_between(1, 30))));
 
         XTensor *flat = pack(&list);
         CHECK(xm_pool_of(flat) == pool && xm_dtype(flat) == XM_F32);
@@ -43,7 +44,7 @@ TEST(members_lie_as_a_flush_lays_them_with_zeros_between) {
 TEST(the_padding_is_zero_after_a_flush_has_packed_the_list_already) {
     xm_release(sample_new(test_pool(), MIB).tensor);
     xm_release(sample_new(pinned_pool(), MIB).tensor);
-    List list = list_new(pinned_pool(), 20, 1, 1000);
+    List list = samples_new(pinned_pool(), 20, 1, 1000);
     CHECK_OK(xm_flush(list.tensors, list.count, test_pool()));
     CHECK_HOLDS(pack(&list), image_of(&list), list.whole_steps);
 }
@@ -68,7 +69,7 @@ TEST(members_and_their_earlier_views_become_views_of_the_flat_tensor) {
 }
 
 TEST(the_block_lives_as_long_as_any_view_of_it) {
-    List list = list_new(test_pool(), 3, 1, 1000);
+    List list = samples_new(test_pool(), 3, 1, 1000);
     xm_release(pack(&list));
     xm_release(list.tensors[0]);
     xm_release(list.tensors[2]);
@@ -79,7 +80,7 @@ TEST(the_block_lives_as_long_as_any_view_of_it) {
 }
 
 TEST(flushing_one_member_moves_them_all) {
-    List list = list_new(test_pool(), 5, 1, 1000);
+    List list = samples_new(test_pool(), 5, 1, 1000);
     XTensor *flat = pack(&list);
     CHECK_OK(flush_one(list.tensors[3], host_pool()));
     CHECK_EQUAL(live_bytes(test_pool()), 0);
@@ -88,7 +89,7 @@ TEST(flushing_one_member_moves_them_all) {
 }
 
 TEST(the_clone_of_a_member_is_an_independent_value) {
-    List list = list_new(test_pool(), 3, 1, 1000);
+    List list = samples_new(test_pool(), 3, 1, 1000);
     XTensor *flat = pack(&list);
     Sample clone = list.samples[2];
     clone.tensor = xm_clone(clone.tensor);
@@ -98,7 +99,7 @@ TEST(the_clone_of_a_member_is_an_independent_value) {
 }
 
 TEST(packing_again_loses_no_value) {
-    List list = list_new(test_pool(), 4, 1, 1000);
+    List list = samples_new(test_pool(), 4, 1, 1000);
     CHECK_MADE(xm_pack(list.tensors, 2));
     XTensor *flat = pack(&list);
     CHECK_HOLDS(flat, image_of(&list), list.whole_steps);
@@ -109,9 +110,9 @@ TEST(packing_again_loses_no_value) {
 }
 
 TEST(elements_that_do_not_divide_the_step_stay_whole) {
-    List list = list_with_room(5);
+    List list = samples_with_room(5);
     while (list.count < 5)
-        list_add(&list, sample_of(test_pool(), XM_VEC(XM_U8, 3), XM_SHAPE(random_between(1, 200))));
+        samples_add(&list, sample_of(test_pool(), XM_VEC(XM_U8, 3), XM_SHAPE(random_between(1, 200))));
     XTensor *flat = xm_pack(list.tensors, list.count);
     CHECK_MADE(flat);
     CHECK_LIST(list, test_pool());
@@ -125,7 +126,7 @@ TEST(elements_that_do_not_divide_the_step_stay_whole) {
 }
 
 TEST(a_pack_waits_for_work_on_other_streams) {
-    List list = list_new(test_pool(), 3, 1, 1000);
+    List list = samples_new(test_pool(), 3, 1, 1000);
     sample_rewrite_slowly(&list.samples[1]);
     if (test_backend() != ON_CPU)
         CHECK_OK(xm_stream_use(extra_stream()));
@@ -153,7 +154,7 @@ TEST(a_list_that_cannot_be_packed_stays_as_it_is) {
 
 TEST(a_full_pool_packs_nothing) {
     XMem *small = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 4 * MIB));
-    List list = list_scattered(small, 3, MIB, MIB);
+    List list = samples_scattered(small, 3, MIB, MIB);
     CHECK_NULL(xm_pack(list.tensors, list.count), XM_ERR_NO_MEMORY, "xm_pack", "3145728", "4194304");
     CHECK_EQUAL(live_blocks(small), 3);
     CHECK_LIST(list, small);

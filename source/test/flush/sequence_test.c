@@ -130,7 +130,7 @@ static Choice any_handles(Model *model) {
 static void make(Model *model) {
     /* The wide elements make tensors large enough for the workers. */
     XDType dtype = random_below(12) == 0 ? XM_VEC(XM_F32, 2048) : random_below(2) == 0 ? XM_U8 : XM_F32;
-    XShape shape = random_shape(MOST_ELEMENTS);
+    XShape shape = any_shape(MOST_ELEMENTS);
     size_t place = random_below(PLACES);
     size_t bytes = shape_count(shape) * xm_dtype_size(dtype);
     Data *data = data_new(dtype, bytes, memory_new(model, place, bytes));

@@ -111,7 +111,7 @@ TEST_WITH(a_pool_at_its_limit_reclaims_what_other_streams_have_freed, ON_DEVICES
 }
 
 static void check_cache_yields_to_a_larger_request(XMem *pool) {
-    list_release((List[]){list_new(pool, 12, MIB, MIB)});
+    samples_release((List[]){samples_new(pool, 12, MIB, MIB)});
     Sample sample = sample_new(pool, 15 * MIB);
     CHECK_SAMPLE(sample);
     CHECK(xm_pool_stat(pool, XM_PEAK_RESERVED_BYTES) <= 16 * MIB);
@@ -126,9 +126,9 @@ TEST(cached_memory_does_not_count_against_a_larger_request) {
 TEST_WITH(the_counters_agree_with_the_device, ON_SIM) {
     size_t before = sim_used_bytes(test_device());
     XMem *pool = xm_pool_new(test_device(), NULL);
-    List list = list_new(pool, 10, 1, 3 * MIB);
+    List list = samples_new(pool, 10, 1, 3 * MIB);
     CHECK_EQUAL(sim_used_bytes(test_device()) - before, reserved_bytes(pool));
-    list_release(&list);
+    samples_release(&list);
     CHECK_OK(xm_pool_free(pool));
     CHECK_EQUAL(sim_used_bytes(test_device()), before);
 }

@@ -96,10 +96,10 @@ static void write_own_member(size_t index, void *context) {
 TEST(threads_write_and_release_clones_of_one_block) {
     for (int round = 0; round < 10; round++) {
         Sample original = sample_new(test_pool(), 20000);
-        List clones = list_with_room(THREADS);
+        List clones = samples_with_room(THREADS);
         while (clones.count < THREADS)
-            list_add(&clones, (Sample){xm_detach(xm_clone(original.tensor)), test_buffer(original.bytes),
-                                       original.bytes});
+            samples_add(&clones, (Sample){xm_detach(xm_clone(original.tensor)), test_buffer(original.bytes),
+                                          original.bytes});
         xm_release(original.tensor);
         run_threads(THREADS, write_own_member, &clones);
         CHECK_EQUAL(live_bytes(test_pool()), 0);
@@ -108,7 +108,7 @@ TEST(threads_write_and_release_clones_of_one_block) {
 
 TEST(threads_write_and_release_members_of_one_packed_block) {
     for (int round = 0; round < 10; round++) {
-        List list = list_new(host_pool(), THREADS, 1, 5000);
+        List list = samples_new(host_pool(), THREADS, 1, 5000);
         CHECK_OK(xm_flush(list.tensors, list.count, test_pool()));
         for (size_t i = 0; i < list.count; i++)
             xm_detach(list.tensors[i]);
@@ -121,7 +121,7 @@ static void flush_to_and_fro(size_t index, void *context) {
     XMem *const *pools = context;
     use_own_stream();
     XScope scope = xm_scope_begin();
-    List list = list_new(pools[index], 12, 1, index % 2 == 0 ? 4 * KIB : 600 * KIB);
+    List list = samples_new(pools[index], 12, 1, index % 2 == 0 ? 4 * KIB : 600 * KIB);
     for (int round = 0; round < 12; round++) {
         XMem *to = pools[random_below(PLACES)];
         CHECK_OK((round % 3 == 0 ? xm_prefetch : xm_flush)(list.tensors, list.count, to));

@@ -99,32 +99,32 @@ void sample_rewrite_slowly(const Sample *sample) {
 
 /* ---- lists ---- */
 
-List list_with_room(size_t count) {
+List samples_with_room(size_t count) {
     return (List){.samples = test_buffer(count * sizeof(Sample)),
                   .tensors = test_buffer(count * sizeof(XTensor *))};
 }
 
-void list_add(List *list, Sample sample) {
+void samples_add(List *list, Sample sample) {
     list->samples[list->count] = sample;
     list->tensors[list->count++] = sample.tensor;
     list->bytes += sample.bytes;
     list->whole_steps += round_up(sample.bytes, STEP);
 }
 
-List list_new(XMem *pool, size_t count, size_t least, size_t most) {
-    List list = list_with_room(count);
+List samples_new(XMem *pool, size_t count, size_t least, size_t most) {
+    List list = samples_with_room(count);
     while (list.count < count)
-        list_add(&list, sample_new(pool, least + random_below(most - least + 1)));
+        samples_add(&list, sample_new(pool, least + random_below(most - least + 1)));
     return list;
 }
 
-List list_scattered(XMem *pool, size_t count, size_t least, size_t most) {
-    List list = list_with_room(count);
+List samples_scattered(XMem *pool, size_t count, size_t least, size_t most) {
+    List list = samples_with_room(count);
     XTensor **spacers = test_buffer(count * sizeof(XTensor *));
     for (size_t i = 0; i < count; i++) {
         Sample sample = sample_new(pool, least + random_below(most - least + 1));
         spacers[i] = xm_empty(pool, XM_U8, XM_SHAPE(1));
-        list_add(&list, sample);
+        samples_add(&list, sample);
 
         size_t place = random_below(i + 1);
         list.samples[i] = list.samples[place];
@@ -137,12 +137,12 @@ List list_scattered(XMem *pool, size_t count, size_t least, size_t most) {
     return list;
 }
 
-void list_rewrite(const List *list) {
+void samples_rewrite(const List *list) {
     for (size_t i = 0; i < list->count; i++)
         sample_rewrite(&list->samples[i]);
 }
 
-void list_release(const List *list) {
+void samples_release(const List *list) {
     for (size_t i = 0; i < list->count; i++)
         xm_release(list->tensors[i]);
 }

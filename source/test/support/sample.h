@@ -32,17 +32,17 @@ typedef struct {
     size_t whole_steps; /* the same, with each member rounded up to STEP */
 } List;
 
-List list_with_room(size_t count);
-void list_add(List *list, Sample sample);
+List samples_with_room(size_t count);
+void samples_add(List *list, Sample sample);
 
 /* u8 vectors of random sizes from `least` to `most` bytes. */
-List list_new(XMem *pool, size_t count, size_t least, size_t most);
+List samples_new(XMem *pool, size_t count, size_t least, size_t most);
 
 /* The same, out of address order and with other blocks between them. */
-List list_scattered(XMem *pool, size_t count, size_t least, size_t most);
+List samples_scattered(XMem *pool, size_t count, size_t least, size_t most);
 
-void list_rewrite(const List *list);
-void list_release(const List *list);
+void samples_rewrite(const List *list);
+void samples_release(const List *list);
 
 /* That all members lie in the pool and hold their values. */
 #define CHECK_LIST(list, pool) check_list(SITE(#list), &(list), pool)

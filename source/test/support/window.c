@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-XShape random_shape(size_t most) {
+XShape any_shape(size_t most) {
     XShape shape = {.rank = (int)random_below(5)};
     for (int axis = 0; axis < shape.rank; axis++) {
         size_t length = 1 + random_below(min_size(most, shape.rank < 3 ? 70 : 9));

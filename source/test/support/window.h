@@ -12,7 +12,7 @@ typedef struct {
 } Window;
 
 /* Up to four axes and `most` elements, and at least one. */
-XShape random_shape(size_t most);
+XShape any_shape(size_t most);
 
 /* All of a row-major tensor; the handle is the same one. */
 Window window_whole(XTensor *tensor);

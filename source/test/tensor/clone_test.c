@@ -82,7 +82,7 @@ TEST(the_clone_of_a_random_view_is_an_independent_value) {
     for (int round = 0; round < 100; round++) {
         test_context("round %d", round);
         XScope scope = xm_scope_begin();
-        Sample sample = sample_of(test_pool(), XM_I16, random_shape(500));
+        Sample sample = sample_of(test_pool(), XM_I16, any_shape(500));
         Window whole = window_whole(sample.tensor);
         Window view = window_random(&whole);
         Sample clone = {xm_clone(view.tensor), window_read(&view, sample.values), window_bytes(&view)};

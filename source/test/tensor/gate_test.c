@@ -66,7 +66,7 @@ TEST(released_memory_is_not_reused_under_its_readers) {
     Sample copies[READERS];
     start_readers(&sample, copies);
     xm_release(sample.tensor);
-    List next = list_new(test_pool(), 4, BYTES, BYTES);
+    List next = samples_new(test_pool(), 4, BYTES, BYTES);
     CHECK_LIST(next, test_pool());
     for (size_t i = 0; i < READERS; i++)
         CHECK_SAMPLE(copies[i]);
@@ -123,7 +123,7 @@ TEST_WITH(a_loop_on_one_stream_reuses_memory_without_events_or_waits, ON_SIM) {
 
 TEST_WITH(passing_between_streams_does_not_block_the_host, ON_SIM) {
     XStream *streams[] = {extra_stream(), extra_stream()};
-    List pair = list_new(test_pool(), 2, BYTES, BYTES);
+    List pair = samples_new(test_pool(), 2, BYTES, BYTES);
     size_t syncs = sim_call_count(SIM_SYNC) + sim_call_count(SIM_DEVICE_SYNC);
     for (size_t round = 0; round < 20; round++) {
         CHECK_OK(xm_stream_use(streams[round % 2]));

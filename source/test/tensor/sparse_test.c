@@ -30,7 +30,7 @@ TEST(a_sparse_tensor_reads_as_its_dense_value) {
 TEST(shuffled_and_repeated_entries_sum_to_the_dense_result) {
     for (int round = 0; round < 40; round++) {
         test_context("round %d", round);
-        XShape shape = random_shape(5000);
+        XShape shape = any_shape(5000);
         size_t count = random_below(round % 8 == 0 ? 20000 : 200);
         int64_t *keys = test_buffer(count * sizeof *keys);
         float *values = test_buffer(count * sizeof *values);

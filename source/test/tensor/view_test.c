@@ -95,7 +95,7 @@ TEST(contiguous_is_a_view_where_it_can_be_and_else_a_copy) {
 }
 
 static Sample random_sample(size_t most) {
-    return sample_of(test_pool(), sample_dtypes[random_below(SAMPLE_DTYPES)], random_shape(most));
+    return sample_of(test_pool(), sample_dtypes[random_below(SAMPLE_DTYPES)], any_shape(most));
 }
 
 TEST(random_views_read_and_write_the_elements_of_the_model) {
@@ -129,7 +129,7 @@ TEST_WITH(a_reshape_succeeds_exactly_where_strides_can_show_it, ON_CPU) {
     for (int round = 0; round < 3000; round++) {
         test_context("round %d", round);
         XScope scope = xm_scope_begin();
-        Sample sample = sample_of(test_pool(), XM_U16, random_shape(300));
+        Sample sample = sample_of(test_pool(), XM_U16, any_shape(300));
         Window view = window_whole(sample.tensor);
         view = window_random(&view);
         if (round % 4 == 0)

@@ -17,7 +17,7 @@ static void check_round_trips(const List *list, XMem *from, XMem *to) {
 }
 
 static void move_few_small(XMem *from, XMem *to) {
-    List list = list_scattered(from, 5, 1, 300);
+    List list = samples_scattered(from, 5, 1, 300);
     check_round_trips(&list, from, to);
 }
 
@@ -26,7 +26,7 @@ TEST(a_few_small_tensors) {
 }
 
 static void move_many_small(XMem *from, XMem *to) {
-    List list = list_scattered(from, 2500, 1, 2000);
+    List list = samples_scattered(from, 2500, 1, 2000);
     check_round_trips(&list, from, to);
 }
 
@@ -37,9 +37,9 @@ TEST(thousands_of_small_tensors) {
 static void move_mixed_sizes(XMem *from, XMem *to) {
     const size_t sizes[] = {1,       4 * MIB + 1,   17,          64 * KIB, MIB - 1, 15, 16,
                             2 * MIB, 300 * KIB + 7, 9 * MIB - 3, 4};
-    List list = list_with_room(COUNT_OF(sizes));
+    List list = samples_with_room(COUNT_OF(sizes));
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
-        list_add(&list, sample_new(from, sizes[i]));
+        samples_add(&list, sample_new(from, sizes[i]));
     check_round_trips(&list, from, to);
 }
 
@@ -50,7 +50,7 @@ TEST(large_tensors_among_small_ones) {
 static void move_each_size(XMem *from, XMem *to) {
     for (size_t bytes = 1; bytes <= 2 * MIB; bytes *= 2) {
         XScope scope = xm_scope_begin();
-        List list = list_scattered(from, 3, bytes, bytes + 1);
+        List list = samples_scattered(from, 3, bytes, bytes + 1);
         check_round_trips(&list, from, to);
         xm_scope_end(scope);
     }
@@ -136,7 +136,7 @@ static uint64_t transfers_of_flush(const List *list, XMem *to) {
 }
 
 TEST_WITH(a_packed_pinned_list_is_one_transfer_each_way, ON_DEVICES) {
-    List list = list_new(host_pool(), 300, 1, 50 * KIB);
+    List list = samples_new(host_pool(), 300, 1, 50 * KIB);
     CHECK_OK(xm_flush(list.tensors, list.count, pinned_pool()));
     CHECK_EQUAL(transfers_of_flush(&list, test_pool()), 1);
     CHECK_EQUAL(transfers_of_flush(&list, pinned_pool()), 1);
@@ -144,13 +144,13 @@ TEST_WITH(a_packed_pinned_list_is_one_transfer_each_way, ON_DEVICES) {
 }
 
 TEST_WITH(scattered_pinned_pieces_share_their_transfers, ON_DEVICES) {
-    List list = list_scattered(pinned_pool(), 1000, 1, 8 * KIB);
+    List list = samples_scattered(pinned_pool(), 1000, 1, 8 * KIB);
     CHECK_BETWEEN(transfers_of_flush(&list, test_pool()), 1, 16);
     CHECK_LIST(list, test_pool());
 }
 
 TEST(a_small_pageable_list_is_one_transfer_each_way) {
-    List list = list_scattered(host_pool(), 20, 1, 1000);
+    List list = samples_scattered(host_pool(), 20, 1, 1000);
     CHECK_EQUAL(transfers_of_flush(&list, test_pool()), 1);
     CHECK_EQUAL(transfers_of_flush(&list, host_pool()), 1);
     CHECK_LIST(list, host_pool());
@@ -170,7 +170,7 @@ TEST_WITH(reads_and_writes_count_as_traffic, ON_DEVICES) {
 /* ---- staging ---- */
 
 TEST_WITH(a_pageable_list_larger_than_the_staging_memory, HEAVY) {
-    List list = list_scattered(host_pool(), 40, 3 * MIB, 5 * MIB);
+    List list = samples_scattered(host_pool(), 40, 3 * MIB, 5 * MIB);
     CHECK(list.bytes > 128 * MIB);
     check_round_trips(&list, host_pool(), test_pool());
     CHECK_OK(xm_prefetch(list.tensors, list.count, host_pool()));
