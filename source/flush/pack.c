@@ -18,7 +18,7 @@ static XStatus check_pack(XTensor *const *tensors, size_t count) {
     if (count == 0)
         return fail(XM_ERR_ARGUMENT, "an empty list has no pool and no dtype");
     size_t step = pool_traits(tensor_pool(tensors[0]))->step;
-    if (step % tensors[0]->element_bytes != 0)
+    if (step % tensors[0]->element_bytes != 0 && tensors[0]->element_bytes % step != 0)
         return fail(XM_ERR_UNSUPPORTED, "the pool's step of %zu bytes is no whole number of %s elements",
                     step, dtype_text(tensors[0]->dtype).text);
     XStatus status = XM_OK;
