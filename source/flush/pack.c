@@ -1,6 +1,5 @@
 /* Packing a list into one flat tensor. */
 #include "flush/flush.h"
-#include "tensor/element.h"
 #include "xmem/flush.h"
 
 static XStatus check_member(const XTensor *tensor, size_t place, const XTensor *first) {
@@ -17,10 +16,6 @@ static XStatus check_member(const XTensor *tensor, size_t place, const XTensor *
 static XStatus check_pack(XTensor *const *tensors, size_t count) {
     if (count == 0)
         return fail(XM_ERR_ARGUMENT, "an empty list has no pool and no dtype");
-    size_t step = pool_traits(tensor_pool(tensors[0]))->step;
-    if (step % tensors[0]->element_bytes != 0 && tensors[0]->element_bytes % step != 0)
-        return fail(XM_ERR_UNSUPPORTED, "the pool's step of %zu bytes is no whole number of %s elements",
-                    step, dtype_text(tensors[0]->dtype).text);
     XStatus status = XM_OK;
     ledger_lock();
     for (size_t i = 0; i < count && status == XM_OK; i++)
@@ -29,10 +24,11 @@ static XStatus check_pack(XTensor *const *tensors, size_t count) {
     return status;
 }
 
-/* The elements that a member takes, with its padding. */
+/* The elements that a member takes with its padding: the next begins at a whole element and a whole step. */
 static int64_t padded_count(const XTensor *whole) {
-    return (int64_t)(round_up(tensor_bytes(whole), pool_traits(tensor_pool(whole))->step) /
-                     whole->element_bytes);
+    size_t step = pool_traits(tensor_pool(whole))->step;
+    size_t common = min_size(step, whole->element_bytes & -whole->element_bytes);
+    return (int64_t)round_up((size_t)tensor_count(whole), step / common);
 }
 
 static XStatus move_into(XTensor *flat, XTensor **wholes, XTensor **parts, size_t count) {
