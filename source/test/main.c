@@ -2,6 +2,7 @@
 #include <CUnit/CUnit.h>
 #include <inttypes.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -27,7 +28,7 @@ typedef struct {
 } Names;
 
 static struct {
-    const char *program;
+    char *program;
     unsigned backends;
     Names wanted, unwanted;
     const char *alone; /* the one FRESH test that this process was started for */
@@ -168,13 +169,11 @@ static Outcome run_in_fresh_process(const Trial *trial) {
     snprintf(alone, sizeof alone, "--alone=%s", full_name(trial->test).text);
     snprintf(seed, sizeof seed, "--seed=%" PRIu64, trial->seed);
 
-    pid_t child = fork();
-    if (child == 0) {
-        execlp(options.program, options.program, backend_name(trial->backend), alone, seed, (char *)NULL);
-        _exit(EXIT_USAGE);
-    }
-    int status = 0;
-    bool exited = child > 0 && waitpid(child, &status, 0) == child && WIFEXITED(status);
+    char *arguments[] = {options.program, (char *)backend_name(trial->backend), alone, seed, NULL};
+    pid_t child = 0;
+    int status = -1;
+    bool exited = posix_spawnp(&child, options.program, NULL, NULL, arguments, environ) == 0 &&
+                  waitpid(child, &status, 0) == child && WIFEXITED(status);
     if (exited && WEXITSTATUS(status) == EXIT_SUCCESS)
         return PASSED;
     if (exited && WEXITSTATUS(status) == EXIT_SKIPPED)
@@ -210,9 +209,14 @@ static void run_next_trial(void) {
         printf("%8.3f s  %s [%s]\n", seconds_now() - start, name.text, backend_name(trial->backend));
 }
 
-static void print_suite_line(CU_pSuite suite, CU_pFailureRecord failures) {
+static void finish_suite(CU_pSuite suite, CU_pFailureRecord failures) {
+    const char *verdict = failures ? "FAILED" : "ok";
+    if (!suite->fActive) {
+        verdict = "skipped (no GPU)";
+        tally[SKIPPED] += suite->uiNumberOfTests;
+    }
     if (!options.alone)
-        printf("%-32s %3u tests  %s\n", suite->pName, suite->uiNumberOfTests, failures ? "FAILED" : "ok");
+        printf("%-32s %3u tests  %s\n", suite->pName, suite->uiNumberOfTests, verdict);
 }
 
 static bool starts_suite(size_t index) {
@@ -220,6 +224,7 @@ static bool starts_suite(size_t index) {
            strcmp(trials[index].test->suite->name, trials[index - 1].test->suite->name) != 0;
 }
 
+/* Only the GPU can be absent, and its trials come last, so those that run are the first ones. */
 static void register_with_cunit(void) {
     CU_pSuite suite = NULL;
     for (size_t i = 0; i < trial_count; i++) {
@@ -234,16 +239,6 @@ static void register_with_cunit(void) {
     }
 }
 
-/* Only the GPU can be absent, and its suites come last. */
-static void skip_inactive_suites(void) {
-    for (CU_pSuite suite = CU_get_registry()->pSuite; suite; suite = suite->pNext) {
-        if (!suite->fActive) {
-            printf("%-32s %3u tests  skipped (no GPU)\n", suite->pName, suite->uiNumberOfTests);
-            tally[SKIPPED] += suite->uiNumberOfTests;
-        }
-    }
-}
-
 static int run_trials(void) {
     bool bare = options.alone && (trials[0].test->flags & BARE);
     if (bare)
@@ -255,9 +250,8 @@ static int run_trials(void) {
         return EXIT_FAILURE;
     register_with_cunit();
     CU_set_fail_on_inactive(CU_FALSE);
-    CU_set_suite_complete_handler(print_suite_line);
+    CU_set_suite_complete_handler(finish_suite);
     CU_run_all_tests();
-    skip_inactive_suites();
     if (!options.alone) {
         printf("\n");
         CU_print_run_results(stdout);
