@@ -23,10 +23,12 @@
 #include "xmem/flush.h"
 #include "xmem/ops.h"
 #include "xmem/pool.h"
+#include "xmem/random.h"
 #include "xmem/scope.h"
 #include "xmem/sparse.h"
 #include "xmem/stream.h"
 #include "xmem/tensor.h"
+#include "xmem/train.h"
 #include "xmem/view.h"
 
 #endif

@@ -1,4 +1,14 @@
-/* Operations. By default the result lies in the first argument's pool. */
+/* Operations on tensors. These rules hold for all of them, and for those in random.h and train.h:
+ *
+ * Devices  An operation runs where its operands lie, on the thread's current stream. Operands on different
+ *          devices, or of different dtypes, are XM_ERR_ARGUMENT; nothing is moved or converted unasked.
+ * Results  A result is new, dense and row-major, and lies in the first argument's pool. Workspace comes from
+ * the operands' pools, and is back there when the call returns. The same call on the same device gives the
+ * same bits. Dtypes   "Floats" are the real ones, from f8 to f64. Those under 32 bits are computed in f32 and
+ * rounded once. Vector elements compute lane by lane. A dtype or a sparse operand that an operation does not
+ *          take is XM_ERR_UNSUPPORTED.
+ * Views    Any view will do as an operand.
+ */
 #ifndef XMEM_OPS_H
 #define XMEM_OPS_H
 
@@ -8,8 +18,27 @@
 extern "C" {
 #endif
 
-XTensor *xm_add(const XTensor *a, const XTensor *b);    /* broadcasts as NumPy does */
-XTensor *xm_matmul(const XTensor *a, const XTensor *b); /* batches as NumPy does; either side may be sparse */
+/* a + b for any dtype, broadcast as NumPy does. Integers wrap and booleans take "or". Like the other
+ * element-wise operations, it takes a sparse operand as the dense tensor that it stands for. */
+XTensor *xm_add(const XTensor *a, const XTensor *b);
+
+/* Element-wise, for floats: max(x, 0), in which NaN stays NaN, and the hyperbolic tangent. */
+XTensor *xm_relu(const XTensor *x);
+XTensor *xm_tanh(const XTensor *x);
+
+/* Sums a dense tensor of floats or complex numbers over the axes along which `shape` would be broadcast to
+ * it, and so gives the gradient of a broadcast operand. XM_SCALAR sums everything. XM_ERR_SHAPE if `shape`
+ * does not broadcast to the tensor's. */
+XTensor *xm_sum_to(const XTensor *x, XShape shape);
+
+/* The matrix product as NumPy's matmul: [..., m, k] by [..., k, n] gives [..., m, n], and the leading axes
+ * broadcast. An operand of rank 1 is a row on the left or a column on the right, and that axis is left out of
+ * the result. For f16, bf16, f32, f64, c64 and c128, without vector lanes.
+ *
+ * Either side may be sparse, or a transposed view of a sparse tensor. The work then follows its entries and
+ * the size of the result, and an element that it does not store adds nothing, even against an infinity. If
+ * both sides are sparse, the one with fewer elements is made dense first. */
+XTensor *xm_matmul(const XTensor *a, const XTensor *b);
 
 #ifdef __cplusplus
 }

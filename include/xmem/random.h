@@ -1,0 +1,26 @@
+/* Seeded random numbers for dense tensors of floats, under the rules of ops.h.
+ *
+ * A value depends only on the seed, the other arguments and its row-major place in the tensor, lanes counted.
+ * So it has the same bits on every device and in every layout, and equal seeds repeat the same numbers: give
+ * each fill its own. A view that repeats elements cannot be filled: XM_ERR_ARGUMENT. */
+#ifndef XMEM_RANDOM_H
+#define XMEM_RANDOM_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Uniform in [low, high): rounding to the dtype never yields `high`, unless `low` rounds to it too. The
+ * bounds are finite and low <= high, or the call is XM_ERR_ARGUMENT. */
+XStatus xm_fill_uniform(XTensor *tensor, double low, double high, uint64_t seed);
+
+/* Normal. Both figures are finite and the standard deviation is not negative, or it is XM_ERR_ARGUMENT. */
+XStatus xm_fill_normal(XTensor *tensor, double mean, double deviation, uint64_t seed);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

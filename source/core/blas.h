@@ -1,0 +1,37 @@
+/* The operands of KERNEL_PRODUCT. Their leading axes are equal, c is row-major, and a and b are matrices
+ * that a BLAS takes as they lie. */
+#ifndef XMEM_CORE_BLAS_H
+#define XMEM_CORE_BLAS_H
+
+#include "core/kernel.h"
+
+/* A matrix in the terms of a row-major BLAS. */
+typedef struct {
+    bool transposed;
+    int64_t lead; /* 0 if there are no such terms for it */
+} BlasMatrix;
+
+/* Of the last two axes, neither of which is empty. */
+static inline BlasMatrix blas_matrix(const Layout *layout) {
+    const int64_t *dim = layout->dim + layout->rank - 2;
+    const int64_t *stride = layout->stride + layout->rank - 2;
+    for (int outer = 0; outer < 2; outer++) {
+        int inner = 1 - outer;
+        int64_t lead = dim[outer] == 1 ? dim[inner] : stride[outer];
+        if ((dim[inner] == 1 || stride[inner] == 1) && lead >= dim[inner])
+            return (BlasMatrix){.transposed = outer == 1, .lead = lead};
+    }
+    return (BlasMatrix){.lead = 0};
+}
+
+/* The address of the index-th matrix over an operand's first `rank` axes. */
+static inline char *matrix_at(const Operand *operand, int rank, int64_t index) {
+    return operand->data + (size_t)offset_over(&operand->layout, rank, index) * xm_dtype_size(operand->dtype);
+}
+
+/* A workspace lies between these sizes. A GPU always gets one, and the host if it says that it needs one. */
+#define LEAST_WORKSPACE (256 * KIB)
+#define MOST_WORKSPACE (32 * MIB)
+bool cpu_product_needs_workspace(const KernelCall *call);
+
+#endif

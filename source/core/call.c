@@ -1,0 +1,138 @@
+#include "core/call.h"
+
+#include "tensor/element.h"
+
+#ifdef XMEM_CUDA
+#include "device/cuda/cuda_device.h"
+#endif
+
+/* ---- back ends ---- */
+
+static struct {
+    const Backend *backend;
+    Launcher *launch;
+} launchers[MAX_DEVICES] = {
+    {&cpu_backend, cpu_launch},
+#ifdef XMEM_CUDA
+    {&cuda_backend, cuda_launch},
+#endif
+};
+
+/* The back end's slot, or else the first free one. Every back end has a device, so there is room for all. */
+static size_t launcher_slot(const Backend *backend) {
+    size_t slot = 0;
+    while (launchers[slot].backend && launchers[slot].backend != backend)
+        slot++;
+    return slot;
+}
+
+void launcher_register(const Backend *backend, Launcher *launcher) {
+    size_t slot = launcher_slot(backend);
+    launchers[slot].backend = backend;
+    launchers[slot].launch = launcher;
+}
+
+/* ---- operands ---- */
+
+/* The operands are large, and are left unset until they are added. */
+void call_begin(Call *call, KernelId id) {
+    memset(&call->kernel, 0, offsetof(KernelCall, operand));
+    call->kernel.id = id;
+}
+
+Layout *call_operand(Call *call, const XTensor *tensor, XAccess access) {
+    size_t index = call->kernel.operand_count++;
+    call->use[index] = (Use){.tensor = tensor, .access = access};
+    Operand *operand = &call->kernel.operand[index];
+    operand->entries = tensor_is_sparse(tensor) ? tensor->storage->entries : -1;
+    operand->dtype = tensor->dtype;
+    operand->access = access;
+    tensor_layout(tensor, &operand->layout);
+    return &operand->layout;
+}
+
+/* Whether, in every operand, a step along `outer` is a whole pass along `inner`. */
+static bool axes_continue(const KernelCall *kernel, int outer, int inner) {
+    for (size_t i = 0; i < kernel->operand_count; i++) {
+        const Layout *layout = &kernel->operand[i].layout;
+        if (layout->stride[outer] != layout->stride[inner] * layout->dim[inner])
+            return false;
+    }
+    return true;
+}
+
+void call_merge_axes(Call *call, int rank) {
+    KernelCall *kernel = &call->kernel;
+    const Layout *first = &kernel->operand[0].layout;
+    int kept = 0;
+    for (int axis = 0; axis < first->rank; axis++) {
+        if (axis < rank && first->dim[axis] == 1)
+            continue;
+        bool joins = axis < rank && kept > 0 && axes_continue(kernel, kept - 1, axis);
+        if (!joins)
+            kept++;
+        for (size_t i = 0; i < kernel->operand_count; i++) {
+            Layout *layout = &kernel->operand[i].layout;
+            layout->dim[kept - 1] = layout->dim[axis] * (joins ? layout->dim[kept - 1] : 1);
+            layout->stride[kept - 1] = layout->stride[axis];
+        }
+    }
+    for (size_t i = 0; i < kernel->operand_count; i++)
+        kernel->operand[i].layout.rank = kept;
+}
+
+static void append_parts_axis(Operand *operand, int64_t parts) {
+    Layout *layout = &operand->layout;
+    for (int axis = 0; axis < layout->rank; axis++)
+        layout->stride[axis] *= parts;
+    layout->dim[layout->rank] = parts;
+    layout->stride[layout->rank++] = 1;
+    operand->dtype = lane_part(dtype_lane(operand->dtype));
+}
+
+XStatus call_flatten(Call *call) {
+    const Operand *first = &call->kernel.operand[0];
+    int64_t parts = (int64_t)dtype_lane_count(first->dtype) * lane_part_count(dtype_lane(first->dtype));
+    call_merge_axes(call, first->layout.rank);
+    if (parts == 1 && first->layout.rank > 0)
+        return XM_OK;
+    if (first->layout.rank == XM_MAX_RANK)
+        return fail(XM_ERR_UNSUPPORTED, "%d axes that cannot be merged leave none for the parts of %s",
+                    XM_MAX_RANK, dtype_text(first->dtype).text);
+    for (size_t i = 0; i < call->kernel.operand_count; i++)
+        append_parts_axis(&call->kernel.operand[i], parts);
+    if (parts > 1)
+        call_merge_axes(call, first->layout.rank);
+    return XM_OK;
+}
+
+/* ---- running ---- */
+
+static void set_address(Operand *operand, char *data) {
+    bool has_keys = operand->entries > 0;
+    operand->keys = has_keys ? (int64_t *)data : NULL;
+    operand->data = has_keys ? data + sparse_values_offset(operand->entries) : data;
+}
+
+XStatus call_run(Call *call) {
+    const Device *device = tensor_device(call->use[0].tensor);
+    Launcher *launch = launchers[launcher_slot(device->backend)].launch;
+    if (!launch)
+        return fail(XM_ERR_UNSUPPORTED, "%s has no kernels", device_name(device).text);
+
+    XStream *stream = stream_current(device);
+    size_t count = call->kernel.operand_count;
+    TRY(gate_enter(call->use, count, stream));
+    for (size_t i = 0; i < count; i++)
+        set_address(&call->kernel.operand[i], call->use[i].data);
+    XStatus status = launch(stream_queue(stream), &call->kernel);
+    gate_leave(call->use, count, stream);
+    return status;
+}
+
+XTensor *finished(XTensor *result, XStatus status) {
+    if (status == XM_OK)
+        return result;
+    xm_release(result);
+    return NULL;
+}

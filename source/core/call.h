@@ -1,0 +1,46 @@
+/* How an operation puts a kernel call together and runs it:
+ *
+ *     Call call;
+ *     call_begin(&call, KERNEL_SUM);
+ *     call_operand(&call, result, XM_WRITE);
+ *     ...
+ *     return finished(result, call_run(&call));
+ */
+#ifndef XMEM_CORE_CALL_H
+#define XMEM_CORE_CALL_H
+
+#include "core/kernel.h"
+#include "tensor/gate.h"
+
+typedef struct {
+    KernelCall kernel;
+    Use use[MAX_OPERANDS];
+} Call;
+
+void call_begin(Call *call, KernelId id);
+
+/* Adds the next operand, and returns its layout, which may be rearranged until the call is run. */
+Layout *call_operand(Call *call, const XTensor *tensor, XAccess access);
+
+/* Makes the operands' first `rank` axes, which have equal dimensions, as few as their strides allow. The
+ * row-major order of the elements stays, and so do the later axes. */
+void call_merge_axes(Call *call, int rank);
+
+/* For operands of equal dimensions: makes each an array of real numbers, with at least one axis and otherwise
+ * as few as possible. The lanes of a vector and the parts of a complex number become the last axis. */
+XStatus call_flatten(Call *call);
+
+/* Takes the operands through the gate and launches the kernel, on their device's current stream. */
+XStatus call_run(Call *call);
+
+/* The result if the status is XM_OK; otherwise it is released. */
+XTensor *finished(XTensor *result, XStatus status);
+
+/* For a function that returns a tensor. */
+#define TRY_OR_NULL(call)    \
+    do {                     \
+        if ((call) != XM_OK) \
+            return NULL;     \
+    } while (0)
+
+#endif

@@ -1,0 +1,45 @@
+#include "core/check.h"
+
+#include "tensor/element.h"
+#include "tensor/lane.h"
+
+XStatus check_same_device(const XTensor *a, const XTensor *b) {
+    if (tensor_device(a) != tensor_device(b))
+        return fail_pair(XM_ERR_ARGUMENT, "the devices differ", a, b);
+    return XM_OK;
+}
+
+XStatus check_alike(const XTensor *a, const XTensor *b) {
+    TRY(check_same_device(a, b));
+    if (a->dtype != b->dtype)
+        return fail_pair(XM_ERR_ARGUMENT, "the dtypes differ", a, b);
+    return XM_OK;
+}
+
+XStatus check_dense(const XTensor *tensor) {
+    if (tensor_is_sparse(tensor))
+        return fail(XM_ERR_UNSUPPORTED, "it takes a dense tensor, not %s", tensor_text(tensor).text);
+    return XM_OK;
+}
+
+XStatus check_floats(const XTensor *tensor) {
+    if (!lane_is_float(dtype_lane(tensor->dtype)))
+        return fail(XM_ERR_UNSUPPORTED, "it takes real floats, not %s", tensor_text(tensor).text);
+    return XM_OK;
+}
+
+bool has_dims(const XTensor *tensor, int rank, const int64_t *dims) {
+    return tensor->rank == rank && memcmp(tensor_dims(tensor), dims, (size_t)rank * sizeof *dims) == 0;
+}
+
+bool broadcast_dims(int rank_a, const int64_t *a, int rank_b, const int64_t *b, XShape *shape) {
+    shape->rank = rank_a > rank_b ? rank_a : rank_b;
+    for (int back = 1; back <= shape->rank; back++) {
+        int64_t dim_a = back <= rank_a ? a[rank_a - back] : 1;
+        int64_t dim_b = back <= rank_b ? b[rank_b - back] : 1;
+        if (dim_a != dim_b && dim_a != 1 && dim_b != 1)
+            return false;
+        shape->dim[shape->rank - back] = dim_a == 1 ? dim_b : dim_a;
+    }
+    return true;
+}

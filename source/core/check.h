@@ -1,0 +1,27 @@
+/* The checks that operations share. Each names the tensors at fault. */
+#ifndef XMEM_CORE_CHECK_H
+#define XMEM_CORE_CHECK_H
+
+#include "tensor/tensor.h"
+
+/* Notes "problem: a and b", and gives the status. */
+#define fail_pair(status, problem, a, b) \
+    fail(status, "%s: %s and %s", problem, tensor_text(a).text, tensor_text(b).text)
+
+XStatus check_same_device(const XTensor *a, const XTensor *b);
+
+/* One device and one dtype. */
+XStatus check_alike(const XTensor *a, const XTensor *b);
+
+XStatus check_dense(const XTensor *tensor);
+
+/* Real floats, in any number of lanes. */
+XStatus check_floats(const XTensor *tensor);
+
+/* Whether the tensor's dimensions are these. */
+bool has_dims(const XTensor *tensor, int rank, const int64_t *dims);
+
+/* The shape to which two lists of dimensions broadcast; false if there is none. */
+bool broadcast_dims(int rank_a, const int64_t *a, int rank_b, const int64_t *b, XShape *shape);
+
+#endif

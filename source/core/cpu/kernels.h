@@ -1,0 +1,16 @@
+/* The host's kernels, each of which has done its work when it returns. */
+#ifndef XMEM_CORE_CPU_KERNELS_H
+#define XMEM_CORE_CPU_KERNELS_H
+
+#include "core/kernel.h"
+
+#define DECLARE_KERNEL(ID, name) XStatus cpu_##name(const KernelCall *call);
+KERNELS(DECLARE_KERNEL)
+#undef DECLARE_KERNEL
+
+/* Calls body(call, begin, end) over [0, count), on several threads if that pays. `cost` is the rough number
+ * of additions that one item is worth. */
+typedef void KernelPart(const KernelCall *call, int64_t begin, int64_t end);
+void cpu_for(const KernelCall *call, int64_t count, int64_t cost, KernelPart *body);
+
+#endif

@@ -1,0 +1,31 @@
+#include "base/workers.h"
+#include "core/cpu/kernels.h"
+
+/* Less work than this is not worth waking a thread for. */
+enum { ADDITIONS_IN_A_PART = 1 << 17 };
+
+XStatus cpu_launch(Queue queue, const KernelCall *call) {
+#define KERNEL_ENTRY(ID, name) [KERNEL_##ID] = cpu_##name,
+    static XStatus (*const kernels[])(const KernelCall *) = {KERNELS(KERNEL_ENTRY)};
+#undef KERNEL_ENTRY
+    (void)queue;
+    return kernels[call->id](call);
+}
+
+typedef struct {
+    const KernelCall *call;
+    KernelPart *body;
+} Loop;
+
+static void run_part(void *context, size_t begin, size_t end) {
+    const Loop *loop = context;
+    loop->body(loop->call, (int64_t)begin, (int64_t)end);
+}
+
+void cpu_for(const KernelCall *call, int64_t count, int64_t cost, KernelPart *body) {
+    size_t grain = divide_up(ADDITIONS_IN_A_PART, max_size((size_t)cost, 1));
+    if ((size_t)count <= grain)
+        body(call, 0, count);
+    else
+        workers_for((size_t)count, grain, run_part, &(Loop){call, body});
+}

@@ -1,0 +1,121 @@
+/* Dense products through OpenBLAS. It has no 16-bit floats and may count in 32 bits, so whatever it cannot
+ * take whole is fed to it in tiles, widened in the workspace. */
+#include <cblas.h>
+#include <limits.h>
+
+#include "core/blas.h"
+#include "core/cpu/kernels.h"
+#include "core/cpu/run.h"
+
+typedef struct {
+    void *data;
+    BlasMatrix form;
+} Matrix;
+
+typedef struct {
+    int64_t m, n, k;
+} Extent;
+
+/* c = a b, or with `adds` c += a b. */
+static void gemm(XDType dtype, Extent extent, Matrix c, Matrix a, Matrix b, bool adds) {
+#define GEMM(function, one, kept)                                                                        \
+    function(CblasRowMajor, a.form.transposed ? CblasTrans : CblasNoTrans,                               \
+             b.form.transposed ? CblasTrans : CblasNoTrans, (int)extent.m, (int)extent.n, (int)extent.k, \
+             one, a.data, (int)a.form.lead, b.data, (int)b.form.lead, kept, c.data, (int)c.form.lead)
+    const float floats[2][2] = {{0, 0}, {1, 0}};
+    const double doubles[2][2] = {{0, 0}, {1, 0}};
+    if (dtype == XM_F32)
+        GEMM(cblas_sgemm, 1, floats[adds][0]);
+    else if (dtype == XM_F64)
+        GEMM(cblas_dgemm, 1, doubles[adds][0]);
+    else if (dtype == XM_C64)
+        GEMM(cblas_cgemm, floats[1], floats[adds]);
+    else
+        GEMM(cblas_zgemm, doubles[1], doubles[adds]);
+#undef GEMM
+}
+
+static Extent whole_extent(const KernelCall *call) {
+    return (Extent){last_dim(&call->operand[0], 2), last_dim(&call->operand[0], 1),
+                    last_dim(&call->operand[1], 1)};
+}
+
+bool cpu_product_needs_workspace(const KernelCall *call) {
+    for (int i = 0; i < 3; i++) {
+        const Operand *operand = &call->operand[i];
+        if (last_dim(operand, 1) > INT_MAX || last_dim(operand, 2) > INT_MAX ||
+            blas_matrix(&operand->layout).lead > INT_MAX)
+            return true;
+    }
+    return call->operand[0].dtype != run_dtype(call->operand[0].dtype);
+}
+
+static void multiply_whole(const KernelCall *call, int64_t batch) {
+    Matrix matrix[3];
+    for (int i = 0; i < 3; i++) {
+        const Operand *operand = &call->operand[i];
+        matrix[i] =
+            (Matrix){matrix_at(operand, operand->layout.rank - 2, batch), blas_matrix(&operand->layout)};
+    }
+    gemm(call->operand[0].dtype, whole_extent(call), matrix[0], matrix[1], matrix[2], false);
+}
+
+/* ---- in tiles ---- */
+
+/* Room in the workspace for a square part of one of an operand's matrices. */
+typedef struct {
+    const Operand *operand;
+    int64_t offset; /* of the matrix */
+    size_t row_bytes;
+    Matrix wide;
+} Tile;
+
+static void move_tile(const Tile *tile, int64_t top, int64_t left, int64_t rows, int64_t columns) {
+    const Operand *operand = tile->operand;
+    int64_t corner = tile->offset + top * last_stride(operand, 2) + left * last_stride(operand, 1);
+    for (int64_t row = 0; row < rows; row++) {
+        Run run = {operand, corner + row * last_stride(operand, 2), columns};
+        char *array = (char *)tile->wide.data + (size_t)row * tile->row_bytes;
+        if (operand->access == XM_READ)
+            run_widen(run, array);
+        else
+            run_narrow(run, array);
+    }
+}
+
+static void multiply_in_tiles(const KernelCall *call, int64_t batch) {
+    const Operand *workspace = &call->operand[3];
+    XDType wide = run_dtype(call->operand[0].dtype);
+    size_t room = (size_t)operand_count(workspace) / 3 / xm_dtype_size(wide);
+    int64_t side = (int64_t)1 << floor_log2(room) / 2;
+    size_t row_bytes = (size_t)side * xm_dtype_size(wide);
+    Tile tile[3];
+    for (size_t i = 0; i < 3; i++) {
+        const Layout *layout = &call->operand[i].layout;
+        Matrix square = {workspace->data + i * (size_t)side * row_bytes, {.lead = side}};
+        tile[i] = (Tile){&call->operand[i], offset_over(layout, layout->rank - 2, batch), row_bytes, square};
+    }
+
+    Extent whole = whole_extent(call);
+    for (int64_t top = 0; top < whole.m; top += side) {
+        for (int64_t left = 0; left < whole.n; left += side) {
+            Extent part = {lesser(side, whole.m - top), lesser(side, whole.n - left), 0};
+            for (int64_t inner = 0; inner < whole.k; inner += side) {
+                part.k = lesser(side, whole.k - inner);
+                move_tile(&tile[1], top, inner, part.m, part.k);
+                move_tile(&tile[2], inner, left, part.k, part.n);
+                gemm(wide, part, tile[0].wide, tile[1].wide, tile[2].wide, inner > 0);
+            }
+            move_tile(&tile[0], top, left, part.m, part.n);
+        }
+    }
+}
+
+XStatus cpu_product(const KernelCall *call) {
+    const Layout *result = &call->operand[0].layout;
+    bool tiled = cpu_product_needs_workspace(call);
+    int64_t batches = count_over(result, result->rank - 2);
+    for (int64_t batch = 0; batch < batches; batch++)
+        (tiled ? multiply_in_tiles : multiply_whole)(call, batch);
+    return XM_OK;
+}

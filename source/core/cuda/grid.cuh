@@ -1,0 +1,54 @@
+/* What the CUDA kernels share: launching, loops over the grid, and numbers by their wide type. */
+#ifndef XMEM_CORE_CUDA_GRID_CUH
+#define XMEM_CORE_CUDA_GRID_CUH
+
+#include "core/cuda/kernels.h"
+
+constexpr int WARP = 32;
+constexpr unsigned WHOLE_WARP = 0xffffffffU;
+constexpr int BLOCK = 256;
+constexpr int64_t MOST_BLOCKS = 1 << 16; /* kernels loop over whatever is left */
+
+/* Kernels take the descriptor by value, and read it where the launch put it. */
+#define CALL_PARAMETER const __grid_constant__ KernelCall call
+static_assert(sizeof(KernelCall) < 4000, "a descriptor and a few more arguments must fit any launch");
+
+template <typename T> struct Exactly { using Type = T; };
+
+/* Queues enough blocks of BLOCK threads for each to take `items_in_a_block` of the items. */
+template <typename... Parameters>
+static XStatus launch(Queue queue, void (*kernel)(Parameters...), int64_t items, int64_t items_in_a_block,
+                      typename Exactly<Parameters>::Type... arguments) {
+    void *addresses[] = {const_cast<void *>(static_cast<const void *>(&arguments))...};
+    dim3 blocks(static_cast<unsigned>(lesser((items - 1) / items_in_a_block + 1, MOST_BLOCKS)));
+    cudaError_t error = cudaLaunchKernel(reinterpret_cast<const void *>(kernel), blocks, dim3(BLOCK),
+                                         addresses, 0, static_cast<cudaStream_t>(queue.handle));
+    return cuda_check(error, "launching a kernel");
+}
+
+static inline __device__ int64_t grid_thread() {
+    return static_cast<int64_t>(blockIdx.x) * BLOCK + threadIdx.x;
+}
+
+static inline __device__ int64_t grid_threads() {
+    return static_cast<int64_t>(gridDim.x) * BLOCK;
+}
+
+/* The operand's number at an offset from its data. Its dtype is the same for all threads, so the choice
+ * costs little beside the memory access. */
+template <typename Wide> __device__ Wide load(const Operand &operand, int64_t offset);
+
+#define DEFINE_ACCESS(wide, Wide)                                                           \
+    template <> inline __device__ Wide load<Wide>(const Operand &operand, int64_t offset) { \
+        return load_##wide(lane_part(operand.dtype), operand.data, offset);                 \
+    }                                                                                       \
+    inline __device__ void store(const Operand &operand, int64_t offset, Wide value) {      \
+        store_##wide(lane_part(operand.dtype), operand.data, offset, value);                \
+    }
+
+DEFINE_ACCESS(u64, uint64_t)
+DEFINE_ACCESS(f32, float)
+DEFINE_ACCESS(f64, double)
+#undef DEFINE_ACCESS
+
+#endif

@@ -1,0 +1,12 @@
+#include "core/cuda/kernels.h"
+
+XStatus cuda_launch(Queue queue, const KernelCall *call) {
+#define KERNEL_ENTRY(ID, name) [KERNEL_##ID] = cuda_##name,
+    static Launcher *const kernels[] = {KERNELS(KERNEL_ENTRY)};
+#undef KERNEL_ENTRY
+    int previous;
+    TRY(cuda_enter(queue.device, &previous));
+    XStatus status = kernels[call->id](queue, call);
+    cuda_leave(queue.device, previous);
+    return status;
+}

@@ -1,0 +1,121 @@
+/* What passes from an operation to a back end: one plain descriptor, which may be copied and run later.
+ * Operations have checked it already, and never launch a kernel whose result has no elements. */
+#ifndef XMEM_CORE_KERNEL_H
+#define XMEM_CORE_KERNEL_H
+
+#include "core/formula.h"
+#include "tensor/lane.h"
+#include "xmem/tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "device/backend.h"
+#include "tensor/layout.h"
+
+/* Each kernel, with its operands in their order. The dtypes here have one lane.
+ *
+ * MAP              Those of `formula`, real and of one wide type, with equal dimensions and rank 1 or more.
+ * UNIFORM, NORMAL  The floats to fill, with the seed and the parameters that random.h describes.
+ * SUM              The sums; the first term of each, with equal dimensions and rank 1 or more; and the axes
+ *                  that lead from there through its terms.
+ * CROSS_ENTROPY    The losses [...], the logits [..., classes], and the labels [...].
+ * CROSS_ENTROPY_BACKWARD  The logits' gradient, the logits, the labels, and the losses' gradient [...].
+ * PRODUCT          c [..., m, n], a [..., m, k] and b [..., k, n] as blas.h describes, and any workspace.
+ * SPARSE_PRODUCT   The same without workspace: c and b have any strides, and a is sparse with row-major keys.
+ * SORT_ENTRIES     A row-major sparse tensor, a permuted one to copy it from, and two SortItems for each
+ * entry. COUNT_ENTRIES    As i64: the elements that are not zero, and those before each tile of ENTRY_TILE
+ * elements. Then the dense tensor, of any dtype. COLLECT_ENTRIES  A sparse tensor with room for that total,
+ * the counts before the tiles, and the dense tensor. */
+#define KERNELS(X)                                    \
+    X(MAP, map)                                       \
+    X(UNIFORM, uniform)                               \
+    X(NORMAL, normal)                                 \
+    X(SUM, sum)                                       \
+    X(CROSS_ENTROPY, cross_entropy)                   \
+    X(CROSS_ENTROPY_BACKWARD, cross_entropy_backward) \
+    X(PRODUCT, product)                               \
+    X(SPARSE_PRODUCT, sparse_product)                 \
+    X(SORT_ENTRIES, sort_entries)                     \
+    X(COUNT_ENTRIES, count_entries)                   \
+    X(COLLECT_ENTRIES, collect_entries)
+
+#define KERNEL_ID(ID, name) KERNEL_##ID,
+typedef enum { KERNELS(KERNEL_ID) } KernelId;
+#undef KERNEL_ID
+
+enum { MAX_OPERANDS = 4, MAX_PARAMETERS = 8 };
+
+typedef struct {
+    char *data;      /* the first element, or a sparse operand's values */
+    int64_t *keys;   /* a sparse operand's; its layout leads to keys as a dense one's leads to elements */
+    int64_t entries; /* of a sparse operand; negative for a dense one */
+    XDType dtype;
+    XAccess access;
+    Layout layout; /* its offset is in `data` already */
+} Operand;
+
+typedef struct {
+    KernelId id;
+    FormulaId formula;
+    uint64_t seed;
+    double parameter[MAX_PARAMETERS];
+    size_t operand_count;
+    Operand operand[MAX_OPERANDS];
+} KernelCall;
+
+/* Queues the kernel, or on the host runs it. The descriptor is done with when it returns. */
+typedef XStatus Launcher(Queue queue, const KernelCall *call);
+
+Launcher cpu_launch;
+Launcher cuda_launch;
+
+/* For a back end added with device_add. Call it before other threads use the library. */
+void launcher_register(const Backend *backend, Launcher *launcher);
+
+/* The number of indices into the first `rank` axes, and where the index-th of them in row-major order lies.
+ */
+PORTABLE int64_t count_over(const Layout *layout, int rank) {
+    int64_t count = 1;
+    for (int axis = 0; axis < rank; axis++)
+        count *= layout->dim[axis];
+    return count;
+}
+
+PORTABLE int64_t offset_over(const Layout *layout, int rank, int64_t index) {
+    int64_t offset = 0;
+    for (int axis = rank - 1; axis > 0; axis--) {
+        offset += index % layout->dim[axis] * layout->stride[axis];
+        index /= layout->dim[axis];
+    }
+    return rank > 0 ? offset + index * layout->stride[0] : 0;
+}
+
+/* The same over all of an operand's axes. */
+PORTABLE int64_t operand_count(const Operand *operand) {
+    return count_over(&operand->layout, operand->layout.rank);
+}
+
+PORTABLE int64_t operand_offset(const Operand *operand, int64_t index) {
+    return offset_over(&operand->layout, operand->layout.rank, index);
+}
+
+/* Axes from the end: 1 is the last. */
+PORTABLE int64_t last_dim(const Operand *operand, int back) {
+    return operand->layout.dim[operand->layout.rank - back];
+}
+
+PORTABLE int64_t last_stride(const Operand *operand, int back) {
+    return operand->layout.stride[operand->layout.rank - back];
+}
+
+PORTABLE int64_t lesser(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,76 @@
+#include "core/sparse.h"
+
+#include "core/call.h"
+#include "core/entries.h"
+#include "tensor/access.h"
+#include "xmem/sparse.h"
+
+/* Both passes over a dense tensor take a target, the counts before its tiles, and the tensor. */
+static XStatus pass_over(KernelId id, XTensor *target, XTensor *starts, const XTensor *dense) {
+    Call call;
+    call_begin(&call, id);
+    call_operand(&call, target, XM_WRITE);
+    call_operand(&call, starts, id == KERNEL_COUNT_ENTRIES ? XM_WRITE : XM_READ);
+    Layout *layout = call_operand(&call, dense, XM_READ);
+    layout_reshape(layout, 1, (int64_t[]){tensor_count(dense)}); /* where it can, this spares the divisions */
+    return call_run(&call);
+}
+
+static XStatus count_entries(const XTensor *dense, XTensor *starts, int64_t *entries) {
+    XTensor *total = tensor_new(tensor_pool(dense), XM_I64, 1, (int64_t[]){1});
+    if (!total)
+        return noted_cause()->status;
+    XStatus status = pass_over(KERNEL_COUNT_ENTRIES, total, starts, dense);
+    if (status == XM_OK)
+        status = tensor_read(total, entries);
+    xm_release(total);
+    return status;
+}
+
+static XTensor *collect_entries(const XTensor *dense, XTensor *starts) {
+    int64_t entries = 0;
+    if (tensor_count(dense) > 0)
+        TRY_OR_NULL(count_entries(dense, starts, &entries));
+    XTensor *sparse =
+        tensor_new_sparse(tensor_pool(dense), dense->dtype, dense->rank, tensor_dims(dense), entries);
+    if (!sparse || entries == 0)
+        return sparse;
+    return finished(sparse, pass_over(KERNEL_COLLECT_ENTRIES, sparse, starts, dense));
+}
+
+XTensor *tensor_to_sparse(const XTensor *tensor) {
+    if (tensor_is_sparse(tensor))
+        return tensor_clone(tensor);
+    int64_t tiles = (int64_t)divide_up((size_t)tensor_count(tensor), ENTRY_TILE);
+    XTensor *starts = tensor_new(tensor_pool(tensor), XM_I64, 1, &tiles);
+    XTensor *sparse = starts ? collect_entries(tensor, starts) : NULL;
+    xm_release(starts);
+    return sparse;
+}
+
+XTensor *xm_to_sparse(const XTensor *tensor) {
+    return tensor ? DELIVER(tensor_to_sparse(tensor)) : MISSING_RESULT();
+}
+
+static XStatus sort_into(XTensor *sorted, const XTensor *view) {
+    XDType item = XM_VEC(XM_I64, sizeof(SortItem) / sizeof(int64_t));
+    XTensor *items = tensor_new(tensor_pool(sorted), item, 2, (int64_t[]){2, view->storage->entries});
+    if (!items)
+        return noted_cause()->status;
+    Call call;
+    call_begin(&call, KERNEL_SORT_ENTRIES);
+    call_operand(&call, sorted, XM_WRITE);
+    call_operand(&call, view, XM_READ);
+    call_operand(&call, items, XM_WRITE);
+    XStatus status = call_run(&call);
+    xm_release(items);
+    return status;
+}
+
+XTensor *sparse_sorted(const XTensor *view, XMem *pool) {
+    int64_t entries = view->storage->entries;
+    XTensor *sorted = tensor_new_sparse(pool, view->dtype, view->rank, tensor_dims(view), entries);
+    if (!sorted || entries == 0)
+        return sorted;
+    return finished(sorted, sort_into(sorted, view));
+}
