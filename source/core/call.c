@@ -129,10 +129,3 @@ XStatus call_run(Call *call) {
     gate_leave(call->use, count, stream);
     return status;
 }
-
-XTensor *finished(XTensor *result, XStatus status) {
-    if (status == XM_OK)
-        return result;
-    xm_release(result);
-    return NULL;
-}

@@ -4,7 +4,7 @@
  *     call_begin(&call, KERNEL_SUM);
  *     call_operand(&call, result, XM_WRITE);
  *     ...
- *     return finished(result, call_run(&call));
+ *     return tensor_if_ok(result, call_run(&call));
  */
 #ifndef XMEM_CORE_CALL_H
 #define XMEM_CORE_CALL_H
@@ -32,9 +32,6 @@ XStatus call_flatten(Call *call);
 
 /* Takes the operands through the gate and launches the kernel, on their device's current stream. */
 XStatus call_run(Call *call);
-
-/* The result if the status is XM_OK; otherwise it is released. */
-XTensor *finished(XTensor *result, XStatus status);
 
 /* For a function that returns a tensor. */
 #define TRY_OR_NULL(call)    \

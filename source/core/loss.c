@@ -42,7 +42,7 @@ static XTensor *cross_entropy(const XTensor *logits, const XTensor *labels) {
         return result;
     Call call;
     begin_rows(&call, KERNEL_CROSS_ENTROPY, result, logits, labels);
-    return finished(result, call_run(&call));
+    return tensor_if_ok(result, call_run(&call));
 }
 
 static XTensor *cross_entropy_backward(const XTensor *gradient, const XTensor *logits,
@@ -55,7 +55,7 @@ static XTensor *cross_entropy_backward(const XTensor *gradient, const XTensor *l
     Call call;
     begin_rows(&call, KERNEL_CROSS_ENTROPY_BACKWARD, result, logits, labels);
     layout_broadcast(call_operand(&call, gradient, XM_READ), labels->rank, tensor_dims(labels));
-    return finished(result, call_run(&call));
+    return tensor_if_ok(result, call_run(&call));
 }
 
 XTensor *xm_cross_entropy(const XTensor *logits, const XTensor *labels) {

@@ -216,7 +216,7 @@ static XTensor *matmul(const XTensor *a, const XTensor *b) {
     if (tensor_count(a) == 0 || tensor_count(b) == 0)
         return tensor_zeros(tensor_pool(a), a->dtype, shape.rank, shape.dim);
     XTensor *result = tensor_new(tensor_pool(a), a->dtype, shape.rank, shape.dim);
-    return result ? finished(result, multiply_into(result, &matrices, a, b)) : NULL;
+    return result ? tensor_if_ok(result, multiply_into(result, &matrices, a, b)) : NULL;
 }
 
 XTensor *xm_matmul(const XTensor *a, const XTensor *b) {

@@ -35,7 +35,7 @@ static XTensor *collect_entries(const XTensor *dense, XTensor *starts) {
         tensor_new_sparse(tensor_pool(dense), dense->dtype, dense->rank, tensor_dims(dense), entries);
     if (!sparse || entries == 0)
         return sparse;
-    return finished(sparse, pass_over(KERNEL_COLLECT_ENTRIES, sparse, starts, dense));
+    return tensor_if_ok(sparse, pass_over(KERNEL_COLLECT_ENTRIES, sparse, starts, dense));
 }
 
 XTensor *tensor_to_sparse(const XTensor *tensor) {
@@ -72,5 +72,5 @@ XTensor *sparse_sorted(const XTensor *view, XMem *pool) {
     XTensor *sorted = tensor_new_sparse(pool, view->dtype, view->rank, tensor_dims(view), entries);
     if (!sorted || entries == 0)
         return sorted;
-    return finished(sorted, sort_into(sorted, view));
+    return tensor_if_ok(sorted, sort_into(sorted, view));
 }

@@ -57,7 +57,7 @@ static XTensor *sum_to(const XTensor *x, const XShape *shape) {
     if (tensor_count(x) == 0)
         return tensor_zeros(tensor_pool(x), x->dtype, shape->rank, shape->dim);
     XTensor *result = tensor_new(tensor_pool(x), x->dtype, shape->rank, shape->dim);
-    return result ? finished(result, sum_into(result, x)) : NULL;
+    return result ? tensor_if_ok(result, sum_into(result, x)) : NULL;
 }
 
 XTensor *xm_sum_to(const XTensor *x, XShape shape) {

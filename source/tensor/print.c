@@ -198,8 +198,9 @@ static XStatus print(const XTensor *tensor, FILE *file) {
         return fail(XM_ERR_ARGUMENT, "the file is NULL");
     Printer printer = {.file = file, .tensor = tensor};
     TRY(tensor_is_sparse(tensor) ? print_sparse(&printer) : print_dense(&printer));
+    errno = 0;
     if (!printer.error && fflush(file) != 0)
-        printer.error = errno;
+        printer.error = errno ? errno : EIO;
     if (printer.error)
         return fail(XM_ERR_FILE, "cannot write to the file: %s", strerror(printer.error));
     return XM_OK;
