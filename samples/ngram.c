@@ -19,9 +19,9 @@ enum {
     BYTES = 256,
     CONTEXT = 8,
     INPUTS = CONTEXT * BYTES,
-    HIDDEN = 256,
+    HIDDEN = 192,
     BATCH = 512,
-    MOST_STEPS = 1500, /* by default; a short text gets fewer, so that it is not learnt by heart */
+    MOST_STEPS = 1200, /* by default; a short text gets fewer, so that it is not learnt by heart */
     MOST_PASSES = 4,
     REPORTS = 10,
     LEAST_TEXT = 200,
@@ -163,6 +163,7 @@ typedef struct {
     XMem *host, *compute;
     XTensor *weights[PARAMETERS];
     XTensor *means[PARAMETERS], *squares[PARAMETERS]; /* AdamW's running averages */
+    XTensor *row_share; /* 1 / BATCH: what each row's loss counts for in the mean */
 } Model;
 
 /* A failed call returns NULL, and a call given NULL fails for the same cause, so chains are checked at the
@@ -178,6 +179,7 @@ static XStatus model_start(Model *model) {
         if (status != XM_OK)
             return status;
     }
+    model->row_share = xm_from_host(model->compute, XM_F32, XM_SCALAR, &(float){1.0F / BATCH});
     return xm_flush(model->weights, PARAMETERS, model->compute);
 }
 
@@ -210,8 +212,7 @@ static XStatus train_step(Model *model, XTensor *contexts, XTensor *labels, long
     XTensor *hidden = hidden_of(model, contexts);
     XTensor *logits = logits_of(model, hidden);
 
-    XTensor *share = xm_from_host(model->compute, XM_F32, XM_SCALAR, &(float){1.0F / BATCH});
-    XTensor *d_logits = xm_cross_entropy_backward(share, logits, labels);
+    XTensor *d_logits = xm_cross_entropy_backward(model->row_share, logits, labels);
     XTensor *d_hidden = xm_matmul(d_logits, xm_transpose(model->weights[OUTPUT], 0, 1));
     XTensor *d_sums = xm_relu_backward(d_hidden, hidden);
     XTensor *gradients[PARAMETERS] = {

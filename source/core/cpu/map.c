@@ -47,17 +47,18 @@ static FormulaLoop *choose_loop(const KernelCall *call) {
 
 static void map_part(const KernelCall *call, int64_t begin, int64_t end) {
     FormulaLoop *loop = choose_loop(call);
+    size_t operands = call->operand_count;
     RunBuffer buffers[MAX_OPERANDS];
     Run runs[MAX_OPERANDS];
     void *arrays[MAX_OPERANDS];
     for (int64_t index = begin; index < end;) {
         int64_t count = run_length(&call->operand[0], index, end);
-        for (size_t k = 0; k < call->operand_count; k++) {
+        for (size_t k = 0; k < operands; k++) {
             runs[k] = (Run){&call->operand[k], operand_offset(&call->operand[k], index), count};
             arrays[k] = run_open(runs[k], &buffers[k]);
         }
         loop(arrays, call->parameter, count);
-        for (size_t k = 0; k < call->operand_count; k++)
+        for (size_t k = 0; k < operands; k++)
             run_close(runs[k], &buffers[k]);
         index += count;
     }

@@ -22,10 +22,11 @@ DEFINE_ADD_SCALED(f64, double, load_f64(sparse->dtype, sparse->data, entry))
 DEFINE_ADD_SCALED(c64, float _Complex, ((const float _Complex *)sparse->data)[entry])
 DEFINE_ADD_SCALED(c128, double _Complex, ((const double _Complex *)sparse->data)[entry])
 
-static AddScaled *const add_scaled[] = {[XM_F32] = add_scaled_f32,
-                                        [XM_F64] = add_scaled_f64,
-                                        [XM_C64] = add_scaled_c64,
-                                        [XM_C128] = add_scaled_c128};
+static AddScaled *choose_add_scaled(XDType wide) {
+    if (lane_is_complex(wide))
+        return wide == XM_C64 ? add_scaled_c64 : add_scaled_c128;
+    return wide == XM_F32 ? add_scaled_f32 : add_scaled_f64;
+}
 
 /* A row of the result is a sum of rows of the dense factor, one for each entry in that row of the sparse one.
  */
@@ -35,6 +36,7 @@ static void multiply_row(const KernelCall *call, int64_t row) {
     const Operand *dense = &call->operand[2];
     int rank = result->layout.rank;
     XDType wide = run_dtype(result->dtype);
+    AddScaled *add_scaled = choose_add_scaled(wide);
     int64_t first_key = offset_over(&sparse->layout, rank - 1, row);
     int64_t end_key = first_key + last_dim(sparse, 1);
     int64_t first_entry = first_entry_from(sparse, first_key);
@@ -49,7 +51,7 @@ static void multiply_row(const KernelCall *call, int64_t row) {
         for (int64_t entry = first_entry; entry < sparse->entries && sparse->keys[entry] < end_key; entry++) {
             int64_t dense_row = dense_matrix + (sparse->keys[entry] - first_key) * last_stride(dense, 2);
             Run run = {dense, dense_row + column * last_stride(dense, 1), count};
-            add_scaled[wide](&sums, sparse, entry, run_open(run, &terms), count);
+            add_scaled(&sums, sparse, entry, run_open(run, &terms), count);
         }
         run_narrow((Run){result, result_row + column * last_stride(result, 1), count}, &sums);
     }

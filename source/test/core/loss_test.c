@@ -1,13 +1,15 @@
 #include "tensor/lane.h"
+#include "tensor/layout.h"
 #include "test/core/reference.h"
 
 SUITE("core/loss", ON_ALL);
 
 static XTensor *labels_from(XDType dtype, XShape shape, const int64_t *labels) {
     XTensor *tensor = scattered_view(dtype, shape);
-    size_t bytes = (size_t)xm_element_count(tensor) * xm_dtype_size(dtype);
+    int64_t count = dims_count(shape.rank, shape.dim);
+    size_t bytes = (size_t)count * xm_dtype_size(dtype);
     void *encoded = test_buffer(bytes + 1);
-    for (int64_t i = 0; i < xm_element_count(tensor); i++)
+    for (int64_t i = 0; i < count; i++)
         store_u64(dtype, encoded, i, (uint64_t)labels[i]);
     CHECK_OK(xm_write(tensor, encoded, bytes));
     return tensor;
