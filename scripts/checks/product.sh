@@ -79,8 +79,9 @@ check_outside_programs() {
 
 # ---- the sample ----
 
-sample_trains() {
-    "$bin/ngram" "$root"/include/xmem/*.h
+sample_learns() {
+    "$bin/ngram" --steps 100 "$root"/include/xmem/*.h | tee "$scratch/training" &&
+        grep -q 'The model beats the bigram' "$scratch/training"
 }
 
 check "libxmem.a exports the declared functions and nothing else" exports_are_the_api -g libxmem.a
@@ -90,5 +91,5 @@ if command -v pkg-config >/dev/null; then
 else
     echo "skipped  outside programs and the README's: there is no pkg-config"
 fi
-check "the sample trains" sample_trains
+check "the sample learns more than a bigram model" sample_learns
 ((failures == 0))
