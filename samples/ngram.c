@@ -23,6 +23,7 @@ enum {
     BATCH = 512,
     MOST_STEPS = 1200, /* by default; a short text gets fewer, so that it is not learnt by heart */
     MOST_PASSES = 4,
+    LEAST_STEPS = 40,
     REPORTS = 10,
     LEAST_TEXT = 200,
     MOST_SCORED = 1 << 16,
@@ -466,7 +467,8 @@ int main(int argc, char **argv) {
     bool succeeded = load_text(&text, argv + 1, options.file_count);
     if (succeeded) {
         if (options.steps == 0)
-            options.steps = (long)fmin(ceil((double)text.length * MOST_PASSES / BATCH), MOST_STEPS);
+            options.steps =
+                (long)fmin(fmax((double)text.length * MOST_PASSES / BATCH, LEAST_STEPS), MOST_STEPS);
         succeeded = run(&text, options.steps, options.on_cpu || xm_gpu_count() == 0 ? XM_CPU : 0);
     }
     free(text.bytes);
