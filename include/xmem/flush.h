@@ -39,8 +39,8 @@ const void *xm_mirror_address(const XTensor *tensor);
 
 /* Packs dense tensors of one dtype and one pool into one block of that pool, laid out as by xm_flush, and
  * returns the block as a flat tensor, for a fused update or one all-reduce. The members and all their views
- * become views of it, and the padding between them is zero. Locked data is XM_ERR_IN_USE. Elements whose size
- * neither divides the pool's step nor is a multiple of it cannot be laid out so: XM_ERR_UNSUPPORTED. */
+ * become views of it, and the padding between them is zero. Locked data is XM_ERR_IN_USE. Where the step is
+ * no whole number of elements, each member begins at a multiple of both. */
 XTensor *xm_pack(XTensor *const *tensors, size_t count);
 
 typedef enum { XM_HOST_TO_GPU, XM_GPU_TO_HOST, XM_GPU_TO_GPU, XM_HOST_TO_HOST } XDirection;

@@ -22,7 +22,8 @@ bool xm_is_sparse(const XTensor *tensor);
 int64_t xm_stored_count(const XTensor *tensor);
 
 /* The same values in the other layout, made on the tensor's own device and in its pool; a clone if it has
- * that layout already. xm_to_sparse stores the elements that are not zero, and waits to learn their number. */
+ * that layout already. xm_to_sparse stores the elements that are not zero, and waits to learn their number.
+ */
 XTensor *xm_to_dense(const XTensor *tensor);
 XTensor *xm_to_sparse(const XTensor *tensor);
 

@@ -13,6 +13,9 @@
 
 enum { MOST_THREADS = 32, SPIN_NANOSECONDS = 200000 };
 
+/* Waking a thread costs the waker microseconds, so those that it wakes pass the call on. */
+static const size_t WAKE_AT_ONCE = 4;
+
 typedef struct Job {
     void (*work)(void *context);
     void *context;
@@ -75,6 +78,8 @@ static void *serve(void *unused) {
             crew.asleep++;
             sleep_while(&crew.seats, 0);
             crew.asleep--;
+            if (crew.asleep > 0 && crew.seats > 1)
+                wake(&crew.seats, (unsigned)min_size(crew.seats - 1, WAKE_AT_ONCE));
         }
         Job *job = take_seat();
         if (job) {
@@ -96,7 +101,7 @@ static void open_job(Job *job) {
     crew.seats += seats;
     pthread_mutex_unlock(&crew.lock);
     if (crew.asleep > 0)
-        wake(&crew.seats, seats);
+        wake(&crew.seats, (unsigned)min_size(seats, WAKE_AT_ONCE));
 }
 
 static void close_job(Job *job) {
@@ -147,10 +152,16 @@ static void run_loop(void *context) {
         loop->body(loop->context, begin, min_size(begin + loop->grain, loop->count));
 }
 
-void workers_for(size_t count, size_t grain, void (*body)(void *context, size_t begin, size_t end),
-                 void *context) {
-    if (count > grain)
-        workers_run(divide_up(count, grain), run_loop, &(Loop){body, context, count, grain});
+void workers_for_some(size_t threads, size_t count, size_t grain,
+                      void (*body)(void *context, size_t begin, size_t end), void *context) {
+    if (count > grain && threads > 1)
+        workers_run(min_size(threads, divide_up(count, grain)), run_loop,
+                    &(Loop){body, context, count, grain});
     else if (count > 0)
         body(context, 0, count);
+}
+
+void workers_for(size_t count, size_t grain, void (*body)(void *context, size_t begin, size_t end),
+                 void *context) {
+    workers_for_some(MOST_THREADS, count, grain, body, context);
 }

@@ -15,4 +15,8 @@ void workers_run(size_t threads, void (*work)(void *context), void *context);
 void workers_for(size_t count, size_t grain, void (*body)(void *context, size_t begin, size_t end),
                  void *context);
 
+/* The same, on at most `threads`. */
+void workers_for_some(size_t threads, size_t count, size_t grain,
+                      void (*body)(void *context, size_t begin, size_t end), void *context);
+
 #endif

@@ -7,15 +7,14 @@ void fence_add_other(Fence *fence, Stamp stamp) {
             return;
         }
     }
-    if (stamp_passed(stamp))
-        return;
     for (int i = 0; i < FENCE_STAMPS; i++) {
         if (stamp_passed(fence->stamps[i])) {
             fence->stamps[i] = stamp;
             return;
         }
     }
-    fence->crowd |= UINT64_C(1) << stamp_stream_number(stamp) % 64;
+    if (!stamp_passed(stamp))
+        fence->crowd |= UINT64_C(1) << stamp_stream_number(stamp) % 64;
 }
 
 XStatus fence_wait(XStream *stream, const Fence *fence) {

@@ -14,9 +14,11 @@ typedef struct {
 void fence_add_other(Fence *fence, Stamp stamp);
 
 static inline void fence_add(Fence *fence, Stamp stamp) {
-    if (same_stream(fence->stamps[0], stamp))
-        fence->stamps[0] = later_stamp(fence->stamps[0], stamp);
-    else if (stamp != 0)
+    if (stamp == 0 || stamp == fence->stamps[0])
+        return;
+    if ((fence->stamps[0] | fence->stamps[1]) == 0)
+        fence->stamps[0] = stamp;
+    else
         fence_add_other(fence, stamp);
 }
 

@@ -10,9 +10,6 @@
 #include "transfer/transfer.h"
 #include "xmem/flush.h"
 
-/* A GPU starts on a long list after this many pairs, and copies while the rest passes the gate. */
-static const size_t PAIRS_A_LAUNCH = 1280;
-
 /* Plain pairs between two kinds of memory. */
 typedef struct {
     Side to, from;
@@ -27,23 +24,15 @@ static XStatus send_batch(Batch *batch) {
     batch->count = 0;
     TRY(gate_enter(batch->uses, 2 * count, stream));
     Transfer transfer = {batch->to, batch->from, batch->pieces};
-    for (const Use *dst = batch->uses; dst < batch->uses + 2 * count; dst += 2) {
-        const Use *src = dst + 1;
-        size_t bytes = tensor_bytes(dst->tensor);
-        transfer_add(&transfer, (Piece){dst->data, src->data, bytes},
-                     min_size(buffer_padding(dst->hold.buffer, dst->data + bytes),
-                              buffer_padding(src->hold.buffer, src->data + bytes)));
-    }
+    for (const Use *pair = batch->uses; pair < batch->uses + 2 * count; pair += 2)
+        transfer_add(&transfer, pair_piece(pair), pair_padding(pair));
     XStatus status = transfer_run(&transfer, stream);
     gate_leave(batch->uses, 2 * count, stream);
     return status;
 }
 
-/* The host's threads do better with the whole list, since the call waits for them. */
-static bool runs_unattended(const Batch *batch) {
-    bool to_gpu = !device_is_host(batch->to.device);
-    bool from_gpu = !device_is_host(batch->from.device);
-    return (to_gpu || batch->to.pinned) && (from_gpu || batch->from.pinned) && (to_gpu || from_gpu);
+static bool lies_on(const XTensor *tensor, Side side) {
+    return same_side(pool_side(tensor_pool(tensor)), side);
 }
 
 /* Sends the pairs in `waiting` that go the way of the first, and leaves the others there. */
@@ -51,21 +40,19 @@ static XStatus send_alike(Batch *batch, XTensor *const *dst, XTensor *const *src
                           size_t *count) {
     batch->to = pool_side(tensor_pool(dst[waiting[0]]));
     batch->from = pool_side(tensor_pool(src[waiting[0]]));
-    size_t most = runs_unattended(batch) ? PAIRS_A_LAUNCH : SIZE_MAX;
     size_t others = 0;
     for (const size_t *pair = waiting; pair < waiting + *count; pair++) {
-        if (!same_side(pool_side(tensor_pool(dst[*pair])), batch->to) ||
-            !same_side(pool_side(tensor_pool(src[*pair])), batch->from)) {
+        if (!lies_on(dst[*pair], batch->to) || !lies_on(src[*pair], batch->from)) {
             waiting[others++] = *pair;
             continue;
         }
-        batch->uses[2 * batch->count] = (Use){dst[*pair], XM_WRITE};
-        batch->uses[2 * batch->count + 1] = (Use){src[*pair], XM_READ};
-        if (++batch->count == most)
-            TRY(send_batch(batch));
+        Use *uses = &batch->uses[2 * batch->count];
+        uses[0] = (Use){dst[*pair], XM_WRITE};
+        uses[1] = (Use){src[*pair], XM_READ};
+        batch->count++;
     }
     *count = others;
-    return batch->count > 0 ? send_batch(batch) : XM_OK;
+    return send_batch(batch);
 }
 
 static XStatus send_plain(XTensor *const *dst, XTensor *const *src, size_t count) {
@@ -157,19 +144,19 @@ static XStatus send_by_detours(Detours *detours, XTensor *const *dst, XTensor *c
 }
 
 XStatus copy_tensors(XTensor *const *dst, XTensor *const *src, size_t count) {
-    Survey survey;
-    TRY(pairs_check(dst, src, count, &survey));
-    for (size_t i = 0; survey.may_share && i < count; i++)
+    XStatus status = XM_OK;
+    if (copy_usual_pairs(dst, src, count, &status))
+        return status;
+    TRY(pairs_check(dst, src, count));
+    for (size_t i = 0; i < count; i++)
         if (!tensor_is_sparse(dst[i]))
             TRY(storage_unshare(storage_root(dst[i]->storage)));
-    if (survey.all_plain)
-        return send_plain(dst, src, count);
     XTensor **lists = list_new(4 * count);
     if (!lists)
         return XM_ERR_NO_MEMORY;
     Detours detours = {
         .gathered = lists, .arrived = lists + count, .dst = lists + 2 * count, .src = lists + 3 * count};
-    XStatus status = send_by_detours(&detours, dst, src, count);
+    status = send_by_detours(&detours, dst, src, count);
     list_release(lists, 2 * count);
     return status;
 }

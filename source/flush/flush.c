@@ -5,55 +5,73 @@
 #include "flush/flush.h"
 #include "flush/plan.h"
 
+typedef struct {
+    Plan *plan;
+    FlushMode mode;
+    Block *block;
+    Stamp earlier; /* the work on the block's former contents */
+    bool prepared;
+} Move;
+
+/* A failure shows when it is tried again. */
+static void prepare_meanwhile(void *context) {
+    Move *move = context;
+    move->prepared = move->prepared || plan_prepare(move->plan, move->block) == XM_OK;
+}
+
 static XStream *current_stream_of(const Plan *plan, const Route *route) {
     return stream_current(transfer_device(pool_side(plan->to), route->from));
 }
 
-static XStatus start_route(Plan *plan, size_t index, char *to, FlushMode mode) {
+static XStatus start_route(Move *move, size_t index) {
+    Plan *plan = move->plan;
     Route *route = &plan->routes[index];
     Transfer transfer = {pool_side(plan->to), route->from, plan->pieces};
     size_t step = pool_traits(plan->to)->step;
+    char *to = block_address(move->block);
     for (size_t i = 0; i < plan->member_count; to += round_up(plan->bytes[i++], step))
-        if (plan->members[i].route == index)
-            transfer_add(&transfer, (Piece){to, plan->members[i].from, plan->bytes[i]},
-                         plan->members[i].padding);
-    if (mode == BESIDE_COMPUTATION)
+        if (plan->origins[i].route == index)
+            transfer_add(&transfer, (Piece){to, plan->origins[i].address, plan->bytes[i]},
+                         plan->origins[i].padding);
+    fence_add(&route->earlier, move->earlier);
+    if (move->mode == BESIDE_COMPUTATION)
         return transfer_beside(&transfer, &route->earlier, &route->done);
     XStream *stream = current_stream_of(plan, route);
     TRY(fence_wait(stream, &route->earlier));
+    transfer.chore = (Chore){prepare_meanwhile, move};
     XStatus status = transfer_run(&transfer, stream);
     route->done = stream_now(stream);
     return status;
 }
 
-static XStatus fill_block(Plan *plan, Block *block, Stamp earlier, FlushMode mode) {
-    for (size_t route = 0; route < plan->route_count; route++) {
-        fence_add(&plan->routes[route].earlier, earlier);
-        TRY(start_route(plan, route, block_address(block), mode));
-    }
-    TRY(plan_make_records(plan));
-    return pool_split(plan->to, block, plan->bytes, plan->member_count, plan->blocks);
+static XStatus fill_block(Move *move) {
+    for (size_t route = 0; route < move->plan->route_count; route++)
+        TRY(start_route(move, route));
+    return move->prepared ? XM_OK : plan_prepare(move->plan, move->block);
 }
 
-static void return_block(const Plan *plan, Block *block, Stamp earlier) {
-    Fence uses = {{earlier}};
+static void return_block(const Move *move) {
+    const Plan *plan = move->plan;
+    Fence uses = {{move->earlier}};
     for (size_t route = 0; route < plan->route_count; route++)
         fence_add(&uses, pool_stamp(plan->to, plan->routes[route].done));
-    pool_give(plan->to, &block, 1, fence_collapse(&uses));
+    pool_give(plan->to, move->prepared ? plan->blocks : &move->block, move->prepared ? plan->member_count : 1,
+              fence_collapse(&uses));
 }
 
 static XStatus copy_members(Plan *plan, FlushMode mode) {
     XStream *first_user = mode == ON_CURRENT_STREAM ? current_stream_of(plan, &plan->routes[0]) : NULL;
-    Block *block = NULL;
-    Stamp earlier = 0;
-    TRY(pool_take(plan->to, plan->block_bytes, first_user, &block, &earlier));
-    XStatus status = fill_block(plan, block, earlier, mode);
+    Move move = {plan, mode};
+    TRY(pool_take(plan->to, plan->block_bytes, first_user, &move.block, &move.earlier));
+    XStatus status = fill_block(&move);
     if (status != XM_OK)
-        return_block(plan, block, earlier);
+        return_block(&move);
     return status;
 }
 
 XStatus flush_tensors(XTensor *const *tensors, size_t count, XMem *to, FlushMode mode) {
+    if (count == 0)
+        return XM_OK;
     Plan plan;
     TRY(plan_make(&plan, tensors, count, to));
     XStatus status = plan.member_count > 0 ? copy_members(&plan, mode) : XM_OK;

@@ -2,6 +2,7 @@
 #ifndef XMEM_FLUSH_FLUSH_H
 #define XMEM_FLUSH_FLUSH_H
 
+#include "base/cache.h"
 #include "tensor/tensor.h"
 
 typedef enum { ON_CURRENT_STREAM, BESIDE_COMPUTATION } FlushMode;
@@ -19,6 +20,22 @@ XTensor **list_wholes(XTensor *const *tensors, size_t count, size_t *distinct);
 /* An array of NULL handles, and its end: the handles are released and the array freed. NULL is ignored. */
 XTensor **list_new(size_t count);
 void list_release(XTensor **tensors, size_t count);
+
+/* A long list's records are not in the caches, and one core fetches those of 10,000 small tensors hardly
+ * faster than the bus moves their data. So a pass over one is shared among the workers, in parts, */
+void list_for(size_t count, void (*body)(void *context, size_t begin, size_t end), void *context);
+
+/* and at each tensor of its part it asks early for a later tensor, storage and buffer. */
+static inline void list_look_ahead(XTensor *const *tensors, size_t left) {
+    const size_t lead = 4;
+    if (left <= 3 * lead)
+        return;
+    fetch_early(&tensors[3 * lead]->storage, offsetof(XTensor, axes[1]) - offsetof(XTensor, storage));
+    fetch_early(tensors[2 * lead]->storage, offsetof(Storage, mirror.start));
+    const Buffer *buffer = tensors[lead]->storage->data.buffer;
+    if (buffer)
+        fetch_early(buffer, offsetof(Buffer, mark));
+}
 
 /* XM_ERR_IN_USE, naming the tensor and its place in the list. */
 XStatus fail_locked(const XTensor *tensor, size_t place, const char *consequence);

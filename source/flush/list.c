@@ -1,7 +1,12 @@
 /* Lists of tensors. */
 #include <stdlib.h>
 
+#include "base/workers.h"
 #include "flush/flush.h"
+
+static const size_t LONG_LIST = 3000;
+static const size_t TENSORS_A_TASK = 320;
+static const size_t LIST_THREADS = 16;
 
 XStatus list_check(const char *call, XTensor *const *tensors, size_t count) {
     if (!tensors && count > 0)
@@ -36,12 +41,10 @@ XTensor **list_wholes(XTensor *const *tensors, size_t count, size_t *distinct) {
     if (!wholes)
         return NULL;
     ledger_lock();
-    uint64_t mark = ledger_new_mark();
+    uint64_t mark = ledger_new_marks(1);
     for (size_t i = 0; i < count; i++) {
-        Storage *root = storage_root(tensors[i]->storage);
-        if (root->mark != mark)
+        if (storage_claim(storage_root(tensors[i]->storage), mark, mark))
             wholes[(*distinct)++] = tensors[i];
-        root->mark = mark;
     }
     ledger_unlock();
     for (size_t i = 0; i < *distinct; i++) {
@@ -52,6 +55,10 @@ XTensor **list_wholes(XTensor *const *tensors, size_t count, size_t *distinct) {
         }
     }
     return wholes;
+}
+
+void list_for(size_t count, void (*body)(void *context, size_t begin, size_t end), void *context) {
+    workers_for_some(count < LONG_LIST ? 1 : LIST_THREADS, count, TENSORS_A_TASK, body, context);
 }
 
 XStatus fail_locked(const XTensor *tensor, size_t place, const char *consequence) {

@@ -2,13 +2,6 @@
 
 #include <stdlib.h>
 
-static bool same_dims(const XTensor *a, const XTensor *b) {
-    bool same = a->rank == b->rank;
-    for (int axis = 0; same && axis < a->rank; axis++)
-        same = tensor_dims(a)[axis] == tensor_dims(b)[axis];
-    return same;
-}
-
 static bool broadcasts(const XTensor *src, const XTensor *dst) {
     Layout layout;
     tensor_layout(src, &layout);
@@ -96,28 +89,14 @@ static XStatus check_overlaps(XTensor *const *dst, XTensor *const *src, size_t c
     return status;
 }
 
-enum { TENSOR_LEAD = 16, STORAGE_LEAD = 8 };
-
-static void look_ahead(XTensor *const *tensors, size_t left) {
-    if (left > TENSOR_LEAD) {
-        __builtin_prefetch(&tensors[TENSOR_LEAD]->storage);
-        __builtin_prefetch(tensors[TENSOR_LEAD]->axes);
-        __builtin_prefetch(tensors[STORAGE_LEAD]->storage);
-        __builtin_prefetch(&tensors[STORAGE_LEAD]->storage->may_share);
-    }
-}
-
 /* Marks on the storages show in the same pass that, as is usual, no destination meets another tensor. */
-XStatus pairs_check(XTensor *const *dst, XTensor *const *src, size_t count, Survey *survey) {
-    *survey = (Survey){.all_plain = true};
+XStatus pairs_check(XTensor *const *dst, XTensor *const *src, size_t count) {
     bool meet = false;
     XStatus status = XM_OK;
     ledger_lock();
-    uint64_t read = ledger_new_mark();
-    uint64_t written = ledger_new_mark();
+    uint64_t read = ledger_new_marks(2);
+    uint64_t written = read + 1;
     for (size_t i = 0; i < count && status == XM_OK; i++) {
-        look_ahead(dst + i, count - i);
-        look_ahead(src + i, count - i);
         status = check_pair(dst[i], src[i], i);
         Storage *to = storage_root(dst[i]->storage);
         Storage *from = storage_root(src[i]->storage);
@@ -125,8 +104,6 @@ XStatus pairs_check(XTensor *const *dst, XTensor *const *src, size_t count, Surv
         from->mark = read;
         meet |= to->mark >= read;
         to->mark = written;
-        survey->all_plain &= pair_is_plain(dst[i], src[i]);
-        survey->may_share |= to->may_share;
     }
     ledger_unlock();
     return status == XM_OK && meet ? check_overlaps(dst, src, count) : status;

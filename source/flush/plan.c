@@ -1,36 +1,30 @@
+/* Making a plan takes two passes. The workers can share the first, which takes the usual members: those that
+ * have a block to themselves in the first tensor's pool. The second sees to any other tensors, in order. */
 #include "flush/plan.h"
 
 #include <stdlib.h>
 
+#include "base/thread.h"
 #include "flush/flush.h"
 
-/* A long list's records are not in the caches, and each is found through the one before: these many tensors
- * ahead, the plan asks for a tensor, its storage and its buffer. */
-enum { TENSOR_LEAD = 24, STORAGE_LEAD = 16, BUFFER_LEAD = 8 };
-
-static void look_ahead(XTensor *const *tensors, size_t left) {
-    if (left <= TENSOR_LEAD)
-        return;
-    __builtin_prefetch(&tensors[TENSOR_LEAD]->storage);
-    const Storage *storage = tensors[STORAGE_LEAD]->storage;
-    __builtin_prefetch(storage);
-    __builtin_prefetch(&storage->mirror);
-    const char *buffer = (const char *)tensors[BUFFER_LEAD]->storage->data.buffer;
-    if (buffer) {
-        __builtin_prefetch(buffer);
-        __builtin_prefetch(buffer + offsetof(Buffer, block));
-    }
-}
+typedef struct {
+    Plan *plan;
+    XTensor *const *tensors;
+    XMem *usual_pool;
+    uint64_t first_mark;  /* a storage's mark is this plus the place in the list that claimed it */
+    pthread_mutex_t lock; /* guards the plan's sums in the first pass */
+} Planner;
 
 static XStatus allocate_lists(Plan *plan, size_t count) {
-    size_t bytes_each = sizeof(Member) + sizeof(Follower) + sizeof(size_t) + sizeof(Block *) + sizeof(Piece);
-    plan->members = malloc(max_size(count, 1) * bytes_each);
+    plan->members = malloc(count * (sizeof(Member) + sizeof(Origin) + sizeof(size_t) + sizeof(Block *) +
+                                    sizeof(Piece) + sizeof(Follower)));
     if (!plan->members)
         return fail_records();
-    plan->followers = (Follower *)(plan->members + count);
-    plan->bytes = (size_t *)(plan->followers + count);
+    plan->origins = (Origin *)(plan->members + count);
+    plan->bytes = (size_t *)(plan->origins + count);
     plan->blocks = (Block **)(plan->bytes + count);
     plan->pieces = (Piece *)(plan->blocks + count);
+    plan->followers = (Follower *)(plan->pieces + count);
     return XM_OK;
 }
 
@@ -44,22 +38,52 @@ static uint32_t route_from(Plan *plan, const XMem *pool) {
     return route;
 }
 
-static void add_member(Plan *plan, Storage *root, Place from) {
+static bool vacates(const Storage *root, const Buffer *source) {
+    return source == root->data.buffer && source->refs == 1 && source->bytes == root->bytes;
+}
+
+/* Returns the bytes that the member takes in the new block. */
+static inline size_t set_member(Plan *plan, size_t index, Storage *root, Place from, uint32_t route,
+                                Fence *earlier) {
     Buffer *source = from.buffer;
-    bool vacates = source == root->data.buffer && source->refs == 1;
-    uint32_t route = route_from(plan, source->pool);
+    bool vacated = vacates(root, source);
     const char *address = place_address(from);
     size_t size = round_up(root->bytes, pool_traits(plan->to)->step);
     size_t padding = min_size(buffer_padding(source, address + root->bytes), size - root->bytes);
     /* A vacated block is freed behind the copy, so the copy waits for its readers too. */
-    buffer_hold(source, vacates ? XM_READ_WRITE : XM_READ, &plan->routes[route].earlier);
-    plan->bytes[plan->member_count] = root->bytes;
-    plan->members[plan->member_count++] =
-        (Member){root, source, vacates ? source : NULL, address, (uint32_t)padding, route};
-    plan->block_bytes += size;
+    buffer_hold(source, vacated ? XM_READ_WRITE : XM_READ, earlier);
+    plan->members[index] = (Member){root, source, vacated ? source : NULL};
+    plan->origins[index] = (Origin){address, vacated ? source->pool : NULL, (uint32_t)padding, route};
+    plan->bytes[index] = root->bytes;
+    return size;
 }
 
-static void add_storage(Plan *plan, Storage *root, uint64_t mark) {
+/* Each member stands at its tensor's place in the list, and any other place is left empty. */
+static void add_usual(void *context, size_t begin, size_t end) {
+    Planner *planner = context;
+    Plan *plan = planner->plan;
+    Fence earlier = {0};
+    size_t members = 0;
+    size_t bytes = 0;
+    for (size_t i = begin; i < end; i++) {
+        list_look_ahead(planner->tensors + i, end - i);
+        Storage *root = storage_root(planner->tensors[i]->storage);
+        plan->members[i].storage = NULL;
+        if (root->pool == planner->usual_pool && root->locks == 0 && !root->mirror.buffer &&
+            vacates(root, root->data.buffer) &&
+            storage_claim(root, planner->first_mark, planner->first_mark + i)) {
+            bytes += set_member(plan, i, root, root->data, 0, &earlier);
+            members++;
+        }
+    }
+    lock_briefly(&planner->lock);
+    plan->member_count += members;
+    plan->block_bytes += bytes;
+    fence_join(&plan->routes[0].earlier, &earlier);
+    pthread_mutex_unlock(&planner->lock);
+}
+
+static void add_unusual(Plan *plan, Storage *root, uint64_t mark) {
     Place from = root->mirror.buffer && device_is_host(pool_device(plan->to)) ? root->mirror : root->data;
     Buffer *source = from.buffer;
     bool may_lead = source->refs > 1 && root->bytes == source->bytes;
@@ -72,106 +96,64 @@ static void add_storage(Plan *plan, Storage *root, uint64_t mark) {
             source->mark = mark;
             source->place_in_list = plan->member_count;
         }
-        add_member(plan, root, from);
+        uint32_t route = route_from(plan, source->pool);
+        plan->all_vacate &= vacates(root, source);
+        plan->block_bytes +=
+            set_member(plan, plan->member_count++, root, from, route, &plan->routes[route].earlier);
     }
 }
 
-static XStatus add_tensors(Plan *plan, XTensor *const *tensors, size_t count) {
-    uint64_t mark = ledger_new_mark();
+/* Makes the member that stands at `place` the next one. */
+static void close_up(Plan *plan, size_t place) {
+    Member member = plan->members[place];
+    plan->members[place].storage = NULL;
+    plan->members[plan->member_count] = member;
+    plan->origins[plan->member_count] = plan->origins[place];
+    plan->bytes[plan->member_count++] = plan->bytes[place];
+}
+
+/* It goes on after a failure, so that all that is held ends up among the members. */
+static XStatus add_the_rest(const Planner *planner, size_t count) {
+    Plan *plan = planner->plan;
+    XStatus status = XM_OK;
+    plan->member_count = 0;
     for (size_t i = 0; i < count; i++) {
-        look_ahead(tensors + i, count - i);
-        Storage *root = storage_root(tensors[i]->storage);
-        if (root->pool == plan->to || root->mark == mark)
+        if (plan->members[i].storage) {
+            close_up(plan, i);
             continue;
-        if (root->locks > 0)
-            return fail_locked(tensors[i], i, "it cannot move");
+        }
+        Storage *root = storage_root(planner->tensors[i]->storage);
+        uint64_t mark = planner->first_mark + i;
+        if (root->pool == plan->to || (root->mark >= planner->first_mark && root->mark <= mark))
+            continue;
+        if (root->mark > mark) /* a worker met a later view of it first */
+            close_up(plan, root->mark - planner->first_mark);
+        else if (root->locks == 0)
+            add_unusual(plan, root, planner->first_mark);
+        else if (status == XM_OK)
+            status = fail_locked(planner->tensors[i], i, "it cannot move");
         root->mark = mark;
-        add_storage(plan, root, mark);
     }
-    return XM_OK;
+    return status;
 }
 
 XStatus plan_make(Plan *plan, XTensor *const *tensors, size_t count, XMem *to) {
     plan->to = to;
+    plan->all_vacate = true;
     plan->block_bytes = plan->member_count = plan->follower_count = plan->route_count = 0;
     TRY(allocate_lists(plan, count));
+    XMem *first_pool = tensor_pool(tensors[0]);
+    Planner planner = {plan, tensors, first_pool == to ? NULL : first_pool,
+                       .lock = PTHREAD_MUTEX_INITIALIZER};
+    route_from(plan, first_pool);
     ledger_lock();
-    XStatus status = add_tensors(plan, tensors, count);
+    planner.first_mark = ledger_new_marks(count);
+    list_for(count, add_usual, &planner);
+    if (plan->member_count == 0)
+        plan->route_count = 0;
+    XStatus status = plan->member_count < count ? add_the_rest(&planner, count) : XM_OK;
     ledger_unlock();
     if (status != XM_OK)
         plan_abandon(plan);
     return status;
-}
-
-XStatus plan_make_records(Plan *plan) {
-    for (size_t i = 0; i < plan->member_count; i++) {
-        Member *member = &plan->members[i];
-        if (!member->record && !(member->record = calloc(1, sizeof *member->record)))
-            return fail_records();
-    }
-    return XM_OK;
-}
-
-static void let_source_go(const Plan *plan, const Member *member) {
-    buffer_let_go((Hold){member->source}, XM_READ, plan->routes[member->route].done);
-}
-
-void plan_abandon(Plan *plan) {
-    ledger_lock();
-    for (size_t i = 0; i < plan->member_count; i++) {
-        Member *member = &plan->members[i];
-        if (member->record != member->source)
-            free(member->record);
-        let_source_go(plan, member);
-    }
-    ledger_unlock();
-    free(plan->members);
-}
-
-/* Trades the member's new block for the one that it vacates, and returns that one's pool, or NULL. */
-static XMem *settle_member(const Plan *plan, size_t index, Stamp written) {
-    const Member *member = &plan->members[index];
-    Buffer *record = member->record;
-    Block *block = plan->blocks[index];
-    XMem *vacated = record->pool;
-    plan->blocks[index] = record->block;
-    buffer_settle(record, plan->to, block, plan->bytes[index], written);
-    if (vacated) {
-        member->storage->data.start = 0;
-        member->storage->pool = plan->to;
-    } else {
-        storage_move(member->storage, (Place){record});
-        let_source_go(plan, member);
-    }
-    return vacated;
-}
-
-/* Blocks that left one pool one after another go back in one call. */
-static void free_vacated(const Plan *plan, XMem *const *pools) {
-    for (size_t first = 0, end = 0; first < plan->member_count; first = end) {
-        XMem *pool = pools[first];
-        while (end < plan->member_count && pools[end] == pool)
-            end++;
-        if (pool)
-            pool_give(pool, &plan->blocks[first], end - first,
-                      pool_stamp(pool, plan->routes[plan->members[first].route].done));
-    }
-}
-
-void plan_commit(Plan *plan) {
-    XMem **vacated = (XMem **)plan->pieces; /* the transfers have finished with those */
-    Stamp written[COUNT_OF(plan->routes)];
-    for (size_t route = 0; route < plan->route_count; route++)
-        written[route] = pool_stamp(plan->to, plan->routes[route].done);
-    ledger_lock();
-    for (size_t i = 0; i < plan->member_count; i++)
-        vacated[i] = settle_member(plan, i, written[plan->members[i].route]);
-    for (size_t i = 0; i < plan->follower_count; i++) {
-        Follower follower = plan->followers[i];
-        storage_move(follower.storage,
-                     follower.leader ? follower.leader->storage->data : follower.storage->mirror);
-    }
-    ledger_unlock();
-    free_vacated(plan, vacated);
-    free(plan->members);
 }

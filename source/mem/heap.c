@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/cache.h"
 #include "base/size.h"
 
 enum {
@@ -17,32 +18,46 @@ typedef struct Slab {
 } Slab;
 
 static void return_record(Heap *heap, Block *record) {
-    record->next = heap->spare;
-    heap->spare = record;
-    heap->spare_count++;
+    heap->spare[heap->spare_count++] = record;
 }
 
 static Block *take_record(Heap *heap) {
-    Block *record = heap->spare;
-    heap->spare = record->next;
-    heap->spare_count--;
-    return record;
+    enum { LEAD = 12 };
+    if (heap->spare_count > LEAD)
+        __builtin_prefetch(heap->spare[heap->spare_count - LEAD]);
+    return heap->spare[--heap->spare_count];
+}
+
+static bool add_slab(Heap *heap) {
+    size_t records = heap->record_count + SLAB_RECORDS;
+    if (records > heap->spare_room) {
+        size_t room = records + records / 4;
+        Block **spare = realloc(heap->spare, room * sizeof(Block *));
+        if (!spare)
+            return false;
+        heap->spare = spare;
+        heap->spare_room = room;
+    }
+    Slab *slab = aligned_alloc(CACHE_LINE, round_up(sizeof *slab, CACHE_LINE));
+    if (!slab)
+        return false;
+    slab->next = heap->slabs;
+    heap->slabs = slab;
+    heap->record_count = records;
+    for (size_t i = SLAB_RECORDS; i-- > 0;)
+        return_record(heap, &slab->records[i]);
+    return true;
 }
 
 bool heap_stock(Heap *heap, size_t count) {
-    while (heap->spare_count < count) {
-        Slab *slab = aligned_alloc(64, round_up(sizeof *slab, 64));
-        if (!slab)
+    while (heap->spare_count < count)
+        if (!add_slab(heap))
             return false;
-        slab->next = heap->slabs;
-        heap->slabs = slab;
-        for (size_t i = SLAB_RECORDS; i-- > 0;)
-            return_record(heap, &slab->records[i]);
-    }
     return true;
 }
 
 void heap_destroy(Heap *heap) {
+    free(heap->spare);
     for (Slab *slab = heap->slabs, *next = NULL; slab; slab = next) {
         next = slab->next;
         free(slab);
@@ -140,6 +155,17 @@ void heap_join(Heap *heap, Block *block) {
     if (block->after)
         block->after->before = block;
     return_record(heap, joined);
+}
+
+void heap_join_run(Heap *heap, Block *const *run, size_t count) {
+    Block *first = run[0];
+    const Block *last = run[count - 1];
+    first->size = last->offset + last->size - first->offset;
+    first->after = last->after;
+    if (first->after)
+        first->after->before = first;
+    while (--count > 0)
+        return_record(heap, run[count]);
 }
 
 void heap_take(Heap *heap, Block *block, size_t size) {

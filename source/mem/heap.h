@@ -27,8 +27,8 @@ enum { HEAP_LEVELS = 56, HEAP_CLASSES_A_LEVEL = 32, HEAP_CLASSES = HEAP_LEVELS *
 typedef struct {
     uint64_t levels;
     uint32_t classes[HEAP_LEVELS];
-    Block *spare; /* unused records */
-    size_t spare_count;
+    Block **spare; /* a stack of unused records, with room for all */
+    size_t spare_count, spare_room, record_count;
     struct Slab *slabs;
     Block *lists[HEAP_CLASSES];
 } Heap;
@@ -55,6 +55,9 @@ Block *heap_give(Heap *heap, Block *block);
 /* For taken blocks: cuts one after `size` bytes and returns the rest, or joins the one after it to it. */
 Block *heap_split(Heap *heap, Block *block, size_t size);
 void heap_join(Heap *heap, Block *block);
+
+/* Joins a run of taken blocks, in offset order, into the first. */
+void heap_join_run(Heap *heap, Block *const *run, size_t count);
 
 /* Walks the free blocks from the largest class down. NULL starts the walk and ends it. */
 Block *heap_next_free(const Heap *heap, const Block *block);

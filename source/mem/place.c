@@ -1,4 +1,5 @@
 /* Taking blocks from a pool and giving them back. */
+#include "base/cache.h"
 #include "mem/pool_record.h"
 
 static XStatus fail_request(const XMem *pool, size_t bytes, const char *reason) {
@@ -55,8 +56,8 @@ XStatus place_block(XMem *pool, size_t bytes, XStream *stream, Block **block) {
     return XM_OK;
 }
 
-void unplace_block(XMem *pool, Block *block, size_t members, Stamp last_use) {
-    pool->live_blocks -= members;
+void unplace_block(XMem *pool, Block *block, Stamp last_use) {
+    pool->live_blocks--;
     pool->live_bytes -= block->size;
     retire_block(pool, block, last_use);
 }
@@ -93,15 +94,29 @@ XStatus pool_split(XMem *pool, Block *whole, const size_t *bytes, size_t count, 
     return stocked ? XM_OK : fail_records();
 }
 
-/* Neighbours that leave together are joined first, and touch the free lists once. */
+void pool_join(XMem *pool, Block *const *blocks, size_t count) {
+    pthread_mutex_lock(&pool->lock);
+    heap_join_run(&pool->heap, blocks, count);
+    pool->live_blocks -= count - 1;
+    pthread_mutex_unlock(&pool->lock);
+}
+
+/* Asks early for the records of a long list's blocks, and then for their neighbours'. */
+static void look_ahead(Block *const *blocks, size_t left) {
+    const size_t lead = 8;
+    if (left > 2 * lead && blocks[lead] && blocks[2 * lead]) {
+        fetch_early(blocks[2 * lead], 1);
+        fetch_early(blocks[lead]->before ? blocks[lead]->before : blocks[lead], 1);
+        fetch_early(blocks[lead]->after ? blocks[lead]->after : blocks[lead], 1);
+    }
+}
+
 void pool_give(XMem *pool, Block *const *blocks, size_t count, Stamp last_use) {
     pthread_mutex_lock(&pool->lock);
-    for (size_t first = 0, end = 0; first < count; first = end) {
-        Block *run = blocks[first];
-        for (end = first + 1; run && end < count && run->after && blocks[end] == run->after; end++)
-            heap_join(&pool->heap, run);
-        if (run)
-            unplace_block(pool, run, end - first, last_use);
+    for (size_t i = 0; i < count; i++) {
+        look_ahead(blocks + i, count - i);
+        if (blocks[i])
+            unplace_block(pool, blocks[i], last_use);
         else
             pool->empty_blocks--;
     }

@@ -46,6 +46,10 @@ XStatus pool_take(XMem *pool, size_t bytes, XStream *stream, Block **block, Stam
  * each rounded up to the step, add up to its own. */
 XStatus pool_split(XMem *pool, Block *whole, const size_t *bytes, size_t count, Block **members);
 
+/* The reverse: joins blocks, each of which begins where the one before it ends, into the first. It touches
+ * none of the records between. The pool is seamless, or the blocks came from one. */
+void pool_join(XMem *pool, Block *const *blocks, size_t count);
+
 /* Gives blocks back. They are reused only in order behind `last_use`. This never waits and cannot fail. */
 void pool_give(XMem *pool, Block *const *blocks, size_t count, Stamp last_use);
 

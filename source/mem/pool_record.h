@@ -42,8 +42,8 @@ struct XMem {
 /* Takes a block of at least one step, and counts it. May unlock. */
 XStatus place_block(XMem *pool, size_t bytes, XStream *stream, Block **block);
 
-/* Counts a block, or a run of `members` joined ones, as freed, and lets it go. */
-void unplace_block(XMem *pool, Block *block, size_t members, Stamp last_use);
+/* Counts a block as freed, and lets it go. */
+void unplace_block(XMem *pool, Block *block, Stamp last_use);
 
 /* ---- pending.c ---- */
 

@@ -4,7 +4,7 @@
 static XStatus take_raw(XMem *pool, size_t bytes, XStream *stream, Block **block) {
     TRY(place_block(pool, bytes, stream, block));
     if (!block_index_stock(&pool->raw)) {
-        unplace_block(pool, *block, 1, (*block)->tag);
+        unplace_block(pool, *block, (*block)->tag);
         return fail_records();
     }
     block_index_add(&pool->raw, *block);
@@ -15,7 +15,7 @@ static XStatus give_raw(XMem *pool, void *address, Stamp last_use) {
     pthread_mutex_lock(&pool->lock);
     Block *block = block_index_remove(&pool->raw, (uintptr_t)address);
     if (block)
-        unplace_block(pool, block, 1, last_use);
+        unplace_block(pool, block, last_use);
     pthread_mutex_unlock(&pool->lock);
     if (!block)
         return fail(XM_ERR_ARGUMENT,

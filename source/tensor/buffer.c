@@ -27,8 +27,9 @@ void ledger_unlock(void) {
     }
 }
 
-uint64_t ledger_new_mark(void) {
-    return ++ledger.mark;
+uint64_t ledger_new_marks(size_t count) {
+    ledger.mark += count;
+    return ledger.mark - count + 1;
 }
 
 XStatus buffer_new(XMem *pool, size_t bytes, XStream *stream, Buffer **buffer) {
@@ -43,6 +44,8 @@ XStatus buffer_new(XMem *pool, size_t bytes, XStream *stream, Buffer **buffer) {
         return status;
     }
     record->refs = 1;
+    record->locks = record->version = 0;
+    record->mark = 0;
     buffer_settle(record, pool, block, bytes, earlier);
     *buffer = record;
     return XM_OK;
@@ -51,20 +54,4 @@ XStatus buffer_new(XMem *pool, size_t bytes, XStream *stream, Buffer **buffer) {
 void buffer_bury(Buffer *buffer) {
     buffer->next_dead = ledger.dead;
     ledger.dead = buffer;
-}
-
-void buffer_stamp(Buffer *buffer, XAccess access, Stamp use) {
-    fence_add(access & XM_WRITE ? &buffer->writes : &buffer->reads, pool_stamp(buffer->pool, use));
-    buffer->version++;
-}
-
-void buffer_let_go(Hold hold, XAccess access, Stamp use) {
-    Buffer *buffer = hold.buffer;
-    /* A write has waited for all that was pending, unless another thread has used another view meanwhile. */
-    if (access & XM_WRITE && buffer->version == hold.version)
-        buffer->writes = buffer->reads = (Fence){0};
-    if (access != 0)
-        buffer_stamp(buffer, access, use);
-    if (--buffer->holds == 0 && buffer->refs == 0)
-        buffer_bury(buffer);
 }

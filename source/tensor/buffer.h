@@ -30,16 +30,21 @@ typedef struct Buffer {
 void ledger_lock(void);
 void ledger_unlock(void);
 
-/* A value that no record's mark has yet. Under the lock. */
-uint64_t ledger_new_mark(void);
+/* The first of `count` values that are greater than every record's mark. Under the lock. */
+uint64_t ledger_new_marks(size_t count);
 
 /* A buffer with one reference, to be used first on `stream`. Not under the lock, unlike all that follows. */
 XStatus buffer_new(XMem *pool, size_t bytes, XStream *stream, Buffer **buffer);
 
-/* Makes the record stand for another block, in which `written` is the only work. It keeps its references. */
+/* Makes the record stand for another block, in which `written` is the only work. It ends all holds. */
 static inline void buffer_settle(Buffer *buffer, XMem *pool, Block *block, size_t bytes, Stamp written) {
-    *buffer =
-        (Buffer){pool, block_address(block), bytes, buffer->refs, .writes = {{written}}, .block = block};
+    buffer->pool = pool;
+    buffer->address = block_address(block);
+    buffer->bytes = bytes;
+    buffer->holds = 0;
+    buffer->writes = (Fence){{written}};
+    buffer->reads = (Fence){0};
+    buffer->block = block;
 }
 
 /* For a buffer without references or holds. */
@@ -71,9 +76,21 @@ static inline Hold buffer_hold(Buffer *buffer, XAccess access, Fence *earlier) {
 }
 
 /* Adds a use to the buffer's pending work. */
-void buffer_stamp(Buffer *buffer, XAccess access, Stamp use);
+static inline void buffer_stamp(Buffer *buffer, XAccess access, Stamp use) {
+    fence_add(access & XM_WRITE ? &buffer->writes : &buffer->reads, pool_stamp(buffer->pool, use));
+    buffer->version++;
+}
 
 /* Ends a hold whose access waited as it had to, and is done at `use`. With no access it leaves no trace. */
-void buffer_let_go(Hold hold, XAccess access, Stamp use);
+static inline void buffer_let_go(Hold hold, XAccess access, Stamp use) {
+    Buffer *buffer = hold.buffer;
+    /* A write has waited for all that was pending, unless another thread has used another view meanwhile. */
+    if (access & XM_WRITE && buffer->version == hold.version)
+        buffer->writes = buffer->reads = (Fence){0};
+    if (access != 0)
+        buffer_stamp(buffer, access, use);
+    if (--buffer->holds == 0 && buffer->refs == 0)
+        buffer_bury(buffer);
+}
 
 #endif

@@ -13,10 +13,24 @@ typedef struct {
 } Use;
 
 /* Takes all operands at once. On success, work queued on `stream` may use their data until gate_leave; with a
- * NULL stream, the calling thread may. A tensor may appear more than once. */
+ * NULL stream, the calling thread may. A tensor may appear more than once; list outputs first. */
 XStatus gate_enter(Use *uses, size_t count, XStream *stream);
 
 /* Follows every successful gate_enter, once the work is queued or has failed. */
 void gate_leave(Use *uses, size_t count, XStream *stream);
+
+/* The parts of gate_enter, for a pass that enters a long list by itself. gate_hold takes one use that shares
+ * nothing it writes, under the ledger's lock. gate_back_out ends uses for which no work was queued. */
+static inline void gate_hold(Use *use, Fence *earlier) {
+    Storage *root = storage_root(use->tensor->storage);
+    if (use->access & XM_WRITE && root->may_share) {
+        storage_set_mirror(root, (Place){0});
+        root->may_share = false;
+    }
+    use->hold = buffer_hold(root->data.buffer, use->access, earlier);
+    use->data = place_address(root->data) + tensor_start(use->tensor);
+}
+
+void gate_back_out(Use *uses, size_t count);
 
 #endif

@@ -3,6 +3,8 @@
 #ifndef XMEM_TENSOR_STORAGE_H
 #define XMEM_TENSOR_STORAGE_H
 
+#include <stdatomic.h>
+
 #include "tensor/buffer.h"
 
 /* A clone of a slice takes only part of a buffer. */
@@ -21,7 +23,7 @@ typedef struct Storage {
     int64_t entries; /* of a sparse tensor, or STORAGE_DENSE */
 
     Place data;
-    uint64_t mark; /* for a pass over a list to find it again */
+    _Atomic uint64_t mark; /* for a pass over a list to find it again */
     uint32_t locks;
     bool write_locked; /* by one of the present locks */
     bool may_share;    /* false if its data surely has neither a clone nor a mirror */
@@ -46,6 +48,13 @@ static inline size_t storage_offset(const Storage *storage) {
 
 static inline char *place_address(Place place) {
     return place.buffer->address + place.start;
+}
+
+/* Marks a root, unless it has a mark from `first` on already. Workers may race for it while their caller
+ * holds the ledger's lock for them. */
+static inline bool storage_claim(Storage *root, uint64_t first, uint64_t mark) {
+    uint64_t old = root->mark;
+    return old < first && atomic_compare_exchange_strong(&root->mark, &old, mark);
 }
 
 void storage_unref(Storage *storage);

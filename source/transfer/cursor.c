@@ -1,29 +1,33 @@
 #include "transfer/cursor.h"
 
-#include "base/thread.h"
-
-bool cursor_deal(Cursor *cursor, size_t bytes, Chunk *chunk) {
-    size_t room = bytes;
-    lock_briefly(&cursor->lock);
-    for (chunk->count = 0; chunk->count < CHUNK_PARTS && cursor->piece != cursor->end;) {
-        const Piece *piece = cursor->piece;
-        size_t left = piece->bytes - cursor->offset;
-        size_t taken = left <= room ? left : round_down(room, 4 * KIB); /* a cut keeps the rest aligned */
-        if (taken == 0)
-            break;
-        chunk->parts[chunk->count++] =
-            (Piece){piece->to + cursor->offset, piece->from + cursor->offset, taken};
-        room -= taken;
-        cursor->offset = taken == left ? 0 : cursor->offset + taken;
-        cursor->piece += taken == left;
-    }
-    cursor->dealt += bytes - room;
-    pthread_mutex_unlock(&cursor->lock);
-    return chunk->count > 0;
+/* Where a stretch that begins or ends at `position` cuts the cursor's piece. Cuts keep the piece's alignment.
+ */
+static size_t cut_at(const Cursor *cursor, size_t position) {
+    size_t offset = position - cursor->piece_begin;
+    return offset >= cursor->piece->bytes ? cursor->piece->bytes : round_down(offset, CUT_SLACK);
 }
 
-void cursor_stop(Cursor *cursor) {
-    lock_briefly(&cursor->lock);
-    cursor->end = cursor->piece;
-    pthread_mutex_unlock(&cursor->lock);
+static void fill_from_stretch(Cursor *cursor, Chunk *chunk) {
+    while (cursor->next < cursor->end && chunk->count < CHUNK_PARTS) {
+        while (cursor->piece_begin + cursor->piece->bytes <= cursor->next)
+            cursor->piece_begin += cursor->piece++->bytes;
+        const Piece *piece = cursor->piece;
+        size_t begin = cut_at(cursor, cursor->next);
+        size_t end = cut_at(cursor, cursor->end);
+        if (begin < end)
+            chunk->parts[chunk->count++] = (Piece){piece->to + begin, piece->from + begin, end - begin};
+        cursor->next = min_size(cursor->piece_begin + piece->bytes, cursor->end);
+    }
+}
+
+bool cursor_deal(Cursor *cursor, size_t bytes, Chunk *chunk) {
+    size_t total = cursor->transfer->bytes;
+    for (chunk->count = 0; chunk->count == 0 && !cursor_is_done(cursor);) {
+        if (cursor->next == cursor->end) {
+            cursor->next = min_size(atomic_fetch_add(cursor->dealt, bytes), total);
+            cursor->end = min_size(cursor->next + bytes, total);
+        }
+        fill_from_stretch(cursor, chunk);
+    }
+    return chunk->count > 0;
 }

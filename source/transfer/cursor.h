@@ -2,33 +2,37 @@
 #ifndef XMEM_TRANSFER_CURSOR_H
 #define XMEM_TRANSFER_CURSOR_H
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "transfer/transfer.h"
 
-enum { CHUNK_PARTS = 512 };
+enum { CHUNK_PARTS = 512, CUT_SLACK = 4096 };
 
 typedef struct {
     size_t count;
     Piece parts[CHUNK_PARTS];
 } Chunk;
 
+/* One thread's way through a transfer. The threads share only the count of bytes dealt, and each finds the
+ * pieces of its own stretches. */
 typedef struct {
-    pthread_mutex_t lock;
-    const Piece *piece, *end;
-    size_t offset;       /* within the piece */
-    atomic_size_t dealt; /* bytes */
+    const Transfer *transfer;
+    atomic_size_t *dealt;
+    size_t next, end; /* what is left of its latest stretch */
+    const Piece *piece;
+    size_t piece_begin;
 } Cursor;
 
-static inline Cursor cursor_at_start(const Transfer *transfer) {
-    return (Cursor){PTHREAD_MUTEX_INITIALIZER, transfer->pieces, transfer->pieces + transfer->count};
+static inline Cursor cursor_at_start(const Transfer *transfer, atomic_size_t *dealt) {
+    return (Cursor){transfer, dealt, .piece = transfer->pieces};
 }
 
-/* Fills the chunk with up to `bytes` of what is left; false if nothing is. */
-bool cursor_deal(Cursor *cursor, size_t bytes, Chunk *chunk);
+static inline bool cursor_is_done(const Cursor *cursor) {
+    return cursor->next == cursor->end && *cursor->dealt >= cursor->transfer->bytes;
+}
 
-/* Deals no more. */
-void cursor_stop(Cursor *cursor);
+/* Fills the chunk from the cursor's stretch, taking a new one of `bytes` if that is used up; false if nothing
+ * is left. A chunk is less than CUT_SLACK longer than its stretch. */
+bool cursor_deal(Cursor *cursor, size_t bytes, Chunk *chunk);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/cache.h"
 #include "base/workers.h"
 #include "transfer/routes.h"
 
@@ -13,18 +14,22 @@ static const size_t HOST_CHUNK = 512 * KIB;
 static const size_t WORTH_STREAMING = 16 * MIB;
 
 #ifdef __SSE2__
-enum { LINE = 64 };
+static const size_t STREAM_LEAD = 4 * KIB;
 
-static void stream_piece(Piece piece) {
-    size_t done = min_size(piece.bytes, -(uintptr_t)piece.to % LINE);
-    memcpy(piece.to, piece.from, done);
-    for (; piece.bytes - done >= LINE; done += LINE) {
-        __m128i line[LINE / sizeof(__m128i)];
-        memcpy(line, piece.from + done, LINE);
-        for (size_t i = 0; i < COUNT_OF(line); i++)
-            _mm_stream_si128((__m128i *)(piece.to + done) + i, line[i]);
+/* While it copies one part it asks for what follows, since the processor foresees nothing past a page's end.
+ */
+static void stream_part(Piece part, const char *next) {
+    size_t done = min_size(part.bytes, -(uintptr_t)part.to % CACHE_LINE);
+    memcpy(part.to, part.from, done);
+    size_t lead = min_size(STREAM_LEAD, part.bytes);
+    for (; part.bytes - done >= CACHE_LINE; done += CACHE_LINE) {
+        size_t ahead = done + lead;
+        if (STREAM_LEAD)
+            __builtin_prefetch(ahead < part.bytes ? part.from + ahead : next + (ahead - part.bytes), 0, 2);
+        for (size_t at = done; at < done + CACHE_LINE; at += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)(part.to + at), _mm_loadu_si128((const __m128i *)(part.from + at)));
     }
-    memcpy(piece.to + done, piece.from + done, piece.bytes - done);
+    memcpy(part.to + done, part.from + done, part.bytes - done);
 }
 #endif
 
@@ -32,7 +37,7 @@ void copy_chunk(const Chunk *chunk, bool streaming) {
 #ifdef __SSE2__
     if (streaming) {
         for (size_t i = 0; i < chunk->count; i++)
-            stream_piece(chunk->parts[i]);
+            stream_part(chunk->parts[i], chunk->parts[min_size(i + 1, chunk->count - 1)].from);
         _mm_sfence();
         return;
     }
@@ -43,18 +48,18 @@ void copy_chunk(const Chunk *chunk, bool streaming) {
 }
 
 typedef struct {
-    Cursor cursor;
-    bool streaming;
+    const Transfer *transfer;
+    atomic_size_t dealt;
 } HostCopy;
 
 static void copy_chunks(void *context) {
     HostCopy *copy = context;
-    for (Chunk chunk; cursor_deal(&copy->cursor, HOST_CHUNK, &chunk);)
-        copy_chunk(&chunk, copy->streaming);
+    Cursor cursor = cursor_at_start(copy->transfer, &copy->dealt);
+    for (Chunk chunk; cursor_deal(&cursor, HOST_CHUNK, &chunk);)
+        copy_chunk(&chunk, copy->transfer->bytes >= WORTH_STREAMING);
 }
 
 void copy_on_host(const Transfer *transfer, size_t *transfers) {
-    HostCopy copy = {cursor_at_start(transfer), transfer->bytes >= WORTH_STREAMING};
-    workers_run(transfer->bytes / HOST_CHUNK, copy_chunks, &copy);
+    workers_run(transfer->bytes / HOST_CHUNK, copy_chunks, &(HostCopy){transfer});
     ++*transfers;
 }

@@ -9,12 +9,14 @@ static const size_t SMALL_TRANSFER = 1 * MIB;
 static const size_t SMALL_SLOTS = 4;
 static const size_t SMALL_CHUNK_UP = 1 * MIB;
 static const size_t SMALL_CHUNK_DOWN = 1 * MIB;
-static const size_t MOST_STAGERS = 14;
-static const size_t LANES = 14;
+static const size_t MOST_STAGERS = 16;
+static const size_t LANES = 16;
 static const size_t SLOTS_A_STAGER = 3;
 static const size_t LEAST_CHUNK = 256 * KIB;
 static const size_t MOST_CHUNK = 2 * MIB;
 static const size_t STREAM_FROM = 1 * MIB;
+static const size_t STREAM_UP_TO = 256 * MIB;
+static const size_t STREAM_DOWN_TO = 0 * MIB;
 
 enum { WORD = 16 }; /* the widest access of the gather kernel */
 
@@ -23,8 +25,8 @@ typedef struct {
     bool upward;
     size_t threads;
     size_t slots; /* how many are worth having */
-    Cursor cursor;
     Stamp after;
+    atomic_size_t dealt;
     atomic_size_t arrivals;
     atomic_size_t transfers;
     _Atomic Stamp lane_work[SIDE_LANES];
@@ -43,10 +45,10 @@ static size_t chunk_bytes(const Staging *staging) {
     size_t total = staging->transfer->bytes;
     if (total <= SMALL_TRANSFER)
         return staging->upward ? SMALL_CHUNK_UP : SMALL_CHUNK_DOWN;
-    size_t dealt = staging->cursor.dealt;
+    size_t dealt = min_size(staging->dealt, total);
     size_t from_edge = staging->upward ? dealt : min_size(dealt, total - dealt);
     return clamp_size(from_edge / staging->threads, LEAST_CHUNK,
-                      min_size(MOST_CHUNK, SLOT_BYTES - (size_t)CHUNK_PARTS * WORD));
+                      min_size(MOST_CHUNK, SLOT_BYTES - CUT_SLACK - (size_t)CHUNK_PARTS * WORD));
 }
 
 /* Splits each part's way in two at the slot: the chunk keeps the host's leg, and `bus` gets the other. */
@@ -67,7 +69,8 @@ static void route_through_slot(const Staging *staging, Stage *stage, Transfer *b
 }
 
 static bool is_streamed(const Staging *staging) {
-    return staging->transfer->bytes > STREAM_FROM;
+    return staging->transfer->bytes > STREAM_FROM &&
+           staging->transfer->bytes < (staging->upward ? STREAM_UP_TO : STREAM_DOWN_TO);
 }
 
 /* Queues the chunk's leg over the bus, having first filled the slot if it goes up. */
@@ -88,9 +91,10 @@ static XStatus send_stage(Staging *staging, Stage *stage, XStream *stream) {
 }
 
 static XStatus stage_upward(Staging *staging, XStream *stream) {
+    Cursor cursor = cursor_at_start(staging->transfer, &staging->dealt);
     Stage stage;
     XStatus status = XM_OK;
-    while (status == XM_OK && cursor_deal(&staging->cursor, chunk_bytes(staging), &stage.chunk)) {
+    while (status == XM_OK && cursor_deal(&cursor, chunk_bytes(staging), &stage.chunk)) {
         slot_take(&stage.slot, staging->slots, true);
         status = send_stage(staging, &stage, stream);
         slot_give(stage.slot);
@@ -99,11 +103,11 @@ static XStatus stage_upward(Staging *staging, XStream *stream) {
 }
 
 /* Sends the next chunk down, if there is one and a slot for it. The stage then holds that slot. */
-static bool fetch(Staging *staging, Stage *stage, XStream *stream, bool needed, XStatus *status) {
-    if (*status != XM_OK || staging->cursor.dealt == staging->transfer->bytes ||
-        !slot_take(&stage->slot, staging->slots, needed))
+static bool fetch(Staging *staging, Cursor *cursor, Stage *stage, XStream *stream, bool needed,
+                  XStatus *status) {
+    if (*status != XM_OK || cursor_is_done(cursor) || !slot_take(&stage->slot, staging->slots, needed))
         return false;
-    bool dealt = cursor_deal(&staging->cursor, chunk_bytes(staging), &stage->chunk);
+    bool dealt = cursor_deal(cursor, chunk_bytes(staging), &stage->chunk);
     if (dealt)
         *status = send_stage(staging, stage, stream);
     else
@@ -113,11 +117,13 @@ static bool fetch(Staging *staging, Stage *stage, XStream *stream, bool needed, 
 
 /* One chunk is in flight while the one before it is copied out. */
 static XStatus stage_downward(Staging *staging, XStream *stream) {
+    Cursor cursor = cursor_at_start(staging->transfer, &staging->dealt);
     Stage stages[2];
     XStatus status = XM_OK;
     bool fetched = false;
-    for (int turn = 0; fetched || fetch(staging, &stages[turn], stream, true, &status); turn = !turn) {
-        fetched = fetch(staging, &stages[!turn], stream, false, &status);
+    for (int turn = 0; fetched || fetch(staging, &cursor, &stages[turn], stream, true, &status);
+         turn = !turn) {
+        fetched = fetch(staging, &cursor, &stages[!turn], stream, false, &status);
         if (status == XM_OK)
             status = stream_wait(NULL, stages[turn].slot.last_use);
         if (status == XM_OK)
@@ -144,10 +150,13 @@ static XStatus stage_on_lane(Staging *staging, size_t lane) {
 
 static void stage_as_worker(void *context) {
     Staging *staging = context;
-    if (stage_on_lane(staging, staging->arrivals++ % LANES) != XM_OK &&
-        !atomic_exchange(&staging->failed, true)) {
+    size_t arrival = staging->arrivals++;
+    Chore chore = staging->transfer->chore;
+    if (arrival == 0 && chore.run)
+        chore.run(chore.context);
+    if (stage_on_lane(staging, arrival % LANES) != XM_OK && !atomic_exchange(&staging->failed, true)) {
         staging->cause = *noted_cause();
-        cursor_stop(&staging->cursor);
+        staging->dealt += staging->transfer->bytes; /* which stops the others */
     }
 }
 
@@ -166,8 +175,7 @@ bool staging_is_small(const Transfer *transfer) {
 }
 
 XStatus copy_staged(const Transfer *transfer, XStream *stream, size_t *transfers) {
-    Staging staging = {transfer, device_is_host(transfer->from.device), 1, SMALL_SLOTS,
-                       cursor_at_start(transfer)};
+    Staging staging = {transfer, device_is_host(transfer->from.device), 1, SMALL_SLOTS};
     XStatus status = stage_chunks(&staging, stream);
     *transfers += staging.transfers;
     return status;
@@ -176,11 +184,7 @@ XStatus copy_staged(const Transfer *transfer, XStream *stream, size_t *transfers
 XStatus copy_staged_by_workers(const Transfer *transfer, Stamp after, XStream *stream, size_t *transfers) {
     size_t threads =
         clamp_size(transfer->bytes / LEAST_CHUNK, 1, min_size(MOST_STAGERS, workers_available()));
-    Staging staging = {transfer,
-                       device_is_host(transfer->from.device),
-                       threads,
-                       SLOTS_A_STAGER * threads,
-                       cursor_at_start(transfer),
+    Staging staging = {transfer, device_is_host(transfer->from.device), threads, SLOTS_A_STAGER * threads,
                        after};
     workers_run(threads, stage_as_worker, &staging);
     *transfers += staging.transfers;

@@ -24,6 +24,12 @@ static inline bool same_side(Side a, Side b) {
     return a.device == b.device && a.pinned == b.pinned && a.seamless == b.seamless;
 }
 
+/* Other work of the caller's. Where the workers stage a transfer, one of them does this first. */
+typedef struct {
+    void (*run)(void *context);
+    void *context;
+} Chore;
+
 /* No destination overlaps another, or a source. */
 typedef struct {
     Side to, from;
@@ -31,6 +37,7 @@ typedef struct {
     size_t count;
     size_t bytes;   /* of all pieces */
     size_t payload; /* the same without padding */
+    Chore chore;    /* may be left undone; only for transfer_run */
 } Transfer;
 
 /* Adds a piece, and `padding` bytes after it that both sides own. Carrying those lets runs join. */

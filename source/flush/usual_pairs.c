@@ -1,0 +1,106 @@
+/* The usual xm_copy_many, checked, held and listed in one pass that the workers can share. */
+#include <stdlib.h>
+
+#include "base/thread.h"
+#include "flush/flush.h"
+#include "flush/pairs.h"
+#include "transfer/transfer.h"
+
+typedef struct {
+    XTensor *const *dst, *const *src;
+    const XMem *to, *from;
+    uint64_t mark;
+    Use *uses;     /* two a pair; the first has no tensor if the pair is not usual */
+    Piece *pieces; /* with their padding */
+
+    pthread_mutex_t lock; /* guards the sums of the parts */
+    size_t held, payload;
+    Fence earlier;
+} Pass;
+
+/* Once claimed, the tensor's records are this thread's alone. */
+static bool claim(const XTensor *tensor, const XMem *pool, uint64_t mark) {
+    Storage *root = storage_root(tensor->storage);
+    return root->pool == pool && tensor->row_major && !tensor_is_sparse(tensor) && !root->mirror.buffer &&
+           root->data.buffer->refs == 1 && storage_claim(root, mark, mark);
+}
+
+static void hold_pairs(void *context, size_t begin, size_t end) {
+    Pass *pass = context;
+    Fence earlier = {0};
+    size_t held = 0;
+    size_t payload = 0;
+    for (size_t i = begin; i < end; i++) {
+        list_look_ahead(pass->dst + i, end - i);
+        list_look_ahead(pass->src + i, end - i);
+        const XTensor *dst = pass->dst[i];
+        const XTensor *src = pass->src[i];
+        Use *pair = &pass->uses[2 * i];
+        pair[0].tensor = NULL;
+        if (dst->dtype != src->dtype || !same_dims(dst, src) || !claim(dst, pass->to, pass->mark) ||
+            !claim(src, pass->from, pass->mark))
+            continue;
+        pair[0] = (Use){dst, XM_WRITE};
+        pair[1] = (Use){src, XM_READ};
+        gate_hold(&pair[0], &earlier);
+        gate_hold(&pair[1], &earlier);
+        pass->pieces[i] = pair_piece(pair);
+        payload += pass->pieces[i].bytes;
+        pass->pieces[i].bytes += pair_padding(pair);
+        held++;
+    }
+    lock_briefly(&pass->lock);
+    pass->held += held;
+    pass->payload += payload;
+    fence_join(&pass->earlier, &earlier);
+    pthread_mutex_unlock(&pass->lock);
+}
+
+static bool hold_all(Pass *pass, size_t count) {
+    ledger_lock();
+    pass->mark = ledger_new_marks(1);
+    list_for(count, hold_pairs, pass);
+    ledger_unlock();
+    for (size_t i = 0; pass->held < count && i < count; i++)
+        if (pass->uses[2 * i].tensor)
+            gate_back_out(&pass->uses[2 * i], 2);
+    return pass->held == count;
+}
+
+static XStatus send_held(Pass *pass, size_t count) {
+    Transfer transfer = {pool_side(pass->to), pool_side(pass->from), pass->pieces};
+    for (size_t i = 0; i < count; i++)
+        transfer_add(&transfer, pass->pieces[i], 0);
+    transfer.payload = pass->payload;
+    XStream *stream = stream_current(transfer_device(transfer.to, transfer.from));
+    XStatus status = fence_wait(stream, &pass->earlier);
+    if (status != XM_OK) {
+        gate_back_out(pass->uses, 2 * count);
+        return status;
+    }
+    status = transfer_run(&transfer, stream);
+    gate_leave(pass->uses, 2 * count, stream);
+    return status;
+}
+
+bool copy_usual_pairs(XTensor *const *dst, XTensor *const *src, size_t count, XStatus *status) {
+    if (count == 0)
+        return true;
+    Use *uses = malloc(count * (2 * sizeof(Use) + sizeof(Piece)));
+    if (!uses) {
+        *status = fail_records();
+        return true;
+    }
+    Pass pass = {dst,
+                 src,
+                 tensor_pool(dst[0]),
+                 tensor_pool(src[0]),
+                 .uses = uses,
+                 .pieces = (Piece *)(uses + 2 * count),
+                 .lock = PTHREAD_MUTEX_INITIALIZER};
+    bool usual = hold_all(&pass, count);
+    if (usual)
+        *status = send_held(&pass, count);
+    free(uses);
+    return usual;
+}
