@@ -109,14 +109,27 @@ TEST(packing_again_loses_no_value) {
     CHECK_EQUAL(live_bytes(test_pool()), list.whole_steps);
 }
 
-TEST(elements_must_divide_the_step_or_be_whole_steps) {
-    List wide = samples_with_room(3);
-    while (wide.count < 3)
-        samples_add(&wide, sample_of(test_pool(), XM_VEC(XM_F32, 192), XM_SHAPE(random_between(1, 9))));
-    CHECK_HOLDS(pack(&wide), image_of(&wide), wide.whole_steps);
+static void check_members_stay_whole(XDType dtype) {
+    List list = samples_with_room(5);
+    while (list.count < 5)
+        samples_add(&list, sample_of(test_pool(), dtype, XM_SHAPE(random_between(1, 200))));
+    XTensor *flat = xm_pack(list.tensors, list.count);
+    CHECK_MADE(flat);
+    CHECK_LIST(list, test_pool());
 
-    XTensor *pixels = xm_zeros(test_pool(), XM_VEC(XM_U8, 3), XM_SHAPE(5));
-    CHECK_NULL(xm_pack(&pixels, 1), XM_ERR_UNSUPPORTED, "xm_pack", "256", "u8x3");
+    size_t bytes = (size_t)xm_element_count(flat) * xm_dtype_size(dtype);
+    const void *zeros = test_buffer(bytes);
+    CHECK_OK(xm_write(flat, zeros, bytes));
+    for (size_t i = 0; i < list.count; i++) {
+        CHECK_EQUAL(address_of(list.tensors[i]) % STEP, 0);
+        CHECK_HOLDS(list.tensors[i], zeros, list.samples[i].bytes);
+    }
+}
+
+TEST(elements_that_do_not_divide_the_step_stay_whole_and_aligned) {
+    check_members_stay_whole(XM_VEC(XM_U8, 3));
+    check_members_stay_whole(XM_VEC(XM_C128, 17));
+    check_members_stay_whole(XM_VEC(XM_F32, 192));
 }
 
 TEST(a_pack_waits_for_work_on_other_streams) {

@@ -104,13 +104,18 @@ typedef struct {
     size_t distinct_count;
 } Choice;
 
+static bool lies_in(const Data *data, const Memory *memory) {
+    return memory && (data->memory == memory || data->mirror == memory);
+}
+
 /* Whether clones that are listed together go on sharing is the library's choice, so none are. */
 static void choose(Choice *choice, const Handle *handle) {
     bool known = false;
     for (size_t i = 0; i < choice->distinct_count; i++) {
         if (choice->distinct[i] == handle->data)
             known = true;
-        else if (choice->distinct[i]->memory == handle->data->memory)
+        else if (lies_in(choice->distinct[i], handle->data->memory) ||
+                 lies_in(choice->distinct[i], handle->data->mirror))
             return;
     }
     choice->tensors[choice->count++] = handle->window.tensor;

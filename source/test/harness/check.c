@@ -48,11 +48,8 @@ void check_bytes(Site site, const void *actual, const void *expected, size_t byt
 }
 
 void check_holds(Site site, const XTensor *tensor, const void *expected, size_t bytes) {
-    /* The buffer starts out wrong in every byte, so a read that skips one shows. */
-    uint8_t *values = uncounted_alloc(bytes);
-    for (size_t i = 0; i < bytes; i++)
-        values[i] = (uint8_t) ~((const uint8_t *)expected)[i];
-
+    /* Not zeros, so that a read that leaves some out shows. */
+    uint8_t *values = memset(uncounted_alloc(bytes), 0xa5, bytes);
     XStatus status = xm_read(tensor, values, bytes);
     EXPECT(site, status == XM_OK, "reading %s gives %s", site.text, xm_status_name(status));
     check_bytes(site, values, expected, bytes);
