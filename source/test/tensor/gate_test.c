@@ -2,6 +2,7 @@
  * on another, and reads that one's result first, so that a missing wait shows. */
 #include <string.h>
 
+#include "device/stream.h"
 #include "test/sim/sim.h"
 #include "test/support/sample.h"
 
@@ -70,6 +71,34 @@ TEST(released_memory_is_not_reused_under_its_readers) {
     CHECK_LIST(next, test_pool());
     for (size_t i = 0; i < READERS; i++)
         CHECK_SAMPLE(copies[i]);
+}
+
+TEST(a_raw_block_waits_for_the_readers_of_the_memory_that_it_reuses) {
+    Sample sample = sample_new(test_pool(), BYTES);
+    Sample copy = slow_copy_of(&sample);
+    xm_release(sample.tensor);
+    switch_stream();
+    void *block = xm_alloc(test_pool(), BYTES);
+    CHECK_MADE(block);
+    XStream *stream = xm_stream_current(test_device());
+    Queue queue = stream_queue(stream);
+    CHECK_OK(queue.device->backend->zero(queue, block, BYTES));
+    CHECK_OK(xm_stream_sync(stream));
+    CHECK_OK(xm_free(test_pool(), block));
+    CHECK_SAMPLE(copy);
+}
+
+TEST(a_clone_that_copies_itself_waits_for_the_readers_of_the_memory_that_it_reuses) {
+    Sample original = sample_new(test_pool(), BYTES);
+    Sample clone = {xm_clone(original.tensor), original.values, BYTES};
+    Sample sample = sample_new(test_pool(), BYTES);
+    switch_stream();
+    Sample copy = slow_copy_of(&sample);
+    xm_release(sample.tensor);
+    switch_stream();
+    CHECK_OK(xm_write(xm_slice(clone.tensor, 0, 0, 1, 1), clone.values, 1));
+    CHECK_SAMPLE(clone);
+    CHECK_SAMPLE(copy);
 }
 
 TEST(the_last_sharer_waits_for_the_readers_of_a_released_clone) {

@@ -114,6 +114,34 @@ TEST(on_the_host_a_lock_waits_for_pending_work) {
     CHECK_OK(xm_unlock(sample.tensor));
 }
 
+TEST(a_copy_is_done_with_locked_host_memory_when_it_returns) {
+    Sample host = sample_new(pinned_pool(), 5000);
+    Sample device = sample_new(test_pool(), 5000);
+    void *address = xm_lock(host.tensor, XM_READ_WRITE);
+    queue_slow_work();
+    CHECK_OK(copy_one(host.tensor, device.tensor));
+    CHECK_BYTES(address, device.values, device.bytes);
+
+    memcpy(address, host.values, host.bytes);
+    queue_slow_work();
+    CHECK_OK(copy_one(device.tensor, host.tensor));
+    memset(address, 0, host.bytes);
+    CHECK_OK(xm_unlock(host.tensor));
+    CHECK_HOLDS(device.tensor, host.values, host.bytes);
+}
+
+TEST_WITH(a_clone_that_has_moved_aside_for_locked_data_is_ready_on_any_stream, ON_DEVICES) {
+    Sample sample = sample_new(test_pool(), 5000);
+    XTensor *clone = xm_clone(sample.tensor);
+    CHECK_MADE(xm_lock(sample.tensor, XM_READ));
+    queue_slow_work();
+    CHECK_OK(xm_write(sample.tensor, test_buffer(sample.bytes), sample.bytes));
+    CHECK_OK(xm_unlock(sample.tensor));
+
+    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_HOLDS(clone, sample.values, sample.bytes);
+}
+
 TEST_WITH(on_a_gpu_lock_and_unlock_are_ordered_on_the_current_stream, ON_DEVICES) {
     Sample sample = sample_new(test_pool(), 5000);
     sample_rewrite_slowly(&sample);
