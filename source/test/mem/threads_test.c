@@ -69,8 +69,7 @@ static void read_view_and_clone(size_t index, void *context) {
         CHECK_SAMPLE(*shared);
         CHECK_HOLDS(xm_slice(shared->tensor, 0, 10, 30, 1), shared->values + 10, 20);
 
-        Sample own = {xm_clone(shared->tensor), test_buffer(shared->bytes), shared->bytes};
-        memcpy(own.values, shared->values, own.bytes);
+        Sample own = sample_clone(shared);
         random_fill(own.values, 8);
         CHECK_OK(xm_write(xm_slice(own.tensor, 0, 0, 8, 1), own.values, 8));
         CHECK_SAMPLE(own);

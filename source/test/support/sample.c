@@ -82,6 +82,13 @@ Sample sample_new(XMem *pool, size_t bytes) {
     return sample_of(pool, XM_U8, XM_SHAPE((int64_t)bytes));
 }
 
+Sample sample_clone(const Sample *sample) {
+    Sample clone = {xm_clone(sample->tensor), test_buffer(sample->bytes), sample->bytes};
+    CHECK_MADE(clone.tensor);
+    memcpy(clone.values, sample->values, sample->bytes);
+    return clone;
+}
+
 void sample_rewrite(const Sample *sample) {
     random_fill(sample->values, sample->bytes);
     CHECK_OK(xm_write(sample->tensor, sample->values, sample->bytes));

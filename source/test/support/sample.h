@@ -18,6 +18,9 @@ Sample sample_of(XMem *pool, XDType dtype, XShape shape);
 /* A u8 vector. */
 Sample sample_new(XMem *pool, size_t bytes);
 
+/* By xm_clone, with its own record of the values. */
+Sample sample_clone(const Sample *sample);
+
 /* Gives it other random bytes, by xm_write. */
 void sample_rewrite(const Sample *sample);
 

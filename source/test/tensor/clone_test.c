@@ -1,15 +1,6 @@
-#include <string.h>
-
 #include "test/support/window.h"
 
 SUITE("tensor/clone", ON_ALL);
-
-static Sample clone_of(const Sample *sample) {
-    Sample clone = {xm_clone(sample->tensor), test_buffer(sample->bytes), sample->bytes};
-    CHECK_MADE(clone.tensor);
-    memcpy(clone.values, sample->values, sample->bytes);
-    return clone;
-}
 
 /* A write to part of a vector, which has to keep the rest. */
 static void write_one_byte(const Sample *sample, int64_t at) {
@@ -22,7 +13,7 @@ static void write_one_byte(const Sample *sample, int64_t at) {
 TEST(a_clone_takes_no_memory_until_either_is_written) {
     for (size_t written = 0; written < 2; written++) {
         Sample pair[2] = {sample_new(test_pool(), 4 * STEP)};
-        pair[1] = clone_of(&pair[0]);
+        pair[1] = sample_clone(&pair[0]);
         CHECK_SAMPLE(pair[1]);
         CHECK(xm_pool_of(pair[1].tensor) == test_pool());
         CHECK_EQUAL(live_bytes(test_pool()), 4 * STEP);
@@ -38,7 +29,7 @@ TEST(a_clone_takes_no_memory_until_either_is_written) {
 
 TEST(many_writes_copy_once) {
     Sample original = sample_new(test_pool(), 4 * STEP);
-    Sample clone = clone_of(&original);
+    Sample clone = sample_clone(&original);
     for (int64_t at = 0; at < 100; at++)
         write_one_byte(at % 2 ? &original : &clone, at);
     CHECK_EQUAL(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), 8 * STEP);
@@ -48,7 +39,7 @@ TEST(many_writes_copy_once) {
 
 TEST(the_last_sharer_is_written_in_place) {
     Sample original = sample_new(test_pool(), STEP);
-    Sample clone = clone_of(&original);
+    Sample clone = sample_clone(&original);
     xm_release(original.tensor);
     write_one_byte(&clone, 3);
     CHECK_SAMPLE(clone);
@@ -58,7 +49,7 @@ TEST(the_last_sharer_is_written_in_place) {
 TEST(clones_of_clones_part_one_at_a_time) {
     Sample chain[5];
     for (size_t i = 0; i < COUNT_OF(chain); i++)
-        chain[i] = i == 0 ? sample_new(test_pool(), STEP) : clone_of(&chain[i - 1]);
+        chain[i] = i == 0 ? sample_new(test_pool(), STEP) : sample_clone(&chain[i - 1]);
     for (size_t i = 0; i < COUNT_OF(chain); i++) {
         write_one_byte(&chain[(i * 2 + 1) % COUNT_OF(chain)], (int64_t)i);
         CHECK_EQUAL(live_blocks(test_pool()), min_size(i + 2, COUNT_OF(chain)));
@@ -106,7 +97,7 @@ TEST(the_clone_of_an_expanded_view_is_an_independent_value) {
 TEST(a_clone_has_the_values_of_work_that_is_still_queued) {
     Sample original = sample_new(test_pool(), 3000);
     sample_rewrite_slowly(&original);
-    Sample clone = clone_of(&original);
+    Sample clone = sample_clone(&original);
     if (test_backend() != ON_CPU)
         CHECK_OK(xm_stream_use(extra_stream()));
     write_one_byte(&clone, 1);
@@ -117,7 +108,7 @@ TEST(a_clone_has_the_values_of_work_that_is_still_queued) {
 TEST(a_write_that_finds_no_room_for_the_copy_changes_nothing) {
     XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 2 * MIB));
     Sample original = sample_new(pool, 1536 * KIB);
-    Sample clone = clone_of(&original);
+    Sample clone = sample_clone(&original);
     CHECK_FAILS(xm_write(clone.tensor, test_buffer(clone.bytes), clone.bytes), XM_ERR_NO_MEMORY, "xm_write",
                 "1572864");
     CHECK_NULL(xm_lock(original.tensor, XM_WRITE), XM_ERR_NO_MEMORY, "xm_lock");

@@ -75,6 +75,7 @@ TEST(released_memory_is_not_reused_under_its_readers) {
 
 TEST(a_raw_block_waits_for_the_readers_of_the_memory_that_it_reuses) {
     Sample sample = sample_new(test_pool(), BYTES);
+    CHECK_OK(xm_sync(test_device())); /* or a late upload would repair the damage */
     Sample copy = slow_copy_of(&sample);
     xm_release(sample.tensor);
     switch_stream();
@@ -90,7 +91,7 @@ TEST(a_raw_block_waits_for_the_readers_of_the_memory_that_it_reuses) {
 
 TEST(a_clone_that_copies_itself_waits_for_the_readers_of_the_memory_that_it_reuses) {
     Sample original = sample_new(test_pool(), BYTES);
-    Sample clone = {xm_clone(original.tensor), original.values, BYTES};
+    Sample clone = sample_clone(&original);
     Sample sample = sample_new(test_pool(), BYTES);
     switch_stream();
     Sample copy = slow_copy_of(&sample);
@@ -103,7 +104,7 @@ TEST(a_clone_that_copies_itself_waits_for_the_readers_of_the_memory_that_it_reus
 
 TEST(the_last_sharer_waits_for_the_readers_of_a_released_clone) {
     Sample sample = sample_new(test_pool(), BYTES);
-    Sample clone = {xm_clone(sample.tensor), sample.values, sample.bytes};
+    Sample clone = sample_clone(&sample);
     Sample copy = slow_copy_of(&clone);
     xm_release(clone.tensor);
     switch_stream();
@@ -114,7 +115,7 @@ TEST(the_last_sharer_waits_for_the_readers_of_a_released_clone) {
 
 TEST(the_last_sharer_waits_until_a_clone_has_copied_itself) {
     Sample sample = sample_new(test_pool(), BYTES);
-    Sample clone = {xm_clone(sample.tensor), memcpy(test_buffer(BYTES), sample.values, BYTES), BYTES};
+    Sample clone = sample_clone(&sample);
     queue_slow_work();
     CHECK_OK(xm_write(xm_slice(clone.tensor, 0, 0, 1, 1), clone.values, 1));
     switch_stream();
