@@ -54,7 +54,7 @@ WARNINGS  := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes 
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 C_DIALECT := -std=c11 -D_GNU_SOURCE $(CUDA_CPPFLAGS) $(CPPFLAGS)
 
-COMPILE   := $(CC) $(C_DIALECT) $(WARNINGS) -pthread -fPIC -fno-semantic-interposition $(SANITIZER) $(CFLAGS)
+COMPILE   := $(CC) $(C_DIALECT) $(WARNINGS) -pthread -fPIC -fno-semantic-interposition -fno-math-errno $(SANITIZER) $(CFLAGS)
 LINK      := $(CC) $(SANITIZER) $(CFLAGS) $(LDFLAGS)
 LIBS      := $(strip $(CUDA_LIBS) -lopenblas -lm -pthread $(LDLIBS))
 

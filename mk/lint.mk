@@ -5,7 +5,7 @@ CLANG_TIDY   := clang-tidy-14
 LINT_VENV    := $(BUILD)/lint-venv
 
 CODE_FOLDERS  := include source samples bench scripts
-FORMATTED     := $(foreach pattern,*.[ch] *.cu *.cuh,$(call files,$(CODE_FOLDERS),$(pattern)))
+FORMATTED     := $(foreach pattern,*.[ch] *.cu *.cuh *.inc,$(call files,$(CODE_FOLDERS),$(pattern)))
 PYTHON_FILES  := $(call files,$(CODE_FOLDERS),*.py)
 SHELL_SCRIPTS := $(call files,$(CODE_FOLDERS),*.sh) .ci/run
 TIDY_TARGETS  := $(addprefix tidy/,$(filter %.c,$(call sources,$(CODE_FOLDERS))))

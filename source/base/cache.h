@@ -6,6 +6,9 @@
 
 enum { CACHE_LINE = 64 };
 
+/* The size of the largest cache, or a usual one if the system does not say. */
+size_t cache_bytes(void);
+
 /* Asks for a small record that is about to be used. */
 static inline void fetch_early(const void *record, size_t bytes) {
     for (size_t at = 0; at < bytes; at += CACHE_LINE)

@@ -11,10 +11,10 @@
 #include "base/size.h"
 #include "base/thread.h"
 
-enum { MOST_THREADS = 32, SPIN_NANOSECONDS = 200000 };
+enum { MOST_THREADS = 32 };
 
-/* Waking a thread costs the waker microseconds, so those that it wakes pass the call on. */
-static const size_t WAKE_AT_ONCE = 4;
+/* Long enough to stay awake between the passes of one flush. */
+static const size_t SPIN_NANOSECONDS = 500000;
 
 typedef struct Job {
     void (*work)(void *context);
@@ -40,11 +40,14 @@ static int64_t nanoseconds(void) {
 
 /* Whether the word changed within the spinning time. */
 static bool spin_while(atomic_uint *word, unsigned value) {
-    int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
-    while (atomic_load(word) == value) {
+    int64_t deadline = nanoseconds() + (int64_t)SPIN_NANOSECONDS;
+    for (unsigned turn = 1; atomic_load(word) == value; turn++) {
+        relax();
+        if (turn % 32 != 0)
+            continue;
         if (nanoseconds() > deadline)
             return false;
-        relax();
+        sched_yield(); /* to any thread with real work, such as OpenBLAS's */
     }
     return true;
 }
@@ -78,8 +81,6 @@ static void *serve(void *unused) {
             crew.asleep++;
             sleep_while(&crew.seats, 0);
             crew.asleep--;
-            if (crew.asleep > 0 && crew.seats > 1)
-                wake(&crew.seats, (unsigned)min_size(crew.seats - 1, WAKE_AT_ONCE));
         }
         Job *job = take_seat();
         if (job) {
@@ -101,7 +102,7 @@ static void open_job(Job *job) {
     crew.seats += seats;
     pthread_mutex_unlock(&crew.lock);
     if (crew.asleep > 0)
-        wake(&crew.seats, (unsigned)min_size(seats, WAKE_AT_ONCE));
+        wake(&crew.seats, seats);
 }
 
 static void close_job(Job *job) {

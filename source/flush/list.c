@@ -6,7 +6,7 @@
 
 static const size_t LONG_LIST = 3000;
 static const size_t TENSORS_A_TASK = 320;
-static const size_t LIST_THREADS = 16;
+static const size_t LIST_THREADS = 12;
 
 XStatus list_check(const char *call, XTensor *const *tensors, size_t count) {
     if (!tensors && count > 0)

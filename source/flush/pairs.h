@@ -32,7 +32,7 @@ static inline size_t pair_padding(const Use *pair) {
 XStatus pairs_check(XTensor *const *dst, XTensor *const *src, size_t count);
 
 /* Copies the list and sets the status if it is of the usual kind: plain pairs from one pool to one pool, with
- * no two tensors that share anything. Else it returns false, having done nothing. */
+ * no tensor that is locked or shares anything. Else it returns false, having done nothing. */
 bool copy_usual_pairs(XTensor *const *dst, XTensor *const *src, size_t count, XStatus *status);
 
 #endif

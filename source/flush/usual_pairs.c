@@ -12,6 +12,7 @@ typedef struct {
     uint64_t mark;
     Use *uses;     /* two a pair; the first has no tensor if the pair is not usual */
     Piece *pieces; /* with their padding */
+    Stamp done;
 
     pthread_mutex_t lock; /* guards the sums of the parts */
     size_t held, payload;
@@ -22,7 +23,7 @@ typedef struct {
 static bool claim(const XTensor *tensor, const XMem *pool, uint64_t mark) {
     Storage *root = storage_root(tensor->storage);
     return root->pool == pool && tensor->row_major && !tensor_is_sparse(tensor) && !root->mirror.buffer &&
-           root->data.buffer->refs == 1 && storage_claim(root, mark, mark);
+           root->locks == 0 && root->data.buffer->refs == 1 && storage_claim(root, mark, mark);
 }
 
 static void hold_pairs(void *context, size_t begin, size_t end) {
@@ -67,6 +68,16 @@ static bool hold_all(Pass *pass, size_t count) {
     return pass->held == count;
 }
 
+static void let_pairs_go(void *context, size_t begin, size_t end) {
+    const size_t lead = 12;
+    const Pass *pass = context;
+    for (size_t i = 2 * begin; i < 2 * end; i++) {
+        if (i + lead < 2 * end)
+            fetch_early(pass->uses[i + lead].hold.buffer, offsetof(Buffer, mark));
+        buffer_let_go(pass->uses[i].hold, pass->uses[i].access, pass->done);
+    }
+}
+
 static XStatus send_held(Pass *pass, size_t count) {
     Transfer transfer = {pool_side(pass->to), pool_side(pass->from), pass->pieces};
     for (size_t i = 0; i < count; i++)
@@ -79,7 +90,10 @@ static XStatus send_held(Pass *pass, size_t count) {
         return status;
     }
     status = transfer_run(&transfer, stream);
-    gate_leave(pass->uses, 2 * count, stream);
+    pass->done = stream_now(stream);
+    ledger_lock();
+    list_for(count, let_pairs_go, pass);
+    ledger_unlock();
     return status;
 }
 

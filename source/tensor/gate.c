@@ -1,7 +1,5 @@
 #include "tensor/gate.h"
 
-#include "base/cache.h"
-
 static Storage *find_shared_output(const Use *uses, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (uses[i].access & XM_WRITE) {
@@ -39,13 +37,10 @@ void gate_back_out(Use *uses, size_t count) {
 }
 
 void gate_leave(Use *uses, size_t count, XStream *stream) {
-    const size_t lead = 16;
     Stamp now = stream_now(stream);
     bool in_users_hands = false;
     ledger_lock();
     for (size_t i = 0; i < count; i++) {
-        if (i + lead < count)
-            fetch_early(uses[i + lead].hold.buffer, offsetof(Buffer, mark));
         const Buffer *buffer = uses[i].hold.buffer;
         in_users_hands |= buffer->locks > 0 && pool_traits(buffer->pool)->pinned;
         buffer_let_go(uses[i].hold, uses[i].access, now);

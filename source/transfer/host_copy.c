@@ -11,7 +11,6 @@
 #endif
 
 static const size_t HOST_CHUNK = 512 * KIB;
-static const size_t WORTH_STREAMING = 16 * MIB;
 
 #ifdef __SSE2__
 static const size_t STREAM_LEAD = 4 * KIB;
@@ -24,8 +23,7 @@ static void stream_part(Piece part, const char *next) {
     size_t lead = min_size(STREAM_LEAD, part.bytes);
     for (; part.bytes - done >= CACHE_LINE; done += CACHE_LINE) {
         size_t ahead = done + lead;
-        if (STREAM_LEAD)
-            __builtin_prefetch(ahead < part.bytes ? part.from + ahead : next + (ahead - part.bytes), 0, 2);
+        __builtin_prefetch(ahead < part.bytes ? part.from + ahead : next + (ahead - part.bytes), 0, 2);
         for (size_t at = done; at < done + CACHE_LINE; at += sizeof(__m128i))
             _mm_stream_si128((__m128i *)(part.to + at), _mm_loadu_si128((const __m128i *)(part.from + at)));
     }
@@ -56,7 +54,7 @@ static void copy_chunks(void *context) {
     HostCopy *copy = context;
     Cursor cursor = cursor_at_start(copy->transfer, &copy->dealt);
     for (Chunk chunk; cursor_deal(&cursor, HOST_CHUNK, &chunk);)
-        copy_chunk(&chunk, copy->transfer->bytes >= WORTH_STREAMING);
+        copy_chunk(&chunk, 2 * copy->transfer->bytes > cache_bytes());
 }
 
 void copy_on_host(const Transfer *transfer, size_t *transfers) {

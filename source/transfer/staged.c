@@ -1,24 +1,24 @@
 /* The route between pageable memory and a GPU. Threads copy chunks through pinned slots while other chunks
  * are in flight. A slot holds its chunk as it lies on the GPU, so that a run there is one DMA. */
+#include "base/cache.h"
 #include "base/workers.h"
 #include "transfer/host_copy.h"
 #include "transfer/routes.h"
 #include "transfer/slots.h"
 
-static const size_t SMALL_TRANSFER = 1 * MIB;
-static const size_t SMALL_SLOTS = 4;
-static const size_t SMALL_CHUNK_UP = 1 * MIB;
-static const size_t SMALL_CHUNK_DOWN = 1 * MIB;
-static const size_t MOST_STAGERS = 16;
-static const size_t LANES = 16;
-static const size_t SLOTS_A_STAGER = 3;
-static const size_t LEAST_CHUNK = 256 * KIB;
-static const size_t MOST_CHUNK = 2 * MIB;
-static const size_t STREAM_FROM = 1 * MIB;
-static const size_t STREAM_UP_TO = 256 * MIB;
-static const size_t STREAM_DOWN_TO = 0 * MIB;
+enum {
+    WORD = 16, /* the widest access of the gather kernel */
+    MOST_STAGERS = 14,
+    SLOTS_A_STAGER = 3,
+    SLOTS_FOR_SMALL = 4 /* so many small transfers can be in flight before the caller waits */
+};
+_Static_assert((int)MOST_STAGERS <= SIDE_LANES, "each stager has a stream of its own");
 
-enum { WORD = 16 }; /* the widest access of the gather kernel */
+/* Below this, waking the workers takes longer than one thread does. */
+static const size_t SMALL_TRANSFER = 1 * MIB;
+
+static const size_t LEAST_CHUNK = 512 * KIB;
+static const size_t MOST_CHUNK = SLOT_BYTES - CUT_SLACK - (size_t)CHUNK_PARTS * WORD;
 
 typedef struct {
     const Transfer *transfer;
@@ -44,11 +44,10 @@ typedef struct {
 static size_t chunk_bytes(const Staging *staging) {
     size_t total = staging->transfer->bytes;
     if (total <= SMALL_TRANSFER)
-        return staging->upward ? SMALL_CHUNK_UP : SMALL_CHUNK_DOWN;
+        return total;
     size_t dealt = min_size(staging->dealt, total);
     size_t from_edge = staging->upward ? dealt : min_size(dealt, total - dealt);
-    return clamp_size(from_edge / staging->threads, LEAST_CHUNK,
-                      min_size(MOST_CHUNK, SLOT_BYTES - CUT_SLACK - (size_t)CHUNK_PARTS * WORD));
+    return clamp_size(from_edge / staging->threads, LEAST_CHUNK, MOST_CHUNK);
 }
 
 /* Splits each part's way in two at the slot: the chunk keeps the host's leg, and `bus` gets the other. */
@@ -68,9 +67,11 @@ static void route_through_slot(const Staging *staging, Stage *stage, Transfer *b
     }
 }
 
-static bool is_streamed(const Staging *staging) {
-    return staging->transfer->bytes > STREAM_FROM &&
-           staging->transfer->bytes < (staging->upward ? STREAM_UP_TO : STREAM_DOWN_TO);
+/* Filling slots past the caches is the faster way, unless the source has to come from main memory while the
+ * ring could stay in the cache. */
+static bool fills_by_streaming(const Staging *staging) {
+    size_t total = staging->transfer->bytes;
+    return total > SMALL_TRANSFER && (total <= cache_bytes() || staging->slots * SLOT_BYTES > cache_bytes());
 }
 
 /* Queues the chunk's leg over the bus, having first filled the slot if it goes up. */
@@ -82,7 +83,7 @@ static XStatus send_stage(Staging *staging, Stage *stage, XStream *stream) {
     route_through_slot(staging, stage, &bus);
     TRY(stream_wait(staging->upward ? NULL : stream, stage->slot.last_use));
     if (staging->upward)
-        copy_chunk(&stage->chunk, is_streamed(staging));
+        copy_chunk(&stage->chunk, fills_by_streaming(staging));
     size_t transfers = 0;
     XStatus status = copy_directly(&bus, stream, &transfers);
     stage->slot.last_use = stream_mark(stream);
@@ -127,7 +128,7 @@ static XStatus stage_downward(Staging *staging, XStream *stream) {
         if (status == XM_OK)
             status = stream_wait(NULL, stages[turn].slot.last_use);
         if (status == XM_OK)
-            copy_chunk(&stages[turn].chunk, is_streamed(staging));
+            copy_chunk(&stages[turn].chunk, false);
         slot_give(stages[turn].slot);
     }
     return status;
@@ -154,7 +155,7 @@ static void stage_as_worker(void *context) {
     Chore chore = staging->transfer->chore;
     if (arrival == 0 && chore.run)
         chore.run(chore.context);
-    if (stage_on_lane(staging, arrival % LANES) != XM_OK && !atomic_exchange(&staging->failed, true)) {
+    if (stage_on_lane(staging, arrival % MOST_STAGERS) != XM_OK && !atomic_exchange(&staging->failed, true)) {
         staging->cause = *noted_cause();
         staging->dealt += staging->transfer->bytes; /* which stops the others */
     }
@@ -175,7 +176,7 @@ bool staging_is_small(const Transfer *transfer) {
 }
 
 XStatus copy_staged(const Transfer *transfer, XStream *stream, size_t *transfers) {
-    Staging staging = {transfer, device_is_host(transfer->from.device), 1, SMALL_SLOTS};
+    Staging staging = {transfer, device_is_host(transfer->from.device), 1, SLOTS_FOR_SMALL};
     XStatus status = stage_chunks(&staging, stream);
     *transfers += staging.transfers;
     return status;

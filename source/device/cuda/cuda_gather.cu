@@ -55,10 +55,16 @@ __device__ void copy_tile(char *to, const char *from, unsigned bytes, unsigned l
     copy_words<char>(to + done, from + done, bytes - done, lane);
 }
 
-/* The entry that holds the tile; it is `first` or a later one. */
+/* The entry that holds the tile; it is `first` or a later one. A search misses the constant cache at most of
+ * its steps, so two guesses come first: the same long piece again, and pieces of one size. */
 template <unsigned Capacity>
 __device__ unsigned find_entry(const List<Capacity> &list, unsigned first, unsigned tile) {
-    unsigned last = list.end_tile[first] > tile ? first : list.count - 1;
+    unsigned last = list.count - 1;
+    if (list.end_tile[first] > tile)
+        return first;
+    auto guess = static_cast<unsigned>(uint64_t{tile} * list.count / list.end_tile[last]);
+    if (guess > first && list.end_tile[guess] > tile && list.end_tile[guess - 1] <= tile)
+        return guess;
     while (first < last) {
         unsigned middle = (first + last) / 2;
         if (list.end_tile[middle] > tile)
