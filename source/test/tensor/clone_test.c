@@ -12,18 +12,18 @@ static void write_one_byte(const Sample *sample, int64_t at) {
 
 TEST(a_clone_takes_no_memory_until_either_is_written) {
     for (size_t written = 0; written < 2; written++) {
-        Sample pair[2] = {sample_new(test_pool(), 4 * STEP)};
-        pair[1] = sample_clone(&pair[0]);
-        CHECK_SAMPLE(pair[1]);
-        CHECK(xm_pool_of(pair[1].tensor) == test_pool());
+        Sample original = sample_new(test_pool(), 4 * STEP);
+        Sample clone = sample_clone(&original);
+        CHECK_SAMPLE(clone);
+        CHECK(xm_pool_of(clone.tensor) == test_pool());
         CHECK_EQUAL(live_bytes(test_pool()), 4 * STEP);
 
-        write_one_byte(&pair[written], 700);
+        write_one_byte(written ? &clone : &original, 700);
         CHECK_EQUAL(live_bytes(test_pool()), 8 * STEP);
-        CHECK_SAMPLE(pair[0]);
-        CHECK_SAMPLE(pair[1]);
-        xm_release(pair[0].tensor);
-        xm_release(pair[1].tensor);
+        CHECK_SAMPLE(original);
+        CHECK_SAMPLE(clone);
+        xm_release(original.tensor);
+        xm_release(clone.tensor);
     }
 }
 
