@@ -34,13 +34,15 @@ XStatus xm_mirror(XTensor *const *tensors, size_t count, XMem *host);
 XStatus xm_unmirror(XTensor *const *tensors, size_t count);
 
 /* The host address of a dense, row-major tensor's elements in its mirror, once they have arrived. It is for
- * reading, and good until the mirror is dropped. XM_ERR_ARGUMENT if the tensor has no mirror. */
+ * reading, and good until a write, xm_unmirror, xm_pack or the release of the data drops the mirror.
+ * XM_ERR_ARGUMENT if the tensor has no mirror. */
 const void *xm_mirror_address(const XTensor *tensor);
 
 /* Packs dense tensors of one dtype and one pool into one block of that pool, laid out as by xm_flush, and
  * returns the block as a flat tensor, for a fused update or one all-reduce. The members and all their views
- * become views of it, and the padding between them is zero. Locked data is XM_ERR_IN_USE. Where the step is
- * no whole number of elements, each member begins at a multiple of both. */
+ * become views of it, and the padding between them is zero. As in a flush, a view stands for all of its
+ * source, so a member of an earlier pack brings all of that along. Mirrors are dropped. Locked data is
+ * XM_ERR_IN_USE. Where the step is no whole number of elements, each member begins at a multiple of both. */
 XTensor *xm_pack(XTensor *const *tensors, size_t count);
 
 typedef enum { XM_HOST_TO_GPU, XM_GPU_TO_HOST, XM_GPU_TO_GPU, XM_HOST_TO_HOST } XDirection;

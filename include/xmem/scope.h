@@ -14,7 +14,8 @@ typedef size_t XScope;
  * scopes the caller owns what it makes. What the library itself retains belongs to no scope. */
 XScope xm_scope_begin(void);
 
-/* Ends the scope and those inside it, and releases their tensors. A thread's scopes also end with it. */
+/* Ends the scope and those inside it, and releases their tensors. A thread's scopes also end with it.
+ * A scope that has ended already is ignored. */
 void xm_scope_end(XScope scope);
 
 /* Hands the tensor to the scope that encloses its own, or to the caller if there is none. Returns it. */

@@ -58,8 +58,9 @@ enum { XM_READ = 1, XM_WRITE = 2, XM_READ_WRITE = 3 };
 
 /* The address of a dense, row-major tensor on its own device, for the caller's own code; other layouts are
  * XM_ERR_UNSUPPORTED. Locks nest, and until the last unlock the data stays put under all its views. Locking
- * for writing unshares a clone, and cloning locked data copies it at once. On the host a lock waits for
- * pending work; on a GPU, lock and unlock are ordered on the current stream. */
+ * for writing unshares a clone, which is XM_ERR_IN_USE while both are locked; cloning locked data copies it
+ * at once. On the host a lock waits for pending work; on a GPU, lock and unlock are ordered on the current
+ * stream. */
 void *xm_lock(XTensor *tensor, XAccess access);
 
 /* Undoes one xm_lock of this handle; XM_ERR_ARGUMENT if there is none. A handle released while locked serves

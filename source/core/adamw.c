@@ -69,12 +69,8 @@ static XStatus check_lists(const Lists *lists) {
 
 /* Splitting a lazy clone can fail for lack of memory, so all are split before the first weight changes. */
 static XStatus unshare(const Lists *lists, size_t index) {
-    XStream *stream = stream_current(tensor_device(lists->list[WEIGHT][index]));
-    Use uses[GRADIENT];
     for (int role = 0; role < GRADIENT; role++)
-        uses[role] = (Use){.tensor = lists->list[role][index], .access = XM_READ_WRITE};
-    TRY(gate_enter(uses, COUNT_OF(uses), stream));
-    gate_leave(uses, COUNT_OF(uses), stream);
+        TRY(storage_unshare(storage_root(lists->list[role][index]->storage)));
     return XM_OK;
 }
 

@@ -39,7 +39,7 @@ static uint32_t route_from(Plan *plan, const XMem *pool) {
 }
 
 static bool vacates(const Storage *root, const Buffer *source) {
-    return source == root->data.buffer && source->refs == 1 && source->bytes == root->bytes;
+    return source == root->data.buffer && buffer_is_private(source) && source->bytes == root->bytes;
 }
 
 /* Returns the bytes that the member takes in the new block. */
@@ -50,8 +50,9 @@ static inline size_t set_member(Plan *plan, size_t index, Storage *root, Place f
     const char *address = place_address(from);
     size_t size = round_up(root->bytes, pool_traits(plan->to)->step);
     size_t padding = min_size(buffer_padding(source, address + root->bytes), size - root->bytes);
-    /* A vacated block is freed behind the copy, so the copy waits for its readers too. */
-    buffer_hold(source, vacated ? XM_READ_WRITE : XM_READ, earlier);
+    buffer_hold(source, XM_READ, earlier);
+    if (vacated) /* it is freed behind the copy, so the copy waits for its readers too */
+        fence_join(earlier, &source->reads);
     plan->members[index] = (Member){root, source, vacated ? source : NULL};
     plan->origins[index] = (Origin){address, vacated ? source->pool : NULL, (uint32_t)padding, route};
     plan->bytes[index] = root->bytes;

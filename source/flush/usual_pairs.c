@@ -23,7 +23,7 @@ typedef struct {
 static bool claim(const XTensor *tensor, const XMem *pool, uint64_t mark) {
     Storage *root = storage_root(tensor->storage);
     return root->pool == pool && tensor->row_major && !tensor_is_sparse(tensor) && !root->mirror.buffer &&
-           root->locks == 0 && root->data.buffer->refs == 1 && storage_claim(root, mark, mark);
+           root->locks == 0 && buffer_is_private(root->data.buffer) && storage_claim(root, mark, mark);
 }
 
 static void hold_pairs(void *context, size_t begin, size_t end) {

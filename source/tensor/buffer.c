@@ -1,6 +1,7 @@
 #include "tensor/buffer.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 
 #include "base/thread.h"
@@ -27,6 +28,12 @@ void ledger_unlock(void) {
     }
 }
 
+void ledger_yield(void) {
+    ledger_unlock();
+    sched_yield();
+    ledger_lock();
+}
+
 uint64_t ledger_new_marks(size_t count) {
     ledger.mark += count;
     return ledger.mark - count + 1;
@@ -44,7 +51,8 @@ XStatus buffer_new(XMem *pool, size_t bytes, XStream *stream, Buffer **buffer) {
         return status;
     }
     record->refs = 1;
-    record->locks = record->version = 0;
+    record->locks = record->version = record->writes_begun = record->writers = 0;
+    record->forsaken = false;
     record->mark = 0;
     buffer_settle(record, pool, block, bytes, earlier);
     *buffer = record;

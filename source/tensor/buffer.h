@@ -17,6 +17,9 @@ typedef struct Buffer {
     Block *block;
     uint32_t locks;   /* addresses in it that are in the user's hands */
     uint32_t version; /* counts the uses that have been stamped */
+    uint32_t writes_begun;
+    uint32_t writers; /* the holds that write */
+    bool forsaken;    /* by a storage whose readers are among the holds */
     union {
         struct { /* for a pass over a list to find it again */
             uint64_t mark;
@@ -32,6 +35,9 @@ void ledger_unlock(void);
 
 /* The first of `count` values that are greater than every record's mark. Under the lock. */
 uint64_t ledger_new_marks(size_t count);
+
+/* Lets other threads end their holds. */
+void ledger_yield(void);
 
 /* A buffer with one reference, to be used first on `stream`. Not under the lock, unlike all that follows. */
 XStatus buffer_new(XMem *pool, size_t bytes, XStream *stream, Buffer **buffer);
@@ -55,6 +61,11 @@ static inline void buffer_unref(Buffer *buffer) {
         buffer_bury(buffer);
 }
 
+/* Whether one storage has it to itself. */
+static inline bool buffer_is_private(const Buffer *buffer) {
+    return buffer->refs == 1 && !buffer->forsaken;
+}
+
 /* The bytes between `end` and the end of the block, if the buffer's data ends there, and else 0. */
 static inline size_t buffer_padding(const Buffer *buffer, const char *end) {
     size_t padding = -buffer->bytes & (pool_traits(buffer->pool)->step - 1);
@@ -64,15 +75,19 @@ static inline size_t buffer_padding(const Buffer *buffer, const char *end) {
 typedef struct {
     Buffer *buffer;
     uint32_t version;
+    bool writes;
 } Hold;
 
 /* Keeps the buffer alive and in place, and adds the work that the access must wait for to `earlier`. */
 static inline Hold buffer_hold(Buffer *buffer, XAccess access, Fence *earlier) {
     buffer->holds++;
     fence_join(earlier, &buffer->writes);
-    if (access & XM_WRITE)
+    if (access & XM_WRITE) {
         fence_join(earlier, &buffer->reads);
-    return (Hold){buffer, buffer->version};
+        buffer->writes_begun++;
+        buffer->writers++;
+    }
+    return (Hold){buffer, buffer->version, access & XM_WRITE};
 }
 
 /* Adds a use to the buffer's pending work. */
@@ -89,7 +104,10 @@ static inline void buffer_let_go(Hold hold, XAccess access, Stamp use) {
         buffer->writes = buffer->reads = (Fence){0};
     if (access != 0)
         buffer_stamp(buffer, access, use);
-    if (--buffer->holds == 0 && buffer->refs == 0)
+    buffer->writers -= hold.writes;
+    if (--buffer->holds == 0)
+        buffer->forsaken = false;
+    if (buffer->holds == 0 && buffer->refs == 0)
         buffer_bury(buffer);
 }
 

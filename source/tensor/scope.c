@@ -11,6 +11,9 @@ static const uint64_t ONE_BEGUN = UINT64_C(1) << 20;
 
 static _Thread_local ScopeLink ring; /* its `scope` is the thread's present state */
 
+/* The open scopes of the first depths, which tell a scope that has ended from a later one as deep. */
+static _Thread_local XScope open_scopes[32];
+
 static uint64_t depth_of(uint64_t scope) {
     return scope % ONE_BEGUN;
 }
@@ -19,7 +22,7 @@ static pthread_key_t thread_exit;
 
 static void end_all(void *unused) {
     (void)unused;
-    xm_scope_end(1);
+    xm_scope_end(open_scopes[1]);
 }
 
 static void watch_thread_exits(void) {
@@ -34,12 +37,15 @@ XScope xm_scope_begin(void) {
         ring.older = ring.newer = &ring;
     }
     ring.scope += ONE_BEGUN + 1;
+    if (depth_of(ring.scope) < COUNT_OF(open_scopes))
+        open_scopes[depth_of(ring.scope)] = ring.scope;
     return ring.scope;
 }
 
 void xm_scope_end(XScope scope) {
     uint64_t depth = depth_of(scope);
-    if (depth == 0 || depth > depth_of(ring.scope))
+    if (depth == 0 || depth > depth_of(ring.scope) ||
+        (depth < COUNT_OF(open_scopes) && open_scopes[depth] != scope))
         return;
     ledger_lock();
     for (ScopeLink *link = ring.older, *older = NULL; link != &ring && link->scope >= scope - depth;

@@ -1,6 +1,5 @@
 #include "tensor/storage.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 #include "transfer/transfer.h"
@@ -55,7 +54,8 @@ void storage_assign(Storage *root, Storage *source) {
 }
 
 bool storage_is_shared(const Storage *root) {
-    return root->may_share && root->data.buffer->refs > 1U + (root->mirror.buffer == root->data.buffer);
+    const Buffer *buffer = root->data.buffer;
+    return root->may_share && (buffer->forsaken || buffer->refs > 1U + (root->mirror.buffer == buffer));
 }
 
 /* Fills a new buffer from held memory, on the current stream. */
@@ -78,11 +78,6 @@ static uint32_t own_locks(const Storage *root) {
  * record takes the locked one. */
 static XStatus move_the_others(Storage *root, Buffer *copy) {
     Buffer *shared = root->data.buffer;
-    while (shared->holds > 0) {
-        ledger_unlock();
-        sched_yield();
-        ledger_lock();
-    }
     if (shared->locks > own_locks(root))
         return fail(XM_ERR_IN_USE,
                     "the tensor shares its %zu bytes with a clone and both are locked, so neither "
@@ -100,35 +95,51 @@ static XStatus move_the_others(Storage *root, Buffer *copy) {
     return XM_OK;
 }
 
-XStatus storage_unshare(Storage *root) {
-    ledger_lock();
-    if (!storage_is_shared(root)) {
-        ledger_unlock();
-        return XM_OK;
-    }
+/* Under the lock, which it lets go while it copies. Other threads may use other views meanwhile; if that
+ * spoils the copy, the root stays as it is. */
+static XStatus try_to_unshare(Storage *root) {
     Fence earlier = {0};
-    Hold source = buffer_hold(root->data.buffer, XM_READ, &earlier);
+    Buffer *shared = root->data.buffer;
+    Hold source = buffer_hold(shared, XM_READ, &earlier);
+    uint32_t writes_begun = shared->writes_begun;
     bool locked = root->locks > 0;
-    const char *from = locked ? source.buffer->address : place_address(root->data);
-    size_t bytes = locked ? source.buffer->bytes : root->bytes;
+    const char *from = locked ? shared->address : place_address(root->data);
+    size_t bytes = locked ? shared->bytes : root->bytes;
     ledger_unlock();
 
-    XStream *stream = stream_current(pool_device(source.buffer->pool));
+    XStream *stream = stream_current(pool_device(shared->pool));
     Buffer *copy = NULL;
-    XStatus status = buffer_new(source.buffer->pool, bytes, stream, &copy);
+    XStatus status = buffer_new(shared->pool, bytes, stream, &copy);
     if (status == XM_OK)
         status = fill_copy(copy, from, earlier, stream);
 
     ledger_lock();
+    shared->refs++;
     buffer_let_go(source, XM_READ, stream_now(stream));
-    /* A write through another view may have unshared it meanwhile. */
-    if (status == XM_OK && root->data.buffer == source.buffer && locked == (root->locks > 0)) {
-        if (locked)
-            status = move_the_others(root, copy);
-        else
-            set_place(&root->data, (Place){copy});
+    while (locked && shared->holds > 0)
+        ledger_yield();
+    bool unspoilt =
+        root->data.buffer == shared && shared->writes_begun == writes_begun && locked == (root->locks > 0);
+    if (status == XM_OK && unspoilt && locked) {
+        status = move_the_others(root, copy);
+    } else if (status == XM_OK && unspoilt) {
+        shared->forsaken = shared->holds > 0;
+        set_place(&root->data, (Place){copy});
     }
+    buffer_unref(shared);
     buffer_unref(copy);
+    return status;
+}
+
+XStatus storage_unshare(Storage *root) {
+    XStatus status = XM_OK;
+    ledger_lock();
+    while (status == XM_OK && storage_is_shared(root)) {
+        if (root->data.buffer->writers > 0) /* a write that began before the clone was made */
+            ledger_yield();
+        else
+            status = try_to_unshare(root);
+    }
     ledger_unlock();
     return status;
 }

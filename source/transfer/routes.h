@@ -14,6 +14,7 @@ XStatus copy_directly(Transfer *transfer, XStream *stream, size_t *transfers);
  * the stream. A large one is the workers', on streams of their own that start behind `after`; `stream`, which
  * may be NULL, then waits for them. */
 bool staging_is_small(const Transfer *transfer);
+bool staging_prepare(const Transfer *transfer); /* comes first; false if no slot can be had */
 XStatus copy_staged(const Transfer *transfer, XStream *stream, size_t *transfers);
 XStatus copy_staged_by_workers(const Transfer *transfer, Stamp after, XStream *stream, size_t *transfers);
 

@@ -6,20 +6,20 @@
 #include "device/stream.h"
 
 #define SLOT_BYTES (2 * MIB)
-enum { MOST_SLOTS = 48 };
+enum { MOST_SLOTS = 48, SLOTS_A_STREAM = 3 };
 
 typedef struct {
     char *memory;
     Stamp last_use; /* the taker waits for it, and sets it again */
 } Slot;
 
-/* Whether there is a slot at all, which there is not where the system refuses to pin. */
-bool slots_prepare(void);
+/* Pins slots, in one go, until there are `wanted`. Returns whether there is any, which there is not where the
+ * system refuses to pin. */
+bool slots_prepare(size_t wanted);
 
-/* The slot that is ready soonest. A new one is pinned if all are busy and there are fewer than `enough`. If
- * all are taken, it waits for one or, unless `needed`, returns false. Whoever holds a slot never needs one.
- */
-bool slot_take(Slot *slot, size_t enough, bool needed);
+/* The slot that is ready soonest for a copy on `stream`. If all are taken, it waits for one or, unless
+ * `needed`, returns false. Whoever holds a slot never needs one. */
+bool slot_take(Slot *slot, const XStream *stream, bool needed);
 void slot_give(Slot slot);
 
 #endif

@@ -8,9 +8,7 @@
 
 enum {
     WORD = 16, /* the widest access of the gather kernel */
-    MOST_STAGERS = 14,
-    SLOTS_A_STAGER = 3,
-    SLOTS_FOR_SMALL = 4 /* so many small transfers can be in flight before the caller waits */
+    MOST_STAGERS = 14
 };
 _Static_assert((int)MOST_STAGERS <= SIDE_LANES, "each stager has a stream of its own");
 
@@ -24,7 +22,6 @@ typedef struct {
     const Transfer *transfer;
     bool upward;
     size_t threads;
-    size_t slots; /* how many are worth having */
     Stamp after;
     atomic_size_t dealt;
     atomic_size_t arrivals;
@@ -71,7 +68,8 @@ static void route_through_slot(const Staging *staging, Stage *stage, Transfer *b
  * ring could stay in the cache. */
 static bool fills_by_streaming(const Staging *staging) {
     size_t total = staging->transfer->bytes;
-    return total > SMALL_TRANSFER && (total <= cache_bytes() || staging->slots * SLOT_BYTES > cache_bytes());
+    return total > SMALL_TRANSFER &&
+           (total <= cache_bytes() || staging->threads * SLOTS_A_STREAM * SLOT_BYTES > cache_bytes());
 }
 
 /* Queues the chunk's leg over the bus, having first filled the slot if it goes up. */
@@ -96,7 +94,7 @@ static XStatus stage_upward(Staging *staging, XStream *stream) {
     Stage stage;
     XStatus status = XM_OK;
     while (status == XM_OK && cursor_deal(&cursor, chunk_bytes(staging), &stage.chunk)) {
-        slot_take(&stage.slot, staging->slots, true);
+        slot_take(&stage.slot, stream, true);
         status = send_stage(staging, &stage, stream);
         slot_give(stage.slot);
     }
@@ -106,7 +104,7 @@ static XStatus stage_upward(Staging *staging, XStream *stream) {
 /* Sends the next chunk down, if there is one and a slot for it. The stage then holds that slot. */
 static bool fetch(Staging *staging, Cursor *cursor, Stage *stage, XStream *stream, bool needed,
                   XStatus *status) {
-    if (*status != XM_OK || cursor_is_done(cursor) || !slot_take(&stage->slot, staging->slots, needed))
+    if (*status != XM_OK || cursor_is_done(cursor) || !slot_take(&stage->slot, stream, needed))
         return false;
     bool dealt = cursor_deal(cursor, chunk_bytes(staging), &stage->chunk);
     if (dealt)
@@ -175,19 +173,26 @@ bool staging_is_small(const Transfer *transfer) {
     return transfer->bytes <= SMALL_TRANSFER;
 }
 
+static size_t count_stagers(const Transfer *transfer) {
+    return clamp_size(transfer->bytes / LEAST_CHUNK, 1, min_size(MOST_STAGERS, workers_available()));
+}
+
+bool staging_prepare(const Transfer *transfer) {
+    size_t chunks = divide_up(transfer->bytes, LEAST_CHUNK);
+    return slots_prepare(
+        staging_is_small(transfer) ? 1 : min_size(chunks, SLOTS_A_STREAM * count_stagers(transfer)));
+}
+
 XStatus copy_staged(const Transfer *transfer, XStream *stream, size_t *transfers) {
-    Staging staging = {transfer, device_is_host(transfer->from.device), 1, SLOTS_FOR_SMALL};
+    Staging staging = {transfer, device_is_host(transfer->from.device), 1};
     XStatus status = stage_chunks(&staging, stream);
     *transfers += staging.transfers;
     return status;
 }
 
 XStatus copy_staged_by_workers(const Transfer *transfer, Stamp after, XStream *stream, size_t *transfers) {
-    size_t threads =
-        clamp_size(transfer->bytes / LEAST_CHUNK, 1, min_size(MOST_STAGERS, workers_available()));
-    Staging staging = {transfer, device_is_host(transfer->from.device), threads, SLOTS_A_STAGER * threads,
-                       after};
-    workers_run(threads, stage_as_worker, &staging);
+    Staging staging = {transfer, device_is_host(transfer->from.device), count_stagers(transfer), after};
+    workers_run(staging.threads, stage_as_worker, &staging);
     *transfers += staging.transfers;
     XStatus joined = staging.upward || staging.failed ? join_lanes(&staging, stream) : XM_OK;
     return staging.failed ? adopt_cause(&staging.cause) : joined;

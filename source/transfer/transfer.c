@@ -3,8 +3,6 @@
 #include <string.h>
 
 #include "transfer/routes.h"
-#include "transfer/slots.h"
-
 static bool is_on_host(const Transfer *transfer) {
     return device_is_host(transfer->to.device) && device_is_host(transfer->from.device);
 }
@@ -32,7 +30,7 @@ static XStatus take_route(Transfer *transfer, XStream *stream, size_t *transfers
     }
     if (!needs_staging(transfer))
         return copy_directly(transfer, stream, transfers);
-    if (!slots_prepare())
+    if (!staging_prepare(transfer))
         return copy_unstaged(transfer, stream, transfers);
     if (staging_is_small(transfer))
         return copy_staged(transfer, stream, transfers);
@@ -64,7 +62,7 @@ static void run_errand(void *argument) {
     size_t transfers = 0;
     if (is_on_host(transfer)) {
         copy_on_host(transfer, &transfers);
-    } else if (!slots_prepare() ||
+    } else if (!staging_prepare(transfer) ||
                copy_staged_by_workers(transfer, errand->after, NULL, &transfers) != XM_OK) {
         if (copy_unstaged(transfer, errand->stream, &transfers) != XM_OK)
             stream_poison(errand->courier, noted_cause());

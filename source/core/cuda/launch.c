@@ -4,9 +4,9 @@ XStatus cuda_launch(Queue queue, const KernelCall *call) {
 #define KERNEL_ENTRY(ID, name) [KERNEL_##ID] = cuda_##name,
     static Launcher *const kernels[] = {KERNELS(KERNEL_ENTRY)};
 #undef KERNEL_ENTRY
-    int previous;
-    TRY(cuda_enter(queue.device, &previous));
+    int pushed;
+    TRY(cuda_enter(queue.device, &pushed));
     XStatus status = kernels[call->id](queue, call);
-    cuda_leave(queue.device, previous);
+    cuda_leave(pushed);
     return status;
 }

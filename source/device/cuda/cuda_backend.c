@@ -15,12 +15,12 @@ static void release(const Device *device, void *memory, size_t bytes) {
 
 static void *reserve(const Device *device, size_t bytes) {
     CUdeviceptr range = 0;
-    int previous = 0;
+    int pushed = 0;
     if (!driver_attribute(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) ||
-        cuda_enter(device, &previous) != XM_OK)
+        cuda_enter(device, &pushed) != XM_OK)
         return NULL;
     CUresult result = driver.cuMemAddressReserve(&range, bytes, max_size(device->page, 2 * MIB), 0, 0);
-    cuda_leave(device, previous);
+    cuda_leave(pushed);
     return result == CUDA_SUCCESS ? (void *)range : NULL; // NOLINT(performance-no-int-to-ptr)
 }
 
@@ -31,12 +31,12 @@ static void unreserve(const Device *device, void *range, size_t bytes) {
 
 /* Each page is a mapping of its own, since only whole mappings can be unmapped. */
 static void unmap(const Device *device, void *pages, size_t bytes) {
-    int previous = 0;
-    if (cuda_enter(device, &previous) != XM_OK)
+    int pushed = 0;
+    if (cuda_enter(device, &pushed) != XM_OK)
         return;
     for (size_t done = 0; done < bytes; done += device->page)
         driver.cuMemUnmap((CUdeviceptr)pages + done, device->page);
-    cuda_leave(device, previous);
+    cuda_leave(pushed);
 }
 
 static XStatus map_page(const Device *device, CUdeviceptr page) {
@@ -49,8 +49,8 @@ static XStatus map_page(const Device *device, CUdeviceptr page) {
 }
 
 static XStatus map(const Device *device, void *pages, size_t bytes) {
-    int previous = 0;
-    TRY(cuda_enter(device, &previous));
+    int pushed = 0;
+    TRY(cuda_enter(device, &pushed));
     XStatus status = XM_OK;
     size_t done = 0;
     while (done < bytes && (status = map_page(device, (CUdeviceptr)pages + done)) == XM_OK)
@@ -60,7 +60,7 @@ static XStatus map(const Device *device, void *pages, size_t bytes) {
         status = driver_check(driver.cuMemSetAccess((CUdeviceptr)pages, bytes, &access, 1), "cuMemSetAccess");
     if (status != XM_OK)
         unmap(device, pages, done);
-    cuda_leave(device, previous);
+    cuda_leave(pushed);
     return status;
 }
 
@@ -111,11 +111,11 @@ static XStatus event_sync(const Device *device, void *event) {
 }
 
 static bool event_passed(const Device *device, void *event) {
-    int previous = 0;
-    if (cuda_enter(device, &previous) != XM_OK)
+    int pushed = 0;
+    if (cuda_enter(device, &pushed) != XM_OK)
         return false;
     bool passed = cudaEventQuery(event) == cudaSuccess;
-    cuda_leave(device, previous);
+    cuda_leave(pushed);
     return passed;
 }
 

@@ -89,7 +89,7 @@ XStatus driver_check(CUresult result, const char *what) {
 }
 
 /* Contexts are pushed and popped, since going back with cudaSetDevice would create one on device 0. */
-XStatus cuda_enter(const Device *device, int *previous) {
+XStatus cuda_enter(const Device *device, int *pushed) {
     CUcontext context = known[device->ordinal].context;
     if (!context) {
         TRY(driver_check(driver.cuDevicePrimaryCtxRetain(&context, device->ordinal), "opening the device"));
@@ -97,24 +97,23 @@ XStatus cuda_enter(const Device *device, int *previous) {
     }
     CUcontext current = NULL;
     driver.cuCtxGetCurrent(&current);
-    *previous = current != context;
-    return *previous ? driver_check(driver.cuCtxPushCurrent(context), "cuCtxPushCurrent") : XM_OK;
+    *pushed = current != context;
+    return *pushed ? driver_check(driver.cuCtxPushCurrent(context), "cuCtxPushCurrent") : XM_OK;
 }
 
-void cuda_leave(const Device *device, int previous) {
-    (void)device;
-    if (previous)
+void cuda_leave(int pushed) {
+    if (pushed)
         driver.cuCtxPopCurrent(&(CUcontext){NULL});
 }
 
-static _Thread_local int previous_of_call;
+static _Thread_local int pushed_for_call;
 
 XStatus cuda_begin_call(const Device *device) {
-    return cuda_enter(device, &previous_of_call);
+    return cuda_enter(device, &pushed_for_call);
 }
 
 XStatus cuda_end_call(cudaError_t error, const char *what) {
     XStatus status = cuda_check(error, what);
-    cuda_leave(NULL, previous_of_call);
+    cuda_leave(pushed_for_call);
     return status;
 }

@@ -16,8 +16,8 @@ extern const Backend cuda_backend;
 int cuda_find_devices(Device *devices, int most);
 
 /* CUDA calls go between these two, which leave the thread's own current device as it was. */
-XStatus cuda_enter(const Device *device, int *previous);
-void cuda_leave(const Device *device, int previous);
+XStatus cuda_enter(const Device *device, int *pushed);
+void cuda_leave(int pushed);
 
 /* Notes the cause of an error, and clears it so that no later check reports it again. */
 XStatus cuda_check(cudaError_t error, const char *what);
