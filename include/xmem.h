@@ -17,6 +17,7 @@
 #ifndef XMEM_H
 #define XMEM_H
 
+#include "xmem/allocator.h"
 #include "xmem/device.h"
 #include "xmem/dtype.h"
 #include "xmem/error.h"

@@ -2,6 +2,8 @@
 #ifndef XMEM_DEVICE_H
 #define XMEM_DEVICE_H
 
+#include <stddef.h>
+
 #include "error.h"
 
 #ifdef __cplusplus
@@ -13,6 +15,15 @@ extern "C" {
 
 /* 0 without a GPU, a driver or a CUDA build. */
 int xm_gpu_count(void);
+
+typedef struct {
+    char name[256]; /* the model of the processor */
+    size_t total_bytes;
+    size_t free_bytes; /* what the system could still give; no pool's cache counts as free */
+} XDeviceInfo;
+
+/* Describes a device as it is now. Asking about a GPU opens it, which takes some of its memory. */
+XStatus xm_device_info(int dev_id, XDeviceInfo *info);
 
 /* Waits for all work queued on a GPU, prefetches included. XM_CPU waits for everything that the library has
  * queued anywhere, since any of it may touch host memory. An unknown id is XM_ERR_DEVICE, here and in every

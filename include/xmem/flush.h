@@ -27,7 +27,7 @@ XStatus xm_copy_many(XTensor *const *dst, XTensor *const *src, size_t count);
 /* Keeps a copy of each tensor's data in the host pool `host`, counted there, until the tensor is next
  * written. Data that lies in `host` already stays as that copy when it is flushed away. xm_read uses the
  * copy, and a flush to `host` takes it over where it lies, so read-only weights only ever travel up. Data
- * locked for writing is XM_ERR_IN_USE. */
+ * locked for writing is XM_ERR_IN_USE, and the caller's own memory XM_ERR_UNSUPPORTED. */
 XStatus xm_mirror(XTensor *const *tensors, size_t count, XMem *host);
 
 /* Drops the tensors' mirrors. A tensor without one is passed over. */

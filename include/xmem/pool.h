@@ -2,8 +2,10 @@
 #ifndef XMEM_POOL_H
 #define XMEM_POOL_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
+#include "allocator.h"
 #include "device.h"
 
 #ifdef __cplusplus
@@ -13,7 +15,8 @@ extern "C" {
 typedef struct XMem XMem;
 
 /* XM_PLAIN is pageable memory on the host and device memory on a GPU. XM_PINNED is host memory that GPUs
- * reach directly. Without a GPU, every kind is plain. */
+ * reach directly. XM_MANAGED is CUDA's managed memory, which both sides can address; the pool's device is the
+ * one that computes on it. Without a GPU, every kind is plain. */
 typedef enum { XM_PLAIN = 0, XM_PINNED, XM_MANAGED } XMemKind;
 
 /* Zero means the default. Fields are only ever appended; struct_size tells which ones the caller knows. */
@@ -23,6 +26,9 @@ typedef struct {
     size_t limit;   /* most bytes the pool may hold from the system */
     size_t step;    /* blocks are rounded and aligned to this power of two, 16 B to 2 MiB; default 256 */
     XMem *spill_to; /* where idle tensors go when the limit is reached; for now it must be NULL */
+    const XAllocator *source;    /* gives the pool its segments, in place of the system */
+    const XAllocator *placement; /* or gives every block, in place of the pool */
+    bool debug;                  /* guards and poisons blocks: see xm_pool_check */
 } XMemOptions;
 #define XM_POOL_OPTIONS(...) (&(XMemOptions){.struct_size = sizeof(XMemOptions), __VA_ARGS__})
 
@@ -35,18 +41,45 @@ typedef enum {
     XM_SYSTEM_CALLS /* times the pool took memory from the system or gave it back */
 } XMemStat;
 
-/* The device's default pool: plain memory without a limit. It belongs to the library and is never freed. */
+/* The device's default pool. Unless another has been made the default, it is the library's own: plain memory
+ * without a limit, never freed. */
 XMem *xm_pool(int dev_id);
+
+/* Makes a pool its device's default, or goes back to the library's own. No data moves. */
+XStatus xm_pool_set_default(XMem *pool);
+XStatus xm_pool_reset_default(int dev_id);
 
 /* A new, empty pool; `options` may be NULL. A pinned pool lies on XM_CPU, and is XM_ERR_UNSUPPORTED, with the
  * system's reason, where there is a GPU but memory cannot be pinned. */
 XMem *xm_pool_new(int dev_id, const XMemOptions *options);
 
-/* Gives all of the pool's memory back. XM_ERR_IN_USE while a block, a tensor or a mirror lives in it. */
+/* Gives all of the pool's memory back. XM_ERR_IN_USE while a block, a tensor or a mirror lives in it, or it
+ * has been made the default. */
 XStatus xm_pool_free(XMem *pool);
 
 /* Waits for pending frees and gives cached memory back to the system. */
 XStatus xm_pool_trim(XMem *pool);
+
+/* Closes gaps by moving unlocked tensors, in order on the current stream. Handles and views stay valid. A
+ * pool does this by itself at its limit. */
+XStatus xm_pool_compact(XMem *pool);
+
+/* From 0 to 1: the live bytes as a share of the limit, or what the pool's placement says. 0 for NULL. */
+double xm_pool_pressure(const XMem *pool);
+
+/* Called with the size of a request. It may release, flush, free and trim, but not what the call that made
+ * the request is using. Requests that it makes itself do not call it again. */
+typedef void XPressureCallback(void *payload, XMem *pool, size_t bytes);
+
+/* Has `callback` called before each request that takes the pressure from at most `threshold` to above it, and
+ * before any request fails, again and again while that frees memory. NULL removes it. */
+XStatus xm_pool_on_pressure(XMem *pool, double threshold, XPressureCallback *callback, void *payload);
+
+/* A pool made with `debug`, or with XMEM_DEBUG=1 in the environment, fills freed blocks with 0xff bytes,
+ * which read as NaN or -1, and follows each block with guard bytes. This waits for the device and checks all
+ * guards. XM_ERR_ARGUMENT names the first block that was overrun, live or freed since the last check. For any
+ * other pool it is XM_ERR_UNSUPPORTED. */
+XStatus xm_pool_check(XMem *pool);
 
 /* One of the pool's counters. For a NULL pool or an unknown counter it fails and returns 0. */
 size_t xm_pool_stat(const XMem *pool, XMemStat which);
@@ -61,6 +94,11 @@ void *xm_alloc(XMem *pool, size_t bytes);
 /* Takes a raw block back. Work on the current stream of the pool's GPU may still be using it; any other work
  * must have ended. Anything but a live raw block of this pool is XM_ERR_ARGUMENT. */
 XStatus xm_free(XMem *pool, void *block);
+
+/* The same for work on a given stream, which for a GPU's pool is one of that GPU. A host block is then ready
+ * only for that stream's work, and is not reused before the work queued there has ended. */
+void *xm_alloc_on(XMem *pool, size_t bytes, XStream *stream);
+XStatus xm_free_on(XMem *pool, void *block, XStream *stream);
 
 #ifdef __cplusplus
 }

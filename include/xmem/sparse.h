@@ -21,6 +21,16 @@ bool xm_is_sparse(const XTensor *tensor);
 /* The entries that a sparse tensor stores; the element count of a dense one; 0 for NULL. */
 int64_t xm_stored_count(const XTensor *tensor);
 
+typedef struct {
+    size_t count;
+    const int64_t *keys; /* rising row-major element numbers */
+    void *values;        /* writable under XM_WRITE */
+} XEntries;
+
+/* Locks a sparse tensor as xm_lock does a dense one, and gives its entries on its own device. A permuted view
+ * is XM_ERR_UNSUPPORTED. While it is locked, replacing its entries is XM_ERR_IN_USE. */
+XStatus xm_lock_sparse(XTensor *tensor, XAccess access, XEntries *entries);
+
 /* The same values in the other layout, made on the tensor's own device and in its pool; a clone if it has
  * that layout already. xm_to_sparse stores the elements that are not zero, and waits to learn their number.
  */

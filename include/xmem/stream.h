@@ -13,6 +13,11 @@ typedef struct XStream XStream;
 /* A new stream on a GPU, independent of CUDA's default one. The host has none: XM_ERR_UNSUPPORTED. */
 XStream *xm_stream_new(int dev_id);
 
+/* A stream over the caller's own cudaStream_t, which stays the caller's. Destroy that only once it is no
+ * thread's current stream. cudaStreamPerThread names no one stream, and is XM_ERR_UNSUPPORTED. While any
+ * stream is being captured in a CUDA graph, calls that would queue work on it are XM_ERR_UNSUPPORTED too. */
+XStream *xm_stream_wrap(int dev_id, void *cuda_stream);
+
 /* Lets the stream go without waiting; its queued work still runs, in order with later uses of its tensors.
  * XM_ERR_IN_USE while it is another thread's current stream; the calling thread returns to the default one.
  * A default stream cannot be freed. */

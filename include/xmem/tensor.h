@@ -27,6 +27,15 @@ XTensor *xm_empty(XMem *pool, XDType dtype, XShape shape);
 XTensor *xm_zeros(XMem *pool, XDType dtype, XShape shape);
 XTensor *xm_from_host(XMem *pool, XDType dtype, XShape shape, const void *values);
 
+/* A tensor over the caller's own memory on a device, with nothing copied. Strides count elements and are not
+ * negative; NULL means row-major. On a GPU the values are taken to be ready on the current stream. The memory
+ * never moves unasked and counts in no pool; xm_pool_of gives the device's default pool, where clones, which
+ * are copied at once, and results lie. When the last view is released or the data is flushed into any pool,
+ * the call waits for pending work, and then calls deleter(payload) unless that is NULL. A failed call does
+ * not. */
+XTensor *xm_wrap(int dev_id, XDType dtype, XShape shape, const int64_t *strides, void *data,
+                 void (*deleter)(void *payload), void *payload);
+
 /* An independent value in the same pool. It takes no memory until the first write to either tensor, except
  * that locked data, and a view that repeats elements, are copied at once. */
 XTensor *xm_clone(const XTensor *tensor);
@@ -63,7 +72,11 @@ enum { XM_READ = 1, XM_WRITE = 2, XM_READ_WRITE = 3 };
  * stream. */
 void *xm_lock(XTensor *tensor, XAccess access);
 
-/* Undoes one xm_lock of this handle; XM_ERR_ARGUMENT if there is none. A handle released while locked serves
+/* The same for any dense view. It also writes the stride of each axis, in elements, to `strides`. A view that
+ * repeats elements can be locked only for reading. */
+void *xm_lock_strided(XTensor *tensor, XAccess access, int64_t *strides);
+
+/* Undoes one lock of this handle; XM_ERR_ARGUMENT if there is none. A handle released while locked serves
  * this call alone, and its memory stays until the last unlock. */
 XStatus xm_unlock(XTensor *tensor);
 

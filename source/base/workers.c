@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/size.h"
 #include "base/thread.h"
 
@@ -31,6 +32,14 @@ static struct {
     atomic_uint seats; /* of all jobs; idle workers watch it */
     atomic_uint asleep;
 } crew = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void forget_workers(void) {
+    pthread_mutex_init(&crew.lock, NULL);
+    crew.jobs = NULL;
+    crew.started = crew.seats = crew.asleep = 0;
+}
+
+AT_FORK(FORK_WORKERS, NULL, NULL, forget_workers)
 
 static int64_t nanoseconds(void) {
     struct timespec now;

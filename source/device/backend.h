@@ -52,9 +52,15 @@ typedef struct {
 } Scatter;
 
 struct Backend {
+    /* May be NULL, as it is for the host. */
+    XStatus (*describe)(const Device *device, XDeviceInfo *info);
+
     /* Memory in separate segments. */
     XStatus (*allocate)(const Device *device, size_t bytes, void **memory);
     void (*release)(const Device *device, void *memory, size_t bytes);
+
+    /* Memory that the host can address too; release frees it. The host has no such function. */
+    XStatus (*allocate_managed)(const Device *device, size_t bytes, void **memory);
 
     /* Memory inside a range of addresses, aligned to 2 MiB; reserve gives NULL where none can be had. Map and
      * unmap take any run of whole pages. A failed map leaves none of them mapped; unmap does not wait. */
@@ -72,6 +78,7 @@ struct Backend {
     XStatus (*stream_create)(const Device *device, void **handle);
     void (*stream_destroy)(Queue queue);
     XStatus (*stream_sync)(Queue queue);
+    bool (*is_capturing)(Queue queue); /* if so, it takes no work and no event */
     XStatus (*device_sync)(const Device *device);
     XStatus (*call)(Queue queue, void (*function)(void *argument), void *argument);
 
@@ -93,7 +100,10 @@ struct Backend {
     /* Within the device's own memory. */
     XStatus (*copy_strided)(Queue queue, const StridedCopy *copy);
     XStatus (*scatter)(Queue queue, const Scatter *scatter);
-    XStatus (*zero)(Queue queue, void *memory, size_t bytes);
+    XStatus (*fill)(Queue queue, void *memory, unsigned char value, size_t bytes);
+    /* Copies to a lower address or apart, all of it or nothing. Both ends and the size are multiples of 16.
+     */
+    XStatus (*slide)(Queue queue, Piece piece);
 };
 
 extern const Backend cpu_backend;

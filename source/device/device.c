@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/fork.h"
 
 #ifdef XMEM_CUDA
 #include "device/cuda/cuda_device.h"
@@ -14,6 +15,21 @@
 static Device host;
 static Device gpus[MAX_GPUS];
 static int gpu_count;
+
+static bool gpus_lost;
+
+/* CUDA does not work in the child of a process that has used it. */
+static void lose_gpus(void) {
+    gpus_lost = gpu_count > 0;
+}
+
+AT_FORK(FORK_DEVICES, NULL, NULL, lose_gpus)
+
+XStatus device_check_usable(const Device *device) {
+    if (gpus_lost && !device_is_host(device))
+        return fail(XM_ERR_DEVICE, "%s cannot be used in a forked child", device_name(device).text);
+    return XM_OK;
+}
 
 static void describe_host(void) {
     struct sysinfo system = {0};
@@ -33,7 +49,7 @@ static void find_gpus(void) {
 int xm_gpu_count(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_gpus);
-    return gpu_count;
+    return gpus_lost ? 0 : gpu_count;
 }
 
 const Device *device_host(void) {
@@ -45,10 +61,11 @@ const Device *device_host(void) {
 const Device *device_find(int dev_id) {
     if (dev_id == XM_CPU)
         return device_host();
-    if (dev_id >= 0 && dev_id < xm_gpu_count())
-        return &gpus[dev_id];
+    int count = xm_gpu_count();
+    if (dev_id >= 0 && dev_id < gpu_count)
+        return device_check_usable(&gpus[dev_id]) == XM_OK ? &gpus[dev_id] : NULL;
     note_cause(XM_ERR_DEVICE, "there is no device %d: the host is %d, and the number of GPUs is %d", dev_id,
-               XM_CPU, xm_gpu_count());
+               XM_CPU, count);
     return NULL;
 }
 

@@ -11,6 +11,9 @@ const Device *device_host(void);
 /* NULL, with a cause, for an unknown id. Only a GPU's id makes the library look for GPUs. */
 const Device *device_find(int dev_id);
 
+/* XM_ERR_DEVICE for a GPU in a forked child, where the library makes no call to it. */
+XStatus device_check_usable(const Device *device);
+
 /* Adds a GPU of another back end after those found, and returns its id. Call it before any memory is pinned
  * and before other threads use the library. */
 int device_add(Device device);

@@ -20,6 +20,7 @@ void stamp_raise(_Atomic Stamp *known, Stamp stamp) {
 
 /* Under the stream's lock. The epoch ends first: whoever read it had queued their work by then. */
 static XStatus record_marker(XStream *stream) {
+    TRY(stream_check_ready(stream));
     Marker *marker = &stream->markers[stream->marker_count % KEPT_EVENTS];
     if (!marker->event)
         TRY(backend_of(stream)->event_create(stream->queue.device, &marker->event));
@@ -48,9 +49,13 @@ static XStatus find_marker(Stamp stamp, Marker *marker) {
     return status;
 }
 
+XStatus stream_record(XStream *stream) {
+    return find_marker(stream->now, &(Marker){0});
+}
+
 XStatus stream_seal(XStream *stream) {
     lock_briefly(&stream->lock);
-    XStatus status = record_marker(stream);
+    XStatus status = stream_is_at_rest(stream) ? XM_OK : record_marker(stream);
     stream->closed = status == XM_OK;
     pthread_mutex_unlock(&stream->lock);
     return status;
@@ -64,7 +69,8 @@ Stamp stream_now(const XStream *stream) {
 Stamp stream_now_by_number(size_t number) {
     XStream *stream = stream_by_number(number);
     lock_briefly(&stream->lock);
-    Stamp stamp = stream->closed ? marker_before(stream, 0)->covers : atomic_fetch_add(&stream->now, EPOCH);
+    Stamp stamp =
+        stream_is_at_rest(stream) ? marker_before(stream, 0)->covers : atomic_fetch_add(&stream->now, EPOCH);
     pthread_mutex_unlock(&stream->lock);
     return stamp;
 }
@@ -75,6 +81,11 @@ Stamp stream_mark(XStream *stream) {
     if (stamp)
         (void)find_marker(stamp, &(Marker){0});
     return stamp;
+}
+
+Stamp stream_last_use(XStream *stream) {
+    return stream && stream->wrapped && stream != stream_current(stream->queue.device) ? stream_mark(stream)
+                                                                                       : stream_now(stream);
 }
 
 const Device *stamp_device(Stamp stamp) {
@@ -125,6 +136,7 @@ XStatus stream_wait(XStream *stream, Stamp stamp) {
     if (same_stream(known, stamp) && known >= stamp)
         return XM_OK;
     Marker marker;
+    TRY(stream_check_ready(stream));
     TRY(find_marker(stamp, &marker));
     TRY(backend_of(stream)->event_wait(stream->queue, marker.event));
     *awaited = marker.covers;
@@ -135,13 +147,14 @@ XStatus streams_sync(const Device *device) {
     Stamp before[MAX_STREAMS];
     size_t found = 0;
     for (size_t number = stream_count(); number > 0; number--)
-        if (stream_by_number(number)->queue.device == device)
-            before[found++] = stream_now_by_number(number);
+        if (stream_by_number(number)->queue.device == device &&
+            (before[found] = stream_now_by_number(number)) != 0)
+            found++;
     if (!device_is_host(device))
         TRY(device->backend->device_sync(device));
     for (size_t i = 0; i < found; i++) {
         if (device_is_host(device))
-            TRY(block_until(before[i]));
+            TRY(stream_wait(NULL, before[i]));
         stamp_raise(&owner(before[i])->passed, before[i]);
     }
     return XM_OK;

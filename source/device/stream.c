@@ -1,6 +1,7 @@
 /* The life of streams: the table of records, the library's own streams, and each thread's current one. */
 #include <stdlib.h>
 
+#include "base/fork.h"
 #include "device/stream_record.h"
 
 static struct {
@@ -13,6 +14,27 @@ static struct {
 } table = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static _Thread_local XStream *current[MAX_DEVICES]; /* NULL for the default stream */
+
+static void lock_table(void) {
+    pthread_mutex_lock(&table.lock);
+}
+
+static void unlock_table(void) {
+    pthread_mutex_unlock(&table.lock);
+}
+
+/* A child can wait for none of its parent's work, so all of it counts as ended. */
+static void forget_streams(void) {
+    for (size_t number = 1; number <= table.count; number++) {
+        table.by_number[number]->passed = UINT64_MAX;
+        pthread_mutex_init(&table.by_number[number]->lock, NULL);
+    }
+    for (size_t which = 0; which < SIDE_STREAMS; which++)
+        table.beside[device_index(device_host())][which] = NULL;
+    unlock_table();
+}
+
+AT_FORK(FORK_STREAMS, lock_table, unlock_table, forget_streams)
 
 size_t stream_count(void) {
     return table.count;
@@ -33,20 +55,21 @@ static void enrol(XStream *stream, Queue queue, bool permanent) {
     table.count = number;
 }
 
-/* Under the table's lock. */
-static XStream *create(const Device *device, bool permanent) {
+static XStatus check_room(void) {
     size_t most = MAX_STREAMS - 1 - MAX_DEVICES;
-    if (table.count >= most) {
-        note_cause(XM_ERR_NO_MEMORY, "at most %zu streams can be open or busy at once", most);
-        return NULL;
-    }
+    return table.count < most
+               ? XM_OK
+               : fail(XM_ERR_NO_MEMORY, "at most %zu streams can be open or busy at once", most);
+}
+
+/* Under the table's lock. */
+static XStream *add_record(Queue queue) {
     XStream *stream = calloc(1, sizeof *stream);
-    Queue queue = {device};
-    if ((stream ? device->backend->stream_create(device, &queue.handle) : fail_records()) != XM_OK) {
+    if ((stream ? check_room() : fail_records()) != XM_OK) {
         free(stream);
         return NULL;
     }
-    enrol(stream, queue, permanent);
+    enrol(stream, queue, false);
     return stream;
 }
 
@@ -59,28 +82,56 @@ static XStream *find_retired(const Device *device) {
     return NULL;
 }
 
-static XStream *reopen(XStream *stream) {
-    const Device *device = stream->queue.device;
-    void *handle = NULL;
-    if (device->backend->stream_create(device, &handle) != XM_OK)
-        return NULL;
-    pthread_mutex_lock(&stream->lock);
-    stream->queue.handle = handle;
-    stream->closed = false;
-    pthread_mutex_unlock(&stream->lock);
-    return stream;
-}
-
-XStream *stream_open(const Device *device) {
+static XStream *open_record(Queue queue, bool wrapped) {
     pthread_mutex_lock(&table.lock);
-    XStream *stream = find_retired(device);
-    stream = stream ? reopen(stream) : create(device, false);
+    XStream *stream = find_retired(queue.device);
+    if (stream || (stream = add_record(queue))) {
+        pthread_mutex_lock(&stream->lock);
+        for (size_t i = 0; i < KEPT_WAITS; i++)
+            stream->awaited[i] = 0;
+        stream->queue.handle = queue.handle;
+        stream->wrapped = wrapped;
+        stream->closed = false;
+        pthread_mutex_unlock(&stream->lock);
+    }
     pthread_mutex_unlock(&table.lock);
     return stream;
 }
 
-bool stream_is_open(const XStream *stream) {
-    return !stream->closed;
+XStream *stream_open(const Device *device) {
+    Queue queue = {device};
+    if (device->backend->stream_create(device, &queue.handle) != XM_OK)
+        return NULL;
+    XStream *stream = open_record(queue, false);
+    if (!stream)
+        device->backend->stream_destroy(queue);
+    return stream;
+}
+
+XStream *stream_wrap(const Device *device, void *handle) {
+    return open_record((Queue){device, handle}, true);
+}
+
+XStatus stream_check_open(const XStream *stream) {
+    TRY(device_check_usable(stream->queue.device));
+    return stream->closed ? fail(XM_ERR_ARGUMENT, "the stream has been freed") : XM_OK;
+}
+
+XStatus stream_check_ready(const XStream *stream) {
+    if (!stream || device_is_host(stream->queue.device))
+        return XM_OK;
+    TRY(device_check_usable(stream->queue.device));
+    if (stream->queue.device->backend->is_capturing(stream->queue))
+        return fail(XM_ERR_UNSUPPORTED,
+                    "the stream on %s is being captured in a CUDA graph, whose replays would "
+                    "use memory that has moved or been freed",
+                    device_name(stream->queue.device).text);
+    return XM_OK;
+}
+
+/* The last chance to record an event on a wrapped stream is when it is let go. */
+static XStatus let_go(XStream *stream) {
+    return stream && stream->wrapped ? stream_record(stream) : XM_OK;
 }
 
 static void set_current(size_t device, XStream *stream) {
@@ -93,6 +144,7 @@ static void set_current(size_t device, XStream *stream) {
 
 XStatus stream_close(XStream *stream) {
     Queue queue = stream->queue;
+    bool wrapped = stream->wrapped;
     bool mine = current[device_index(queue.device)] == stream;
     if (stream->permanent)
         return fail(XM_ERR_ARGUMENT, "the default stream of %s cannot be freed",
@@ -102,7 +154,8 @@ XStatus stream_close(XStream *stream) {
     TRY(stream_seal(stream));
     if (mine)
         set_current(device_index(queue.device), NULL);
-    queue.device->backend->stream_destroy(queue);
+    if (!wrapped)
+        queue.device->backend->stream_destroy(queue);
     return XM_OK;
 }
 
@@ -118,12 +171,33 @@ XStream *stream_default(const Device *device) {
     return &table.defaults[index];
 }
 
+/* A prefetch in the background must end before CUDA is unloaded, which was arranged earlier and comes later.
+ */
+static void finish_errands(void) {
+    (void)streams_sync(device_host());
+}
+
+/* Under the table's lock. The record comes first, since the host's streams cannot be destroyed. */
+static XStream *create_beside(const Device *device) {
+    XStream *stream = calloc(1, sizeof *stream);
+    Queue queue = {device};
+    if ((stream ? check_room() : fail_records()) != XM_OK ||
+        device->backend->stream_create(device, &queue.handle) != XM_OK) {
+        free(stream);
+        return NULL;
+    }
+    enrol(stream, queue, true);
+    if (device_is_host(device))
+        (void)atexit(finish_errands);
+    return stream;
+}
+
 XStream *stream_beside(const Device *device, size_t which) {
     XStream *_Atomic *stream = &table.beside[device_index(device)][which];
     if (!*stream) {
         pthread_mutex_lock(&table.lock);
         if (!*stream)
-            *stream = create(device, true);
+            *stream = create_beside(device);
         pthread_mutex_unlock(&table.lock);
     }
     return *stream;
@@ -140,8 +214,10 @@ static pthread_key_t thread_exit;
 
 static void leave_all(void *unused) {
     (void)unused;
-    for (size_t device = 0; device < MAX_DEVICES; device++)
+    for (size_t device = 0; device < MAX_DEVICES; device++) {
+        (void)let_go(current[device]);
         set_current(device, NULL);
+    }
 }
 
 static void watch_thread_exits(void) {
@@ -153,7 +229,10 @@ XStatus stream_make_current(XStream *stream) {
     pthread_once(&once, watch_thread_exits);
     if (pthread_setspecific(thread_exit, stream) != 0)
         return fail_records();
-    set_current(device_index(stream->queue.device), stream);
+    size_t device = device_index(stream->queue.device);
+    if (current[device] != stream)
+        TRY(let_go(current[device]));
+    set_current(device, stream);
     return XM_OK;
 }
 

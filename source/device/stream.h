@@ -36,19 +36,21 @@ XStream *stream_current(const Device *device);
 
 /* The library's own streams, made on first use, for work beside the computation. NULL, with a cause, if one
  * cannot be made. On the host each is a thread. */
-enum {
-    SIDE_INWARD,
-    SIDE_OUTWARD,
-    SIDE_FIRST_LANE,
-    SIDE_LANES = 16,
-    SIDE_STREAMS = SIDE_FIRST_LANE + SIDE_LANES
-};
+enum { SIDE_LANES = 16 };
+enum { SIDE_INWARD, SIDE_OUTWARD, SIDE_GUARDS, SIDE_FIRST_LANE, SIDE_STREAMS = SIDE_FIRST_LANE + SIDE_LANES };
 XStream *stream_beside(const Device *device, size_t which);
 
 /* A stream for the user. It takes the place of a closed one whose work has ended, if there is one. */
 XStream *stream_open(const Device *device);
+XStream *stream_wrap(const Device *device, void *handle);
 XStatus stream_close(XStream *stream);
-bool stream_is_open(const XStream *stream);
+XStatus stream_check_open(const XStream *stream);
+
+/* Whether work can be queued: not while the stream is being captured in a graph, nor in a forked child. */
+XStatus stream_check_ready(const XStream *stream);
+
+/* As stream_now, for a stream that may be no thread's current one. */
+Stamp stream_last_use(XStream *stream);
 
 /* CUDA's default stream on a GPU. */
 XStream *stream_default(const Device *device);

@@ -10,13 +10,20 @@ static const Device *find_gpu(int dev_id) {
     return device;
 }
 
-static XStatus check_open(const XStream *stream) {
-    return stream_is_open(stream) ? XM_OK : fail(XM_ERR_ARGUMENT, "the stream has been freed");
-}
-
 XStream *xm_stream_new(int dev_id) {
     const Device *device = find_gpu(dev_id);
     return REPORT_RESULT(device ? stream_open(device) : NULL);
+}
+
+XStream *xm_stream_wrap(int dev_id, void *cuda_stream) {
+    const uintptr_t per_thread = 2; /* cudaStreamPerThread */
+    const Device *device = find_gpu(dev_id);
+    if (device && (uintptr_t)cuda_stream == per_thread) {
+        note_cause(XM_ERR_UNSUPPORTED,
+                   "cudaStreamPerThread is another stream on each thread: wrap one of your own");
+        device = NULL;
+    }
+    return REPORT_RESULT(device ? stream_wrap(device, cuda_stream) : NULL);
 }
 
 XStream *xm_stream_default(int dev_id) {
@@ -32,30 +39,31 @@ XStream *xm_stream_current(int dev_id) {
 XStatus xm_stream_free(XStream *stream) {
     if (!stream)
         return MISSING();
-    TRY(REPORT(check_open(stream)));
+    TRY(REPORT(stream_check_open(stream)));
     return REPORT(stream_close(stream));
 }
 
 XStatus xm_stream_use(XStream *stream) {
     if (!stream)
         return MISSING();
-    TRY(REPORT(check_open(stream)));
+    TRY(REPORT(stream_check_open(stream)));
     return REPORT(stream_make_current(stream));
 }
 
 XStatus xm_stream_sync(XStream *stream) {
     if (!stream)
         return MISSING();
-    TRY(REPORT(check_open(stream)));
+    TRY(REPORT(stream_check_open(stream)));
     return REPORT(stream_wait(NULL, stream_now(stream)));
 }
 
 XStatus xm_stream_call(XStream *stream, void (*function)(void *argument), void *argument) {
     if (!stream)
         return MISSING();
-    TRY(REPORT(check_open(stream)));
+    TRY(REPORT(stream_check_open(stream)));
     if (!function)
         return REPORT(fail(XM_ERR_ARGUMENT, "the function is NULL"));
+    TRY(REPORT(stream_check_ready(stream)));
     Queue queue = stream_queue(stream);
     return REPORT(queue.device->backend->call(queue, function, argument));
 }

@@ -25,6 +25,8 @@ struct XStream {
     atomic_bool poisoned;
     atomic_int users; /* threads whose current stream it is */
     bool permanent;
+    atomic_bool
+        wrapped; /* the handle is the user's, who may destroy it whenever it is current on no thread */
 
     pthread_mutex_t lock;        /* guards the rest, and the handle against closing */
     Marker markers[KEPT_EVENTS]; /* a ring of the latest events */
@@ -35,7 +37,13 @@ struct XStream {
 /* The record with a number from 1 to stream_count(). */
 XStream *stream_by_number(size_t number);
 
-/* Records an event behind all work so far, and refuses more. */
+/* Whether its latest event covers all of its work, and the handle must be left alone. */
+static inline bool stream_is_at_rest(const XStream *stream) {
+    return stream->closed || (stream->wrapped && stream->users == 0);
+}
+
+/* Each records an event behind all work so far, and the second refuses more. */
+XStatus stream_record(XStream *stream);
 XStatus stream_seal(XStream *stream);
 
 #endif

@@ -38,10 +38,12 @@ static void settle_members(void *context, size_t begin, size_t end) {
         if (i + lead < end) {
             fetch_early(&member[lead].storage->pool, 1);
             fetch_early(member[lead].record, offsetof(Buffer, locks));
+            fetch_early(plan->blocks[i + lead], 1);
         }
         Block *vacated = member->record->block;
         buffer_settle(member->record, plan->to, plan->blocks[i], plan->bytes[i],
                       pool_stamp(plan->to, done_with(plan, i)));
+        buffer_publish(member->record);
         member->storage->pool = plan->to;
         plan->blocks[i] = vacated;
     }
@@ -59,8 +61,7 @@ static void leave_shared_sources(const Plan *plan) {
 
 static bool adjoins_previous(const Plan *plan, size_t member, const PoolTraits *traits) {
     size_t size = round_up(plan->bytes[member - 1], traits->step);
-    return traits->seamless && size > 0 && plan->bytes[member] > 0 &&
-           plan->origins[member].address == plan->origins[member - 1].address + size;
+    return traits->joins && plan->origins[member].address == plan->origins[member - 1].address + size;
 }
 
 /* Frees the blocks of members that vacate one pool. Neighbours go as one, whose records need no visit. */

@@ -32,14 +32,14 @@ static XStatus send_batch(Batch *batch) {
 }
 
 static bool lies_on(const XTensor *tensor, Side side) {
-    return same_side(pool_side(tensor_pool(tensor)), side);
+    return same_side(pool_side(tensor_place(tensor)), side);
 }
 
 /* Sends the pairs in `waiting` that go the way of the first, and leaves the others there. */
 static XStatus send_alike(Batch *batch, XTensor *const *dst, XTensor *const *src, size_t *waiting,
                           size_t *count) {
-    batch->to = pool_side(tensor_pool(dst[waiting[0]]));
-    batch->from = pool_side(tensor_pool(src[waiting[0]]));
+    batch->to = pool_side(tensor_place(dst[waiting[0]]));
+    batch->from = pool_side(tensor_place(src[waiting[0]]));
     size_t others = 0;
     for (const size_t *pair = waiting; pair < waiting + *count; pair++) {
         if (!lies_on(dst[*pair], batch->to) || !lies_on(src[*pair], batch->from)) {
@@ -95,7 +95,7 @@ static XTensor *gather_distinct(const XTensor *src) {
 
 /* A sparse source in the destination's pool and layout. Only its entries travel. */
 static XTensor *bring_sparse(const XTensor *dst, const XTensor *src) {
-    XTensor *twin = tensor_twin(src, false);
+    XTensor *twin = tensor_clone(src);
     XTensor *brought = NULL;
     if (twin && flush_tensors(&twin, 1, tensor_pool(dst), ON_CURRENT_STREAM) == XM_OK)
         brought = tensor_is_sparse(dst) ? sparse_keyed_like(twin, dst) : tensor_to_dense(twin);

@@ -60,9 +60,14 @@ static void return_block(const Move *move) {
 }
 
 static XStatus copy_members(Plan *plan, FlushMode mode) {
-    XStream *first_user = mode == ON_CURRENT_STREAM ? current_stream_of(plan, &plan->routes[0]) : NULL;
+    for (size_t route = 0; route < plan->route_count; route++)
+        TRY(stream_check_ready(current_stream_of(plan, &plan->routes[route])));
     Move move = {plan, mode};
-    TRY(pool_take(plan->to, plan->block_bytes, first_user, &move.block, &move.earlier));
+    bool beside = mode == BESIDE_COMPUTATION;
+    size_t element_bytes = plan->member_count == 1 ? plan->members[0].storage->element_bytes : 1;
+    Request request = {plan->member_count == 1 ? plan->bytes[0] : plan->block_bytes, element_bytes,
+                       beside ? NULL : current_stream_of(plan, &plan->routes[0]), beside};
+    TRY(pool_take(plan->to, &request, &move.block, &move.earlier));
     XStatus status = fill_block(&move);
     if (status != XM_OK)
         return_block(&move);

@@ -11,6 +11,11 @@ static XStatus check_mirror(XTensor *const *tensors, size_t count, const XMem *h
     for (size_t i = 0; i < count && status == XM_OK; i++)
         if (storage_root(tensors[i]->storage)->write_locked)
             status = fail_locked(tensors[i], i, "a write could outdate its mirror unseen");
+        else if (tensor_is_borrowed(tensors[i]))
+            status = fail(XM_ERR_UNSUPPORTED,
+                          "tensor %zu of the list, %s, is the caller's own memory, so a write could "
+                          "outdate its mirror unseen",
+                          i, tensor_text(tensors[i]).text);
     ledger_unlock();
     return status;
 }

@@ -51,7 +51,8 @@ static XTensor *pack_wholes(XTensor **wholes, size_t count) {
     int64_t length = 0;
     for (size_t i = 0; i < count; i++)
         length += padded_count(wholes[i]);
-    if (count == 1 && length == tensor_count(wholes[0])) /* as when a list is packed again */
+    if (count == 1 && !tensor_is_borrowed(wholes[0]) &&
+        length == tensor_count(wholes[0])) /* as when a list is packed again */
         return tensor_whole(wholes[0]);
     XTensor *flat = tensor_zeros(tensor_pool(wholes[0]), wholes[0]->dtype, 1, &length);
     XTensor **parts = flat ? list_new(count) : NULL;

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "tensor/sparse.h"
+
 static bool broadcasts(const XTensor *src, const XTensor *dst) {
     Layout layout;
     tensor_layout(src, &layout);
@@ -21,7 +23,7 @@ static XStatus check_pair(const XTensor *dst, const XTensor *src, size_t place) 
         return fail_pair(XM_ERR_SHAPE, dst, src, place, "their shapes do not fit");
     if (tensor_is_sparse(dst) && !tensor_is_sparse(src))
         return fail_pair(XM_ERR_UNSUPPORTED, dst, src, place, "use xm_to_sparse first");
-    return dst->row_major ? XM_OK : tensor_check_writable(dst);
+    return tensor_is_sparse(dst) ? sparse_check_replaceable(dst) : tensor_check_writable(dst);
 }
 
 /* The bytes of its root storage from a tensor's first element to its last. */

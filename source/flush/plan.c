@@ -39,7 +39,8 @@ static uint32_t route_from(Plan *plan, const XMem *pool) {
 }
 
 static bool vacates(const Storage *root, const Buffer *source) {
-    return source == root->data.buffer && buffer_is_private(source) && source->bytes == root->bytes;
+    return source == root->data.buffer && source->block && buffer_is_private(source) &&
+           source->bytes == root->bytes;
 }
 
 /* Returns the bytes that the member takes in the new block. */
@@ -49,7 +50,8 @@ static inline size_t set_member(Plan *plan, size_t index, Storage *root, Place f
     bool vacated = vacates(root, source);
     const char *address = place_address(from);
     size_t size = round_up(root->bytes, pool_traits(plan->to)->step);
-    size_t padding = min_size(buffer_padding(source, address + root->bytes), size - root->bytes);
+    size_t padding = min_size(buffer_padding(source, address + root->bytes),
+                              -root->bytes & pool_traits(plan->to)->padding_mask);
     buffer_hold(source, XM_READ, earlier);
     if (vacated) /* it is freed behind the copy, so the copy waits for its readers too */
         fence_join(earlier, &source->reads);
@@ -143,7 +145,7 @@ XStatus plan_make(Plan *plan, XTensor *const *tensors, size_t count, XMem *to) {
     plan->all_vacate = true;
     plan->block_bytes = plan->member_count = plan->follower_count = plan->route_count = 0;
     TRY(allocate_lists(plan, count));
-    XMem *first_pool = tensor_pool(tensors[0]);
+    XMem *first_pool = tensor_place(tensors[0]);
     Planner planner = {plan, tensors, first_pool == to ? NULL : first_pool,
                        .lock = PTHREAD_MUTEX_INITIALIZER};
     route_from(plan, first_pool);

@@ -84,7 +84,9 @@ static XStatus send_held(Pass *pass, size_t count) {
         transfer_add(&transfer, pass->pieces[i], 0);
     transfer.payload = pass->payload;
     XStream *stream = stream_current(transfer_device(transfer.to, transfer.from));
-    XStatus status = fence_wait(stream, &pass->earlier);
+    XStatus status = stream_check_ready(stream);
+    if (status == XM_OK)
+        status = fence_wait(stream, &pass->earlier);
     if (status != XM_OK) {
         gate_back_out(pass->uses, 2 * count);
         return status;
@@ -107,8 +109,8 @@ bool copy_usual_pairs(XTensor *const *dst, XTensor *const *src, size_t count, XS
     }
     Pass pass = {dst,
                  src,
-                 tensor_pool(dst[0]),
-                 tensor_pool(src[0]),
+                 tensor_place(dst[0]),
+                 tensor_place(src[0]),
                  .uses = uses,
                  .pieces = (Piece *)(uses + 2 * count),
                  .lock = PTHREAD_MUTEX_INITIALIZER};

@@ -25,7 +25,7 @@ bool block_index_stock(BlockIndex *index) {
     larger.buckets = calloc(larger.capacity, sizeof(Block *));
     if (!larger.buckets)
         return false;
-    for (size_t i = 0; i < index->capacity; i++) {
+    for (size_t i = 0; index->buckets && i < index->capacity; i++) {
         for (Block *block = index->buckets[i], *next = NULL; block; block = next) {
             next = block->next;
             block_index_add(&larger, block);
@@ -34,6 +34,13 @@ bool block_index_stock(BlockIndex *index) {
     free(index->buckets);
     *index = larger;
     return true;
+}
+
+bool block_index_holds(const BlockIndex *index, const Block *block) {
+    const Block *found = index->count > 0 ? *bucket_of(index, block->offset) : NULL;
+    while (found && found != block)
+        found = found->next;
+    return found;
 }
 
 Block *block_index_remove(BlockIndex *index, size_t offset) {

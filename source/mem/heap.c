@@ -1,5 +1,6 @@
 #include "mem/heap.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/cache.h"
@@ -140,7 +141,8 @@ Block *heap_split(Heap *heap, Block *block, size_t size) {
                     .size = block->size - size,
                     .before = block,
                     .after = block->after,
-                    .tag = block->tag};
+                    .tag = block->tag,
+                    .range = block->range};
     if (rest->after)
         rest->after->before = rest;
     block->after = rest;
@@ -172,6 +174,8 @@ void heap_take(Heap *heap, Block *block, size_t size) {
     delist(heap, block);
     if (block->size > size)
         enlist(heap, heap_split(heap, block, size));
+    atomic_store_explicit(&block->owner, NULL, memory_order_relaxed);
+    block->guarded = block->pending = false;
 }
 
 Block *heap_give(Heap *heap, Block *block) {
@@ -186,6 +190,35 @@ Block *heap_give(Heap *heap, Block *block) {
     }
     enlist(heap, block);
     return block;
+}
+
+static void link_between(Block *block, Block *before, Block *after) {
+    block->before = before;
+    block->after = after;
+    if (before)
+        before->after = block;
+    if (after)
+        after->before = block;
+}
+
+void heap_rotate(Block *block, Block *last) {
+    link_between(block->after, block->before, block->after->after);
+    for (Block *moved = block->after; moved != last->after; moved = moved->after)
+        moved->offset -= block->size;
+    block->offset = last->offset + last->size;
+    link_between(block, last, last->after);
+}
+
+static void put_in_place(Block *block, const Block *place) {
+    block->offset = place->offset;
+    block->range = place->range;
+    link_between(block, place->before, place->after);
+}
+
+void heap_swap(Block *a, Block *b) {
+    Block place = {a->offset, .before = a->before, .after = a->after, .range = a->range};
+    put_in_place(a, b);
+    put_in_place(b, &place);
 }
 
 Block *heap_next_free(const Heap *heap, const Block *block) {

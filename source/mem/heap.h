@@ -1,9 +1,9 @@
 /* The placement core: two-level segregated free lists over ranges of offsets, in constant time.
  *
  * It never touches the memory that it manages, and it takes no lock. Each range is a chain of blocks in
- * offset order, in which no two free blocks are neighbours. The record of a range's first block never
- * changes. Free blocks are listed by size class: 32 classes to each power of two, with a bit for each list
- * that is not empty. Sizes are multiples of 16. */
+ * offset order, in which no two free blocks are neighbours. The record of a range's first block changes only
+ * when blocks trade places. Free blocks are listed by size class: 32 classes to each power of two, with a bit
+ * for each list that is not empty. Sizes are multiples of 16. */
 #ifndef XMEM_MEM_HEAP_H
 #define XMEM_MEM_HEAP_H
 
@@ -16,9 +16,14 @@ typedef struct Block {
     size_t size;
     struct Block *before, *after; /* neighbours in the range, or NULL */
     struct Block *next;           /* in its free list; while the block is taken, its holder's to use */
-    struct Block *previous;       /* in its free list */
-    uint64_t tag;                 /* the holder's; both parts of a split block keep it */
+    union {
+        struct Block *previous; /* in its free list */
+        void *_Atomic owner;    /* the holder's; NULL when the block is taken */
+    };
+    uint64_t tag;   /* the holder's; both parts of a split block keep it, */
+    uint32_t range; /* and the holder's number for its range */
     bool free;
+    bool guarded, pending; /* the holder's; false when the block is taken */
 } Block;
 
 enum { HEAP_LEVELS = 56, HEAP_CLASSES_A_LEVEL = 32, HEAP_CLASSES = HEAP_LEVELS * HEAP_CLASSES_A_LEVEL };
@@ -58,6 +63,11 @@ void heap_join(Heap *heap, Block *block);
 
 /* Joins a run of taken blocks, in offset order, into the first. */
 void heap_join_run(Heap *heap, Block *const *run, size_t count);
+
+/* For taken blocks: moves one up behind `last`, as those between move down, or swaps two of one size that lie
+ * in different ranges. */
+void heap_rotate(Block *block, Block *last);
+void heap_swap(Block *a, Block *b);
 
 /* Walks the free blocks from the largest class down. NULL starts the walk and ends it. */
 Block *heap_next_free(const Heap *heap, const Block *block);

@@ -73,6 +73,13 @@ XStatus pages_map(Pages *pages, uintptr_t begin, uintptr_t end, size_t *gained) 
     return XM_OK;
 }
 
+uintptr_t pages_mapped_end(const Pages *pages, uintptr_t begin, uintptr_t end) {
+    size_t stop = min_size(page_from(pages, end), pages->used_pages);
+    while (stop > page_at(pages, begin) && !is_mapped(pages, stop - 1))
+        stop--;
+    return clamp_size((uintptr_t)pages->base + stop * pages->page, begin, end);
+}
+
 size_t pages_unmap(Pages *pages, uintptr_t begin, uintptr_t end, size_t wanted) {
     size_t floor = page_from(pages, begin);
     size_t released = 0;

@@ -25,6 +25,9 @@ size_t pages_missing(const Pages *pages, uintptr_t begin, uintptr_t end);
 /* Maps those pages. Adds the bytes that it did map to `gained`, after a failure too. */
 XStatus pages_map(Pages *pages, uintptr_t begin, uintptr_t end, size_t *gained);
 
+/* The end of the last mapped page that [begin, end) touches, but no further than that reaches; or `begin`. */
+uintptr_t pages_mapped_end(const Pages *pages, uintptr_t begin, uintptr_t end);
+
 /* Unmaps pages that lie wholly inside [begin, end), from the last, until it has `wanted` bytes. Returns the
  * bytes. */
 size_t pages_unmap(Pages *pages, uintptr_t begin, uintptr_t end, size_t wanted);

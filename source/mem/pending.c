@@ -3,8 +3,9 @@
  * On a GPU a freed block joins the heap at once, tagged with its last use: the same stream reuses it for
  * nothing, and another waits for the tag on the device. It stays pending instead where merging would cost:
  * beside a free block that another stream is still using, since a block has one tag, and wherever the next
- * user would have to block its thread, which is in host memory and behind the host's own streams. */
-#include "mem/pool_record.h"
+ * user would have to block its thread, which is in host memory and behind the host's own streams. In the
+ * annex it stays pending so that a prefetch finds idle memory. */
+#include "mem/watch.h"
 
 /* Below this, pending blocks never hold a request up. */
 static const size_t SMALL_BACKLOG = 4 * MIB;
@@ -24,25 +25,37 @@ static bool cover(Stamp *joint, Stamp stamp) {
     return true;
 }
 
-static bool may_join_heap(const XMem *pool, Stamp last_use, const XStream *asking) {
-    if (stamp_passed(last_use))
+static bool may_join_heap(XMem *pool, const Block *block, const XStream *asking) {
+    if (stamp_passed(block->tag))
         return true;
     if (device_is_host(pool->traits.device))
-        return same_stream(last_use, stream_now(asking));
-    return !device_is_host(stamp_device(last_use));
+        return pool->traits.pinned && !pool->watch && same_stream(block->tag, stream_now(asking));
+    return !device_is_host(stamp_device(block->tag)) && heap_of(pool, block) == &pool->heap;
 }
 
 static bool join_heap(XMem *pool, Block *block, const XStream *asking) {
     Stamp joint = block->tag;
-    if ((joint != 0 && !may_join_heap(pool, joint, asking)) || !cover(&joint, tag_if_free(block->before)) ||
+    if ((joint != 0 && !may_join_heap(pool, block, asking)) || !cover(&joint, tag_if_free(block->before)) ||
         !cover(&joint, tag_if_free(block->after)))
         return false;
-    heap_give(&pool->heap, block)->tag = joint;
+    if (pool->watch)
+        watch_close(pool, block, true);
+    block->pending = false;
+    block = heap_give(heap_of(pool, block), block);
+    block->tag = joint;
+    if (pool->options.placement && !block->before && !block->after) {
+        heap_take(&pool->heap, block, block->size);
+        block->pending = true;
+        block->next = pool->spent;
+        pool->spent = block;
+    }
     return true;
 }
 
 static void append(XMem *pool, Block *block) {
     block->next = NULL;
+    block->pending = true;
+    block_set_owner(block, NULL);
     *(pool->pending.oldest ? &pool->pending.newest->next : &pool->pending.oldest) = block;
     pool->pending.newest = block;
     pool->pending.bytes += block->size;
@@ -112,7 +125,7 @@ XStatus pending_wait_all(XMem *pool) {
     Fence fence = {0};
     for (const Block *block = pool->pending.oldest; block; block = block->next)
         fence_add(&fence, block->tag);
-    for (const Block *block = NULL; (block = heap_next_free(&pool->heap, block));)
+    for (const Block *block = NULL; (block = next_free_block(pool, block));)
         fence_add(&fence, block->tag);
     return wait_and_reclaim(pool, &fence);
 }

@@ -1,72 +1,90 @@
 /* Taking blocks from a pool and giving them back. */
 #include "base/cache.h"
-#include "mem/pool_record.h"
+#include "mem/watch.h"
 
-static XStatus fail_request(const XMem *pool, size_t bytes, const char *reason) {
-    const Device *device = pool->traits.device;
-    return fail(XM_ERR_NO_MEMORY,
-                "no room for %zu bytes in a pool on %s with %zu live, %zu reserved and a %s of %zu: %s",
-                bytes, device_name(device).text, pool->live_bytes, pool->reserved_bytes,
-                pool->limit == device->capacity ? "capacity" : "limit", pool->limit, reason);
+/* Of a pool with reserved addresses, only what has pages or could still get them. */
+static size_t largest_free(XMem *pool) {
+    size_t largest = 0;
+    for (const Block *block = NULL; !pool->options.placement && (block = next_free_block(pool, block));) {
+        size_t missing = paging_missing(pool, block->offset, block->size);
+        largest = max_size(largest,
+                           block->size - min_size(block->size, missing - min_size(missing, headroom(pool))));
+    }
+    return pool->pages.base || pool->options.placement ? largest : max_size(largest, headroom(pool));
 }
 
-static bool take_cached(XMem *pool, size_t size, Block **taken) {
-    Block *block = heap_find(&pool->heap, size);
-    if (!block || !growth_is_backed(pool, block, size) || !heap_stock(&pool->heap, 1))
+static XStatus fail_request(XMem *pool, size_t bytes) {
+    const Device *device = pool->traits.device;
+    return fail(
+        XM_ERR_NO_MEMORY,
+        "no room for %zu bytes in a pool on %s with %zu live, %zu reserved, a limit of %zu%s and a largest "
+        "free range of %zu: %s",
+        bytes, device_name(device).text, pool->live_bytes, pool->reserved_bytes, pool->limit,
+        pool->options.limit ? "" : " (the device's capacity)", largest_free(pool), noted_cause()->text);
+}
+
+bool take_cached(XMem *pool, Heap *heap, size_t size, Block **taken) {
+    Block *block = heap_find(heap, size);
+    if (!block || paging_missing(pool, block->offset, size) > 0 || !heap_stock(heap, 1))
         return false;
-    heap_take(&pool->heap, block, size);
+    heap_take(heap, block, size);
     *taken = block;
     return true;
 }
 
-/* Tries ever dearer ways: pending blocks, new memory, and last a wait for all that the pool has freed. */
-static XStatus take_slowly(XMem *pool, size_t size, XStream *stream, Block **block) {
-    pending_reclaim(pool, stream);
-    while (!take_cached(pool, size, block)) {
-        if (pending_is_backlog(pool)) {
-            TRY(pending_wait_oldest(pool));
-            continue;
-        }
-        XStatus status = growth_take(pool, size, block);
-        if (status != XM_ERR_NO_MEMORY)
-            return status;
-        TRY(pending_wait_all(pool));
-        if (take_cached(pool, size, block) || growth_take(pool, size, block) == XM_OK)
-            return XM_OK;
-        growth_shed(pool, SIZE_MAX); /* the system may be short of memory, whatever the limit allows */
-        return growth_take(pool, size, block);
-    }
-    return XM_OK;
-}
-
-XStatus place_block(XMem *pool, size_t bytes, XStream *stream, Block **block) {
-    size_t size = bytes > pool->limit ? bytes : round_up(max_size(bytes, 1), pool->traits.step);
-    if (size > pool->limit - pool->live_bytes)
-        return fail_request(pool, bytes, "the request is more than is left");
+static XStatus take_block(XMem *pool, const Request *request, size_t size, Block **block) {
+    if (size > pool->limit - min_size(pool->limit, pool->live_bytes))
+        return fail(XM_ERR_NO_MEMORY, "the request is more than is left");
+    if (pool->options.placement)
+        return placement_take(pool, request, size, block);
+    size += pool->guard_bytes;
     if (pool->pending.oldest)
         pending_reclaim_oldest(pool);
-    if (!take_cached(pool, size, block)) {
-        XStatus status = take_slowly(pool, size, stream, block);
-        if (status != XM_OK)
-            return status == XM_ERR_NO_MEMORY ? fail_request(pool, bytes, noted_cause()->text) : status;
+    if ((request->beside && room_take_beside(pool, size, block)) ||
+        take_cached(pool, &pool->heap, size, block))
+        return XM_OK;
+    return room_take(pool, size, request->stream, block);
+}
+
+/* The last try is for a callback that has freed memory in another pool of the device. */
+static XStatus take_after_relief(XMem *pool, const Request *request, size_t size, Block **block) {
+    XStatus status = XM_ERR_NO_MEMORY;
+    for (bool relieved = pool->pressure.callback; relieved && status == XM_ERR_NO_MEMORY;) {
+        relieved = pressure_relieve(pool, request->bytes);
+        status = take_block(pool, request, size, block);
     }
+    return status == XM_ERR_NO_MEMORY ? fail_request(pool, request->bytes) : status;
+}
+
+XStatus place_block(XMem *pool, const Request *request, Block **block) {
+    size_t bytes = request->bytes;
+    size_t size = bytes > pool->limit ? bytes : round_up(max_size(bytes, 1), pool->traits.step);
+    if (pool->pressure.callback)
+        pressure_warn(pool, bytes, size);
+    XStatus status = take_block(pool, request, size, block);
+    if (status != XM_OK)
+        TRY(status == XM_ERR_NO_MEMORY ? take_after_relief(pool, request, size, block) : status);
     pool->live_blocks++;
     pool->live_bytes += size;
     pool->peak_live_bytes = max_size(pool->peak_live_bytes, pool->live_bytes);
+    if (pool->watch)
+        watch_taken(pool, *block, bytes);
     return XM_OK;
 }
 
 void unplace_block(XMem *pool, Block *block, Stamp last_use) {
+    if (pool->watch)
+        watch_freed(pool, block, last_use);
     pool->live_blocks--;
-    pool->live_bytes -= block->size;
+    pool->live_bytes -= counted_bytes(pool, block);
     retire_block(pool, block, last_use);
 }
 
-XStatus pool_take(XMem *pool, size_t bytes, XStream *stream, Block **block, Stamp *earlier) {
+XStatus pool_take(XMem *pool, const Request *request, Block **block, Stamp *earlier) {
     *block = NULL;
     pthread_mutex_lock(&pool->lock);
-    XStatus status = bytes > 0 ? place_block(pool, bytes, stream, block) : XM_OK;
-    pool->empty_blocks += bytes == 0;
+    XStatus status = request->bytes > 0 ? place_block(pool, request, block) : XM_OK;
+    pool->empty_blocks += request->bytes == 0;
     pthread_mutex_unlock(&pool->lock);
     *earlier = *block ? (*block)->tag : 0;
     return status;
@@ -76,27 +94,39 @@ static size_t *counter_for(XMem *pool, const Block *block) {
     return block ? &pool->live_blocks : &pool->empty_blocks;
 }
 
-XStatus pool_split(XMem *pool, Block *whole, const size_t *bytes, size_t count, Block **members) {
-    pthread_mutex_lock(&pool->lock);
-    bool stocked = heap_stock(&pool->heap, count);
-    if (stocked) {
-        --*counter_for(pool, whole);
-        Block *rest = whole;
-        for (size_t i = 0; i < count; i++) {
-            size_t size = round_up(bytes[i], pool->traits.step);
-            members[i] = size > 0 ? rest : NULL;
-            ++*counter_for(pool, members[i]);
-            if (members[i] && size < rest->size)
-                rest = heap_split(&pool->heap, rest, size);
+/* The last member keeps the guard. */
+static void split_block(XMem *pool, Block *whole, const size_t *bytes, size_t count, Block **members) {
+    --*counter_for(pool, whole);
+    Heap *heap = whole ? heap_of(pool, whole) : NULL;
+    size_t left = whole ? counted_bytes(pool, whole) : 0;
+    Block *rest = whole;
+    for (size_t i = 0; i < count; i++) {
+        size_t size = round_up(bytes[i], pool->traits.step);
+        Block *member = members[i] = size > 0 ? rest : NULL;
+        ++*counter_for(pool, member);
+        left -= size;
+        if (member && left > 0) {
+            rest = heap_split(heap, member, size);
+            rest->guarded = member->guarded;
+            member->guarded = false;
         }
     }
+}
+
+XStatus pool_split(XMem *pool, Block *whole, const size_t *bytes, size_t count, Block **members) {
+    pthread_mutex_lock(&pool->lock);
+    bool stocked = !whole || heap_stock(heap_of(pool, whole), count);
+    if (stocked)
+        split_block(pool, whole, bytes, count, members);
+    if (stocked && whole && pool->watch)
+        watch_split(pool, whole, bytes, count, members);
     pthread_mutex_unlock(&pool->lock);
     return stocked ? XM_OK : fail_records();
 }
 
 void pool_join(XMem *pool, Block *const *blocks, size_t count) {
     pthread_mutex_lock(&pool->lock);
-    heap_join_run(&pool->heap, blocks, count);
+    heap_join_run(heap_of(pool, blocks[0]), blocks, count);
     pool->live_blocks -= count - 1;
     pthread_mutex_unlock(&pool->lock);
 }
@@ -120,5 +150,7 @@ void pool_give(XMem *pool, Block *const *blocks, size_t count, Stamp last_use) {
         else
             pool->empty_blocks--;
     }
+    if (pool->spent)
+        placement_return(pool, NULL);
     pthread_mutex_unlock(&pool->lock);
 }

@@ -1,100 +1,111 @@
 /* Making and ending pools, and their counters. */
-#include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "device/pinned.h"
-#include "mem/pool_record.h"
+#include "mem/options.h"
+#include "mem/watch.h"
 
-static const size_t DEFAULT_STEP = 256;
-static const size_t LEAST_STEP = 16;
-static const size_t GREATEST_STEP = 2 * MIB;
+static XMem *_Atomic builtin_pools[MAX_DEVICES];
+static XMem *_Atomic chosen_defaults[MAX_DEVICES];
+static XMem *_Atomic foreign_pools[MAX_DEVICES];
 
-/* Fields that the caller does not know are zero, and those that this library does not know must be. */
-static XStatus read_options(const XMemOptions *given, XMemOptions *options) {
-    *options = (XMemOptions){0};
-    if (!given)
-        return XM_OK;
-    if (given->struct_size < sizeof given->struct_size || given->struct_size > 4 * KIB)
-        return fail(XM_ERR_ARGUMENT, "the options' struct_size is %zu: make them with XM_POOL_OPTIONS",
-                    given->struct_size);
-    memcpy(options, given, min_size(given->struct_size, sizeof *options));
-    for (size_t i = sizeof *options; i < given->struct_size; i++)
-        if (((const char *)given)[i] != 0)
-            return fail(XM_ERR_UNSUPPORTED,
-                        "the options set a field past the %zu bytes that this version knows",
-                        sizeof *options);
-    return XM_OK;
-}
-
-static XStatus check_pinning(void) {
-    void *probe = NULL;
-    TRY(pinned_allocate(device_host()->page, &probe));
-    pinned_release(probe, device_host()->page);
-    return XM_OK;
-}
-
-static XStatus check_kind(const Device *device, XMemKind kind) {
-    if (kind != XM_PLAIN && kind != XM_PINNED && kind != XM_MANAGED)
-        return fail(XM_ERR_ARGUMENT, "%d is no kind of memory", (int)kind);
-    if (kind == XM_PLAIN || xm_gpu_count() == 0)
-        return XM_OK;
-    if (kind == XM_MANAGED)
-        return fail(XM_ERR_UNSUPPORTED, "this version has no managed pools");
-    if (!device_is_host(device))
-        return fail(XM_ERR_ARGUMENT, "a pinned pool lies on XM_CPU, not on %s", device_name(device).text);
-    return check_pinning();
-}
-
-static XStatus check_options(const Device *device, const XMemOptions *options) {
-    size_t step = options->step;
-    if (step != 0 && (!is_power_of_two(step) || step < LEAST_STEP || step > GREATEST_STEP))
-        return fail(XM_ERR_ARGUMENT, "the step is %zu, and must be a power of two from %zu to %zu", step,
-                    LEAST_STEP, GREATEST_STEP);
-    if (options->spill_to)
-        return fail(XM_ERR_UNSUPPORTED, "this version does not spill: leave spill_to NULL");
-    return check_kind(device, options->kind);
-}
-
+/* For a pool without memory, which is in no registry. */
 static void destroy(XMem *pool) {
+    watch_forget(pool, pool->pages.base, pool->pages.used_pages * pool->pages.page);
+    watch_end(pool);
     pages_unreserve(&pool->pages);
     block_index_destroy(&pool->raw);
     heap_destroy(&pool->heap);
+    if (pool->annex)
+        heap_destroy(pool->annex);
+    free(pool->annex);
+    free(pool->ranges);
+    pthread_cond_destroy(&pool->grown);
     pthread_mutex_destroy(&pool->lock);
     free(pool);
 }
 
-static XMem *create(const Device *device, const XMemOptions *options) {
+static XMem *new_record(const Device *device) {
     XMem *pool = calloc(1, sizeof *pool);
     if (!pool) {
         (void)fail_records();
         return NULL;
     }
-    pool->traits = (PoolTraits){.device = device,
-                                .step = options->step ? options->step : DEFAULT_STEP,
-                                .pinned = options->kind == XM_PINNED && xm_gpu_count() > 0};
-    pool->limit = options->limit ? min_size(options->limit, device->capacity) : device->capacity;
+    pool->traits.device = device;
     pthread_mutex_init(&pool->lock, NULL);
-    if (growth_begin(pool) == XM_OK)
+    pthread_cond_init(&pool->grown, NULL);
+    return pool;
+}
+
+static void set_traits(XMem *pool) {
+    const XMemOptions *options = &pool->options;
+    PoolTraits *traits = &pool->traits;
+    /* The library's own segments on the host never touch, so blocks that do lie in one. */
+    bool own_segments = !options->source && !options->placement && options->kind != XM_MANAGED;
+    traits->seamless = pool->pages.base || (device_is_host(traits->device) && own_segments);
+    traits->joins = traits->seamless && !pool->watch;
+    traits->padding_mask = options->placement || watch_minds_padding(pool) ? 0 : traits->step - 1;
+    traits->hears_locks = options->placement && (pool->allocator.lock || pool->allocator.unlock);
+}
+
+static XStatus start(XMem *pool, const XMemOptions *given) {
+    const Device *device = pool->traits.device;
+    XMemOptions *options = &pool->options;
+    TRY(options_read(device, given, options, &pool->allocator));
+    options->source = options->source ? &pool->allocator : NULL;
+    options->placement = options->placement ? &pool->allocator : NULL;
+    pool->traits.step = options->step;
+    pool->traits.pinned = options->kind == XM_PINNED;
+    pool->limit = options->limit ? min_size(options->limit, device->capacity) : device->capacity;
+    TRY(watch_begin(pool));
+    TRY(paging_begin(pool));
+    set_traits(pool);
+    XStatus status =
+        pool->allocator.start ? pool->allocator.start(pool->allocator.payload, device->id) : XM_OK;
+    return status == XM_OK ? XM_OK : fail(status, "the allocator's start gave %s", xm_status_name(status));
+}
+
+static XMem *create(const Device *device, const XMemOptions *options) {
+    XMem *pool = new_record(device);
+    if (!pool || start(pool, options) == XM_OK)
         return pool;
     destroy(pool);
     return NULL;
 }
 
-XMem *pool_default(const Device *device) {
-    static XMem *_Atomic defaults[MAX_DEVICES];
-    XMem *_Atomic *entry = &defaults[device_index(device)];
-    XMem *known = *entry;
-    if (known)
-        return known;
-    XMem *pool = create(device, &(XMemOptions){0});
-    if (!pool)
-        return NULL;
-    pool->is_default = true;
-    if (atomic_compare_exchange_strong(entry, &known, pool))
-        return pool;
+/* Puts a new pool into an empty entry, unless another thread was first. */
+static bool install(XMem *_Atomic *entry, XMem *pool) {
+    XMem *none = NULL;
+    if (atomic_compare_exchange_strong(entry, &none, pool))
+        return true;
     destroy(pool);
-    return known;
+    return false;
+}
+
+static XMem *builtin_pool(const Device *device) {
+    XMem *_Atomic *entry = &builtin_pools[device_index(device)];
+    XMem *pool = *entry ? NULL : create(device, NULL);
+    if (pool && install(entry, pool))
+        registry_add(pool);
+    return *entry;
+}
+
+XMem *pool_default(const Device *device) {
+    XMem *chosen = chosen_defaults[device_index(device)];
+    return chosen ? chosen : builtin_pool(device);
+}
+
+XMem *pool_foreign(const Device *device) {
+    XMem *_Atomic *entry = &foreign_pools[device_index(device)];
+    XMem *pool = *entry || !builtin_pool(device) ? NULL : new_record(device);
+    if (pool) {
+        pool->traits = (PoolTraits){device, .step = 1, .seamless = device_is_host(device), .foreign = true};
+        install(entry, pool);
+    }
+    return *entry;
+}
+
+const XMemOptions *pool_options(const XMem *pool) {
+    return &pool->options;
 }
 
 XMem *xm_pool(int dev_id) {
@@ -102,49 +113,100 @@ XMem *xm_pool(int dev_id) {
     return REPORT_RESULT(device ? pool_default(device) : NULL);
 }
 
-XMem *xm_pool_new(int dev_id, const XMemOptions *options) {
-    const Device *device = device_find(dev_id);
-    XMemOptions known;
-    bool valid = device && read_options(options, &known) == XM_OK && check_options(device, &known) == XM_OK;
-    return REPORT_RESULT(valid ? create(device, &known) : NULL);
-}
-
-static XStatus trim(XMem *pool) {
-    TRY(pending_wait_all(pool));
-    growth_shed(pool, SIZE_MAX);
+XStatus xm_pool_set_default(XMem *pool) {
+    if (!pool)
+        return MISSING();
+    chosen_defaults[device_index(pool->traits.device)] = pool;
     return XM_OK;
 }
 
+XStatus xm_pool_reset_default(int dev_id) {
+    const Device *device = device_find(dev_id);
+    if (!device)
+        return REPORT(XM_ERR_DEVICE);
+    chosen_defaults[device_index(device)] = NULL;
+    return XM_OK;
+}
+
+XMem *xm_pool_new(int dev_id, const XMemOptions *options) {
+    const Device *device = device_find(dev_id);
+    XMem *pool = device ? create(device, options) : NULL;
+    if (pool)
+        registry_add(pool);
+    return REPORT_RESULT(pool);
+}
+
+static void shed_all(XMem *pool) {
+    if (pool->options.placement)
+        placement_return(pool, NULL);
+    else if (pool->pages.base)
+        paging_shed(pool, SIZE_MAX);
+    else
+        segments_shed(pool, SIZE_MAX);
+    user_trim(pool);
+}
+
+XStatus pool_trim(XMem *pool) {
+    TRY(device_check_usable(pool->traits.device));
+    pthread_mutex_lock(&pool->lock);
+    XStatus status = pending_wait_all(pool);
+    if (status == XM_OK)
+        shed_all(pool);
+    pthread_mutex_unlock(&pool->lock);
+    return status;
+}
+
 XStatus xm_pool_trim(XMem *pool) {
+    return pool ? REPORT(pool_trim(pool)) : MISSING();
+}
+
+/* Segments are emptied one a round, and into an empty one that could go on for ever. */
+static XStatus compact(XMem *pool) {
+    TRY(device_check_usable(pool->traits.device));
+    if (pool->pending.oldest)
+        TRY(pending_wait_all(pool));
+    bool moved = true;
+    for (uint32_t round = 0; moved && round < (pool->pages.base ? 1 : pool->range_count); round++)
+        TRY(compact_all(pool, &moved));
+    return XM_OK;
+}
+
+XStatus xm_pool_compact(XMem *pool) {
     if (!pool)
         return MISSING();
     pthread_mutex_lock(&pool->lock);
-    XStatus status = trim(pool);
+    XStatus status = compact(pool);
     pthread_mutex_unlock(&pool->lock);
     return REPORT(status);
 }
 
-static XStatus check_unused(const XMem *pool) {
-    if (pool->is_default)
+static XStatus check_unused(XMem *pool) {
+    const Device *device = pool->traits.device;
+    if (pool == builtin_pools[device_index(device)])
         return fail(XM_ERR_ARGUMENT, "the default pool of %s belongs to the library; xm_pool_trim empties it",
-                    device_name(pool->traits.device).text);
-    if (pool->live_blocks + pool->empty_blocks > 0)
-        return fail(XM_ERR_IN_USE, "%zu blocks of %zu bytes in all still live in the pool",
-                    pool->live_blocks + pool->empty_blocks, pool->live_bytes);
-    return XM_OK;
+                    device_name(device).text);
+    if (pool == chosen_defaults[device_index(device)])
+        return fail(XM_ERR_IN_USE, "the pool is the default of %s: call xm_pool_reset_default first",
+                    device_name(device).text);
+    pthread_mutex_lock(&pool->lock);
+    size_t blocks = pool->live_blocks + pool->empty_blocks;
+    size_t bytes = pool->live_bytes;
+    pthread_mutex_unlock(&pool->lock);
+    return blocks == 0
+               ? XM_OK
+               : fail(XM_ERR_IN_USE, "%zu blocks of %zu bytes in all still live in the pool", blocks, bytes);
 }
 
 XStatus xm_pool_free(XMem *pool) {
     if (!pool)
         return MISSING();
-    pthread_mutex_lock(&pool->lock);
-    XStatus status = check_unused(pool);
-    if (status == XM_OK)
-        status = trim(pool);
-    pthread_mutex_unlock(&pool->lock);
-    if (status == XM_OK)
-        destroy(pool);
-    return REPORT(status);
+    TRY(REPORT(check_unused(pool)));
+    TRY(REPORT(pool_trim(pool)));
+    registry_remove(pool);
+    if (pool->allocator.shutdown)
+        pool->allocator.shutdown(pool->allocator.payload);
+    destroy(pool);
+    return XM_OK;
 }
 
 size_t xm_pool_stat(const XMem *pool, XMemStat which) {

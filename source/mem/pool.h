@@ -2,6 +2,8 @@
 #ifndef XMEM_MEM_POOL_H
 #define XMEM_MEM_POOL_H
 
+#include <stdatomic.h>
+
 #include "base/size.h"
 #include "device/fence.h"
 #include "mem/heap.h"
@@ -11,8 +13,12 @@
 typedef struct {
     const Device *device;
     size_t step;
+    size_t padding_mask; /* the step less 1 if a copy may run on into a block's padding, and else 0 */
     bool pinned;
-    bool seamless; /* whether one copy may run across any two blocks that touch */
+    bool seamless;    /* whether one copy may run across any two blocks that touch */
+    bool joins;       /* whether pool_join may be used on them */
+    bool hears_locks; /* whether pool_note_lock has anyone to tell */
+    bool foreign;     /* it stands for the caller's own memory, and has no blocks */
 } PoolTraits;
 
 static inline const PoolTraits *pool_traits(const XMem *pool) {
@@ -35,22 +41,71 @@ static inline char *block_address(const Block *block) {
     return (char *)(block ? block->offset : 2 * MIB); // NOLINT(performance-no-int-to-ptr)
 }
 
-/* The device's default pool; NULL, with a cause, if it cannot be made. */
+/* The device's default pool, and its foreign one; NULL, with a cause, if it cannot be made. Once there is a
+ * foreign one, pool_default cannot fail. */
 XMem *pool_default(const Device *device);
+XMem *pool_foreign(const Device *device);
 
-/* Takes a block that will first be used on `stream`. Work on the memory's earlier contents may still be
- * running, and every use must wait for `earlier`. */
-XStatus pool_take(XMem *pool, size_t bytes, XStream *stream, Block **block, Stamp *earlier);
+/* Calls `visit` for each pool, with no lock held. The pool is not freed meanwhile. */
+void pools_visit(void (*visit)(XMem *pool, void *context), void *context);
+
+/* What a pool was made with: its limit is 0 if none was set. The allocators are the pool's own copies. */
+const XMemOptions *pool_options(const XMem *pool);
+
+typedef struct {
+    size_t bytes;
+    size_t element_bytes;
+    XStream *stream; /* on which it will first be used */
+    bool beside;     /* that use is a copy beside the computation, which it should not have to wait for */
+} Request;
+
+/* Work on the memory's earlier contents may still be running, and every use must wait for `earlier`. */
+XStatus pool_take(XMem *pool, const Request *request, Block **block, Stamp *earlier);
 
 /* Turns a taken block into `count` blocks that are given back one by one, or changes nothing. Their sizes,
  * each rounded up to the step, add up to its own. */
 XStatus pool_split(XMem *pool, Block *whole, const size_t *bytes, size_t count, Block **members);
 
 /* The reverse: joins blocks, each of which begins where the one before it ends, into the first. It touches
- * none of the records between. The pool is seamless, or the blocks came from one. */
+ * none of the records between. */
 void pool_join(XMem *pool, Block *const *blocks, size_t count);
 
-/* Gives blocks back. They are reused only in order behind `last_use`. This never waits and cannot fail. */
+/* Gives blocks back. They are reused only in order behind `last_use`. This cannot fail. */
 void pool_give(XMem *pool, Block *const *blocks, size_t count, Stamp last_use);
+
+/* Tells the user's placement that data in the block has been locked or unlocked. */
+void pool_note_lock(XMem *pool, const Block *block, bool locked);
+
+/* From now on the block can be compacted, if its owner lets it. */
+static inline void block_set_owner(Block *block, void *owner) {
+    if (block)
+        atomic_store_explicit(&block->owner, owner, memory_order_release);
+}
+
+/* How compaction reaches the owners of blocks. Their lock is taken before a pool's. */
+typedef struct {
+    void (*lock)(void);
+    void (*unlock)(void);
+    /* False once the owner has let the block go, though it has not been given back yet. */
+    bool (*owns)(const void *owner, const Block *block);
+    /* If its block may move, adds the work that is pending on it to the fence and returns true. */
+    bool (*lets_move)(const void *owner, Fence *pending);
+    /* Its block has a new address, where its data is ready at `done`. */
+    void (*follow)(void *owner, Stamp done);
+} Owners;
+void pools_set_owners(const Owners *owners);
+
+/* One block of a pool, for a report. */
+typedef struct {
+    const char *address;
+    size_t bytes; /* in whole steps */
+    enum { BLOCK_FREE, BLOCK_PENDING, BLOCK_RAW, BLOCK_TENSOR } use;
+    void *owner; /* of a tensor's block: its Buffer, or NULL on its way in or out. Good under the ledger's
+                    lock */
+} BlockReport;
+
+/* Lists the pool's blocks, range by range in address order, without the free addresses past the last page
+ * that is mapped. The caller frees the list. This alone may be called under the ledger's lock. */
+XStatus pool_list_blocks(XMem *pool, BlockReport **blocks, size_t *count);
 
 #endif

@@ -1,8 +1,9 @@
 /* The inside of a pool, for source/mem/ alone.
  *
  * A free block's tag is the stamp of its last use, and passes to whoever takes it next. A freed block that
- * cannot join the heap yet is "pending": see pending.c. Functions here are called with the pool's lock held.
- * Those marked "may unlock" let it go around a wait or a slow call, and return with it held again. */
+ * cannot join the heap yet is "pending": see pending.c. Functions here are called with the pool's lock held,
+ * where nothing else is said. Those marked "may unlock" let it go around a wait, a callback or a slow call,
+ * and return with it held again. */
 #ifndef XMEM_MEM_POOL_RECORD_H
 #define XMEM_MEM_POOL_RECORD_H
 
@@ -12,38 +13,108 @@
 #include "mem/pages.h"
 #include "mem/pool.h"
 
-typedef struct Segment {
-    void *memory;
-    size_t bytes;
-    Block *first;
-    struct Segment *next;
-} Segment;
+/* One chain of blocks: a segment, or a part of the reserved addresses. */
+typedef struct {
+    Block *first; /* NULL if the entry is unused */
+    void *memory; /* of a segment */
+    size_t bytes; /* that were asked for; in an unused entry, the number of the next unused one */
+    size_t held;  /* that count as reserved */
+} Range;
+
+/* The ranges of a pool with reserved addresses. The annex takes prefetches that would otherwise land in
+ * memory that queued work has freed, and so have to wait for it. */
+enum { MAIN_RANGE, ANNEX_RANGE };
 
 struct XMem {
     PoolTraits traits;
-    size_t limit; /* the device's capacity, unless the user set less */
-    bool is_default;
+    XMemOptions options;
+    XAllocator allocator; /* the options' source or placement */
+    size_t limit;         /* the device's capacity, unless the user set less */
+    size_t guard_bytes;   /* that follow each request */
+    struct Watch *watch;  /* NULL unless blocks are traced, guarded or shown to a sanitizer */
+    XMem *next_pool;      /* the registry's lock guards these two */
+    size_t visitors;
 
     pthread_mutex_t lock; /* guards the rest */
     size_t live_bytes, live_blocks, reserved_bytes, peak_live_bytes, peak_reserved_bytes, system_calls;
     size_t empty_blocks; /* the NULL blocks of tensors without elements */
     struct {
+        XPressureCallback *callback;
+        void *payload;
+        double threshold;
+        bool above; /* what a placement said last */
+    } pressure;
+    struct {
         Block *oldest, *newest;
         size_t bytes;
     } pending;
-    BlockIndex raw;    /* the blocks of xm_alloc */
-    Pages pages;       /* a pool grows inside this range, */
-    Segment *segments; /* or, if it has none, by these */
+    Block *spent; /* whole blocks of a placement, on their way back to it */
+    bool growing; /* a thread is getting a segment */
+    pthread_cond_t grown;
+    BlockIndex raw; /* the blocks of xm_alloc */
+    Pages pages;    /* without a base in a pool of segments */
+    Range *ranges;
+    uint32_t range_count, unused_range;
+    Heap *annex; /* NULL until a prefetch needs it */
     Heap heap;
 };
+
+static inline Heap *heap_of(XMem *pool, const Block *block) {
+    return pool->annex && block->range == ANNEX_RANGE ? pool->annex : &pool->heap;
+}
+
+/* What a taken block counts as. */
+static inline size_t counted_bytes(const XMem *pool, const Block *block) {
+    return block->size - (block->guarded ? pool->guard_bytes : 0);
+}
+
+static inline size_t headroom(const XMem *pool) {
+    return pool->limit - min_size(pool->limit, pool->reserved_bytes);
+}
+
+/* ---- pool.c ---- */
+
+/* Waits, and gives cached memory back. Not under the lock. */
+XStatus pool_trim(XMem *pool);
+
+/* ---- registry.c: not under the lock ---- */
+
+void registry_add(XMem *pool);
+void registry_remove(XMem *pool);
+
+/* Trims the device's other pools. */
+void registry_trim_others(XMem *pool);
 
 /* ---- place.c ---- */
 
 /* Takes a block of at least one step, and counts it. May unlock. */
-XStatus place_block(XMem *pool, size_t bytes, XStream *stream, Block **block);
+XStatus place_block(XMem *pool, const Request *request, Block **block);
 
 /* Counts a block as freed, and lets it go. */
 void unplace_block(XMem *pool, Block *block, Stamp last_use);
+
+/* Takes the best fit among the free blocks that have memory, if there is one. */
+bool take_cached(XMem *pool, Heap *heap, size_t size, Block **taken);
+
+/* ---- room.c ---- */
+
+/* Takes a block that take_cached could not give, by ever dearer ways. May unlock. */
+XStatus room_take(XMem *pool, size_t size, XStream *stream, Block **block);
+
+/* The last of those ways: trims the pool, and the others of its device. May unlock. */
+XStatus room_trim_everything(XMem *pool, size_t size);
+
+/* Takes a block from the annex, if the request would have to wait elsewhere and need not there. May unlock.
+ */
+bool room_take_beside(XMem *pool, size_t size, Block **block);
+
+/* ---- pressure.c: both may unlock ---- */
+
+/* Calls the user if the request takes the pressure past the threshold. */
+void pressure_warn(XMem *pool, size_t bytes, size_t size);
+
+/* Calls the user for a request that has failed, and returns whether that freed memory. */
+bool pressure_relieve(XMem *pool, size_t bytes);
 
 /* ---- pending.c ---- */
 
@@ -62,21 +133,80 @@ bool pending_is_backlog(const XMem *pool);
 XStatus pending_wait_oldest(XMem *pool);
 XStatus pending_wait_all(XMem *pool);
 
-/* ---- growth.c ---- */
+/* ---- ranges.c ---- */
 
-/* Chooses between a range and segments for a new pool. */
-XStatus growth_begin(XMem *pool);
+/* Adds a range with one free block, of `size` at `offset`, and returns that; or NULL, with a cause. */
+Block *range_add(XMem *pool, Heap *heap, Range range, size_t offset, size_t size);
 
-static inline bool growth_is_backed(const XMem *pool, const Block *block, size_t size) {
-    size_t end = block->offset + size;
-    return !pool->pages.base || end <= pool->pages.solid_end ||
-           !pages_missing(&pool->pages, block->offset, end);
+/* Forgets the range of a free block that is all of it, and returns what it was. */
+Range range_remove(XMem *pool, Block *whole);
+
+/* Walks the free blocks of the main heap and then the annex. NULL starts the walk and ends it. */
+Block *next_free_block(XMem *pool, const Block *block);
+
+/* Counts memory taken from the system, or given back. */
+void count_reserved(XMem *pool, size_t gained, size_t lost);
+
+/* XM_ERR_NO_MEMORY if the limit, or the host's memory less what all pools hold of it, is short of `bytes`. */
+XStatus check_headroom(const XMem *pool, size_t bytes);
+
+/* ---- paging.c ---- */
+
+/* Reserves addresses for a new pool, if it can use them and they can be had. */
+XStatus paging_begin(XMem *pool);
+bool paging_open_annex(XMem *pool);
+
+static inline size_t paging_missing(const XMem *pool, size_t offset, size_t size) {
+    return !pool->pages.base || offset + size <= pool->pages.solid_end
+               ? 0
+               : pages_missing(&pool->pages, offset, offset + size);
 }
 
-/* Takes a block of `size` out of new memory, giving idle memory back where the limit asks it. May unlock. */
-XStatus growth_take(XMem *pool, size_t size, Block **block);
+/* Maps what is missing of these addresses, which are taken. */
+XStatus paging_map(XMem *pool, size_t offset, size_t size);
 
-/* Gives idle memory back until it has `wanted` bytes, and returns the bytes. May unlock. */
-size_t growth_shed(XMem *pool, size_t wanted);
+/* Takes a block that needs new pages. At the limit, `remap` lets it give idle pages back for them. */
+XStatus paging_take(XMem *pool, Heap *heap, size_t size, bool remap, Block **block);
+
+/* Gives idle pages back until it has `wanted` bytes. */
+void paging_shed(XMem *pool, size_t wanted);
+
+/* ---- segments.c: both may unlock ---- */
+
+/* Takes a block from a new segment. */
+XStatus segment_take(XMem *pool, size_t size, XStream *stream, Block **block);
+
+/* Gives idle segments back until it has `wanted` bytes. */
+void segments_shed(XMem *pool, size_t wanted);
+
+/* ---- user.c: the user's allocator. Each may unlock ---- */
+
+/* Memory that can be used from `ready` on, or NULL with a cause. A NULL stream is the current one. */
+void *user_allocate(XMem *pool, size_t bytes, size_t element_bytes, XStream *stream, Stamp *ready);
+void user_free(XMem *pool, Range range, Stamp last_use, XStream *stream);
+void user_trim(XMem *pool);
+
+/* Whether this thread is inside one of those. */
+bool user_is_calling(void);
+
+/* ---- placement.c ---- */
+
+/* Takes a block from the user's placement. May unlock. */
+XStatus placement_take(XMem *pool, const Request *request, size_t size, Block **block);
+
+/* Hands spent blocks back to it, in order on `stream`, or on the current one if that is NULL. May unlock. */
+void placement_return(XMem *pool, XStream *stream);
+
+/* ---- compact.c ---- */
+
+/* The owner of a tensor's block, or NULL. Under the owners' lock too. */
+void *block_owner(const Block *block);
+
+/* Makes a free block of `size` by the least moving that does, if that is cheaper than remapping pages. May
+ * unlock. */
+XStatus compact_for(XMem *pool, size_t size);
+
+/* Closes every gap that it can, and says whether anything moved. May unlock. */
+XStatus compact_all(XMem *pool, bool *moved);
 
 #endif

@@ -2,26 +2,29 @@
 #include "mem/pool_record.h"
 
 static XStatus take_raw(XMem *pool, size_t bytes, XStream *stream, Block **block) {
-    TRY(place_block(pool, bytes, stream, block));
+    TRY(place_block(pool, &(Request){bytes, 1, stream}, block));
     if (!block_index_stock(&pool->raw)) {
         unplace_block(pool, *block, (*block)->tag);
+        placement_return(pool, stream);
         return fail_records();
     }
     block_index_add(&pool->raw, *block);
     return XM_OK;
 }
 
-static XStatus give_raw(XMem *pool, void *address, Stamp last_use) {
+static XStatus give_raw(XMem *pool, void *address, Stamp last_use, XStream *stream) {
     pthread_mutex_lock(&pool->lock);
     Block *block = block_index_remove(&pool->raw, (uintptr_t)address);
     if (block)
         unplace_block(pool, block, last_use);
+    if (pool->spent)
+        placement_return(pool, stream);
     pthread_mutex_unlock(&pool->lock);
     if (!block)
-        return fail(XM_ERR_ARGUMENT,
-                    "%p is not a live block of this pool on %s: it was freed already, or xm_alloc "
-                    "never gave it",
-                    address, device_name(pool->traits.device).text);
+        return fail(
+            XM_ERR_ARGUMENT,
+            "%p is not a live block of this pool on %s: it was freed already, or xm_alloc never gave it",
+            address, device_name(pool->traits.device).text);
     return XM_OK;
 }
 
@@ -33,7 +36,9 @@ static void *allocate_raw(XMem *pool, size_t bytes, XStream *stream) {
     if (status != XM_OK)
         return NULL;
     if (block->tag != 0 && stream_wait(stream, block->tag) != XM_OK) {
-        (void)give_raw(pool, block_address(block), block->tag);
+        Cause cause = *noted_cause();
+        (void)give_raw(pool, block_address(block), block->tag, stream);
+        adopt_cause(&cause);
         return NULL;
     }
     return block_address(block);
@@ -48,5 +53,27 @@ void *xm_alloc(XMem *pool, size_t bytes) {
 XStatus xm_free(XMem *pool, void *block) {
     if (!pool)
         return MISSING();
-    return REPORT(give_raw(pool, block, stream_now(stream_current(pool->traits.device))));
+    return REPORT(give_raw(pool, block, stream_now(stream_current(pool->traits.device)), NULL));
+}
+
+static XStatus check_stream(const XMem *pool, const XStream *stream) {
+    const Device *device = stream_queue(stream).device;
+    TRY(stream_check_open(stream));
+    if (!device_is_host(pool->traits.device) && device != pool->traits.device)
+        return fail(XM_ERR_ARGUMENT, "the pool is on %s and the stream on %s",
+                    device_name(pool->traits.device).text, device_name(device).text);
+    return stream_check_ready(stream);
+}
+
+void *xm_alloc_on(XMem *pool, size_t bytes, XStream *stream) {
+    if (!pool || !stream)
+        return MISSING_RESULT();
+    return REPORT_RESULT(check_stream(pool, stream) == XM_OK ? allocate_raw(pool, bytes, stream) : NULL);
+}
+
+XStatus xm_free_on(XMem *pool, void *block, XStream *stream) {
+    if (!pool || !stream)
+        return MISSING();
+    TRY(REPORT(check_stream(pool, stream)));
+    return REPORT(give_raw(pool, block, stream_last_use(stream), stream));
 }

@@ -11,7 +11,7 @@ static XStatus exchange_bytes(const XTensor *tensor, XAccess access, char *calle
     XStream *stream = stream_current(tensor_device(tensor));
     Use use = {tensor, access};
     TRY(gate_enter(&use, 1, stream));
-    Side own = pool_side(tensor_pool(tensor));
+    Side own = pool_side(tensor_place(tensor));
     Piece piece;
     Transfer transfer =
         access == XM_READ ? (Transfer){caller_side(), own, &piece} : (Transfer){own, caller_side(), &piece};

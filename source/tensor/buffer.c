@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#include "base/fork.h"
 #include "base/thread.h"
 
 static struct {
@@ -11,6 +12,26 @@ static struct {
     Buffer *dead;
     uint64_t mark;
 } ledger = {PTHREAD_MUTEX_INITIALIZER};
+
+/* A buffer in a foreign pool. */
+typedef struct {
+    Buffer buffer;
+    Loan loan;
+} Borrowed;
+
+static void give_back(Buffer *buffer) {
+    fence_join(&buffer->reads, &buffer->writes);
+    if (!pool_traits(buffer->pool)->foreign) {
+        pool_give(buffer->pool, &buffer->block, 1, fence_collapse(&buffer->reads));
+        return;
+    }
+    /* A wait that fails twice means that the device is lost, and its work with it. */
+    if (fence_wait(NULL, &buffer->reads) != XM_OK)
+        (void)fence_wait(NULL, &buffer->reads);
+    Loan loan = ((Borrowed *)buffer)->loan;
+    if (loan.deleter)
+        loan.deleter(loan.payload);
+}
 
 void ledger_lock(void) {
     lock_briefly(&ledger.lock);
@@ -22,11 +43,12 @@ void ledger_unlock(void) {
     pthread_mutex_unlock(&ledger.lock);
     for (Buffer *next = NULL; dead; dead = next) {
         next = dead->next_dead;
-        fence_join(&dead->reads, &dead->writes);
-        pool_give(dead->pool, &dead->block, 1, fence_collapse(&dead->reads));
+        give_back(dead);
         free(dead);
     }
 }
+
+AT_FORK(FORK_LEDGER, ledger_lock, ledger_unlock, ledger_unlock)
 
 void ledger_yield(void) {
     ledger_unlock();
@@ -39,24 +61,69 @@ uint64_t ledger_new_marks(size_t count) {
     return ledger.mark - count + 1;
 }
 
-XStatus buffer_new(XMem *pool, size_t bytes, XStream *stream, Buffer **buffer) {
+static void begin_record(Buffer *record) {
+    record->refs = 1;
+    record->locks = record->version = record->writes_begun = record->writers = 0;
+    record->forsaken = false;
+    record->mark = 0;
+}
+
+XStatus buffer_new(XMem *pool, const Request *request, Buffer **buffer) {
     Buffer *record = malloc(sizeof *record);
     if (!record)
         return fail_records();
     Block *block = NULL;
     Stamp earlier = 0;
-    XStatus status = pool_take(pool, bytes, stream, &block, &earlier);
+    XStatus status = pool_take(pool, request, &block, &earlier);
     if (status != XM_OK) {
         free(record);
         return status;
     }
-    record->refs = 1;
-    record->locks = record->version = record->writes_begun = record->writers = 0;
-    record->forsaken = false;
-    record->mark = 0;
-    buffer_settle(record, pool, block, bytes, earlier);
+    begin_record(record);
+    buffer_settle(record, pool, block, request->bytes, earlier);
     *buffer = record;
     return XM_OK;
+}
+
+XStatus buffer_borrow(const Device *device, void *memory, size_t bytes, Stamp written, Loan loan,
+                      Buffer **buffer) {
+    XMem *pool = pool_foreign(device);
+    if (!pool)
+        return noted_cause()->status;
+    Borrowed *borrowed = malloc(sizeof *borrowed);
+    if (!borrowed)
+        return fail_records();
+    borrowed->loan = loan;
+    *buffer = &borrowed->buffer;
+    begin_record(*buffer);
+    buffer_settle(*buffer, pool, NULL, bytes, written);
+    if (memory)
+        (*buffer)->address = memory;
+    return XM_OK;
+}
+
+static bool owns(const void *owner, const Block *block) {
+    const Buffer *buffer = owner;
+    return buffer->refs > 0 && buffer->block == block;
+}
+
+static bool lets_move(const void *owner, Fence *pending) {
+    const Buffer *buffer = owner;
+    if (buffer->holds > 0 || buffer->locks > 0)
+        return false;
+    fence_join(pending, &buffer->writes);
+    fence_join(pending, &buffer->reads);
+    return true;
+}
+
+static void follow(void *owner, Stamp done) {
+    Buffer *buffer = owner;
+    buffer_settle(buffer, buffer->pool, buffer->block, buffer->bytes, done);
+}
+
+__attribute__((constructor)) static void let_pools_compact(void) {
+    static const Owners buffers = {ledger_lock, ledger_unlock, owns, lets_move, follow};
+    pools_set_owners(&buffers);
 }
 
 void buffer_bury(Buffer *buffer) {

@@ -1,7 +1,7 @@
 /* A buffer is a block of a pool, with the work that is pending on it. Lazy clones and mirrors share one.
  *
  * One lock, the ledger's, guards all buffers, storages and scopes. It is held only to look at or change those
- * records: never across a wait, a copy or a call into a pool. */
+ * records: never across a wait, a copy or a call into a pool. Compaction alone moves blocks under it. */
 #ifndef XMEM_TENSOR_BUFFER_H
 #define XMEM_TENSOR_BUFFER_H
 
@@ -29,6 +29,12 @@ typedef struct Buffer {
     };
 } Buffer;
 
+/* Who to tell when the caller's own memory is done with. */
+typedef struct {
+    void (*deleter)(void *payload);
+    void *payload;
+} Loan;
+
 /* Unlocking gives the blocks of buffers that have died back to their pools. */
 void ledger_lock(void);
 void ledger_unlock(void);
@@ -39,8 +45,16 @@ uint64_t ledger_new_marks(size_t count);
 /* Lets other threads end their holds. */
 void ledger_yield(void);
 
-/* A buffer with one reference, to be used first on `stream`. Not under the lock, unlike all that follows. */
-XStatus buffer_new(XMem *pool, size_t bytes, XStream *stream, Buffer **buffer);
+/* A buffer with one reference: in a pool, or over the caller's own memory, which is ready at `written`. The
+ * first may be compacted only once buffer_publish has been called. Not under the lock, unlike all that
+ * follows. */
+XStatus buffer_new(XMem *pool, const Request *request, Buffer **buffer);
+XStatus buffer_borrow(const Device *device, void *memory, size_t bytes, Stamp written, Loan loan,
+                      Buffer **buffer);
+
+static inline void buffer_publish(Buffer *buffer) {
+    block_set_owner(buffer->block, buffer);
+}
 
 /* Makes the record stand for another block, in which `written` is the only work. It ends all holds. */
 static inline void buffer_settle(Buffer *buffer, XMem *pool, Block *block, size_t bytes, Stamp written) {
@@ -68,7 +82,7 @@ static inline bool buffer_is_private(const Buffer *buffer) {
 
 /* The bytes between `end` and the end of the block, if the buffer's data ends there, and else 0. */
 static inline size_t buffer_padding(const Buffer *buffer, const char *end) {
-    size_t padding = -buffer->bytes & (pool_traits(buffer->pool)->step - 1);
+    size_t padding = -buffer->bytes & pool_traits(buffer->pool)->padding_mask;
     return end == buffer->address + buffer->bytes && padding < 4 * KIB ? padding : 0;
 }
 

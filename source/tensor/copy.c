@@ -30,10 +30,15 @@ static bool is_locked(const XTensor *tensor) {
     return locked;
 }
 
-/* A lazy clone of a view that repeats elements would repeat them too, and could never be written. */
+/* The user may write locked or borrowed data unseen. A lazy clone of a view that repeats elements would
+ * repeat them too, and could never be written. */
 XTensor *tensor_clone(const XTensor *tensor) {
-    return is_locked(tensor) || tensor_repeats(tensor) ? tensor_copy(tensor, tensor_new)
-                                                       : tensor_twin(tensor, false);
+    if (!is_locked(tensor) && !tensor_is_borrowed(tensor) && !tensor_repeats(tensor))
+        return tensor_twin(tensor, false);
+    if (!tensor_is_sparse(tensor))
+        return tensor_copy(tensor, tensor_new);
+    XTensor *twin = tensor_twin(tensor, false);
+    return twin ? tensor_if_ok(twin, storage_unshare(twin->storage)) : NULL;
 }
 
 XTensor *tensor_contiguous(const XTensor *tensor) {

@@ -12,6 +12,7 @@ static Storage *find_shared_output(const Use *uses, size_t count) {
 }
 
 XStatus gate_enter(Use *uses, size_t count, XStream *stream) {
+    TRY(stream_check_ready(stream));
     ledger_lock();
     for (Storage *shared; (shared = find_shared_output(uses, count));) {
         ledger_unlock();

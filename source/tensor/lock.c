@@ -1,26 +1,39 @@
 /* Locks: lending a tensor's address to the caller's own code. */
 #include "tensor/gate.h"
-
-static XStatus check_lock(const XTensor *tensor, XAccess access) {
-    if (access != XM_READ && access != XM_WRITE && access != XM_READ_WRITE)
-        return fail(XM_ERR_ARGUMENT, "%u is no access: give XM_READ, XM_WRITE or XM_READ_WRITE", access);
-    return tensor_check_addressable(tensor);
-}
+#include "xmem/sparse.h"
 
 XStatus tensor_check_addressable(const XTensor *tensor) {
     if (tensor_is_sparse(tensor))
-        return fail(XM_ERR_UNSUPPORTED, "%s has no single address: use xm_to_dense first",
+        return fail(XM_ERR_UNSUPPORTED, "%s has no single address: use xm_lock_sparse, or xm_to_dense first",
                     tensor_text(tensor).text);
     if (!tensor->row_major)
-        return fail(XM_ERR_UNSUPPORTED, "%s with strides %s is not row-major: use xm_contiguous first",
+        return fail(XM_ERR_UNSUPPORTED,
+                    "%s with strides %s is not row-major: use xm_lock_strided, or xm_contiguous first",
                     tensor_text(tensor).text, dims_text(tensor->rank, tensor_strides(tensor)).text);
     return XM_OK;
 }
 
-static void *lock(XTensor *tensor, XAccess access) {
+static XStatus check_access(const XTensor *tensor, XAccess access) {
+    if (access != XM_READ && access != XM_WRITE && access != XM_READ_WRITE)
+        return fail(XM_ERR_ARGUMENT, "%u is no access: give XM_READ, XM_WRITE or XM_READ_WRITE", access);
+    return access & XM_WRITE ? tensor_check_writable(tensor) : XM_OK;
+}
+
+/* For a tensor that this handle has locked, so that its block stays. */
+static void tell_placement(const XTensor *tensor, bool locked) {
+    XMem *pool = tensor_place(tensor);
+    if (!pool_traits(pool)->hears_locks)
+        return;
+    ledger_lock();
+    const Block *block = tensor->locks > 0 ? storage_root(tensor->storage)->data.buffer->block : NULL;
+    ledger_unlock();
+    pool_note_lock(pool, block, locked);
+}
+
+static char *lock(XTensor *tensor, XAccess access) {
     XStream *stream = stream_current(tensor_device(tensor));
     Use use = {tensor, access};
-    if (check_lock(tensor, access) != XM_OK || gate_enter(&use, 1, stream) != XM_OK)
+    if (check_access(tensor, access) != XM_OK || gate_enter(&use, 1, stream) != XM_OK)
         return NULL;
     Storage *root = storage_root(tensor->storage);
     ledger_lock();
@@ -30,6 +43,7 @@ static void *lock(XTensor *tensor, XAccess access) {
     use.hold.buffer->locks++;
     buffer_let_go(use.hold, access, stream_now(stream));
     ledger_unlock();
+    tell_placement(tensor, true);
     return use.data;
 }
 
@@ -48,13 +62,50 @@ static XStatus unlock(XTensor *tensor, Stamp use) {
 }
 
 void *xm_lock(XTensor *tensor, XAccess access) {
-    return tensor ? REPORT_RESULT(lock(tensor, access)) : MISSING_RESULT();
+    if (!tensor)
+        return MISSING_RESULT();
+    return REPORT_RESULT(tensor_check_addressable(tensor) == XM_OK ? lock(tensor, access) : NULL);
+}
+
+static XStatus check_strided(const XTensor *tensor, const int64_t *strides) {
+    if (!strides && tensor->rank > 0)
+        return fail(XM_ERR_ARGUMENT, "the address for the strides is NULL");
+    return tensor_is_sparse(tensor) ? tensor_check_addressable(tensor) : XM_OK;
+}
+
+void *xm_lock_strided(XTensor *tensor, XAccess access, int64_t *strides) {
+    if (!tensor)
+        return MISSING_RESULT();
+    void *data = check_strided(tensor, strides) == XM_OK ? lock(tensor, access) : NULL;
+    for (int axis = 0; data && axis < tensor->rank; axis++)
+        strides[axis] = tensor_strides(tensor)[axis];
+    return REPORT_RESULT(data);
+}
+
+static XStatus lock_entries(XTensor *tensor, XAccess access, XEntries *entries) {
+    if (!entries)
+        return fail(XM_ERR_ARGUMENT, "the address for the entries is NULL");
+    if (!tensor_is_sparse(tensor) || !tensor->row_major)
+        return fail(XM_ERR_UNSUPPORTED, "%s %s", tensor_text(tensor).text,
+                    tensor_is_sparse(tensor) ? "is permuted: use xm_contiguous first"
+                                             : "is dense: use xm_lock");
+    char *keys = lock(tensor, access);
+    if (!keys)
+        return noted_cause()->status;
+    int64_t count = tensor->storage->entries;
+    *entries = (XEntries){(size_t)count, (const int64_t *)keys, keys + sparse_values_offset(count)};
+    return XM_OK;
+}
+
+XStatus xm_lock_sparse(XTensor *tensor, XAccess access, XEntries *entries) {
+    return tensor ? REPORT(lock_entries(tensor, access, entries)) : MISSING();
 }
 
 XStatus xm_unlock(XTensor *tensor) {
     if (!tensor)
         return MISSING();
     Stamp use = stream_now(stream_current(tensor_device(tensor)));
+    tell_placement(tensor, false);
     ledger_lock();
     XStatus status = unlock(tensor, use);
     ledger_unlock();

@@ -1,10 +1,18 @@
 /* Whether views share elements. */
 #include "tensor/tensor.h"
 
+/* No two meet if each axis steps past all that the finer ones reach, as in every other view. */
 bool tensor_repeats(const XTensor *tensor) {
-    for (int axis = 0; axis < tensor->rank && !tensor->row_major; axis++)
-        if (tensor_dims(tensor)[axis] > 1 && tensor_strides(tensor)[axis] == 0)
+    const int64_t *dims = tensor_dims(tensor);
+    const int64_t *strides = tensor_strides(tensor);
+    for (int axis = 0; axis < tensor->rank && !tensor->row_major; axis++) {
+        int64_t reach = 0;
+        for (int other = 0; other < tensor->rank; other++)
+            if (other != axis && strides[other] <= strides[axis])
+                reach += (dims[other] - 1) * strides[other];
+        if (dims[axis] > 1 && strides[axis] <= reach)
             return true;
+    }
     return false;
 }
 

@@ -141,7 +141,7 @@ XStatus sparse_read(const XTensor *tensor, void *values) {
 
 XTensor *sparse_keyed_like(const XTensor *tensor, const XTensor *other) {
     if (tensor->row_major && (!other || other->row_major))
-        return tensor_twin(tensor, false);
+        return tensor_clone(tensor);
     size_t count = (size_t)tensor->storage->entries;
     int64_t *keys = fetch_entries(tensor);
     Entry *entries = keys ? new_entries(count) : NULL;
@@ -171,7 +171,15 @@ static size_t list_nonzero(const XTensor *tensor, const char *values, Entry *ent
     return count;
 }
 
+XStatus sparse_check_replaceable(const XTensor *tensor) {
+    if (tensor->storage->locks > 0)
+        return fail(XM_ERR_IN_USE, "%s is locked, so its entries cannot be replaced",
+                    tensor_text(tensor).text);
+    return XM_OK;
+}
+
 XStatus sparse_write(XTensor *tensor, const void *values) {
+    TRY(sparse_check_replaceable(tensor));
     Entry *entries = new_entries(list_nonzero(tensor, values, NULL));
     XTensor *fresh = entries ? build(tensor_pool(tensor), tensor->dtype, tensor->rank, tensor_dims(tensor),
                                      entries, list_nonzero(tensor, values, entries), values)

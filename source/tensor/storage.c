@@ -92,6 +92,8 @@ static XStatus move_the_others(Storage *root, Buffer *copy) {
     copy->refs = 1;
     copy->locks = root->locks;
     set_place(&root->data, (Place){copy, root->data.start});
+    buffer_publish(shared);
+    buffer_publish(copy);
     return XM_OK;
 }
 
@@ -109,7 +111,9 @@ static XStatus try_to_unshare(Storage *root) {
 
     XStream *stream = stream_current(pool_device(shared->pool));
     Buffer *copy = NULL;
-    XStatus status = buffer_new(shared->pool, bytes, stream, &copy);
+    XStatus status = stream_check_ready(stream);
+    if (status == XM_OK)
+        status = buffer_new(shared->pool, &(Request){bytes, root->element_bytes, stream}, &copy);
     if (status == XM_OK)
         status = fill_copy(copy, from, earlier, stream);
 
@@ -125,6 +129,7 @@ static XStatus try_to_unshare(Storage *root) {
     } else if (status == XM_OK && unspoilt) {
         shared->forsaken = shared->holds > 0;
         set_place(&root->data, (Place){copy});
+        buffer_publish(copy);
     }
     buffer_unref(shared);
     buffer_unref(copy);

@@ -25,11 +25,12 @@ typedef struct Storage {
     Place data;
     _Atomic uint64_t mark; /* for a pass over a list to find it again */
     uint32_t locks;
-    bool write_locked; /* by one of the present locks */
-    bool may_share;    /* false if its data surely has neither a clone nor a mirror */
-    bool mirror_lent;  /* the user has the mirror's address */
-    Place mirror;      /* without a buffer if there is none */
-    size_t refs;       /* tensors, and storages packed into it */
+    bool write_locked;    /* by one of the present locks */
+    bool may_share;       /* false if its data surely has neither a clone nor a mirror */
+    bool mirror_lent;     /* the user has the mirror's address */
+    Place mirror;         /* without a buffer if there is none */
+    size_t refs;          /* tensors, and storages packed into it */
+    size_t element_bytes; /* for the pool's placement */
 } Storage;
 
 static inline Storage *storage_root(Storage *storage) {

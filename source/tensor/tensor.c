@@ -46,8 +46,15 @@ static XTensor *new_root(XDType dtype, const Layout *layout) {
         (void)fail_records();
         return NULL;
     }
-    *tensor->storage = (Storage){.refs = 1};
+    *tensor->storage = (Storage){.refs = 1, .element_bytes = tensor->element_bytes};
     return tensor;
+}
+
+/* For one whose storage never got any. Returns NULL. */
+static XTensor *discard_root(XTensor *tensor) {
+    free(tensor->storage);
+    free(tensor);
+    return NULL;
 }
 
 static XTensor *new_in_pool(XMem *pool, XDType dtype, int rank, const int64_t *dims, int64_t entries) {
@@ -64,11 +71,25 @@ static XTensor *new_in_pool(XMem *pool, XDType dtype, int rank, const int64_t *d
     storage->entries = entries;
     storage->bytes = dense ? tensor_bytes(tensor)
                            : sparse_values_offset(entries) + (size_t)entries * tensor->element_bytes;
-    if (buffer_new(pool, storage->bytes, stream_current(pool_device(pool)), &storage->data.buffer) == XM_OK)
-        return tensor;
-    free(storage);
-    free(tensor);
-    return NULL;
+    Request request = {storage->bytes, tensor->element_bytes, stream_current(pool_device(pool))};
+    if (buffer_new(pool, &request, &storage->data.buffer) != XM_OK)
+        return discard_root(tensor);
+    buffer_publish(storage->data.buffer);
+    return tensor;
+}
+
+XTensor *tensor_borrow(const Device *device, XDType dtype, const Layout *layout, void *memory, Loan loan) {
+    XTensor *tensor = new_root(dtype, layout);
+    if (!tensor)
+        return NULL;
+    Storage *storage = tensor->storage;
+    storage->entries = STORAGE_DENSE;
+    storage->bytes = (size_t)strides_span(layout->rank, layout->dim, layout->stride) * tensor->element_bytes;
+    Stamp written = stream_now(stream_current(device));
+    if (buffer_borrow(device, memory, storage->bytes, written, loan, &storage->data.buffer) != XM_OK)
+        return discard_root(tensor);
+    storage->pool = storage->data.buffer->pool;
+    return tensor;
 }
 
 XTensor *tensor_new(XMem *pool, XDType dtype, int rank, const int64_t *dims) {
@@ -91,7 +112,7 @@ static XStatus clear(XTensor *tensor) {
     size_t bytes = tensor_bytes(tensor);
     Use use = {tensor, XM_WRITE};
     TRY(gate_enter(&use, 1, stream));
-    XStatus status = bytes > 0 ? queue.device->backend->zero(queue, use.data, bytes) : XM_OK;
+    XStatus status = bytes > 0 ? queue.device->backend->fill(queue, use.data, 0, bytes) : XM_OK;
     gate_leave(&use, 1, stream);
     return status;
 }

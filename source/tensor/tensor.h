@@ -51,12 +51,22 @@ static inline size_t tensor_start(const XTensor *tensor) {
     return storage_offset(tensor->storage) + (size_t)tensor->offset * tensor->element_bytes;
 }
 
-static inline XMem *tensor_pool(const XTensor *tensor) {
+/* Where the data lies, which for the caller's own memory is a foreign pool. */
+static inline XMem *tensor_place(const XTensor *tensor) {
     return storage_root(tensor->storage)->pool;
 }
 
 static inline const Device *tensor_device(const XTensor *tensor) {
-    return pool_device(tensor_pool(tensor));
+    return pool_device(tensor_place(tensor));
+}
+
+static inline bool tensor_is_borrowed(const XTensor *tensor) {
+    return pool_traits(tensor_place(tensor))->foreign;
+}
+
+/* The pool that the user knows it by, which takes its copies and results. */
+static inline XMem *tensor_pool(const XTensor *tensor) {
+    return tensor_is_borrowed(tensor) ? pool_default(tensor_device(tensor)) : tensor_place(tensor);
 }
 
 static inline bool tensor_is_sparse(const XTensor *tensor) {
@@ -74,6 +84,9 @@ void tensor_layout(const XTensor *tensor, Layout *layout);
 XTensor *tensor_new(XMem *pool, XDType dtype, int rank, const int64_t *dims);
 XTensor *tensor_new_sparse(XMem *pool, XDType dtype, int rank, const int64_t *dims, int64_t entries);
 XTensor *tensor_zeros(XMem *pool, XDType dtype, int rank, const int64_t *dims);
+
+/* As xm_wrap, for a layout that has been checked. */
+XTensor *tensor_borrow(const Device *device, XDType dtype, const Layout *layout, void *memory, Loan loan);
 
 /* For a passing use: in the pool if that has room, else in its device's default one. */
 XTensor *tensor_scratch(XMem *pool, XDType dtype, int rank, const int64_t *dims);
@@ -104,7 +117,8 @@ XTensor *tensor_to_dense(const XTensor *tensor);
  * locks: a write through one would show in both. */
 XTensor *tensor_twin(const XTensor *tensor, bool from_mirror);
 
-/* Whether an index along some axis leads to the same element as the next, as in a broadcast view. */
+/* Whether two indices may lead to one element: in a broadcast view, or by a caller's strides that interleave.
+ */
 bool tensor_repeats(const XTensor *tensor);
 
 /* XM_ERR_ARGUMENT for a view that repeats elements. */

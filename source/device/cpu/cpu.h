@@ -21,6 +21,7 @@ bool cpu_event_passed(const Device *device, void *event);
 
 XStatus cpu_copy_strided(Queue queue, const StridedCopy *copy);
 XStatus cpu_scatter(Queue queue, const Scatter *scatter);
-XStatus cpu_zero(Queue queue, void *memory, size_t bytes);
+XStatus cpu_fill(Queue queue, void *memory, unsigned char value, size_t bytes);
+XStatus cpu_slide(Queue queue, Piece piece);
 
 #endif

@@ -15,5 +15,6 @@ const Backend cpu_backend = {
     .event_passed = cpu_event_passed,
     .copy_strided = cpu_copy_strided,
     .scatter = cpu_scatter,
-    .zero = cpu_zero,
+    .fill = cpu_fill,
+    .slide = cpu_slide,
 };

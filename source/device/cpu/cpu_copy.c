@@ -77,12 +77,24 @@ XStatus cpu_scatter(Queue queue, const Scatter *scatter) {
     return XM_OK;
 }
 
-static void zero_range(void *memory, size_t begin, size_t end) {
-    memset((char *)memory + begin, 0, end - begin);
+typedef struct {
+    char *memory;
+    unsigned char value;
+} Fill;
+
+static void fill_range(void *context, size_t begin, size_t end) {
+    const Fill *fill = context;
+    memset(fill->memory + begin, fill->value, end - begin);
 }
 
-XStatus cpu_zero(Queue queue, void *memory, size_t bytes) {
+XStatus cpu_fill(Queue queue, void *memory, unsigned char value, size_t bytes) {
     (void)queue;
-    workers_for(bytes, 4 * BYTES_A_TASK, zero_range, memory);
+    workers_for(bytes, 4 * BYTES_A_TASK, fill_range, &(Fill){memory, value});
+    return XM_OK;
+}
+
+XStatus cpu_slide(Queue queue, Piece piece) {
+    (void)queue;
+    memmove(piece.to, piece.from, piece.bytes);
     return XM_OK;
 }

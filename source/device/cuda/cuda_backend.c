@@ -4,6 +4,13 @@
 #include "device/cuda/cuda_driver.h"
 #include "device/device.h"
 
+static XStatus describe(const Device *device, XDeviceInfo *info) {
+    struct cudaDeviceProp properties;
+    TRY(ON_DEVICE(device, cudaGetDeviceProperties, &properties, device->ordinal));
+    snprintf(info->name, sizeof info->name, "%s", properties.name);
+    return ON_DEVICE(device, cudaMemGetInfo, &info->free_bytes, &info->total_bytes);
+}
+
 static XStatus allocate(const Device *device, size_t bytes, void **memory) {
     return ON_DEVICE(device, cudaMalloc, memory, bytes);
 }
@@ -11,6 +18,17 @@ static XStatus allocate(const Device *device, size_t bytes, void **memory) {
 static void release(const Device *device, void *memory, size_t bytes) {
     (void)bytes;
     (void)ON_DEVICE(device, cudaFree, memory);
+}
+
+/* The driver grants any amount, and using more than the card has free can hang it. */
+static XStatus allocate_managed(const Device *device, size_t bytes, void **memory) {
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    TRY(ON_DEVICE(device, cudaMemGetInfo, &free_bytes, &total_bytes));
+    if (bytes > free_bytes)
+        return fail(XM_ERR_NO_MEMORY, "%zu managed bytes are more than the %zu that the GPU has free", bytes,
+                    free_bytes);
+    return ON_DEVICE(device, cudaMallocManaged, memory, bytes, cudaMemAttachGlobal);
 }
 
 static void *reserve(const Device *device, size_t bytes) {
@@ -85,6 +103,19 @@ static XStatus stream_sync(Queue queue) {
     return ON_DEVICE(queue.device, cudaStreamSynchronize, queue.handle);
 }
 
+/* The default stream gives an error while a stream that it would wait for is being captured. */
+static bool is_capturing(Queue queue) {
+    int pushed = 0;
+    if (cuda_enter(queue.device, &pushed) != XM_OK)
+        return false;
+    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    cudaError_t error = cudaStreamIsCapturing(queue.handle, &capture);
+    if (error != cudaSuccess)
+        (void)cudaGetLastError();
+    cuda_leave(pushed);
+    return error == cudaErrorStreamCaptureImplicit || capture != cudaStreamCaptureStatusNone;
+}
+
 static XStatus device_sync(const Device *device) {
     TRY(cuda_begin_call(device));
     return cuda_end_call(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
@@ -141,13 +172,21 @@ static XStatus scatter(Queue queue, const Scatter *entries) {
     return ON_DEVICE(queue.device, launch_scatter, queue, entries);
 }
 
-static XStatus zero(Queue queue, void *memory, size_t bytes) {
-    return ON_DEVICE(queue.device, cudaMemsetAsync, memory, 0, bytes, queue.handle);
+static XStatus fill(Queue queue, void *memory, unsigned char value, size_t bytes) {
+    return ON_DEVICE(queue.device, cudaMemsetAsync, memory, value, bytes, queue.handle);
+}
+
+static XStatus slide(Queue queue, Piece piece) {
+    if (piece.to + piece.bytes <= piece.from || piece.to > piece.from)
+        return copy(queue, queue.device, queue.device, piece);
+    return ON_DEVICE(queue.device, launch_slide, queue, piece);
 }
 
 const Backend cuda_backend = {
+    .describe = describe,
     .allocate = allocate,
     .release = release,
+    .allocate_managed = allocate_managed,
     .reserve = reserve,
     .unreserve = unreserve,
     .map = map,
@@ -157,6 +196,7 @@ const Backend cuda_backend = {
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
     .stream_sync = stream_sync,
+    .is_capturing = is_capturing,
     .device_sync = device_sync,
     .call = call,
     .event_create = event_create,
@@ -168,5 +208,6 @@ const Backend cuda_backend = {
     .gather = gather,
     .copy_strided = copy_strided,
     .scatter = scatter,
-    .zero = zero,
+    .fill = fill,
+    .slide = slide,
 };

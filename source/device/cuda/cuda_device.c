@@ -90,6 +90,7 @@ XStatus driver_check(CUresult result, const char *what) {
 
 /* Contexts are pushed and popped, since going back with cudaSetDevice would create one on device 0. */
 XStatus cuda_enter(const Device *device, int *pushed) {
+    TRY(device_check_usable(device));
     CUcontext context = known[device->ordinal].context;
     if (!context) {
         TRY(driver_check(driver.cuDevicePrimaryCtxRetain(&context, device->ordinal), "opening the device"));

@@ -205,7 +205,7 @@ static void lock_and_zero(Model *model) {
 
     size_t bytes = 1 + random_below(data->bytes);
     Queue queue = stream_queue(stream_current(device_find(xm_dev_id(tensor))));
-    CHECK_OK(queue.device->backend->zero(queue, address, bytes));
+    CHECK_OK(queue.device->backend->fill(queue, address, 0, bytes));
     CHECK_OK(xm_unlock(tensor));
     memset(data->values, 0, bytes);
     note_write(model, data);

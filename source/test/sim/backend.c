@@ -168,19 +168,34 @@ static XStatus sim_scatter(Queue queue, const Scatter *scatter) {
     return sim_launch(queue, run_scatter, scatter, sizeof *scatter);
 }
 
-static void run_zero(void *argument) {
-    const Piece *piece = argument;
-    if (piece->bytes > 0)
-        memset(sim_translate(piece->to, piece->bytes), 0, piece->bytes);
+typedef struct {
+    char *memory;
+    unsigned char value;
+    size_t bytes;
+} Fill;
+
+static void run_fill(void *argument) {
+    const Fill *fill = argument;
+    memset(sim_translate(fill->memory, fill->bytes), fill->value, fill->bytes);
 }
 
-static XStatus sim_zero(Queue queue, void *memory, size_t bytes) {
-    return sim_launch(queue, run_zero, &(Piece){.to = memory, .bytes = bytes}, sizeof(Piece));
+static XStatus sim_fill(Queue queue, void *memory, unsigned char value, size_t bytes) {
+    return sim_launch(queue, run_fill, &(Fill){memory, value, bytes}, sizeof(Fill));
+}
+
+static void run_slide(void *argument) {
+    const Piece *piece = argument;
+    memmove(sim_translate(piece->to, piece->bytes), sim_translate(piece->from, piece->bytes), piece->bytes);
+}
+
+static XStatus sim_slide(Queue queue, Piece piece) {
+    return sim_launch(queue, run_slide, &piece, sizeof piece);
 }
 
 const Backend sim_backend = {
     .allocate = sim_allocate,
     .release = sim_release,
+    .allocate_managed = sim_allocate,
     .reserve = sim_reserve,
     .unreserve = sim_unreserve,
     .map = sim_map,
@@ -190,6 +205,7 @@ const Backend sim_backend = {
     .stream_create = sim_stream_create,
     .stream_destroy = sim_stream_destroy,
     .stream_sync = sim_stream_sync,
+    .is_capturing = sim_is_capturing,
     .device_sync = sim_device_sync,
     .call = sim_call,
     .event_create = sim_event_create,
@@ -201,7 +217,8 @@ const Backend sim_backend = {
     .gather = sim_gather,
     .copy_strided = sim_copy_strided,
     .scatter = sim_scatter,
-    .zero = sim_zero,
+    .fill = sim_fill,
+    .slide = sim_slide,
 };
 
 int sim_add_device(void) {

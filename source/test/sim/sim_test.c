@@ -51,7 +51,7 @@ TEST(a_stream_sees_garbage_until_it_waits_for_the_one_that_wrote) {
     void *event = NULL;
     CHECK_OK(sim_backend.stream_create(device(), &writer.handle));
     CHECK_OK(sim_backend.event_create(device(), &event));
-    CHECK_OK(sim_backend.zero(writer, memory, BYTES));
+    CHECK_OK(sim_backend.fill(writer, memory, 0, BYTES));
     CHECK_OK(sim_backend.event_wait(default_queue(), event));
     CHECK_OK(sim_backend.event_record(writer, event));
     sim_backend.stream_destroy(writer);
@@ -60,7 +60,7 @@ TEST(a_stream_sees_garbage_until_it_waits_for_the_one_that_wrote) {
     CHECK_OK(sim_backend.event_wait(default_queue(), event));
     CHECK_EQUAL(first_byte(default_queue(), memory), 0);
 
-    CHECK_EQUAL(sim_backend.zero(writer, memory, BYTES), XM_ERR_DEVICE);
+    CHECK_EQUAL(sim_backend.fill(writer, memory, 0, BYTES), XM_ERR_DEVICE);
     CHECK(has_faulted("destroyed"));
     sim_backend.release(device(), memory, BYTES);
 }
@@ -69,7 +69,7 @@ TEST(an_event_passes_only_after_many_questions) {
     char *memory = allocate();
     void *event = NULL;
     CHECK_OK(sim_backend.event_create(device(), &event));
-    CHECK_OK(sim_backend.zero(default_queue(), memory, BYTES));
+    CHECK_OK(sim_backend.fill(default_queue(), memory, 0, BYTES));
     CHECK_OK(sim_backend.event_record(default_queue(), event));
     int refusals = 0;
     while (refusals < 1000 && !sim_backend.event_passed(device(), event))
@@ -122,7 +122,7 @@ TEST(unmapping_does_not_wait_and_releasing_does) {
     char *range = sim_backend.reserve(device(), 4 * page);
     CHECK_MADE(range);
     CHECK_OK(sim_backend.map(device(), range + page, 2 * page));
-    CHECK_OK(sim_backend.zero(default_queue(), range + 2 * page - 8, 16));
+    CHECK_OK(sim_backend.fill(default_queue(), range + 2 * page - 8, 0, 16));
     sim_backend.unmap(device(), range + 2 * page, page);
     CHECK_OK(sim_backend.stream_sync(default_queue()));
     CHECK(has_faulted("not mapped"));
@@ -130,7 +130,7 @@ TEST(unmapping_does_not_wait_and_releasing_does) {
     sim_backend.unreserve(device(), range, 4 * page);
 
     char *memory = allocate();
-    CHECK_OK(sim_backend.zero(default_queue(), memory, BYTES));
+    CHECK_OK(sim_backend.fill(default_queue(), memory, 0, BYTES));
     sim_backend.release(device(), memory, BYTES);
     CHECK_EQUAL(sim_pending_work(), 0);
 }
@@ -143,4 +143,22 @@ TEST(the_nth_call_of_the_chosen_kinds_fails_once) {
     CHECK_OK(sim_backend.stream_sync(default_queue()));
     CHECK(sim_stop_failing());
     CHECK(!sim_stop_failing());
+}
+
+TEST(a_stream_that_is_being_captured_takes_no_work_and_no_event) {
+    char *memory = allocate();
+    void *event = NULL;
+    CHECK_OK(sim_backend.event_create(device(), &event));
+    sim_set_capturing(default_queue(), true);
+    CHECK(sim_backend.is_capturing(default_queue()));
+    CHECK_EQUAL(sim_backend.fill(default_queue(), memory, 0, BYTES), XM_ERR_DEVICE);
+    CHECK(has_faulted("captured"));
+    CHECK_EQUAL(sim_backend.event_record(default_queue(), event), XM_ERR_DEVICE);
+    CHECK(has_faulted("captured"));
+    CHECK_EQUAL(sim_backend.device_sync(device()), XM_ERR_DEVICE);
+    CHECK(has_faulted("captured"));
+
+    sim_set_capturing(default_queue(), false);
+    CHECK_OK(sim_backend.fill(default_queue(), memory, 0, BYTES));
+    sim_backend.release(device(), memory, BYTES);
 }

@@ -83,7 +83,7 @@ TEST(a_raw_block_waits_for_the_readers_of_the_memory_that_it_reuses) {
     CHECK_MADE(block);
     XStream *stream = xm_stream_current(test_device());
     Queue queue = stream_queue(stream);
-    CHECK_OK(queue.device->backend->zero(queue, block, BYTES));
+    CHECK_OK(queue.device->backend->fill(queue, block, 0, BYTES));
     CHECK_OK(xm_stream_sync(stream));
     CHECK_OK(xm_free(test_pool(), block));
     CHECK_SAMPLE(copy);

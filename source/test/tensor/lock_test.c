@@ -10,7 +10,7 @@ static void zero_behind_slow_work(void *address, size_t bytes) {
     CHECK_MADE(address);
     Queue queue = stream_queue(stream_current(device_find(test_device())));
     queue_slow_work();
-    CHECK_OK(queue.device->backend->zero(queue, address, bytes));
+    CHECK_OK(queue.device->backend->fill(queue, address, 0, bytes));
 }
 
 TEST(a_lock_gives_the_address_of_the_first_element_in_view) {

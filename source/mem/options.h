@@ -1,0 +1,14 @@
+/* A new pool's options. */
+#ifndef XMEM_MEM_OPTIONS_H
+#define XMEM_MEM_OPTIONS_H
+
+#include "base/error.h"
+#include "device/device.h"
+#include "xmem/pool.h"
+
+/* Checks what the caller gave, which may be NULL, and copies it with the defaults filled in. The allocator is
+ * the source or the placement, or all zero. */
+XStatus options_read(const Device *device, const XMemOptions *given, XMemOptions *options,
+                     XAllocator *allocator);
+
+#endif

@@ -1,0 +1,75 @@
+/* All pools of the process. */
+#include "base/fork.h"
+#include "mem/pool_record.h"
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t visit_ended;
+    XMem *first;
+} registry = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+
+static void lock_all(void) {
+    pthread_mutex_lock(&registry.lock);
+    for (XMem *pool = registry.first; pool; pool = pool->next_pool)
+        pthread_mutex_lock(&pool->lock);
+}
+
+static void unlock_all(void) {
+    for (XMem *pool = registry.first; pool; pool = pool->next_pool)
+        pthread_mutex_unlock(&pool->lock);
+    pthread_mutex_unlock(&registry.lock);
+}
+
+static void forget_other_threads(void) {
+    pthread_cond_init(&registry.visit_ended, NULL);
+    for (XMem *pool = registry.first; pool; pool = pool->next_pool) {
+        pthread_cond_init(&pool->grown, NULL);
+        pool->growing = false;
+        pool->visitors = 0;
+    }
+    unlock_all();
+}
+
+AT_FORK(FORK_POOLS, lock_all, unlock_all, forget_other_threads)
+
+void registry_add(XMem *pool) {
+    pthread_mutex_lock(&registry.lock);
+    pool->next_pool = registry.first;
+    registry.first = pool;
+    pthread_mutex_unlock(&registry.lock);
+}
+
+void registry_remove(XMem *pool) {
+    pthread_mutex_lock(&registry.lock);
+    while (pool->visitors > 0)
+        pthread_cond_wait(&registry.visit_ended, &registry.lock);
+    XMem **link = &registry.first;
+    while (*link != pool)
+        link = &(*link)->next_pool;
+    *link = pool->next_pool;
+    pthread_mutex_unlock(&registry.lock);
+}
+
+void pools_visit(void (*visit)(XMem *pool, void *context), void *context) {
+    pthread_mutex_lock(&registry.lock);
+    for (XMem *pool = registry.first; pool; pool = pool->next_pool) {
+        pool->visitors++;
+        pthread_mutex_unlock(&registry.lock);
+        visit(pool, context);
+        pthread_mutex_lock(&registry.lock);
+        pool->visitors--;
+        pthread_cond_broadcast(&registry.visit_ended);
+    }
+    pthread_mutex_unlock(&registry.lock);
+}
+
+/* A pool with an allocator is passed over if the request comes from an allocator, which may be its own. */
+static void trim_if_neighbour(XMem *pool, void *needy) {
+    if (pool != needy && pool_device(pool) == pool_device(needy) &&
+        !(pool->allocator.free && user_is_calling()))
+        (void)pool_trim(pool);
+}
+
+void registry_trim_others(XMem *pool) {
+    pools_visit(trim_if_neighbour, pool);
+}

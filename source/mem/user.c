@@ -1,0 +1,56 @@
+/* Calls to the user's allocator, which are made without the pool's lock. */
+#include "mem/pool_record.h"
+
+static _Thread_local int calls_open;
+
+bool user_is_calling(void) {
+    return calls_open > 0;
+}
+
+static void begin_call(XMem *pool) {
+    pthread_mutex_unlock(&pool->lock);
+    calls_open++;
+}
+
+static void end_call(XMem *pool) {
+    calls_open--;
+    pthread_mutex_lock(&pool->lock);
+}
+
+/* A copy's stream need not be one of the pool's device. */
+static XStream *own_stream(const XMem *pool, XStream *stream) {
+    const Device *device = pool->traits.device;
+    return stream && stream_queue(stream).device == device ? stream : stream_current(device);
+}
+
+void *user_allocate(XMem *pool, size_t bytes, size_t element_bytes, XStream *stream, Stamp *ready) {
+    XRequest request = {bytes, element_bytes, pool->traits.step, own_stream(pool, stream)};
+    if (stream_check_ready(request.stream) != XM_OK)
+        return NULL;
+    begin_call(pool);
+    void *memory = pool->allocator.allocate(pool->allocator.payload, &request);
+    *ready = stream_last_use(request.stream);
+    end_call(pool);
+    if (!memory)
+        note_cause(XM_ERR_NO_MEMORY, "the pool's allocator refuses %zu bytes", bytes);
+    return memory;
+}
+
+void user_free(XMem *pool, Range range, Stamp last_use, XStream *stream) {
+    if (device_check_usable(pool->traits.device) != XM_OK)
+        return;
+    stream = own_stream(pool, stream);
+    begin_call(pool);
+    if (stream_wait(stream, last_use) != XM_OK)
+        (void)stream_wait(NULL, last_use); /* if this fails too, the device is lost and its work with it */
+    pool->allocator.free(pool->allocator.payload, range.memory, range.bytes, stream);
+    end_call(pool);
+}
+
+void user_trim(XMem *pool) {
+    if (pool->allocator.trim) {
+        begin_call(pool);
+        pool->allocator.trim(pool->allocator.payload);
+        end_call(pool);
+    }
+}

@@ -1,0 +1,206 @@
+#include "mem/watch.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sanitizer.h"
+#include "mem/guard.h"
+#include "mem/trace.h"
+
+typedef struct Watch {
+    bool traced, sanitized, debug;
+    void *notes;   /* a tree of them, by block */
+    Cause overrun; /* the first that a free has found since the last check */
+} Watch;
+
+/* What a block's own record has no room for. A block whose note could not be made goes unwatched. */
+typedef struct {
+    const Block *block;
+    size_t bytes;
+    uint64_t trace_id;
+} Note;
+
+static bool environment_asks_debug(void) {
+    const char *value = secure_getenv("XMEM_DEBUG");
+    return value && *value && strcmp(value, "0") != 0;
+}
+
+XStatus watch_begin(XMem *pool) {
+    Watch watch = {0};
+    TRY(trace_wants(pool->traits.device, &watch.traced));
+    if (!pool->options.placement) {
+        watch.debug = pool->options.debug = pool->options.debug || environment_asks_debug();
+        watch.sanitized = !watch.debug && device_is_host(pool->traits.device) && sanitizer_is_present();
+    }
+    if (!watch.traced && !watch.sanitized && !watch.debug)
+        return XM_OK;
+    pool->watch = malloc(sizeof watch);
+    if (!pool->watch)
+        return fail_records();
+    *pool->watch = watch;
+    /* A sanitizer alone must not make a program miss a limit that it meets without one. */
+    pool->guard_bytes = watch.debug || (watch.sanitized && !pool->options.limit) ? pool->traits.step : 0;
+    return XM_OK;
+}
+
+void watch_end(XMem *pool) {
+    free(pool->watch);
+}
+
+bool watch_minds_padding(const XMem *pool) {
+    return pool->watch && (pool->watch->sanitized || pool->watch->debug);
+}
+
+void watch_forget(const XMem *pool, void *memory, size_t bytes) {
+    if (pool->watch && pool->watch->sanitized && memory)
+        sanitizer_allow(memory, bytes);
+}
+
+static int compare_notes(const void *left, const void *right) {
+    uintptr_t a = (uintptr_t)((const Note *)left)->block;
+    uintptr_t b = (uintptr_t)((const Note *)right)->block;
+    return (a > b) - (a < b);
+}
+
+static Note *find_note(const Watch *watch, const Block *block) {
+    Note **found = tfind(&(Note){block}, &watch->notes, compare_notes);
+    return found ? *found : NULL;
+}
+
+static void add_note(Watch *watch, const Block *block, size_t bytes) {
+    Note *note = malloc(sizeof *note);
+    if (note)
+        *note = (Note){block, bytes};
+    if (!note || !tsearch(note, &watch->notes, compare_notes))
+        free(note);
+    else if (watch->traced)
+        note->trace_id = trace_allocation(bytes);
+}
+
+/* Returns the bytes that were asked for. */
+static size_t drop_note(Watch *watch, const Block *block) {
+    Note *note = find_note(watch, block);
+    if (!note)
+        return block->size;
+    if (watch->traced)
+        trace_free(note->trace_id);
+    size_t bytes = note->bytes;
+    tdelete(note, &watch->notes, compare_notes);
+    free(note);
+    return bytes;
+}
+
+static size_t bytes_in_use(const Watch *watch, const Block *block, bool idle) {
+    const Note *note = idle ? NULL : find_note(watch, block);
+    return note ? note->bytes : idle ? 0 : block->size;
+}
+
+static void mark_unused(XMem *pool, const Block *block, bool idle, void (*mark)(const void *, size_t)) {
+    if (!pool->watch->sanitized)
+        return;
+    size_t used = bytes_in_use(pool->watch, block, idle);
+    mark(block_address(block) + used, block->size - used);
+}
+
+void watch_open(XMem *pool, const Block *block, bool idle) {
+    mark_unused(pool, block, idle, sanitizer_allow);
+}
+
+void watch_close(XMem *pool, const Block *block, bool idle) {
+    mark_unused(pool, block, idle, sanitizer_forbid);
+}
+
+/* All of a new block gets guard bytes, which leaves them in the padding of any members too. */
+void watch_taken(XMem *pool, Block *block, size_t bytes) {
+    Watch *watch = pool->watch;
+    block->guarded = pool->guard_bytes > 0;
+    if (watch->debug) {
+        pthread_mutex_unlock(&pool->lock);
+        if (guard_fill(pool->traits.device, block_address(block), GUARD_BYTE, block->size, block->tag) !=
+            XM_OK)
+            bytes = block->size;
+        pthread_mutex_lock(&pool->lock);
+    }
+    add_note(watch, block, bytes);
+    watch_open(pool, block, true);
+    watch_close(pool, block, false);
+    if (watch->sanitized && block->after && block->after->free && stamp_passed(block->after->tag))
+        sanitizer_forbid(block_address(block->after), pool->traits.step);
+}
+
+void watch_split(XMem *pool, const Block *whole, const size_t *bytes, size_t count, Block *const *members) {
+    drop_note(pool->watch, whole);
+    for (size_t i = 0; i < count; i++) {
+        if (members[i]) {
+            add_note(pool->watch, members[i], bytes[i]);
+            watch_close(pool, members[i], false);
+        }
+    }
+}
+
+/* One block to check, apart from the records that may change once the pool is unlocked. */
+typedef struct {
+    const char *address;
+    size_t bytes, size;
+} Guarded;
+
+static XStatus check_guard(const Device *device, Guarded block) {
+    size_t whole = 0;
+    TRY(guard_count_whole(device, block.address + block.bytes, block.size - block.bytes, &whole));
+    if (block.bytes + whole < block.size)
+        return fail(XM_ERR_ARGUMENT, "the block of %zu bytes at %p on %s was overrun: byte %zu was written",
+                    block.bytes, (const void *)block.address, device_name(device).text, block.bytes + whole);
+    return XM_OK;
+}
+
+void watch_freed(XMem *pool, Block *block, Stamp last_use) {
+    Watch *watch = pool->watch;
+    Guarded guarded = {block_address(block), drop_note(watch, block), block->size};
+    if (!watch->debug)
+        return;
+    const Device *device = pool->traits.device;
+    Cause earlier = *noted_cause();
+    pthread_mutex_unlock(&pool->lock);
+    bool overrun = stream_wait(NULL, last_use) == XM_OK && check_guard(device, guarded) == XM_ERR_ARGUMENT;
+    Cause found = *noted_cause();
+    (void)guard_fill(device, block_address(block), POISON_BYTE, block->size, last_use);
+    pthread_mutex_lock(&pool->lock);
+    if (overrun && watch->overrun.status == XM_OK)
+        watch->overrun = found;
+    adopt_cause(&earlier);
+}
+
+/* It keeps the lock, and so holds other threads up: a debug pool is not made for speed. */
+static XStatus check_guards(XMem *pool) {
+    Watch *watch = pool->watch;
+    if (watch->overrun.status != XM_OK) {
+        adopt_cause(&watch->overrun);
+        watch->overrun.status = XM_OK;
+        return XM_ERR_ARGUMENT;
+    }
+    TRY(streams_sync(pool->traits.device));
+    for (uint32_t range = 0; range < pool->range_count; range++) {
+        for (const Block *block = pool->ranges[range].first; block; block = block->after) {
+            const Note *note = find_note(watch, block);
+            if (note)
+                TRY(check_guard(pool->traits.device,
+                                (Guarded){block_address(block), note->bytes, block->size}));
+        }
+    }
+    return XM_OK;
+}
+
+XStatus xm_pool_check(XMem *pool) {
+    if (!pool)
+        return MISSING();
+    if (!pool->options.debug)
+        return REPORT(fail(XM_ERR_UNSUPPORTED,
+                           "the pool has no guards: make it with .debug = true, or set XMEM_DEBUG=1"));
+    TRY(REPORT(device_check_usable(pool->traits.device)));
+    TRY(REPORT(streams_sync(pool->traits.device)));
+    pthread_mutex_lock(&pool->lock);
+    XStatus status = check_guards(pool);
+    pthread_mutex_unlock(&pool->lock);
+    return REPORT(status);
+}
