@@ -1,8 +1,9 @@
-# make            the libraries in build/ and the sample programs in bin/
+# make            the libraries in build/, and the xmem command and the sample programs in bin/
 # make run        trains the sample language model on TEXT="files..."
 # make test       the CUnit suites (only SUITES="names..." if given), then the checks of the built product
-# make bench      the tables of docs/performance.md, for LISTS="files..."
-# make install    headers, libraries and xmem.pc under PREFIX
+# make bench      the tables of docs/performance.md, for LISTS="files..." and TRACES="files...";
+#                 `make bench-memory` prints only those on the memory that pools hold
+# make install    the command, headers, libraries and xmem.pc under PREFIX
 # make lint       clang-format, clang-tidy, ruff, mypy and shellcheck; `make format` rewrites the files
 #
 # `run`, `test`, `bench` and `lint` install the packages that they lack, and work on all cores.
@@ -36,8 +37,9 @@ files      = $(sort $(shell find $1 -name '$2'))
 sources    = $(sort $(shell find $1 \( -name '*.c' -o -name '*.cu' \) $(if $(WITH_CUDA),,! -path '*/cuda/*')))
 objects    = $(patsubst %,$(BUILD)/%.o,$1)
 
-LIB_OBJECTS    := $(call objects,$(filter-out source/test/%,$(call sources,source)))
+LIB_OBJECTS    := $(call objects,$(filter-out source/test/% source/cli/%,$(call sources,source)))
 TEST_OBJECTS   := $(call objects,$(filter source/test/%,$(call sources,source)))
+CLI_OBJECTS    := $(call objects,$(call sources,source/cli))
 SAMPLE_OBJECTS := $(call objects,$(wildcard samples/*.c))
 SAMPLES        := $(patsubst samples/%.c,$(BIN)/%,$(wildcard samples/*.c))
 LIBRARIES      := $(BUILD)/libxmem.a $(BUILD)/libxmem.so
@@ -61,6 +63,7 @@ LIBS      := $(strip $(CUDA_LIBS) -lopenblas -lm -pthread $(LDLIBS))
 # Only the library and its suites see the internal headers.
 INCLUDES  := -Iinclude
 $(BUILD)/source/%: INCLUDES := -Iinclude -Isource
+$(BUILD)/source/cli/%: INCLUDES := -Iinclude
 
 step     = $(if $(filter 1,$(V)),,@printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D);
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
@@ -69,7 +72,7 @@ NEED     = CC='$(CC)' CXX='$(CXX)' FLAGS='$(CPPFLAGS) $(LDFLAGS)' scripts/need.s
 # ---- building ----
 
 .PHONY: all
-all: $(LIBRARIES) $(SAMPLES)
+all: $(LIBRARIES) $(BIN)/xmem $(SAMPLES)
 
 # Each of these files changes only with its text, so what depends on it is remade just then.
 $(BUILD)/compile.stamp: export STAMP = $(COMPILE) $(COMPILE_CUDA)
@@ -99,6 +102,9 @@ $(BUILD)/$(SONAME): $(LIB_OBJECTS) mk/exports.map $(BUILD)/link.stamp
 $(BUILD)/libxmem.so: $(BUILD)/$(SONAME)
 	@ln -sf $(SONAME) $@
 
+$(BIN)/xmem: $(CLI_OBJECTS) $(BUILD)/libxmem.a
+	$(call step,LINK) $(LINK) $^ $(LIBS) -o $@
+
 $(SAMPLES): $(BIN)/%: $(BUILD)/samples/%.c.o $(BUILD)/libxmem.a
 	$(call step,LINK) $(LINK) $^ $(LIBS) -o $@
 
@@ -110,7 +116,7 @@ $(TEST_PROGRAM).o: $(TEST_OBJECTS) $(LIB_OBJECTS) $(BUILD)/link.stamp
 $(TEST_PROGRAM): $(TEST_PROGRAM).o
 	$(call step,LINK) $(LINK) $< -lcunit $(LIBS) -o $@
 
--include $(patsubst %.o,%.d,$(LIB_OBJECTS) $(TEST_OBJECTS) $(SAMPLE_OBJECTS))
+-include $(patsubst %.o,%.d,$(LIB_OBJECTS) $(TEST_OBJECTS) $(CLI_OBJECTS) $(SAMPLE_OBJECTS))
 
 # ---- using what was built ----
 
@@ -136,9 +142,11 @@ test-product: all
 	@rm -rf $(TEST_PREFIX)
 	@$(MAKE) --silent install PREFIX=$(TEST_PREFIX) DESTDIR=
 	@CC='$(CC)' CXX='$(CXX)' SANITIZER='$(SANITIZER)' scripts/checks/product.sh $(TEST_PREFIX) $(BIN)
+	@scripts/checks/cli.sh $(TEST_PREFIX)/bin/xmem $(BIN)/ngram
 
-install: $(LIBRARIES)
-	install -d '$(DESTDIR)$(PREFIX)/include/xmem' '$(DESTDIR)$(PREFIX)/lib/pkgconfig'
+install: $(LIBRARIES) $(BIN)/xmem
+	install -d '$(DESTDIR)$(PREFIX)/bin' '$(DESTDIR)$(PREFIX)/include/xmem' '$(DESTDIR)$(PREFIX)/lib/pkgconfig'
+	install $(BIN)/xmem '$(DESTDIR)$(PREFIX)/bin'
 	install -m 644 include/xmem.h '$(DESTDIR)$(PREFIX)/include'
 	install -m 644 include/xmem/*.h '$(DESTDIR)$(PREFIX)/include/xmem'
 	install -m 644 $(BUILD)/libxmem.a $(BUILD)/$(SONAME) '$(DESTDIR)$(PREFIX)/lib'
