@@ -25,13 +25,17 @@ static int compare_seconds(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-double median_seconds(Sample *sample, void *context, double budget) {
+double median_of_at_least(size_t fewest, Sample *sample, void *context, double budget) {
     double seconds[MOST_SAMPLES];
     size_t count = 0;
     seconds[count++] = sample(context);
     double deadline = now() + budget;
-    while (count < FEWEST_SAMPLES || (count < MOST_SAMPLES && now() < deadline))
+    while (count < MOST_SAMPLES && (count < fewest || now() < deadline))
         seconds[count++] = sample(context);
     qsort(seconds, count, sizeof *seconds, compare_seconds);
     return seconds[(count - 1) / 2];
+}
+
+double median_seconds(Sample *sample, void *context, double budget) {
+    return median_of_at_least(FEWEST_SAMPLES, sample, context, budget);
 }

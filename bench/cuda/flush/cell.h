@@ -23,7 +23,7 @@ typedef enum { COPY_EACH, COPY_BATCH, PACK_INTO_MALLOC, PEER_COUNT } Peer;
 typedef struct {
     XMem *gpu, *pinned, *pageable;
     cudaStream_t stream; /* for the limit and the peers */
-    double budget;       /* seconds for one median of xmem's; the others get less */
+    double budget;       /* seconds for one median; xmem's take longer if they lack samples */
 } Rig;
 
 typedef struct {

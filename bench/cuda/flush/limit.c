@@ -35,7 +35,7 @@ static double measure_copy(const Cell *cell, void *host, void *gpu) {
     Entry entry;
     List block = list_as_one_block(cell->list, &entry);
     Copy copy = {cell, &block, host, gpu};
-    double seconds = median_seconds(sample_copy, &copy, cell->rig->budget / 2);
+    double seconds = median_seconds(sample_copy, &copy, cell->rig->budget);
     if (cell->direction == UP)
         contents_check_block(&block, gpu, copy.version, "one copy");
     else

@@ -12,7 +12,7 @@ static const char usage[] = "usage: bench-flush [OPTION]... LIST...\n"
                             "  --way up|down                     only this direction\n"
                             "  --side packed|scattered|pageable  only this host side; may be repeated\n"
                             "  --no-peers                        only xmem and the limit\n"
-                            "  --seconds S                       time for each of xmem's medians (0.2)\n"
+                            "  --seconds S                       time for each median (0.1)\n"
                             "  --torch FILE                      show these results of bench/torch_flush.py";
 
 typedef struct {
@@ -51,7 +51,7 @@ static Options parse_options(int argc, char **argv) {
         {"help", no_argument, NULL, 'h'},
         {NULL},
     };
-    Options options = {.peers = true, .budget = 0.2};
+    Options options = {.peers = true, .budget = 0.1};
     for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
         switch (option) {
         case 'w':

@@ -5,6 +5,8 @@
 #include "contents.h"
 #include "pair.h"
 
+enum { FEWEST_SAMPLES = 15 };
+
 typedef struct {
     XMem *from, *to;
     bool scattered;
@@ -25,7 +27,7 @@ static double measure_flush(const Cell *cell) {
     XMem *from = cell->direction == UP ? cell_host_pool(cell) : cell->rig->gpu;
     XMem *to = cell->direction == UP ? cell->rig->gpu : cell_host_pool(cell);
     Flush flush = {from, to, cell_is_scattered(cell), tensors_new(cell->list, to)};
-    double seconds = median_seconds(sample_flush, &flush, cell->rig->budget);
+    double seconds = median_of_at_least(FEWEST_SAMPLES, sample_flush, &flush, cell->rig->budget);
     contents_check(&flush.tensors, flush.tensors.version, "xm_flush");
     tensors_free(&flush.tensors);
     return seconds;
@@ -44,7 +46,7 @@ static double sample_copy_many(void *context) {
 
 static double measure_copy_many(const Cell *cell) {
     Pair pair = pair_new(cell);
-    double seconds = median_seconds(sample_copy_many, &pair, cell->rig->budget);
+    double seconds = median_of_at_least(FEWEST_SAMPLES, sample_copy_many, &pair, cell->rig->budget);
     contents_check(&pair.destination, pair.source.version, "xm_copy_many");
     pair_free(&pair);
     return seconds;

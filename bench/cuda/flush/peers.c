@@ -84,7 +84,7 @@ static double measure_method(Copies *copies, const Method *method) {
     if (!method->start)
         return 0;
     copies->method = method;
-    double seconds = median_seconds(sample_method, copies, copies->cell->rig->budget / 2);
+    double seconds = median_seconds(sample_method, copies, copies->cell->rig->budget);
     contents_check(&copies->pair.destination, copies->pair.source.version, method->name);
     return seconds;
 }
