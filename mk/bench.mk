@@ -1,14 +1,19 @@
 # The benchmarks. `make bench` prints markdown on standard output, and everything else on standard error.
 
 LISTS  ?= $(patsubst %,bench/lists/%.tsv,batch tiny densenet201 resnet50 gpt2)
+TRACES ?= $(wildcard bench/traces/*.trace)
 PYTHON ?= python3
 
 BENCH_OBJECTS  := $(call objects,$(call sources,bench))
 BENCH_COMMON   := $(filter $(BUILD)/bench/common/%,$(BENCH_OBJECTS))
-BENCH_PROGRAMS := $(addprefix $(BIN)/bench-,host-copy overhead allocate-host $(if $(WITH_CUDA),flush allocate-gpu))
-TORCH_RESULTS  := $(BUILD)/torch-flush.tsv
+MEMORY_COMMON  := $(call objects,$(wildcard bench/memory/*.c) $(patsubst %,source/cli/%.c,trace player units))
+MEMORY_BENCHES := $(addprefix $(BIN)/bench-memory-,host $(if $(WITH_CUDA),gpu))
+BENCH_PROGRAMS := $(addprefix $(BIN)/bench-,host-copy overhead allocate-host $(if $(WITH_CUDA),flush allocate-gpu)) \
+                  $(MEMORY_BENCHES)
 
-$(BUILD)/bench/%: INCLUDES := -Iinclude -Ibench
+# The benchmarks read and play traces with the command's code.
+BENCH_INCLUDES := -Iinclude -Ibench -Isource/cli
+$(BUILD)/bench/%: INCLUDES := $(BENCH_INCLUDES)
 
 $(BIN)/bench-host-copy:     $(call objects,bench/host_copy.c)
 $(BIN)/bench-overhead:      $(call objects,bench/overhead.c)
@@ -16,13 +21,20 @@ $(BIN)/bench-allocate-host: $(call objects,bench/allocate_host.c)
 $(BIN)/bench-allocate-host: PEER_LIBS := -lmimalloc
 $(BIN)/bench-allocate-gpu:  $(call objects,bench/cuda/gpu.c bench/cuda/allocate_gpu.c)
 $(BIN)/bench-flush:         $(call objects,bench/cuda/gpu.c $(wildcard bench/cuda/flush/*.c))
+$(BIN)/bench-memory-host:   $(call objects,bench/memory_host.c) $(MEMORY_COMMON)
+$(BIN)/bench-memory-gpu:    $(call objects,bench/cuda/gpu.c $(wildcard bench/cuda/memory/*.c)) $(MEMORY_COMMON)
 
 $(BENCH_PROGRAMS): $(BENCH_COMMON) $(BUILD)/libxmem.a
 	$(call step,LINK) $(LINK) $(filter %.o,$^) $(BUILD)/libxmem.a $(PEER_LIBS) $(LIBS) -o $@
 
 -include $(BENCH_OBJECTS:.o=.d)
 
-.PHONY: bench bench-programs
+# $(call torch,script and arguments[,environment]). Whatever becomes of PyTorch, the other figures are printed.
+torch = if $(PYTHON) -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("torch"))'; \
+        then $2 $(PYTHON) $1 || echo '$(firstword $1) failed: some figures of PyTorch are missing.' >&2; \
+        else echo 'PyTorch is skipped: $(PYTHON) cannot import it.' >&2; fi
+
+.PHONY: bench bench-memory bench-programs
 
 bench-programs: $(BENCH_PROGRAMS)
 
@@ -30,12 +42,22 @@ bench:
 	@$(NEED) compiler openblas mimalloc
 	@$(MAKE) $(PARALLEL) bench-programs >&2
 ifdef WITH_CUDA
-	@if $(PYTHON) -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("torch"))'; \
-	then $(PYTHON) bench/torch_flush.py $(LISTS); \
-	else echo 'PyTorch is skipped: $(PYTHON) cannot import it.' >&2; fi > $(TORCH_RESULTS)
-	@$(BIN)/bench-flush --torch $(TORCH_RESULTS) $(LISTS)
+	@$(call torch,bench/torch_flush.py $(LISTS)) > $(BUILD)/torch-flush.tsv
+	@$(BIN)/bench-flush --torch $(BUILD)/torch-flush.tsv $(LISTS)
 	@$(BIN)/bench-allocate-gpu
 endif
 	@$(BIN)/bench-allocate-host
 	@$(BIN)/bench-host-copy $(LISTS)
 	@$(BIN)/bench-overhead $(LISTS)
+	@$(MAKE) --no-print-directory bench-memory
+
+bench-memory:
+	@$(NEED) compiler openblas
+	@$(MAKE) $(PARALLEL) $(MEMORY_BENCHES) >&2
+	@$(BIN)/bench-memory-host $(TRACES)
+ifdef WITH_CUDA
+	@for expandable in False True; do \
+	    $(call torch,bench/torch_memory.py $(TRACES),PYTORCH_CUDA_ALLOC_CONF=expandable_segments:$$expandable); \
+	done > $(BUILD)/torch-memory.tsv
+	@$(BIN)/bench-memory-gpu --torch $(BUILD)/torch-memory.tsv $(TRACES)
+endif

@@ -22,7 +22,8 @@ lint-format:
 # `make tidy/source/mem/pool.c` checks one file.
 lint-tidy: $(TIDY_TARGETS)
 tidy/source/%: INCLUDES := -Iinclude -Isource
-tidy/bench/%: INCLUDES := -Iinclude -Ibench
+tidy/source/cli/%: INCLUDES := -Iinclude
+tidy/bench/%: INCLUDES := $(BENCH_INCLUDES)
 $(TIDY_TARGETS): tidy/%:
 	@$(CLANG_TIDY) --quiet $* -- $(C_DIALECT) $(INCLUDES) $(WARNINGS) -fno-caret-diagnostics
 
