@@ -143,9 +143,9 @@ static int lifetime_of(const Trace *trace, const TraceBlock *block) {
     return (int)fmin(log10((double)events), LIFETIMES - 1);
 }
 
-/* Neighbours were mostly allocated at about the same time. A hash of that time tells most of them apart. */
-static int shade_of(const TraceBlock *block) {
-    return (int)((block->allocated * 0x9E3779B97F4A7C15U >> 32) % SHADES);
+/* Neighbours were mostly allocated one after the other, so shades that take turns tell them apart. */
+static int shade_of(const Trace *trace, const TraceBlock *block) {
+    return (int)((block - trace->blocks) % SHADES);
 }
 
 static void draw_block(FILE *svg, const History *history, const Extent *extent, size_t span) {
@@ -160,6 +160,7 @@ static void draw_block(FILE *svg, const History *history, const Extent *extent, 
 static void draw_map(FILE *svg, const Plot *plot, Extent *extents) {
     static const char *const lifetimes[LIFETIMES] = {"1–9", "10–99", "100–999", "1,000–9,999", "more"};
     static const int key_x[LIFETIMES] = {RIGHT - 376, RIGHT - 322, RIGHT - 252, RIGHT - 166, RIGHT - 54};
+    const Trace *trace = plot->player->trace;
     size_t count = list_extents(plot, extents);
     size_t used = count > 0 ? close_gaps(extents, count) : plot->step;
     size_t span = used + used / 32;
@@ -178,8 +179,7 @@ static void draw_map(FILE *svg, const Plot *plot, Extent *extents) {
         int shade = colour % SHADES;
         fprintf(svg, "<path class=\"life%d shade%d\" d=\"", lifetime, shade);
         for (const Extent *extent = extents; extent < extents + count; extent++)
-            if (shade_of(extent->block) == shade &&
-                lifetime_of(plot->player->trace, extent->block) == lifetime)
+            if (shade_of(trace, extent->block) == shade && lifetime_of(trace, extent->block) == lifetime)
                 draw_block(svg, plot->history, extent, span);
         fputs("\"/>\n", svg);
     }
