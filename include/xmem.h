@@ -11,21 +11,24 @@
  * Ordering   Calls take effect in the order a thread makes them. GPU work may still be running when a call
  *            returns; no call can observe or disturb it. A thread's current stream starts as CUDA's default.
  * Threads    Any call may come from any thread, and many may read one tensor at once. The caller orders a
- *            write, flush or release against other threads' calls on that tensor and its views; the library
+ *            write, flush or release against other threads' calls on that tensor; the library
  *            orders the device work.
  */
 #ifndef XMEM_H
 #define XMEM_H
 
 #include "xmem/allocator.h"
+#include "xmem/assign.h"
 #include "xmem/device.h"
 #include "xmem/dtype.h"
 #include "xmem/error.h"
 #include "xmem/flush.h"
+#include "xmem/inspect.h"
 #include "xmem/ops.h"
 #include "xmem/pool.h"
 #include "xmem/random.h"
 #include "xmem/scope.h"
+#include "xmem/scratch.h"
 #include "xmem/sparse.h"
 #include "xmem/stream.h"
 #include "xmem/tensor.h"
