@@ -2,6 +2,7 @@
  * gathered where it lies, and what arrives is spread out where the destination lies. */
 #include <stdlib.h>
 
+#include "device/profile.h"
 #include "flush/flush.h"
 #include "flush/pairs.h"
 #include "tensor/access.h"
@@ -164,5 +165,5 @@ XStatus copy_tensors(XTensor *const *dst, XTensor *const *src, size_t count) {
 XStatus xm_copy_many(XTensor *const *dst, XTensor *const *src, size_t count) {
     TRY(CHECK_LIST(dst, count));
     TRY(CHECK_LIST(src, count));
-    return REPORT(copy_tensors(dst, src, count));
+    return REPORT(PROFILED("xmem copy_many", copy_tensors(dst, src, count)));
 }

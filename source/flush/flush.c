@@ -2,6 +2,7 @@
  * while the copies run. */
 #include "xmem/flush.h"
 
+#include "device/profile.h"
 #include "flush/flush.h"
 #include "flush/plan.h"
 
@@ -89,10 +90,10 @@ XStatus flush_tensors(XTensor *const *tensors, size_t count, XMem *to, FlushMode
 
 XStatus xm_flush(XTensor *const *tensors, size_t count, XMem *to) {
     TRY(to ? CHECK_LIST(tensors, count) : MISSING());
-    return REPORT(flush_tensors(tensors, count, to, ON_CURRENT_STREAM));
+    return REPORT(PROFILED("xmem flush", flush_tensors(tensors, count, to, ON_CURRENT_STREAM)));
 }
 
 XStatus xm_prefetch(XTensor *const *tensors, size_t count, XMem *to) {
     TRY(to ? CHECK_LIST(tensors, count) : MISSING());
-    return REPORT(flush_tensors(tensors, count, to, BESIDE_COMPUTATION));
+    return REPORT(PROFILED("xmem prefetch", flush_tensors(tensors, count, to, BESIDE_COMPUTATION)));
 }

@@ -1,4 +1,5 @@
 /* Mirrors. A mirror is a lazy clone that has been flushed to the host, and that the next write drops. */
+#include "device/profile.h"
 #include "flush/flush.h"
 #include "xmem/flush.h"
 
@@ -50,7 +51,7 @@ static XStatus mirror(XTensor *const *tensors, size_t count, XMem *host) {
 
 XStatus xm_mirror(XTensor *const *tensors, size_t count, XMem *host) {
     TRY(host ? CHECK_LIST(tensors, count) : MISSING());
-    return REPORT(mirror(tensors, count, host));
+    return REPORT(PROFILED("xmem mirror", mirror(tensors, count, host)));
 }
 
 XStatus xm_unmirror(XTensor *const *tensors, size_t count) {

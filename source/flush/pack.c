@@ -1,4 +1,5 @@
 /* Packing a list into one flat tensor. */
+#include "device/profile.h"
 #include "flush/flush.h"
 #include "xmem/flush.h"
 
@@ -64,9 +65,11 @@ static XTensor *pack_wholes(XTensor **wholes, size_t count) {
 XTensor *xm_pack(XTensor *const *tensors, size_t count) {
     if (CHECK_LIST(tensors, count) != XM_OK)
         return NULL;
+    profile_begin("xmem pack");
     size_t distinct = 0;
     XTensor **wholes = check_pack(tensors, count) == XM_OK ? list_wholes(tensors, count, &distinct) : NULL;
     XTensor *flat = wholes ? pack_wholes(wholes, distinct) : NULL;
     list_release(wholes, distinct);
+    profile_end();
     return DELIVER(flat);
 }

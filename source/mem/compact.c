@@ -2,6 +2,7 @@
  *
  * It runs under the owners' lock and the pool's, so nothing can begin to use a block while it moves. A GPU's
  * moves are only queued. Each is one call that does all or nothing, and the records follow it. */
+#include "device/profile.h"
 #include "mem/watch.h"
 
 static const Owners *owners;
@@ -34,13 +35,16 @@ static XStatus begin(XMem *pool, XStream *stream) {
     pthread_mutex_unlock(&pool->lock);
     owners->unlock();
     XStatus status = fence_wait(stream, &pending);
-    if (status == XM_OK)
+    if (status == XM_OK) {
+        profile_begin("xmem compact");
         owners->lock();
+    }
     pthread_mutex_lock(&pool->lock);
     return status;
 }
 
 static void end(XMem *pool) {
+    profile_end();
     pthread_mutex_unlock(&pool->lock);
     owners->unlock();
     pthread_mutex_lock(&pool->lock);

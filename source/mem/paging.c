@@ -2,6 +2,7 @@
  * holds all of the addresses, and a page is mapped when a block first reaches it. */
 #include <stdlib.h>
 
+#include "device/profile.h"
 #include "mem/pool_record.h"
 
 static const size_t HUGE_PAGE = 2 * MIB;
@@ -64,7 +65,7 @@ XStatus paging_map(XMem *pool, size_t offset, size_t size) {
         return XM_OK;
     TRY(check_headroom(pool, missing));
     size_t gained = 0;
-    XStatus status = pages_map(&pool->pages, offset, offset + size, &gained);
+    XStatus status = PROFILED("xmem grow", pages_map(&pool->pages, offset, offset + size, &gained));
     count_reserved(pool, gained, 0);
     return status;
 }

@@ -1,6 +1,7 @@
 /* Making and ending pools, and their counters. */
 #include <stdlib.h>
 
+#include "device/profile.h"
 #include "mem/options.h"
 #include "mem/watch.h"
 
@@ -148,12 +149,13 @@ static void shed_all(XMem *pool) {
 
 XStatus pool_trim(XMem *pool) {
     TRY(device_check_usable(pool->traits.device));
+    profile_begin("xmem trim");
     pthread_mutex_lock(&pool->lock);
     XStatus status = pending_wait_all(pool);
     if (status == XM_OK)
         shed_all(pool);
     pthread_mutex_unlock(&pool->lock);
-    return status;
+    return profile_end_with(status);
 }
 
 XStatus xm_pool_trim(XMem *pool) {
@@ -194,7 +196,9 @@ static XStatus check_unused(XMem *pool) {
     pthread_mutex_unlock(&pool->lock);
     return blocks == 0
                ? XM_OK
-               : fail(XM_ERR_IN_USE, "%zu blocks of %zu bytes in all still live in the pool", blocks, bytes);
+               : fail(XM_ERR_IN_USE,
+                      "%zu blocks of %zu bytes in all still live in the pool: xm_pool_report lists them",
+                      blocks, bytes);
 }
 
 XStatus xm_pool_free(XMem *pool) {

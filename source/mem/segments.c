@@ -1,6 +1,7 @@
 /* A pool that grows by segments: of pinned or managed memory, from the user's source, or where no addresses
  * can be reserved. */
 #include "device/pinned.h"
+#include "device/profile.h"
 #include "mem/watch.h"
 
 static const size_t LEAST_SEGMENT = 2 * MIB;
@@ -110,7 +111,7 @@ static XStatus grow(XMem *pool, size_t size, XStream *stream, Block **taken) {
 /* One thread grows the pool at a time, since the segment that it gets may well serve the others too. */
 XStatus segment_take(XMem *pool, size_t size, XStream *stream, Block **block) {
     pool->growing = true;
-    XStatus status = grow(pool, size, stream, block);
+    XStatus status = PROFILED("xmem grow", grow(pool, size, stream, block));
     pool->growing = false;
     pthread_cond_broadcast(&pool->grown);
     return status;
