@@ -27,7 +27,13 @@ XStatus xm_device_info(int dev_id, XDeviceInfo *info);
 
 /* Waits for all work queued on a GPU, prefetches included. XM_CPU waits for everything that the library has
  * queued anywhere, since any of it may touch host memory. An unknown id is XM_ERR_DEVICE, here and in every
- * call that takes one. */
+ * call that takes one.
+ *
+ * An index or label out of range is found by a GPU only after its call has returned. Such an error is
+ * deferred: it is XM_ERR_ARGUMENT, naming the call and the value, from the first xm_sync, xm_stream_sync,
+ * xm_read or xm_print for that GPU or for the host, on any thread, that ends after the faulty work. That call
+ * has done its own job, and no other fails. Of several errors before one such call, only the first is kept.
+ */
 XStatus xm_sync(int dev_id);
 
 #ifdef __cplusplus

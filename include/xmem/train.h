@@ -21,7 +21,8 @@ XTensor *xm_tanh_backward(const XTensor *gradient, const XTensor *result);
  * [...]; so is the result's shape. Both are dense and without vector lanes.
  *
  * A label outside [0, classes) is a mistake, not a way to mask a row. On the host it is XM_ERR_ARGUMENT. A
- * GPU is not waited for, so there it makes the row's loss and gradient NaN. */
+ * GPU is not waited for: there it makes the row's loss and gradient NaN, and the error is deferred, as
+ * device.h describes. */
 XTensor *xm_cross_entropy(const XTensor *logits, const XTensor *labels);
 
 /* `gradient` broadcasts to the labels' shape. For the mean loss it is the scalar 1 / rows. */

@@ -33,6 +33,10 @@ XStatus call_flatten(Call *call);
 /* Takes the operands through the gate and launches the kernel, on their device's current stream. */
 XStatus call_run(Call *call);
 
+/* The same for a kernel that checks its data. Breaking the rule fails the call on the host, and on a GPU the
+ * user's next wait. */
+XStatus call_run_checking(Call *call, const Rule *rule);
+
 /* For a function that returns a tensor. */
 #define TRY_OR_NULL(call)    \
     do {                     \

@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-#include "device/backend.h"
+#include "device/mistake.h"
 #include "tensor/layout.h"
 
 /* Each kernel, with its operands in their order. The dtypes here have one lane.
@@ -24,10 +24,13 @@ extern "C" {
  * CROSS_ENTROPY_BACKWARD  The logits' gradient, the logits, the labels, and the losses' gradient [...].
  * PRODUCT          c [..., m, n], a [..., m, k] and b [..., k, n] as blas.h describes, and any workspace.
  * SPARSE_PRODUCT   The same without workspace: c and b have any strides, and a is sparse with row-major keys.
- * SORT_ENTRIES     A row-major sparse tensor, a permuted one to copy it from, and two SortItems for each
- * entry. COUNT_ENTRIES    As i64: the elements that are not zero, and those before each tile of ENTRY_TILE
- * elements. Then the dense tensor, of any dtype. COLLECT_ENTRIES  A sparse tensor with room for that total,
- * the counts before the tiles, and the dense tensor. */
+ * SORT_ENTRIES     A row-major sparse tensor, a permuted one to copy it from, and two SortItems an entry.
+ * COUNT_ENTRIES    As i64: the elements that are not zero, and those before each tile of ENTRY_TILE
+ *                  elements. Then the dense tensor, of any dtype.
+ * COLLECT_ENTRIES  A sparse tensor with room for that total, the counts before the tiles, and the dense one.
+ * ASSIGN_AT        The destination [rows..., length] and the values [rows..., n], of any dtype, rank 2 or
+ *                  more, and perhaps empty; the indices [n], n > 0; and the table of index.h if it is needed.
+ */
 #define KERNELS(X)                                    \
     X(MAP, map)                                       \
     X(UNIFORM, uniform)                               \
@@ -39,7 +42,8 @@ extern "C" {
     X(SPARSE_PRODUCT, sparse_product)                 \
     X(SORT_ENTRIES, sort_entries)                     \
     X(COUNT_ENTRIES, count_entries)                   \
-    X(COLLECT_ENTRIES, collect_entries)
+    X(COLLECT_ENTRIES, collect_entries)               \
+    X(ASSIGN_AT, assign_at)
 
 #define KERNEL_ID(ID, name) KERNEL_##ID,
 typedef enum { KERNELS(KERNEL_ID) } KernelId;
@@ -61,6 +65,8 @@ typedef struct {
     FormulaId formula;
     uint64_t seed;
     double parameter[MAX_PARAMETERS];
+    const Rule *rule;        /* of a kernel that checks its data, */
+    MistakeRecord *mistakes; /* and where it leaves a mistake; NULL on the host, where it fails instead */
     size_t operand_count;
     Operand operand[MAX_OPERANDS];
 } KernelCall;

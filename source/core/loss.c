@@ -3,6 +3,9 @@
 #include "core/check.h"
 #include "xmem/train.h"
 
+static const Rule LOSS_RULE = {"xm_cross_entropy", "label of row", "classes"};
+static const Rule GRADIENT_RULE = {"xm_cross_entropy_backward", "label of row", "classes"};
+
 static XStatus check_rows(const XTensor *logits, const XTensor *labels) {
     TRY(check_same_device(logits, labels));
     TRY(check_dense(logits));
@@ -42,7 +45,7 @@ static XTensor *cross_entropy(const XTensor *logits, const XTensor *labels) {
         return result;
     Call call;
     begin_rows(&call, KERNEL_CROSS_ENTROPY, result, logits, labels);
-    return tensor_if_ok(result, call_run(&call));
+    return tensor_if_ok(result, call_run_checking(&call, &LOSS_RULE));
 }
 
 static XTensor *cross_entropy_backward(const XTensor *gradient, const XTensor *logits,
@@ -55,7 +58,7 @@ static XTensor *cross_entropy_backward(const XTensor *gradient, const XTensor *l
     Call call;
     begin_rows(&call, KERNEL_CROSS_ENTROPY_BACKWARD, result, logits, labels);
     layout_broadcast(call_operand(&call, gradient, XM_READ), labels->rank, tensor_dims(labels));
-    return tensor_if_ok(result, call_run(&call));
+    return tensor_if_ok(result, call_run_checking(&call, &GRADIENT_RULE));
 }
 
 XTensor *xm_cross_entropy(const XTensor *logits, const XTensor *labels) {

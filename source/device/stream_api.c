@@ -1,4 +1,5 @@
 /* The public calls on streams. */
+#include "device/mistake.h"
 #include "device/stream.h"
 
 static const Device *find_gpu(int dev_id) {
@@ -54,7 +55,8 @@ XStatus xm_stream_sync(XStream *stream) {
     if (!stream)
         return MISSING();
     TRY(REPORT(stream_check_open(stream)));
-    return REPORT(stream_wait(NULL, stream_now(stream)));
+    TRY(REPORT(stream_wait(NULL, stream_now(stream))));
+    return REPORT(mistake_collect(stream_queue(stream).device));
 }
 
 XStatus xm_stream_call(XStream *stream, void (*function)(void *argument), void *argument) {
@@ -83,5 +85,8 @@ static XStatus sync_device(const Device *device) {
 
 XStatus xm_sync(int dev_id) {
     const Device *device = device_find(dev_id);
-    return REPORT(device ? sync_device(device) : XM_ERR_DEVICE);
+    if (!device)
+        return REPORT(XM_ERR_DEVICE);
+    TRY(REPORT(sync_device(device)));
+    return REPORT(mistake_collect(device));
 }

@@ -1,6 +1,7 @@
 /* Moving elements between tensors and the caller's memory. */
 #include "tensor/access.h"
 
+#include "device/mistake.h"
 #include "tensor/gate.h"
 #include "tensor/sparse.h"
 #include "transfer/strided.h"
@@ -116,7 +117,8 @@ XStatus xm_read(const XTensor *tensor, void *values, size_t bytes) {
     if (!tensor)
         return MISSING();
     TRY(REPORT(check_values(tensor, values, bytes)));
-    return REPORT(tensor_read(tensor, values));
+    TRY(REPORT(tensor_read(tensor, values)));
+    return REPORT(mistake_collect(tensor_device(tensor)));
 }
 
 XStatus xm_write(XTensor *tensor, const void *values, size_t bytes) {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "device/mistake.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
 #include "tensor/tensor.h"
@@ -203,7 +204,7 @@ static XStatus print(const XTensor *tensor, FILE *file) {
         printer.error = errno ? errno : EIO;
     if (printer.error)
         return fail(XM_ERR_FILE, "cannot write to the file: %s", strerror(printer.error));
-    return XM_OK;
+    return mistake_collect(tensor_device(tensor));
 }
 
 XStatus xm_print(const XTensor *tensor, FILE *file) {

@@ -13,4 +13,7 @@ KERNELS(DECLARE_KERNEL)
 typedef void KernelPart(const KernelCall *call, int64_t begin, int64_t end);
 void cpu_for(const KernelCall *call, int64_t count, int64_t cost, KernelPart *body);
 
+/* What a kernel returns when it has found a mistake in its data. */
+XStatus cpu_mistake(const KernelCall *call, Mistake mistake);
+
 #endif

@@ -29,3 +29,10 @@ void cpu_for(const KernelCall *call, int64_t count, int64_t cost, KernelPart *bo
     else
         workers_for((size_t)count, grain, run_part, &(Loop){call, body});
 }
+
+XStatus cpu_mistake(const KernelCall *call, Mistake mistake) {
+    if (!call->mistakes)
+        return mistake_fail(&mistake);
+    mistake_leave(call->mistakes, &mistake);
+    return XM_OK;
+}

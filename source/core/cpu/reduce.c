@@ -1,10 +1,8 @@
 /* Kernels that sum many terms: sums and cross-entropy. They accumulate in f64 whatever the dtype, as one
  * running sum in f32 would lose a long row's small terms. */
-#include <inttypes.h>
-
 #include "core/cpu/kernels.h"
 #include "core/cpu/run.h"
-#include "tensor/element.h"
+#include "core/index.h"
 
 /* ---- sums ---- */
 
@@ -48,10 +46,6 @@ typedef struct {
     double total;   /* of exp(logit - most) */
 } Row;
 
-static uint64_t label_at(const Operand *labels, int64_t row) {
-    return load_u64(labels->dtype, labels->data, operand_offset(labels, row));
-}
-
 static double logit_at(const Row *row, int64_t column) {
     return load_f64(row->logits->dtype, row->logits->data,
                     row->offset + column * last_stride(row->logits, 1));
@@ -66,7 +60,7 @@ static Row survey_row(const KernelCall *call, int64_t index) {
     Row row = {.logits = logits,
                .offset = offset_over(&logits->layout, logits->layout.rank - 1, index),
                .classes = last_dim(logits, 1),
-               .label = label_at(&call->operand[2], index),
+               .label = index_at(&call->operand[2], index),
                .most = -INFINITY};
     for (int64_t column = 0; column < row.classes; column++)
         row.most = logit_at(&row, column) > row.most ? logit_at(&row, column) : row.most;
@@ -101,22 +95,19 @@ static void gradient_part(const KernelCall *call, int64_t begin, int64_t end) {
     }
 }
 
-static XStatus check_labels(const Operand *labels, int64_t classes) {
+static XStatus check_labels(const KernelCall *call, int64_t classes) {
+    const Operand *labels = &call->operand[2];
     int64_t rows = operand_count(labels);
-    for (int64_t row = 0; row < rows; row++) {
-        if (label_at(labels, row) < (uint64_t)classes)
-            continue;
-        const char *label = labels->data + (size_t)operand_offset(labels, row) * xm_dtype_size(labels->dtype);
-        return fail(XM_ERR_ARGUMENT, "the label of row %" PRId64 " is %s, outside the %" PRId64 " classes",
-                    row, lane_text(labels->dtype, label).text, classes);
-    }
+    for (int64_t row = 0; row < rows; row++)
+        if (index_at(labels, row) >= (uint64_t)classes)
+            return cpu_mistake(call, index_mistake(call, labels, row, classes));
     return XM_OK;
 }
 
 static XStatus over_rows(const KernelCall *call, KernelPart *part) {
     int64_t classes = last_dim(&call->operand[1], 1);
     cpu_for(call, operand_count(&call->operand[2]), lesser(classes, INT32_MAX) * EXP_COST, part);
-    return check_labels(&call->operand[2], classes);
+    return check_labels(call, classes);
 }
 
 XStatus cpu_cross_entropy(const KernelCall *call) {

@@ -1,5 +1,6 @@
 /* Kernels that sum many terms: sums and cross-entropy. Threads combine their shares in a fixed tree. */
 #include "core/cuda/grid.cuh"
+#include "core/cuda/mistake.cuh"
 
 struct Plus {
     template <typename T> __device__ T operator()(T a, T b) const {
@@ -89,7 +90,9 @@ template <typename Wide> struct Row {
     __device__ Row(const KernelCall &call, int64_t index) : logits(call.operand[1]) {
         offset = offset_over(&logits.layout, logits.layout.rank - 1, index);
         classes = last_dim(&logits, 1);
-        label = load<uint64_t>(call.operand[2], operand_offset(&call.operand[2], index));
+        label = index_at(&call.operand[2], index);
+        if (!is_labelled() && threadIdx.x == 0)
+            leave_mistake(call, index_mistake(&call, &call.operand[2], index, classes));
 
         Teams block = {BLOCK, 1};
         most = -INFINITY;

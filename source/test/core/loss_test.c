@@ -71,13 +71,18 @@ TEST_WITH(a_label_out_of_range_is_an_error_on_the_host, ON_CPU) {
                XM_ERR_ARGUMENT, "row 0 is -100");
 }
 
-TEST_WITH(a_label_out_of_range_makes_its_row_nan_on_a_gpu, ON_DEVICES) {
+TEST_WITH(a_label_out_of_range_makes_its_row_nan_on_a_gpu_and_fails_the_next_wait, ON_DEVICES) {
     XTensor *logits = xm_zeros(test_pool(), XM_F32, XM_SHAPE(3, 2));
-    XTensor *labels = labels_from(XM_I64, XM_SHAPE(3), (int64_t[]){INT64_MAX, 1, -1});
-    CHECK_CLOSE(xm_cross_entropy(logits, labels), ((Array){XM_SHAPE(3), 3, (Value[]){NAN, log(2), NAN}}),
-                1e-6);
-    CHECK_CLOSE(xm_cross_entropy_backward(f32_tensor(XM_SCALAR, (float[]){1}), logits, labels),
-                ((Array){XM_SHAPE(3, 2), 6, (Value[]){NAN, NAN, 0.5, -0.5, NAN, NAN}}), 1e-6);
+    XTensor *labels = labels_from(XM_I64, XM_SHAPE(3), (int64_t[]){1, 1, INT64_MAX});
+    XTensor *losses = xm_cross_entropy(logits, labels);
+    CHECK_FAILS(xm_sync(test_device()), XM_ERR_ARGUMENT, "earlier xm_cross_entropy on gpu",
+                "row 2 is 9223372036854775807", "2 classes");
+    CHECK_CLOSE(losses, ((Array){XM_SHAPE(3), 3, (Value[]){log(2), log(2), NAN}}), 1e-6);
+
+    labels = labels_from(XM_I8, XM_SHAPE(3), (int64_t[]){-1, 1, -1});
+    XTensor *slopes = xm_cross_entropy_backward(f32_tensor(XM_SCALAR, (float[]){1}), logits, labels);
+    CHECK_FAILS(xm_sync(test_device()), XM_ERR_ARGUMENT, "xm_cross_entropy_backward", "is -1");
+    CHECK_CLOSE(slopes, ((Array){XM_SHAPE(3, 2), 6, (Value[]){NAN, NAN, 0.5, -0.5, NAN, NAN}}), 1e-6);
 }
 
 TEST(logits_and_labels_must_fit) {

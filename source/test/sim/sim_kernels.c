@@ -1,7 +1,7 @@
 /* The simulated device's kernels are the host's, run when their turn comes on the memory behind its
  * addresses. */
 #include "core/kernel.h"
-#include "test/sim/sim.h"
+#include "test/sim/machine.h"
 
 static void translate(Operand *operand) {
     const Layout *layout = &operand->layout;
@@ -14,11 +14,13 @@ static void translate(Operand *operand) {
 }
 
 /* As on a GPU, the call has returned by now, and what the kernel thinks of its data shows in its results
- * alone. */
+ * and its record of mistakes alone. */
 static void run(void *argument) {
     KernelCall *call = argument;
     for (size_t i = 0; i < call->operand_count; i++)
         translate(&call->operand[i]);
+    if (call->mistakes && memory_classify(call->mistakes, sizeof *call->mistakes) != HOST_PINNED)
+        call->mistakes = sim_translate(call->mistakes, sizeof *call->mistakes);
     (void)cpu_launch((Queue){0}, call);
 }
 

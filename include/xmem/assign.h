@@ -1,0 +1,33 @@
+/* Assignment in place, under the rules of ops.h.
+ *
+ * The destination is any dense view that does not repeat elements, of any dtype, and the write shows through
+ * all views of its data. A clone is copied by its first assignment, as by any write. An operand that overlaps
+ * the destination is read as it was before the call, through a temporary; a sparse source counts as the dense
+ * tensor that it stands for, which is a temporary too. To assign across devices, use xm_copy_many. */
+#ifndef XMEM_ASSIGN_H
+#define XMEM_ASSIGN_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* dst[...] = src, where src broadcasts to the shape of dst, or else the call is XM_ERR_SHAPE. */
+XStatus xm_assign(XTensor *dst, const XTensor *src);
+
+/* dst[..., indices[i], ...] = src[..., i, ...] along one axis. `indices` is a dense vector of integers of any
+ * width, in which negative ones count from the end. src broadcasts to the shape of dst with the number of
+ * indices along that axis. Where an index is repeated the last one wins, on every device. For that a GPU
+ * takes 16 to 32 bytes of workspace an index if there are more than 2,048.
+ *
+ * An index out of range is XM_ERR_ARGUMENT, and touches no memory. On the host the call fails and assigns
+ * nothing. A GPU is not waited for: it may assign at the other indices, and the error is deferred, as
+ * device.h describes. */
+XStatus xm_assign_at(XTensor *dst, int axis, const XTensor *indices, const XTensor *src);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,37 @@
+/* Running a kernel that checks its data against a rule. */
+#include "core/call.h"
+#include "tensor/access.h"
+
+/* A GPU that reaches no pinned memory is lent a record in its own, and has to be waited for. */
+static XStatus run_and_wait(Call *call, const Device *gpu, XTensor *lent) {
+    XStream *stream = stream_current(gpu);
+    Use use = {lent, XM_WRITE};
+    TRY(gate_enter(&use, 1, stream));
+    call->kernel.mistakes = (MistakeRecord *)use.data;
+    XStatus status = call_run(call);
+    gate_leave(&use, 1, stream);
+    TRY(status);
+
+    MistakeRecord record;
+    TRY(tensor_read(lent, &record));
+    if (record.state == RECORD_FILLED)
+        mistake_forward(gpu, &record.mistake);
+    return XM_OK;
+}
+
+XStatus call_run_checking(Call *call, const Rule *rule) {
+    const Device *device = tensor_device(call->use[0].tensor);
+    call->kernel.rule = rule;
+    if (device_is_host(device))
+        return call_run(call);
+    TRY(stream_check_ready(stream_current(device)));
+    call->kernel.mistakes = mistake_record(device);
+    if (call->kernel.mistakes)
+        return call_run(call);
+
+    XMem *pool = pool_default(device);
+    XTensor *lent = pool ? tensor_zeros(pool, XM_U8, 1, (int64_t[]){sizeof(MistakeRecord)}) : NULL;
+    XStatus status = lent ? run_and_wait(call, device, lent) : noted_cause()->status;
+    xm_release(lent);
+    return status;
+}
