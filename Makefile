@@ -40,8 +40,9 @@ objects    = $(patsubst %,$(BUILD)/%.o,$1)
 LIB_OBJECTS    := $(call objects,$(filter-out source/test/% source/cli/%,$(call sources,source)))
 TEST_OBJECTS   := $(call objects,$(filter source/test/%,$(call sources,source)))
 CLI_OBJECTS    := $(call objects,$(call sources,source/cli))
-SAMPLE_OBJECTS := $(call objects,$(wildcard samples/*.c))
+SAMPLE_OBJECTS := $(call objects,$(call sources,samples))
 SAMPLES        := $(patsubst samples/%.c,$(BIN)/%,$(wildcard samples/*.c))
+CUDA_SAMPLES   := $(patsubst samples/cuda/%.c,$(BIN)/%,$(call sources,samples/cuda))
 LIBRARIES      := $(BUILD)/libxmem.a $(BUILD)/libxmem.so
 TEST_PROGRAM   := $(BUILD)/xmem-test
 TEST_PREFIX    := $(abspath $(BUILD))/test-prefix
@@ -58,7 +59,7 @@ C_DIALECT := -std=c11 -D_GNU_SOURCE $(CUDA_CPPFLAGS) $(CPPFLAGS)
 
 COMPILE   := $(CC) $(C_DIALECT) $(WARNINGS) -pthread -fPIC -fno-semantic-interposition -fno-math-errno $(SANITIZER) $(CFLAGS)
 LINK      := $(CC) $(SANITIZER) $(CFLAGS) $(LDFLAGS)
-LIBS      := $(strip $(CUDA_LIBS) -lopenblas -lm -pthread $(LDLIBS))
+LIBS      := $(strip $(CUDA_LIBS) -lopenblas -ljansson -lm -pthread $(LDLIBS))
 
 # Only the library and its suites see the internal headers.
 INCLUDES  := -Iinclude
@@ -72,13 +73,20 @@ NEED     = CC='$(CC)' CXX='$(CXX)' FLAGS='$(CPPFLAGS) $(LDFLAGS)' scripts/need.s
 # ---- building ----
 
 .PHONY: all
-all: $(LIBRARIES) $(BIN)/xmem $(SAMPLES)
+all: $(LIBRARIES) $(BIN)/xmem $(SAMPLES) $(CUDA_SAMPLES)
 
 # Each of these files changes only with its text, so what depends on it is remade just then.
 $(BUILD)/compile.stamp: export STAMP = $(COMPILE) $(COMPILE_CUDA)
 $(BUILD)/link.stamp: export STAMP = $(LINK) $(LIBS) $(LIB_OBJECTS) $(TEST_OBJECTS)
 $(BUILD)/compile.stamp $(BUILD)/link.stamp: FORCE
 	@mkdir -p $(@D); printenv STAMP | cmp -s - $@ || printenv STAMP > $@
+
+# A plain `make` installs nothing, so it only says what is missing.
+$(BUILD)/libraries.found:
+	@$(NEED) --check compiler openblas jansson
+	@mkdir -p $(@D); touch $@
+
+$(LIB_OBJECTS) $(TEST_OBJECTS): | $(BUILD)/libraries.found
 
 $(BUILD)/%.c.o: %.c $(BUILD)/compile.stamp
 	$(call step,CC) $(COMPILE) $(INCLUDES) -MMD -MP -c $< -o $@
@@ -108,6 +116,9 @@ $(BIN)/xmem: $(CLI_OBJECTS) $(BUILD)/libxmem.a
 $(SAMPLES): $(BIN)/%: $(BUILD)/samples/%.c.o $(BUILD)/libxmem.a
 	$(call step,LINK) $(LINK) $^ $(LIBS) -o $@
 
+$(CUDA_SAMPLES): $(BIN)/%: $(BUILD)/samples/cuda/%.c.o $(BUILD)/libxmem.a
+	$(call step,LINK) $(LINK) $^ $(LIBS) -o $@
+
 # The suites see the internal names, and make the library's allocations fail in turn. Wrapping the allocators
 # in a step of its own spares those of the static CUDA runtime.
 $(TEST_PROGRAM).o: $(TEST_OBJECTS) $(LIB_OBJECTS) $(BUILD)/link.stamp
@@ -123,14 +134,14 @@ $(TEST_PROGRAM): $(TEST_PROGRAM).o
 .PHONY: run test test-program test-product install clean FORCE
 
 run:
-	@$(NEED) compiler openblas
+	@$(NEED) compiler openblas jansson
 	@$(MAKE) $(PARALLEL) $(BIN)/ngram
 	@$(BIN)/ngram $(TEXT)
 
 test-program: $(TEST_PROGRAM)
 
 test:
-	@$(NEED) compiler openblas cunit
+	@$(NEED) compiler openblas jansson cunit
 	@$(MAKE) $(PARALLEL) all test-program
 	$(TEST_PROGRAM) $(SUITES)
 	@$(if $(SUITES),,$(MAKE) --no-print-directory test-product)
@@ -141,7 +152,7 @@ test-product: all
 	-@$(NEED) pkg-config
 	@rm -rf $(TEST_PREFIX)
 	@$(MAKE) --silent install PREFIX=$(TEST_PREFIX) DESTDIR=
-	@CC='$(CC)' CXX='$(CXX)' SANITIZER='$(SANITIZER)' scripts/checks/product.sh $(TEST_PREFIX) $(BIN)
+	@CC='$(CC)' CXX='$(CXX)' SANITIZER='$(SANITIZER)' scripts/checks/product.sh $(TEST_PREFIX) $(BIN) $(CUDA_SAMPLES)
 	@scripts/checks/cli.sh $(TEST_PREFIX)/bin/xmem $(BIN)/ngram
 
 install: $(LIBRARIES) $(BIN)/xmem

@@ -1,8 +1,14 @@
 #!/usr/bin/env bash
-# Usage: need.sh DEPENDENCY...
-# Installs the dependencies that are missing with apt, or names their packages where there is no apt.
+# Usage: need.sh [--check] DEPENDENCY...
+# Installs the dependencies that are missing with apt. With --check, or without apt, it names their packages.
 # A library counts as present if a program that uses it links, wherever it came from.
 set -euo pipefail
+
+installs=true
+if [[ ${1:-} == --check ]]; then
+    installs=false
+    shift
+fi
 
 links() { # HEADER FUNCTION LIBRARY
     local program status=0
@@ -23,6 +29,7 @@ present() {
     compiler) links stdio.h puts c ;;
     c++) runs "${CXX:-g++}" ;;
     openblas) links cblas.h cblas_sgemm openblas ;;
+    jansson) links jansson.h json_sprintf jansson ;;
     cunit) links CUnit/CUnit.h CU_initialize_registry cunit ;;
     mimalloc) links mimalloc.h mi_malloc mimalloc ;;
     venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
@@ -36,8 +43,10 @@ declare -A packages=(
     [c++]='g++ gcc-c++ gcc'
     [pkg-config]='pkg-config pkgconf-pkg-config pkgconf'
     [openblas]='libopenblas-dev openblas-devel openblas'
+    [jansson]='libjansson-dev jansson-devel jansson'
     [cunit]='libcunit1-dev CUnit-devel cunit'
     [mimalloc]='libmimalloc-dev mimalloc-devel mimalloc'
+    [valgrind]='valgrind valgrind valgrind'
     [clang-format-14]='clang-format-14 clang14-tools-extra clang14'
     [clang-tidy-14]='clang-tidy-14 clang14-tools-extra clang14'
     [venv]='python3-venv python3 python'
@@ -53,7 +62,7 @@ done
 ((${#missing[@]})) || exit 0
 
 echo "Missing: ${missing[*]}" >&2
-if ! command -v apt-get >/dev/null; then
+if ! $installs || ! command -v apt-get >/dev/null; then
     echo "Install these packages, or your system's equivalents, and try again:" >&2
     printf '  %-15s %s\n' Debian "${debian[*]}" Fedora "${fedora[*]}" Arch "${arch[*]}" >&2
     exit 1

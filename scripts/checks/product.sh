@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Usage: product.sh PREFIX BIN
+# Usage: product.sh PREFIX BIN [SAMPLE]...
 # Checks xmem as its users meet it: the installation under PREFIX, the README's programs, and the sample in BIN.
+# Each further SAMPLE is a program that checks its own results.
 set -uo pipefail
 
 prefix=$1 bin=$2
@@ -92,4 +93,8 @@ else
     echo "skipped  outside programs and the README's: there is no pkg-config"
 fi
 check "the sample learns more than a bigram model" sample_learns
+for sample in "${@:3}"; do
+    check "the sample ${sample##*/}" "$sample"
+    tail -n 1 "$scratch/log" | sed 's/^/         /'
+done
 ((failures == 0))

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "tensor/label.h"
 #include "transfer/transfer.h"
 
 static void set_place(Place *place, Place to) {
@@ -33,6 +34,8 @@ void storage_unref(Storage *storage) {
     while (storage && --storage->refs == 0) {
         Storage *parent = storage->parent;
         let_data_go(storage);
+        if (storage->label)
+            label_remove(storage);
         free(storage);
         storage = parent;
     }

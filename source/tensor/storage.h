@@ -15,6 +15,8 @@ typedef struct {
 
 enum { STORAGE_DENSE = -1 };
 
+typedef struct Label Label;
+
 typedef struct Storage {
     /* These four change only by a write or a flush, so a call on one of its tensors reads them unlocked. */
     struct Storage *parent; /* once packed, it is the part of its parent that begins at data.start */
@@ -31,6 +33,7 @@ typedef struct Storage {
     Place mirror;         /* without a buffer if there is none */
     size_t refs;          /* tensors, and storages packed into it */
     size_t element_bytes; /* for the pool's placement */
+    Label *label;         /* NULL unless it has been named */
 } Storage;
 
 static inline Storage *storage_root(Storage *storage) {

@@ -1,0 +1,124 @@
+#include "inspect/census.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/printable.h"
+#include "tensor/label.h"
+
+const char *pool_kind_name(const XMem *pool) {
+    static const char *const names[] = {
+        [XM_PLAIN] = "plain", [XM_PINNED] = "pinned", [XM_MANAGED] = "managed"};
+    return names[pool_options(pool)->kind];
+}
+
+static uintptr_t start_of(const Plot *plot) {
+    return (uintptr_t)plot->block.address;
+}
+
+static int by_address(const void *a, const void *b) {
+    return (start_of(a) > start_of(b)) - (start_of(a) < start_of(b));
+}
+
+static int locate(const void *address, const void *element) {
+    const Plot *plot = element;
+    return (uintptr_t)address < start_of(plot) ? -1
+                                               : (uintptr_t)address - start_of(plot) >= plot->block.bytes;
+}
+
+/* Under the ledger's lock, as are the next three. */
+static XStatus list_plots(Census *census, XMem *pool) {
+    BlockReport *blocks = NULL;
+    size_t count = 0;
+    TRY(pool_list_blocks(pool, &blocks, &count));
+    census->plots = calloc(max_size(count, 1), sizeof *census->plots);
+    for (size_t i = 0; census->plots && i < count; i++) {
+        const Buffer *buffer = blocks[i].use == BLOCK_TENSOR ? blocks[i].owner : NULL;
+        census->plots[census->plot_count++] =
+            (Plot){blocks[i], buffer ? buffer->locks : 0, buffer ? buffer->refs : 0};
+    }
+    free(blocks);
+    if (!census->plots)
+        return fail_records();
+    qsort(census->plots, count, sizeof *census->plots, by_address);
+    return XM_OK;
+}
+
+/* The place is that of the root storage, of which the labelled one may be a packed part. */
+static XStatus add_tenant(Census *census, const Label *label, Place place, bool mirror) {
+    if (!place.buffer || place.buffer->pool != census->pool || label->storage->bytes == 0)
+        return XM_OK;
+    const char *address = place_address(place) + storage_offset(label->storage);
+    Plot *plot = bsearch(address, census->plots, census->plot_count, sizeof *plot, locate);
+    if (!plot || !plot_is_live(plot))
+        return XM_OK;
+    Tenant *tenant = malloc(sizeof *tenant);
+    if (!tenant)
+        return fail_records();
+    *tenant = (Tenant){.next = plot->tenants,
+                       .name = printable_copy(label->name),
+                       .dtype = label->dtype,
+                       .shape = {label->rank},
+                       .sparse = label->storage->entries != STORAGE_DENSE,
+                       .mirror = mirror,
+                       .offset = (uintptr_t)address - start_of(plot),
+                       .bytes = label->storage->bytes};
+    memcpy(tenant->shape.dim, label->dims, (size_t)label->rank * sizeof *label->dims);
+    plot->tenants = tenant;
+    return tenant->name ? XM_OK : fail_records();
+}
+
+static XStatus add_tenants(Census *census) {
+    for (const Label *label = label_newest(); label; label = label->older) {
+        const Storage *root = storage_root(label->storage);
+        TRY(add_tenant(census, label, root->data, false));
+        if (root->mirror.buffer != root->data.buffer)
+            TRY(add_tenant(census, label, root->mirror, true));
+    }
+    return XM_OK;
+}
+
+static XStatus survey(Census *census, XMem *pool) {
+    TRY(list_plots(census, pool));
+    return add_tenants(census);
+}
+
+static XStatus take(Census *census, XMem *pool) {
+    for (int which = 0; which < COUNTERS; which++)
+        census->counters[which] = xm_pool_stat(pool, (XMemStat)which);
+    ledger_lock();
+    XStatus status = survey(census, pool);
+    ledger_unlock();
+    return status;
+}
+
+static void destroy(Census *census) {
+    for (size_t i = 0; i < census->plot_count; i++) {
+        for (Tenant *tenant = census->plots[i].tenants, *next = NULL; tenant; tenant = next) {
+            next = tenant->next;
+            free(tenant->name);
+            free(tenant);
+        }
+    }
+    free(census->plots);
+}
+
+static XStatus write_out(Census *census, CensusWriter *writer, FILE *file) {
+    errno = 0;
+    XStatus status = writer(census, file);
+    if (fflush(file) != 0 || ferror(file))
+        return fail(XM_ERR_FILE, "cannot write to the file: %s", strerror(errno ? errno : EIO));
+    return status;
+}
+
+XStatus census_write(XMem *pool, CensusWriter *writer, FILE *file) {
+    if (!file)
+        return fail(XM_ERR_ARGUMENT, "the file is NULL");
+    Census census = {pool};
+    XStatus status = take(&census, pool);
+    if (status == XM_OK)
+        status = write_out(&census, writer, file);
+    destroy(&census);
+    return status;
+}

@@ -1,0 +1,104 @@
+/* A pool as JSON. Jansson takes over each value that it is handed, and a NULL one fails whatever it is put
+ * in, so a failed allocation carries through to the end. */
+#include <inttypes.h>
+#include <jansson.h>
+
+#include "inspect/census.h"
+#include "tensor/element.h"
+#include "xmem/inspect.h"
+
+enum { FORMAT_VERSION = 1 };
+
+static json_t *size_json(size_t size) {
+    return json_integer((json_int_t)min_size(size, INT64_MAX));
+}
+
+/* The array with one more item, or NULL. */
+static json_t *appended(json_t *array, json_t *item) {
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
+static json_t *shape_json(const XShape *shape) {
+    json_t *dims = json_array();
+    for (int axis = 0; axis < shape->rank; axis++)
+        dims = appended(dims, json_integer(shape->dim[axis]));
+    return dims;
+}
+
+static json_t *tenants_json(const Tenant *first) {
+    json_t *tenants = json_array();
+    for (const Tenant *tenant = first; tenant; tenant = tenant->next) {
+        json_t *item = json_pack("{s:s, s:s, s:o, s:b, s:b, s:o, s:o}",   //
+                                 "name", tenant->name,                    //
+                                 "dtype", dtype_text(tenant->dtype).text, //
+                                 "shape", shape_json(&tenant->shape),     //
+                                 "sparse", tenant->sparse,                //
+                                 "mirror", tenant->mirror,                //
+                                 "offset", size_json(tenant->offset),     //
+                                 "bytes", size_json(tenant->bytes));
+        tenants = appended(tenants, item);
+    }
+    return tenants;
+}
+
+/* An address is text, since many readers keep only 53 bits of a number. */
+static json_t *plot_json(const Plot *plot) {
+    static const char *const uses[] = {
+        [BLOCK_FREE] = "free", [BLOCK_PENDING] = "pending", [BLOCK_RAW] = "raw", [BLOCK_TENSOR] = "tensor"};
+    return json_pack("{s:o, s:o, s:s, s:o, s:o, s:o}",                                       //
+                     "address", json_sprintf("0x%" PRIxPTR, (uintptr_t)plot->block.address), //
+                     "bytes", size_json(plot->block.bytes),                                  //
+                     "use", uses[plot->block.use],                                           //
+                     "locks", size_json(plot->locks),                                        //
+                     "sharers", size_json(plot->sharers),                                    //
+                     "tensors", tenants_json(plot->tenants));
+}
+
+static json_t *plots_json(const Census *census) {
+    json_t *plots = json_array();
+    for (size_t i = 0; plots && i < census->plot_count; i++)
+        plots = appended(plots, plot_json(&census->plots[i]));
+    return plots;
+}
+
+static json_t *options_json(const XMem *pool) {
+    const XMemOptions *options = pool_options(pool);
+    return json_pack("{s:s, s:o, s:o, s:b, s:b, s:b}",           //
+                     "kind", pool_kind_name(pool),               //
+                     "limit", size_json(options->limit),         //
+                     "step", size_json(pool_traits(pool)->step), //
+                     "source", options->source != NULL,          //
+                     "placement", options->placement != NULL,    //
+                     "debug", options->debug);
+}
+
+static json_t *counters_json(const size_t *counters) {
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o}",                                   //
+                     "live_bytes", size_json(counters[XM_LIVE_BYTES]),                   //
+                     "live_blocks", size_json(counters[XM_LIVE_BLOCKS]),                 //
+                     "reserved_bytes", size_json(counters[XM_RESERVED_BYTES]),           //
+                     "peak_live_bytes", size_json(counters[XM_PEAK_LIVE_BYTES]),         //
+                     "peak_reserved_bytes", size_json(counters[XM_PEAK_RESERVED_BYTES]), //
+                     "system_calls", size_json(counters[XM_SYSTEM_CALLS]));
+}
+
+static XStatus write_dump(Census *census, FILE *file) {
+    json_t *dump = json_pack("{s:i, s:i, s:o, s:o, s:o}",                 //
+                             "version", FORMAT_VERSION,                   //
+                             "device", pool_device(census->pool)->id,     //
+                             "options", options_json(census->pool),       //
+                             "counters", counters_json(census->counters), //
+                             "blocks", plots_json(census));
+    bool written = dump && json_dumpf(dump, file, JSON_INDENT(2)) == 0 && fputc('\n', file) != EOF;
+    json_decref(dump);
+    return written ? XM_OK
+                   : fail(XM_ERR_NO_MEMORY, "the host has no memory left for the JSON of %zu blocks",
+                          census->plot_count);
+}
+
+XStatus xm_pool_dump(XMem *pool, FILE *file) {
+    return pool ? REPORT(census_write(pool, write_dump, file)) : MISSING();
+}

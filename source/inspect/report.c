@@ -1,0 +1,102 @@
+/* A pool as text for people, on request and at exit. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "inspect/census.h"
+#include "tensor/element.h"
+#include "tensor/layout.h"
+#include "xmem/inspect.h"
+
+typedef struct {
+    char text[24];
+} SizeText;
+
+/* "256 B", "1.5 MiB". */
+static SizeText size_text(size_t bytes) {
+    SizeText size;
+    unsigned power = bytes < KIB ? 0 : floor_log2(bytes) / 10;
+    if (power == 0)
+        snprintf(size.text, sizeof size.text, "%zu B", bytes);
+    else
+        snprintf(size.text, sizeof size.text, "%.1f %ciB", (double)bytes / (double)((size_t)1 << 10 * power),
+                 "KMGTPE"[power - 1]);
+    return size;
+}
+
+static void put_counters(const Census *census, FILE *file) {
+    const XMem *pool = census->pool;
+    const size_t *counters = census->counters;
+    size_t limit = pool_options(pool)->limit;
+    fprintf(file, "xmem pool on %s: %s, step %s, limit %s\n", device_name(pool_device(pool)).text,
+            pool_kind_name(pool), size_text(pool_traits(pool)->step).text,
+            limit ? size_text(limit).text : "none");
+    fprintf(file, "  live      %s in %zu block%s, peak %s\n", size_text(counters[XM_LIVE_BYTES]).text,
+            counters[XM_LIVE_BLOCKS], counters[XM_LIVE_BLOCKS] == 1 ? "" : "s",
+            size_text(counters[XM_PEAK_LIVE_BYTES]).text);
+    fprintf(file, "  reserved  %s after %zu system call%s, peak %s\n",
+            size_text(counters[XM_RESERVED_BYTES]).text, counters[XM_SYSTEM_CALLS],
+            counters[XM_SYSTEM_CALLS] == 1 ? "" : "s", size_text(counters[XM_PEAK_RESERVED_BYTES]).text);
+}
+
+static void put_plot(const Plot *plot, FILE *file) {
+    fprintf(file, "  %10s at 0x%" PRIxPTR "  %s", size_text(plot->block.bytes).text,
+            (uintptr_t)plot->block.address, plot->block.use == BLOCK_RAW ? "raw" : "tensor");
+    if (plot->locks > 0)
+        fputs(", locked", file);
+    if (plot->sharers > 1)
+        fprintf(file, ", shared by %" PRIu32, plot->sharers);
+    for (const Tenant *tenant = plot->tenants; tenant; tenant = tenant->next)
+        fprintf(file, "%s %s\"%s\" %s%s%s", tenant == plot->tenants ? ":" : ",",
+                tenant->mirror ? "mirror of " : "", tenant->name, tenant->sparse ? "sparse " : "",
+                dtype_text(tenant->dtype).text, dims_text(tenant->shape.rank, tenant->shape.dim).text);
+    fputc('\n', file);
+}
+
+static int largest_first(const void *left, const void *right) {
+    const BlockReport *a = &((const Plot *)left)->block;
+    const BlockReport *b = &((const Plot *)right)->block;
+    if (a->bytes != b->bytes)
+        return a->bytes > b->bytes ? -1 : 1;
+    return ((uintptr_t)a->address > (uintptr_t)b->address) - ((uintptr_t)a->address < (uintptr_t)b->address);
+}
+
+static XStatus write_own_lines(Census *census, FILE *file) {
+    put_counters(census, file);
+    qsort(census->plots, census->plot_count, sizeof *census->plots, largest_first);
+    for (size_t i = 0; i < census->plot_count; i++)
+        if (plot_is_live(&census->plots[i]))
+            put_plot(&census->plots[i], file);
+    return XM_OK;
+}
+
+static XStatus write_report(Census *census, FILE *file) {
+    TRY(write_own_lines(census, file));
+    const XMemOptions *options = pool_options(census->pool);
+    const XAllocator *allocator = options->source ? options->source : options->placement;
+    if (allocator && allocator->report)
+        allocator->report(allocator->payload, file);
+    return XM_OK;
+}
+
+XStatus xm_pool_report(XMem *pool, FILE *file) {
+    return pool ? REPORT(census_write(pool, write_report, file)) : MISSING();
+}
+
+/* ---- at exit ---- */
+
+/* The user's allocator is not asked: its payload may have gone with main. */
+static void report_if_alive(XMem *pool, void *file) {
+    if (xm_pool_stat(pool, XM_LIVE_BLOCKS) == 0)
+        return;
+    fputs("XMEM_LEAKS: blocks are still alive at exit\n", file);
+    if (census_write(pool, write_own_lines, file) != XM_OK)
+        fprintf(file, "  they cannot be listed: %s\n", noted_cause()->text);
+}
+
+/* A destructor runs after the program's atexit handlers, which may still release tensors. */
+__attribute__((destructor)) static void report_leaks(void) {
+    const char *wanted = getenv("XMEM_LEAKS");
+    if (wanted && strcmp(wanted, "1") == 0)
+        pools_visit(report_if_alive, stderr);
+}
