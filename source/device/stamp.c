@@ -143,7 +143,21 @@ XStatus stream_wait(XStream *stream, Stamp stamp) {
     return XM_OK;
 }
 
+/* Syncing a device spoils a capture on any of its streams. */
+static XStatus check_none_captured(const Device *device) {
+    XStatus status = XM_OK;
+    for (size_t number = stream_count(); number > 0 && status == XM_OK; number--) {
+        XStream *stream = stream_by_number(number);
+        lock_briefly(&stream->lock);
+        if (stream->queue.device == device && !stream_is_at_rest(stream))
+            status = stream_check_ready(stream);
+        pthread_mutex_unlock(&stream->lock);
+    }
+    return status;
+}
+
 XStatus streams_sync(const Device *device) {
+    TRY(check_none_captured(device));
     Stamp before[MAX_STREAMS];
     size_t found = 0;
     for (size_t number = stream_count(); number > 0; number--)
