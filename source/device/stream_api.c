@@ -1,5 +1,6 @@
 /* The public calls on streams. */
 #include "device/mistake.h"
+#include "base/fork.h"
 #include "device/stream.h"
 
 static const Device *find_gpu(int dev_id) {
@@ -90,3 +91,10 @@ XStatus xm_sync(int dev_id) {
     TRY(REPORT(sync_device(device)));
     return REPORT(mistake_collect(device));
 }
+
+/* A child has none of the threads that prefetch in the background, so what they have begun must end first. */
+static void finish_prefetches(void) {
+    (void)streams_sync(device_host());
+}
+
+AT_FORK(FORK_ERRANDS, finish_prefetches, NULL, NULL)
