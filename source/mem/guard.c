@@ -13,9 +13,12 @@ static XStatus find_stream(const Device *device, XStream **stream) {
     return *stream ? XM_OK : noted_cause()->status;
 }
 
+/* A fill left running would spoil the block's next contents. If both waits fail, the device is lost. */
 static XStatus finish(XStream *stream) {
     Queue queue = stream_queue(stream);
-    return stream ? queue.device->backend->stream_sync(queue) : XM_OK;
+    if (!stream || queue.device->backend->stream_sync(queue) == XM_OK)
+        return XM_OK;
+    return stream_wait(NULL, stream_now(stream));
 }
 
 XStatus guard_fill(const Device *device, char *memory, unsigned char value, size_t bytes, Stamp earlier) {
