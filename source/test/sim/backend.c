@@ -195,7 +195,7 @@ static XStatus sim_slide(Queue queue, Piece piece) {
 const Backend sim_backend = {
     .allocate = sim_allocate,
     .release = sim_release,
-    .allocate_managed = sim_allocate,
+    .allocate_managed = sim_allocate_managed,
     .reserve = sim_reserve,
     .unreserve = sim_unreserve,
     .map = sim_map,

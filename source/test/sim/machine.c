@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -18,7 +19,28 @@ static struct {
     bool reached;
 } plan;
 
+typedef struct {
+    SimCall kind;
+    void (*run)(void *context);
+    void *context;
+} Hook;
+
+static Hook next_hook;
+static bool in_forked_child;
+
+static void note_fork(void) {
+    in_forked_child = true;
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
 void machine_lock(void) {
+    if (in_forked_child) {
+        fputs("the simulated device is used in a forked child\n", stderr);
+        abort();
+    }
     pthread_mutex_lock(&mutex);
 }
 
@@ -34,8 +56,24 @@ void machine_wake(void) {
     pthread_cond_broadcast(&change);
 }
 
+void sim_before_next(SimCall kind, void (*hook)(void *context), void *context) {
+    machine_lock();
+    next_hook = (Hook){kind, hook, context};
+    machine_unlock();
+}
+
+static void run_hook(void) {
+    Hook hook = next_hook;
+    next_hook = (Hook){0};
+    machine_unlock();
+    hook.run(hook.context);
+    machine_lock();
+}
+
 XStatus machine_enter(SimCall kind) {
     machine_lock();
+    if (next_hook.run && next_hook.kind == kind)
+        run_hook();
     calls[kind]++;
     if (!(plan.kinds & 1U << kind) || plan.calls_left == 0 || --plan.calls_left > 0)
         return XM_OK;
@@ -111,6 +149,7 @@ void sim_reset(uint64_t seed) {
     sim_stop_failing();
     machine_lock();
     quirks = (SimQuirks){0};
+    next_hook = (Hook){0};
     queue_drain_device(NULL);
     queue_restart(seed);
     machine_unlock();

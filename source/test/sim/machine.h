@@ -37,6 +37,7 @@ const SimQuirks *machine_quirks(void);
 /* ---- memory.c: which addresses are the device's, and which are pinned ---- */
 
 XStatus sim_allocate(const Device *device, size_t bytes, void **memory);
+XStatus sim_allocate_managed(const Device *device, size_t bytes, void **memory);
 void sim_release(const Device *device, void *memory, size_t bytes);
 void *sim_reserve(const Device *device, size_t bytes);
 void sim_unreserve(const Device *device, void *start, size_t bytes);
@@ -58,6 +59,7 @@ HostMemory memory_classify(const void *address, size_t bytes);
 XStatus sim_stream_create(const Device *device, void **handle);
 void sim_stream_destroy(Queue queue);
 XStatus sim_stream_sync(Queue queue);
+bool sim_is_capturing(Queue queue);
 XStatus sim_device_sync(const Device *device);
 XStatus sim_call(Queue queue, void (*function)(void *argument), void *argument);
 XStatus sim_event_create(const Device *device, void **handle);
@@ -83,7 +85,7 @@ void queue_drain_device(const Device *device);
 /* Whether work that has not run is known to touch any of these bytes. */
 bool queue_touches(const void *address, size_t bytes);
 
-/* Seeds the order of work, and forgets who has asked about events. */
+/* Seeds the order of work, ends all captures, and forgets who has asked about events. */
 void queue_restart(uint64_t seed);
 
 #endif

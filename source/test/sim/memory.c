@@ -1,5 +1,6 @@
 /* The simulated device's memory. Each region is one mapping of twice its size: first the addresses that the
- * library sees, which nobody may touch, and then the shadow that holds their bytes. */
+ * library sees, which nobody may touch, and then the shadow that holds their bytes. Managed memory is its own
+ * shadow. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -16,7 +17,8 @@ typedef struct Region {
     char *start;
     size_t bytes;
     char *mapping;
-    size_t half;  /* of the mapping: the distance from an address to its shadow */
+    size_t half; /* of the mapping: the distance from an address to its shadow */
+    bool managed;
     bool *mapped; /* for each page of a range; NULL for an allocation or a registration */
 } Region;
 
@@ -80,14 +82,18 @@ static Region *region_new(const Device *device, size_t bytes, size_t skew) {
 
     Region *region = uncounted_alloc(sizeof *region);
     char *start = mapping + (round_up((uintptr_t)mapping, SIM_PAGE) - (uintptr_t)mapping) + skew;
-    *region = (Region){regions, device, start, bytes, mapping, half, NULL};
+    *region = (Region){regions, device, start, bytes, mapping, half};
     regions = region;
     return region;
 }
 
+static char *shadow_of(const Region *region, const void *address) {
+    return (char *)address + (region->managed ? 0 : region->half);
+}
+
 static XStatus open_shadow(const Region *region, char *address, size_t bytes) {
     size_t skew = (uintptr_t)address % SIM_PAGE;
-    char *pages = address + region->half - skew;
+    char *pages = shadow_of(region, address) - skew;
     size_t page_bytes = round_up(skew + bytes, SIM_PAGE);
     if (mprotect(pages, page_bytes, PROT_READ | PROT_WRITE) != 0)
         return fail(XM_ERR_NO_MEMORY, "the host cannot back %zu bytes of the simulated device", bytes);
@@ -98,12 +104,13 @@ static XStatus open_shadow(const Region *region, char *address, size_t bytes) {
 
 /* ---- allocations, which are aligned no better than cudaMalloc promises ---- */
 
-static XStatus allocate(const Device *device, size_t bytes, void **memory) {
+static XStatus allocate(const Device *device, size_t bytes, bool managed, void **memory) {
     TRY(check_room(device, bytes));
     Region *region = region_new(device, bytes, ALLOCATION_ALIGNMENT);
     if (!region)
         return fail(XM_ERR_NO_MEMORY, "the host has no addresses for %zu simulated bytes", bytes);
 
+    region->managed = managed;
     XStatus status = open_shadow(region, region->start, bytes);
     if (status == XM_OK)
         *memory = region->start;
@@ -114,7 +121,12 @@ static XStatus allocate(const Device *device, size_t bytes, void **memory) {
 
 XStatus sim_allocate(const Device *device, size_t bytes, void **memory) {
     TRY(machine_enter(SIM_ALLOCATE));
-    return machine_leave(allocate(device, bytes, memory));
+    return machine_leave(allocate(device, bytes, false, memory));
+}
+
+XStatus sim_allocate_managed(const Device *device, size_t bytes, void **memory) {
+    TRY(machine_enter(SIM_ALLOCATE));
+    return machine_leave(allocate(device, bytes, true, memory));
 }
 
 static Region *find_exactly(const Device *device, const void *start, size_t bytes) {
@@ -212,7 +224,7 @@ char *memory_shadow(const Device *device, const void *address, size_t bytes) {
     size_t pages = divide_up(offset + bytes, SIM_PAGE) - offset / SIM_PAGE;
     if (region->mapped && mapped_pages(region, address, bytes) != pages)
         return NULL;
-    return region->start + region->half + offset;
+    return shadow_of(region, address);
 }
 
 size_t sim_used_bytes(int dev_id) {
@@ -259,7 +271,8 @@ HostMemory memory_classify(const void *address, size_t bytes) {
     const Region *registration = find(registrations, address, bytes);
     if (registration)
         return holds(registration, address, bytes) ? HOST_PINNED : HOST_MISMATCHED;
-    return find(regions, address, bytes) ? HOST_MISMATCHED : HOST_PAGEABLE;
+    const Region *region = find(regions, address, bytes);
+    return region && !region->managed ? HOST_MISMATCHED : HOST_PAGEABLE;
 }
 
 size_t sim_pinned_bytes(void) {

@@ -28,7 +28,7 @@ typedef struct Step {
 struct Stream {
     Stream *next;
     const Device *device;
-    bool is_default, destroyed;
+    bool is_default, destroyed, capturing;
     bool calling; /* the first step is a call that has started */
     Step *first, *last;
     uint64_t queued, done;
@@ -70,8 +70,17 @@ static Stream *stream_of(Queue queue) {
     return stream_new(queue.device, true);
 }
 
-static XStatus push(Queue queue, Step contents) {
+/* The same, and NULL for a stream that is being captured. */
+static Stream *ready_stream_of(Queue queue) {
     Stream *stream = stream_of(queue);
+    if (!stream || !stream->capturing)
+        return stream;
+    machine_fault("use of stream %p, which is being captured", queue.handle);
+    return NULL;
+}
+
+static XStatus push(Queue queue, Step contents) {
+    Stream *stream = ready_stream_of(queue);
     if (!stream)
         return XM_ERR_DEVICE;
     Step *step = uncounted_alloc(sizeof *step);
@@ -161,7 +170,7 @@ static Moment end_of(Stream *stream) {
 }
 
 void queue_drain(Queue queue) {
-    Stream *stream = stream_of(queue);
+    Stream *stream = ready_stream_of(queue);
     if (stream)
         run_until(end_of(stream));
 }
@@ -187,8 +196,10 @@ void queue_drain_device(const Device *device) {
 
 void queue_restart(uint64_t seed) {
     order_state = seed;
-    for (Stream *stream = streams; stream; stream = stream->next)
+    for (Stream *stream = streams; stream; stream = stream->next) {
         stream->polls = 0;
+        stream->capturing = false;
+    }
 }
 
 /* ---- what is pending ---- */
@@ -252,8 +263,27 @@ XStatus sim_stream_sync(Queue queue) {
     return machine_leave(XM_OK);
 }
 
+void sim_set_capturing(Queue queue, bool capturing) {
+    machine_lock();
+    Stream *stream = stream_of(queue);
+    if (stream)
+        stream->capturing = capturing;
+    machine_unlock();
+}
+
+bool sim_is_capturing(Queue queue) {
+    machine_lock();
+    const Stream *stream = stream_of(queue);
+    bool capturing = stream && stream->capturing;
+    machine_unlock();
+    return capturing;
+}
+
 XStatus sim_device_sync(const Device *device) {
     TRY(machine_enter(SIM_DEVICE_SYNC));
+    for (const Stream *stream = streams; stream; stream = stream->next)
+        if (stream->device == device && stream->capturing)
+            return machine_leave(machine_fault("sync of a device with a stream that is being captured"));
     queue_drain_device(device);
     return machine_leave(XM_OK);
 }
@@ -277,7 +307,7 @@ XStatus sim_event_create(const Device *device, void **handle) {
 static XStatus record(Queue queue, Event *event) {
     if (event->device != queue.device)
         return machine_fault("an event is recorded on another device's stream");
-    Stream *stream = stream_of(queue);
+    Stream *stream = ready_stream_of(queue);
     if (!stream)
         return XM_ERR_DEVICE;
     event->recorded = end_of(stream);

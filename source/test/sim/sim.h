@@ -2,7 +2,8 @@
  *
  * The host cannot touch its memory, which holds garbage when fresh. Its streams run their work as late as
  * CUDA's rules allow, in a seeded order: only when someone waits for it, or has asked about it many times.
- * Whatever CUDA would refuse or leave undefined is a fault, and fails the test that is running. */
+ * Whatever CUDA would refuse or leave undefined is a fault, and fails the test that is running. A forked
+ * child that uses it in any way is aborted. */
 #ifndef XMEM_TEST_SIM_SIM_H
 #define XMEM_TEST_SIM_SIM_H
 
@@ -59,6 +60,13 @@ void sim_fail_nth(unsigned kinds, size_t n);
 /* Whether that call has been reached. Either way, none fails after this. */
 bool sim_stop_failing(void);
 
+/* Has the next call of this kind run hook(context) first, on its own thread, so that a test can act in the
+ * middle of a call of the library's. */
+void sim_before_next(SimCall kind, void (*hook)(void *context), void *context);
+
+/* Begins or ends the capture of a stream in a graph. Meanwhile any work, event or sync on it is a fault. */
+void sim_set_capturing(Queue queue, bool capturing);
+
 /* Calls so far, on all simulated devices. */
 size_t sim_call_count(SimCall kind);
 
@@ -71,7 +79,8 @@ size_t sim_pinned_bytes(void);
 
 /* ---- for the harness ---- */
 
-/* Runs all queued work, drops quirks and planned failures, and seeds the order of later work. */
+/* Runs all queued work, drops quirks, captures, hooks and planned failures, and seeds the order of later
+ * work. */
 void sim_reset(uint64_t seed);
 
 /* The first fault since the last call, or NULL. */
