@@ -33,6 +33,8 @@ typedef struct {
     Handle handles[MOST_HANDLES];
     size_t count;
     size_t live_bytes[PLACES], live_blocks[PLACES];
+    XMem *pools[PLACES];
+    size_t limit; /* of each pool; 0 for none */
     XStream *streams[STREAMS];
 } Model;
 
@@ -134,7 +136,8 @@ static Choice any_handles(Model *model) {
 
 static void make(Model *model) {
     /* The wide elements make tensors large enough for the workers. */
-    XDType dtype = random_below(12) == 0 ? XM_VEC(XM_F32, 2048) : random_below(2) == 0 ? XM_U8 : XM_F32;
+    bool wide = model->limit == 0 && random_below(12) == 0;
+    XDType dtype = wide ? XM_VEC(XM_F32, 2048) : random_below(2) == 0 ? XM_U8 : XM_F32;
     XShape shape = any_shape(MOST_ELEMENTS);
     size_t place = random_below(PLACES);
     size_t bytes = shape_count(shape) * xm_dtype_size(dtype);
@@ -143,7 +146,7 @@ static void make(Model *model) {
     bool zeros = random_below(4) == 0;
     if (!zeros)
         random_fill(data->values, bytes);
-    XMem *pool = pool_at(place);
+    XMem *pool = model->pools[place];
     XTensor *tensor = zeros ? xm_zeros(pool, dtype, shape) : xm_from_host(pool, dtype, shape, data->values);
     add_handle(model, window_whole(tensor), data, true);
 }
@@ -170,15 +173,16 @@ static void release(Model *model) {
     *handle = model->handles[--model->count];
 }
 
-static void check_handle(const Handle *handle) {
-    CHECK(xm_pool_of(handle->window.tensor) == pool_at(handle->data->memory->place));
+/* A mirror whose address is out cannot move, which a pool with a limit has no room for. */
+static void check_handle(const Model *model, const Handle *handle) {
+    CHECK(xm_pool_of(handle->window.tensor) == model->pools[handle->data->memory->place]);
     CHECK_WINDOW(handle->window, handle->data->values);
-    if (handle->whole && handle->data->mirror)
+    if (handle->whole && handle->data->mirror && model->limit == 0)
         CHECK_BYTES(xm_mirror_address(handle->window.tensor), handle->data->values, handle->data->bytes);
 }
 
 static void read_values(Model *model) {
-    check_handle(any_handle(model));
+    check_handle(model, any_handle(model));
 }
 
 static void write_values(Model *model) {
@@ -199,7 +203,7 @@ static void lock_and_zero(Model *model) {
     Data *data = handle->data;
     void *address = xm_lock(tensor, XM_READ_WRITE);
     CHECK_MADE(address);
-    CHECK_FAILS(flush_one(tensor, pool_at((data->memory->place + 1) % PLACES)), XM_ERR_IN_USE);
+    CHECK_FAILS(flush_one(tensor, model->pools[(data->memory->place + 1) % PLACES]), XM_ERR_IN_USE);
     if (xm_dev_id(tensor) == XM_CPU)
         CHECK_BYTES(address, data->values, data->bytes);
 
@@ -214,7 +218,8 @@ static void lock_and_zero(Model *model) {
 static void flush_or_prefetch(Model *model) {
     Choice choice = any_handles(model);
     size_t place = random_below(PLACES);
-    CHECK_OK((random_below(2) == 0 ? xm_flush : xm_prefetch)(choice.tensors, choice.count, pool_at(place)));
+    CHECK_OK(
+        (random_below(2) == 0 ? xm_flush : xm_prefetch)(choice.tensors, choice.count, model->pools[place]));
     for (size_t i = 0; i < choice.distinct_count; i++)
         memory_replace(model, &choice.distinct[i]->memory, memory_in(model, choice.distinct[i], place));
 }
@@ -224,7 +229,7 @@ static void mirror(Model *model) {
     size_t place = random_below(2) == 0 ? PAGEABLE : PINNED;
     bool drop = random_below(4) == 0;
     CHECK_OK(drop ? xm_unmirror(choice.tensors, choice.count)
-                  : xm_mirror(choice.tensors, choice.count, pool_at(place)));
+                  : xm_mirror(choice.tensors, choice.count, model->pools[place]));
     for (size_t i = 0; i < choice.distinct_count; i++)
         memory_replace(model, &choice.distinct[i]->mirror,
                        drop ? NULL : memory_in(model, choice.distinct[i], place));
@@ -327,8 +332,24 @@ static void copy_many(Model *model) {
 
 static void trim(Model *model) {
     size_t place = random_below(PLACES);
-    CHECK_OK(xm_pool_trim(pool_at(place)));
-    CHECK_EQUAL(reserved_bytes(pool_at(place)) == 0, model->live_bytes[place] == 0);
+    CHECK_OK(xm_pool_trim(model->pools[place]));
+    CHECK_EQUAL(reserved_bytes(model->pools[place]) == 0, model->live_bytes[place] == 0);
+}
+
+static void compact(Model *model) {
+    CHECK_OK(xm_pool_compact(model->pools[random_below(PLACES)]));
+}
+
+/* Takes and overwrites every byte that a pool's limit leaves, in one block. */
+static void squeeze(Model *model) {
+    size_t place = random_below(PLACES);
+    if (model->limit == 0)
+        return;
+    XTensor *rest =
+        xm_zeros(model->pools[place], XM_U8, XM_SHAPE((int64_t)(model->limit - model->live_bytes[place])));
+    CHECK_MADE(rest);
+    CHECK_EQUAL(xm_pool_stat(model->pools[place], XM_PEAK_RESERVED_BYTES), model->limit);
+    xm_release(rest);
 }
 
 static void switch_stream(Model *model) {
@@ -352,7 +373,7 @@ static void switch_stream(Model *model) {
 typedef struct {
     void (*run)(Model *model);
     const char *name;
-    size_t weight; /* of 100 */
+    size_t weight; /* of ALL_WEIGHTS */
 } Call;
 
 #define CALL(function, weight) \
@@ -362,8 +383,9 @@ static const Call calls[] = {
     CALL(make, 12),         CALL(view, 6),         CALL(clone_whole, 8),   CALL(release, 12),
     CALL(read_values, 6),   CALL(write_values, 8), CALL(lock_and_zero, 4), CALL(flush_or_prefetch, 18),
     CALL(mirror, 5),        CALL(pack, 3),         CALL(copy_many, 11),    CALL(trim, 1),
-    CALL(switch_stream, 6),
+    CALL(switch_stream, 6), CALL(compact, 4),      CALL(squeeze, 6),
 };
+enum { ALL_WEIGHTS = 110 };
 
 /* Any call needs a handle, and room for another. */
 static Call next_call(const Model *model) {
@@ -372,14 +394,14 @@ static Call next_call(const Model *model) {
     if (model->count == MOST_HANDLES)
         return (Call)CALL(release, 0);
     const Call *call = calls;
-    for (size_t ticket = random_below(100); ticket >= call->weight; call++)
+    for (size_t ticket = random_below(ALL_WEIGHTS); ticket >= call->weight; call++)
         ticket -= call->weight;
     return *call;
 }
 
 static void check_counters(const Model *model) {
     for (size_t place = 0; place < PLACES; place++) {
-        XMem *pool = pool_at(place);
+        XMem *pool = model->pools[place];
         CHECK_THAT(live_bytes(pool) == model->live_bytes[place] &&
                        live_blocks(pool) == model->live_blocks[place],
                    "%s has %zu bytes in %zu blocks, not %zu in %zu", place_name(place), live_bytes(pool),
@@ -387,8 +409,20 @@ static void check_counters(const Model *model) {
     }
 }
 
-static void run_sequence(size_t length) {
+static Model *model_new(size_t limit) {
     Model *model = test_buffer(sizeof *model);
+    model->limit = limit;
+    for (size_t place = 0; place < PLACES; place++) {
+        XMem *unlimited = pool_at(place);
+        XMemOptions options =
+            *XM_POOL_OPTIONS(.kind = place == PINNED ? XM_PINNED : XM_PLAIN, .limit = limit);
+        model->pools[place] = limit == 0 ? unlimited : extra_pool(xm_pool_dev_id(unlimited), &options);
+    }
+    return model;
+}
+
+static void run_sequence(size_t length, size_t limit) {
+    Model *model = model_new(limit);
     for (size_t step = 0; step < length; step++) {
         Call call = next_call(model);
         test_context("call %zu of the sequence, %s", step, call.name);
@@ -401,7 +435,7 @@ static void run_sequence(size_t length) {
         if (model->streams[i])
             CHECK_OK(xm_stream_free(model->streams[i]));
     for (size_t i = 0; i < model->count; i++)
-        check_handle(&model->handles[i]);
+        check_handle(model, &model->handles[i]);
     while (model->count > 0) {
         release(model);
         check_counters(model);
@@ -409,15 +443,21 @@ static void run_sequence(size_t length) {
 }
 
 TEST(a_long_sequence_matches_the_model) {
-    run_sequence(test_backend() == ON_SIM ? 10000 : 3000);
+    run_sequence(test_backend() == ON_SIM ? 10000 : 3000, 0);
 }
 
 TEST(short_sequences_match_the_model) {
     for (int round = 0; round < (test_backend() == ON_SIM ? 100 : 20); round++)
-        run_sequence(100);
+        run_sequence(100, 0);
 }
 
 TEST_WITH(a_sequence_in_pools_of_segments_matches_the_model, ON_SIM) {
     sim_set_quirks((SimQuirks){.refuses_ranges = true});
-    run_sequence(3000);
+    run_sequence(3000, 0);
+}
+
+/* On a GPU the first limit makes pools of one segment, and the second pools of one page. */
+TEST(a_sequence_in_pools_at_their_limits_matches_the_model) {
+    run_sequence(test_backend() == ON_SIM ? 4000 : 1000, 256 * KIB);
+    run_sequence(1000, 2 * MIB);
 }

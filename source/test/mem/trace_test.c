@@ -1,0 +1,101 @@
+/* XMEM_TRACE. The library reads it once, so each test has a process of its own. */
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "test/support/sample.h"
+
+SUITE("mem/trace", ON_SIM);
+
+enum { MOST_TEXT = 1 << 20 };
+
+static void set_variable(const char *name, const char *prefix, int number) {
+    char value[64];
+    snprintf(value, sizeof value, "%s%d", prefix, number);
+    CHECK_EQUAL(setenv(name, value, 1), 0);
+}
+
+/* Into a file without a name, whose descriptor it returns. */
+static int begin_trace(void) {
+    int file = memfd_create("trace", MFD_CLOEXEC);
+    CHECK(file >= 0);
+    set_variable("XMEM_TRACE", "/proc/self/fd/", file);
+    return file;
+}
+
+static char *text_so_far(int file) {
+    char *text = test_buffer(MOST_TEXT + 1);
+    fflush(NULL);
+    CHECK_BETWEEN(pread(file, text, MOST_TEXT, 0), 0, MOST_TEXT - 1);
+    return text;
+}
+
+static void use_two_devices(void) {
+    void *raw = xm_alloc(host_pool(), 1000);
+    XTensor *tensor = xm_zeros(test_pool(), XM_F32, XM_SHAPE(3));
+    XTensor *clone = xm_clone(tensor);
+    xm_release(xm_slice(tensor, 0, 0, 1, 1));
+    CHECK_OK(xm_free(host_pool(), raw));
+    CHECK_OK(xm_fill_uniform(clone, 0, 1, 1));
+    CHECK_NULL(xm_alloc(test_pool(), SIZE_MAX), XM_ERR_NO_MEMORY);
+    xm_release(tensor);
+    CHECK_OK(xm_pool_compact(test_pool()));
+    CHECK_OK(flush_one(clone, pinned_pool()));
+    xm_release(clone);
+}
+
+/* The block of a flush shows as one request, which then gives way to its members. */
+TEST_WITH(the_requests_of_all_pools_are_traced_with_their_exact_sizes, FRESH) {
+    int file = begin_trace();
+    use_two_devices();
+    CHECK_TEXT(text_so_far(file), "a 0 1000\na 1 12\nf 0\na 2 12\nf 1\na 3 12\nf 3\na 4 12\nf 2\nf 4\n");
+}
+
+TEST_WITH(a_trace_can_keep_to_one_device, FRESH) {
+    int file = begin_trace();
+    set_variable("XMEM_TRACE_DEVICE", "", test_device());
+    use_two_devices();
+    CHECK_TEXT(text_so_far(file), "a 0 12\na 1 12\nf 0\nf 1\n");
+}
+
+static void flush_lists(size_t index, void *pools) {
+    for (size_t round = 0; round < 20; round++) {
+        List list = samples_new(((XMem **)pools)[index], 5, 1, 3000);
+        CHECK_OK(xm_flush(list.tensors, list.count, ((XMem **)pools)[1 - index]));
+        samples_release(&list);
+    }
+}
+
+TEST_WITH(the_lines_of_threads_and_packed_blocks_free_each_rising_id_once, FRESH) {
+    int file = begin_trace();
+    run_threads(2, flush_lists, (XMem *[]){pinned_pool(), test_pool()});
+
+    bool *live = test_buffer(MOST_TEXT);
+    size_t taken = 0;
+    size_t freed = 0;
+    for (char *line = text_so_far(file); *line; line++) {
+        bool takes = *line == 'a';
+        CHECK(takes || *line == 'f');
+        size_t id = strtoul(line + 1, &line, 10);
+        CHECK(takes ? id == taken && strtoul(line, &line, 10) > 0 : id < taken && live[id]);
+        CHECK(*line == '\n');
+        live[id] = takes;
+        ++*(takes ? &taken : &freed);
+    }
+    CHECK(taken >= 400);
+    CHECK_EQUAL(freed, taken);
+}
+
+TEST_WITH(a_forked_child_adds_nothing_to_its_parents_trace, FRESH) {
+    int file = begin_trace();
+    void *block = xm_alloc(host_pool(), 7);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(xm_free(host_pool(), block) != XM_OK || fflush(NULL) != 0);
+    int status = -1;
+    CHECK_EQUAL(waitpid(child, &status, 0), child);
+    CHECK_EQUAL(status, 0);
+    CHECK_OK(xm_free(host_pool(), block));
+    CHECK_TEXT(text_so_far(file), "a 0 7\nf 0\n");
+}
