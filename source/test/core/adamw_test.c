@@ -96,6 +96,19 @@ TEST(a_step_that_runs_out_of_records_changes_nothing) {
     }
 }
 
+TEST(a_step_that_finds_no_room_to_part_from_a_clone_keeps_the_mirrors) {
+    XMem *full = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 64 * KIB));
+    State state = fresh_state();
+    CHECK_OK(xm_flush(&state.weights[1], 1, full));
+    CHECK_MADE(xm_clone(state.weights[1]));
+    CHECK_MADE(xm_empty(full, XM_U8, XM_SHAPE((int64_t)(64 * KIB - xm_pool_stat(full, XM_LIVE_BYTES)))));
+    CHECK_OK(xm_mirror(state.weights, 1, host_pool()));
+
+    CHECK_FAILS(take_step(&state, 1, SETTINGS), XM_ERR_NO_MEMORY, "xm_adamw");
+    CHECK_BYTES(xm_mirror_address(state.weights[0]), ((float[]){1, 1}), 2 * sizeof(float));
+    check_untouched(&state);
+}
+
 TEST(bad_settings_are_named) {
     State state = fresh_state();
     CHECK_FAILS(take_step(&state, 0, SETTINGS), XM_ERR_ARGUMENT, "xm_adamw", "step is 0");

@@ -142,3 +142,15 @@ TEST(scopes_nest_deeply) {
         CHECK_EQUAL(alive(), depth);
     }
 }
+
+TEST(ending_an_ended_scope_spares_the_scope_that_has_taken_its_place) {
+    for (int depth = 0; depth < 30; depth++) {
+        test_context("%d scopes deep", depth);
+        XScope ended = xm_scope_begin();
+        xm_scope_end(ended);
+        xm_scope_begin();
+        CHECK_MADE(xm_empty(test_pool(), XM_U8, XM_SHAPE(1)));
+        xm_scope_end(ended);
+        CHECK_EQUAL(live_blocks(test_pool()), depth + 1);
+    }
+}

@@ -1,0 +1,130 @@
+/* Calls that meet another thread's call half-way. The test stands in the middle of one call, by entering the
+ * gate itself or through the simulated device, while the other runs. */
+#include <semaphore.h>
+#include <time.h>
+
+#include "tensor/gate.h"
+#include "test/sim/sim.h"
+#include "test/support/by_hand.h"
+#include "test/support/sample.h"
+
+SUITE("tensor/race", ON_ALL);
+
+enum { HALF = 1024, WHOLE = 2 * HALF };
+
+typedef struct Race {
+    void (*leader)(struct Race *race), (*rival)(struct Race *race);
+    sem_t rival_may_start, rival_has_ended;
+    XMem *pool;
+    XTensor *front, *back;
+} Race;
+
+/* For the leader. A rival that rightly waits for the leader never ends meanwhile, so the leader goes on. */
+static void let_rival_run(void *context) {
+    enum { NANOSECONDS = 1000000000, PATIENCE = NANOSECONDS / 10 };
+    Race *race = context;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    long later = now.tv_nsec + PATIENCE;
+    sem_post(&race->rival_may_start);
+    sem_timedwait(&race->rival_has_ended,
+                  &(struct timespec){now.tv_sec + later / NANOSECONDS, later % NANOSECONDS});
+}
+
+static void run_racer(size_t index, void *context) {
+    Race *race = context;
+    if (index == 0) {
+        race->leader(race);
+        return;
+    }
+    sem_wait(&race->rival_may_start);
+    race->rival(race);
+    sem_post(&race->rival_has_ended);
+}
+
+static void run_race(Race *race) {
+    sem_init(&race->rival_may_start, 0, 0);
+    sem_init(&race->rival_has_ended, 0, 0);
+    run_threads(2, run_racer, race);
+}
+
+static XStream *current_stream(void) {
+    return stream_current(device_find(test_device()));
+}
+
+static void fill_the_back(Race *race) {
+    Use use = {race->back, XM_WRITE};
+    XStatus entered = gate_enter(&use, 1, current_stream());
+    let_rival_run(race);
+    CHECK_OK(entered);
+    raw_fill(current_queue(test_device()), use.data, 7, HALF);
+    gate_leave(&use, 1, current_stream());
+}
+
+static void clone_and_write_the_front(Race *race) {
+    XTensor *clone = xm_clone(race->front);
+    CHECK_OK(xm_write(race->front, bytes_of(9, HALF), HALF));
+    CHECK_HOLDS(clone, bytes_of(0, HALF), HALF);
+    xm_release(clone);
+}
+
+TEST(a_write_to_one_view_survives_the_split_of_a_clone_of_another) {
+    XTensor *whole = xm_zeros(test_pool(), XM_U8, XM_SHAPE(WHOLE));
+    Race race = {fill_the_back, clone_and_write_the_front, .front = xm_slice(whole, 0, 0, HALF, 1),
+                 .back = xm_slice(whole, 0, HALF, WHOLE, 1)};
+    run_race(&race);
+    CHECK_HOLDS(race.front, bytes_of(9, HALF), HALF);
+    CHECK_HOLDS(race.back, bytes_of(7, HALF), HALF);
+}
+
+/* A reader of one view still holds the memory when a write to another takes the tensor away from its clone.
+ */
+static void check_reader_is_spared(void (*use_clone)(XTensor *clone)) {
+    Sample sample = sample_new(test_pool(), WHOLE);
+    XTensor *clone = xm_clone(sample.tensor);
+    Use reader = {xm_slice(sample.tensor, 0, 0, HALF, 1), XM_READ};
+    CHECK_OK(gate_enter(&reader, 1, current_stream()));
+    CHECK_OK(xm_write(xm_slice(sample.tensor, 0, HALF, WHOLE, 1), bytes_of(7, HALF), HALF));
+    use_clone(clone);
+    CHECK_MADE(xm_zeros(test_pool(), XM_U8, XM_SHAPE(WHOLE)));
+    CHECK_RAW(current_queue(test_device()), reader.data, sample.values, HALF);
+    gate_leave(&reader, 1, current_stream());
+}
+
+static void overwrite(XTensor *clone) {
+    CHECK_OK(xm_write(clone, bytes_of(9, WHOLE), WHOLE));
+    CHECK_HOLDS(clone, bytes_of(9, WHOLE), WHOLE);
+}
+
+static void copy_over(XTensor *clone) {
+    CHECK_OK(copy_one(clone, xm_from_host(host_pool(), XM_U8, XM_SHAPE(WHOLE), bytes_of(9, WHOLE))));
+    CHECK_HOLDS(clone, bytes_of(9, WHOLE), WHOLE);
+}
+
+static void flush_away(XTensor *clone) {
+    CHECK_OK(flush_one(clone, pinned_pool()));
+    xm_release(clone);
+    CHECK_EQUAL(live_bytes(pinned_pool()), 0);
+}
+
+TEST(memory_that_readers_still_hold_is_not_the_last_sharers_to_write_or_to_free) {
+    check_reader_is_spared(overwrite);
+    check_reader_is_spared(copy_over);
+    check_reader_is_spared(flush_away);
+}
+
+static void allocate(Race *race) {
+    CHECK_OK(xm_free(race->pool, xm_alloc(race->pool, STEP)));
+}
+
+static void allocate_while_pinning(Race *race) {
+    sim_before_next(SIM_PIN, let_rival_run, race);
+    allocate(race);
+}
+
+TEST_WITH(a_thread_waits_for_the_segment_that_another_is_pinning_up_to_the_limit, ON_SIM) {
+    XMem *pool = extra_pool(XM_CPU, XM_POOL_OPTIONS(.kind = XM_PINNED, .limit = 4 * MIB));
+    CHECK_EQUAL(reserved_bytes(pool), 0);
+    run_race(&(Race){allocate_while_pinning, allocate, .pool = pool});
+    CHECK_EQUAL(xm_pool_stat(pool, XM_PEAK_RESERVED_BYTES), 4 * MIB);
+}
