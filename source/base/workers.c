@@ -36,7 +36,9 @@ static struct {
 static void forget_workers(void) {
     pthread_mutex_init(&crew.lock, NULL);
     crew.jobs = NULL;
-    crew.started = crew.seats = crew.asleep = 0;
+    crew.started = 0;
+    crew.seats = 0;
+    crew.asleep = 0;
 }
 
 AT_FORK(FORK_WORKERS, NULL, NULL, forget_workers)

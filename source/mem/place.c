@@ -2,15 +2,16 @@
 #include "base/cache.h"
 #include "mem/watch.h"
 
-/* Of a pool with reserved addresses, only what has pages or could still get them. */
+/* It counts the memory that the pool has, and what a limit that the user has set still allows. */
 static size_t largest_free(XMem *pool) {
-    size_t largest = 0;
+    size_t allowed = pool->options.limit ? headroom(pool) : 0;
+    size_t largest = pool->pages.base ? 0 : allowed;
     for (const Block *block = NULL; !pool->options.placement && (block = next_free_block(pool, block));) {
         size_t missing = paging_missing(pool, block->offset, block->size);
-        largest = max_size(largest,
-                           block->size - min_size(block->size, missing - min_size(missing, headroom(pool))));
+        size_t lacking = missing - min_size(missing, allowed);
+        largest = max_size(largest, block->size - min_size(block->size, lacking));
     }
-    return pool->pages.base || pool->options.placement ? largest : max_size(largest, headroom(pool));
+    return largest;
 }
 
 static XStatus fail_request(XMem *pool, size_t bytes) {

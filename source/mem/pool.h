@@ -93,7 +93,7 @@ typedef struct {
     /* Its block has a new address, where its data is ready at `done`. */
     void (*follow)(void *owner, Stamp done);
 } Owners;
-void pools_set_owners(const Owners *owners);
+void pools_set_owners(const Owners *of_blocks);
 
 /* One block of a pool, for a report. */
 typedef struct {

@@ -166,7 +166,7 @@ static inline size_t paging_missing(const XMem *pool, size_t offset, size_t size
 XStatus paging_map(XMem *pool, size_t offset, size_t size);
 
 /* Takes a block that needs new pages. At the limit, `remap` lets it give idle pages back for them. */
-XStatus paging_take(XMem *pool, Heap *heap, size_t size, bool remap, Block **block);
+XStatus paging_take(XMem *pool, Heap *heap, size_t size, bool remap, Block **taken);
 
 /* Gives idle pages back until it has `wanted` bytes. */
 void paging_shed(XMem *pool, size_t wanted);
