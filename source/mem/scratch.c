@@ -53,17 +53,18 @@ static XStatus follow_current_stream(XScratch *scratch) {
 
 /* ---- chunks ---- */
 
-static XStatus add_chunk_after(XMem *pool, Chunk *below, size_t bytes) {
+static Chunk *add_chunk_after(XMem *pool, Chunk *below, size_t bytes) {
     Chunk *chunk = malloc(sizeof *chunk);
-    if (!chunk)
-        return fail_records();
+    if (!chunk) {
+        (void)fail_records();
+        return NULL;
+    }
     *chunk = (Chunk){below->next, xm_alloc(pool, bytes), bytes};
     if (!chunk->memory) {
         free(chunk);
-        return noted_cause()->status;
+        return NULL;
     }
-    below->next = chunk;
-    return XM_OK;
+    return below->next = chunk;
 }
 
 static XStatus drop_chunk_after(XMem *pool, Chunk *below) {
@@ -82,20 +83,29 @@ static XStatus drop_all_after(XScratch *scratch, Chunk *below) {
 }
 
 /* A spare chunk that is too small is replaced, so that requests that keep growing leave no trail of them. */
-static XStatus climb(XScratch *scratch, size_t size) {
+static Chunk *next_chunk(XScratch *scratch, size_t size) {
     Chunk *below = scratch->top.chunk;
-    if (!below->next || below->next->bytes < size) {
-        if (below->next)
-            TRY(drop_chunk_after(scratch->pool, below));
-        TRY(add_chunk_after(scratch->pool, below, max_size(size, scratch->chunk_bytes)));
-    }
-    scratch->top = (Level){below->next, 0, scratch->top.used};
-    return XM_OK;
+    if (below->next && below->next->bytes >= size)
+        return below->next;
+    if (below->next && drop_chunk_after(scratch->pool, below) != XM_OK)
+        return NULL;
+    return add_chunk_after(scratch->pool, below, max_size(size, scratch->chunk_bytes));
 }
 
-static XStatus make_room(XScratch *scratch, size_t size) {
-    TRY(follow_current_stream(scratch));
-    return size <= scratch->top.chunk->bytes - scratch->top.offset ? XM_OK : climb(scratch, size);
+static void *take(XScratch *scratch, size_t size) {
+    Level *top = &scratch->top;
+    if (follow_current_stream(scratch) != XM_OK)
+        return NULL;
+    if (size > top->chunk->bytes - top->offset) {
+        Chunk *next = next_chunk(scratch, size);
+        if (!next)
+            return NULL;
+        *top = (Level){next, 0, top->used};
+    }
+    char *memory = top->chunk->memory + top->offset;
+    top->offset += size;
+    top->used += size;
+    return memory;
 }
 
 /* ---- marks ---- */
@@ -155,15 +165,7 @@ XStatus xm_scratch_free(XScratch *scratch) {
 }
 
 void *xm_scratch_alloc(XScratch *scratch, size_t bytes) {
-    if (!scratch)
-        return MISSING_RESULT();
-    size_t size = whole_steps(scratch->pool, bytes);
-    if (REPORT(make_room(scratch, size)) != XM_OK)
-        return NULL;
-    char *memory = scratch->top.chunk->memory + scratch->top.offset;
-    scratch->top.offset += size;
-    scratch->top.used += size;
-    return memory;
+    return scratch ? REPORT_RESULT(take(scratch, whole_steps(scratch->pool, bytes))) : MISSING_RESULT();
 }
 
 XScratchMark xm_scratch_mark(XScratch *scratch) {
