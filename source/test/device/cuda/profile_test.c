@@ -1,6 +1,7 @@
 /* The ranges as a profiler sees them. NVTX takes a tool that is linked into the program. */
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "test/support/sample.h"
@@ -39,6 +40,11 @@ static int attach(NvtxGetExportTableFunc_t export_table) {
 
 NvtxInitializeInjectionNvtxFunc_t InitializeInjectionNvtx2_fnptr = attach;
 
+static void skip_under_another_tool(void) {
+    if (getenv("NVTX_INJECTION64_PATH"))
+        test_skip("another tool takes the ranges");
+}
+
 #define CHECK_RANGE(succeeds, name)                                                          \
     do {                                                                                     \
         timeline[0] = '\0';                                                                  \
@@ -47,6 +53,7 @@ NvtxInitializeInjectionNvtxFunc_t InitializeInjectionNvtx2_fnptr = attach;
     } while (0)
 
 TEST(slow_calls_show_as_ranges) {
+    skip_under_another_tool();
     XMem *pool = test_pool();
     XTensor *gap = NULL;
     CHECK_RANGE((gap = xm_empty(pool, XM_U8, XM_SHAPE(4096))) != NULL, "xmem grow");
@@ -62,6 +69,7 @@ TEST(slow_calls_show_as_ranges) {
 }
 
 TEST(a_call_that_fails_ends_its_range) {
+    skip_under_another_tool();
     XTensor *tensor = counting_tensor(test_pool(), XM_SHAPE(4));
     CHECK_MADE(xm_lock(tensor, XM_READ));
     CHECK_RANGE(xm_flush(&tensor, 1, host_pool()) == XM_ERR_IN_USE, "xmem flush");
