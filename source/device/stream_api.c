@@ -1,6 +1,6 @@
 /* The public calls on streams. */
-#include "device/mistake.h"
 #include "base/fork.h"
+#include "device/mistake.h"
 #include "device/stream.h"
 
 static const Device *find_gpu(int dev_id) {
