@@ -30,6 +30,7 @@ static List checkerboard(XMem *pool, size_t count, size_t bytes) {
 }
 
 TEST(compacting_closes_the_gaps_so_that_a_trim_gives_them_back) {
+    skip_without_ranges();
     XMem *pool = paged_pool(16 * MIB);
     List list = checkerboard(pool, 64, 256 * KIB);
     XTensor *view = xm_slice(list.tensors[20], 0, 10, 30, 1);
@@ -113,6 +114,7 @@ TEST(an_operation_makes_room_for_its_result_between_its_operands) {
 }
 
 TEST(idle_pages_between_raw_blocks_are_mapped_where_they_are_needed) {
+    skip_without_ranges();
     XMem *pool = paged_pool(8 * PAGE);
     Queue queue = current_queue(test_device());
     void *blocks[8];
@@ -268,6 +270,7 @@ TEST(tensors_views_and_clones_can_always_fill_a_paged_pool_to_its_last_byte) {
 }
 
 TEST(a_paged_pool_works_around_locked_tensors_and_raw_blocks) {
+    skip_without_ranges();
     run_churn(paged_pool(32 * MIB), 32 * MIB, 3, true);
 }
 

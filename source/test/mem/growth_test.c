@@ -13,6 +13,7 @@ static XMem *limited_pool(size_t limit) {
 }
 
 TEST(neighbours_merge_into_one_free_range) {
+    skip_without_ranges();
     enum { BLOCKS = 64 };
     XMem *pool = test_pool();
     void *blocks[BLOCKS];

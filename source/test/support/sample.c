@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "device/device.h"
 #include "tensor/layout.h"
 
 const XDType sample_dtypes[SAMPLE_DTYPES] = {
@@ -177,6 +178,14 @@ void check_packed(Site site, const List *list, size_t step) {
 }
 
 /* ---- pools and traffic ---- */
+
+void skip_without_ranges(void) {
+    const Device *device = device_find(test_device());
+    void *range = device->backend->reserve(device, 2 * MIB);
+    if (!range)
+        test_skip("the device gives no ranges of addresses");
+    device->backend->unreserve(device, range, 2 * MIB);
+}
 
 XMem *pool_at(size_t place) {
     static XMem *(*const pools[PLACES])(void) = {host_pool, pinned_pool, test_pool, peer_pool};

@@ -69,6 +69,9 @@ static inline size_t reserved_bytes(const XMem *pool) {
     return xm_pool_stat(pool, XM_RESERVED_BYTES);
 }
 
+/* For a test of what only pages can do: skips it where pools grow by segments, as under `ulimit -v`. */
+void skip_without_ranges(void);
+
 /* The test's four pools by number. */
 enum { PAGEABLE, PINNED, DEVICE, PEER, PLACES };
 XMem *pool_at(size_t place);
