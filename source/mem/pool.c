@@ -11,7 +11,9 @@ static XMem *_Atomic foreign_pools[MAX_DEVICES];
 
 /* For a pool without memory, which is in no registry. */
 static void destroy(XMem *pool) {
-    watch_forget(pool, pool->pages.base, pool->pages.used_pages * pool->pages.page);
+    /* A sanitizer is also told of the step after the last block, which may lie past the last page. */
+    size_t watched = pool->pages.used_pages * pool->pages.page + pool->traits.step;
+    watch_forget(pool, pool->pages.base, min_size(watched, pool->pages.bytes));
     watch_end(pool);
     pages_unreserve(&pool->pages);
     block_index_destroy(&pool->raw);
