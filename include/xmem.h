@@ -11,8 +11,8 @@
  * Ordering   Calls take effect in the order a thread makes them. GPU work may still be running when a call
  *            returns; no call can observe or disturb it. A thread's current stream starts as CUDA's default.
  * Threads    Any call may come from any thread, and many may read one tensor at once. The caller orders a
- *            write, flush or release against other threads' calls on that tensor; the library
- *            orders the device work.
+ *            write, flush or release against other threads' calls on that tensor; the library orders the
+ *            device work.
  */
 #ifndef XMEM_H
 #define XMEM_H
