@@ -68,11 +68,13 @@ XStatus xm_pool_compact(XMem *pool);
 double xm_pool_pressure(const XMem *pool);
 
 /* Called with the size of a request. It may release, flush, free and trim, but not what the call that made
- * the request is using. Requests that it makes itself do not call it again. */
-typedef void XPressureCallback(void *payload, XMem *pool, size_t bytes);
+ * the request is using. Requests that it makes itself do not call it again. It returns whether it let
+ * anything go. */
+typedef bool XPressureCallback(void *payload, XMem *pool, size_t bytes);
 
 /* Has `callback` called before each request that takes the pressure from at most `threshold` to above it, and
- * before any request fails, again and again while that frees memory. NULL removes it. */
+ * before a request fails, again and again while it returns true. A request for more than the limit fails
+ * without it. NULL removes it. */
 XStatus xm_pool_on_pressure(XMem *pool, double threshold, XPressureCallback *callback, void *payload);
 
 /* A pool made with `debug`, or with XMEM_DEBUG=1 in the environment, fills freed blocks with 0xff bytes,

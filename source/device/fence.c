@@ -26,7 +26,11 @@ XStatus fence_wait(XStream *stream, const Fence *fence) {
     return XM_OK;
 }
 
-Stamp fence_collapse(const Fence *fence) {
+bool fence_outlast(XStream *stream, const Fence *fence) {
+    return fence_wait(stream, fence) == XM_OK || fence_wait(NULL, fence) != XM_ERR_UNSUPPORTED;
+}
+
+bool fence_collapse(const Fence *fence, Stamp *stamp) {
     Stamp pending = 0;
     int streams = 0;
     for (int i = 0; i < FENCE_STAMPS; i++) {
@@ -36,11 +40,11 @@ Stamp fence_collapse(const Fence *fence) {
                 pending = fence->stamps[i];
         }
     }
+    *stamp = pending;
     if (streams <= 1 && fence->crowd == 0)
-        return pending;
+        return true;
     XStream *stream = pending ? stream_current(stamp_device(pending)) : NULL;
-    if (fence_wait(stream, fence) == XM_OK)
-        return stream_now(stream);
-    (void)fence_wait(NULL, fence); /* if this fails too, the device is lost and its work with it */
-    return 0;
+    bool ordered = fence_outlast(stream, fence);
+    *stamp = stream_now(stream);
+    return ordered;
 }

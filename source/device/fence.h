@@ -31,8 +31,13 @@ static inline void fence_join(Fence *fence, const Fence *other) {
 /* As stream_wait, for all of the fence's work. */
 XStatus fence_wait(XStream *stream, const Fence *fence);
 
-/* One stamp for all of the fence's work. Where that lies on several streams, the calling thread's current one
- * is made to wait for the others. */
-Stamp fence_collapse(const Fence *fence);
+/* For memory that is let go, which cannot fail: waits on the stream, or else on the host. If both fail the
+ * device is lost, and its work with it. False only while a capture forbids the wait: the memory must be kept.
+ */
+bool fence_outlast(XStream *stream, const Fence *fence);
+
+/* One stamp for all of the fence's work, or false as above. Where that lies on several streams, the calling
+ * thread's current one is made to wait for the others. */
+bool fence_collapse(const Fence *fence, Stamp *stamp);
 
 #endif

@@ -56,8 +56,10 @@ static void return_block(const Move *move) {
     Fence uses = {{move->earlier}};
     for (size_t route = 0; route < plan->route_count; route++)
         fence_add(&uses, pool_stamp(plan->to, plan->routes[route].done));
+    Stamp last_use = 0;
+    (void)fence_collapse(&uses, &last_use); /* the streams took work a moment ago */
     pool_give(plan->to, move->prepared ? plan->blocks : &move->block, move->prepared ? plan->member_count : 1,
-              fence_collapse(&uses));
+              last_use);
 }
 
 static XStatus copy_members(Plan *plan, FlushMode mode) {

@@ -11,6 +11,13 @@ void pools_set_owners(const Owners *of_blocks) {
     owners = of_blocks;
 }
 
+void owners_catch_up(void) {
+    if (owners) {
+        owners->lock();
+        owners->unlock();
+    }
+}
+
 void *block_owner(const Block *block) {
     void *owner = block->free ? NULL : block->owner;
     return owner && owners->owns(owner, block) ? owner : NULL;
@@ -227,7 +234,7 @@ static size_t bytes_to_evacuate(const Block *block) {
 static XStatus move_out(XMem *pool, Block *block, XStream *stream, Block **left_behind) {
     Block *room = NULL;
     *left_behind = NULL;
-    if (!take_cached(pool, &pool->heap, block->size, &room))
+    if (!take_any_cached(pool, block->size, &room))
         return XM_OK;
     Fence pending = {0};
     is_movable(block, &pending);
@@ -245,7 +252,7 @@ static XStatus move_out(XMem *pool, Block *block, XStream *stream, Block **left_
 }
 
 /* Empties the segment from its end, whose gap is kept taken meanwhile so that nothing moves into it. */
-static XStatus evacuate(XMem *pool, Block *first, XStream *stream, bool *emptied) {
+static XStatus evacuate(XMem *pool, Block *first, XStream *stream, bool *emptied, size_t *homeless_bytes) {
     Block *gap = first;
     while (gap->after)
         gap = gap->after;
@@ -258,11 +265,12 @@ static XStatus evacuate(XMem *pool, Block *first, XStream *stream, bool *emptied
             heap_join(&pool->heap, gap = vacated);
     }
     *emptied = !gap->before;
+    *homeless_bytes = gap->offset - pool->ranges[gap->range].first->offset;
     retire_block(pool, gap, stream_now(stream));
     return status;
 }
 
-static XStatus evacuate_emptiest(XMem *pool, XStream *stream, bool *emptied) {
+static XStatus evacuate_emptiest(XMem *pool, XStream *stream, bool *emptied, size_t *homeless_bytes) {
     Block *emptiest = NULL;
     size_t least = SIZE_MAX;
     for (uint32_t range = 0; range < pool->range_count; range++) {
@@ -273,11 +281,12 @@ static XStatus evacuate_emptiest(XMem *pool, XStream *stream, bool *emptied) {
         }
     }
     *emptied = false;
-    return emptiest ? evacuate(pool, emptiest, stream, emptied) : XM_OK;
+    return emptiest ? evacuate(pool, emptiest, stream, emptied, homeless_bytes) : XM_OK;
 }
 
-XStatus compact_all(XMem *pool, bool *moved) {
+XStatus compact_all(XMem *pool, bool *moved, size_t *homeless_bytes) {
     *moved = false;
+    *homeless_bytes = 0;
     if (!has_tensors(pool))
         return XM_OK;
     XStream *stream = stream_current(pool->traits.device);
@@ -287,7 +296,7 @@ XStatus compact_all(XMem *pool, bool *moved) {
         status = close_gaps(pool, pool->ranges[range].first, stream, moved);
     bool emptied = false;
     if (status == XM_OK && !pool->pages.base)
-        status = evacuate_emptiest(pool, stream, &emptied);
+        status = evacuate_emptiest(pool, stream, &emptied, homeless_bytes);
     *moved |= emptied;
     end(pool);
     return status;

@@ -126,13 +126,20 @@ static Block *list_above(const Heap *heap, unsigned index) {
 
 /* The request's own class comes first: programs ask for the same sizes again and again, and rounding up to
  * the next class would pass over the very block that was just freed. */
-Block *heap_find(const Heap *heap, size_t size) {
+static inline Block *find_among(const Heap *heap, size_t size, size_t candidates) {
     unsigned index = class_of(size);
-    Block *block = heap->lists[index];
-    for (int tried = 0; block && tried < CANDIDATES; block = block->next, tried++)
+    for (Block *block = heap->lists[index]; block && candidates-- > 0; block = block->next)
         if (block->size >= size)
             return block;
     return list_above(heap, index);
+}
+
+Block *heap_find(const Heap *heap, size_t size) {
+    return find_among(heap, size, CANDIDATES);
+}
+
+Block *heap_find_any(const Heap *heap, size_t size) {
+    return find_among(heap, size, SIZE_MAX);
 }
 
 Block *heap_split(Heap *heap, Block *block, size_t size) {

@@ -51,6 +51,9 @@ void heap_remove_range(Heap *heap, Block *whole);
 /* A free block of at least `size`, close to the best fit, or NULL. */
 Block *heap_find(const Heap *heap, size_t size);
 
+/* The same, but NULL only if there is none. It may have to walk a whole list. */
+Block *heap_find_any(const Heap *heap, size_t size);
+
 /* Takes the first `size` bytes of a free block, which keep its record. */
 void heap_take(Heap *heap, Block *block, size_t size);
 

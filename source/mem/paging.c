@@ -31,20 +31,22 @@ XStatus paging_begin(XMem *pool) {
     if (pool->options.kind != XM_PLAIN || pool->options.source || pool->options.placement || !pages_fit)
         return XM_OK;
     size_t bytes = main_bytes(pool, page);
-    TRY(pages_reserve(&pool->pages, pool->traits.device, bytes + round_up(annex_bytes(pool, page), page),
-                      page));
-    if (pool->pages.base && !range_add(pool, &pool->heap, (Range){0}, (uintptr_t)pool->pages.base, bytes))
-        return XM_ERR_NO_MEMORY;
-    return XM_OK;
+    size_t annex = round_up(annex_bytes(pool, page), page);
+    TRY(pages_reserve(&pool->pages, pool->traits.device, bytes + annex, page));
+    if (!pool->pages.base)
+        return XM_OK;
+    pool->annex_bytes = annex;
+    pool->limit = round_down(pool->limit, page);
+    return range_add(pool, &pool->heap, (Range){0}, (uintptr_t)pool->pages.base, bytes) ? XM_OK
+                                                                                        : XM_ERR_NO_MEMORY;
 }
 
 bool paging_open_annex(XMem *pool) {
-    size_t bytes = pool->pages.base && !pool->annex ? annex_bytes(pool, pool->pages.page) : 0;
+    size_t bytes = pool->annex ? 0 : pool->annex_bytes;
     Heap *annex = bytes > 0 ? calloc(1, sizeof *annex) : NULL;
     if (!annex)
         return pool->annex;
-    if (range_add(pool, annex, (Range){0}, (uintptr_t)pool->pages.base + main_bytes(pool, pool->pages.page),
-                  bytes))
+    if (range_add(pool, annex, (Range){0}, (uintptr_t)pool->pages.base + pool->pages.bytes - bytes, bytes))
         return (pool->annex = annex);
     heap_destroy(annex);
     free(annex);

@@ -20,12 +20,12 @@ static XStatus fail_request(XMem *pool, size_t bytes) {
         XM_ERR_NO_MEMORY,
         "no room for %zu bytes in a pool on %s with %zu live, %zu reserved, a limit of %zu%s and a largest "
         "free range of %zu: %s",
-        bytes, device_name(device).text, pool->live_bytes, pool->reserved_bytes, pool->limit,
+        bytes, device_name(device).text, pool->live_bytes, pool->reserved_bytes,
+        pool->options.limit ? pool->options.limit : pool->limit,
         pool->options.limit ? "" : " (the device's capacity)", largest_free(pool), noted_cause()->text);
 }
 
-bool take_cached(XMem *pool, Heap *heap, size_t size, Block **taken) {
-    Block *block = heap_find(heap, size);
+static bool take_found(XMem *pool, Heap *heap, Block *block, size_t size, Block **taken) {
     if (!block || paging_missing(pool, block->offset, size) > 0 || !heap_stock(heap, 1))
         return false;
     heap_take(heap, block, size);
@@ -33,9 +33,20 @@ bool take_cached(XMem *pool, Heap *heap, size_t size, Block **taken) {
     return true;
 }
 
+bool take_cached(XMem *pool, Heap *heap, size_t size, Block **taken) {
+    return take_found(pool, heap, heap_find(heap, size), size, taken);
+}
+
+bool take_any_cached(XMem *pool, size_t size, Block **taken) {
+    Heap *heap = &pool->heap;
+    return take_found(pool, heap, pool->pages.base ? heap_find(heap, size) : heap_find_any(heap, size), size,
+                      taken);
+}
+
 static XStatus take_block(XMem *pool, const Request *request, size_t size, Block **block) {
     if (size > pool->limit - min_size(pool->limit, pool->live_bytes))
-        return fail(XM_ERR_NO_MEMORY, "the request is more than is left");
+        return fail(XM_ERR_NO_MEMORY, "only %zu are left",
+                    pool->limit - min_size(pool->limit, pool->live_bytes));
     if (pool->options.placement)
         return placement_take(pool, request, size, block);
     size += pool->guard_bytes;
@@ -47,19 +58,20 @@ static XStatus take_block(XMem *pool, const Request *request, size_t size, Block
     return room_take(pool, size, request->stream, block);
 }
 
-/* The last try is for a callback that has freed memory in another pool of the device. */
 static XStatus take_after_relief(XMem *pool, const Request *request, size_t size, Block **block) {
     XStatus status = XM_ERR_NO_MEMORY;
-    for (bool relieved = pool->pressure.callback; relieved && status == XM_ERR_NO_MEMORY;) {
-        relieved = pressure_relieve(pool, request->bytes);
+    while (status == XM_ERR_NO_MEMORY && pressure_relieve(pool, request->bytes))
         status = take_block(pool, request, size, block);
-    }
     return status == XM_ERR_NO_MEMORY ? fail_request(pool, request->bytes) : status;
 }
 
 XStatus place_block(XMem *pool, const Request *request, Block **block) {
     size_t bytes = request->bytes;
-    size_t size = bytes > pool->limit ? bytes : round_up(max_size(bytes, 1), pool->traits.step);
+    if (bytes > pool->limit) {
+        note_cause(XM_ERR_NO_MEMORY, "the pool can never hold more than %zu", pool->limit);
+        return fail_request(pool, bytes);
+    }
+    size_t size = round_up(max_size(bytes, 1), pool->traits.step);
     if (pool->pressure.callback)
         pressure_warn(pool, bytes, size);
     XStatus status = take_block(pool, request, size, block);

@@ -31,7 +31,7 @@ static XStatus take_once(XMem *pool, const Request *request, size_t size, Block 
     if (check_placed(pool, &range) != XM_OK ||
         !(block = range_add(pool, &pool->heap, range, (uintptr_t)range.memory, size))) {
         Cause cause = *noted_cause();
-        user_free(pool, range, ready, request->stream);
+        user_free(pool, range, request->stream);
         return adopt_cause(&cause);
     }
     count_reserved(pool, range.held, 0);
@@ -54,10 +54,14 @@ XStatus placement_take(XMem *pool, const Request *request, size_t size, Block **
 void placement_return(XMem *pool, XStream *stream) {
     for (Block *block; (block = pool->spent);) {
         pool->spent = block->next;
-        Stamp last_use = block->tag;
+        if (!user_order_free(pool, block->tag, stream)) {
+            block->next = pool->spent;
+            pool->spent = block;
+            return;
+        }
         Range range = range_remove(pool, heap_give(&pool->heap, block));
         count_reserved(pool, 0, range.held);
-        user_free(pool, range, last_use, stream);
+        user_free(pool, range, stream);
     }
 }
 

@@ -151,6 +151,7 @@ static void shed_all(XMem *pool) {
 
 XStatus pool_trim(XMem *pool) {
     TRY(device_check_usable(pool->traits.device));
+    owners_catch_up();
     profile_begin("xmem trim");
     pthread_mutex_lock(&pool->lock);
     XStatus status = pending_wait_all(pool);
@@ -171,17 +172,19 @@ static XStatus compact(XMem *pool) {
         TRY(pending_wait_all(pool));
     bool moved = true;
     for (uint32_t round = 0; moved && round < (pool->pages.base ? 1 : pool->range_count); round++)
-        TRY(compact_all(pool, &moved));
+        TRY(compact_all(pool, &moved, &(size_t){0}));
     return XM_OK;
 }
 
-XStatus xm_pool_compact(XMem *pool) {
-    if (!pool)
-        return MISSING();
+XStatus pool_compact(XMem *pool) {
     pthread_mutex_lock(&pool->lock);
     XStatus status = compact(pool);
     pthread_mutex_unlock(&pool->lock);
-    return REPORT(status);
+    return status;
+}
+
+XStatus xm_pool_compact(XMem *pool) {
+    return pool ? REPORT(pool_compact(pool)) : MISSING();
 }
 
 static XStatus check_unused(XMem *pool) {
@@ -206,8 +209,12 @@ static XStatus check_unused(XMem *pool) {
 XStatus xm_pool_free(XMem *pool) {
     if (!pool)
         return MISSING();
+    owners_catch_up();
     TRY(REPORT(check_unused(pool)));
     TRY(REPORT(pool_trim(pool)));
+    if (xm_pool_stat(pool, XM_RESERVED_BYTES) > 0 && pool->options.placement)
+        return REPORT(fail(XM_ERR_IN_USE,
+                           "its blocks cannot go back to the allocator while a stream is being captured"));
     registry_remove(pool);
     if (pool->allocator.shutdown)
         pool->allocator.shutdown(pool->allocator.payload);

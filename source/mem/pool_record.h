@@ -29,7 +29,7 @@ struct XMem {
     PoolTraits traits;
     XMemOptions options;
     XAllocator allocator; /* the options' source or placement */
-    size_t limit;         /* the device's capacity, unless the user set less */
+    size_t limit;         /* the user's or the device's capacity, in whole pages if the pool has pages */
     size_t guard_bytes;   /* that follow each request */
     struct Watch *watch;  /* NULL unless blocks are traced, guarded or shown to a sanitizer */
     XMem *next_pool;      /* the registry's lock guards these two */
@@ -55,7 +55,8 @@ struct XMem {
     Pages pages;    /* without a base in a pool of segments */
     Range *ranges;
     uint32_t range_count, unused_range;
-    Heap *annex; /* NULL until a prefetch needs it */
+    size_t annex_bytes; /* at the end of the reserved addresses */
+    Heap *annex;        /* NULL until a prefetch needs it */
     Heap heap;
 };
 
@@ -74,16 +75,17 @@ static inline size_t headroom(const XMem *pool) {
 
 /* ---- pool.c ---- */
 
-/* Waits, and gives cached memory back. Not under the lock. */
+/* As xm_pool_trim and xm_pool_compact. Not under the lock. */
 XStatus pool_trim(XMem *pool);
+XStatus pool_compact(XMem *pool);
 
 /* ---- registry.c: not under the lock ---- */
 
 void registry_add(XMem *pool);
 void registry_remove(XMem *pool);
 
-/* Trims the device's other pools. */
-void registry_trim_others(XMem *pool);
+/* Trims the device's other pools, and if asked compacts them first. */
+void registry_trim_others(XMem *pool, bool compact);
 
 /* ---- place.c ---- */
 
@@ -95,6 +97,9 @@ void unplace_block(XMem *pool, Block *block, Stamp last_use);
 
 /* Takes the best fit among the free blocks that have memory, if there is one. */
 bool take_cached(XMem *pool, Heap *heap, size_t size, Block **taken);
+
+/* The same in the main heap, but a pool of segments overlooks no fit, however long the search. */
+bool take_any_cached(XMem *pool, size_t size, Block **taken);
 
 /* ---- room.c ---- */
 
@@ -113,7 +118,7 @@ bool room_take_beside(XMem *pool, size_t size, Block **block);
 /* Calls the user if the request takes the pressure past the threshold. */
 void pressure_warn(XMem *pool, size_t bytes, size_t size);
 
-/* Calls the user for a request that has failed, and returns whether that freed memory. */
+/* Calls the user for a request that has failed, and returns whether to try again. */
 bool pressure_relieve(XMem *pool, size_t bytes);
 
 /* ---- pending.c ---- */
@@ -171,10 +176,13 @@ XStatus paging_take(XMem *pool, Heap *heap, size_t size, bool remap, Block **tak
 /* Gives idle pages back until it has `wanted` bytes. */
 void paging_shed(XMem *pool, size_t wanted);
 
-/* ---- segments.c: both may unlock ---- */
+/* ---- segments.c: each may unlock ---- */
 
 /* Takes a block from a new segment. */
 XStatus segment_take(XMem *pool, size_t size, XStream *stream, Block **block);
+
+/* Adds a free segment that holds just `size`. */
+XStatus segment_add(XMem *pool, size_t size);
 
 /* Gives idle segments back until it has `wanted` bytes. */
 void segments_shed(XMem *pool, size_t wanted);
@@ -183,8 +191,11 @@ void segments_shed(XMem *pool, size_t wanted);
 
 /* Memory that can be used from `ready` on, or NULL with a cause. A NULL stream is the current one. */
 void *user_allocate(XMem *pool, size_t bytes, size_t element_bytes, XStream *stream, Stamp *ready);
-void user_free(XMem *pool, Range range, Stamp last_use, XStream *stream);
+void user_free(XMem *pool, Range range, XStream *stream);
 void user_trim(XMem *pool);
+
+/* Comes before user_free: puts the stream behind the memory's last use. False during a capture. */
+bool user_order_free(XMem *pool, Stamp last_use, XStream *stream);
 
 /* Whether this thread is inside one of those. */
 bool user_is_calling(void);
@@ -206,7 +217,11 @@ void *block_owner(const Block *block);
  * unlock. */
 XStatus compact_for(XMem *pool, size_t size);
 
-/* Closes every gap that it can, and says whether anything moved. May unlock. */
-XStatus compact_all(XMem *pool, bool *moved);
+/* Closes every gap that it can, empties one segment into the others, and says whether anything moved. If they
+ * have no room, it gives the bytes that are left in that segment, and else 0. May unlock. */
+XStatus compact_all(XMem *pool, bool *moved, size_t *homeless_bytes);
+
+/* Lets the owners give back the blocks that they have had to keep. Not under the lock. */
+void owners_catch_up(void);
 
 #endif

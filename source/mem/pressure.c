@@ -5,18 +5,19 @@
 
 static _Thread_local bool in_callback;
 
-static void call_user(XMem *pool, size_t bytes) {
+bool pressure_relieve(XMem *pool, size_t bytes) {
     XPressureCallback *callback = pool->pressure.callback;
     void *payload = pool->pressure.payload;
     if (!callback || in_callback)
-        return;
+        return false;
     Cause cause = *noted_cause();
     pthread_mutex_unlock(&pool->lock);
     in_callback = true;
-    callback(payload, pool, bytes);
+    bool freed = callback(payload, pool, bytes);
     in_callback = false;
     pthread_mutex_lock(&pool->lock);
     adopt_cause(&cause);
+    return freed;
 }
 
 static bool placement_knows(const XMem *pool) {
@@ -39,13 +40,7 @@ void pressure_warn(XMem *pool, size_t bytes, size_t size) {
         placement_knows(pool) ? pool->pressure.above : pressure_with(pool, 0) > pool->pressure.threshold;
     pool->pressure.above = above;
     if (above && !was_above)
-        call_user(pool, bytes);
-}
-
-bool pressure_relieve(XMem *pool, size_t bytes) {
-    size_t live = pool->live_bytes;
-    call_user(pool, bytes);
-    return pool->live_bytes < live;
+        (void)pressure_relieve(pool, bytes);
 }
 
 double xm_pool_pressure(const XMem *pool) {

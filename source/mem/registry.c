@@ -63,13 +63,22 @@ void pools_visit(void (*visit)(XMem *pool, void *context), void *context) {
     pthread_mutex_unlock(&registry.lock);
 }
 
+typedef struct {
+    const XMem *needy;
+    bool compact;
+} Appeal;
+
 /* A pool with an allocator is passed over if the request comes from an allocator, which may be its own. */
-static void trim_if_neighbour(XMem *pool, void *needy) {
-    if (pool != needy && pool_device(pool) == pool_device(needy) &&
-        !(pool->allocator.free && user_is_calling()))
-        (void)pool_trim(pool);
+static void trim_if_neighbour(XMem *pool, void *context) {
+    const Appeal *appeal = context;
+    if (pool == appeal->needy || pool_device(pool) != pool_device(appeal->needy) ||
+        (pool->allocator.free && user_is_calling()))
+        return;
+    if (appeal->compact)
+        (void)pool_compact(pool);
+    (void)pool_trim(pool);
 }
 
-void registry_trim_others(XMem *pool) {
-    pools_visit(trim_if_neighbour, pool);
+void registry_trim_others(XMem *pool, bool compact) {
+    pools_visit(trim_if_neighbour, &(Appeal){pool, compact});
 }

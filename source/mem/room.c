@@ -1,68 +1,108 @@
 /* Making room for a request that the cached memory cannot serve. */
 #include "mem/pool_record.h"
 
-/* What a pool tries when it cannot simply grow, from the cheapest on. */
-typedef enum { WAIT_FOR_PENDING, COMPACT_A_LITTLE, REMAP, COMPACT_ALL, TRIM_EVERYTHING, GIVE_UP } Remedy;
+typedef struct {
+    XMem *pool;
+    size_t size;
+    bool may_remap;
+    bool again; /* the last remedy helped, and could help more */
+} Search;
 
-/* The other pools' caches are no help to one that has met its own limit. */
+/* Other pools' memory is no help to one that has met its own limit. */
+static void ask_neighbours(XMem *pool, size_t size, bool compact) {
+    if (pool->options.limit && size > headroom(pool))
+        return;
+    pthread_mutex_unlock(&pool->lock);
+    registry_trim_others(pool, compact);
+    pthread_mutex_lock(&pool->lock);
+}
+
 XStatus room_trim_everything(XMem *pool, size_t size) {
     pthread_mutex_unlock(&pool->lock);
     XStatus status = pool_trim(pool);
-    if (xm_pool_stat(pool, XM_RESERVED_BYTES) + size <= pool->limit || !pool->options.limit)
-        registry_trim_others(pool);
     pthread_mutex_lock(&pool->lock);
+    ask_neighbours(pool, size, true);
     return status;
 }
 
-/* Each round can free the pages that the next one needs to move into. */
-static XStatus compact_fully(XMem *pool, Remedy *next) {
-    bool moved = false;
+static XStatus wait_for_pending(Search *search) {
+    return search->pool->pending.oldest ? pending_wait_all(search->pool) : XM_OK;
+}
+
+static XStatus trim_neighbours(Search *search) {
+    ask_neighbours(search->pool, search->size, false);
+    return XM_OK;
+}
+
+static XStatus compact_a_little(Search *search) {
+    return compact_for(search->pool, search->size);
+}
+
+static XStatus allow_remapping(Search *search) {
+    search->may_remap = true;
+    return pending_wait_all(search->pool);
+}
+
+/* A segment whose tensors fit nowhere else can still trade its gap for a new segment of just their size. */
+static XStatus compact_into_new_segment(Search *search, size_t bytes) {
+    XMem *pool = search->pool;
+    TRY(segment_add(pool, bytes));
+    return compact_all(pool, &search->again, &bytes);
+}
+
+/* Each round can free the memory that the next one needs to move into. */
+static XStatus compact_fully(Search *search) {
+    XMem *pool = search->pool;
     if (pool->pages.base && pool->live_blocks > pool->raw.count)
         paging_shed(pool, SIZE_MAX);
-    TRY(compact_all(pool, &moved));
-    if (!moved)
-        return XM_OK;
-    *next = COMPACT_ALL;
-    return pending_wait_all(pool);
+    size_t homeless_bytes = 0;
+    TRY(compact_all(pool, &search->again, &homeless_bytes));
+    if (!search->again && homeless_bytes > 0)
+        TRY(compact_into_new_segment(search, homeless_bytes));
+    return search->again ? pending_wait_all(pool) : XM_OK;
 }
 
-static XStatus apply(XMem *pool, size_t size, Remedy *next) {
-    switch ((*next)++) {
-    case WAIT_FOR_PENDING:
-        return pool->pending.oldest ? pending_wait_all(pool) : XM_OK;
-    case COMPACT_A_LITTLE:
-        return compact_for(pool, size);
-    case REMAP:
-        return pending_wait_all(pool);
-    case COMPACT_ALL:
-        return compact_fully(pool, next);
-    default:
-        return room_trim_everything(pool, size);
-    }
+static XStatus trim_everything(Search *search) {
+    return room_trim_everything(search->pool, search->size);
 }
 
-XStatus room_take(XMem *pool, size_t size, XStream *stream, Block **block) {
-    enum { MOST_REMEDIES = 1000 }; /* other threads can undo compaction as fast as it goes */
-    pending_reclaim(pool, stream);
-    Remedy next = WAIT_FOR_PENDING;
-    for (int remedies = 0; !take_cached(pool, &pool->heap, size, block);) {
-        if (pool->growing) {
+/* What a pool tries when it cannot simply grow, from the cheapest on. */
+static XStatus (*const REMEDIES[])(Search *) = {wait_for_pending, trim_neighbours, compact_a_little,
+                                                allow_remapping,  compact_fully,   trim_everything};
+
+/* Waits for what is worth waiting for, and then takes cached memory or else new. */
+static XStatus take_or_grow(const Search *search, XStream *stream, Block **block) {
+    XMem *pool = search->pool;
+    while (!take_any_cached(pool, search->size, block)) {
+        if (pool->growing)
             pthread_cond_wait(&pool->grown, &pool->lock);
-        } else if (pending_is_backlog(pool)) {
+        else if (pending_is_backlog(pool))
             TRY(pending_wait_oldest(pool));
-        } else {
-            XStatus status = pool->pages.base ? paging_take(pool, &pool->heap, size, next > REMAP, block)
-                                              : segment_take(pool, size, stream, block);
-            if (status != XM_ERR_NO_MEMORY || next == GIVE_UP || remedies++ == MOST_REMEDIES)
-                return status;
-            TRY(apply(pool, size, &next));
-        }
+        else if (pool->pages.base)
+            return paging_take(pool, &pool->heap, search->size, search->may_remap, block);
+        else
+            return segment_take(pool, search->size, stream, block);
     }
     return XM_OK;
 }
 
-/* Freed blocks of the annex stay pending until their work has ended, so what its heap gives is always idle.
- */
+/* A remedy that itself finds no memory is only one that did not help. */
+XStatus room_take(XMem *pool, size_t size, XStream *stream, Block **block) {
+    enum { MOST_ROUNDS = 1000 }; /* other threads can undo compaction as fast as it goes */
+    Search search = {pool, size};
+    pending_reclaim(pool, stream);
+    XStatus status = take_or_grow(&search, stream, block);
+    for (size_t next = 0, round = 0; status == XM_ERR_NO_MEMORY && next < COUNT_OF(REMEDIES); round++) {
+        search.again = false;
+        status = REMEDIES[next](&search);
+        next += status != XM_OK || !search.again || round >= MOST_ROUNDS;
+        if (status == XM_OK || status == XM_ERR_NO_MEMORY)
+            status = take_or_grow(&search, stream, block);
+    }
+    return status;
+}
+
+/* Freed blocks of the annex stay pending until their work has ended, so what its heap gives is idle. */
 bool room_take_beside(XMem *pool, size_t size, Block **block) {
     const Block *usual = heap_find(&pool->heap, size);
     if (!usual || stamp_passed(usual->tag) || !paging_open_annex(pool))

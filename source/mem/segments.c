@@ -41,10 +41,11 @@ static XStatus acquire(XMem *pool, Range *segment, XStream *stream, Stamp *ready
     return status;
 }
 
-static void release(XMem *pool, Range segment, Stamp last_use) {
+/* For a segment that is idle, or that has just been got on `stream`. */
+static void release(XMem *pool, Range segment, XStream *stream) {
     watch_forget(pool, segment.memory, segment.bytes);
     if (pool->options.source) {
-        user_free(pool, segment, last_use, NULL);
+        user_free(pool, segment, stream);
         return;
     }
     const Device *device = giver(pool);
@@ -63,7 +64,7 @@ void segments_shed(XMem *pool, size_t wanted) {
             Range segment = range_remove(pool, first);
             count_reserved(pool, 0, segment.held);
             shed += segment.held;
-            release(pool, segment, 0);
+            release(pool, segment, NULL);
         }
     }
 }
@@ -87,7 +88,7 @@ static XStatus take_from_new(XMem *pool, size_t size, size_t bytes, XStream *str
     bool fits = end >= begin + size;
     *taken = fits ? range_add(pool, &pool->heap, segment, begin, end - begin) : NULL;
     if (!*taken) {
-        release(pool, segment, ready);
+        release(pool, segment, stream);
         return fits ? fail_records() : XM_OK;
     }
     count_reserved(pool, bytes, 0);
@@ -96,10 +97,20 @@ static XStatus take_from_new(XMem *pool, size_t size, size_t bytes, XStream *str
     return XM_OK;
 }
 
-static XStatus grow(XMem *pool, size_t size, XStream *stream, Block **taken) {
-    segments_shed(pool, size); /* idle ones have just proved too small */
+/* Idle segments have just proved too small, but a loop will want them again. They go only where the limit
+ * asks it, or where the pool would hold far more than has ever lived in it. */
+static void make_way(XMem *pool, size_t size) {
+    size_t most_live = max_size(pool->peak_live_bytes, pool->live_bytes + size);
+    size_t most = min_size(pool->limit, most_live + most_live / 4);
+    if (pool->reserved_bytes + size > most)
+        segments_shed(pool, pool->reserved_bytes + size - most);
+}
+
+static XStatus grow(XMem *pool, size_t size, bool exact, XStream *stream, Block **taken) {
+    if (!exact)
+        make_way(pool, size);
     TRY(check_headroom(pool, size));
-    size_t bytes = choose_bytes(pool, size);
+    size_t bytes = exact ? size : choose_bytes(pool, size);
     XStatus status = take_from_new(pool, size, bytes, stream, taken);
     if (status == XM_ERR_NO_MEMORY && bytes > size)
         status = take_from_new(pool, size, size, stream, taken);
@@ -109,10 +120,23 @@ static XStatus grow(XMem *pool, size_t size, XStream *stream, Block **taken) {
 }
 
 /* One thread grows the pool at a time, since the segment that it gets may well serve the others too. */
-XStatus segment_take(XMem *pool, size_t size, XStream *stream, Block **block) {
+static XStatus grow_alone(XMem *pool, size_t size, bool exact, XStream *stream, Block **taken) {
+    while (pool->growing)
+        pthread_cond_wait(&pool->grown, &pool->lock);
     pool->growing = true;
-    XStatus status = PROFILED("xmem grow", grow(pool, size, stream, block));
+    XStatus status = PROFILED("xmem grow", grow(pool, size, exact, stream, taken));
     pool->growing = false;
     pthread_cond_broadcast(&pool->grown);
     return status;
+}
+
+XStatus segment_take(XMem *pool, size_t size, XStream *stream, Block **block) {
+    return grow_alone(pool, size, false, stream, block);
+}
+
+XStatus segment_add(XMem *pool, size_t size) {
+    Block *block = NULL;
+    TRY(grow_alone(pool, size, true, NULL, &block));
+    heap_give(&pool->heap, block);
+    return XM_OK;
 }

@@ -36,14 +36,20 @@ void *user_allocate(XMem *pool, size_t bytes, size_t element_bytes, XStream *str
     return memory;
 }
 
-void user_free(XMem *pool, Range range, Stamp last_use, XStream *stream) {
-    if (device_check_usable(pool->traits.device) != XM_OK)
-        return;
+bool user_order_free(XMem *pool, Stamp last_use, XStream *stream) {
     stream = own_stream(pool, stream);
     begin_call(pool);
-    if (stream_wait(stream, last_use) != XM_OK)
-        (void)stream_wait(NULL, last_use); /* if this fails too, the device is lost and its work with it */
-    pool->allocator.free(pool->allocator.payload, range.memory, range.bytes, stream);
+    bool ordered =
+        stream_check_ready(stream) != XM_ERR_UNSUPPORTED && fence_outlast(stream, &(Fence){{last_use}});
+    end_call(pool);
+    return ordered;
+}
+
+void user_free(XMem *pool, Range range, XStream *stream) {
+    if (device_check_usable(pool->traits.device) != XM_OK)
+        return;
+    begin_call(pool);
+    pool->allocator.free(pool->allocator.payload, range.memory, range.bytes, own_stream(pool, stream));
     end_call(pool);
 }
 

@@ -19,18 +19,22 @@ typedef struct {
     Loan loan;
 } Borrowed;
 
-static void give_back(Buffer *buffer) {
+/* False if that has to wait until a capture has ended. */
+static bool give_back(Buffer *buffer) {
     fence_join(&buffer->reads, &buffer->writes);
-    if (!pool_traits(buffer->pool)->foreign) {
-        pool_give(buffer->pool, &buffer->block, 1, fence_collapse(&buffer->reads));
-        return;
+    if (pool_traits(buffer->pool)->foreign) {
+        Loan loan = ((Borrowed *)buffer)->loan;
+        if (!fence_outlast(NULL, &buffer->reads))
+            return false;
+        if (loan.deleter)
+            loan.deleter(loan.payload);
+        return true;
     }
-    /* A wait that fails twice means that the device is lost, and its work with it. */
-    if (fence_wait(NULL, &buffer->reads) != XM_OK)
-        (void)fence_wait(NULL, &buffer->reads);
-    Loan loan = ((Borrowed *)buffer)->loan;
-    if (loan.deleter)
-        loan.deleter(loan.payload);
+    Stamp last_use = 0;
+    if (!fence_collapse(&buffer->reads, &last_use))
+        return false;
+    pool_give(buffer->pool, &buffer->block, 1, last_use);
+    return true;
 }
 
 void ledger_lock(void) {
@@ -43,12 +47,38 @@ void ledger_unlock(void) {
     pthread_mutex_unlock(&ledger.lock);
     for (Buffer *next = NULL; dead; dead = next) {
         next = dead->next_dead;
-        give_back(dead);
-        free(dead);
+        if (give_back(dead)) {
+            free(dead);
+            continue;
+        }
+        ledger_lock();
+        buffer_bury(dead);
+        pthread_mutex_unlock(&ledger.lock);
     }
 }
 
-AT_FORK(FORK_LEDGER, ledger_lock, ledger_unlock, ledger_unlock)
+static void end_holds(XMem *pool, void *unused) {
+    (void)unused;
+    BlockReport *blocks = NULL;
+    size_t count = 0;
+    (void)pool_list_blocks(pool, &blocks, &count);
+    for (size_t i = 0; i < count; i++) {
+        Buffer *buffer = blocks[i].owner;
+        if (buffer && buffer->holds > 0) {
+            buffer->holds = buffer->writers = 0;
+            buffer->forsaken = false;
+        }
+    }
+    free(blocks);
+}
+
+/* The calls that other threads were making will never end in the child. */
+static void forget_other_threads(void) {
+    pools_visit(end_holds, NULL);
+    ledger_unlock();
+}
+
+AT_FORK(FORK_LEDGER, ledger_lock, ledger_unlock, forget_other_threads)
 
 void ledger_yield(void) {
     ledger_unlock();

@@ -1,4 +1,6 @@
 /* CUDA as a back end. */
+#include <stdatomic.h>
+
 #include "base/size.h"
 #include "device/cuda/cuda_copy.h"
 #include "device/cuda/cuda_driver.h"
@@ -15,8 +17,14 @@ static XStatus allocate(const Device *device, size_t bytes, void **memory) {
     return ON_DEVICE(device, cudaMalloc, memory, bytes);
 }
 
+/* Managed memory shows as used only once it is touched, so it is counted here. */
+static atomic_size_t managed_bytes[MAX_GPUS];
+
 static void release(const Device *device, void *memory, size_t bytes) {
-    (void)bytes;
+    struct cudaPointerAttributes kind;
+    if (ON_DEVICE(device, cudaPointerGetAttributes, &kind, memory) == XM_OK &&
+        kind.type == cudaMemoryTypeManaged)
+        managed_bytes[device->ordinal] -= bytes;
     (void)ON_DEVICE(device, cudaFree, memory);
 }
 
@@ -25,20 +33,25 @@ static XStatus allocate_managed(const Device *device, size_t bytes, void **memor
     size_t free_bytes = 0;
     size_t total_bytes = 0;
     TRY(ON_DEVICE(device, cudaMemGetInfo, &free_bytes, &total_bytes));
-    if (bytes > free_bytes)
-        return fail(XM_ERR_NO_MEMORY, "%zu managed bytes are more than the %zu that the GPU has free", bytes,
-                    free_bytes);
-    return ON_DEVICE(device, cudaMallocManaged, memory, bytes, cudaMemAttachGlobal);
+    size_t managed = managed_bytes[device->ordinal] += bytes;
+    XStatus status =
+        managed > free_bytes
+            ? fail(XM_ERR_NO_MEMORY, "%zu managed bytes in all are more than the %zu that the GPU has free",
+                   managed, free_bytes)
+            : ON_DEVICE(device, cudaMallocManaged, memory, bytes, cudaMemAttachGlobal);
+    if (status != XM_OK)
+        managed_bytes[device->ordinal] -= bytes;
+    return status;
 }
 
 static void *reserve(const Device *device, size_t bytes) {
     CUdeviceptr range = 0;
-    int pushed = 0;
+    CudaCaller caller;
     if (!driver_attribute(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) ||
-        cuda_enter(device, &pushed) != XM_OK)
+        cuda_enter(device, &caller) != XM_OK)
         return NULL;
     CUresult result = driver.cuMemAddressReserve(&range, bytes, max_size(device->page, 2 * MIB), 0, 0);
-    cuda_leave(pushed);
+    cuda_leave(caller);
     return result == CUDA_SUCCESS ? (void *)range : NULL; // NOLINT(performance-no-int-to-ptr)
 }
 
@@ -49,12 +62,12 @@ static void unreserve(const Device *device, void *range, size_t bytes) {
 
 /* Each page is a mapping of its own, since only whole mappings can be unmapped. */
 static void unmap(const Device *device, void *pages, size_t bytes) {
-    int pushed = 0;
-    if (cuda_enter(device, &pushed) != XM_OK)
+    CudaCaller caller;
+    if (cuda_enter(device, &caller) != XM_OK)
         return;
     for (size_t done = 0; done < bytes; done += device->page)
         driver.cuMemUnmap((CUdeviceptr)pages + done, device->page);
-    cuda_leave(pushed);
+    cuda_leave(caller);
 }
 
 static XStatus map_page(const Device *device, CUdeviceptr page) {
@@ -67,8 +80,8 @@ static XStatus map_page(const Device *device, CUdeviceptr page) {
 }
 
 static XStatus map(const Device *device, void *pages, size_t bytes) {
-    int pushed = 0;
-    TRY(cuda_enter(device, &pushed));
+    CudaCaller caller;
+    TRY(cuda_enter(device, &caller));
     XStatus status = XM_OK;
     size_t done = 0;
     while (done < bytes && (status = map_page(device, (CUdeviceptr)pages + done)) == XM_OK)
@@ -78,7 +91,7 @@ static XStatus map(const Device *device, void *pages, size_t bytes) {
         status = driver_check(driver.cuMemSetAccess((CUdeviceptr)pages, bytes, &access, 1), "cuMemSetAccess");
     if (status != XM_OK)
         unmap(device, pages, done);
-    cuda_leave(pushed);
+    cuda_leave(caller);
     return status;
 }
 
@@ -105,14 +118,14 @@ static XStatus stream_sync(Queue queue) {
 
 /* The default stream gives an error while a stream that it would wait for is being captured. */
 static bool is_capturing(Queue queue) {
-    int pushed = 0;
-    if (cuda_enter(queue.device, &pushed) != XM_OK)
+    CudaCaller caller;
+    if (cuda_enter(queue.device, &caller) != XM_OK)
         return false;
     enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     cudaError_t error = cudaStreamIsCapturing(queue.handle, &capture);
     if (error != cudaSuccess)
         (void)cudaGetLastError();
-    cuda_leave(pushed);
+    cuda_leave(caller);
     return error == cudaErrorStreamCaptureImplicit || capture != cudaStreamCaptureStatusNone;
 }
 
@@ -142,11 +155,11 @@ static XStatus event_sync(const Device *device, void *event) {
 }
 
 static bool event_passed(const Device *device, void *event) {
-    int pushed = 0;
-    if (cuda_enter(device, &pushed) != XM_OK)
+    CudaCaller caller;
+    if (cuda_enter(device, &caller) != XM_OK)
         return false;
     bool passed = cudaEventQuery(event) == cudaSuccess;
-    cuda_leave(pushed);
+    cuda_leave(caller);
     return passed;
 }
 

@@ -89,7 +89,7 @@ XStatus driver_check(CUresult result, const char *what) {
 }
 
 /* Contexts are pushed and popped, since going back with cudaSetDevice would create one on device 0. */
-XStatus cuda_enter(const Device *device, int *pushed) {
+XStatus cuda_enter(const Device *device, CudaCaller *caller) {
     TRY(device_check_usable(device));
     CUcontext context = known[device->ordinal].context;
     if (!context) {
@@ -98,23 +98,29 @@ XStatus cuda_enter(const Device *device, int *pushed) {
     }
     CUcontext current = NULL;
     driver.cuCtxGetCurrent(&current);
-    *pushed = current != context;
-    return *pushed ? driver_check(driver.cuCtxPushCurrent(context), "cuCtxPushCurrent") : XM_OK;
+    if (current != context)
+        TRY(driver_check(driver.cuCtxPushCurrent(context), "cuCtxPushCurrent"));
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    *caller = (CudaCaller){current != context, (int)mode};
+    return XM_OK;
 }
 
-void cuda_leave(int pushed) {
-    if (pushed)
+void cuda_leave(CudaCaller caller) {
+    driver.cuThreadExchangeStreamCaptureMode(
+        &(CUstreamCaptureMode){(CUstreamCaptureMode)caller.capture_mode});
+    if (caller.context_pushed)
         driver.cuCtxPopCurrent(&(CUcontext){NULL});
 }
 
-static _Thread_local int pushed_for_call;
+static _Thread_local CudaCaller caller_of_call;
 
 XStatus cuda_begin_call(const Device *device) {
-    return cuda_enter(device, &pushed_for_call);
+    return cuda_enter(device, &caller_of_call);
 }
 
 XStatus cuda_end_call(cudaError_t error, const char *what) {
     XStatus status = cuda_check(error, what);
-    cuda_leave(pushed_for_call);
+    cuda_leave(caller_of_call);
     return status;
 }

@@ -15,9 +15,15 @@ extern const Backend cuda_backend;
 /* Describes up to `most` devices, creating no context. Returns their number: 0 without a driver. */
 int cuda_find_devices(Device *devices, int most);
 
-/* CUDA calls go between these two, which leave the thread's own current device as it was. */
-XStatus cuda_enter(const Device *device, int *pushed);
-void cuda_leave(int pushed);
+typedef struct {
+    bool context_pushed;
+    int capture_mode;
+} CudaCaller;
+
+/* CUDA calls go between these two, which leave the thread's own current device as it was, and keep the calls
+ * from spoiling a capture on some other stream. */
+XStatus cuda_enter(const Device *device, CudaCaller *caller);
+void cuda_leave(CudaCaller caller);
 
 /* Notes the cause of an error, and clears it so that no later check reports it again. */
 XStatus cuda_check(cudaError_t error, const char *what);

@@ -26,18 +26,19 @@ typedef struct {
     XMem *last_pool;
 } Cache;
 
-static void evict(void *payload, XMem *pool, size_t bytes) {
+static bool evict(void *payload, XMem *pool, size_t bytes) {
     Cache *cache = payload;
     cache->calls++;
     cache->last_pool = pool;
     cache->last_bytes = bytes;
     if (cache->evicted == cache->cached.count)
-        return;
+        return false;
     XTensor *tensor = cache->cached.tensors[cache->evicted++];
     if (cache->refuge)
         CHECK_OK(flush_one(tensor, cache->refuge));
     else
         xm_release(tensor);
+    return true;
 }
 
 /* Of tensors of 1 MiB. */
@@ -126,11 +127,12 @@ TEST(the_request_fails_once_the_callback_frees_nothing_more) {
     CHECK_SAMPLE(kept);
 }
 
-static void allocate_and_trim(void *calls, XMem *pool, size_t bytes) {
+static bool allocate_and_trim(void *calls, XMem *pool, size_t bytes) {
     CHECK_EQUAL(++*(size_t *)calls, 1);
     CHECK_NULL(xm_alloc(pool, bytes), XM_ERR_NO_MEMORY);
     CHECK_OK(xm_free(pool, xm_alloc(pool, 100)));
     CHECK_OK(xm_pool_trim(pool));
+    return false;
 }
 
 TEST(the_callbacks_own_requests_do_not_call_it) {
