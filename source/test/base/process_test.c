@@ -120,9 +120,26 @@ static void fork_or_churn(size_t index, void *context) {
 }
 
 TEST_WITH(a_fork_amid_other_threads_calls_leaves_the_child_no_lock_to_wait_for, ON_CPU) {
+#ifdef __SANITIZE_ADDRESS__
+    test_skip("AddressSanitizer's malloc can keep its own lock across a fork");
+#endif
     Forking forking = {samples_new(host_pool(), 1, 5000, 5000)};
     run_threads(3, fork_or_churn, &forking);
     CHECK_LIST(forking.list, host_pool());
+}
+
+static void write_a_locked_clone(const List *list) {
+    XTensor *clone = xm_clone(list->tensors[0]);
+    REQUIRE(xm_lock(clone, XM_READ) == xm_lock(clone, XM_WRITE));
+    REQUIRE(holds_its_values(&list->samples[0]));
+}
+
+TEST_WITH(a_child_does_not_wait_for_a_call_that_was_under_way_at_the_fork, ON_CPU) {
+    List list = samples_new(host_pool(), 1, 5000, 5000);
+    Use use = {list.tensors[0], XM_READ};
+    CHECK_OK(gate_enter(&use, 1, NULL));
+    check_child(write_a_locked_clone, &list);
+    gate_leave(&use, 1, NULL);
 }
 
 /* ---- exit ---- */
