@@ -72,6 +72,8 @@ fi
 
 if [[ -n $SANITIZER ]]; then
     echo "skipped  Valgrind: it cannot run a sanitized build"
+elif readelf --dynamic "$prefix/lib/libxmem.so" | grep -q libcublas; then
+    echo "skipped  Valgrind: it finds fault with the loading of CUDA's libraries; build with CUDA=0"
 elif ! command -v valgrind >/dev/null; then
     echo "skipped  Valgrind: it is not installed"
 else
