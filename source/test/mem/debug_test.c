@@ -10,14 +10,6 @@ static XMem *debug_pool(void) {
     return extra_pool(test_device(), XM_POOL_OPTIONS(.debug = true));
 }
 
-/* These tests do on purpose what AddressSanitizer is there to stop. */
-static void skip_where_watched(void) {
-#ifdef __SANITIZE_ADDRESS__
-    if (test_backend() == ON_CPU)
-        test_skip("AddressSanitizer sees it first");
-#endif
-}
-
 static void overrun(char *block, size_t bytes) {
     raw_fill(current_queue(test_device()), block, 0, bytes + 1);
 }
@@ -53,7 +45,6 @@ TEST(a_correct_program_passes_the_check_and_counts_as_in_any_pool) {
 }
 
 TEST(a_freed_block_is_poisoned_behind_the_work_that_uses_it) {
-    skip_where_watched();
     XMem *pool = debug_pool();
     Sample sample = sample_new(pool, 5000);
     XTensor *copy = xm_empty(test_pool(), XM_U8, XM_SHAPE(5000));
@@ -71,7 +62,6 @@ TEST(a_freed_block_is_poisoned_behind_the_work_that_uses_it) {
 }
 
 TEST(an_overrun_by_one_byte_is_found_in_a_live_block_and_in_a_freed_one) {
-    skip_where_watched();
     static const size_t sizes[] = {1, 100, STEP, 3 * STEP - 1};
     for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
         bool freed = i % 2;
@@ -93,7 +83,6 @@ TEST(an_overrun_by_one_byte_is_found_in_a_live_block_and_in_a_freed_one) {
 }
 
 TEST(an_overrun_through_a_lock_is_found) {
-    skip_where_watched();
     XMem *pool = debug_pool();
     XTensor *tensor = xm_zeros(pool, XM_F32, XM_SHAPE(64));
     char *address = xm_lock(tensor, XM_WRITE);

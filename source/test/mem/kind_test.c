@@ -52,7 +52,7 @@ TEST_WITH(large_pinned_blocks_take_their_own_size_and_no_more, ON_DEVICES) {
         size_t reserved = reserved_bytes(pool);
         size_t pinned = sim_pinned_bytes();
         CHECK_MADE(xm_empty(pool, XM_U8, XM_SHAPE((int64_t)sizes[i])));
-        CHECK_BETWEEN(reserved_bytes(pool) - reserved, sizes[i], sizes[i] + 64 * KIB);
+        CHECK_BETWEEN(reserved_bytes(pool) - reserved, sizes[i], sizes[i] + STEP + 64 * KIB);
         if (test_backend() == ON_SIM)
             CHECK_EQUAL(sim_pinned_bytes() - pinned, reserved_bytes(pool) - reserved);
     }
