@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tensor/gate.h"
 #include "test/support/sample.h"
 
 SUITE("base/process", ON_ALL);
