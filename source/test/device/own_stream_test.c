@@ -82,6 +82,12 @@ TEST(only_one_stream_of_a_gpu_can_be_wrapped) {
 
 /* ---- raw blocks on a stream that is not the current one ---- */
 
+static void queue_slow_work_on(XStream *stream) {
+    CHECK_OK(xm_stream_use(stream));
+    queue_slow_work();
+    CHECK_OK(xm_stream_use(xm_stream_default(test_device())));
+}
+
 TEST(a_block_is_ready_for_the_stream_that_it_is_taken_on) {
     Sample earlier = sample_new(test_pool(), BYTES);
     sample_rewrite_slowly(&earlier);
@@ -100,11 +106,10 @@ TEST(a_block_freed_on_a_wrapped_stream_is_not_reused_under_its_work) {
     Queue own = own_queue_new();
     XStream *stream = xm_stream_wrap(test_device(), own.handle);
     void *block = xm_alloc_on(test_pool(), BYTES, stream);
-    Latch *latch = latch_close(stream);
+    queue_slow_work_on(stream);
     raw_fill(own, block, 7, BYTES);
     CHECK_OK(xm_free_on(test_pool(), block, stream));
     own_queue_destroy(own);
-    CHECK(latch_open(latch));
 
     Sample next = sample_new(test_pool(), BYTES);
     CHECK_SAMPLE(next);
@@ -119,9 +124,7 @@ TEST(a_host_block_freed_on_a_stream_is_not_reused_under_its_upload) {
     void *on_device = xm_alloc_on(test_pool(), BYTES, stream);
     void *on_host = xm_alloc(pinned_pool(), BYTES);
     raw_fill(current_queue(XM_CPU), on_host, 7, BYTES);
-    CHECK_OK(xm_stream_use(stream));
-    queue_slow_work();
-    CHECK_OK(xm_stream_use(xm_stream_default(test_device())));
+    queue_slow_work_on(stream);
     raw_write(queue, on_device, on_host, BYTES);
     CHECK_OK(xm_free_on(pinned_pool(), on_host, stream));
 
