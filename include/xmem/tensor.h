@@ -27,12 +27,12 @@ XTensor *xm_empty(XMem *pool, XDType dtype, XShape shape);
 XTensor *xm_zeros(XMem *pool, XDType dtype, XShape shape);
 XTensor *xm_from_host(XMem *pool, XDType dtype, XShape shape, const void *values);
 
-/* A tensor over the caller's own memory on a device, with nothing copied. Strides count elements and are not
- * negative; NULL means row-major. On a GPU the values are taken to be ready on the current stream. The memory
- * never moves unasked and counts in no pool; xm_pool_of gives the device's default pool, where clones, which
- * are copied at once, and results lie. When the last view is released or the data is flushed into any pool,
- * the call waits for pending work, and then calls deleter(payload) unless that is NULL. A failed call does
- * not. */
+/* A tensor over the caller's own memory on a device, with nothing copied. Strides count elements, and a
+ * negative one is XM_ERR_UNSUPPORTED; NULL means row-major. On a GPU the values are taken to be ready on the
+ * current stream. The memory never moves unasked and counts in no pool; xm_pool_of gives the device's default
+ * pool, where clones, which are copied at once, and results lie. When the last view is released or the data
+ * is flushed into any pool, the call waits for pending work, and then calls deleter(payload) unless that is
+ * NULL. A failed call does not. */
 XTensor *xm_wrap(int dev_id, XDType dtype, XShape shape, const int64_t *strides, void *data,
                  void (*deleter)(void *payload), void *payload);
 

@@ -20,6 +20,10 @@ static XStatus then_free_block(XMem *pool, void *block) {
     return XM_OK;
 }
 
+static XStatus then_free_on(XMem *pool, void *block, XStream *stream) {
+    return block ? xm_free_on(pool, block, stream) : xm_last_status();
+}
+
 /* The failure may be the free's, which must then work when it is tried again. */
 #define THEN(free, made) ((made) ? (free(made) == XM_OK ? XM_OK : free(made)) : xm_last_status())
 
@@ -47,6 +51,7 @@ SWEEP(alloc_reusing, 0, then_free_block(POOL(DEVICE), xm_alloc(POOL(DEVICE), 100
 SWEEP(alloc_pinned, 0, then_free_block(POOL(SPARE_PINNED), xm_alloc(POOL(SPARE_PINNED), 100)))
 SWEEP(alloc_compacting, 0, then_free_block(POOL(CRAMPED), xm_alloc(POOL(CRAMPED), CRAMPED_ROOM)))
 SWEEP(alloc_on, 0, ON_A_GPU(then_free_block(POOL(DEVICE), xm_alloc_on(POOL(DEVICE), 100, scene->current))))
+SWEEP(free_on, 0, ON_A_GPU(then_free_on(POOL(DEVICE), xm_alloc(POOL(DEVICE), 100), scene->current)))
 SWEEP(stream_new, 0, ON_A_GPU(then_free_stream(xm_stream_new(test_device()))))
 SWEEP(stream_wrap, 0,
       ON_A_GPU(then_free_stream(xm_stream_wrap(test_device(), xm_stream_handle(scene->earlier)))))

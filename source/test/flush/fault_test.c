@@ -57,3 +57,29 @@ static void sweep_device_calls(XMem *from, XMem *to) {
 TEST(a_flush_survives_each_failed_allocation_and_copy_on_the_device) {
     for_each_direction(sweep_device_calls);
 }
+
+/* The failure may come after the call has returned, and then the thread that stages has to recover alone. */
+static void sweep_prefetch(XMem *from, XMem *to, void (*fail_nth)(size_t n), bool (*stop_failing)(void)) {
+    bool reached = true;
+    for (size_t n = 1; reached; n++) {
+        List list = samples_new(from, 3, MIB, MIB + 1000);
+        fail_nth(n);
+        XStatus status = xm_prefetch(list.tensors, list.count, to);
+        (void)xm_sync(XM_CPU); /* which may meet the failure itself */
+        reached = stop_failing();
+        CHECK(reached || n > 1);
+        CHECK_LIST(list, status == XM_OK ? to : from);
+        samples_release(&list);
+    }
+}
+
+static void fail_nth_of_any_device_call(size_t n) {
+    sim_fail_nth(SIM_ANY_CALL, n);
+}
+
+TEST(a_prefetch_in_the_background_survives_each_failure) {
+    sweep_prefetch(host_pool(), test_pool(), fail_nth_of_any_device_call, sim_stop_failing);
+    sweep_prefetch(test_pool(), host_pool(), fail_nth_of_any_device_call, sim_stop_failing);
+    sweep_prefetch(host_pool(), test_pool(), malloc_fail_nth, malloc_stop_failing);
+    sweep_prefetch(test_pool(), host_pool(), malloc_fail_nth, malloc_stop_failing);
+}
