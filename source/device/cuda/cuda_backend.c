@@ -33,7 +33,7 @@ static XStatus allocate_managed(const Device *device, size_t bytes, void **memor
     size_t free_bytes = 0;
     size_t total_bytes = 0;
     TRY(ON_DEVICE(device, cudaMemGetInfo, &free_bytes, &total_bytes));
-    size_t managed = managed_bytes[device->ordinal] += bytes;
+    size_t managed = atomic_fetch_add(&managed_bytes[device->ordinal], bytes) + bytes;
     XStatus status =
         managed > free_bytes
             ? fail(XM_ERR_NO_MEMORY, "%zu managed bytes in all are more than the %zu that the GPU has free",
