@@ -21,7 +21,7 @@ static XStatus allocate(const Device *device, size_t bytes, void **memory) {
 static atomic_size_t managed_bytes[MAX_GPUS];
 
 static void release(const Device *device, void *memory, size_t bytes) {
-    struct cudaPointerAttributes kind;
+    struct cudaPointerAttributes kind = {0};
     if (ON_DEVICE(device, cudaPointerGetAttributes, &kind, memory) == XM_OK &&
         kind.type == cudaMemoryTypeManaged)
         managed_bytes[device->ordinal] -= bytes;
