@@ -1,6 +1,7 @@
 # make            the libraries in build/, and the xmem command and the sample programs in bin/
 # make run        trains the sample language model on TEXT="files..."
 # make test       the CUnit suites (only SUITES="names..." if given), then the checks of the built product
+# make test-numpy the checks against NumPy and SciPy, with PYTEST_FLAGS; `make test` ends with them unless SANITIZE is set
 # make bench      the tables of docs/performance.md, for LISTS="files..." and TRACES="files...";
 #                 `make bench-memory` prints only those on the memory that pools hold
 # make install    the command, headers, libraries and xmem.pc under PREFIX
@@ -145,6 +146,7 @@ test:
 	@$(MAKE) $(PARALLEL) all test-program
 	$(TEST_PROGRAM) $(SUITES)
 	@$(if $(SUITES),,$(MAKE) --no-print-directory test-product)
+	@$(if $(SUITES)$(SANITIZE),,$(MAKE) --no-print-directory test-numpy)
 
 # Where pkg-config cannot be installed, the checks that need it say "skipped".
 test-product: all
@@ -169,4 +171,4 @@ install: $(LIBRARIES) $(BIN)/xmem
 clean:
 	rm -rf $(BUILD) $(BIN)
 
-include mk/bench.mk mk/lint.mk
+include mk/bench.mk mk/lint.mk mk/numpy.mk
