@@ -20,6 +20,7 @@ XStatus cpu_event_sync(const Device *device, void *event);
 bool cpu_event_passed(const Device *device, void *event);
 
 XStatus cpu_copy_strided(Queue queue, const StridedCopy *copy);
+bool cpu_copy_tiled(const StridedCopy *copy); /* false, having done nothing, if it has no tiling */
 XStatus cpu_scatter(Queue queue, const Scatter *scatter);
 XStatus cpu_fill(Queue queue, void *memory, unsigned char value, size_t bytes);
 XStatus cpu_slide(Queue queue, Piece piece);

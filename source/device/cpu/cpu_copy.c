@@ -5,6 +5,8 @@
 #include "device/cpu/cpu.h"
 
 static const size_t BYTES_A_TASK = 512 * KIB;
+static const size_t WORTH_TILING = 16384; /* words */
+static const size_t LONG_ROW = 256;       /* bytes */
 
 /* The size is a constant at each call, which turns the memcpy into one move. */
 static inline void copy_words(char *to, int64_t to_stride, const char *from, int64_t from_stride,
@@ -60,12 +62,22 @@ static void copy_range(void *context, size_t begin, size_t end) {
     }
 }
 
+/* Whether going along the destination uses up the lines of the source that it touches. */
+static bool has_long_rows(const StridedCopy *copy) {
+    int last = copy->rank - 1;
+    for (int axis = 0; axis < last; axis++)
+        if (copy->from_stride[axis] > 0 && copy->from_stride[axis] < copy->from_stride[last])
+            return false;
+    return (size_t)copy->dim[last] * copy->word >= LONG_ROW;
+}
+
 XStatus cpu_copy_strided(Queue queue, const StridedCopy *copy) {
     (void)queue;
     size_t words = 1;
     for (int axis = 0; axis < copy->rank; axis++)
         words *= (size_t)copy->dim[axis];
-    workers_for(words, BYTES_A_TASK / copy->word, copy_range, (void *)copy);
+    if (words < WORTH_TILING || has_long_rows(copy) || !cpu_copy_tiled(copy))
+        workers_for(words, BYTES_A_TASK / copy->word, copy_range, (void *)copy);
     return XM_OK;
 }
 

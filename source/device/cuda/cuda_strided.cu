@@ -1,9 +1,13 @@
 /* Strided copies and scatters within a GPU. */
 #include "device/cuda/cuda_copy.h"
+#include "device/cuda/cuda_word.cuh"
 
 namespace {
 
 constexpr unsigned THREADS = 256;
+
+/* Under this, planning tiles costs more than they save. */
+constexpr size_t WORTH_TILING = size_t{1} << 17;
 
 __device__ size_t first_task() {
     return size_t{blockIdx.x} * THREADS + threadIdx.x;
@@ -49,23 +53,15 @@ template <typename Word> __global__ void scatter_values(Scatter scatter, size_t 
     }
 }
 
-/* Calls `with` on a value of the widest word whose size divides `bytes`. */
-template <typename With> cudaError_t with_word(size_t bytes, With with) {
-    if (bytes % 16 == 0)
-        return with(uint4{});
-    if (bytes % 8 == 0)
-        return with(uint64_t{});
-    if (bytes % 4 == 0)
-        return with(uint32_t{});
-    return bytes % 2 == 0 ? with(uint16_t{}) : with(uint8_t{});
-}
-
 } // namespace
 
 cudaError_t launch_strided_copy(Queue queue, const StridedCopy *copy) {
     size_t words = 1;
     for (int axis = 0; axis < copy->rank; axis++)
         words *= static_cast<size_t>(copy->dim[axis]);
+    cudaError_t error = cudaSuccess;
+    if (words >= WORTH_TILING && launch_tiled_copy(queue, copy, &error))
+        return error;
     return with_word(copy->word, [&](auto word) {
         using Word = decltype(word);
         return launch(words <= UINT32_MAX ? copy_strided<Word, uint32_t> : copy_strided<Word, uint64_t>,
