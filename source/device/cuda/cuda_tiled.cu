@@ -1,5 +1,5 @@
 /* Large strided copies within a GPU, by tiles that pass through shared memory. */
-#include <cuda_pipeline.h>
+#include <cuda_pipeline_primitives.h>
 
 #include "device/cuda/cuda_copy.h"
 #include "device/cuda/cuda_word.cuh"
