@@ -34,7 +34,7 @@ torch = if $(PYTHON) -c 'import importlib.util, sys; sys.exit(not importlib.util
         then $2 $(PYTHON) $1 || echo '$(firstword $1) failed: some figures of PyTorch are missing.' >&2; \
         else echo 'PyTorch is skipped: $(PYTHON) cannot import it.' >&2; fi
 
-.PHONY: bench bench-memory bench-programs
+.PHONY: bench bench-memory bench-permute bench-programs
 
 bench-programs: $(BENCH_PROGRAMS)
 
@@ -61,3 +61,8 @@ ifdef WITH_CUDA
 	done > $(BUILD)/torch-memory.tsv
 	@$(BIN)/bench-memory-gpu --torch $(BUILD)/torch-memory.tsv $(TRACES)
 endif
+
+# It needs NumPy, and PyTorch for the GPU's table.
+bench-permute:
+	@$(MAKE) $(PARALLEL) $(BUILD)/libxmem.so >&2
+	@XMEM_LIBRARY=$(abspath $(BUILD)/libxmem.so) PYTHONPATH=source/test/numpy $(PYTHON) bench/permute.py
