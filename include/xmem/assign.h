@@ -26,6 +26,14 @@ XStatus xm_assign(XTensor *dst, const XTensor *src);
  * device.h describes. */
 XStatus xm_assign_at(XTensor *dst, int axis, const XTensor *indices, const XTensor *src);
 
+/* dst[..., indices, ...] += src along one axis, in which every repeat of an index counts, as in NumPy's
+ * add.at. `indices` may have any rank, and src broadcasts to the shape of xm_gather(dst, axis, indices).
+ * Indices are otherwise taken and checked as by xm_assign_at. Each element gets its terms in their row-major
+ * order; floats are summed in f64, so every device gives the same numbers. Integers wrap and booleans take
+ * "or". It takes 32 bytes of workspace an index, and a copy of src if its axes for the indices cannot be
+ * viewed as one. */
+XStatus xm_scatter_add(XTensor *dst, int axis, const XTensor *indices, const XTensor *src);
+
 #ifdef __cplusplus
 }
 #endif

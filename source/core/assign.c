@@ -1,12 +1,15 @@
-/* Assignment in place: to a whole view, or at the indices of a list. */
+/* Assignment in place: to a whole view, or at indices, where it may also add. */
 #include "xmem/assign.h"
 
 #include "core/call.h"
 #include "core/check.h"
+#include "core/entries.h"
 #include "core/index.h"
+#include "core/selection.h"
 #include "tensor/access.h"
 
-static const Rule INDEX_RULE = {"xm_assign_at", "index at place", "elements of the axis"};
+static const Rule ASSIGN_RULE = {"xm_assign_at", "index at place", "elements of the axis"};
+static const Rule SCATTER_RULE = {"xm_scatter_add", "index at place", "elements of the axis"};
 
 static XStatus check_operands(const XTensor *dst, const XTensor *src) {
     TRY(check_alike(dst, src));
@@ -70,72 +73,87 @@ XStatus xm_assign(XTensor *dst, const XTensor *src) {
 
 /* ---- at indices ---- */
 
-/* The elements of dst that a list of indices picks along an axis. */
-typedef struct {
-    XTensor *dst;
-    int axis;
-    const XTensor *indices;
-    XShape shape;
-} Selection;
-
-static XStatus select_along(Selection *selection, XTensor *dst, int axis, const XTensor *indices) {
-    TRY(axis_resolve(dst->rank, &axis));
-    TRY(check_same_device(dst, indices));
-    TRY(check_dense(indices));
-    if (!lane_is_integer(indices->dtype))
-        return fail(XM_ERR_UNSUPPORTED, "it takes integer indices without lanes, not %s",
-                    tensor_text(indices).text);
-    if (indices->rank != 1)
-        return fail(XM_ERR_SHAPE, "it takes a vector of indices, not %s", tensor_text(indices).text);
-    *selection = (Selection){dst, axis, indices, xm_shape(dst)};
-    selection->shape.dim[axis] = tensor_count(indices);
-    return dims_check(dst->rank, selection->shape.dim, dst->element_bytes);
-}
-
-static void move_axis_last(Layout *layout, int axis) {
-    int64_t dim = layout->dim[axis];
-    int64_t stride = layout->stride[axis];
-    for (; axis + 1 < layout->rank; axis++) {
-        layout->dim[axis] = layout->dim[axis + 1];
-        layout->stride[axis] = layout->stride[axis + 1];
-    }
-    layout->dim[axis] = dim;
-    layout->stride[axis] = stride;
-}
-
-static void make_one_row(Layout *vector) {
-    layout_broadcast(vector, 2, (int64_t[]){1, vector->dim[0]});
-}
-
-static XStatus run_kernel(const Selection *selection, const XTensor *src, XTensor *table) {
+static XStatus run_kernel(KernelId id, const Selection *selection, const XTensor *src, XTensor *table) {
     Call call;
-    call_begin(&call, KERNEL_ASSIGN_AT);
-    Layout *to = call_operand(&call, selection->dst, XM_WRITE);
+    call_begin(&call, id);
+    call_operand(&call, selection->tensor, id == KERNEL_ASSIGN_AT ? XM_WRITE : XM_READ_WRITE);
     Layout *from = call_operand(&call, src, XM_READ);
     layout_broadcast(from, selection->shape.rank, selection->shape.dim);
-    move_axis_last(to, selection->axis);
-    move_axis_last(from, selection->axis);
-    call_merge_axes(&call, to->rank - 1);
-    if (to->rank == 1) {
-        make_one_row(to);
-        make_one_row(from);
-    }
-    call_operand(&call, selection->indices, XM_READ);
+    layout_reshape(from, selection->flat.rank, selection->flat.dim);
+    selection_arrange(selection, &call);
     if (table)
         call_operand(&call, table, XM_WRITE);
-    return call_run_checking(&call, &INDEX_RULE);
+    return call_run_checking(&call, id == KERNEL_ASSIGN_AT ? &ASSIGN_RULE : &SCATTER_RULE);
+}
+
+static XStatus run_with_table(KernelId id, const Selection *selection, const XTensor *src, int64_t words) {
+    XTensor *table = tensor_scratch(tensor_pool(selection->tensor), XM_U64, 1, &words);
+    XStatus status = table ? run_kernel(id, selection, src, table) : noted_cause()->status;
+    xm_release(table);
+    return status;
+}
+
+static XStatus check_table_size(const XTensor *indices) {
+    if (tensor_count(indices) > INT64_MAX / 32)
+        return fail(XM_ERR_NO_MEMORY, "no workspace is enough for %s", tensor_text(indices).text);
+    return XM_OK;
 }
 
 static XStatus assign_selection(const Selection *selection, const XTensor *src) {
     int64_t count = tensor_count(selection->indices);
     if (count <= SHORT_INDEX_LIST || device_is_host(tensor_device(src)))
-        return run_kernel(selection, src, NULL);
-    if (count > INT64_MAX / 32)
-        return fail(XM_ERR_NO_MEMORY, "no workspace is enough for %s", tensor_text(selection->indices).text);
-    XTensor *table =
-        tensor_scratch(tensor_pool(selection->dst), XM_U64, 1, (int64_t[]){index_table_slots(count)});
-    XStatus status = table ? run_kernel(selection, src, table) : noted_cause()->status;
-    xm_release(table);
+        return run_kernel(KERNEL_ASSIGN_AT, selection, src, NULL);
+    TRY(check_table_size(selection->indices));
+    return run_with_table(KERNEL_ASSIGN_AT, selection, src, index_table_slots(count));
+}
+
+/* Makes src one that can be viewed in the selection's flat shape. The caller releases `temporary`. */
+static XStatus make_flat(const XTensor **src, const Selection *selection, XTensor **temporary) {
+    const XShape *shape = &selection->shape;
+    Layout layout;
+    tensor_layout(*src, &layout);
+    layout_broadcast(&layout, shape->rank, shape->dim);
+    if (layout_reshape(&layout, selection->flat.rank, selection->flat.dim))
+        return XM_OK;
+    const XTensor *dst = selection->tensor;
+    const XTensor *strided = *src;
+    *src = *temporary = tensor_scratch(tensor_pool(dst), dst->dtype, shape->rank, shape->dim);
+    return *temporary ? tensor_copy_within(*temporary, strided) : noted_cause()->status;
+}
+
+static XStatus add_to_selection(const Selection *selection, const XTensor *src) {
+    int64_t count = tensor_count(selection->indices);
+    TRY(check_table_size(selection->indices));
+    if (tensor_dims(selection->tensor)[selection->axis] >= INT64_MAX / count)
+        return fail_pair(XM_ERR_SHAPE, "the axis's length times the number of indices overflows 64 bits",
+                         selection->tensor, selection->indices);
+    int64_t words = 2 * count * (int64_t)(sizeof(SortItem) / sizeof(uint64_t));
+    XTensor *temporary = NULL;
+    XStatus status = make_flat(&src, selection, &temporary);
+    if (status == XM_OK)
+        status = run_with_table(KERNEL_SCATTER_ADD, selection, src, words);
+    xm_release(temporary);
+    return status;
+}
+
+static XStatus update(Selection *selection, const XTensor *src,
+                      XStatus (*apply)(const Selection *, const XTensor *)) {
+    const XTensor *dst = selection->tensor;
+    if (!broadcasts_to(src, selection->shape.rank, selection->shape.dim))
+        return fail(XM_ERR_SHAPE,
+                    "the source, %s, does not broadcast to the %s that the indices pick from %s",
+                    tensor_text(src).text, dims_text(selection->shape.rank, selection->shape.dim).text,
+                    tensor_text(dst).text);
+    if (tensor_count(selection->indices) == 0)
+        return XM_OK;
+    XTensor *temporaries[2] = {NULL};
+    XStatus status = set_apart(&selection->indices, dst, &temporaries[0]);
+    if (status == XM_OK)
+        status = set_apart(&src, dst, &temporaries[1]);
+    if (status == XM_OK)
+        status = apply(selection, src);
+    xm_release(temporaries[0]);
+    xm_release(temporaries[1]);
     return status;
 }
 
@@ -143,24 +161,22 @@ static XStatus assign_at(XTensor *dst, int axis, const XTensor *indices, const X
     Selection selection;
     TRY(check_operands(dst, src));
     TRY(select_along(&selection, dst, axis, indices));
-    if (!broadcasts_to(src, selection.shape.rank, selection.shape.dim))
-        return fail(XM_ERR_SHAPE,
-                    "the source, %s, does not broadcast to the %s that the indices pick from %s",
-                    tensor_text(src).text, dims_text(selection.shape.rank, selection.shape.dim).text,
-                    tensor_text(dst).text);
-    if (tensor_count(indices) == 0)
-        return XM_OK;
-    XTensor *temporaries[2] = {NULL};
-    XStatus status = set_apart(&selection.indices, dst, &temporaries[0]);
-    if (status == XM_OK)
-        status = set_apart(&src, dst, &temporaries[1]);
-    if (status == XM_OK)
-        status = assign_selection(&selection, src);
-    xm_release(temporaries[0]);
-    xm_release(temporaries[1]);
-    return status;
+    if (indices->rank != 1)
+        return fail(XM_ERR_SHAPE, "it takes a vector of indices, not %s", tensor_text(indices).text);
+    return update(&selection, src, assign_selection);
 }
 
 XStatus xm_assign_at(XTensor *dst, int axis, const XTensor *indices, const XTensor *src) {
     return dst && indices && src ? REPORT(assign_at(dst, axis, indices, src)) : MISSING();
+}
+
+static XStatus scatter_add(XTensor *dst, int axis, const XTensor *indices, const XTensor *src) {
+    Selection selection;
+    TRY(check_operands(dst, src));
+    TRY(select_along(&selection, dst, axis, indices));
+    return update(&selection, src, add_to_selection);
+}
+
+XStatus xm_scatter_add(XTensor *dst, int axis, const XTensor *indices, const XTensor *src) {
+    return dst && indices && src ? REPORT(scatter_add(dst, axis, indices, src)) : MISSING();
 }

@@ -1,6 +1,7 @@
 /* Element-wise operations with a new result. Their arithmetic is in formula.inc. */
 #include "core/call.h"
 #include "core/check.h"
+#include "core/compose.h"
 #include "xmem/ops.h"
 #include "xmem/train.h"
 
@@ -65,8 +66,12 @@ static XTensor *binary(FormulaId formula, const XTensor *a, const XTensor *b) {
     return map(formula, shape.rank, shape.dim, (const XTensor *[]){a, b}, 2);
 }
 
+XTensor *tensor_add(const XTensor *a, const XTensor *b) {
+    return binary(FORMULA_ADD, a, b);
+}
+
 XTensor *xm_add(const XTensor *a, const XTensor *b) {
-    return a && b ? DELIVER(binary(FORMULA_ADD, a, b)) : MISSING_RESULT();
+    return a && b ? DELIVER(tensor_add(a, b)) : MISSING_RESULT();
 }
 
 XTensor *xm_relu(const XTensor *x) {

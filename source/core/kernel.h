@@ -28,6 +28,8 @@ extern "C" {
  * COUNT_ENTRIES    As i64: the elements that are not zero, and those before each tile of ENTRY_TILE
  *                  elements. Then the dense tensor, of any dtype.
  * COLLECT_ENTRIES  A sparse tensor with room for that total, the counts before the tiles, and the dense one.
+ * GATHER           The result [rows..., n] and the source [rows..., length]; the rest as for ASSIGN_AT.
+ * SCATTER_ADD      As ASSIGN_AT, with two SortItems an index for the table. (length + 1) * n fits an i64.
  * ASSIGN_AT        The destination [rows..., length] and the values [rows..., n], of any dtype, rank 2 or
  *                  more, and perhaps empty; the indices [n], n > 0; and the table of index.h if it is needed.
  */
@@ -43,6 +45,8 @@ extern "C" {
     X(SORT_ENTRIES, sort_entries)                     \
     X(COUNT_ENTRIES, count_entries)                   \
     X(COLLECT_ENTRIES, collect_entries)               \
+    X(GATHER, gather)                                 \
+    X(SCATTER_ADD, scatter_add)                       \
     X(ASSIGN_AT, assign_at)
 
 #define KERNEL_ID(ID, name) KERNEL_##ID,

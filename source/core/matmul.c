@@ -2,6 +2,7 @@
 #include "core/blas.h"
 #include "core/call.h"
 #include "core/check.h"
+#include "core/compose.h"
 #include "core/sparse.h"
 #include "xmem/ops.h"
 
@@ -36,7 +37,7 @@ static void broadcast_batch(Layout *layout, const Layout *product) {
     layout_broadcast(layout, product->rank, dims);
 }
 
-static bool can_multiply(XDType dtype) {
+bool can_multiply(XDType dtype) {
     return dtype == XM_F16 || dtype == XM_BF16 || dtype == XM_F32 || dtype == XM_F64 ||
            lane_is_complex(dtype);
 }
@@ -190,7 +191,7 @@ static XStatus plan(Product *product, const XTensor *a, const XTensor *b) {
     return tensor_is_sparse(a) ? plan_sparse(product, a, LEFT, b) : plan_dense(product, a, b);
 }
 
-static XStatus multiply_into(XTensor *result, const XShape *matrices, const XTensor *a, const XTensor *b) {
+XStatus multiply_into(XTensor *result, const XShape *matrices, const XTensor *a, const XTensor *b) {
     Product product;
     product.pool = tensor_pool(result);
     product.made_count = 0;

@@ -1,6 +1,7 @@
 /* The sum that undoes a broadcast. */
 #include "core/call.h"
 #include "core/check.h"
+#include "core/compose.h"
 #include "tensor/element.h"
 #include "xmem/ops.h"
 
@@ -40,7 +41,7 @@ static void separate_summed_axes(Layout *sums, Layout *terms, Layout *across) {
     }
 }
 
-static XStatus sum_into(XTensor *result, const XTensor *x) {
+XStatus sum_into(XTensor *result, const XTensor *x) {
     Call call;
     call_begin(&call, KERNEL_SUM);
     Layout *sums = call_operand(&call, result, XM_WRITE);

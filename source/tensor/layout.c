@@ -24,6 +24,21 @@ XStatus axis_resolve(int rank, int *axis) {
     return XM_OK;
 }
 
+XStatus new_axis_resolve(int rank, int *axis) {
+    if (rank == XM_MAX_RANK)
+        return fail(XM_ERR_SHAPE, "a tensor of rank %d can have no more axes", rank);
+    return axis_resolve(rank + 1, axis);
+}
+
+void layout_insert_axis(Layout *layout, int axis) {
+    for (int later = layout->rank++; later > axis; later--) {
+        layout->dim[later] = layout->dim[later - 1];
+        layout->stride[later] = layout->stride[later - 1];
+    }
+    layout->dim[axis] = 1;
+    layout->stride[axis] = 1;
+}
+
 void layout_row_major(Layout *layout, int rank, const int64_t *dims) {
     layout->rank = rank;
     layout->offset = 0;

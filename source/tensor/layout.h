@@ -26,6 +26,12 @@ XStatus dims_check(int rank, const int64_t *dims, size_t element_bytes);
 /* Turns a negative axis into the one that it names; XM_ERR_ARGUMENT if it is out of range. */
 XStatus axis_resolve(int rank, int *axis);
 
+/* The same for the place of an axis that is to be added; XM_ERR_SHAPE if the rank allows no more. */
+XStatus new_axis_resolve(int rank, int *axis);
+
+/* Adds an axis of length 1 at such a place. */
+void layout_insert_axis(Layout *layout, int axis);
+
 void layout_row_major(Layout *layout, int rank, const int64_t *dims);
 bool strides_are_row_major(int rank, const int64_t *dims, const int64_t *strides);
 

@@ -1,4 +1,5 @@
-/* Assignment at indices. Each row belongs to one thread, which takes the indices in their order. */
+/* Assigning at indices, and gathering from them. Each row belongs to one thread, which takes the indices in
+ * their order. */
 #include "core/cpu/kernels.h"
 #include "core/index.h"
 
@@ -31,9 +32,12 @@ static void copy_column(char *to, const char *from, Column column) {
         copy_each(to, from, column, bytes);
 }
 
-static void assign_rows(const KernelCall *call, int64_t begin, int64_t end) {
+static void copy_rows(const KernelCall *call, int64_t begin, int64_t end) {
     const Operand *dst = &call->operand[0];
     const Operand *src = &call->operand[1];
+    bool gathers = call->id == KERNEL_GATHER;
+    const Operand *indexed = gathers ? src : dst;
+    int64_t count = operand_count(&call->operand[2]);
     int row_axes = dst->layout.rank - 1;
     int64_t size = (int64_t)xm_dtype_size(dst->dtype);
     int64_t together = last_stride(dst, 2) < last_stride(dst, 1) ? INT64_MAX : DISTANT_ROWS;
@@ -42,23 +46,30 @@ static void assign_rows(const KernelCall *call, int64_t begin, int64_t end) {
         column.rows = lesser(lesser(last_dim(dst, 2) - row % last_dim(dst, 2), end - row), together);
         char *to = dst->data + offset_over(&dst->layout, row_axes, row) * size;
         const char *from = src->data + offset_over(&src->layout, row_axes, row) * size;
-        for (int64_t place = 0; place < last_dim(src, 1); place++) {
-            int64_t target = (int64_t)index_target(&call->operand[2], place, last_dim(dst, 1));
-            copy_column(to + target * last_stride(dst, 1) * size, from + place * last_stride(src, 1) * size,
-                        column);
+        for (int64_t place = 0; place < count; place++) {
+            int64_t target = (int64_t)index_target(&call->operand[2], place, last_dim(indexed, 1));
+            copy_column(to + (gathers ? place : target) * last_stride(dst, 1) * size,
+                        from + (gathers ? target : place) * last_stride(src, 1) * size, column);
         }
     }
 }
 
-XStatus cpu_assign_at(const KernelCall *call) {
-    const Operand *dst = &call->operand[0];
+static XStatus check_and_copy(const KernelCall *call, const Operand *indexed) {
     const Operand *indices = &call->operand[2];
-    int64_t length = last_dim(dst, 1);
+    int64_t length = last_dim(indexed, 1);
     int64_t count = operand_count(indices);
     for (int64_t place = 0; place < count; place++)
         if (index_target(indices, place, length) >= (uint64_t)length)
             return cpu_mistake(call, index_mistake(call, indices, place, length));
     int64_t cost = lesser(count, 2048); /* parts stay some cache lines wide */
-    cpu_for(call, count_over(&dst->layout, dst->layout.rank - 1), cost, assign_rows);
+    cpu_for(call, count_over(&indexed->layout, indexed->layout.rank - 1), cost, copy_rows);
     return XM_OK;
+}
+
+XStatus cpu_assign_at(const KernelCall *call) {
+    return check_and_copy(call, &call->operand[0]);
+}
+
+XStatus cpu_gather(const KernelCall *call) {
+    return check_and_copy(call, &call->operand[1]);
 }

@@ -1,6 +1,7 @@
 /* Kernels on sparse entries. */
 #include "core/cpu/kernels.h"
 #include "core/cpu/run.h"
+#include "core/cpu/sort.h"
 #include "core/entries.h"
 
 /* ---- products ---- */
@@ -72,31 +73,12 @@ XStatus cpu_sparse_product(const KernelCall *call) {
 
 /* ---- sorting ---- */
 
-enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS };
-
-/* One pass of a radix sort. */
-static void sort_by_digit(SortItem *to, const SortItem *from, int64_t count, unsigned shift) {
-    int64_t place[DIGITS + 1] = {0};
-    for (int64_t i = 0; i < count; i++)
-        place[(from[i].key >> shift) % DIGITS + 1]++;
-    for (int digit = 1; digit < DIGITS; digit++)
-        place[digit] += place[digit - 1];
-    for (int64_t i = 0; i < count; i++)
-        to[place[(from[i].key >> shift) % DIGITS]++] = from[i];
-}
-
 XStatus cpu_sort_entries(const KernelCall *call) {
     const Operand *view = &call->operand[1];
     SortItem *items = (SortItem *)call->operand[2].data;
-    SortItem *spare = items + view->entries;
     for (int64_t entry = 0; entry < view->entries; entry++)
         items[entry] = sort_item(view, entry);
-    for (unsigned shift = 0; shift <= floor_log2((size_t)operand_count(view)); shift += DIGIT_BITS) {
-        SortItem *sorted = spare;
-        sort_by_digit(sorted, items, view->entries, shift);
-        spare = items;
-        items = sorted;
-    }
+    cpu_sort_items(items, view->entries, operand_count(view));
     size_t bytes = xm_dtype_size(view->dtype);
     for (int64_t entry = 0; entry < view->entries; entry++)
         set_entry(&call->operand[0], entry, items[entry].key, bytes, view->data, items[entry].entry);

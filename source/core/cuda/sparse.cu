@@ -1,5 +1,6 @@
 /* Kernels on sparse entries. Every output has one writer, so none needs atomics. */
 #include "core/cuda/grid.cuh"
+#include "core/cuda/sort.cuh"
 #include "core/entries.h"
 
 /* ---- products ---- */
@@ -65,49 +66,13 @@ XStatus cuda_sparse_product(Queue queue, const KernelCall *call) {
     return launch(queue, kernel, count, BLOCK, *call, count);
 }
 
-/* ---- sorting: keys are unique, so an item's place in a run is the number of lesser keys there ---- */
+/* ---- sorting ---- */
 
-/* Makes sorted runs of BLOCK items. */
-static __global__ void first_runs_kernel(CALL_PARAMETER, SortItem *items) {
-    __shared__ int64_t keys[BLOCK];
-    const Operand &view = call.operand[1];
-    for (int64_t run = grid_thread() - threadIdx.x; run < view.entries; run += grid_threads()) {
-        int64_t length = lesser(BLOCK, view.entries - run);
-        SortItem item = {0, 0};
-        if (threadIdx.x < length)
-            item = sort_item(&view, run + threadIdx.x);
-        keys[threadIdx.x] = item.key;
-        __syncthreads();
-        int64_t place = run;
-        for (int64_t other = 0; other < length; other++)
-            place += keys[other] < item.key;
-        if (threadIdx.x < length)
-            items[place] = item;
-        __syncthreads();
+struct PermutedEntries {
+    static __device__ SortItem item(const KernelCall &call, int64_t entry) {
+        return sort_item(&call.operand[1], entry);
     }
-}
-
-static __device__ int64_t count_lesser(const SortItem *items, int64_t count, int64_t key) {
-    int64_t low = 0;
-    for (int64_t high = count; low < high;) {
-        int64_t middle = low + (high - low) / 2;
-        if (items[middle].key < key)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-/* Merges runs of `length` items, a power of two, in pairs. */
-static __global__ void merge_runs_kernel(SortItem *to, const SortItem *from, int64_t count, int64_t length) {
-    for (int64_t i = grid_thread(); i < count; i += grid_threads()) {
-        int64_t within = i & (length - 1);
-        int64_t pair = i & ~(2 * length - 1);
-        int64_t other = lesser((i - within) ^ length, count);
-        to[pair + within + count_lesser(from + other, lesser(length, count - other), from[i].key)] = from[i];
-    }
-}
+};
 
 static __global__ void set_entries_kernel(CALL_PARAMETER, const SortItem *items, size_t bytes) {
     const Operand &view = call.operand[1];
@@ -118,14 +83,7 @@ static __global__ void set_entries_kernel(CALL_PARAMETER, const SortItem *items,
 XStatus cuda_sort_entries(Queue queue, const KernelCall *call) {
     int64_t count = call->operand[1].entries;
     SortItem *items = reinterpret_cast<SortItem *>(call->operand[2].data);
-    SortItem *spare = items + count;
-    TRY(launch(queue, first_runs_kernel, count, BLOCK, *call, items));
-    for (int64_t length = BLOCK; length < count; length *= 2) {
-        SortItem *merged = spare;
-        TRY(launch(queue, merge_runs_kernel, count, BLOCK, merged, items, count, length));
-        spare = items;
-        items = merged;
-    }
+    TRY(sort_items<PermutedEntries>(queue, call, count, &items));
     return launch(queue, set_entries_kernel, count, BLOCK, *call, items,
                   xm_dtype_size(call->operand[1].dtype));
 }

@@ -94,6 +94,21 @@ static XStatus close_text(XStatus status) {
 
 #define PRINTS(call, subject) close_text(call(subject, open_text()))
 
+static XStatus squeeze_new_axis(Scene *scene) {
+    XTensor *column = xm_unsqueeze(T(LABELS), 1);
+    XStatus status = MAKES(xm_squeeze(column, 1));
+    xm_release(column);
+    return status;
+}
+
+static XStatus split_in_two(Scene *scene) {
+    XTensor *parts[2];
+    XStatus status = xm_split(T(MATRIX), 1, NULL, 2, parts);
+    xm_release(parts[0]);
+    scene->result = parts[1];
+    return status;
+}
+
 SWEEP(empty, 0, MAKES(xm_empty(POOL(SPARE), XM_F32, XM_SHAPE(4, 0))))
 SWEEP(zeros, 0, MAKES(xm_zeros(POOL(SPARE), XM_F32, SQUARE)))
 SWEEP(zeros_compacting, 0, MAKES(xm_zeros(POOL(CRAMPED), XM_U8, XM_SHAPE(CRAMPED_ROOM))))
@@ -107,6 +122,11 @@ SWEEP(transpose, 0, MAKES(xm_transpose(T(SPARSE), 0, 1)))
 SWEEP(permute, 0, MAKES(xm_permute(T(MATRIX), 2, (int[]){1, 0})))
 SWEEP(reshape, 0, MAKES(xm_reshape(T(MATRIX), XM_SHAPE(2, 8))))
 SWEEP(expand, 0, MAKES(xm_expand(T(LABELS), SQUARE)))
+SWEEP(select, 0, MAKES(xm_select(T(MATRIX), 1, -1)))
+SWEEP(unsqueeze, 0, MAKES(xm_unsqueeze(T(MATRIX), 1)))
+SWEEP(squeeze, 0, squeeze_new_axis(scene))
+SWEEP(split, 0, split_in_two(scene))
+SWEEP(from_column_major, 0, MAKES(xm_from_column_major(POOL(DEVICE), XM_F32, SQUARE, scene->values)))
 SWEEP(contiguous, 0, MAKES(xm_contiguous(T(TURNED))))
 SWEEP(to_dense, 0, MAKES(xm_to_dense(T(SPARSE))))
 SWEEP(to_sparse, 0, MAKES(xm_to_sparse(T(TURNED))))
@@ -149,6 +169,14 @@ SWEEP(copy_many_down, WRITES(IN_PINNED) | WRITES(IN_PAGEABLE) | WRITES(ON_PEER),
 
 /* ---- operations ---- */
 
+static XStatus stack_many_long_columns(Scene *scene) {
+    XTensor *column = xm_zeros(POOL(DEVICE), XM_U8, XM_SHAPE(100));
+    XTensor *columns[] = {column, column, column, column, column, column, column, column};
+    XStatus status = MAKES(xm_stack(columns, COUNT_OF(columns), 1));
+    xm_release(column);
+    return status;
+}
+
 SWEEP(add, 0, MAKES(xm_add(T(TURNED), T(SPARSE))))
 SWEEP(relu, 0, MAKES(xm_relu(T(MATRIX))))
 SWEEP(tanh, 0, MAKES(xm_tanh(T(MATRIX))))
@@ -162,6 +190,15 @@ SWEEP(cross_entropy_backward, 0, MAKES(xm_cross_entropy_backward(T(PER_ROW), T(M
 SWEEP(assign, WRITES(CLONE), xm_assign(T(CLONE), T(SPARSE)))
 SWEEP(assign_overlapping, 0, xm_assign(T(OTHER), T(TURNED)))
 SWEEP(assign_at, WRITES(CLONE), xm_assign_at(T(CLONE), 1, T(LABELS), T(TURNED)))
+SWEEP(scatter_add, WRITES(CLONE), xm_scatter_add(T(CLONE), 1, T(LABELS), T(TURNED)))
+SWEEP(gather, 0, MAKES(xm_gather(T(TURNED), 0, T(LABELS))))
+SWEEP(concatenate, 0, MAKES(xm_concatenate(LIST(T(MATRIX), T(TURNED), T(CLONE)), 3, 1)))
+SWEEP(stack, 0, MAKES(xm_stack(LIST(T(MATRIX), T(TURNED), T(CLONE)), 3, 0)))
+SWEEP(stack_packing, 0, stack_many_long_columns(scene))
+SWEEP(einsum, 0, MAKES(xm_einsum("ij,jk->ki", T(MATRIX), T(TURNED))))
+SWEEP(einsum_summing, 0, MAKES(xm_einsum("ij,kl->ki", T(MATRIX), T(TURNED))))
+SWEEP(einsum_permuting, 0, MAKES(xm_einsum("ij,kj->ikj", T(MATRIX), T(TURNED))))
+SWEEP(add_by_labels, 0, MAKES(xm_add_by_labels("ij,ji", T(MATRIX), T(TURNED))))
 SWEEP(fill_uniform, WRITES(CLONE), xm_fill_uniform(T(CLONE), 0, 1, 1))
 SWEEP(fill_normal, WRITES(MATRIX), xm_fill_normal(T(MATRIX), 0, 1, 1))
 SWEEP(adamw, WRITES(CLONE),

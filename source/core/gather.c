@@ -1,0 +1,29 @@
+/* Picking elements by their indices along an axis. */
+#include "core/check.h"
+#include "core/selection.h"
+#include "xmem/shape.h"
+
+static const Rule GATHER_RULE = {"xm_gather", "index at place", "elements of the axis"};
+
+static XStatus gather_into(XTensor *result, const Selection *selection) {
+    if (tensor_count(selection->indices) == 0)
+        return XM_OK;
+    Call call;
+    call_begin(&call, KERNEL_GATHER);
+    layout_row_major(call_operand(&call, result, XM_WRITE), selection->flat.rank, selection->flat.dim);
+    call_operand(&call, selection->tensor, XM_READ);
+    selection_arrange(selection, &call);
+    return call_run_checking(&call, &GATHER_RULE);
+}
+
+static XTensor *gather(const XTensor *x, int axis, const XTensor *indices) {
+    Selection selection;
+    TRY_OR_NULL(check_dense(x));
+    TRY_OR_NULL(select_along(&selection, x, axis, indices));
+    XTensor *result = tensor_new(tensor_pool(x), x->dtype, selection.shape.rank, selection.shape.dim);
+    return result ? tensor_if_ok(result, gather_into(result, &selection)) : NULL;
+}
+
+XTensor *xm_gather(const XTensor *x, int axis, const XTensor *indices) {
+    return x && indices ? DELIVER(gather(x, axis, indices)) : MISSING_RESULT();
+}

@@ -1,0 +1,52 @@
+#include "core/selection.h"
+
+#include "core/check.h"
+
+XStatus select_along(Selection *selection, const XTensor *tensor, int axis, const XTensor *indices) {
+    TRY(axis_resolve(tensor->rank, &axis));
+    TRY(check_same_device(tensor, indices));
+    TRY(check_dense(indices));
+    if (!lane_is_integer(indices->dtype))
+        return fail(XM_ERR_UNSUPPORTED, "it takes integer indices without lanes, not %s",
+                    tensor_text(indices).text);
+    if (tensor->rank - 1 + indices->rank > XM_MAX_RANK)
+        return fail_pair(XM_ERR_SHAPE, "the picked elements would have too many axes", tensor, indices);
+
+    *selection = (Selection){tensor, axis, indices, xm_shape(tensor), xm_shape(tensor)};
+    selection->flat.dim[axis] = tensor_count(indices);
+    XShape *shape = &selection->shape;
+    shape->rank = axis;
+    for (int i = 0; i < indices->rank; i++)
+        shape->dim[shape->rank++] = tensor_dims(indices)[i];
+    for (int i = axis + 1; i < tensor->rank; i++)
+        shape->dim[shape->rank++] = tensor_dims(tensor)[i];
+    return dims_check(shape->rank, shape->dim, tensor->element_bytes);
+}
+
+static void move_axis_last(Layout *layout, int axis) {
+    int64_t dim = layout->dim[axis];
+    int64_t stride = layout->stride[axis];
+    for (; axis + 1 < layout->rank; axis++) {
+        layout->dim[axis] = layout->dim[axis + 1];
+        layout->stride[axis] = layout->stride[axis + 1];
+    }
+    layout->dim[axis] = dim;
+    layout->stride[axis] = stride;
+}
+
+static void make_one_row(Layout *vector) {
+    layout_broadcast(vector, 2, (int64_t[]){1, vector->dim[0]});
+}
+
+void selection_arrange(const Selection *selection, Call *call) {
+    Layout *to = &call->kernel.operand[0].layout;
+    Layout *from = &call->kernel.operand[1].layout;
+    move_axis_last(to, selection->axis);
+    move_axis_last(from, selection->axis);
+    call_merge_axes(call, to->rank - 1);
+    if (to->rank == 1) {
+        make_one_row(to);
+        make_one_row(from);
+    }
+    call_operand(call, selection->indices, XM_READ);
+}
