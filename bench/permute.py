@@ -97,7 +97,7 @@ def measure(peer: Peer, case: Case) -> tuple[float, float, float]:
         sys.exit(f"{case}: xmem and {peer.name} disagree")
 
     library.xm_contiguous.restype = Tensor
-    runs = [
+    runs: list[Callable[[], object]] = [
         lambda: library.xm_release(library.xm_contiguous(view)),
         partial(peer.permuted, source, case.axes),
         partial(peer.copy, source),
