@@ -60,7 +60,7 @@ C_DIALECT := -std=c11 -D_GNU_SOURCE $(CUDA_CPPFLAGS) $(CPPFLAGS)
 
 COMPILE   := $(CC) $(C_DIALECT) $(WARNINGS) -pthread -fPIC -fno-semantic-interposition -fno-math-errno $(SANITIZER) $(CFLAGS)
 LINK      := $(CC) $(SANITIZER) $(CFLAGS) $(LDFLAGS)
-LIBS      := $(strip $(CUDA_LIBS) -lopenblas -ljansson -lm -pthread $(LDLIBS))
+LIBS      := $(strip $(CUDA_LIBS) -llapacke -lopenblas -ljansson -lm -pthread $(LDLIBS))
 
 # Only the library and its suites see the internal headers.
 INCLUDES  := -Iinclude
@@ -84,7 +84,7 @@ $(BUILD)/compile.stamp $(BUILD)/link.stamp: FORCE
 
 # A plain `make` installs nothing, so it only says what is missing.
 $(BUILD)/libraries.found:
-	@$(NEED) --check compiler openblas jansson
+	@$(NEED) --check compiler openblas lapacke jansson
 	@mkdir -p $(@D); touch $@
 
 $(LIB_OBJECTS) $(TEST_OBJECTS): | $(BUILD)/libraries.found
@@ -135,14 +135,14 @@ $(TEST_PROGRAM): $(TEST_PROGRAM).o
 .PHONY: run test test-program test-product install clean FORCE
 
 run:
-	@$(NEED) compiler openblas jansson
+	@$(NEED) compiler openblas lapacke jansson
 	@$(MAKE) $(PARALLEL) $(BIN)/ngram
 	@$(BIN)/ngram $(TEXT)
 
 test-program: $(TEST_PROGRAM)
 
 test:
-	@$(NEED) compiler openblas jansson cunit
+	@$(NEED) compiler openblas lapacke jansson cunit
 	@$(MAKE) $(PARALLEL) all test-program
 	$(TEST_PROGRAM) $(SUITES)
 	@$(if $(SUITES),,$(MAKE) --no-print-directory test-product)

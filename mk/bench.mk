@@ -39,7 +39,7 @@ torch = if $(PYTHON) -c 'import importlib.util, sys; sys.exit(not importlib.util
 bench-programs: $(BENCH_PROGRAMS)
 
 bench:
-	@$(NEED) compiler openblas jansson mimalloc
+	@$(NEED) compiler openblas lapacke jansson mimalloc
 	@$(MAKE) $(PARALLEL) bench-programs >&2
 ifdef WITH_CUDA
 	@$(call torch,bench/torch_flush.py $(LISTS)) > $(BUILD)/torch-flush.tsv
@@ -52,7 +52,7 @@ endif
 	@$(MAKE) --no-print-directory bench-memory
 
 bench-memory:
-	@$(NEED) compiler openblas jansson
+	@$(NEED) compiler openblas lapacke jansson
 	@$(MAKE) $(PARALLEL) $(MEMORY_BENCHES) >&2
 	@$(BIN)/bench-memory-host $(TRACES)
 ifdef WITH_CUDA

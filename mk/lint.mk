@@ -13,7 +13,7 @@ TIDY_TARGETS  := $(addprefix tidy/,$(filter %.c,$(call sources,$(CODE_FOLDERS)))
 .PHONY: lint lint-format lint-tidy lint-scripts format $(TIDY_TARGETS)
 
 lint:
-	@$(NEED) $(CLANG_FORMAT) $(CLANG_TIDY) venv openblas jansson cunit mimalloc
+	@$(NEED) $(CLANG_FORMAT) $(CLANG_TIDY) venv openblas lapacke jansson cunit mimalloc
 	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-scripts lint-tidy
 
 lint-format:

@@ -29,6 +29,7 @@ present() {
     compiler) links stdio.h puts c ;;
     c++) runs "${CXX:-g++}" ;;
     openblas) links cblas.h cblas_sgemm openblas ;;
+    lapacke) links lapacke.h LAPACKE_spotrf_work lapacke ;;
     jansson) links jansson.h json_sprintf jansson ;;
     cunit) links CUnit/CUnit.h CU_initialize_registry cunit ;;
     mimalloc) links mimalloc.h mi_malloc mimalloc ;;
@@ -43,6 +44,7 @@ declare -A packages=(
     [c++]='g++ gcc-c++ gcc'
     [pkg-config]='pkg-config pkgconf-pkg-config pkgconf'
     [openblas]='libopenblas-dev openblas-devel openblas'
+    [lapacke]='liblapacke-dev lapack-devel lapacke'
     [jansson]='libjansson-dev jansson-devel jansson'
     [cunit]='libcunit1-dev CUnit-devel cunit'
     [mimalloc]='libmimalloc-dev mimalloc-devel mimalloc'
