@@ -23,27 +23,6 @@ static bool broadcasts_to(const XTensor *tensor, int rank, const int64_t *dims) 
     return layout_broadcast(&layout, rank, dims);
 }
 
-typedef struct {
-    uintptr_t begin, end;
-} Span;
-
-static Span span_of(const XTensor *tensor) {
-    ledger_lock();
-    uintptr_t begin = (uintptr_t)place_address(storage_root(tensor->storage)->data) + tensor_start(tensor);
-    ledger_unlock();
-    int64_t elements = strides_span(tensor->rank, tensor_dims(tensor), tensor_strides(tensor));
-    return (Span){begin, begin + (size_t)elements * tensor->element_bytes};
-}
-
-/* Wrapped memory can lie under a second storage, and only the addresses tell. */
-static bool may_overlap(const XTensor *a, const XTensor *b) {
-    if (a->storage == b->storage || !(tensor_is_borrowed(a) || tensor_is_borrowed(b)))
-        return tensors_overlap(a, b);
-    Span first = span_of(a);
-    Span second = span_of(b);
-    return first.begin < second.end && second.begin < first.end;
-}
-
 /* Makes an input one that is dense and stays as it is while dst is written. The caller releases `temporary`.
  */
 static XStatus set_apart(const XTensor **input, const XTensor *dst, XTensor **temporary) {

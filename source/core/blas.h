@@ -34,4 +34,10 @@ static inline char *matrix_at(const Operand *operand, int rank, int64_t index) {
 #define MOST_WORKSPACE (32 * MIB)
 bool cpu_product_needs_workspace(const KernelCall *call);
 
+/* Its size follows from the shapes alone, so that they alone decide the order in which terms are summed. It
+ * leaves room to split a long inner dimension into 16 partial results. */
+static inline size_t product_workspace(size_t result_bytes) {
+    return clamp_size(16 * min_size(result_bytes, MOST_WORKSPACE), LEAST_WORKSPACE, MOST_WORKSPACE);
+}
+
 #endif

@@ -24,4 +24,7 @@ bool has_dims(const XTensor *tensor, int rank, const int64_t *dims);
 /* The shape to which two lists of dimensions broadcast; false if there is none. */
 bool broadcast_dims(int rank_a, const int64_t *a, int rank_b, const int64_t *b, XShape *shape);
 
+/* Whether writing one dense tensor may change another. */
+bool may_overlap(const XTensor *a, const XTensor *b);
+
 #endif

@@ -135,13 +135,9 @@ static void fold_batch_into_rows(KernelCall *kernel) {
         kernel->operand[i].layout.dim[batch] = 1;
 }
 
-/* Its size follows from the shapes alone, so that they alone decide the order in which terms are summed. It
- * leaves room to split a long inner dimension into 16 partial results. */
 static XStatus add_workspace(Product *product) {
     const Operand *result = &product->call.kernel.operand[0];
-    size_t result_bytes =
-        min_size((size_t)operand_count(result) * xm_dtype_size(result->dtype), MOST_WORKSPACE);
-    int64_t bytes = (int64_t)clamp_size(16 * result_bytes, LEAST_WORKSPACE, MOST_WORKSPACE);
+    int64_t bytes = (int64_t)product_workspace((size_t)operand_count(result) * xm_dtype_size(result->dtype));
     XTensor *workspace = keep(product, tensor_new(product->pool, XM_U8, 1, &bytes));
     if (!workspace)
         return noted_cause()->status;
