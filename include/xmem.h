@@ -25,6 +25,7 @@
 #include "xmem/error.h"
 #include "xmem/flush.h"
 #include "xmem/inspect.h"
+#include "xmem/linalg.h"
 #include "xmem/ops.h"
 #include "xmem/pool.h"
 #include "xmem/random.h"

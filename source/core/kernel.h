@@ -24,6 +24,7 @@ extern "C" {
  * CROSS_ENTROPY_BACKWARD  The logits' gradient, the logits, the labels, and the losses' gradient [...].
  * PRODUCT          c [..., m, n], a [..., m, k] and b [..., k, n] as blas.h describes, and any workspace.
  * SPARSE_PRODUCT   The same without workspace: c and b have any strides, and a is sparse with row-major keys.
+ * GEMM to FOLD_VECTORS  See linalg/kernels.h.
  * SORT_ENTRIES     A row-major sparse tensor, a permuted one to copy it from, and two SortItems an entry.
  * COUNT_ENTRIES    As i64: the elements that are not zero, and those before each tile of ENTRY_TILE
  *                  elements. Then the dense tensor, of any dtype.
@@ -41,6 +42,15 @@ extern "C" {
     X(CROSS_ENTROPY, cross_entropy)                   \
     X(CROSS_ENTROPY_BACKWARD, cross_entropy_backward) \
     X(PRODUCT, product)                               \
+    X(GEMM, gemm)                                     \
+    X(CHOLESKY, cholesky)                             \
+    X(HOUSEHOLDER, householder)                       \
+    X(REFLECT, reflect)                               \
+    X(SOLVE_TRIANGLE, solve_triangle)                 \
+    X(SVD, svd)                                       \
+    X(CHORE, chore)                                   \
+    X(FIRST_FAILURE, first_failure)                   \
+    X(FOLD_VECTORS, fold_vectors)                     \
     X(SPARSE_PRODUCT, sparse_product)                 \
     X(SORT_ENTRIES, sort_entries)                     \
     X(COUNT_ENTRIES, count_entries)                   \

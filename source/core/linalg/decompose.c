@@ -1,0 +1,176 @@
+/* QR and singular value decompositions, ranks and null spaces. */
+#include "core/linalg/job.h"
+#include "xmem/linalg.h"
+
+static XTensor *identities(Job *job, int64_t rows, int64_t columns) {
+    XTensor *matrices = job_matrices(job, tensor_scratch, rows, columns);
+    job_chore(job, CHORE_IDENTITY, matrices, NULL, 0);
+    return matrices;
+}
+
+static XStatus decompose_qr(const XTensor *a, XTensor **q, XTensor **r) {
+    TRY(check_matrices(a));
+    TRY(check_output(q, "q"));
+    TRY(check_output(r, "r"));
+    Job job;
+    job_begin(&job, a, 2);
+    int64_t order = lesser(rows_of(a), columns_of(a));
+    Reflectors qr = job_householder(&job, job_copy(&job, tensor_scratch, job_transposed(&job, a)));
+    XTensor *triangles =
+        job_copy(&job, tensor_new, job_transposed(&job, job_corner(&job, qr.stack, columns_of(a), order)));
+    job_chore(&job, CHORE_KEEP_UPPER, triangles, NULL, 0);
+    XTensor *stack = identities(&job, order, rows_of(a));
+    job_reflect(&job, stack, qr, AS_IT_IS);
+    XTensor *bases = job_copy(&job, tensor_new, job_transposed(&job, stack));
+    TRY(job_end(&job, (XTensor *[]){bases, triangles}, 2));
+    *q = DELIVER(bases);
+    *r = DELIVER(triangles);
+    return XM_OK;
+}
+
+XStatus xm_qr(const XTensor *a, XTensor **q, XTensor **r) {
+    return a ? REPORT(decompose_qr(a, q, r)) : MISSING();
+}
+
+/* ---- singular values ---- */
+
+/* The matrix, or its transpose if it is wide, is Q R, and the square R is U S V'. So one routine for squares
+ * serves all shapes, and a long matrix never needs a square of its long side. */
+typedef struct {
+    bool tall;
+    int64_t order, length; /* the short side and the long one */
+    Reflectors qr;
+    XTensor *squares; /* as KERNEL_SVD takes them */
+    XTensor *values;
+} Svd;
+
+typedef enum { STACK_OF_R, STACK_OF_U, STACK_OF_VT, SVD_STACKS } SvdStack;
+
+static XTensor *svd_stack(Job *job, const Svd *svd, SvdStack which) {
+    if (job->status != XM_OK)
+        return NULL;
+    XShape shape = job->batch;
+    shape.dim[shape.rank++] = svd->order;
+    shape.dim[shape.rank++] = svd->order;
+    Layout layout;
+    layout_row_major(&layout, shape.rank, shape.dim);
+    layout.offset = which * dims_count(shape.rank, shape.dim);
+    return job_view(job, svd->squares, &layout);
+}
+
+/* The libraries print or fail as a whole on a matrix that is not finite, so they never see one. */
+static Svd begin_svd(Job *job, const XTensor *a, bool with_vectors) {
+    job_begin(job, a, 2);
+    Svd svd = {.tall = rows_of(a) >= columns_of(a), .order = lesser(rows_of(a), columns_of(a))};
+    svd.length = svd.tall ? rows_of(a) : columns_of(a);
+    svd.qr = job_householder(job, job_copy(job, tensor_scratch, svd.tall ? job_transposed(job, a) : a));
+    svd.values = job_make(job, tensor_new, job->dtype, 1, &svd.order);
+    if (job->status == XM_OK) {
+        int64_t dims[] = {SVD_STACKS, dims_count(job->batch.rank, job->batch.dim), svd.order, svd.order};
+        svd.squares = job_own(job, tensor_scratch(job->pool, job->dtype, 4, dims));
+    }
+    XTensor *r = svd_stack(job, &svd, STACK_OF_R);
+    job_assign(job, r, job_corner(job, svd.qr.stack, svd.order, svd.order));
+    job_chore(job, CHORE_KEEP_LOWER, r, NULL, 0);
+
+    XTensor *status = job_status(job);
+    job_chore(job, CHORE_JUDGE_FINITE, svd.qr.stack, status, 0);
+    job_require(job, status, a, "is not finite");
+    job_svd(job, svd.squares, svd.values, status, with_vectors);
+    job_require(job, status, a, "has singular values that do not converge");
+    return svd;
+}
+
+/* The first `count` singular vectors along the long side, as columns. */
+static XTensor *long_vectors(Job *job, const Svd *svd, int64_t count) {
+    XTensor *stack = identities(job, count, svd->length);
+    XTensor *corner = job_corner(job, stack, svd->order, svd->order);
+    job_assign(job, corner, svd_stack(job, svd, STACK_OF_U));
+    job_reflect(job, stack, svd->qr, AS_IT_IS);
+    return job_transposed(job, stack);
+}
+
+/* Those along the short side, as columns. */
+static XTensor *short_vectors(Job *job, const Svd *svd) {
+    return svd_stack(job, svd, STACK_OF_VT);
+}
+
+static XStatus decompose_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor **vt) {
+    TRY(check_matrices(a));
+    TRY(check_output(u, "u"));
+    TRY(check_output(s, "s"));
+    TRY(check_output(vt, "vt"));
+    Job job;
+    Svd svd = begin_svd(&job, a, true);
+    XTensor *longer = long_vectors(&job, &svd, svd.order);
+    XTensor *shorter = short_vectors(&job, &svd);
+    XTensor *left = job_copy(&job, tensor_new, svd.tall ? longer : shorter);
+    XTensor *right = job_copy(&job, tensor_new, job_transposed(&job, svd.tall ? shorter : longer));
+    TRY(job_end(&job, (XTensor *[]){left, svd.values, right}, 3));
+    *u = DELIVER(left);
+    *s = DELIVER(svd.values);
+    *vt = DELIVER(right);
+    return XM_OK;
+}
+
+XStatus xm_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor **vt) {
+    return a ? REPORT(decompose_svd(a, u, s, vt)) : MISSING();
+}
+
+static XTensor *singular_values(const XTensor *a) {
+    TRY_OR_NULL(check_matrices(a));
+    Job job;
+    return job_result(&job, begin_svd(&job, a, false).values);
+}
+
+XTensor *xm_singular_values(const XTensor *a) {
+    return a ? DELIVER(singular_values(a)) : MISSING_RESULT();
+}
+
+/* ---- ranks ---- */
+
+static XStatus resolve_tolerance(const XTensor *a, double *tolerance) {
+    TRY(check_matrices(a));
+    if (*tolerance < 0 || isnan(*tolerance))
+        return fail(XM_ERR_ARGUMENT, "the tolerance is %g, not 0 or more", *tolerance);
+    if (*tolerance == 0)
+        *tolerance = rank_tolerance(a);
+    return XM_OK;
+}
+
+static XTensor *count_ranks(Job *job, const Svd *svd, double tolerance) {
+    Layout rows;
+    layout_row_major(&rows, 3, (int64_t[]){dims_count(job->batch.rank, job->batch.dim), 1, svd->order});
+    XTensor *ranks = job_make(job, tensor_zeros, XM_I64, 0, NULL);
+    job_chore(job, CHORE_COUNT_RANK, job_view(job, svd->values, &rows), ranks, tolerance);
+    return ranks;
+}
+
+static XTensor *matrix_rank(const XTensor *a, double tolerance) {
+    TRY_OR_NULL(resolve_tolerance(a, &tolerance));
+    Job job;
+    Svd svd = begin_svd(&job, a, false);
+    return job_result(&job, count_ranks(&job, &svd, tolerance));
+}
+
+XTensor *xm_matrix_rank(const XTensor *a, double tolerance) {
+    return a ? DELIVER(matrix_rank(a, tolerance)) : MISSING_RESULT();
+}
+
+static XTensor *null_space(const XTensor *a, double tolerance, XTensor **rank) {
+    TRY_OR_NULL(resolve_tolerance(a, &tolerance));
+    Job job;
+    Svd svd = begin_svd(&job, a, true);
+    XTensor *ranks = count_ranks(&job, &svd, tolerance);
+    XTensor *v = svd.tall ? short_vectors(&job, &svd) : long_vectors(&job, &svd, svd.length);
+    XTensor *bases = job_copy(&job, tensor_new, v);
+    job_chore(&job, CHORE_CLEAR_RANGE, bases, ranks, 0);
+    TRY_OR_NULL(job_end(&job, (XTensor *[]){bases, ranks}, rank ? 2 : 1));
+    if (rank)
+        *rank = DELIVER(ranks);
+    return bases;
+}
+
+XTensor *xm_null_space(const XTensor *a, double tolerance, XTensor **rank) {
+    return a ? DELIVER(null_space(a, tolerance, rank)) : MISSING_RESULT();
+}

@@ -1,0 +1,94 @@
+/* One operation on a batch of matrices, under way. A job owns the tensors that its steps make. After a step
+ * has failed the later ones do nothing and give NULL, so an operation is checked once, at its end. */
+#ifndef XMEM_CORE_LINALG_JOB_H
+#define XMEM_CORE_LINALG_JOB_H
+
+#include "core/call.h"
+#include "core/check.h"
+#include "core/linalg/chore.h"
+
+typedef struct {
+    XStatus status;
+    XMem *pool;
+    XDType dtype;
+    XShape batch;
+    XTensor *made[24];
+    size_t made_count;
+} Job;
+
+/* Dense f32 or f64; and also with two axes or more. */
+XStatus check_reals(const XTensor *tensor);
+XStatus check_matrices(const XTensor *tensor);
+
+/* For an output pointer. */
+XStatus check_output(XTensor **output, const char *name);
+
+static inline int64_t rows_of(const XTensor *matrices) {
+    return tensor_dims(matrices)[matrices->rank - 2];
+}
+
+static inline int64_t columns_of(const XTensor *matrices) {
+    return tensor_dims(matrices)[matrices->rank - 1];
+}
+
+/* The default tolerance of xmem/linalg.h. */
+double rank_tolerance(const XTensor *matrices);
+
+/* Takes the pool and the dtype from the tensor, and the batch from all but its last `axes` axes. */
+void job_begin(Job *job, const XTensor *first, int axes);
+
+/* Releases what the job has made, except for the results if it has succeeded. */
+XStatus job_end(Job *job, XTensor *const *results, size_t count);
+
+/* The same for one result, which it returns, or NULL. */
+XTensor *job_result(Job *job, XTensor *result);
+
+/* Takes over a tensor that has just been made, or fails if it is NULL. */
+XTensor *job_own(Job *job, XTensor *tensor);
+
+/* ---- tensors ---- */
+
+/* tensor_new for a result, tensor_scratch for a temporary, or tensor_zeros. */
+typedef XTensor *Maker(XMem *pool, XDType dtype, int rank, const int64_t *dims);
+
+/* The batch, followed by `rank` more axes. */
+XTensor *job_make(Job *job, Maker *make, XDType dtype, int rank, const int64_t *dims);
+XTensor *job_matrices(Job *job, Maker *make, int64_t rows, int64_t columns);
+
+/* A status in which nothing has failed yet. */
+XTensor *job_status(Job *job);
+
+/* Views: any, the transposes, and the top left corners. */
+XTensor *job_view(Job *job, const XTensor *tensor, const Layout *layout);
+XTensor *job_transposed(Job *job, const XTensor *matrices);
+XTensor *job_corner(Job *job, const XTensor *matrices, int64_t rows, int64_t columns);
+
+/* Both broadcast the source. A row-major copy of matrices is a stack of their transposes. */
+void job_assign(Job *job, XTensor *to, const XTensor *from);
+XTensor *job_copy(Job *job, Maker *make, const XTensor *matrices);
+
+/* ---- kernels, as kernels.h and chore.h describe them; their tensors are row-major ---- */
+
+/* Runs a call that goes to a library, with the workspace that it needs. */
+void job_run_with_workspace(Job *job, Call *call);
+
+typedef struct {
+    XTensor *stack, *scales;
+} Reflectors;
+
+typedef enum { AS_IT_IS, TRANSPOSED } Orientation;
+
+void job_cholesky(Job *job, XTensor *stack, XTensor *status);
+Reflectors job_householder(Job *job, XTensor *stack);
+void job_reflect(Job *job, XTensor *stack, Reflectors q, Orientation orientation);
+void job_solve_triangle(Job *job, XTensor *stack, const XTensor *r, Orientation orientation);
+void job_svd(Job *job, XTensor *squares, XTensor *values, XTensor *status, bool with_vectors);
+
+/* `integers` is NULL for a chore without them. */
+void job_chore(Job *job, Chore chore, XTensor *matrices, XTensor *integers, double number);
+
+/* Waits for a status, and fails with "matrix 3 of f32[9, 2, 2] on cpu " and the fault if it holds a failure.
+ */
+void job_require(Job *job, const XTensor *status, const XTensor *subject, const char *fault);
+
+#endif

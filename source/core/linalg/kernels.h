@@ -1,0 +1,91 @@
+/* The kernels of linear algebra. None is launched with an empty operand.
+ *
+ * A stack is a row-major [count, columns, rows], and so holds column-major matrices, as LAPACK wants them.
+ * Reflectors are a stack as geqrf leaves it, with R in its upper triangles. A status is i32 [count], in which
+ * all but 0 is a failure. The first six kernels call a library, and end with a workspace if they need one.
+ *
+ * GEMM            c, a and b as in blas.h, but c may have any lead. The parameters are alpha and beta.
+ * CHOLESKY        A stack, whose upper triangles become their factors and the rest anything; and a status.
+ * HOUSEHOLDER     A stack, which becomes reflectors; and their scales [count, min(rows, columns)].
+ * REFLECT         A stack to multiply by Q, or by Q' if parameter 0 says so; reflectors; and their scales.
+ * SOLVE_TRIANGLE  A stack whose top rows to divide by R, or by R' if parameter 0 says so; and a stack with R.
+ * SVD             Three stacks of squares in one: the input, which is lost, U and V'. Then the singular
+ * values and a status. U and V' are computed if parameter 0 says so. CHORE           See chore.h.
+ * FIRST_FAILURE   One i64, for the index of the first failure or else the count; and a status.
+ * FOLD_VECTORS    See fold.h.
+ */
+#ifndef XMEM_CORE_LINALG_KERNELS_H
+#define XMEM_CORE_LINALG_KERNELS_H
+
+#include <math.h>
+
+#include "core/kernel.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The bytes of workspace that a call needs, given its other operands. */
+XStatus cpu_linalg_workspace(const KernelCall *call, size_t *bytes);
+XStatus cuda_linalg_workspace(const Device *device, const KernelCall *call, size_t *bytes);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* A workspace has this many bytes more than it needs, since a pool's step may be finer. */
+enum { WORKSPACE_ALIGNMENT = 256 };
+
+static inline char *workspace_start(const KernelCall *call) {
+    char *data = call->operand[call->operand_count - 1].data;
+    return data + -(uintptr_t)data % WORKSPACE_ALIGNMENT;
+}
+
+static inline size_t workspace_bytes(const KernelCall *call) {
+    return (size_t)operand_count(&call->operand[call->operand_count - 1]) - WORKSPACE_ALIGNMENT;
+}
+
+PORTABLE int64_t stack_count(const Operand *stack) {
+    return stack->layout.dim[0];
+}
+
+PORTABLE int stack_rows(const Operand *stack) {
+    return (int)last_dim(stack, 1);
+}
+
+PORTABLE int stack_columns(const Operand *stack) {
+    return (int)last_dim(stack, 2);
+}
+
+/* The length of the diagonal. */
+PORTABLE int stack_order(const Operand *stack) {
+    return (int)lesser(stack_rows(stack), stack_columns(stack));
+}
+
+/* The address of an index along an operand's first axis. */
+static inline void *stack_at(const Operand *stack, int64_t index) {
+    return stack->data + (size_t)(index * stack->layout.stride[0]) * xm_dtype_size(stack->dtype);
+}
+
+PORTABLE double real_at(const Operand *reals, int64_t offset) {
+    return reals->dtype == XM_F32 ? ((const float *)reals->data)[offset]
+                                  : ((const double *)reals->data)[offset];
+}
+
+PORTABLE void set_real(const Operand *reals, int64_t offset, double value) {
+    if (reals->dtype == XM_F32)
+        ((float *)reals->data)[offset] = (float)value;
+    else
+        ((double *)reals->data)[offset] = value;
+}
+
+/* The larger of two numbers, or NaN if either is. */
+PORTABLE double larger_or_nan(double a, double b) {
+    return a > b || isnan(a) ? a : b;
+}
+
+/* Calls the form of a library's routine for the dtype. */
+#define BY_DTYPE(dtype, for_f32, for_f64, ...) \
+    ((dtype) == XM_F32 ? for_f32(__VA_ARGS__) : for_f64(__VA_ARGS__))
+
+#endif

@@ -1,0 +1,145 @@
+/* Cholesky factors, and the solutions of linear systems. */
+#include "core/linalg/job.h"
+#include "xmem/linalg.h"
+
+static XStatus check_squares(const XTensor *tensor) {
+    TRY(check_matrices(tensor));
+    if (rows_of(tensor) != columns_of(tensor))
+        return fail(XM_ERR_SHAPE, "it takes square matrices, not %s", tensor_text(tensor).text);
+    return XM_OK;
+}
+
+/* Ends a _nowait call, and hands out its status if it has succeeded. */
+static XTensor *end_with_status(Job *job, XTensor *result, XTensor *status, XTensor **output) {
+    if (job_end(job, (XTensor *[]){result, status}, 2) != XM_OK)
+        return NULL;
+    *output = DELIVER(status);
+    return result;
+}
+
+/* ---- Cholesky factors ---- */
+
+/* A row-major lower triangle is a column-major upper one, so the result is factored where it lies. */
+static XTensor *factor(Job *job, const XTensor *a, XTensor *status) {
+    XTensor *l = job_copy(job, tensor_new, a);
+    job_cholesky(job, l, status);
+    job_chore(job, CHORE_JUDGE_CHOLESKY, l, status, 0);
+    job_chore(job, CHORE_CLEAN_FACTOR, l, status, 0);
+    return l;
+}
+
+static XTensor *cholesky(const XTensor *a, XTensor **output) {
+    TRY_OR_NULL(check_squares(a));
+    Job job;
+    job_begin(&job, a, 2);
+    XTensor *status = job_status(&job);
+    XTensor *l = factor(&job, a, status);
+    if (output)
+        return end_with_status(&job, l, status, output);
+    job_require(&job, status, a, "is not positive definite");
+    return job_result(&job, l);
+}
+
+XTensor *xm_cholesky(const XTensor *a) {
+    return a ? DELIVER(cholesky(a, NULL)) : MISSING_RESULT();
+}
+
+XTensor *xm_cholesky_nowait(const XTensor *a, XTensor **status) {
+    if (!a)
+        return MISSING_RESULT();
+    return DELIVER(check_output(status, "the status") == XM_OK ? cholesky(a, status) : NULL);
+}
+
+/* ---- systems ---- */
+
+static XStatus begin_system(Job *job, const XTensor *a, const XTensor *b) {
+    TRY(check_alike(a, b));
+    TRY(check_matrices(a));
+    TRY(check_dense(b));
+    if (b->rank == 0 || (b->rank == 1 ? columns_of(b) : rows_of(b)) != rows_of(a))
+        return fail_pair(XM_ERR_SHAPE, "the numbers of rows differ", a, b);
+    job_begin(job, a, 2);
+    if (b->rank > 2 && !broadcast_dims(a->rank - 2, tensor_dims(a), b->rank - 2, tensor_dims(b), &job->batch))
+        return fail_pair(XM_ERR_SHAPE, "the leading axes do not broadcast", a, b);
+    return XM_OK;
+}
+
+/* A stack of the right-hand sides, with zeros below them to make `height` rows. */
+static XTensor *stack_sides(Job *job, const XTensor *b, int64_t height) {
+    int64_t given = b->rank == 1 ? columns_of(b) : rows_of(b);
+    int64_t sides = b->rank == 1 ? 1 : columns_of(b);
+    XTensor *stack = job_matrices(job, height > given ? tensor_zeros : tensor_scratch, sides, height);
+    XTensor *top = job_corner(job, stack, sides, given);
+    job_assign(job, top, b->rank == 1 ? b : job_transposed(job, b));
+    return stack;
+}
+
+/* The top n rows of such a stack, as a result. */
+static XTensor *unstack_solutions(Job *job, const XTensor *stack, int64_t n, const XTensor *b) {
+    XTensor *x = job_copy(job, tensor_new,
+                          job_transposed(job, job_corner(job, stack, b->rank == 1 ? 1 : columns_of(b), n)));
+    if (!x || b->rank > 1)
+        return x;
+    Layout vectors;
+    layout_row_major(&vectors, x->rank - 1, tensor_dims(x));
+    return job_view(job, x, &vectors);
+}
+
+static XTensor *cholesky_solve(const XTensor *l, const XTensor *b) {
+    Job job;
+    TRY_OR_NULL(check_squares(l));
+    TRY_OR_NULL(begin_system(&job, l, b));
+    bool is_stack = tensor_is_row_major(l) && l->rank == job.batch.rank + 2 &&
+                    memcmp(tensor_dims(l), job.batch.dim, (size_t)job.batch.rank * sizeof(int64_t)) == 0;
+    const XTensor *upper = is_stack ? l : job_copy(&job, tensor_scratch, l);
+    XTensor *sides = stack_sides(&job, b, rows_of(l));
+    job_solve_triangle(&job, sides, upper, TRANSPOSED);
+    job_solve_triangle(&job, sides, upper, AS_IT_IS);
+    return job_result(&job, unstack_solutions(&job, sides, rows_of(l), b));
+}
+
+XTensor *xm_cholesky_solve(const XTensor *l, const XTensor *b) {
+    return l && b ? DELIVER(cholesky_solve(l, b)) : MISSING_RESULT();
+}
+
+/* A tall a = Q R has x = R \ Q' b, and a wide a = R' Q' has x = Q (R' \ b). It returns a stack. */
+static XTensor *least_squares(Job *job, const XTensor *a, const XTensor *b, XTensor *status) {
+    bool tall = rows_of(a) >= columns_of(a);
+    XTensor *stack = job_copy(job, tensor_scratch, tall ? job_transposed(job, a) : a);
+    job_chore(job, CHORE_JUDGE_FINITE, stack, status, 0);
+    Reflectors qr = job_householder(job, stack);
+    job_chore(job, CHORE_JUDGE_RANK, qr.stack, status, rank_tolerance(a));
+    XTensor *sides = stack_sides(job, b, tall ? rows_of(a) : columns_of(a));
+    if (tall) {
+        job_reflect(job, sides, qr, TRANSPOSED);
+        job_solve_triangle(job, sides, qr.stack, AS_IT_IS);
+    } else {
+        job_solve_triangle(job, sides, qr.stack, TRANSPOSED);
+        job_reflect(job, sides, qr, AS_IT_IS);
+    }
+    return sides;
+}
+
+static XTensor *lstsq(const XTensor *a, const XTensor *b, XTensor **output) {
+    Job job;
+    TRY_OR_NULL(begin_system(&job, a, b));
+    XTensor *status = job_status(&job);
+    XTensor *solutions = least_squares(&job, a, b, status);
+    if (output)
+        job_chore(&job, CHORE_VOID_FAILED, solutions, status, 0);
+    XTensor *x = unstack_solutions(&job, solutions, columns_of(a), b);
+    if (output)
+        return end_with_status(&job, x, status, output);
+    job_require(&job, status, a, "lacks full rank or is not finite");
+    return job_result(&job, x);
+}
+
+XTensor *xm_lstsq(const XTensor *a, const XTensor *b) {
+    return a && b ? DELIVER(lstsq(a, b, NULL)) : MISSING_RESULT();
+}
+
+XTensor *xm_lstsq_nowait(const XTensor *a, const XTensor *b, XTensor **status) {
+    if (!a || !b)
+        return MISSING_RESULT();
+    return DELIVER(check_output(status, "the status") == XM_OK ? lstsq(a, b, status) : NULL);
+}

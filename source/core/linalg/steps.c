@@ -1,0 +1,161 @@
+/* A job's kernel calls. */
+#include <inttypes.h>
+#include <limits.h>
+
+#include "core/linalg/job.h"
+#include "tensor/access.h"
+
+#ifdef XMEM_CUDA
+#include "device/cuda/cuda_device.h"
+#endif
+
+static int64_t batch_count(const Job *job) {
+    return dims_count(job->batch.rank, job->batch.dim);
+}
+
+/* Whether a step on the tensor has anything to do. */
+static bool has_work(const Job *job, const XTensor *tensor) {
+    return job->status == XM_OK && tensor_count(tensor) > 0;
+}
+
+static void add_stack(Call *call, const XTensor *matrices, XAccess access) {
+    int64_t rows = rows_of(matrices);
+    int64_t columns = columns_of(matrices);
+    layout_row_major(call_operand(call, matrices, access), 3,
+                     (int64_t[]){tensor_count(matrices) / (rows * columns), rows, columns});
+}
+
+/* As [count, the rest]. */
+static void add_list(const Job *job, Call *call, const XTensor *tensor, XAccess access) {
+    int64_t count = batch_count(job);
+    layout_row_major(call_operand(call, tensor, access), 2, (int64_t[]){count, tensor_count(tensor) / count});
+}
+
+static XStatus workspace_needed(const Device *device, const KernelCall *call, size_t *bytes) {
+    const Operand *first = &call->operand[0];
+    if (call->id != KERNEL_GEMM && last_dim(first, 1) * last_dim(first, 2) > INT_MAX)
+        return fail(XM_ERR_UNSUPPORTED, "a matrix of %" PRId64 " elements is more than LAPACK can count",
+                    last_dim(first, 1) * last_dim(first, 2));
+#ifdef XMEM_CUDA
+    if (device->backend == &cuda_backend)
+        return cuda_linalg_workspace(device, call, bytes);
+#endif
+    (void)device;
+    return cpu_linalg_workspace(call, bytes);
+}
+
+static XStatus run_with_workspace(XMem *pool, Call *call) {
+    size_t bytes = 0;
+    TRY(workspace_needed(pool_device(pool), &call->kernel, &bytes));
+    if (bytes == 0)
+        return call_run(call);
+    XTensor *workspace = tensor_scratch(pool, XM_U8, 1, (int64_t[]){(int64_t)bytes + WORKSPACE_ALIGNMENT});
+    if (!workspace)
+        return noted_cause()->status;
+    call_operand(call, workspace, XM_WRITE);
+    XStatus status = call_run(call);
+    xm_release(workspace);
+    return status;
+}
+
+void job_run_with_workspace(Job *job, Call *call) {
+    job->status = run_with_workspace(job->pool, call);
+}
+
+static void begin_on_stack(Call *call, KernelId id, XTensor *stack, double parameter) {
+    call_begin(call, id);
+    call->kernel.parameter[0] = parameter;
+    add_stack(call, stack, XM_READ_WRITE);
+}
+
+void job_cholesky(Job *job, XTensor *stack, XTensor *status) {
+    if (!has_work(job, stack))
+        return;
+    Call call;
+    begin_on_stack(&call, KERNEL_CHOLESKY, stack, 0);
+    add_list(job, &call, status, XM_WRITE);
+    job_run_with_workspace(job, &call);
+}
+
+Reflectors job_householder(Job *job, XTensor *stack) {
+    if (!has_work(job, stack))
+        return (Reflectors){stack, NULL};
+    int64_t order = lesser(rows_of(stack), columns_of(stack));
+    XTensor *scales = job_make(job, tensor_scratch, job->dtype, 1, &order);
+    if (scales) {
+        Call call;
+        begin_on_stack(&call, KERNEL_HOUSEHOLDER, stack, 0);
+        add_list(job, &call, scales, XM_WRITE);
+        job_run_with_workspace(job, &call);
+    }
+    return (Reflectors){stack, scales};
+}
+
+/* LAPACK writes to the reflectors, and then restores them. */
+void job_reflect(Job *job, XTensor *stack, Reflectors q, Orientation orientation) {
+    if (!has_work(job, stack) || !has_work(job, q.stack))
+        return;
+    Call call;
+    begin_on_stack(&call, KERNEL_REFLECT, stack, orientation == TRANSPOSED);
+    add_stack(&call, q.stack, XM_READ_WRITE);
+    add_list(job, &call, q.scales, XM_READ);
+    job_run_with_workspace(job, &call);
+}
+
+void job_solve_triangle(Job *job, XTensor *stack, const XTensor *r, Orientation orientation) {
+    if (!has_work(job, stack) || !has_work(job, r))
+        return;
+    Call call;
+    begin_on_stack(&call, KERNEL_SOLVE_TRIANGLE, stack, orientation == TRANSPOSED);
+    add_stack(&call, r, XM_READ);
+    job_run_with_workspace(job, &call);
+}
+
+void job_svd(Job *job, XTensor *squares, XTensor *values, XTensor *status, bool with_vectors) {
+    if (!has_work(job, squares))
+        return;
+    Call call;
+    begin_on_stack(&call, KERNEL_SVD, squares, with_vectors);
+    add_list(job, &call, values, XM_WRITE);
+    add_list(job, &call, status, XM_WRITE);
+    job_run_with_workspace(job, &call);
+}
+
+void job_chore(Job *job, Chore chore, XTensor *matrices, XTensor *integers, double number) {
+    if (!has_work(job, matrices))
+        return;
+    bool writes_matrices = chore_writes_matrices(chore);
+    Call call;
+    call_begin(&call, KERNEL_CHORE);
+    call.kernel.parameter[0] = chore;
+    call.kernel.parameter[1] = number;
+    add_stack(&call, matrices, writes_matrices ? XM_READ_WRITE : XM_READ);
+    if (integers)
+        add_list(job, &call, integers, writes_matrices ? XM_READ : XM_READ_WRITE);
+    job->status = call_run(&call);
+}
+
+static XStatus find_first_failure(const Job *job, const XTensor *status, int64_t *index) {
+    XTensor *first = tensor_scratch(job->pool, XM_I64, 1, (int64_t[]){1});
+    if (!first)
+        return noted_cause()->status;
+    Call call;
+    call_begin(&call, KERNEL_FIRST_FAILURE);
+    call_operand(&call, first, XM_WRITE);
+    add_list(job, &call, status, XM_READ);
+    XStatus found = call_run(&call);
+    if (found == XM_OK)
+        found = tensor_read(first, index);
+    xm_release(first);
+    return found;
+}
+
+void job_require(Job *job, const XTensor *status, const XTensor *subject, const char *fault) {
+    if (!has_work(job, status))
+        return;
+    int64_t index = 0;
+    job->status = find_first_failure(job, status, &index);
+    if (job->status == XM_OK && index < batch_count(job))
+        job->status =
+            fail(XM_ERR_NUMERIC, "matrix %" PRId64 " of %s %s", index, tensor_text(subject).text, fault);
+}

@@ -1,0 +1,155 @@
+"""Batched linear algebra against NumPy and SciPy."""
+
+from collections.abc import Iterator
+from ctypes import byref
+from typing import Any
+
+import numpy as np
+import pytest
+import scipy.linalg
+from xmem_ctypes import Array, Device, Tensor, assert_close, assert_same, call, make, widen
+
+pytestmark = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+Real = type[np.floating[Any]]
+
+NORMS = {1: 1, 2: 2, 3: np.inf}  # XNorm, and NumPy's order
+
+
+def sizes(device: Device) -> Iterator[tuple[tuple[int, ...], int, int, int]]:
+    """A batch and three dimensions: empty ones, large ones and random ones."""
+    yield from [((0,), 3, 2, 1), ((2,), 0, 3, 2), ((2,), 3, 0, 2), ((2,), 3, 2, 0), ((), 0, 0, 0)]
+    yield from [((), 150, 90, 70), ((2,), 65, 100, 1), ((20,), 64, 16, 40), ((6,), 40, 40, 3)]
+    for _ in range(40):
+        m, n, k = device.shape(3, 12)
+        yield device.shape(int(device.rng.integers(4)), 3), m, n, k
+
+
+def part_of(device: Device, batch: tuple[int, ...]) -> tuple[int, ...]:
+    """A batch that broadcasts to this one."""
+    kept = batch[device.rng.integers(len(batch) + 1) :] if device.rng.integers(2) else batch
+    return tuple(length if device.rng.integers(4) else 1 for length in kept)
+
+
+def turned(matrices: Array) -> Array:
+    return np.swapaxes(matrices, -1, -2)
+
+
+def conditioned(device: Device, shape: tuple[int, ...], dtype: Real, ranks: Array | None = None) -> Array:
+    """Matrices whose singular values lie between 1 and 2, or are zero past their ranks."""
+    u, s, vt = np.linalg.svd(device.values(shape, np.float64), full_matrices=False)
+    s = device.rng.uniform(1, 2, s.shape)
+    if ranks is not None:
+        s *= np.arange(s.shape[-1]) < ranks[..., None]
+    return np.asarray(u * s[..., None, :] @ vt, dtype)
+
+
+def assert_near(values: Array, expected: Array, dtype: Real) -> None:
+    tolerance = 500 * float(np.finfo(dtype).eps) * np.abs(expected).max(initial=1)
+    np.testing.assert_allclose(values, np.broadcast_to(expected, values.shape), rtol=0, atol=tolerance)
+
+
+def test_gemm(device: Device, dtype: Real) -> None:
+    for batch, m, n, k in sizes(device):
+        a, a_values = device.random((*part_of(device, batch), m, k), dtype)
+        b, b_values = device.random((*part_of(device, batch), k, n), dtype)
+        c, c_values = device.random((*batch, m, n), dtype)
+        alpha, beta = map(float, device.rng.choice([0, 1, -0.5, 3], 2))
+        call("xm_gemm", c, alpha, a, b, beta)
+        assert_close(c, alpha * (widen(a_values) @ widen(b_values)) + beta * widen(c_values), 64)
+
+
+def test_gemm_does_not_read_what_is_scaled_by_zero(device: Device, dtype: Real) -> None:
+    nans, ones = np.full((2, 3, 3), np.nan, dtype), np.ones((2, 3, 3), dtype)
+    c = device.view(nans)
+    call("xm_gemm", c, 1.0, device.view(ones), device.view(ones), 0.0)
+    call("xm_gemm", c, 0.0, device.view(nans), device.view(nans), 2.0)
+    assert_same(c, 6 * ones)
+
+
+def test_cholesky_and_its_solve(device: Device, dtype: Real) -> None:
+    for batch, n, _, k in sizes(device):
+        root = conditioned(device, (*part_of(device, batch), n, n), np.float64)
+        a = np.asarray(root @ turned(root), dtype)
+        unread = np.triu(np.full((n, n), np.nan, dtype), 1)
+        factor = make("xm_cholesky", device.view(a + unread))
+        assert_close(factor, np.linalg.cholesky(widen(a)), 64)
+        assert not np.triu(factor.numpy(), 1).any()
+
+        b, b_values = device.random((*part_of(device, batch), n, k), dtype)
+        expected = np.linalg.inv(widen(a)) @ widen(b_values)
+        assert_close(make("xm_cholesky_solve", factor, b), expected, 200)
+        assert_close(make("xm_cholesky_solve", device.view(factor.numpy() + unread), b), expected, 200)
+
+
+def test_lstsq(device: Device, dtype: Real) -> None:
+    for batch, m, n, k in sizes(device):
+        a = conditioned(device, (*part_of(device, batch), m, n), dtype)
+        for shape in (*part_of(device, batch), m, k), (m,):
+            b, b_values = device.random(shape, dtype)
+            assert_close(make("xm_lstsq", device.view(a), b), np.linalg.pinv(widen(a)) @ widen(b_values), 200)
+
+
+def test_qr(device: Device, dtype: Real) -> None:
+    for batch, m, n, _ in sizes(device):
+        a = conditioned(device, (*batch, m, n), dtype, device.rng.integers(0, 2 * min(m, n) + 1, batch))
+        q, r = Tensor(), Tensor()
+        call("xm_qr", device.view(a), byref(q), byref(r))
+        assert (q.shape, r.shape) == ((*batch, m, min(m, n)), (*batch, min(m, n), n))
+        assert not np.tril(r.numpy(), -1).any()
+        assert_near(widen(q.numpy()) @ r.numpy(), a, dtype)
+        assert_near(turned(q.numpy()) @ widen(q.numpy()), np.eye(min(m, n)), dtype)
+
+
+def test_svd(device: Device, dtype: Real) -> None:
+    for batch, m, n, _ in sizes(device):
+        a, a_values = device.random((*batch, m, n), dtype)
+        u, s, vt = Tensor(), Tensor(), Tensor()
+        call("xm_svd", a, byref(u), byref(s), byref(vt))
+        expected = np.linalg.svd(widen(a_values), compute_uv=False)
+        assert_close(s, expected, 200)
+        assert_close(make("xm_singular_values", a), expected, 200)
+        assert (u.shape, vt.shape) == ((*batch, m, min(m, n)), (*batch, min(m, n), n))
+        assert_near(widen(u.numpy()) * s.numpy()[..., None, :] @ vt.numpy(), a_values, dtype)
+        for columns in u.numpy(), turned(vt.numpy()):
+            assert_near(turned(columns) @ widen(columns), np.eye(min(m, n)), dtype)
+
+
+def test_ranks_and_null_spaces(device: Device, dtype: Real) -> None:
+    for batch, m, n, _ in sizes(device):
+        ranks = np.asarray(device.rng.integers(0, min(m, n) + 1, batch))
+        a = conditioned(device, (*batch, m, n), dtype, ranks)
+        assert_same(make("xm_matrix_rank", device.view(a), 0.0), ranks)
+        counted = Tensor()
+        bases = widen(make("xm_null_space", device.view(a), 0.0, byref(counted)).numpy())
+        assert_same(counted, ranks)
+        assert bases.shape == (*batch, n, n)
+        for index in np.ndindex(batch):
+            assert not bases[index][:, : ranks[index]].any()
+            basis = scipy.linalg.null_space(widen(a[index]), 1e-3) if m * n else np.eye(n)
+            assert_near(bases[index] @ bases[index].T, basis @ basis.T, dtype)
+
+
+def test_a_tolerance_is_relative(device: Device, dtype: Real) -> None:
+    a = device.tensor(np.diag([1e-3, 1e3, 1]).astype(dtype))
+    assert [make("xm_matrix_rank", a, tolerance).numpy() for tolerance in (1e-7, 1e-4, 0.1)] == [3, 2, 1]
+
+
+def test_dots_and_norms(device: Device, dtype: Real) -> None:
+    tails = [(2049,), (3, 5000), *(device.shape(int(device.rng.integers(4))) for _ in range(60))]
+    for tail in tails:
+        batch, axes = device.shape(int(device.rng.integers(3)), 3), tuple(range(-len(tail), 0))
+        a, a_values = device.random((*batch, *tail), dtype, special=device.rng.integers(4) == 0)
+        b, b_values = device.random((*part_of(device, batch), *tail), dtype)
+        assert_close(make("xm_dot", a, b, len(tail)), np.sum(widen(a_values) * b_values, axes), 1000)
+        vectors = widen(a_values).reshape(*batch, int(np.prod(tail)))
+        for norm, order in NORMS.items():
+            expected = np.linalg.norm(vectors, order, -1) if vectors.size else np.zeros(batch)
+            assert_close(make("xm_norm", a, norm, len(tail)), expected, 100)
+
+
+def test_squares_stay_in_range(device: Device, dtype: Real) -> None:
+    limits = np.finfo(dtype)
+    for size in float(limits.max) / 128, float(limits.tiny):
+        norm = make("xm_norm", device.tensor(np.full(4096, size, dtype)), 2, 1)
+        assert norm.numpy() / size == pytest.approx(64)
