@@ -94,3 +94,17 @@ TEST(a_source_that_repeats_is_copied_exactly) {
     check_copy(from, xm_transpose(xm_expand(from.tensor, XM_SHAPE(301, 5, 203)), 0, 2));
     check_copy(from, xm_transpose(xm_expand(from.tensor, XM_SHAPE(301, 5, 203)), 1, 2));
 }
+
+TEST_WITH(a_tensor_of_over_two_billion_elements_is_summed_and_transposed, ON_GPU | HEAVY) {
+    enum { ROWS = 50021, COLUMNS = 45007 };
+    Modelled left = random_tensor(XM_U8, XM_SHAPE(ROWS, 1));
+    Modelled top = random_tensor(XM_U8, XM_SHAPE(COLUMNS));
+    XTensor *transposed = xm_contiguous(xm_transpose(xm_add(left.tensor, top.tensor), 0, 1));
+    CHECK(xm_element_count(transposed) > INT32_MAX);
+    char *expected = test_buffer(ROWS);
+    for (int64_t column = COLUMNS - 1; column >= 0; column -= 1009) {
+        for (size_t row = 0; row < ROWS; row++)
+            expected[row] = (char)(left.values[row] + top.values[column]);
+        CHECK_HOLDS(xm_select(transposed, 0, column), expected, ROWS);
+    }
+}

@@ -10,7 +10,7 @@ def broadcast_source(device: Device, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(length if device.rng.integers(4) else 1 for length in kept)
 
 
-@pytest.mark.parametrize("dtype", map(str, CODES))
+@pytest.mark.parametrize("dtype", list(map(str, CODES)))
 def test_add(device: Device, dtype: str) -> None:
     for case in range(20):
         shape = device.shape(case % 5)

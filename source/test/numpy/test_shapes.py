@@ -113,7 +113,7 @@ def check_scatter(
     assert_same(tensor, expected.astype(np.float32 if dtype == "float16" else dtype).astype(dtype))
 
 
-@pytest.mark.parametrize("dtype", map(str, CODES))
+@pytest.mark.parametrize("dtype", list(map(str, CODES)))
 def test_gather_and_scatter_add(device: Device, dtype: str) -> None:
     for case in range(24):
         shape = device.shape(1 + case % 4)
