@@ -31,30 +31,30 @@ static bool is_movable(const Block *block, Fence *pending) {
 /* Takes the owners' lock too. It first waits, without either, for the work that would block a move. */
 static XStatus begin(XMem *pool, XStream *stream) {
     TRY(stream_check_ready(stream));
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     owners->lock();
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     Fence pending = {0};
     for (uint32_t range = 0; range < pool->range_count; range++)
         for (const Block *block = pool->ranges[range].first; block; block = block->after)
             if (!is_movable(block, &pending) && block->free)
                 fence_add(&pending, block->tag);
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     owners->unlock();
     XStatus status = fence_wait(stream, &pending);
     if (status == XM_OK) {
         profile_begin("xmem compact");
         owners->lock();
     }
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     return status;
 }
 
 static void end(XMem *pool) {
     profile_end();
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     owners->unlock();
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
 }
 
 static bool has_tensors(const XMem *pool) {

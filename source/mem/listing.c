@@ -30,9 +30,9 @@ static size_t describe_all(const XMem *pool, BlockReport *reports) {
 }
 
 XStatus pool_list_blocks(XMem *pool, BlockReport **blocks, size_t *count) {
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     *blocks = calloc(describe_all(pool, NULL) + 1, sizeof **blocks);
     *count = *blocks ? describe_all(pool, *blocks) : 0;
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     return *blocks ? XM_OK : fail_records();
 }

@@ -105,9 +105,9 @@ bool pending_is_backlog(const XMem *pool) {
 }
 
 static XStatus wait_and_reclaim(XMem *pool, const Fence *fence) {
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     XStatus status = fence_wait(NULL, fence);
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     if (status == XM_OK)
         pending_reclaim(pool, NULL);
     return status;

@@ -95,10 +95,10 @@ void unplace_block(XMem *pool, Block *block, Stamp last_use) {
 
 XStatus pool_take(XMem *pool, const Request *request, Block **block, Stamp *earlier) {
     *block = NULL;
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     XStatus status = request->bytes > 0 ? place_block(pool, request, block) : XM_OK;
     pool->empty_blocks += request->bytes == 0;
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     *earlier = *block ? (*block)->tag : 0;
     return status;
 }
@@ -127,21 +127,21 @@ static void split_block(XMem *pool, Block *whole, const size_t *bytes, size_t co
 }
 
 XStatus pool_split(XMem *pool, Block *whole, const size_t *bytes, size_t count, Block **members) {
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     bool stocked = !whole || heap_stock(heap_of(pool, whole), count);
     if (stocked)
         split_block(pool, whole, bytes, count, members);
     if (stocked && whole && pool->watch)
         watch_split(pool, whole, bytes, count, members);
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     return stocked ? XM_OK : fail_records();
 }
 
 void pool_join(XMem *pool, Block *const *blocks, size_t count) {
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     heap_join_run(heap_of(pool, blocks[0]), blocks, count);
     pool->live_blocks -= count - 1;
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
 }
 
 /* Asks early for the records of a long list's blocks, and then for their neighbours'. */
@@ -155,7 +155,7 @@ static void look_ahead(Block *const *blocks, size_t left) {
 }
 
 void pool_give(XMem *pool, Block *const *blocks, size_t count, Stamp last_use) {
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     for (size_t i = 0; i < count; i++) {
         look_ahead(blocks + i, count - i);
         if (blocks[i])
@@ -165,5 +165,5 @@ void pool_give(XMem *pool, Block *const *blocks, size_t count, Stamp last_use) {
     }
     if (pool->spent)
         placement_return(pool, NULL);
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
 }

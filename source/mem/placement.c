@@ -5,9 +5,9 @@
 static size_t held_by(XMem *pool, const Range *range) {
     if (!pool->allocator.block_size)
         return range->bytes;
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     size_t held = pool->allocator.block_size(pool->allocator.payload, range->memory);
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     return held;
 }
 
@@ -69,8 +69,8 @@ void pool_note_lock(XMem *pool, const Block *block, bool locked) {
     void (*note)(void *, void *) = locked ? pool->allocator.lock : pool->allocator.unlock;
     if (!block || !note)
         return;
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     void *memory = pool->ranges[block->range].memory;
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     note(pool->allocator.payload, memory);
 }

@@ -22,8 +22,6 @@ static void destroy(XMem *pool) {
         heap_destroy(pool->annex);
     free(pool->annex);
     free(pool->ranges);
-    pthread_cond_destroy(&pool->grown);
-    pthread_mutex_destroy(&pool->lock);
     free(pool);
 }
 
@@ -34,8 +32,6 @@ static XMem *new_record(const Device *device) {
         return NULL;
     }
     pool->traits.device = device;
-    pthread_mutex_init(&pool->lock, NULL);
-    pthread_cond_init(&pool->grown, NULL);
     return pool;
 }
 
@@ -153,11 +149,11 @@ XStatus pool_trim(XMem *pool) {
     TRY(device_check_usable(pool->traits.device));
     owners_catch_up();
     profile_begin("xmem trim");
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     XStatus status = pending_wait_all(pool);
     if (status == XM_OK)
         shed_all(pool);
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     return profile_end_with(status);
 }
 
@@ -177,9 +173,9 @@ static XStatus compact(XMem *pool) {
 }
 
 XStatus pool_compact(XMem *pool) {
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     XStatus status = compact(pool);
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     return status;
 }
 
@@ -195,10 +191,10 @@ static XStatus check_unused(XMem *pool) {
     if (pool == chosen_defaults[device_index(device)])
         return fail(XM_ERR_IN_USE, "the pool is the default of %s: call xm_pool_reset_default first",
                     device_name(device).text);
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     size_t blocks = pool->live_blocks + pool->empty_blocks;
     size_t bytes = pool->live_bytes;
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     return blocks == 0
                ? XM_OK
                : fail(XM_ERR_IN_USE,
@@ -239,10 +235,10 @@ size_t xm_pool_stat(const XMem *pool, XMemStat which) {
         (void)REPORT(fail(XM_ERR_ARGUMENT, "%d is no counter of a pool", (int)which));
         return 0;
     }
-    pthread_mutex_t *lock = (pthread_mutex_t *)&pool->lock;
-    pthread_mutex_lock(lock);
+    Latch *lock = (Latch *)&pool->lock;
+    latch_lock(lock);
     size_t value = *counters[which];
-    pthread_mutex_unlock(lock);
+    latch_unlock(lock);
     return value;
 }
 

@@ -7,8 +7,7 @@
 #ifndef XMEM_MEM_POOL_RECORD_H
 #define XMEM_MEM_POOL_RECORD_H
 
-#include <pthread.h>
-
+#include "base/latch.h"
 #include "mem/block_index.h"
 #include "mem/pages.h"
 #include "mem/pool.h"
@@ -35,7 +34,7 @@ struct XMem {
     XMem *next_pool;      /* the registry's lock guards these two */
     size_t visitors;
 
-    pthread_mutex_t lock; /* guards the rest */
+    Latch lock; /* guards the rest */
     size_t live_bytes, live_blocks, reserved_bytes, peak_live_bytes, peak_reserved_bytes, system_calls;
     size_t empty_blocks; /* the NULL blocks of tensors without elements */
     struct {
@@ -48,9 +47,8 @@ struct XMem {
         Block *oldest, *newest;
         size_t bytes;
     } pending;
-    Block *spent; /* whole blocks of a placement, on their way back to it */
-    bool growing; /* a thread is getting a segment */
-    pthread_cond_t grown;
+    Block *spent;   /* whole blocks of a placement, on their way back to it */
+    bool growing;   /* a thread is getting a segment */
     BlockIndex raw; /* the blocks of xm_alloc */
     Pages pages;    /* without a base in a pool of segments */
     Range *ranges;

@@ -11,11 +11,11 @@ bool pressure_relieve(XMem *pool, size_t bytes) {
     if (!callback || in_callback)
         return false;
     Cause cause = *noted_cause();
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     in_callback = true;
     bool freed = callback(payload, pool, bytes);
     in_callback = false;
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     adopt_cause(&cause);
     return freed;
 }
@@ -28,9 +28,9 @@ static bool placement_knows(const XMem *pool) {
 static double pressure_with(XMem *pool, size_t size) {
     if (!placement_knows(pool))
         return fmin(((double)pool->live_bytes + (double)size) / (double)pool->limit, 1);
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     double pressure = pool->allocator.pressure(pool->allocator.payload);
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     return fmin(fmax(pressure, 0), 1);
 }
 
@@ -49,9 +49,9 @@ double xm_pool_pressure(const XMem *pool) {
         return 0;
     }
     XMem *locked = (XMem *)pool;
-    pthread_mutex_lock(&locked->lock);
+    latch_lock(&locked->lock);
     double pressure = pressure_with(locked, 0);
-    pthread_mutex_unlock(&locked->lock);
+    latch_unlock(&locked->lock);
     return pressure;
 }
 
@@ -60,11 +60,11 @@ XStatus xm_pool_on_pressure(XMem *pool, double threshold, XPressureCallback *cal
         return MISSING();
     if (!(threshold >= 0 && threshold <= 1))
         return REPORT(fail(XM_ERR_ARGUMENT, "the threshold is %g, and must be from 0 to 1", threshold));
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     pool->pressure.callback = callback;
     pool->pressure.payload = payload;
     pool->pressure.threshold = threshold;
     pool->pressure.above = false;
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     return XM_OK;
 }

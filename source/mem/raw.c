@@ -13,13 +13,13 @@ static XStatus take_raw(XMem *pool, size_t bytes, XStream *stream, Block **block
 }
 
 static XStatus give_raw(XMem *pool, void *address, Stamp last_use, XStream *stream) {
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     Block *block = block_index_remove(&pool->raw, (uintptr_t)address);
     if (block)
         unplace_block(pool, block, last_use);
     if (pool->spent)
         placement_return(pool, stream);
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     if (!block)
         return fail(
             XM_ERR_ARGUMENT,
@@ -30,9 +30,9 @@ static XStatus give_raw(XMem *pool, void *address, Stamp last_use, XStream *stre
 
 static void *allocate_raw(XMem *pool, size_t bytes, XStream *stream) {
     Block *block = NULL;
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     XStatus status = take_raw(pool, bytes, stream, &block);
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     if (status != XM_OK)
         return NULL;
     if (block->tag != 0 && stream_wait(stream, block->tag) != XM_OK) {

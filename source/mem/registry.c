@@ -11,19 +11,19 @@ static struct {
 static void lock_all(void) {
     pthread_mutex_lock(&registry.lock);
     for (XMem *pool = registry.first; pool; pool = pool->next_pool)
-        pthread_mutex_lock(&pool->lock);
+        latch_lock(&pool->lock);
 }
 
 static void unlock_all(void) {
     for (XMem *pool = registry.first; pool; pool = pool->next_pool)
-        pthread_mutex_unlock(&pool->lock);
+        latch_unlock(&pool->lock);
     pthread_mutex_unlock(&registry.lock);
 }
 
 static void forget_other_threads(void) {
     pthread_cond_init(&registry.visit_ended, NULL);
     for (XMem *pool = registry.first; pool; pool = pool->next_pool) {
-        pthread_cond_init(&pool->grown, NULL);
+        pool->lock.sleepers = 0;
         pool->growing = false;
         pool->visitors = 0;
     }

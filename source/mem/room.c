@@ -12,15 +12,15 @@ typedef struct {
 static void ask_neighbours(XMem *pool, size_t size, bool compact) {
     if (pool->options.limit && size > headroom(pool))
         return;
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     registry_trim_others(pool, compact);
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
 }
 
 XStatus room_trim_everything(XMem *pool, size_t size) {
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     XStatus status = pool_trim(pool);
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     ask_neighbours(pool, size, true);
     return status;
 }
@@ -75,7 +75,7 @@ static XStatus take_or_grow(const Search *search, XStream *stream, Block **block
     XMem *pool = search->pool;
     while (!take_any_cached(pool, search->size, block)) {
         if (pool->growing)
-            pthread_cond_wait(&pool->grown, &pool->lock);
+            latch_pause(&pool->lock);
         else if (pending_is_backlog(pool))
             TRY(pending_wait_oldest(pool));
         else if (pool->pages.base)

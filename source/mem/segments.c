@@ -35,9 +35,9 @@ static XStatus acquire(XMem *pool, Range *segment, XStream *stream, Stamp *ready
         segment->memory = user_allocate(pool, segment->bytes, 1, stream, ready);
         return segment->memory ? XM_OK : noted_cause()->status;
     }
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     XStatus status = allocate_from_system(pool, segment);
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     return status;
 }
 
@@ -49,12 +49,12 @@ static void release(XMem *pool, Range segment, XStream *stream) {
         return;
     }
     const Device *device = giver(pool);
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     if (pool->options.kind == XM_PINNED)
         pinned_release(segment.memory, segment.bytes);
     else if (device)
         device->backend->release(device, segment.memory, segment.bytes);
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
 }
 
 void segments_shed(XMem *pool, size_t wanted) {
@@ -122,11 +122,10 @@ static XStatus grow(XMem *pool, size_t size, bool exact, XStream *stream, Block 
 /* One thread grows the pool at a time, since the segment that it gets may well serve the others too. */
 static XStatus grow_alone(XMem *pool, size_t size, bool exact, XStream *stream, Block **taken) {
     while (pool->growing)
-        pthread_cond_wait(&pool->grown, &pool->lock);
+        latch_pause(&pool->lock);
     pool->growing = true;
     XStatus status = PROFILED("xmem grow", grow(pool, size, exact, stream, taken));
     pool->growing = false;
-    pthread_cond_broadcast(&pool->grown);
     return status;
 }
 

@@ -8,13 +8,13 @@ bool user_is_calling(void) {
 }
 
 static void begin_call(XMem *pool) {
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     calls_open++;
 }
 
 static void end_call(XMem *pool) {
     calls_open--;
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
 }
 
 /* A copy's stream need not be one of the pool's device. */

@@ -116,11 +116,11 @@ void watch_taken(XMem *pool, Block *block, size_t bytes) {
     Watch *watch = pool->watch;
     block->guarded = pool->guard_bytes > 0;
     if (watch->debug) {
-        pthread_mutex_unlock(&pool->lock);
+        latch_unlock(&pool->lock);
         if (guard_fill(pool->traits.device, block_address(block), GUARD_BYTE, block->size, block->tag) !=
             XM_OK)
             bytes = block->size;
-        pthread_mutex_lock(&pool->lock);
+        latch_lock(&pool->lock);
     }
     add_note(watch, block, bytes);
     watch_open(pool, block, true);
@@ -161,11 +161,11 @@ void watch_freed(XMem *pool, Block *block, Stamp last_use) {
         return;
     const Device *device = pool->traits.device;
     Cause earlier = *noted_cause();
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     bool overrun = stream_wait(NULL, last_use) == XM_OK && check_guard(device, guarded) == XM_ERR_ARGUMENT;
     Cause found = *noted_cause();
     (void)guard_fill(device, block_address(block), POISON_BYTE, block->size, last_use);
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     if (overrun && watch->overrun.status == XM_OK)
         watch->overrun = found;
     adopt_cause(&earlier);
@@ -199,8 +199,8 @@ XStatus xm_pool_check(XMem *pool) {
                            "the pool has no guards: make it with .debug = true, or set XMEM_DEBUG=1"));
     TRY(REPORT(device_check_usable(pool->traits.device)));
     TRY(REPORT(streams_sync(pool->traits.device)));
-    pthread_mutex_lock(&pool->lock);
+    latch_lock(&pool->lock);
     XStatus status = check_guards(pool);
-    pthread_mutex_unlock(&pool->lock);
+    latch_unlock(&pool->lock);
     return REPORT(status);
 }
