@@ -7,24 +7,11 @@ set -uo pipefail
 prefix=$(realpath "$1")
 CC=${CC:-cc} SANITIZER=${SANITIZER:-}
 here=$(cd "$(dirname "$0")" && pwd)
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-failures=0
+# shellcheck source=scripts/checks/check.sh
+source "$(dirname "$0")/check.sh"
 
 # Both tools are told to exit with this when they have found something.
 readonly caught=42
-
-check() { # TITLE COMMAND...
-    local title=$1
-    shift
-    if "$@" >"$scratch/log" 2>&1; then
-        echo "passed   $title"
-    else
-        echo "FAILED   $title"
-        sed 's/^/    /' "$scratch/log"
-        failures=$((failures + 1))
-    fi
-}
 
 build() { # FLAG...
     $CC -std=c11 -g -Wall -Werror "$@" -I"$prefix/include" "$here/misuse.c" \

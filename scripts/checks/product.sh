@@ -7,21 +7,8 @@ set -uo pipefail
 prefix=$1 bin=$2
 CC=${CC:-cc} CXX=${CXX:-g++} SANITIZER=${SANITIZER:-}
 root=$(cd "$(dirname "$0")/../.." && pwd)
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-failures=0
-
-check() { # TITLE COMMAND...
-    local title=$1
-    shift
-    if "$@" >"$scratch/log" 2>&1; then
-        echo "passed   $title"
-    else
-        echo "FAILED   $title"
-        sed 's/^/    /' "$scratch/log"
-        failures=$((failures + 1))
-    fi
-}
+# shellcheck source=scripts/checks/check.sh
+source "$(dirname "$0")/check.sh"
 
 # ---- exported names ----
 
