@@ -58,7 +58,8 @@ WARNINGS  := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes 
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 C_DIALECT := -std=c11 -D_GNU_SOURCE $(CUDA_CPPFLAGS) $(CPPFLAGS)
 
-COMPILE   := $(CC) $(C_DIALECT) $(WARNINGS) -pthread -fPIC -fno-semantic-interposition -fno-math-errno $(SANITIZER) $(CFLAGS)
+COMPILE   := $(CC) $(C_DIALECT) $(WARNINGS) -pthread -fPIC -fno-semantic-interposition -fno-math-errno \
+             -fno-trapping-math $(SANITIZER) $(CFLAGS)
 LINK      := $(CC) $(SANITIZER) $(CFLAGS) $(LDFLAGS)
 LIBS      := $(strip $(CUDA_LIBS) -llapacke -lopenblas -ljansson -lm -pthread $(LDLIBS))
 

@@ -34,7 +34,7 @@ torch = if $(PYTHON) -c 'import importlib.util, sys; sys.exit(not importlib.util
         then $2 $(PYTHON) $1 || echo '$(firstword $1) failed: some figures of PyTorch are missing.' >&2; \
         else echo 'PyTorch is skipped: $(PYTHON) cannot import it.' >&2; fi
 
-.PHONY: bench bench-memory bench-permute bench-programs
+.PHONY: bench bench-memory bench-compute bench-programs
 
 bench-programs: $(BENCH_PROGRAMS)
 
@@ -62,7 +62,12 @@ ifdef WITH_CUDA
 	@$(BIN)/bench-memory-gpu --torch $(BUILD)/torch-memory.tsv $(TRACES)
 endif
 
-# It needs NumPy, and PyTorch for the GPU's table.
-bench-permute:
+# They need NumPy, and PyTorch for the GPU's tables.
+COMPUTE ?= $(filter-out race,$(basename $(notdir $(sort $(wildcard bench/compute/*.py)))))
+
+bench-compute:
 	@$(MAKE) $(PARALLEL) $(BUILD)/libxmem.so >&2
-	@XMEM_LIBRARY=$(abspath $(BUILD)/libxmem.so) PYTHONPATH=source/test/numpy $(PYTHON) bench/permute.py
+	@for name in $(COMPUTE); do \
+	    XMEM_LIBRARY=$(abspath $(BUILD)/libxmem.so) PYTHONPATH=source/test/numpy \
+	        $(PYTHON) bench/compute/$$name.py || exit; \
+	done

@@ -49,6 +49,11 @@ XMem *xm_pool(int dev_id);
 XStatus xm_pool_set_default(XMem *pool);
 XStatus xm_pool_reset_default(int dev_id);
 
+/* Makes the calling thread's operations on the pool's device put their results and workspace there, or back
+ * in their first argument's pool. Until then, or the thread's end, the pool cannot be freed. */
+XStatus xm_pool_set_results(XMem *pool);
+XStatus xm_pool_reset_results(int dev_id);
+
 /* A new, empty pool; `options` may be NULL. A pinned pool lies on XM_CPU, and is XM_ERR_UNSUPPORTED, with the
  * system's reason, where there is a GPU but memory cannot be pinned. */
 XMem *xm_pool_new(int dev_id, const XMemOptions *options);

@@ -96,7 +96,21 @@ PORTABLE uint32_t minifloat_narrow(Minifloat format, float value) {
         return (Code)minifloat_narrow(format, value); \
     }
 
+#ifdef __CUDA_ARCH__
+PORTABLE float f16_to_float(uint16_t code) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(code));
+    return value;
+}
+
+PORTABLE uint16_t f16_from_float(float value) {
+    uint16_t code;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(code) : "f"(value));
+    return code;
+}
+#else
 DEFINE_MINIFLOAT(f16, uint16_t, 5, 10, true)
+#endif
 DEFINE_MINIFLOAT(e5m2, uint8_t, 5, 2, true)
 DEFINE_MINIFLOAT(e4m3, uint8_t, 4, 3, false)
 
@@ -106,10 +120,16 @@ PORTABLE float bf16_to_float(uint16_t code) {
 }
 
 PORTABLE uint16_t bf16_from_float(float value) {
+#if defined __CUDA_ARCH__ && __CUDA_ARCH__ >= 800
+    uint16_t code;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(code) : "f"(value));
+    return code;
+#else
     uint32_t sign = (float_bits(value) & F32_SIGN) >> 16;
     uint32_t magnitude = float_bits(value) & ~F32_SIGN;
     return (uint16_t)(sign |
                       (magnitude > F32_INFINITY ? F32_QUIET_NAN >> 16 : shift_to_nearest(magnitude, 16)));
+#endif
 }
 
 #endif

@@ -66,7 +66,7 @@ static XStatus run_kernel(KernelId id, const Selection *selection, const XTensor
 }
 
 static XStatus run_with_table(KernelId id, const Selection *selection, const XTensor *src, int64_t words) {
-    XTensor *table = tensor_scratch(tensor_pool(selection->tensor), XM_U64, 1, &words);
+    XTensor *table = tensor_scratch(result_pool(selection->tensor), XM_U64, 1, &words);
     XStatus status = table ? run_kernel(id, selection, src, table) : noted_cause()->status;
     xm_release(table);
     return status;
@@ -96,7 +96,7 @@ static XStatus make_flat(const XTensor **src, const Selection *selection, XTenso
         return XM_OK;
     const XTensor *dst = selection->tensor;
     const XTensor *strided = *src;
-    *src = *temporary = tensor_scratch(tensor_pool(dst), dst->dtype, shape->rank, shape->dim);
+    *src = *temporary = tensor_scratch(result_pool(dst), dst->dtype, shape->rank, shape->dim);
     return *temporary ? tensor_copy_within(*temporary, strided) : noted_cause()->status;
 }
 

@@ -102,7 +102,7 @@ static XStatus sum_lone_labels(Contraction *contraction, Term *term, const Term 
     XShape shape = spec_shape(spec, &kept);
     const XTensor *terms = keep(contraction, term_view(spec, term, &order));
     XTensor *sums =
-        terms ? keep(contraction, tensor_scratch(tensor_pool(terms), terms->dtype, shape.rank, shape.dim))
+        terms ? keep(contraction, tensor_scratch(result_pool(terms), terms->dtype, shape.rank, shape.dim))
               : NULL;
     if (!sums)
         return noted_cause()->status;
@@ -235,7 +235,7 @@ static XStatus multiply_and_permute(Contraction *contraction, XTensor *result) {
         append_all(&axes, &contraction->group[group]);
     XShape shape = spec_shape(spec, &axes);
     XTensor *product =
-        keep(contraction, tensor_scratch(tensor_pool(result), result->dtype, shape.rank, shape.dim));
+        keep(contraction, tensor_scratch(result_pool(result), result->dtype, shape.rank, shape.dim));
     if (!product)
         return noted_cause()->status;
     TRY(multiply(contraction, product));
@@ -264,8 +264,8 @@ static XTensor *einsum(const char *text, const XTensor *a, const XTensor *b) {
     TRY_OR_NULL(check_factors(a, b));
     XShape shape = spec_shape(&contraction.spec, &contraction.spec.output);
     if (tensor_count(a) == 0 || tensor_count(b) == 0)
-        return tensor_zeros(tensor_pool(a), a->dtype, shape.rank, shape.dim);
-    XTensor *result = tensor_new(tensor_pool(a), a->dtype, shape.rank, shape.dim);
+        return tensor_zeros(result_pool(a), a->dtype, shape.rank, shape.dim);
+    XTensor *result = tensor_new(result_pool(a), a->dtype, shape.rank, shape.dim);
     if (result)
         result = tensor_if_ok(result, contract_into(&contraction, result));
     while (contraction.made_count > 0)

@@ -45,7 +45,7 @@ static XTensor *map(FormulaId formula, int rank, const int64_t *dims, const XTen
                     size_t count) {
     if (!takes_any_dtype(formula))
         TRY_OR_NULL(check_floats(inputs[0]));
-    XTensor *result = tensor_new(tensor_pool(inputs[0]), inputs[0]->dtype, rank, dims);
+    XTensor *result = tensor_new(result_pool(inputs[0]), inputs[0]->dtype, rank, dims);
     return result ? tensor_if_ok(result, map_into(result, formula, inputs, count)) : NULL;
 }
 

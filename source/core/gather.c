@@ -20,7 +20,7 @@ static XTensor *gather(const XTensor *x, int axis, const XTensor *indices) {
     Selection selection;
     TRY_OR_NULL(check_dense(x));
     TRY_OR_NULL(select_along(&selection, x, axis, indices));
-    XTensor *result = tensor_new(tensor_pool(x), x->dtype, selection.shape.rank, selection.shape.dim);
+    XTensor *result = tensor_new(result_pool(x), x->dtype, selection.shape.rank, selection.shape.dim);
     return result ? tensor_if_ok(result, gather_into(result, &selection)) : NULL;
 }
 

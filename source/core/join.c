@@ -145,7 +145,7 @@ static XStatus copy_packed(XTensor *result, const Join *join) {
     Layout layout;
     part_layout(join, 0, &layout);
     layout.dim[0] *= (int64_t)join->count;
-    XTensor *packed = tensor_scratch(tensor_pool(result), result->dtype, layout.rank, layout.dim);
+    XTensor *packed = tensor_scratch(result_pool(result), result->dtype, layout.rank, layout.dim);
     XStatus status = packed ? copy_parts(packed, join, 0) : noted_cause()->status;
     if (status == XM_OK)
         status = interleave(result, join, packed);
@@ -158,7 +158,7 @@ static XStatus copy_packed(XTensor *result, const Join *join) {
 static XTensor *join_parts(Join join) {
     Layout joined;
     TRY_OR_NULL(joined_shape(&join, &joined));
-    XTensor *result = tensor_new(tensor_pool(join.parts[0]), join.parts[0]->dtype, joined.rank, joined.dim);
+    XTensor *result = tensor_new(result_pool(join.parts[0]), join.parts[0]->dtype, joined.rank, joined.dim);
     if (!result || tensor_count(result) == 0)
         return result;
     return tensor_if_ok(result, packing_pays(result, &join) ? copy_packed(result, &join)

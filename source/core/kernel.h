@@ -4,6 +4,11 @@
 #define XMEM_CORE_KERNEL_H
 
 #include "core/formula.h"
+#include "core/index/list.h"
+#include "core/linalg/list.h"
+#include "core/map/list.h"
+#include "core/reduce/list.h"
+#include "core/sparse/list.h"
 #include "tensor/lane.h"
 #include "xmem/tensor.h"
 
@@ -14,50 +19,8 @@ extern "C" {
 #include "device/mistake.h"
 #include "tensor/layout.h"
 
-/* Each kernel, with its operands in their order. The dtypes here have one lane.
- *
- * MAP              Those of `formula`, real and of one wide type, with equal dimensions and rank 1 or more.
- * UNIFORM, NORMAL  The floats to fill, with the seed and the parameters that random.h describes.
- * SUM              The sums; the first term of each, with equal dimensions and rank 1 or more; and the axes
- *                  that lead from there through its terms.
- * CROSS_ENTROPY    The losses [...], the logits [..., classes], and the labels [...].
- * CROSS_ENTROPY_BACKWARD  The logits' gradient, the logits, the labels, and the losses' gradient [...].
- * PRODUCT          c [..., m, n], a [..., m, k] and b [..., k, n] as blas.h describes, and any workspace.
- * SPARSE_PRODUCT   The same without workspace: c and b have any strides, and a is sparse with row-major keys.
- * GEMM to FOLD_VECTORS  See linalg/kernels.h.
- * SORT_ENTRIES     A row-major sparse tensor, a permuted one to copy it from, and two SortItems an entry.
- * COUNT_ENTRIES    As i64: the elements that are not zero, and those before each tile of ENTRY_TILE
- *                  elements. Then the dense tensor, of any dtype.
- * COLLECT_ENTRIES  A sparse tensor with room for that total, the counts before the tiles, and the dense one.
- * GATHER           The result [rows..., n] and the source [rows..., length]; the rest as for ASSIGN_AT.
- * SCATTER_ADD      As ASSIGN_AT, with two SortItems an index for the table. (length + 1) * n fits an i64.
- * ASSIGN_AT        The destination [rows..., length] and the values [rows..., n], of any dtype, rank 2 or
- *                  more, and perhaps empty; the indices [n], n > 0; and the table of index.h if it is needed.
- */
-#define KERNELS(X)                                    \
-    X(MAP, map)                                       \
-    X(UNIFORM, uniform)                               \
-    X(NORMAL, normal)                                 \
-    X(SUM, sum)                                       \
-    X(CROSS_ENTROPY, cross_entropy)                   \
-    X(CROSS_ENTROPY_BACKWARD, cross_entropy_backward) \
-    X(PRODUCT, product)                               \
-    X(GEMM, gemm)                                     \
-    X(CHOLESKY, cholesky)                             \
-    X(HOUSEHOLDER, householder)                       \
-    X(REFLECT, reflect)                               \
-    X(SOLVE_TRIANGLE, solve_triangle)                 \
-    X(SVD, svd)                                       \
-    X(CHORE, chore)                                   \
-    X(FIRST_FAILURE, first_failure)                   \
-    X(FOLD_VECTORS, fold_vectors)                     \
-    X(SPARSE_PRODUCT, sparse_product)                 \
-    X(SORT_ENTRIES, sort_entries)                     \
-    X(COUNT_ENTRIES, count_entries)                   \
-    X(COLLECT_ENTRIES, collect_entries)               \
-    X(GATHER, gather)                                 \
-    X(SCATTER_ADD, scatter_add)                       \
-    X(ASSIGN_AT, assign_at)
+/* Each family lists its kernels, with their operands in their order. The dtypes there have one lane. */
+#define KERNELS(X) MAP_KERNELS(X) REDUCE_KERNELS(X) INDEX_KERNELS(X) SPARSE_KERNELS(X) LINALG_KERNELS(X)
 
 #define KERNEL_ID(ID, name) KERNEL_##ID,
 typedef enum { KERNELS(KERNEL_ID) } KernelId;

@@ -40,7 +40,7 @@ static void begin_rows(Call *call, KernelId id, XTensor *result, const XTensor *
 
 static XTensor *cross_entropy(const XTensor *logits, const XTensor *labels) {
     TRY_OR_NULL(check_rows(logits, labels));
-    XTensor *result = tensor_new(tensor_pool(logits), logits->dtype, labels->rank, tensor_dims(labels));
+    XTensor *result = tensor_new(result_pool(logits), logits->dtype, labels->rank, tensor_dims(labels));
     if (!result || tensor_count(result) == 0)
         return result;
     Call call;
@@ -52,7 +52,7 @@ static XTensor *cross_entropy_backward(const XTensor *gradient, const XTensor *l
                                        const XTensor *labels) {
     TRY_OR_NULL(check_rows(logits, labels));
     TRY_OR_NULL(check_gradient(gradient, logits, labels));
-    XTensor *result = tensor_new(tensor_pool(gradient), logits->dtype, logits->rank, tensor_dims(logits));
+    XTensor *result = tensor_new(result_pool(gradient), logits->dtype, logits->rank, tensor_dims(logits));
     if (!result || tensor_count(result) == 0)
         return result;
     Call call;

@@ -189,7 +189,7 @@ static XStatus plan(Product *product, const XTensor *a, const XTensor *b) {
 
 XStatus multiply_into(XTensor *result, const XShape *matrices, const XTensor *a, const XTensor *b) {
     Product product;
-    product.pool = tensor_pool(result);
+    product.pool = result_pool(result);
     product.made_count = 0;
     call_begin(&product.call,
                tensor_is_sparse(a) || tensor_is_sparse(b) ? KERNEL_SPARSE_PRODUCT : KERNEL_PRODUCT);
@@ -211,8 +211,8 @@ static XTensor *matmul(const XTensor *a, const XTensor *b) {
     shape.rank -= (a->rank == 1) + (b->rank == 1);
 
     if (tensor_count(a) == 0 || tensor_count(b) == 0)
-        return tensor_zeros(tensor_pool(a), a->dtype, shape.rank, shape.dim);
-    XTensor *result = tensor_new(tensor_pool(a), a->dtype, shape.rank, shape.dim);
+        return tensor_zeros(result_pool(a), a->dtype, shape.rank, shape.dim);
+    XTensor *result = tensor_new(result_pool(a), a->dtype, shape.rank, shape.dim);
     return result ? tensor_if_ok(result, multiply_into(result, &matrices, a, b)) : NULL;
 }
 

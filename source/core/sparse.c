@@ -17,7 +17,7 @@ static XStatus pass_over(KernelId id, XTensor *target, XTensor *starts, const XT
 }
 
 static XStatus count_entries(const XTensor *dense, XTensor *starts, int64_t *entries) {
-    XTensor *total = tensor_new(tensor_pool(dense), XM_I64, 1, (int64_t[]){1});
+    XTensor *total = tensor_new(result_pool(dense), XM_I64, 1, (int64_t[]){1});
     if (!total)
         return noted_cause()->status;
     XStatus status = pass_over(KERNEL_COUNT_ENTRIES, total, starts, dense);
@@ -32,7 +32,7 @@ static XTensor *collect_entries(const XTensor *dense, XTensor *starts) {
     if (tensor_count(dense) > 0)
         TRY_OR_NULL(count_entries(dense, starts, &entries));
     XTensor *sparse =
-        tensor_new_sparse(tensor_pool(dense), dense->dtype, dense->rank, tensor_dims(dense), entries);
+        tensor_new_sparse(result_pool(dense), dense->dtype, dense->rank, tensor_dims(dense), entries);
     if (!sparse || entries == 0)
         return sparse;
     return tensor_if_ok(sparse, pass_over(KERNEL_COLLECT_ENTRIES, sparse, starts, dense));
@@ -42,7 +42,7 @@ XTensor *tensor_to_sparse(const XTensor *tensor) {
     if (tensor_is_sparse(tensor))
         return tensor_clone(tensor);
     int64_t tiles = (int64_t)divide_up((size_t)tensor_count(tensor), ENTRY_TILE);
-    XTensor *starts = tensor_new(tensor_pool(tensor), XM_I64, 1, &tiles);
+    XTensor *starts = tensor_new(result_pool(tensor), XM_I64, 1, &tiles);
     XTensor *sparse = starts ? collect_entries(tensor, starts) : NULL;
     xm_release(starts);
     return sparse;
@@ -54,7 +54,7 @@ XTensor *xm_to_sparse(const XTensor *tensor) {
 
 static XStatus sort_into(XTensor *sorted, const XTensor *view) {
     XDType item = XM_VEC(XM_I64, sizeof(SortItem) / sizeof(int64_t));
-    XTensor *items = tensor_new(tensor_pool(sorted), item, 2, (int64_t[]){2, view->storage->entries});
+    XTensor *items = tensor_new(result_pool(sorted), item, 2, (int64_t[]){2, view->storage->entries});
     if (!items)
         return noted_cause()->status;
     Call call;

@@ -56,8 +56,8 @@ XStatus sum_into(XTensor *result, const XTensor *x) {
 static XTensor *sum_to(const XTensor *x, const XShape *shape) {
     TRY_OR_NULL(check_sum(x, shape));
     if (tensor_count(x) == 0)
-        return tensor_zeros(tensor_pool(x), x->dtype, shape->rank, shape->dim);
-    XTensor *result = tensor_new(tensor_pool(x), x->dtype, shape->rank, shape->dim);
+        return tensor_zeros(result_pool(x), x->dtype, shape->rank, shape->dim);
+    XTensor *result = tensor_new(result_pool(x), x->dtype, shape->rank, shape->dim);
     return result ? tensor_if_ok(result, sum_into(result, x)) : NULL;
 }
 

@@ -191,6 +191,8 @@ static XStatus check_unused(XMem *pool) {
     if (pool == chosen_defaults[device_index(device)])
         return fail(XM_ERR_IN_USE, "the pool is the default of %s: call xm_pool_reset_default first",
                     device_name(device).text);
+    if (pool->result_threads > 0)
+        return fail(XM_ERR_IN_USE, "a thread puts its results in the pool: call xm_pool_reset_results first");
     latch_lock(&pool->lock);
     size_t blocks = pool->live_blocks + pool->empty_blocks;
     size_t bytes = pool->live_bytes;

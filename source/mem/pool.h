@@ -46,6 +46,9 @@ static inline char *block_address(const Block *block) {
 XMem *pool_default(const Device *device);
 XMem *pool_foreign(const Device *device);
 
+/* The pool that the calling thread has named for its results on the device, or NULL. */
+XMem *pool_for_results(const Device *device);
+
 /* Calls `visit` for each pool, with no lock held. The pool is not freed meanwhile. */
 void pools_visit(void (*visit)(XMem *pool, void *context), void *context);
 

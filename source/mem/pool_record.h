@@ -34,7 +34,8 @@ struct XMem {
     XMem *next_pool;      /* the registry's lock guards these two */
     size_t visitors;
 
-    Latch lock; /* guards the rest */
+    Latch lock;                 /* guards the rest */
+    atomic_uint result_threads; /* that have named it for their results */
     size_t live_bytes, live_blocks, reserved_bytes, peak_live_bytes, peak_reserved_bytes, system_calls;
     size_t empty_blocks; /* the NULL blocks of tensors without elements */
     struct {

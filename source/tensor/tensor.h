@@ -64,9 +64,15 @@ static inline bool tensor_is_borrowed(const XTensor *tensor) {
     return pool_traits(tensor_place(tensor))->foreign;
 }
 
-/* The pool that the user knows it by, which takes its copies and results. */
+/* The pool that the user knows it by, which takes its clones. */
 static inline XMem *tensor_pool(const XTensor *tensor) {
     return tensor_is_borrowed(tensor) ? pool_default(tensor_device(tensor)) : tensor_place(tensor);
+}
+
+/* Where an operation with this first argument takes its results and its workspace. */
+static inline XMem *result_pool(const XTensor *first) {
+    XMem *named = pool_for_results(tensor_device(first));
+    return named ? named : tensor_pool(first);
 }
 
 static inline bool tensor_is_sparse(const XTensor *tensor) {

@@ -28,7 +28,7 @@ double rank_tolerance(const XTensor *matrices) {
 }
 
 void job_begin(Job *job, const XTensor *first, int axes) {
-    *job = (Job){.pool = tensor_pool(first), .dtype = first->dtype, .batch = xm_shape(first)};
+    *job = (Job){.pool = result_pool(first), .dtype = first->dtype, .batch = xm_shape(first)};
     job->batch.rank -= axes;
 }
 

@@ -1,15 +1,6 @@
-/* The calls that the fault sweep makes. */
+/* The fault sweep's calls on pools, streams, tensors and lists. */
 #include "test/fault/sweep.h"
 #include "test/support/sample.h"
-
-#define T(actor) (scene->tensor[actor])
-#define POOL(place) (scene->pool[place])
-#define LIST(...) ((XTensor *[]){__VA_ARGS__})
-#define WRITES(actor) (1U << (actor))
-#define SQUARE XM_SHAPE(4, 4)
-
-/* The status of a call that makes a tensor, which is then compared too. */
-#define MAKES(call) ((scene->result = (call)) ? XM_OK : xm_last_status())
 
 /* ---- pools and streams ---- */
 
@@ -166,74 +157,3 @@ SWEEP(copy_many_up, WRITES(CLONE) | WRITES(TURNED) | WRITES(OTHER) | WRITES(MEAN
       xm_copy_many(LIST(T(CLONE), T(TURNED), T(MEANS)), LIST(T(IN_PINNED), T(IN_PAGEABLE), T(SPARSE)), 3))
 SWEEP(copy_many_down, WRITES(IN_PINNED) | WRITES(IN_PAGEABLE) | WRITES(ON_PEER),
       xm_copy_many(LIST(T(IN_PINNED), T(IN_PAGEABLE), T(ON_PEER)), LIST(T(TURNED), T(OTHER), T(MATRIX)), 3))
-
-/* ---- operations ---- */
-
-static XStatus stack_many_long_columns(Scene *scene) {
-    XTensor *column = xm_zeros(POOL(DEVICE), XM_U8, XM_SHAPE(100));
-    XTensor *columns[] = {column, column, column, column, column, column, column, column};
-    XStatus status = MAKES(xm_stack(columns, COUNT_OF(columns), 1));
-    xm_release(column);
-    return status;
-}
-
-SWEEP(add, 0, MAKES(xm_add(T(TURNED), T(SPARSE))))
-SWEEP(relu, 0, MAKES(xm_relu(T(MATRIX))))
-SWEEP(tanh, 0, MAKES(xm_tanh(T(MATRIX))))
-SWEEP(relu_backward, 0, MAKES(xm_relu_backward(T(OTHER), T(MATRIX))))
-SWEEP(tanh_backward, 0, MAKES(xm_tanh_backward(T(OTHER), T(MATRIX))))
-SWEEP(sum_to, 0, MAKES(xm_sum_to(T(MATRIX), XM_SHAPE(4))))
-SWEEP(matmul, 0, MAKES(xm_matmul(T(MATRIX), T(TURNED))))
-SWEEP(matmul_sparse, 0, MAKES(xm_matmul(T(SPARSE), T(SPARSE))))
-SWEEP(gemm, WRITES(CLONE), xm_gemm(T(CLONE), 2, T(MATRIX), T(TURNED), 3))
-SWEEP(gemm_overlapping, WRITES(OTHER) | WRITES(TURNED), xm_gemm(T(TURNED), 2, T(MATRIX), T(OTHER), 3))
-SWEEP(cross_entropy, 0, MAKES(xm_cross_entropy(T(MATRIX), T(LABELS))))
-SWEEP(cross_entropy_backward, 0, MAKES(xm_cross_entropy_backward(T(PER_ROW), T(MATRIX), T(LABELS))))
-SWEEP(assign, WRITES(CLONE), xm_assign(T(CLONE), T(SPARSE)))
-SWEEP(assign_overlapping, 0, xm_assign(T(OTHER), T(TURNED)))
-SWEEP(assign_at, WRITES(CLONE), xm_assign_at(T(CLONE), 1, T(LABELS), T(TURNED)))
-SWEEP(scatter_add, WRITES(CLONE), xm_scatter_add(T(CLONE), 1, T(LABELS), T(TURNED)))
-SWEEP(gather, 0, MAKES(xm_gather(T(TURNED), 0, T(LABELS))))
-SWEEP(concatenate, 0, MAKES(xm_concatenate(LIST(T(MATRIX), T(TURNED), T(CLONE)), 3, 1)))
-SWEEP(stack, 0, MAKES(xm_stack(LIST(T(MATRIX), T(TURNED), T(CLONE)), 3, 0)))
-SWEEP(stack_packing, 0, stack_many_long_columns(scene))
-SWEEP(einsum, 0, MAKES(xm_einsum("ij,jk->ki", T(MATRIX), T(TURNED))))
-SWEEP(einsum_summing, 0, MAKES(xm_einsum("ij,kl->ki", T(MATRIX), T(TURNED))))
-SWEEP(einsum_permuting, 0, MAKES(xm_einsum("ij,kj->ikj", T(MATRIX), T(TURNED))))
-SWEEP(add_by_labels, 0, MAKES(xm_add_by_labels("ij,ji", T(MATRIX), T(TURNED))))
-SWEEP(fill_uniform, WRITES(CLONE), xm_fill_uniform(T(CLONE), 0, 1, 1))
-SWEEP(fill_normal, WRITES(MATRIX), xm_fill_normal(T(MATRIX), 0, 1, 1))
-SWEEP(adamw, WRITES(CLONE),
-      xm_adamw(&T(CLONE), &T(OTHER), &T(MEANS), &T(SQUARES), 1, 1, (XAdamW){1e-3, 0.9, 0.999, 1e-8, 0}))
-
-/* ---- linear algebra ---- */
-
-static XTensor *others[2]; /* the results beside scene->result */
-
-static XStatus then_release_others(XStatus status) {
-    for (size_t i = 0; i < COUNT_OF(others); i++) {
-        xm_release(others[i]);
-        others[i] = NULL;
-    }
-    return status;
-}
-
-/* PER_ROW as four matrices of one positive element. */
-static XTensor *positive_matrices(Scene *scene) {
-    return others[1] = xm_reshape(T(PER_ROW), XM_SHAPE(4, 1, 1));
-}
-
-#define MAKES_AMONG_OTHERS(call) then_release_others(MAKES(call))
-
-SWEEP(cholesky, 0, MAKES_AMONG_OTHERS(xm_cholesky(positive_matrices(scene))))
-SWEEP(cholesky_nowait, 0, MAKES_AMONG_OTHERS(xm_cholesky_nowait(T(TURNED), others)))
-SWEEP(cholesky_solve, 0, MAKES(xm_cholesky_solve(T(TURNED), T(PER_ROW))))
-SWEEP(lstsq, 0, MAKES(xm_lstsq(T(TURNED), T(MATRIX))))
-SWEEP(lstsq_nowait, 0, MAKES_AMONG_OTHERS(xm_lstsq_nowait(T(MATRIX), T(PER_ROW), others)))
-SWEEP(qr, 0, then_release_others(xm_qr(T(MATRIX), &scene->result, others)))
-SWEEP(svd, 0, then_release_others(xm_svd(T(TURNED), &scene->result, &others[0], &others[1])))
-SWEEP(singular_values, 0, MAKES(xm_singular_values(T(MATRIX))))
-SWEEP(matrix_rank, 0, MAKES(xm_matrix_rank(T(MATRIX), 0)))
-SWEEP(null_space, 0, MAKES_AMONG_OTHERS(xm_null_space(T(MATRIX), 0, others)))
-SWEEP(dot, 0, MAKES(xm_dot(T(MATRIX), T(TURNED), 2)))
-SWEEP(norm, 0, MAKES(xm_norm(T(TURNED), XM_NORM_2, 1)))

@@ -1,5 +1,5 @@
 /* The fault sweep. Each public call is made again and again, each time in a new scene and with another of its
- * steps failing. One entry in calls.c adds a call: what it should do is learnt from a run without faults. */
+ * steps failing. One SWEEP line adds a call: what it should do is learnt from a run without faults. */
 #ifndef XMEM_TEST_FAULT_SWEEP_H
 #define XMEM_TEST_FAULT_SWEEP_H
 
@@ -60,6 +60,15 @@ void sweep_register(Call *call);
         static Call call = {#name, make_##name, writes, NULL};       \
         sweep_register(&call);                                       \
     }
+
+#define T(actor) (scene->tensor[actor])
+#define POOL(place) (scene->pool[place])
+#define LIST(...) ((XTensor *[]){__VA_ARGS__})
+#define WRITES(actor) (1U << (actor))
+#define SQUARE XM_SHAPE(4, 4)
+
+/* The status of a call that makes a tensor, which is then compared too. */
+#define MAKES(call) ((scene->result = (call)) ? XM_OK : xm_last_status())
 
 /* ---- scene.c ---- */
 

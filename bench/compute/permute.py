@@ -1,23 +1,18 @@
-"""Permuting float32 tensors, beside a plain copy and the peer: NumPy on the host, PyTorch on a GPU.
-
-xmem is called through ctypes, so that all are timed in one process on the same memory.
-"""
+"""Permuting float32 tensors, beside a plain copy and the peer: NumPy on the host, PyTorch on a GPU."""
 
 import argparse
-import importlib.util
 import math
 import statistics
 import sys
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+from race import MIB, has_torch_gpu, median_seconds
 from xmem_ctypes import CODES, CPU, Array, Tensor, library, make
 
-MIB = 1 << 20
 F32 = CODES[np.dtype(np.float32)]
 
 
@@ -54,19 +49,6 @@ def random_cases(most_bytes: int) -> Iterator[Case]:
         axes = tuple(map(int, rng.permutation(rank)))
         if 64 * MIB <= 4 * math.prod(shape) <= most_bytes and axes != tuple(range(rank)):
             yield Case(shape, axes)
-
-
-def median_seconds(run: Callable[[], object], wait: Callable[[], object], calls: int) -> float:
-    """Of one call among `calls` in a row. The first of five samples warms the pools."""
-    samples = []
-    for _ in range(5):
-        wait()
-        start = time.perf_counter()
-        for _ in range(calls):
-            run()
-        wait()
-        samples.append((time.perf_counter() - start) / calls)
-    return statistics.median(samples[1:])
 
 
 @dataclass
@@ -158,10 +140,8 @@ def main() -> None:
     small, large = random_cases(96 * MIB), random_cases(512 * MIB)
     on_host = [reversal(4096, 2), reversal(16, 6), reversal(2, 24), *(next(small) for _ in range(5))]
     print_table("Permuting on the host", numpy_peer(), on_host)
-    if library.xm_gpu_count() > 0 and importlib.util.find_spec("torch"):
+    if has_torch_gpu():
         print_table("Permuting on the GPU", torch_peer(), [*NAMED_CASES, *(next(large) for _ in range(20))])
-    else:
-        print("Permuting on the GPU is skipped: it needs a GPU and PyTorch.", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,44 @@
+/* Packs: neighbouring numbers that a thread loads or stores in one access. A GPU reaches the speed of its
+ * memory only with wide accesses, and with some 32 bytes a thread under way at once. */
+#ifndef XMEM_CORE_CUDA_PACK_CUH
+#define XMEM_CORE_CUDA_PACK_CUH
+
+#include <type_traits>
+
+#include "core/cuda/grid.cuh"
+
+/* The type that holds a float of a dtype in memory, and the one in which it is computed. */
+template <XDType LANE>
+using Stored = std::conditional_t<
+    LANE == XM_F64, double,
+    std::conditional_t<LANE == XM_F32, float,
+                       std::conditional_t<LANE == XM_F16 || LANE == XM_BF16, uint16_t, uint8_t>>>;
+template <XDType LANE> using Computed = std::conditional_t<LANE == XM_F64, double, float>;
+
+template <typename T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack { T at[N]; };
+
+/* Whether the operand's last axis can be taken in packs of `n`. */
+inline bool lies_in_packs(const Operand &operand, int64_t n) {
+    const Layout &layout = operand.layout;
+    size_t alignment = min_size(16, static_cast<size_t>(n) * xm_dtype_size(operand.dtype));
+    bool packed = last_stride(&operand, 1) == 1 && reinterpret_cast<uintptr_t>(operand.data) % alignment == 0;
+    for (int axis = 0; axis < layout.rank - 1; axis++)
+        packed &= layout.stride[axis] % n == 0;
+    return packed && last_dim(&operand, 1) % n == 0;
+}
+
+/* Divides numbers under 2^31 by one such number, with a product and a shift. */
+struct Divisor {
+    uint32_t value, factor, shift;
+
+    Divisor() = default;
+    explicit Divisor(int64_t divisor) : value(static_cast<uint32_t>(divisor)) {
+        shift = value > 1 ? floor_log2(value - 1) + 1 : 0;
+        factor = static_cast<uint32_t>((((uint64_t{1} << shift) - value) << 32) / value + 1);
+    }
+    __device__ uint32_t quotient(uint32_t dividend) const {
+        return (__umulhi(dividend, factor) + dividend) >> shift;
+    }
+};
+
+#endif

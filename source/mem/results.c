@@ -1,0 +1,48 @@
+/* The pools that threads name for their results. */
+#include <pthread.h>
+
+#include "device/device.h"
+#include "mem/pool_record.h"
+
+static _Thread_local XMem *named[MAX_DEVICES];
+static pthread_key_t thread_exit;
+
+XMem *pool_for_results(const Device *device) {
+    return named[device_index(device)];
+}
+
+static void name(size_t device, XMem *pool) {
+    if (pool)
+        pool->result_threads++;
+    if (named[device])
+        named[device]->result_threads--;
+    named[device] = pool;
+}
+
+static void forget_all(void *unused) {
+    (void)unused;
+    for (size_t device = 0; device < MAX_DEVICES; device++)
+        name(device, NULL);
+}
+
+static void watch_thread_exits(void) {
+    pthread_key_create(&thread_exit, forget_all);
+}
+
+XStatus xm_pool_set_results(XMem *pool) {
+    if (!pool)
+        return MISSING();
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_thread_exits);
+    pthread_setspecific(thread_exit, named);
+    name(device_index(pool_device(pool)), pool);
+    return XM_OK;
+}
+
+XStatus xm_pool_reset_results(int dev_id) {
+    const Device *device = device_find(dev_id);
+    if (!device)
+        return REPORT(XM_ERR_DEVICE);
+    name(device_index(device), NULL);
+    return XM_OK;
+}
