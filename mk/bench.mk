@@ -8,8 +8,9 @@ BENCH_OBJECTS  := $(call objects,$(call sources,bench))
 BENCH_COMMON   := $(filter $(BUILD)/bench/common/%,$(BENCH_OBJECTS))
 MEMORY_COMMON  := $(call objects,$(wildcard bench/memory/*.c) $(patsubst %,source/cli/%.c,trace player units))
 MEMORY_BENCHES := $(addprefix $(BIN)/bench-memory-,host $(if $(WITH_CUDA),gpu))
+ADD_BENCHES    := $(addprefix $(BIN)/bench-add-,host $(if $(WITH_CUDA),gpu))
 BENCH_PROGRAMS := $(addprefix $(BIN)/bench-,host-copy overhead allocate-host $(if $(WITH_CUDA),flush allocate-gpu)) \
-                  $(MEMORY_BENCHES)
+                  $(MEMORY_BENCHES) $(ADD_BENCHES)
 
 # The benchmarks read and play traces with the command's code.
 BENCH_INCLUDES := -Iinclude -Ibench -Isource/cli
@@ -21,6 +22,8 @@ $(BIN)/bench-allocate-host: $(call objects,bench/allocate_host.c)
 $(BIN)/bench-allocate-host: PEER_LIBS := -lmimalloc
 $(BIN)/bench-allocate-gpu:  $(call objects,bench/cuda/gpu.c bench/cuda/allocate_gpu.c)
 $(BIN)/bench-flush:         $(call objects,bench/cuda/gpu.c $(wildcard bench/cuda/flush/*.c))
+$(BIN)/bench-add-host:      $(call objects,bench/add_host.c)
+$(BIN)/bench-add-gpu:       $(call objects,bench/cuda/gpu.c bench/cuda/add_gpu.cu)
 $(BIN)/bench-memory-host:   $(call objects,bench/memory_host.c) $(MEMORY_COMMON)
 $(BIN)/bench-memory-gpu:    $(call objects,bench/cuda/gpu.c $(wildcard bench/cuda/memory/*.c)) $(MEMORY_COMMON)
 
@@ -66,8 +69,8 @@ endif
 COMPUTE ?= $(filter-out race,$(basename $(notdir $(sort $(wildcard bench/compute/*.py)))))
 
 bench-compute:
-	@$(MAKE) $(PARALLEL) $(BUILD)/libxmem.so >&2
+	@$(MAKE) $(PARALLEL) $(BUILD)/libxmem.so $(ADD_BENCHES) >&2
 	@for name in $(COMPUTE); do \
-	    XMEM_LIBRARY=$(abspath $(BUILD)/libxmem.so) PYTHONPATH=source/test/numpy \
+	    XMEM_LIBRARY=$(abspath $(BUILD)/libxmem.so) XMEM_BIN=$(BIN) PYTHONPATH=source/test/numpy \
 	        $(PYTHON) bench/compute/$$name.py || exit; \
 	done

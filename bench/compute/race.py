@@ -57,6 +57,7 @@ class Race:
     function: str
     arguments: tuple[object, ...]
     peer: Callable[[], Any]
+    random: bool = False  # so that only the results' means agree
 
 
 def is_array(argument: object) -> bool:
@@ -69,7 +70,9 @@ def check(race: Race, ours: Tensor, expected: Any) -> None:  # noqa: ANN401
     )
     if library.xm_assign(wrap(actual), ours) != 0:
         sys.exit(f"{race.name}: {library.xm_last_error().decode()}")
-    tolerance = 2e-2 if expected.itemsize == 2 else 1e-4  # noqa: PLR2004
+    if race.random:
+        actual, expected = actual.mean(), expected.mean()
+    tolerance = 2e-2 if expected.itemsize == 2 else 1e-3 if race.random else 1e-4  # noqa: PLR2004
     close = actual == expected
     if not close.all():
         close |= abs(actual - expected) <= tolerance * (abs(expected) + abs(expected).mean())

@@ -1,10 +1,10 @@
-/* Operations on tensors. These rules hold for all of them, and for those in random.h and train.h:
+/* Operations on tensors. These rules hold for all of them, whichever header declares them:
  *
  * Devices  An operation runs where its operands lie, on the thread's current stream. Operands on different
  *          devices, or of different dtypes, are XM_ERR_ARGUMENT; nothing is moved or converted unasked.
- * Results  A result is new, dense and row-major, and lies in the first argument's pool. Workspace comes
- *          from the operands' pools, and is back there when the call returns. The same call on the same
- *          device gives the same bits.
+ * Results  A result is new, dense and row-major, and lies in the first argument's pool, unless the thread
+ *          has named one with xm_pool_set_results. Workspace comes from that pool too, and is back there
+ *          when the call returns. The same call on the same device gives the same bits.
  * Dtypes   "Floats" are the real ones, from f8 to f64. Those under 32 bits are computed in f32 and rounded
  *          once. Vector elements compute lane by lane. A dtype or a sparse operand that an operation does
  *          not take is XM_ERR_UNSUPPORTED.
@@ -19,17 +19,6 @@
 extern "C" {
 #endif
 
-/* a + b for any dtype, broadcast as NumPy does. Integers wrap and booleans take "or". Like the other
- * element-wise operations, it takes a sparse operand as the dense tensor that it stands for. */
-XTensor *xm_add(const XTensor *a, const XTensor *b);
-
-/* Element-wise, for floats: max(x, 0), in which NaN stays NaN, and the hyperbolic tangent. */
-XTensor *xm_relu(const XTensor *x);
-XTensor *xm_tanh(const XTensor *x);
-
-/* Sums a dense tensor of floats or complex numbers over the axes along which `shape` would be broadcast to
- * it, and so gives the gradient of a broadcast operand. XM_SCALAR sums everything. XM_ERR_SHAPE if `shape`
- * does not broadcast to the tensor's. */
 XTensor *xm_sum_to(const XTensor *x, XShape shape);
 
 /* The matrix product as NumPy's matmul: [..., m, k] by [..., k, n] gives [..., m, n], and the leading axes

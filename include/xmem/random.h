@@ -19,6 +19,10 @@ XStatus xm_fill_uniform(XTensor *tensor, double low, double high, uint64_t seed)
 /* Normal. Both figures are finite and the standard deviation is not negative, or it is XM_ERR_ARGUMENT. */
 XStatus xm_fill_normal(XTensor *tensor, double mean, double deviation, uint64_t seed);
 
+/* Sets each element to 0 with the probability `rate`, in [0, 1], and divides the others by 1 - rate. The same
+ * seed drops the same places, so the gradient is xm_dropout(gradient, rate, seed), and no mask is kept. */
+XTensor *xm_dropout(const XTensor *x, double rate, uint64_t seed);
+
 #ifdef __cplusplus
 }
 #endif

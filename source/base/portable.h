@@ -4,8 +4,10 @@
 
 #ifdef __CUDACC__
 #define PORTABLE static inline __host__ __device__
+#define PORTABLE_CONSTANT PORTABLE constexpr /* for one that also steers templates */
 #else
 #define PORTABLE static inline
+#define PORTABLE_CONSTANT PORTABLE
 #endif
 
 #endif

@@ -40,15 +40,29 @@ void call_begin(Call *call, KernelId id) {
     call->kernel.id = id;
 }
 
-Layout *call_operand(Call *call, const XTensor *tensor, XAccess access) {
+static Operand *add_operand(Call *call, const XTensor *tensor, XAccess access) {
     size_t index = call->kernel.operand_count++;
-    call->use[index] = (Use){.tensor = tensor, .access = access};
+    call->use[index].tensor = tensor;
+    call->use[index].access = access;
     Operand *operand = &call->kernel.operand[index];
     operand->entries = tensor_is_sparse(tensor) ? tensor->storage->entries : -1;
     operand->dtype = tensor->dtype;
     operand->access = access;
-    tensor_layout(tensor, &operand->layout);
-    return &operand->layout;
+    return operand;
+}
+
+Layout *call_operand(Call *call, const XTensor *tensor, XAccess access) {
+    Layout *layout = &add_operand(call, tensor, access)->layout;
+    tensor_layout(tensor, layout);
+    return layout;
+}
+
+void call_vector(Call *call, const XTensor *tensor, XAccess access, int64_t count) {
+    Operand *operand = add_operand(call, tensor, access);
+    operand->dtype = dtype_lane(tensor->dtype);
+    operand->layout.rank = 1;
+    operand->layout.dim[0] = count * (int64_t)dtype_lane_count(tensor->dtype);
+    operand->layout.stride[0] = 1;
 }
 
 /* Whether, in every operand, a step along `outer` is a whole pass along `inner`. */
@@ -81,29 +95,39 @@ void call_merge_axes(Call *call, int rank) {
         kernel->operand[i].layout.rank = kept;
 }
 
-static void append_parts_axis(Operand *operand, int64_t parts) {
-    Layout *layout = &operand->layout;
+static void append_parts_axis(Layout *layout, int64_t parts) {
     for (int axis = 0; axis < layout->rank; axis++)
         layout->stride[axis] *= parts;
     layout->dim[layout->rank] = parts;
     layout->stride[layout->rank++] = 1;
-    operand->dtype = lane_part(dtype_lane(operand->dtype));
 }
 
-XStatus call_flatten(Call *call) {
+static XStatus flatten(Call *call, bool split_complex) {
     const Operand *first = &call->kernel.operand[0];
-    int64_t parts = (int64_t)dtype_lane_count(first->dtype) * lane_part_count(dtype_lane(first->dtype));
+    int64_t parts = (int64_t)dtype_lane_count(first->dtype) *
+                    (split_complex ? lane_part_count(dtype_lane(first->dtype)) : 1);
     call_merge_axes(call, first->layout.rank);
     if (parts == 1 && first->layout.rank > 0)
         return XM_OK;
     if (first->layout.rank == XM_MAX_RANK)
         return fail(XM_ERR_UNSUPPORTED, "%d axes that cannot be merged leave none for the parts of %s",
                     XM_MAX_RANK, dtype_text(first->dtype).text);
-    for (size_t i = 0; i < call->kernel.operand_count; i++)
-        append_parts_axis(&call->kernel.operand[i], parts);
+    for (size_t i = 0; i < call->kernel.operand_count; i++) {
+        Operand *operand = &call->kernel.operand[i];
+        append_parts_axis(&operand->layout, parts);
+        operand->dtype = split_complex ? lane_part(dtype_lane(operand->dtype)) : dtype_lane(operand->dtype);
+    }
     if (parts > 1)
         call_merge_axes(call, first->layout.rank);
     return XM_OK;
+}
+
+XStatus call_flatten(Call *call) {
+    return flatten(call, true);
+}
+
+XStatus call_flatten_lanes(Call *call) {
+    return flatten(call, false);
 }
 
 /* ---- running ---- */

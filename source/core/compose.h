@@ -4,8 +4,9 @@
 
 #include "tensor/tensor.h"
 
-/* As xm_add. */
+/* As xm_add and xm_multiply. */
 XTensor *tensor_add(const XTensor *a, const XTensor *b);
+XTensor *tensor_multiply(const XTensor *a, const XTensor *b);
 
 /* As xm_sum_to, for tensors that it would take and that are not empty. */
 XStatus sum_into(XTensor *result, const XTensor *x);

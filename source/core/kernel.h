@@ -3,9 +3,11 @@
 #ifndef XMEM_CORE_KERNEL_H
 #define XMEM_CORE_KERNEL_H
 
-#include "core/formula.h"
+#include <math.h>
+
 #include "core/index/list.h"
 #include "core/linalg/list.h"
+#include "core/map/formula.h"
 #include "core/map/list.h"
 #include "core/reduce/list.h"
 #include "core/sparse/list.h"

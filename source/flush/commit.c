@@ -1,14 +1,19 @@
 /* Ending a plan, one way or the other. */
 #include <stdlib.h>
 
+#include "base/records.h"
 #include "flush/flush.h"
 #include "flush/plan.h"
 
 XStatus plan_prepare(Plan *plan, Block *block) {
     for (size_t i = 0; !plan->all_vacate && i < plan->member_count; i++) {
         Member *member = &plan->members[i];
-        if (!member->record && !(member->record = calloc(1, sizeof *member->record)))
+        if (member->record)
+            continue;
+        member->record = record_take(sizeof(Buffer));
+        if (!member->record)
             return fail_records();
+        *member->record = (Buffer){0};
     }
     return pool_split(plan->to, block, plan->bytes, plan->member_count, plan->blocks);
 }
@@ -21,8 +26,8 @@ void plan_abandon(Plan *plan) {
     ledger_lock();
     for (size_t i = 0; i < plan->member_count; i++) {
         Member *member = &plan->members[i];
-        if (member->record != member->source)
-            free(member->record);
+        if (member->record && member->record != member->source)
+            record_give(member->record, sizeof(Buffer));
         buffer_let_go((Hold){member->source}, XM_READ, done_with(plan, i));
     }
     ledger_unlock();

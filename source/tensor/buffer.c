@@ -1,17 +1,17 @@
 #include "tensor/buffer.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
 
 #include "base/fork.h"
-#include "base/thread.h"
+#include "base/latch.h"
+#include "base/records.h"
 
 static struct {
-    pthread_mutex_t lock;
+    Latch lock;
     Buffer *dead;
     uint64_t mark;
-} ledger = {PTHREAD_MUTEX_INITIALIZER};
+} ledger;
 
 /* A buffer in a foreign pool. */
 typedef struct {
@@ -38,22 +38,23 @@ static bool give_back(Buffer *buffer) {
 }
 
 void ledger_lock(void) {
-    lock_briefly(&ledger.lock);
+    latch_lock(&ledger.lock);
 }
 
 void ledger_unlock(void) {
     Buffer *dead = ledger.dead;
     ledger.dead = NULL;
-    pthread_mutex_unlock(&ledger.lock);
+    latch_unlock(&ledger.lock);
     for (Buffer *next = NULL; dead; dead = next) {
         next = dead->next_dead;
+        size_t bytes = pool_traits(dead->pool)->foreign ? sizeof(Borrowed) : sizeof(Buffer);
         if (give_back(dead)) {
-            free(dead);
+            record_give(dead, bytes);
             continue;
         }
         ledger_lock();
         buffer_bury(dead);
-        pthread_mutex_unlock(&ledger.lock);
+        latch_unlock(&ledger.lock);
     }
 }
 
@@ -75,6 +76,7 @@ static void end_holds(XMem *pool, void *unused) {
 /* The calls that other threads were making will never end in the child. */
 static void forget_other_threads(void) {
     pools_visit(end_holds, NULL);
+    ledger.lock.sleepers = 0;
     ledger_unlock();
 }
 
@@ -99,14 +101,14 @@ static void begin_record(Buffer *record) {
 }
 
 XStatus buffer_new(XMem *pool, const Request *request, Buffer **buffer) {
-    Buffer *record = malloc(sizeof *record);
+    Buffer *record = record_take(sizeof *record);
     if (!record)
         return fail_records();
     Block *block = NULL;
     Stamp earlier = 0;
     XStatus status = pool_take(pool, request, &block, &earlier);
     if (status != XM_OK) {
-        free(record);
+        record_give(record, sizeof *record);
         return status;
     }
     begin_record(record);
@@ -120,7 +122,7 @@ XStatus buffer_borrow(const Device *device, void *memory, size_t bytes, Stamp wr
     XMem *pool = pool_foreign(device);
     if (!pool)
         return noted_cause()->status;
-    Borrowed *borrowed = malloc(sizeof *borrowed);
+    Borrowed *borrowed = record_take(sizeof *borrowed);
     if (!borrowed)
         return fail_records();
     borrowed->loan = loan;

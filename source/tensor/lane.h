@@ -33,6 +33,19 @@ PORTABLE int lane_part_count(XDType lane) {
     return lane_is_complex(lane) ? 2 : 1;
 }
 
+/* X(lane, its bytes) */
+#define LANES(X)                                                                                            \
+    X(XM_BOOL, 1)                                                                                           \
+    X(XM_I8, 1)                                                                                             \
+    X(XM_U8, 1) X(XM_I16, 2) X(XM_U16, 2) X(XM_I32, 4) X(XM_U32, 4) X(XM_I64, 8) X(XM_U64, 8)               \
+        X(XM_F8_E4M3, 1) X(XM_F8_E5M2, 1) X(XM_F16, 2) X(XM_BF16, 2) X(XM_F32, 4) X(XM_F64, 8) X(XM_C64, 8) \
+            X(XM_C128, 16)
+
+/* The bits of a boolean or an integer, without its sign. */
+PORTABLE unsigned lane_value_bits(XDType lane) {
+    return lane == XM_BOOL ? 1 : (8U << (lane - XM_I8) / 2) - lane_is_signed_integer(lane);
+}
+
 /* The wide type for the lane's parts: XM_U64, XM_F32 or XM_F64. */
 PORTABLE XDType lane_wide(XDType lane) {
     if (!lane_is_float(lane_part(lane)))
@@ -99,7 +112,15 @@ PORTABLE void store_f32(XDType lane, void *array, int64_t index, float value) {
         ((uint8_t *)array)[index] = lane == XM_F8_E5M2 ? e5m2_from_float(value) : e4m3_from_float(value);
 }
 
-/* For all floats. On its way to a narrower one, a value is rounded to f32 first. */
+/* An f32 that rounds to a narrower float as the value itself would: it is cut off, and odd if that lost
+ * anything. */
+PORTABLE float f32_rounded_to_odd(double value) {
+    float nearest = (float)value;
+    bool overshot = value < 0 ? nearest < value : nearest > value;
+    return float_from_bits((float_bits(nearest) - overshot) | (nearest != value));
+}
+
+/* For all floats. */
 PORTABLE double load_f64(XDType lane, const void *array, int64_t index) {
     return lane == XM_F64 ? ((const double *)array)[index] : (double)load_f32(lane, array, index);
 }
@@ -108,7 +129,7 @@ PORTABLE void store_f64(XDType lane, void *array, int64_t index, double value) {
     if (lane == XM_F64)
         ((double *)array)[index] = value;
     else
-        store_f32(lane, array, index, (float)value);
+        store_f32(lane, array, index, lane == XM_F32 ? (float)value : f32_rounded_to_odd(value));
 }
 
 /* As -0.0 is, and NaN is not. */

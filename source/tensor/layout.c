@@ -39,6 +39,15 @@ void layout_insert_axis(Layout *layout, int axis) {
     layout->stride[axis] = 1;
 }
 
+void layout_swap_axes(Layout *layout, int a, int b) {
+    int64_t dim = layout->dim[a];
+    int64_t stride = layout->stride[a];
+    layout->dim[a] = layout->dim[b];
+    layout->stride[a] = layout->stride[b];
+    layout->dim[b] = dim;
+    layout->stride[b] = stride;
+}
+
 void layout_row_major(Layout *layout, int rank, const int64_t *dims) {
     layout->rank = rank;
     layout->offset = 0;

@@ -32,6 +32,8 @@ XStatus new_axis_resolve(int rank, int *axis);
 /* Adds an axis of length 1 at such a place. */
 void layout_insert_axis(Layout *layout, int axis);
 
+void layout_swap_axes(Layout *layout, int a, int b);
+
 void layout_row_major(Layout *layout, int rank, const int64_t *dims);
 bool strides_are_row_major(int rank, const int64_t *dims, const int64_t *strides);
 

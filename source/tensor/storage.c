@@ -1,7 +1,6 @@
 #include "tensor/storage.h"
 
-#include <stdlib.h>
-
+#include "base/records.h"
 #include "tensor/label.h"
 #include "transfer/transfer.h"
 
@@ -36,7 +35,7 @@ void storage_unref(Storage *storage) {
         let_data_go(storage);
         if (storage->label)
             label_remove(storage);
-        free(storage);
+        record_give(storage, sizeof *storage);
         storage = parent;
     }
 }

@@ -1,7 +1,7 @@
 /* Making, describing and releasing handles. */
-#include <stdlib.h>
 #include <string.h>
 
+#include "base/records.h"
 #include "tensor/element.h"
 #include "tensor/gate.h"
 #include "tensor/scope.h"
@@ -15,10 +15,20 @@ void tensor_layout(const XTensor *tensor, Layout *layout) {
     }
 }
 
+static size_t handle_bytes(int rank) {
+    _Static_assert(sizeof(XTensor) + sizeof(int64_t[2][XM_MAX_RANK]) <= LARGEST_RECORD,
+                   "a handle is a record");
+    return sizeof(XTensor) + 2 * (size_t)rank * sizeof(int64_t);
+}
+
+static void free_handle(XTensor *tensor) {
+    record_give(tensor, handle_bytes(tensor->rank));
+}
+
 /* The handle has no storage yet. */
 static XTensor *new_handle(XDType dtype, const Layout *layout) {
     int rank = layout->rank;
-    XTensor *tensor = malloc(sizeof *tensor + 2 * (size_t)rank * sizeof(int64_t));
+    XTensor *tensor = record_take(handle_bytes(rank));
     if (!tensor) {
         (void)fail_records();
         return NULL;
@@ -40,9 +50,9 @@ static XTensor *new_root(XDType dtype, const Layout *layout) {
     XTensor *tensor = new_handle(dtype, layout);
     if (!tensor)
         return NULL;
-    tensor->storage = malloc(sizeof *tensor->storage);
+    tensor->storage = record_take(sizeof *tensor->storage);
     if (!tensor->storage) {
-        free(tensor);
+        free_handle(tensor);
         (void)fail_records();
         return NULL;
     }
@@ -52,8 +62,8 @@ static XTensor *new_root(XDType dtype, const Layout *layout) {
 
 /* For one whose storage never got any. Returns NULL. */
 static XTensor *discard_root(XTensor *tensor) {
-    free(tensor->storage);
-    free(tensor);
+    record_give(tensor->storage, sizeof *tensor->storage);
+    free_handle(tensor);
     return NULL;
 }
 
@@ -175,7 +185,7 @@ void tensor_drop(XTensor *tensor) {
         return;
     }
     storage_unref(tensor->storage);
-    free(tensor);
+    free_handle(tensor);
 }
 
 void xm_release(XTensor *tensor) {

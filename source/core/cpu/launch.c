@@ -23,11 +23,11 @@ static void run_part(void *context, size_t begin, size_t end) {
 }
 
 void cpu_for(const KernelCall *call, int64_t count, int64_t cost, KernelPart *body) {
-    size_t grain = divide_up(ADDITIONS_IN_A_PART, max_size((size_t)cost, 1));
-    if ((size_t)count <= grain)
+    if (count <= 1 || (double)count * (double)cost <= ADDITIONS_IN_A_PART)
         body(call, 0, count);
     else
-        workers_for((size_t)count, grain, run_part, &(Loop){call, body});
+        workers_for((size_t)count, divide_up(ADDITIONS_IN_A_PART, (size_t)cost), run_part,
+                    &(Loop){call, body});
 }
 
 XStatus cpu_mistake(const KernelCall *call, Mistake mistake) {

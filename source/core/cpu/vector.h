@@ -4,6 +4,13 @@
 
 #include <math.h>
 
+/* Before a loop: no turn reads what another one writes. */
+#ifdef __clang__
+#define INDEPENDENT_TURNS
+#else
+#define INDEPENDENT_TURNS _Pragma("GCC ivdep")
+#endif
+
 #if defined __x86_64__ && defined __GLIBC__ && !defined __clang__ && !defined __SANITIZE_THREAD__ && \
     !defined __SANITIZE_ADDRESS__
 

@@ -1,7 +1,11 @@
 /* The element-wise kernels.
  *
- * MAP              Those of `formula`, real and of one wide type, with equal dimensions and rank 1 or more.
- * UNIFORM, NORMAL  The floats to fill, with the seed and the parameters that random.h describes.
+ * MAP      The result and the inputs of `formula`, with equal dimensions, rank 1 or more, and the formula's
+ *          numbers as parameters. An input may be the result itself.
+ * UNIFORM, NORMAL, RANGE  The tensor to fill, with the seed and the parameters that random.h describes.
+ * DROPOUT  The result and the input, as row-major vectors of floats, with the same.
+ * ONE_HOT  The result [n, classes], which is zeroed, and n labels of any shape.
+ * ADAMW    The operands and parameters of adamw.h.
  */
 #ifndef XMEM_CORE_MAP_LIST_H
 #define XMEM_CORE_MAP_LIST_H
@@ -9,6 +13,6 @@
 #define MAP_KERNELS(X)  \
     X(MAP, map)         \
     X(UNIFORM, uniform) \
-    X(NORMAL, normal)
+    X(NORMAL, normal) X(RANGE, range) X(DROPOUT, dropout) X(ONE_HOT, one_hot) X(ADAMW, adamw)
 
 #endif

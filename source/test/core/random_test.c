@@ -1,4 +1,4 @@
-#include "core/random.h"
+#include "core/map/random.h"
 #include "test/core/reference.h"
 
 SUITE("core/random", ON_ALL);

@@ -2,6 +2,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/records.h"
 #include "test/harness.h"
 
 void *__real_malloc(size_t bytes);
@@ -51,6 +52,7 @@ size_t malloc_count(void) {
 }
 
 void malloc_fail_nth(size_t n) {
+    records_drop_spares();
     atomic_store(&doomed, n == 0 ? 0 : malloc_count() + n);
 }
 

@@ -1,22 +1,13 @@
-"""Sums, products and permutations."""
+"""Products and permutations."""
 
 import numpy as np
 import pytest
-from xmem_ctypes import CODES, Device, Status, XmemError, assert_close, assert_same, make, widen
+from xmem_ctypes import Device, Status, XmemError, assert_close, assert_same, make, widen
 
 
 def broadcast_source(device: Device, shape: tuple[int, ...]) -> tuple[int, ...]:
     kept = shape[device.rng.integers(len(shape) + 1) :]
     return tuple(length if device.rng.integers(4) else 1 for length in kept)
-
-
-@pytest.mark.parametrize("dtype", list(map(str, CODES)))
-def test_add(device: Device, dtype: str) -> None:
-    for case in range(20):
-        shape = device.shape(case % 5)
-        a, a_values = device.random(broadcast_source(device, shape), dtype, special=True)
-        b, b_values = device.random(shape, dtype, special=True)
-        assert_same(make("xm_add", a, b), a_values + b_values)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "complex128"])

@@ -3,11 +3,9 @@
 
 #include "core/call.h"
 #include "core/check.h"
+#include "core/map/adamw.h"
 #include "tensor/element.h"
 #include "xmem/train.h"
-
-/* In the order of FORMULA_ADAMW's operands; those before the gradient are written. */
-enum { WEIGHT, MEAN, SQUARE, GRADIENT, ROLES };
 
 typedef struct {
     XTensor *const *list[ROLES];
@@ -53,7 +51,7 @@ static XStatus check_role(const Lists *lists, size_t index, int role) {
     if (!has_dims(tensor, weight->rank, tensor_dims(weight)))
         return fail_roles(XM_ERR_SHAPE, "the shapes differ", lists, index, WEIGHT, role);
     for (int earlier = 0; earlier < role; earlier++)
-        if (tensors_overlap(lists->list[earlier][index], tensor))
+        if (may_overlap(lists->list[earlier][index], tensor))
             return fail_roles(XM_ERR_ARGUMENT, "two tensors overlap", lists, index, earlier, role);
     return role == GRADIENT ? XM_OK : tensor_check_writable(tensor);
 }
@@ -78,8 +76,7 @@ static XStatus update(const Lists *lists, size_t index, const double *parameters
     if (tensor_count(lists->list[WEIGHT][index]) == 0)
         return XM_OK;
     Call call;
-    call_begin(&call, KERNEL_MAP);
-    call.kernel.formula = FORMULA_ADAMW;
+    call_begin(&call, KERNEL_ADAMW);
     memcpy(call.kernel.parameter, parameters, sizeof call.kernel.parameter);
     for (int role = 0; role < ROLES; role++)
         call_operand(&call, lists->list[role][index], role == GRADIENT ? XM_READ : XM_READ_WRITE);

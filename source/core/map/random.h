@@ -2,15 +2,15 @@
  *
  * The bits come from Philox4x32-10 (Salmon et al., 2011). The arithmetic keeps to the operations that IEEE
  * 754 fixes exactly, so it has its own logarithm and sine, and no product is fused with a sum. */
-#ifndef XMEM_CORE_RANDOM_H
-#define XMEM_CORE_RANDOM_H
+#ifndef XMEM_CORE_MAP_RANDOM_H
+#define XMEM_CORE_MAP_RANDOM_H
 
 #include <math.h>
 #include <stdint.h>
 
 #include "base/portable.h"
 
-/* The parameters of both distributions. A uniform value is cut off at RANDOM_MOST. */
+/* The parameters of both distributions, and of a range. A uniform value is cut off at RANDOM_MOST. */
 enum { RANDOM_ORIGIN, RANDOM_SCALE, RANDOM_MOST };
 
 typedef struct {
@@ -87,6 +87,24 @@ PORTABLE double normal_at(uint64_t seed, int64_t index, const double *p) {
     double radius = sqrt(-2 * portable_log(1 - unit_from_bits(bits.low)));
     double angle = pi * (unit_from_bits(bits.high) - 0.5);
     return multiply_then_add(radius * portable_sin(angle), p[RANDOM_SCALE], p[RANDOM_ORIGIN]);
+}
+
+PORTABLE double range_at(uint64_t seed, int64_t index, const double *p) {
+    (void)seed;
+    return multiply_then_add((double)index, p[RANDOM_SCALE], p[RANDOM_ORIGIN]);
+}
+
+/* Dropout draws 32 bits for each element, those of a group at once. It keeps an element, times DROPOUT_SCALE,
+ * if they are at least DROPOUT_THRESHOLD. */
+enum { DROPOUT_THRESHOLD, DROPOUT_SCALE };
+enum { DROPOUT_GROUP = 4 };
+
+PORTABLE void dropout_draws(uint64_t seed, int64_t group, uint32_t draws[DROPOUT_GROUP]) {
+    RandomBits bits = philox(seed, (uint64_t)group);
+    draws[0] = (uint32_t)bits.low;
+    draws[1] = (uint32_t)(bits.low >> 32);
+    draws[2] = (uint32_t)bits.high;
+    draws[3] = (uint32_t)(bits.high >> 32);
 }
 
 #endif
