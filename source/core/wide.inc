@@ -6,6 +6,8 @@
 #ifndef Part
 
 PORTABLE Wide WIDE(widen)(XDType lane, const void *array, int64_t index) {
+    if (lane == XM_BOOL)
+        return ((const uint8_t *)array)[index] ? 1 : 0;
     if (!lane_is_float(lane))
         return (Wide)load_u64(lane, array, index);
     return lane == XM_F64 ? (Wide)load_f64(lane, array, index) : (Wide)load_f32(lane, array, index);

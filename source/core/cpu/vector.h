@@ -14,8 +14,9 @@
 #if defined __x86_64__ && defined __GLIBC__ && !defined __clang__ && !defined __SANITIZE_THREAD__ && \
     !defined __SANITIZE_ADDRESS__
 
-/* Compiles a function for each width of vector; the loader picks one. Sanitizers start too late for that. */
-#define VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
+/* Compiles a function, with all that it calls, for each width of vector. The loader picks one, which is too
+ * early for sanitizers. */
+#define VECTORIZED __attribute__((flatten, target_clones("avx512f", "avx2", "default")))
 
 /* glibc has vector forms of these, but declares them only under -ffast-math. */
 #define HAS_VECTOR_FORM(name)                                   \
