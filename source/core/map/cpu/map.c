@@ -43,43 +43,66 @@ static bool is_array(const Operand *operand, int axis, XDType wide) {
     return operand->dtype == wide && operand->layout.stride[axis] == 1;
 }
 
-/* The run of at most RUN elements that begins at one address of each operand. */
-static void map_run(const KernelCall *call, int axis, char *const *starts, int64_t count) {
-    XDType wide = map_wide(call);
+/* What all runs of a call have in common. */
+typedef struct {
+    const KernelCall *call;
+    XDType wide;
+    int axis;
+    int64_t longest; /* the elements that fill a buffer */
+    int64_t bytes[MAX_OPERANDS];
+} Runs;
+
+/* The run that begins at one offset of each operand. */
+static void map_run(const Runs *runs, const int64_t *offsets, int64_t count) {
+    const KernelCall *call = runs->call;
     _Alignas(64) RunBuffer buffers[MAX_OPERANDS];
     void *arrays[MAX_OPERANDS] = {NULL};
     for (size_t k = 0; k < call->operand_count; k++) {
         const Operand *operand = &call->operand[k];
-        bool direct = is_array(operand, axis, wide);
-        arrays[k] = direct ? (void *)starts[k] : &buffers[k];
+        char *start = operand->data + offsets[k] * runs->bytes[k];
+        bool direct = is_array(operand, runs->axis, runs->wide);
+        arrays[k] = direct ? (void *)start : &buffers[k];
         if (!direct && k > 0)
-            widen_array(wide, arrays[k], operand->dtype, starts[k], operand->layout.stride[axis], count);
+            widen_array(runs->wide, arrays[k], operand->dtype, start, operand->layout.stride[runs->axis],
+                        count);
     }
     const void *values = arrays[call->formula == FORMULA_COPY];
     if (call->formula != FORMULA_COPY)
-        appliers[wide](call->formula, arrays, call->parameter, count);
+        appliers[runs->wide](call->formula, arrays, call->parameter, count);
     const Operand *result = &call->operand[0];
-    if (values != starts[0])
-        narrow_array(result->dtype, starts[0], result->layout.stride[axis], wide, values, count);
+    char *start = result->data + offsets[0] * runs->bytes[0];
+    if (values != start)
+        narrow_array(result->dtype, start, result->layout.stride[runs->axis], runs->wide, values, count);
+}
+
+/* `length` elements along the runs' axis from the index-th, in each of the columns after that axis. */
+static void map_line(const Runs *runs, int64_t index, int64_t length) {
+    const KernelCall *call = runs->call;
+    int64_t columns = runs->axis < call->operand[0].layout.rank - 1 ? last_dim(&call->operand[0], 1) : 1;
+    int64_t firsts[MAX_OPERANDS];
+    int64_t offsets[MAX_OPERANDS];
+    for (size_t k = 0; k < call->operand_count; k++)
+        firsts[k] = offset_over(&call->operand[k].layout, runs->axis + 1, index);
+    for (int64_t done = 0; done < length; done += runs->longest) {
+        for (int64_t column = 0; column < columns; column++) {
+            for (size_t k = 0; k < call->operand_count; k++)
+                offsets[k] = firsts[k] + done * call->operand[k].layout.stride[runs->axis] +
+                             column * last_stride(&call->operand[k], 1);
+            map_run(runs, offsets, lesser(length - done, runs->longest));
+        }
+    }
 }
 
 /* The indices count the elements up to the runs' axis. */
 static void map_part(const KernelCall *call, int64_t begin, int64_t end) {
     const Layout *layout = &call->operand[0].layout;
-    int axis = run_axis(layout);
-    int64_t columns = axis == layout->rank - 1 ? 1 : layout->dim[axis + 1];
-    char *starts[MAX_OPERANDS];
-    for (int64_t index = begin, count = 0; index < end; index += count) {
-        count = lesser(lesser(layout->dim[axis] - index % layout->dim[axis], end - index), RUN);
-        for (int64_t column = 0; column < columns; column++) {
-            for (size_t k = 0; k < call->operand_count; k++) {
-                const Operand *operand = &call->operand[k];
-                int64_t offset =
-                    offset_over(&operand->layout, axis + 1, index) + column * last_stride(operand, 1);
-                starts[k] = operand->data + (size_t)offset * xm_dtype_size(operand->dtype);
-            }
-            map_run(call, axis, starts, count);
-        }
+    Runs runs = {call, map_wide(call), run_axis(layout)};
+    runs.longest = (int64_t)(sizeof(RunBuffer) / xm_dtype_size(runs.wide));
+    for (size_t k = 0; k < call->operand_count; k++)
+        runs.bytes[k] = (int64_t)xm_dtype_size(call->operand[k].dtype);
+    for (int64_t index = begin, length = 0; index < end; index += length) {
+        length = lesser(layout->dim[runs.axis] - index % layout->dim[runs.axis], end - index);
+        map_line(&runs, index, length);
     }
 }
 
