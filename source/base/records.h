@@ -3,13 +3,53 @@
 #ifndef XMEM_BASE_RECORDS_H
 #define XMEM_BASE_RECORDS_H
 
-#include <stddef.h>
+#include <stdbool.h>
+#include <stdlib.h>
 
-enum { LARGEST_RECORD = 640 };
+enum { RECORD_GRAIN = 16, LARGEST_RECORD = 640 };
 
-/* NULL if there is no memory. A record is given back with the size that it was taken with, by any thread. */
-void *record_take(size_t bytes);
-void record_give(void *record, size_t bytes);
+typedef struct Spare {
+    struct Spare *next;
+} Spare;
+
+typedef struct {
+    Spare *lists[LARGEST_RECORD / RECORD_GRAIN + 1];
+    size_t room; /* for more bytes; none until the thread's end is watched */
+    bool watched;
+} Spares;
+
+extern _Thread_local Spares spare_records;
+
+/* The sizes fill malloc's chunks, which have a header of 8 bytes. */
+static inline size_t record_size(size_t bytes) {
+    return (bytes + 7) / RECORD_GRAIN * RECORD_GRAIN + 8;
+}
+
+/* NULL if there is no memory. */
+static inline void *record_take(size_t bytes) {
+    Spare **list = &spare_records.lists[record_size(bytes) / RECORD_GRAIN];
+    Spare *spare = *list;
+    if (!spare)
+        return malloc(record_size(bytes));
+    *list = spare->next;
+    spare_records.room += record_size(bytes);
+    return spare;
+}
+
+/* Whether the thread, which lacked room, has only now begun to keep records. */
+bool records_begin_keeping(void);
+
+/* By any thread, with the size that it was taken with. */
+static inline void record_give(void *record, size_t bytes) {
+    if (spare_records.room < record_size(bytes) && !records_begin_keeping()) {
+        free(record);
+        return;
+    }
+    Spare **list = &spare_records.lists[record_size(bytes) / RECORD_GRAIN];
+    ((Spare *)record)->next = *list;
+    *list = record;
+    spare_records.room -= record_size(bytes);
+}
 
 /* Frees what the calling thread has kept. */
 void records_drop_spares(void);

@@ -36,8 +36,14 @@ void launcher_register(const Backend *backend, Launcher *launcher) {
 
 /* The operands are large, and are left unset until they are added. */
 void call_begin(Call *call, KernelId id) {
-    memset(&call->kernel, 0, offsetof(KernelCall, operand));
-    call->kernel.id = id;
+    KernelCall *kernel = &call->kernel;
+    kernel->id = id;
+    kernel->formula = 0;
+    kernel->seed = 0;
+    memset(kernel->parameter, 0, sizeof kernel->parameter);
+    kernel->rule = NULL;
+    kernel->mistakes = NULL;
+    kernel->operand_count = 0;
 }
 
 static Operand *add_operand(Call *call, const XTensor *tensor, XAccess access) {

@@ -29,7 +29,12 @@ XStatus check_floats(const XTensor *tensor) {
 }
 
 bool has_dims(const XTensor *tensor, int rank, const int64_t *dims) {
-    return tensor->rank == rank && memcmp(tensor_dims(tensor), dims, (size_t)rank * sizeof *dims) == 0;
+    if (tensor->rank != rank)
+        return false;
+    for (int axis = 0; axis < rank; axis++)
+        if (tensor_dims(tensor)[axis] != dims[axis])
+            return false;
+    return true;
 }
 
 bool broadcast_dims(int rank_a, const int64_t *a, int rank_b, const int64_t *b, XShape *shape) {

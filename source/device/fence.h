@@ -11,6 +11,10 @@ typedef struct {
     uint64_t crowd; /* streams that found no room, by number modulo 64; all of their work is waited for */
 } Fence;
 
+static inline bool fence_is_empty(const Fence *fence) {
+    return (fence->stamps[0] | fence->stamps[1] | fence->crowd) == 0;
+}
+
 void fence_add_other(Fence *fence, Stamp stamp);
 
 static inline void fence_add(Fence *fence, Stamp stamp) {

@@ -31,7 +31,7 @@ static bool give_back(Buffer *buffer) {
         return true;
     }
     Stamp last_use = 0;
-    if (!fence_collapse(&buffer->reads, &last_use))
+    if (!fence_is_empty(&buffer->reads) && !fence_collapse(&buffer->reads, &last_use))
         return false;
     pool_give(buffer->pool, &buffer->block, 1, last_use);
     return true;

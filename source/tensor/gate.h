@@ -19,6 +19,22 @@ XStatus gate_enter(Use *uses, size_t count, XStream *stream);
 /* Follows every successful gate_enter, once the work is queued or has failed. */
 void gate_leave(Use *uses, size_t count, XStream *stream);
 
+/* A shorter way, for work on the host that is over in a moment and writes only new tensors. If nothing is
+ * pending on the operands, it sets their addresses and returns true with the ledger's lock held, which keeps
+ * them in place until the caller unlocks it. */
+static inline bool gate_enter_idle(const XTensor *const *tensors, size_t count, void **addresses) {
+    ledger_lock();
+    bool idle = true;
+    for (size_t i = 0; i < count; i++) {
+        Place place = storage_root(tensors[i]->storage)->data;
+        idle &= fence_is_empty(&place.buffer->writes);
+        addresses[i] = place_address(place) + tensor_start(tensors[i]);
+    }
+    if (!idle)
+        ledger_unlock();
+    return idle;
+}
+
 /* The parts of gate_enter, for a pass that enters a long list by itself. gate_hold takes one use that shares
  * nothing it writes, under the ledger's lock. gate_back_out ends uses for which no work was queued. */
 static inline void gate_hold(Use *use, Fence *earlier) {

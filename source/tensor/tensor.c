@@ -26,38 +26,54 @@ static void free_handle(XTensor *tensor) {
 }
 
 /* The handle has no storage yet. */
-static XTensor *new_handle(XDType dtype, const Layout *layout) {
-    int rank = layout->rank;
+static inline XTensor *new_handle_of(XDType dtype, size_t element_bytes, int rank, const int64_t *dims,
+                                     const int64_t *strides) {
     XTensor *tensor = record_take(handle_bytes(rank));
     if (!tensor) {
         (void)fail_records();
         return NULL;
     }
-    *tensor = (XTensor){.offset = layout->offset,
-                        .dtype = dtype,
-                        .element_bytes = (uint32_t)xm_dtype_size(dtype),
-                        .rank = (int16_t)rank,
-                        .row_major = strides_are_row_major(rank, layout->dim, layout->stride)};
+    *tensor = (XTensor){
+        .dtype = dtype, .element_bytes = (uint32_t)element_bytes, .rank = (int16_t)rank, .row_major = true};
     for (int axis = 0; axis < rank; axis++) {
-        tensor->axes[axis] = layout->dim[axis];
-        tensor->axes[rank + axis] = layout->stride[axis];
+        tensor->axes[axis] = dims[axis];
+        tensor->axes[rank + axis] = strides[axis];
     }
     return tensor;
 }
 
-/* The handle's storage has no data yet. */
-static XTensor *new_root(XDType dtype, const Layout *layout) {
-    XTensor *tensor = new_handle(dtype, layout);
+static XTensor *new_handle(XDType dtype, const Layout *layout) {
+    XTensor *tensor = new_handle_of(dtype, xm_dtype_size(dtype), layout->rank, layout->dim, layout->stride);
+    if (tensor) {
+        tensor->offset = layout->offset;
+        tensor->row_major = strides_are_row_major(layout->rank, layout->dim, layout->stride);
+    }
+    return tensor;
+}
+
+/* Gives a new handle, or NULL, a storage that has no data yet. Clearing that as a whole would be slower. */
+static inline XTensor *add_storage(XTensor *tensor) {
     if (!tensor)
         return NULL;
-    tensor->storage = record_take(sizeof *tensor->storage);
-    if (!tensor->storage) {
+    Storage *storage = tensor->storage = record_take(sizeof *storage);
+    if (!storage) {
         free_handle(tensor);
         (void)fail_records();
         return NULL;
     }
-    *tensor->storage = (Storage){.refs = 1, .element_bytes = tensor->element_bytes};
+    storage->parent = NULL;
+    storage->data = storage->mirror = (Place){0};
+    atomic_init(&storage->mark, 0);
+    storage->locks = 0;
+    storage->write_locked = storage->may_share = storage->mirror_lent = false;
+    storage->refs = 1;
+    storage->element_bytes = tensor->element_bytes;
+    storage->label = NULL;
     return tensor;
+}
+
+static XTensor *new_root(XDType dtype, const Layout *layout) {
+    return add_storage(new_handle(dtype, layout));
 }
 
 /* For one whose storage never got any. Returns NULL. */
@@ -67,25 +83,36 @@ static XTensor *discard_root(XTensor *tensor) {
     return NULL;
 }
 
+/* Gives a new root, or NULL, its data. */
+static inline XTensor *add_data(XTensor *tensor, XMem *pool, int64_t entries) {
+    if (!tensor)
+        return NULL;
+    Storage *storage = tensor->storage;
+    storage->pool = pool;
+    storage->entries = entries;
+    storage->bytes = entries == STORAGE_DENSE
+                         ? tensor_bytes(tensor)
+                         : sparse_values_offset(entries) + (size_t)entries * tensor->element_bytes;
+    Request request = {storage->bytes, tensor->element_bytes, stream_current(pool_device(pool))};
+    if (buffer_new(pool, &request, &storage->data.buffer) != XM_OK)
+        return discard_root(tensor);
+    buffer_publish(storage->data.buffer);
+    return tensor;
+}
+
 static XTensor *new_in_pool(XMem *pool, XDType dtype, int rank, const int64_t *dims, int64_t entries) {
     bool dense = entries == STORAGE_DENSE;
     if (dtype_check(dtype) != XM_OK || dims_check(rank, dims, dense ? xm_dtype_size(dtype) : 1) != XM_OK)
         return NULL;
     Layout layout;
     layout_row_major(&layout, rank, dims);
-    XTensor *tensor = new_root(dtype, &layout);
-    if (!tensor)
-        return NULL;
-    Storage *storage = tensor->storage;
-    storage->pool = pool;
-    storage->entries = entries;
-    storage->bytes = dense ? tensor_bytes(tensor)
-                           : sparse_values_offset(entries) + (size_t)entries * tensor->element_bytes;
-    Request request = {storage->bytes, tensor->element_bytes, stream_current(pool_device(pool))};
-    if (buffer_new(pool, &request, &storage->data.buffer) != XM_OK)
-        return discard_root(tensor);
-    buffer_publish(storage->data.buffer);
-    return tensor;
+    return add_data(new_root(dtype, &layout), pool, entries);
+}
+
+XTensor *tensor_new_like(XMem *pool, const XTensor *model) {
+    XTensor *handle = new_handle_of(model->dtype, model->element_bytes, model->rank, tensor_dims(model),
+                                    tensor_strides(model));
+    return add_data(add_storage(handle), pool, STORAGE_DENSE);
 }
 
 XTensor *tensor_borrow(const Device *device, XDType dtype, const Layout *layout, void *memory, Loan loan) {

@@ -91,6 +91,9 @@ XTensor *tensor_new(XMem *pool, XDType dtype, int rank, const int64_t *dims);
 XTensor *tensor_new_sparse(XMem *pool, XDType dtype, int rank, const int64_t *dims, int64_t entries);
 XTensor *tensor_zeros(XMem *pool, XDType dtype, int rank, const int64_t *dims);
 
+/* As tensor_new, with the dtype, shape and strides of a dense, row-major tensor, which need no checks. */
+XTensor *tensor_new_like(XMem *pool, const XTensor *model);
+
 /* As xm_wrap, for a layout that has been checked. */
 XTensor *tensor_borrow(const Device *device, XDType dtype, const Layout *layout, void *memory, Loan loan);
 

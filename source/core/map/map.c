@@ -2,6 +2,8 @@
 
 #include "core/call.h"
 #include "core/check.h"
+#include "core/map/cpu/apply.h"
+#include "core/wide.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
 
@@ -97,16 +99,15 @@ static XStatus check_inputs(const Map *map) {
     const XTensor *values = first_values(map);
     for (int i = 0; i < input_count(map); i++) {
         const XTensor *input = map->input[i];
-        if (input == values)
-            continue;
-        TRY(i == condition_of(map) ? check_same_device(values, input) : check_alike(values, input));
+        if (input->dtype != values->dtype || tensor_place(input) != tensor_place(values))
+            TRY(i == condition_of(map) ? check_same_device(values, input) : check_alike(values, input));
     }
     const XTensor *condition = condition_of(map) < 0 ? NULL : map->input[condition_of(map)];
     if (condition && condition->dtype != with_lane(values->dtype, XM_BOOL))
         return fail_pair(XM_ERR_ARGUMENT, "a condition is booleans, with as many lanes as the values",
                          condition, values);
     TRY(check_dtype(map, values));
-    return check_numbers(map, values);
+    return map->number[0] != 0 || map->number[1] != 0 ? check_numbers(map, values) : XM_OK;
 }
 
 /* Shapes that broadcast in pairs do so together. */
@@ -183,15 +184,36 @@ static bool are_flat(const Map *map) {
     return true;
 }
 
-/* The same for a destination that is so too. Small operations are mostly of this kind, and spend their time
- * here. */
-static XStatus run_flat(XTensor *dst, const Map *map, int64_t count) {
+/* Most small operations on the host can be done without a kernel call, which would cost more than they do. */
+static bool is_trifle(const XTensor *result, const Map *map, int64_t count) {
+    enum { FEW = 256 };
+    XDType dtype = result->dtype;
+    return count <= FEW && dtype <= XM_C128 && dtype == wide_of(dtype) && dtype == map->input[0]->dtype &&
+           map->formula != FORMULA_MASK && device_is_host(tensor_device(result));
+}
+
+/* Kept apart, since the compiler takes what lies behind so many conditions for rare, and not worth speed. */
+__attribute__((noinline)) static bool ran_at_once(XTensor *result, const Map *map, int64_t count) {
+    const XTensor *operands[] = {result, map->input[0], map->input[input_count(map) - 1]};
+    void *arrays[MAX_OPERANDS] = {NULL};
+    if (!gate_enter_idle(operands, COUNT_OF(operands), arrays))
+        return false;
+    cpu_appliers[result->dtype](map->formula, arrays, map->number, count);
+    ledger_unlock();
+    return true;
+}
+
+/* For flat inputs and a new result. */
+static XStatus run_flat(XTensor *result, const Map *map) {
+    int64_t count = tensor_count(result);
+    if (count == 0 || (is_trifle(result, map, count) && ran_at_once(result, map, count)))
+        return XM_OK;
     Call call;
     begin_map(&call, map);
-    call_vector(&call, dst, XM_WRITE, count);
+    call_vector(&call, result, XM_WRITE, count);
     for (int i = 0; i < input_count(map); i++)
         call_vector(&call, map->input[i], XM_READ, count);
-    return count > 0 ? call_run(&call) : XM_OK;
+    return call_run(&call);
 }
 
 /* ---- inputs that cannot be read where they lie ---- */
@@ -288,9 +310,12 @@ static XTensor *map_entries(const Map *map) {
 XTensor *map_new(const Map *map) {
     const XTensor *first = map->input[0];
     TRY_OR_NULL(check_inputs(map));
-    if (are_flat(map)) {
-        XTensor *result = tensor_new(result_pool(first), result_dtype(map), first->rank, tensor_dims(first));
-        return result ? tensor_if_ok(result, run_flat(result, map, tensor_count(first))) : NULL;
+    if (__builtin_expect(are_flat(map), true)) {
+        XDType dtype = result_dtype(map);
+        XMem *pool = result_pool(first);
+        XTensor *result = dtype == first->dtype ? tensor_new_like(pool, first)
+                                                : tensor_new(pool, dtype, first->rank, tensor_dims(first));
+        return result ? tensor_if_ok(result, run_flat(result, map)) : NULL;
     }
     if (stays_sparse(map))
         return map_entries(map);

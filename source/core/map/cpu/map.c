@@ -1,33 +1,10 @@
-/* The formulas on the host: a loop for each formula and wide type, fed with runs of the operands. */
-#include "core/cpu/vector.h"
+/* Feeds the host's formulas with runs of their operands. */
 
 #include "core/cpu/convert.h"
 #include "core/cpu/kernels.h"
 #include "core/cpu/run.h"
 #include "core/map/arithmetic.h"
-
-/* Applies a formula to one array for each operand. An input's may be the result's, but no others overlap. */
-typedef void Apply(FormulaId formula, void *const *arrays, const double *numbers, int64_t count);
-
-#define FORMULA_CASE(ID, name, inputs, gives, w)                                                         \
-    case FORMULA_##ID:                                                                                   \
-        INDEPENDENT_TURNS for (int64_t i = 0; i < count; i++) result[i] =                                \
-            name##_##w((inputs) > 0 ? a[i] : p, (inputs) > 1 ? b[i] : p, (inputs) > 2 ? c[i] : p, p, q); \
-        return;
-
-#define DEFINE_APPLY(w, Wide, dtype, kind)                                                          \
-    VECTORIZED static void apply_##w(FormulaId formula, void *const *arrays, const double *numbers, \
-                                     int64_t count) {                                               \
-        typedef Wide Element;                                                                       \
-        Element *result = arrays[0];                                                                \
-        const Element *a = arrays[1], *b = arrays[2], *c = arrays[3];                               \
-        Element p = number_##w(numbers[0]), q = number_##w(numbers[1]);                             \
-        switch (formula) { kind##_FORMULAS(FORMULA_CASE, w) default : return; }                     \
-    }
-WIDE_TYPES(DEFINE_APPLY)
-
-#define APPLY_ENTRY(w, Wide, dtype, kind) [dtype] = apply_##w,
-static Apply *const appliers[] = {WIDE_TYPES(APPLY_ENTRY)};
+#include "core/map/cpu/apply.h"
 
 /* A row this short is not worth a run of its own, so runs go down the columns. */
 enum { SHORT_ROW = 12 };
@@ -68,7 +45,7 @@ static void map_run(const Runs *runs, const int64_t *offsets, int64_t count) {
     }
     const void *values = arrays[call->formula == FORMULA_COPY];
     if (call->formula != FORMULA_COPY)
-        appliers[runs->wide](call->formula, arrays, call->parameter, count);
+        cpu_appliers[runs->wide](call->formula, arrays, call->parameter, count);
     const Operand *result = &call->operand[0];
     char *start = result->data + offsets[0] * runs->bytes[0];
     if (values != start)
@@ -113,7 +90,7 @@ static void map_arrays(const KernelCall *call, int64_t begin, int64_t end) {
     void *arrays[MAX_OPERANDS] = {NULL};
     for (size_t k = 0; k < call->operand_count; k++)
         arrays[k] = call->operand[k].data + skipped;
-    appliers[wide](call->formula, arrays, call->parameter, end - begin);
+    cpu_appliers[wide](call->formula, arrays, call->parameter, end - begin);
 }
 
 XStatus cpu_map(const KernelCall *call) {

@@ -5,14 +5,8 @@
 #include "core/cuda/pack.cuh"
 #include "core/map/arithmetic.h"
 
-#ifndef MAP_PACKS
-#define MAP_PACKS 4
-#endif
-#ifndef MAP_BLOCKS
-#define MAP_BLOCKS 1
-#endif
 constexpr int MAP_BLOCK = 128;
-constexpr int PACKS = MAP_PACKS; /* that a thread takes of each operand */
+constexpr int PACKS = 4; /* that a thread takes of each operand */
 constexpr int PACKED_RANK = 4;
 
 /* ---- the wide types ---- */
@@ -144,9 +138,17 @@ static __device__ __forceinline__ void store_all(char *data, const uint32_t (&of
     }
 }
 
+/* The blocks that must fit a multiprocessor, which bounds the registers. One narrow input needs the most
+ * threads to keep enough bytes under way. */
+#if __CUDA_ARCH__ < 800
+template <typename Wide, int INPUTS> constexpr int LEAST_BLOCKS = 8;
+#else
+template <typename Wide, int INPUTS> constexpr int LEAST_BLOCKS = INPUTS == 1 && sizeof(Wide) == 4 ? 12 : 8;
+#endif
+
 /* A thread past the end reads the last pack again, and stores nothing. */
 template <typename Wide, int INPUTS, int PACK, typename Plan>
-static __global__ void __launch_bounds__(MAP_BLOCK, MAP_BLOCKS)
+static __global__ void __launch_bounds__(MAP_BLOCK, LEAST_BLOCKS<Wide, INPUTS>)
     map_kernel(const __grid_constant__ Plan plan) {
     uint32_t first = blockIdx.x * (PACKS * MAP_BLOCK) + threadIdx.x;
     uint32_t rest[PACKS];
@@ -225,6 +227,8 @@ static XStatus launch_plan(Queue queue, const KernelCall &call) {
 template <typename Wide, int INPUTS> static XStatus launch_inputs(Queue queue, const KernelCall &call) {
     constexpr int PACK = 16 / sizeof(Wide);
     bool packed = call.operand[0].layout.rank <= PACKED_RANK && lies_in_packs(call.operand[0], PACK);
+    packed &=
+        xm_dtype_size(call.operand[0].dtype) <= sizeof(Wide); /* or each store would fill half a sector */
     for (int k = 1; k <= INPUTS; k++)
         packed &= last_stride(&call.operand[k], 1) == 0 || lies_in_packs(call.operand[k], PACK);
     if constexpr (PACK > 1)

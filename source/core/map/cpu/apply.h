@@ -1,0 +1,15 @@
+/* The formulas on the host, as loops over arrays of a wide type. */
+#ifndef XMEM_CORE_MAP_CPU_APPLY_H
+#define XMEM_CORE_MAP_CPU_APPLY_H
+
+#include <stdint.h>
+
+#include "core/map/formula.h"
+
+/* Applies a formula to one array for each operand. An input's may be the result's, but no others overlap. */
+typedef void Apply(FormulaId formula, void *const *arrays, const double *numbers, int64_t count);
+
+/* By the dtype of the wide type. */
+extern Apply *const cpu_appliers[];
+
+#endif
