@@ -1,0 +1,262 @@
+/* What the checks against NumPy cannot see of the element-wise operations. */
+#include "base/sanitizer.h"
+#include "tensor/element.h"
+#include "tensor/lane.h"
+#include "test/core/reference.h"
+
+SUITE("core/map", ON_ALL);
+
+#define VECTOR(dtype, Type, ...) \
+    xm_from_host(test_pool(), dtype, XM_SHAPE(COUNT_OF(((Type[]){__VA_ARGS__}))), (Type[]){__VA_ARGS__})
+#define FLOATS(...) VECTOR(XM_F32, float, __VA_ARGS__)
+
+static XTensor *on_host(const XTensor *tensor) {
+    XTensor *copy = xm_clone(tensor);
+    CHECK_OK(xm_flush(&copy, 1, host_pool()));
+    return copy;
+}
+
+TEST(every_narrow_float_survives_a_wider_type) {
+    const XDType narrow[] = {XM_F8_E4M3, XM_F8_E5M2, XM_F16, XM_BF16};
+    const XDType wider[] = {XM_F32, XM_F64, XM_C64};
+    for (size_t i = 0; i < COUNT_OF(narrow) * COUNT_OF(wider); i++) {
+        XDType dtype = narrow[i % COUNT_OF(narrow)];
+        XDType bits = xm_dtype_size(dtype) == 1 ? XM_U8 : XM_U16;
+        int64_t count = INT64_C(1) << lane_value_bits(bits);
+        void *codes = test_buffer(2 * (size_t)count);
+        for (int64_t code = 0; code < count; code++) {
+            store_u64(bits, codes, code, (uint64_t)code);
+            if (isnan(load_f32(dtype, codes, code)))
+                store_u64(bits, codes, code, 0);
+        }
+        XTensor *all = xm_from_host(test_pool(), dtype, XM_SHAPE(count), codes);
+        CHECK_SAME(xm_cast(xm_cast(all, wider[i / COUNT_OF(narrow)]), dtype), all);
+    }
+}
+
+TEST(casts_round_once_and_saturate) {
+    XTensor *just_over_a_tie =
+        VECTOR(XM_F64, double, 1 + 0x1p-8 + 0x1p-40, 1 + 0x1p-8, -1 - 0x1p-8 - 0x1p-40);
+    CHECK_SAME(xm_cast(xm_cast(just_over_a_tie, XM_BF16), XM_F32), FLOATS(1 + 0x1p-7F, 1, -1 - 0x1p-7F));
+    XTensor *edges = xm_cast(FLOATS(-300, -1.5F, NAN, 2.5F, INFINITY), XM_BF16);
+    CHECK_SAME(xm_cast(edges, XM_I8), VECTOR(XM_I8, int8_t, -128, -1, 0, 2, 127));
+    CHECK_SAME(xm_cast(edges, XM_U64), VECTOR(XM_U64, uint64_t, 0, 0, 0, 2, UINT64_MAX));
+    CHECK_SAME(xm_cast(xm_cast(VECTOR(XM_I32, int32_t, 17, 19, -448), XM_F8_E4M3), XM_F32),
+               FLOATS(16, 20, -448));
+}
+
+TEST_WITH(a_device_casts_and_drops_as_the_host_does, ON_DEVICES) {
+    for (XDType from = XM_BOOL; from <= XM_C128; from++) {
+        XTensor *x = xm_cast(xm_scale(random_view(XM_C128, XM_SHAPE(9, 16)), 200), from);
+        for (XDType to = XM_BOOL; to <= XM_C128; to++) {
+            test_context("%s to %s", xm_dtype_name(from), xm_dtype_name(to));
+            XTensor *ours = xm_cast(x, to);
+            XTensor *hosts = xm_cast(on_host(x), to);
+            CHECK_SAME(xm_not_equal(ours, ours), xm_not_equal(hosts, hosts));
+            CHECK_SAME(xm_mask(ours, xm_equal(ours, ours), 0), xm_mask(hosts, xm_equal(hosts, hosts), 0));
+        }
+        XTensor *odd = xm_slice(xm_cast(random_view(XM_F32, XM_SHAPE(9000)), from), 0, 1, 9000, 1);
+        if (lane_is_float(from)) {
+            CHECK_SAME(xm_dropout(odd, 0.3, 7), xm_dropout(on_host(odd), 0.3, 7));
+            CHECK_SAME(xm_dropout(xm_negate(odd), 0.3, 7), xm_dropout(xm_negate(on_host(odd)), 0.3, 7));
+            CHECK_SAME(xm_range(test_pool(), from, -3, 90, 0.37), xm_range(host_pool(), from, -3, 90, 0.37));
+        }
+    }
+}
+
+TEST(integer_division_never_traps) {
+    XTensor *a = VECTOR(XM_I64, int64_t, INT64_MIN, 7, -7, 7);
+    XTensor *b = VECTOR(XM_I64, int64_t, -1, 0, 2, -2);
+    CHECK_SAME(xm_floor_divide(a, b), VECTOR(XM_I64, int64_t, INT64_MIN, 0, -4, -4));
+    CHECK_SAME(xm_remainder(a, b), VECTOR(XM_I64, int64_t, 0, 0, 1, -1));
+    XTensor *least = VECTOR(XM_I32, int32_t, INT32_MIN);
+    CHECK_SAME(xm_floor_divide(least, xm_scalar_like(least, -1)), least);
+}
+
+TEST(vectors_compute_lane_by_lane) {
+    XDType triple = XM_VEC(XM_F32, 3);
+    XTensor *a = xm_from_host(test_pool(), triple, XM_SHAPE(2), (float[]){1, 5, 3, 4, 2, 6});
+    XTensor *b = xm_from_host(test_pool(), triple, XM_SCALAR, (float[]){2, 3, 4});
+    XTensor *greater = xm_greater(a, b);
+    CHECK_EQUAL(xm_dtype(greater), XM_VEC(XM_BOOL, 3));
+    CHECK_HOLDS(xm_cast(xm_where(greater, a, b), XM_VEC(XM_U8, 3)), ((uint8_t[]){2, 5, 4, 4, 3, 6}), 6);
+    XTensor *pair = xm_from_host(test_pool(), XM_VEC(XM_C64, 2), XM_SCALAR, (float[]){3, 4, 0, -2});
+    CHECK_HOLDS(xm_abs(pair), ((float[]){5, 2}), 8);
+    CHECK_HOLDS(xm_multiply(pair, pair), ((float[]){-7, 24, -4, -0.0F}), 16);
+    CHECK_NULL(xm_cast(a, XM_F64), XM_ERR_ARGUMENT, "lanes", "f32x3[2]", "f64");
+}
+
+TEST(an_operation_in_place_takes_no_memory_and_spares_clones) {
+    XMem *pool = extra_pool(test_device(), NULL);
+    XTensor *x = xm_range(pool, XM_F32, 1, 5, 1);
+    XTensor *clone = xm_clone(x);
+    XTensor *odd = xm_slice(x, 0, 1, 4, 2);
+    CHECK_OK(xm_add_into(x, x, clone));
+    size_t peak = xm_pool_stat(pool, XM_PEAK_LIVE_BYTES);
+    CHECK_EQUAL(peak, xm_pool_stat(pool, XM_LIVE_BYTES));
+    CHECK_OK(xm_add_scaled_into(xm_slice(x, 0, 0, 4, 2), odd, odd, 2));
+    CHECK_OK(xm_negate_into(odd, xm_slice(x, 0, 1, 4, 2)));
+    CHECK_EQUAL(xm_pool_stat(pool, XM_PEAK_LIVE_BYTES), peak);
+    CHECK_SAME(x, FLOATS(12, -4, 24, -8));
+    CHECK_SAME(clone, FLOATS(1, 2, 3, 4));
+}
+
+TEST_WITH(wrapped_memory_may_overlap_under_another_dtype, ON_CPU) {
+    union {
+        uint8_t bytes[4096];
+        int32_t words[1024];
+    } memory;
+    for (size_t i = 0; i < sizeof memory; i++)
+        memory.bytes[i] = (uint8_t)i;
+    XTensor *words = xm_wrap(XM_CPU, XM_I32, XM_SHAPE(1024), NULL, &memory, NULL, NULL);
+    CHECK_OK(xm_cast_into(words, xm_wrap(XM_CPU, XM_U8, XM_SHAPE(1024), NULL, &memory, NULL, NULL)));
+    for (int i = 0; i < 1024; i++)
+        CHECK_EQUAL(memory.words[i], i % 256);
+}
+
+TEST_WITH(a_small_operation_on_the_host_waits_for_a_download, ON_DEVICES) {
+    XTensor *x = FLOATS(1, 2);
+    queue_slow_work();
+    CHECK_OK(xm_scale_into(x, x, 10));
+    CHECK_OK(xm_prefetch(&x, 1, pinned_pool()));
+    CHECK_HOLDS(xm_add(x, x), ((float[]){20, 40}), 8);
+}
+
+TEST(scaling_and_casting_keep_a_tensor_sparse) {
+    const int64_t side = INT64_C(1) << 30;
+    XTensor *x =
+        xm_sparse(test_pool(), XM_F32, XM_SHAPE(side, side), 2, (int64_t[]){1, 2 * side}, (float[]){3, 5});
+    XTensor *clone = xm_clone(x);
+    XTensor *turned = xm_cast(xm_scale(xm_transpose(x, 0, 1), -2), XM_I8);
+    CHECK_OK(xm_scale_into(x, x, 4));
+    XTensor *results[] = {xm_contiguous(turned), xm_cast(x, XM_I8), xm_cast(clone, XM_I8)};
+    const int64_t keys[][2] = {{2, side}, {1, 2 * side}, {1, 2 * side}};
+    const int8_t values[][2] = {{-10, -6}, {12, 20}, {3, 5}};
+    CHECK_OK(xm_flush(results, COUNT_OF(results), host_pool()));
+    for (size_t i = 0; i < COUNT_OF(results); i++) {
+        XEntries entries;
+        CHECK_OK(xm_lock_sparse(results[i], XM_READ, &entries));
+        CHECK_EQUAL(entries.count, 2);
+        CHECK_BYTES(entries.keys, keys[i], sizeof keys[i]);
+        CHECK_BYTES(entries.values, values[i], sizeof values[i]);
+        CHECK_OK(xm_unlock(results[i]));
+    }
+    CHECK_FAILS(xm_scale_into(x, clone, 2), XM_ERR_UNSUPPORTED, "dense");
+}
+
+static void compute_in_own_pool(size_t index, void *context) {
+    XMem *own = ((XMem **)context)[index];
+    XScope scope = xm_scope_begin();
+    XTensor *x = xm_zeros(test_pool(), XM_F32, XM_SHAPE(2, 2));
+    CHECK(xm_pool_of(xm_relu(x)) == test_pool());
+    CHECK_OK(xm_pool_set_results(own));
+    CHECK(xm_pool_of(xm_relu(x)) == own);
+    xm_scope_end(scope);
+}
+
+TEST(a_thread_names_the_pool_for_its_results) {
+    XMem *pools[] = {xm_pool_new(test_device(), NULL), xm_pool_new(test_device(), NULL)};
+    XTensor *x = xm_full(test_pool(), XM_F32, XM_SHAPE(1, 1), 4);
+    XTensor *wide = xm_zeros(test_pool(), XM_F32, XM_SHAPE(2, 3));
+    XTensor *sparse = xm_to_sparse(wide);
+    XTensor *first = xm_zeros(test_pool(), XM_I32, XM_SHAPE(1));
+    CHECK_OK(xm_pool_set_results(pools[0]));
+    run_threads(1, compute_in_own_pool, &pools[1]);
+    CHECK_OK(xm_pool_free(pools[1]));
+
+    XScope scope = xm_scope_begin();
+    XTensor *results[] = {xm_add(x, wide),
+                          xm_matmul(x, x),
+                          xm_cholesky(x),
+                          xm_einsum("ij,jk", x, x),
+                          xm_gather(x, 0, first),
+                          xm_stack(&x, 1, 0),
+                          xm_sum_to(x, XM_SCALAR),
+                          xm_scale(sparse, 2),
+                          xm_to_dense(sparse),
+                          xm_to_sparse(x),
+                          xm_contiguous(xm_transpose(wide, 0, 1)),
+                          xm_dropout(x, 0.5, 1)};
+    for (size_t i = 0; i < COUNT_OF(results); i++)
+        CHECK_THAT(xm_pool_of(results[i]) == pools[0], "result %zu lies elsewhere", i);
+    if (test_device() != XM_CPU)
+        CHECK(xm_pool_of(xm_relu(on_host(x))) == host_pool());
+    xm_scope_end(scope);
+
+    CHECK_FAILS(xm_pool_free(pools[0]), XM_ERR_IN_USE, "xm_pool_reset_results");
+    CHECK_OK(xm_pool_reset_results(test_device()));
+    CHECK(xm_pool_of(xm_relu(x)) == test_pool());
+    CHECK_OK(xm_pool_free(pools[0]));
+}
+
+static uint64_t outside_calls(void) {
+    return xm_pool_stat(test_pool(), XM_SYSTEM_CALLS) + (sanitizer_is_present() ? 0 : malloc_count()) +
+           xm_transfer_count(XM_HOST_TO_GPU) + xm_transfer_count(XM_GPU_TO_HOST);
+}
+
+TEST(a_warm_loop_calls_no_allocator_and_crosses_no_bus) {
+    XTensor *x = random_view(XM_F32, XM_SHAPE(70, 70));
+    uint64_t warm = 0;
+    for (uint64_t pass = 0; pass < 4; pass++) {
+        XScope scope = xm_scope_begin();
+        XTensor *labels = xm_range(test_pool(), XM_I32, 0, 70, 1);
+        XTensor *y = xm_gelu(xm_add(xm_matmul(x, x), xm_one_hot(labels, 70, XM_F32)));
+        y = xm_where(xm_less(y, xm_scalar_like(y, 1)), xm_dropout(y, 0.1, pass), xm_gather(x, 0, labels));
+        CHECK_OK(xm_clip_into(x, xm_cast(xm_cast(y, XM_BF16), XM_F32), -1, 1));
+        CHECK_OK(xm_add_into(x, x, xm_transpose(x, 0, 1)));
+        xm_scope_end(scope);
+        CHECK_OK(xm_sync(test_device()));
+        if (pass > 1)
+            CHECK_EQUAL(outside_calls(), warm);
+        warm = outside_calls();
+    }
+}
+
+TEST(bad_operands_are_named_and_nothing_is_written) {
+    XTensor *x = FLOATS(1, 2, 3);
+    XTensor *bytes = VECTOR(XM_U8, uint8_t, 1, 2, 3);
+    XTensor *two = xm_zeros(test_pool(), XM_BOOL, XM_SHAPE(2));
+    CHECK_NULL(xm_where(two, xm_scalar_like(x, 0), x), XM_ERR_SHAPE, "xm_where", "bool[2]", "f32[3]");
+    CHECK_NULL(xm_where(x, x, x), XM_ERR_ARGUMENT, "booleans", "f32[3]");
+    CHECK_NULL(xm_where(two, x, bytes), XM_ERR_ARGUMENT, "dtypes", "f32[3]", "u8[3]");
+    CHECK_NULL(xm_divide(bytes, bytes), XM_ERR_UNSUPPORTED, "floats or complex", "u8[3]");
+    CHECK_NULL(xm_cast(x, 99), XM_ERR_ARGUMENT, "99");
+    CHECK_FAILS(xm_less_into(x, x, x), XM_ERR_ARGUMENT, "xm_less_into", "gives bool", "f32[3]");
+    CHECK_FAILS(xm_add_into(xm_slice(x, 0, 0, 1, 1), x, x), XM_ERR_SHAPE, "f32[3]", "f32[1]");
+    CHECK_FAILS(xm_exp_into(xm_expand(x, XM_SHAPE(2, 3)), x), XM_ERR_ARGUMENT, "repeats");
+    CHECK_FAILS(xm_clip_into(x, x, 2, 1), XM_ERR_ARGUMENT, "[2, 1]");
+    CHECK_FAILS(xm_clip_into(x, x, NAN, 1), XM_ERR_ARGUMENT, "nan");
+    CHECK_FAILS(xm_scale_into(bytes, bytes, 0.5), XM_ERR_ARGUMENT, "0.5", "u8[3]");
+    CHECK_FAILS(xm_fill(bytes, 256), XM_ERR_ARGUMENT, "256", "u8[3]");
+    CHECK_FAILS(xm_clip_into(bytes, bytes, 300, 400), XM_ERR_ARGUMENT, "300");
+    if (test_device() != XM_CPU)
+        CHECK_FAILS(xm_cast_into(x, on_host(x)), XM_ERR_ARGUMENT, "on gpu", "on cpu");
+    CHECK_SAME(x, FLOATS(1, 2, 3));
+    CHECK_SAME(xm_clip(bytes, -INFINITY, 1e30), VECTOR(XM_U8, uint8_t, 1, 2, 3));
+}
+
+TEST(bad_ranges_rates_and_labels_are_refused) {
+    CHECK_NULL(xm_range(test_pool(), XM_F32, 0, 1, 0), XM_ERR_ARGUMENT, "steps of 0");
+    CHECK_NULL(xm_range(test_pool(), XM_F32, 0, 1e300, 1), XM_ERR_SHAPE, "too many");
+    CHECK_NULL(xm_range(test_pool(), XM_I8, 0, 200, 1), XM_ERR_ARGUMENT, "199", "i8");
+    CHECK_NULL(xm_range(test_pool(), XM_I32, 0, 2, 0.5), XM_ERR_ARGUMENT, "0.5", "i32");
+    CHECK_NULL(xm_dropout(FLOATS(1), NAN, 0), XM_ERR_ARGUMENT, "rate");
+    XTensor *labels = VECTOR(XM_I8, int8_t, 0, -1);
+    CHECK_NULL(xm_one_hot(labels, 0, XM_F32), XM_ERR_ARGUMENT, "0 classes");
+    CHECK_NULL(xm_one_hot(labels, INT64_MAX, XM_F32), XM_ERR_SHAPE, "overflows");
+    CHECK_FAILS(xm_read(xm_one_hot(labels, 2, XM_U8), (uint8_t[4]){0}, 4), XM_ERR_ARGUMENT, "xm_one_hot",
+                "place 1 is -1");
+}
+
+TEST_WITH(over_two_billion_elements_are_each_computed_once, ON_GPU | HEAVY) {
+    const int64_t rows = 65537;
+    const int64_t columns = 32771;
+    XTensor *row = xm_cast(xm_range(test_pool(), XM_I32, 0, (double)columns, 1), XM_U8);
+    XTensor *column = xm_unsqueeze(xm_cast(xm_range(test_pool(), XM_I32, 0, (double)rows, 1), XM_U8), 1);
+    XTensor *sums = xm_add(column, row);
+    CHECK_OK(xm_affine_into(sums, sums, 1, 5));
+    for (int64_t i = 0; i < rows; i += 4096)
+        CHECK_SAME(xm_select(sums, 0, i), xm_affine(row, 1, 5));
+    for (int64_t j = 2; j < columns; j += 4096)
+        CHECK_SAME(xm_select(sums, 1, j), xm_affine(xm_squeeze(column, 1), 1, 7));
+}
