@@ -3,145 +3,10 @@
 #include "core/call.h"
 #include "core/check.h"
 #include "core/map/cpu/apply.h"
+#include "core/map/rules.h"
 #include "core/wide.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
-
-/* ---- what a formula takes and gives ---- */
-
-enum { INTEGERS = 1, FLOATS = 2, COMPLEX_NUMBERS = 4 };
-
-#define DESCRIBE(ID, name, inputs, gives, takes) [FORMULA_##ID] = {inputs, gives, takes},
-static const struct {
-    int inputs;
-    Gives gives;
-    unsigned takes;
-} formulas[] = {
-    // clang-format off
-    ANY_FORMULAS(DESCRIBE, INTEGERS | FLOATS | COMPLEX_NUMBERS)
-    ORDERED_FORMULAS(DESCRIBE, INTEGERS | FLOATS)
-    INEXACT_FORMULAS(DESCRIBE, FLOATS | COMPLEX_NUMBERS)
-    REAL_FORMULAS(DESCRIBE, FLOATS)
-    // clang-format on
-};
-
-static int input_count(const Map *map) {
-    return formulas[map->formula].inputs;
-}
-
-/* The input that only chooses among values, or -1. */
-static int condition_of(const Map *map) {
-    return map->formula == FORMULA_WHERE ? 0 : map->formula == FORMULA_MASK ? 1 : -1;
-}
-
-static const XTensor *first_values(const Map *map) {
-    return map->input[condition_of(map) == 0];
-}
-
-static XDType with_lane(XDType dtype, XDType lane) {
-    return XM_VEC(lane, dtype_lane_count(dtype));
-}
-
-static XDType result_dtype(const Map *map) {
-    if (map->formula == FORMULA_COPY || map->formula == FORMULA_CONSTANT)
-        return map->dtype;
-    XDType dtype = first_values(map)->dtype;
-    Gives gives = formulas[map->formula].gives;
-    return gives == GIVES_SAME
-               ? dtype
-               : with_lane(dtype, gives == GIVES_TRUTH ? XM_BOOL : lane_part(dtype_lane(dtype)));
-}
-
-/* ---- checks ---- */
-
-bool dtype_holds(XDType dtype, double number) {
-    XDType lane = dtype_lane(dtype);
-    if (lane > XM_U64)
-        return true;
-    double limit = ldexp(1, (int)lane_value_bits(lane));
-    return number == floor(number) && number < limit && number >= (lane_is_signed_integer(lane) ? -limit : 0);
-}
-
-static XStatus check_numbers(const Map *map, const XTensor *values) {
-    for (int i = 0; i < MAX_NUMBERS; i++) {
-        double number = map->number[i];
-        if (number == 0 || dtype_holds(values->dtype, number))
-            continue;
-        bool bounds_nothing =
-            map->formula == FORMULA_CLIP && number == floor(number) && (i == 0) == (number < 0);
-        if (!bounds_nothing)
-            return fail(XM_ERR_ARGUMENT, "%.17g is not among the values of %s", number,
-                        tensor_text(values).text);
-    }
-    if (map->formula == FORMULA_CLIP && !(map->number[0] <= map->number[1]))
-        return fail(XM_ERR_ARGUMENT, "[%g, %g] is not a range", map->number[0], map->number[1]);
-    return XM_OK;
-}
-
-static XStatus check_dtype(const Map *map, const XTensor *values) {
-    static const char *const names[] = {[INTEGERS | FLOATS] = "real numbers",
-                                        [FLOATS] = "real floats",
-                                        [FLOATS | COMPLEX_NUMBERS] = "floats or complex numbers"};
-    XDType lane = dtype_lane(values->dtype);
-    unsigned takes = formulas[map->formula].takes;
-    if (!(takes & (lane_is_complex(lane) ? COMPLEX_NUMBERS : lane_is_float(lane) ? FLOATS : INTEGERS)))
-        return fail(XM_ERR_UNSUPPORTED, "it takes %s, not %s", names[takes], tensor_text(values).text);
-    if (map->formula != FORMULA_COPY)
-        return XM_OK;
-    TRY(dtype_check(map->dtype));
-    if (dtype_lane_count(map->dtype) != dtype_lane_count(values->dtype))
-        return fail(XM_ERR_ARGUMENT, "the lanes differ: %s and %s", tensor_text(values).text,
-                    dtype_text(map->dtype).text);
-    return XM_OK;
-}
-
-static XStatus check_inputs(const Map *map) {
-    const XTensor *values = first_values(map);
-    for (int i = 0; i < input_count(map); i++) {
-        const XTensor *input = map->input[i];
-        if (input->dtype != values->dtype || tensor_place(input) != tensor_place(values))
-            TRY(i == condition_of(map) ? check_same_device(values, input) : check_alike(values, input));
-    }
-    const XTensor *condition = condition_of(map) < 0 ? NULL : map->input[condition_of(map)];
-    if (condition && condition->dtype != with_lane(values->dtype, XM_BOOL))
-        return fail_pair(XM_ERR_ARGUMENT, "a condition is booleans, with as many lanes as the values",
-                         condition, values);
-    TRY(check_dtype(map, values));
-    return map->number[0] != 0 || map->number[1] != 0 ? check_numbers(map, values) : XM_OK;
-}
-
-/* Shapes that broadcast in pairs do so together. */
-static XStatus result_shape(const Map *map, XShape *shape) {
-    shape->rank = 0;
-    for (int i = 0; i < input_count(map); i++) {
-        const XTensor *input = map->input[i];
-        XShape joined;
-        for (int earlier = 0; earlier < i; earlier++) {
-            const XTensor *other = map->input[earlier];
-            if (!broadcast_dims(other->rank, tensor_dims(other), input->rank, tensor_dims(input), &joined))
-                return fail_pair(XM_ERR_SHAPE, "the shapes do not broadcast", other, input);
-        }
-        broadcast_dims(shape->rank, shape->dim, input->rank, tensor_dims(input), &joined);
-        *shape = joined;
-    }
-    return XM_OK;
-}
-
-static XStatus check_destination(const XTensor *dst, const Map *map) {
-    for (int i = 0; i < input_count(map); i++) {
-        const XTensor *input = map->input[i];
-        Layout layout;
-        tensor_layout(input, &layout);
-        TRY(check_same_device(dst, input));
-        if (!layout_broadcast(&layout, dst->rank, tensor_dims(dst)))
-            return fail_pair(XM_ERR_SHAPE, "an input does not broadcast to the destination", input, dst);
-    }
-    if (dst->dtype != result_dtype(map))
-        return fail(XM_ERR_ARGUMENT, "the dtypes differ: %s gives %s, and the destination is %s",
-                    tensor_text(first_values(map)).text, dtype_text(result_dtype(map)).text,
-                    tensor_text(dst).text);
-    return tensor_check_writable(dst);
-}
 
 /* ---- the kernel's call ---- */
 
@@ -172,24 +37,28 @@ static XStatus run_strided(XTensor *dst, const Map *map) {
     return call_run(&call);
 }
 
-/* Whether all inputs are dense and row-major, with the dimensions of the first. */
-static bool are_flat(const Map *map) {
-    const XTensor *first = map->input[0];
-    for (int i = 0; i < input_count(map); i++) {
-        const XTensor *input = map->input[i];
-        if (!input->row_major || tensor_is_sparse(input) ||
-            (i > 0 && !has_dims(input, first->rank, tensor_dims(first))))
-            return false;
-    }
-    return true;
+static bool is_flat(const XTensor *tensor) {
+    return tensor->row_major && !tensor_is_sparse(tensor);
+}
+
+/* Whether the inputs are surely valid, dense and row-major, and the result is just like each of them. Small
+ * operations are mostly of this kind, and the full checks would be a good part of their time. */
+static bool is_usual(const Map *map) {
+    const XTensor *a = map->input[0];
+    const XTensor *b = map->input[input_count(map) - 1];
+    bool plain = formulas[map->formula].gives == GIVES_SAME && map->formula != FORMULA_COPY &&
+                 map->formula != FORMULA_CLIP && condition_of(map) < 0;
+    bool valid = lane_is_float(a->dtype) ||
+                 (formulas[map->formula].takes == ALL_KINDS && map->number[0] == 0 && map->number[1] == 0);
+    return plain && valid && is_flat(a) && is_flat(b) && a->dtype == b->dtype &&
+           tensor_device(a) == tensor_device(b) && has_dims(b, a->rank, tensor_dims(a));
 }
 
 /* Most small operations on the host can be done without a kernel call, which would cost more than they do. */
-static bool is_trifle(const XTensor *result, const Map *map, int64_t count) {
+static bool is_trifle(const XTensor *result, int64_t count) {
     enum { FEW = 256 };
-    XDType dtype = result->dtype;
-    return count <= FEW && dtype <= XM_C128 && dtype == wide_of(dtype) && dtype == map->input[0]->dtype &&
-           map->formula != FORMULA_MASK && device_is_host(tensor_device(result));
+    return count <= FEW && result->dtype == wide_of(dtype_lane(result->dtype)) &&
+           device_is_host(tensor_device(result));
 }
 
 /* Kept apart, since the compiler takes what lies behind so many conditions for rare, and not worth speed. */
@@ -203,10 +72,9 @@ __attribute__((noinline)) static bool ran_at_once(XTensor *result, const Map *ma
     return true;
 }
 
-/* For flat inputs and a new result. */
-static XStatus run_flat(XTensor *result, const Map *map) {
+static XStatus run_usual(XTensor *result, const Map *map) {
     int64_t count = tensor_count(result);
-    if (count == 0 || (is_trifle(result, map, count) && ran_at_once(result, map, count)))
+    if (count == 0 || (is_trifle(result, count) && ran_at_once(result, map, count)))
         return XM_OK;
     Call call;
     begin_map(&call, map);
@@ -309,25 +177,22 @@ static XTensor *map_entries(const Map *map) {
 
 XTensor *map_new(const Map *map) {
     const XTensor *first = map->input[0];
-    TRY_OR_NULL(check_inputs(map));
-    if (__builtin_expect(are_flat(map), true)) {
-        XDType dtype = result_dtype(map);
-        XMem *pool = result_pool(first);
-        XTensor *result = dtype == first->dtype ? tensor_new_like(pool, first)
-                                                : tensor_new(pool, dtype, first->rank, tensor_dims(first));
-        return result ? tensor_if_ok(result, run_flat(result, map)) : NULL;
+    if (__builtin_expect(is_usual(map), true)) {
+        XTensor *result = tensor_new_like(result_pool(first), first);
+        return result ? tensor_if_ok(result, run_usual(result, map)) : NULL;
     }
+    TRY_OR_NULL(map_check_inputs(map));
     if (stays_sparse(map))
         return map_entries(map);
     XShape shape;
-    TRY_OR_NULL(result_shape(map, &shape));
+    TRY_OR_NULL(map_result_shape(map, &shape));
     XTensor *result = tensor_new(result_pool(first), result_dtype(map), shape.rank, shape.dim);
     return result ? tensor_if_ok(result, run(result, map, true)) : NULL;
 }
 
 XStatus map_into(XTensor *dst, const Map *map) {
-    TRY(input_count(map) > 0 ? check_inputs(map) : check_numbers(map, dst));
-    TRY(check_destination(dst, map));
+    TRY(input_count(map) > 0 ? map_check_inputs(map) : map_check_numbers(map, dst));
+    TRY(map_check_destination(dst, map));
     if (stays_sparse(map) && is_same_view(dst, map->input[0]))
         return run_on_entries(dst, map, false);
     TRY(check_dense(dst));
