@@ -98,6 +98,22 @@ static void delist(Heap *heap, Block *block) {
     heap->levels &= ~((uint64_t)!heap->classes[index >> CLASS_BITS] << (index >> CLASS_BITS));
 }
 
+/* Whether a free block heads the list to which one of `size` belongs. Then succeed does what delist and
+ * enlist would, without the bitmaps. So it is with the large block that small ones are cut from. */
+static bool heads_list_for(const Heap *heap, const Block *block, size_t size) {
+    return heap->lists[class_of(size)] == block;
+}
+
+static void succeed(Heap *heap, Block *head, Block *heir) {
+    head->free = false;
+    heir->free = true;
+    heir->previous = NULL;
+    heir->next = head->next;
+    if (heir->next)
+        heir->next->previous = heir;
+    heap->lists[class_of(heir->size)] = heir;
+}
+
 Block *heap_add_range(Heap *heap, size_t offset, size_t size) {
     Block *whole = take_record(heap);
     *whole = (Block){.offset = offset, .size = size};
@@ -178,19 +194,30 @@ void heap_join_run(Heap *heap, Block *const *run, size_t count) {
 }
 
 void heap_take(Heap *heap, Block *block, size_t size) {
-    delist(heap, block);
-    if (block->size > size)
-        enlist(heap, heap_split(heap, block, size));
+    if (block->size > size && heads_list_for(heap, block, block->size - size)) {
+        succeed(heap, block, heap_split(heap, block, size));
+    } else {
+        delist(heap, block);
+        if (block->size > size)
+            enlist(heap, heap_split(heap, block, size));
+    }
     atomic_store_explicit(&block->owner, NULL, memory_order_relaxed);
     block->guarded = block->pending = false;
 }
 
 Block *heap_give(Heap *heap, Block *block) {
-    if (block->after && block->after->free) {
-        delist(heap, block->after);
+    Block *after = block->after;
+    bool joins_before = block->before && block->before->free;
+    if (after && after->free) {
+        if (!joins_before && heads_list_for(heap, after, block->size + after->size)) {
+            heap_join(heap, block);
+            succeed(heap, after, block); /* the spare record keeps its links */
+            return block;
+        }
+        delist(heap, after);
         heap_join(heap, block);
     }
-    if (block->before && block->before->free) {
+    if (joins_before) {
         block = block->before;
         delist(heap, block);
         heap_join(heap, block);

@@ -121,12 +121,10 @@ static bool is_capturing(Queue queue) {
     CudaCaller caller;
     if (cuda_enter(queue.device, &caller) != XM_OK)
         return false;
-    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-    cudaError_t error = cudaStreamIsCapturing(queue.handle, &capture);
-    if (error != cudaSuccess)
-        (void)cudaGetLastError();
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUresult result = driver.cuStreamIsCapturing(queue.handle, &capture);
     cuda_leave(caller);
-    return error == cudaErrorStreamCaptureImplicit || capture != cudaStreamCaptureStatusNone;
+    return result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || capture != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 static XStatus device_sync(const Device *device) {

@@ -113,6 +113,19 @@ void cuda_leave(CudaCaller caller) {
         driver.cuCtxPopCurrent(&(CUcontext){NULL});
 }
 
+XStatus cuda_launch_found(Queue queue, const void *kernel, FoundKernel *found, unsigned blocks,
+                          unsigned threads, void **arguments) {
+    void **slot = &found->on[queue.device->ordinal];
+    cudaFunction_t function = __atomic_load_n(slot, __ATOMIC_ACQUIRE);
+    if (!function) {
+        TRY(cuda_check(cudaGetFuncBySymbol(&function, kernel), "loading a kernel"));
+        __atomic_store_n(slot, function, __ATOMIC_RELEASE);
+    }
+    return driver_check(
+        driver.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, queue.handle, arguments, NULL),
+        "launching a kernel");
+}
+
 static _Thread_local CudaCaller caller_of_call;
 
 XStatus cuda_begin_call(const Device *device) {

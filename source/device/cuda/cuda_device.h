@@ -10,6 +10,8 @@
 extern "C" {
 #endif
 
+#include "device/device.h"
+
 extern const Backend cuda_backend;
 
 /* Describes up to `most` devices, creating no context. Returns their number: 0 without a driver. */
@@ -27,6 +29,14 @@ void cuda_leave(CudaCaller caller);
 
 /* Notes the cause of an error, and clears it so that no later check reports it again. */
 XStatus cuda_check(cudaError_t error, const char *what);
+
+/* Launches a kernel as cudaLaunchKernel does, but spares its search: `found` keeps what the driver knows the
+ * kernel by on each GPU, and starts zeroed. The queue's device is the current one. */
+typedef struct {
+    void *on[MAX_GPUS];
+} FoundKernel;
+XStatus cuda_launch_found(Queue queue, const void *kernel, FoundKernel *found, unsigned blocks,
+                          unsigned threads, void **arguments);
 
 /* A device that is in use already, or else the given one: for calls that need any context, not a new one. */
 const Device *cuda_device_in_use(const Device *device);

@@ -45,14 +45,14 @@ struct Corner {
     int64_t to, from;
 };
 
-/* Each lane of a warp sees to one axis of the grid. */
-__device__ Corner corner_of(const GridAxis &axis, unsigned tile) {
-    int64_t start = min(tile / axis.every % axis.count * axis.extent, axis.last_start);
-    Corner corner{start * axis.to_stride, start * axis.from_stride};
-#pragma unroll
-    for (unsigned apart = WARP / 2; apart > 0; apart /= 2) {
-        corner.to += __shfl_xor_sync(~0U, corner.to, apart);
-        corner.from += __shfl_xor_sync(~0U, corner.from, apart);
+__device__ Corner corner_of(const Tiling &tiling, unsigned tile) {
+    Corner corner = {0, 0};
+    for (int a = 0; a < tiling.grid_rank; a++) {
+        const GridAxis &axis = tiling.grid[a];
+        int64_t start = min(tile % axis.count * axis.extent, axis.last_start);
+        corner.to += start * axis.to_stride;
+        corner.from += start * axis.from_stride;
+        tile /= axis.count;
     }
     return corner;
 }
@@ -97,16 +97,18 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_A_MULTIPROCESSOR)
 #pragma unroll
     for (unsigned i = 0; i < Words; i++)
         places[i] = banked(places[i]);
-    int lane = static_cast<int>(threadIdx.x % WARP);
-    GridAxis axis = lane < tiling.grid_rank ? tiling.grid[lane] : GridAxis{1, 1, 0, 0, 0, 0};
     unsigned own_words = (tiling.tile_words + THREADS - 1 - threadIdx.x) / THREADS;
 
     Word *corners[STAGES] = {};
+    Corner ahead = {}; /* each lane of a warp has the corner of one of the block's next tiles */
+    unsigned loaded = 0;
     auto load = [&](unsigned tile, unsigned stage) {
         if (tile < tiling.tile_count) {
-            Corner corner = corner_of(axis, tile);
-            corners[stage] = to + corner.to;
-            start_loading(buffers[stage], from + corner.from, reads, own_words);
+            if (loaded % WARP == 0)
+                ahead = corner_of(tiling, tile + threadIdx.x % WARP * gridDim.x);
+            int lane = static_cast<int>(loaded++ % WARP);
+            corners[stage] = to + __shfl_sync(~0U, ahead.to, lane);
+            start_loading(buffers[stage], from + __shfl_sync(~0U, ahead.from, lane), reads, own_words);
         }
         __pipeline_commit();
     };

@@ -218,10 +218,9 @@ static XStatus launch_plan(Queue queue, const KernelCall &call) {
     }
     void *arguments[] = {&plan};
     auto kernel = map_kernel<Wide, INPUTS, PACK, decltype(plan)>;
-    return cuda_check(cudaLaunchKernel(reinterpret_cast<const void *>(kernel),
-                                       (plan.packs - 1) / (PACKS * MAP_BLOCK) + 1, MAP_BLOCK, arguments, 0,
-                                       static_cast<cudaStream_t>(queue.handle)),
-                      "launching a kernel");
+    static FoundKernel found;
+    return cuda_launch_found(queue, reinterpret_cast<const void *>(kernel), &found,
+                             (plan.packs - 1) / (PACKS * MAP_BLOCK) + 1, MAP_BLOCK, arguments);
 }
 
 template <typename Wide, int INPUTS> static XStatus launch_inputs(Queue queue, const KernelCall &call) {
