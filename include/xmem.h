@@ -29,6 +29,7 @@
 #include "xmem/ops.h"
 #include "xmem/pool.h"
 #include "xmem/random.h"
+#include "xmem/reduce.h"
 #include "xmem/scope.h"
 #include "xmem/scratch.h"
 #include "xmem/shape.h"

@@ -1,6 +1,6 @@
 /* Softmax cross-entropy and its gradient. */
-#include "core/call.h"
 #include "core/check.h"
+#include "core/reduce/rows.h"
 #include "xmem/train.h"
 
 static const Rule LOSS_RULE = {"xm_cross_entropy", "label of row", "classes"};
@@ -30,35 +30,19 @@ static XStatus check_gradient(const XTensor *gradient, const XTensor *logits, co
     return XM_OK;
 }
 
-static void begin_rows(Call *call, KernelId id, XTensor *result, const XTensor *logits,
-                       const XTensor *labels) {
-    call_begin(call, id);
-    call_operand(call, result, XM_WRITE);
-    call_operand(call, logits, XM_READ);
-    call_operand(call, labels, XM_READ);
-}
-
 static XTensor *cross_entropy(const XTensor *logits, const XTensor *labels) {
     TRY_OR_NULL(check_rows(logits, labels));
-    XTensor *result = tensor_new(result_pool(logits), logits->dtype, labels->rank, tensor_dims(labels));
-    if (!result || tensor_count(result) == 0)
-        return result;
-    Call call;
-    begin_rows(&call, KERNEL_CROSS_ENTROPY, result, logits, labels);
-    return tensor_if_ok(result, call_run_checking(&call, &LOSS_RULE));
+    return run_rows(result_pool(logits), (RowJob){KERNEL_CROSS_ENTROPY, .rule = &LOSS_RULE, .axis = labels->rank,
+                                                  .operand = {{NULL, PER_ROW}, {logits}, {labels, PER_ROW}}});
 }
 
 static XTensor *cross_entropy_backward(const XTensor *gradient, const XTensor *logits,
                                        const XTensor *labels) {
     TRY_OR_NULL(check_rows(logits, labels));
     TRY_OR_NULL(check_gradient(gradient, logits, labels));
-    XTensor *result = tensor_new(result_pool(gradient), logits->dtype, logits->rank, tensor_dims(logits));
-    if (!result || tensor_count(result) == 0)
-        return result;
-    Call call;
-    begin_rows(&call, KERNEL_CROSS_ENTROPY_BACKWARD, result, logits, labels);
-    layout_broadcast(call_operand(&call, gradient, XM_READ), labels->rank, tensor_dims(labels));
-    return tensor_if_ok(result, call_run_checking(&call, &GRADIENT_RULE));
+    return run_rows(result_pool(gradient),
+                    (RowJob){KERNEL_CROSS_ENTROPY_BACKWARD, .rule = &GRADIENT_RULE, .axis = labels->rank,
+                             .operand = {{NULL}, {logits}, {labels, PER_ROW}, {gradient, PER_ROW}}});
 }
 
 XTensor *xm_cross_entropy(const XTensor *logits, const XTensor *labels) {

@@ -1,0 +1,64 @@
+/* Reductions over any set of axes, softmax and layer norm. They take dense tensors, under the rules of ops.h.
+ *
+ *     xm_sum(x, XM_ALL_AXES)
+ *     xm_mean(x, XM_AXIS(0) | XM_AXIS(-1) | XM_KEEP_AXES)
+ */
+#ifndef XMEM_REDUCE_H
+#define XMEM_REDUCE_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A set of axes, joined with |. The result lacks them, or with XM_KEEP_AXES has them with length 1. The empty
+ * set, 0, reduces each element alone. An axis that the tensor lacks is XM_ERR_ARGUMENT. */
+typedef uint64_t XAxes;
+
+/* An axis from -28 to 31; a negative one counts from the end. The argument is evaluated twice. */
+#define XM_AXIS(axis) ((XAxes)1 << ((XAxes)(axis) + 28 < 60 ? (XAxes)(axis) + 28 : 60))
+#define XM_ALL_AXES ((XAxes)1 << 62)
+#define XM_KEEP_AXES ((XAxes)1 << 63)
+
+/* For any dtype. Booleans and signed integers give i64 and unsigned ones u64, which wrap. No terms give 0. */
+XTensor *xm_sum(const XTensor *x, XAxes axes);
+
+/* Sums floats or complex numbers over the axes along which `shape` would be broadcast to the tensor, and so
+ * gives the gradient of a broadcast operand. XM_ERR_SHAPE if `shape` does not broadcast to the tensor's. */
+XTensor *xm_sum_to(const XTensor *x, XShape shape);
+
+/* For any dtype. Booleans and integers give f64. No terms give NaN. */
+XTensor *xm_mean(const XTensor *x, XAxes axes);
+
+/* The sum of the n squared distances from the mean, over max(n - correction, 0). The correction is finite: 0
+ * for a whole population and 1 for a sample. A large mean costs no accuracy. For real dtypes; booleans and
+ * integers give f64. */
+XTensor *xm_variance(const XTensor *x, XAxes axes, double correction);
+
+/* The greatest or least element, or NaN if there is one among them. For real dtypes. To reduce an empty axis
+ * is XM_ERR_SHAPE. */
+XTensor *xm_max(const XTensor *x, XAxes axes);
+XTensor *xm_min(const XTensor *x, XAxes axes);
+
+/* Where the first such element lies, as i64. Over several axes it is the row-major number within them. */
+XTensor *xm_argmax(const XTensor *x, XAxes axes);
+XTensor *xm_argmin(const XTensor *x, XAxes axes);
+
+/* exp(x) / sum(exp(x)) along an axis of floats, and its logarithm, without overflow. -infinity rules an
+ * element out. A row with NaN or +infinity, or with only -infinity, becomes NaN. */
+XTensor *xm_softmax(const XTensor *x, int axis);
+XTensor *xm_log_softmax(const XTensor *x, int axis);
+
+/* (x - mean) / sqrt(variance + epsilon) along the last axis of floats, with no correction of the variance.
+ * `epsilon` is finite and at least 0; 1e-5 is usual. */
+XTensor *xm_standardize(const XTensor *x, double epsilon);
+
+/* The same, times `weight` plus `bias`: vectors of x's dtype, as long as its last axis. */
+XTensor *xm_layer_norm(const XTensor *x, const XTensor *weight, const XTensor *bias, double epsilon);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

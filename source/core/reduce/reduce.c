@@ -1,0 +1,151 @@
+/* Reductions over sets of axes: their checks, and the shapes and dtypes of their results. */
+#include "xmem/reduce.h"
+
+#include "core/check.h"
+#include "core/compose.h"
+#include "core/reduce/axes.h"
+#include "core/reduce/stages.h"
+#include "tensor/element.h"
+
+/* ---- sets of axes ---- */
+
+/* The axes that XM_AXIS has bits for. */
+enum { LEAST_AXIS = -28, MOST_AXIS = XM_MAX_RANK - 1 };
+
+static XStatus resolve_axes(const XTensor *x, XAxes axes, AxisMask *mask) {
+    *mask = axes & XM_ALL_AXES ? (AxisMask)(((uint64_t)1 << x->rank) - 1) : 0;
+    for (XAxes left = axes & ~(XM_ALL_AXES | XM_KEEP_AXES); left; left &= left - 1) {
+        int axis = LEAST_AXIS + __builtin_ctzll(left);
+        if (axis > MOST_AXIS)
+            return fail(XM_ERR_ARGUMENT, "XM_AXIS takes an axis from %d to %d", LEAST_AXIS, MOST_AXIS);
+        if (axis_resolve(x->rank, &axis) != XM_OK)
+            return fail(XM_ERR_ARGUMENT, "there is no axis %d in %s; a set of axes is made with XM_AXIS", axis,
+                        tensor_text(x).text);
+        *mask |= (AxisMask)1 << axis;
+    }
+    return XM_OK;
+}
+
+static int64_t count_terms(const XTensor *x, AxisMask mask) {
+    int64_t count = 1;
+    for (int axis = 0; axis < x->rank; axis++)
+        count *= mask_has(mask, axis) ? tensor_dims(x)[axis] : 1;
+    return count;
+}
+
+static XShape reduced_shape(const XTensor *x, AxisMask mask, bool keep_axes) {
+    XShape shape = {0};
+    for (int axis = 0; axis < x->rank; axis++)
+        if (keep_axes || !mask_has(mask, axis))
+            shape.dim[shape.rank++] = mask_has(mask, axis) ? 1 : tensor_dims(x)[axis];
+    return shape;
+}
+
+/* ---- reductions ---- */
+
+typedef struct {
+    ReductionKind kind;
+    bool least;
+    bool averages; /* over the number of terms less the correction */
+    double correction;
+} Goal;
+
+static XStatus check_goal(const XTensor *x, Goal goal, int64_t terms) {
+    TRY(check_dense(x));
+    if (goal.kind != REDUCE_SUM && lane_is_complex(dtype_lane(x->dtype)))
+        return fail(XM_ERR_UNSUPPORTED, "it takes real numbers, not %s", tensor_text(x).text);
+    if (!isfinite(goal.correction))
+        return fail(XM_ERR_ARGUMENT, "the correction is %g, and must be finite", goal.correction);
+    if (terms == 0 && (goal.kind == REDUCE_EXTREME || goal.kind == REDUCE_PLACE))
+        return fail(XM_ERR_SHAPE, "an empty axis of %s has no %s element", tensor_text(x).text,
+                    goal.least ? "least" : "greatest");
+    return XM_OK;
+}
+
+static Reduction plan_reduction(const XTensor *x, Goal goal, int64_t terms) {
+    return (Reduction){.kind = goal.kind,
+                       .lane = part_dtype(x),
+                       .least = goal.least,
+                       .is_whole = !lane_is_float(part_dtype(x)) && !goal.averages,
+                       .divisor = goal.averages ? fmax((double)terms - goal.correction, 0) : 1};
+}
+
+static XTensor *reduce(const XTensor *x, XAxes axes, Goal goal) {
+    AxisMask mask;
+    TRY_OR_NULL(resolve_axes(x, axes, &mask));
+    int64_t terms = count_terms(x, mask);
+    TRY_OR_NULL(check_goal(x, goal, terms));
+    Reduction how = plan_reduction(x, goal, terms);
+    XDType lane = reduced_lane(&how);
+    XDType dtype = lane == how.lane ? x->dtype : XM_VEC(lane, dtype_lane_count(x->dtype));
+    XShape shape = reduced_shape(x, mask, axes & XM_KEEP_AXES);
+    XTensor *result = tensor_new(result_pool(x), dtype, shape.rank, shape.dim);
+    if (!result || tensor_count(result) == 0)
+        return result;
+    return tensor_if_ok(result, reduce_into(result, x, mask, how));
+}
+
+#define REDUCE(x, axes, ...) ((x) ? DELIVER(reduce(x, axes, (Goal){__VA_ARGS__})) : MISSING_RESULT())
+
+XTensor *xm_sum(const XTensor *x, XAxes axes) {
+    return REDUCE(x, axes, REDUCE_SUM);
+}
+
+XTensor *xm_mean(const XTensor *x, XAxes axes) {
+    return REDUCE(x, axes, REDUCE_SUM, .averages = true);
+}
+
+XTensor *xm_variance(const XTensor *x, XAxes axes, double correction) {
+    return REDUCE(x, axes, REDUCE_VARIANCE, .averages = true, .correction = correction);
+}
+
+XTensor *xm_max(const XTensor *x, XAxes axes) {
+    return REDUCE(x, axes, REDUCE_EXTREME);
+}
+
+XTensor *xm_min(const XTensor *x, XAxes axes) {
+    return REDUCE(x, axes, REDUCE_EXTREME, .least = true);
+}
+
+XTensor *xm_argmax(const XTensor *x, XAxes axes) {
+    return REDUCE(x, axes, REDUCE_PLACE);
+}
+
+XTensor *xm_argmin(const XTensor *x, XAxes axes) {
+    return REDUCE(x, axes, REDUCE_PLACE, .least = true);
+}
+
+/* ---- the sum that undoes a broadcast ---- */
+
+static XStatus check_sum_to(const XTensor *x, const XShape *shape) {
+    TRY(check_dense(x));
+    if (!lane_is_float(part_dtype(x)))
+        return fail(XM_ERR_UNSUPPORTED, "it takes floats or complex numbers, not %s", tensor_text(x).text);
+    TRY(dims_check(shape->rank, shape->dim, xm_dtype_size(x->dtype)));
+    XShape both;
+    if (!broadcast_dims(shape->rank, shape->dim, x->rank, tensor_dims(x), &both) ||
+        !has_dims(x, both.rank, both.dim))
+        return fail(XM_ERR_SHAPE, "the shape %s does not broadcast to %s",
+                    dims_text(shape->rank, shape->dim).text, tensor_text(x).text);
+    return XM_OK;
+}
+
+XStatus sum_into(XTensor *result, const XTensor *x) {
+    AxisMask mask = 0;
+    for (int axis = 0, own = result->rank - x->rank; axis < x->rank; axis++, own++)
+        if (own < 0 || tensor_dims(result)[own] == 1)
+            mask |= (AxisMask)1 << axis;
+    return reduce_into(result, x, mask, plan_reduction(x, (Goal){REDUCE_SUM}, count_terms(x, mask)));
+}
+
+static XTensor *sum_to(const XTensor *x, const XShape *shape) {
+    TRY_OR_NULL(check_sum_to(x, shape));
+    XTensor *result = tensor_new(result_pool(x), x->dtype, shape->rank, shape->dim);
+    if (!result || tensor_count(result) == 0)
+        return result;
+    return tensor_if_ok(result, sum_into(result, x));
+}
+
+XTensor *xm_sum_to(const XTensor *x, XShape shape) {
+    return x ? DELIVER(sum_to(x, &shape)) : MISSING_RESULT();
+}

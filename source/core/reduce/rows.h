@@ -1,0 +1,24 @@
+/* Runs a kernel that surveys each row of a tensor, and then writes the row or one number for it. */
+#ifndef XMEM_CORE_REDUCE_ROWS_H
+#define XMEM_CORE_REDUCE_ROWS_H
+
+#include "core/call.h"
+
+/* What an operand has an element for. It broadcasts to those. */
+typedef enum { PER_ELEMENT, PER_ROW, PER_COLUMN } Extent;
+
+typedef struct {
+    KernelId id;
+    double parameter;
+    const Rule *rule; /* if the kernel checks labels. Its rows then keep their row-major order. */
+    int axis;         /* along the rows; the last, unless all operands are PER_ELEMENT */
+    struct {
+        const XTensor *tensor;
+        Extent extent;
+    } operand[MAX_OPERANDS]; /* the result, which is left NULL here; x; and any others */
+} RowJob;
+
+/* The result, of x's dtype. */
+XTensor *run_rows(XMem *pool, RowJob job);
+
+#endif
