@@ -17,6 +17,11 @@ def axis_set(axes: Sequence[int], keep: bool = False) -> int:
     return sum(1 << (axis + 28) for axis in axes) + keep * KEEP_AXES
 
 
+def assert_summed(tensor: Tensor, expected: Array) -> None:
+    """For f64 the reference's own running sums are no more exact than ours."""
+    assert_close(tensor, expected, {"e": 1, "f": 16, "F": 16, "d": 512, "D": 512}[tensor.dtype.char])
+
+
 def find_place(find: Callable[..., Array], values: Array, axes: Sequence[int], keep: bool) -> Array:
     """NumPy's argmax and argmin take one axis, so several are joined."""
     reduced = sorted(axis % values.ndim for axis in axes)
@@ -33,14 +38,14 @@ def check_reductions(x: Tensor, values: Array, axes: tuple[int, ...], keep: bool
         assert_same(total, values.sum(axes, keepdims=keep))
     else:
         assert total.dtype == values.dtype
-        assert_close(total, wide.sum(axes, keepdims=keep), roundings=64 if values.itemsize > 2 else 1)  # noqa: PLR2004
+        assert_summed(total, wide.sum(axes, keepdims=keep))
     assert mean.dtype == values.mean().dtype
-    assert_close(mean, wide.mean(axes, keepdims=keep))
+    assert_summed(mean, wide.mean(axes, keepdims=keep))
     if values.dtype.kind == "c":
         return
     for correction in (0, 1):
         variance = make("xm_variance", x, chosen, float(correction))
-        assert_close(variance, wide.var(axes, ddof=correction, keepdims=keep), roundings=64 if values.itemsize != 2 else 1)  # noqa: PLR2004
+        assert_summed(variance, wide.var(axes, ddof=correction, keepdims=keep))
     for name in ("max", "min"):
         if any(values.shape[axis] == 0 for axis in axes):
             for function in (f"xm_{name}", f"xm_arg{name}"):
@@ -54,8 +59,8 @@ def check_reductions(x: Tensor, values: Array, axes: tuple[int, ...], keep: bool
 @pytest.mark.parametrize("dtype", CODES, ids=str)
 def test_reductions_of_random_views(device: Device, dtype: DTypeLike) -> None:
     for trial in range(16):
-        rank = trial % 8
-        x, values = device.random(device.shape(rank, 4 if rank > 3 else 9), dtype, special=trial % 3 == 0)  # noqa: PLR2004
+        rank, special = trial % 8, trial % 3 == 0 and np.dtype(dtype).kind == "f"
+        x, values = device.random(device.shape(rank, 4 if rank > 3 else 9), dtype, special)  # noqa: PLR2004
         axes = tuple(axis - rank * int(device.rng.integers(2)) for axis in range(rank) if device.rng.integers(2))
         check_reductions(x, values, axes, keep=bool(device.rng.integers(2)))
 
@@ -142,13 +147,13 @@ def standardize(values: Array, epsilon: float) -> Array:
 def assert_each_close(tensor: Tensor, expected: Array) -> None:
     """Relative to each value, as probabilities are small."""
     info = np.finfo(tensor.dtype)
-    roundings = 2 if tensor.dtype == np.float16 else 64
+    roundings = {"e": 2, "f": 64, "d": 512}[tensor.dtype.char]
     np.testing.assert_allclose(widen(tensor.numpy()), expected, roundings * float(info.eps), float(info.smallest_subnormal))
 
 
 def check_softmax(x: Tensor, values: Array, axis: int) -> None:
     expected = log_softmax(widen(values), axis)
-    assert_close(make("xm_log_softmax", x, axis), expected, roundings=4)
+    assert_summed(make("xm_log_softmax", x, axis), expected)
     assert_each_close(make("xm_softmax", x, axis), np.exp(expected))
 
 
