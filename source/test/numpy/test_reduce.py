@@ -44,8 +44,9 @@ def check_reductions(x: Tensor, values: Array, axes: tuple[int, ...], keep: bool
     if values.dtype.kind == "c":
         return
     for correction in (0, 1):
+        exact = wide.var(axes, np.longdouble, ddof=correction, keepdims=keep)
         variance = make("xm_variance", x, chosen, float(correction))
-        assert_summed(variance, wide.var(axes, ddof=correction, keepdims=keep))
+        assert_summed(variance, exact.astype(np.float64))
     for name in ("max", "min"):
         if any(values.shape[axis] == 0 for axis in axes):
             for function in (f"xm_{name}", f"xm_arg{name}"):

@@ -4,7 +4,8 @@
 
 enum {
     ADDITIONS_IN_A_PART = 1 << 18,
-    SHORTEST_ALONG = 64,
+    SHORTEST_ALONG = 24,
+    ELEMENTS_ALONG = 1 << 14, /* of the rows that are placed together */
     FEWEST_ACROSS = 16,
     GATHERED_LANES = 128 /* their cache lines stay near until the next step */
 };
@@ -13,7 +14,7 @@ typedef struct {
     const KernelCall *call;
     BandWork *work;
     bool is_along;
-    int64_t stretch, lanes;
+    int64_t stretch, lanes_along;
     int64_t abreast;         /* the rows along the innermost of their axes, */
     int64_t rows_in_a_band;  /* which a band does not leave */
     int64_t bands_abreast, bands_in_a_stretch;
@@ -30,29 +31,24 @@ static bool goes_along(const Operand *source) {
     return length >= SHORTEST_ALONG && last_stride(source, 1) <= last_stride(source, 2);
 }
 
-/* More lanes make fewer steps, but take longer to merge: about the root of the length is best. */
-static int64_t lanes_along(int64_t length, int64_t most) {
-    int64_t lanes = 16;
-    while (lanes * lanes < length && lanes < lesser(most, RUN))
-        lanes *= 2;
-    return lanes;
-}
-
-static void place_band(const Banding *banding, int64_t index, Band *band) {
+/* Along rows, that is the first of a few bands, one for each row. Returns their number. */
+static int64_t place_band(const Banding *banding, int64_t index, Band *band) {
     const KernelCall *call = banding->call;
     int64_t within = index % banding->bands_in_a_stretch;
     int64_t outer = within / banding->bands_abreast;
     int64_t inner = within % banding->bands_abreast * banding->rows_in_a_band;
-    band->rows = lesser(banding->rows_in_a_band, banding->abreast - inner);
+    int64_t rows = lesser(banding->rows_in_a_band, banding->abreast - inner);
+    band->rows = band->is_along ? 1 : rows;
     band->stretch = index / banding->bands_in_a_stretch;
     band->first_column = band->stretch * banding->stretch;
     band->length = lesser(banding->stretch, last_dim(&call->operand[SOURCE], 1) - band->first_column);
-    band->lanes = band->is_along ? lesser(banding->lanes, band->length) : band->rows;
+    band->lanes = band->is_along ? lesser(banding->lanes_along, band->length) : band->rows;
     band->steps = band->is_along ? parts_in(band->length, band->lanes) : band->length;
     for (size_t i = 0; i < call->operand_count; i++) {
         const Operand *operand = &call->operand[i];
         band->offset[i] = offset_over(&operand->layout, operand->layout.rank - 2, outer) + inner * last_stride(operand, 2);
     }
+    return rows / band->rows;
 }
 
 static void work_on_bands(void *context, size_t begin, size_t end) {
@@ -65,20 +61,22 @@ static void work_on_bands(void *context, size_t begin, size_t end) {
         band.line[i] = call->operand[i];
         band.line[i].layout.rank = 1;
         band.line[i].layout.stride[0] = last_stride(&call->operand[i], band.is_along ? 1 : 2);
+        band.is_array[i] = band.line[i].layout.stride[0] == 1 && band.line[i].dtype == run_dtype(band.line[i].dtype);
     }
     for (size_t index = begin; index < end; index++) {
-        place_band(banding, (int64_t)index, &band);
-        banding->work(&band);
+        for (int64_t left = place_band(banding, (int64_t)index, &band); left > 0; left--) {
+            banding->work(&band);
+            for (size_t i = 0; i < call->operand_count; i++)
+                band.offset[i] += last_stride(&call->operand[i], 2);
+        }
     }
 }
 
-void for_each_band(const KernelCall *call, int64_t stretch, int64_t lanes, int64_t cost, BandWork *work) {
+void for_each_band(const KernelCall *call, int64_t stretch, int64_t lanes, int64_t lanes_along, int64_t cost, BandWork *work) {
     const Operand *source = &call->operand[SOURCE];
-    Banding banding = {call, work, goes_along(source), stretch, .abreast = last_dim(source, 2), .rows_in_a_band = 1};
-    if (banding.is_along)
-        banding.lanes = lanes_along(stretch, lanes);
-    else
-        banding.rows_in_a_band = lesser(last_stride(source, 2) == 1 ? lanes : GATHERED_LANES, banding.abreast);
+    Banding banding = {call, work, goes_along(source), stretch, lanes_along, last_dim(source, 2)};
+    int64_t across = last_stride(source, 2) == 1 ? lanes : GATHERED_LANES;
+    banding.rows_in_a_band = lesser(banding.is_along ? parts_in(ELEMENTS_ALONG, stretch) : across, banding.abreast);
     banding.bands_abreast = parts_in(banding.abreast, banding.rows_in_a_band);
     banding.bands_in_a_stretch = row_count(source) / banding.abreast * banding.bands_abreast;
 

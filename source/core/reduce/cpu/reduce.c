@@ -4,7 +4,7 @@
 #include "core/reduce/cpu/band.h"
 #include "core/reduce/reduction.h"
 
-/* A Partial for each lane. A place is kept as the number of its step, and a count not at all. */
+/* A Partial for each lane of a band across rows. A place is kept as the number of its step, and a count not at all. */
 typedef struct {
     union {
         double real[MOST_LANES];
@@ -21,16 +21,7 @@ typedef struct {
     int64_t first, end;
 } Steps;
 
-/* ---- adding steps to a tally ---- */
-
-#define EACH_TERM(Type, steps, statement)                                                       \
-    for (int64_t step = (steps).first; step < (steps).end; step++) {                            \
-        const Type *restrict term = (const Type *)(steps).numbers + (step - (steps).first) * (steps).apart; \
-        double share = 1 / (double)(step + 1);                                                  \
-        (void)share;                                                                            \
-        for (int64_t i = 0; i < (steps).lanes; i++)                                             \
-            statement;                                                                          \
-    }
+/* ---- loops ---- */
 
 /* Welford's update, where the term is `share` of the terms so far. */
 static inline void add_to_variance(Tally *tally, int64_t lane, double term, double share) {
@@ -52,75 +43,111 @@ static inline void add_to_place(Tally *tally, int64_t lane, double key, int64_t 
     add_to_extreme(tally, lane, key);
 }
 
-#define DEFINE_ADD(name, Type)                                                             \
-    VECTORIZED static void name(const Reduction *how, Tally *restrict tally, Steps steps) { \
-        double sign = key_sign(how);                                                       \
-        if (how->kind == REDUCE_SUM) {                                                     \
-            EACH_TERM(Type, steps, tally->real[i] += term[i])                              \
-        } else if (how->kind == REDUCE_EXTREME) {                                          \
-            EACH_TERM(Type, steps, add_to_extreme(tally, i, term[i] * sign))               \
-        } else if (how->kind == REDUCE_PLACE) {                                            \
-            EACH_TERM(Type, steps, add_to_place(tally, i, term[i] * sign, step))           \
-        } else {                                                                           \
-            for (int64_t i = 0; steps.first == 0 && i < steps.lanes; i++)                  \
-                tally->real[i] = ((const Type *)steps.numbers)[i];                         \
-            EACH_TERM(Type, steps, add_to_variance(tally, i, term[i], share))              \
-        }                                                                                  \
-    }
-DEFINE_ADD(add_floats, float)
-DEFINE_ADD(add_doubles, double)
+#define Real float
+#define Bits int32_t
+#define MAGNITUDE INT32_MAX
+#define NAMED(name) name##_f32
+#include "core/reduce/cpu/reduce.inc"
 
-static inline void add_to_whole_place(Tally *tally, int64_t lane, int64_t key, int64_t step) {
-    int64_t best = tally->whole[lane];
-    tally->step[lane] ^= (tally->step[lane] ^ step) & -(int64_t)(key > best);
-    tally->whole[lane] = key > best ? key : best;
-}
+#define Real double
+#define Bits int64_t
+#define MAGNITUDE INT64_MAX
+#define NAMED(name) name##_f64
+#include "core/reduce/cpu/reduce.inc"
 
-VECTORIZED static void add_whole(const Reduction *how, Tally *restrict tally, Steps steps) {
+VECTORIZED static void add_steps_u64(const Reduction *how, Tally *restrict tally, Steps steps) {
     uint64_t flips = key_flips(how);
+    for (int64_t step = steps.first; step < steps.end; step++) {
+        const uint64_t *term = (const uint64_t *)steps.numbers + (step - steps.first) * steps.apart;
+        for (int64_t i = 0; how->kind == REDUCE_SUM && i < steps.lanes; i++)
+            tally->whole[i] = (int64_t)((uint64_t)tally->whole[i] + term[i]);
+        for (int64_t i = 0; how->kind != REDUCE_SUM && i < steps.lanes; i++) {
+            int64_t key = (int64_t)(term[i] ^ flips);
+            int64_t best = tally->whole[i];
+            tally->step[i] ^= (tally->step[i] ^ step) & -(int64_t)(key > best);
+            tally->whole[i] = key > best ? key : best;
+        }
+    }
+}
+
+VECTORIZED static void add_array_u64(const Reduction *how, Partial *partial, const uint64_t *terms, int64_t count, int64_t first) {
     if (how->kind == REDUCE_SUM) {
-        EACH_TERM(uint64_t, steps, tally->whole[i] = (int64_t)((uint64_t)tally->whole[i] + term[i]))
-    } else {
-        EACH_TERM(uint64_t, steps, add_to_whole_place(tally, i, (int64_t)(term[i] ^ flips), step))
+        uint64_t sum = (uint64_t)partial->value.whole;
+        for (int64_t i = 0; i < count; i++)
+            sum += terms[i];
+        partial->value.whole = (int64_t)sum;
+        return;
     }
-}
-
-static void add_steps(const Reduction *how, Tally *tally, Steps steps) {
-    if (how->is_whole)
-        add_whole(how, tally, steps);
-    else if (lane_wide(how->lane) == XM_F32)
-        add_floats(how, tally, steps);
-    else
-        add_doubles(how, tally, steps);
-}
-
-static void add_widened(const Reduction *how, Tally *tally, Run run, int64_t step) {
-    union {
-        float f32[MOST_LANES];
-        double f64[MOST_LANES];
-        uint64_t u64[MOST_LANES];
-    } buffer;
-    run_widen(run, &buffer);
-    if (!how->is_whole && !lane_is_float(how->lane))
-        for (int64_t i = 0; i < run.count; i++)
-            buffer.f64[i] = integer_to_real(how->lane, buffer.u64[i]);
-    add_steps(how, tally, (Steps){&buffer, 0, run.count, step, step + 1});
-}
-
-static void add_band(const Reduction *how, Tally *tally, const Band *band) {
-    const Operand *line = &band->line[SOURCE];
-    bool is_wide = how->is_whole ? how->lane == XM_I64 || how->lane == XM_U64 : how->lane == XM_F32 || how->lane == XM_F64;
-    int64_t done = 0;
-    if (is_wide && last_stride(line, 1) == 1 && band->steps > 0) {
-        int64_t first = band_run(band, SOURCE, 0).offset;
-        done = band->steps - (step_lanes(band, band->steps - 1) < band->lanes);
-        add_steps(how, tally, (Steps){line->data + (size_t)first * xm_dtype_size(how->lane), band_run(band, SOURCE, 1).offset - first, band->lanes, 0, done});
-    }
-    for (; done < band->steps; done++)
-        add_widened(how, tally, band_run(band, SOURCE, done), done);
+    uint64_t flips = key_flips(how);
+    int64_t best = INT64_MIN;
+    for (int64_t i = 0; i < count; i++)
+        best = (int64_t)(terms[i] ^ flips) > best ? (int64_t)(terms[i] ^ flips) : best;
+    if (best <= partial->value.whole)
+        return;
+    int64_t place = 0;
+    while (place < count - 1 && (int64_t)(terms[place] ^ flips) != best)
+        place++;
+    *partial = (Partial){{.whole = best}, first + place};
 }
 
 /* ---- bands ---- */
+
+/* The dtype of the arrays that the loops take. */
+static XDType wide_dtype(const Reduction *how) {
+    return how->is_whole || lane_is_float(how->lane) ? lane_wide(how->lane) : XM_F64;
+}
+
+typedef union {
+    float f32[MOST_LANES];
+    double f64[MOST_LANES];
+    uint64_t u64[MOST_LANES];
+} TermBuffer;
+
+static inline bool terms_are_arrays(const Reduction *how, const Band *band) {
+    return band->is_array[SOURCE] && wide_dtype(how) == how->lane;
+}
+
+static inline const void *open_terms(const Reduction *how, const Band *band, int64_t step, TermBuffer *buffer) {
+    if (terms_are_arrays(how, band))
+        return step_address(band, SOURCE, step);
+    Run run = step_run(band, SOURCE, step);
+    run_widen(run, buffer);
+    if (!how->is_whole && !lane_is_float(how->lane))
+        for (int64_t i = 0; i < run.count; i++)
+            buffer->f64[i] = integer_to_real(how->lane, buffer->u64[i]);
+    return buffer;
+}
+
+static void reduce_along(const Band *band) {
+    Reduction how = reduction_of(band->call);
+    TermBuffer buffer;
+    Partial partial = partial_empty(&how);
+    for (int64_t step = 0; step < band->steps; step++) {
+        const void *terms = open_terms(&how, band, step, &buffer);
+        int64_t count = step_lanes(band, step);
+        if (wide_dtype(&how) == XM_F32)
+            add_array_f32(&how, &partial, terms, count, step_column(band, step));
+        else if (wide_dtype(&how) == XM_F64)
+            add_array_f64(&how, &partial, terms, count, step_column(band, step));
+        else
+            add_array_u64(&how, &partial, terms, count, step_column(band, step));
+    }
+    partial_deliver(&how, band->line[RESULT].data, band_offset(band, RESULT, 0, band->stretch), partial);
+}
+
+static void add_band(const Reduction *how, Tally *tally, const Band *band) {
+    TermBuffer buffer;
+    int64_t at_once = terms_are_arrays(how, band) ? band->steps : 1;
+    for (int64_t step = 0; step < band->steps; step += at_once) {
+        Steps steps = {open_terms(how, band, step, &buffer), last_stride(&band->call->operand[SOURCE], 1), band->lanes, step, step + at_once};
+        if (wide_dtype(how) == XM_F32)
+            add_steps_f32(how, tally, steps);
+        else if (wide_dtype(how) == XM_F64)
+            add_steps_f64(how, tally, steps);
+        else
+            add_steps_u64(how, tally, steps);
+    }
+}
 
 static void clear_tally(const Reduction *how, Tally *tally, int64_t lanes) {
     int64_t empty = partial_empty(how).value.whole;
@@ -137,23 +164,13 @@ static void clear_tally(const Reduction *how, Tally *tally, int64_t lanes) {
 static inline Partial lane_partial(const Reduction *how, const Tally *tally, const Band *band, int64_t lane) {
     Partial partial = {.value.whole = tally->whole[lane]};
     if (how->kind == REDUCE_PLACE)
-        partial.number = band_column(band, tally->step[lane], lane);
+        partial.number = step_column(band, tally->step[lane]);
     if (how->kind == REDUCE_VARIANCE) {
-        partial.number = band->steps - (lane >= step_lanes(band, band->steps - 1));
+        partial.number = band->steps;
         partial.mean = tally->mean[lane];
         partial.squares = tally->squares[lane];
     }
     return partial;
-}
-
-/* For a sum or an extreme of floats, whose values are terms again: folds the lanes in halves. */
-static void fold_lanes(const Reduction *how, Tally *tally, int64_t lanes) {
-    double upper[RUN / 2];
-    for (; lanes > 1; lanes -= lanes / 2) {
-        for (int64_t i = 0; i < lanes / 2; i++)
-            upper[i] = tally->real[lanes - lanes / 2 + i] * key_sign(how);
-        add_doubles(how, tally, (Steps){upper, 0, lanes / 2, 0, 1});
-    }
 }
 
 VECTORIZED static void deliver_values(const Reduction *how, const double *values, Run results) {
@@ -167,27 +184,23 @@ VECTORIZED static void deliver_values(const Reduction *how, const double *values
             ((float *)results.operand->data)[results.offset + i] = (float)(values[i] * sign / divisor);
 }
 
-static void reduce_terms(const Band *band) {
+static void reduce_across(const Band *band) {
     Reduction how = reduction_of(band->call);
     const Operand *results = &band->line[RESULT];
     Tally tally;
     clear_tally(&how, &tally, band->lanes);
     add_band(&how, &tally, band);
 
-    if (band->is_along) {
-        bool folds = !how.is_whole && partial_words(how.kind) == 1;
-        if (folds)
-            fold_lanes(&how, &tally, band->lanes);
-        Partial partial = lane_partial(&how, &tally, band, 0);
-        for (int64_t lane = 1; !folds && lane < band->lanes; lane++)
-            partial = partial_merge(&how, partial, lane_partial(&how, &tally, band, lane));
-        partial_deliver(&how, results->data, band_offset(band, RESULT, 0, band->stretch), partial);
-    } else if ((results->dtype == XM_F32 || results->dtype == XM_F64) && last_stride(results, 1) == 1) {
+    if ((results->dtype == XM_F32 || results->dtype == XM_F64) && last_stride(results, 1) == 1) {
         deliver_values(&how, how.kind == REDUCE_VARIANCE ? tally.squares : tally.real, (Run){results, band->offset[RESULT], band->rows});
     } else {
         for (int64_t row = 0; row < band->rows; row++)
             partial_deliver(&how, results->data, band_offset(band, RESULT, row, band->stretch), lane_partial(&how, &tally, band, row));
     }
+}
+
+static void reduce_terms(const Band *band) {
+    (band->is_along ? reduce_along : reduce_across)(band);
 }
 
 static void reduce_partials(const Band *band) {
@@ -205,8 +218,8 @@ static void reduce_partials(const Band *band) {
 XStatus cpu_reduce(const KernelCall *call) {
     Reduction how = reduction_of(call);
     if (how.reads_partials)
-        for_each_band(call, how.stretch, RUN, 8, reduce_partials);
+        for_each_band(call, how.stretch, RUN, RUN, 8, reduce_partials);
     else
-        for_each_band(call, how.stretch, MOST_LANES, partial_words(how.kind), reduce_terms);
+        for_each_band(call, how.stretch, MOST_LANES, MOST_LANES, partial_words(how.kind), reduce_terms);
     return XM_OK;
 }

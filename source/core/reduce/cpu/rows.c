@@ -7,15 +7,20 @@ enum { EXP_COST = 16, NORM_COST = 4 };
 #define EACH_STEP(band, step, lanes) \
     for (int64_t step = 0, lanes; (lanes) = step_lanes(band, step), (step) < (band)->steps; (step)++)
 
-/* Gives each lane the sum for its whole row. */
-static inline void share_sums(const Band *band, double *sums) {
+/* Turns the sums of the lanes into those of the rows. */
+INLINED void add_lanes(const Band *band, double *sums) {
     if (!band->is_along)
         return;
-    double sum = 0;
-    for (int64_t i = 0; i < band->lanes; i++)
-        sum += sums[i];
-    for (int64_t i = 0; i < band->lanes; i++)
-        sums[i] = sum;
+    double fewer[SUMS] = {0};
+    int64_t done = 0;
+    for (; done + SUMS <= band->lanes; done += SUMS)
+#pragma GCC unroll 1
+        for (int i = 0; i < SUMS; i++)
+            fewer[i] += sums[done + i];
+    double rest = 0;
+    for (; done < band->lanes; done++)
+        rest += sums[done];
+    sums[0] = add_up(fewer) + rest;
 }
 
 static double get(const Band *band, int operand, int64_t row, int64_t column) {
@@ -44,7 +49,9 @@ static int64_t label_of(const Band *band, int64_t row) {
 
 static XStatus run_program(const KernelCall *call, int64_t cost, BandWork *in_f32, BandWork *in_f64) {
     const Operand *source = &call->operand[SOURCE];
-    for_each_band(call, last_dim(source, 1), RUN, cost, source->dtype == XM_F64 ? in_f64 : in_f32);
+    /* More lanes along a row make fewer steps, but take longer to merge. */
+    int64_t lanes_along = last_dim(source, 1) < 2048 ? RUN / 4 : RUN;
+    for_each_band(call, last_dim(source, 1), RUN, lanes_along, cost, source->dtype == XM_F64 ? in_f64 : in_f32);
     return XM_OK;
 }
 

@@ -1,5 +1,11 @@
 /* The programs for a band of rows, in the wide type Real. rows.c includes them once for each, and NAMED tells the
- * copies apart. Whatever is known of a row is known in each of its lanes. */
+ * copies apart. They gather in each lane, work out for each row, and then spread that over its lanes. */
+
+INLINED void NAMED(spread)(const Band *band, Real *values) {
+    Real value = values[0];
+    for (int64_t i = 0, lanes = band->is_along ? band->lanes : 0; i < lanes; i++)
+        values[i] = value;
+}
 
 /* ---- surveys ---- */
 
@@ -11,23 +17,22 @@ VECTORIZED static void NAMED(survey_exponentials)(const Band *band, Real *restri
         total[i] = 0;
     }
     EACH_STEP(band, step, lanes) {
-        const Real *x = run_open(band_run(band, SOURCE, step), &buffer);
+        const Real *x = step_open(band, SOURCE, step, &buffer);
         for (int64_t i = 0; i < lanes; i++)
             most[i] = x[i] > most[i] ? x[i] : most[i];
     }
-    if (band->is_along) {
-        Real greatest = -INFINITY;
-        for (int64_t i = 0; i < band->lanes; i++)
-            greatest = most[i] > greatest ? most[i] : greatest;
-        for (int64_t i = 0; i < band->lanes; i++)
-            most[i] = greatest;
+    for (int64_t left = band->is_along ? band->lanes : 1; left > 1; left -= left / 2) {
+        const Real *upper = most + left - left / 2;
+        for (int64_t i = 0; i < left / 2; i++)
+            most[i] = upper[i] > most[i] ? upper[i] : most[i];
     }
+    NAMED(spread)(band, most);
     EACH_STEP(band, step, lanes) {
-        const Real *x = run_open(band_run(band, SOURCE, step), &buffer);
+        const Real *x = step_open(band, SOURCE, step, &buffer);
         for (int64_t i = 0; i < lanes; i++)
             total[i] += EXP(x[i] - most[i]);
     }
-    share_sums(band, total);
+    add_lanes(band, total);
 }
 
 /* (x - rough_mean - rest) * scale is standardized. The second pass finds what the first one's mean was off by. */
@@ -39,43 +44,47 @@ VECTORIZED static void NAMED(survey_moments)(const Band *band, Real *restrict ro
     for (int64_t i = 0; i < band->lanes; i++)
         sum[i] = 0;
     EACH_STEP(band, step, lanes) {
-        const Real *x = run_open(band_run(band, SOURCE, step), &buffer);
+        const Real *x = step_open(band, SOURCE, step, &buffer);
         for (int64_t i = 0; i < lanes; i++)
             sum[i] += x[i];
     }
-    share_sums(band, sum);
-    for (int64_t i = 0; i < band->lanes; i++) {
-        rough_mean[i] = (Real)(sum[i] * share);
+    add_lanes(band, sum);
+    for (int64_t row = 0; row < band->rows; row++)
+        rough_mean[row] = (Real)(sum[row] * share);
+    NAMED(spread)(band, rough_mean);
+    for (int64_t i = 0; i < band->lanes; i++)
         sum[i] = squares[i] = 0;
-    }
     EACH_STEP(band, step, lanes) {
-        const Real *x = run_open(band_run(band, SOURCE, step), &buffer);
+        const Real *x = step_open(band, SOURCE, step, &buffer);
         for (int64_t i = 0; i < lanes; i++) {
             double distance = x[i] - rough_mean[i];
             sum[i] += distance;
             squares[i] += distance * distance;
         }
     }
-    share_sums(band, sum);
-    share_sums(band, squares);
-    for (int64_t i = 0; i < band->lanes; i++) {
+    add_lanes(band, sum);
+    add_lanes(band, squares);
+    for (int64_t i = 0; i < band->rows; i++) {
         double variance = (squares[i] - sum[i] * share * sum[i]) * share;
         rest[i] = (Real)(sum[i] * share);
         scale[i] = (Real)(1 / sqrt((variance < 0 ? 0 : variance) + band->call->parameter[0]));
     }
+    NAMED(spread)(band, rest);
+    NAMED(spread)(band, scale);
 }
 
 /* ---- programs ---- */
 
-/* Writes exp(x - most) * scale. */
-VECTORIZED static void NAMED(write_exponentials)(const Band *band, const Real *most, const Real *scale) {
+/* Writes exp(x - most) times each row's scale. */
+VECTORIZED static void NAMED(write_exponentials)(const Band *band, const Real *most, Real *scale) {
     RunBuffer buffer[2];
+    NAMED(spread)(band, scale);
     EACH_STEP(band, step, lanes) {
-        const Real *x = run_open(band_run(band, SOURCE, step), &buffer[SOURCE]);
-        Real *restrict y = run_open(band_run(band, RESULT, step), &buffer[RESULT]);
+        const Real *x = step_open(band, SOURCE, step, &buffer[SOURCE]);
+        Real *restrict y = step_open(band, RESULT, step, &buffer[RESULT]);
         for (int64_t i = 0; i < lanes; i++)
             y[i] = EXP(x[i] - most[i]) * scale[i];
-        run_close(band_run(band, RESULT, step), &buffer[RESULT]);
+        step_close(band, step, &buffer[RESULT]);
     }
 }
 
@@ -84,7 +93,7 @@ static void NAMED(softmax)(const Band *band) {
     Real scale[RUN];
     double total[RUN];
     NAMED(survey_exponentials)(band, most, total);
-    for (int64_t i = 0; i < band->lanes; i++)
+    for (int64_t i = 0; i < band->rows; i++)
         scale[i] = 1 / (Real)total[i];
     NAMED(write_exponentials)(band, most, scale);
 }
@@ -95,14 +104,15 @@ VECTORIZED static void NAMED(log_softmax)(const Band *band) {
     Real log_total[RUN];
     double total[RUN];
     NAMED(survey_exponentials)(band, most, total);
-    for (int64_t i = 0; i < band->lanes; i++)
+    for (int64_t i = 0; i < band->rows; i++)
         log_total[i] = (Real)log(total[i]);
+    NAMED(spread)(band, log_total);
     EACH_STEP(band, step, lanes) {
-        const Real *x = run_open(band_run(band, SOURCE, step), &buffer[SOURCE]);
-        Real *y = run_open(band_run(band, RESULT, step), &buffer[RESULT]);
+        const Real *x = step_open(band, SOURCE, step, &buffer[SOURCE]);
+        Real *y = step_open(band, RESULT, step, &buffer[RESULT]);
         for (int64_t i = 0; i < lanes; i++)
             y[i] = x[i] - most[i] - log_total[i];
-        run_close(band_run(band, RESULT, step), &buffer[RESULT]);
+        step_close(band, step, &buffer[RESULT]);
     }
 }
 
@@ -113,17 +123,17 @@ VECTORIZED static void NAMED(layer_norm)(const Band *band) {
     Real scale[RUN];
     NAMED(survey_moments)(band, rough_mean, rest, scale);
     EACH_STEP(band, step, lanes) {
-        const Real *x = run_open(band_run(band, SOURCE, step), &buffer[SOURCE]);
-        Real *y = run_open(band_run(band, RESULT, step), &buffer[RESULT]);
+        const Real *x = step_open(band, SOURCE, step, &buffer[SOURCE]);
+        Real *y = step_open(band, RESULT, step, &buffer[RESULT]);
         for (int64_t i = 0; i < lanes; i++)
             y[i] = (x[i] - rough_mean[i] - rest[i]) * scale[i];
         if (band->call->operand_count > WEIGHT) {
-            const Real *weight = run_open(band_run(band, WEIGHT, step), &buffer[WEIGHT]);
-            const Real *bias = run_open(band_run(band, BIAS, step), &buffer[BIAS]);
+            const Real *weight = step_open(band, WEIGHT, step, &buffer[WEIGHT]);
+            const Real *bias = step_open(band, BIAS, step, &buffer[BIAS]);
             for (int64_t i = 0; i < lanes; i++)
                 y[i] = y[i] * weight[i] + bias[i];
         }
-        run_close(band_run(band, RESULT, step), &buffer[RESULT]);
+        step_close(band, step, &buffer[RESULT]);
     }
 }
 
@@ -142,10 +152,8 @@ static void NAMED(loss_gradient)(const Band *band) {
     Real scale[RUN];
     double total[RUN];
     NAMED(survey_exponentials)(band, most, total);
-    for (int64_t i = 0; i < band->lanes; i++) {
-        int64_t row = band->is_along ? 0 : i;
-        scale[i] = (Real)(label_of(band, row) < 0 ? NAN : get(band, LOSS_GRADIENT, row, 0) / total[i]);
-    }
+    for (int64_t row = 0; row < band->rows; row++)
+        scale[row] = (Real)(label_of(band, row) < 0 ? NAN : get(band, LOSS_GRADIENT, row, 0) / total[row]);
     NAMED(write_exponentials)(band, most, scale);
     for (int64_t row = 0; row < band->rows; row++) {
         int64_t label = label_of(band, row);
