@@ -14,6 +14,10 @@ template <typename T> constexpr int IN_A_CHUNK = sizeof(Chunk) / sizeof(T);
 template <typename T> using Wide = std::conditional_t<sizeof(T) == sizeof(double), double, float>;
 template <typename T> using Numbers = Pack<Wide<T>, IN_A_CHUNK<T>>;
 
+inline int in_a_chunk(XDType dtype) {
+    return static_cast<int>(sizeof(Chunk) / xm_dtype_size(dtype));
+}
+
 template <typename To, typename From> __device__ To same_bits(const From &from) {
     static_assert(sizeof(To) == sizeof(From));
     To to;
@@ -77,6 +81,22 @@ template <typename T> __device__ Chunk narrow_chunk(XDType dtype, const Numbers<
 
 inline __host__ __device__ bool starts_chunk(const void *address) {
     return reinterpret_cast<uintptr_t>(address) % sizeof(Chunk) == 0;
+}
+
+/* Starts a copy to shared memory that needs no registers. */
+inline __device__ void start_copy(Chunk *to, const Chunk *from) {
+#if __CUDA_ARCH__ >= 800
+    auto address = static_cast<unsigned>(__cvta_generic_to_shared(to));
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
+#else
+    *to = *from;
+#endif
+}
+
+inline __device__ void await_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
 }
 
 /* Adjacent numbers at any address: a head, whole chunks, and a tail. Head and tail are shorter than a chunk. */

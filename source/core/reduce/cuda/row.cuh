@@ -23,6 +23,13 @@ struct RowPlan {
     XDType dtype;
     char *data[MAX_OPERANDS];
     int64_t stride[MAX_OPERANDS]; /* along the row; 0 for an operand that is not there */
+
+    /* For the programs. */
+    double parameter, share; /* the second is 1 / length */
+    size_t operand_count;
+    XDType label_dtype;
+    const Rule *rule;
+    MistakeRecord *mistakes;
 };
 
 extern __shared__ Chunk held_rows[];
@@ -69,22 +76,6 @@ template <int SHARES> struct RowBase {
         return value;
     }
 };
-
-/* Starts a copy to shared memory that needs no registers. */
-inline __device__ void start_copy(Chunk *to, const Chunk *from) {
-#if __CUDA_ARCH__ >= 800
-    auto address = static_cast<unsigned>(__cvta_generic_to_shared(to));
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
-#else
-    *to = *from;
-#endif
-}
-
-inline __device__ void await_copies() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-}
 
 /* Adjacent numbers of the type T, under 2^31 of them. The team has a member for each of the head and of the
  * tail. */
@@ -184,6 +175,15 @@ template <typename T> struct ChunkedRow : RowBase<WARP> {
     }
 };
 
+/* Out of line, as f8 takes many instructions and is rare. */
+static __noinline__ __device__ float load_any(XDType dtype, const void *array, int64_t index) {
+    return load_f32(dtype, array, index);
+}
+
+static __noinline__ __device__ void store_any(XDType dtype, void *array, int64_t index, float value) {
+    store_f32(dtype, array, index, value);
+}
+
 /* Numbers at any stride, of any dtype whose wide type is W. They are held as that. */
 template <typename W> struct StridedRow : RowBase<LARGEST_BLOCK> {
     using Real = W;
@@ -192,9 +192,9 @@ template <typename W> struct StridedRow : RowBase<LARGEST_BLOCK> {
     __device__ explicit StridedRow(const RowPlan &of) : RowBase(of) {
         int64_t own = (length - member + members - 1) >> (plan.teams.size_bits + plan.cluster_bits);
         held_count = static_cast<int>(lesser(own, plan.slots));
-        if (plan.dtype == XM_F32 || sizeof(W) == sizeof(double))
+        if (is_wide())
             fetch<W>();
-        else if (plan.dtype == XM_F16 || plan.dtype == XM_BF16)
+        else if (is_half())
             fetch<Half>();
         else
             held_count = 0;
@@ -202,17 +202,18 @@ template <typename W> struct StridedRow : RowBase<LARGEST_BLOCK> {
 
     __device__ W at(int operand, int64_t column) const {
         int64_t place = offset.at[operand] + column * plan.stride[operand];
-        if constexpr (sizeof(W) == sizeof(double))
-            return load_f64(XM_F64, plan.data[operand], place);
-        else
-            return load_f32(plan.dtype, plan.data[operand], place);
+        if (is_wide())
+            return reinterpret_cast<const W *>(plan.data[operand])[place];
+        return load_any(plan.dtype, plan.data[operand], place);
     }
     __device__ void put(int64_t column, W value) const {
         int64_t place = offset.at[RESULT] + column * plan.stride[RESULT];
-        if constexpr (sizeof(W) == sizeof(double))
-            store_f64(XM_F64, plan.data[RESULT], place, value);
+        if (is_wide())
+            reinterpret_cast<W *>(plan.data[RESULT])[place] = value;
+        else if (is_half())
+            reinterpret_cast<Half *>(plan.data[RESULT])[place] = narrow<Half>(plan.dtype, value);
         else
-            store_f32(plan.dtype, plan.data[RESULT], place, value);
+            store_any(plan.dtype, plan.data[RESULT], place, value);
     }
 
     template <typename Value, typename Merge, typename Term, typename... Operands>
@@ -226,6 +227,12 @@ template <typename W> struct StridedRow : RowBase<LARGEST_BLOCK> {
     }
 
   private:
+    __device__ bool is_wide() const {
+        return sizeof(W) == sizeof(double) || plan.dtype == XM_F32;
+    }
+    __device__ bool is_half() const {
+        return plan.dtype == XM_F16 || plan.dtype == XM_BF16;
+    }
     __device__ W &held(int slot) const {
         return reinterpret_cast<W *>(held_rows)[slot * blockDim.x + threadIdx.x];
     }
@@ -249,11 +256,8 @@ template <typename W> struct StridedRow : RowBase<LARGEST_BLOCK> {
     template <typename Visit> __device__ void each(Visit visit) const {
         int64_t column = member;
 #pragma unroll 1
-        for (int slot = 0; slot < held_count; slot++, column += members)
-            visit(column, held(slot));
-#pragma unroll 1
-        for (; column < length; column += members)
-            visit(column, at(SOURCE, column));
+        for (int slot = 0; column < length; column += members)
+            visit(column, slot < held_count ? held(slot++) : at(SOURCE, column));
     }
 };
 

@@ -1,6 +1,4 @@
 /* Softmax, layer norm and cross-entropy. Each is a program for one row, written once for both kinds of row. */
-#include <algorithm>
-
 #include "core/cuda/mistake.cuh"
 #include "core/reduce/cuda/row.cuh"
 
@@ -37,11 +35,9 @@ template <typename Real> struct Exponentials {
 };
 
 struct Softmax {
-    bool logarithm;
-
     template <typename Row, typename Real = typename Row::Real> __device__ void operator()(const Row &row) const {
         Exponentials<Real> powers(row);
-        if (logarithm) {
+        if (row.plan.parameter != 0) {
             Real log_total = log(powers.total);
             row.write([&](auto, Real x) { return x - powers.most - log_total; });
         } else {
@@ -62,7 +58,8 @@ template <typename Real> struct Moments {
         }
     };
 
-    template <typename Row> __device__ Moments(const Row &row, Real share, Real epsilon) {
+    template <typename Row> __device__ Moments(const Row &row) {
+        auto share = static_cast<Real>(row.plan.share), epsilon = static_cast<Real>(row.plan.parameter);
         rough_mean = row.fold(Real{0}, Plus(), [](Real x) { return x; }) * share;
         Sums sums = row.fold(Sums{0, 0}, Plus(), [this](Real x) { return Sums{x - rough_mean, (x - rough_mean) * (x - rough_mean)}; });
         rest = sums.distances * share;
@@ -74,12 +71,9 @@ template <typename Real> struct Moments {
 };
 
 struct LayerNorm {
-    double share, epsilon; /* the first is 1 / length */
-    bool is_affine;
-
     template <typename Row, typename Real = typename Row::Real> __device__ void operator()(const Row &row) const {
-        Moments<Real> moments(row, static_cast<Real>(share), static_cast<Real>(epsilon));
-        if (is_affine)
+        Moments<Real> moments(row);
+        if (row.plan.operand_count > WEIGHT)
             row.write([&](auto, Real x, Real weight, Real bias) { return moments.standardized(x) * weight + bias; }, WEIGHT, BIAS);
         else
             row.write([&](auto, Real x) { return moments.standardized(x); });
@@ -88,16 +82,13 @@ struct LayerNorm {
 
 /* The losses, or the logits' gradient. */
 struct CrossEntropy {
-    bool is_backward;
-    XDType label_dtype;
-    const Rule *rule;
-    MistakeRecord *mistakes;
-
     template <typename Row, typename Real = typename Row::Real> __device__ void operator()(const Row &row) const {
+        bool is_backward = row.plan.operand_count > LOSS_GRADIENT;
+        XDType label_dtype = row.plan.label_dtype;
         uint64_t label = load_u64(label_dtype, row.plan.data[LABELS], row.offset.at[LABELS]);
         bool is_class = label < static_cast<uint64_t>(row.plan.length);
         if (!is_class && row.leads())
-            leave_mistake(mistakes, {rule, row.index, label, row.plan.length, lane_is_signed_integer(label_dtype)});
+            leave_mistake(row.plan.mistakes, {row.plan.rule, row.index, label, row.plan.length, lane_is_signed_integer(label_dtype)});
         Real given = NAN; /* the loss's gradient, or the label's logit */
         if (is_class)
             given = is_backward ? row.at(LOSS_GRADIENT, 0) : row.at(SOURCE, static_cast<int64_t>(label));
@@ -116,15 +107,19 @@ struct CrossEntropy {
 
 /* ---- running a program ---- */
 
-template <typename Program> struct RowLaunch {
-    RowPlan plan;
-    Program program;
+template <typename Row, typename Program>
+static __global__ void __launch_bounds__(LARGEST_BLOCK) row_kernel(const __grid_constant__ RowPlan plan) {
+    Program()(Row(plan));
+}
+
+using RowKernel = void (*)(RowPlan);
+
+struct RowKernels {
+    RowKernel chunked_half, chunked_f32, chunked_f64, strided_f32, strided_f64;
 };
 
-template <typename Row, typename Program>
-static __global__ void __launch_bounds__(LARGEST_BLOCK) row_kernel(const __grid_constant__ RowLaunch<Program> launch) {
-    launch.program(Row(launch.plan));
-}
+template <typename Program>
+constexpr RowKernels KERNELS_OF = {row_kernel<ChunkedRow<Half>, Program>, row_kernel<ChunkedRow<float>, Program>, row_kernel<ChunkedRow<double>, Program>, row_kernel<StridedRow<float>, Program>, row_kernel<StridedRow<double>, Program>};
 
 /* How a row is shared out: in `items` of one slot each, to a team of at least `least`. */
 struct Sharing {
@@ -154,22 +149,24 @@ static XStatus make_room(const void *kernel, Room *room) {
     return cuda_check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), "allowing a kernel more shared memory");
 }
 
-/* A thread holds some 128 bytes. A long row is spread over a cluster, so that several blocks share a
- * multiprocessor and one computes while another waits for memory. */
-template <typename Row, typename Program>
-static XStatus launch_rows(Queue queue, const KernelCall *call, Program program, Sharing sharing) {
+/* Small blocks hide each other's waits for memory, and their threads hold some 128 bytes each. Threads of a
+ * large one hold twice that, or registers would run out before shared memory does. A row that no block can hold
+ * is spread over a cluster. */
+static XStatus launch_rows(Queue queue, const KernelCall *call, RowKernel kernel, Sharing sharing) {
     constexpr int LARGEST_CLUSTER = 8;
-    int64_t THREAD_BYTES = knob("K_THREAD", 128), BLOCK_BYTES = knob("K_BLOCK", 64 * 1024), SMALLEST_BLOCK = knob("K_SMALL", 128);
-    auto kernel = row_kernel<Row, Program>;
+    int64_t BLOCK_BYTES = knob("K_BLOCK", 64 * 1024), SMALLEST_BLOCK = 128;
     const Operand &source = call->operand[SOURCE];
     int64_t row_bytes = sharing.items * static_cast<int64_t>(sharing.item_bytes);
     Room room = {USUAL_SHARED_BYTES, false};
     if (static_cast<size_t>(row_bytes * sharing.gap) > room.shared_bytes)
         TRY(make_room(reinterpret_cast<const void *>(kernel), &room));
 
-    int cluster = power_of_two(divided_up(row_bytes * sharing.gap, BLOCK_BYTES), 1, room.has_clusters ? LARGEST_CLUSTER : 1);
-    int size = power_of_two(divided_up(row_bytes, cluster * THREAD_BYTES), sharing.least, LARGEST_BLOCK / sharing.gap);
-    int threads = std::max(size * sharing.gap, static_cast<int>(SMALLEST_BLOCK));
+    int64_t held_bytes = row_bytes * sharing.gap;
+    bool spreads = room.has_clusters && static_cast<size_t>(held_bytes) > room.shared_bytes * knob("K_OVER", 100) / 100;
+    int cluster = spreads ? power_of_two(divided_up(held_bytes, BLOCK_BYTES), 1, LARGEST_CLUSTER) : 1;
+    int64_t thread_bytes = held_bytes / cluster > knob("K_LARGE", 32768) && held_bytes / cluster < knob("K_ALONE", 112000) ? knob("K_THREAD", 256) : 128;
+    int size = power_of_two(divided_up(row_bytes, cluster * thread_bytes), sharing.least, LARGEST_BLOCK / sharing.gap);
+    int threads = static_cast<int>(greater(size * sharing.gap, SMALLEST_BLOCK));
     size_t slot_bytes = static_cast<size_t>(threads) * sharing.item_bytes;
     size_t slots = min_size(static_cast<size_t>(divided_up(sharing.items, size * cluster)), room.shared_bytes / slot_bytes);
 
@@ -183,56 +180,58 @@ static XStatus launch_rows(Queue queue, const KernelCall *call, Program program,
         plan.data[i] = call->operand[i].data;
         plan.stride[i] = last_stride(&call->operand[i], 1);
     }
+    plan.parameter = call->parameter[0];
+    plan.share = 1 / static_cast<double>(plan.length);
+    plan.operand_count = call->operand_count;
+    plan.label_dtype = call->rule ? call->operand[LABELS].dtype : 0;
+    plan.rule = call->rule;
+    plan.mistakes = call->mistakes;
     Grid grid = {divided_up(plan.rows.count, plan.teams.in_a_block) * cluster, 1, threads, slots * slot_bytes, cluster};
-    return launch_grid(queue, kernel, grid, RowLaunch<Program>{plan, program});
+    return launch_grid(queue, kernel, grid, plan);
 }
 
-template <typename T, typename Program> static XStatus run_chunked(Queue queue, const KernelCall *call, Program program) {
-    constexpr int N = IN_A_CHUNK<T>;
-    int64_t chunks = last_dim(&call->operand[SOURCE], 1) / N;
+static Sharing share_chunks(const Operand &source) {
+    int n = in_a_chunk(source.dtype);
+    int64_t chunks = last_dim(&source, 1) / n;
     /* A team's accesses should cover whole sectors. */
-    int least = lies_in_packs(call->operand[SOURCE], N) ? power_of_two(chunks / 2, 1, knob("K_RLEAST", 2)) : N;
-    return launch_rows<ChunkedRow<T>>(queue, call, program, {chunks, sizeof(Chunk), least, 1});
+    return {chunks, sizeof(Chunk), lies_in_packs(source, n) ? power_of_two(chunks / 2, 1, 4) : n, 1};
 }
 
-template <typename W, typename Program> static XStatus run_strided(Queue queue, const KernelCall *call, Program program) {
-    const Operand &source = call->operand[SOURCE];
+static Sharing share_numbers(const Operand &source) {
     int64_t length = last_dim(&source, 1);
+    size_t wide_bytes = xm_dtype_size(lane_wide(source.dtype));
     int gap = last_stride(&source, 2) < last_stride(&source, 1) ? power_of_two(last_dim(&source, 2), 1, knob("K_GAP", WARP)) : 1;
     /* Fewer long rows lie abreast, so that they can be held, but still a sector's worth. */
-    while (static_cast<size_t>(gap * length) * sizeof(W) > 512 * KIB && static_cast<size_t>(gap) * xm_dtype_size(source.dtype) > 32)
+    while (static_cast<size_t>(gap * length) * wide_bytes > 512 * KIB && gap > 2 * in_a_chunk(source.dtype))
         gap /= 2;
-    return launch_rows<StridedRow<W>>(queue, call, program, {length, sizeof(W), power_of_two(length / 4, 1, std::max(8 / gap, 1)), gap});
+    return {length, wide_bytes, power_of_two(length / 4, 1, greater(8 / gap, 1)), gap};
 }
 
 /* The program takes the operands from `first` to before `end` along the row. */
-template <typename Program> static XStatus run_program(Queue queue, const KernelCall *call, Program program, size_t first, size_t end) {
+static XStatus run_program(Queue queue, const KernelCall *call, const RowKernels &kernels, size_t first, size_t end) {
     const Operand &source = call->operand[SOURCE];
-    bool adjacent = last_dim(&source, 1) <= INT32_MAX;
+    bool is_f64 = source.dtype == XM_F64;
+    bool in_chunks = last_dim(&source, 1) <= INT32_MAX && xm_dtype_size(source.dtype) >= sizeof(Half);
     for (size_t i = first; i < end; i++)
-        adjacent &= last_stride(&call->operand[i], 1) == 1;
-    if (source.dtype == XM_F64)
-        return adjacent ? run_chunked<double>(queue, call, program) : run_strided<double>(queue, call, program);
-    if (adjacent && source.dtype == XM_F32)
-        return run_chunked<float>(queue, call, program);
-    if (adjacent && (source.dtype == XM_F16 || source.dtype == XM_BF16))
-        return run_chunked<Half>(queue, call, program);
-    return run_strided<float>(queue, call, program);
+        in_chunks &= last_stride(&call->operand[i], 1) == 1;
+    if (!in_chunks)
+        return launch_rows(queue, call, is_f64 ? kernels.strided_f64 : kernels.strided_f32, share_numbers(source));
+    RowKernel narrower = source.dtype == XM_F32 ? kernels.chunked_f32 : kernels.chunked_half;
+    return launch_rows(queue, call, is_f64 ? kernels.chunked_f64 : narrower, share_chunks(source));
 }
 
 XStatus cuda_softmax(Queue queue, const KernelCall *call) {
-    return run_program(queue, call, Softmax{call->parameter[0] != 0}, RESULT, SOURCE + 1);
+    return run_program(queue, call, KERNELS_OF<Softmax>, RESULT, SOURCE + 1);
 }
 
 XStatus cuda_layer_norm(Queue queue, const KernelCall *call) {
-    double share = 1 / static_cast<double>(last_dim(&call->operand[SOURCE], 1));
-    return run_program(queue, call, LayerNorm{share, call->parameter[0], call->operand_count > WEIGHT}, RESULT, call->operand_count);
+    return run_program(queue, call, KERNELS_OF<LayerNorm>, RESULT, call->operand_count);
 }
 
 XStatus cuda_cross_entropy(Queue queue, const KernelCall *call) {
-    return run_program(queue, call, CrossEntropy{false, call->operand[LABELS].dtype, call->rule, call->mistakes}, SOURCE, SOURCE + 1);
+    return run_program(queue, call, KERNELS_OF<CrossEntropy>, SOURCE, SOURCE + 1);
 }
 
 XStatus cuda_cross_entropy_backward(Queue queue, const KernelCall *call) {
-    return run_program(queue, call, CrossEntropy{true, call->operand[LABELS].dtype, call->rule, call->mistakes}, RESULT, SOURCE + 1);
+    return run_program(queue, call, KERNELS_OF<CrossEntropy>, RESULT, SOURCE + 1);
 }

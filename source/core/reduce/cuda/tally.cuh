@@ -11,7 +11,7 @@ template <typename W> struct SumTally {
     using State = W;
     W divisor;
 
-    explicit SumTally(const Reduction &how) : divisor(static_cast<W>(how.divisor)) {}
+    __device__ explicit SumTally(const Reduction &how) : divisor(static_cast<W>(how.divisor)) {}
 
     __device__ State start(W) const {
         return 0;
@@ -48,7 +48,7 @@ template <typename W> struct VarianceTally {
     };
     W divisor;
 
-    explicit VarianceTally(const Reduction &how) : divisor(static_cast<W>(how.divisor)) {}
+    __device__ explicit VarianceTally(const Reduction &how) : divisor(static_cast<W>(how.divisor)) {}
 
     __device__ State start(W first) const {
         return {first, 0, 0, 0};
@@ -78,7 +78,7 @@ template <typename W> struct ExtremeTally {
     using State = W;
     W sign;
 
-    explicit ExtremeTally(const Reduction &how) : sign(static_cast<W>(key_sign(&how))) {}
+    __device__ explicit ExtremeTally(const Reduction &how) : sign(how.least ? -1 : 1) {}
 
     __device__ State start(W) const {
         return -INFINITY;
@@ -111,7 +111,7 @@ template <typename W> struct PlaceTally {
     };
     W sign;
 
-    explicit PlaceTally(const Reduction &how) : sign(static_cast<W>(key_sign(&how))) {}
+    __device__ explicit PlaceTally(const Reduction &how) : sign(how.least ? -1 : 1) {}
 
     __device__ State start(W) const {
         return {-INFINITY, 0};

@@ -7,6 +7,10 @@
 #include <stdlib.h>
 inline int64_t knob(const char *n, int64_t d) { const char *v = getenv(n); return v ? atol(v) : d; }
 
+inline int64_t greater(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
 inline int64_t divided_up(int64_t value, int64_t divisor) {
     return (value + divisor - 1) / divisor;
 }
