@@ -97,7 +97,10 @@ class NumPy:
 
     def __init__(self) -> None:
         self.rng = np.random.default_rng(0)
-        self.noise = {"f32": self.rng.random(16 * MIB, np.float32), "f64": self.rng.random(8 * MIB)}
+        self.noise: dict[str, Any] = {
+            "f32": self.rng.random(16 * MIB, np.float32),
+            "f64": self.rng.random(8 * MIB),
+        }
 
     def random(self, dtype: str, shape: tuple[int, ...]) -> Any:  # noqa: ANN401
         return self.noise[dtype][: math.prod(shape)].reshape(shape)
@@ -137,7 +140,9 @@ class NumPy:
         for way in (softmax, log_softmax, layer_norm, cross_entropy, cross_entropy_backward):
             if way.__name__ == operation:
                 return way
-        return partial(getattr(x, "var" if operation == "variance" else operation), axes if len(axes) > 1 else axes[0])
+        return partial(
+            getattr(x, "var" if operation == "variance" else operation), axes if len(axes) > 1 else axes[0]
+        )
 
 
 class PyTorch:
@@ -198,7 +203,9 @@ def main() -> None:
     if has_torch_gpu():
         torch = PyTorch()
         cases = sorted(ON_BOTH + ON_THE_GPU, key=lambda case: case[0])
-        print_races("Reducing on the GPU", 0, races(torch, cases, 256 * MIB), torch.random("f32", (64 * MIB,)).clone)
+        print_races(
+            "Reducing on the GPU", 0, races(torch, cases, 256 * MIB), torch.random("f32", (64 * MIB,)).clone
+        )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
-/* The kernels that combine the elements of rows. All operands of one have the same 1 to ROW_AXES leading axes,
- * which count the rows, and then one axis along the row.
+/* The kernels that combine the elements of rows. All operands of one have the same 1 to ROW_AXES leading
+ * axes, which count the rows, and then one axis along the row.
  *
  * REDUCE          The results [..., stretches] and the terms [..., length], as reduction.h describes.
  * SOFTMAX         The result and x. Parameter 0 is 1 for the logarithm.

@@ -32,8 +32,9 @@ static XStatus check_gradient(const XTensor *gradient, const XTensor *logits, co
 
 static XTensor *cross_entropy(const XTensor *logits, const XTensor *labels) {
     TRY_OR_NULL(check_rows(logits, labels));
-    return run_rows(result_pool(logits), (RowJob){KERNEL_CROSS_ENTROPY, .rule = &LOSS_RULE, .axis = labels->rank,
-                                                  .operand = {{NULL, PER_ROW}, {logits}, {labels, PER_ROW}}});
+    return run_rows(result_pool(logits),
+                    (RowJob){KERNEL_CROSS_ENTROPY, .rule = &LOSS_RULE, .axis = labels->rank,
+                             .operand = {{NULL, PER_ROW}, {logits}, {labels, PER_ROW}}});
 }
 
 static XTensor *cross_entropy_backward(const XTensor *gradient, const XTensor *logits,

@@ -13,7 +13,8 @@ static XStatus check_rows(const XTensor *x, int *axis) {
 
 static XTensor *softmax(const XTensor *x, int axis, bool logarithm) {
     TRY_OR_NULL(check_rows(x, &axis));
-    return run_rows(result_pool(x), (RowJob){KERNEL_SOFTMAX, logarithm, .axis = axis, .operand = {{NULL}, {x}}});
+    return run_rows(result_pool(x),
+                    (RowJob){KERNEL_SOFTMAX, logarithm, .axis = axis, .operand = {{NULL}, {x}}});
 }
 
 XTensor *xm_softmax(const XTensor *x, int axis) {
@@ -47,8 +48,9 @@ static XTensor *layer_norm(const XTensor *x, const XTensor *weight, const XTenso
         TRY_OR_NULL(check_per_column(x, weight, "the weight is not a vector as long as the last axis"));
         TRY_OR_NULL(check_per_column(x, bias, "the bias is not a vector as long as the last axis"));
     }
-    return run_rows(result_pool(x), (RowJob){KERNEL_LAYER_NORM, epsilon, .axis = axis,
-                                             .operand = {{NULL}, {x}, {weight, PER_COLUMN}, {bias, PER_COLUMN}}});
+    return run_rows(result_pool(x),
+                    (RowJob){KERNEL_LAYER_NORM, epsilon, .axis = axis,
+                             .operand = {{NULL}, {x}, {weight, PER_COLUMN}, {bias, PER_COLUMN}}});
 }
 
 XTensor *xm_standardize(const XTensor *x, double epsilon) {

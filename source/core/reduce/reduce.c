@@ -19,8 +19,8 @@ static XStatus resolve_axes(const XTensor *x, XAxes axes, AxisMask *mask) {
         if (axis > MOST_AXIS)
             return fail(XM_ERR_ARGUMENT, "XM_AXIS takes an axis from %d to %d", LEAST_AXIS, MOST_AXIS);
         if (axis_resolve(x->rank, &axis) != XM_OK)
-            return fail(XM_ERR_ARGUMENT, "there is no axis %d in %s; a set of axes is made with XM_AXIS", axis,
-                        tensor_text(x).text);
+            return fail(XM_ERR_ARGUMENT, "there is no axis %d in %s; a set of axes is made with XM_AXIS",
+                        axis, tensor_text(x).text);
         *mask |= (AxisMask)1 << axis;
     }
     return XM_OK;

@@ -61,8 +61,11 @@ static XStatus launch_on_copies(XMem *pool, RowJob *job) {
             continue;
         Layout layout;
         spread(job, i, &layout);
-        job->operand[i].tensor = copies[i] = copy_as_laid_out(pool, job->operand[i].tensor, &layout);
-        status = copies[i] ? XM_OK : noted_cause()->status;
+        copies[i] = copy_as_laid_out(pool, job->operand[i].tensor, &layout);
+        if (copies[i])
+            job->operand[i].tensor = copies[i];
+        else
+            status = noted_cause()->status;
     }
     if (status == XM_OK) {
         AxisList rows;
@@ -77,7 +80,8 @@ static XStatus launch_on_copies(XMem *pool, RowJob *job) {
 
 XTensor *run_rows(XMem *pool, RowJob job) {
     const XTensor *x = job.operand[SOURCE].tensor;
-    XTensor *result = tensor_new(pool, x->dtype, x->rank - (job.operand[RESULT].extent == PER_ROW), tensor_dims(x));
+    XTensor *result =
+        tensor_new(pool, x->dtype, x->rank - (job.operand[RESULT].extent == PER_ROW), tensor_dims(x));
     if (!result || tensor_count(result) == 0)
         return result;
     job.operand[RESULT].tensor = result;

@@ -20,7 +20,10 @@ enum {
     MOST_STRETCHES = 65535,
     STRETCH_UNIT = 64 /* so that all stretches of a row are aligned alike */
 };
-static size_t knob(const char *n, size_t d) { const char *v = getenv(n); return v ? (size_t)atol(v) : d; }
+static size_t knob(const char *n, size_t d) {
+    const char *v = getenv(n);
+    return v ? (size_t)atol(v) : d;
+}
 
 /* A row is cut where it would be more than two tasks' work. */
 static int64_t choose_stretch(const XTensor *source, size_t term_bytes, const AxisList *rows, Axis along) {
@@ -29,14 +32,16 @@ static int64_t choose_stretch(const XTensor *source, size_t term_bytes, const Ax
     size_t abreast = HOST_BYTES_ABREAST;
     if (!device_is_host(tensor_device(source))) {
         size_t bytes = (size_t)axes_volume(rows) * length * term_bytes;
-        task = clamp_size(bytes / knob("K_TASKS", GPU_TASKS), GPU_LEAST_TASK_BYTES, knob("K_TASK", GPU_MOST_TASK_BYTES));
+        task = clamp_size(bytes / knob("K_TASKS", GPU_TASKS), GPU_LEAST_TASK_BYTES,
+                          knob("K_TASK", GPU_MOST_TASK_BYTES));
         abreast = knob("K_ABREAST", GPU_BYTES_ABREAST);
     }
     const Axis *inner = rows->count > 0 ? &rows->at[rows->count - 1] : NULL;
     bool side_by_side = inner && inner->stride[SOURCE] < along.stride[SOURCE];
     size_t step_bytes = min_size((side_by_side ? (size_t)inner->length : 1) * term_bytes, abreast);
     size_t stretches = min_size(length / (task / step_bytes), MOST_STRETCHES);
-    return (int64_t)(stretches <= 2 ? max_size(length, 1) : round_up(divide_up(length, stretches), STRETCH_UNIT));
+    return (int64_t)(stretches <= 2 ? max_size(length, 1)
+                                    : round_up(divide_up(length, stretches), STRETCH_UNIT));
 }
 
 /* ---- stages ---- */

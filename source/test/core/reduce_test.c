@@ -34,7 +34,8 @@ static void check_agrees(const XTensor *actual, const XTensor *expected, double 
     if (xm_dtype(actual) == XM_I64)
         CHECK_SAME(actual, expected);
     else
-        CHECK_CLOSE(actual, array_of(expected), epsilon_of(xm_dtype(actual)) + slack * epsilon_of(lane_wide(xm_dtype(actual))));
+        CHECK_CLOSE(actual, array_of(expected),
+                    epsilon_of(xm_dtype(actual)) + slack * epsilon_of(lane_wide(xm_dtype(actual))));
 }
 
 TEST(axes_are_dropped_or_kept) {
@@ -75,7 +76,8 @@ TEST(every_float_agrees_with_f64_on_the_host) {
             }
             XTensor *weight = xm_select(x, 0, 1);
             XTensor *bias = xm_select(x, 0, 2);
-            check_agrees(xm_layer_norm(x, weight, bias, 0.1), xm_layer_norm(exact, exact_on_host(weight), exact_on_host(bias), 0.1), 16);
+            check_agrees(xm_layer_norm(x, weight, bias, 0.1),
+                         xm_layer_norm(exact, exact_on_host(weight), exact_on_host(bias), 0.1), 16);
         }
     }
 }
@@ -174,7 +176,8 @@ TEST_WITH(a_tensor_may_have_over_two_billion_elements, ON_GPU | HEAVY) {
     CHECK_VALUES(xm_argmax(x, XM_ALL_AXES), int64_t, (rows - 1) * 1024 + 1000);
     CHECK_VALUES(xm_select(xm_argmax(x, XM_AXIS(0)), 0, 1000), int64_t, rows - 1);
     CHECK_VALUES(xm_select(xm_argmax(x, XM_AXIS(1)), 0, -1), int64_t, 1000);
-    CHECK_VALUES(xm_select(xm_max(xm_reshape(x, XM_SHAPE(rows * 256, 4)), XM_AXIS(1)), 0, -6), uint16_t, large);
+    CHECK_VALUES(xm_select(xm_max(xm_reshape(x, XM_SHAPE(rows * 256, 4)), XM_AXIS(1)), 0, -6), uint16_t,
+                 large);
     CHECK_SAME(xm_select(xm_softmax(x, 1), 0, -1), xm_softmax(last, 0));
 }
 
@@ -205,8 +208,10 @@ TEST(bad_rows_are_refused) {
     CHECK_NULL(xm_standardize(x, -1), XM_ERR_ARGUMENT, "epsilon is -1");
     CHECK_NULL(xm_layer_norm(x, x, row, 0), XM_ERR_SHAPE, "weight", "f32[2, 3]");
     CHECK_NULL(xm_layer_norm(x, row, xm_select(x, 1, 0), 0), XM_ERR_SHAPE, "bias", "f32[2, 3]", "f32[2]");
-    CHECK_NULL(xm_layer_norm(x, row, xm_zeros(test_pool(), XM_F64, XM_SHAPE(3)), 0), XM_ERR_ARGUMENT, "dtypes");
+    CHECK_NULL(xm_layer_norm(x, row, xm_zeros(test_pool(), XM_F64, XM_SHAPE(3)), 0), XM_ERR_ARGUMENT,
+               "dtypes");
     CHECK_NULL(xm_layer_norm(x, xm_select(x, 0, 9), row, 0), XM_ERR_ARGUMENT, "no index 9");
     if (test_device() != XM_CPU)
-        CHECK_NULL(xm_layer_norm(x, xm_zeros(host_pool(), XM_F32, XM_SHAPE(3)), row, 0), XM_ERR_ARGUMENT, "on gpu", "on cpu");
+        CHECK_NULL(xm_layer_norm(x, xm_zeros(host_pool(), XM_F32, XM_SHAPE(3)), row, 0), XM_ERR_ARGUMENT,
+                   "on gpu", "on cpu");
 }

@@ -54,15 +54,19 @@ def check_reductions(x: Tensor, values: Array, axes: tuple[int, ...], keep: bool
                     make(function, x, chosen)
             continue
         assert_same(make(f"xm_{name}", x, chosen), getattr(values, name)(axes, keepdims=keep))
-        assert_same(make(f"xm_arg{name}", x, chosen), find_place(getattr(np, f"arg{name}"), values, axes, keep))
+        assert_same(
+            make(f"xm_arg{name}", x, chosen), find_place(getattr(np, f"arg{name}"), values, axes, keep)
+        )
 
 
 @pytest.mark.parametrize("dtype", CODES, ids=str)
 def test_reductions_of_random_views(device: Device, dtype: DTypeLike) -> None:
     for trial in range(16):
         rank, special = trial % 8, trial % 3 == 0 and np.dtype(dtype).kind == "f"
-        x, values = device.random(device.shape(rank, 4 if rank > 3 else 9), dtype, special)  # noqa: PLR2004
-        axes = tuple(axis - rank * int(device.rng.integers(2)) for axis in range(rank) if device.rng.integers(2))
+        x, values = device.random(device.shape(rank, 2 + 20 // (rank + 1)), dtype, special)
+        axes = tuple(
+            axis - rank * int(device.rng.integers(2)) for axis in range(rank) if device.rng.integers(2)
+        )
         check_reductions(x, values, axes, keep=bool(device.rng.integers(2)))
 
 
@@ -106,7 +110,7 @@ def test_reductions_of_rows_off_alignment_and_strided(device: Device, dtype: DTy
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64, np.uint64])
-def test_the_first_of_the_worst_values_is_found(device: Device, dtype: type[np.float32]) -> None:
+def test_the_first_of_the_worst_values_is_found(device: Device, dtype: type) -> None:
     bounds = (-np.inf, np.inf) if dtype == np.float32 else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     for name, worst in zip(["max", "min"], bounds, strict=True):
         x = device.tensor(np.full((300, 700), worst, dtype))
@@ -123,7 +127,9 @@ def test_a_large_mean_or_an_outlier_costs_no_accuracy(device: Device, dtype: DTy
     outlying[0, 0] = 3000
     for axes in [(0,), (1,), (0, 1)]:
         assert_close(make("xm_variance", device.tensor(values), axis_set(axes), 0.0), centred.var(axes))
-        assert_close(make("xm_variance", device.tensor(outlying), axis_set(axes), 0.0), widen(outlying).var(axes), 512)
+        assert_close(
+            make("xm_variance", device.tensor(outlying), axis_set(axes), 0.0), widen(outlying).var(axes), 512
+        )
     assert_close(make("xm_standardize", device.tensor(values), 0.0), standardize(centred, 0))
 
 
@@ -141,7 +147,9 @@ def log_softmax(values: Array, axis: int) -> Array:
 
 
 def standardize(values: Array, epsilon: float) -> Array:
-    result: Array = (values - values.mean(-1, keepdims=True)) / np.sqrt(values.var(-1, keepdims=True) + epsilon)
+    result: Array = (values - values.mean(-1, keepdims=True)) / np.sqrt(
+        values.var(-1, keepdims=True) + epsilon
+    )
     return result
 
 
@@ -149,7 +157,9 @@ def assert_each_close(tensor: Tensor, expected: Array) -> None:
     """Relative to each value, as probabilities are small."""
     info = np.finfo(tensor.dtype)
     roundings = {"e": 2, "f": 64, "d": 512}[tensor.dtype.char]
-    np.testing.assert_allclose(widen(tensor.numpy()), expected, roundings * float(info.eps), float(info.smallest_subnormal))
+    np.testing.assert_allclose(
+        widen(tensor.numpy()), expected, roundings * float(info.eps), float(info.smallest_subnormal)
+    )
 
 
 def check_softmax(x: Tensor, values: Array, axis: int) -> None:
@@ -161,18 +171,20 @@ def check_softmax(x: Tensor, values: Array, axis: int) -> None:
 def check_last_axis(device: Device, x: Tensor, values: Array, place: Callable[[Array], Tensor]) -> None:
     weight, bias = device.values((2, values.shape[-1]), values.dtype)
     standardized = standardize(widen(values), 0.01)
-    assert_close(make("xm_standardize", x, 0.01), standardized, roundings=8)
-    assert_close(make("xm_layer_norm", x, place(weight), place(bias), 0.01), standardized * weight + bias, 8)
+    assert_summed(make("xm_standardize", x, 0.01), standardized)
+    assert_summed(make("xm_layer_norm", x, place(weight), place(bias), 0.01), standardized * weight + bias)
     if values.shape[-1] == 0:
         return
     labels = device.rng.integers(values.shape[-1], size=values.shape[:-1])
     gradient = device.values(labels.shape, values.dtype)
     logs = log_softmax(widen(values), -1)
-    assert_close(make("xm_cross_entropy", x, place(labels)), -np.take_along_axis(logs, labels[..., None], -1)[..., 0], 4)
+    assert_summed(
+        make("xm_cross_entropy", x, place(labels)), -np.take_along_axis(logs, labels[..., None], -1)[..., 0]
+    )
     excess = np.exp(logs) - (np.arange(values.shape[-1]) == labels[..., None])
     slopes = make("xm_cross_entropy_backward", place(gradient), x, place(labels))
-    assert_close(slopes, excess * gradient[..., None], roundings=4)
-    if values.shape[-1] > 99:  # noqa: PLR2004
+    assert_summed(slopes, excess * gradient[..., None])
+    if (np.exp(logs) < 1 / 2).all():  # or the label's slope may cancel
         assert_each_close(slopes, excess * gradient[..., None])
 
 
@@ -180,7 +192,7 @@ def check_last_axis(device: Device, x: Tensor, values: Array, place: Callable[[A
 def test_rows_of_random_views(device: Device, dtype: DTypeLike) -> None:
     for trial in range(28):
         rank = trial % 7 + 1
-        x, values = device.random(device.shape(rank, 4 if rank > 3 else 20), dtype, special=trial % 3 == 0)  # noqa: PLR2004
+        x, values = device.random(device.shape(rank, 2 + 20 // rank), dtype, special=trial % 3 == 0)
         check_softmax(x, values, int(device.rng.integers(-rank, rank)))
         check_last_axis(device, x, values, device.view)
 
@@ -188,8 +200,21 @@ def test_rows_of_random_views(device: Device, dtype: DTypeLike) -> None:
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_rows_of_every_width(device: Device, dtype: DTypeLike) -> None:
     """From a thread's row to a cluster's, and one that no GPU can hold."""
-    for width in [1, 3, 8, 32, 33, 100, 768, 1001, 4096, 12_000, 50_257, 2_000_000 // np.dtype(dtype).itemsize]:
-        values = device.values((min(max(40_000 // width, 2), 300) if width < 99_999 else 1, width), dtype)  # noqa: PLR2004
+    for width in [
+        1,
+        3,
+        8,
+        32,
+        33,
+        100,
+        768,
+        1001,
+        4096,
+        12_000,
+        50_257,
+        2_000_000 // np.dtype(dtype).itemsize,
+    ]:
+        values = device.values((min(110_000 // width + 1, 300), width), dtype)
         check_softmax(device.tensor(values), values, -1)
         check_last_axis(device, device.tensor(values), values, device.tensor)
     padded = device.values((9, 1000), dtype)

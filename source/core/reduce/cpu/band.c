@@ -15,8 +15,8 @@ typedef struct {
     BandWork *work;
     bool is_along;
     int64_t stretch, lanes_along;
-    int64_t abreast;         /* the rows along the innermost of their axes, */
-    int64_t rows_in_a_band;  /* which a band does not leave */
+    int64_t abreast;        /* the rows along the innermost of their axes, */
+    int64_t rows_in_a_band; /* which a band does not leave */
     int64_t bands_abreast, bands_in_a_stretch;
 } Banding;
 
@@ -46,7 +46,8 @@ static int64_t place_band(const Banding *banding, int64_t index, Band *band) {
     band->steps = band->is_along ? parts_in(band->length, band->lanes) : band->length;
     for (size_t i = 0; i < call->operand_count; i++) {
         const Operand *operand = &call->operand[i];
-        band->offset[i] = offset_over(&operand->layout, operand->layout.rank - 2, outer) + inner * last_stride(operand, 2);
+        band->offset[i] =
+            offset_over(&operand->layout, operand->layout.rank - 2, outer) + inner * last_stride(operand, 2);
     }
     return rows / band->rows;
 }
@@ -61,7 +62,8 @@ static void work_on_bands(void *context, size_t begin, size_t end) {
         band.line[i] = call->operand[i];
         band.line[i].layout.rank = 1;
         band.line[i].layout.stride[0] = last_stride(&call->operand[i], band.is_along ? 1 : 2);
-        band.is_array[i] = band.line[i].layout.stride[0] == 1 && band.line[i].dtype == run_dtype(band.line[i].dtype);
+        band.is_array[i] =
+            band.line[i].layout.stride[0] == 1 && band.line[i].dtype == run_dtype(band.line[i].dtype);
     }
     for (size_t index = begin; index < end; index++) {
         for (int64_t left = place_band(banding, (int64_t)index, &band); left > 0; left--) {
@@ -72,11 +74,13 @@ static void work_on_bands(void *context, size_t begin, size_t end) {
     }
 }
 
-void for_each_band(const KernelCall *call, int64_t stretch, int64_t lanes, int64_t lanes_along, int64_t cost, BandWork *work) {
+void for_each_band(const KernelCall *call, int64_t stretch, int64_t lanes, int64_t lanes_along, int64_t cost,
+                   BandWork *work) {
     const Operand *source = &call->operand[SOURCE];
     Banding banding = {call, work, goes_along(source), stretch, lanes_along, last_dim(source, 2)};
     int64_t across = last_stride(source, 2) == 1 ? lanes : GATHERED_LANES;
-    banding.rows_in_a_band = lesser(banding.is_along ? parts_in(ELEMENTS_ALONG, stretch) : across, banding.abreast);
+    banding.rows_in_a_band =
+        lesser(banding.is_along ? parts_in(ELEMENTS_ALONG, stretch) : across, banding.abreast);
     banding.bands_abreast = parts_in(banding.abreast, banding.rows_in_a_band);
     banding.bands_in_a_stretch = row_count(source) / banding.abreast * banding.bands_abreast;
 

@@ -1,5 +1,5 @@
-/* Bands: how the host's kernels turn rows into loops over arrays. A band is passed over in steps, each of which
- * is an array of lanes.
+/* Bands: how the host's kernels turn rows into loops over arrays. A band is passed over in steps, each of
+ * which is an array of lanes.
  *
  * Along a long row, the lanes are neighbouring columns of one row. Across rows that are
  * short or lie side by side, each lane is a row and each step a column. */
@@ -26,9 +26,11 @@ typedef struct {
 
 typedef void BandWork(const Band *band);
 
-/* Does the work on bands of at most `lanes` lanes, or `lanes_along` along a row, that cover all rows, in stretches of so many columns. How they
- * are cut does not depend on the threads. `cost` is the rough number of additions that an element is worth. */
-void for_each_band(const KernelCall *call, int64_t stretch, int64_t lanes, int64_t lanes_along, int64_t cost, BandWork *work);
+/* Does the work on bands of at most `lanes` lanes, or `lanes_along` along a row, that cover all rows, in
+ * stretches of so many columns. How they are cut does not depend on the threads. `cost` is the rough number
+ * of additions that an element is worth. */
+void for_each_band(const KernelCall *call, int64_t stretch, int64_t lanes, int64_t lanes_along, int64_t cost,
+                   BandWork *work);
 
 /* The column of a step's first lane. */
 static inline int64_t step_column(const Band *band, int64_t step) {
@@ -47,7 +49,8 @@ static inline int64_t band_offset(const Band *band, int operand, int64_t row, in
 }
 
 static inline Run step_run(const Band *band, int operand, int64_t step) {
-    return (Run){&band->line[operand], band_offset(band, operand, 0, step_column(band, step)), step_lanes(band, step)};
+    return (Run){&band->line[operand], band_offset(band, operand, 0, step_column(band, step)),
+                 step_lanes(band, step)};
 }
 
 /* For an operand that is an array. */
@@ -58,7 +61,8 @@ static inline void *step_address(const Band *band, int operand, int64_t step) {
 
 /* As run_open and run_close, without a call for an array. */
 static inline void *step_open(const Band *band, int operand, int64_t step, RunBuffer *buffer) {
-    return band->is_array[operand] ? step_address(band, operand, step) : run_open(step_run(band, operand, step), buffer);
+    return band->is_array[operand] ? step_address(band, operand, step)
+                                   : run_open(step_run(band, operand, step), buffer);
 }
 
 static inline void step_close(const Band *band, int64_t step, const RunBuffer *buffer) {

@@ -1,10 +1,11 @@
-/* One stage of a reduction. It accumulates in f64 whatever the float, as a running sum in f32 would lose a long
- * row's small terms. */
+/* One stage of a reduction. It accumulates in f64 whatever the float, as a running sum in f32 would lose a
+ * long row's small terms. */
 #include "core/cpu/vector.h"
 #include "core/reduce/cpu/band.h"
 #include "core/reduce/reduction.h"
 
-/* A Partial for each lane of a band across rows. A place is kept as the number of its step, and a count not at all. */
+/* A Partial for each lane of a band across rows. A place is kept as the number of its step, and a count not
+ * at all. */
 typedef struct {
     union {
         double real[MOST_LANES];
@@ -70,7 +71,8 @@ VECTORIZED static void add_steps_u64(const Reduction *how, Tally *restrict tally
     }
 }
 
-VECTORIZED static void add_array_u64(const Reduction *how, Partial *partial, const uint64_t *terms, int64_t count, int64_t first) {
+VECTORIZED static void add_array_u64(const Reduction *how, Partial *partial, const uint64_t *terms,
+                                     int64_t count, int64_t first) {
     if (how->kind == REDUCE_SUM) {
         uint64_t sum = (uint64_t)partial->value.whole;
         for (int64_t i = 0; i < count; i++)
@@ -107,7 +109,8 @@ static inline bool terms_are_arrays(const Reduction *how, const Band *band) {
     return band->is_array[SOURCE] && wide_dtype(how) == how->lane;
 }
 
-static inline const void *open_terms(const Reduction *how, const Band *band, int64_t step, TermBuffer *buffer) {
+static inline const void *open_terms(const Reduction *how, const Band *band, int64_t step,
+                                     TermBuffer *buffer) {
     if (terms_are_arrays(how, band))
         return step_address(band, SOURCE, step);
     Run run = step_run(band, SOURCE, step);
@@ -135,11 +138,12 @@ static void reduce_along(const Band *band) {
     partial_deliver(&how, band->line[RESULT].data, band_offset(band, RESULT, 0, band->stretch), partial);
 }
 
-static void add_band(const Reduction *how, Tally *tally, const Band *band) {
+static void add_band(const Reduction *how, Tally *tally, const Band *band, int64_t lanes) {
     TermBuffer buffer;
     int64_t at_once = terms_are_arrays(how, band) ? band->steps : 1;
     for (int64_t step = 0; step < band->steps; step += at_once) {
-        Steps steps = {open_terms(how, band, step, &buffer), last_stride(&band->call->operand[SOURCE], 1), band->lanes, step, step + at_once};
+        Steps steps = {open_terms(how, band, step, &buffer), last_stride(&band->call->operand[SOURCE], 1),
+                       lanes, step, step + at_once};
         if (wide_dtype(how) == XM_F32)
             add_steps_f32(how, tally, steps);
         else if (wide_dtype(how) == XM_F64)
@@ -150,11 +154,13 @@ static void add_band(const Reduction *how, Tally *tally, const Band *band) {
 }
 
 static void clear_tally(const Reduction *how, Tally *tally, int64_t lanes) {
-    int64_t empty = partial_empty(how).value.whole;
-    for (int64_t i = 0; i < lanes; i++)
-        tally->whole[i] = empty;
-    if (seeks_extreme(how))
+    memset(tally->whole, 0, (size_t)lanes * sizeof *tally->whole);
+    if (seeks_extreme(how)) {
+        int64_t worst = partial_empty(how).value.whole;
+        for (int64_t i = 0; i < lanes; i++)
+            tally->whole[i] = worst;
         memset(tally->step, 0, (size_t)lanes * sizeof *tally->step);
+    }
     if (how->kind == REDUCE_VARIANCE) {
         memset(tally->mean, 0, (size_t)lanes * sizeof *tally->mean);
         memset(tally->squares, 0, (size_t)lanes * sizeof *tally->squares);
@@ -188,14 +194,17 @@ static void reduce_across(const Band *band) {
     Reduction how = reduction_of(band->call);
     const Operand *results = &band->line[RESULT];
     Tally tally;
-    clear_tally(&how, &tally, band->lanes);
-    add_band(&how, &tally, band);
+    int64_t rows = band->rows;
+    clear_tally(&how, &tally, rows);
+    add_band(&how, &tally, band, rows);
 
     if ((results->dtype == XM_F32 || results->dtype == XM_F64) && last_stride(results, 1) == 1) {
-        deliver_values(&how, how.kind == REDUCE_VARIANCE ? tally.squares : tally.real, (Run){results, band->offset[RESULT], band->rows});
+        deliver_values(&how, how.kind == REDUCE_VARIANCE ? tally.squares : tally.real,
+                       (Run){results, band->offset[RESULT], rows});
     } else {
-        for (int64_t row = 0; row < band->rows; row++)
-            partial_deliver(&how, results->data, band_offset(band, RESULT, row, band->stretch), lane_partial(&how, &tally, band, row));
+        for (int64_t row = 0; row < rows; row++)
+            partial_deliver(&how, results->data, band_offset(band, RESULT, row, band->stretch),
+                            lane_partial(&how, &tally, band, row));
     }
 }
 
@@ -210,9 +219,12 @@ static void reduce_partials(const Band *band) {
         partial[row] = partial_empty(&how);
     for (int64_t column = band->first_column; column < band->first_column + band->length; column++)
         for (int64_t row = 0; row < band->rows; row++)
-            partial[row] = partial_merge(&how, partial[row], partial_load(how.kind, band->line[SOURCE].data, band_offset(band, SOURCE, row, column)));
+            partial[row] = partial_merge(
+                &how, partial[row],
+                partial_load(how.kind, band->line[SOURCE].data, band_offset(band, SOURCE, row, column)));
     for (int64_t row = 0; row < band->rows; row++)
-        partial_deliver(&how, band->line[RESULT].data, band_offset(band, RESULT, row, band->stretch), partial[row]);
+        partial_deliver(&how, band->line[RESULT].data, band_offset(band, RESULT, row, band->stretch),
+                        partial[row]);
 }
 
 XStatus cpu_reduce(const KernelCall *call) {

@@ -1,5 +1,5 @@
-/* The loops over terms of the type Real, whose bits fit Bits. reduce.c includes them once for each wide float,
- * and NAMED tells the copies apart. */
+/* The loops over terms of the type Real, whose bits fit Bits. reduce.c includes them once for each wide
+ * float, and NAMED tells the copies apart. */
 
 /* ---- across rows ---- */
 
@@ -27,7 +27,8 @@ VECTORIZED static void NAMED(add_steps)(const Reduction *how, Tally *restrict ta
 /* ---- along a row ---- */
 
 /* The sum of (term - origin - mean), or of its square. */
-INLINED double NAMED(sum_distances)(const Real *terms, int64_t count, double origin, double mean, bool squared) {
+INLINED double NAMED(sum_distances)(const Real *terms, int64_t count, double origin, double mean,
+                                    bool squared) {
     double sums[SUMS] = {0};
     int64_t done = 0;
     for (; done + SUMS <= count; done += SUMS) {
@@ -45,8 +46,8 @@ INLINED double NAMED(sum_distances)(const Real *terms, int64_t count, double ori
     return add_up(sums) + rest;
 }
 
-/* Floats have the order of their bits once those of a negative one's magnitude are flipped, and a compiler may
- * take the greatest of integers in any order. */
+/* Floats have the order of their bits once those of a negative one's magnitude are flipped, and a compiler
+ * may take the greatest of integers in any order. */
 INLINED Bits NAMED(flip_negative)(Bits bits) {
     return bits < 0 ? bits ^ MAGNITUDE : bits;
 }
@@ -69,12 +70,15 @@ INLINED Real NAMED(best_key)(const Real *terms, int64_t count, Real sign) {
 }
 
 /* Adds terms that stay in the cache, and follow those of the partial in their row from the place `first`. */
-VECTORIZED static void NAMED(add_array)(const Reduction *how, Partial *partial, const Real *terms, int64_t count, int64_t first) {
+VECTORIZED static void NAMED(add_array)(const Reduction *how, Partial *partial, const Real *terms,
+                                        int64_t count, int64_t first) {
     if (how->kind == REDUCE_SUM) {
         partial->value.real += NAMED(sum_distances)(terms, count, 0, 0, false);
     } else if (how->kind == REDUCE_VARIANCE) {
         double mean = NAMED(sum_distances)(terms, count, terms[0], 0, false) / (double)count;
-        *partial = merge_variances(*partial, (Partial){{terms[0]}, count, mean, NAMED(sum_distances)(terms, count, terms[0], mean, true)});
+        *partial = merge_variances(
+            *partial,
+            (Partial){{terms[0]}, count, mean, NAMED(sum_distances)(terms, count, terms[0], mean, true)});
     } else {
         Real sign = (Real)key_sign(how);
         Real key = NAMED(best_key)(terms, count, sign);

@@ -24,16 +24,19 @@ INLINED void add_lanes(const Band *band, double *sums) {
 }
 
 static double get(const Band *band, int operand, int64_t row, int64_t column) {
-    return load_f64(band->line[operand].dtype, band->line[operand].data, band_offset(band, operand, row, column));
+    return load_f64(band->line[operand].dtype, band->line[operand].data,
+                    band_offset(band, operand, row, column));
 }
 
 static void put(const Band *band, int64_t row, int64_t column, double value) {
-    store_f64(band->line[RESULT].dtype, band->line[RESULT].data, band_offset(band, RESULT, row, column), value);
+    store_f64(band->line[RESULT].dtype, band->line[RESULT].data, band_offset(band, RESULT, row, column),
+              value);
 }
 
 /* -1 if it is no class. */
 static int64_t label_of(const Band *band, int64_t row) {
-    uint64_t label = load_u64(band->line[LABELS].dtype, band->line[LABELS].data, band_offset(band, LABELS, row, 0));
+    uint64_t label =
+        load_u64(band->line[LABELS].dtype, band->line[LABELS].data, band_offset(band, LABELS, row, 0));
     return label < (uint64_t)band->length ? (int64_t)label : -1;
 }
 
@@ -51,7 +54,8 @@ static XStatus run_program(const KernelCall *call, int64_t cost, BandWork *in_f3
     const Operand *source = &call->operand[SOURCE];
     /* More lanes along a row make fewer steps, but take longer to merge. */
     int64_t lanes_along = last_dim(source, 1) < 2048 ? RUN / 4 : RUN;
-    for_each_band(call, last_dim(source, 1), RUN, lanes_along, cost, source->dtype == XM_F64 ? in_f64 : in_f32);
+    for_each_band(call, last_dim(source, 1), RUN, lanes_along, cost,
+                  source->dtype == XM_F64 ? in_f64 : in_f32);
     return XM_OK;
 }
 
@@ -59,9 +63,11 @@ static XStatus check_labels(const KernelCall *call) {
     const Operand *labels = &call->operand[LABELS];
     int64_t classes = last_dim(labels, 1);
     for (int64_t row = 0, rows = row_count(labels); row < rows; row++) {
-        uint64_t label = load_u64(labels->dtype, labels->data, offset_over(&labels->layout, labels->layout.rank - 1, row));
+        uint64_t label =
+            load_u64(labels->dtype, labels->data, offset_over(&labels->layout, labels->layout.rank - 1, row));
         if (label >= (uint64_t)classes)
-            return cpu_mistake(call, (Mistake){call->rule, row, label, classes, lane_is_signed_integer(labels->dtype)});
+            return cpu_mistake(
+                call, (Mistake){call->rule, row, label, classes, lane_is_signed_integer(labels->dtype)});
     }
     return XM_OK;
 }

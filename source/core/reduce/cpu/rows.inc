@@ -1,5 +1,5 @@
-/* The programs for a band of rows, in the wide type Real. rows.c includes them once for each, and NAMED tells the
- * copies apart. They gather in each lane, work out for each row, and then spread that over its lanes. */
+/* The programs for a band of rows, in the wide type Real. rows.c includes them once for each, and NAMED tells
+ * the copies apart. They gather in each lane, work out for each row, and then spread that over its lanes. */
 
 INLINED void NAMED(spread)(const Band *band, Real *values) {
     Real value = values[0];
@@ -10,7 +10,8 @@ INLINED void NAMED(spread)(const Band *band, Real *values) {
 /* ---- surveys ---- */
 
 /* Each row's greatest number, and its total of exp(x - most), which NaN reaches. */
-VECTORIZED static void NAMED(survey_exponentials)(const Band *band, Real *restrict most, double *restrict total) {
+VECTORIZED static void NAMED(survey_exponentials)(const Band *band, Real *restrict most,
+                                                  double *restrict total) {
     RunBuffer buffer;
     for (int64_t i = 0; i < band->lanes; i++) {
         most[i] = -INFINITY;
@@ -35,8 +36,10 @@ VECTORIZED static void NAMED(survey_exponentials)(const Band *band, Real *restri
     add_lanes(band, total);
 }
 
-/* (x - rough_mean - rest) * scale is standardized. The second pass finds what the first one's mean was off by. */
-VECTORIZED static void NAMED(survey_moments)(const Band *band, Real *restrict rough_mean, Real *restrict rest, Real *restrict scale) {
+/* (x - rough_mean - rest) * scale is standardized. The second pass finds what the first one's mean was off
+ * by. */
+VECTORIZED static void NAMED(survey_moments)(const Band *band, Real *restrict rough_mean, Real *restrict rest,
+                                             Real *restrict scale) {
     RunBuffer buffer;
     double sum[RUN];
     double squares[RUN];
@@ -158,7 +161,9 @@ static void NAMED(loss_gradient)(const Band *band) {
     for (int64_t row = 0; row < band->rows; row++) {
         int64_t label = label_of(band, row);
         if (label >= 0)
-            put(band, row, label, get(band, LOSS_GRADIENT, row, 0) * (exp(get(band, SOURCE, row, label) - most[row]) / total[row] - 1));
+            put(band, row, label,
+                get(band, LOSS_GRADIENT, row, 0) *
+                    (exp(get(band, SOURCE, row, label) - most[row]) / total[row] - 1));
     }
 }
 

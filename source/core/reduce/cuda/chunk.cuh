@@ -99,7 +99,8 @@ inline __device__ void await_copies() {
 #endif
 }
 
-/* Adjacent numbers at any address: a head, whole chunks, and a tail. Head and tail are shorter than a chunk. */
+/* Adjacent numbers at any address: a head, whole chunks, and a tail. Head and tail are shorter than a chunk.
+ */
 template <typename T, typename Count> struct Cut {
     int head, tail;
     Count chunks;

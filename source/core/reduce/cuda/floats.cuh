@@ -86,8 +86,8 @@ static __global__ void __launch_bounds__(BLOCK) tile_kernel(const __grid_constan
 
 /* ---- rows side by side, and any others ---- */
 
-/* The rows along the innermost of their axes are columns here, and a team reduces a bundle of as many as a chunk
- * holds: adjacent ones if they lie in chunks, and otherwise ones that are the teams' gap apart. */
+/* The rows along the innermost of their axes are columns here, and a team reduces a bundle of as many as a
+ * chunk holds: adjacent ones if they lie in chunks, and otherwise ones that are the teams' gap apart. */
 template <typename T, typename Tally>
 static __global__ void __launch_bounds__(BLOCK) across_kernel(const __grid_constant__ Stage stage) {
     constexpr int N = IN_A_CHUNK<T>;
@@ -162,7 +162,8 @@ static __global__ void __launch_bounds__(BLOCK) across_kernel(const __grid_const
         int half = 1 << bits;
 #pragma unroll 1
         for (int pair = member; pair < half * N; pair += teams.size) {
-            State *share = &shares[pair >> bits][teams.leader_of(teams.team()) + (pair & (half - 1)) * teams.gap];
+            State *share =
+                &shares[pair >> bits][teams.leader_of(teams.team()) + (pair & (half - 1)) * teams.gap];
             *share = tally(*share, share[half * teams.gap]);
         }
         __syncthreads();
@@ -172,7 +173,8 @@ static __global__ void __launch_bounds__(BLOCK) across_kernel(const __grid_const
         int team = stage.in_chunks ? index / N : index & (teams.in_a_block - 1);
         int k = stage.in_chunks ? index % N : (index << teams.size_bits) / BLOCK;
         if (k < widths[team])
-            stage.deliver<T>(tally, destinations[team] + k * apart * stage.column_stride[RESULT], shares[k][teams.leader_of(team)]);
+            stage.deliver<T>(tally, destinations[team] + k * apart * stage.column_stride[RESULT],
+                             shares[k][teams.leader_of(team)]);
     }
 }
 

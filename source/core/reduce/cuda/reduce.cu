@@ -1,5 +1,5 @@
-/* One stage of a reduction: the choice of its kernel and of the teams. Floats of 16 bits and more have kernels
- * of their own. All other terms, partial results among them, share one. */
+/* One stage of a reduction: the choice of its kernel and of the teams. Floats of 16 bits and more have
+ * kernels of their own. All other terms, partial results among them, share one. */
 #include "core/reduce/cuda/floats.cuh"
 #include "core/reduce/cuda/tally.cuh"
 
@@ -28,8 +28,9 @@ static __global__ void __launch_bounds__(BLOCK) general_kernel(const __grid_cons
     }
 #pragma unroll 1
     for (; place < end; place += size)
-        partial = merge(partial, how->reads_partials ? partial_load(how->kind, stage.terms, offset_of(place))
-                                                     : partial_of_term(how, stage.terms, offset_of(place), place));
+        partial =
+            merge(partial, how->reads_partials ? partial_load(how->kind, stage.terms, offset_of(place))
+                                               : partial_of_term(how, stage.terms, offset_of(place), place));
     partial = stage.teams.combine<BLOCK>(partial, merge);
     if (has_row && member == 0)
         partial_deliver(how, stage.results, offset.at[RESULT] + blockIdx.y * stage.stretch_stride, partial);
@@ -42,11 +43,13 @@ struct FloatKernels {
 };
 
 template <typename T, template <typename> typename Tally>
-constexpr FloatKernels KERNELS_OF = {along_kernel<T, Tally<Wide<T>>>, tile_kernel<T, Tally<Wide<T>>>, across_kernel<T, Tally<Wide<T>>>};
+constexpr FloatKernels KERNELS_OF = {along_kernel<T, Tally<Wide<T>>>, tile_kernel<T, Tally<Wide<T>>>,
+                                     across_kernel<T, Tally<Wide<T>>>};
 
 /* In the order of ReductionKind. */
 template <typename T>
-constexpr FloatKernels KERNELS_FOR[] = {KERNELS_OF<T, SumTally>, KERNELS_OF<T, VarianceTally>, KERNELS_OF<T, ExtremeTally>, KERNELS_OF<T, PlaceTally>};
+constexpr FloatKernels KERNELS_FOR[] = {KERNELS_OF<T, SumTally>, KERNELS_OF<T, VarianceTally>,
+                                        KERNELS_OF<T, ExtremeTally>, KERNELS_OF<T, PlaceTally>};
 
 static const FloatKernels *float_kernels(XDType dtype, ReductionKind kind) {
     if (dtype == XM_F16 || dtype == XM_BF16)
@@ -73,7 +76,13 @@ static Teams choose_teams(int64_t items, int64_t steps, int64_t abreast, int lea
 /* All but the teams. The last so many axes of the rows are left out. */
 static Stage begin_stage(const KernelCall *call, int left_out = 0) {
     const Operand &results = call->operand[RESULT], &terms = call->operand[SOURCE];
-    return {reduction_of(call), RowMap<2>(call, terms.layout.rank - 1 - left_out), results.data, terms.data, last_dim(&terms, 1), last_stride(&terms, 1), last_stride(&results, 1)};
+    return {reduction_of(call),
+            RowMap<2>(call, terms.layout.rank - 1 - left_out),
+            results.data,
+            terms.data,
+            last_dim(&terms, 1),
+            last_stride(&terms, 1),
+            last_stride(&results, 1)};
 }
 
 static int64_t count_stretches(const KernelCall *call) {
@@ -83,8 +92,10 @@ static int64_t count_stretches(const KernelCall *call) {
 static XStatus reduce_along(Queue queue, const KernelCall *call, StageKernel kernel) {
     Stage stage = begin_stage(call);
     int n = in_a_chunk(stage.how.lane);
-    stage.teams = choose_teams(stage.rows.count * count_stretches(call), stage.how.stretch / n, 1, lies_in_packs(call->operand[SOURCE], n) ? 1 : n);
-    return launch_grid(queue, kernel, {divided_up(stage.rows.count, stage.teams.in_a_block), count_stretches(call)}, stage);
+    stage.teams = choose_teams(stage.rows.count * count_stretches(call), stage.how.stretch / n, 1,
+                               lies_in_packs(call->operand[SOURCE], n) ? 1 : n);
+    return launch_grid(queue, kernel,
+                       {divided_up(stage.rows.count, stage.teams.in_a_block), count_stretches(call)}, stage);
 }
 
 /* Tiles serve rows that are too short for a team to read in chunks, or whose heads and tails would weigh. */
@@ -115,11 +126,14 @@ static XStatus reduce_across(Queue queue, const KernelCall *call, StageKernel ke
         stage.in_chunks &= stage.rows.stride[axis][SOURCE] % n == 0;
     int64_t bundles = divided_up(stage.columns, n);
     int64_t abreast = stage.column_stride[SOURCE] < stage.term_stride ? bundles : 1;
-    stage.teams = choose_teams(stage.rows.count * bundles * count_stretches(call), stage.how.stretch, abreast);
+    stage.teams =
+        choose_teams(stage.rows.count * bundles * count_stretches(call), stage.how.stretch, abreast);
     if (!stage.in_chunks)
         bundles = divided_up(bundles, stage.teams.gap) * stage.teams.gap;
     stage.bundles = LongDivisor(bundles);
-    return launch_grid(queue, kernel, {divided_up(stage.rows.count * bundles, stage.teams.in_a_block), count_stretches(call)}, stage);
+    return launch_grid(
+        queue, kernel,
+        {divided_up(stage.rows.count * bundles, stage.teams.in_a_block), count_stretches(call)}, stage);
 }
 
 static XStatus reduce_any(Queue queue, const KernelCall *call) {
@@ -127,7 +141,8 @@ static XStatus reduce_any(Queue queue, const KernelCall *call) {
     Stage stage = begin_stage(call);
     int64_t abreast = last_stride(&terms, 2) < stage.term_stride ? last_dim(&terms, 2) : 1;
     stage.teams = choose_teams(stage.rows.count * count_stretches(call), stage.how.stretch, abreast);
-    return launch_grid(queue, general_kernel, {divided_up(stage.rows.count, stage.teams.in_a_block), count_stretches(call)}, stage);
+    return launch_grid(queue, general_kernel,
+                       {divided_up(stage.rows.count, stage.teams.in_a_block), count_stretches(call)}, stage);
 }
 
 XStatus cuda_reduce(Queue queue, const KernelCall *call) {
@@ -137,5 +152,6 @@ XStatus cuda_reduce(Queue queue, const KernelCall *call) {
         return reduce_any(queue, call);
     if (last_stride(&terms, 1) != 1)
         return reduce_across(queue, call, kernels->across);
-    return suits_tiles(terms) ? reduce_tiles(queue, call, kernels->tile) : reduce_along(queue, call, kernels->along);
+    return suits_tiles(terms) ? reduce_tiles(queue, call, kernels->tile)
+                              : reduce_along(queue, call, kernels->along);
 }

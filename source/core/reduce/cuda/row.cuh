@@ -1,11 +1,11 @@
-/* A row as the team that works on it sees it. The members fetch it into shared memory once, each its own part,
- * and then pass over it as often as they like; what does not fit is read again.
+/* A row as the team that works on it sees it. The members fetch it into shared memory once, each its own
+ * part, and then pass over it as often as they like; what does not fit is read again.
  *
  * There are two kinds, with the same functions. Both take a function of one column, and any number of further
  * operands, whose numbers in that column follow the source's as its arguments:
  *
- *     row.fold(start, merge, term, operands...)   merges term(x, ...) over the row, and gives that to all members
- *     row.write(value, operands...)               writes value(column, x, ...) to the result's row
+ *     row.fold(start, merge, term, operands...)   merges term(x, ...) over the row, and gives that to all
+ * members row.write(value, operands...)               writes value(column, x, ...) to the result's row
  */
 #ifndef XMEM_CORE_REDUCE_CUDA_ROW_CUH
 #define XMEM_CORE_REDUCE_CUDA_ROW_CUH
@@ -46,7 +46,8 @@ template <int SHARES> struct RowBase {
         int block = static_cast<int>(blockIdx.x) & ((1 << plan.cluster_bits) - 1);
         member = block * plan.teams.size + plan.teams.member();
         members = plan.teams.size << plan.cluster_bits;
-        index = static_cast<int64_t>(blockIdx.x >> plan.cluster_bits) * plan.teams.in_a_block + plan.teams.team();
+        index =
+            static_cast<int64_t>(blockIdx.x >> plan.cluster_bits) * plan.teams.in_a_block + plan.teams.team();
         length = index < plan.rows.count ? plan.length : 0;
         offset = plan.rows.offsets(length > 0 ? index : 0);
     }
@@ -85,7 +86,8 @@ template <typename T> struct ChunkedRow : RowBase<WARP> {
     Cut<T, int> cut;
     Real head, tail;
 
-    __device__ explicit ChunkedRow(const RowPlan &of) : RowBase(of), cut(address(SOURCE, 0), static_cast<int>(length)) {
+    __device__ explicit ChunkedRow(const RowPlan &of)
+        : RowBase(of), cut(address(SOURCE, 0), static_cast<int>(length)) {
 #pragma unroll 1
         for (int slot = 0, chunk = member; slot < plan.slots && chunk < cut.chunks; slot++, chunk += members)
             start_copy(held(slot), chunks() + chunk);
@@ -102,30 +104,35 @@ template <typename T> struct ChunkedRow : RowBase<WARP> {
 
     template <typename Value, typename Merge, typename Term, typename... Operands>
     __device__ Value fold(Value value, Merge merge, Term term, Operands... operands) const {
-        each_chunk([&](int, auto... numbers) {
-            Value sum = term(numbers.at[0]...);
-            for (int k = 1; k < N; k++)
-                sum = merge(sum, term(numbers.at[k]...));
-            value = merge(value, sum);
-        }, operands...);
+        each_chunk(
+            [&](int, auto... numbers) {
+                Value sum = term(numbers.at[0]...);
+                for (int k = 1; k < N; k++)
+                    sum = merge(sum, term(numbers.at[k]...));
+                value = merge(value, sum);
+            },
+            operands...);
         each_end([&](int, auto... number) { value = merge(value, term(number...)); }, operands...);
         return combine(value, merge);
     }
 
-    template <typename Value, typename... Operands> __device__ void write(Value value, Operands... operands) const {
+    template <typename Value, typename... Operands>
+    __device__ void write(Value value, Operands... operands) const {
         bool whole = lies_in_chunks(RESULT);
-        each_chunk([&](int column, auto... numbers) {
-            Numbers<T> values;
-            for (int k = 0; k < N; k++)
-                values.at[k] = value(column + k, numbers.at[k]...);
-            Chunk chunk = narrow_chunk<T>(plan.dtype, values);
-            T *to = reinterpret_cast<T *>(plan.data[RESULT]) + offset.at[RESULT] + column;
-            if (whole)
-                *reinterpret_cast<Chunk *>(to) = chunk;
-            else
-                for (T stored : same_bits<Pack<T, N>>(chunk).at)
-                    *to++ = stored;
-        }, operands...);
+        each_chunk(
+            [&](int column, auto... numbers) {
+                Numbers<T> values;
+                for (int k = 0; k < N; k++)
+                    values.at[k] = value(column + k, numbers.at[k]...);
+                Chunk chunk = narrow_chunk<T>(plan.dtype, values);
+                T *to = reinterpret_cast<T *>(plan.data[RESULT]) + offset.at[RESULT] + column;
+                if (whole)
+                    *reinterpret_cast<Chunk *>(to) = chunk;
+                else
+                    for (T stored : same_bits<Pack<T, N>>(chunk).at)
+                        *to++ = stored;
+            },
+            operands...);
         each_end([&](int column, auto... number) { put(column, value(column, number...)); }, operands...);
     }
 
@@ -157,7 +164,8 @@ template <typename T> struct ChunkedRow : RowBase<WARP> {
         return numbers;
     }
 
-    template <typename Visit, typename... Operands> __device__ void each_chunk(Visit visit, Operands... operands) const {
+    template <typename Visit, typename... Operands>
+    __device__ void each_chunk(Visit visit, Operands... operands) const {
         await_copies();
 #pragma unroll 1
         for (int slot = 0, chunk = member; chunk < cut.chunks; slot++, chunk += members) {
@@ -167,7 +175,8 @@ template <typename T> struct ChunkedRow : RowBase<WARP> {
         }
     }
 
-    template <typename Visit, typename... Operands> __device__ void each_end(Visit visit, Operands... operands) const {
+    template <typename Visit, typename... Operands>
+    __device__ void each_end(Visit visit, Operands... operands) const {
         if (member < cut.head)
             visit(member, head, at(operands, member)...);
         if (member < cut.tail)
@@ -222,7 +231,8 @@ template <typename W> struct StridedRow : RowBase<LARGEST_BLOCK> {
         return combine(value, merge);
     }
 
-    template <typename Value, typename... Operands> __device__ void write(Value value, Operands... operands) const {
+    template <typename Value, typename... Operands>
+    __device__ void write(Value value, Operands... operands) const {
         each([&](int64_t column, W x) { put(column, value(column, x, at(operands, column)...)); });
     }
 
@@ -239,7 +249,8 @@ template <typename W> struct StridedRow : RowBase<LARGEST_BLOCK> {
 
     template <typename T> __device__ void fetch() const {
         constexpr int AT_ONCE = 8;
-        const T *from = reinterpret_cast<const T *>(plan.data[SOURCE]) + offset.at[SOURCE] + member * plan.stride[SOURCE];
+        const T *from =
+            reinterpret_cast<const T *>(plan.data[SOURCE]) + offset.at[SOURCE] + member * plan.stride[SOURCE];
         int64_t step = members * plan.stride[SOURCE];
 #pragma unroll 1
         for (int first = 0; first < held_count; first += AT_ONCE) {

@@ -1,4 +1,5 @@
-/* Softmax, layer norm and cross-entropy. Each is a program for one row, written once for both kinds of row. */
+/* Softmax, layer norm and cross-entropy. Each is a program for one row, written once for both kinds of row.
+ */
 #include "core/cuda/mistake.cuh"
 #include "core/reduce/cuda/row.cuh"
 
@@ -26,7 +27,8 @@ template <typename Real> struct Exponentials {
     Real most, total;
 
     template <typename Row> __device__ explicit Exponentials(const Row &row) {
-        most = row.fold(Real{-INFINITY}, [](Real a, Real b) { return fmax(a, b); }, [](Real x) { return x; });
+        most = row.fold(
+            Real{-INFINITY}, [](Real a, Real b) { return fmax(a, b); }, [](Real x) { return x; });
         total = row.fold(Real{0}, Plus(), [this](Real x) { return of(x); });
     }
     __device__ Real of(Real x) const {
@@ -35,7 +37,8 @@ template <typename Real> struct Exponentials {
 };
 
 struct Softmax {
-    template <typename Row, typename Real = typename Row::Real> __device__ void operator()(const Row &row) const {
+    template <typename Row, typename Real = typename Row::Real>
+    __device__ void operator()(const Row &row) const {
         Exponentials<Real> powers(row);
         if (row.plan.parameter != 0) {
             Real log_total = log(powers.total);
@@ -61,7 +64,9 @@ template <typename Real> struct Moments {
     template <typename Row> __device__ Moments(const Row &row) {
         auto share = static_cast<Real>(row.plan.share), epsilon = static_cast<Real>(row.plan.parameter);
         rough_mean = row.fold(Real{0}, Plus(), [](Real x) { return x; }) * share;
-        Sums sums = row.fold(Sums{0, 0}, Plus(), [this](Real x) { return Sums{x - rough_mean, (x - rough_mean) * (x - rough_mean)}; });
+        Sums sums = row.fold(Sums{0, 0}, Plus(), [this](Real x) {
+            return Sums{x - rough_mean, (x - rough_mean) * (x - rough_mean)};
+        });
         rest = sums.distances * share;
         scale = rsqrt(fmax(sums.squares * share - rest * rest, Real{0}) + epsilon);
     }
@@ -71,10 +76,13 @@ template <typename Real> struct Moments {
 };
 
 struct LayerNorm {
-    template <typename Row, typename Real = typename Row::Real> __device__ void operator()(const Row &row) const {
+    template <typename Row, typename Real = typename Row::Real>
+    __device__ void operator()(const Row &row) const {
         Moments<Real> moments(row);
         if (row.plan.operand_count > WEIGHT)
-            row.write([&](auto, Real x, Real weight, Real bias) { return moments.standardized(x) * weight + bias; }, WEIGHT, BIAS);
+            row.write(
+                [&](auto, Real x, Real weight, Real bias) { return moments.standardized(x) * weight + bias; },
+                WEIGHT, BIAS);
         else
             row.write([&](auto, Real x) { return moments.standardized(x); });
     }
@@ -82,13 +90,15 @@ struct LayerNorm {
 
 /* The losses, or the logits' gradient. */
 struct CrossEntropy {
-    template <typename Row, typename Real = typename Row::Real> __device__ void operator()(const Row &row) const {
+    template <typename Row, typename Real = typename Row::Real>
+    __device__ void operator()(const Row &row) const {
         bool is_backward = row.plan.operand_count > LOSS_GRADIENT;
         XDType label_dtype = row.plan.label_dtype;
         uint64_t label = load_u64(label_dtype, row.plan.data[LABELS], row.offset.at[LABELS]);
         bool is_class = label < static_cast<uint64_t>(row.plan.length);
         if (!is_class && row.leads())
-            leave_mistake(row.plan.mistakes, {row.plan.rule, row.index, label, row.plan.length, lane_is_signed_integer(label_dtype)});
+            leave_mistake(row.plan.mistakes, {row.plan.rule, row.index, label, row.plan.length,
+                                              lane_is_signed_integer(label_dtype)});
         Real given = NAN; /* the loss's gradient, or the label's logit */
         if (is_class)
             given = is_backward ? row.at(LOSS_GRADIENT, 0) : row.at(SOURCE, static_cast<int64_t>(label));
@@ -97,7 +107,8 @@ struct CrossEntropy {
         if (is_backward) {
             Real scale = 1 / powers.total;
             row.write([&](auto column, Real x) {
-                return given * (powers.of(x) * scale - (column == static_cast<decltype(column)>(label) ? 1 : 0));
+                return given *
+                       (powers.of(x) * scale - (column == static_cast<decltype(column)>(label) ? 1 : 0));
             });
         } else if (row.leads()) {
             row.put(0, powers.most - given + log(powers.total));
@@ -119,7 +130,10 @@ struct RowKernels {
 };
 
 template <typename Program>
-constexpr RowKernels KERNELS_OF = {row_kernel<ChunkedRow<Half>, Program>, row_kernel<ChunkedRow<float>, Program>, row_kernel<ChunkedRow<double>, Program>, row_kernel<StridedRow<float>, Program>, row_kernel<StridedRow<double>, Program>};
+constexpr RowKernels KERNELS_OF = {
+    row_kernel<ChunkedRow<Half>, Program>, row_kernel<ChunkedRow<float>, Program>,
+    row_kernel<ChunkedRow<double>, Program>, row_kernel<StridedRow<float>, Program>,
+    row_kernel<StridedRow<double>, Program>};
 
 /* How a row is shared out: in `items` of one slot each, to a team of at least `least`. */
 struct Sharing {
@@ -140,18 +154,20 @@ static XStatus make_room(const void *kernel, Room *room) {
     int device, most;
     cudaFuncAttributes attributes;
     TRY(cuda_check(cudaGetDevice(&device), "asking for the device"));
-    TRY(cuda_check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device), "asking for the size of shared memory"));
+    TRY(cuda_check(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
+                   "asking for the size of shared memory"));
     TRY(cuda_check(cudaFuncGetAttributes(&attributes, kernel), "asking about a kernel"));
     most -= static_cast<int>(attributes.sharedSizeBytes);
     *room = {static_cast<size_t>(most), attributes.ptxVersion >= 90};
     if (attributes.maxDynamicSharedSizeBytes == most)
         return XM_OK;
-    return cuda_check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), "allowing a kernel more shared memory");
+    return cuda_check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most),
+                      "allowing a kernel more shared memory");
 }
 
 /* Small blocks hide each other's waits for memory, and their threads hold some 128 bytes each. Threads of a
- * large one hold twice that, or registers would run out before shared memory does. A row that no block can hold
- * is spread over a cluster. */
+ * large one hold twice that, or registers would run out before shared memory does. A row that no block can
+ * hold is spread over a cluster. */
 static XStatus launch_rows(Queue queue, const KernelCall *call, RowKernel kernel, Sharing sharing) {
     constexpr int LARGEST_CLUSTER = 8;
     int64_t BLOCK_BYTES = knob("K_BLOCK", 64 * 1024), SMALLEST_BLOCK = 128;
@@ -162,13 +178,19 @@ static XStatus launch_rows(Queue queue, const KernelCall *call, RowKernel kernel
         TRY(make_room(reinterpret_cast<const void *>(kernel), &room));
 
     int64_t held_bytes = row_bytes * sharing.gap;
-    bool spreads = room.has_clusters && static_cast<size_t>(held_bytes) > room.shared_bytes * knob("K_OVER", 100) / 100;
+    bool spreads =
+        room.has_clusters && static_cast<size_t>(held_bytes) > room.shared_bytes * knob("K_OVER", 100) / 100;
     int cluster = spreads ? power_of_two(divided_up(held_bytes, BLOCK_BYTES), 1, LARGEST_CLUSTER) : 1;
-    int64_t thread_bytes = held_bytes / cluster > knob("K_LARGE", 32768) && held_bytes / cluster < knob("K_ALONE", 112000) ? knob("K_THREAD", 256) : 128;
-    int size = power_of_two(divided_up(row_bytes, cluster * thread_bytes), sharing.least, LARGEST_BLOCK / sharing.gap);
+    int64_t thread_bytes =
+        held_bytes / cluster > knob("K_LARGE", 32768) && held_bytes / cluster < knob("K_ALONE", 112000)
+            ? knob("K_THREAD", 256)
+            : 128;
+    int size = power_of_two(divided_up(row_bytes, cluster * thread_bytes), sharing.least,
+                            LARGEST_BLOCK / sharing.gap);
     int threads = static_cast<int>(greater(size * sharing.gap, SMALLEST_BLOCK));
     size_t slot_bytes = static_cast<size_t>(threads) * sharing.item_bytes;
-    size_t slots = min_size(static_cast<size_t>(divided_up(sharing.items, size * cluster)), room.shared_bytes / slot_bytes);
+    size_t slots = min_size(static_cast<size_t>(divided_up(sharing.items, size * cluster)),
+                            room.shared_bytes / slot_bytes);
 
     RowPlan plan = {RowMap<MAX_OPERANDS>(call, source.layout.rank - 1),
                     Teams(size, sharing.gap, threads),
@@ -186,7 +208,8 @@ static XStatus launch_rows(Queue queue, const KernelCall *call, RowKernel kernel
     plan.label_dtype = call->rule ? call->operand[LABELS].dtype : 0;
     plan.rule = call->rule;
     plan.mistakes = call->mistakes;
-    Grid grid = {divided_up(plan.rows.count, plan.teams.in_a_block) * cluster, 1, threads, slots * slot_bytes, cluster};
+    Grid grid = {divided_up(plan.rows.count, plan.teams.in_a_block) * cluster, 1, threads, slots * slot_bytes,
+                 cluster};
     return launch_grid(queue, kernel, grid, plan);
 }
 
@@ -200,7 +223,9 @@ static Sharing share_chunks(const Operand &source) {
 static Sharing share_numbers(const Operand &source) {
     int64_t length = last_dim(&source, 1);
     size_t wide_bytes = xm_dtype_size(lane_wide(source.dtype));
-    int gap = last_stride(&source, 2) < last_stride(&source, 1) ? power_of_two(last_dim(&source, 2), 1, knob("K_GAP", WARP)) : 1;
+    int gap = last_stride(&source, 2) < last_stride(&source, 1)
+                  ? power_of_two(last_dim(&source, 2), 1, knob("K_GAP", WARP))
+                  : 1;
     /* Fewer long rows lie abreast, so that they can be held, but still a sector's worth. */
     while (static_cast<size_t>(gap * length) * wide_bytes > 512 * KIB && gap > 2 * in_a_chunk(source.dtype))
         gap /= 2;
@@ -208,14 +233,16 @@ static Sharing share_numbers(const Operand &source) {
 }
 
 /* The program takes the operands from `first` to before `end` along the row. */
-static XStatus run_program(Queue queue, const KernelCall *call, const RowKernels &kernels, size_t first, size_t end) {
+static XStatus run_program(Queue queue, const KernelCall *call, const RowKernels &kernels, size_t first,
+                           size_t end) {
     const Operand &source = call->operand[SOURCE];
     bool is_f64 = source.dtype == XM_F64;
     bool in_chunks = last_dim(&source, 1) <= INT32_MAX && xm_dtype_size(source.dtype) >= sizeof(Half);
     for (size_t i = first; i < end; i++)
         in_chunks &= last_stride(&call->operand[i], 1) == 1;
     if (!in_chunks)
-        return launch_rows(queue, call, is_f64 ? kernels.strided_f64 : kernels.strided_f32, share_numbers(source));
+        return launch_rows(queue, call, is_f64 ? kernels.strided_f64 : kernels.strided_f32,
+                           share_numbers(source));
     RowKernel narrower = source.dtype == XM_F32 ? kernels.chunked_f32 : kernels.chunked_half;
     return launch_rows(queue, call, is_f64 ? kernels.chunked_f64 : narrower, share_chunks(source));
 }

@@ -39,7 +39,8 @@ struct Stage {
     template <typename T, typename Tally>
     __device__ void deliver(const Tally &tally, int64_t offset, typename Tally::State state) const {
         if (how.writes_partials)
-            partial_store(Tally::KIND, results, offset + blockIdx.y * stretch_stride, tally.partial(state, first_place()));
+            partial_store(Tally::KIND, results, offset + blockIdx.y * stretch_stride,
+                          tally.partial(state, first_place()));
         else if constexpr (Tally::KIND == REDUCE_PLACE)
             reinterpret_cast<int64_t *>(results)[offset] = state.place;
         else

@@ -1,5 +1,6 @@
 /* The reductions of floats in their wide type W, for the first stage. Each keeps a thread's State, which
- * starts from the stretch's first term, takes terms in the order of their places, and means what a Partial does.
+ * starts from the stretch's first term, takes terms in the order of their places, and means what a Partial
+ * does.
  */
 #ifndef XMEM_CORE_REDUCE_CUDA_TALLY_CUH
 #define XMEM_CORE_REDUCE_CUDA_TALLY_CUH

@@ -5,7 +5,10 @@
 #include "core/reduce/cuda/chunk.cuh"
 #include "core/reduce/operands.h"
 #include <stdlib.h>
-inline int64_t knob(const char *n, int64_t d) { const char *v = getenv(n); return v ? atol(v) : d; }
+inline int64_t knob(const char *n, int64_t d) {
+    const char *v = getenv(n);
+    return v ? atol(v) : d;
+}
 
 inline int64_t greater(int64_t a, int64_t b) {
     return a > b ? a : b;
@@ -33,7 +36,8 @@ struct LongDivisor {
     explicit LongDivisor(int64_t divisor) : value(divisor) {
         auto positive = static_cast<uint64_t>(divisor);
         shift = positive > 1 ? floor_log2(positive - 1) + 1 : 0;
-        factor = static_cast<uint64_t>((static_cast<__uint128_t>((uint64_t{1} << shift) - positive) << 64) / positive + 1);
+        factor = static_cast<uint64_t>(
+            (static_cast<__uint128_t>((uint64_t{1} << shift) - positive) << 64) / positive + 1);
     }
     __device__ int64_t quotient(int64_t dividend) const {
         auto bits = static_cast<uint64_t>(dividend);
@@ -84,8 +88,8 @@ template <typename Value> __device__ Value from_lane_across(Value value, int dis
 }
 
 /* A block is split into teams of `size` threads, whose members lie `gap` threads apart. Both are powers of
- * two, and the gap is at most a warp. Neighbouring threads should read neighbouring memory, so the gap is 1 for
- * a row of adjacent numbers, and more for rows that lie side by side. */
+ * two, and the gap is at most a warp. Neighbouring threads should read neighbouring memory, so the gap is 1
+ * for a row of adjacent numbers, and more for rows that lie side by side. */
 struct Teams {
     int size, gap, in_a_block;
     int size_bits, gap_bits;
@@ -109,7 +113,8 @@ struct Teams {
 
     /* Gives each thread the merger of its team's values, in a fixed tree. The whole block calls it together.
      * SHARES is at least the block's warps times the gap. */
-    template <int SHARES, typename Value, typename Merge> __device__ Value combine(Value value, Merge merge) const {
+    template <int SHARES, typename Value, typename Merge>
+    __device__ Value combine(Value value, Merge merge) const {
         int span = size * gap;
         value = within_warp(value, span, merge);
         if (span <= WARP)
@@ -130,7 +135,8 @@ struct Teams {
         return within_warp(value, count, merge);
     }
 
-    template <typename Value, typename Merge> __device__ Value within_warp(Value value, int span, Merge merge) const {
+    template <typename Value, typename Merge>
+    __device__ Value within_warp(Value value, int span, Merge merge) const {
 #pragma unroll 1
         for (int distance = gap; distance < min(span, WARP); distance *= 2)
             value = merge(value, from_lane_across(value, distance));
