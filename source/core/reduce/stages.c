@@ -4,7 +4,6 @@
 #include "core/reduce/stages.h"
 
 #include "core/reduce/axes.h"
-#include <stdlib.h>
 
 _Static_assert(sizeof(Reduction) <= MAX_PARAMETERS * sizeof(double), "it must fit the call's parameters");
 
@@ -20,24 +19,21 @@ enum {
     MOST_STRETCHES = 65535,
     STRETCH_UNIT = 64 /* so that all stretches of a row are aligned alike */
 };
-static size_t knob(const char *n, size_t d) {
-    const char *v = getenv(n);
-    return v ? (size_t)atol(v) : d;
-}
 
 /* A row is cut where it would be more than two tasks' work. */
 static int64_t choose_stretch(const XTensor *source, size_t term_bytes, const AxisList *rows, Axis along) {
     size_t length = (size_t)along.length;
+    const Axis *inner = rows->count > 0 ? &rows->at[rows->count - 1] : NULL;
+    bool side_by_side = inner && inner->stride[SOURCE] < along.stride[SOURCE];
     size_t task = HOST_TASK_BYTES;
     size_t abreast = HOST_BYTES_ABREAST;
     if (!device_is_host(tensor_device(source))) {
         size_t bytes = (size_t)axes_volume(rows) * length * term_bytes;
-        task = clamp_size(bytes / knob("K_TASKS", GPU_TASKS), GPU_LEAST_TASK_BYTES,
-                          knob("K_TASK", GPU_MOST_TASK_BYTES));
-        abreast = knob("K_ABREAST", GPU_BYTES_ABREAST);
+        task = clamp_size(bytes / GPU_TASKS, GPU_LEAST_TASK_BYTES, GPU_MOST_TASK_BYTES);
+        if (side_by_side && task > GPU_LEAST_TASK_BYTES)
+            task *= 2; /* as each leaves many partial results */
+        abreast = GPU_BYTES_ABREAST;
     }
-    const Axis *inner = rows->count > 0 ? &rows->at[rows->count - 1] : NULL;
-    bool side_by_side = inner && inner->stride[SOURCE] < along.stride[SOURCE];
     size_t step_bytes = min_size((side_by_side ? (size_t)inner->length : 1) * term_bytes, abreast);
     size_t stretches = min_size(length / (task / step_bytes), MOST_STRETCHES);
     return (int64_t)(stretches <= 2 ? max_size(length, 1)

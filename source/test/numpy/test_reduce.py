@@ -221,6 +221,10 @@ def test_rows_of_every_width(device: Device, dtype: DTypeLike) -> None:
     x = make("xm_slice", device.tensor(padded), 1, 1, 990, 1)
     check_softmax(x, padded[:, 1:990], -1)
     check_last_axis(device, x, padded[:, 1:990], device.tensor)
+    for width in [2700, 3900]:  # around the shared memory that a block has unasked
+        spaced = device.values((2, 2 * width), dtype)
+        x = make("xm_slice", device.tensor(spaced), 1, 0, 2 * width, 2)
+        check_last_axis(device, x, spaced[:, ::2], device.tensor)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

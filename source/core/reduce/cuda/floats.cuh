@@ -91,8 +91,9 @@ static __global__ void __launch_bounds__(BLOCK) tile_kernel(const __grid_constan
 template <typename T, typename Tally>
 static __global__ void __launch_bounds__(BLOCK) across_kernel(const __grid_constant__ Stage stage) {
     constexpr int N = IN_A_CHUNK<T>;
-    constexpr int STEPS = N > 4 ? 2 : UNDER_WAY;
     using State = typename Tally::State;
+    /* Under way without chunks, as far as registers go. */
+    constexpr int STEPS = N <= 4 || sizeof(State) == sizeof(float) ? UNDER_WAY : 2;
     Tally tally(stage.how);
     const Teams &teams = stage.teams;
     XDType lane = stage.how.lane;
@@ -135,8 +136,8 @@ static __global__ void __launch_bounds__(BLOCK) across_kernel(const __grid_const
             T loaded[STEPS][N];
             for (int i = 0; i < STEPS; i++) {
                 const T *step = terms + min(first + i * teams.size, count - 1) * stage.term_stride;
-                for (int k = 0; k < N; k++)
-                    loaded[i][k] = k < width ? __ldg(step + k * next) : T{0};
+                for (int k = 0; k < N; k++, step += next)
+                    loaded[i][k] = k < width ? __ldg(step) : T{0};
             }
 #pragma unroll
             for (int i = 0; i < STEPS; i++)

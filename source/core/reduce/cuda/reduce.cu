@@ -65,11 +65,12 @@ static const FloatKernels *float_kernels(XDType dtype, ReductionKind kind) {
  * least a few loads, and more as long as the teams still fill a GPU. */
 static Teams choose_teams(int64_t items, int64_t steps, int64_t abreast, int least = 1) {
     constexpr int64_t ENOUGH_THREADS = 1 << 19;
-    int64_t MOST_STEPS = knob("K_STEPS", 16), WIDEST_GAP = knob("K_ABREAST", 256) / 16;
+    constexpr int64_t MOST_STEPS = 16;
+    constexpr int LONG_ROWS_GAP = WARP / 2; /* which leaves room for more members */
     int64_t size = greater(divided_up(steps, MOST_STEPS), lesser(steps / UNDER_WAY, ENOUGH_THREADS / items));
-    int gap = power_of_two(abreast, 1, size * WARP > BLOCK ? WIDEST_GAP : WARP);
+    int gap = power_of_two(abreast, 1, size * WARP > BLOCK ? LONG_ROWS_GAP : WARP);
     /* A team's loads should cover whole sectors. */
-    size = greater(size, lesser(steps / 2, knob("K_LEAST", 4) / gap));
+    size = greater(size, lesser(steps / 2, 4 / gap));
     return Teams(power_of_two(size, least, BLOCK / gap), gap);
 }
 
@@ -98,11 +99,12 @@ static XStatus reduce_along(Queue queue, const KernelCall *call, StageKernel ker
                        {divided_up(stage.rows.count, stage.teams.in_a_block), count_stretches(call)}, stage);
 }
 
-/* Tiles serve rows that are too short for a team to read in chunks, or whose heads and tails would weigh. */
+/* Tiles serve rows that are too short for a team to read in chunks, or whose heads and tails would weigh.
+ * Longer rows of whole chunks would meet in the banks of shared memory. */
 static bool suits_tiles(const Operand &terms) {
     int64_t length = last_dim(&terms, 1), n = in_a_chunk(terms.dtype);
     return terms.layout.rank == 2 && last_stride(&terms, 2) == length && starts_chunk(terms.data) &&
-           length <= n * (length % n == 0 ? knob("K_TILE", 16) : knob("K_TILE_ODD", 384)) / 16;
+           length <= n * (length % n == 0 ? 1 : 24);
 }
 
 static XStatus reduce_tiles(Queue queue, const KernelCall *call, StageKernel kernel) {

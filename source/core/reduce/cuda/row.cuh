@@ -1,11 +1,12 @@
 /* A row as the team that works on it sees it. The members fetch it into shared memory once, each its own
- * part, and then pass over it as often as they like; what does not fit is read again.
+ * part, and then pass over it as often as they like; what does not fit is read again. There are two kinds,
+ * with the same functions:
  *
- * There are two kinds, with the same functions. Both take a function of one column, and any number of further
- * operands, whose numbers in that column follow the source's as its arguments:
+ *     row.fold(start, merge, term, operands...)  merges term(x, ...) over the row, for all members
+ *     row.write(value, operands...)              writes value(column, x, ...) to the result's row
+ *     row.change(value)                          makes each x value(x), if all are held, in f32 or f64
  *
- *     row.fold(start, merge, term, operands...)   merges term(x, ...) over the row, and gives that to all
- * members row.write(value, operands...)               writes value(column, x, ...) to the result's row
+ * The numbers that further operands have in x's column follow x as arguments.
  */
 #ifndef XMEM_CORE_REDUCE_CUDA_ROW_CUH
 #define XMEM_CORE_REDUCE_CUDA_ROW_CUH
@@ -19,6 +20,7 @@ struct RowPlan {
     Teams teams;
     int cluster_bits; /* a team has the same threads of each block of its cluster */
     int slots;        /* that a thread has in shared memory */
+    bool holds_all;   /* they are enough */
     int64_t length;
     XDType dtype;
     char *data[MAX_OPERANDS];
@@ -136,6 +138,20 @@ template <typename T> struct ChunkedRow : RowBase<WARP> {
         each_end([&](int column, auto... number) { put(column, value(column, number...)); }, operands...);
     }
 
+    template <typename Value> __device__ void change(Value value) {
+        static_assert(std::is_same_v<T, Real>);
+        int slot = 0;
+        each_chunk([&](int, Numbers<T> numbers) {
+            for (Real &number : numbers.at)
+                number = value(number);
+            *held(slot++) = narrow_chunk<T>(plan.dtype, numbers);
+        });
+        if (member < cut.head)
+            head = value(head);
+        if (member < cut.tail)
+            tail = value(tail);
+    }
+
   private:
     /* Operands that are read or written along the row have the stride 1. */
     __device__ T *address(int operand, int64_t column) const {
@@ -234,6 +250,12 @@ template <typename W> struct StridedRow : RowBase<LARGEST_BLOCK> {
     template <typename Value, typename... Operands>
     __device__ void write(Value value, Operands... operands) const {
         each([&](int64_t column, W x) { put(column, value(column, x, at(operands, column)...)); });
+    }
+
+    template <typename Value> __device__ void change(Value value) {
+#pragma unroll 1
+        for (int slot = 0; slot < held_count; slot++)
+            held(slot) = value(held(slot));
     }
 
   private:

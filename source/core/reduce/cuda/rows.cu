@@ -22,13 +22,16 @@ static __device__ double exp_of_deficit(double x) {
     return exp(x);
 }
 
+template <typename Row, typename Real = typename Row::Real> __device__ Real greatest(const Row &row) {
+    return row.fold(
+        Real{-INFINITY}, [](Real a, Real b) { return fmax(a, b); }, [](Real x) { return x; });
+}
+
 /* A row's greatest number, and its total of exp(x - most), which NaN reaches. */
 template <typename Real> struct Exponentials {
     Real most, total;
 
-    template <typename Row> __device__ explicit Exponentials(const Row &row) {
-        most = row.fold(
-            Real{-INFINITY}, [](Real a, Real b) { return fmax(a, b); }, [](Real x) { return x; });
+    template <typename Row> __device__ Exponentials(const Row &row, Real greatest) : most(greatest) {
         total = row.fold(Real{0}, Plus(), [this](Real x) { return of(x); });
     }
     __device__ Real of(Real x) const {
@@ -37,15 +40,24 @@ template <typename Real> struct Exponentials {
 };
 
 struct Softmax {
-    template <typename Row, typename Real = typename Row::Real>
-    __device__ void operator()(const Row &row) const {
-        Exponentials<Real> powers(row);
-        if (row.plan.parameter != 0) {
+    template <typename Row, typename Real = typename Row::Real> __device__ void operator()(Row &row) const {
+        bool logarithm = row.plan.parameter != 0;
+        Real most = greatest(row);
+        /* In f64, exp costs too much to take it twice. */
+        if constexpr (std::is_same_v<Real, double>) {
+            if (!logarithm && row.plan.holds_all) {
+                row.change([=](Real x) { return exp_of_deficit(x - most); });
+                Real scale = 1 / row.fold(Real{0}, Plus(), [](Real power) { return power; });
+                return row.write([=](auto, Real power) { return power * scale; });
+            }
+        }
+        Exponentials<Real> powers(row, most);
+        if (logarithm) {
             Real log_total = log(powers.total);
-            row.write([&](auto, Real x) { return x - powers.most - log_total; });
+            row.write([=](auto, Real x) { return x - most - log_total; });
         } else {
             Real scale = 1 / powers.total;
-            row.write([&](auto, Real x) { return powers.of(x) * scale; });
+            row.write([=](auto, Real x) { return powers.of(x) * scale; });
         }
     }
 };
@@ -103,7 +115,7 @@ struct CrossEntropy {
         if (is_class)
             given = is_backward ? row.at(LOSS_GRADIENT, 0) : row.at(SOURCE, static_cast<int64_t>(label));
 
-        Exponentials<Real> powers(row);
+        Exponentials<Real> powers(row, greatest(row));
         if (is_backward) {
             Real scale = 1 / powers.total;
             row.write([&](auto column, Real x) {
@@ -120,7 +132,8 @@ struct CrossEntropy {
 
 template <typename Row, typename Program>
 static __global__ void __launch_bounds__(LARGEST_BLOCK) row_kernel(const __grid_constant__ RowPlan plan) {
-    Program()(Row(plan));
+    Row row(plan);
+    Program()(row);
 }
 
 using RowKernel = void (*)(RowPlan);
@@ -148,7 +161,8 @@ struct Room {
     bool has_clusters;
 };
 
-constexpr size_t USUAL_SHARED_BYTES = 32 * KIB; /* which any kernel may have beside its static ones */
+/* Any kernel may have 48 KiB, of which its static arrays take up to 25. */
+constexpr size_t USUAL_SHARED_BYTES = 22 * KIB;
 
 static XStatus make_room(const void *kernel, Room *room) {
     int device, most;
@@ -170,32 +184,30 @@ static XStatus make_room(const void *kernel, Room *room) {
  * hold is spread over a cluster. */
 static XStatus launch_rows(Queue queue, const KernelCall *call, RowKernel kernel, Sharing sharing) {
     constexpr int LARGEST_CLUSTER = 8;
-    int64_t BLOCK_BYTES = knob("K_BLOCK", 64 * 1024), SMALLEST_BLOCK = 128;
+    constexpr int64_t SMALLEST_BLOCK = 128, SMALL_BLOCK_BYTES = 32 * KIB, CLUSTERED_BLOCK_BYTES = 64 * KIB;
     const Operand &source = call->operand[SOURCE];
     int64_t row_bytes = sharing.items * static_cast<int64_t>(sharing.item_bytes);
+    int64_t held_bytes = row_bytes * sharing.gap;
     Room room = {USUAL_SHARED_BYTES, false};
-    if (static_cast<size_t>(row_bytes * sharing.gap) > room.shared_bytes)
+    if (static_cast<size_t>(held_bytes) > room.shared_bytes)
         TRY(make_room(reinterpret_cast<const void *>(kernel), &room));
 
-    int64_t held_bytes = row_bytes * sharing.gap;
-    bool spreads =
-        room.has_clusters && static_cast<size_t>(held_bytes) > room.shared_bytes * knob("K_OVER", 100) / 100;
-    int cluster = spreads ? power_of_two(divided_up(held_bytes, BLOCK_BYTES), 1, LARGEST_CLUSTER) : 1;
-    int64_t thread_bytes =
-        held_bytes / cluster > knob("K_LARGE", 32768) && held_bytes / cluster < knob("K_ALONE", 112000)
-            ? knob("K_THREAD", 256)
-            : 128;
+    bool spreads = room.has_clusters && static_cast<size_t>(held_bytes) > room.shared_bytes;
+    int cluster =
+        spreads ? power_of_two(divided_up(held_bytes, CLUSTERED_BLOCK_BYTES), 1, LARGEST_CLUSTER) : 1;
+    int64_t thread_bytes = held_bytes / cluster > SMALL_BLOCK_BYTES ? 256 : 128;
     int size = power_of_two(divided_up(row_bytes, cluster * thread_bytes), sharing.least,
                             LARGEST_BLOCK / sharing.gap);
     int threads = static_cast<int>(greater(size * sharing.gap, SMALLEST_BLOCK));
     size_t slot_bytes = static_cast<size_t>(threads) * sharing.item_bytes;
-    size_t slots = min_size(static_cast<size_t>(divided_up(sharing.items, size * cluster)),
-                            room.shared_bytes / slot_bytes);
+    auto needed = static_cast<size_t>(divided_up(sharing.items, size * cluster));
+    size_t slots = min_size(needed, room.shared_bytes / slot_bytes);
 
     RowPlan plan = {RowMap<MAX_OPERANDS>(call, source.layout.rank - 1),
                     Teams(size, sharing.gap, threads),
                     static_cast<int>(floor_log2(static_cast<size_t>(cluster))),
                     static_cast<int>(slots),
+                    slots == needed,
                     last_dim(&source, 1),
                     source.dtype};
     for (size_t i = 0; i < call->operand_count; i++) {
@@ -223,9 +235,8 @@ static Sharing share_chunks(const Operand &source) {
 static Sharing share_numbers(const Operand &source) {
     int64_t length = last_dim(&source, 1);
     size_t wide_bytes = xm_dtype_size(lane_wide(source.dtype));
-    int gap = last_stride(&source, 2) < last_stride(&source, 1)
-                  ? power_of_two(last_dim(&source, 2), 1, knob("K_GAP", WARP))
-                  : 1;
+    int gap =
+        last_stride(&source, 2) < last_stride(&source, 1) ? power_of_two(last_dim(&source, 2), 1, WARP) : 1;
     /* Fewer long rows lie abreast, so that they can be held, but still a sector's worth. */
     while (static_cast<size_t>(gap * length) * wide_bytes > 512 * KIB && gap > 2 * in_a_chunk(source.dtype))
         gap /= 2;

@@ -4,11 +4,6 @@
 
 #include "core/reduce/cuda/chunk.cuh"
 #include "core/reduce/operands.h"
-#include <stdlib.h>
-inline int64_t knob(const char *n, int64_t d) {
-    const char *v = getenv(n);
-    return v ? atol(v) : d;
-}
 
 inline int64_t greater(int64_t a, int64_t b) {
     return a > b ? a : b;
