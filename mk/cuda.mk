@@ -21,9 +21,9 @@ CUDA_INCLUDE := $(wildcard $(CUDA_ROOT:%=%/include))
 CUDA_LIBDIR  := $(firstword $(wildcard $(CUDA_ROOT:%=%/lib64) $(CUDA_ROOT:%=%/lib)))
 
 # Machine code for one generation also runs on its later minor versions; PTX covers what is newer than all. The
-# kernels use nothing later than generation 80, so all from there on share one pass of the compiler's front end.
+# kernels use nothing later than generation 90, so all from there on share one pass of the compiler's front end.
 CUDA_ARCHS   ?= $(filter 70 75 80 90 100 120,$(shell $(NVCC) --list-gpu-arch | sed 's/compute_//' | sort -n))
-cuda_ptx      = compute_$(or $(filter 7%,$1),80)
+cuda_ptx      = compute_$(or $(filter 7% 8%,$1),90)
 CUDA_TARGETS := $(foreach arch,$(CUDA_ARCHS),-gencode arch=$(call cuda_ptx,$(arch)),code=sm_$(arch)) \
                 $(foreach ptx,$(call cuda_ptx,$(lastword $(CUDA_ARCHS))),-gencode arch=$(ptx),code=$(ptx))
 

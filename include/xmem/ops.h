@@ -19,8 +19,6 @@
 extern "C" {
 #endif
 
-XTensor *xm_sum_to(const XTensor *x, XShape shape);
-
 /* The matrix product as NumPy's matmul: [..., m, k] by [..., k, n] gives [..., m, n], and the leading axes
  * broadcast. An operand of rank 1 is a row on the left or a column on the right, and that axis is left out of
  * the result. For f16, bf16, f32, f64, c64 and c128, without vector lanes.

@@ -1,7 +1,7 @@
 /* How an operation puts a kernel call together and runs it:
  *
  *     Call call;
- *     call_begin(&call, KERNEL_SUM);
+ *     call_begin(&call, KERNEL_REDUCE);
  *     call_operand(&call, result, XM_WRITE);
  *     ...
  *     return tensor_if_ok(result, call_run(&call));

@@ -1,4 +1,5 @@
 #include "tensor/element.h"
+#include "tensor/lane.h"
 #include "test/core/reference.h"
 
 SUITE("core/elementwise", ON_ALL);
@@ -113,7 +114,7 @@ static void check_sum(XDType dtype, XShape shape, XShape target) {
     Array expected = array_zeros(target);
     for (int64_t i = 0; i < terms.count; i++)
         expected.at[broadcast_source(target, shape, i)] += terms.at[i];
-    CHECK_CLOSE(xm_sum_to(x, target), expected, epsilon_of(dtype) + 1e-11);
+    CHECK_CLOSE(xm_sum_to(x, target), expected, epsilon_of(dtype) + 64 * epsilon_of(lane_wide(dtype)));
 }
 
 TEST(sum_to_undoes_any_broadcast) {
