@@ -4,8 +4,8 @@
  * A workspace begins with LEAST_WORKSPACE bytes for cuBLAS, or for the status that nobody reads of a cuSOLVER
  * call that cannot fail. The rest holds the pointer tables of a batched call, or else cuSOLVER's work. */
 #include "core/blas.h"
-#include "core/cuda/handles.h"
-#include "core/cuda/stacks.h"
+#include "core/linalg/cuda/handles.h"
+#include "core/linalg/cuda/stacks.h"
 #include "core/linalg/chore.h"
 
 enum {

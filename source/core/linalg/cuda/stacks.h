@@ -1,6 +1,6 @@
 /* The kernels that stand between the calls of cuBLAS and cuSOLVER. */
-#ifndef XMEM_CORE_CUDA_STACKS_H
-#define XMEM_CORE_CUDA_STACKS_H
+#ifndef XMEM_CORE_LINALG_CUDA_STACKS_H
+#define XMEM_CORE_LINALG_CUDA_STACKS_H
 
 #include "core/cuda/kernels.h"
 

@@ -1,8 +1,8 @@
 /* The handles of cuBLAS and cuSOLVER. One serves one call at a time, and is given its stream and workspace
  * anew for each. So a device has as many as it has had simultaneous callers, and they last as long as the
  * process. */
-#ifndef XMEM_CORE_CUDA_HANDLES_H
-#define XMEM_CORE_CUDA_HANDLES_H
+#ifndef XMEM_CORE_LINALG_CUDA_HANDLES_H
+#define XMEM_CORE_LINALG_CUDA_HANDLES_H
 
 #include <cublas_v2.h>
 #include <cusolverDn.h>

@@ -1,6 +1,6 @@
 /* The library's own kernels of linear algebra. */
 #include "core/cuda/grid.cuh"
-#include "core/cuda/stacks.h"
+#include "core/linalg/cuda/stacks.h"
 #include "core/linalg/chore.h"
 #include "core/linalg/fold.h"
 

@@ -1,6 +1,6 @@
 /* Dense products through cuBLAS. */
 #include "core/blas.h"
-#include "core/cuda/handles.h"
+#include "core/linalg/cuda/handles.h"
 
 static const cudaDataType_t data_types[] = {
     [XM_F16] = CUDA_R_16F, [XM_BF16] = CUDA_R_16BF, [XM_F32] = CUDA_R_32F,

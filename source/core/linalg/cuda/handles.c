@@ -1,4 +1,4 @@
-#include "core/cuda/handles.h"
+#include "core/linalg/cuda/handles.h"
 
 #include <pthread.h>
 #include <stdlib.h>
