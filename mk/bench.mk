@@ -65,8 +65,11 @@ endif
 # They need NumPy, and PyTorch for the GPU's tables.
 COMPUTE ?= $(filter-out race,$(basename $(notdir $(sort $(wildcard bench/compute/*.py)))))
 
+$(BUILD)/libdirect.so: $(call objects,bench/cuda/direct/linalg.c)
+	$(call step,LINK) $(LINK) -shared $< $(CUDA_LIBS) -pthread -o $@
+
 bench-compute:
-	@$(MAKE) $(PARALLEL) $(BUILD)/libxmem.so >&2
+	@$(MAKE) $(PARALLEL) $(BUILD)/libxmem.so $(if $(WITH_CUDA),$(BUILD)/libdirect.so) >&2
 	@for name in $(COMPUTE); do \
 	    XMEM_LIBRARY=$(abspath $(BUILD)/libxmem.so) PYTHONPATH=source/test/numpy \
 	        $(PYTHON) bench/compute/$$name.py || exit; \
