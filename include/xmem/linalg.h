@@ -12,11 +12,18 @@
 #ifndef XMEM_LINALG_H
 #define XMEM_LINALG_H
 
+#include <stdbool.h>
+
 #include "tensor.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* Whether the calling thread's products of f32 and c64, by xm_matmul, xm_gemm and xm_einsum, may round their
+ * factors to TF32 on a GPU: 10 bits of fraction, at several times the speed. The sums stay in f32, and sparse
+ * products and factorizations are not affected. A thread starts with false. It returns the earlier setting. */
+bool xm_allow_tf32(bool allowed);
 
 /* c = alpha a b + beta c in place, for c [..., m, n], a [..., m, k] and b [..., k, n], whose batches
  * broadcast to that of c. Each dimension is under 2^31. To transpose any of them, pass a view. If alpha is 0,

@@ -1,9 +1,31 @@
-/* The operands of KERNEL_PRODUCT. Their leading axes are equal, c is row-major, and a and b are matrices
- * that a BLAS takes as they lie. */
+/* The operands of KERNEL_PRODUCT, c = alpha a b + beta c. Their leading axes are equal, and they are matrices
+ * that a BLAS takes as they lie, c without a transposition. */
 #ifndef XMEM_CORE_BLAS_H
 #define XMEM_CORE_BLAS_H
 
 #include "core/kernel.h"
+
+/* Its parameters. Where the host needs a workspace, beta is 0. */
+enum { PRODUCT_ALPHA, PRODUCT_BETA, PRODUCT_TF32 };
+
+/* A real number to be passed by its address, for any dtype. */
+typedef union {
+    _Alignas(16) float f32[2];
+    double f64[2];
+} BlasScalar;
+
+static inline BlasScalar blas_scalar(XDType dtype, double value) {
+    return lane_wide(dtype) == XM_F64 ? (BlasScalar){.f64 = {value}} : (BlasScalar){.f32 = {(float)value}};
+}
+
+static inline void swap_axes(Layout *layout, int a, int b) {
+    int64_t dim = layout->dim[a];
+    int64_t stride = layout->stride[a];
+    layout->dim[a] = layout->dim[b];
+    layout->stride[a] = layout->stride[b];
+    layout->dim[b] = dim;
+    layout->stride[b] = stride;
+}
 
 /* A matrix in the terms of a row-major BLAS. */
 typedef struct {
@@ -33,11 +55,5 @@ static inline char *matrix_at(const Operand *operand, int rank, int64_t index) {
 #define LEAST_WORKSPACE (256 * KIB)
 #define MOST_WORKSPACE (32 * MIB)
 bool cpu_product_needs_workspace(const KernelCall *call);
-
-/* Its size follows from the shapes alone, so that they alone decide the order in which terms are summed. It
- * leaves room to split a long inner dimension into 16 partial results. */
-static inline size_t product_workspace(size_t result_bytes) {
-    return clamp_size(16 * min_size(result_bytes, MOST_WORKSPACE), LEAST_WORKSPACE, MOST_WORKSPACE);
-}
 
 #endif

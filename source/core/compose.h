@@ -2,13 +2,23 @@
 #ifndef XMEM_CORE_COMPOSE_H
 #define XMEM_CORE_COMPOSE_H
 
-#include "tensor/tensor.h"
+#include "tensor/access.h"
 
 /* As xm_add. */
 XTensor *tensor_add(const XTensor *a, const XTensor *b);
 
 /* As xm_sum_to, for tensors that it would take and that are not empty. */
 XStatus sum_into(XTensor *result, const XTensor *x);
+
+/* A row-major copy of a dense tensor, as tensor_scratch places it. */
+static inline XTensor *scratch_copy(XMem *pool, const XTensor *tensor) {
+    XTensor *copy = tensor_scratch(pool, tensor->dtype, tensor->rank, tensor_dims(tensor));
+    return copy ? tensor_if_ok(copy, tensor_copy_within(copy, tensor)) : NULL;
+}
+
+/* As xm_dot over one axis, for tensors of one shape that it would take and that are not empty. The result is
+ * row-major, and is filled as if its shape were that of their batch. */
+XStatus dot_into(XTensor *result, const XTensor *a, const XTensor *b);
 
 /* Whether xm_matmul takes the dtype. */
 bool can_multiply(XDType dtype);

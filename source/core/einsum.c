@@ -6,7 +6,6 @@
 #include "core/check.h"
 #include "core/compose.h"
 #include "core/spec.h"
-#include "tensor/access.h"
 
 /* Narrower products run so far below a BLAS's speed that a copy of the result is cheaper. */
 enum { FEWEST_COLUMNS = 16 };
@@ -22,6 +21,7 @@ typedef enum { OUTER, BATCH, ROWS, COLUMNS, INNER, GROUPS } Group;
 
 typedef struct {
     Spec spec;
+    XMem *pool;
     Term *left, *right;
     Labels group[GROUPS];
     XTensor *made[2 * MADE_FOR_A_TERM + MADE_FOR_THE_RESULT]; /* they last until the product is queued */
@@ -102,7 +102,7 @@ static XStatus sum_lone_labels(Contraction *contraction, Term *term, const Term 
     XShape shape = spec_shape(spec, &kept);
     const XTensor *terms = keep(contraction, term_view(spec, term, &order));
     XTensor *sums =
-        terms ? keep(contraction, tensor_scratch(result_pool(terms), terms->dtype, shape.rank, shape.dim))
+        terms ? keep(contraction, tensor_scratch(contraction->pool, terms->dtype, shape.rank, shape.dim))
               : NULL;
     if (!sums)
         return noted_cause()->status;
@@ -211,13 +211,24 @@ static const XTensor *as_matrices(Contraction *contraction, const Term *term, Gr
     term_layout(spec, term, &order, &layout);
     if (!layout_reshape(&layout, COUNT_OF(dims), dims)) {
         source = keep(contraction, tensor_view(source, &layout));
-        source = source ? keep(contraction, tensor_copy(source, tensor_scratch)) : NULL;
+        source = source ? keep(contraction, scratch_copy(contraction->pool, source)) : NULL;
         layout_row_major(&layout, COUNT_OF(dims), dims);
     }
     return source ? keep(contraction, tensor_view(source, &layout)) : NULL;
 }
 
+/* A BLAS is slow with products of a row and a column. */
+static bool takes_dot_products(const Contraction *contraction, XDType dtype) {
+    const Labels *group = contraction->group;
+    return group[ROWS].count == 0 && group[COLUMNS].count == 0 && (dtype == XM_F32 || dtype == XM_F64);
+}
+
 static XStatus multiply(Contraction *contraction, XTensor *product) {
+    if (takes_dot_products(contraction, product->dtype)) {
+        const XTensor *a = as_matrices(contraction, contraction->left, ROWS, INNER);
+        const XTensor *b = a ? as_matrices(contraction, contraction->right, COLUMNS, INNER) : NULL;
+        return b ? dot_into(product, a, b) : noted_cause()->status;
+    }
     const XTensor *left = as_matrices(contraction, contraction->left, ROWS, INNER);
     const XTensor *right = left ? as_matrices(contraction, contraction->right, INNER, COLUMNS) : NULL;
     if (!right)
@@ -235,7 +246,7 @@ static XStatus multiply_and_permute(Contraction *contraction, XTensor *result) {
         append_all(&axes, &contraction->group[group]);
     XShape shape = spec_shape(spec, &axes);
     XTensor *product =
-        keep(contraction, tensor_scratch(result_pool(result), result->dtype, shape.rank, shape.dim));
+        keep(contraction, tensor_scratch(contraction->pool, result->dtype, shape.rank, shape.dim));
     if (!product)
         return noted_cause()->status;
     TRY(multiply(contraction, product));
@@ -259,13 +270,13 @@ static XStatus check_factors(const XTensor *a, const XTensor *b) {
 }
 
 static XTensor *einsum(const char *text, const XTensor *a, const XTensor *b) {
-    Contraction contraction = {0};
+    Contraction contraction = {.pool = result_pool(a)};
     TRY_OR_NULL(spec_parse(&contraction.spec, SUMS_LABELS, text, a, b));
     TRY_OR_NULL(check_factors(a, b));
     XShape shape = spec_shape(&contraction.spec, &contraction.spec.output);
     if (tensor_count(a) == 0 || tensor_count(b) == 0)
-        return tensor_zeros(result_pool(a), a->dtype, shape.rank, shape.dim);
-    XTensor *result = tensor_new(result_pool(a), a->dtype, shape.rank, shape.dim);
+        return tensor_zeros(contraction.pool, a->dtype, shape.rank, shape.dim);
+    XTensor *result = tensor_new(contraction.pool, a->dtype, shape.rank, shape.dim);
     if (result)
         result = tensor_if_ok(result, contract_into(&contraction, result));
     while (contraction.made_count > 0)

@@ -1,8 +1,8 @@
 /* Matrix products: their shapes, and the forms in which kernels take their operands. */
-#include "core/blas.h"
 #include "core/call.h"
 #include "core/check.h"
 #include "core/compose.h"
+#include "core/linalg/product.h"
 #include "core/sparse.h"
 #include "xmem/ops.h"
 
@@ -93,7 +93,7 @@ static XStatus add_blas_factor(Product *product, const XTensor *tensor, Side sid
     Layout matrices;
     matrix_layout(tensor, side, &matrices);
     if (blas_matrix(&matrices).lead == 0) {
-        tensor = keep(product, tensor_contiguous(tensor));
+        tensor = keep(product, scratch_copy(product->pool, tensor));
         if (!tensor)
             return noted_cause()->status;
         matrix_layout(tensor, side, &matrices);
@@ -117,44 +117,17 @@ static XStatus add_sparse_factor(Product *product, const XTensor *tensor, Layout
 
 /* ---- dense by dense ---- */
 
-/* Matrices that lie one below the other and share their right factor are multiplied as one tall matrix. */
-static void fold_batch_into_rows(KernelCall *kernel) {
-    const Operand *a = &kernel->operand[1];
-    const Operand *b = &kernel->operand[2];
-    BlasMatrix left = blas_matrix(&a->layout);
-    if (a->layout.rank == 2 || last_stride(b, 3) != 0 || left.transposed ||
-        last_stride(a, 3) != last_dim(a, 2) * left.lead)
-        return;
-    int batch = a->layout.rank - 3;
-    for (int i = 0; i < 2; i++) {
-        Layout *layout = &kernel->operand[i].layout;
-        layout->stride[batch + 1] = blas_matrix(layout).lead;
-        layout->dim[batch + 1] *= layout->dim[batch];
-    }
-    for (int i = 0; i < 3; i++)
-        kernel->operand[i].layout.dim[batch] = 1;
-}
-
-static XStatus add_workspace(Product *product) {
-    const Operand *result = &product->call.kernel.operand[0];
-    int64_t bytes = (int64_t)product_workspace((size_t)operand_count(result) * xm_dtype_size(result->dtype));
-    XTensor *workspace = keep(product, tensor_new(product->pool, XM_U8, 1, &bytes));
+static XStatus plan_dense(Product *product, const XTensor *a, const XTensor *b) {
+    TRY(add_blas_factor(product, a, LEFT));
+    TRY(add_blas_factor(product, b, RIGHT));
+    int64_t bytes = (int64_t)product_plan(&product->call, 1, 0);
+    if (bytes == 0)
+        return XM_OK;
+    XTensor *workspace = keep(product, tensor_scratch(product->pool, XM_U8, 1, &bytes));
     if (!workspace)
         return noted_cause()->status;
     call_operand(&product->call, workspace, XM_WRITE);
     return XM_OK;
-}
-
-static XStatus plan_dense(Product *product, const XTensor *a, const XTensor *b) {
-    Call *call = &product->call;
-    TRY(add_blas_factor(product, a, LEFT));
-    TRY(add_blas_factor(product, b, RIGHT));
-    call_merge_axes(call, result_layout(product)->rank - 2);
-    fold_batch_into_rows(&call->kernel);
-    call_merge_axes(call, result_layout(product)->rank - 2);
-    if (device_is_host(tensor_device(a)) && !cpu_product_needs_workspace(&call->kernel))
-        return XM_OK;
-    return add_workspace(product);
 }
 
 /* ---- sparse by dense ---- */

@@ -1,6 +1,6 @@
 /* KERNEL_CHORE: the small steps between the libraries' calls, written once so that the devices judge alike.
- * Parameter 0 is the Chore and parameter 1 its number. Operand 0 is row-major [count, rows, columns], and
- * operand 1 has an integer for each of its matrices. */
+ * Parameter 0 is the ChoreId and parameter 1 its tolerance. Operand 0 is row-major [count, rows, columns],
+ * and operand 1 has an integer for each of its matrices. */
 #ifndef XMEM_CORE_LINALG_CHORE_H
 #define XMEM_CORE_LINALG_CHORE_H
 
@@ -11,111 +11,106 @@ typedef enum {
     CHORE_IDENTITY,
     CHORE_KEEP_LOWER,
     CHORE_KEEP_UPPER,
-    CHORE_TRANSPOSE,    /* of squares */
-    CHORE_VOID_FAILED,  /* fills with NaN where the status is a failure */
-    CHORE_CLEAN_FACTOR, /* keeps the lower triangle, and then does the same */
-    CHORE_CLEAR_RANGE,  /* zeroes as many columns as the rank */
-    /* These write the integers. The number is a tolerance. */
+    CHORE_TRANSPOSE,   /* of squares */
+    CHORE_VOID_FAILED, /* fills with NaN where the status is a failure */
+    CHORE_CLEAR_RANGE, /* zeroes as many columns as the rank */
+    /* These write the integers. */
     CHORE_JUDGE_FINITE,
-    CHORE_JUDGE_CHOLESKY, /* also makes XM_ERR_NUMERIC of a library's failure */
-    CHORE_JUDGE_RANK,     /* of reflectors */
-    CHORE_COUNT_RANK      /* of singular values [count, 1, p] */
+    CHORE_JUDGE_RANK, /* of the reflectors of tall matrices */
+    CHORE_COUNT_RANK  /* of singular values [count, 1, p] */
+} ChoreId;
+
+static inline bool chore_writes_matrices(ChoreId id) {
+    return id < CHORE_JUDGE_FINITE;
+}
+
+/* All that a chore needs of its call, which is quicker to launch with. */
+typedef struct {
+    ChoreId id;
+    Reals matrices;
+    int64_t count, rows, columns;
+    int64_t width; /* the places in each row that have work */
+    void *integers;
+    double tolerance;
 } Chore;
 
-PORTABLE Chore chore_of(const KernelCall *call) {
-    return (Chore)(int)call->parameter[0];
-}
-
-PORTABLE bool chore_writes_matrices(Chore chore) {
-    return chore < CHORE_JUDGE_FINITE;
-}
-
-/* How many places in each row have work: all of them, or one for the whole row. */
-PORTABLE int64_t chore_width(const KernelCall *call) {
-    return chore_of(call) > CHORE_JUDGE_FINITE ? 1 : last_dim(&call->operand[0], 1);
-}
-
-PORTABLE bool has_failed(const KernelCall *call, int64_t matrix) {
-    return ((const int32_t *)call->operand[1].data)[matrix] != XM_OK;
+static inline Chore chore_of(const KernelCall *call) {
+    const Operand *matrices = &call->operand[0];
+    Chore chore = {(ChoreId)(int)call->parameter[0], reals_of(matrices), stack_count(matrices),
+                   last_dim(matrices, 2), last_dim(matrices, 1)};
+    chore.width = chore.id == CHORE_COUNT_RANK   ? 1
+                  : chore.id == CHORE_JUDGE_RANK ? chore.rows
+                                                 : chore.columns;
+    chore.integers = call->operand_count > 1 ? call->operand[1].data : NULL;
+    chore.tolerance = call->parameter[1];
+    return chore;
 }
 
 /* On a GPU, several threads may do this to one matrix at once. */
-PORTABLE void mark_failed(const KernelCall *call, int64_t matrix) {
-    ((int32_t *)call->operand[1].data)[matrix] = XM_ERR_NUMERIC;
+PORTABLE void mark_failed(const Chore *chore, int64_t matrix) {
+    ((int32_t *)chore->integers)[matrix] = XM_ERR_NUMERIC;
 }
 
-/* Whether a column of R adds to the rank of those before it. */
-PORTABLE bool column_is_independent(const Operand *reflectors, int64_t start, int64_t column,
-                                    double tolerance) {
-    int64_t lead = stack_rows(reflectors);
-    double scale = 0;
-    for (int64_t i = 0; i < stack_order(reflectors); i++) {
-        scale = larger_or_nan(scale, fabs(real_at(reflectors, start + i * lead + i)));
-        if (i < column)
-            scale = larger_or_nan(scale, fabs(real_at(reflectors, start + column * lead + i)));
-    }
-    return fabs(real_at(reflectors, start + column * lead + column)) > tolerance * scale;
+/* Whether R's pivot in a column stands out beside the i-th pivot, and beside the i-th element above it. */
+PORTABLE bool pivot_stands_out(const Chore *chore, int64_t start, int64_t column, int64_t i) {
+    int64_t lead = chore->columns;
+    double pivot = fabs(real_at(chore->matrices, start + column * lead + column));
+    double other = fabs(real_at(chore->matrices, start + i * lead + i));
+    double above = fabs(real_at(chore->matrices, start + column * lead + lesser(i, column)));
+    return pivot > chore->tolerance * larger_or_nan(other, above);
 }
 
-PORTABLE int64_t count_significant(const Operand *values, int64_t start, double tolerance) {
-    double least = tolerance * real_at(values, start);
+PORTABLE int64_t count_significant(const Chore *chore, int64_t start) {
+    double least = chore->tolerance * real_at(chore->matrices, start);
     int64_t rank = 0;
-    while (rank < last_dim(values, 1) && real_at(values, start + rank) > least)
+    while (rank < chore->columns && real_at(chore->matrices, start + rank) > least)
         rank++;
     return rank;
 }
 
-PORTABLE void swap_reals(const Operand *reals, int64_t a, int64_t b) {
+PORTABLE void swap_reals(Reals reals, int64_t a, int64_t b) {
     double kept = real_at(reals, a);
     set_real(reals, a, real_at(reals, b));
     set_real(reals, b, kept);
 }
 
-PORTABLE bool is_sound(const KernelCall *call, Chore judgement, int64_t matrix, int64_t row, int64_t place) {
-    const Operand *matrices = &call->operand[0];
-    if (judgement == CHORE_JUDGE_FINITE)
-        return isfinite(real_at(matrices, place));
-    if (judgement == CHORE_JUDGE_RANK)
-        return column_is_independent(matrices, matrix * last_stride(matrices, 3), row, call->parameter[1]);
-    double pivot = real_at(matrices, place + row);
-    return isfinite(pivot) && pivot > 0 && !has_failed(call, matrix);
-}
-
 /* The places may be done in any order. */
-PORTABLE void chore_at(const KernelCall *call, Chore chore, int64_t matrix, int64_t row, int64_t column) {
-    const Operand *matrices = &call->operand[0];
-    int64_t columns = last_dim(matrices, 1);
-    int64_t place = matrix * last_stride(matrices, 3) + row * columns + column;
-    switch (chore) {
+PORTABLE void chore_at(const Chore *chore, int64_t matrix, int64_t row, int64_t column) {
+    Reals matrices = chore->matrices;
+    int64_t start = matrix * chore->rows * chore->columns;
+    int64_t place = start + row * chore->columns + column;
+    switch (chore->id) {
     case CHORE_IDENTITY:
         set_real(matrices, place, row == column);
         break;
     case CHORE_KEEP_LOWER:
     case CHORE_KEEP_UPPER:
-        if (chore == CHORE_KEEP_LOWER ? column > row : column < row)
+        if (chore->id == CHORE_KEEP_LOWER ? column > row : column < row)
             set_real(matrices, place, 0);
         break;
     case CHORE_TRANSPOSE:
         if (column > row)
-            swap_reals(matrices, place, place + (column - row) * (columns - 1));
+            swap_reals(matrices, place, start + column * chore->columns + row);
         break;
     case CHORE_VOID_FAILED:
-    case CHORE_CLEAN_FACTOR:
-        if (has_failed(call, matrix))
+        if (((const int32_t *)chore->integers)[matrix] != XM_OK)
             set_real(matrices, place, NAN);
-        else if (chore == CHORE_CLEAN_FACTOR && column > row)
-            set_real(matrices, place, 0);
         break;
     case CHORE_CLEAR_RANGE:
-        if (column < ((const int64_t *)call->operand[1].data)[matrix])
+        if (column < ((const int64_t *)chore->integers)[matrix])
             set_real(matrices, place, 0);
         break;
-    case CHORE_COUNT_RANK:
-        ((int64_t *)call->operand[1].data)[matrix] = count_significant(matrices, place, call->parameter[1]);
+    case CHORE_JUDGE_FINITE:
+        if (!isfinite(real_at(matrices, place)))
+            mark_failed(chore, matrix);
         break;
-    default:
-        if (!is_sound(call, chore, matrix, row, place))
-            mark_failed(call, matrix);
+    case CHORE_JUDGE_RANK:
+        if (!pivot_stands_out(chore, start, row, column))
+            mark_failed(chore, matrix);
+        break;
+    case CHORE_COUNT_RANK:
+        ((int64_t *)chore->integers)[matrix] = count_significant(chore, start);
+        break;
     }
 }
 

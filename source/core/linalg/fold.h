@@ -6,50 +6,57 @@
 
 #include "core/linalg/kernels.h"
 
-enum { FOLD_STRETCH = 2048 };
+enum { FOLD_STRETCH = 1 << 14 };
 
 typedef enum { FOLD_PRODUCTS, FOLD_TERMS, FOLD_MAGNITUDES, FOLD_SQUARES, FOLD_LARGEST } Fold;
+
+/* The offsets of its first elements in the vectors and their partners. */
+typedef struct {
+    int64_t a, b;
+    int length;
+} Stretch;
+
+PORTABLE const Operand *fold_partners(const KernelCall *call) {
+    return &call->operand[call->operand_count - 1];
+}
+
+PORTABLE Stretch stretch_at(const KernelCall *call, int64_t item) {
+    const Operand *a = &call->operand[1];
+    const Operand *b = fold_partners(call);
+    int64_t stretches = last_dim(&call->operand[0], 1);
+    int64_t begin = item % stretches * FOLD_STRETCH;
+    Stretch stretch = {
+        offset_over(&a->layout, a->layout.rank - 1, item / stretches) + begin * last_stride(a, 1),
+        offset_over(&b->layout, b->layout.rank - 1, item / stretches) + begin * last_stride(b, 1),
+        (int)lesser(FOLD_STRETCH, last_dim(a, 1) - begin)};
+    return stretch;
+}
 
 PORTABLE double fold_join(Fold fold, double a, double b) {
     return fold == FOLD_LARGEST ? larger_or_nan(a, b) : a + b;
 }
 
-/* The square of any f32 is within the range of f64. */
-PORTABLE bool fold_needs_scale(const KernelCall *call, Fold fold) {
-    return fold == FOLD_SQUARES && call->operand[1].dtype == XM_F64;
+/* Takes in an element with its partner. Zeros change nothing. */
+PORTABLE double fold_step(Fold fold, double folded, double a, double b, double scale) {
+    if (fold == FOLD_PRODUCTS)
+        return folded + a * b;
+    if (fold == FOLD_SQUARES)
+        return folded + (a * scale) * (a * scale);
+    return fold_join(fold, folded, fold == FOLD_TERMS ? a : fabs(a));
 }
 
-/* What to multiply elements by before they are squared, given the largest: a power of two. */
-PORTABLE double fold_scale(double largest) {
-    if (largest > 0x1p400)
+/* A stretch is folded with a scale of 1. If its squares may have overflowed or vanished, which those of an
+ * f32 cannot, this is the power of two with which to fold it again. */
+PORTABLE double fold_scale(Fold fold, XDType dtype, double folded) {
+    if (fold != FOLD_SQUARES || dtype == XM_F32)
+        return 1;
+    if (isinf(folded))
         return 0x1p-600;
-    return largest < 0x1p-400 ? 0x1p600 : 1;
-}
-
-/* One of `shares` interleaved shares of the fold of the item-th stretch. */
-PORTABLE double fold_share(const KernelCall *call, Fold fold, double scale, int64_t item, int share,
-                           int shares) {
-    const Operand *a = &call->operand[1];
-    const Operand *b = &call->operand[call->operand_count - 1];
-    int64_t stretches = last_dim(&call->operand[0], 1);
-    int64_t a_start = offset_over(&a->layout, a->layout.rank - 1, item / stretches);
-    int64_t b_start = offset_over(&b->layout, b->layout.rank - 1, item / stretches);
-    int64_t begin = item % stretches * FOLD_STRETCH;
-    int64_t end = lesser(begin + FOLD_STRETCH, last_dim(a, 1));
-    double folded = 0;
-    for (int64_t i = begin + share; i < end; i += shares) {
-        double term = real_at(a, a_start + i * last_stride(a, 1)) * scale;
-        if (fold == FOLD_PRODUCTS)
-            term *= real_at(b, b_start + i * last_stride(b, 1));
-        else if (fold != FOLD_TERMS)
-            term = fold == FOLD_SQUARES ? term * term : fabs(term);
-        folded = fold_join(fold, folded, term);
-    }
-    return folded;
+    return folded < 0x1p-800 ? 0x1p600 : 1;
 }
 
 PORTABLE void fold_finish(const KernelCall *call, Fold fold, double scale, int64_t item, double folded) {
-    set_real(&call->operand[0], item, fold == FOLD_SQUARES ? sqrt(folded) / scale : folded);
+    set_real(reals_of(&call->operand[0]), item, fold == FOLD_SQUARES ? sqrt(folded) / scale : folded);
 }
 
 #endif

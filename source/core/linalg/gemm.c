@@ -1,9 +1,8 @@
 /* Products that accumulate in place. */
 #include <limits.h>
 
-#include "core/blas.h"
 #include "core/linalg/job.h"
-#include "tensor/access.h"
+#include "core/linalg/product.h"
 #include "xmem/linalg.h"
 
 /* Gives a factor's layout the leading axes of c, if they broadcast. */
@@ -38,22 +37,17 @@ static XStatus check_gemm(const XTensor *c, const XTensor *a, const XTensor *b) 
     return tensor_check_writable(c);
 }
 
-static BlasMatrix form_of(const XTensor *matrices) {
+static bool lies_transposed(const XTensor *matrices) {
     Layout layout;
     tensor_layout(matrices, &layout);
-    return blas_matrix(&layout);
-}
-
-static bool suits_blas(const XTensor *matrices) {
-    int64_t lead = form_of(matrices).lead;
-    return lead > 0 && lead <= INT_MAX;
+    return blas_matrix(&layout).transposed;
 }
 
 /* The factor itself, if a BLAS can read it while it writes c, and otherwise a copy. */
 static const XTensor *usable_factor(Job *job, const XTensor *factor, const XTensor *c) {
     if (job->status != XM_OK || (suits_blas(factor) && !may_overlap(c, factor)))
         return factor;
-    return job_own(job, tensor_copy(factor, tensor_scratch));
+    return job_packed(job, factor);
 }
 
 static const XTensor *zero_factor(Job *job, int64_t rows, int64_t columns) {
@@ -66,14 +60,11 @@ static void accumulate(Job *job, XTensor *c, double alpha, const XTensor *a, con
     if (job->status != XM_OK)
         return;
     Call call;
-    call_begin(&call, KERNEL_GEMM);
-    call.kernel.parameter[0] = alpha;
-    call.kernel.parameter[1] = beta;
+    call_begin(&call, KERNEL_PRODUCT);
     call_operand(&call, c, XM_READ_WRITE);
     take_batch(call_operand(&call, a, XM_READ), c);
     take_batch(call_operand(&call, b, XM_READ), c);
-    call_merge_axes(&call, c->rank - 2);
-    job_run_with_workspace(job, &call);
+    job_run(job, &call, product_plan(&call, alpha, beta));
 }
 
 static XStatus gemm(XTensor *c, double alpha, const XTensor *a, const XTensor *b, double beta) {
@@ -94,7 +85,7 @@ static XStatus gemm(XTensor *c, double alpha, const XTensor *a, const XTensor *b
         XTensor *packed = job_copy(&job, tensor_scratch, c);
         accumulate(&job, packed, alpha, a, b, beta);
         job_assign(&job, c, packed);
-    } else if (form_of(c).transposed) {
+    } else if (lies_transposed(c)) {
         XTensor *turned = job_transposed(&job, c);
         const XTensor *left = job_transposed(&job, b);
         accumulate(&job, turned, alpha, left, job_transposed(&job, a), beta);

@@ -2,8 +2,10 @@
 #include "core/linalg/job.h"
 
 #include <float.h>
+#include <limits.h>
 
-#include "tensor/access.h"
+#include "core/blas.h"
+#include "core/compose.h"
 
 XStatus check_reals(const XTensor *tensor) {
     if (tensor->dtype != XM_F32 && tensor->dtype != XM_F64)
@@ -25,6 +27,13 @@ XStatus check_output(XTensor **output, const char *name) {
 double rank_tolerance(const XTensor *matrices) {
     double longest = fmax((double)rows_of(matrices), (double)columns_of(matrices));
     return 8 * sqrt(longest) * (matrices->dtype == XM_F32 ? FLT_EPSILON : DBL_EPSILON);
+}
+
+bool suits_blas(const XTensor *matrices) {
+    Layout layout;
+    tensor_layout(matrices, &layout);
+    int64_t lead = blas_matrix(&layout).lead;
+    return lead > 0 && lead <= INT_MAX;
 }
 
 void job_begin(Job *job, const XTensor *first, int axes) {
@@ -82,10 +91,7 @@ XTensor *job_transposed(Job *job, const XTensor *matrices) {
         return NULL;
     Layout layout;
     tensor_layout(matrices, &layout);
-    for (int back = 1; back <= 2; back++) {
-        layout.dim[layout.rank - back] = tensor_dims(matrices)[layout.rank - 3 + back];
-        layout.stride[layout.rank - back] = tensor_strides(matrices)[layout.rank - 3 + back];
-    }
+    swap_axes(&layout, layout.rank - 2, layout.rank - 1);
     return job_view(job, matrices, &layout);
 }
 
@@ -97,6 +103,10 @@ XTensor *job_corner(Job *job, const XTensor *matrices, int64_t rows, int64_t col
     layout.dim[layout.rank - 2] = rows;
     layout.dim[layout.rank - 1] = columns;
     return job_view(job, matrices, &layout);
+}
+
+XTensor *job_packed(Job *job, const XTensor *tensor) {
+    return job->status == XM_OK ? job_own(job, scratch_copy(job->pool, tensor)) : NULL;
 }
 
 void job_assign(Job *job, XTensor *to, const XTensor *from) {

@@ -63,14 +63,20 @@ XTensor *job_view(Job *job, const XTensor *tensor, const Layout *layout);
 XTensor *job_transposed(Job *job, const XTensor *matrices);
 XTensor *job_corner(Job *job, const XTensor *matrices, int64_t rows, int64_t columns);
 
+/* A row-major copy in the tensor's own shape. */
+XTensor *job_packed(Job *job, const XTensor *tensor);
+
 /* Both broadcast the source. A row-major copy of matrices is a stack of their transposes. */
 void job_assign(Job *job, XTensor *to, const XTensor *from);
 XTensor *job_copy(Job *job, Maker *make, const XTensor *matrices);
 
+/* Whether a BLAS that counts in 32 bits takes the matrices as they lie. */
+bool suits_blas(const XTensor *matrices);
+
 /* ---- kernels, as kernels.h and chore.h describe them; their tensors are row-major ---- */
 
-/* Runs a call that goes to a library, with the workspace that it needs. */
-void job_run_with_workspace(Job *job, Call *call);
+/* Runs a call with so many bytes of workspace as its last operand, or with none. */
+void job_run(Job *job, Call *call, size_t workspace);
 
 typedef struct {
     XTensor *stack, *scales;
@@ -78,14 +84,17 @@ typedef struct {
 
 typedef enum { AS_IT_IS, TRANSPOSED } Orientation;
 
-void job_cholesky(Job *job, XTensor *stack, XTensor *status);
+/* These two broadcast what they only read, which may be any view. */
+void job_cholesky(Job *job, XTensor *l, const XTensor *a, XTensor *status);
+void job_cholesky_solve(Job *job, XTensor *x, const XTensor *l, const XTensor *b);
+
 Reflectors job_householder(Job *job, XTensor *stack);
 void job_reflect(Job *job, XTensor *stack, Reflectors q, Orientation orientation);
 void job_solve_triangle(Job *job, XTensor *stack, const XTensor *r, Orientation orientation);
 void job_svd(Job *job, XTensor *squares, XTensor *values, XTensor *status, bool with_vectors);
 
 /* `integers` is NULL for a chore without them. */
-void job_chore(Job *job, Chore chore, XTensor *matrices, XTensor *integers, double number);
+void job_chore(Job *job, ChoreId id, XTensor *matrices, XTensor *integers, double tolerance);
 
 /* Waits for a status, and fails with "matrix 3 of f32[9, 2, 2] on cpu " and the fault if it holds a failure.
  */

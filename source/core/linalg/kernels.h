@@ -4,13 +4,16 @@
  * Reflectors are a stack as geqrf leaves it, with R in its upper triangles. A status is i32 [count], in which
  * all but 0 is a failure. The first six kernels call a library, and end with a workspace if they need one.
  *
- * GEMM            c, a and b as in blas.h, but c may have any lead. The parameters are alpha and beta.
- * CHOLESKY        A stack, whose upper triangles become their factors and the rest anything; and a status.
+ * CHOLESKY        Row-major factors as from xm_cholesky_nowait; matrices of any strides; and a status.
+ * CHOLESKY_SOLVE  Row-major solutions [count, n, k]; lower factors that a BLAS takes as they lie; and
+ *                 right-hand sides of any strides.
  * HOUSEHOLDER     A stack, which becomes reflectors; and their scales [count, min(rows, columns)].
  * REFLECT         A stack to multiply by Q, or by Q' if parameter 0 says so; reflectors; and their scales.
  * SOLVE_TRIANGLE  A stack whose top rows to divide by R, or by R' if parameter 0 says so; and a stack with R.
  * SVD             Three stacks of squares in one: the input, which is lost, U and V'. Then the singular
- * values and a status. U and V' are computed if parameter 0 says so. CHORE           See chore.h.
+ *                 values and a status. U and V' are computed if parameter 0 says so.
+ *
+ * CHORE           See chore.h.
  * FIRST_FAILURE   One i64, for the index of the first failure or else the count; and a status.
  * FOLD_VECTORS    See fold.h.
  */
@@ -67,16 +70,33 @@ static inline void *stack_at(const Operand *stack, int64_t index) {
     return stack->data + (size_t)(index * stack->layout.stride[0]) * xm_dtype_size(stack->dtype);
 }
 
-PORTABLE double real_at(const Operand *reals, int64_t offset) {
-    return reals->dtype == XM_F32 ? ((const float *)reals->data)[offset]
-                                  : ((const double *)reals->data)[offset];
+/* An array of f32 or f64. */
+typedef struct {
+    void *data;
+    XDType dtype;
+} Reals;
+
+PORTABLE Reals reals_of(const Operand *operand) {
+    Reals reals = {operand->data, operand->dtype};
+    return reals;
 }
 
-PORTABLE void set_real(const Operand *reals, int64_t offset, double value) {
-    if (reals->dtype == XM_F32)
-        ((float *)reals->data)[offset] = (float)value;
+PORTABLE double real_at(Reals reals, int64_t offset) {
+    return reals.dtype == XM_F32 ? ((const float *)reals.data)[offset] : ((const double *)reals.data)[offset];
+}
+
+PORTABLE void set_real(Reals reals, int64_t offset, double value) {
+    if (reals.dtype == XM_F32)
+        ((float *)reals.data)[offset] = (float)value;
     else
-        ((double *)reals->data)[offset] = value;
+        ((double *)reals.data)[offset] = value;
+}
+
+static inline int64_t first_failure(const int32_t *status, int64_t count) {
+    int64_t first = 0;
+    while (first < count && status[first] == XM_OK)
+        first++;
+    return first;
 }
 
 /* The larger of two numbers, or NaN if either is. */

@@ -9,8 +9,8 @@
 
 #define LINALG_KERNELS(X)             \
     X(PRODUCT, product)               \
-    X(GEMM, gemm)                     \
     X(CHOLESKY, cholesky)             \
+    X(CHOLESKY_SOLVE, cholesky_solve) \
     X(HOUSEHOLDER, householder)       \
     X(REFLECT, reflect)               \
     X(SOLVE_TRIANGLE, solve_triangle) \

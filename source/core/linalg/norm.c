@@ -1,7 +1,7 @@
 /* Dot products and norms. */
+#include "core/compose.h"
 #include "core/linalg/fold.h"
 #include "core/linalg/job.h"
-#include "tensor/access.h"
 #include "xmem/linalg.h"
 
 static XStatus check_axes(const XTensor *tensor, int axes) {
@@ -26,7 +26,7 @@ static XTensor *as_vectors(Job *job, const XTensor *tensor, int axes) {
     Layout layout;
     tensor_layout(tensor, &layout);
     if (!layout_reshape(&layout, own.rank, own.dim)) {
-        tensor = job_own(job, tensor_copy(tensor, tensor_scratch));
+        tensor = job_packed(job, tensor);
         layout_row_major(&layout, own.rank, own.dim);
     }
     XShape shared = job->batch;
@@ -37,14 +37,13 @@ static XTensor *as_vectors(Job *job, const XTensor *tensor, int axes) {
 
 /* Folds stretches, then stretches of their results, until one number is left of each vector. A norm of norms
  * is the norm of the whole. `b` is NULL but for products. */
-static XTensor *fold_vectors(Job *job, Fold fold, const XTensor *a, const XTensor *b) {
+static void fold_vectors(Job *job, Fold fold, XTensor *result, const XTensor *a, const XTensor *b) {
     if (job->status != XM_OK)
-        return NULL;
+        return;
     int64_t stretches = (int64_t)divide_up((size_t)columns_of(a), FOLD_STRETCH);
-    XTensor *folded = stretches == 1 ? job_make(job, tensor_new, job->dtype, 0, NULL)
-                                     : job_make(job, tensor_scratch, XM_F64, 1, &stretches);
+    XTensor *folded = stretches == 1 ? result : job_make(job, tensor_scratch, XM_F64, 1, &stretches);
     if (!folded)
-        return NULL;
+        return;
     XShape shape = xm_shape(a);
     shape.dim[shape.rank - 1] = stretches;
     Call call;
@@ -56,14 +55,25 @@ static XTensor *fold_vectors(Job *job, Fold fold, const XTensor *a, const XTenso
         call_operand(&call, b, XM_READ);
     call_merge_axes(&call, job->batch.rank);
     job->status = call_run(&call);
-    return stretches == 1 ? folded : fold_vectors(job, b ? FOLD_TERMS : fold, folded, NULL);
+    if (stretches > 1)
+        fold_vectors(job, b ? FOLD_TERMS : fold, result, folded, NULL);
 }
 
 static XTensor *fold_axes(Job *job, Fold fold, const XTensor *a, const XTensor *b, int axes) {
     if (tensor_count(a) == 0 || (b && tensor_count(b) == 0))
         return job_result(job, job_make(job, tensor_zeros, job->dtype, 0, NULL));
+    XTensor *result = job_make(job, tensor_new, job->dtype, 0, NULL);
     const XTensor *vectors = as_vectors(job, a, axes);
-    return job_result(job, fold_vectors(job, fold, vectors, b ? as_vectors(job, b, axes) : NULL));
+    fold_vectors(job, fold, result, vectors, b ? as_vectors(job, b, axes) : NULL);
+    return job_result(job, result);
+}
+
+XStatus dot_into(XTensor *result, const XTensor *a, const XTensor *b) {
+    Job job;
+    job_begin(&job, a, 1);
+    job.pool = result_pool(result);
+    fold_vectors(&job, FOLD_PRODUCTS, result, a, b);
+    return job_end(&job, NULL, 0);
 }
 
 static XStatus begin_dot(Job *job, const XTensor *a, const XTensor *b, int axes) {

@@ -19,21 +19,13 @@ static XTensor *end_with_status(Job *job, XTensor *result, XTensor *status, XTen
 
 /* ---- Cholesky factors ---- */
 
-/* A row-major lower triangle is a column-major upper one, so the result is factored where it lies. */
-static XTensor *factor(Job *job, const XTensor *a, XTensor *status) {
-    XTensor *l = job_copy(job, tensor_new, a);
-    job_cholesky(job, l, status);
-    job_chore(job, CHORE_JUDGE_CHOLESKY, l, status, 0);
-    job_chore(job, CHORE_CLEAN_FACTOR, l, status, 0);
-    return l;
-}
-
 static XTensor *cholesky(const XTensor *a, XTensor **output) {
     TRY_OR_NULL(check_squares(a));
     Job job;
     job_begin(&job, a, 2);
-    XTensor *status = job_status(&job);
-    XTensor *l = factor(&job, a, status);
+    XTensor *l = job_matrices(&job, tensor_new, rows_of(a), rows_of(a));
+    XTensor *status = job_make(&job, rows_of(a) > 0 ? tensor_new : tensor_zeros, XM_I32, 0, NULL);
+    job_cholesky(&job, l, a, status);
     if (output)
         return end_with_status(&job, l, status, output);
     job_require(&job, status, a, "is not positive definite");
@@ -64,6 +56,34 @@ static XStatus begin_system(Job *job, const XTensor *a, const XTensor *b) {
     return XM_OK;
 }
 
+/* A vector is one column. */
+static const XTensor *as_columns(Job *job, const XTensor *b) {
+    if (b->rank > 1)
+        return b;
+    Layout layout;
+    tensor_layout(b, &layout);
+    layout_insert_axis(&layout, 1);
+    return job_view(job, b, &layout);
+}
+
+/* A result of n rows for these right-hand sides. */
+static XTensor *make_solutions(Job *job, int64_t n, const XTensor *b) {
+    return job_make(job, tensor_new, job->dtype, b->rank == 1 ? 1 : 2, (int64_t[]){n, columns_of(b)});
+}
+
+static XTensor *cholesky_solve(const XTensor *l, const XTensor *b) {
+    Job job;
+    TRY_OR_NULL(check_squares(l));
+    TRY_OR_NULL(begin_system(&job, l, b));
+    XTensor *x = make_solutions(&job, rows_of(l), b);
+    job_cholesky_solve(&job, x, l, as_columns(&job, b));
+    return job_result(&job, x);
+}
+
+XTensor *xm_cholesky_solve(const XTensor *l, const XTensor *b) {
+    return l && b ? DELIVER(cholesky_solve(l, b)) : MISSING_RESULT();
+}
+
 /* A stack of the right-hand sides, with zeros below them to make `height` rows. */
 static XTensor *stack_sides(Job *job, const XTensor *b, int64_t height) {
     int64_t given = b->rank == 1 ? columns_of(b) : rows_of(b);
@@ -83,23 +103,6 @@ static XTensor *unstack_solutions(Job *job, const XTensor *stack, int64_t n, con
     Layout vectors;
     layout_row_major(&vectors, x->rank - 1, tensor_dims(x));
     return job_view(job, x, &vectors);
-}
-
-static XTensor *cholesky_solve(const XTensor *l, const XTensor *b) {
-    Job job;
-    TRY_OR_NULL(check_squares(l));
-    TRY_OR_NULL(begin_system(&job, l, b));
-    bool is_stack = tensor_is_row_major(l) && l->rank == job.batch.rank + 2 &&
-                    memcmp(tensor_dims(l), job.batch.dim, (size_t)job.batch.rank * sizeof(int64_t)) == 0;
-    const XTensor *upper = is_stack ? l : job_copy(&job, tensor_scratch, l);
-    XTensor *sides = stack_sides(&job, b, rows_of(l));
-    job_solve_triangle(&job, sides, upper, TRANSPOSED);
-    job_solve_triangle(&job, sides, upper, AS_IT_IS);
-    return job_result(&job, unstack_solutions(&job, sides, rows_of(l), b));
-}
-
-XTensor *xm_cholesky_solve(const XTensor *l, const XTensor *b) {
-    return l && b ? DELIVER(cholesky_solve(l, b)) : MISSING_RESULT();
 }
 
 /* A tall a = Q R has x = R \ Q' b, and a wide a = R' Q' has x = Q (R' \ b). It returns a stack. */

@@ -33,7 +33,7 @@ static void add_list(const Job *job, Call *call, const XTensor *tensor, XAccess 
 
 static XStatus workspace_needed(const Device *device, const KernelCall *call, size_t *bytes) {
     const Operand *first = &call->operand[0];
-    if (call->id != KERNEL_GEMM && last_dim(first, 1) * last_dim(first, 2) > INT_MAX)
+    if (last_dim(first, 1) * last_dim(first, 2) > INT_MAX)
         return fail(XM_ERR_UNSUPPORTED, "a matrix of %" PRId64 " elements is more than LAPACK can count",
                     last_dim(first, 1) * last_dim(first, 2));
 #ifdef XMEM_CUDA
@@ -44,22 +44,44 @@ static XStatus workspace_needed(const Device *device, const KernelCall *call, si
     return cpu_linalg_workspace(call, bytes);
 }
 
-static XStatus run_with_workspace(XMem *pool, Call *call) {
-    size_t bytes = 0;
-    TRY(workspace_needed(pool_device(pool), &call->kernel, &bytes));
-    if (bytes == 0)
-        return call_run(call);
-    XTensor *workspace = tensor_scratch(pool, XM_U8, 1, (int64_t[]){(int64_t)bytes + WORKSPACE_ALIGNMENT});
-    if (!workspace)
-        return noted_cause()->status;
-    call_operand(call, workspace, XM_WRITE);
-    XStatus status = call_run(call);
-    xm_release(workspace);
-    return status;
+void job_run(Job *job, Call *call, size_t workspace) {
+    XTensor *bytes = NULL;
+    if (workspace > 0) {
+        bytes = tensor_scratch(job->pool, XM_U8, 1, (int64_t[]){(int64_t)workspace});
+        if (!bytes) {
+            job->status = noted_cause()->status;
+            return;
+        }
+        call_operand(call, bytes, XM_WRITE);
+    }
+    job->status = call_run(call);
+    xm_release(bytes);
 }
 
-void job_run_with_workspace(Job *job, Call *call) {
-    job->status = run_with_workspace(job->pool, call);
+/* For a call that goes to a library. */
+static void run_routine(Job *job, Call *call) {
+    size_t bytes = 0;
+    job->status = workspace_needed(pool_device(job->pool), &call->kernel, &bytes);
+    if (job->status == XM_OK)
+        job_run(job, call, bytes > 0 ? bytes + WORKSPACE_ALIGNMENT : 0);
+}
+
+/* As [count, rows, columns] over the whole batch: the matrices themselves if their strides allow it and they
+ * are `usable`, and otherwise a copy. */
+static void add_input(Job *job, Call *call, const XTensor *matrices, bool usable) {
+    XShape shape = job->batch;
+    shape.dim[shape.rank++] = rows_of(matrices);
+    shape.dim[shape.rank++] = columns_of(matrices);
+    int64_t dims[] = {batch_count(job), rows_of(matrices), columns_of(matrices)};
+    Layout layout;
+    tensor_layout(matrices, &layout);
+    layout_broadcast(&layout, shape.rank, shape.dim);
+    if (!usable || !layout_reshape(&layout, 3, dims)) {
+        matrices = job_copy(job, tensor_scratch, matrices);
+        layout_row_major(&layout, 3, dims);
+    }
+    if (matrices)
+        *call_operand(call, matrices, XM_READ) = layout;
 }
 
 static void begin_on_stack(Call *call, KernelId id, XTensor *stack, double parameter) {
@@ -68,13 +90,29 @@ static void begin_on_stack(Call *call, KernelId id, XTensor *stack, double param
     add_stack(call, stack, XM_READ_WRITE);
 }
 
-void job_cholesky(Job *job, XTensor *stack, XTensor *status) {
-    if (!has_work(job, stack))
+void job_cholesky(Job *job, XTensor *l, const XTensor *a, XTensor *status) {
+    if (!has_work(job, l))
         return;
     Call call;
-    begin_on_stack(&call, KERNEL_CHOLESKY, stack, 0);
+    call_begin(&call, KERNEL_CHOLESKY);
+    add_stack(&call, l, XM_WRITE);
+    add_input(job, &call, a, true);
     add_list(job, &call, status, XM_WRITE);
-    job_run_with_workspace(job, &call);
+    if (job->status == XM_OK)
+        run_routine(job, &call);
+}
+
+void job_cholesky_solve(Job *job, XTensor *x, const XTensor *l, const XTensor *b) {
+    if (!has_work(job, x))
+        return;
+    Call call;
+    call_begin(&call, KERNEL_CHOLESKY_SOLVE);
+    layout_row_major(call_operand(&call, x, XM_WRITE), 3,
+                     (int64_t[]){batch_count(job), rows_of(b), columns_of(b)});
+    add_input(job, &call, l, suits_blas(l));
+    add_input(job, &call, b, true);
+    if (job->status == XM_OK)
+        run_routine(job, &call);
 }
 
 Reflectors job_householder(Job *job, XTensor *stack) {
@@ -86,7 +124,7 @@ Reflectors job_householder(Job *job, XTensor *stack) {
         Call call;
         begin_on_stack(&call, KERNEL_HOUSEHOLDER, stack, 0);
         add_list(job, &call, scales, XM_WRITE);
-        job_run_with_workspace(job, &call);
+        run_routine(job, &call);
     }
     return (Reflectors){stack, scales};
 }
@@ -99,7 +137,7 @@ void job_reflect(Job *job, XTensor *stack, Reflectors q, Orientation orientation
     begin_on_stack(&call, KERNEL_REFLECT, stack, orientation == TRANSPOSED);
     add_stack(&call, q.stack, XM_READ_WRITE);
     add_list(job, &call, q.scales, XM_READ);
-    job_run_with_workspace(job, &call);
+    run_routine(job, &call);
 }
 
 void job_solve_triangle(Job *job, XTensor *stack, const XTensor *r, Orientation orientation) {
@@ -108,7 +146,7 @@ void job_solve_triangle(Job *job, XTensor *stack, const XTensor *r, Orientation 
     Call call;
     begin_on_stack(&call, KERNEL_SOLVE_TRIANGLE, stack, orientation == TRANSPOSED);
     add_stack(&call, r, XM_READ);
-    job_run_with_workspace(job, &call);
+    run_routine(job, &call);
 }
 
 void job_svd(Job *job, XTensor *squares, XTensor *values, XTensor *status, bool with_vectors) {
@@ -118,24 +156,31 @@ void job_svd(Job *job, XTensor *squares, XTensor *values, XTensor *status, bool 
     begin_on_stack(&call, KERNEL_SVD, squares, with_vectors);
     add_list(job, &call, values, XM_WRITE);
     add_list(job, &call, status, XM_WRITE);
-    job_run_with_workspace(job, &call);
+    run_routine(job, &call);
 }
 
-void job_chore(Job *job, Chore chore, XTensor *matrices, XTensor *integers, double number) {
+void job_chore(Job *job, ChoreId id, XTensor *matrices, XTensor *integers, double tolerance) {
     if (!has_work(job, matrices))
         return;
-    bool writes_matrices = chore_writes_matrices(chore);
+    bool writes_matrices = chore_writes_matrices(id);
     Call call;
     call_begin(&call, KERNEL_CHORE);
-    call.kernel.parameter[0] = chore;
-    call.kernel.parameter[1] = number;
+    call.kernel.parameter[0] = id;
+    call.kernel.parameter[1] = tolerance;
     add_stack(&call, matrices, writes_matrices ? XM_READ_WRITE : XM_READ);
     if (integers)
         add_list(job, &call, integers, writes_matrices ? XM_READ : XM_READ_WRITE);
     job->status = call_run(&call);
 }
 
+/* A short status is quicker to read whole than to search where it lies. */
 static XStatus find_first_failure(const Job *job, const XTensor *status, int64_t *index) {
+    int32_t whole[256];
+    if (batch_count(job) <= (int64_t)COUNT_OF(whole)) {
+        TRY(tensor_read(status, whole));
+        *index = first_failure(whole, batch_count(job));
+        return XM_OK;
+    }
     XTensor *first = tensor_scratch(job->pool, XM_I64, 1, (int64_t[]){1});
     if (!first)
         return noted_cause()->status;
@@ -150,12 +195,20 @@ static XStatus find_first_failure(const Job *job, const XTensor *status, int64_t
     return found;
 }
 
+/* Which of an operand's own matrices stands at an index of the batch. */
+static int64_t own_index(const Job *job, const XTensor *matrices, int64_t index) {
+    Layout layout;
+    layout_row_major(&layout, matrices->rank - 2, tensor_dims(matrices));
+    layout_broadcast(&layout, job->batch.rank, job->batch.dim);
+    return offset_over(&layout, layout.rank, index);
+}
+
 void job_require(Job *job, const XTensor *status, const XTensor *subject, const char *fault) {
     if (!has_work(job, status))
         return;
     int64_t index = 0;
     job->status = find_first_failure(job, status, &index);
     if (job->status == XM_OK && index < batch_count(job))
-        job->status =
-            fail(XM_ERR_NUMERIC, "matrix %" PRId64 " of %s %s", index, tensor_text(subject).text, fault);
+        job->status = fail(XM_ERR_NUMERIC, "matrix %" PRId64 " of %s %s", own_index(job, subject, index),
+                           tensor_text(subject).text, fault);
 }

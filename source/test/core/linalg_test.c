@@ -1,5 +1,7 @@
 /* Linear algebra: identities that its results must meet, failures, moved operands and costs. The comparisons
  * with NumPy are in numpy/test_linalg.py. */
+#include <stdio.h>
+
 #include "test/core/reference.h"
 #include "test/support/sample.h"
 
@@ -138,6 +140,39 @@ TEST(a_matrix_that_is_not_positive_definite_is_named) {
     }
 }
 
+static XTensor *identities(XDType dtype, int64_t count, int64_t n) {
+    Array values = array_zeros(XM_SHAPE(count, n, n));
+    for (int64_t i = 0; i < values.count; i++)
+        values.at[i] = i / n % n == i % n;
+    return array_to_tensor(dtype, values);
+}
+
+/* Among zeros, which a library may skip. The longer statuses are searched where they lie. */
+TEST(a_value_that_is_not_finite_is_found_anywhere) {
+    static const int64_t sizes[][2] = {{1, 3}, {1, 150}, {3, 70}, {20, 17}, {700, 5}};
+    for (size_t i = 0; i < 8 * COUNT_OF(sizes); i++) {
+        int64_t count = sizes[i / 8][0];
+        int64_t n = sizes[i / 8][1];
+        int64_t index = random_between(0, count - 1);
+        int64_t row = random_between(0, n - 1);
+        XTensor *a = identities(DTYPES[i % 2], count, n);
+        set_element(a, index, row, i / 2 % 2 ? row : random_between(0, row), i / 4 % 2 ? NAN : INFINITY);
+        char named[40];
+        (void)snprintf(named, sizeof named, "matrix %d of", (int)index);
+        test_context("case %zu, row %d", i, (int)row);
+        CHECK_NULL(xm_cholesky(a), XM_ERR_NUMERIC, named);
+        CHECK_NULL(xm_lstsq(a, a), XM_ERR_NUMERIC, named);
+        CHECK_NULL(xm_singular_values(a), XM_ERR_NUMERIC, named);
+    }
+}
+
+TEST(a_matrix_that_broadcasts_is_named_by_its_own_index) {
+    XTensor *a = identities(XM_F32, 2, 3);
+    set_element(a, 1, 2, 2, 0);
+    CHECK_NULL(xm_lstsq(xm_reshape(a, XM_SHAPE(2, 1, 3, 3)), identities(XM_F32, 5, 3)), XM_ERR_NUMERIC,
+               "matrix 1 of f32[2, 1, 3, 3]");
+}
+
 TEST(a_matrix_without_full_rank_is_named) {
     for (size_t i = 0; i < 8; i++) {
         test_context("case %zu", i);
@@ -216,7 +251,60 @@ TEST(other_bad_arguments_are_refused) {
     CHECK_NULL(xm_lstsq(xm_cholesky(a), a), XM_ERR_NUMERIC, "xm_cholesky");
 }
 
+/* ---- TF32 ---- */
+
+static void check_starts_without_tf32(size_t index, void *context) {
+    (void)index;
+    (void)context;
+    CHECK(!xm_allow_tf32(true));
+}
+
+static XTensor *product_by(int way, XTensor *a, XTensor *b) {
+    if (way < 2)
+        return way == 0 ? xm_matmul(a, b) : xm_einsum("bij,bjk->bik", a, b);
+    XTensor *c = xm_zeros(test_pool(), xm_dtype(a), xm_shape(a));
+    CHECK_OK(xm_gemm(c, 1, a, b, 0));
+    return c;
+}
+
+/* A product with the identity keeps all the bits that its factors had. */
+TEST(tf32_is_a_threads_choice) {
+    static const XDType dtypes[] = {XM_F32, XM_F64, XM_C64};
+    for (int i = 0; i < 8; i++) {
+        test_context("case %d", i);
+        XDType dtype = dtypes[i / 3];
+        Array values = array_zeros(XM_SHAPE(1 + i % 2, 256, 256));
+        for (int64_t place = 0; place < values.count; place++)
+            values.at[place] = 1 + 0x1p-20;
+        XTensor *a = array_to_tensor(dtype, values);
+        XTensor *identity = identities(dtype, 1, 256);
+        CHECK_SAME(product_by(i % 3, a, identity), a);
+        CHECK(!xm_allow_tf32(true));
+        XTensor *quick = product_by(i % 3, a, identity);
+        run_threads(2, check_starts_without_tf32, NULL);
+        CHECK(xm_allow_tf32(false));
+        bool rounds = test_backend() == ON_GPU && dtype != XM_F64;
+        CHECK(array_of(quick).at[0] == (rounds ? 1 : values.at[0]));
+    }
+}
+
 /* ---- costs ---- */
+
+TEST(copies_of_operands_lie_in_the_pool_for_results) {
+    XMem *pool = extra_pool(test_device(), NULL);
+    XTensor *a = xm_zeros(pool, XM_F32, XM_SHAPE(2, 40, 40));
+    XTensor *strided = xm_slice(xm_slice(xm_zeros(pool, XM_F32, XM_SHAPE(2, 81, 81)), 1, 0, 80, 2), 2, 0, 80, 2);
+    size_t peak = xm_pool_stat(pool, XM_PEAK_LIVE_BYTES);
+    CHECK_OK(xm_pool_set_results(extra_pool(test_device(), NULL)));
+    XTensor *results[] = {xm_matmul(strided, a), xm_einsum("bij,bij->j", strided, a), xm_norm(strided, XM_NORM_1, 3),
+                          xm_cholesky_solve(strided, a)};
+    XStatus status = xm_gemm(a, 1, a, strided, 1);
+    CHECK_OK(xm_pool_reset_results(test_device()));
+    CHECK_OK(status);
+    for (size_t i = 0; i < COUNT_OF(results); i++)
+        CHECK_MADE(results[i]);
+    CHECK_EQUAL(xm_pool_stat(pool, XM_PEAK_LIVE_BYTES), peak);
+}
 
 enum { STATUS_READS = 4 }; /* one each for xm_cholesky and xm_lstsq, and two for xm_null_space */
 
@@ -235,8 +323,8 @@ static void compute_all(XTensor *a, XTensor *b, bool waits) {
 
 TEST(a_warm_loop_takes_no_memory_and_moves_only_the_status) {
     enum { PASSES = 5 };
-    XTensor *a = definite(XM_F32, 50, 8);
-    XTensor *b = random_view(XM_F32, XM_SHAPE(50, 8, 3));
+    XTensor *a = definite(XM_F32, 300, 8);
+    XTensor *b = random_view(XM_F32, XM_SHAPE(300, 8, 3));
     for (int waits = 0; waits < 2; waits++) {
         compute_all(a, b, waits);
         compute_all(a, b, waits);

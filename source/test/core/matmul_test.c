@@ -131,7 +131,7 @@ TEST_WITH(rows_may_lie_further_apart_than_blas_can_count, ON_CPU) {
     memcpy(far + lead, (float[]){3, 4}, 2 * sizeof(float));
     float square[4] = {0};
     Operand factor = {(char *)far, NULL, -1, XM_F32, XM_READ, {2, 0, {2, 2}, {lead, 1}}};
-    KernelCall call = {.id = KERNEL_PRODUCT, .operand_count = 4};
+    KernelCall call = {.id = KERNEL_PRODUCT, .parameter = {[PRODUCT_ALPHA] = 1}, .operand_count = 4};
     call.operand[0] = (Operand){(char *)square, NULL, -1, XM_F32, XM_WRITE, {2, 0, {2, 2}, {2, 1}}};
     call.operand[1] = call.operand[2] = factor;
     call.operand[3] =

@@ -79,7 +79,12 @@ def test_cholesky_and_its_solve(device: Device, dtype: Real) -> None:
         b, b_values = device.random((*part_of(device, batch), n, k), dtype)
         expected = np.linalg.inv(widen(a)) @ widen(b_values)
         assert_close(make("xm_cholesky_solve", factor, b), expected, 200)
-        assert_close(make("xm_cholesky_solve", device.view(factor.numpy() + unread), b), expected, 200)
+        given = factor.numpy() + unread
+        for view in device.view(given), make("xm_transpose", device.tensor(turned(given)), -1, -2):
+            assert_close(make("xm_cholesky_solve", view, b), expected, 200)
+            column, values = device.random((n,), dtype)
+            assert_close(make("xm_cholesky_solve", view, column), np.linalg.inv(widen(a)) @ values, 200)
+            assert_same(view, given)
 
 
 def test_lstsq(device: Device, dtype: Real) -> None:
@@ -136,7 +141,7 @@ def test_a_tolerance_is_relative(device: Device, dtype: Real) -> None:
 
 
 def test_dots_and_norms(device: Device, dtype: Real) -> None:
-    tails = [(2049,), (3, 5000), *(device.shape(int(device.rng.integers(4))) for _ in range(60))]
+    tails = [(2049,), (3, 12_000), (300,), *(device.shape(int(device.rng.integers(4))) for _ in range(60))]
     for tail in tails:
         batch, axes = device.shape(int(device.rng.integers(3)), 3), tuple(range(-len(tail), 0))
         a, a_values = device.random((*batch, *tail), dtype, special=device.rng.integers(4) == 0)
@@ -148,8 +153,17 @@ def test_dots_and_norms(device: Device, dtype: Real) -> None:
             assert_close(make("xm_norm", a, norm, len(tail)), expected, 100)
 
 
+def test_dots_and_norms_of_aligned_vectors(device: Device, dtype: Real) -> None:
+    for shape in (700, 4), (300, 24), (9, 1000), (3, 2**14), (2, 2**16 + 4):
+        a, b = device.values(shape, dtype), device.values(shape, dtype)
+        assert_close(make("xm_dot", device.tensor(a), device.tensor(b), 1), np.sum(widen(a) * b, -1), 100)
+        for norm, order in NORMS.items():
+            assert_close(make("xm_norm", device.tensor(a), norm, 1), np.linalg.norm(widen(a), order, -1), 100)
+
+
 def test_squares_stay_in_range(device: Device, dtype: Real) -> None:
     limits = np.finfo(dtype)
-    for size in float(limits.max) / 128, float(limits.tiny):
-        norm = make("xm_norm", device.tensor(np.full(4096, size, dtype)), 2, 1)
-        assert norm.numpy() / size == pytest.approx(64)
+    sizes = np.array([limits.max / 512, 1, limits.tiny], dtype)
+    for root in 2, 64, 256:
+        norms = make("xm_norm", device.tensor(np.repeat(sizes[:, None], root**2, 1)), 2, 1)
+        assert norms.numpy() / sizes == pytest.approx(root)

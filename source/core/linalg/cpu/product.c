@@ -16,22 +16,21 @@ typedef struct {
     int64_t m, n, k;
 } Extent;
 
-/* c = a b, or with `adds` c += a b. */
-static void gemm(XDType dtype, Extent extent, Matrix c, Matrix a, Matrix b, bool adds) {
-#define GEMM(function, one, kept)                                                                        \
+/* c = alpha a b + beta c. */
+static void gemm(XDType dtype, Extent extent, Matrix c, Matrix a, Matrix b, double alpha, double beta) {
+#define GEMM(function, first, second)                                                                    \
     function(CblasRowMajor, a.form.transposed ? CblasTrans : CblasNoTrans,                               \
              b.form.transposed ? CblasTrans : CblasNoTrans, (int)extent.m, (int)extent.n, (int)extent.k, \
-             one, a.data, (int)a.form.lead, b.data, (int)b.form.lead, kept, c.data, (int)c.form.lead)
-    const float floats[2][2] = {{0, 0}, {1, 0}};
-    const double doubles[2][2] = {{0, 0}, {1, 0}};
+             first, a.data, (int)a.form.lead, b.data, (int)b.form.lead, second, c.data, (int)c.form.lead)
+    const BlasScalar scalars[] = {blas_scalar(dtype, alpha), blas_scalar(dtype, beta)};
     if (dtype == XM_F32)
-        GEMM(cblas_sgemm, 1, floats[adds][0]);
+        GEMM(cblas_sgemm, (float)alpha, (float)beta);
     else if (dtype == XM_F64)
-        GEMM(cblas_dgemm, 1, doubles[adds][0]);
+        GEMM(cblas_dgemm, alpha, beta);
     else if (dtype == XM_C64)
-        GEMM(cblas_cgemm, floats[1], floats[adds]);
+        GEMM(cblas_cgemm, &scalars[0], &scalars[1]);
     else
-        GEMM(cblas_zgemm, doubles[1], doubles[adds]);
+        GEMM(cblas_zgemm, &scalars[0], &scalars[1]);
 #undef GEMM
 }
 
@@ -57,7 +56,8 @@ static void multiply_whole(const KernelCall *call, int64_t batch) {
         matrix[i] =
             (Matrix){matrix_at(operand, operand->layout.rank - 2, batch), blas_matrix(&operand->layout)};
     }
-    gemm(call->operand[0].dtype, whole_extent(call), matrix[0], matrix[1], matrix[2], false);
+    gemm(call->operand[0].dtype, whole_extent(call), matrix[0], matrix[1], matrix[2],
+         call->parameter[PRODUCT_ALPHA], call->parameter[PRODUCT_BETA]);
 }
 
 /* ---- in tiles ---- */
@@ -104,7 +104,8 @@ static void multiply_in_tiles(const KernelCall *call, int64_t batch) {
                 part.k = lesser(side, whole.k - inner);
                 move_tile(&tile[1], top, inner, part.m, part.k);
                 move_tile(&tile[2], inner, left, part.k, part.n);
-                gemm(wide, part, tile[0].wide, tile[1].wide, tile[2].wide, inner > 0);
+                gemm(wide, part, tile[0].wide, tile[1].wide, tile[2].wide, call->parameter[PRODUCT_ALPHA],
+                     inner > 0);
             }
             move_tile(&tile[0], top, left, part.m, part.n);
         }

@@ -5,8 +5,8 @@
 
 #include "core/blas.h"
 #include "core/cpu/kernels.h"
+#include "core/cpu/run.h"
 #include "core/linalg/chore.h"
-#include "core/linalg/fold.h"
 
 /* ---- workspace ---- */
 
@@ -47,35 +47,64 @@ static enum CBLAS_TRANSPOSE transposition(bool transposed) {
     return transposed ? CblasTrans : CblasNoTrans;
 }
 
-XStatus cpu_gemm(const KernelCall *call) {
-    const Operand *c = &call->operand[0];
-    const Operand *a = &call->operand[1];
-    const Operand *b = &call->operand[2];
-    BlasMatrix left = blas_matrix(&a->layout);
-    BlasMatrix right = blas_matrix(&b->layout);
-    int rank = c->layout.rank - 2;
-#define GEMM(function, Real)                                                                                \
-    function(CblasRowMajor, transposition(left.transposed), transposition(right.transposed),                \
-             (int)last_dim(c, 2), (int)last_dim(c, 1), (int)last_dim(a, 1), (Real)call->parameter[0],       \
-             (void *)matrix_at(a, rank, i), (int)left.lead, (void *)matrix_at(b, rank, i), (int)right.lead, \
-             (Real)call->parameter[1], (void *)matrix_at(c, rank, i), (int)blas_matrix(&c->layout).lead)
-    for (int64_t i = 0; i < count_over(&c->layout, rank); i++) {
-        if (c->dtype == XM_F32)
-            GEMM(cblas_sgemm, float);
-        else
-            GEMM(cblas_dgemm, double);
+/* Fills the index-th of row-major matrices: each row from the same one of `from`, up to the diagonal if
+ * `lower` says so, and then with zeros. */
+static void copy_matrix(const Operand *to, const Operand *from, int64_t index, bool lower) {
+    int64_t columns = last_dim(to, 1);
+    size_t element_bytes = xm_dtype_size(to->dtype);
+    char *array = stack_at(to, index);
+    for (int64_t row = 0; row < last_dim(to, 2); row++, array += (size_t)columns * element_bytes) {
+        int64_t copied = lower ? row + 1 : columns;
+        run_widen((Run){from, index * last_stride(from, 3) + row * last_stride(from, 2), copied}, array);
+        memset(array + (size_t)copied * element_bytes, 0, (size_t)(columns - copied) * element_bytes);
     }
-#undef GEMM
+}
+
+static bool has_sound_pivots(Reals factor, int64_t n) {
+    for (int64_t i = 0; i < n; i++) {
+        double pivot = real_at(factor, i * n + i);
+        if (!isfinite(pivot) || pivot <= 0)
+            return false;
+    }
+    return true;
+}
+
+/* A row-major lower triangle is a column-major upper one, so the result is factored where it lies. */
+XStatus cpu_cholesky(const KernelCall *call) {
+    const Operand *factors = &call->operand[0];
+    int32_t *status = stack_at(&call->operand[2], 0);
+    int n = stack_rows(factors);
+    for (int64_t i = 0; i < stack_count(factors); i++) {
+        Reals factor = {stack_at(factors, i), factors->dtype};
+        copy_matrix(factors, &call->operand[1], i, true);
+        lapack_int info = BY_DTYPE(factor.dtype, LAPACKE_spotrf_work, LAPACKE_dpotrf_work, LAPACK_COL_MAJOR,
+                                   'U', n, factor.data, n);
+        status[i] = info == 0 && has_sound_pivots(factor, n) ? XM_OK : XM_ERR_NUMERIC;
+        for (int64_t place = 0; status[i] != XM_OK && place < (int64_t)n * n; place++)
+            set_real(factor, place, NAN);
+    }
     return XM_OK;
 }
 
-XStatus cpu_cholesky(const KernelCall *call) {
-    const Operand *a = &call->operand[0];
-    int32_t *status = stack_at(&call->operand[1], 0);
-    int n = stack_rows(a);
-    for (int64_t i = 0; i < stack_count(a); i++)
-        status[i] = BY_DTYPE(a->dtype, LAPACKE_spotrf_work, LAPACKE_dpotrf_work, LAPACK_COL_MAJOR, 'U', n,
-                             stack_at(a, i), n);
+XStatus cpu_cholesky_solve(const KernelCall *call) {
+    const Operand *x = &call->operand[0];
+    const Operand *l = &call->operand[1];
+    BlasMatrix form = blas_matrix(&l->layout);
+    enum CBLAS_UPLO triangle = form.transposed ? CblasUpper : CblasLower;
+    int n = (int)last_dim(x, 2);
+    int k = (int)last_dim(x, 1);
+    for (int64_t i = 0; i < stack_count(x); i++) {
+        copy_matrix(x, &call->operand[2], i, false);
+        for (int pass = 0; pass < 2; pass++) {
+            enum CBLAS_TRANSPOSE orientation = transposition(form.transposed == (pass == 0));
+            if (k == 1)
+                BY_DTYPE(x->dtype, cblas_strsv, cblas_dtrsv, CblasRowMajor, triangle, orientation,
+                         CblasNonUnit, n, stack_at(l, i), (int)form.lead, stack_at(x, i), 1);
+            else
+                BY_DTYPE(x->dtype, cblas_strsm, cblas_dtrsm, CblasRowMajor, CblasLeft, triangle, orientation,
+                         CblasNonUnit, n, k, 1, stack_at(l, i), (int)form.lead, stack_at(x, i), k);
+        }
+    }
     return XM_OK;
 }
 
@@ -139,13 +168,11 @@ XStatus cpu_svd(const KernelCall *call) {
 /* ---- the library's own kernels ---- */
 
 static void do_chore(const KernelCall *call, int64_t begin, int64_t end) {
-    Chore chore = chore_of(call);
-    int64_t rows = last_dim(&call->operand[0], 2);
-    int64_t width = chore_width(call);
+    const Chore chore = chore_of(call);
     for (int64_t matrix = begin; matrix < end; matrix++)
-        for (int64_t row = 0; row < rows; row++)
-            for (int64_t column = 0; column < width; column++)
-                chore_at(call, chore, matrix, row, column);
+        for (int64_t row = 0; row < chore.rows; row++)
+            for (int64_t column = 0; column < chore.width; column++)
+                chore_at(&chore, matrix, row, column);
 }
 
 XStatus cpu_chore(const KernelCall *call) {
@@ -155,23 +182,6 @@ XStatus cpu_chore(const KernelCall *call) {
 
 XStatus cpu_first_failure(const KernelCall *call) {
     int64_t *first = stack_at(&call->operand[0], 0);
-    *first = 0;
-    while (*first < stack_count(&call->operand[1]) && !has_failed(call, *first))
-        ++*first;
-    return XM_OK;
-}
-
-static void fold_stretches(const KernelCall *call, int64_t begin, int64_t end) {
-    Fold fold = (Fold)call->parameter[0];
-    for (int64_t item = begin; item < end; item++) {
-        double scale =
-            fold_needs_scale(call, fold) ? fold_scale(fold_share(call, FOLD_LARGEST, 1, item, 0, 1)) : 1;
-        fold_finish(call, fold, scale, item, fold_share(call, fold, scale, item, 0, 1));
-    }
-}
-
-XStatus cpu_fold_vectors(const KernelCall *call) {
-    cpu_for(call, operand_count(&call->operand[0]), lesser(last_dim(&call->operand[1], 1), FOLD_STRETCH),
-            fold_stretches);
+    *first = first_failure(stack_at(&call->operand[1], 0), stack_count(&call->operand[1]));
     return XM_OK;
 }

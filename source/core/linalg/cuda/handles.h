@@ -16,6 +16,10 @@ typedef struct Handle {
     struct Handle *next;
 } Handle;
 
+static inline cublasOperation_t cublas_operation(bool transposed) {
+    return transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
+
 XStatus cublas_check(cublasStatus_t status, const char *what);
 XStatus cusolver_check(cusolverStatus_t status, const char *what);
 

@@ -4,9 +4,9 @@
  * A workspace begins with LEAST_WORKSPACE bytes for cuBLAS, or for the status that nobody reads of a cuSOLVER
  * call that cannot fail. The rest holds the pointer tables of a batched call, or else cuSOLVER's work. */
 #include "core/blas.h"
+#include "core/linalg/chore.h"
 #include "core/linalg/cuda/handles.h"
 #include "core/linalg/cuda/stacks.h"
-#include "core/linalg/chore.h"
 
 enum {
     MOST_AT_ONCE = 1 << 15, /* the batched calls lay their matrices along a grid axis that ends at 65,535 */
@@ -18,20 +18,6 @@ enum {
 #define CUSOLVER(dtype, routine, ...) \
     cusolver_check(BY_DTYPE(dtype, cusolverDnS##routine, cusolverDnD##routine, __VA_ARGS__), #routine)
 
-/* A number to be passed by its address, in either dtype. */
-typedef union {
-    float f32;
-    double f64;
-} Scalar;
-
-static Scalar scalar(XDType dtype, double value) {
-    return dtype == XM_F32 ? (Scalar){.f32 = (float)value} : (Scalar){.f64 = value};
-}
-
-static cublasOperation_t operation(bool transposed) {
-    return transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-}
-
 /* ---- the choice of routine, and its workspace ---- */
 
 static int64_t matrix_count(const KernelCall *call) {
@@ -39,19 +25,30 @@ static int64_t matrix_count(const KernelCall *call) {
 }
 
 static bool is_batched(const KernelCall *call) {
-    int rows = stack_rows(&call->operand[0]);
+    int rows = stack_rows(&call->operand[call->id == KERNEL_CHOLESKY_SOLVE]);
     if (call->id == KERNEL_SVD)
         return rows <= LARGEST_JACOBI;
-    return matrix_count(call) > 1 && (call->id == KERNEL_CHOLESKY || matrix_count(call) >= rows / 16);
+    bool has_factors = call->id == KERNEL_CHOLESKY || call->id == KERNEL_CHOLESKY_SOLVE;
+    return matrix_count(call) > 1 && (has_factors || matrix_count(call) >= rows / 16);
 }
 
 static bool takes_tables(const KernelCall *call) {
     return is_batched(call) && call->id != KERNEL_SVD && call->id != KERNEL_REFLECT;
 }
 
+/* cuSOLVER's batched solve takes one right-hand side. */
 static bool takes_cusolver(const KernelCall *call) {
-    return call->id == KERNEL_CHOLESKY || call->id == KERNEL_SVD ||
-           (call->id != KERNEL_SOLVE_TRIANGLE && !is_batched(call));
+    switch (call->id) {
+    case KERNEL_CHOLESKY_SOLVE:
+        return last_dim(&call->operand[0], 1) == 1;
+    case KERNEL_SOLVE_TRIANGLE:
+        return false;
+    case KERNEL_HOUSEHOLDER:
+    case KERNEL_REFLECT:
+        return !is_batched(call);
+    default:
+        return true;
+    }
 }
 
 static cusolverEigMode_t jacobi_mode(const KernelCall *call) {
@@ -66,12 +63,13 @@ static XStatus query_work(Handle *handle, const KernelCall *call, int *length) {
     TRY(need_cusolver(handle));
     cusolverDnHandle_t solver = handle->cusolver;
     if (call->id == KERNEL_CHOLESKY)
-        return CUSOLVER(dtype, potrf_bufferSize, solver, CUBLAS_FILL_MODE_UPPER, n, NULL, n, length);
+        return CUSOLVER(dtype, potrf_bufferSize, solver, CUBLAS_FILL_MODE_LOWER, n, NULL, n, length);
     if (call->id == KERNEL_HOUSEHOLDER)
         return CUSOLVER(dtype, geqrf_bufferSize, solver, m, n, NULL, m, length);
     if (call->id == KERNEL_REFLECT)
-        return CUSOLVER(dtype, ormqr_bufferSize, solver, CUBLAS_SIDE_LEFT, operation(call->parameter[0] != 0),
-                        m, n, stack_order(&call->operand[1]), NULL, m, NULL, NULL, m, length);
+        return CUSOLVER(dtype, ormqr_bufferSize, solver, CUBLAS_SIDE_LEFT,
+                        cublas_operation(call->parameter[0] != 0), m, n, stack_order(&call->operand[1]), NULL,
+                        m, NULL, NULL, m, length);
     if (!is_batched(call))
         return CUSOLVER(dtype, gesvd_bufferSize, solver, n, n, length);
     return CUSOLVER(dtype, gesvdjBatched_bufferSize, solver, jacobi_mode(call), n, n, NULL, n, NULL, NULL, n,
@@ -93,14 +91,10 @@ static XStatus query_work_on(const Device *device, const KernelCall *call, int *
 
 XStatus cuda_linalg_workspace(const Device *device, const KernelCall *call, size_t *bytes) {
     size_t element_bytes = xm_dtype_size(call->operand[0].dtype);
-    if (call->id == KERNEL_GEMM) {
-        *bytes = product_workspace((size_t)operand_count(&call->operand[0]) * element_bytes);
-        return XM_OK;
-    }
     *bytes = LEAST_WORKSPACE;
     if (takes_tables(call)) {
         *bytes += 2 * (size_t)matrix_count(call) * sizeof(void *);
-    } else if (takes_cusolver(call)) {
+    } else if (takes_cusolver(call) && call->id != KERNEL_CHOLESKY_SOLVE) {
         int length = 0;
         TRY(query_work_on(device, call, &length));
         if (length < 0)
@@ -127,6 +121,9 @@ typedef struct {
 
 typedef XStatus Routine(const Part *part);
 
+/* What comes before the first part: one of the functions of stacks.h that take tables. */
+typedef XStatus Stage(Queue queue, const KernelCall *call, void **tables);
+
 static void *address_in(const Part *part, int operand) {
     return stack_at(&part->call->operand[operand], part->first);
 }
@@ -139,10 +136,36 @@ static XStatus cholesky(const Part *part) {
     cusolverDnHandle_t solver = part->handle->cusolver;
     int n = stack_rows(&part->call->operand[0]);
     if (part->batched)
-        return CUSOLVER(part->dtype, potrfBatched, solver, CUBLAS_FILL_MODE_UPPER, n, table_of(part, 0), n,
-                        address_in(part, 1), part->count);
-    return CUSOLVER(part->dtype, potrf, solver, CUBLAS_FILL_MODE_UPPER, n, address_in(part, 0), n, part->work,
-                    part->work_length, address_in(part, 1));
+        return CUSOLVER(part->dtype, potrfBatched, solver, CUBLAS_FILL_MODE_LOWER, n, table_of(part, 0), n,
+                        address_in(part, 2), part->count);
+    return CUSOLVER(part->dtype, potrf, solver, CUBLAS_FILL_MODE_LOWER, n, address_in(part, 0), n, part->work,
+                    part->work_length, address_in(part, 2));
+}
+
+/* The libraries see row-major right-hand sides transposed, so several are divided from the right. */
+static XStatus cholesky_solve(const Part *part) {
+    BlasMatrix l = blas_matrix(&part->call->operand[1].layout);
+    cublasFillMode_t triangle = l.transposed ? CUBLAS_FILL_MODE_LOWER : CUBLAS_FILL_MODE_UPPER;
+    int lead = (int)l.lead;
+    int n = (int)last_dim(&part->call->operand[0], 2);
+    int k = (int)last_dim(&part->call->operand[0], 1);
+    if (k == 1 && part->batched)
+        return CUSOLVER(part->dtype, potrsBatched, part->handle->cusolver, triangle, n, 1, table_of(part, 1),
+                        lead, table_of(part, 0), n, part->unread_status, part->count);
+    if (k == 1)
+        return CUSOLVER(part->dtype, potrs, part->handle->cusolver, triangle, n, 1, address_in(part, 1), lead,
+                        address_in(part, 0), n, part->unread_status);
+    BlasScalar one = blas_scalar(part->dtype, 1);
+    for (int pass = 0; pass < 2; pass++) {
+        cublasOperation_t orientation = cublas_operation(l.transposed == (pass == 0));
+        TRY(part->batched ? CUBLAS(part->dtype, trsmBatched, part->handle->cublas, CUBLAS_SIDE_RIGHT,
+                                   triangle, orientation, CUBLAS_DIAG_NON_UNIT, k, n, (void *)&one,
+                                   table_of(part, 1), lead, table_of(part, 0), k, part->count)
+                          : CUBLAS(part->dtype, trsm, part->handle->cublas, CUBLAS_SIDE_RIGHT, triangle,
+                                   orientation, CUBLAS_DIAG_NON_UNIT, k, n, (void *)&one, address_in(part, 1),
+                                   lead, address_in(part, 0), k));
+    }
+    return XM_OK;
 }
 
 static XStatus householder(const Part *part) {
@@ -161,7 +184,7 @@ static XStatus reflect(const Part *part) {
     const KernelCall *call = part->call;
     int m = stack_rows(&call->operand[0]);
     return CUSOLVER(part->dtype, ormqr, part->handle->cusolver, CUBLAS_SIDE_LEFT,
-                    operation(call->parameter[0] != 0), m, stack_columns(&call->operand[0]),
+                    cublas_operation(call->parameter[0] != 0), m, stack_columns(&call->operand[0]),
                     stack_order(&call->operand[1]), address_in(part, 1), m, address_in(part, 2),
                     address_in(part, 0), m, part->work, part->work_length, part->unread_status);
 }
@@ -169,8 +192,8 @@ static XStatus reflect(const Part *part) {
 static XStatus solve_triangle(const Part *part) {
     const Operand *b = &part->call->operand[0];
     const Operand *r = &part->call->operand[1];
-    cublasOperation_t orientation = operation(part->call->parameter[0] != 0);
-    Scalar one = scalar(part->dtype, 1);
+    cublasOperation_t orientation = cublas_operation(part->call->parameter[0] != 0);
+    BlasScalar one = blas_scalar(part->dtype, 1);
     if (part->batched)
         return CUBLAS(part->dtype, trsmBatched, part->handle->cublas, CUBLAS_SIDE_LEFT,
                       CUBLAS_FILL_MODE_UPPER, orientation, CUBLAS_DIAG_NON_UNIT, stack_order(r),
@@ -196,7 +219,8 @@ static XStatus svd(const Part *part) {
                     address_in(part, 2));
 }
 
-static XStatus run_parts(Handle *handle, Queue queue, const KernelCall *call, Routine *routine) {
+static XStatus run_parts(Handle *handle, Queue queue, const KernelCall *call, Stage *stage,
+                         Routine *routine) {
     XDType dtype = call->operand[0].dtype;
     Part part = {.call = call,
                  .handle = handle,
@@ -205,14 +229,13 @@ static XStatus run_parts(Handle *handle, Queue queue, const KernelCall *call, Ro
                  .work = workspace_start(call) + LEAST_WORKSPACE,
                  .work_length = (int)((workspace_bytes(call) - LEAST_WORKSPACE) / xm_dtype_size(dtype)),
                  .unread_status = (int *)workspace_start(call)};
+    TRY(stage(queue, call, takes_tables(call) ? part.work : NULL));
     if (takes_cusolver(call)) {
         TRY(need_cusolver(handle));
         TRY(cusolver_check(cusolverDnSetStream(handle->cusolver, queue.handle), "cusolverDnSetStream"));
     } else {
         TRY(prepare_cublas(handle->cublas, queue, workspace_start(call), LEAST_WORKSPACE));
     }
-    if (takes_tables(call))
-        TRY(fill_pointer_tables(queue, call, part.work));
     for (; part.first < matrix_count(call); part.first += part.count) {
         part.count = part.batched ? (int)lesser(matrix_count(call) - part.first, MOST_AT_ONCE) : 1;
         TRY(routine(&part));
@@ -220,33 +243,38 @@ static XStatus run_parts(Handle *handle, Queue queue, const KernelCall *call, Ro
     return XM_OK;
 }
 
-static XStatus run(Queue queue, const KernelCall *call, Routine *routine) {
+static XStatus run(Queue queue, const KernelCall *call, Stage *stage, Routine *routine) {
     Handle *handle;
     TRY(borrow_handle(queue.device, &handle));
-    XStatus status = run_parts(handle, queue, call, routine);
+    XStatus status = run_parts(handle, queue, call, stage, routine);
     return_handle(queue.device, handle);
     return status;
 }
 
 XStatus cuda_cholesky(Queue queue, const KernelCall *call) {
-    return run(queue, call, cholesky);
+    TRY(run(queue, call, stage_triangles, cholesky));
+    return finish_factors(queue, call);
+}
+
+XStatus cuda_cholesky_solve(Queue queue, const KernelCall *call) {
+    return run(queue, call, stage_sides, cholesky_solve);
 }
 
 XStatus cuda_householder(Queue queue, const KernelCall *call) {
-    return run(queue, call, householder);
+    return run(queue, call, fill_tables, householder);
 }
 
 XStatus cuda_reflect(Queue queue, const KernelCall *call) {
-    return is_batched(call) ? reflect_by_warps(queue, call) : run(queue, call, reflect);
+    return is_batched(call) ? reflect_by_warps(queue, call) : run(queue, call, fill_tables, reflect);
 }
 
 XStatus cuda_solve_triangle(Queue queue, const KernelCall *call) {
-    return run(queue, call, solve_triangle);
+    return run(queue, call, fill_tables, solve_triangle);
 }
 
 /* The Jacobi routine gives V where the others give V'. */
 XStatus cuda_svd(Queue queue, const KernelCall *call) {
-    TRY(run(queue, call, svd));
+    TRY(run(queue, call, fill_tables, svd));
     if (!is_batched(call) || call->parameter[0] == 0)
         return XM_OK;
     KernelCall turn = {.id = KERNEL_CHORE,
@@ -256,42 +284,4 @@ XStatus cuda_svd(Queue queue, const KernelCall *call) {
     turn.operand[0].data = stack_at(&call->operand[0], 2 * matrix_count(call));
     turn.operand[0].layout.dim[0] = matrix_count(call);
     return cuda_chore(queue, &turn);
-}
-
-/* ---- products ---- */
-
-/* The matrices along the last leading axis, at the index-th place of the `outer` axes before it. cuBLAS is
- * column-major, so it is asked for c' = b' a'. */
-static XStatus accumulate(cublasHandle_t cublas, const KernelCall *call, int outer, int64_t index) {
-    const Operand *c = &call->operand[0];
-    const Operand *a = &call->operand[1];
-    const Operand *b = &call->operand[2];
-    BlasMatrix left = blas_matrix(&a->layout);
-    BlasMatrix right = blas_matrix(&b->layout);
-    int64_t lead = blas_matrix(&c->layout).lead;
-    Scalar alpha = scalar(c->dtype, call->parameter[0]);
-    Scalar beta = scalar(c->dtype, call->parameter[1]);
-    void *c_data = matrix_at(c, outer, index);
-    void *a_data = matrix_at(a, outer, index);
-    void *b_data = matrix_at(b, outer, index);
-    if (c->layout.rank == 2)
-        return CUBLAS(c->dtype, gemm_64, cublas, operation(right.transposed), operation(left.transposed),
-                      last_dim(c, 1), last_dim(c, 2), last_dim(a, 1), (void *)&alpha, b_data, right.lead,
-                      a_data, left.lead, (void *)&beta, c_data, lead);
-    return CUBLAS(c->dtype, gemmStridedBatched_64, cublas, operation(right.transposed),
-                  operation(left.transposed), last_dim(c, 1), last_dim(c, 2), last_dim(a, 1), (void *)&alpha,
-                  b_data, right.lead, last_stride(b, 3), a_data, left.lead, last_stride(a, 3), (void *)&beta,
-                  c_data, lead, last_stride(c, 3), last_dim(c, 3));
-}
-
-XStatus cuda_gemm(Queue queue, const KernelCall *call) {
-    const Layout *c = &call->operand[0].layout;
-    int outer = c->rank > 3 ? c->rank - 3 : 0;
-    Handle *handle;
-    TRY(borrow_handle(queue.device, &handle));
-    XStatus status = prepare_cublas(handle->cublas, queue, workspace_start(call), workspace_bytes(call));
-    for (int64_t index = 0; index < count_over(c, outer) && status == XM_OK; index++)
-        status = accumulate(handle->cublas, call, outer, index);
-    return_handle(queue.device, handle);
-    return status;
 }

@@ -1,4 +1,5 @@
-/* The kernels that stand between the calls of cuBLAS and cuSOLVER. */
+/* The kernels that stand between the calls of cuBLAS and cuSOLVER. Those that take `tables` fill them, unless
+ * that is NULL, with the addresses of the matrices of operand 0 followed by those of operand 1. */
 #ifndef XMEM_CORE_LINALG_CUDA_STACKS_H
 #define XMEM_CORE_LINALG_CUDA_STACKS_H
 
@@ -8,8 +9,15 @@
 extern "C" {
 #endif
 
-/* Fills a table with the addresses of the matrices of operand 0, followed by those of operand 1. */
-XStatus fill_pointer_tables(Queue queue, const KernelCall *call, void **tables);
+XStatus fill_tables(Queue queue, const KernelCall *call, void **tables);
+
+/* cuSOLVER is quicker with column-major lower triangles. So for KERNEL_CHOLESKY the first of these copies the
+ * matrices into that form, and the second makes results and a status of what the library has left. */
+XStatus stage_triangles(Queue queue, const KernelCall *call, void **tables);
+XStatus finish_factors(Queue queue, const KernelCall *call);
+
+/* For KERNEL_CHOLESKY_SOLVE: copies the right-hand sides into the result. */
+XStatus stage_sides(Queue queue, const KernelCall *call, void **tables);
 
 /* KERNEL_REFLECT for many short matrices, for which the libraries have no batched call. */
 XStatus reflect_by_warps(Queue queue, const KernelCall *call);

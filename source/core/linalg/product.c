@@ -1,0 +1,70 @@
+#include "core/linalg/product.h"
+
+#include "xmem/linalg.h"
+
+static _Thread_local bool allows_tf32;
+
+bool xm_allow_tf32(bool allowed) {
+    bool before = allows_tf32;
+    allows_tf32 = allowed;
+    return before;
+}
+
+static bool lie_one_below_the_other(const Operand *matrices) {
+    BlasMatrix form = blas_matrix(&matrices->layout);
+    return !form.transposed && last_stride(matrices, 3) == last_dim(matrices, 2) * form.lead;
+}
+
+/* Such matrices that share their right factor are multiplied as one tall matrix. */
+static void fold_batch_into_rows(Call *call) {
+    Operand *operand = call->kernel.operand;
+    int batch = operand[0].layout.rank - 3;
+    if (batch < 0 || last_stride(&operand[2], 3) != 0 || !lie_one_below_the_other(&operand[0]) ||
+        !lie_one_below_the_other(&operand[1]) ||
+        last_dim(&operand[0], 3) * last_dim(&operand[0], 2) > INT32_MAX)
+        return;
+    for (int i = 0; i < 2; i++) {
+        Layout *layout = &operand[i].layout;
+        layout->stride[batch + 1] = blas_matrix(layout).lead;
+        layout->dim[batch + 1] *= layout->dim[batch];
+    }
+    for (int i = 0; i < 3; i++)
+        operand[i].layout.dim[batch] = 1;
+    call_merge_axes(call, batch + 1);
+}
+
+/* A GPU takes the last leading axis in one launch, and a launch for each index of the others. */
+static void put_longest_batch_last(KernelCall *kernel) {
+    const Layout *result = &kernel->operand[0].layout;
+    int last = result->rank - 3;
+    for (int axis = 0; axis < last; axis++) {
+        if (result->dim[axis] <= result->dim[last])
+            continue;
+        for (int i = 0; i < 3; i++)
+            swap_axes(&kernel->operand[i].layout, axis, last);
+    }
+}
+
+/* The size follows from the shapes alone, so that they alone decide the order in which terms are summed. It
+ * leaves room to split a long inner dimension into partial results. */
+static size_t workspace_for(const KernelCall *kernel) {
+    enum { FEWEST_PARTS = 16, TERMS_IN_A_PART = 64 };
+    const Operand *c = &kernel->operand[0];
+    size_t parts =
+        clamp_size((size_t)last_dim(&kernel->operand[1], 1) / TERMS_IN_A_PART, FEWEST_PARTS, MOST_WORKSPACE);
+    size_t result_bytes = min_size((size_t)operand_count(c) * xm_dtype_size(c->dtype), MOST_WORKSPACE);
+    return clamp_size(parts * result_bytes, LEAST_WORKSPACE, MOST_WORKSPACE);
+}
+
+size_t product_plan(Call *call, double alpha, double beta) {
+    KernelCall *kernel = &call->kernel;
+    kernel->parameter[PRODUCT_ALPHA] = alpha;
+    kernel->parameter[PRODUCT_BETA] = beta;
+    kernel->parameter[PRODUCT_TF32] = allows_tf32;
+    call_merge_axes(call, kernel->operand[0].layout.rank - 2);
+    fold_batch_into_rows(call);
+    if (device_is_host(tensor_device(call->use[0].tensor)))
+        return cpu_product_needs_workspace(kernel) ? workspace_for(kernel) : 0;
+    put_longest_batch_last(kernel);
+    return workspace_for(kernel);
+}
