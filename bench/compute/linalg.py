@@ -22,7 +22,7 @@ Run = Callable[[], Any]
 SAMPLE_SECONDS = 1.5e-3
 TURNS = 3
 
-# The dtype, its cudaDataType_t and cublasComputeType_t, and the relative error that a right result stays under.
+# The dtype, its cudaDataType_t and cublasComputeType_t, and the most relative error of a right result.
 PRECISIONS = {
     "f32": ("float32", 0, 68, 1e-4),
     "TF32": ("float32", 0, 77, 2e-3),

@@ -7,33 +7,43 @@ namespace {
 
 constexpr int PACKS = 4; /* that a thread has under way from each operand */
 
-template <typename Real, int N>
-__device__ Pack<Real, N> pack_at(const Operand &vectors, int64_t start, int i) {
-    const Real *first = reinterpret_cast<const Real *>(vectors.data) + start;
-    return *reinterpret_cast<const Pack<Real, N> *>(first + (N > 1 ? i : i * last_stride(&vectors, 1)));
+template <typename Real> constexpr int WIDTH = 16 / sizeof(Real);
+template <typename Real> using Wide = Pack<Real, WIDTH<Real>>;
+
+/* The elements from the i-th on, and zeros past the end. So the order of summing is the same for any view. */
+template <typename Real> __device__ Wide<Real> pack_at(const Real *first, int64_t stride, int i, int length) {
+    if (stride == 1 && i + WIDTH<Real> <= length && reinterpret_cast<uintptr_t>(first) % 16 == 0)
+        return *reinterpret_cast<const Wide<Real> *>(first + i);
+    Wide<Real> pack;
+#pragma unroll
+    for (int j = 0; j < WIDTH<Real>; j++)
+        pack.at[j] = i + j < length ? first[(i + j) * stride] : 0;
+    return pack;
 }
 
-template <typename Real, int N>
+template <typename Real, bool PAIRS>
 __device__ double fold_share(const KernelCall &call, Fold fold, double scale, Stretch stretch, int team) {
+    constexpr int N = WIDTH<Real>;
+    const Operand &vectors = call.operand[1];
+    const Operand &partners = call.operand[PAIRS ? 2 : 1];
+    const Real *first_a = reinterpret_cast<const Real *>(vectors.data) + stretch.a;
+    const Real *first_b = reinterpret_cast<const Real *>(partners.data) + stretch.b;
     double folded = 0;
-    for (int first = static_cast<int>(threadIdx.x & (team - 1)) * N; first < stretch.length;
-         first += PACKS * team * N) {
-        Pack<Real, N> a[PACKS] = {};
-        Pack<Real, N> b[PACKS] = {};
+    for (int i = static_cast<int>(threadIdx.x & (team - 1)) * N; i < stretch.length; i += PACKS * team * N) {
+        Wide<Real> a[PACKS];
+        Wide<Real> b[PACKS] = {};
 #pragma unroll
         for (int pack = 0; pack < PACKS; pack++) {
-            int i = first + pack * team * N;
-            if (i < stretch.length)
-                a[pack] = pack_at<Real, N>(call.operand[1], stretch.a, i);
-            if (i < stretch.length && fold == FOLD_PRODUCTS)
-                b[pack] = pack_at<Real, N>(call.operand[2], stretch.b, i);
+            a[pack] = pack_at(first_a, last_stride(&vectors, 1), i + pack * team * N, stretch.length);
+            if (PAIRS)
+                b[pack] = pack_at(first_b, last_stride(&partners, 1), i + pack * team * N, stretch.length);
         }
         auto take_in = [&](Fold known) {
 #pragma unroll
-            for (int i = 0; i < PACKS * N; i++)
-                folded = fold_step(known, folded, a[i / N].at[i % N], b[i / N].at[i % N], scale);
+            for (int j = 0; j < PACKS * N; j++)
+                folded = fold_step(known, folded, a[j / N].at[j % N], b[j / N].at[j % N], scale);
         };
-        if (fold == FOLD_PRODUCTS)
+        if (PAIRS)
             take_in(FOLD_PRODUCTS);
         else if (fold == FOLD_SQUARES)
             take_in(FOLD_SQUARES);
@@ -61,8 +71,9 @@ __device__ double join_shares(Fold fold, double share, int team) {
     return folded;
 }
 
-template <typename Real, int N>
-__global__ void fold_kernel(CALL_PARAMETER, Fold fold, int64_t items, int team_bits) {
+template <typename Real, bool PAIRS>
+__global__ void __launch_bounds__(BLOCK, PAIRS ? 3 : 4)
+    fold_kernel(CALL_PARAMETER, Fold fold, int64_t items, int team_bits) {
     int team = 1 << team_bits;
     int teams = BLOCK >> team_bits;
     for (int64_t first = int64_t{blockIdx.x} * teams; first < items; first += int64_t{gridDim.x} * teams) {
@@ -71,8 +82,8 @@ __global__ void fold_kernel(CALL_PARAMETER, Fold fold, int64_t items, int team_b
         double scale = 1;
         double folded = 0;
         for (bool is_first = true;; is_first = false) {
-            folded = join_shares(fold, fold_share<Real, N>(call, fold, scale, stretch, team), team);
-            if (!is_first || fold != FOLD_SQUARES || sizeof(Real) == sizeof(float))
+            folded = join_shares(fold, fold_share<Real, PAIRS>(call, fold, scale, stretch, team), team);
+            if (!is_first || PAIRS || fold != FOLD_SQUARES || sizeof(Real) == sizeof(float))
                 break;
             scale = item < items ? fold_scale(fold, XM_F64, folded) : 1;
             if (!__syncthreads_or(scale != 1))
@@ -84,14 +95,13 @@ __global__ void fold_kernel(CALL_PARAMETER, Fold fold, int64_t items, int team_b
 }
 
 template <typename Real> XStatus fold_reals(Queue queue, const KernelCall *call) {
-    constexpr int N = 16 / sizeof(Real);
-    bool packed = lies_in_packs(call->operand[1], N) && lies_in_packs(*fold_partners(call), N);
+    auto fold = static_cast<Fold>(static_cast<int>(call->parameter[0]));
     int team_bits = 0;
-    while (1 << team_bits < BLOCK && (PACKS * (packed ? N : 1)) << team_bits < last_dim(&call->operand[1], 1))
+    while (1 << team_bits < BLOCK && (PACKS * WIDTH<Real>) << team_bits < last_dim(&call->operand[1], 1))
         team_bits++;
     int64_t items = operand_count(&call->operand[0]);
-    return launch(queue, packed ? fold_kernel<Real, N> : fold_kernel<Real, 1>, items, BLOCK >> team_bits,
-                  *call, static_cast<Fold>(static_cast<int>(call->parameter[0])), items, team_bits);
+    return launch(queue, fold == FOLD_PRODUCTS ? fold_kernel<Real, true> : fold_kernel<Real, false>, items,
+                  BLOCK >> team_bits, *call, fold, items, team_bits);
 }
 
 } // namespace
