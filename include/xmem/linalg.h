@@ -22,7 +22,8 @@ extern "C" {
 
 /* Whether the calling thread's products of f32 and c64, by xm_matmul, xm_gemm and xm_einsum, may round their
  * factors to TF32 on a GPU: 10 bits of fraction, at several times the speed. The sums stay in f32, and sparse
- * products and factorizations are not affected. A thread starts with false. It returns the earlier setting. */
+ * products and factorizations are not affected. A thread starts with false. It returns the earlier setting.
+ */
 bool xm_allow_tf32(bool allowed);
 
 /* c = alpha a b + beta c in place, for c [..., m, n], a [..., m, k] and b [..., k, n], whose batches

@@ -293,11 +293,12 @@ TEST(tf32_is_a_threads_choice) {
 TEST(copies_of_operands_lie_in_the_pool_for_results) {
     XMem *pool = extra_pool(test_device(), NULL);
     XTensor *a = xm_zeros(pool, XM_F32, XM_SHAPE(2, 40, 40));
-    XTensor *strided = xm_slice(xm_slice(xm_zeros(pool, XM_F32, XM_SHAPE(2, 81, 81)), 1, 0, 80, 2), 2, 0, 80, 2);
+    XTensor *strided =
+        xm_slice(xm_slice(xm_zeros(pool, XM_F32, XM_SHAPE(2, 81, 81)), 1, 0, 80, 2), 2, 0, 80, 2);
     size_t peak = xm_pool_stat(pool, XM_PEAK_LIVE_BYTES);
     CHECK_OK(xm_pool_set_results(extra_pool(test_device(), NULL)));
-    XTensor *results[] = {xm_matmul(strided, a), xm_einsum("bij,bij->j", strided, a), xm_norm(strided, XM_NORM_1, 3),
-                          xm_cholesky_solve(strided, a)};
+    XTensor *results[] = {xm_matmul(strided, a), xm_einsum("bij,bij->j", strided, a),
+                          xm_norm(strided, XM_NORM_1, 3), xm_cholesky_solve(strided, a)};
     XStatus status = xm_gemm(a, 1, a, strided, 1);
     CHECK_OK(xm_pool_reset_results(test_device()));
     CHECK_OK(status);
