@@ -177,9 +177,10 @@ class Maker:
         b, x = self.random(count, n, k), self.random(count, n, k)
         ours, peer = self.ours("xm_cholesky_solve", factor, b), partial(self.xp.cholesky_solve, b, factor)
         case = self.case(f"Cholesky solve {n}x{n} for {n}x{k}", count, ours, peer)
+        solve = partial(self.direct, sizes=(count, n, n, k), a=factor, result=x)
         case.direct = [
-            self.direct(name, (count, n, n, k), lambda: x, a=factor, b=b, result=x)
-            for name in (["two_trsm", "potrs"] if k == 1 else ["two_trsm"])
+            solve("solve_by_rows", answer=lambda: x, b=b),
+            solve("solve_by_columns", answer=lambda: x.view(count, k, n).mT, b=b.mT.contiguous()),
         ]
         return case
 

@@ -27,8 +27,8 @@ void direct_open(void);
 void direct_product(const Problem *p);
 void direct_cholesky_by_rows(const Problem *p);
 void direct_cholesky_by_columns(const Problem *p);
-void direct_potrs(const Problem *p);
-void direct_two_trsm(const Problem *p);
+void direct_solve_by_columns(const Problem *p);
+void direct_solve_by_rows(const Problem *p);
 void direct_lstsq(const Problem *p);
 
 enum {
@@ -119,18 +119,19 @@ void direct_cholesky_by_columns(const Problem *p) {
     cholesky(p, CUBLAS_FILL_MODE_LOWER);
 }
 
-/* For row-major lower factors a [n, n], and one right-hand side. */
-void direct_potrs(const Problem *p) {
+/* For row-major lower factors a [n, n], and column-major b [n, k]. */
+void direct_solve_by_columns(const Problem *p) {
     copy(p->result, p->b);
     if (p->count == 1)
-        CUSOLVER(potrs, CUBLAS_FILL_MODE_UPPER, p->n, 1, p->a.data, p->n, p->result.data, p->n, status);
-    else
-        CUSOLVER(potrsBatched, CUBLAS_FILL_MODE_UPPER, p->n, 1, p->a.table, p->n, p->result.table, p->n,
-                 status, p->count);
+        CUSOLVER(potrs, CUBLAS_FILL_MODE_UPPER, p->n, p->k, p->a.data, p->n, p->result.data, p->n, status);
+    for (int pass = 0; pass < 2 && p->count > 1; pass++)
+        CUBLAS(trsmBatched, CUBLAS_SIDE_LEFT, CUBLAS_FILL_MODE_UPPER, pass == 0 ? CUBLAS_OP_T : CUBLAS_OP_N,
+               CUBLAS_DIAG_NON_UNIT, p->n, p->k, SCALAR(1), p->a.table, p->n, p->result.table, p->n,
+               p->count);
 }
 
 /* The same for row-major b [n, k]. */
-void direct_two_trsm(const Problem *p) {
+void direct_solve_by_rows(const Problem *p) {
     copy(p->result, p->b);
     for (int pass = 0; pass < 2; pass++) {
         cublasOperation_t operation = pass == 0 ? CUBLAS_OP_N : CUBLAS_OP_T;

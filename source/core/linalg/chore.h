@@ -1,6 +1,6 @@
 /* KERNEL_CHORE: the small steps between the libraries' calls, written once so that the devices judge alike.
  * Parameter 0 is the ChoreId and parameter 1 its tolerance. Operand 0 is row-major [count, rows, columns],
- * and operand 1 has an integer for each of its matrices. */
+ * and operand 1 has a number for each of its matrices. */
 #ifndef XMEM_CORE_LINALG_CHORE_H
 #define XMEM_CORE_LINALG_CHORE_H
 
@@ -14,7 +14,9 @@ typedef enum {
     CHORE_TRANSPOSE,   /* of squares */
     CHORE_VOID_FAILED, /* fills with NaN where the status is a failure */
     CHORE_CLEAR_RANGE, /* zeroes as many columns as the rank */
-    /* These write the integers. */
+    CHORE_RESCALE,     /* by safe_scale; operand 1 has the largest magnitudes, in the same dtype */
+    CHORE_UNSCALE,
+    /* These write the numbers. */
     CHORE_JUDGE_FINITE,
     CHORE_JUDGE_RANK, /* of the reflectors of tall matrices */
     CHORE_COUNT_RANK  /* of singular values [count, 1, p] */
@@ -30,7 +32,7 @@ typedef struct {
     Reals matrices;
     int64_t count, rows, columns;
     int64_t width; /* the places in each row that have work */
-    void *integers;
+    void *numbers;
     double tolerance;
 } Chore;
 
@@ -41,23 +43,14 @@ static inline Chore chore_of(const KernelCall *call) {
     chore.width = chore.id == CHORE_COUNT_RANK   ? 1
                   : chore.id == CHORE_JUDGE_RANK ? chore.rows
                                                  : chore.columns;
-    chore.integers = call->operand_count > 1 ? call->operand[1].data : NULL;
+    chore.numbers = call->operand_count > 1 ? call->operand[1].data : NULL;
     chore.tolerance = call->parameter[1];
     return chore;
 }
 
 /* On a GPU, several threads may do this to one matrix at once. */
 PORTABLE void mark_failed(const Chore *chore, int64_t matrix) {
-    ((int32_t *)chore->integers)[matrix] = XM_ERR_NUMERIC;
-}
-
-/* Whether R's pivot in a column stands out beside the i-th pivot, and beside the i-th element above it. */
-PORTABLE bool pivot_stands_out(const Chore *chore, int64_t start, int64_t column, int64_t i) {
-    int64_t lead = chore->columns;
-    double pivot = fabs(real_at(chore->matrices, start + column * lead + column));
-    double other = fabs(real_at(chore->matrices, start + i * lead + i));
-    double above = fabs(real_at(chore->matrices, start + column * lead + lesser(i, column)));
-    return pivot > chore->tolerance * larger_or_nan(other, above);
+    ((int32_t *)chore->numbers)[matrix] = XM_ERR_NUMERIC;
 }
 
 PORTABLE int64_t count_significant(const Chore *chore, int64_t start) {
@@ -72,6 +65,15 @@ PORTABLE void swap_reals(Reals reals, int64_t a, int64_t b) {
     double kept = real_at(reals, a);
     set_real(reals, a, real_at(reals, b));
     set_real(reals, b, kept);
+}
+
+PORTABLE void rescale_at(const Chore *chore, int64_t matrix, int64_t place) {
+    Reals largest = {chore->numbers, chore->matrices.dtype};
+    double scale = safe_scale(real_at(largest, matrix));
+    if (scale == 1)
+        return;
+    double value = real_at(chore->matrices, place);
+    set_real(chore->matrices, place, chore->id == CHORE_RESCALE ? value * scale : value / scale);
 }
 
 /* The places may be done in any order. */
@@ -93,23 +95,27 @@ PORTABLE void chore_at(const Chore *chore, int64_t matrix, int64_t row, int64_t 
             swap_reals(matrices, place, start + column * chore->columns + row);
         break;
     case CHORE_VOID_FAILED:
-        if (((const int32_t *)chore->integers)[matrix] != XM_OK)
+        if (((const int32_t *)chore->numbers)[matrix] != XM_OK)
             set_real(matrices, place, NAN);
         break;
     case CHORE_CLEAR_RANGE:
-        if (column < ((const int64_t *)chore->integers)[matrix])
+        if (column < ((const int64_t *)chore->numbers)[matrix])
             set_real(matrices, place, 0);
+        break;
+    case CHORE_RESCALE:
+    case CHORE_UNSCALE:
+        rescale_at(chore, matrix, place);
         break;
     case CHORE_JUDGE_FINITE:
         if (!isfinite(real_at(matrices, place)))
             mark_failed(chore, matrix);
         break;
     case CHORE_JUDGE_RANK:
-        if (!pivot_stands_out(chore, start, row, column))
+        if (!pivot_stands_out(matrices, start, chore->columns, row, column, chore->tolerance))
             mark_failed(chore, matrix);
         break;
     case CHORE_COUNT_RANK:
-        ((int64_t *)chore->integers)[matrix] = count_significant(chore, start);
+        ((int64_t *)chore->numbers)[matrix] = count_significant(chore, start);
         break;
     }
 }

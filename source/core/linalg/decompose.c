@@ -15,10 +15,14 @@ static XStatus decompose_qr(const XTensor *a, XTensor **q, XTensor **r) {
     Job job;
     job_begin(&job, a, 2);
     int64_t order = lesser(rows_of(a), columns_of(a));
-    Reflectors qr = job_householder(&job, job_copy(&job, tensor_scratch, job_transposed(&job, a)));
+    XTensor *columns = job_copy(&job, tensor_scratch, job_transposed(&job, a));
+    XTensor *largest = is_worth_batching(batch_count(&job), rows_of(a)) ? job_rescale(&job, columns) : NULL;
+    Reflectors qr = job_householder(&job, columns);
     XTensor *triangles =
         job_copy(&job, tensor_new, job_transposed(&job, job_corner(&job, qr.stack, columns_of(a), order)));
     job_chore(&job, CHORE_KEEP_UPPER, triangles, NULL, 0);
+    if (largest)
+        job_chore(&job, CHORE_UNSCALE, triangles, largest, 0);
     XTensor *stack = identities(&job, order, rows_of(a));
     job_reflect(&job, stack, qr, AS_IT_IS);
     XTensor *bases = job_copy(&job, tensor_new, job_transposed(&job, stack));
@@ -35,13 +39,14 @@ XStatus xm_qr(const XTensor *a, XTensor **q, XTensor **r) {
 /* ---- singular values ---- */
 
 /* The matrix, or its transpose if it is wide, is Q R, and the square R is U S V'. So one routine for squares
- * serves all shapes, and a long matrix never needs a square of its long side. */
+ * serves all shapes, and a long matrix never needs a square of its long side. A square is its own R. */
 typedef struct {
     bool tall;
     int64_t order, length; /* the short side and the long one */
     Reflectors qr;
     XTensor *squares; /* as KERNEL_SVD takes them */
-    XTensor *values;
+    XTensor *values;  /* of the rescaled matrices, until true_values */
+    XTensor *largest;
 } Svd;
 
 typedef enum { STACK_OF_R, STACK_OF_U, STACK_OF_VT, SVD_STACKS } SvdStack;
@@ -58,27 +63,43 @@ static XTensor *svd_stack(Job *job, const Svd *svd, SvdStack which) {
     return job_view(job, svd->squares, &layout);
 }
 
+/* As the chores take them: [count, 1, length]. */
+static XTensor *as_rows(Job *job, const XTensor *vectors, int64_t length) {
+    Layout rows;
+    layout_row_major(&rows, 3, (int64_t[]){batch_count(job), 1, length});
+    return job_view(job, vectors, &rows);
+}
+
 /* The libraries print or fail as a whole on a matrix that is not finite, so they never see one. */
 static Svd begin_svd(Job *job, const XTensor *a, bool with_vectors) {
     job_begin(job, a, 2);
     Svd svd = {.tall = rows_of(a) >= columns_of(a), .order = lesser(rows_of(a), columns_of(a))};
     svd.length = svd.tall ? rows_of(a) : columns_of(a);
-    svd.qr = job_householder(job, job_copy(job, tensor_scratch, svd.tall ? job_transposed(job, a) : a));
+    svd.qr.stack = job_copy(job, tensor_scratch, svd.tall ? job_transposed(job, a) : a);
+    svd.largest = job_rescale(job, svd.qr.stack);
+    XTensor *status = job_status(job);
+    job_chore(job, CHORE_JUDGE_FINITE, as_rows(job, svd.largest, 1), status, 0);
+    job_require(job, status, a, "is not finite");
+
+    if (svd.length > svd.order)
+        svd.qr = job_householder(job, svd.qr.stack);
     svd.values = job_make(job, tensor_new, job->dtype, 1, &svd.order);
     if (job->status == XM_OK) {
-        int64_t dims[] = {SVD_STACKS, dims_count(job->batch.rank, job->batch.dim), svd.order, svd.order};
+        int64_t dims[] = {SVD_STACKS, batch_count(job), svd.order, svd.order};
         svd.squares = job_own(job, tensor_scratch(job->pool, job->dtype, 4, dims));
     }
     XTensor *r = svd_stack(job, &svd, STACK_OF_R);
     job_assign(job, r, job_corner(job, svd.qr.stack, svd.order, svd.order));
-    job_chore(job, CHORE_KEEP_LOWER, r, NULL, 0);
-
-    XTensor *status = job_status(job);
-    job_chore(job, CHORE_JUDGE_FINITE, svd.qr.stack, status, 0);
-    job_require(job, status, a, "is not finite");
+    if (svd.qr.scales)
+        job_chore(job, CHORE_KEEP_LOWER, r, NULL, 0);
     job_svd(job, svd.squares, svd.values, status, with_vectors);
     job_require(job, status, a, "has singular values that do not converge");
     return svd;
+}
+
+static XTensor *true_values(Job *job, const Svd *svd) {
+    job_chore(job, CHORE_UNSCALE, as_rows(job, svd->values, svd->order), svd->largest, 0);
+    return svd->values;
 }
 
 /* The first `count` singular vectors along the long side, as columns. */
@@ -106,9 +127,10 @@ static XStatus decompose_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor
     XTensor *shorter = short_vectors(&job, &svd);
     XTensor *left = job_copy(&job, tensor_new, svd.tall ? longer : shorter);
     XTensor *right = job_copy(&job, tensor_new, job_transposed(&job, svd.tall ? shorter : longer));
-    TRY(job_end(&job, (XTensor *[]){left, svd.values, right}, 3));
+    XTensor *values = true_values(&job, &svd);
+    TRY(job_end(&job, (XTensor *[]){left, values, right}, 3));
     *u = DELIVER(left);
-    *s = DELIVER(svd.values);
+    *s = DELIVER(values);
     *vt = DELIVER(right);
     return XM_OK;
 }
@@ -120,7 +142,8 @@ XStatus xm_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor **vt) {
 static XTensor *singular_values(const XTensor *a) {
     TRY_OR_NULL(check_matrices(a));
     Job job;
-    return job_result(&job, begin_svd(&job, a, false).values);
+    Svd svd = begin_svd(&job, a, false);
+    return job_result(&job, true_values(&job, &svd));
 }
 
 XTensor *xm_singular_values(const XTensor *a) {
@@ -139,10 +162,8 @@ static XStatus resolve_tolerance(const XTensor *a, double *tolerance) {
 }
 
 static XTensor *count_ranks(Job *job, const Svd *svd, double tolerance) {
-    Layout rows;
-    layout_row_major(&rows, 3, (int64_t[]){dims_count(job->batch.rank, job->batch.dim), 1, svd->order});
     XTensor *ranks = job_make(job, tensor_zeros, XM_I64, 0, NULL);
-    job_chore(job, CHORE_COUNT_RANK, job_view(job, svd->values, &rows), ranks, tolerance);
+    job_chore(job, CHORE_COUNT_RANK, as_rows(job, svd->values, svd->order), ranks, tolerance);
     return ranks;
 }
 

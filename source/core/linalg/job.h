@@ -12,7 +12,7 @@ typedef struct {
     XMem *pool;
     XDType dtype;
     XShape batch;
-    XTensor *made[24];
+    XTensor *made[32];
     size_t made_count;
 } Job;
 
@@ -33,6 +33,10 @@ static inline int64_t columns_of(const XTensor *matrices) {
 
 /* The default tolerance of xmem/linalg.h. */
 double rank_tolerance(const XTensor *matrices);
+
+static inline int64_t batch_count(const Job *job) {
+    return dims_count(job->batch.rank, job->batch.dim);
+}
 
 /* Takes the pool and the dtype from the tensor, and the batch from all but its last `axes` axes. */
 void job_begin(Job *job, const XTensor *first, int axes);
@@ -79,22 +83,28 @@ bool suits_blas(const XTensor *matrices);
 void job_run(Job *job, Call *call, size_t workspace);
 
 typedef struct {
-    XTensor *stack, *scales;
+    XTensor *stack;
+    XTensor *scales; /* NULL if Q is the identity */
 } Reflectors;
 
 typedef enum { AS_IT_IS, TRANSPOSED } Orientation;
 
-/* These two broadcast what they only read, which may be any view. */
+/* These three broadcast what they only read, which may be any view. The last takes no empty operand. */
 void job_cholesky(Job *job, XTensor *l, const XTensor *a, XTensor *status);
 void job_cholesky_solve(Job *job, XTensor *x, const XTensor *l, const XTensor *b);
+void job_least_squares(Job *job, XTensor *x, const XTensor *a, const XTensor *b, XTensor *status);
 
 Reflectors job_householder(Job *job, XTensor *stack);
 void job_reflect(Job *job, XTensor *stack, Reflectors q, Orientation orientation);
 void job_solve_triangle(Job *job, XTensor *stack, const XTensor *r, Orientation orientation);
 void job_svd(Job *job, XTensor *squares, XTensor *values, XTensor *status, bool with_vectors);
 
-/* `integers` is NULL for a chore without them. */
-void job_chore(Job *job, ChoreId id, XTensor *matrices, XTensor *integers, double tolerance);
+/* `numbers` is NULL for a chore without them. */
+void job_chore(Job *job, ChoreId id, XTensor *matrices, XTensor *numbers, double tolerance);
+
+/* Multiplies each row-major matrix by its safe_scale. Returns their largest magnitudes, as the chores take
+ * them. */
+XTensor *job_rescale(Job *job, XTensor *matrices);
 
 /* Waits for a status, and fails with "matrix 3 of f32[9, 2, 2] on cpu " and the fault if it holds a failure.
  */

@@ -2,17 +2,21 @@
  *
  * A stack is a row-major [count, columns, rows], and so holds column-major matrices, as LAPACK wants them.
  * Reflectors are a stack as geqrf leaves it, with R in its upper triangles. A status is i32 [count], in which
- * all but 0 is a failure. The first six kernels call a library, and end with a workspace if they need one.
+ * all but 0 is a failure. The first seven kernels call a library, and end with a workspace if they need one.
  *
  * CHOLESKY        Row-major factors as from xm_cholesky_nowait; matrices of any strides; and a status.
  * CHOLESKY_SOLVE  Row-major solutions [count, n, k]; lower factors that a BLAS takes as they lie; and
  *                 right-hand sides of any strides.
- * HOUSEHOLDER     A stack, which becomes reflectors; and their scales [count, min(rows, columns)].
- * REFLECT         A stack to multiply by Q, or by Q' if parameter 0 says so; reflectors; and their scales.
- * SOLVE_TRIANGLE  A stack whose top rows to divide by R, or by R' if parameter 0 says so; and a stack with R.
- * SVD             Three stacks of squares in one: the input, which is lost, U and V'. Then the singular
- *                 values and a status. U and V' are computed if parameter 0 says so.
+ * LEAST_SQUARES   A stack [count, n + k, m], for the reflectors and then the solutions in the top n rows;
+ * tall a [count, m, n]; and b [count, m, k]. The last two have any strides. HOUSEHOLDER     A stack, which
+ * becomes reflectors; and their scales [count, min(rows, columns)]. REFLECT         A stack to multiply by Q,
+ * or by Q' if parameter 0 says so; reflectors; and their scales. SOLVE_TRIANGLE  A stack whose top rows to
+ * divide by R, or by R' if parameter 0 says so; and a stack with R. SVD             Three stacks of squares
+ * in one: the input, which is lost, U and V'. Then the singular values and a status. U and V' are computed if
+ * parameter 0 says so.
  *
+ * SOLUTIONS       Row-major results as from xm_lstsq_nowait; the stack of LEAST_SQUARES; and a status.
+ *                 Parameter 0 is the tolerance.
  * CHORE           See chore.h.
  * FIRST_FAILURE   One i64, for the index of the first failure or else the count; and a status.
  * FOLD_VECTORS    See fold.h.
@@ -102,6 +106,29 @@ static inline int64_t first_failure(const int32_t *status, int64_t count) {
 /* The larger of two numbers, or NaN if either is. */
 PORTABLE double larger_or_nan(double a, double b) {
     return a > b || isnan(a) ? a : b;
+}
+
+/* Some routines square numbers as they are. This is the power of two that brings a matrix with such a largest
+ * magnitude into a range where that is safe. */
+PORTABLE double safe_scale(double largest) {
+    if (!isfinite(largest) || largest == 0 || (largest > 0x1p-12 && largest < 0x1p12))
+        return 1;
+    return ldexp(1.0, (int)lesser(-ilogb(largest), 1000));
+}
+
+/* Whether the pivot of a column of R stands out beside the i-th pivot, and beside the i-th element above it.
+ */
+PORTABLE bool pivot_stands_out(Reals r, int64_t start, int64_t lead, int64_t column, int64_t i,
+                               double tolerance) {
+    double pivot = fabs(real_at(r, start + column * lead + column));
+    double other = fabs(real_at(r, start + i * lead + i));
+    double above = fabs(real_at(r, start + column * lead + lesser(i, column)));
+    return pivot > tolerance * larger_or_nan(other, above);
+}
+
+/* Whether so many matrices of so many rows go to a GPU's batched routines for reflections. */
+static inline bool is_worth_batching(int64_t count, int64_t rows) {
+    return count > 1 && count >= rows / 16;
 }
 
 /* Calls the form of a library's routine for the dtype. */

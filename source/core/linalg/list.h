@@ -11,6 +11,8 @@
     X(PRODUCT, product)               \
     X(CHOLESKY, cholesky)             \
     X(CHOLESKY_SOLVE, cholesky_solve) \
+    X(LEAST_SQUARES, least_squares)   \
+    X(SOLUTIONS, solutions)           \
     X(HOUSEHOLDER, householder)       \
     X(REFLECT, reflect)               \
     X(SOLVE_TRIANGLE, solve_triangle) \

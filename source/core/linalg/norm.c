@@ -68,6 +68,15 @@ static XTensor *fold_axes(Job *job, Fold fold, const XTensor *a, const XTensor *
     return job_result(job, result);
 }
 
+XTensor *job_rescale(Job *job, XTensor *matrices) {
+    if (job->status != XM_OK || tensor_count(matrices) == 0)
+        return job_make(job, tensor_zeros, job->dtype, 0, NULL);
+    XTensor *largest = job_make(job, tensor_scratch, job->dtype, 0, NULL);
+    fold_vectors(job, FOLD_LARGEST, largest, as_vectors(job, matrices, 2), NULL);
+    job_chore(job, CHORE_RESCALE, matrices, largest, 0);
+    return largest;
+}
+
 XStatus dot_into(XTensor *result, const XTensor *a, const XTensor *b) {
     Job job;
     job_begin(&job, a, 1);

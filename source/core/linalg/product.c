@@ -1,5 +1,6 @@
 #include "core/linalg/product.h"
 
+#include "core/linalg/kernels.h"
 #include "xmem/linalg.h"
 
 static _Thread_local bool allows_tf32;
@@ -53,7 +54,7 @@ static size_t workspace_for(const KernelCall *kernel) {
     size_t parts =
         clamp_size((size_t)last_dim(&kernel->operand[1], 1) / TERMS_IN_A_PART, FEWEST_PARTS, MOST_WORKSPACE);
     size_t result_bytes = min_size((size_t)operand_count(c) * xm_dtype_size(c->dtype), MOST_WORKSPACE);
-    return clamp_size(parts * result_bytes, LEAST_WORKSPACE, MOST_WORKSPACE);
+    return clamp_size(parts * result_bytes, LEAST_WORKSPACE, MOST_WORKSPACE) + WORKSPACE_ALIGNMENT;
 }
 
 size_t product_plan(Call *call, double alpha, double beta) {

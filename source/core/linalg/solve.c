@@ -71,19 +71,6 @@ static XTensor *make_solutions(Job *job, int64_t n, const XTensor *b) {
     return job_make(job, tensor_new, job->dtype, b->rank == 1 ? 1 : 2, (int64_t[]){n, columns_of(b)});
 }
 
-static XTensor *cholesky_solve(const XTensor *l, const XTensor *b) {
-    Job job;
-    TRY_OR_NULL(check_squares(l));
-    TRY_OR_NULL(begin_system(&job, l, b));
-    XTensor *x = make_solutions(&job, rows_of(l), b);
-    job_cholesky_solve(&job, x, l, as_columns(&job, b));
-    return job_result(&job, x);
-}
-
-XTensor *xm_cholesky_solve(const XTensor *l, const XTensor *b) {
-    return l && b ? DELIVER(cholesky_solve(l, b)) : MISSING_RESULT();
-}
-
 /* A stack of the right-hand sides, with zeros below them to make `height` rows. */
 static XTensor *stack_sides(Job *job, const XTensor *b, int64_t height) {
     int64_t given = b->rank == 1 ? columns_of(b) : rows_of(b);
@@ -105,14 +92,41 @@ static XTensor *unstack_solutions(Job *job, const XTensor *stack, int64_t n, con
     return job_view(job, x, &vectors);
 }
 
-/* A tall a = Q R has x = R \ Q' b, and a wide a = R' Q' has x = Q (R' \ b). It returns a stack. */
-static XTensor *least_squares(Job *job, const XTensor *a, const XTensor *b, XTensor *status) {
+/* One system with several right-hand sides is solved faster with those as columns. */
+static XTensor *solve_by_columns(Job *job, const XTensor *l, const XTensor *b) {
+    const XTensor *upper = tensor_is_row_major(l) ? l : job_packed(job, l);
+    XTensor *sides = stack_sides(job, b, rows_of(l));
+    job_solve_triangle(job, sides, upper, TRANSPOSED);
+    job_solve_triangle(job, sides, upper, AS_IT_IS);
+    return unstack_solutions(job, sides, rows_of(l), b);
+}
+
+static XTensor *cholesky_solve(const XTensor *l, const XTensor *b) {
+    Job job;
+    TRY_OR_NULL(check_squares(l));
+    TRY_OR_NULL(begin_system(&job, l, b));
+    if (batch_count(&job) == 1 && b->rank > 1 && columns_of(b) > 1)
+        return job_result(&job, solve_by_columns(&job, l, b));
+    XTensor *x = make_solutions(&job, rows_of(l), b);
+    job_cholesky_solve(&job, x, l, as_columns(&job, b));
+    return job_result(&job, x);
+}
+
+XTensor *xm_cholesky_solve(const XTensor *l, const XTensor *b) {
+    return l && b ? DELIVER(cholesky_solve(l, b)) : MISSING_RESULT();
+}
+
+/* A tall a = Q R has x = R \ Q' b, and a wide a = R' Q' has x = Q (R' \ b). What is not finite in a spreads
+ * to R. It returns a stack. */
+static XTensor *solve_in_steps(Job *job, const XTensor *a, const XTensor *b, XTensor *status) {
     bool tall = rows_of(a) >= columns_of(a);
+    int64_t height = tall ? rows_of(a) : columns_of(a);
     XTensor *stack = job_copy(job, tensor_scratch, tall ? job_transposed(job, a) : a);
-    job_chore(job, CHORE_JUDGE_FINITE, stack, status, 0);
+    XTensor *sides = stack_sides(job, b, height);
+    if (is_worth_batching(batch_count(job), height))
+        job_chore(job, CHORE_RESCALE, sides, job_rescale(job, stack), 0);
     Reflectors qr = job_householder(job, stack);
     job_chore(job, CHORE_JUDGE_RANK, qr.stack, status, rank_tolerance(a));
-    XTensor *sides = stack_sides(job, b, tall ? rows_of(a) : columns_of(a));
     if (tall) {
         job_reflect(job, sides, qr, TRANSPOSED);
         job_solve_triangle(job, sides, qr.stack, AS_IT_IS);
@@ -123,14 +137,29 @@ static XTensor *least_squares(Job *job, const XTensor *a, const XTensor *b, XTen
     return sides;
 }
 
+/* Whether KERNEL_LEAST_SQUARES can take the systems, and gains by it. */
+static bool are_many_tall_systems(const Job *job, const XTensor *a, const XTensor *b) {
+    int64_t columns = columns_of(a) + (b->rank == 1 ? 1 : columns_of(b));
+    return rows_of(a) >= columns_of(a) && tensor_count(a) > 0 && tensor_count(b) > 0 &&
+           is_worth_batching(batch_count(job), rows_of(a)) && columns < INT32_MAX / rows_of(a);
+}
+
 static XTensor *lstsq(const XTensor *a, const XTensor *b, XTensor **output) {
     Job job;
     TRY_OR_NULL(begin_system(&job, a, b));
-    XTensor *status = job_status(&job);
-    XTensor *solutions = least_squares(&job, a, b, status);
-    if (output)
-        job_chore(&job, CHORE_VOID_FAILED, solutions, status, 0);
-    XTensor *x = unstack_solutions(&job, solutions, columns_of(a), b);
+    XTensor *status = NULL;
+    XTensor *x = NULL;
+    if (are_many_tall_systems(&job, a, b)) {
+        x = make_solutions(&job, columns_of(a), b);
+        status = job_make(&job, tensor_new, XM_I32, 0, NULL);
+        job_least_squares(&job, x, a, as_columns(&job, b), status);
+    } else {
+        status = job_status(&job);
+        XTensor *solutions = solve_in_steps(&job, a, b, status);
+        if (output)
+            job_chore(&job, CHORE_VOID_FAILED, solutions, status, 0);
+        x = unstack_solutions(&job, solutions, columns_of(a), b);
+    }
     if (output)
         return end_with_status(&job, x, status, output);
     job_require(&job, status, a, "lacks full rank or is not finite");

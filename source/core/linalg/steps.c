@@ -9,10 +9,6 @@
 #include "device/cuda/cuda_device.h"
 #endif
 
-static int64_t batch_count(const Job *job) {
-    return dims_count(job->batch.rank, job->batch.dim);
-}
-
 /* Whether a step on the tensor has anything to do. */
 static bool has_work(const Job *job, const XTensor *tensor) {
     return job->status == XM_OK && tensor_count(tensor) > 0;
@@ -115,6 +111,30 @@ void job_cholesky_solve(Job *job, XTensor *x, const XTensor *l, const XTensor *b
         run_routine(job, &call);
 }
 
+void job_least_squares(Job *job, XTensor *x, const XTensor *a, const XTensor *b, XTensor *status) {
+    if (job->status != XM_OK)
+        return;
+    XTensor *stack = job_matrices(job, tensor_scratch, columns_of(a) + columns_of(b), rows_of(a));
+    if (!stack)
+        return;
+    Call call;
+    call_begin(&call, KERNEL_LEAST_SQUARES);
+    add_stack(&call, stack, XM_WRITE);
+    add_input(job, &call, a, true);
+    add_input(job, &call, b, true);
+    if (job->status == XM_OK)
+        run_routine(job, &call);
+    if (job->status != XM_OK)
+        return;
+    call_begin(&call, KERNEL_SOLUTIONS);
+    call.kernel.parameter[0] = rank_tolerance(a);
+    layout_row_major(call_operand(&call, x, XM_WRITE), 3,
+                     (int64_t[]){batch_count(job), columns_of(a), columns_of(b)});
+    add_stack(&call, stack, XM_READ);
+    add_list(job, &call, status, XM_WRITE);
+    job->status = call_run(&call);
+}
+
 Reflectors job_householder(Job *job, XTensor *stack) {
     if (!has_work(job, stack))
         return (Reflectors){stack, NULL};
@@ -131,7 +151,7 @@ Reflectors job_householder(Job *job, XTensor *stack) {
 
 /* LAPACK writes to the reflectors, and then restores them. */
 void job_reflect(Job *job, XTensor *stack, Reflectors q, Orientation orientation) {
-    if (!has_work(job, stack) || !has_work(job, q.stack))
+    if (!has_work(job, stack) || !q.scales)
         return;
     Call call;
     begin_on_stack(&call, KERNEL_REFLECT, stack, orientation == TRANSPOSED);
@@ -159,7 +179,7 @@ void job_svd(Job *job, XTensor *squares, XTensor *values, XTensor *status, bool 
     run_routine(job, &call);
 }
 
-void job_chore(Job *job, ChoreId id, XTensor *matrices, XTensor *integers, double tolerance) {
+void job_chore(Job *job, ChoreId id, XTensor *matrices, XTensor *numbers, double tolerance) {
     if (!has_work(job, matrices))
         return;
     bool writes_matrices = chore_writes_matrices(id);
@@ -168,8 +188,8 @@ void job_chore(Job *job, ChoreId id, XTensor *matrices, XTensor *integers, doubl
     call.kernel.parameter[0] = id;
     call.kernel.parameter[1] = tolerance;
     add_stack(&call, matrices, writes_matrices ? XM_READ_WRITE : XM_READ);
-    if (integers)
-        add_list(job, &call, integers, writes_matrices ? XM_READ : XM_READ_WRITE);
+    if (numbers)
+        add_list(job, &call, numbers, writes_matrices ? XM_READ : XM_READ_WRITE);
     job->status = call_run(&call);
 }
 

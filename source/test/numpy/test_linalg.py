@@ -135,6 +135,19 @@ def test_ranks_and_null_spaces(device: Device, dtype: Real) -> None:
             assert_near(bases[index] @ bases[index].T, basis @ basis.T, dtype)
 
 
+def test_matrices_whose_squares_are_out_of_range(device: Device, dtype: Real) -> None:
+    scales = np.array([np.finfo(dtype).max ** 0.8, 1, np.finfo(dtype).tiny ** 0.8], dtype)[:, None, None]
+    for m, n in (8, 6), (6, 8), (7, 7), (80, 60):
+        plain, b = conditioned(device, (3, m, n), dtype), device.values((3, m, 2), dtype)
+        a = device.view(plain * scales)
+        assert_close(make("xm_lstsq", a, device.view(b * scales)), np.linalg.pinv(widen(plain)) @ b, 200)
+        values = make("xm_singular_values", a).numpy() / scales[:, 0]
+        assert_near(values, np.linalg.svd(widen(plain), compute_uv=False), dtype)
+        q, r = Tensor(), Tensor()
+        call("xm_qr", a, byref(q), byref(r))
+        assert_near(widen(q.numpy()) @ (r.numpy() / scales), plain, dtype)
+
+
 def test_a_tolerance_is_relative(device: Device, dtype: Real) -> None:
     a = device.tensor(np.diag([1e-3, 1e3, 1]).astype(dtype))
     assert [make("xm_matrix_rank", a, tolerance).numpy() for tolerance in (1e-7, 1e-4, 0.1)] == [3, 2, 1]

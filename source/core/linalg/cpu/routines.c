@@ -18,7 +18,7 @@ static int64_t work_numbers(const KernelCall *call) {
     int64_t n = stack_columns(&call->operand[0]);
     if (call->id == KERNEL_SVD)
         return (call->parameter[0] != 0 ? 4 * n * n : 0) + (2 * PANEL + 10) * n;
-    return call->id == KERNEL_HOUSEHOLDER ? n * PANEL : (n + PANEL + 1) * PANEL;
+    return (n + PANEL + 1) * PANEL + n;
 }
 
 static int work_length(const KernelCall *call) {
@@ -32,7 +32,10 @@ static size_t work_bytes(const KernelCall *call) {
 XStatus cpu_linalg_workspace(const KernelCall *call, size_t *bytes) {
     int n = stack_columns(&call->operand[0]);
     if (call->id != KERNEL_SVD) {
-        *bytes = call->id == KERNEL_HOUSEHOLDER || call->id == KERNEL_REFLECT ? work_bytes(call) : 0;
+        *bytes =
+            call->id == KERNEL_LEAST_SQUARES || call->id == KERNEL_HOUSEHOLDER || call->id == KERNEL_REFLECT
+                ? work_bytes(call)
+                : 0;
         return XM_OK;
     }
     if (work_numbers(call) > INT_MAX)
@@ -113,6 +116,44 @@ static XStatus lapack_check(lapack_int info, const char *routine) {
     return info == 0 ? XM_OK : fail(XM_ERR_DEVICE, "LAPACK's %s refused argument %d", routine, (int)-info);
 }
 
+/* Returns the place after the copy. */
+static char *copy_by_columns(char *array, const Operand *from, int64_t index) {
+    Operand turned = *from;
+    swap_axes(&turned.layout, 1, 2);
+    for (int64_t column = 0; column < last_dim(from, 1); column++) {
+        run_widen(
+            (Run){&turned, index * last_stride(from, 3) + column * last_stride(from, 1), last_dim(from, 2)},
+            array);
+        array += (size_t)last_dim(from, 2) * xm_dtype_size(from->dtype);
+    }
+    return array;
+}
+
+/* The workspace begins with the reflectors' scales. */
+XStatus cpu_least_squares(const KernelCall *call) {
+    const Operand *stack = &call->operand[0];
+    int m = stack_rows(stack);
+    int n = (int)last_dim(&call->operand[1], 1);
+    int k = stack_columns(stack) - n;
+    void *scales = workspace_start(call);
+    void *work = workspace_start(call) + (size_t)n * xm_dtype_size(stack->dtype);
+    int length = work_length(call) - n;
+    for (int64_t i = 0; i < stack_count(stack); i++) {
+        void *a = stack_at(stack, i);
+        void *b = copy_by_columns(a, &call->operand[1], i);
+        copy_by_columns(b, &call->operand[2], i);
+        TRY(lapack_check(BY_DTYPE(stack->dtype, LAPACKE_sgeqrf_work, LAPACKE_dgeqrf_work, LAPACK_COL_MAJOR, m,
+                                  n, a, m, scales, work, length),
+                         "geqrf"));
+        TRY(lapack_check(BY_DTYPE(stack->dtype, LAPACKE_sormqr_work, LAPACKE_dormqr_work, LAPACK_COL_MAJOR,
+                                  'L', 'T', m, k, n, a, m, scales, b, m, work, length),
+                         "ormqr"));
+        BY_DTYPE(stack->dtype, cblas_strsm, cblas_dtrsm, CblasColMajor, CblasLeft, CblasUpper, CblasNoTrans,
+                 CblasNonUnit, n, k, 1, a, m, b, m);
+    }
+    return XM_OK;
+}
+
 XStatus cpu_householder(const KernelCall *call) {
     const Operand *a = &call->operand[0];
     void *work = workspace_start(call);
@@ -166,6 +207,26 @@ XStatus cpu_svd(const KernelCall *call) {
 }
 
 /* ---- the library's own kernels ---- */
+
+XStatus cpu_solutions(const KernelCall *call) {
+    const Operand *x = &call->operand[0];
+    const Operand *stack = &call->operand[1];
+    int32_t *status = stack_at(&call->operand[2], 0);
+    int64_t m = stack_rows(stack);
+    int64_t n = last_dim(x, 2);
+    int64_t k = last_dim(x, 1);
+    for (int64_t matrix = 0; matrix < stack_count(x); matrix++) {
+        Reals system = {stack_at(stack, matrix), stack->dtype};
+        bool sound = true;
+        for (int64_t column = 0; column < n; column++)
+            for (int64_t i = 0; i < n; i++)
+                sound &= pivot_stands_out(system, 0, m, column, i, call->parameter[0]);
+        for (int64_t i = 0; i < n * k; i++)
+            set_real(reals_of(x), matrix * n * k + i, sound ? real_at(system, (n + i % k) * m + i / k) : NAN);
+        status[matrix] = sound ? XM_OK : XM_ERR_NUMERIC;
+    }
+    return XM_OK;
+}
 
 static void do_chore(const KernelCall *call, int64_t begin, int64_t end) {
     const Chore chore = chore_of(call);

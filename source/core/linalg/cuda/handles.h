@@ -28,7 +28,6 @@ XStatus borrow_handle(const Device *device, Handle **borrowed);
 void return_handle(const Device *device, Handle *handle);
 XStatus need_cusolver(Handle *handle);
 
-/* The workspace may lie anywhere. */
-XStatus prepare_cublas(cublasHandle_t cublas, Queue queue, char *workspace, size_t bytes);
+XStatus prepare_cublas(cublasHandle_t cublas, Queue queue, XDType dtype, char *workspace, size_t bytes);
 
 #endif

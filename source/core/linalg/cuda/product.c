@@ -1,6 +1,7 @@
 /* Dense products through cuBLAS. */
 #include "core/blas.h"
 #include "core/linalg/cuda/handles.h"
+#include "core/linalg/kernels.h"
 
 static const cudaDataType_t data_types[] = {
     [XM_F16] = CUDA_R_16F, [XM_BF16] = CUDA_R_16BF, [XM_F32] = CUDA_R_32F,
@@ -50,8 +51,8 @@ XStatus cuda_product(Queue queue, const KernelCall *call) {
     int outer = result->rank > 3 ? result->rank - 3 : 0;
     Handle *handle;
     TRY(borrow_handle(queue.device, &handle));
-    const Operand *workspace = &call->operand[3];
-    XStatus status = prepare_cublas(handle->cublas, queue, workspace->data, (size_t)operand_count(workspace));
+    XStatus status = prepare_cublas(handle->cublas, queue, call->operand[0].dtype, workspace_start(call),
+                                    workspace_bytes(call));
     for (int64_t index = 0; index < count_over(result, outer) && status == XM_OK; index++)
         status = multiply(handle->cublas, call, outer, index);
     return_handle(queue.device, handle);

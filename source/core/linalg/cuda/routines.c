@@ -1,8 +1,8 @@
 /* Linear algebra through cuBLAS and cuSOLVER. Many small matrices go to a batched call, and a few large ones
  * to a plain call each.
  *
- * A workspace begins with LEAST_WORKSPACE bytes for cuBLAS, or for the status that nobody reads of a cuSOLVER
- * call that cannot fail. The rest holds the pointer tables of a batched call, or else cuSOLVER's work. */
+ * A workspace begins with LEAST_WORKSPACE bytes for cuBLAS, and room for the statuses that nobody reads. The
+ * rest holds the pointer tables of a batched call, or else cuSOLVER's work. */
 #include "core/blas.h"
 #include "core/linalg/chore.h"
 #include "core/linalg/cuda/handles.h"
@@ -12,6 +12,8 @@ enum {
     MOST_AT_ONCE = 1 << 15, /* the batched calls lay their matrices along a grid axis that ends at 65,535 */
     LARGEST_JACOBI = 32     /* the limit of gesvdjBatched */
 };
+
+static const size_t BEFORE_WORK = LEAST_WORKSPACE + MOST_AT_ONCE * sizeof(int);
 
 #define CUBLAS(dtype, routine, ...) \
     cublas_check(BY_DTYPE(dtype, cublasS##routine, cublasD##routine, __VA_ARGS__), "cuBLAS's " #routine)
@@ -25,30 +27,30 @@ static int64_t matrix_count(const KernelCall *call) {
 }
 
 static bool is_batched(const KernelCall *call) {
-    int rows = stack_rows(&call->operand[call->id == KERNEL_CHOLESKY_SOLVE]);
-    if (call->id == KERNEL_SVD)
-        return rows <= LARGEST_JACOBI;
-    bool has_factors = call->id == KERNEL_CHOLESKY || call->id == KERNEL_CHOLESKY_SOLVE;
-    return matrix_count(call) > 1 && (has_factors || matrix_count(call) >= rows / 16);
+    const Operand *first = &call->operand[0];
+    int64_t count = matrix_count(call);
+    switch (call->id) {
+    case KERNEL_CHOLESKY:
+        return count > 1;
+    case KERNEL_CHOLESKY_SOLVE:
+        return last_dim(first, 1) > 1 || (count > 1 && count >= last_dim(first, 2) / 128);
+    case KERNEL_LEAST_SQUARES:
+        return true;
+    case KERNEL_SVD:
+        return stack_rows(first) <= LARGEST_JACOBI;
+    default:
+        return is_worth_batching(count, stack_rows(first));
+    }
 }
 
 static bool takes_tables(const KernelCall *call) {
     return is_batched(call) && call->id != KERNEL_SVD && call->id != KERNEL_REFLECT;
 }
 
-/* cuSOLVER's batched solve takes one right-hand side. */
 static bool takes_cusolver(const KernelCall *call) {
-    switch (call->id) {
-    case KERNEL_CHOLESKY_SOLVE:
-        return last_dim(&call->operand[0], 1) == 1;
-    case KERNEL_SOLVE_TRIANGLE:
-        return false;
-    case KERNEL_HOUSEHOLDER:
-    case KERNEL_REFLECT:
+    if (call->id == KERNEL_HOUSEHOLDER || call->id == KERNEL_REFLECT)
         return !is_batched(call);
-    default:
-        return true;
-    }
+    return call->id == KERNEL_CHOLESKY || call->id == KERNEL_SVD;
 }
 
 static cusolverEigMode_t jacobi_mode(const KernelCall *call) {
@@ -71,7 +73,8 @@ static XStatus query_work(Handle *handle, const KernelCall *call, int *length) {
                         cublas_operation(call->parameter[0] != 0), m, n, stack_order(&call->operand[1]), NULL,
                         m, NULL, NULL, m, length);
     if (!is_batched(call))
-        return CUSOLVER(dtype, gesvd_bufferSize, solver, n, n, length);
+        return CUSOLVER(dtype, gesvdj_bufferSize, solver, jacobi_mode(call), 0, n, n, NULL, n, NULL, NULL, n,
+                        NULL, n, length, handle->jacobi);
     return CUSOLVER(dtype, gesvdjBatched_bufferSize, solver, jacobi_mode(call), n, n, NULL, n, NULL, NULL, n,
                     NULL, n, length, handle->jacobi, (int)lesser(matrix_count(call), MOST_AT_ONCE));
 }
@@ -91,10 +94,10 @@ static XStatus query_work_on(const Device *device, const KernelCall *call, int *
 
 XStatus cuda_linalg_workspace(const Device *device, const KernelCall *call, size_t *bytes) {
     size_t element_bytes = xm_dtype_size(call->operand[0].dtype);
-    *bytes = LEAST_WORKSPACE;
+    *bytes = BEFORE_WORK;
     if (takes_tables(call)) {
         *bytes += 2 * (size_t)matrix_count(call) * sizeof(void *);
-    } else if (takes_cusolver(call) && call->id != KERNEL_CHOLESKY_SOLVE) {
+    } else if (takes_cusolver(call)) {
         int length = 0;
         TRY(query_work_on(device, call, &length));
         if (length < 0)
@@ -142,30 +145,41 @@ static XStatus cholesky(const Part *part) {
                     part->work_length, address_in(part, 2));
 }
 
-/* The libraries see row-major right-hand sides transposed, so several are divided from the right. */
+/* cuBLAS sees row-major right-hand sides transposed, so they are divided from the right. The plain call gets
+ * just one, which is a column too. potrsBatched is no choice: it overwrites the factors' other triangle. */
 static XStatus cholesky_solve(const Part *part) {
     BlasMatrix l = blas_matrix(&part->call->operand[1].layout);
     cublasFillMode_t triangle = l.transposed ? CUBLAS_FILL_MODE_LOWER : CUBLAS_FILL_MODE_UPPER;
-    int lead = (int)l.lead;
     int n = (int)last_dim(&part->call->operand[0], 2);
     int k = (int)last_dim(&part->call->operand[0], 1);
-    if (k == 1 && part->batched)
-        return CUSOLVER(part->dtype, potrsBatched, part->handle->cusolver, triangle, n, 1, table_of(part, 1),
-                        lead, table_of(part, 0), n, part->unread_status, part->count);
-    if (k == 1)
-        return CUSOLVER(part->dtype, potrs, part->handle->cusolver, triangle, n, 1, address_in(part, 1), lead,
-                        address_in(part, 0), n, part->unread_status);
     BlasScalar one = blas_scalar(part->dtype, 1);
     for (int pass = 0; pass < 2; pass++) {
-        cublasOperation_t orientation = cublas_operation(l.transposed == (pass == 0));
-        TRY(part->batched ? CUBLAS(part->dtype, trsmBatched, part->handle->cublas, CUBLAS_SIDE_RIGHT,
-                                   triangle, orientation, CUBLAS_DIAG_NON_UNIT, k, n, (void *)&one,
-                                   table_of(part, 1), lead, table_of(part, 0), k, part->count)
-                          : CUBLAS(part->dtype, trsm, part->handle->cublas, CUBLAS_SIDE_RIGHT, triangle,
-                                   orientation, CUBLAS_DIAG_NON_UNIT, k, n, (void *)&one, address_in(part, 1),
-                                   lead, address_in(part, 0), k));
+        bool turned = l.transposed == (pass == 0);
+        if (part->batched)
+            TRY(CUBLAS(part->dtype, trsmBatched, part->handle->cublas, CUBLAS_SIDE_RIGHT, triangle,
+                       cublas_operation(turned), CUBLAS_DIAG_NON_UNIT, k, n, (void *)&one, table_of(part, 1),
+                       (int)l.lead, table_of(part, 0), k, part->count));
+        else
+            TRY(CUBLAS(part->dtype, trsm, part->handle->cublas, CUBLAS_SIDE_LEFT, triangle,
+                       cublas_operation(!turned), CUBLAS_DIAG_NON_UNIT, n, 1, (void *)&one,
+                       address_in(part, 1), (int)l.lead, address_in(part, 0), n));
     }
     return XM_OK;
+}
+
+/* cuBLAS's own statuses are on the host, unlike cuSOLVER's. */
+static XStatus check_accepted(int refused, const char *routine) {
+    return refused == 0 ? XM_OK : fail(XM_ERR_DEVICE, "cuBLAS's %s refused argument %d", routine, -refused);
+}
+
+static XStatus least_squares(const Part *part) {
+    const Operand *operand = part->call->operand;
+    int m = stack_rows(&operand[0]);
+    int refused = 0;
+    TRY(CUBLAS(part->dtype, gelsBatched, part->handle->cublas, CUBLAS_OP_N, m, (int)last_dim(&operand[1], 1),
+               (int)last_dim(&operand[2], 1), table_of(part, 0), m, table_of(part, 1), m, &refused,
+               part->unread_status, part->count));
+    return check_accepted(refused, "gelsBatched");
 }
 
 static XStatus householder(const Part *part) {
@@ -174,10 +188,10 @@ static XStatus householder(const Part *part) {
     if (!part->batched)
         return CUSOLVER(part->dtype, geqrf, part->handle->cusolver, m, n, address_in(part, 0), m,
                         address_in(part, 1), part->work, part->work_length, part->unread_status);
-    int refused = 0; /* on the host, unlike cuSOLVER's */
+    int refused = 0;
     TRY(CUBLAS(part->dtype, geqrfBatched, part->handle->cublas, m, n, table_of(part, 0), m, table_of(part, 1),
                &refused, part->count));
-    return refused == 0 ? XM_OK : fail(XM_ERR_DEVICE, "cuBLAS's geqrfBatched refused argument %d", -refused);
+    return check_accepted(refused, "geqrfBatched");
 }
 
 static XStatus reflect(const Part *part) {
@@ -204,6 +218,7 @@ static XStatus solve_triangle(const Part *part) {
                   address_in(part, 1), stack_rows(r), address_in(part, 0), stack_rows(b));
 }
 
+/* gesvd is no choice: it iterates on the host, and sends up every rotation. */
 static XStatus svd(const Part *part) {
     const KernelCall *call = part->call;
     int n = stack_rows(&call->operand[0]);
@@ -213,10 +228,9 @@ static XStatus svd(const Part *part) {
         return CUSOLVER(part->dtype, gesvdjBatched, part->handle->cusolver, jacobi_mode(call), n, n,
                         address_in(part, 0), n, address_in(part, 1), u, n, v, n, part->work,
                         part->work_length, address_in(part, 2), part->handle->jacobi, part->count);
-    signed char vectors = call->parameter[0] != 0 ? 'A' : 'N';
-    return CUSOLVER(part->dtype, gesvd, part->handle->cusolver, vectors, vectors, n, n, address_in(part, 0),
-                    n, address_in(part, 1), u, n, v, n, part->work, part->work_length, NULL,
-                    address_in(part, 2));
+    return CUSOLVER(part->dtype, gesvdj, part->handle->cusolver, jacobi_mode(call), 0, n, n,
+                    address_in(part, 0), n, address_in(part, 1), u, n, v, n, part->work, part->work_length,
+                    address_in(part, 2), part->handle->jacobi);
 }
 
 static XStatus run_parts(Handle *handle, Queue queue, const KernelCall *call, Stage *stage,
@@ -226,15 +240,15 @@ static XStatus run_parts(Handle *handle, Queue queue, const KernelCall *call, St
                  .handle = handle,
                  .dtype = dtype,
                  .batched = is_batched(call),
-                 .work = workspace_start(call) + LEAST_WORKSPACE,
-                 .work_length = (int)((workspace_bytes(call) - LEAST_WORKSPACE) / xm_dtype_size(dtype)),
-                 .unread_status = (int *)workspace_start(call)};
+                 .work = workspace_start(call) + BEFORE_WORK,
+                 .work_length = (int)((workspace_bytes(call) - BEFORE_WORK) / xm_dtype_size(dtype)),
+                 .unread_status = (int *)(workspace_start(call) + LEAST_WORKSPACE)};
     TRY(stage(queue, call, takes_tables(call) ? part.work : NULL));
     if (takes_cusolver(call)) {
         TRY(need_cusolver(handle));
         TRY(cusolver_check(cusolverDnSetStream(handle->cusolver, queue.handle), "cusolverDnSetStream"));
     } else {
-        TRY(prepare_cublas(handle->cublas, queue, workspace_start(call), LEAST_WORKSPACE));
+        TRY(prepare_cublas(handle->cublas, queue, dtype, workspace_start(call), LEAST_WORKSPACE));
     }
     for (; part.first < matrix_count(call); part.first += part.count) {
         part.count = part.batched ? (int)lesser(matrix_count(call) - part.first, MOST_AT_ONCE) : 1;
@@ -260,6 +274,10 @@ XStatus cuda_cholesky_solve(Queue queue, const KernelCall *call) {
     return run(queue, call, stage_sides, cholesky_solve);
 }
 
+XStatus cuda_least_squares(Queue queue, const KernelCall *call) {
+    return run(queue, call, stage_systems, least_squares);
+}
+
 XStatus cuda_householder(Queue queue, const KernelCall *call) {
     return run(queue, call, fill_tables, householder);
 }
@@ -272,10 +290,10 @@ XStatus cuda_solve_triangle(Queue queue, const KernelCall *call) {
     return run(queue, call, fill_tables, solve_triangle);
 }
 
-/* The Jacobi routine gives V where the others give V'. */
+/* The Jacobi routines give V where LAPACK gives V'. */
 XStatus cuda_svd(Queue queue, const KernelCall *call) {
     TRY(run(queue, call, fill_tables, svd));
-    if (!is_batched(call) || call->parameter[0] == 0)
+    if (call->parameter[0] == 0)
         return XM_OK;
     KernelCall turn = {.id = KERNEL_CHORE,
                        .parameter = {CHORE_TRANSPOSE},

@@ -163,19 +163,125 @@ template <typename Real> XStatus finish_factors_of(Queue queue, const KernelCall
                   stack_count(&factors), stack_rows(&factors));
 }
 
-template <typename Real> __global__ void stage_sides_kernel(Real *sides, Matrices<Real> b, Tables tables) {
+constexpr int COPIED_AT_ONCE = 4;
+
+template <typename Real>
+__global__ void stage_sides_kernel(Real *sides, Matrices<Real> b, bool is_row_major, Tables tables) {
     tables.fill();
     int size = b.rows * b.columns;
-    for (int64_t i = grid_thread(); i < b.count * size; i += grid_threads()) {
-        auto within = static_cast<int>(i % size);
-        sides[i] = b.at(i / size, within / b.columns, within % b.columns);
+    for (int64_t first = grid_thread(); first < b.count * size; first += COPIED_AT_ONCE * grid_threads()) {
+        Real values[COPIED_AT_ONCE];
+#pragma unroll
+        for (int copy = 0; copy < COPIED_AT_ONCE; copy++) {
+            int64_t i = lesser(first + copy * grid_threads(), b.count * size - 1);
+            if (is_row_major) {
+                values[copy] = b.data[i];
+            } else {
+                auto within = static_cast<int>(i % size);
+                values[copy] = b.at(i / size, within / b.columns, within % b.columns);
+            }
+        }
+#pragma unroll
+        for (int copy = 0; copy < COPIED_AT_ONCE; copy++)
+            if (first + copy * grid_threads() < b.count * size)
+                sides[first + copy * grid_threads()] = values[copy];
     }
 }
 
 template <typename Real> XStatus stage_sides_of(Queue queue, const KernelCall *call, void **tables) {
-    return launch(queue, stage_sides_kernel<Real>, operand_count(&call->operand[0]), BLOCK,
+    const Layout &b = call->operand[2].layout;
+    return launch(queue, stage_sides_kernel<Real>, operand_count(&call->operand[0]), COPIED_AT_ONCE * BLOCK,
                   reinterpret_cast<Real *>(call->operand[0].data), Matrices<Real>(call->operand[2]),
-                  Tables(call, tables));
+                  strides_are_row_major(b.rank, b.dim, b.stride), Tables(call, tables));
+}
+
+/* ---- least squares: a warp takes each system ---- */
+
+/* Copies a matrix column by column, and returns the largest magnitude that this lane has seen. */
+template <typename Real>
+__device__ Real copy_by_columns(Real *to, const Matrices<Real> &from, int64_t matrix) {
+    Real largest = 0;
+    if (from.down == 1) {
+        for (int column = 0; column < from.columns; column++)
+#pragma unroll 4
+            for (int row = warp_lane(); row < from.rows; row += WARP)
+                largest = fmax(largest, fabs(to[column * from.rows + row] = from.at(matrix, row, column)));
+        return largest;
+    }
+    for (int top = 0; top < from.rows; top += SIDE)
+        for (int left = 0; left < from.columns; left += SIDE)
+            turn_tile<Real>(
+                [&](int i, int j) {
+                    return top + i < from.rows && left + j < from.columns ? from.at(matrix, top + i, left + j)
+                                                                          : 0;
+                },
+                [&](int i, int j, Real value) {
+                    largest = fmax(largest, fabs(value));
+                    if (left + i < from.columns && top + j < from.rows)
+                        to[(left + i) * from.rows + top + j] = value;
+                });
+    return largest;
+}
+
+template <typename Real>
+__global__ void stage_systems_kernel(Real *stack, Matrices<Real> a, Matrices<Real> b, Tables tables) {
+    tables.fill();
+    int size = a.rows * (a.columns + b.columns);
+    for (int64_t matrix = grid_thread() / WARP; matrix < a.count; matrix += grid_threads() / WARP) {
+        Real *system = stack + matrix * size;
+        Real largest = copy_by_columns(system, a, matrix);
+        copy_by_columns(system + a.rows * a.columns, b, matrix);
+        for (int half = WARP / 2; half > 0; half /= 2)
+            largest = fmax(largest, __shfl_xor_sync(WHOLE_WARP, largest, half));
+        double scale = safe_scale(largest);
+        __syncwarp();
+        for (int64_t i = warp_lane(); scale != 1 && i < size; i += WARP)
+            system[i] = static_cast<Real>(system[i] * scale);
+    }
+}
+
+template <typename Real> XStatus stage_systems_of(Queue queue, const KernelCall *call, void **tables) {
+    Matrices<Real> a(call->operand[1]);
+    Tables both(call, tables);
+    both.first[1] = both.first[0] + sizeof(Real) * a.rows * a.columns;
+    both.step_bytes[1] = both.step_bytes[0];
+    return launch(queue, stage_systems_kernel<Real>, a.count, WARPS,
+                  reinterpret_cast<Real *>(call->operand[0].data), a, Matrices<Real>(call->operand[2]), both);
+}
+
+/* A lane takes each column of R, and finds what pivot_stands_out would. */
+template <typename Real> __device__ bool has_full_rank(const Real *r, int lead, int order, double tolerance) {
+    Real least = INFINITY;
+    Real largest = 0;
+    bool sound = true;
+    for (int column = warp_lane(); column < order; column += WARP) {
+        Real pivot = fabs(r[column * lead + column]);
+        least = fmin(least, pivot);
+        largest = fmax(largest, pivot);
+#pragma unroll 8
+        for (int row = 0; row <= column; row++)
+            sound &= pivot > tolerance * fabs(r[column * lead + row]);
+    }
+    for (int half = WARP / 2; half > 0; half /= 2)
+        largest = fmax(largest, __shfl_xor_sync(WHOLE_WARP, largest, half));
+    return __all_sync(WHOLE_WARP, sound && least > tolerance * largest);
+}
+
+template <typename Real>
+__global__ void solutions_kernel(Matrices<Real> x, Matrices<Real> stack, int32_t *status, double tolerance) {
+    for (int64_t matrix = grid_thread() / WARP; matrix < x.count; matrix += grid_threads() / WARP) {
+        bool sound = has_full_rank(&stack.at(matrix, 0, 0), stack.columns, x.rows, tolerance);
+        for (int i = warp_lane(); i < x.rows * x.columns; i += WARP)
+            x.data[matrix * x.step + i] =
+                sound ? stack.at(matrix, x.rows + i % x.columns, i / x.columns) : NAN;
+        status[matrix] = sound ? XM_OK : XM_ERR_NUMERIC;
+    }
+}
+
+template <typename Real> XStatus solutions_of(Queue queue, const KernelCall *call) {
+    return launch(queue, solutions_kernel<Real>, stack_count(&call->operand[0]), WARPS,
+                  Matrices<Real>(call->operand[0]), Matrices<Real>(call->operand[1]),
+                  reinterpret_cast<int32_t *>(call->operand[2].data), call->parameter[0]);
 }
 
 /* ---- reflections ---- */
@@ -228,33 +334,24 @@ template <typename Index> __global__ void chore_kernel(Chore chore, int64_t plac
     }
 }
 
-/* CHORE_JUDGE_FINITE reads all and seldom writes, so it gains from many loads at once and no division. */
-constexpr int JUDGED_AT_ONCE = 8;
-
-template <typename Real> __global__ void judge_finite_kernel(Chore chore, int64_t places) {
-    const auto *reals = static_cast<const Real *>(chore.matrices.data);
-    for (int64_t first = int64_t{blockIdx.x} * JUDGED_AT_ONCE * BLOCK + threadIdx.x; first < places;
-         first += JUDGED_AT_ONCE * grid_threads()) {
-        unsigned faults = 0;
-#pragma unroll
-        for (int i = 0; i < JUDGED_AT_ONCE; i++)
-            faults |= !isfinite(reals[lesser(first + i * BLOCK, places - 1)]) << i;
-        for (; faults != 0; faults &= faults - 1)
-            mark_failed(&chore, lesser(first + (__ffs(faults) - 1) * BLOCK, places - 1) /
-                                    (chore.rows * chore.columns));
-    }
-}
-
 /* One block. */
 __global__ void first_failure_kernel(int64_t *result, const int32_t *status, int64_t count) {
+    constexpr int AT_ONCE = 48;
     __shared__ long long first;
     if (threadIdx.x == 0)
         first = count;
     __syncthreads();
     int64_t own_first = count;
-#pragma unroll 20
-    for (int64_t matrix = threadIdx.x; matrix < count; matrix += BLOCK)
-        own_first = lesser(own_first, status[matrix] != XM_OK ? matrix : count);
+    for (int64_t start = threadIdx.x; start < count; start += AT_ONCE * BLOCK) {
+        int32_t values[AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            values[i] = start + i * BLOCK < count ? status[start + i * BLOCK] : XM_OK;
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            if (values[i] != XM_OK)
+                own_first = lesser(own_first, start + i * BLOCK);
+    }
     if (own_first < count)
         atomicMin(&first, static_cast<long long>(own_first));
     __syncthreads();
@@ -284,6 +381,14 @@ XStatus stage_sides(Queue queue, const KernelCall *call, void **tables) {
     return FOR_DTYPE(stage_sides_of, queue, call, tables);
 }
 
+XStatus stage_systems(Queue queue, const KernelCall *call, void **tables) {
+    return FOR_DTYPE(stage_systems_of, queue, call, tables);
+}
+
+XStatus cuda_solutions(Queue queue, const KernelCall *call) {
+    return FOR_DTYPE(solutions_of, queue, call);
+}
+
 XStatus reflect_by_warps(Queue queue, const KernelCall *call) {
     return FOR_DTYPE(reflect_of, queue, call);
 }
@@ -291,10 +396,6 @@ XStatus reflect_by_warps(Queue queue, const KernelCall *call) {
 XStatus cuda_chore(Queue queue, const KernelCall *call) {
     Chore chore = chore_of(call);
     int64_t places = chore.count * chore.rows * chore.width;
-    if (chore.id == CHORE_JUDGE_FINITE)
-        return launch(
-            queue, chore.matrices.dtype == XM_F32 ? judge_finite_kernel<float> : judge_finite_kernel<double>,
-            places, JUDGED_AT_ONCE * BLOCK, chore, places);
     auto kernel = places <= UINT32_MAX ? chore_kernel<uint32_t> : chore_kernel<int64_t>;
     return launch(queue, kernel, places, places < MOST_BLOCKS * 16 ? BLOCK : 4 * BLOCK, chore, places);
 }

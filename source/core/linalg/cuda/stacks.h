@@ -19,6 +19,10 @@ XStatus finish_factors(Queue queue, const KernelCall *call);
 /* For KERNEL_CHOLESKY_SOLVE: copies the right-hand sides into the result. */
 XStatus stage_sides(Queue queue, const KernelCall *call, void **tables);
 
+/* For KERNEL_LEAST_SQUARES: fills the stack, and multiplies each system by its safe_scale. The second table
+ * leads to the right-hand sides in the stack. */
+XStatus stage_systems(Queue queue, const KernelCall *call, void **tables);
+
 /* KERNEL_REFLECT for many short matrices, for which the libraries have no batched call. */
 XStatus reflect_by_warps(Queue queue, const KernelCall *call);
 
