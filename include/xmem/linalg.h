@@ -4,7 +4,7 @@
  *          two operands broadcast as in NumPy. A batch or a matrix may be empty. Operands are dense.
  * Sizes    A matrix to be factored or solved for has fewer than 2^31 elements, or it is XM_ERR_UNSUPPORTED.
  * Failure  A call that can fail with XM_ERR_NUMERIC waits for its device, and names the first matrix at
- *          fault by its row-major index in the batch. The _nowait forms give a status for each instead.
+ *          fault by its row-major index in its own batch. The _nowait forms give a status for each instead.
  * Outputs  A call with several results stores them through pointers, and only if it succeeds. A NULL one is
  *          XM_ERR_ARGUMENT, unless it is said to be optional.
  * Rank     The default tolerance for m by n matrices is 8 sqrt(max(m, n)) times the dtype's epsilon.
@@ -62,7 +62,8 @@ XStatus xm_qr(const XTensor *a, XTensor **q, XTensor **r);
 /* a = u diag(s) vt for a [..., m, n]. With p = min(m, n), u [..., m, p] has orthonormal columns,
  * vt [..., p, n] has orthonormal rows, and s [..., p] descends and is not negative. The signs of the vectors
  * may differ between devices. XM_ERR_NUMERIC if a matrix is not finite or the iteration does not converge;
- * the same goes for the three calls that follow. */
+ * the same goes for the three calls that follow. On a GPU with p over 32, cuSOLVER also waits after each
+ * sweep of the iteration, and reads back one number that no counter of traffic shows. */
 XStatus xm_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor **vt);
 
 /* The s of xm_svd, without the cost of the vectors. */
