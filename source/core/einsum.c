@@ -263,6 +263,27 @@ static XStatus contract_into(Contraction *contraction, XTensor *result) {
     return plan(contraction) ? multiply(contraction, result) : multiply_and_permute(contraction, result);
 }
 
+/* ---- the operations ---- */
+
+static bool sums_no_label(const Spec *spec) {
+    for (int term = 0; term < 2; term++)
+        for (int i = 0; i < spec->term[term].labels.count; i++)
+            if (!labels_contain(&spec->output, spec->term[term].labels.at[i]))
+                return false;
+    return true;
+}
+
+/* For a spec that sums no label. */
+static XTensor *element_by_element(const Spec *spec,
+                                   XTensor *(*operation)(const XTensor *, const XTensor *)) {
+    XTensor *first = term_view(spec, &spec->term[0], &spec->output);
+    XTensor *second = first ? term_view(spec, &spec->term[1], &spec->output) : NULL;
+    XTensor *result = second ? operation(first, second) : NULL;
+    xm_release(first);
+    xm_release(second);
+    return result;
+}
+
 static XStatus check_factors(const XTensor *a, const XTensor *b) {
     if (!can_multiply(a->dtype))
         return fail_pair(XM_ERR_UNSUPPORTED, "it takes f16, bf16, f32, f64, c64 or c128", a, b);
@@ -273,6 +294,8 @@ static XTensor *einsum(const char *text, const XTensor *a, const XTensor *b) {
     Contraction contraction = {.pool = result_pool(a)};
     TRY_OR_NULL(spec_parse(&contraction.spec, SUMS_LABELS, text, a, b));
     TRY_OR_NULL(check_factors(a, b));
+    if (sums_no_label(&contraction.spec))
+        return element_by_element(&contraction.spec, tensor_multiply);
     XShape shape = spec_shape(&contraction.spec, &contraction.spec.output);
     if (tensor_count(a) == 0 || tensor_count(b) == 0)
         return tensor_zeros(contraction.pool, a->dtype, shape.rank, shape.dim);
@@ -288,17 +311,10 @@ XTensor *xm_einsum(const char *spec, const XTensor *a, const XTensor *b) {
     return a && b ? DELIVER(einsum(spec, a, b)) : MISSING_RESULT();
 }
 
-/* ---- adding ---- */
-
 static XTensor *add_by_labels(const char *text, const XTensor *a, const XTensor *b) {
     Spec spec;
     TRY_OR_NULL(spec_parse(&spec, KEEPS_LABELS, text, a, b));
-    XTensor *first = term_view(&spec, &spec.term[0], &spec.output);
-    XTensor *second = first ? term_view(&spec, &spec.term[1], &spec.output) : NULL;
-    XTensor *sum = second ? tensor_add(first, second) : NULL;
-    xm_release(first);
-    xm_release(second);
-    return sum;
+    return element_by_element(&spec, tensor_add);
 }
 
 XTensor *xm_add_by_labels(const char *spec, const XTensor *a, const XTensor *b) {

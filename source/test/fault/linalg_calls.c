@@ -7,7 +7,7 @@ SWEEP(gemm, WRITES(CLONE), xm_gemm(T(CLONE), 2, T(MATRIX), T(TURNED), 3))
 SWEEP(gemm_overlapping, WRITES(OTHER) | WRITES(TURNED), xm_gemm(T(TURNED), 2, T(MATRIX), T(OTHER), 3))
 SWEEP(einsum, 0, MAKES(xm_einsum("ij,jk->ki", T(MATRIX), T(TURNED))))
 SWEEP(einsum_summing, 0, MAKES(xm_einsum("ij,kl->ki", T(MATRIX), T(TURNED))))
-SWEEP(einsum_permuting, 0, MAKES(xm_einsum("ij,kj->ikj", T(MATRIX), T(TURNED))))
+SWEEP(einsum_element_by_element, 0, MAKES(xm_einsum("ij,kj->ikj", T(MATRIX), T(TURNED))))
 SWEEP(add_by_labels, 0, MAKES(xm_add_by_labels("ij,ji", T(MATRIX), T(TURNED))))
 
 static XTensor *others[2]; /* the results beside scene->result */
@@ -27,6 +27,9 @@ static XTensor *positive_matrices(Scene *scene) {
 
 #define MAKES_AMONG_OTHERS(call) then_release_others(MAKES(call))
 
+SWEEP(einsum_permuting, 0,
+      MAKES_AMONG_OTHERS(xm_einsum("abk,ck->acb", others[1] = xm_reshape(T(MATRIX), XM_SHAPE(2, 2, 4)),
+                                   T(TURNED))))
 SWEEP(cholesky, 0, MAKES_AMONG_OTHERS(xm_cholesky(positive_matrices(scene))))
 SWEEP(cholesky_nowait, 0, MAKES_AMONG_OTHERS(xm_cholesky_nowait(T(TURNED), others)))
 SWEEP(cholesky_solve, 0, MAKES(xm_cholesky_solve(T(TURNED), T(PER_ROW))))
