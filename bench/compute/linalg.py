@@ -67,6 +67,7 @@ class Case:
     ours: Way
     peer: Way
     direct: list[Way] = field(default_factory=list)
+    slack: float = 1  # on the error; Jacobi's method rounds each element many times
 
 
 @dataclass
@@ -80,21 +81,21 @@ class Maker:
     def on_gpu(self) -> bool:
         return self.xp is not np
 
-    def random(self, *shape: int) -> Array:
+    def random(self, *shape: int) -> Any:  # noqa: ANN401
         dtype = getattr(self.xp, PRECISIONS[self.precision][0])
-        values: Array = (
+        return (
             self.xp.randn(shape, dtype=dtype, device="cuda")
             if self.on_gpu
             else np.random.default_rng(shape).standard_normal(shape, dtype)
         )
-        return values
 
     def definite(self, count: int, n: int) -> Array:
         root = self.random(count, n, 2 * n)
-        return root @ root.swapaxes(-1, -2)
+        squares: Array = root @ root.swapaxes(-1, -2)
+        return squares
 
     def fetch(self, tensor: Tensor) -> Array:
-        values = self.random(*tensor.shape)
+        values: Array = self.random(*tensor.shape)
         call("xm_assign", wrap(values), tensor)
         return values
 
@@ -107,7 +108,7 @@ class Maker:
             lambda: release(function(*converted)), lambda: (arguments, self.fetch(make(name, *converted)))[1]
         )
 
-    def direct(self, name: str, sizes: tuple[int, ...], answer: Run, **arrays: Any) -> Way:  # noqa: ANN401
+    def direct(self, name: str, sizes: tuple[float, ...], answer: Run, **arrays: Any) -> Way:  # noqa: ANN401
         """`sizes` fills a Problem from its count on, and `arrays` its batches."""
         problem = Problem(*PRECISIONS[self.precision][1:3], *sizes)
         tables = []
@@ -225,6 +226,7 @@ class Maker:
 
         case = self.case(f"{name} {m}x{n}", count, Way(run, answer), theirs)
         case.peer.answer = lambda: a
+        case.slack = 10 if name == "SVD" else 1
         return case
 
     def dot(self, length: int) -> Case:
@@ -249,6 +251,7 @@ def gpu_cases(torch: Any) -> Iterator[Case]:  # noqa: ANN401
         yield Maker(torch, precision).product(1, 4096, 4096, 4096)
     yield Maker(torch, "TF32").product(1, 4096, 768, 3072)
     yield f32.product(1, 64, 64, 64)
+    yield f32.product(1, 512, 512, 512)
     yield f32.product(1, 64, 64, 65_536)
     yield f32.product(256, 128, 128, 128)
     yield f32.gemm(1, 2048)
@@ -285,8 +288,9 @@ def host_cases() -> Iterator[Case]:
 
 def check(case: Case) -> None:
     expected = case.peer.answer()
+    tolerance = case.slack * PRECISIONS[case.precision][3] * abs(expected).max()
     for way in case.ours, *case.direct:
-        if not abs(way.answer() - expected).max() <= PRECISIONS[case.precision][3] * abs(expected).max():
+        if not abs(way.answer() - expected).max() <= tolerance:
             sys.exit(f"{case.name}: {'xmem' if way is case.ours else 'a direct call'} and the peer disagree")
 
 
@@ -340,11 +344,16 @@ def print_gpu_table() -> None:
 
     print("## Linear algebra on the GPU\n")
     print("Microseconds a call. xmem and PyTorch allocate their results. The direct calls have theirs, and")
-    print("their handles, workspace and pointer tables, beforehand; of several ways the fastest counts.\n")
+    print("their handles, workspace and pointer tables, beforehand. They may take and leave column-major")
+    print(
+        "matrices, and a Cholesky factor without its zeros. Where a row-major way is slower, it is in brackets.\n"
+    )
     print("| Case | Type | xmem | Direct | PyTorch | Over direct | Times PyTorch's speed |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for case, (ours, peer, *direct) in measured(gpu_cases(torch), 0, allow_tf32):
         best, over = (f"{min(direct):,.1f}", f"{ours / min(direct) - 1:+.1%}") if direct else ("", "")
+        if direct and direct[0] > 1.03 * min(direct):
+            best += f" ({direct[0]:,.1f})"
         times = f"{ours:,.1f} | {best} | {peer:,.1f}"
         print(f"| {case.name} | {case.precision} | {times} | {over} | {peer / ours:.2f} |", flush=True)
     print()

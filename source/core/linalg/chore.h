@@ -43,7 +43,7 @@ static inline Chore chore_of(const KernelCall *call) {
     chore.width = chore.id == CHORE_COUNT_RANK   ? 1
                   : chore.id == CHORE_JUDGE_RANK ? chore.rows
                                                  : chore.columns;
-    chore.numbers = call->operand_count > 1 ? call->operand[1].data : NULL;
+    chore.numbers = call->operand[call->operand_count - 1].data;
     chore.tolerance = call->parameter[1];
     return chore;
 }

@@ -15,14 +15,10 @@ static XStatus decompose_qr(const XTensor *a, XTensor **q, XTensor **r) {
     Job job;
     job_begin(&job, a, 2);
     int64_t order = lesser(rows_of(a), columns_of(a));
-    XTensor *columns = job_copy(&job, tensor_scratch, job_transposed(&job, a));
-    XTensor *largest = is_worth_batching(batch_count(&job), rows_of(a)) ? job_rescale(&job, columns) : NULL;
-    Reflectors qr = job_householder(&job, columns);
+    Reflectors qr = job_householder(&job, job_copy(&job, tensor_scratch, job_transposed(&job, a)));
     XTensor *triangles =
         job_copy(&job, tensor_new, job_transposed(&job, job_corner(&job, qr.stack, columns_of(a), order)));
     job_chore(&job, CHORE_KEEP_UPPER, triangles, NULL, 0);
-    if (largest)
-        job_chore(&job, CHORE_UNSCALE, triangles, largest, 0);
     XTensor *stack = identities(&job, order, rows_of(a));
     job_reflect(&job, stack, qr, AS_IT_IS);
     XTensor *bases = job_copy(&job, tensor_new, job_transposed(&job, stack));

@@ -46,15 +46,23 @@ static void put_longest_batch_last(KernelCall *kernel) {
     }
 }
 
-/* The size follows from the shapes alone, so that they alone decide the order in which terms are summed. It
- * leaves room to split a long inner dimension into partial results. */
-static size_t workspace_for(const KernelCall *kernel) {
-    enum { FEWEST_PARTS = 16, TERMS_IN_A_PART = 64 };
+/* Sizes follow from the shapes alone, so that those alone decide the order in which terms are summed. The
+ * host's workspace holds its tiles. */
+static size_t host_workspace(const KernelCall *kernel) {
+    if (!cpu_product_needs_workspace(kernel))
+        return 0;
     const Operand *c = &kernel->operand[0];
-    size_t parts =
-        clamp_size((size_t)last_dim(&kernel->operand[1], 1) / TERMS_IN_A_PART, FEWEST_PARTS, MOST_WORKSPACE);
     size_t result_bytes = min_size((size_t)operand_count(c) * xm_dtype_size(c->dtype), MOST_WORKSPACE);
-    return clamp_size(parts * result_bytes, LEAST_WORKSPACE, MOST_WORKSPACE) + WORKSPACE_ALIGNMENT;
+    return clamp_size(16 * result_bytes, LEAST_WORKSPACE, MOST_WORKSPACE);
+}
+
+/* With a byte less than it asks for, cuBLAS leaves out its fastest kernels. Only small products lose nothing
+ * by that. */
+static size_t gpu_workspace(const KernelCall *kernel) {
+    enum { FEW_TERMS = 128, FEW_MULTIPLICATIONS = 1 << 22 };
+    int64_t terms = last_dim(&kernel->operand[1], 1);
+    bool is_small = terms <= FEW_TERMS && operand_count(&kernel->operand[0]) <= FEW_MULTIPLICATIONS / terms;
+    return (is_small ? LEAST_WORKSPACE : MOST_WORKSPACE) + WORKSPACE_ALIGNMENT;
 }
 
 size_t product_plan(Call *call, double alpha, double beta) {
@@ -65,7 +73,7 @@ size_t product_plan(Call *call, double alpha, double beta) {
     call_merge_axes(call, kernel->operand[0].layout.rank - 2);
     fold_batch_into_rows(call);
     if (device_is_host(tensor_device(call->use[0].tensor)))
-        return cpu_product_needs_workspace(kernel) ? workspace_for(kernel) : 0;
+        return host_workspace(kernel);
     put_longest_batch_last(kernel);
-    return workspace_for(kernel);
+    return gpu_workspace(kernel);
 }

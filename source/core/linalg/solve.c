@@ -123,8 +123,6 @@ static XTensor *solve_in_steps(Job *job, const XTensor *a, const XTensor *b, XTe
     int64_t height = tall ? rows_of(a) : columns_of(a);
     XTensor *stack = job_copy(job, tensor_scratch, tall ? job_transposed(job, a) : a);
     XTensor *sides = stack_sides(job, b, height);
-    if (is_worth_batching(batch_count(job), height))
-        job_chore(job, CHORE_RESCALE, sides, job_rescale(job, stack), 0);
     Reflectors qr = job_householder(job, stack);
     job_chore(job, CHORE_JUDGE_RANK, qr.stack, status, rank_tolerance(a));
     if (tall) {

@@ -148,6 +148,19 @@ def test_matrices_whose_squares_are_out_of_range(device: Device, dtype: Real) ->
         assert_near(widen(q.numpy()) @ (r.numpy() / scales), plain, dtype)
 
 
+def test_columns_that_shrink_far(device: Device, dtype: Real) -> None:
+    repeated, graded = device.values((2, 30, 40, 25), dtype)
+    repeated[..., :20] = 1
+    graded *= np.geomspace(np.finfo(dtype).tiny ** 0.8, 1, 25)
+    for a in repeated, graded, graded[0]:
+        q, r, s = Tensor(), Tensor(), Tensor()
+        call("xm_qr", device.view(a), byref(q), byref(r))
+        assert_near(widen(q.numpy()) @ r.numpy(), a, dtype)
+        assert_near(turned(q.numpy()) @ widen(q.numpy()), np.eye(25), dtype)
+        call("xm_svd", device.view(a), byref(q), byref(s), byref(r))
+        assert_near(turned(q.numpy()) @ widen(q.numpy()), np.eye(25), dtype)
+
+
 def test_a_tolerance_is_relative(device: Device, dtype: Real) -> None:
     a = device.tensor(np.diag([1e-3, 1e3, 1]).astype(dtype))
     assert [make("xm_matrix_rank", a, tolerance).numpy() for tolerance in (1e-7, 1e-4, 0.1)] == [3, 2, 1]

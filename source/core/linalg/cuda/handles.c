@@ -24,6 +24,16 @@ XStatus cusolver_check(cusolverStatus_t status, const char *what) {
 static pthread_mutex_t idle_mutex = PTHREAD_MUTEX_INITIALIZER;
 static Handle *idle[MAX_DEVICES];
 
+/* Partial sums of 16-bit products stay in f32. */
+static XStatus create_cublas(cublasHandle_t *cublas) {
+    TRY(cublas_check(cublasCreate(cublas), "cublasCreate"));
+    XStatus status = cublas_check(
+        cublasSetMathMode(*cublas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), "cublasSetMathMode");
+    if (status != XM_OK)
+        cublasDestroy(*cublas);
+    return status;
+}
+
 XStatus borrow_handle(const Device *device, Handle **borrowed) {
     pthread_mutex_lock(&idle_mutex);
     Handle *handle = idle[device_index(device)];
@@ -33,8 +43,7 @@ XStatus borrow_handle(const Device *device, Handle **borrowed) {
 
     if (!handle) {
         handle = calloc(1, sizeof *handle);
-        XStatus status =
-            handle ? cublas_check(cublasCreate(&handle->cublas), "cublasCreate") : fail_records();
+        XStatus status = handle ? create_cublas(&handle->cublas) : fail_records();
         if (status != XM_OK) {
             free(handle);
             return status;
@@ -65,12 +74,8 @@ XStatus need_cusolver(Handle *handle) {
     return XM_OK;
 }
 
-/* Setting the stream forgets the workspace, so it comes first. Partial sums of 16-bit products stay in f32.
- */
-XStatus prepare_cublas(cublasHandle_t cublas, Queue queue, XDType dtype, char *workspace, size_t bytes) {
-    cublasMath_t mode =
-        xm_dtype_size(dtype) == 2 ? CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION : CUBLAS_DEFAULT_MATH;
-    TRY(cublas_check(cublasSetMathMode(cublas, mode), "cublasSetMathMode"));
+/* Setting the stream forgets the workspace, so it comes first. */
+XStatus prepare_cublas(cublasHandle_t cublas, Queue queue, char *workspace, size_t bytes) {
     TRY(cublas_check(cublasSetStream(cublas, queue.handle), "cublasSetStream"));
     return cublas_check(cublasSetWorkspace(cublas, workspace, bytes), "cublasSetWorkspace");
 }

@@ -28,6 +28,6 @@ XStatus borrow_handle(const Device *device, Handle **borrowed);
 void return_handle(const Device *device, Handle *handle);
 XStatus need_cusolver(Handle *handle);
 
-XStatus prepare_cublas(cublasHandle_t cublas, Queue queue, XDType dtype, char *workspace, size_t bytes);
+XStatus prepare_cublas(cublasHandle_t cublas, Queue queue, char *workspace, size_t bytes);
 
 #endif

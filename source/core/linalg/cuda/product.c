@@ -51,8 +51,7 @@ XStatus cuda_product(Queue queue, const KernelCall *call) {
     int outer = result->rank > 3 ? result->rank - 3 : 0;
     Handle *handle;
     TRY(borrow_handle(queue.device, &handle));
-    XStatus status = prepare_cublas(handle->cublas, queue, call->operand[0].dtype, workspace_start(call),
-                                    workspace_bytes(call));
+    XStatus status = prepare_cublas(handle->cublas, queue, workspace_start(call), workspace_bytes(call));
     for (int64_t index = 0; index < count_over(result, outer) && status == XM_OK; index++)
         status = multiply(handle->cublas, call, outer, index);
     return_handle(queue.device, handle);

@@ -9,11 +9,11 @@
 #include "core/linalg/cuda/stacks.h"
 
 enum {
-    MOST_AT_ONCE = 1 << 15, /* the batched calls lay their matrices along a grid axis that ends at 65,535 */
-    LARGEST_JACOBI = 32     /* the limit of gesvdjBatched */
+    MOST_AT_ONCE = 65535, /* the batched calls lay their matrices along a grid axis that ends there */
+    LARGEST_JACOBI = 32   /* the limit of gesvdjBatched */
 };
 
-static const size_t BEFORE_WORK = LEAST_WORKSPACE + MOST_AT_ONCE * sizeof(int);
+static const size_t BEFORE_WORK = LEAST_WORKSPACE + (MOST_AT_ONCE + 1) * sizeof(int);
 
 #define CUBLAS(dtype, routine, ...) \
     cublas_check(BY_DTYPE(dtype, cublasS##routine, cublasD##routine, __VA_ARGS__), "cuBLAS's " #routine)
@@ -43,14 +43,16 @@ static bool is_batched(const KernelCall *call) {
     }
 }
 
+static bool is_reflecting(const KernelCall *call) {
+    return call->id == KERNEL_HOUSEHOLDER || call->id == KERNEL_REFLECT;
+}
+
 static bool takes_tables(const KernelCall *call) {
-    return is_batched(call) && call->id != KERNEL_SVD && call->id != KERNEL_REFLECT;
+    return is_batched(call) && call->id != KERNEL_SVD && !is_reflecting(call);
 }
 
 static bool takes_cusolver(const KernelCall *call) {
-    if (call->id == KERNEL_HOUSEHOLDER || call->id == KERNEL_REFLECT)
-        return !is_batched(call);
-    return call->id == KERNEL_CHOLESKY || call->id == KERNEL_SVD;
+    return is_reflecting(call) ? !is_batched(call) : call->id == KERNEL_CHOLESKY || call->id == KERNEL_SVD;
 }
 
 static cusolverEigMode_t jacobi_mode(const KernelCall *call) {
@@ -167,31 +169,21 @@ static XStatus cholesky_solve(const Part *part) {
     return XM_OK;
 }
 
-/* cuBLAS's own statuses are on the host, unlike cuSOLVER's. */
-static XStatus check_accepted(int refused, const char *routine) {
-    return refused == 0 ? XM_OK : fail(XM_ERR_DEVICE, "cuBLAS's %s refused argument %d", routine, -refused);
-}
-
 static XStatus least_squares(const Part *part) {
     const Operand *operand = part->call->operand;
     int m = stack_rows(&operand[0]);
-    int refused = 0;
+    int refused = 0; /* on the host, unlike cuSOLVER's */
     TRY(CUBLAS(part->dtype, gelsBatched, part->handle->cublas, CUBLAS_OP_N, m, (int)last_dim(&operand[1], 1),
                (int)last_dim(&operand[2], 1), table_of(part, 0), m, table_of(part, 1), m, &refused,
                part->unread_status, part->count));
-    return check_accepted(refused, "gelsBatched");
+    return refused == 0 ? XM_OK : fail(XM_ERR_DEVICE, "cuBLAS's gelsBatched refused argument %d", -refused);
 }
 
 static XStatus householder(const Part *part) {
     int m = stack_rows(&part->call->operand[0]);
     int n = stack_columns(&part->call->operand[0]);
-    if (!part->batched)
-        return CUSOLVER(part->dtype, geqrf, part->handle->cusolver, m, n, address_in(part, 0), m,
-                        address_in(part, 1), part->work, part->work_length, part->unread_status);
-    int refused = 0;
-    TRY(CUBLAS(part->dtype, geqrfBatched, part->handle->cublas, m, n, table_of(part, 0), m, table_of(part, 1),
-               &refused, part->count));
-    return check_accepted(refused, "geqrfBatched");
+    return CUSOLVER(part->dtype, geqrf, part->handle->cusolver, m, n, address_in(part, 0), m,
+                    address_in(part, 1), part->work, part->work_length, part->unread_status);
 }
 
 static XStatus reflect(const Part *part) {
@@ -248,7 +240,7 @@ static XStatus run_parts(Handle *handle, Queue queue, const KernelCall *call, St
         TRY(need_cusolver(handle));
         TRY(cusolver_check(cusolverDnSetStream(handle->cusolver, queue.handle), "cusolverDnSetStream"));
     } else {
-        TRY(prepare_cublas(handle->cublas, queue, dtype, workspace_start(call), LEAST_WORKSPACE));
+        TRY(prepare_cublas(handle->cublas, queue, workspace_start(call), LEAST_WORKSPACE));
     }
     for (; part.first < matrix_count(call); part.first += part.count) {
         part.count = part.batched ? (int)lesser(matrix_count(call) - part.first, MOST_AT_ONCE) : 1;
@@ -279,7 +271,7 @@ XStatus cuda_least_squares(Queue queue, const KernelCall *call) {
 }
 
 XStatus cuda_householder(Queue queue, const KernelCall *call) {
-    return run(queue, call, fill_tables, householder);
+    return is_batched(call) ? householder_by_blocks(queue, call) : run(queue, call, fill_tables, householder);
 }
 
 XStatus cuda_reflect(Queue queue, const KernelCall *call) {

@@ -12,6 +12,19 @@ __device__ int warp_lane() {
     return static_cast<int>(threadIdx.x) % WARP;
 }
 
+/* Each gives all lanes the same bits. */
+template <typename Real> __device__ Real warp_sum(Real value) {
+    for (int half = WARP / 2; half > 0; half /= 2)
+        value += __shfl_xor_sync(WHOLE_WARP, value, half);
+    return value;
+}
+
+template <typename Real> __device__ Real warp_largest(Real value) {
+    for (int half = WARP / 2; half > 0; half /= 2)
+        value = fmax(value, __shfl_xor_sync(WHOLE_WARP, value, half));
+    return value;
+}
+
 /* An operand [count, rows, columns]. */
 template <typename Real> struct Matrices {
     Real *data;
@@ -59,8 +72,9 @@ __global__ void table_kernel(Tables tables) {
 
 /* ---- Cholesky factors ---- */
 
-constexpr int SIDE = 16;
-constexpr int ROWS_AT_ONCE = WARP / SIDE;
+/* The sides of tiles. The short one is for matrices that it covers whole. */
+constexpr int SHORT = 8;
+constexpr int LONG = 16;
 
 /* A warp's square part of a matrix, on or below the diagonal. */
 struct Tile {
@@ -68,12 +82,12 @@ struct Tile {
     int top, left;
 };
 
-__host__ __device__ int tiles_along(int order) {
-    return (order - 1) / SIDE + 1;
+__host__ __device__ int tiles_along(int order, int side) {
+    return (order - 1) / side + 1;
 }
 
-template <typename Work> __device__ void for_lower_tiles(int64_t count, int order, Work work) {
-    int along = tiles_along(order);
+template <int SIDE, typename Work> __device__ void for_lower_tiles(int64_t count, int order, Work work) {
+    int along = tiles_along(order, SIDE);
     for (int64_t item = grid_thread() / WARP; item < count * along * along; item += grid_threads() / WARP) {
         int within = static_cast<int>(item % (along * along));
         if (within / along >= within % along)
@@ -83,7 +97,9 @@ template <typename Work> __device__ void for_lower_tiles(int64_t count, int orde
 
 /* Calls write(i, j, read(j, i)) for all places of a tile, with neighbouring lanes on neighbouring second
  * indices both times. All is read before anything is written. */
-template <typename Real, typename Read, typename Write> __device__ void turn_tile(Read read, Write write) {
+template <typename Real, int SIDE, typename Read, typename Write>
+__device__ void turn_tile(Read read, Write write) {
+    constexpr int ROWS_AT_ONCE = WARP / SIDE;
     __shared__ Real buffers[WARPS][SIDE][SIDE + 1];
     auto &buffer = buffers[threadIdx.x / WARP];
     int first = warp_lane() / SIDE;
@@ -103,13 +119,13 @@ template <typename Real, typename Read, typename Write> __device__ void turn_til
 }
 
 /* An infinity becomes NaN, which spreads to the last pivot. So that one tells whether a factor is finite. */
-template <typename Real>
+template <typename Real, int SIDE>
 __global__ void stage_triangles_kernel(Real *factors, Matrices<Real> a, Tables tables) {
     tables.fill();
     int n = a.rows;
-    for_lower_tiles(a.count, n, [&](Tile tile) {
+    for_lower_tiles<SIDE>(a.count, n, [&](Tile tile) {
         Real *turned = factors + tile.matrix * n * n + tile.left * n + tile.top;
-        turn_tile<Real>(
+        turn_tile<Real, SIDE>(
             [&](int i, int j) {
                 bool is_lower = tile.top + i < n && tile.left + j <= tile.top + i;
                 return is_lower ? a.at(tile.matrix, tile.top + i, tile.left + j) : 0;
@@ -123,14 +139,14 @@ __global__ void stage_triangles_kernel(Real *factors, Matrices<Real> a, Tables t
 
 /* A warp may see a matrix's status and last pivot before or after another has rewritten them, and judges
  * alike either way. */
-template <typename Real>
+template <typename Real, int SIDE>
 __global__ void finish_factors_kernel(Real *factors, int32_t *status, int64_t count, int n) {
-    for_lower_tiles(count, n, [&](Tile tile) {
+    for_lower_tiles<SIDE>(count, n, [&](Tile tile) {
         Real *factor = factors + tile.matrix * n * n;
         Real *lower = factor + tile.top * n + tile.left;
         Real *turned = factor + tile.left * n + tile.top;
         bool failed = (status[tile.matrix] != 0) | !(factor[n * n - 1] > 0);
-        turn_tile<Real>(
+        turn_tile<Real, SIDE>(
             [&](int i, int j) {
                 return tile.top + j < n && tile.left + i <= tile.top + j ? turned[i * n + j] : 0;
             },
@@ -146,21 +162,25 @@ __global__ void finish_factors_kernel(Real *factors, int32_t *status, int64_t co
 }
 
 int64_t tile_count(const Operand &squares) {
-    int64_t along = tiles_along(stack_rows(&squares));
+    int64_t along = tiles_along(stack_rows(&squares), LONG);
     return stack_count(&squares) * along * along;
 }
 
 template <typename Real> XStatus stage_triangles_of(Queue queue, const KernelCall *call, void **tables) {
-    return launch(queue, stage_triangles_kernel<Real>, tile_count(call->operand[0]), WARPS,
+    auto kernel = stack_rows(&call->operand[0]) <= SHORT ? stage_triangles_kernel<Real, SHORT>
+                                                         : stage_triangles_kernel<Real, LONG>;
+    return launch(queue, kernel, tile_count(call->operand[0]), WARPS,
                   reinterpret_cast<Real *>(call->operand[0].data), Matrices<Real>(call->operand[1]),
                   Tables(call, tables));
 }
 
 template <typename Real> XStatus finish_factors_of(Queue queue, const KernelCall *call) {
     const Operand &factors = call->operand[0];
-    return launch(queue, finish_factors_kernel<Real>, tile_count(factors), WARPS,
-                  reinterpret_cast<Real *>(factors.data), reinterpret_cast<int32_t *>(call->operand[2].data),
-                  stack_count(&factors), stack_rows(&factors));
+    auto kernel = stack_rows(&factors) <= SHORT ? finish_factors_kernel<Real, SHORT>
+                                                : finish_factors_kernel<Real, LONG>;
+    return launch(queue, kernel, tile_count(factors), WARPS, reinterpret_cast<Real *>(factors.data),
+                  reinterpret_cast<int32_t *>(call->operand[2].data), stack_count(&factors),
+                  stack_rows(&factors));
 }
 
 constexpr int COPIED_AT_ONCE = 4;
@@ -208,9 +228,9 @@ __device__ Real copy_by_columns(Real *to, const Matrices<Real> &from, int64_t ma
                 largest = fmax(largest, fabs(to[column * from.rows + row] = from.at(matrix, row, column)));
         return largest;
     }
-    for (int top = 0; top < from.rows; top += SIDE)
-        for (int left = 0; left < from.columns; left += SIDE)
-            turn_tile<Real>(
+    for (int top = 0; top < from.rows; top += LONG)
+        for (int left = 0; left < from.columns; left += LONG)
+            turn_tile<Real, LONG>(
                 [&](int i, int j) {
                     return top + i < from.rows && left + j < from.columns ? from.at(matrix, top + i, left + j)
                                                                           : 0;
@@ -231,9 +251,7 @@ __global__ void stage_systems_kernel(Real *stack, Matrices<Real> a, Matrices<Rea
         Real *system = stack + matrix * size;
         Real largest = copy_by_columns(system, a, matrix);
         copy_by_columns(system + a.rows * a.columns, b, matrix);
-        for (int half = WARP / 2; half > 0; half /= 2)
-            largest = fmax(largest, __shfl_xor_sync(WHOLE_WARP, largest, half));
-        double scale = safe_scale(largest);
+        double scale = safe_scale(warp_largest(largest));
         __syncwarp();
         for (int64_t i = warp_lane(); scale != 1 && i < size; i += WARP)
             system[i] = static_cast<Real>(system[i] * scale);
@@ -262,8 +280,7 @@ template <typename Real> __device__ bool has_full_rank(const Real *r, int lead, 
         for (int row = 0; row <= column; row++)
             sound &= pivot > tolerance * fabs(r[column * lead + row]);
     }
-    for (int half = WARP / 2; half > 0; half /= 2)
-        largest = fmax(largest, __shfl_xor_sync(WHOLE_WARP, largest, half));
+    largest = warp_largest(largest);
     return __all_sync(WHOLE_WARP, sound && least > tolerance * largest);
 }
 
@@ -294,11 +311,54 @@ __device__ void reflect(Real *column, const Real *tail, Real scale, int head, in
     Real along = 0;
     for (unsigned row = first; row < rows; row += WARP)
         along += row == head ? column[row] : tail[row] * column[row];
-    for (int half = WARP / 2; half > 0; half /= 2)
-        along += __shfl_xor_sync(WHOLE_WARP, along, half);
-    along *= scale;
+    along = warp_sum(along) * scale;
     for (unsigned row = first; row < rows; row += WARP)
         column[row] -= row == head ? along : tail[row] * along;
+}
+
+/* Turns a column into the reflector that clears all but its first element, as LAPACK's larfg does, and
+ * returns the reflector's scale. */
+template <typename Real> __device__ Real make_reflector(Real *column, int length) {
+    Real largest = 0;
+    for (int row = warp_lane(); row < length; row += WARP)
+        largest = fmax(largest, fabs(column[row]));
+    double scale = safe_scale(warp_largest(largest));
+    double head = column[0] * scale;
+    double tail_squares = 0;
+    for (int row = 1 + warp_lane(); row < length; row += WARP)
+        tail_squares += (column[row] * scale) * (column[row] * scale);
+    tail_squares = warp_sum(tail_squares);
+    if (tail_squares == 0)
+        return 0;
+    double pivot = -copysign(sqrt(head * head + tail_squares), head);
+    __syncwarp();
+    for (int row = warp_lane(); row < length; row += WARP)
+        column[row] = static_cast<Real>(row == 0 ? pivot / scale : column[row] * scale / (head - pivot));
+    return static_cast<Real>((pivot - head) / pivot);
+}
+
+/* A block takes each matrix. Its first warp makes a reflector, and all apply it to the later columns. */
+template <typename Real> __global__ void householder_kernel(Matrices<Real> stack, Real *all_scales) {
+    int length = stack.columns;
+    int order = min(stack.rows, length);
+    int warp = static_cast<int>(threadIdx.x) / WARP;
+    for (int64_t matrix = blockIdx.x; matrix < stack.count; matrix += gridDim.x) {
+        Real *scales = all_scales + matrix * order;
+        for (int head = 0; head < order; head++) {
+            Real *tail = &stack.at(matrix, head, 0);
+            if (warp == 0)
+                scales[head] = make_reflector(tail + head, length - head);
+            __syncthreads();
+            for (int64_t column = head + 1 + warp; column < stack.rows; column += WARPS)
+                reflect(tail + (column - head) * length, tail, scales[head], head, length);
+            __syncthreads();
+        }
+    }
+}
+
+template <typename Real> XStatus householder_of(Queue queue, const KernelCall *call) {
+    return launch(queue, householder_kernel<Real>, stack_count(&call->operand[0]), 1,
+                  Matrices<Real>(call->operand[0]), reinterpret_cast<Real *>(call->operand[1].data));
 }
 
 /* A warp takes each column. Q is the product of the reflections from the first to the last. */
@@ -387,6 +447,10 @@ XStatus stage_systems(Queue queue, const KernelCall *call, void **tables) {
 
 XStatus cuda_solutions(Queue queue, const KernelCall *call) {
     return FOR_DTYPE(solutions_of, queue, call);
+}
+
+XStatus householder_by_blocks(Queue queue, const KernelCall *call) {
+    return FOR_DTYPE(householder_of, queue, call);
 }
 
 XStatus reflect_by_warps(Queue queue, const KernelCall *call) {

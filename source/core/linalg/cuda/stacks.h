@@ -23,6 +23,10 @@ XStatus stage_sides(Queue queue, const KernelCall *call, void **tables);
  * leads to the right-hand sides in the stack. */
 XStatus stage_systems(Queue queue, const KernelCall *call, void **tables);
 
+/* KERNEL_HOUSEHOLDER for many short matrices. geqrfBatched is no choice: it squares numbers as they are, so
+ * its Q is not orthogonal once a column has shrunk far, as those of a matrix without full rank do. */
+XStatus householder_by_blocks(Queue queue, const KernelCall *call);
+
 /* KERNEL_REFLECT for many short matrices, for which the libraries have no batched call. */
 XStatus reflect_by_warps(Queue queue, const KernelCall *call);
 
