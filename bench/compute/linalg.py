@@ -345,9 +345,7 @@ def print_gpu_table() -> None:
     print("## Linear algebra on the GPU\n")
     print("Microseconds a call. xmem and PyTorch allocate their results. The direct calls have theirs, and")
     print("their handles, workspace and pointer tables, beforehand. They may take and leave column-major")
-    print(
-        "matrices, and a Cholesky factor without its zeros. Where a row-major way is slower, it is in brackets.\n"
-    )
+    print("matrices, and a Cholesky factor without its zeros. A slower row-major way is in brackets.\n")
     print("| Case | Type | xmem | Direct | PyTorch | Over direct | Times PyTorch's speed |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for case, (ours, peer, *direct) in measured(gpu_cases(torch), 0, allow_tf32):

@@ -7,13 +7,13 @@
  * CHOLESKY        Row-major factors as from xm_cholesky_nowait; matrices of any strides; and a status.
  * CHOLESKY_SOLVE  Row-major solutions [count, n, k]; lower factors that a BLAS takes as they lie; and
  *                 right-hand sides of any strides.
- * LEAST_SQUARES   A stack [count, n + k, m], for the reflectors and then the solutions in the top n rows;
- * tall a [count, m, n]; and b [count, m, k]. The last two have any strides. HOUSEHOLDER     A stack, which
- * becomes reflectors; and their scales [count, min(rows, columns)]. REFLECT         A stack to multiply by Q,
- * or by Q' if parameter 0 says so; reflectors; and their scales. SOLVE_TRIANGLE  A stack whose top rows to
- * divide by R, or by R' if parameter 0 says so; and a stack with R. SVD             Three stacks of squares
- * in one: the input, which is lost, U and V'. Then the singular values and a status. U and V' are computed if
- * parameter 0 says so.
+ * LEAST_SQUARES   A stack [count, n + k, m], for the reflectors and then the solutions in the top n
+ *                 rows; and, of any strides, tall a [count, m, n] and b [count, m, k].
+ * HOUSEHOLDER     A stack, which becomes reflectors; and their scales [count, min(rows, columns)].
+ * REFLECT         A stack to multiply by Q, or by Q' if parameter 0 says so; reflectors; and their scales.
+ * SOLVE_TRIANGLE  A stack whose top rows to divide by R, or by R' if parameter 0 says so; and a stack with R.
+ * SVD             Three stacks of squares in one: the input, which is lost, U and V'. Then the singular
+ *                 values and a status. U and V' are computed if parameter 0 says so.
  *
  * SOLUTIONS       Row-major results as from xm_lstsq_nowait; the stack of LEAST_SQUARES; and a status.
  *                 Parameter 0 is the tolerance.
