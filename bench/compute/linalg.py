@@ -20,6 +20,7 @@ from xmem_ctypes import CPU, Array, Tensor, XmemError, call, library, make, to_c
 Run = Callable[[], Any]
 
 SAMPLE_SECONDS = 1.5e-3
+SPINNING_SECONDS = 0.2
 TURNS = 3
 
 # The dtype, its cudaDataType_t and cublasComputeType_t, and the most relative error of a right result.
@@ -311,6 +312,13 @@ def seconds_of(ways: list[Way], wait: Run) -> list[float]:
     return [statistics.median(samples) for samples in zip(*turns, strict=True)]
 
 
+def seconds_alone(way: Way) -> float:
+    """On the host. Each library's threads spin for a while after a call, and would hold up the other's."""
+    time.sleep(SPINNING_SECONDS)
+    way.run()
+    return median_seconds(way.run, lambda: None, 1)
+
+
 def measured(
     cases: Iterable[Case], dev_id: int, allow_tf32: Callable[[bool], object]
 ) -> Iterator[tuple[Case, list[float]]]:
@@ -319,7 +327,8 @@ def measured(
     for case in cases:
         allow_tf32(case.precision == "TF32")
         check(case)
-        seconds = seconds_of([case.ours, case.peer, *case.direct], partial(library.xm_sync, dev_id))
+        ways, wait = [case.ours, case.peer, *case.direct], partial(library.xm_sync, dev_id)
+        seconds = list(map(seconds_alone, ways)) if dev_id == CPU else seconds_of(ways, wait)
         allow_tf32(False)
         library.xm_scope_end(Tensor(scope))
         scope = library.xm_scope_begin()
