@@ -68,8 +68,11 @@ endif
 # They need NumPy, and PyTorch for the GPU's tables.
 COMPUTE ?= $(filter-out race,$(basename $(notdir $(sort $(wildcard bench/compute/*.py)))))
 
+$(BUILD)/libdirect.so: $(call objects,bench/cuda/direct/linalg.c)
+	$(call step,LINK) $(LINK) -shared $< $(CUDA_LIBS) -pthread -o $@
+
 bench-compute:
-	@$(MAKE) $(PARALLEL) $(BUILD)/libxmem.so $(ADD_BENCHES) >&2
+	@$(MAKE) $(PARALLEL) $(BUILD)/libxmem.so $(ADD_BENCHES) $(if $(WITH_CUDA),$(BUILD)/libdirect.so) >&2
 	@for name in $(COMPUTE); do \
 	    XMEM_LIBRARY=$(abspath $(BUILD)/libxmem.so) XMEM_BIN=$(BIN) PYTHONPATH=source/test/numpy \
 	        $(PYTHON) bench/compute/$$name.py || exit; \

@@ -9,8 +9,10 @@
 
 #define LINALG_KERNELS(X)             \
     X(PRODUCT, product)               \
-    X(GEMM, gemm)                     \
     X(CHOLESKY, cholesky)             \
+    X(CHOLESKY_SOLVE, cholesky_solve) \
+    X(LEAST_SQUARES, least_squares)   \
+    X(SOLUTIONS, solutions)           \
     X(HOUSEHOLDER, householder)       \
     X(REFLECT, reflect)               \
     X(SOLVE_TRIANGLE, solve_triangle) \

@@ -116,7 +116,8 @@ TEST(transposed_and_sliced_factors_are_not_copied) {
     XTensor *matrix = xm_zeros(test_pool(), XM_F32, XM_SHAPE(1024, 1024));
     XTensor *part = xm_slice(xm_slice(matrix, 0, 0, 1024, 2), 1, 1, 1023, 1);
     CHECK_MADE(xm_matmul(xm_transpose(part, 0, 1), xm_slice(part, 1, 0, 1, 1)));
-    CHECK_BETWEEN(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), 4 * MIB, 4 * MIB + 512 * KIB);
+    size_t least = 4 * MIB + (test_device() == XM_CPU ? 0 : MOST_WORKSPACE);
+    CHECK_BETWEEN(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), least, least + 512 * KIB);
 }
 
 /* Only the pages of two rows are touched. */
@@ -131,7 +132,7 @@ TEST_WITH(rows_may_lie_further_apart_than_blas_can_count, ON_CPU) {
     memcpy(far + lead, (float[]){3, 4}, 2 * sizeof(float));
     float square[4] = {0};
     Operand factor = {(char *)far, NULL, -1, XM_F32, XM_READ, {2, 0, {2, 2}, {lead, 1}}};
-    KernelCall call = {.id = KERNEL_PRODUCT, .operand_count = 4};
+    KernelCall call = {.id = KERNEL_PRODUCT, .parameter = {[PRODUCT_ALPHA] = 1}, .operand_count = 4};
     call.operand[0] = (Operand){(char *)square, NULL, -1, XM_F32, XM_WRITE, {2, 0, {2, 2}, {2, 1}}};
     call.operand[1] = call.operand[2] = factor;
     call.operand[3] =

@@ -79,7 +79,12 @@ def test_cholesky_and_its_solve(device: Device, dtype: Real) -> None:
         b, b_values = device.random((*part_of(device, batch), n, k), dtype)
         expected = np.linalg.inv(widen(a)) @ widen(b_values)
         assert_close(make("xm_cholesky_solve", factor, b), expected, 200)
-        assert_close(make("xm_cholesky_solve", device.view(factor.numpy() + unread), b), expected, 200)
+        given = factor.numpy() + unread
+        for view in device.view(given), make("xm_transpose", device.tensor(turned(given)), -1, -2):
+            assert_close(make("xm_cholesky_solve", view, b), expected, 200)
+            column, values = device.random((n,), dtype)
+            assert_close(make("xm_cholesky_solve", view, column), np.linalg.inv(widen(a)) @ values, 200)
+            assert_same(view, given)
 
 
 def test_lstsq(device: Device, dtype: Real) -> None:
@@ -130,13 +135,39 @@ def test_ranks_and_null_spaces(device: Device, dtype: Real) -> None:
             assert_near(bases[index] @ bases[index].T, basis @ basis.T, dtype)
 
 
+def test_matrices_whose_squares_are_out_of_range(device: Device, dtype: Real) -> None:
+    scales = np.array([np.finfo(dtype).max ** 0.8, 1, np.finfo(dtype).tiny ** 0.8], dtype)[:, None, None]
+    for m, n in (8, 6), (6, 8), (7, 7), (80, 60):
+        plain, b = conditioned(device, (3, m, n), dtype), device.values((3, m, 2), dtype)
+        a = device.view(plain * scales)
+        assert_close(make("xm_lstsq", a, device.view(b * scales)), np.linalg.pinv(widen(plain)) @ b, 200)
+        values = make("xm_singular_values", a).numpy() / scales[:, 0]
+        assert_near(values, np.linalg.svd(widen(plain), compute_uv=False), dtype)
+        q, r = Tensor(), Tensor()
+        call("xm_qr", a, byref(q), byref(r))
+        assert_near(widen(q.numpy()) @ (r.numpy() / scales), plain, dtype)
+
+
+def test_columns_that_shrink_far(device: Device, dtype: Real) -> None:
+    repeated, graded = device.values((2, 30, 40, 25), dtype)
+    repeated[..., :20] = 1
+    graded *= np.geomspace(np.finfo(dtype).tiny ** 0.8, 1, 25)
+    for a in repeated, graded, graded[0]:
+        q, r, s = Tensor(), Tensor(), Tensor()
+        call("xm_qr", device.view(a), byref(q), byref(r))
+        assert_near(widen(q.numpy()) @ r.numpy(), a, dtype)
+        assert_near(turned(q.numpy()) @ widen(q.numpy()), np.eye(25), dtype)
+        call("xm_svd", device.view(a), byref(q), byref(s), byref(r))
+        assert_near(turned(q.numpy()) @ widen(q.numpy()), np.eye(25), dtype)
+
+
 def test_a_tolerance_is_relative(device: Device, dtype: Real) -> None:
     a = device.tensor(np.diag([1e-3, 1e3, 1]).astype(dtype))
     assert [make("xm_matrix_rank", a, tolerance).numpy() for tolerance in (1e-7, 1e-4, 0.1)] == [3, 2, 1]
 
 
 def test_dots_and_norms(device: Device, dtype: Real) -> None:
-    tails = [(2049,), (3, 5000), *(device.shape(int(device.rng.integers(4))) for _ in range(60))]
+    tails = [(2049,), (3, 12_000), (300,), *(device.shape(int(device.rng.integers(4))) for _ in range(60))]
     for tail in tails:
         batch, axes = device.shape(int(device.rng.integers(3)), 3), tuple(range(-len(tail), 0))
         a, a_values = device.random((*batch, *tail), dtype, special=device.rng.integers(4) == 0)
@@ -148,8 +179,17 @@ def test_dots_and_norms(device: Device, dtype: Real) -> None:
             assert_close(make("xm_norm", a, norm, len(tail)), expected, 100)
 
 
+def test_dots_and_norms_of_aligned_vectors(device: Device, dtype: Real) -> None:
+    for shape in (700, 4), (300, 24), (9, 1000), (3, 2**14), (2, 2**16 + 4):
+        a, b = device.values(shape, dtype), device.values(shape, dtype)
+        assert_close(make("xm_dot", device.tensor(a), device.tensor(b), 1), np.sum(widen(a) * b, -1), 100)
+        for norm, order in NORMS.items():
+            assert_close(make("xm_norm", device.tensor(a), norm, 1), np.linalg.norm(widen(a), order, -1), 100)
+
+
 def test_squares_stay_in_range(device: Device, dtype: Real) -> None:
     limits = np.finfo(dtype)
-    for size in float(limits.max) / 128, float(limits.tiny):
-        norm = make("xm_norm", device.tensor(np.full(4096, size, dtype)), 2, 1)
-        assert norm.numpy() / size == pytest.approx(64)
+    sizes = np.array([limits.max / 512, 1, limits.tiny], dtype)
+    for root in 2, 64, 256:
+        norms = make("xm_norm", device.tensor(np.repeat(sizes[:, None], root**2, 1)), 2, 1)
+        assert norms.numpy() / sizes == pytest.approx(root)

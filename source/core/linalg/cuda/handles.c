@@ -1,4 +1,4 @@
-#include "core/cuda/handles.h"
+#include "core/linalg/cuda/handles.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -74,12 +74,8 @@ XStatus need_cusolver(Handle *handle) {
     return XM_OK;
 }
 
-/* Setting the stream forgets the workspace, so it comes first. A pool's step may be finer than cuBLAS wants;
- * the size is the same wherever the workspace lies, since it steers the choice of algorithm. */
+/* Setting the stream forgets the workspace, so it comes first. */
 XStatus prepare_cublas(cublasHandle_t cublas, Queue queue, char *workspace, size_t bytes) {
-    const size_t alignment = 256;
-    size_t skipped = -(uintptr_t)workspace % alignment;
     TRY(cublas_check(cublasSetStream(cublas, queue.handle), "cublasSetStream"));
-    return cublas_check(cublasSetWorkspace(cublas, workspace + skipped, bytes - alignment),
-                        "cublasSetWorkspace");
+    return cublas_check(cublasSetWorkspace(cublas, workspace, bytes), "cublasSetWorkspace");
 }

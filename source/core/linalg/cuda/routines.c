@@ -1,36 +1,24 @@
 /* Linear algebra through cuBLAS and cuSOLVER. Many small matrices go to a batched call, and a few large ones
  * to a plain call each.
  *
- * A workspace begins with LEAST_WORKSPACE bytes for cuBLAS, or for the status that nobody reads of a cuSOLVER
- * call that cannot fail. The rest holds the pointer tables of a batched call, or else cuSOLVER's work. */
+ * A workspace begins with LEAST_WORKSPACE bytes for cuBLAS, and room for the statuses that nobody reads. The
+ * rest holds the pointer tables of a batched call, or else cuSOLVER's work. */
 #include "core/blas.h"
-#include "core/cuda/handles.h"
-#include "core/cuda/stacks.h"
 #include "core/linalg/chore.h"
+#include "core/linalg/cuda/handles.h"
+#include "core/linalg/cuda/stacks.h"
 
 enum {
-    MOST_AT_ONCE = 1 << 15, /* the batched calls lay their matrices along a grid axis that ends at 65,535 */
-    LARGEST_JACOBI = 32     /* the limit of gesvdjBatched */
+    MOST_AT_ONCE = 65535, /* the batched calls lay their matrices along a grid axis that ends there */
+    LARGEST_JACOBI = 32   /* the limit of gesvdjBatched */
 };
+
+static const size_t BEFORE_WORK = LEAST_WORKSPACE + (MOST_AT_ONCE + 1) * sizeof(int);
 
 #define CUBLAS(dtype, routine, ...) \
     cublas_check(BY_DTYPE(dtype, cublasS##routine, cublasD##routine, __VA_ARGS__), "cuBLAS's " #routine)
 #define CUSOLVER(dtype, routine, ...) \
     cusolver_check(BY_DTYPE(dtype, cusolverDnS##routine, cusolverDnD##routine, __VA_ARGS__), #routine)
-
-/* A number to be passed by its address, in either dtype. */
-typedef union {
-    float f32;
-    double f64;
-} Scalar;
-
-static Scalar scalar(XDType dtype, double value) {
-    return dtype == XM_F32 ? (Scalar){.f32 = (float)value} : (Scalar){.f64 = value};
-}
-
-static cublasOperation_t operation(bool transposed) {
-    return transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-}
 
 /* ---- the choice of routine, and its workspace ---- */
 
@@ -39,19 +27,32 @@ static int64_t matrix_count(const KernelCall *call) {
 }
 
 static bool is_batched(const KernelCall *call) {
-    int rows = stack_rows(&call->operand[0]);
-    if (call->id == KERNEL_SVD)
-        return rows <= LARGEST_JACOBI;
-    return matrix_count(call) > 1 && (call->id == KERNEL_CHOLESKY || matrix_count(call) >= rows / 16);
+    const Operand *first = &call->operand[0];
+    int64_t count = matrix_count(call);
+    switch (call->id) {
+    case KERNEL_CHOLESKY:
+        return count > 1;
+    case KERNEL_CHOLESKY_SOLVE:
+        return last_dim(first, 1) > 1 || (count > 1 && count >= last_dim(first, 2) / 128);
+    case KERNEL_LEAST_SQUARES:
+        return true;
+    case KERNEL_SVD:
+        return stack_rows(first) <= LARGEST_JACOBI;
+    default:
+        return is_worth_batching(count, stack_rows(first));
+    }
+}
+
+static bool is_reflecting(const KernelCall *call) {
+    return call->id == KERNEL_HOUSEHOLDER || call->id == KERNEL_REFLECT;
 }
 
 static bool takes_tables(const KernelCall *call) {
-    return is_batched(call) && call->id != KERNEL_SVD && call->id != KERNEL_REFLECT;
+    return is_batched(call) && call->id != KERNEL_SVD && !is_reflecting(call);
 }
 
 static bool takes_cusolver(const KernelCall *call) {
-    return call->id == KERNEL_CHOLESKY || call->id == KERNEL_SVD ||
-           (call->id != KERNEL_SOLVE_TRIANGLE && !is_batched(call));
+    return is_reflecting(call) ? !is_batched(call) : call->id == KERNEL_CHOLESKY || call->id == KERNEL_SVD;
 }
 
 static cusolverEigMode_t jacobi_mode(const KernelCall *call) {
@@ -66,14 +67,16 @@ static XStatus query_work(Handle *handle, const KernelCall *call, int *length) {
     TRY(need_cusolver(handle));
     cusolverDnHandle_t solver = handle->cusolver;
     if (call->id == KERNEL_CHOLESKY)
-        return CUSOLVER(dtype, potrf_bufferSize, solver, CUBLAS_FILL_MODE_UPPER, n, NULL, n, length);
+        return CUSOLVER(dtype, potrf_bufferSize, solver, CUBLAS_FILL_MODE_LOWER, n, NULL, n, length);
     if (call->id == KERNEL_HOUSEHOLDER)
         return CUSOLVER(dtype, geqrf_bufferSize, solver, m, n, NULL, m, length);
     if (call->id == KERNEL_REFLECT)
-        return CUSOLVER(dtype, ormqr_bufferSize, solver, CUBLAS_SIDE_LEFT, operation(call->parameter[0] != 0),
-                        m, n, stack_order(&call->operand[1]), NULL, m, NULL, NULL, m, length);
+        return CUSOLVER(dtype, ormqr_bufferSize, solver, CUBLAS_SIDE_LEFT,
+                        cublas_operation(call->parameter[0] != 0), m, n, stack_order(&call->operand[1]), NULL,
+                        m, NULL, NULL, m, length);
     if (!is_batched(call))
-        return CUSOLVER(dtype, gesvd_bufferSize, solver, n, n, length);
+        return CUSOLVER(dtype, gesvdj_bufferSize, solver, jacobi_mode(call), 0, n, n, NULL, n, NULL, NULL, n,
+                        NULL, n, length, handle->jacobi);
     return CUSOLVER(dtype, gesvdjBatched_bufferSize, solver, jacobi_mode(call), n, n, NULL, n, NULL, NULL, n,
                     NULL, n, length, handle->jacobi, (int)lesser(matrix_count(call), MOST_AT_ONCE));
 }
@@ -93,11 +96,7 @@ static XStatus query_work_on(const Device *device, const KernelCall *call, int *
 
 XStatus cuda_linalg_workspace(const Device *device, const KernelCall *call, size_t *bytes) {
     size_t element_bytes = xm_dtype_size(call->operand[0].dtype);
-    if (call->id == KERNEL_GEMM) {
-        *bytes = product_workspace((size_t)operand_count(&call->operand[0]) * element_bytes);
-        return XM_OK;
-    }
-    *bytes = LEAST_WORKSPACE;
+    *bytes = BEFORE_WORK;
     if (takes_tables(call)) {
         *bytes += 2 * (size_t)matrix_count(call) * sizeof(void *);
     } else if (takes_cusolver(call)) {
@@ -127,6 +126,9 @@ typedef struct {
 
 typedef XStatus Routine(const Part *part);
 
+/* What comes before the first part: one of the functions of stacks.h that take tables. */
+typedef XStatus Stage(Queue queue, const KernelCall *call, void **tables);
+
 static void *address_in(const Part *part, int operand) {
     return stack_at(&part->call->operand[operand], part->first);
 }
@@ -139,29 +141,56 @@ static XStatus cholesky(const Part *part) {
     cusolverDnHandle_t solver = part->handle->cusolver;
     int n = stack_rows(&part->call->operand[0]);
     if (part->batched)
-        return CUSOLVER(part->dtype, potrfBatched, solver, CUBLAS_FILL_MODE_UPPER, n, table_of(part, 0), n,
-                        address_in(part, 1), part->count);
-    return CUSOLVER(part->dtype, potrf, solver, CUBLAS_FILL_MODE_UPPER, n, address_in(part, 0), n, part->work,
-                    part->work_length, address_in(part, 1));
+        return CUSOLVER(part->dtype, potrfBatched, solver, CUBLAS_FILL_MODE_LOWER, n, table_of(part, 0), n,
+                        address_in(part, 2), part->count);
+    return CUSOLVER(part->dtype, potrf, solver, CUBLAS_FILL_MODE_LOWER, n, address_in(part, 0), n, part->work,
+                    part->work_length, address_in(part, 2));
+}
+
+/* cuBLAS sees row-major right-hand sides transposed, so they are divided from the right. The plain call gets
+ * just one, which is a column too. potrsBatched is no choice: it overwrites the factors' other triangle. */
+static XStatus cholesky_solve(const Part *part) {
+    BlasMatrix l = blas_matrix(&part->call->operand[1].layout);
+    cublasFillMode_t triangle = l.transposed ? CUBLAS_FILL_MODE_LOWER : CUBLAS_FILL_MODE_UPPER;
+    int n = (int)last_dim(&part->call->operand[0], 2);
+    int k = (int)last_dim(&part->call->operand[0], 1);
+    BlasScalar one = blas_scalar(part->dtype, 1);
+    for (int pass = 0; pass < 2; pass++) {
+        bool turned = l.transposed == (pass == 0);
+        if (part->batched)
+            TRY(CUBLAS(part->dtype, trsmBatched, part->handle->cublas, CUBLAS_SIDE_RIGHT, triangle,
+                       cublas_operation(turned), CUBLAS_DIAG_NON_UNIT, k, n, (void *)&one, table_of(part, 1),
+                       (int)l.lead, table_of(part, 0), k, part->count));
+        else
+            TRY(CUBLAS(part->dtype, trsm, part->handle->cublas, CUBLAS_SIDE_LEFT, triangle,
+                       cublas_operation(!turned), CUBLAS_DIAG_NON_UNIT, n, 1, (void *)&one,
+                       address_in(part, 1), (int)l.lead, address_in(part, 0), n));
+    }
+    return XM_OK;
+}
+
+static XStatus least_squares(const Part *part) {
+    const Operand *operand = part->call->operand;
+    int m = stack_rows(&operand[0]);
+    int refused = 0; /* on the host, unlike cuSOLVER's */
+    TRY(CUBLAS(part->dtype, gelsBatched, part->handle->cublas, CUBLAS_OP_N, m, (int)last_dim(&operand[1], 1),
+               (int)last_dim(&operand[2], 1), table_of(part, 0), m, table_of(part, 1), m, &refused,
+               part->unread_status, part->count));
+    return refused == 0 ? XM_OK : fail(XM_ERR_DEVICE, "cuBLAS's gelsBatched refused argument %d", -refused);
 }
 
 static XStatus householder(const Part *part) {
     int m = stack_rows(&part->call->operand[0]);
     int n = stack_columns(&part->call->operand[0]);
-    if (!part->batched)
-        return CUSOLVER(part->dtype, geqrf, part->handle->cusolver, m, n, address_in(part, 0), m,
-                        address_in(part, 1), part->work, part->work_length, part->unread_status);
-    int refused = 0; /* on the host, unlike cuSOLVER's */
-    TRY(CUBLAS(part->dtype, geqrfBatched, part->handle->cublas, m, n, table_of(part, 0), m, table_of(part, 1),
-               &refused, part->count));
-    return refused == 0 ? XM_OK : fail(XM_ERR_DEVICE, "cuBLAS's geqrfBatched refused argument %d", -refused);
+    return CUSOLVER(part->dtype, geqrf, part->handle->cusolver, m, n, address_in(part, 0), m,
+                    address_in(part, 1), part->work, part->work_length, part->unread_status);
 }
 
 static XStatus reflect(const Part *part) {
     const KernelCall *call = part->call;
     int m = stack_rows(&call->operand[0]);
     return CUSOLVER(part->dtype, ormqr, part->handle->cusolver, CUBLAS_SIDE_LEFT,
-                    operation(call->parameter[0] != 0), m, stack_columns(&call->operand[0]),
+                    cublas_operation(call->parameter[0] != 0), m, stack_columns(&call->operand[0]),
                     stack_order(&call->operand[1]), address_in(part, 1), m, address_in(part, 2),
                     address_in(part, 0), m, part->work, part->work_length, part->unread_status);
 }
@@ -169,8 +198,8 @@ static XStatus reflect(const Part *part) {
 static XStatus solve_triangle(const Part *part) {
     const Operand *b = &part->call->operand[0];
     const Operand *r = &part->call->operand[1];
-    cublasOperation_t orientation = operation(part->call->parameter[0] != 0);
-    Scalar one = scalar(part->dtype, 1);
+    cublasOperation_t orientation = cublas_operation(part->call->parameter[0] != 0);
+    BlasScalar one = blas_scalar(part->dtype, 1);
     if (part->batched)
         return CUBLAS(part->dtype, trsmBatched, part->handle->cublas, CUBLAS_SIDE_LEFT,
                       CUBLAS_FILL_MODE_UPPER, orientation, CUBLAS_DIAG_NON_UNIT, stack_order(r),
@@ -181,6 +210,7 @@ static XStatus solve_triangle(const Part *part) {
                   address_in(part, 1), stack_rows(r), address_in(part, 0), stack_rows(b));
 }
 
+/* gesvd is no choice: it iterates on the host, and sends up every rotation. */
 static XStatus svd(const Part *part) {
     const KernelCall *call = part->call;
     int n = stack_rows(&call->operand[0]);
@@ -190,29 +220,28 @@ static XStatus svd(const Part *part) {
         return CUSOLVER(part->dtype, gesvdjBatched, part->handle->cusolver, jacobi_mode(call), n, n,
                         address_in(part, 0), n, address_in(part, 1), u, n, v, n, part->work,
                         part->work_length, address_in(part, 2), part->handle->jacobi, part->count);
-    signed char vectors = call->parameter[0] != 0 ? 'A' : 'N';
-    return CUSOLVER(part->dtype, gesvd, part->handle->cusolver, vectors, vectors, n, n, address_in(part, 0),
-                    n, address_in(part, 1), u, n, v, n, part->work, part->work_length, NULL,
-                    address_in(part, 2));
+    return CUSOLVER(part->dtype, gesvdj, part->handle->cusolver, jacobi_mode(call), 0, n, n,
+                    address_in(part, 0), n, address_in(part, 1), u, n, v, n, part->work, part->work_length,
+                    address_in(part, 2), part->handle->jacobi);
 }
 
-static XStatus run_parts(Handle *handle, Queue queue, const KernelCall *call, Routine *routine) {
+static XStatus run_parts(Handle *handle, Queue queue, const KernelCall *call, Stage *stage,
+                         Routine *routine) {
     XDType dtype = call->operand[0].dtype;
     Part part = {.call = call,
                  .handle = handle,
                  .dtype = dtype,
                  .batched = is_batched(call),
-                 .work = workspace_start(call) + LEAST_WORKSPACE,
-                 .work_length = (int)((workspace_bytes(call) - LEAST_WORKSPACE) / xm_dtype_size(dtype)),
-                 .unread_status = (int *)workspace_start(call)};
+                 .work = workspace_start(call) + BEFORE_WORK,
+                 .work_length = (int)((workspace_bytes(call) - BEFORE_WORK) / xm_dtype_size(dtype)),
+                 .unread_status = (int *)(workspace_start(call) + LEAST_WORKSPACE)};
+    TRY(stage(queue, call, takes_tables(call) ? part.work : NULL));
     if (takes_cusolver(call)) {
         TRY(need_cusolver(handle));
         TRY(cusolver_check(cusolverDnSetStream(handle->cusolver, queue.handle), "cusolverDnSetStream"));
     } else {
         TRY(prepare_cublas(handle->cublas, queue, workspace_start(call), LEAST_WORKSPACE));
     }
-    if (takes_tables(call))
-        TRY(fill_pointer_tables(queue, call, part.work));
     for (; part.first < matrix_count(call); part.first += part.count) {
         part.count = part.batched ? (int)lesser(matrix_count(call) - part.first, MOST_AT_ONCE) : 1;
         TRY(routine(&part));
@@ -220,34 +249,43 @@ static XStatus run_parts(Handle *handle, Queue queue, const KernelCall *call, Ro
     return XM_OK;
 }
 
-static XStatus run(Queue queue, const KernelCall *call, Routine *routine) {
+static XStatus run(Queue queue, const KernelCall *call, Stage *stage, Routine *routine) {
     Handle *handle;
     TRY(borrow_handle(queue.device, &handle));
-    XStatus status = run_parts(handle, queue, call, routine);
+    XStatus status = run_parts(handle, queue, call, stage, routine);
     return_handle(queue.device, handle);
     return status;
 }
 
 XStatus cuda_cholesky(Queue queue, const KernelCall *call) {
-    return run(queue, call, cholesky);
+    TRY(run(queue, call, stage_triangles, cholesky));
+    return finish_factors(queue, call);
+}
+
+XStatus cuda_cholesky_solve(Queue queue, const KernelCall *call) {
+    return run(queue, call, stage_sides, cholesky_solve);
+}
+
+XStatus cuda_least_squares(Queue queue, const KernelCall *call) {
+    return run(queue, call, stage_systems, least_squares);
 }
 
 XStatus cuda_householder(Queue queue, const KernelCall *call) {
-    return run(queue, call, householder);
+    return is_batched(call) ? householder_by_blocks(queue, call) : run(queue, call, fill_tables, householder);
 }
 
 XStatus cuda_reflect(Queue queue, const KernelCall *call) {
-    return is_batched(call) ? reflect_by_warps(queue, call) : run(queue, call, reflect);
+    return is_batched(call) ? reflect_by_warps(queue, call) : run(queue, call, fill_tables, reflect);
 }
 
 XStatus cuda_solve_triangle(Queue queue, const KernelCall *call) {
-    return run(queue, call, solve_triangle);
+    return run(queue, call, fill_tables, solve_triangle);
 }
 
-/* The Jacobi routine gives V where the others give V'. */
+/* The Jacobi routines give V where LAPACK gives V'. */
 XStatus cuda_svd(Queue queue, const KernelCall *call) {
-    TRY(run(queue, call, svd));
-    if (!is_batched(call) || call->parameter[0] == 0)
+    TRY(run(queue, call, fill_tables, svd));
+    if (call->parameter[0] == 0)
         return XM_OK;
     KernelCall turn = {.id = KERNEL_CHORE,
                        .parameter = {CHORE_TRANSPOSE},
@@ -256,42 +294,4 @@ XStatus cuda_svd(Queue queue, const KernelCall *call) {
     turn.operand[0].data = stack_at(&call->operand[0], 2 * matrix_count(call));
     turn.operand[0].layout.dim[0] = matrix_count(call);
     return cuda_chore(queue, &turn);
-}
-
-/* ---- products ---- */
-
-/* The matrices along the last leading axis, at the index-th place of the `outer` axes before it. cuBLAS is
- * column-major, so it is asked for c' = b' a'. */
-static XStatus accumulate(cublasHandle_t cublas, const KernelCall *call, int outer, int64_t index) {
-    const Operand *c = &call->operand[0];
-    const Operand *a = &call->operand[1];
-    const Operand *b = &call->operand[2];
-    BlasMatrix left = blas_matrix(&a->layout);
-    BlasMatrix right = blas_matrix(&b->layout);
-    int64_t lead = blas_matrix(&c->layout).lead;
-    Scalar alpha = scalar(c->dtype, call->parameter[0]);
-    Scalar beta = scalar(c->dtype, call->parameter[1]);
-    void *c_data = matrix_at(c, outer, index);
-    void *a_data = matrix_at(a, outer, index);
-    void *b_data = matrix_at(b, outer, index);
-    if (c->layout.rank == 2)
-        return CUBLAS(c->dtype, gemm_64, cublas, operation(right.transposed), operation(left.transposed),
-                      last_dim(c, 1), last_dim(c, 2), last_dim(a, 1), (void *)&alpha, b_data, right.lead,
-                      a_data, left.lead, (void *)&beta, c_data, lead);
-    return CUBLAS(c->dtype, gemmStridedBatched_64, cublas, operation(right.transposed),
-                  operation(left.transposed), last_dim(c, 1), last_dim(c, 2), last_dim(a, 1), (void *)&alpha,
-                  b_data, right.lead, last_stride(b, 3), a_data, left.lead, last_stride(a, 3), (void *)&beta,
-                  c_data, lead, last_stride(c, 3), last_dim(c, 3));
-}
-
-XStatus cuda_gemm(Queue queue, const KernelCall *call) {
-    const Layout *c = &call->operand[0].layout;
-    int outer = c->rank > 3 ? c->rank - 3 : 0;
-    Handle *handle;
-    TRY(borrow_handle(queue.device, &handle));
-    XStatus status = prepare_cublas(handle->cublas, queue, workspace_start(call), workspace_bytes(call));
-    for (int64_t index = 0; index < count_over(c, outer) && status == XM_OK; index++)
-        status = accumulate(handle->cublas, call, outer, index);
-    return_handle(queue.device, handle);
-    return status;
 }

@@ -1,8 +1,8 @@
 /* The handles of cuBLAS and cuSOLVER. One serves one call at a time, and is given its stream and workspace
  * anew for each. So a device has as many as it has had simultaneous callers, and they last as long as the
  * process. */
-#ifndef XMEM_CORE_CUDA_HANDLES_H
-#define XMEM_CORE_CUDA_HANDLES_H
+#ifndef XMEM_CORE_LINALG_CUDA_HANDLES_H
+#define XMEM_CORE_LINALG_CUDA_HANDLES_H
 
 #include <cublas_v2.h>
 #include <cusolverDn.h>
@@ -16,6 +16,10 @@ typedef struct Handle {
     struct Handle *next;
 } Handle;
 
+static inline cublasOperation_t cublas_operation(bool transposed) {
+    return transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
+
 XStatus cublas_check(cublasStatus_t status, const char *what);
 XStatus cusolver_check(cusolverStatus_t status, const char *what);
 
@@ -24,7 +28,6 @@ XStatus borrow_handle(const Device *device, Handle **borrowed);
 void return_handle(const Device *device, Handle *handle);
 XStatus need_cusolver(Handle *handle);
 
-/* The workspace may lie anywhere. */
 XStatus prepare_cublas(cublasHandle_t cublas, Queue queue, char *workspace, size_t bytes);
 
 #endif
