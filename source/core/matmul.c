@@ -3,39 +3,11 @@
 #include "core/call.h"
 #include "core/check.h"
 #include "core/compose.h"
+#include "core/matrices.h"
 #include "core/sparse.h"
 #include "xmem/ops.h"
 
 /* ---- shapes ---- */
-
-typedef enum { LEFT, RIGHT } Side;
-
-/* A tensor's layout as matrices: a vector is a row on the left and a column on the right. */
-static void matrix_layout(const XTensor *tensor, Side side, Layout *layout) {
-    tensor_layout(tensor, layout);
-    if (tensor->rank == 1) {
-        int64_t length = layout->dim[0];
-        layout_reshape(layout, 2, side == LEFT ? (int64_t[]){1, length} : (int64_t[]){length, 1});
-    }
-}
-
-static void transpose_matrices(Layout *layout) {
-    int last = layout->rank - 1;
-    int64_t dim = layout->dim[last];
-    int64_t stride = layout->stride[last];
-    layout->dim[last] = layout->dim[last - 1];
-    layout->stride[last] = layout->stride[last - 1];
-    layout->dim[last - 1] = dim;
-    layout->stride[last - 1] = stride;
-}
-
-/* Gives the layout the leading axes of the product's. */
-static void broadcast_batch(Layout *layout, const Layout *product) {
-    int64_t dims[XM_MAX_RANK];
-    memcpy(dims, product->dim, (size_t)(product->rank - 2) * sizeof *dims);
-    memcpy(dims + product->rank - 2, layout->dim + layout->rank - 2, 2 * sizeof *dims);
-    layout_broadcast(layout, product->rank, dims);
-}
 
 bool can_multiply(XDType dtype) {
     return dtype == XM_F16 || dtype == XM_BF16 || dtype == XM_F32 || dtype == XM_F64 ||
@@ -102,19 +74,6 @@ static XStatus add_blas_factor(Product *product, const XTensor *tensor, Side sid
     return XM_OK;
 }
 
-/* Adds sparse matrices as they lie if their keys run along the rows, and otherwise a sorted copy. */
-static XStatus add_sparse_factor(Product *product, const XTensor *tensor, Layout *matrices) {
-    if (!strides_are_row_major(matrices->rank, matrices->dim, matrices->stride)) {
-        const XTensor *view = keep(product, tensor_view(tensor, matrices));
-        tensor = view ? keep(product, sparse_sorted(view, product->pool)) : NULL;
-        if (!tensor)
-            return noted_cause()->status;
-        tensor_layout(tensor, matrices);
-    }
-    add_factor(product, tensor, matrices);
-    return XM_OK;
-}
-
 /* ---- dense by dense ---- */
 
 /* Matrices that lie one below the other and share their right factor are multiplied as one tall matrix. */
@@ -157,44 +116,17 @@ static XStatus plan_dense(Product *product, const XTensor *a, const XTensor *b) 
     return add_workspace(product);
 }
 
-/* ---- sparse by dense ---- */
-
-/* The kernel has its sparse factor on the left, so one on the right makes it compute the transpose. */
-static XStatus plan_sparse(Product *product, const XTensor *sparse, Side side, const XTensor *other) {
-    if (tensor_is_sparse(other))
-        other = keep(product, tensor_to_dense(other));
-    if (!other)
-        return noted_cause()->status;
-    Layout sparse_matrices;
-    Layout dense_matrices;
-    matrix_layout(sparse, side, &sparse_matrices);
-    matrix_layout(other, side == LEFT ? RIGHT : LEFT, &dense_matrices);
-    if (side == RIGHT) {
-        transpose_matrices(result_layout(product));
-        transpose_matrices(&sparse_matrices);
-        transpose_matrices(&dense_matrices);
-    }
-    TRY(add_sparse_factor(product, sparse, &sparse_matrices));
-    add_factor(product, other, &dense_matrices);
-    return XM_OK;
-}
-
 /* ---- the product ---- */
 
-static XStatus plan(Product *product, const XTensor *a, const XTensor *b) {
-    if (tensor_is_sparse(b) && (!tensor_is_sparse(a) || tensor_count(b) > tensor_count(a)))
-        return plan_sparse(product, b, RIGHT, a);
-    return tensor_is_sparse(a) ? plan_sparse(product, a, LEFT, b) : plan_dense(product, a, b);
-}
-
 XStatus multiply_into(XTensor *result, const XShape *matrices, const XTensor *a, const XTensor *b) {
+    if (tensor_is_sparse(a) || tensor_is_sparse(b))
+        return sparse_multiply_into(result, matrices, a, b);
     Product product;
     product.pool = result_pool(result);
     product.made_count = 0;
-    call_begin(&product.call,
-               tensor_is_sparse(a) || tensor_is_sparse(b) ? KERNEL_SPARSE_PRODUCT : KERNEL_PRODUCT);
+    call_begin(&product.call, KERNEL_PRODUCT);
     layout_row_major(call_operand(&product.call, result, XM_WRITE), matrices->rank, matrices->dim);
-    XStatus status = plan(&product, a, b);
+    XStatus status = plan_dense(&product, a, b);
     if (status == XM_OK)
         status = call_run(&product.call);
     while (product.made_count > 0)

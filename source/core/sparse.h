@@ -11,4 +11,7 @@ XTensor *tensor_to_sparse(const XTensor *tensor);
  * order. */
 XTensor *sparse_sorted(const XTensor *view, XMem *pool);
 
+/* As multiply_into, where one factor or both are sparse. */
+XStatus sparse_multiply_into(XTensor *result, const XShape *matrices, const XTensor *a, const XTensor *b);
+
 #endif

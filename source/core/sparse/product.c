@@ -1,0 +1,74 @@
+/* Products in which one factor or both are sparse. */
+#include "core/call.h"
+#include "core/matrices.h"
+#include "core/sparse.h"
+
+static void transpose_matrices(Layout *layout) {
+    int last = layout->rank - 1;
+    int64_t dim = layout->dim[last];
+    int64_t stride = layout->stride[last];
+    layout->dim[last] = layout->dim[last - 1];
+    layout->stride[last] = layout->stride[last - 1];
+    layout->dim[last - 1] = dim;
+    layout->stride[last - 1] = stride;
+}
+
+/* One product under way. */
+typedef struct {
+    Call call;
+    XMem *pool;
+    XTensor *made[5]; /* views, copies and workspace, which last until the kernel is queued */
+    size_t made_count;
+    bool transposed; /* the kernel computes b' a' into the transpose of the result */
+} Product;
+
+static XTensor *keep(Product *product, XTensor *tensor) {
+    if (tensor)
+        product->made[product->made_count++] = tensor;
+    return tensor;
+}
+
+/* Sparse matrices whose keys do not run along the rows are added as a sorted copy. */
+static XStatus add_factor(Product *product, const XTensor *tensor, Side side) {
+    Layout matrices;
+    matrix_layout(tensor, side, &matrices);
+    if (product->transposed)
+        transpose_matrices(&matrices);
+    if (tensor_is_sparse(tensor) && !strides_are_row_major(matrices.rank, matrices.dim, matrices.stride)) {
+        const XTensor *view = keep(product, tensor_view(tensor, &matrices));
+        tensor = view ? keep(product, sparse_sorted(view, product->pool)) : NULL;
+        if (!tensor)
+            return noted_cause()->status;
+        tensor_layout(tensor, &matrices);
+    }
+    broadcast_batch(&matrices, &product->call.kernel.operand[0].layout);
+    *call_operand(&product->call, tensor, XM_READ) = matrices;
+    return XM_OK;
+}
+
+static XStatus plan(Product *product, const XTensor *a, const XTensor *b) {
+    if (product->transposed) {
+        transpose_matrices(&product->call.kernel.operand[0].layout);
+        TRY(add_factor(product, b, RIGHT));
+        return add_factor(product, a, LEFT);
+    }
+    if (tensor_is_sparse(b) && !(b = keep(product, tensor_to_dense(b))))
+        return noted_cause()->status;
+    TRY(add_factor(product, a, LEFT));
+    return add_factor(product, b, RIGHT);
+}
+
+XStatus sparse_multiply_into(XTensor *result, const XShape *matrices, const XTensor *a, const XTensor *b) {
+    Product product;
+    product.pool = result_pool(result);
+    product.made_count = 0;
+    product.transposed = !tensor_is_sparse(a);
+    call_begin(&product.call, KERNEL_SPARSE_PRODUCT);
+    layout_row_major(call_operand(&product.call, result, XM_WRITE), matrices->rank, matrices->dim);
+    XStatus status = plan(&product, a, b);
+    if (status == XM_OK)
+        status = call_run(&product.call);
+    while (product.made_count > 0)
+        xm_release(product.made[--product.made_count]);
+    return status;
+}
