@@ -37,6 +37,22 @@ XStatus xm_lock_sparse(XTensor *tensor, XAccess access, XEntries *entries);
 XTensor *xm_to_dense(const XTensor *tensor);
 XTensor *xm_to_sparse(const XTensor *tensor);
 
+/* Compressed rows: the entries of row i are those from row_starts[i] to before row_starts[i + 1], and their
+ * columns rise. */
+typedef struct {
+    XTensor *row_starts, *columns; /* XM_I64 vectors */
+    XTensor *values;
+} XCsr;
+
+/* Makes three new tensors on the device of a sparse matrix, or leaves all NULL. A transposed view gives the
+ * compressed columns of its source. */
+XStatus xm_to_csr(const XTensor *matrix, XCsr *csr);
+
+/* The reverse, for a matrix of `width` columns, from dense vectors on one device. The first two hold integers
+ * of any width. Row starts or columns that break the rule above are XM_ERR_ARGUMENT from this call, which waits
+ * for an 8-byte verdict on them. */
+XTensor *xm_from_csr(XTensor *row_starts, XTensor *columns, XTensor *values, int64_t width);
+
 #ifdef __cplusplus
 }
 #endif

@@ -8,6 +8,7 @@
 #include "core/linalg/list.h"
 #include "core/map/list.h"
 #include "core/reduce/list.h"
+#include "core/sort/list.h"
 #include "core/sparse/list.h"
 #include "tensor/lane.h"
 #include "xmem/tensor.h"
@@ -20,7 +21,8 @@ extern "C" {
 #include "tensor/layout.h"
 
 /* Each family lists its kernels, with their operands in their order. The dtypes there have one lane. */
-#define KERNELS(X) MAP_KERNELS(X) REDUCE_KERNELS(X) INDEX_KERNELS(X) SPARSE_KERNELS(X) LINALG_KERNELS(X)
+#define KERNELS(X) \
+    MAP_KERNELS(X) REDUCE_KERNELS(X) INDEX_KERNELS(X) SORT_KERNELS(X) SPARSE_KERNELS(X) LINALG_KERNELS(X)
 
 #define KERNEL_ID(ID, name) KERNEL_##ID,
 typedef enum { KERNELS(KERNEL_ID) } KernelId;

@@ -1,4 +1,4 @@
-/* Making sparse tensors on their own device. Both return a tensor that belongs to no scope. */
+/* Work on sparse tensors, on their own device, for other operations. Results belong to no scope. */
 #ifndef XMEM_CORE_SPARSE_H
 #define XMEM_CORE_SPARSE_H
 
@@ -10,6 +10,14 @@ XTensor *tensor_to_sparse(const XTensor *tensor);
 /* A copy of a permuted sparse view, in `pool` on the same device, with its keys in the view's row-major
  * order. */
 XTensor *sparse_sorted(const XTensor *view, XMem *pool);
+
+/* dense += factor * sparse, for one device, dtype and shape, and a dense view that can be written. Only the
+ * elements under stored entries are touched. Floats are computed in f64. Integers wrap, and for them a factor
+ * that is not whole is XM_ERR_ARGUMENT. */
+XStatus sparse_add_into(XTensor *dense, const XTensor *sparse, double factor);
+
+/* dense = sparse, for such operands. */
+XStatus sparse_assign(XTensor *dense, const XTensor *sparse);
 
 /* As multiply_into, where one factor or both are sparse. */
 XStatus sparse_multiply_into(XTensor *result, const XShape *matrices, const XTensor *a, const XTensor *b);

@@ -7,24 +7,24 @@
 #include "transfer/strided.h"
 #include "transfer/transfer.h"
 
-/* The first `bytes` of a tensor's data, read into the caller's memory or written from it. */
-static XStatus exchange_bytes(const XTensor *tensor, XAccess access, char *callers, size_t bytes) {
+XStatus tensor_exchange(const XTensor *tensor, XAccess access, size_t start, void *callers, size_t bytes) {
     XStream *stream = stream_current(tensor_device(tensor));
     Use use = {tensor, access};
     TRY(gate_enter(&use, 1, stream));
     Side own = pool_side(tensor_place(tensor));
+    char *data = use.data + start;
     Piece piece;
     Transfer transfer =
         access == XM_READ ? (Transfer){caller_side(), own, &piece} : (Transfer){own, caller_side(), &piece};
     transfer_add(&transfer,
-                 access == XM_READ ? (Piece){callers, use.data, bytes} : (Piece){use.data, callers, bytes},
+                 access == XM_READ ? (Piece){callers, data, bytes} : (Piece){data, callers, bytes},
                  0);
     XStatus status = transfer_run(&transfer, stream);
     gate_leave(&use, 1, stream);
     return status;
 }
 
-/* The same for the elements of a strided view on the host. */
+/* The elements of a strided view on the host, read into the caller's memory or written from it. */
 static XStatus exchange_strided(const XTensor *tensor, XAccess access, char *callers) {
     Layout packed;
     layout_row_major(&packed, tensor->rank, tensor_dims(tensor));
@@ -41,18 +41,18 @@ static XStatus exchange_strided(const XTensor *tensor, XAccess access, char *cal
 
 static XStatus read_dense(const XTensor *tensor, void *values) {
     if (tensor->row_major)
-        return exchange_bytes(tensor, XM_READ, values, tensor_bytes(tensor));
+        return tensor_exchange(tensor, XM_READ, 0, values, tensor_bytes(tensor));
     if (device_is_host(tensor_device(tensor)))
         return exchange_strided(tensor, XM_READ, values);
     XTensor *packed = tensor_copy(tensor, tensor_scratch);
     XStatus status =
-        packed ? exchange_bytes(packed, XM_READ, values, tensor_bytes(packed)) : noted_cause()->status;
+        packed ? tensor_exchange(packed, XM_READ, 0, values, tensor_bytes(packed)) : noted_cause()->status;
     xm_release(packed);
     return status;
 }
 
 static XStatus read_stored(const XTensor *tensor, void *keys_then_values) {
-    return exchange_bytes(tensor, XM_READ, keys_then_values, tensor->storage->bytes);
+    return tensor_exchange(tensor, XM_READ, 0, keys_then_values, tensor->storage->bytes);
 }
 
 /* Reads from the tensor's mirror if it has one. */
@@ -79,7 +79,7 @@ XStatus sparse_read_entries(const XTensor *tensor, void *keys_then_values) {
 }
 
 XStatus sparse_write_entries(XTensor *tensor, const void *keys_then_values) {
-    return exchange_bytes(tensor, XM_WRITE, (char *)keys_then_values, tensor->storage->bytes);
+    return tensor_exchange(tensor, XM_WRITE, 0, (char *)keys_then_values, tensor->storage->bytes);
 }
 
 XStatus tensor_write(XTensor *tensor, const void *values) {
@@ -89,13 +89,13 @@ XStatus tensor_write(XTensor *tensor, const void *values) {
     if (tensor_is_sparse(tensor))
         return sparse_write(tensor, values);
     if (tensor->row_major)
-        return exchange_bytes(tensor, XM_WRITE, callers, tensor_bytes(tensor));
+        return tensor_exchange(tensor, XM_WRITE, 0, callers, tensor_bytes(tensor));
     TRY(tensor_check_writable(tensor));
     if (device_is_host(tensor_device(tensor)))
         return exchange_strided(tensor, XM_WRITE, callers);
     XTensor *packed = tensor_scratch(tensor_pool(tensor), tensor->dtype, tensor->rank, tensor_dims(tensor));
     XStatus status =
-        packed ? exchange_bytes(packed, XM_WRITE, callers, tensor_bytes(packed)) : noted_cause()->status;
+        packed ? tensor_exchange(packed, XM_WRITE, 0, callers, tensor_bytes(packed)) : noted_cause()->status;
     if (status == XM_OK)
         status = tensor_copy_within(tensor, packed);
     xm_release(packed);

@@ -12,6 +12,15 @@ XStatus tensor_write(XTensor *tensor, const void *values);
 XStatus sparse_read_entries(const XTensor *tensor, void *keys_then_values);
 XStatus sparse_write_entries(XTensor *tensor, const void *keys_then_values);
 
+/* Some bytes of a tensor's data, from `start` on, read into the caller's memory or written from it. */
+XStatus tensor_exchange(const XTensor *tensor, XAccess access, size_t start, void *callers, size_t bytes);
+
+/* Copies stretches of the data between two tensors of one device, dense or sparse, that do not overlap. */
+typedef struct {
+    size_t to, from, bytes;
+} ByteRange;
+XStatus tensor_copy_ranges(XTensor *to, const XTensor *from, const ByteRange *ranges, size_t count);
+
 /* For dense tensors of one device and dtype that do not overlap. The source broadcasts to the destination. */
 XStatus tensor_copy_within(XTensor *to, const XTensor *from);
 

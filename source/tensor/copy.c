@@ -18,6 +18,20 @@ XStatus tensor_copy_within(XTensor *to, const XTensor *from) {
     return status;
 }
 
+XStatus tensor_copy_ranges(XTensor *to, const XTensor *from, const ByteRange *ranges, size_t count) {
+    static const int64_t unit = 1;
+    XStream *stream = stream_current(tensor_device(to));
+    Use uses[] = {{to, XM_WRITE}, {from, XM_READ}};
+    TRY(gate_enter(uses, 2, stream));
+    XStatus status = XM_OK;
+    for (const ByteRange *range = ranges; status == XM_OK && range < ranges + count; range++)
+        if (range->bytes > 0)
+            status = strided_copy(stream, uses[0].data + range->to, &unit, uses[1].data + range->from, &unit, 1,
+                                  (int64_t[]){(int64_t)range->bytes}, 1);
+    gate_leave(uses, 2, stream);
+    return status;
+}
+
 XTensor *tensor_copy(const XTensor *tensor, XTensor *(*make)(XMem *, XDType, int, const int64_t *)) {
     XTensor *copy = make(tensor_pool(tensor), tensor->dtype, tensor->rank, tensor_dims(tensor));
     return copy ? tensor_if_ok(copy, tensor_copy_within(copy, tensor)) : NULL;
@@ -43,7 +57,7 @@ XTensor *tensor_clone(const XTensor *tensor) {
 
 XTensor *tensor_contiguous(const XTensor *tensor) {
     if (!tensor->row_major)
-        return tensor_is_sparse(tensor) ? sparse_keyed_like(tensor, NULL) : tensor_copy(tensor, tensor_new);
+        return tensor_is_sparse(tensor) ? sparse_sorter(tensor, tensor_pool(tensor)) : tensor_copy(tensor, tensor_new);
     Layout layout;
     tensor_layout(tensor, &layout);
     return tensor_view(tensor, &layout);

@@ -8,6 +8,7 @@
 #include "tensor/access.h"
 #include "tensor/element.h"
 #include "tensor/gate.h"
+#include "tensor/reorder.h"
 #include "tensor/sparse.h"
 
 /* A key, and which of the caller's values belongs to it. */
@@ -139,22 +140,26 @@ XStatus sparse_read(const XTensor *tensor, void *values) {
     return XM_OK;
 }
 
+XTensor *(*sparse_sorter)(const XTensor *view, XMem *pool);
+
+/* The keys of `other` are row-major once the axes are in the falling order of its strides. */
 XTensor *sparse_keyed_like(const XTensor *tensor, const XTensor *other) {
-    if (tensor->row_major && (!other || other->row_major))
-        return tensor_clone(tensor);
-    size_t count = (size_t)tensor->storage->entries;
-    int64_t *keys = fetch_entries(tensor);
-    Entry *entries = keys ? new_entries(count) : NULL;
-    XTensor *copy = NULL;
-    if (entries) {
-        for (size_t i = 0; i < count; i++) {
-            int64_t element = element_of_key(tensor, keys[i]);
-            entries[i] = (Entry){other ? key_of_element(other, element) : element, i};
-        }
-        copy = build(tensor_pool(tensor), tensor->dtype, tensor->rank, tensor_dims(tensor), entries, count,
-                     (char *)keys + sparse_values_offset(tensor->storage->entries));
+    Layout layout;
+    Layout order;
+    tensor_layout(tensor, &layout);
+    tensor_layout(other, &order);
+    for (int left = order.rank; left > 0; left--) {
+        int outermost = 0;
+        for (int axis = 1; axis < left; axis++)
+            outermost = order.stride[axis] > order.stride[outermost] ? axis : outermost;
+        layout_move_last(&layout, outermost);
+        layout_move_last(&order, outermost);
     }
-    free(keys);
+    XTensor *view = tensor_view(tensor, &layout);
+    XTensor *copy = NULL;
+    if (view)
+        copy = view->row_major ? tensor_clone(view) : sparse_sorter(view, tensor_pool(view));
+    xm_release(view);
     return copy;
 }
 
@@ -178,6 +183,12 @@ XStatus sparse_check_replaceable(const XTensor *tensor) {
     return XM_OK;
 }
 
+void sparse_replace(XTensor *tensor, const XTensor *source) {
+    ledger_lock();
+    storage_assign(tensor->storage, source->storage);
+    ledger_unlock();
+}
+
 XStatus sparse_write(XTensor *tensor, const void *values) {
     TRY(sparse_check_replaceable(tensor));
     Entry *entries = new_entries(list_nonzero(tensor, values, NULL));
@@ -186,10 +197,8 @@ XStatus sparse_write(XTensor *tensor, const void *values) {
                              : NULL;
     if (!fresh)
         return noted_cause()->status;
-    ledger_lock();
-    storage_assign(tensor->storage, fresh->storage);
-    tensor_drop(fresh);
-    ledger_unlock();
+    sparse_replace(tensor, fresh);
+    xm_release(fresh);
     return XM_OK;
 }
 

@@ -10,8 +10,14 @@ XStatus sparse_write(XTensor *tensor, const void *values);
 /* XM_ERR_IN_USE if it is locked. */
 XStatus sparse_check_replaceable(const XTensor *tensor);
 
-/* The tensor's values under the keys that they would have in `other`, a view of the same shape, or under
- * row-major keys if that is NULL. The result has row-major strides. */
+/* The tensor's values under the keys that they would have in `other`, a view of the same shape. Only the
+ * result's storage means anything. */
 XTensor *sparse_keyed_like(const XTensor *tensor, const XTensor *other);
+
+/* Gives a sparse tensor, and so its views, the entries of another. */
+void sparse_replace(XTensor *tensor, const XTensor *source);
+
+/* Sorting takes kernels, so core/ hands down its sparse_sorted when the library is loaded. */
+extern XTensor *(*sparse_sorter)(const XTensor *view, XMem *pool);
 
 #endif

@@ -46,16 +46,26 @@ static XStatus add_factor(Product *product, const XTensor *tensor, Side side) {
     return XM_OK;
 }
 
+static XStatus add_sums(Product *product) {
+    const Operand *result = &product->call.kernel.operand[0];
+    if (xm_dtype_size(result->dtype) >= sizeof(float))
+        return XM_OK;
+    XTensor *sums = keep(product, tensor_scratch(product->pool, XM_F32, 1, (int64_t[]){operand_count(result)}));
+    if (!sums)
+        return noted_cause()->status;
+    call_operand(&product->call, sums, XM_WRITE);
+    return XM_OK;
+}
+
 static XStatus plan(Product *product, const XTensor *a, const XTensor *b) {
     if (product->transposed) {
         transpose_matrices(&product->call.kernel.operand[0].layout);
         TRY(add_factor(product, b, RIGHT));
         return add_factor(product, a, LEFT);
     }
-    if (tensor_is_sparse(b) && !(b = keep(product, tensor_to_dense(b))))
-        return noted_cause()->status;
     TRY(add_factor(product, a, LEFT));
-    return add_factor(product, b, RIGHT);
+    TRY(add_factor(product, b, RIGHT));
+    return tensor_is_sparse(b) ? add_sums(product) : XM_OK;
 }
 
 XStatus sparse_multiply_into(XTensor *result, const XShape *matrices, const XTensor *a, const XTensor *b) {
@@ -63,7 +73,7 @@ XStatus sparse_multiply_into(XTensor *result, const XShape *matrices, const XTen
     product.pool = result_pool(result);
     product.made_count = 0;
     product.transposed = !tensor_is_sparse(a);
-    call_begin(&product.call, KERNEL_SPARSE_PRODUCT);
+    call_begin(&product.call, tensor_is_sparse(a) && tensor_is_sparse(b) ? KERNEL_ENTRY_PRODUCT : KERNEL_SPARSE_PRODUCT);
     layout_row_major(call_operand(&product.call, result, XM_WRITE), matrices->rank, matrices->dim);
     XStatus status = plan(&product, a, b);
     if (status == XM_OK)

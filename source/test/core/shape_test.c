@@ -129,7 +129,6 @@ TEST(indexed_operands_must_fit) {
     XTensor *matrix = counting(XM_SHAPE(2, 3));
     XTensor *floats = xm_zeros(test_pool(), XM_F32, XM_SHAPE(1));
     XTensor *deepest = xm_empty(test_pool(), XM_I32, (XShape){XM_MAX_RANK});
-    XTensor *endless = xm_empty(test_pool(), XM_I32, XM_SHAPE(INT64_MAX / 4, 0));
     XTensor *zero = I32(0);
     CHECK_NULL(xm_gather(matrix, 2, zero), XM_ERR_ARGUMENT, "xm_gather", "no axis 2");
     CHECK_NULL(xm_gather(matrix, 0, floats), XM_ERR_UNSUPPORTED, "integer indices", "f32[1]");
@@ -139,7 +138,6 @@ TEST(indexed_operands_must_fit) {
                 "f32[1]");
     CHECK_FAILS(xm_scatter_add(matrix, 0, zero, I32(1, 2)), XM_ERR_SHAPE, "i32[2]", "[1, 3]");
     CHECK_FAILS(xm_scatter_add(xm_expand(zero, XM_SHAPE(3)), 0, zero, zero), XM_ERR_ARGUMENT, "repeats");
-    CHECK_FAILS(xm_scatter_add(endless, 0, I32(0, 0, 0, 0, 0), zero), XM_ERR_SHAPE, "overflows");
     if (test_device() != XM_CPU)
         CHECK_NULL(xm_gather(matrix, 0, xm_zeros(host_pool(), XM_I32, XM_SCALAR)), XM_ERR_ARGUMENT, "on gpu",
                    "on cpu");
@@ -170,6 +168,12 @@ TEST(an_index_out_of_range_is_an_error_and_touches_nothing) {
     check_out_of_range(xm_slice(row, 0, 3, 3, 1), 0, I32(0), "the 0 elements");
     check_out_of_range(xm_empty(test_pool(), XM_I32, XM_SHAPE(0, 2)), 1, I32(1, 2), "place 1 is 2");
     CHECK_I32(row, 0, 1, 2, 3, 4, 5, 6);
+}
+
+TEST(a_scatter_takes_an_axis_of_any_length) {
+    XTensor *endless = xm_empty(test_pool(), XM_I32, XM_SHAPE(INT64_MAX / 4, 0));
+    CHECK_OK(xm_scatter_add(endless, 0, I32(0, -1, 0, 0, 0), I32(0)));
+    CHECK_OK(xm_sync(test_device()));
 }
 
 TEST(a_scatter_reads_its_operands_as_they_were) {

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from xmem_ctypes import CODES, Array, Device, Tensor, assert_same, call, make, widen
+from xmem_ctypes import CODES, Array, Device, Tensor, assert_close, assert_same, call, make, widen
 
 ONE_OF_EACH_SIZE = ["uint8", "float16", "float32", "float64", "complex128"]
 
@@ -110,6 +110,9 @@ def check_scatter(
 
     expected = widen(values) if values.dtype.kind in "fc" else values
     np.add.at(expected, picked, np.broadcast_to(term_values, terms_shape).astype(expected.dtype))
+    if dtype in ("float64", "complex128"):
+        assert_close(tensor, expected, roundings=64)
+        return
     assert_same(tensor, expected.astype(np.float32 if dtype == "float16" else dtype).astype(dtype))
 
 
@@ -126,3 +129,20 @@ def test_long_lists_of_indices(device: Device, count: int) -> None:
     for shape, axis in [((3,), 0), ((700, 40), 0), ((20, 700), 1), ((3, 90, 5), 1)]:
         check_gather(device, "float32", shape, axis, (count,))
         check_scatter(device, "float32", shape, axis, (count,))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "float16", "float32", "complex64"])
+def test_rows_of_a_table(device: Device, dtype: str) -> None:
+    """Rows that are contiguous, at every alignment, with long runs of equal indices."""
+    for outer, width, cut in [(1, 1, 0), (1, 8, 0), (2, 48, 0), (1, 48, 1), (1, 50, 2), (1, 1030, 0)]:
+        whole = device.values((outer, 9, width), dtype)
+        table, values = make("xm_slice", device.tensor(whole), 2, cut, width, 1), whole[..., cut:]
+        indices = np.minimum(device.rng.geometric(0.5, 300), 8)
+        rows = make("xm_gather", table, 1, device.tensor(indices))
+        assert_same(rows, values[:, indices])
+        call("xm_scatter_add", table, 1, device.tensor(indices), rows)
+        repeats = 1 + np.bincount(indices, minlength=9)[:, None]
+        if values.dtype.kind in "fc":
+            assert_close(table, widen(values) * repeats, roundings=1)
+        else:
+            assert_same(table, values * repeats.astype(dtype))

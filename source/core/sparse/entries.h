@@ -1,15 +1,10 @@
 /* What the kernels of both back ends share about sparse entries. */
-#ifndef XMEM_CORE_ENTRIES_H
-#define XMEM_CORE_ENTRIES_H
+#ifndef XMEM_CORE_SPARSE_ENTRIES_H
+#define XMEM_CORE_SPARSE_ENTRIES_H
 
-#include "core/kernel.h"
+#include "core/form.h"
 
 enum { ENTRY_TILE = 2048 };
-
-typedef struct {
-    int64_t key;
-    int64_t entry; /* where it came from */
-} SortItem;
 
 /* The first entry whose key is at least `key`, or the number of entries. */
 PORTABLE int64_t first_entry_from(const Operand *sparse, int64_t key) {
@@ -24,27 +19,13 @@ PORTABLE int64_t first_entry_from(const Operand *sparse, int64_t key) {
     return low;
 }
 
-/* An entry of a permuted view, under its row-major element number in that view. */
-PORTABLE SortItem sort_item(const Operand *view, int64_t entry) {
+/* Where an entry of a sparse view lies under other strides for the same dimensions. */
+PORTABLE int64_t entry_offset(const Operand *view, int64_t entry, const int64_t *strides) {
     const Layout *layout = &view->layout;
-    SortItem item = {0, entry};
+    int64_t offset = 0;
     for (int axis = 0; axis < layout->rank; axis++)
-        item.key =
-            item.key * layout->dim[axis] + view->keys[entry] / layout->stride[axis] % layout->dim[axis];
-    return item;
-}
-
-/* An element of any dtype, as a run of real numbers. */
-typedef struct {
-    XDType part;
-    int64_t parts;
-    size_t bytes;
-} ElementForm;
-
-static inline ElementForm element_form(XDType dtype) {
-    XDType part = lane_part(dtype & 0xffffU);
-    ElementForm form = {part, (int64_t)(xm_dtype_size(dtype) / xm_dtype_size(part)), xm_dtype_size(dtype)};
-    return form;
+        offset += view->keys[entry] / layout->stride[axis] % layout->dim[axis] * strides[axis];
+    return offset;
 }
 
 /* Whether the element at an offset from `data` is not zero. */
@@ -55,11 +36,17 @@ PORTABLE bool makes_entry(ElementForm form, const char *data, int64_t offset) {
     return false;
 }
 
+/* Copies an element between two arrays, each with an offset in elements. */
+PORTABLE void copy_element(ElementForm form, char *to, int64_t at, const char *from, int64_t offset) {
+    for (int64_t i = 0; i < form.parts; i++)
+        store_u64(form.word, to, at * form.parts + i, load_u64(form.word, from, offset * form.parts + i));
+}
+
 /* Sets an entry of `sparse` to a key and to the element at an offset from `data`. */
-PORTABLE void set_entry(const Operand *sparse, int64_t entry, int64_t key, size_t bytes, const char *data,
+PORTABLE void set_entry(const Operand *sparse, int64_t entry, int64_t key, ElementForm form, const char *data,
                         int64_t offset) {
     sparse->keys[entry] = key;
-    memcpy(sparse->data + (size_t)entry * bytes, data + (size_t)offset * bytes, bytes);
+    copy_element(form, sparse->data, entry, data, offset);
 }
 
 #endif

@@ -1,10 +1,10 @@
-/* Kernels on sparse entries. */
+/* Products with sparse factors. Each row of the result belongs to one thread. */
+#include "core/sparse/product.h"
+
 #include "core/cpu/kernels.h"
 #include "core/cpu/run.h"
-#include "core/cpu/sort.h"
-#include "core/entries.h"
 
-/* ---- products ---- */
+/* ---- sparse by dense ---- */
 
 /* sums += factor * terms, where `factor` is the value of an entry. */
 typedef void AddScaled(RunBuffer *restrict sums, const Operand *sparse, int64_t entry,
@@ -38,9 +38,7 @@ static void multiply_row(const KernelCall *call, int64_t row) {
     int rank = result->layout.rank;
     XDType wide = run_dtype(result->dtype);
     AddScaled *add_scaled = choose_add_scaled(wide);
-    int64_t first_key = offset_over(&sparse->layout, rank - 1, row);
-    int64_t end_key = first_key + last_dim(sparse, 1);
-    int64_t first_entry = first_entry_from(sparse, first_key);
+    EntryRow left = left_row(call, row);
     int64_t dense_matrix = offset_over(&dense->layout, rank - 2, row / last_dim(result, 2));
     int64_t result_row = offset_over(&result->layout, rank - 1, row);
 
@@ -49,8 +47,8 @@ static void multiply_row(const KernelCall *call, int64_t row) {
         RunBuffer sums;
         RunBuffer terms;
         memset(&sums, 0, (size_t)count * xm_dtype_size(wide));
-        for (int64_t entry = first_entry; entry < sparse->entries && sparse->keys[entry] < end_key; entry++) {
-            int64_t dense_row = dense_matrix + (sparse->keys[entry] - first_key) * last_stride(dense, 2);
+        for (int64_t entry = left.begin; entry < left.end; entry++) {
+            int64_t dense_row = dense_matrix + (sparse->keys[entry] - left.first_key) * last_stride(dense, 2);
             Run run = {dense, dense_row + column * last_stride(dense, 1), count};
             add_scaled(&sums, sparse, entry, run_open(run, &terms), count);
         }
@@ -71,59 +69,31 @@ XStatus cpu_sparse_product(const KernelCall *call) {
     return XM_OK;
 }
 
-/* ---- sorting ---- */
+/* ---- sparse by sparse ---- */
 
-XStatus cpu_sort_entries(const KernelCall *call) {
-    const Operand *view = &call->operand[1];
-    SortItem *items = (SortItem *)call->operand[2].data;
-    for (int64_t entry = 0; entry < view->entries; entry++)
-        items[entry] = sort_item(view, entry);
-    cpu_sort_items(items, view->entries, operand_count(view));
-    size_t bytes = xm_dtype_size(view->dtype);
-    for (int64_t entry = 0; entry < view->entries; entry++)
-        set_entry(&call->operand[0], entry, items[entry].key, bytes, view->data, items[entry].entry);
-    return XM_OK;
-}
-
-/* ---- from dense to sparse ---- */
-
-/* Counts the entries of each tile, or stores them from the place that its count has become. */
-static void tiles_part(const KernelCall *call, int64_t begin, int64_t end) {
-    int64_t *starts = (int64_t *)call->operand[1].data;
-    const Operand *dense = &call->operand[2];
-    ElementForm form = element_form(dense->dtype);
-    bool collects = call->id == KERNEL_COLLECT_ENTRIES;
-    for (int64_t tile = begin; tile < end; tile++) {
-        int64_t entry = collects ? starts[tile] : 0;
-        int64_t end_key = lesser((tile + 1) * ENTRY_TILE, operand_count(dense));
-        for (int64_t key = tile * ENTRY_TILE; key < end_key; key++) {
-            int64_t offset = operand_offset(dense, key);
-            if (!makes_entry(form, dense->data, offset))
-                continue;
-            if (collects)
-                set_entry(&call->operand[0], entry, key, form.bytes, dense->data, offset);
-            entry++;
+static void entry_product_part(const KernelCall *call, int64_t begin, int64_t end) {
+    const Operand *result = &call->operand[0];
+    const Operand *sums = product_sums(call);
+    int64_t width = last_dim(result, 1);
+    size_t row_bytes = (size_t)width * xm_dtype_size(sums->dtype);
+    for (int64_t row = begin; row < end; row++) {
+        char *row_sums = memset(sums->data + (size_t)row * row_bytes, 0, row_bytes);
+        EntryRow left = left_row(call, row);
+        for (int64_t a = left.begin; a < left.end; a++) {
+            EntryRow right = right_row(call, row, call->operand[1].keys[a] - left.first_key);
+            for (int64_t b = right.begin; b < right.end; b++)
+                add_entry_product(call, a, b, row * width + call->operand[2].keys[b] - right.first_key);
         }
-        if (!collects)
-            starts[tile] = entry;
+        if (sums != result)
+            run_narrow((Run){result, row * width, width}, row_sums);
     }
 }
 
-XStatus cpu_count_entries(const KernelCall *call) {
-    int64_t *starts = (int64_t *)call->operand[1].data;
-    int64_t tiles = operand_count(&call->operand[1]);
-    cpu_for(call, tiles, ENTRY_TILE, tiles_part);
-    int64_t total = 0;
-    for (int64_t tile = 0; tile < tiles; tile++) {
-        int64_t count = starts[tile];
-        starts[tile] = total;
-        total += count;
-    }
-    *(int64_t *)call->operand[0].data = total;
-    return XM_OK;
-}
-
-XStatus cpu_collect_entries(const KernelCall *call) {
-    cpu_for(call, operand_count(&call->operand[1]), ENTRY_TILE, tiles_part);
+XStatus cpu_entry_product(const KernelCall *call) {
+    enum { ADDITIONS_TO_FIND_A_ROW = 256 };
+    const Operand *result = &call->operand[0];
+    int64_t rows = count_over(&result->layout, result->layout.rank - 1);
+    int64_t searches = lesser(call->operand[1].entries / rows + 1, INT32_MAX);
+    cpu_for(call, rows, searches * ADDITIONS_TO_FIND_A_ROW + last_dim(result, 1), entry_product_part);
     return XM_OK;
 }

@@ -1,5 +1,4 @@
-/* Assigning at indices, and gathering from them. Each row belongs to one thread, which takes the indices in
- * their order. */
+/* Assigning at indices, and gathering from them. */
 #include "core/cpu/kernels.h"
 #include "core/index.h"
 
@@ -32,12 +31,11 @@ static void copy_column(char *to, const char *from, Column column) {
         copy_each(to, from, column, bytes);
 }
 
-static void copy_rows(const KernelCall *call, int64_t begin, int64_t end) {
+static void copy_block(const KernelCall *call, int64_t begin, int64_t end, int64_t first_place, int64_t end_place) {
     const Operand *dst = &call->operand[0];
     const Operand *src = &call->operand[1];
     bool gathers = call->id == KERNEL_GATHER;
     const Operand *indexed = gathers ? src : dst;
-    int64_t count = operand_count(&call->operand[2]);
     int row_axes = dst->layout.rank - 1;
     int64_t size = (int64_t)xm_dtype_size(dst->dtype);
     int64_t together = last_stride(dst, 2) < last_stride(dst, 1) ? INT64_MAX : DISTANT_ROWS;
@@ -46,12 +44,22 @@ static void copy_rows(const KernelCall *call, int64_t begin, int64_t end) {
         column.rows = lesser(lesser(last_dim(dst, 2) - row % last_dim(dst, 2), end - row), together);
         char *to = dst->data + offset_over(&dst->layout, row_axes, row) * size;
         const char *from = src->data + offset_over(&src->layout, row_axes, row) * size;
-        for (int64_t place = 0; place < count; place++) {
+        for (int64_t place = first_place; place < end_place; place++) {
             int64_t target = (int64_t)index_target(&call->operand[2], place, last_dim(indexed, 1));
             copy_column(to + (gathers ? place : target) * last_stride(dst, 1) * size,
                         from + (gathers ? target : place) * last_stride(src, 1) * size, column);
         }
     }
+}
+
+/* Each row belongs to one thread, which takes the indices in their order. */
+static void rows_part(const KernelCall *call, int64_t begin, int64_t end) {
+    copy_block(call, begin, end, 0, operand_count(&call->operand[2]));
+}
+
+static void places_part(const KernelCall *call, int64_t begin, int64_t end) {
+    const Layout *result = &call->operand[0].layout;
+    copy_block(call, 0, count_over(result, result->rank - 1), begin, end);
 }
 
 static XStatus check_and_copy(const KernelCall *call, const Operand *indexed) {
@@ -61,8 +69,12 @@ static XStatus check_and_copy(const KernelCall *call, const Operand *indexed) {
     for (int64_t place = 0; place < count; place++)
         if (index_target(indices, place, length) >= (uint64_t)length)
             return cpu_mistake(call, index_mistake(call, indices, place, length));
-    int64_t cost = lesser(count, 2048); /* parts stay some cache lines wide */
-    cpu_for(call, count_over(&indexed->layout, indexed->layout.rank - 1), cost, copy_rows);
+    int64_t rows = count_over(&indexed->layout, indexed->layout.rank - 1);
+    bool rows_are_inner = last_stride(indexed, 2) < last_stride(indexed, 1);
+    if (call->id == KERNEL_GATHER && (rows_are_inner || rows <= DISTANT_ROWS))
+        cpu_for(call, count, rows, places_part);
+    else
+        cpu_for(call, rows, lesser(count, 2048), rows_part); /* parts stay some cache lines wide */
     return XM_OK;
 }
 

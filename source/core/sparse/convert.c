@@ -1,8 +1,10 @@
-#include "core/sparse.h"
-
+/* From dense to sparse, and from a permuted sparse view to row-major keys. */
 #include "core/call.h"
-#include "core/entries.h"
+#include "core/sort/sort.h"
+#include "core/sparse.h"
+#include "core/sparse/entries.h"
 #include "tensor/access.h"
+#include "tensor/sparse.h"
 #include "xmem/sparse.h"
 
 /* Both passes over a dense tensor take a target, the counts before its tiles, and the tensor. */
@@ -52,18 +54,37 @@ XTensor *xm_to_sparse(const XTensor *tensor) {
     return tensor ? DELIVER(tensor_to_sparse(tensor)) : MISSING_RESULT();
 }
 
-static XStatus sort_into(XTensor *sorted, const XTensor *view) {
-    XDType item = XM_VEC(XM_I64, sizeof(SortItem) / sizeof(int64_t));
-    XTensor *items = tensor_new(result_pool(sorted), item, 2, (int64_t[]){2, view->storage->entries});
-    if (!items)
-        return noted_cause()->status;
+/* ---- sorting ---- */
+
+static XStatus find_keys(XTensor *keys, const XTensor *view) {
     Call call;
-    call_begin(&call, KERNEL_SORT_ENTRIES);
+    call_begin(&call, KERNEL_VIEW_KEYS);
+    call_operand(&call, keys, XM_WRITE);
+    call_operand(&call, view, XM_READ);
+    return call_run(&call);
+}
+
+static XStatus pick_entries(XTensor *sorted, const XTensor *view, const SortedKeys *order) {
+    Call call;
+    call_begin(&call, KERNEL_PICK_ENTRIES);
     call_operand(&call, sorted, XM_WRITE);
     call_operand(&call, view, XM_READ);
-    call_operand(&call, items, XM_WRITE);
-    XStatus status = call_run(&call);
-    xm_release(items);
+    call_operand(&call, order->keys, XM_READ);
+    call_operand(&call, order->places, XM_READ);
+    return call_run(&call);
+}
+
+static XStatus sort_into(XTensor *sorted, const XTensor *view) {
+    int64_t greatest = tensor_count(view) - 1;
+    SortedKeys order = {NULL};
+    XTensor *keys = keys_new(result_pool(sorted), view->storage->entries, greatest);
+    XStatus status = keys ? find_keys(keys, view) : noted_cause()->status;
+    if (status == XM_OK)
+        status = keys_sort(keys, greatest, 0, &order);
+    if (status == XM_OK)
+        status = pick_entries(sorted, view, &order);
+    sorted_keys_release(&order);
+    xm_release(keys);
     return status;
 }
 
@@ -73,4 +94,9 @@ XTensor *sparse_sorted(const XTensor *view, XMem *pool) {
     if (!sorted || entries == 0)
         return sorted;
     return tensor_if_ok(sorted, sort_into(sorted, view));
+}
+
+/* It runs before the constructors of a program that links the archive. */
+__attribute__((constructor(101))) static void hand_down_sorter(void) {
+    sparse_sorter = sparse_sorted;
 }

@@ -1,6 +1,6 @@
 /* Picking elements by their indices along an axis. */
 #include "core/check.h"
-#include "core/selection.h"
+#include "core/index/selection.h"
 #include "xmem/shape.h"
 
 static const Rule GATHER_RULE = {"xm_gather", "index at place", "elements of the axis"};
@@ -13,6 +13,7 @@ static XStatus gather_into(XTensor *result, const Selection *selection) {
     layout_row_major(call_operand(&call, result, XM_WRITE), selection->flat.rank, selection->flat.dim);
     call_operand(&call, selection->tensor, XM_READ);
     selection_arrange(selection, &call);
+    call_operand(&call, selection->indices, XM_READ);
     return call_run_checking(&call, &GATHER_RULE);
 }
 

@@ -1,6 +1,7 @@
-#include "core/selection.h"
+#include "core/index/selection.h"
 
 #include "core/check.h"
+#include "tensor/reorder.h"
 
 XStatus select_along(Selection *selection, const XTensor *tensor, int axis, const XTensor *indices) {
     TRY(axis_resolve(tensor->rank, &axis));
@@ -23,17 +24,6 @@ XStatus select_along(Selection *selection, const XTensor *tensor, int axis, cons
     return dims_check(shape->rank, shape->dim, tensor->element_bytes);
 }
 
-static void move_axis_last(Layout *layout, int axis) {
-    int64_t dim = layout->dim[axis];
-    int64_t stride = layout->stride[axis];
-    for (; axis + 1 < layout->rank; axis++) {
-        layout->dim[axis] = layout->dim[axis + 1];
-        layout->stride[axis] = layout->stride[axis + 1];
-    }
-    layout->dim[axis] = dim;
-    layout->stride[axis] = stride;
-}
-
 static void make_one_row(Layout *vector) {
     layout_broadcast(vector, 2, (int64_t[]){1, vector->dim[0]});
 }
@@ -41,12 +31,11 @@ static void make_one_row(Layout *vector) {
 void selection_arrange(const Selection *selection, Call *call) {
     Layout *to = &call->kernel.operand[0].layout;
     Layout *from = &call->kernel.operand[1].layout;
-    move_axis_last(to, selection->axis);
-    move_axis_last(from, selection->axis);
+    layout_move_last(to, selection->axis);
+    layout_move_last(from, selection->axis);
     call_merge_axes(call, to->rank - 1);
     if (to->rank == 1) {
         make_one_row(to);
         make_one_row(from);
     }
-    call_operand(call, selection->indices, XM_READ);
 }

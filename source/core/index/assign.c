@@ -3,9 +3,11 @@
 
 #include "core/call.h"
 #include "core/check.h"
-#include "core/entries.h"
 #include "core/index.h"
-#include "core/selection.h"
+#include "core/index/scatter.h"
+#include "core/index/selection.h"
+#include "core/sort/sort.h"
+#include "core/sparse.h"
 #include "tensor/access.h"
 
 static const Rule ASSIGN_RULE = {"xm_assign_at", "index at place", "elements of the axis"};
@@ -26,11 +28,13 @@ static bool broadcasts_to(const XTensor *tensor, int rank, const int64_t *dims) 
 /* Makes an input one that is dense and stays as it is while dst is written. The caller releases `temporary`.
  */
 static XStatus set_apart(const XTensor **input, const XTensor *dst, XTensor **temporary) {
-    if (tensor_is_sparse(*input))
-        *input = *temporary = tensor_to_dense(*input);
-    else if (may_overlap(dst, *input))
-        *input = *temporary = tensor_copy(*input, tensor_scratch);
-    return *input ? XM_OK : noted_cause()->status;
+    const XTensor *given = *input;
+    if (!tensor_is_sparse(given) && !may_overlap(dst, given))
+        return XM_OK;
+    *input = *temporary = tensor_scratch(result_pool(dst), given->dtype, given->rank, tensor_dims(given));
+    if (!*temporary)
+        return noted_cause()->status;
+    return tensor_is_sparse(given) ? sparse_assign(*temporary, given) : tensor_copy_within(*temporary, given);
 }
 
 static XStatus assign(XTensor *dst, const XTensor *src) {
@@ -39,9 +43,12 @@ static XStatus assign(XTensor *dst, const XTensor *src) {
         return fail_pair(XM_ERR_SHAPE, "the source does not broadcast to the destination", src, dst);
     if (tensor_count(dst) == 0)
         return XM_OK;
+    if (tensor_is_sparse(src) && has_dims(src, dst->rank, tensor_dims(dst)))
+        return sparse_assign(dst, src);
     XTensor *temporary = NULL;
-    TRY(set_apart(&src, dst, &temporary));
-    XStatus status = tensor_copy_within(dst, src);
+    XStatus status = set_apart(&src, dst, &temporary);
+    if (status == XM_OK)
+        status = tensor_copy_within(dst, src);
     xm_release(temporary);
     return status;
 }
@@ -52,24 +59,14 @@ XStatus xm_assign(XTensor *dst, const XTensor *src) {
 
 /* ---- at indices ---- */
 
-static XStatus run_kernel(KernelId id, const Selection *selection, const XTensor *src, XTensor *table) {
-    Call call;
-    call_begin(&call, id);
-    call_operand(&call, selection->tensor, id == KERNEL_ASSIGN_AT ? XM_WRITE : XM_READ_WRITE);
-    Layout *from = call_operand(&call, src, XM_READ);
+/* Gives the call its destination and its values. */
+static void begin_update(Call *call, KernelId id, const Selection *selection, const XTensor *src) {
+    call_begin(call, id);
+    call_operand(call, selection->tensor, id == KERNEL_ASSIGN_AT ? XM_WRITE : XM_READ_WRITE);
+    Layout *from = call_operand(call, src, XM_READ);
     layout_broadcast(from, selection->shape.rank, selection->shape.dim);
     layout_reshape(from, selection->flat.rank, selection->flat.dim);
-    selection_arrange(selection, &call);
-    if (table)
-        call_operand(&call, table, XM_WRITE);
-    return call_run_checking(&call, id == KERNEL_ASSIGN_AT ? &ASSIGN_RULE : &SCATTER_RULE);
-}
-
-static XStatus run_with_table(KernelId id, const Selection *selection, const XTensor *src, int64_t words) {
-    XTensor *table = tensor_scratch(result_pool(selection->tensor), XM_U64, 1, &words);
-    XStatus status = table ? run_kernel(id, selection, src, table) : noted_cause()->status;
-    xm_release(table);
-    return status;
+    selection_arrange(selection, call);
 }
 
 static XStatus check_table_size(const XTensor *indices) {
@@ -79,11 +76,51 @@ static XStatus check_table_size(const XTensor *indices) {
 }
 
 static XStatus assign_selection(const Selection *selection, const XTensor *src) {
+    Call call;
+    begin_update(&call, KERNEL_ASSIGN_AT, selection, src);
+    call_operand(&call, selection->indices, XM_READ);
     int64_t count = tensor_count(selection->indices);
     if (count <= SHORT_INDEX_LIST || device_is_host(tensor_device(src)))
-        return run_kernel(KERNEL_ASSIGN_AT, selection, src, NULL);
+        return call_run_checking(&call, &ASSIGN_RULE);
     TRY(check_table_size(selection->indices));
-    return run_with_table(KERNEL_ASSIGN_AT, selection, src, index_table_slots(count));
+    XTensor *table = tensor_scratch(result_pool(selection->tensor), XM_U64, 1, (int64_t[]){index_table_slots(count)});
+    if (!table)
+        return noted_cause()->status;
+    call_operand(&call, table, XM_WRITE);
+    XStatus status = call_run_checking(&call, &ASSIGN_RULE);
+    xm_release(table);
+    return status;
+}
+
+static XStatus sort_targets(const Selection *selection, int64_t spare, SortedKeys *sorted) {
+    int64_t length = tensor_dims(selection->tensor)[selection->axis];
+    XMem *pool = result_pool(selection->tensor);
+    XTensor *targets = keys_new(pool, tensor_count(selection->indices), length);
+    if (!targets)
+        return noted_cause()->status;
+    Call call;
+    call_begin(&call, KERNEL_FIND_TARGETS);
+    call.kernel.seed = (uint64_t)length;
+    call_operand(&call, targets, XM_WRITE);
+    layout_reshape(call_operand(&call, selection->indices, XM_READ), 1, tensor_dims(targets)); /* if it can */
+    XStatus status = call_run_checking(&call, &SCATTER_RULE);
+    if (status == XM_OK)
+        status = keys_sort(targets, length, spare, sorted);
+    xm_release(targets);
+    return status;
+}
+
+static XStatus add_runs(const Selection *selection, const XTensor *src, SortedKeys *sorted) {
+    Call call;
+    begin_update(&call, KERNEL_SCATTER_ADD, selection, src);
+    int64_t count = tensor_count(selection->indices);
+    TRY(check_table_size(selection->indices));
+    TRY(sort_targets(selection, chunk_count(count) * numbers_in_target(call.kernel.operand), sorted));
+    if (tensor_count(selection->tensor) == 0)
+        return XM_OK;
+    call_operand(&call, sorted->keys, XM_READ);
+    call_operand(&call, sorted->places, XM_READ_WRITE);
+    return call_run(&call);
 }
 
 /* Makes src one that can be viewed in the selection's flat shape. The caller releases `temporary`. */
@@ -101,16 +138,12 @@ static XStatus make_flat(const XTensor **src, const Selection *selection, XTenso
 }
 
 static XStatus add_to_selection(const Selection *selection, const XTensor *src) {
-    int64_t count = tensor_count(selection->indices);
-    TRY(check_table_size(selection->indices));
-    if (tensor_dims(selection->tensor)[selection->axis] >= INT64_MAX / count)
-        return fail_pair(XM_ERR_SHAPE, "the axis's length times the number of indices overflows 64 bits",
-                         selection->tensor, selection->indices);
-    int64_t words = 2 * count * (int64_t)(sizeof(SortItem) / sizeof(uint64_t));
+    SortedKeys sorted = {NULL};
     XTensor *temporary = NULL;
     XStatus status = make_flat(&src, selection, &temporary);
     if (status == XM_OK)
-        status = run_with_table(KERNEL_SCATTER_ADD, selection, src, words);
+        status = add_runs(selection, src, &sorted);
+    sorted_keys_release(&sorted);
     xm_release(temporary);
     return status;
 }

@@ -1,7 +1,7 @@
 /* The elements of a tensor that indices pick along one axis: what assigning at indices, gathering and
  * scattering share. */
-#ifndef XMEM_CORE_SELECTION_H
-#define XMEM_CORE_SELECTION_H
+#ifndef XMEM_CORE_INDEX_SELECTION_H
+#define XMEM_CORE_INDEX_SELECTION_H
 
 #include "core/call.h"
 
@@ -17,7 +17,7 @@ typedef struct {
 XStatus select_along(Selection *selection, const XTensor *tensor, int axis, const XTensor *indices);
 
 /* For a call whose two operands are the tensor and the picked elements in their flat shape, in either order:
- * lays both out as [rows..., axis], with rank 2 or more, and adds the indices. */
+ * lays both out as [rows..., axis], with rank 2 or more. */
 void selection_arrange(const Selection *selection, Call *call);
 
 #endif

@@ -1,0 +1,30 @@
+/* Sorting along one axis, under the rules of ops.h.
+ *
+ * These calls take any dense view of booleans, integers or real floats without lanes. They are stable: equal
+ * elements, such as -0.0 and 0.0 or two NaNs, keep their order and their bits. So every device gives the same
+ * result. Indices are XM_I64. */
+#ifndef XMEM_SORT_H
+#define XMEM_SORT_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum { XM_RISING = 0, XM_FALLING } XOrder;
+
+/* The sorted elements, or the index along the axis that each came from. NaN comes last in both orders. */
+XTensor *xm_sort(const XTensor *x, int axis, XOrder order);
+XTensor *xm_argsort(const XTensor *x, int axis, XOrder order);
+
+/* The first k elements in that order, so the greatest for XM_FALLING and the least for XM_RISING, except that
+ * NaN counts as greater than any number. XM_ERR_ARGUMENT unless k is from 0 to the axis's length. If `indices`
+ * is not NULL, it gets a second tensor with their indices, or NULL after a failure. */
+XTensor *xm_top_k(const XTensor *x, int axis, int64_t k, XOrder order, XTensor **indices);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,77 @@
+/* Gathering from indices. The result is row-major, and is made of pieces that are contiguous in the source too:
+ * single elements, or whole rows such as those of an embedding. */
+#include "core/cuda/grid.cuh"
+#include "core/cuda/mistake.cuh"
+#include "core/form.h"
+
+constexpr int WORDS_A_THREAD = 4;
+
+/* The result as pieces [outer, places, inner]. The outer and the inner axes are the source's first
+ * `row_axes`. The threads of a piece take its words in turns. */
+struct Extent {
+    int64_t pieces, places, inner;
+    int row_axes;
+    int64_t element_bytes, words, threads;
+};
+
+template <typename Word> static __global__ void gather_kernel(CALL_PARAMETER, Extent extent) {
+    const Operand &source = call.operand[1];
+    const Operand &indices = call.operand[2];
+    int64_t length = last_dim(&source, 1);
+    for (int64_t place = grid_thread(); place < extent.places; place += grid_threads())
+        if (index_target(&indices, place, length) >= static_cast<uint64_t>(length))
+            leave_mistake(call, index_mistake(&call, &indices, place, length));
+
+    for (int64_t i = grid_thread(); i < extent.pieces * extent.threads; i += grid_threads()) {
+        int64_t piece = extent.threads > 1 ? i / extent.threads : i;
+        int64_t stretch = extent.inner > 1 ? piece / extent.inner : piece;
+        int64_t outer = stretch < extent.places ? 0 : stretch / extent.places;
+        uint64_t target = index_target(&indices, stretch - outer * extent.places, length);
+        if (target >= static_cast<uint64_t>(length))
+            continue;
+        int64_t offset = offset_over(&source.layout, extent.row_axes, piece + (outer - stretch) * extent.inner) +
+                         static_cast<int64_t>(target) * last_stride(&source, 1);
+        const Word *from = reinterpret_cast<const Word *>(source.data + offset * extent.element_bytes);
+        Word *to = reinterpret_cast<Word *>(call.operand[0].data) + piece * extent.words;
+        int64_t first = i - piece * extent.threads;
+        Word words[WORDS_A_THREAD];
+#pragma unroll
+        for (int turn = 0; turn < WORDS_A_THREAD; turn++)
+            if (first + turn * extent.threads < extent.words)
+                words[turn] = from[first + turn * extent.threads];
+#pragma unroll
+        for (int turn = 0; turn < WORDS_A_THREAD; turn++)
+            if (first + turn * extent.threads < extent.words)
+                to[first + turn * extent.threads] = words[turn];
+    }
+}
+
+XStatus cuda_gather(Queue queue, const KernelCall *call) {
+    static void (*const kernels[])(KernelCall, Extent) = {gather_kernel<uint8_t>, gather_kernel<uint16_t>,
+                                                          gather_kernel<uint32_t>, gather_kernel<uint64_t>,
+                                                          gather_kernel<uint4>};
+    const Operand *result = &call->operand[0];
+    const Operand *source = &call->operand[1];
+    bool takes_rows = last_stride(result, 2) == 1 && last_stride(source, 2) == 1 && last_dim(result, 2) > 0 &&
+                      last_stride(result, 1) % last_dim(result, 2) == 0;
+    int64_t piece = takes_rows ? last_dim(result, 2) : 1;
+
+    Extent extent;
+    extent.row_axes = result->layout.rank - (takes_rows ? 2 : 1);
+    extent.places = last_dim(result, 1);
+    extent.pieces = operand_count(result) / piece;
+    extent.inner = last_stride(result, 1) / piece;
+    extent.element_bytes = static_cast<int64_t>(xm_dtype_size(result->dtype));
+
+    int64_t steps = piece | last_stride(source, 1);
+    for (int axis = 0; axis < extent.row_axes; axis++)
+        steps |= source->layout.stride[axis];
+    size_t multiples = sizeof(uint4) | static_cast<size_t>((steps & -steps) * extent.element_bytes) |
+                       reinterpret_cast<uintptr_t>(result->data) | reinterpret_cast<uintptr_t>(source->data);
+    size_t word = multiples & -multiples;
+    extent.words = piece * extent.element_bytes / static_cast<int64_t>(word);
+    extent.threads = parts_to_cover(extent.words, WORDS_A_THREAD);
+    /* Even without rows, the indices are checked. */
+    int64_t threads = extent.pieces > 0 ? extent.pieces * extent.threads : extent.places;
+    return launch(queue, kernels[floor_log2(word)], threads, BLOCK, *call, extent);
+}

@@ -1,0 +1,168 @@
+/* What both back ends share of KERNEL_SORT. Each element becomes an item: an unsigned key that rises in the
+ * wanted order, and its place in the row. Items are sorted by their keys, stably, a byte at a time. */
+#ifndef XMEM_CORE_SORT_SORTING_H
+#define XMEM_CORE_SORT_SORTING_H
+
+#include "core/form.h"
+
+enum { SORT_FALLS, SORT_NAN_FIRST, SORT_KEY_BITS, SORT_WANTS_VALUES, SORT_WANTS_PLACES };
+
+enum {
+    DIGIT_BITS = 8,
+    DIGITS = 1 << DIGIT_BITS,
+    SORT_TILE_BYTES = 32768, /* of items: what a GPU's block holds in shared memory, and a thread on its stack */
+    MOST_STRETCHES = 1024,   /* into which a row is cut, to be shared out */
+    ITEMS_AT_ONCE = 1 << 24, /* long rows are sorted in batches of about so many, to bound the workspace, */
+    ROWS_AT_ONCE = 2048      /* and of so many rows at most, to bound the grid */
+};
+
+/* ---- keys ---- */
+
+typedef struct {
+    XDType word;       /* the unsigned type of an element's size */
+    uint64_t flip;     /* the bits to invert first */
+    uint64_t sign;     /* of a float, and 0 for other types */
+    uint64_t greatest; /* magnitude of a float that is not NaN */
+    uint64_t nan_key;
+} KeyForm;
+
+static inline uint64_t greatest_magnitude(XDType lane) {
+    switch (lane) {
+    case XM_F8_E4M3:
+        return 0x7e;
+    case XM_F8_E5M2:
+        return 0x7c;
+    case XM_F16:
+        return 0x7c00;
+    case XM_BF16:
+        return F32_INFINITY >> 16;
+    default:
+        return lane == XM_F32 ? F32_INFINITY : UINT64_C(0x7ff) << 52;
+    }
+}
+
+static inline KeyForm key_form(XDType lane, bool falls, bool nan_first) {
+    size_t bytes = xm_dtype_size(lane);
+    uint64_t top = UINT64_C(1) << (8 * bytes - 1);
+    uint64_t all = top | (top - 1);
+    KeyForm form = {element_form(lane).word, (lane_is_signed_integer(lane) ? top : 0) ^ (falls ? all : 0)};
+    if (lane_is_float(lane)) {
+        form.flip = falls ? top : 0;
+        form.sign = top;
+        form.greatest = greatest_magnitude(lane);
+        form.nan_key = nan_first ? 0 : all;
+    }
+    return form;
+}
+
+PORTABLE uint64_t key_of_bits(const KeyForm *form, uint64_t bits) {
+    bits ^= form->flip;
+    uint64_t magnitude = bits & (form->sign - 1);
+    uint64_t number = bits & form->sign ? form->sign - magnitude : form->sign + magnitude;
+    return form->sign && magnitude > form->greatest ? form->nan_key : number;
+}
+
+/* Both zeros share a key, and so do all NaNs. Any other key tells the element's bits. */
+PORTABLE bool key_is_shared(const KeyForm *form, uint64_t key) {
+    return form->sign && (key == form->sign || key == form->nan_key);
+}
+
+PORTABLE uint64_t bits_of_key(const KeyForm *form, uint64_t key) {
+    return (key < form->sign ? 2 * form->sign - key : key - form->sign) ^ form->flip;
+}
+
+/* ---- the plan ---- */
+
+typedef enum {
+    SORT_IN_TILES,  /* a row fits a tile */
+    SORT_BY_SIEVE,  /* few are wanted: a tile gathers those that beat the k-th best so far */
+    SORT_IN_PASSES, /* through the workspace: the counts of digits, and then two items for each element */
+} SortMethod;
+
+typedef struct {
+    int64_t rows, length, k;
+    bool wide; /* items hold two numbers of 64 bits, not 32 */
+    SortMethod method;
+    int64_t rows_at_once;
+    int64_t stretch, stretches; /* their length, and their number in a row */
+} SortPlan;
+
+static inline int64_t item_bytes(bool wide) {
+    return wide ? 16 : 8;
+}
+
+/* A row is cut into stretches of about this length or more, if that helps to fill a GPU. */
+static inline int64_t shortest_sieved(bool wide, int64_t k) {
+    return SORT_TILE_BYTES / item_bytes(wide) + 8 * k;
+}
+
+static inline SortPlan sort_plan(XDType lane, int64_t rows, int64_t length, int64_t k) {
+    SortPlan plan = {rows, length, k, xm_dtype_size(lane) > 4 || length > UINT32_MAX, SORT_IN_TILES, rows, length, 1};
+    int64_t tile = SORT_TILE_BYTES / item_bytes(plan.wide);
+    if (length <= tile)
+        return plan;
+    if (k <= tile / 4) {
+        plan.method = SORT_BY_SIEVE;
+        int64_t shortest = shortest_sieved(plan.wide, k);
+        plan.stretch = parts_to_cover(length, lesser(parts_to_cover(MOST_STRETCHES / 2, rows), parts_to_cover(length, shortest)));
+    } else {
+        plan.method = SORT_IN_PASSES;
+        plan.rows_at_once = lesser(parts_to_cover(ITEMS_AT_ONCE, length), lesser(rows, ROWS_AT_ONCE));
+        plan.stretch = parts_to_cover(length, tile * MOST_STRETCHES) * tile;
+    }
+    plan.stretches = parts_to_cover(length, plan.stretch);
+    return plan;
+}
+
+/* In a row, each digit has a count for each stretch, and a total. */
+PORTABLE int64_t counts_in_row(const SortPlan *plan) {
+    return DIGITS * (plan->stretches + 1);
+}
+
+/* In units of 16 bytes, so that the number cannot overflow. A sieve keeps k items of each stretch. */
+static inline int64_t sort_workspace(const SortPlan *plan) {
+    int64_t two_items = item_bytes(plan->wide) / 8;
+    if (plan->method == SORT_IN_PASSES)
+        return plan->rows_at_once * (counts_in_row(plan) / 2 + plan->length * two_items);
+    return plan->stretches > 1 ? plan->rows * plan->stretches * plan->k * two_items : 0;
+}
+
+/* ---- a call, unpacked ---- */
+
+typedef struct {
+    SortPlan plan;
+    KeyForm form;
+    int key_bits;
+    const char *source;
+    char *values;    /* may be NULL, */
+    int64_t *places; /* and so may this */
+    char *workspace;
+} Sorting;
+
+static inline Sorting sorting_of(const KernelCall *call) {
+    const double *parameter = call->parameter;
+    const Operand *next = call->operand;
+    Sorting sorting;
+    sorting.values = parameter[SORT_WANTS_VALUES] != 0 ? next++->data : NULL;
+    sorting.places = parameter[SORT_WANTS_PLACES] != 0 ? (int64_t *)next++->data : NULL;
+    sorting.source = next->data;
+    sorting.plan = sort_plan(next->dtype, last_dim(next, 2), last_dim(next, 1), last_dim(call->operand, 1));
+    sorting.form = key_form(next->dtype, parameter[SORT_FALLS] != 0, parameter[SORT_NAN_FIRST] != 0);
+    sorting.key_bits = (int)parameter[SORT_KEY_BITS];
+    sorting.workspace = sort_workspace(&sorting.plan) > 0 ? next[1].data : NULL;
+    return sorting;
+}
+
+/* Makes an item the one of a rank, under k, in a row of the results. */
+PORTABLE void set_result(const Sorting *sorting, int64_t row, int64_t rank, uint64_t key, int64_t place) {
+    const KeyForm *form = &sorting->form;
+    int64_t at = row * sorting->plan.k + rank;
+    if (sorting->places)
+        sorting->places[at] = place;
+    if (sorting->values)
+        store_u64(form->word, sorting->values, at,
+                  key_is_shared(form, key) ? load_u64(form->word, sorting->source, row * sorting->plan.length + place)
+                                           : bits_of_key(form, key));
+}
+
+#endif

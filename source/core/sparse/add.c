@@ -1,0 +1,59 @@
+/* Putting a sparse tensor's entries into a dense one. */
+#include <math.h>
+
+#include "core/call.h"
+#include "core/sparse.h"
+#include "tensor/access.h"
+#include "tensor/element.h"
+
+static XStatus run_on_entries(Call *call, XTensor *dense, const XTensor *sparse) {
+    if (sparse->storage->entries == 0)
+        return XM_OK;
+    call_operand(call, dense, XM_READ_WRITE);
+    call_operand(call, sparse, XM_READ);
+    return call_run(call);
+}
+
+/* A whole number modulo 2^64. */
+static uint64_t wrapped(double whole) {
+    uint64_t magnitude = (uint64_t)fmod(fabs(whole), 0x1p64);
+    return whole < 0 ? -magnitude : magnitude;
+}
+
+XStatus sparse_add_into(XTensor *dense, const XTensor *sparse, double factor) {
+    Call call;
+    call_begin(&call, KERNEL_ADD_ENTRIES);
+    call.kernel.parameter[0] = factor;
+    if (lane_wide(dtype_lane(dense->dtype)) == XM_U64) {
+        if (!isfinite(factor) || factor != trunc(factor))
+            return fail(XM_ERR_ARGUMENT, "%s takes a whole factor, not %g", tensor_text(sparse).text, factor);
+        call.kernel.seed = wrapped(factor);
+    }
+    return run_on_entries(&call, dense, sparse);
+}
+
+static XStatus clear_row_major(XTensor *dense) {
+    XStream *stream = stream_current(tensor_device(dense));
+    Queue queue = stream_queue(stream);
+    Use use = {dense, XM_WRITE};
+    TRY(gate_enter(&use, 1, stream));
+    XStatus status = queue.device->backend->fill(queue, use.data, 0, tensor_bytes(dense));
+    gate_leave(&use, 1, stream);
+    return status;
+}
+
+static XStatus clear_strided(XTensor *dense) {
+    XTensor *zero = tensor_zeros(result_pool(dense), dense->dtype, 0, NULL);
+    XStatus status = zero ? tensor_copy_within(dense, zero) : noted_cause()->status;
+    xm_release(zero);
+    return status;
+}
+
+XStatus sparse_assign(XTensor *dense, const XTensor *sparse) {
+    if (tensor_count(dense) == 0)
+        return XM_OK;
+    TRY(tensor_is_row_major(dense) ? clear_row_major(dense) : clear_strided(dense));
+    Call call;
+    call_begin(&call, KERNEL_STORE_ENTRIES);
+    return run_on_entries(&call, dense, sparse);
+}

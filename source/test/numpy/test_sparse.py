@@ -1,0 +1,129 @@
+"""Sparse tensors, against scipy.sparse."""
+
+from typing import Any
+
+import numpy as np
+import pytest
+from scipy import sparse
+from xmem_ctypes import CODES, Array, Device, Tensor, assert_close, assert_same, call, library, make, widen
+
+HUGE = 1 << 30
+
+
+def thinned(device: Device, shape: tuple[int, ...], dtype: str, special: bool = False) -> Array:
+    values = device.values(shape, dtype, special)
+    return np.where(device.rng.random(shape) < device.rng.random(), values, np.zeros_like(values))
+
+
+def sparse_view(device: Device, values: Array) -> Tensor:
+    """Stored with its axes in a random order."""
+    order = device.rng.permutation(values.ndim)
+    stored = make("xm_to_sparse", device.tensor(values.transpose(order)))
+    return make("xm_permute", stored, values.ndim, np.argsort(order).astype(np.intc))
+
+
+def random_coo(device: Device, shape: tuple[int, int], count: int, inner: Array | None = None) -> Any:  # noqa: ANN401
+    """`inner` holds the columns to choose from."""
+    rows = device.rng.integers(shape[0], size=count)
+    columns = device.rng.integers(shape[1], size=count) if inner is None else device.rng.choice(inner, count)
+    return sparse.coo_array((device.values((count,), np.float64), (rows, columns)), shape)
+
+
+def from_coo(device: Device, coo: Any) -> Tensor:  # noqa: ANN401
+    keys = coo.row.astype(np.int64) * coo.shape[1] + coo.col
+    return make("xm_sparse", device.pool, CODES[coo.dtype], coo.shape, len(keys), keys, coo.data)
+
+
+def to_csr(matrix: Tensor) -> list[Tensor]:
+    parts = (Tensor * 3)()
+    call("xm_to_csr", matrix, parts)
+    return list(parts)
+
+
+def get(tensor: Tensor, *index: int) -> Array:
+    value = np.empty((), tensor.dtype)
+    call("xm_get_element", tensor, len(index), np.array(index, np.int64), value, value.nbytes)
+    return value
+
+
+def put(tensor: Tensor, value: object, *index: int) -> None:
+    array = np.array(value, tensor.dtype)
+    call("xm_set_element", tensor, len(index), np.array(index, np.int64), array, array.nbytes)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "complex128"])
+def test_products(device: Device, dtype: str) -> None:
+    for case in range(18):
+        m, k, n = device.shape(3, longest=70)
+        a = thinned(device, [(m, k), (2, 1, m, k), (k,)][case % 3], dtype)
+        b = thinned(device, [(k, n), (3, k, n), (k,)][case // 3 % 3], dtype)
+        expected = widen(a) @ widen(b)
+        assert_close(make("xm_matmul", sparse_view(device, a), sparse_view(device, b)), expected)
+        assert_close(make("xm_matmul", sparse_view(device, a), device.view(b)), expected)
+        assert_close(make("xm_matmul", device.view(a), sparse_view(device, b)), expected)
+
+
+def test_a_product_over_a_huge_axis(device: Device) -> None:
+    inner = np.unique(device.rng.integers(1 << 50, size=300))
+    a, b = random_coo(device, (90, 1 << 50), 6000, inner), random_coo(device, (70, 1 << 50), 5000, inner)
+    short_a, short_b = (
+        sparse.csr_array((x.data, (x.row, inner.searchsorted(x.col))), (x.shape[0], len(inner))) for x in (a, b)
+    )
+    product = make("xm_matmul", from_coo(device, a), make("xm_transpose", from_coo(device, b), 0, 1))
+    assert_close(product, (short_a @ short_b.T).toarray())
+
+
+@pytest.mark.parametrize("dtype", list(map(str, CODES)))
+def test_views_are_sorted_made_dense_and_assigned(device: Device, dtype: str) -> None:
+    for case in range(10):
+        values = thinned(device, device.shape(case % 5), dtype, special=True)
+        view = sparse_view(device, values)
+        flat = make("xm_reshape", make("xm_contiguous", view), (values.size,))
+        assert_same(flat, values.ravel())
+        assert_same(make("xm_to_dense", view), values)
+        for shape in values.shape, (2, *values.shape):
+            dense, _ = device.random(shape, dtype)
+            call("xm_assign", dense, view)
+            assert_same(dense, np.broadcast_to(values, shape))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "complex128"])
+def test_single_elements(device: Device, dtype: str) -> None:
+    for case in range(8):
+        values = thinned(device, tuple(device.rng.integers(1, 4, case % 4).tolist()), dtype)
+        tensor = sparse_view(device, values) if case < 4 else device.view(values)  # noqa: PLR2004
+        for _ in range(12):
+            index = tuple(int(device.rng.integers(-length, length)) for length in values.shape)
+            assert get(tensor, *index) == values[index]
+            values[index] = thinned(device, (), dtype)
+            put(tensor, values[index], *index)
+            assert_same(tensor, values)
+            if library.xm_is_sparse(tensor) & 1:
+                assert library.xm_stored_count(tensor) == np.count_nonzero(values)
+
+
+def test_a_huge_matrix_costs_its_entries(device: Device) -> None:
+    coo = random_coo(device, (HUGE, HUGE), 9000)
+    matrix = from_coo(device, coo)
+    put(matrix, 7, -1, 2)
+    put(matrix, 0, coo.row[0], coo.col[0])
+    turned = make("xm_contiguous", make("xm_transpose", matrix, 0, 1))
+    _, keys, values = to_csr(make("xm_reshape", turned, (1, HUGE * HUGE)))
+    expected = np.append(coo.col[1:].astype(np.int64) * HUGE + coo.row[1:], 3 * HUGE - 1)
+    assert_same(keys, np.sort(expected))
+    assert_same(values, np.append(coo.data[1:], 7)[expected.argsort()])
+    assert get(turned, coo.col[5], coo.row[5]) == coo.data[5]
+    assert get(turned, coo.col[0], coo.row[0]) == 0
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32", "complex128"])
+def test_csr(device: Device, dtype: str) -> None:
+    for shape in [(0, 3), (3, 0), (1, 1), (300, 200), *(device.shape(2, longest=30) for _ in range(10))]:
+        values = thinned(device, shape, dtype, special=True)
+        expected = sparse.csr_array(values)
+        starts, columns, stored = to_csr(sparse_view(device, values))
+        assert_same(starts, expected.indptr.astype(np.int64))
+        assert_same(columns, expected.indices.astype(np.int64))
+        assert_same(stored, expected.data)
+        parts = map(device.view, (expected.indptr, expected.indices, expected.data))
+        assert_same(make("xm_from_csr", *parts, shape[1]), values)
