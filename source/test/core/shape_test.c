@@ -200,7 +200,38 @@ TEST(a_scatter_of_narrow_floats_rounds_once) {
     CHECK_NEAR(creal(array_of(total).at[0]), 1024, 0);
 }
 
+/* The terms span so many magnitudes that any other order of adding would show. */
+TEST_WITH(a_scatter_gives_the_bits_of_the_host, ON_DEVICES) {
+    enum { COUNT = 20000, TARGETS = 40, WIDTH = 5 };
+    int32_t *picks = test_buffer(COUNT * sizeof *picks);
+    double *terms = test_buffer(sizeof(double[COUNT][WIDTH]));
+    for (size_t i = 0; i < COUNT; i++)
+        picks[i] = (int32_t)(pow(random_unit(), 6) * TARGETS);
+    for (size_t i = 0; i < (size_t)COUNT * WIDTH; i++)
+        terms[i] = ldexp(random_unit() - 0.5, (int)random_below(30));
+    XMem *pools[] = {test_pool(), host_pool()};
+    XTensor *sums[2];
+    for (int i = 0; i < 2; i++) {
+        sums[i] = xm_zeros(pools[i], XM_F64, XM_SHAPE(TARGETS, WIDTH));
+        CHECK_OK(xm_scatter_add(sums[i], 0, xm_from_host(pools[i], XM_I32, XM_SHAPE(COUNT), picks),
+                                xm_from_host(pools[i], XM_F64, XM_SHAPE(COUNT, WIDTH), terms)));
+    }
+    CHECK_SAME(sums[0], sums[1]);
+}
+
 /* ---- streams and memory ---- */
+
+TEST(temporaries_come_from_the_pool_for_results) {
+    XTensor *row = I32(1, 2, 2, 0);
+    XTensor *sparse = xm_sparse(test_pool(), XM_I32, XM_SHAPE(4), 1, (int64_t[]){2}, (int32_t[]){5});
+    size_t peak = xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES);
+    CHECK_OK(xm_pool_set_results(extra_pool(test_device(), NULL)));
+    XStatus status = xm_scatter_add(row, 0, row, sparse);
+    CHECK_OK(xm_pool_reset_results(test_device()));
+    CHECK_OK(status);
+    CHECK_EQUAL(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), peak);
+    CHECK_I32(row, 1, 2, 7, 0);
+}
 
 TEST_WITH(operands_are_awaited_across_streams, ON_DEVICES) {
     XStream *writer = extra_stream();

@@ -1,0 +1,199 @@
+/* What the checks against SciPy cannot see of the operations on sparse tensors. */
+#include "core/sparse.h"
+
+#include <string.h>
+
+#include "tensor/element.h"
+#include "test/core/reference.h"
+#include "test/support/sample.h"
+
+SUITE("core/sparse", ON_ALL);
+
+#define AT(...) COUNT_OF(((int64_t[]){__VA_ARGS__})), ((int64_t[]){__VA_ARGS__})
+#define VALUE(number) (&(int32_t){number}), sizeof(int32_t)
+#define I32(...)                                                                      \
+    xm_from_host(test_pool(), XM_I32, XM_SHAPE(COUNT_OF(((int32_t[]){__VA_ARGS__}))), \
+                 (int32_t[]){__VA_ARGS__})
+
+/* 0 1 0
+ * 2 0 3 */
+static XTensor *small_matrix(void) {
+    return xm_sparse(test_pool(), XM_I32, XM_SHAPE(2, 3), 3, (int64_t[]){1, 3, 5}, (int32_t[]){1, 2, 3});
+}
+
+/* ---- into dense tensors ---- */
+
+TEST(entries_of_any_dtype_are_added_to_any_view) {
+    enum { ROWS = 5, COLUMNS = 7, ENTRIES = 12 };
+    for (size_t round = 0; round < SAMPLE_DTYPES; round++) {
+        XDType dtype = sample_dtypes[round];
+        test_context("%s", dtype_text(dtype).text);
+        size_t size = xm_dtype_size(dtype);
+        uint8_t *sums = test_buffer(size * ROWS * COLUMNS);
+        uint8_t *values = test_buffer(size * ENTRIES);
+        for (size_t i = 0; i < size * ROWS * COLUMNS; i++) /* no such bytes make a NaN */
+            sums[i] = (uint8_t)(random_bits() & (dtype_lane(dtype) == XM_BOOL ? 1 : 0xbf));
+        memcpy(values, sums + size, size * ENTRIES);
+        XTensor *dense = scattered_view(dtype, XM_SHAPE(ROWS, COLUMNS));
+        CHECK_OK(xm_write(dense, sums, size * ROWS * COLUMNS));
+        int64_t keys[ENTRIES];
+        for (size_t i = 0; i < ENTRIES; i++) {
+            keys[i] = 3 * (int64_t)i;
+            element_add(dtype, sums + (3 * i % ROWS * COLUMNS + 3 * i / ROWS) * size, values + i * size);
+        }
+        XTensor *sparse = xm_sparse(test_pool(), dtype, XM_SHAPE(COLUMNS, ROWS), ENTRIES, keys, values);
+        CHECK_OK(sparse_add_into(dense, xm_transpose(sparse, 0, 1), 1));
+        CHECK_HOLDS(dense, sums, size * ROWS * COLUMNS);
+    }
+}
+
+TEST(a_factor_scales_floats_and_is_exact_for_integers) {
+    const int64_t odd = ((int64_t)1 << 60) + 1;
+    XTensor *integers = xm_zeros(test_pool(), XM_I64, XM_SHAPE(2));
+    XTensor *large = xm_sparse(test_pool(), XM_I64, XM_SHAPE(2), 1, (int64_t[]){1}, &odd);
+    CHECK_OK(sparse_add_into(integers, large, -3));
+    CHECK_OK(sparse_add_into(integers, large, 0x1p70));
+    CHECK_EQUAL(sparse_add_into(integers, large, 0.5), XM_ERR_ARGUMENT);
+    CHECK_HOLDS(integers, ((int64_t[]){0, -3 * odd}), 2 * sizeof odd);
+
+    XTensor *floats = f32_tensor(XM_SHAPE(3), (float[]){1, 2, 3});
+    XTensor *clone = xm_clone(floats);
+    CHECK_OK(sparse_add_into(floats, xm_sparse(test_pool(), XM_F32, XM_SHAPE(3), 1, (int64_t[]){1}, (float[]){3}), -0.5));
+    CHECK_SAME(floats, f32_tensor(XM_SHAPE(3), (float[]){1, 0.5F, 3}));
+    CHECK_SAME(clone, f32_tensor(XM_SHAPE(3), (float[]){1, 2, 3}));
+}
+
+TEST(assigning_needs_no_dense_temporary_and_keeps_the_bits) {
+    XTensor *dense = xm_empty(test_pool(), XM_F32, XM_SHAPE(256, 256));
+    XTensor *sparse = xm_sparse(test_pool(), XM_F32, XM_SHAPE(256, 256), 2, (int64_t[]){1, 700}, (float[]){-0.0F, 2});
+    CHECK_OK(xm_assign(dense, xm_transpose(sparse, 0, 1)));
+    CHECK_OK(xm_assign(xm_transpose(dense, 0, 1), sparse));
+    CHECK_BETWEEN(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), 256 * KIB, 257 * KIB);
+    CHECK_SAME(dense, xm_transpose(sparse, 0, 1));
+}
+
+/* ---- products ---- */
+
+TEST(a_product_of_sparse_bf16_is_summed_in_f32) {
+    XTensor *one = xm_from_host(test_pool(), XM_BF16, XM_SCALAR, (uint16_t[]){0x3f80});
+    XTensor *ones = xm_to_sparse(xm_expand(one, XM_SHAPE(1024)));
+    CHECK_NEAR(creal(array_of(xm_matmul(ones, ones)).at[0]), 1024, 0);
+}
+
+/* ---- single elements ---- */
+
+TEST(an_entry_is_set_in_all_views_and_in_no_clone) {
+    XTensor *matrix = small_matrix();
+    XTensor *turned = xm_transpose(matrix, 0, 1);
+    XTensor *before = xm_clone(matrix);
+    CHECK_OK(xm_set_element(turned, AT(-1, 1), VALUE(9)));
+    XTensor *changed = xm_clone(matrix);
+    CHECK_OK(xm_mirror(&matrix, 1, pinned_pool()));
+    CHECK_OK(xm_set_element(turned, AT(0, 0), VALUE(8)));
+    CHECK_OK(xm_set_element(matrix, AT(1, 0), VALUE(0)));
+    CHECK_I32(matrix, 8, 1, 0, 0, 0, 9);
+    CHECK_I32(turned, 8, 0, 1, 0, 0, 9);
+    CHECK_EQUAL(xm_stored_count(turned), 3);
+    CHECK_I32(before, 0, 1, 0, 2, 0, 3);
+    CHECK_I32(changed, 0, 1, 0, 2, 0, 9);
+}
+
+TEST(a_locked_tensor_keeps_its_keys) {
+    XTensor *matrix = small_matrix();
+    CHECK_OK(xm_lock_sparse(matrix, XM_READ, &(XEntries){0}));
+    CHECK_FAILS(xm_set_element(matrix, AT(0, 0), VALUE(5)), XM_ERR_IN_USE, "xm_set_element", "locked");
+    CHECK_FAILS(xm_set_element(matrix, AT(0, 1), VALUE(0)), XM_ERR_IN_USE, "locked");
+    CHECK_OK(xm_set_element(matrix, AT(0, 1), VALUE(5)));
+    CHECK_OK(xm_unlock(matrix));
+    CHECK_I32(matrix, 0, 5, 0, 2, 0, 3);
+}
+
+TEST(an_element_must_exist_and_fit) {
+    XTensor *matrix = small_matrix();
+    CHECK_FAILS(xm_get_element(matrix, AT(0, 3), VALUE(0)), XM_ERR_ARGUMENT, "xm_get_element", "index 3 in axis 1", "i32[2, 3]");
+    CHECK_FAILS(xm_set_element(matrix, AT(INT64_MIN, 0), VALUE(1)), XM_ERR_ARGUMENT, "in axis 0");
+    CHECK_FAILS(xm_get_element(matrix, AT(0), VALUE(0)), XM_ERR_SHAPE, "1 numbers", "i32[2, 3]");
+    CHECK_FAILS(xm_get_element(matrix, 2, NULL, VALUE(0)), XM_ERR_ARGUMENT, "index is NULL");
+    CHECK_FAILS(xm_get_element(matrix, AT(0, 0), &(double){0}, 8), XM_ERR_SHAPE, "4 bytes", "8 given");
+    CHECK_FAILS(xm_set_element(matrix, AT(0, 0), NULL, 4), XM_ERR_ARGUMENT, "value is NULL");
+    CHECK_FAILS(xm_set_element(xm_expand(I32(1), XM_SHAPE(2)), AT(0), VALUE(1)), XM_ERR_ARGUMENT, "repeats");
+    CHECK_I32(matrix, 0, 1, 0, 2, 0, 3);
+}
+
+/* ---- CSR ---- */
+
+TEST(only_a_sparse_matrix_has_compressed_rows) {
+    XCsr csr = {small_matrix()};
+    CHECK_FAILS(xm_to_csr(I32(1), &csr), XM_ERR_UNSUPPORTED, "xm_to_csr", "i32[1]");
+    CHECK(!csr.row_starts);
+    CHECK_FAILS(xm_to_csr(xm_to_sparse(I32(1)), &csr), XM_ERR_SHAPE, "matrix");
+    CHECK_FAILS(xm_to_csr(small_matrix(), NULL), XM_ERR_ARGUMENT, "NULL");
+    CHECK_FAILS(xm_to_csr(xm_sparse(test_pool(), XM_I32, XM_SHAPE(INT64_MAX, 1), 0, NULL, NULL), &csr), XM_ERR_SHAPE, "overflows");
+}
+
+TEST(wrong_compressed_rows_are_refused_at_once) {
+    XTensor *starts = I32(0, 1, 3);
+    XTensor *columns = I32(1, 0, 2);
+    XTensor *values = I32(1, 2, 3);
+    CHECK_SAME(xm_from_csr(starts, columns, values, 3), small_matrix());
+    CHECK_NULL(xm_from_csr(starts, columns, values, 2), XM_ERR_ARGUMENT, "xm_from_csr", "place 2", "the 2 columns");
+    CHECK_NULL(xm_from_csr(starts, I32(-1, 0, 2), values, 3), XM_ERR_ARGUMENT, "place 0");
+    CHECK_NULL(xm_from_csr(starts, I32(1, 2, 2), values, 3), XM_ERR_ARGUMENT, "place 2");
+    CHECK_NULL(xm_from_csr(I32(1, 1, 3), columns, values, 3), XM_ERR_ARGUMENT, "row start 0");
+    CHECK_NULL(xm_from_csr(I32(0, -9, 3), columns, values, 3), XM_ERR_ARGUMENT, "row start 1");
+    CHECK_NULL(xm_from_csr(I32(0, 2, 1, 3), columns, values, 3), XM_ERR_ARGUMENT, "row start 2");
+    CHECK_NULL(xm_from_csr(I32(0, 1, 2), columns, values, 3), XM_ERR_ARGUMENT, "row start 2");
+    CHECK_NULL(xm_from_csr(I32(0), columns, values, 3), XM_ERR_ARGUMENT, "row start 0");
+    CHECK_NULL(xm_from_csr(xm_slice(starts, 0, 0, 0, 1), columns, values, 3), XM_ERR_SHAPE, "no row start");
+    CHECK_NULL(xm_from_csr(starts, columns, I32(1), 3), XM_ERR_SHAPE, "i32[3]", "i32[1]");
+    CHECK_NULL(xm_from_csr(starts, columns, values, -1), XM_ERR_SHAPE, "negative");
+    CHECK_NULL(xm_from_csr(starts, xm_zeros(test_pool(), XM_F32, XM_SHAPE(3)), values, 3), XM_ERR_UNSUPPORTED, "f32[3]");
+}
+
+/* ---- the bus ---- */
+
+static XTensor *huge_matrix(int64_t rows) {
+    enum { ENTRIES = 5000 };
+    XShape shape = XM_SHAPE(rows, (int64_t)1 << 30);
+    int64_t *keys = test_buffer(ENTRIES * sizeof *keys);
+    float *values = test_buffer(ENTRIES * sizeof *values);
+    for (size_t i = 0; i < ENTRIES; i++) {
+        keys[i] = random_between(1, (int64_t)shape_count(shape) - 1);
+        values[i] = (float)random_unit();
+    }
+    return xm_sparse(test_pool(), XM_F32, shape, ENTRIES, keys, values);
+}
+
+TEST_WITH(an_element_moves_a_few_bytes, ON_DEVICES) {
+    XTensor *matrix = huge_matrix((int64_t)1 << 30);
+    float value = 0;
+    Traffic before = traffic_now();
+    CHECK_OK(xm_set_element(matrix, AT(0, 0), &(float){4}, sizeof value));
+    CHECK_EQUAL(traffic_since(before).all_bytes, 16 + sizeof value);
+    before = traffic_now();
+    CHECK_OK(xm_get_element(matrix, AT(0, 0), &value, sizeof value));
+    CHECK_EQUAL(traffic_since(before).all_bytes, 8 + sizeof value);
+    CHECK(value == 4);
+}
+
+TEST(a_warm_loop_needs_neither_the_system_nor_the_bus) {
+    XTensor *wide = huge_matrix(20);
+    XTensor *small = xm_transpose(small_matrix(), 0, 1);
+    size_t calls = 0;
+    Traffic before = {0};
+    for (int step = 0; step < 5; step++) {
+        if (step == 2) {
+            calls = xm_pool_stat(test_pool(), XM_SYSTEM_CALLS);
+            before = traffic_now();
+        }
+        XScope scope = xm_scope_begin();
+        XTensor *tall = xm_contiguous(xm_transpose(wide, 0, 1));
+        CHECK_MADE(xm_matmul(wide, tall));
+        CHECK_OK(xm_to_csr(xm_transpose(tall, 0, 1), &(XCsr){NULL}));
+        CHECK_OK(xm_assign(xm_to_dense(small), small));
+        xm_scope_end(scope);
+    }
+    CHECK_EQUAL(xm_pool_stat(test_pool(), XM_SYSTEM_CALLS), calls);
+    CHECK_EQUAL(traffic_since(before).all_bytes, 0);
+    CHECK_BETWEEN(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), 0, MIB);
+}
