@@ -51,10 +51,15 @@ def cases(peer: Peer) -> Iterator[Case]:
     def normal(*shape: int, dtype: str = "float32") -> Any:  # noqa: ANN401
         return peer.put(rng.standard_normal(shape, np.dtype(dtype)))
 
-    for length, dtype in [*((n, "float32") for n in (peer.elements, 1 << 16, 1024, 128, 32)), (peer.elements, "float64")]:
+    for length, dtype in [
+        *((n, "float32") for n in (peer.elements, 1 << 16, 1024, 128, 32)),
+        (peer.elements, "float64"),
+    ]:
         x = normal(peer.elements // length, length, dtype=dtype)
         for name, theirs in ("sort", peer.sort), ("argsort", peer.argsort):
-            yield Case(f"{name}, {dtype} {list(x.shape)}", bind(f"xm_{name}", wrap(x), 1, RISING), partial(theirs, x))
+            yield Case(
+                f"{name}, {dtype} {list(x.shape)}", bind(f"xm_{name}", wrap(x), 1, RISING), partial(theirs, x)
+            )
     for rows in 1, 64, 1024:
         x = normal(rows, WORDS)
         ours = bind("xm_top_k", wrap(x), 1, TOP, FALLING, ctypes.byref(Tensor()))
@@ -67,7 +72,11 @@ def cases(peer: Peer) -> Iterator[Case]:
     ]:
         table, indices, terms = normal(*shape), peer.put(picks), normal(len(picks), *shape[1:])
         what = f"{len(picks):,} indices ({len(set(picks.tolist())):,} distinct) into {list(shape)}"
-        yield Case(f"gather, {what}", bind("xm_gather", wrap(table), 0, wrap(indices)), partial(peer.gather, table, indices))
+        yield Case(
+            f"gather, {what}",
+            bind("xm_gather", wrap(table), 0, wrap(indices)),
+            partial(peer.gather, table, indices),
+        )
         own = make("xm_clone", wrap(table))
         ours = bind("xm_scatter_add", own, 0, wrap(indices), wrap(terms), changes=own)
         yield Case(f"scatter-add, {what}", ours, partial(peer.scatter_add, table, indices, terms))
@@ -107,7 +116,18 @@ def numpy_peer() -> Peer:
         return table
 
     argsort = partial(np.argsort, kind="stable")
-    return Peer("NumPy", CPU, 1 << 22, np.asarray, np.asarray, np.sort, argsort, top_k, partial(np.take, axis=0), scatter_add)
+    return Peer(
+        "NumPy",
+        CPU,
+        1 << 22,
+        np.asarray,
+        np.asarray,
+        np.sort,
+        argsort,
+        top_k,
+        partial(np.take, axis=0),
+        scatter_add,
+    )
 
 
 def torch_peer() -> Peer:

@@ -3,8 +3,8 @@
  * The destination is any dense view that does not repeat elements, of any dtype, and the write shows through
  * all views of its data. A clone is copied by its first assignment, as by any write. An operand that overlaps
  * the destination is read as it was before the call, through a temporary; a sparse source counts as the dense
- * tensor that it stands for, which is a temporary too, unless xm_assign gets one of the destination's shape. To
- * assign across devices, use xm_copy_many. */
+ * tensor that it stands for, which is a temporary too, unless xm_assign gets one of the destination's shape.
+ * To assign across devices, use xm_copy_many. */
 #ifndef XMEM_ASSIGN_H
 #define XMEM_ASSIGN_H
 
@@ -30,9 +30,9 @@ XStatus xm_assign_at(XTensor *dst, int axis, const XTensor *indices, const XTens
 /* dst[..., indices, ...] += src along one axis, in which every repeat of an index counts, as in NumPy's
  * add.at. `indices` may have any rank, and src broadcasts to the shape of xm_gather(dst, axis, indices).
  * Indices are otherwise taken and checked as by xm_assign_at. Floats are summed in f64, in an order that the
- * indices alone fix, so every device gives the same numbers. Integers wrap and booleans take "or". It takes 16
- * to 56 bytes of workspace an index, a quarter of a byte at most for each real number that they pick, and a copy
- * of src if its axes for the indices cannot be viewed as one. */
+ * indices alone fix, so every device gives the same numbers. Integers wrap and booleans take "or". It takes
+ * 16 to 56 bytes of workspace an index, a quarter of a byte at most for each real number that they pick, and
+ * a copy of src if its axes for the indices cannot be viewed as one. */
 XStatus xm_scatter_add(XTensor *dst, int axis, const XTensor *indices, const XTensor *src);
 
 #ifdef __cplusplus

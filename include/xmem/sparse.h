@@ -49,8 +49,8 @@ typedef struct {
 XStatus xm_to_csr(const XTensor *matrix, XCsr *csr);
 
 /* The reverse, for a matrix of `width` columns, from dense vectors on one device. The first two hold integers
- * of any width. Row starts or columns that break the rule above are XM_ERR_ARGUMENT from this call, which waits
- * for an 8-byte verdict on them. */
+ * of any width. Row starts or columns that break the rule above are XM_ERR_ARGUMENT from this call, which
+ * waits for an 8-byte verdict on them. */
 XTensor *xm_from_csr(XTensor *row_starts, XTensor *columns, XTensor *values, int64_t width);
 
 #ifdef __cplusplus

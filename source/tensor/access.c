@@ -16,8 +16,7 @@ XStatus tensor_exchange(const XTensor *tensor, XAccess access, size_t start, voi
     Piece piece;
     Transfer transfer =
         access == XM_READ ? (Transfer){caller_side(), own, &piece} : (Transfer){own, caller_side(), &piece};
-    transfer_add(&transfer,
-                 access == XM_READ ? (Piece){callers, data, bytes} : (Piece){data, callers, bytes},
+    transfer_add(&transfer, access == XM_READ ? (Piece){callers, data, bytes} : (Piece){data, callers, bytes},
                  0);
     XStatus status = transfer_run(&transfer, stream);
     gate_leave(&use, 1, stream);

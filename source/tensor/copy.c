@@ -26,8 +26,8 @@ XStatus tensor_copy_ranges(XTensor *to, const XTensor *from, const ByteRange *ra
     XStatus status = XM_OK;
     for (const ByteRange *range = ranges; status == XM_OK && range < ranges + count; range++)
         if (range->bytes > 0)
-            status = strided_copy(stream, uses[0].data + range->to, &unit, uses[1].data + range->from, &unit, 1,
-                                  (int64_t[]){(int64_t)range->bytes}, 1);
+            status = strided_copy(stream, uses[0].data + range->to, &unit, uses[1].data + range->from, &unit,
+                                  1, (int64_t[]){(int64_t)range->bytes}, 1);
     gate_leave(uses, 2, stream);
     return status;
 }
@@ -57,7 +57,8 @@ XTensor *tensor_clone(const XTensor *tensor) {
 
 XTensor *tensor_contiguous(const XTensor *tensor) {
     if (!tensor->row_major)
-        return tensor_is_sparse(tensor) ? sparse_sorter(tensor, tensor_pool(tensor)) : tensor_copy(tensor, tensor_new);
+        return tensor_is_sparse(tensor) ? sparse_sorter(tensor, tensor_pool(tensor))
+                                        : tensor_copy(tensor, tensor_new);
     Layout layout;
     tensor_layout(tensor, &layout);
     return tensor_view(tensor, &layout);

@@ -78,12 +78,13 @@ static XStatus check_table_size(const XTensor *indices) {
 static XStatus assign_selection(const Selection *selection, const XTensor *src) {
     Call call;
     begin_update(&call, KERNEL_ASSIGN_AT, selection, src);
-    call_operand(&call, selection->indices, XM_READ);
+    selection_add_indices(selection, &call);
     int64_t count = tensor_count(selection->indices);
     if (count <= SHORT_INDEX_LIST || device_is_host(tensor_device(src)))
         return call_run_checking(&call, &ASSIGN_RULE);
     TRY(check_table_size(selection->indices));
-    XTensor *table = tensor_scratch(result_pool(selection->tensor), XM_U64, 1, (int64_t[]){index_table_slots(count)});
+    XTensor *table =
+        tensor_scratch(result_pool(selection->tensor), XM_U64, 1, (int64_t[]){index_table_slots(count)});
     if (!table)
         return noted_cause()->status;
     call_operand(&call, table, XM_WRITE);
@@ -102,7 +103,7 @@ static XStatus sort_targets(const Selection *selection, int64_t spare, SortedKey
     call_begin(&call, KERNEL_FIND_TARGETS);
     call.kernel.seed = (uint64_t)length;
     call_operand(&call, targets, XM_WRITE);
-    layout_reshape(call_operand(&call, selection->indices, XM_READ), 1, tensor_dims(targets)); /* if it can */
+    selection_add_indices(selection, &call);
     XStatus status = call_run_checking(&call, &SCATTER_RULE);
     if (status == XM_OK)
         status = keys_sort(targets, length, spare, sorted);

@@ -13,7 +13,7 @@ static XStatus gather_into(XTensor *result, const Selection *selection) {
     layout_row_major(call_operand(&call, result, XM_WRITE), selection->flat.rank, selection->flat.dim);
     call_operand(&call, selection->tensor, XM_READ);
     selection_arrange(selection, &call);
-    call_operand(&call, selection->indices, XM_READ);
+    selection_add_indices(selection, &call);
     return call_run_checking(&call, &GATHER_RULE);
 }
 

@@ -11,9 +11,9 @@
 #ifndef XMEM_CORE_INDEX_LIST_H
 #define XMEM_CORE_INDEX_LIST_H
 
-#define INDEX_KERNELS(X)    \
-    X(ASSIGN_AT, assign_at) \
-    X(GATHER, gather)       \
+#define INDEX_KERNELS(X)          \
+    X(ASSIGN_AT, assign_at)       \
+    X(GATHER, gather)             \
     X(FIND_TARGETS, find_targets) \
     X(SCATTER_ADD, scatter_add)
 

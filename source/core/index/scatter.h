@@ -1,7 +1,7 @@
 /* What both back ends share of adding at indices. The places of the indices are sorted by their targets, so
  * that each target has one run of them. The sorted list is cut into chunks, and a first step sums each chunk
- * that lies within one run. Then one thread adds up a run, in its order, with those sums in the place of their
- * terms. So no thread has much to add, and the bits hang on neither the device nor the threads. */
+ * that lies within one run. Then one thread adds up a run, in its order, with those sums in the place of
+ * their terms. So no thread has much to add, and the bits hang on neither the device nor the threads. */
 #ifndef XMEM_CORE_INDEX_SCATTER_H
 #define XMEM_CORE_INDEX_SCATTER_H
 
@@ -10,7 +10,8 @@
 
 #ifdef __CUDACC__
 #define SEVERAL_AT_ONCE _Pragma("unroll 4")
-#define EACH_COLUMN(j, columns) _Pragma("unroll") for (int j = 0; j < MOST_COLUMNS; j++) if (j < (columns).count)
+#define EACH_COLUMN(j, columns) \
+    _Pragma("unroll") for (int j = 0; j < MOST_COLUMNS; j++) if (j < (columns).count)
 #define SPECIALISED static __forceinline__ __device__
 enum { MOST_COLUMNS = 4 };
 #else
@@ -19,13 +20,6 @@ enum { MOST_COLUMNS = 4 };
 #define SPECIALISED static inline __attribute__((always_inline))
 enum { MOST_COLUMNS = 1024 };
 #endif
-
-/* Sets the key of a place for KERNEL_FIND_TARGETS. False if the index is out of range. */
-PORTABLE bool find_target(const KernelCall *call, int64_t place) {
-    uint64_t target = index_target(&call->operand[1], place, (int64_t)call->seed);
-    store_u64(call->operand[0].dtype, call->operand[0].data, place, target < call->seed ? target : call->seed);
-    return target < call->seed;
-}
 
 /* A chunk has 2^bits places: about half the root of their number, which evens out the two steps. */
 static inline int chunk_bits(int64_t places) {
@@ -55,9 +49,10 @@ static inline Scattering scattering_of(const KernelCall *call, bool interleaved)
     const Operand *dst = &call->operand[0];
     int64_t places = last_dim(&call->operand[1], 1);
     int64_t in_line = parts_to_cover(last_dim(dst, 2), MOST_COLUMNS);
-    Scattering scattering = {element_form(dst->dtype), places, chunk_count(places), numbers_in_target(dst),
-                             chunk_bits(places), in_line, interleaved ? in_line : 1,
-                             numbers_in_target(dst) / last_dim(dst, 2) * in_line};
+    Scattering scattering = {element_form(dst->dtype),  places,
+                             chunk_count(places),       numbers_in_target(dst),
+                             chunk_bits(places),        in_line,
+                             interleaved ? in_line : 1, numbers_in_target(dst) / last_dim(dst, 2) * in_line};
     return scattering;
 }
 
@@ -71,9 +66,11 @@ typedef struct {
     Track dst, src, sums;
 } Columns;
 
-PORTABLE Track track_in(const Operand *operand, const Scattering *scattering, int64_t line, int64_t first, int64_t part) {
+PORTABLE Track track_in(const Operand *operand, const Scattering *scattering, int64_t line, int64_t first,
+                        int64_t part) {
     int64_t parts = scattering->form.parts;
-    int64_t start = offset_over(&operand->layout, operand->layout.rank - 2, line) + first * last_stride(operand, 2);
+    int64_t start =
+        offset_over(&operand->layout, operand->layout.rank - 2, line) + first * last_stride(operand, 2);
     Track track = {start * parts + part, scattering->spacing * last_stride(operand, 2) * parts};
     return track;
 }
@@ -128,11 +125,14 @@ SPECIALISED void add_terms(const KernelCall *call, const Scattering *scattering,
     }
 }
 
-PORTABLE Number *sums_of(const KernelCall *call, const Scattering *scattering, Columns columns, int64_t chunk) {
-    return (Number *)call->operand[3].data + scattering->places + chunk * scattering->numbers + columns.sums.start;
+PORTABLE Number *sums_of(const KernelCall *call, const Scattering *scattering, Columns columns,
+                         int64_t chunk) {
+    return (Number *)call->operand[3].data + scattering->places + chunk * scattering->numbers +
+           columns.sums.start;
 }
 
-SPECIALISED void sum_chunk(const KernelCall *call, const Scattering *scattering, XDType part, int64_t chunk, int64_t group) {
+SPECIALISED void sum_chunk(const KernelCall *call, const Scattering *scattering, XDType part, int64_t chunk,
+                           int64_t group) {
     int64_t begin = chunk << scattering->chunk_bits;
     int64_t end = (chunk + 1) << scattering->chunk_bits;
     if (target_at(call, begin) != target_at(call, end - 1))
@@ -164,7 +164,8 @@ SPECIALISED void add_sums(const KernelCall *call, const Scattering *scattering, 
 }
 
 /* Adds the run that begins at a rank in the sorted list, if one does. */
-SPECIALISED void add_run(const KernelCall *call, const Scattering *scattering, XDType part, int64_t begin, int64_t group) {
+SPECIALISED void add_run(const KernelCall *call, const Scattering *scattering, XDType part, int64_t begin,
+                         int64_t group) {
     const Operand *dst = &call->operand[0];
     int64_t target = target_at(call, begin);
     if ((begin > 0 && target_at(call, begin - 1) == target) || target == last_dim(dst, 1))

@@ -39,3 +39,8 @@ void selection_arrange(const Selection *selection, Call *call) {
         make_one_row(from);
     }
 }
+
+void selection_add_indices(const Selection *selection, Call *call) {
+    layout_reshape(call_operand(call, selection->indices, XM_READ), 1,
+                   (int64_t[]){tensor_count(selection->indices)});
+}

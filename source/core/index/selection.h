@@ -20,4 +20,7 @@ XStatus select_along(Selection *selection, const XTensor *tensor, int axis, cons
  * lays both out as [rows..., axis], with rank 2 or more. */
 void selection_arrange(const Selection *selection, Call *call);
 
+/* Adds the indices to a call, as a vector if their strides allow. */
+void selection_add_indices(const Selection *selection, Call *call);
+
 #endif

@@ -64,7 +64,8 @@ static XStatus turn(const Sort *sort, const XTensor *tensor, Turned *turned) {
     turned->view = tensor_view(tensor, &layout);
     if (turned->view && !tensor_is_row_major(turned->view))
         turned->packed = tensor_scratch(sort->pool, tensor->dtype, layout.rank, layout.dim);
-    return turned->packed || (turned->view && tensor_is_row_major(turned->view)) ? XM_OK : noted_cause()->status;
+    return turned->packed || (turned->view && tensor_is_row_major(turned->view)) ? XM_OK
+                                                                                 : noted_cause()->status;
 }
 
 static XTensor *rows_of(const Turned *turned) {
@@ -78,7 +79,8 @@ static XStatus sort_turned(const Sort *sort, const XTensor *x, Turned *source, T
     for (int i = 0; i < RESULTS; i++)
         if (sort->wanted[i])
             TRY(turn(sort, sort->result[i], &results[i]));
-    TRY(sort_rows(sort, (XTensor *[]){rows_of(&results[VALUES]), rows_of(&results[PLACES])}, rows_of(source)));
+    TRY(sort_rows(sort, (XTensor *[]){rows_of(&results[VALUES]), rows_of(&results[PLACES])},
+                  rows_of(source)));
     for (int i = 0; i < RESULTS; i++)
         if (results[i].packed)
             TRY(tensor_copy_within(results[i].view, results[i].packed));
@@ -124,10 +126,14 @@ XTensor *keys_new(XMem *pool, int64_t count, int64_t greatest) {
 }
 
 XStatus keys_sort(const XTensor *keys, int64_t greatest, int64_t spare, SortedKeys *sorted) {
-    Sort sort = {.pool = result_pool(keys), .k = tensor_count(keys), .key_bits = floor_log2((size_t)greatest | 1) + 1, .wanted = {true, true}};
+    Sort sort = {.pool = result_pool(keys),
+                 .k = tensor_count(keys),
+                 .key_bits = floor_log2((size_t)greatest | 1) + 1,
+                 .wanted = {true, true}};
     sorted->keys = keys_new(sort.pool, sort.k, greatest);
     sorted->places = sorted->keys ? tensor_scratch(sort.pool, XM_I64, 1, (int64_t[]){sort.k + spare}) : NULL;
-    return sorted->places ? sort_rows(&sort, (XTensor *[]){sorted->keys, sorted->places}, keys) : noted_cause()->status;
+    return sorted->places ? sort_rows(&sort, (XTensor *[]){sorted->keys, sorted->places}, keys)
+                          : noted_cause()->status;
 }
 
 void sorted_keys_release(SortedKeys *sorted) {

@@ -10,7 +10,8 @@ enum { SORT_FALLS, SORT_NAN_FIRST, SORT_KEY_BITS, SORT_WANTS_VALUES, SORT_WANTS_
 enum {
     DIGIT_BITS = 8,
     DIGITS = 1 << DIGIT_BITS,
-    SORT_TILE_BYTES = 32768, /* of items: what a GPU's block holds in shared memory, and a thread on its stack */
+    SORT_TILE_BYTES =
+        32768, /* of items: what a GPU's block holds in shared memory, and a thread on its stack */
     MOST_STRETCHES = 1024,   /* into which a row is cut, to be shared out */
     ITEMS_AT_ONCE = 1 << 24, /* long rows are sorted in batches of about so many, to bound the workspace, */
     ROWS_AT_ONCE = 2048      /* and of so many rows at most, to bound the grid */
@@ -68,7 +69,8 @@ PORTABLE bool key_is_shared(const KeyForm *form, uint64_t key) {
 }
 
 PORTABLE uint64_t bits_of_key(const KeyForm *form, uint64_t key) {
-    return (key < form->sign ? 2 * form->sign - key : key - form->sign) ^ form->flip;
+    uint64_t negative = -(uint64_t)(key < form->sign); /* as a mask, since a branch would be mispredicted */
+    return (((key - form->sign) ^ negative) - negative + (form->sign & negative)) ^ form->flip;
 }
 
 /* ---- the plan ---- */
@@ -97,14 +99,16 @@ static inline int64_t shortest_sieved(bool wide, int64_t k) {
 }
 
 static inline SortPlan sort_plan(XDType lane, int64_t rows, int64_t length, int64_t k) {
-    SortPlan plan = {rows, length, k, xm_dtype_size(lane) > 4 || length > UINT32_MAX, SORT_IN_TILES, rows, length, 1};
+    SortPlan plan = {rows,          length, k,      xm_dtype_size(lane) > 4 || length > UINT32_MAX,
+                     SORT_IN_TILES, rows,   length, 1};
     int64_t tile = SORT_TILE_BYTES / item_bytes(plan.wide);
     if (length <= tile)
         return plan;
     if (k <= tile / 4) {
         plan.method = SORT_BY_SIEVE;
         int64_t shortest = shortest_sieved(plan.wide, k);
-        plan.stretch = parts_to_cover(length, lesser(parts_to_cover(MOST_STRETCHES / 2, rows), parts_to_cover(length, shortest)));
+        plan.stretch = parts_to_cover(
+            length, lesser(parts_to_cover(MOST_STRETCHES / 2, rows), parts_to_cover(length, shortest)));
     } else {
         plan.method = SORT_IN_PASSES;
         plan.rows_at_once = lesser(parts_to_cover(ITEMS_AT_ONCE, length), lesser(rows, ROWS_AT_ONCE));
@@ -161,8 +165,9 @@ PORTABLE void set_result(const Sorting *sorting, int64_t row, int64_t rank, uint
         sorting->places[at] = place;
     if (sorting->values)
         store_u64(form->word, sorting->values, at,
-                  key_is_shared(form, key) ? load_u64(form->word, sorting->source, row * sorting->plan.length + place)
-                                           : bits_of_key(form, key));
+                  key_is_shared(form, key)
+                      ? load_u64(form->word, sorting->source, row * sorting->plan.length + place)
+                      : bits_of_key(form, key));
 }
 
 #endif

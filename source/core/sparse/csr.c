@@ -51,7 +51,8 @@ static XStatus to_csr(const XTensor *matrix, XCsr *csr) {
     if (matrix->rank != 2)
         return fail(XM_ERR_SHAPE, "it takes a matrix, not %s", tensor_text(matrix).text);
     if (tensor_dims(matrix)[0] == INT64_MAX)
-        return fail(XM_ERR_SHAPE, "the number of row starts of %s overflows 64 bits", tensor_text(matrix).text);
+        return fail(XM_ERR_SHAPE, "the number of row starts of %s overflows 64 bits",
+                    tensor_text(matrix).text);
     XMem *pool = result_pool(matrix);
     if (tensor_is_row_major(matrix))
         return compress(matrix, pool, csr);
@@ -87,20 +88,26 @@ static XStatus check_csr(XCsr csr) {
     TRY(check_vector(csr.columns, "columns"));
     TRY(check_vector(csr.values, "values"));
     if (!lane_is_integer(csr.row_starts->dtype) || !lane_is_integer(csr.columns->dtype))
-        return fail_pair(XM_ERR_UNSUPPORTED, "row starts and columns are integers without lanes", csr.row_starts, csr.columns);
+        return fail_pair(XM_ERR_UNSUPPORTED, "row starts and columns are integers without lanes",
+                         csr.row_starts, csr.columns);
     if (tensor_count(csr.row_starts) == 0)
         return fail(XM_ERR_SHAPE, "there is no row start, and even a matrix without rows has one");
     if (tensor_count(csr.columns) != tensor_count(csr.values))
-        return fail_pair(XM_ERR_SHAPE, "the numbers of columns and of values differ", csr.columns, csr.values);
+        return fail_pair(XM_ERR_SHAPE, "the numbers of columns and of values differ", csr.columns,
+                         csr.values);
     return XM_OK;
 }
 
 static XStatus explain_fault(const XTensor *matrix, int64_t step) {
     int64_t starts = tensor_dims(matrix)[0] + 1;
     if (step < starts)
-        return fail(XM_ERR_ARGUMENT, "row start %" PRId64 " is out of order: they must run from 0 to the %" PRId64 " values and never fall",
+        return fail(XM_ERR_ARGUMENT,
+                    "row start %" PRId64 " is out of order: they must run from 0 to the %" PRId64
+                    " values and never fall",
                     step, matrix->storage->entries);
-    return fail(XM_ERR_ARGUMENT, "the column at place %" PRId64 " is outside the %" PRId64 " columns, or does not rise within its row",
+    return fail(XM_ERR_ARGUMENT,
+                "the column at place %" PRId64 " is outside the %" PRId64
+                " columns, or does not rise within its row",
                 step - starts, tensor_dims(matrix)[1]);
 }
 
@@ -135,7 +142,8 @@ static XTensor *from_csr(XCsr csr, int64_t width) {
     if (!values)
         return NULL;
     int64_t dims[] = {tensor_count(csr.row_starts) - 1, width};
-    XTensor *matrix = tensor_new_sparse(result_pool(csr.row_starts), values->dtype, 2, dims, tensor_count(values));
+    XTensor *matrix =
+        tensor_new_sparse(result_pool(csr.row_starts), values->dtype, 2, dims, tensor_count(values));
     if (matrix)
         matrix = tensor_if_ok(matrix, fill_matrix(matrix, csr, values));
     xm_release(values);

@@ -109,7 +109,8 @@ static XStatus set_entry(XTensor *sparse, int64_t key, void *value) {
     TRY(find_entry(sparse, key, &entry));
     if (element_is_zero(sparse->dtype, value))
         return entry >= 0 ? splice(sparse, entry, key, NULL) : XM_OK;
-    return entry >= 0 ? exchange_value(sparse, XM_WRITE, entry, value) : splice(sparse, -1 - entry, key, value);
+    return entry >= 0 ? exchange_value(sparse, XM_WRITE, entry, value)
+                      : splice(sparse, -1 - entry, key, value);
 }
 
 /* ---- the calls ---- */

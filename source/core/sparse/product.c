@@ -50,7 +50,8 @@ static XStatus add_sums(Product *product) {
     const Operand *result = &product->call.kernel.operand[0];
     if (xm_dtype_size(result->dtype) >= sizeof(float))
         return XM_OK;
-    XTensor *sums = keep(product, tensor_scratch(product->pool, XM_F32, 1, (int64_t[]){operand_count(result)}));
+    XTensor *sums =
+        keep(product, tensor_scratch(product->pool, XM_F32, 1, (int64_t[]){operand_count(result)}));
     if (!sums)
         return noted_cause()->status;
     call_operand(&product->call, sums, XM_WRITE);
@@ -73,7 +74,8 @@ XStatus sparse_multiply_into(XTensor *result, const XShape *matrices, const XTen
     product.pool = result_pool(result);
     product.made_count = 0;
     product.transposed = !tensor_is_sparse(a);
-    call_begin(&product.call, tensor_is_sparse(a) && tensor_is_sparse(b) ? KERNEL_ENTRY_PRODUCT : KERNEL_SPARSE_PRODUCT);
+    call_begin(&product.call,
+               tensor_is_sparse(a) && tensor_is_sparse(b) ? KERNEL_ENTRY_PRODUCT : KERNEL_SPARSE_PRODUCT);
     layout_row_major(call_operand(&product.call, result, XM_WRITE), matrices->rank, matrices->dim);
     XStatus status = plan(&product, a, b);
     if (status == XM_OK)

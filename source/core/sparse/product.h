@@ -10,7 +10,8 @@ typedef struct {
 } EntryRow;
 
 PORTABLE EntryRow entry_row(const Operand *sparse, int64_t first_key) {
-    EntryRow row = {first_key, first_entry_from(sparse, first_key), first_entry_from(sparse, first_key + last_dim(sparse, 1))};
+    EntryRow row = {first_key, first_entry_from(sparse, first_key),
+                    first_entry_from(sparse, first_key + last_dim(sparse, 1))};
     return row;
 }
 
@@ -23,7 +24,8 @@ PORTABLE EntryRow left_row(const KernelCall *call, int64_t row) {
 /* Row k of the right factor's matrix for that row of the result. */
 PORTABLE EntryRow right_row(const KernelCall *call, int64_t row, int64_t k) {
     const Operand *right = &call->operand[2];
-    int64_t matrix = offset_over(&right->layout, right->layout.rank - 2, row / last_dim(&call->operand[0], 2));
+    int64_t matrix =
+        offset_over(&right->layout, right->layout.rank - 2, row / last_dim(&call->operand[0], 2));
     return entry_row(right, matrix + k * last_dim(right, 1));
 }
 
@@ -32,10 +34,10 @@ PORTABLE const Operand *product_sums(const KernelCall *call) {
     return &call->operand[call->operand_count > 3 ? 3 : 0];
 }
 
-#define ADD_COMPLEX_PRODUCT(Real, sums, at, left, a, right, b)      \
-    do {                                                            \
-        const Real *x = (const Real *)(left) + 2 * (a);             \
-        const Real *y = (const Real *)(right) + 2 * (b);            \
+#define ADD_COMPLEX_PRODUCT(Real, sums, at, left, a, right, b)       \
+    do {                                                             \
+        const Real *x = (const Real *)(left) + 2 * (a);              \
+        const Real *y = (const Real *)(right) + 2 * (b);             \
         ((Real *)(sums))[2 * (at)] += x[0] * y[0] - x[1] * y[1];     \
         ((Real *)(sums))[2 * (at) + 1] += x[0] * y[1] + x[1] * y[0]; \
     } while (0)

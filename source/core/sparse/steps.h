@@ -8,7 +8,8 @@
 #include "core/index.h"
 #include "core/sparse/entries.h"
 
-#define STEP(name) PORTABLE void name##_step(const KernelCall *call, __attribute__((unused)) ElementForm form, int64_t i)
+#define STEP(name) \
+    PORTABLE void name##_step(const KernelCall *call, __attribute__((unused)) ElementForm form, int64_t i)
 
 static inline ElementForm step_form(const KernelCall *call) {
     return element_form(call->operand[1].dtype);
@@ -31,10 +32,12 @@ STEP(add_entries) {
     for (int64_t term = i * form.parts; term < (i + 1) * form.parts; term++, at++) {
         if (lane_is_float(form.part))
             store_f64(form.part, dense->data, at,
-                      fma(call->parameter[0], load_f64(form.part, sparse->data, term), load_f64(form.part, dense->data, at)));
+                      fma(call->parameter[0], load_f64(form.part, sparse->data, term),
+                          load_f64(form.part, dense->data, at)));
         else
             store_u64(form.part, dense->data, at,
-                      call->seed * load_u64(form.part, sparse->data, term) + load_u64(form.part, dense->data, at));
+                      call->seed * load_u64(form.part, sparse->data, term) +
+                          load_u64(form.part, dense->data, at));
     }
 }
 
@@ -51,15 +54,16 @@ STEP(view_keys) {
     const Operand *view = &call->operand[1];
     int64_t key = 0;
     for (int axis = 0; axis < view->layout.rank; axis++)
-        key = key * view->layout.dim[axis] + view->keys[i] / view->layout.stride[axis] % view->layout.dim[axis];
+        key =
+            key * view->layout.dim[axis] + view->keys[i] / view->layout.stride[axis] % view->layout.dim[axis];
     store_u64(call->operand[0].dtype, call->operand[0].data, i, (uint64_t)key);
 }
 
 /* Fills a sparse operand 0, given those keys sorted and the entries that they came from. */
 STEP(pick_entries) {
     const Operand *keys = &call->operand[2];
-    set_entry(&call->operand[0], i, (int64_t)load_u64(keys->dtype, keys->data, i), form, call->operand[1].data,
-              ((const int64_t *)call->operand[3].data)[i]);
+    set_entry(&call->operand[0], i, (int64_t)load_u64(keys->dtype, keys->data, i), form,
+              call->operand[1].data, ((const int64_t *)call->operand[3].data)[i]);
 }
 
 /* ---- looking up: operand 0 holds i64 ---- */
@@ -90,7 +94,8 @@ PORTABLE void raise_to(uint64_t *greatest, uint64_t value) {
     atomicMax((unsigned long long *)greatest, (unsigned long long)value);
 #else
     uint64_t seen = __atomic_load_n(greatest, __ATOMIC_RELAXED);
-    while (seen < value && !__atomic_compare_exchange_n(greatest, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+    while (seen < value &&
+           !__atomic_compare_exchange_n(greatest, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
         continue;
 #endif
 }
@@ -103,7 +108,8 @@ PORTABLE bool row_start_is_right(const Operand *starts, int64_t row, int64_t ent
 }
 
 /* Sets an entry's key, if its column is right. Wrong row starts lead to no memory outside the operands. */
-PORTABLE bool set_csr_key(const Operand *matrix, const Operand *starts, const Operand *columns, int64_t entry) {
+PORTABLE bool set_csr_key(const Operand *matrix, const Operand *starts, const Operand *columns,
+                          int64_t entry) {
     int64_t row = 0;
     for (int64_t high = last_dim(matrix, 2); high - row > 1;) {
         int64_t middle = row + (high - row) / 2;
@@ -126,7 +132,8 @@ STEP(csr_keys) {
     const Operand *matrix = &call->operand[1];
     const Operand *starts = &call->operand[2];
     int64_t entry = i - last_dim(starts, 1);
-    if (!(entry < 0 ? row_start_is_right(starts, i, matrix->entries) : set_csr_key(matrix, starts, &call->operand[3], entry)))
+    if (!(entry < 0 ? row_start_is_right(starts, i, matrix->entries)
+                    : set_csr_key(matrix, starts, &call->operand[3], entry)))
         raise_to((uint64_t *)call->operand[0].data, ~(uint64_t)i);
 }
 

@@ -58,14 +58,16 @@ TEST(a_factor_scales_floats_and_is_exact_for_integers) {
 
     XTensor *floats = f32_tensor(XM_SHAPE(3), (float[]){1, 2, 3});
     XTensor *clone = xm_clone(floats);
-    CHECK_OK(sparse_add_into(floats, xm_sparse(test_pool(), XM_F32, XM_SHAPE(3), 1, (int64_t[]){1}, (float[]){3}), -0.5));
+    CHECK_OK(sparse_add_into(
+        floats, xm_sparse(test_pool(), XM_F32, XM_SHAPE(3), 1, (int64_t[]){1}, (float[]){3}), -0.5));
     CHECK_SAME(floats, f32_tensor(XM_SHAPE(3), (float[]){1, 0.5F, 3}));
     CHECK_SAME(clone, f32_tensor(XM_SHAPE(3), (float[]){1, 2, 3}));
 }
 
 TEST(assigning_needs_no_dense_temporary_and_keeps_the_bits) {
     XTensor *dense = xm_empty(test_pool(), XM_F32, XM_SHAPE(256, 256));
-    XTensor *sparse = xm_sparse(test_pool(), XM_F32, XM_SHAPE(256, 256), 2, (int64_t[]){1, 700}, (float[]){-0.0F, 2});
+    XTensor *sparse =
+        xm_sparse(test_pool(), XM_F32, XM_SHAPE(256, 256), 2, (int64_t[]){1, 700}, (float[]){-0.0F, 2});
     CHECK_OK(xm_assign(dense, xm_transpose(sparse, 0, 1)));
     CHECK_OK(xm_assign(xm_transpose(dense, 0, 1), sparse));
     CHECK_BETWEEN(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), 256 * KIB, 257 * KIB);
@@ -110,7 +112,8 @@ TEST(a_locked_tensor_keeps_its_keys) {
 
 TEST(an_element_must_exist_and_fit) {
     XTensor *matrix = small_matrix();
-    CHECK_FAILS(xm_get_element(matrix, AT(0, 3), VALUE(0)), XM_ERR_ARGUMENT, "xm_get_element", "index 3 in axis 1", "i32[2, 3]");
+    CHECK_FAILS(xm_get_element(matrix, AT(0, 3), VALUE(0)), XM_ERR_ARGUMENT, "xm_get_element",
+                "index 3 in axis 1", "i32[2, 3]");
     CHECK_FAILS(xm_set_element(matrix, AT(INT64_MIN, 0), VALUE(1)), XM_ERR_ARGUMENT, "in axis 0");
     CHECK_FAILS(xm_get_element(matrix, AT(0), VALUE(0)), XM_ERR_SHAPE, "1 numbers", "i32[2, 3]");
     CHECK_FAILS(xm_get_element(matrix, 2, NULL, VALUE(0)), XM_ERR_ARGUMENT, "index is NULL");
@@ -128,7 +131,8 @@ TEST(only_a_sparse_matrix_has_compressed_rows) {
     CHECK(!csr.row_starts);
     CHECK_FAILS(xm_to_csr(xm_to_sparse(I32(1)), &csr), XM_ERR_SHAPE, "matrix");
     CHECK_FAILS(xm_to_csr(small_matrix(), NULL), XM_ERR_ARGUMENT, "NULL");
-    CHECK_FAILS(xm_to_csr(xm_sparse(test_pool(), XM_I32, XM_SHAPE(INT64_MAX, 1), 0, NULL, NULL), &csr), XM_ERR_SHAPE, "overflows");
+    CHECK_FAILS(xm_to_csr(xm_sparse(test_pool(), XM_I32, XM_SHAPE(INT64_MAX, 1), 0, NULL, NULL), &csr),
+                XM_ERR_SHAPE, "overflows");
 }
 
 TEST(wrong_compressed_rows_are_refused_at_once) {
@@ -136,7 +140,8 @@ TEST(wrong_compressed_rows_are_refused_at_once) {
     XTensor *columns = I32(1, 0, 2);
     XTensor *values = I32(1, 2, 3);
     CHECK_SAME(xm_from_csr(starts, columns, values, 3), small_matrix());
-    CHECK_NULL(xm_from_csr(starts, columns, values, 2), XM_ERR_ARGUMENT, "xm_from_csr", "place 2", "the 2 columns");
+    CHECK_NULL(xm_from_csr(starts, columns, values, 2), XM_ERR_ARGUMENT, "xm_from_csr", "place 2",
+               "the 2 columns");
     CHECK_NULL(xm_from_csr(starts, I32(-1, 0, 2), values, 3), XM_ERR_ARGUMENT, "place 0");
     CHECK_NULL(xm_from_csr(starts, I32(1, 2, 2), values, 3), XM_ERR_ARGUMENT, "place 2");
     CHECK_NULL(xm_from_csr(I32(1, 1, 3), columns, values, 3), XM_ERR_ARGUMENT, "row start 0");
@@ -147,7 +152,8 @@ TEST(wrong_compressed_rows_are_refused_at_once) {
     CHECK_NULL(xm_from_csr(xm_slice(starts, 0, 0, 0, 1), columns, values, 3), XM_ERR_SHAPE, "no row start");
     CHECK_NULL(xm_from_csr(starts, columns, I32(1), 3), XM_ERR_SHAPE, "i32[3]", "i32[1]");
     CHECK_NULL(xm_from_csr(starts, columns, values, -1), XM_ERR_SHAPE, "negative");
-    CHECK_NULL(xm_from_csr(starts, xm_zeros(test_pool(), XM_F32, XM_SHAPE(3)), values, 3), XM_ERR_UNSUPPORTED, "f32[3]");
+    CHECK_NULL(xm_from_csr(starts, xm_zeros(test_pool(), XM_F32, XM_SHAPE(3)), values, 3), XM_ERR_UNSUPPORTED,
+               "f32[3]");
 }
 
 /* ---- the bus ---- */

@@ -66,7 +66,15 @@ def test_rows_around_each_threshold(device: Device, dtype: str) -> None:
         values = awkward_values(device, (1 + case % 3, length), dtype)
         tensor = device.tensor(values)
         check_sort(tensor, values, 1, case % 2)
-        check_top_k(tensor, values, 1, 1 - case % 2, *(k for k in (1, 50, 512, 513, 1024, 1025) if k < length))
+        check_top_k(
+            tensor, values, 1, 1 - case % 2, *(k for k in (1, 50, 512, 513, 1024, 1025) if k < length)
+        )
+
+
+def test_every_length_of_a_short_row(device: Device) -> None:
+    for length in [*range(1, 70), 511, 513, 1000, 1024, 1025]:
+        values = awkward_values(device, (9, length), "float32")
+        check_sort(device.tensor(values), values, 1, length % 2)
 
 
 @pytest.mark.parametrize("shape", [(9000, 3), (1100, 70), (530, 300), (1, 150_001), (5, 20_000)], ids=str)

@@ -67,7 +67,8 @@ def test_a_product_over_a_huge_axis(device: Device) -> None:
     inner = np.unique(device.rng.integers(1 << 50, size=300))
     a, b = random_coo(device, (90, 1 << 50), 6000, inner), random_coo(device, (70, 1 << 50), 5000, inner)
     short_a, short_b = (
-        sparse.csr_array((x.data, (x.row, inner.searchsorted(x.col))), (x.shape[0], len(inner))) for x in (a, b)
+        sparse.csr_array((x.data, (x.row, inner.searchsorted(x.col))), (x.shape[0], len(inner)))
+        for x in (a, b)
     )
     product = make("xm_matmul", from_coo(device, a), make("xm_transpose", from_coo(device, b), 0, 1))
     assert_close(product, (short_a @ short_b.T).toarray())

@@ -1,6 +1,6 @@
 /* Assigning at indices, and gathering from them. */
 #include "core/cpu/kernels.h"
-#include "core/index.h"
+#include "core/index/cpu/targets.h"
 
 /* Rows that advance together where each lies in cache lines of its own. */
 enum { DISTANT_ROWS = 8 };
@@ -8,30 +8,43 @@ enum { DISTANT_ROWS = 8 };
 /* The same place of several rows. Strides count bytes. */
 typedef struct {
     int64_t rows, to_stride, from_stride;
-    size_t element_bytes;
 } Column;
 
-static inline void copy_each(char *to, const char *from, Column column, size_t element_bytes) {
-    for (int64_t row = 0; row < column.rows; row++)
-        memcpy(to + row * column.to_stride, from + row * column.from_stride, element_bytes);
+/* A batch of places. On each side, one lies at its target times one step, plus its number times the other. */
+typedef struct {
+    int64_t count;
+    const uint64_t *targets;
+    int64_t to_by_target, to_by_place, from_by_target, from_by_place;
+} Batch;
+
+static inline void copy_each(char *to, const char *from, Batch batch, Column column, size_t bytes) {
+    for (int64_t i = 0; i < batch.count; i++) {
+        char *to_column = to + (int64_t)batch.targets[i] * batch.to_by_target + i * batch.to_by_place;
+        const char *from_column =
+            from + (int64_t)batch.targets[i] * batch.from_by_target + i * batch.from_by_place;
+        for (int64_t row = 0; row < column.rows; row++)
+            memcpy(to_column + row * column.to_stride, from_column + row * column.from_stride, bytes);
+    }
 }
 
 /* With a constant size, each memcpy is one move. */
-static void copy_column(char *to, const char *from, Column column) {
-    size_t bytes = column.element_bytes;
-    if (column.to_stride == (int64_t)bytes && column.from_stride == (int64_t)bytes)
-        memcpy(to, from, (size_t)column.rows * bytes);
-    else if (bytes == 2)
-        copy_each(to, from, column, 2);
+static void copy_batch(char *to, const char *from, Batch batch, Column column, size_t bytes) {
+    if (column.to_stride == (int64_t)bytes && column.from_stride == (int64_t)bytes) {
+        bytes *= (size_t)column.rows;
+        column.rows = 1;
+    }
+    if (bytes == 2)
+        copy_each(to, from, batch, column, 2);
     else if (bytes == 4)
-        copy_each(to, from, column, 4);
+        copy_each(to, from, batch, column, 4);
     else if (bytes == 8)
-        copy_each(to, from, column, 8);
+        copy_each(to, from, batch, column, 8);
     else
-        copy_each(to, from, column, bytes);
+        copy_each(to, from, batch, column, bytes);
 }
 
-static void copy_block(const KernelCall *call, int64_t begin, int64_t end, int64_t first_place, int64_t end_place) {
+static void copy_block(const KernelCall *call, int64_t begin, int64_t end, int64_t first_place,
+                       int64_t end_place) {
     const Operand *dst = &call->operand[0];
     const Operand *src = &call->operand[1];
     bool gathers = call->id == KERNEL_GATHER;
@@ -39,15 +52,20 @@ static void copy_block(const KernelCall *call, int64_t begin, int64_t end, int64
     int row_axes = dst->layout.rank - 1;
     int64_t size = (int64_t)xm_dtype_size(dst->dtype);
     int64_t together = last_stride(dst, 2) < last_stride(dst, 1) ? INT64_MAX : DISTANT_ROWS;
-    Column column = {0, last_stride(dst, 2) * size, last_stride(src, 2) * size, (size_t)size};
+    Column column = {0, last_stride(dst, 2) * size, last_stride(src, 2) * size};
+    int64_t to_step = last_stride(dst, 1) * size;
+    int64_t from_step = last_stride(src, 1) * size;
+    uint64_t targets[RUN];
+    Batch batch = gathers ? (Batch){0, targets, .to_by_place = to_step, .from_by_target = from_step}
+                          : (Batch){0, targets, .to_by_target = to_step, .from_by_place = from_step};
     for (int64_t row = begin; row < end; row += column.rows) {
         column.rows = lesser(lesser(last_dim(dst, 2) - row % last_dim(dst, 2), end - row), together);
         char *to = dst->data + offset_over(&dst->layout, row_axes, row) * size;
         const char *from = src->data + offset_over(&src->layout, row_axes, row) * size;
-        for (int64_t place = first_place; place < end_place; place++) {
-            int64_t target = (int64_t)index_target(&call->operand[2], place, last_dim(indexed, 1));
-            copy_column(to + (gathers ? place : target) * last_stride(dst, 1) * size,
-                        from + (gathers ? target : place) * last_stride(src, 1) * size, column);
+        for (int64_t place = first_place; place < end_place; place += batch.count) {
+            batch.count = read_targets(&call->operand[2], place, end_place, last_dim(indexed, 1), targets);
+            copy_batch(to + place * batch.to_by_place, from + place * batch.from_by_place, batch, column,
+                       (size_t)size);
         }
     }
 }
@@ -66,13 +84,17 @@ static XStatus check_and_copy(const KernelCall *call, const Operand *indexed) {
     const Operand *indices = &call->operand[2];
     int64_t length = last_dim(indexed, 1);
     int64_t count = operand_count(indices);
-    for (int64_t place = 0; place < count; place++)
-        if (index_target(indices, place, length) >= (uint64_t)length)
-            return cpu_mistake(call, index_mistake(call, indices, place, length));
+    uint64_t targets[RUN];
+    for (int64_t place = 0, read = 0; place < count; place += read) {
+        read = read_targets(indices, place, count, length, targets);
+        for (int64_t i = 0; i < read; i++)
+            if (targets[i] >= (uint64_t)length)
+                return cpu_mistake(call, index_mistake(call, indices, place + i, length));
+    }
     int64_t rows = count_over(&indexed->layout, indexed->layout.rank - 1);
     bool rows_are_inner = last_stride(indexed, 2) < last_stride(indexed, 1);
     if (call->id == KERNEL_GATHER && (rows_are_inner || rows <= DISTANT_ROWS))
-        cpu_for(call, count, rows, places_part);
+        cpu_for(call, count, rows + 1, places_part);
     else
         cpu_for(call, rows, lesser(count, 2048), rows_part); /* parts stay some cache lines wide */
     return XM_OK;

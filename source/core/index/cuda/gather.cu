@@ -1,5 +1,5 @@
-/* Gathering from indices. The result is row-major, and is made of pieces that are contiguous in the source too:
- * single elements, or whole rows such as those of an embedding. */
+/* Gathering from indices. The result is row-major, and is made of pieces that are contiguous in the source
+ * too: single elements, or whole rows such as those of an embedding. */
 #include "core/cuda/grid.cuh"
 #include "core/cuda/mistake.cuh"
 #include "core/form.h"
@@ -29,8 +29,9 @@ template <typename Word> static __global__ void gather_kernel(CALL_PARAMETER, Ex
         uint64_t target = index_target(&indices, stretch - outer * extent.places, length);
         if (target >= static_cast<uint64_t>(length))
             continue;
-        int64_t offset = offset_over(&source.layout, extent.row_axes, piece + (outer - stretch) * extent.inner) +
-                         static_cast<int64_t>(target) * last_stride(&source, 1);
+        int64_t offset =
+            offset_over(&source.layout, extent.row_axes, piece + (outer - stretch) * extent.inner) +
+            static_cast<int64_t>(target) * last_stride(&source, 1);
         const Word *from = reinterpret_cast<const Word *>(source.data + offset * extent.element_bytes);
         Word *to = reinterpret_cast<Word *>(call.operand[0].data) + piece * extent.words;
         int64_t first = i - piece * extent.threads;

@@ -4,9 +4,14 @@
 #include "core/index/scatter.h"
 
 static __global__ void find_targets_kernel(CALL_PARAMETER) {
-    for (int64_t place = grid_thread(); place < last_dim(&call.operand[0], 1); place += grid_threads())
-        if (!find_target(&call, place))
-            leave_mistake(call, index_mistake(&call, &call.operand[1], place, static_cast<int64_t>(call.seed)));
+    const Operand &keys = call.operand[0];
+    int64_t length = static_cast<int64_t>(call.seed);
+    for (int64_t place = grid_thread(); place < last_dim(&keys, 1); place += grid_threads()) {
+        uint64_t target = index_target(&call.operand[1], place, length);
+        if (target >= call.seed)
+            leave_mistake(call, index_mistake(&call, &call.operand[1], place, length));
+        store(keys, place, target < call.seed ? target : call.seed);
+    }
 }
 
 XStatus cuda_find_targets(Queue queue, const KernelCall *call) {
@@ -15,9 +20,10 @@ XStatus cuda_find_targets(Queue queue, const KernelCall *call) {
 
 constexpr XDType ANY_PART = 0;
 
-/* Neighbouring threads take neighbouring runs where the indexed axis is the innermost in memory, and otherwise
- * neighbouring columns. */
-template <XDType PART, bool SUMS_CHUNKS> static __global__ void step_kernel(CALL_PARAMETER, Scattering scattering) {
+/* Neighbouring threads take neighbouring runs where the indexed axis is the innermost in memory, and
+ * otherwise neighbouring columns. */
+template <XDType PART, bool SUMS_CHUNKS>
+static __global__ void step_kernel(CALL_PARAMETER, Scattering scattering) {
     XDType part = PART == ANY_PART ? scattering.form.part : PART;
     int64_t count = SUMS_CHUNKS ? scattering.chunks : scattering.places;
     bool runs_first = last_stride(&call.operand[0], 1) < last_stride(&call.operand[0], 2);
@@ -32,15 +38,19 @@ template <XDType PART, bool SUMS_CHUNKS> static __global__ void step_kernel(CALL
     }
 }
 
-template <XDType PART> static XStatus run_steps(Queue queue, const KernelCall *call, const Scattering &scattering) {
+template <XDType PART>
+static XStatus run_steps(Queue queue, const KernelCall *call, const Scattering &scattering) {
     if (scattering.chunks > 0)
-        TRY(launch(queue, step_kernel<PART, true>, scattering.chunks * scattering.groups, BLOCK, *call, scattering));
-    return launch(queue, step_kernel<PART, false>, scattering.places * scattering.groups, BLOCK, *call, scattering);
+        TRY(launch(queue, step_kernel<PART, true>, scattering.chunks * scattering.groups, BLOCK, *call,
+                   scattering));
+    return launch(queue, step_kernel<PART, false>, scattering.places * scattering.groups, BLOCK, *call,
+                  scattering);
 }
 
 XStatus cuda_scatter_add(Queue queue, const KernelCall *call) {
     Scattering scattering = scattering_of(call, true);
     if (scattering.form.part == XM_F32)
         return run_steps<XM_F32>(queue, call, scattering);
-    return scattering.form.part == XM_BF16 ? run_steps<XM_BF16>(queue, call, scattering) : run_steps<ANY_PART>(queue, call, scattering);
+    return scattering.form.part == XM_BF16 ? run_steps<XM_BF16>(queue, call, scattering)
+                                           : run_steps<ANY_PART>(queue, call, scattering);
 }

@@ -1,14 +1,12 @@
 /* Sorting on the host. Threads share out the rows, or the parts of one long row. */
 #include "base/workers.h"
 #include "core/cpu/kernels.h"
-#include "core/cpu/vector.h"
-#include "core/sort/sorting.h"
+#include "core/sort/cpu/short.h"
 
 enum {
-    KEYS_AT_ONCE = 256,
-    LONGEST_COUNTED_ROW = 128, /* up to here, comparing all pairs in vectors beats the passes */
-    SHORTEST_PART = 1 << 15,   /* of a row that threads share */
-    ADDITIONS_TO_SORT = 32     /* one element */
+    SHORTEST_PART = 1 << 15, /* of a row that threads share */
+    ADDITIONS_TO_SORT = 32,  /* one element, */
+    ADDITIONS_TO_SIEVE = 4   /* and to pass it over */
 };
 
 /* ---- items ---- */
@@ -54,29 +52,6 @@ static Lists lists_in(void *memory, bool wide, int64_t length) {
 
 static void swap_lists(Lists *lists) {
     *lists = (Lists){lists->spare, lists->now};
-}
-
-/* The keys of `count` elements of a row, and the least of them. */
-VECTORIZED static uint64_t read_keys(const Sorting *sorting, int64_t row, int64_t first, int64_t count,
-                                     uint64_t *restrict keys) {
-    const KeyForm form = sorting->form;
-    int64_t start = row * sorting->plan.length + first;
-    uint64_t least = UINT64_MAX;
-#define READ_KEYS(word)                                                             \
-    for (int64_t i = 0; i < count; i++) {                                           \
-        keys[i] = key_of_bits(&form, load_u64(word, sorting->source, start + i));   \
-        least = keys[i] < least ? keys[i] : least;                                  \
-    }
-    if (form.word == XM_U32)
-        READ_KEYS(XM_U32)
-    else if (form.word == XM_U64)
-        READ_KEYS(XM_U64)
-    else if (form.word == XM_U16)
-        READ_KEYS(XM_U16)
-    else
-        READ_KEYS(XM_U8)
-#undef READ_KEYS
-    return least;
 }
 
 static void read_items(const Sorting *sorting, int64_t row, int64_t begin, int64_t end, Items items) {
@@ -150,41 +125,6 @@ static void sort_row(const Sorting *sorting, int64_t row, void *memory) {
     write_results(sorting, row, 0, length, lists.now);
 }
 
-/* An element's rank is the number of lesser keys, and of equal ones before it. */
-#define DEFINE_RANKING(Key)                                                                        \
-    VECTORIZED static void rank_##Key(const uint64_t *keys, int length, uint8_t *restrict ranks) { \
-        enum { LANES = 64 / sizeof(Key) };                                                         \
-        for (int first = 0; first < length; first += LANES) {                                      \
-            Key own[LANES];                                                                        \
-            Key rank[LANES] = {0};                                                                 \
-            for (int i = 0; i < LANES; i++)                                                        \
-                own[i] = (Key)keys[first + i];                                                     \
-            for (int other = 0; other < length; other++)                                           \
-                _Pragma("GCC unroll 1") for (int i = 0; i < LANES; i++)                            \
-                    rank[i] += (Key)keys[other] < own[i];                                          \
-            for (int i = 0; i < LANES; i++)                                                        \
-                ranks[first + i] = (uint8_t)rank[i];                                               \
-        }                                                                                          \
-    }
-DEFINE_RANKING(uint32_t)
-DEFINE_RANKING(uint64_t)
-
-static void count_row(const Sorting *shared, int64_t row) {
-    const Sorting sorting = *shared;
-    int length = (int)sorting.plan.length;
-    uint64_t keys[LONGEST_COUNTED_ROW];
-    uint8_t ranks[LONGEST_COUNTED_ROW];
-    uint8_t equals[LONGEST_COUNTED_ROW] = {0};
-    read_keys(&sorting, row, 0, length, keys);
-    memset(keys + length, 0, (round_up((size_t)length, 16) - (size_t)length) * sizeof *keys);
-    (sorting.plan.wide ? rank_uint64_t : rank_uint32_t)(keys, length, ranks);
-    for (int place = 0; place < length; place++) {
-        int rank = ranks[place] + equals[ranks[place]]++;
-        if (rank < sorting.plan.k)
-            set_result(&sorting, row, rank, keys[place], place);
-    }
-}
-
 static void sieve_row(const Sorting *sorting, int64_t row, void *tiles) {
     const SortPlan *plan = &sorting->plan;
     Lists lists = lists_in(tiles, plan->wide, SORT_TILE_BYTES / item_bytes(plan->wide));
@@ -210,17 +150,30 @@ static void sieve_row(const Sorting *sorting, int64_t row, void *tiles) {
     write_results(sorting, row, 0, held, lists.now);
 }
 
-static void rows_on_stack(const KernelCall *call, int64_t begin, int64_t end) {
-    Sorting sorting = sorting_of(call);
+static void sort_row_on_stack(const Sorting *sorting, int64_t row) {
     uint64_t tiles[2][SORT_TILE_BYTES / sizeof(uint64_t)];
-    for (int64_t row = begin; row < end; row++) {
-        if (sorting.plan.method == SORT_BY_SIEVE)
-            sieve_row(&sorting, row, tiles);
-        else if (sorting.plan.length <= LONGEST_COUNTED_ROW)
-            count_row(&sorting, row);
-        else
-            sort_row(&sorting, row, tiles);
-    }
+    if (sorting->plan.method == SORT_BY_SIEVE)
+        sieve_row(sorting, row, tiles);
+    else if (sorting->plan.length <= LONGEST_COUNTED_ROW)
+        sort_by_counting(sorting, row);
+    else
+        sort_row(sorting, row, tiles);
+}
+
+/* The rows that are taken together. */
+static int64_t rows_in_group(const SortPlan *plan) {
+    return !plan->wide && plan->length <= LONGEST_NETWORK_ROW ? NETWORK_ROWS : 1;
+}
+
+static void groups_part(const KernelCall *call, int64_t begin, int64_t end) {
+    Sorting sorting = sorting_of(call);
+    int64_t group = rows_in_group(&sorting.plan);
+    int64_t end_row = lesser(end * group, sorting.plan.rows);
+    int64_t row = begin * group;
+    for (; group == NETWORK_ROWS && row + group <= end_row; row += group)
+        sort_by_network(&sorting, row);
+    for (; row < end_row; row++)
+        sort_row_on_stack(&sorting, row);
 }
 
 /* ---- long rows ---- */
@@ -281,7 +234,8 @@ static void share_row(LongRows *job) {
 
 static void sort_long_rows(const Sorting *sorting) {
     const SortPlan *plan = &sorting->plan;
-    LongRows job = {*sorting, sorting->workspace + (size_t)(plan->rows_at_once * counts_in_row(plan)) * sizeof(int64_t)};
+    LongRows job = {*sorting, sorting->workspace +
+                                  (size_t)(plan->rows_at_once * counts_in_row(plan)) * sizeof(int64_t)};
     size_t threads = workers_available();
     size_t parts = min_size(2 * threads, (size_t)lesser(plan->length / SHORTEST_PART, plan->stretches));
     if ((size_t)plan->rows_at_once >= min_size(parts, threads)) {
@@ -297,9 +251,12 @@ static void sort_long_rows(const Sorting *sorting) {
 XStatus cpu_sort(const KernelCall *call) {
     Sorting sorting = sorting_of(call);
     const SortPlan *plan = &sorting.plan;
+    int64_t group = rows_in_group(plan);
+    int64_t cost =
+        group * plan->length * (plan->method == SORT_IN_TILES ? ADDITIONS_TO_SORT : ADDITIONS_TO_SIEVE);
     if (plan->method == SORT_IN_PASSES)
         sort_long_rows(&sorting);
     else
-        cpu_for(call, plan->rows, plan->length * (plan->method == SORT_IN_TILES ? ADDITIONS_TO_SORT : 4), rows_on_stack);
+        cpu_for(call, parts_to_cover(plan->rows, group), cost, groups_part);
     return XM_OK;
 }

@@ -11,7 +11,8 @@ constexpr int LOADS = 8;                /* that a thread has under way */
 /* The keys of the elements first, first + step and so on, of those before `end`. The choice of width comes
  * first, so that no load waits for another. */
 template <typename Word, int COUNT>
-static __device__ void read_keys(const Sorting &sorting, int64_t first, int step, int64_t end, Word (&keys)[COUNT]) {
+static __device__ void read_keys(const Sorting &sorting, int64_t first, int step, int64_t end,
+                                 Word (&keys)[COUNT]) {
     int left = static_cast<int>(lesser(end - first, COUNT * step));
     auto read = [&](auto *elements) {
 #pragma unroll
@@ -48,9 +49,11 @@ static __device__ void for_each_key(const Sorting &sorting, int64_t start, int64
 /* ---- rows that fit a tile ---- */
 
 /* An element's rank is the number of lesser keys in its row, and of equal ones before it. */
-template <typename Word> static __global__ void count_ranks_kernel(SORTING_PARAMETER, Divisor length, int together) {
+template <typename Word>
+static __global__ void count_ranks_kernel(SORTING_PARAMETER, Divisor length, int together) {
     __shared__ Word keys[LOADS * BLOCK];
-    for (int64_t top = int64_t{blockIdx.x} * together; top < sorting.plan.rows; top += int64_t{gridDim.x} * together) {
+    for (int64_t top = int64_t{blockIdx.x} * together; top < sorting.plan.rows;
+         top += int64_t{gridDim.x} * together) {
         unsigned count = static_cast<unsigned>(lesser(together, sorting.plan.rows - top)) * length.value;
         for_each_key<Word>(sorting, top * length.value, count, [&](int64_t i, Word key) { keys[i] = key; });
         __syncthreads();
@@ -72,10 +75,12 @@ template <typename Word> static __global__ void count_ranks_kernel(SORTING_PARAM
 }
 
 template <typename Word>
-static __global__ void __launch_bounds__(BLOCK, BLOCKS_AT_ONCE) sort_tiles_kernel(SORTING_PARAMETER, Divisor length, int together) {
+static __global__ void __launch_bounds__(BLOCK, BLOCKS_AT_ONCE)
+    sort_tiles_kernel(SORTING_PARAMETER, Divisor length, int together) {
     __shared__ Tile<Word> tile;
     constexpr int ROW_SHIFT = Tile<Word>::ROW_SHIFT;
-    for (int64_t top = int64_t{blockIdx.x} * together; top < sorting.plan.rows; top += int64_t{gridDim.x} * together) {
+    for (int64_t top = int64_t{blockIdx.x} * together; top < sorting.plan.rows;
+         top += int64_t{gridDim.x} * together) {
         unsigned count = static_cast<unsigned>(lesser(together, sorting.plan.rows - top)) * length.value;
         for_each_key<Word>(sorting, top * length.value, count, [&](int64_t i, Word key) {
             unsigned row = length.quotient(static_cast<unsigned>(i));
@@ -101,8 +106,8 @@ template <typename Word> static XStatus sort_in_tiles(Queue queue, const Sorting
     bool counts = plan.length <= LONGEST_COUNTED_ROW;
     int64_t room = (counts ? LOADS * BLOCK : Tile<Word>::CAPACITY) / plan.length;
     int together = static_cast<int>(lesser(room, parts_to_cover(plan.rows, MOST_STRETCHES / 2)));
-    return launch(queue, counts ? count_ranks_kernel<Word> : sort_tiles_kernel<Word>, plan.rows, together, sorting,
-                  Divisor(plan.length), together);
+    return launch(queue, counts ? count_ranks_kernel<Word> : sort_tiles_kernel<Word>, plan.rows, together,
+                  sorting, Divisor(plan.length), together);
 }
 
 /* ---- few of many ---- */
@@ -117,8 +122,8 @@ template <typename Word> struct Sieve {
 
 /* Appends, in their order, the items of half a tile from `start` on whose keys do not pass `most`. */
 template <typename Word>
-static __device__ int sift(const Sorting &sorting, const Sieve<Word> &sieve, int64_t row, int64_t start, int64_t end,
-                           Word most, Item<Word> *to) {
+static __device__ int sift(const Sorting &sorting, const Sieve<Word> &sieve, int64_t row, int64_t start,
+                           int64_t end, Word most, Item<Word> *to) {
     constexpr int ROUNDS = Tile<Word>::SHARE / 2;
     __shared__ unsigned warp_counts[WARPS];
     int64_t first = start + threadIdx.x / WARP * ROUNDS * WARP + threadIdx.x % WARP;
@@ -150,7 +155,8 @@ static __device__ int sift(const Sorting &sorting, const Sieve<Word> &sieve, int
     for (int round = 0; round < ROUNDS; round++) {
         int64_t place = first + round * WARP;
         if (passing[round] >> threadIdx.x % WARP & 1)
-            to[lanes_before(passing[round])] = {keys[round], sieve.from ? sieve.from[row_start + place].place : static_cast<Word>(place)};
+            to[lanes_before(passing[round])] = {keys[round], sieve.from ? sieve.from[row_start + place].place
+                                                                        : static_cast<Word>(place)};
         to += __popc(passing[round]);
     }
     __syncthreads();
@@ -158,7 +164,8 @@ static __device__ int sift(const Sorting &sorting, const Sieve<Word> &sieve, int
 }
 
 template <typename Word>
-static __global__ void __launch_bounds__(BLOCK, BLOCKS_AT_ONCE) sieve_kernel(SORTING_PARAMETER, Sieve<Word> sieve) {
+static __global__ void __launch_bounds__(BLOCK, BLOCKS_AT_ONCE)
+    sieve_kernel(SORTING_PARAMETER, Sieve<Word> sieve) {
     __shared__ Tile<Word> tile;
     constexpr int HALF = Tile<Word>::CAPACITY / 2;
     int k = static_cast<int>(sorting.plan.k);
@@ -286,7 +293,8 @@ static __global__ void sum_counts_kernel(int64_t *counts, int stretches) {
 
 /* Each tile is put in order first, so that neighbouring threads write to neighbouring places. */
 template <typename Word>
-static __global__ void __launch_bounds__(BLOCK, BLOCKS_AT_ONCE) deal_out_kernel(SORTING_PARAMETER, Pass<Word> pass) {
+static __global__ void __launch_bounds__(BLOCK, BLOCKS_AT_ONCE)
+    deal_out_kernel(SORTING_PARAMETER, Pass<Word> pass) {
     __shared__ Tile<Word> tile;
     __shared__ Word moves[DIGITS]; /* from a place in the tile to that in the row */
     constexpr int CAPACITY = Tile<Word>::CAPACITY;
@@ -315,7 +323,8 @@ static __global__ void __launch_bounds__(BLOCK, BLOCKS_AT_ONCE) deal_out_kernel(
 template <typename Word> static XStatus sort_in_passes(Queue queue, const Sorting &sorting) {
     const SortPlan &plan = sorting.plan;
     int64_t *counts = reinterpret_cast<int64_t *>(sorting.workspace);
-    Item<Word> *lists[2] = {reinterpret_cast<Item<Word> *>(counts + plan.rows_at_once * counts_in_row(&plan))};
+    Item<Word> *lists[2] = {
+        reinterpret_cast<Item<Word> *>(counts + plan.rows_at_once * counts_in_row(&plan))};
     lists[1] = lists[0] + plan.rows_at_once * plan.length;
     for (int64_t top = 0; top < plan.rows; top += plan.rows_at_once) {
         int64_t rows = lesser(plan.rows_at_once, plan.rows - top);
@@ -323,7 +332,8 @@ template <typename Word> static XStatus sort_in_passes(Queue queue, const Sortin
             bool is_last = shift + DIGIT_BITS >= sorting.key_bits;
             Pass<Word> pass = {lists[side], is_last ? nullptr : lists[side ^ 1], counts, top, shift};
             TRY(launch(queue, count_digits_kernel<Word>, rows * plan.stretches, 1, sorting, pass));
-            TRY(launch(queue, sum_counts_kernel, rows * DIGITS, WARPS, counts, static_cast<int>(plan.stretches)));
+            TRY(launch(queue, sum_counts_kernel, rows * DIGITS, WARPS, counts,
+                       static_cast<int>(plan.stretches)));
             TRY(launch(queue, deal_out_kernel<Word>, rows * plan.stretches, 1, sorting, pass));
         }
     }
@@ -333,7 +343,8 @@ template <typename Word> static XStatus sort_in_passes(Queue queue, const Sortin
 template <typename Word> static XStatus sort(Queue queue, const Sorting &sorting) {
     if (sorting.plan.method == SORT_IN_TILES)
         return sort_in_tiles<Word>(queue, sorting);
-    return sorting.plan.method == SORT_BY_SIEVE ? sort_by_sieve<Word>(queue, sorting) : sort_in_passes<Word>(queue, sorting);
+    return sorting.plan.method == SORT_BY_SIEVE ? sort_by_sieve<Word>(queue, sorting)
+                                                : sort_in_passes<Word>(queue, sorting);
 }
 
 XStatus cuda_sort(Queue queue, const KernelCall *call) {

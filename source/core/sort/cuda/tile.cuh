@@ -49,9 +49,9 @@ static inline __device__ unsigned lanes_with(unsigned digit) {
     for (int bit = 0; bit < DIGIT_BITS; bit++) {
         unsigned differing;
         asm volatile("{ .reg .pred set; and.b32 %0, %1, %2; setp.ne.u32 set, %0, 0;"
-            "  vote.sync.ballot.b32 %0, set, 0xffffffff; @set not.b32 %0, %0; }"
-            : "=r"(differing)
-            : "r"(digit), "r"(1U << bit));
+                     "  vote.sync.ballot.b32 %0, set, 0xffffffff; @set not.b32 %0, %0; }"
+                     : "=r"(differing)
+                     : "r"(digit), "r"(1U << bit));
         others |= differing;
     }
     return ~others;

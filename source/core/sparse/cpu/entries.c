@@ -6,15 +6,15 @@
 
 enum { ADDITIONS_IN_A_STEP = 32 };
 
-#define DEFINE_STEPS(ID, name)                                                     \
-    static void name##_part(const KernelCall *call, int64_t begin, int64_t end) {  \
-        ElementForm form = step_form(call);                                        \
-        for (int64_t i = begin; i < end; i++)                                      \
-            name##_step(call, form, i);                                            \
-    }                                                                              \
-    XStatus cpu_##name(const KernelCall *call) {                                   \
-        cpu_for(call, step_count(call), ADDITIONS_IN_A_STEP, name##_part);         \
-        return XM_OK;                                                              \
+#define DEFINE_STEPS(ID, name)                                                    \
+    static void name##_part(const KernelCall *call, int64_t begin, int64_t end) { \
+        ElementForm form = step_form(call);                                       \
+        for (int64_t i = begin; i < end; i++)                                     \
+            name##_step(call, form, i);                                           \
+    }                                                                             \
+    XStatus cpu_##name(const KernelCall *call) {                                  \
+        cpu_for(call, step_count(call), ADDITIONS_IN_A_STEP, name##_part);        \
+        return XM_OK;                                                             \
     }
 STEPWISE_KERNELS(DEFINE_STEPS)
 

@@ -4,14 +4,14 @@
 
 /* ---- kernels of independent steps ---- */
 
-#define DEFINE_STEPS(ID, name)                                                               \
-    static __global__ void name##_kernel(CALL_PARAMETER, ElementForm form, int64_t count) {  \
-        for (int64_t i = grid_thread(); i < count; i += grid_threads())                      \
-            name##_step(&call, form, i);                                                     \
-    }                                                                                        \
-    XStatus cuda_##name(Queue queue, const KernelCall *call) {                               \
-        int64_t count = step_count(call);                                                    \
-        return launch(queue, name##_kernel, count, BLOCK, *call, step_form(call), count);    \
+#define DEFINE_STEPS(ID, name)                                                              \
+    static __global__ void name##_kernel(CALL_PARAMETER, ElementForm form, int64_t count) { \
+        for (int64_t i = grid_thread(); i < count; i += grid_threads())                     \
+            name##_step(&call, form, i);                                                    \
+    }                                                                                       \
+    XStatus cuda_##name(Queue queue, const KernelCall *call) {                              \
+        int64_t count = step_count(call);                                                   \
+        return launch(queue, name##_kernel, count, BLOCK, *call, step_form(call), count);   \
     }
 STEPWISE_KERNELS(DEFINE_STEPS)
 

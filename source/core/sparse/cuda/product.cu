@@ -78,7 +78,8 @@ static __global__ void entry_product_kernel(CALL_PARAMETER, int64_t rows) {
                 own = right_row(&call, row, call.operand[1].keys[first + lane] - left.first_key);
             for (unsigned due = __ballot_sync(WHOLE_WARP, own.begin < own.end); due != 0; due &= due - 1) {
                 int finder = __ffs(due) - 1;
-                int64_t shift = row * last_dim(&call.operand[0], 1) - __shfl_sync(WHOLE_WARP, own.first_key, finder);
+                int64_t shift =
+                    row * last_dim(&call.operand[0], 1) - __shfl_sync(WHOLE_WARP, own.first_key, finder);
                 int64_t end = __shfl_sync(WHOLE_WARP, own.end, finder);
                 for (int64_t b = __shfl_sync(WHOLE_WARP, own.begin, finder) + lane; b < end; b += WARP)
                     add_entry_product(&call, first + finder, b, call.operand[2].keys[b] + shift);
@@ -98,7 +99,8 @@ XStatus cuda_entry_product(Queue queue, const KernelCall *call) {
     const Operand *sums = product_sums(call);
     int64_t count = operand_count(result);
     int64_t rows = count / last_dim(result, 1);
-    TRY(queue.device->backend->fill(queue, sums->data, 0, static_cast<size_t>(count) * xm_dtype_size(sums->dtype)));
+    TRY(queue.device->backend->fill(queue, sums->data, 0,
+                                    static_cast<size_t>(count) * xm_dtype_size(sums->dtype)));
     TRY(launch(queue, entry_product_kernel, rows, BLOCK / WARP, *call, rows));
     return sums == result ? XM_OK : launch(queue, narrow_sums_kernel, count, BLOCK, *call, count);
 }
