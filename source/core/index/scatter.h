@@ -8,19 +8,6 @@
 #include "core/form.h"
 #include "core/index.h"
 
-#ifdef __CUDACC__
-#define SEVERAL_AT_ONCE _Pragma("unroll 4")
-#define EACH_COLUMN(j, columns) \
-    _Pragma("unroll") for (int j = 0; j < MOST_COLUMNS; j++) if (j < (columns).count)
-#define SPECIALISED static __forceinline__ __device__
-enum { MOST_COLUMNS = 4 };
-#else
-#define SEVERAL_AT_ONCE
-#define EACH_COLUMN(j, columns) for (int j = 0; j < (columns).count; j++)
-#define SPECIALISED static inline __attribute__((always_inline))
-enum { MOST_COLUMNS = 1024 };
-#endif
-
 /* A chunk has 2^bits places: about half the root of their number, which evens out the two steps. */
 static inline int chunk_bits(int64_t places) {
     return (int)max_size(floor_log2((size_t)places) / 2, 6) - 1;
@@ -35,24 +22,28 @@ static inline int64_t numbers_in_target(const Operand *dst) {
 }
 
 /* The real numbers of a target are its columns. A thread takes a group of them: the same part of up to
- * MOST_COLUMNS elements along the last axis of the rows, `spacing` apart. */
+ * `width` elements along the last axis of the rows, `spacing` apart. */
 typedef struct {
     ElementForm form;
     int64_t places, chunks, numbers;
-    int chunk_bits;
+    int chunk_bits, width;
     int64_t groups_in_line; /* along that axis */
     int64_t spacing;        /* 1, or groups_in_line so that neighbouring threads take neighbouring elements */
     int64_t groups;
 } Scattering;
 
-static inline Scattering scattering_of(const KernelCall *call, bool interleaved) {
+static inline Scattering scattering_of(const KernelCall *call, int width, bool interleaved) {
     const Operand *dst = &call->operand[0];
-    int64_t places = last_dim(&call->operand[1], 1);
-    int64_t in_line = parts_to_cover(last_dim(dst, 2), MOST_COLUMNS);
-    Scattering scattering = {element_form(dst->dtype),  places,
-                             chunk_count(places),       numbers_in_target(dst),
-                             chunk_bits(places),        in_line,
-                             interleaved ? in_line : 1, numbers_in_target(dst) / last_dim(dst, 2) * in_line};
+    Scattering scattering;
+    scattering.form = element_form(dst->dtype);
+    scattering.places = last_dim(&call->operand[1], 1);
+    scattering.chunks = chunk_count(scattering.places);
+    scattering.numbers = numbers_in_target(dst);
+    scattering.chunk_bits = chunk_bits(scattering.places);
+    scattering.width = width;
+    scattering.groups_in_line = parts_to_cover(last_dim(dst, 2), width);
+    scattering.spacing = interleaved ? scattering.groups_in_line : 1;
+    scattering.groups = scattering.numbers / last_dim(dst, 2) * scattering.groups_in_line;
     return scattering;
 }
 
@@ -81,8 +72,8 @@ PORTABLE Columns columns_of(const KernelCall *call, const Scattering *scattering
     int64_t part = parts > 1 ? group % parts : 0;
     int64_t first = parts > 1 ? group / parts : group;
     int64_t line = first < scattering->groups_in_line ? 0 : first / scattering->groups_in_line;
-    first = (first - line * scattering->groups_in_line) * (scattering->spacing > 1 ? 1 : MOST_COLUMNS);
-    Columns columns = {(int)lesser(parts_to_cover(length - first, scattering->spacing), MOST_COLUMNS),
+    first = (first - line * scattering->groups_in_line) * (scattering->spacing > 1 ? 1 : scattering->width);
+    Columns columns = {(int)lesser(parts_to_cover(length - first, scattering->spacing), scattering->width),
                        track_in(&call->operand[0], scattering, line, first, part),
                        track_in(&call->operand[1], scattering, line, first, part),
                        {(line * length + first) * parts + part, scattering->spacing * parts}};
@@ -107,93 +98,88 @@ PORTABLE int64_t end_of_run(const KernelCall *call, int64_t places, int64_t begi
     return last + 1;
 }
 
-/* In what follows, `part` is the form's. Where it is a constant, the loops are compiled for it alone. */
-SPECIALISED void add_terms(const KernelCall *call, const Scattering *scattering, XDType part, Columns columns,
-                           int64_t begin, int64_t end, Number *__restrict totals) {
-    const char *values = call->operand[1].data;
-    const int64_t *places = (const int64_t *)call->operand[3].data;
-    int64_t stride = last_stride(&call->operand[1], 1) * scattering->form.parts;
-    SEVERAL_AT_ONCE
-    for (int64_t rank = begin; rank < end; rank++) {
-        int64_t start = columns.src.start + places[rank] * stride;
-        EACH_COLUMN(j, columns) {
-            if (lane_is_float(part))
-                totals[j].f64 += load_f64(part, values, start + j * columns.src.step);
-            else
-                totals[j].u64 += load_u64(part, values, start + j * columns.src.step);
-        }
-    }
+PORTABLE bool starts_run(const KernelCall *call, int64_t rank) {
+    int64_t target = target_at(call, rank);
+    return target < last_dim(&call->operand[0], 1) && (rank == 0 || target_at(call, rank - 1) != target);
 }
 
-PORTABLE Number *sums_of(const KernelCall *call, const Scattering *scattering, Columns columns,
-                         int64_t chunk) {
-    return (Number *)call->operand[3].data + scattering->places + chunk * scattering->numbers +
+typedef struct {
+    int64_t begin, end;
+} Range;
+
+/* The order of adding: the terms at some ranks, the sums of some chunks, and the terms at some more ranks. */
+typedef struct {
+    Range head, chunks, tail;
+} Terms;
+
+PORTABLE Terms terms_of_run(const KernelCall *call, const Scattering *scattering, int64_t begin) {
+    int bits = scattering->chunk_bits;
+    int64_t end = end_of_run(call, scattering->places, begin);
+    Range chunks = {(begin + (INT64_C(1) << bits) - 1) >> bits, end >> bits};
+    Terms with_chunks = {{begin, chunks.begin << bits}, chunks, {chunks.end << bits, end}};
+    Terms without = {{begin, end}, {0, 0}, {end, end}};
+    return chunks.begin < chunks.end ? with_chunks : without;
+}
+
+/* The ranks of a chunk that lies within one run; none for any other. */
+PORTABLE Range ranks_to_sum(const KernelCall *call, const Scattering *scattering, int64_t chunk) {
+    Range ranks = {chunk << scattering->chunk_bits, (chunk + 1) << scattering->chunk_bits};
+    if (target_at(call, ranks.begin) != target_at(call, ranks.end - 1))
+        ranks.end = ranks.begin;
+    return ranks;
+}
+
+/* ---- where the first column lies ---- */
+
+PORTABLE int64_t target_start(const KernelCall *call, const Scattering *scattering, Columns columns,
+                              int64_t rank) {
+    return columns.dst.start +
+           target_at(call, rank) * last_stride(&call->operand[0], 1) * scattering->form.parts;
+}
+
+PORTABLE int64_t term_start(const KernelCall *call, const Scattering *scattering, Columns columns,
+                            int64_t rank) {
+    int64_t place = ((const int64_t *)call->operand[3].data)[rank];
+    return columns.src.start + place * last_stride(&call->operand[1], 1) * scattering->form.parts;
+}
+
+PORTABLE uint64_t *sums_of(const KernelCall *call, const Scattering *scattering, Columns columns,
+                           int64_t chunk) {
+    return (uint64_t *)call->operand[3].data + scattering->places + chunk * scattering->numbers +
            columns.sums.start;
 }
 
-SPECIALISED void sum_chunk(const KernelCall *call, const Scattering *scattering, XDType part, int64_t chunk,
-                           int64_t group) {
-    int64_t begin = chunk << scattering->chunk_bits;
-    int64_t end = (chunk + 1) << scattering->chunk_bits;
-    if (target_at(call, begin) != target_at(call, end - 1))
-        return;
-    Columns columns = columns_of(call, scattering, group);
-    Number totals[MOST_COLUMNS];
-    EACH_COLUMN(j, columns) {
-        totals[j].u64 = lane_is_float(part) ? UINT64_C(1) << 63 : 0; /* adding -0.0 changes no float */
-    }
-    add_terms(call, scattering, part, columns, begin, end, totals);
-    Number *sums = sums_of(call, scattering, columns, chunk);
-    EACH_COLUMN(j, columns) {
-        sums[j * columns.sums.step].u64 = totals[j].u64;
-    }
+/* ---- totals: the bits of an f64 for floats, and a u64 for the other parts ---- */
+
+PORTABLE uint64_t empty_total(XDType part) {
+    return lane_is_float(part) ? UINT64_C(1) << 63 : 0; /* adding -0.0 changes no float */
 }
 
-SPECIALISED void add_sums(const KernelCall *call, const Scattering *scattering, XDType part, Columns columns,
-                          int64_t first_chunk, int64_t end_chunk, Number *__restrict totals) {
-    SEVERAL_AT_ONCE
-    for (int64_t chunk = first_chunk; chunk < end_chunk; chunk++) {
-        const Number *sums = sums_of(call, scattering, columns, chunk);
-        EACH_COLUMN(j, columns) {
-            if (lane_is_float(part))
-                totals[j].f64 += sums[j * columns.sums.step].f64;
-            else
-                totals[j].u64 += sums[j * columns.sums.step].u64;
-        }
-    }
+PORTABLE uint64_t bits_of_f64(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
 }
 
-/* Adds the run that begins at a rank in the sorted list, if one does. */
-SPECIALISED void add_run(const KernelCall *call, const Scattering *scattering, XDType part, int64_t begin,
-                         int64_t group) {
-    const Operand *dst = &call->operand[0];
-    int64_t target = target_at(call, begin);
-    if ((begin > 0 && target_at(call, begin - 1) == target) || target == last_dim(dst, 1))
-        return;
-    Columns columns = columns_of(call, scattering, group);
-    int64_t start = columns.dst.start + target * last_stride(dst, 1) * scattering->form.parts;
-    Number totals[MOST_COLUMNS];
-    EACH_COLUMN(j, columns) {
-        if (lane_is_float(part))
-            totals[j].f64 = load_f64(part, dst->data, start + j * columns.dst.step);
-        else
-            totals[j].u64 = load_u64(part, dst->data, start + j * columns.dst.step);
-    }
-    int bits = scattering->chunk_bits;
-    int64_t end = end_of_run(call, scattering->places, begin);
-    int64_t first_chunk = (begin + (INT64_C(1) << bits) - 1) >> bits;
-    if (first_chunk < end >> bits) {
-        add_terms(call, scattering, part, columns, begin, first_chunk << bits, totals);
-        add_sums(call, scattering, part, columns, first_chunk, end >> bits, totals);
-        begin = end >> bits << bits;
-    }
-    add_terms(call, scattering, part, columns, begin, end, totals);
-    EACH_COLUMN(j, columns) {
-        if (lane_is_float(part))
-            store_f64(part, dst->data, start + j * columns.dst.step, totals[j].f64);
-        else
-            store_u64(part, dst->data, start + j * columns.dst.step, totals[j].u64);
-    }
+PORTABLE double f64_of_bits(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+PORTABLE uint64_t load_total(XDType part, const void *array, int64_t index) {
+    return lane_is_float(part) ? bits_of_f64(load_f64(part, array, index)) : load_u64(part, array, index);
+}
+
+PORTABLE void store_total(XDType part, void *array, int64_t index, uint64_t total) {
+    if (lane_is_float(part))
+        store_f64(part, array, index, f64_of_bits(total));
+    else
+        store_u64(part, array, index, total);
+}
+
+PORTABLE uint64_t add_totals(XDType part, uint64_t a, uint64_t b) {
+    return lane_is_float(part) ? bits_of_f64(f64_of_bits(a) + f64_of_bits(b)) : a + b;
 }
 
 #endif

@@ -89,6 +89,7 @@ STEP(columns) {
 
 /* ---- from CSR ---- */
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the atomics write through it
 PORTABLE void raise_to(uint64_t *greatest, uint64_t value) {
 #ifdef __CUDA_ARCH__
     atomicMax((unsigned long long *)greatest, (unsigned long long)value);

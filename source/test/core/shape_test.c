@@ -219,6 +219,16 @@ TEST_WITH(a_scatter_gives_the_bits_of_the_host, ON_DEVICES) {
     CHECK_SAME(sums[0], sums[1]);
 }
 
+TEST(wide_rows_of_bf16_are_summed_in_chunks) {
+    XTensor *table = xm_zeros(test_pool(), XM_BF16, XM_SHAPE(2, 70));
+    Array row = array_of(random_view(XM_BF16, XM_SHAPE(70)));
+    CHECK_OK(xm_scatter_add(table, 0, xm_expand(I32(1, 0), XM_SHAPE(100, 2)), array_to_tensor(XM_BF16, row)));
+    for (int64_t i = 0; i < row.count; i++)
+        row.at[i] *= 100;
+    CHECK_CLOSE(xm_select(table, 0, 0), row, epsilon_of(XM_BF16));
+    CHECK_CLOSE(xm_select(table, 0, 1), row, epsilon_of(XM_BF16));
+}
+
 /* ---- streams and memory ---- */
 
 TEST(temporaries_come_from_the_pool_for_results) {

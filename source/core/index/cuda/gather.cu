@@ -18,17 +18,16 @@ template <typename Word> static __global__ void gather_kernel(CALL_PARAMETER, Ex
     const Operand &source = call.operand[1];
     const Operand &indices = call.operand[2];
     int64_t length = last_dim(&source, 1);
-    for (int64_t place = grid_thread(); place < extent.places; place += grid_threads())
-        if (index_target(&indices, place, length) >= static_cast<uint64_t>(length))
-            leave_mistake(call, index_mistake(&call, &indices, place, length));
-
     for (int64_t i = grid_thread(); i < extent.pieces * extent.threads; i += grid_threads()) {
         int64_t piece = extent.threads > 1 ? i / extent.threads : i;
         int64_t stretch = extent.inner > 1 ? piece / extent.inner : piece;
         int64_t outer = stretch < extent.places ? 0 : stretch / extent.places;
-        uint64_t target = index_target(&indices, stretch - outer * extent.places, length);
-        if (target >= static_cast<uint64_t>(length))
+        int64_t place = stretch - outer * extent.places;
+        uint64_t target = index_target(&indices, place, length);
+        if (target >= static_cast<uint64_t>(length)) {
+            leave_mistake(call, index_mistake(&call, &indices, place, length));
             continue;
+        }
         int64_t offset =
             offset_over(&source.layout, extent.row_axes, piece + (outer - stretch) * extent.inner) +
             static_cast<int64_t>(target) * last_stride(&source, 1);
@@ -47,13 +46,23 @@ template <typename Word> static __global__ void gather_kernel(CALL_PARAMETER, Ex
     }
 }
 
+/* Even without rows, the indices are checked. */
+static __global__ void check_kernel(CALL_PARAMETER) {
+    int64_t length = last_dim(&call.operand[1], 1);
+    for (int64_t place = grid_thread(); place < last_dim(&call.operand[0], 1); place += grid_threads())
+        if (index_target(&call.operand[2], place, length) >= static_cast<uint64_t>(length))
+            leave_mistake(call, index_mistake(&call, &call.operand[2], place, length));
+}
+
 XStatus cuda_gather(Queue queue, const KernelCall *call) {
     static void (*const kernels[])(KernelCall, Extent) = {gather_kernel<uint8_t>, gather_kernel<uint16_t>,
                                                           gather_kernel<uint32_t>, gather_kernel<uint64_t>,
                                                           gather_kernel<uint4>};
     const Operand *result = &call->operand[0];
     const Operand *source = &call->operand[1];
-    bool takes_rows = last_stride(result, 2) == 1 && last_stride(source, 2) == 1 && last_dim(result, 2) > 0 &&
+    if (operand_count(result) == 0)
+        return launch(queue, check_kernel, last_dim(result, 1), BLOCK, *call);
+    bool takes_rows = last_stride(result, 2) == 1 && last_stride(source, 2) == 1 &&
                       last_stride(result, 1) % last_dim(result, 2) == 0;
     int64_t piece = takes_rows ? last_dim(result, 2) : 1;
 
@@ -72,7 +81,5 @@ XStatus cuda_gather(Queue queue, const KernelCall *call) {
     size_t word = multiples & -multiples;
     extent.words = piece * extent.element_bytes / static_cast<int64_t>(word);
     extent.threads = parts_to_cover(extent.words, WORDS_A_THREAD);
-    /* Even without rows, the indices are checked. */
-    int64_t threads = extent.pieces > 0 ? extent.pieces * extent.threads : extent.places;
-    return launch(queue, kernels[floor_log2(word)], threads, BLOCK, *call, extent);
+    return launch(queue, kernels[floor_log2(word)], extent.pieces * extent.threads, BLOCK, *call, extent);
 }

@@ -304,6 +304,9 @@ static __global__ void __launch_bounds__(BLOCK, BLOCKS_AT_ONCE)
     next += sum_before(static_cast<Word>(*own.total));
     for (int64_t start = own.begin; start < own.end; start += CAPACITY) {
         int count = static_cast<int>(lesser(CAPACITY, own.end - start));
+        int64_t ahead = start + CAPACITY + threadIdx.x * Tile<Word>::SHARE; /* a cache line a thread */
+        if (ahead < own.end)
+            asm volatile("prefetch.global.L2 [%0];" ::"l"(pass.from + row_start + ahead));
         Bucket bucket = tile.deal(pass.from + row_start + start, count, false, pass.shift);
         moves[threadIdx.x] = next - bucket.start;
         next += bucket.count;
