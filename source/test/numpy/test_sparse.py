@@ -88,6 +88,15 @@ def test_views_are_sorted_made_dense_and_assigned(device: Device, dtype: str) ->
             assert_same(dense, np.broadcast_to(values, shape))
 
 
+def test_a_copy_between_permuted_views(device: Device) -> None:
+    for case in range(30):
+        shape = device.shape(case % 5)
+        old, new = (thinned(device, shape, "float32") for _ in range(2))
+        destination = sparse_view(device, old)
+        call("xm_copy_many", [destination], [sparse_view(device, new)], 1)
+        assert_same(destination, new)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "complex128"])
 def test_single_elements(device: Device, dtype: str) -> None:
     for case in range(8):
