@@ -60,8 +60,9 @@ typedef struct {
 PORTABLE Track track_in(const Operand *operand, const Scattering *scattering, int64_t line, int64_t first,
                         int64_t part) {
     int64_t parts = scattering->form.parts;
-    int64_t start =
-        offset_over(&operand->layout, operand->layout.rank - 2, line) + first * last_stride(operand, 2);
+    int64_t start = first * last_stride(operand, 2);
+    if (line > 0)
+        start += offset_over(&operand->layout, operand->layout.rank - 2, line);
     Track track = {start * parts + part, scattering->spacing * last_stride(operand, 2) * parts};
     return track;
 }

@@ -1,6 +1,6 @@
 /* Assignment at indices. Of equal indices only the last one writes, so no two threads meet in an element. */
-#include "core/cuda/grid.cuh"
 #include "core/cuda/mistake.cuh"
+#include "core/index/cuda/word.cuh"
 
 using Slot = unsigned long long;
 
@@ -61,7 +61,7 @@ struct LastPlaces {
 struct Work {
     int64_t rows, places, words_in_element;
     bool places_first;
-    int table_bits;
+    int word, table_bits;
 };
 
 static __global__ void fill_table_kernel(CALL_PARAMETER, Work work) {
@@ -80,14 +80,13 @@ static __device__ void fill_own_table(const LastPlaces &table, int64_t places) {
     __syncthreads();
 }
 
-template <typename Word>
-static __device__ Word *element_at(const Operand &operand, int64_t row, int64_t place, const Work &work) {
+static __device__ char *element_at(const Operand &operand, int64_t row, int64_t place, const Work &work) {
     int64_t offset =
         offset_over(&operand.layout, operand.layout.rank - 1, row) + place * last_stride(&operand, 1);
-    return reinterpret_cast<Word *>(operand.data) + offset * work.words_in_element;
+    return operand.data + offset * work.words_in_element * work.word;
 }
 
-template <typename Word> static __global__ void assign_kernel(CALL_PARAMETER, Work work) {
+static __global__ void assign_kernel(CALL_PARAMETER, Work work) {
     __shared__ Slot own_slots[2 * SHORT_INDEX_LIST];
     bool is_short = work.places <= SHORT_INDEX_LIST;
     LastPlaces table = {call, is_short ? own_slots : reinterpret_cast<Slot *>(call.operand[3].data),
@@ -103,8 +102,8 @@ template <typename Word> static __global__ void assign_kernel(CALL_PARAMETER, Wo
         int64_t row = work.places_first ? element / work.places : element % work.rows;
         uint64_t target = table.target_of(place);
         if (table.is_in_range(target) && table.is_last(place, target))
-            element_at<Word>(call.operand[0], row, static_cast<int64_t>(target), work)[word] =
-                element_at<Word>(call.operand[1], row, place, work)[word];
+            copy_words<1>(work.word, element_at(call.operand[0], row, static_cast<int64_t>(target), work),
+                          element_at(call.operand[1], row, place, work), word, 1, work.words_in_element);
     }
 }
 
@@ -116,20 +115,15 @@ static XStatus fill_table(Queue queue, const KernelCall *call, Work work) {
 }
 
 XStatus cuda_assign_at(Queue queue, const KernelCall *call) {
-    static void (*const kernels[])(KernelCall, Work) = {assign_kernel<uint8_t>, assign_kernel<uint16_t>,
-                                                        assign_kernel<uint32_t>, assign_kernel<uint64_t>,
-                                                        assign_kernel<uint4>};
     const Operand *dst = &call->operand[0];
     const Operand *src = &call->operand[1];
-    size_t element_bytes = xm_dtype_size(dst->dtype);
-    size_t multiples = sizeof(uint4) | element_bytes | reinterpret_cast<uintptr_t>(dst->data) |
-                       reinterpret_cast<uintptr_t>(src->data);
-    size_t word = multiples & -multiples;
+    int64_t element_bytes = static_cast<int64_t>(xm_dtype_size(dst->dtype));
 
     Work work;
     work.rows = count_over(&dst->layout, dst->layout.rank - 1);
     work.places = last_dim(src, 1);
-    work.words_in_element = static_cast<int64_t>(element_bytes / word);
+    work.word = widest_word(dst, src, element_bytes);
+    work.words_in_element = element_bytes / work.word;
     work.places_first = last_stride(dst, 1) < last_stride(dst, 2);
     work.table_bits = static_cast<int>(floor_log2(static_cast<size_t>(index_table_slots(work.places))));
 
@@ -139,5 +133,5 @@ XStatus cuda_assign_at(Queue queue, const KernelCall *call) {
     else
         threads = lesser(threads, MOST_BLOCKS_WITH_OWN_TABLE * BLOCK);
     /* Even without rows, one block checks the indices. */
-    return launch(queue, kernels[floor_log2(word)], threads > 0 ? threads : 1, BLOCK, *call, work);
+    return launch(queue, assign_kernel, threads > 0 ? threads : 1, BLOCK, *call, work);
 }

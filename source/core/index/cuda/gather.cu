@@ -1,8 +1,8 @@
 /* Gathering from indices. The result is row-major, and is made of pieces that are contiguous in the source
  * too: single elements, or whole rows such as those of an embedding. */
-#include "core/cuda/grid.cuh"
 #include "core/cuda/mistake.cuh"
 #include "core/form.h"
+#include "core/index/cuda/word.cuh"
 
 constexpr int WORDS_A_THREAD = 4;
 
@@ -10,11 +10,11 @@ constexpr int WORDS_A_THREAD = 4;
  * `row_axes`. The threads of a piece take its words in turns. */
 struct Extent {
     int64_t pieces, places, inner;
-    int row_axes;
+    int row_axes, word;
     int64_t element_bytes, words, threads;
 };
 
-template <typename Word> static __global__ void gather_kernel(CALL_PARAMETER, Extent extent) {
+static __global__ void __launch_bounds__(BLOCK, 4) gather_kernel(CALL_PARAMETER, Extent extent) {
     const Operand &source = call.operand[1];
     const Operand &indices = call.operand[2];
     int64_t length = last_dim(&source, 1);
@@ -31,18 +31,9 @@ template <typename Word> static __global__ void gather_kernel(CALL_PARAMETER, Ex
         int64_t offset =
             offset_over(&source.layout, extent.row_axes, piece + (outer - stretch) * extent.inner) +
             static_cast<int64_t>(target) * last_stride(&source, 1);
-        const Word *from = reinterpret_cast<const Word *>(source.data + offset * extent.element_bytes);
-        Word *to = reinterpret_cast<Word *>(call.operand[0].data) + piece * extent.words;
-        int64_t first = i - piece * extent.threads;
-        Word words[WORDS_A_THREAD];
-#pragma unroll
-        for (int turn = 0; turn < WORDS_A_THREAD; turn++)
-            if (first + turn * extent.threads < extent.words)
-                words[turn] = from[first + turn * extent.threads];
-#pragma unroll
-        for (int turn = 0; turn < WORDS_A_THREAD; turn++)
-            if (first + turn * extent.threads < extent.words)
-                to[first + turn * extent.threads] = words[turn];
+        copy_words<WORDS_A_THREAD>(extent.word, call.operand[0].data + piece * extent.words * extent.word,
+                                   source.data + offset * extent.element_bytes, i - piece * extent.threads,
+                                   extent.threads, extent.words);
     }
 }
 
@@ -55,9 +46,6 @@ static __global__ void check_kernel(CALL_PARAMETER) {
 }
 
 XStatus cuda_gather(Queue queue, const KernelCall *call) {
-    static void (*const kernels[])(KernelCall, Extent) = {gather_kernel<uint8_t>, gather_kernel<uint16_t>,
-                                                          gather_kernel<uint32_t>, gather_kernel<uint64_t>,
-                                                          gather_kernel<uint4>};
     const Operand *result = &call->operand[0];
     const Operand *source = &call->operand[1];
     if (operand_count(result) == 0)
@@ -76,10 +64,8 @@ XStatus cuda_gather(Queue queue, const KernelCall *call) {
     int64_t steps = piece | last_stride(source, 1);
     for (int axis = 0; axis < extent.row_axes; axis++)
         steps |= source->layout.stride[axis];
-    size_t multiples = sizeof(uint4) | static_cast<size_t>((steps & -steps) * extent.element_bytes) |
-                       reinterpret_cast<uintptr_t>(result->data) | reinterpret_cast<uintptr_t>(source->data);
-    size_t word = multiples & -multiples;
-    extent.words = piece * extent.element_bytes / static_cast<int64_t>(word);
+    extent.word = widest_word(result, source, (steps & -steps) * extent.element_bytes);
+    extent.words = piece * extent.element_bytes / extent.word;
     extent.threads = parts_to_cover(extent.words, WORDS_A_THREAD);
-    return launch(queue, kernels[floor_log2(word)], extent.pieces * extent.threads, BLOCK, *call, extent);
+    return launch(queue, gather_kernel, extent.pieces * extent.threads, BLOCK, *call, extent);
 }

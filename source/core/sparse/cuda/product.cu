@@ -32,36 +32,43 @@ template <typename Wide> struct ComplexSum {
     }
 };
 
-/* A thread makes each element of the result, from the entries in its row of the sparse factor. */
-template <typename Sum> static __global__ void product_kernel(CALL_PARAMETER, int64_t count) {
-    const Operand &result = call.operand[0];
+template <typename Sum>
+static __device__ void make_element(const KernelCall &call, EntryRow left, int64_t dense_column, int64_t at) {
     const Operand &sparse = call.operand[1];
     const Operand &dense = call.operand[2];
-    int rank = result.layout.rank;
+    Sum sum;
+    for (int64_t entry = left.begin; entry < left.end; entry++)
+        sum.add_product(sparse, entry, dense,
+                        dense_column + (sparse.keys[entry] - left.first_key) * last_stride(&dense, 2));
+    sum.store_to(call.operand[0], at);
+}
+
+/* A thread makes each element of the result, from the entries in its row of the sparse factor. */
+static __global__ void product_kernel(CALL_PARAMETER, int64_t count) {
+    const Operand &result = call.operand[0];
+    const Operand &dense = call.operand[2];
     for (int64_t i = grid_thread(); i < count; i += grid_threads()) {
         int64_t row = i / last_dim(&result, 1);
         int64_t column = i % last_dim(&result, 1);
         EntryRow left = left_row(&call, row);
-        int64_t dense_column = offset_over(&dense.layout, rank - 2, row / last_dim(&result, 2)) +
-                               column * last_stride(&dense, 1);
-        Sum sum;
-        for (int64_t entry = left.begin; entry < left.end; entry++)
-            sum.add_product(sparse, entry, dense,
-                            dense_column + (sparse.keys[entry] - left.first_key) * last_stride(&dense, 2));
-        sum.store_to(result, operand_offset(&result, i));
+        int64_t dense_column =
+            offset_over(&dense.layout, result.layout.rank - 2, row / last_dim(&result, 2)) +
+            column * last_stride(&dense, 1);
+        int64_t at = operand_offset(&result, i);
+        if (result.dtype == XM_F64)
+            make_element<RealSum<double>>(call, left, dense_column, at);
+        else if (result.dtype == XM_C64)
+            make_element<ComplexSum<float>>(call, left, dense_column, at);
+        else if (result.dtype == XM_C128)
+            make_element<ComplexSum<double>>(call, left, dense_column, at);
+        else
+            make_element<RealSum<float>>(call, left, dense_column, at);
     }
 }
 
 XStatus cuda_sparse_product(Queue queue, const KernelCall *call) {
-    void (*kernel)(KernelCall, int64_t) = product_kernel<RealSum<float>>;
-    if (call->operand[0].dtype == XM_F64)
-        kernel = product_kernel<RealSum<double>>;
-    else if (call->operand[0].dtype == XM_C64)
-        kernel = product_kernel<ComplexSum<float>>;
-    else if (call->operand[0].dtype == XM_C128)
-        kernel = product_kernel<ComplexSum<double>>;
     int64_t count = operand_count(&call->operand[0]);
-    return launch(queue, kernel, count, BLOCK, *call, count);
+    return launch(queue, product_kernel, count, BLOCK, *call, count);
 }
 
 /* ---- sparse by sparse ---- */
