@@ -31,7 +31,7 @@ XStatus xm_assign_at(XTensor *dst, int axis, const XTensor *indices, const XTens
  * add.at. `indices` may have any rank, and src broadcasts to the shape of xm_gather(dst, axis, indices).
  * Indices are otherwise taken and checked as by xm_assign_at. Floats are summed in f64, in an order that the
  * indices alone fix, so every device gives the same numbers. Integers wrap and booleans take "or". It takes
- * 16 to 56 bytes of workspace an index, a quarter of a byte at most for each real number that they pick, and
+ * 16 to 58 bytes of workspace an index, a quarter of a byte at most for each real number that they pick, and
  * a copy of src if its axes for the indices cannot be viewed as one. */
 XStatus xm_scatter_add(XTensor *dst, int axis, const XTensor *indices, const XTensor *src);
 

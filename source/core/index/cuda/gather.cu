@@ -14,7 +14,7 @@ struct Extent {
     int64_t element_bytes, words, threads;
 };
 
-static __global__ void __launch_bounds__(BLOCK, 4) gather_kernel(CALL_PARAMETER, Extent extent) {
+static __global__ void gather_kernel(CALL_PARAMETER, Extent extent) {
     const Operand &source = call.operand[1];
     const Operand &indices = call.operand[2];
     int64_t length = last_dim(&source, 1);
