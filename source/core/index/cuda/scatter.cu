@@ -24,7 +24,7 @@ constexpr int WIDE_GROUP = 4;
 /* A thread's totals for a group of columns. Terms are added in their order, but loaded in batches, since one
  * load after another would leave a long run waiting for memory. */
 template <XDType PART, int WIDTH> struct Group {
-    static constexpr int BATCH = WIDTH == 1 ? 8 : 4;
+    static constexpr int BATCH = WIDTH == 1 ? 16 : 4;
 
     const KernelCall &call;
     const Scattering &scattering;
@@ -35,29 +35,31 @@ template <XDType PART, int WIDTH> struct Group {
         return PART == ANY_PART ? scattering.form.part : PART;
     }
 
-    /* Columns that the group lacks repeat its first, so that no load needs a branch. */
-    __device__ int column(int j) const {
-        return j < columns.count ? j : 0;
+    template <typename Body> __device__ void each_column(Body body) {
+#pragma unroll
+        for (int j = 0; j < WIDTH; j++)
+            if (j == 0 || j < columns.count)
+                body(j);
     }
 
-    /* Adds the numbers array[start(i) + j * step] for each i in a range. */
-    template <typename T, typename Start, typename Widen>
+    /* Adds the numbers array[start(i) + j * step] for each i in a range, SIZE of them at a time. */
+    template <int SIZE, typename T, typename Start, typename Widen>
     __device__ void add_batches(Range range, const T *array, int64_t step, Start start, Widen widen) {
 #pragma unroll 1
-        for (int64_t first = range.begin; first < range.end; first += BATCH) {
-            int size = static_cast<int>(lesser(range.end - first, BATCH));
-            int64_t starts[BATCH];
-            T numbers[BATCH][WIDTH];
+        for (int64_t first = range.begin; first < range.end; first += SIZE) {
+            int size = static_cast<int>(lesser(range.end - first, SIZE));
+            int64_t starts[SIZE];
+            T numbers[SIZE][WIDTH];
 #pragma unroll
-            for (int i = 0; i < BATCH; i++)
-                starts[i] = i < size ? start(first + i) : 0;
+            for (int i = 0; i < SIZE; i++)
+                starts[i] = start(first + (i < size ? i : 0));
 #pragma unroll
-            for (int i = 0; i < BATCH; i++)
+            for (int i = 0; i < SIZE; i++)
 #pragma unroll
                 for (int j = 0; j < WIDTH; j++)
-                    numbers[i][j] = i < size ? array[starts[i] + column(j) * step] : 0;
+                    numbers[i][j] = i < size && j < columns.count ? array[starts[i] + j * step] : 0;
 #pragma unroll
-            for (int i = 0; i < BATCH; i++) {
+            for (int i = 0; i < SIZE; i++) {
                 if (i == size)
                     break;
 #pragma unroll
@@ -67,83 +69,78 @@ template <XDType PART, int WIDTH> struct Group {
         }
     }
 
-    __device__ void add_ranks(Range ranks) {
+    __device__ void add_terms(Range ranks) {
         const char *values = call.operand[1].data;
         auto start = [&](int64_t rank) { return term_start(&call, &scattering, columns, rank); };
         if constexpr (PART == ANY_PART) {
-#pragma unroll 1
             for (int64_t rank = ranks.begin; rank < ranks.end; rank++)
                 totals[0] = add_totals(part(), totals[0], load_total(part(), values, start(rank)));
         } else {
-            add_batches(ranks, reinterpret_cast<const Stored<PART> *>(values), columns.src.step, start,
-                        [](Stored<PART> number) { return load_total(PART, &number, 0); });
+            auto widen = [](Stored<PART> number) { return load_total(PART, &number, 0); };
+            auto *array = reinterpret_cast<const Stored<PART> *>(values);
+            if (ranks.end - ranks.begin == 1)
+                add_batches<1>(ranks, array, columns.src.step, start, widen);
+            else
+                add_batches<BATCH>(ranks, array, columns.src.step, start, widen);
         }
     }
 
-    /* It is a loop so that the code for ranks is there only once. */
-    __device__ void add(Terms terms) {
-#pragma unroll 1
-        for (;; terms = {terms.tail}) {
-            add_ranks(terms.head);
-            if (terms.chunks.begin == terms.chunks.end)
-                return;
-            add_batches(
-                terms.chunks, sums_of(&call, &scattering, columns, 0), columns.sums.step,
-                [&](int64_t chunk) { return chunk * scattering.numbers; }, [](uint64_t sum) { return sum; });
-        }
+    __device__ void sum_chunk(int64_t chunk, Range ranks) {
+        each_column([&](int j) { totals[j] = empty_total(part()); });
+        add_terms(ranks);
+        uint64_t *sums = sums_of(&call, &scattering, columns, chunk);
+        each_column([&](int j) { sums[j * columns.sums.step] = totals[j]; });
     }
 
-    /* Sums chunk i, or adds the run at rank i to its target. */
-    __device__ void step(bool sums_chunk, int64_t i, Terms terms) {
+    __device__ void add_run(int64_t rank) {
         char *dst = call.operand[0].data;
-        int64_t start = target_start(&call, &scattering, columns, i);
+        int64_t start = target_start(&call, &scattering, columns, rank);
+        Terms terms = terms_of_run(&call, &scattering, rank);
 #pragma unroll
         for (int j = 0; j < WIDTH; j++)
-            totals[j] = sums_chunk ? empty_total(part())
-                                   : load_total(part(), dst, start + column(j) * columns.dst.step);
-        add(terms);
-#pragma unroll
-        for (int j = 0; j < WIDTH; j++) {
-            if (j < columns.count && sums_chunk)
-                sums_of(&call, &scattering, columns, i)[j * columns.sums.step] = totals[j];
-            else if (j < columns.count)
-                store_total(part(), dst, start + j * columns.dst.step, totals[j]);
+            totals[j] = load_total(part(), dst, start + (j < columns.count ? j : 0) * columns.dst.step);
+        add_terms(terms.head);
+        if (terms.chunks.begin < terms.chunks.end) {
+            add_batches<WIDTH == 1 ? 16 : 2>(
+                terms.chunks, sums_of(&call, &scattering, columns, 0), columns.sums.step,
+                [&](int64_t chunk) { return chunk * scattering.numbers; }, [](uint64_t sum) { return sum; });
+            add_terms(terms.tail);
         }
+        each_column([&](int j) { store_total(part(), dst, start + j * columns.dst.step, totals[j]); });
     }
 };
 
 /* Neighbouring threads take neighbouring runs where the indexed axis is the innermost in memory, and
  * otherwise neighbouring columns. */
-template <XDType PART, int WIDTH>
-static __global__ void __launch_bounds__(BLOCK, 3)
-    step_kernel(CALL_PARAMETER, const __grid_constant__ Scattering scattering, bool sums_chunks) {
-    int64_t count = sums_chunks ? scattering.chunks : scattering.places;
+template <XDType PART, int WIDTH, bool SUMS_CHUNKS>
+static __global__ void __launch_bounds__(BLOCK, 4)
+    step_kernel(CALL_PARAMETER, const __grid_constant__ Scattering scattering) {
+    int64_t count = SUMS_CHUNKS ? scattering.chunks : scattering.places;
     bool runs_first = last_stride(&call.operand[0], 1) < last_stride(&call.operand[0], 2);
     int64_t inner_count = runs_first ? count : scattering.groups;
     for (int64_t task = grid_thread(); task < count * scattering.groups; task += grid_threads()) {
         int64_t outer = task / inner_count;
         int64_t inner = task - outer * inner_count;
         int64_t i = runs_first ? inner : outer;
-        Terms terms = {};
-        if (sums_chunks)
-            terms.head = ranks_to_sum(&call, &scattering, i);
-        else if (starts_run(&call, i))
-            terms = terms_of_run(&call, &scattering, i);
-        if (terms.head.begin == terms.head.end && terms.chunks.begin == terms.chunks.end)
+        Range ranks = SUMS_CHUNKS ? ranks_to_sum(&call, &scattering, i) : Range{0, starts_run(&call, i)};
+        if (ranks.begin == ranks.end)
             continue;
         Group<PART, WIDTH> group = {call, scattering,
                                     columns_of(&call, &scattering, runs_first ? outer : inner)};
-        group.step(sums_chunks, i, terms);
+        if constexpr (SUMS_CHUNKS)
+            group.sum_chunk(i, ranks);
+        else
+            group.add_run(i);
     }
 }
 
 template <XDType PART, int WIDTH> static XStatus run_steps(Queue queue, const KernelCall *call) {
     Scattering scattering = scattering_of(call, WIDTH, true);
     if (scattering.chunks > 0)
-        TRY(launch(queue, step_kernel<PART, WIDTH>, scattering.chunks * scattering.groups, BLOCK, *call,
-                   scattering, true));
-    return launch(queue, step_kernel<PART, WIDTH>, scattering.places * scattering.groups, BLOCK, *call,
-                  scattering, false);
+        TRY(launch(queue, step_kernel<PART, WIDTH, true>, scattering.chunks * scattering.groups, BLOCK, *call,
+                   scattering));
+    return launch(queue, step_kernel<PART, WIDTH, false>, scattering.places * scattering.groups, BLOCK, *call,
+                  scattering);
 }
 
 XStatus cuda_scatter_add(Queue queue, const KernelCall *call) {
