@@ -25,7 +25,7 @@ extern "C" {
  *
  * Either side may be sparse, or a transposed view of a sparse tensor. The work then follows its entries and
  * the size of the result, and an element that it does not store adds nothing, even against an infinity. If
- * both sides are sparse, the one with fewer elements is made dense first. */
+ * both sides are sparse, the work follows the products of entries that occur. */
 XTensor *xm_matmul(const XTensor *a, const XTensor *b);
 
 #ifdef __cplusplus

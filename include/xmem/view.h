@@ -24,7 +24,8 @@ XTensor *xm_reshape(XTensor *tensor, XShape shape);
 /* Repeats the tensor along new leading axes and axes of length 1, as NumPy broadcasts. Dense only. */
 XTensor *xm_expand(XTensor *tensor, XShape shape);
 
-/* A view if the tensor is already row-major, else a row-major copy in its pool. Sparse stays sparse. */
+/* A view if the tensor is already row-major, else a row-major copy, placed as an operation's result is.
+ * Sparse stays sparse. */
 XTensor *xm_contiguous(XTensor *tensor);
 
 #ifdef __cplusplus

@@ -10,6 +10,7 @@
 #include "core/map/formula.h"
 #include "core/map/list.h"
 #include "core/reduce/list.h"
+#include "core/sort/list.h"
 #include "core/sparse/list.h"
 #include "tensor/lane.h"
 #include "xmem/tensor.h"
@@ -22,7 +23,8 @@ extern "C" {
 #include "tensor/layout.h"
 
 /* Each family lists its kernels, with their operands in their order. The dtypes there have one lane. */
-#define KERNELS(X) MAP_KERNELS(X) REDUCE_KERNELS(X) INDEX_KERNELS(X) SPARSE_KERNELS(X) LINALG_KERNELS(X)
+#define KERNELS(X) \
+    MAP_KERNELS(X) REDUCE_KERNELS(X) INDEX_KERNELS(X) SORT_KERNELS(X) SPARSE_KERNELS(X) LINALG_KERNELS(X)
 
 #define KERNEL_ID(ID, name) KERNEL_##ID,
 typedef enum { KERNELS(KERNEL_ID) } KernelId;
@@ -70,6 +72,9 @@ PORTABLE int64_t count_over(const Layout *layout, int rank) {
 
 PORTABLE int64_t offset_over(const Layout *layout, int rank, int64_t index) {
     int64_t offset = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll 1 /* each turn holds a long division */
+#endif
     for (int axis = rank - 1; axis > 0; axis--) {
         offset += index % layout->dim[axis] * layout->stride[axis];
         index /= layout->dim[axis];

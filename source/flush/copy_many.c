@@ -89,7 +89,7 @@ static XTensor *gather_distinct(const XTensor *src) {
     XTensor *distinct = tensor_view(src, &layout);
     if (!distinct || distinct->row_major)
         return distinct;
-    XTensor *gathered = tensor_copy(distinct, tensor_scratch);
+    XTensor *gathered = scratch_copy(tensor_pool(distinct), distinct);
     xm_release(distinct);
     return gathered;
 }

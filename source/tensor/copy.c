@@ -18,8 +18,23 @@ XStatus tensor_copy_within(XTensor *to, const XTensor *from) {
     return status;
 }
 
-XTensor *tensor_copy(const XTensor *tensor, XTensor *(*make)(XMem *, XDType, int, const int64_t *)) {
-    XTensor *copy = make(tensor_pool(tensor), tensor->dtype, tensor->rank, tensor_dims(tensor));
+XStatus tensor_copy_ranges(XTensor *to, const XTensor *from, const ByteRange *ranges, size_t count) {
+    static const int64_t unit = 1;
+    XStream *stream = stream_current(tensor_device(to));
+    Use uses[] = {{to, XM_WRITE}, {from, XM_READ}};
+    TRY(gate_enter(uses, 2, stream));
+    XStatus status = XM_OK;
+    for (const ByteRange *range = ranges; status == XM_OK && range < ranges + count; range++)
+        if (range->bytes > 0)
+            status = strided_copy(stream, uses[0].data + range->to, &unit, uses[1].data + range->from, &unit,
+                                  1, (int64_t[]){(int64_t)range->bytes}, 1);
+    gate_leave(uses, 2, stream);
+    return status;
+}
+
+XTensor *tensor_copy(const XTensor *tensor, XMem *pool,
+                     XTensor *(*make)(XMem *, XDType, int, const int64_t *)) {
+    XTensor *copy = make(pool, tensor->dtype, tensor->rank, tensor_dims(tensor));
     return copy ? tensor_if_ok(copy, tensor_copy_within(copy, tensor)) : NULL;
 }
 
@@ -36,14 +51,15 @@ XTensor *tensor_clone(const XTensor *tensor) {
     if (!is_locked(tensor) && !tensor_is_borrowed(tensor) && !tensor_repeats(tensor))
         return tensor_twin(tensor, false);
     if (!tensor_is_sparse(tensor))
-        return tensor_copy(tensor, tensor_new);
+        return tensor_copy(tensor, tensor_pool(tensor), tensor_new);
     XTensor *twin = tensor_twin(tensor, false);
     return twin ? tensor_if_ok(twin, storage_unshare(twin->storage)) : NULL;
 }
 
 XTensor *tensor_contiguous(const XTensor *tensor) {
     if (!tensor->row_major)
-        return tensor_is_sparse(tensor) ? sparse_keyed_like(tensor, NULL) : tensor_copy(tensor, tensor_new);
+        return tensor_is_sparse(tensor) ? sparse_sorter(tensor, result_pool(tensor))
+                                        : tensor_copy(tensor, result_pool(tensor), tensor_new);
     Layout layout;
     tensor_layout(tensor, &layout);
     return tensor_view(tensor, &layout);

@@ -4,6 +4,7 @@
 #include "core/check.h"
 #include "core/map/cpu/apply.h"
 #include "core/map/rules.h"
+#include "core/sparse.h"
 #include "core/wide.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
@@ -123,7 +124,7 @@ static XStatus run(XTensor *dst, const Map *asked, bool fresh) {
             map.input[i] = dst;
             fresh = false;
         } else if (!is_same_view(dst, input) && may_overlap(dst, input)) {
-            map.input[i] = temporaries[i] = tensor_copy(input, tensor_scratch);
+            map.input[i] = temporaries[i] = scratch_copy(result_pool(dst), input);
         }
         if (!map.input[i])
             status = noted_cause()->status;
@@ -133,6 +134,39 @@ static XStatus run(XTensor *dst, const Map *asked, bool fresh) {
     for (int i = 0; i < MAX_INPUTS; i++)
         xm_release(temporaries[i]);
     return status;
+}
+
+/* ---- sums with a sparse term ---- */
+
+static bool is_sparse_term(const XTensor *dst, const XTensor *term) {
+    return tensor_is_sparse(term) && has_dims(term, dst->rank, tensor_dims(dst));
+}
+
+static XStatus assign_term(XTensor *dst, const XTensor *term) {
+    if (is_sparse_term(dst, term))
+        return sparse_assign(dst, term);
+    return is_same_view(dst, term) ? XM_OK : run(dst, &(Map){FORMULA_COPY, {term}}, false);
+}
+
+/* As run, but a sum takes its other term first, and then only the entries of a sparse one. */
+static XStatus run_by_entries(XTensor *dst, const Map *map, bool fresh) {
+    FormulaId formula = map->formula;
+    const XTensor *a = map->input[0];
+    const XTensor *b = map->input[1];
+    bool is_sum = formula == FORMULA_ADD || formula == FORMULA_SUBTRACT || formula == FORMULA_ADD_SCALED;
+    if (!is_sum || tensor_count(dst) == 0 || !(is_sparse_term(dst, a) || is_sparse_term(dst, b)))
+        return run(dst, map, fresh);
+    double factor = formula == FORMULA_ADD_SCALED ? map->number[0] : formula == FORMULA_ADD ? 1 : -1;
+    if (is_sparse_term(dst, b)) {
+        TRY(assign_term(dst, a));
+        return sparse_add_into(dst, b, factor);
+    }
+    if (factor == 1)
+        TRY(assign_term(dst, b));
+    else
+        TRY(run(dst, &(Map){formula == FORMULA_SUBTRACT ? FORMULA_NEGATE : FORMULA_SCALE, {b}, {factor}},
+                fresh));
+    return sparse_add_into(dst, a, 1);
 }
 
 /* ---- sparse results ---- */
@@ -187,7 +221,7 @@ XTensor *map_new(const Map *map) {
     XShape shape;
     TRY_OR_NULL(map_result_shape(map, &shape));
     XTensor *result = tensor_new(result_pool(first), result_dtype(map), shape.rank, shape.dim);
-    return result ? tensor_if_ok(result, run(result, map, true)) : NULL;
+    return result ? tensor_if_ok(result, run_by_entries(result, map, true)) : NULL;
 }
 
 XStatus map_into(XTensor *dst, const Map *map) {
@@ -196,5 +230,5 @@ XStatus map_into(XTensor *dst, const Map *map) {
     if (stays_sparse(map) && is_same_view(dst, map->input[0]))
         return run_on_entries(dst, map, false);
     TRY(check_dense(dst));
-    return run(dst, map, false);
+    return run_by_entries(dst, map, false);
 }

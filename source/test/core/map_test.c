@@ -144,6 +144,16 @@ TEST(scaling_and_casting_keep_a_tensor_sparse) {
     CHECK_FAILS(xm_scale_into(x, clone, 2), XM_ERR_UNSUPPORTED, "dense");
 }
 
+TEST(adding_a_sparse_tensor_in_place_takes_no_memory) {
+    XMem *pool = extra_pool(test_device(), NULL);
+    XTensor *dense = xm_full(pool, XM_F32, XM_SHAPE(2, 2), 1);
+    XTensor *sparse = xm_sparse(pool, XM_F32, XM_SHAPE(2, 2), 1, (int64_t[]){1}, (float[]){5});
+    CHECK_OK(xm_add_into(dense, sparse, dense));
+    CHECK_OK(xm_add_scaled_into(dense, dense, xm_transpose(sparse, 0, 1), -0.5));
+    CHECK_EQUAL(xm_pool_stat(pool, XM_PEAK_LIVE_BYTES), xm_pool_stat(pool, XM_LIVE_BYTES));
+    CHECK_SAME(dense, f32_tensor(XM_SHAPE(2, 2), (float[]){1, 6, -1.5F, 1}));
+}
+
 static void compute_in_own_pool(size_t index, void *context) {
     XMem *own = ((XMem **)context)[index];
     XScope scope = xm_scope_begin();
@@ -196,6 +206,7 @@ static uint64_t outside_calls(void) {
 
 TEST(a_warm_loop_calls_no_allocator_and_crosses_no_bus) {
     XTensor *x = random_view(XM_F32, XM_SHAPE(70, 70));
+    XTensor *sparse = xm_to_sparse(xm_relu(x));
     uint64_t warm = 0;
     for (uint64_t pass = 0; pass < 4; pass++) {
         XScope scope = xm_scope_begin();
@@ -204,6 +215,9 @@ TEST(a_warm_loop_calls_no_allocator_and_crosses_no_bus) {
         y = xm_where(xm_less(y, xm_scalar_like(y, 1)), xm_dropout(y, 0.1, pass), xm_gather(x, 0, labels));
         CHECK_OK(xm_clip_into(x, xm_cast(xm_cast(y, XM_BF16), XM_F32), -1, 1));
         CHECK_OK(xm_add_into(x, x, xm_transpose(x, 0, 1)));
+        y = xm_layer_norm(xm_softmax(x, 0), xm_mean(x, XM_AXIS(0)),
+                          xm_max(xm_sort(x, 1, XM_RISING), XM_AXIS(1)), 1e-5);
+        CHECK_OK(xm_scatter_add(x, 0, labels, xm_einsum("ij,kj->ik", y, xm_matmul(sparse, y))));
         xm_scope_end(scope);
         CHECK_OK(xm_sync(test_device()));
         if (pass > 1)

@@ -129,7 +129,6 @@ TEST(indexed_operands_must_fit) {
     XTensor *matrix = counting(XM_SHAPE(2, 3));
     XTensor *floats = xm_zeros(test_pool(), XM_F32, XM_SHAPE(1));
     XTensor *deepest = xm_empty(test_pool(), XM_I32, (XShape){XM_MAX_RANK});
-    XTensor *endless = xm_empty(test_pool(), XM_I32, XM_SHAPE(INT64_MAX / 4, 0));
     XTensor *zero = I32(0);
     CHECK_NULL(xm_gather(matrix, 2, zero), XM_ERR_ARGUMENT, "xm_gather", "no axis 2");
     CHECK_NULL(xm_gather(matrix, 0, floats), XM_ERR_UNSUPPORTED, "integer indices", "f32[1]");
@@ -139,7 +138,6 @@ TEST(indexed_operands_must_fit) {
                 "f32[1]");
     CHECK_FAILS(xm_scatter_add(matrix, 0, zero, I32(1, 2)), XM_ERR_SHAPE, "i32[2]", "[1, 3]");
     CHECK_FAILS(xm_scatter_add(xm_expand(zero, XM_SHAPE(3)), 0, zero, zero), XM_ERR_ARGUMENT, "repeats");
-    CHECK_FAILS(xm_scatter_add(endless, 0, I32(0, 0, 0, 0, 0), zero), XM_ERR_SHAPE, "overflows");
     if (test_device() != XM_CPU)
         CHECK_NULL(xm_gather(matrix, 0, xm_zeros(host_pool(), XM_I32, XM_SCALAR)), XM_ERR_ARGUMENT, "on gpu",
                    "on cpu");
@@ -172,6 +170,12 @@ TEST(an_index_out_of_range_is_an_error_and_touches_nothing) {
     CHECK_I32(row, 0, 1, 2, 3, 4, 5, 6);
 }
 
+TEST(a_scatter_takes_an_axis_of_any_length) {
+    XTensor *endless = xm_empty(test_pool(), XM_I32, XM_SHAPE(INT64_MAX / 4, 0));
+    CHECK_OK(xm_scatter_add(endless, 0, I32(0, -1, 0, 0, 0), I32(0)));
+    CHECK_OK(xm_sync(test_device()));
+}
+
 TEST(a_scatter_reads_its_operands_as_they_were) {
     XTensor *row = I32(1, 2, 2, 0);
     XTensor *clone = xm_clone(row);
@@ -196,7 +200,48 @@ TEST(a_scatter_of_narrow_floats_rounds_once) {
     CHECK_NEAR(creal(array_of(total).at[0]), 1024, 0);
 }
 
+/* The terms span so many magnitudes that any other order of adding would show. */
+TEST_WITH(a_scatter_gives_the_bits_of_the_host, ON_DEVICES) {
+    enum { COUNT = 20000, TARGETS = 40, WIDTH = 5 };
+    int32_t *picks = test_buffer(COUNT * sizeof *picks);
+    double *terms = test_buffer(sizeof(double[COUNT][WIDTH]));
+    for (size_t i = 0; i < COUNT; i++)
+        picks[i] = (int32_t)(pow(random_unit(), 6) * TARGETS);
+    for (size_t i = 0; i < (size_t)COUNT * WIDTH; i++)
+        terms[i] = ldexp(random_unit() - 0.5, (int)random_below(30));
+    XMem *pools[] = {test_pool(), host_pool()};
+    XTensor *sums[2];
+    for (int i = 0; i < 2; i++) {
+        sums[i] = xm_zeros(pools[i], XM_F64, XM_SHAPE(TARGETS, WIDTH));
+        CHECK_OK(xm_scatter_add(sums[i], 0, xm_from_host(pools[i], XM_I32, XM_SHAPE(COUNT), picks),
+                                xm_from_host(pools[i], XM_F64, XM_SHAPE(COUNT, WIDTH), terms)));
+    }
+    CHECK_SAME(sums[0], sums[1]);
+}
+
+TEST(wide_rows_of_bf16_are_summed_in_chunks) {
+    XTensor *table = xm_zeros(test_pool(), XM_BF16, XM_SHAPE(2, 70));
+    Array row = array_of(random_view(XM_BF16, XM_SHAPE(70)));
+    CHECK_OK(xm_scatter_add(table, 0, xm_expand(I32(1, 0), XM_SHAPE(100, 2)), array_to_tensor(XM_BF16, row)));
+    for (int64_t i = 0; i < row.count; i++)
+        row.at[i] *= 100;
+    CHECK_CLOSE(xm_select(table, 0, 0), row, epsilon_of(XM_BF16));
+    CHECK_CLOSE(xm_select(table, 0, 1), row, epsilon_of(XM_BF16));
+}
+
 /* ---- streams and memory ---- */
+
+TEST(temporaries_come_from_the_pool_for_results) {
+    XTensor *row = I32(1, 2, 2, 0);
+    XTensor *sparse = xm_sparse(test_pool(), XM_I32, XM_SHAPE(4), 1, (int64_t[]){2}, (int32_t[]){5});
+    size_t peak = xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES);
+    CHECK_OK(xm_pool_set_results(extra_pool(test_device(), NULL)));
+    XStatus status = xm_scatter_add(row, 0, row, sparse);
+    CHECK_OK(xm_pool_reset_results(test_device()));
+    CHECK_OK(status);
+    CHECK_EQUAL(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), peak);
+    CHECK_I32(row, 1, 2, 7, 0);
+}
 
 TEST_WITH(operands_are_awaited_across_streams, ON_DEVICES) {
     XStream *writer = extra_stream();

@@ -171,6 +171,25 @@ def test_large_layouts(device: Device, dtype: str) -> None:
     assert_same(make("xm_subtract", *turned), a.T - b.T)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "float32", "complex128"])
+def test_sums_with_sparse_terms(device: Device, dtype: str) -> None:
+    for case in range(24):
+        shape = device.shape(2)
+        shapes = [shape, broadcast_source(device, shape)][:: 1 if case % 2 else -1]
+        values = [
+            np.asarray(operand(device, shape, np.dtype(dtype)).real.round()).astype(dtype) for shape in shapes
+        ]
+        terms = [
+            make("xm_to_sparse", device.view(x)) if device.rng.integers(3) else device.view(x) for x in values
+        ]
+        a, b = (x.astype(np.int8) if dtype == "bool" else x for x in values)
+        assert_same(make("xm_add", *terms), (a + b).astype(dtype))
+        assert_same(make("xm_subtract", *terms), (a - b).astype(dtype))
+        dst, _ = device.random(shape, dtype)
+        call("xm_add_scaled_into", dst, *terms, 1.0 if dtype == "bool" else 2.0)
+        assert_same(dst, (a + 2 * b).astype(dtype))
+
+
 def test_overlapping_views_are_read_as_they_were(device: Device) -> None:
     for _ in range(40):
         values = device.values((8, 8), np.int32)

@@ -1,0 +1,71 @@
+/* Gathering from indices. The result is row-major, and is made of pieces that are contiguous in the source
+ * too: single elements, or whole rows such as those of an embedding. */
+#include "core/cuda/mistake.cuh"
+#include "core/form.h"
+#include "core/index/cuda/word.cuh"
+
+constexpr int WORDS_A_THREAD = 4;
+
+/* The result as pieces [outer, places, inner]. The outer and the inner axes are the source's first
+ * `row_axes`. The threads of a piece take its words in turns. */
+struct Extent {
+    int64_t pieces, places, inner;
+    int row_axes, word;
+    int64_t element_bytes, words, threads;
+};
+
+static __global__ void gather_kernel(CALL_PARAMETER, Extent extent) {
+    const Operand &source = call.operand[1];
+    const Operand &indices = call.operand[2];
+    int64_t length = last_dim(&source, 1);
+    for (int64_t i = grid_thread(); i < extent.pieces * extent.threads; i += grid_threads()) {
+        int64_t piece = extent.threads > 1 ? i / extent.threads : i;
+        int64_t stretch = extent.inner > 1 ? piece / extent.inner : piece;
+        int64_t outer = stretch < extent.places ? 0 : stretch / extent.places;
+        int64_t place = stretch - outer * extent.places;
+        uint64_t target = index_target(&indices, place, length);
+        if (target >= static_cast<uint64_t>(length)) {
+            leave_mistake(call, index_mistake(&call, &indices, place, length));
+            continue;
+        }
+        int64_t offset =
+            offset_over(&source.layout, extent.row_axes, piece + (outer - stretch) * extent.inner) +
+            static_cast<int64_t>(target) * last_stride(&source, 1);
+        copy_words<WORDS_A_THREAD>(extent.word, call.operand[0].data + piece * extent.words * extent.word,
+                                   source.data + offset * extent.element_bytes, i - piece * extent.threads,
+                                   extent.threads, extent.words);
+    }
+}
+
+/* Even without rows, the indices are checked. */
+static __global__ void check_kernel(CALL_PARAMETER) {
+    int64_t length = last_dim(&call.operand[1], 1);
+    for (int64_t place = grid_thread(); place < last_dim(&call.operand[0], 1); place += grid_threads())
+        if (index_target(&call.operand[2], place, length) >= static_cast<uint64_t>(length))
+            leave_mistake(call, index_mistake(&call, &call.operand[2], place, length));
+}
+
+XStatus cuda_gather(Queue queue, const KernelCall *call) {
+    const Operand *result = &call->operand[0];
+    const Operand *source = &call->operand[1];
+    if (operand_count(result) == 0)
+        return launch(queue, check_kernel, last_dim(result, 1), BLOCK, *call);
+    bool takes_rows = last_stride(result, 2) == 1 && last_stride(source, 2) == 1 &&
+                      last_stride(result, 1) % last_dim(result, 2) == 0;
+    int64_t piece = takes_rows ? last_dim(result, 2) : 1;
+
+    Extent extent;
+    extent.row_axes = result->layout.rank - (takes_rows ? 2 : 1);
+    extent.places = last_dim(result, 1);
+    extent.pieces = operand_count(result) / piece;
+    extent.inner = last_stride(result, 1) / piece;
+    extent.element_bytes = static_cast<int64_t>(xm_dtype_size(result->dtype));
+
+    int64_t steps = piece | last_stride(source, 1);
+    for (int axis = 0; axis < extent.row_axes; axis++)
+        steps |= source->layout.stride[axis];
+    extent.word = widest_word(result, source, (steps & -steps) * extent.element_bytes);
+    extent.words = piece * extent.element_bytes / extent.word;
+    extent.threads = parts_to_cover(extent.words, WORDS_A_THREAD);
+    return launch(queue, gather_kernel, extent.pieces * extent.threads, BLOCK, *call, extent);
+}
