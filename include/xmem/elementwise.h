@@ -7,8 +7,8 @@
  *           subtracting one of the result's shape touches only its entries; elsewhere it is made dense first.
  * In place  xm_NAME_into writes the result into `dst`: a dense view of the result's dtype, to whose shape the
  *           inputs broadcast, and which repeats no elements. `dst` may be an input, as in
- *           xm_add_into(sum, sum, term), and then nothing is allocated. An input that overlaps it in another
- *           way is read as it was before the call, through a temporary. */
+ *           xm_add_into(sum, sum, term), and then nothing is allocated unless a clone shares its data. An
+ *           input that overlaps it in another way is read as it was before the call, through a temporary. */
 #ifndef XMEM_ELEMENTWISE_H
 #define XMEM_ELEMENTWISE_H
 
@@ -152,7 +152,8 @@ XStatus xm_gelu_tanh_into(XTensor *dst, const XTensor *x);
 XTensor *xm_leaky_relu(const XTensor *x, double slope);
 XStatus xm_leaky_relu_into(XTensor *dst, const XTensor *x, double slope);
 
-/* factor * x, for all dtypes. A sparse tensor stays sparse, with the same keys, and can be its own `dst`. */
+/* factor * x, for all dtypes. A sparse tensor stays sparse, with the same keys, and can be its own `dst`.
+ * What it does not store stays 0, even for an infinite factor. */
 XTensor *xm_scale(const XTensor *x, double factor);
 XStatus xm_scale_into(XTensor *dst, const XTensor *x, double factor);
 
@@ -177,11 +178,10 @@ XStatus xm_where_into(XTensor *dst, const XTensor *condition, const XTensor *a, 
 XTensor *xm_mask(const XTensor *x, const XTensor *keep, double fill);
 XStatus xm_mask_into(XTensor *dst, const XTensor *x, const XTensor *keep, double fill);
 
-/* The values as another dtype with as many lanes, the same on every device. Floats round to nearest, ties to
- * even; a large integer may be rounded twice on its way to a bf16.
- * A float becomes an integer by dropping its fraction, and then takes the nearest value in range; NaN becomes
- * 0. Integers wrap, complex numbers lose their imaginary part, and all but zero is true. A sparse tensor
- * stays sparse. */
+/* The values as another dtype with as many lanes, the same on every device but for the bits of a NaN. Floats
+ * round to nearest, ties to even; a large integer may be rounded twice on its way to a bf16. A float becomes
+ * an integer by dropping its fraction, and then takes the nearest value in range; NaN becomes 0. Integers
+ * wrap, complex numbers lose their imaginary part, and all but zero is true. A sparse tensor stays sparse. */
 XTensor *xm_cast(const XTensor *x, XDType dtype);
 XStatus xm_cast_into(XTensor *dst, const XTensor *x);
 

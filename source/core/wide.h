@@ -15,12 +15,17 @@ typedef struct {
     double re, im;
 } ComplexF64;
 
+// clang-format off
 /* X(suffix, type, dtype, kind) */
-#define WIDE_TYPES(X)                                                                            \
-    X(i32, int32_t, XM_I32, INTEGER)                                                             \
-    X(i64, int64_t, XM_I64, INTEGER)                                                             \
-    X(u64, uint64_t, XM_U64, INTEGER) X(f32, float, XM_F32, FLOAT) X(f64, double, XM_F64, FLOAT) \
-        X(c64, ComplexF32, XM_C64, COMPLEX) X(c128, ComplexF64, XM_C128, COMPLEX)
+#define WIDE_TYPES(X)                     \
+    X(i32, int32_t, XM_I32, INTEGER)      \
+    X(i64, int64_t, XM_I64, INTEGER)      \
+    X(u64, uint64_t, XM_U64, INTEGER)     \
+    X(f32, float, XM_F32, FLOAT)          \
+    X(f64, double, XM_F64, FLOAT)         \
+    X(c64, ComplexF32, XM_C64, COMPLEX)   \
+    X(c128, ComplexF64, XM_C128, COMPLEX)
+// clang-format on
 
 #define NAME_DTYPE(w, Wide, dtype, kind) DTYPE_##w = (dtype),
 enum { WIDE_TYPES(NAME_DTYPE) };

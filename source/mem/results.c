@@ -1,6 +1,7 @@
 /* The pools that threads name for their results. */
 #include <pthread.h>
 
+#include "base/fork.h"
 #include "device/device.h"
 #include "mem/pool_record.h"
 
@@ -29,12 +30,25 @@ static void watch_thread_exits(void) {
     pthread_key_create(&thread_exit, forget_all);
 }
 
+static void count_this_thread_alone(XMem *pool, void *unused) {
+    (void)unused;
+    pool->result_threads = pool_for_results(pool_device(pool)) == pool;
+}
+
+static void forget_other_threads(void) {
+    pools_visit(count_this_thread_alone, NULL);
+}
+
+/* It has no lock, and needs only that those of the pools are open again. */
+AT_FORK(FORK_LEDGER, NULL, NULL, forget_other_threads)
+
 XStatus xm_pool_set_results(XMem *pool) {
     if (!pool)
         return MISSING();
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_thread_exits);
-    pthread_setspecific(thread_exit, named);
+    if (pthread_setspecific(thread_exit, named) != 0)
+        return REPORT(fail_records());
     name(device_index(pool_device(pool)), pool);
     return XM_OK;
 }

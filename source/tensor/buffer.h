@@ -1,7 +1,8 @@
 /* A buffer is a block of a pool, with the work that is pending on it. Lazy clones and mirrors share one.
  *
  * One lock, the ledger's, guards all buffers, storages and scopes. It is held only to look at or change those
- * records: never across a wait, a copy or a call into a pool. Compaction alone moves blocks under it. */
+ * records: never across a wait, a copy or a call into a pool. Only compaction, which moves blocks, and the
+ * brief work behind gate_enter_idle touch data under it. */
 #ifndef XMEM_TENSOR_BUFFER_H
 #define XMEM_TENSOR_BUFFER_H
 

@@ -73,7 +73,8 @@ LONG_FORMULA(remainder, b == 0 || WIDE(is_minus_one)(b) ? 0 : a % b + (WIDE(cut_
 /* The floor of a rounded a / b can be one too high, so the exact remainder is taken off first. */
 PORTABLE Wide WIDE(floor_quotient)(Wide a, Wide b) {
     Wide rest = MATH(fmod)(a, b);
-    return b == 0 ? a / b : MATH(rint)((a - rest) / b) - (Wide)WIDE(cut_upwards)(rest, b);
+    Wide whole = MATH(rint)((a - rest) / b) - (Wide)WIDE(cut_upwards)(rest, b);
+    return b == 0 ? a / b : MATH(copysign)(whole, a / b);
 }
 
 PORTABLE Wide WIDE(floor_remainder)(Wide a, Wide b) {

@@ -6,6 +6,7 @@
 #include "core/check.h"
 #include "core/map/map.h"
 #include "core/map/random.h"
+#include "core/map/rules.h"
 #include "tensor/element.h"
 
 /* ---- constants ---- */

@@ -10,9 +10,15 @@
 #ifndef XMEM_CORE_MAP_LIST_H
 #define XMEM_CORE_MAP_LIST_H
 
+// clang-format off
 #define MAP_KERNELS(X)  \
     X(MAP, map)         \
     X(UNIFORM, uniform) \
-    X(NORMAL, normal) X(RANGE, range) X(DROPOUT, dropout) X(ONE_HOT, one_hot) X(ADAMW, adamw)
+    X(NORMAL, normal)   \
+    X(RANGE, range)     \
+    X(DROPOUT, dropout) \
+    X(ONE_HOT, one_hot) \
+    X(ADAMW, adamw)
+// clang-format on
 
 #endif

@@ -25,6 +25,16 @@ static void follow_destination(KernelCall *kernel) {
                 layout_swap_axes(&kernel->operand[k].layout, axis - 1, axis);
 }
 
+/* A number that is stored as it is passes through f32, and must not be rounded twice on its way. */
+static void round_numbers_once(KernelCall *kernel) {
+    XDType lane = kernel->operand[0].dtype;
+    bool stored = kernel->formula == FORMULA_CONSTANT || kernel->formula == FORMULA_MASK ||
+                  kernel->formula == FORMULA_CLIP;
+    if (stored && lane_is_float(lane) && lane < XM_F32)
+        for (int i = 0; i < MAX_NUMBERS; i++)
+            kernel->parameter[i] = f32_rounded_to_odd(kernel->parameter[i]);
+}
+
 /* For dense inputs, each of which is the destination or lies apart from it. */
 static XStatus run_strided(XTensor *dst, const Map *map) {
     Call call;
@@ -34,6 +44,7 @@ static XStatus run_strided(XTensor *dst, const Map *map) {
         layout_broadcast(call_operand(&call, map->input[i], XM_READ), dst->rank, tensor_dims(dst));
     follow_destination(&call.kernel);
     TRY(call_flatten_lanes(&call));
+    round_numbers_once(&call.kernel);
     return call_run(&call);
 }
 
@@ -106,6 +117,11 @@ static bool runs_across_memory(const XTensor *input) {
     return last > least && last * input->element_bytes >= SECTOR_BYTES && tensor_count(input) >= LARGE;
 }
 
+static XTensor *scratch_copy(XMem *pool, const XTensor *input) {
+    XTensor *copy = tensor_scratch(pool, input->dtype, input->rank, tensor_dims(input));
+    return copy ? tensor_if_ok(copy, tensor_copy_within(copy, input)) : NULL;
+}
+
 /* A destination that is `fresh` has no values yet, and can stand in for one input on the way. */
 static XStatus run(XTensor *dst, const Map *asked, bool fresh) {
     if (tensor_count(dst) == 0)
@@ -123,7 +139,7 @@ static XStatus run(XTensor *dst, const Map *asked, bool fresh) {
             map.input[i] = dst;
             fresh = false;
         } else if (!is_same_view(dst, input) && may_overlap(dst, input)) {
-            map.input[i] = temporaries[i] = tensor_copy(input, tensor_scratch);
+            map.input[i] = temporaries[i] = scratch_copy(result_pool(dst), input);
         }
         if (!map.input[i])
             status = noted_cause()->status;

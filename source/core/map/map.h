@@ -17,7 +17,4 @@ typedef struct {
 XTensor *map_new(const Map *map);
 XStatus map_into(XTensor *dst, const Map *map);
 
-/* Whether a boolean or integer dtype has exactly this value. Any other takes all numbers, by rounding. */
-bool dtype_holds(XDType dtype, double number);
-
 #endif

@@ -49,6 +49,9 @@ static inline XDType result_dtype(const Map *map) {
                : with_lane(dtype, gives == GIVES_TRUTH ? XM_BOOL : lane_part(dtype_lane(dtype)));
 }
 
+/* Whether a boolean or integer dtype has exactly this value. Any other takes all numbers, by rounding. */
+bool dtype_holds(XDType dtype, double number);
+
 /* Their devices and dtypes, and the numbers. */
 XStatus map_check_inputs(const Map *map);
 

@@ -1,4 +1,7 @@
 /* What the checks against NumPy cannot see of the element-wise operations. */
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "base/sanitizer.h"
 #include "tensor/element.h"
 #include "tensor/lane.h"
@@ -43,6 +46,37 @@ TEST(casts_round_once_and_saturate) {
     CHECK_SAME(xm_cast(edges, XM_U64), VECTOR(XM_U64, uint64_t, 0, 0, 0, 2, UINT64_MAX));
     CHECK_SAME(xm_cast(xm_cast(VECTOR(XM_I32, int32_t, 17, 19, -448), XM_F8_E4M3), XM_F32),
                FLOATS(16, 20, -448));
+}
+
+TEST(a_number_that_is_stored_is_rounded_once) {
+    const double under_a_tie = 65520 - 0x1p-20;
+    XTensor *infinite = xm_full(test_pool(), XM_F16, XM_SHAPE(1), INFINITY);
+    XTensor *results[] = {xm_full(test_pool(), XM_F16, XM_SHAPE(1), under_a_tie),
+                          xm_mask(infinite, xm_is_finite(infinite), under_a_tie),
+                          xm_clip(infinite, 0, under_a_tie)};
+    for (size_t i = 0; i < COUNT_OF(results); i++)
+        CHECK_SAME(xm_cast(results[i], XM_F32), FLOATS(65504));
+}
+
+TEST(a_floored_quotient_of_zero_has_the_sign_of_the_true_one) {
+    CHECK_HOLDS(xm_floor_divide(FLOATS(-1, 1, -0.0F, 0, -1), FLOATS(-3, 3, 2, -2, -INFINITY)),
+                ((float[]){0, 0, -0.0F, -0.0F, 0}), 20);
+}
+
+TEST(a_value_does_not_depend_on_its_place) {
+    XTensor *(*const functions[])(const XTensor *) = {xm_exp,  xm_expm1, xm_log,       xm_log1p,   xm_sin,
+                                                      xm_cos,  xm_tan,   xm_erf,       xm_tanh,    xm_sigmoid,
+                                                      xm_gelu, xm_silu,  xm_gelu_tanh, xm_softplus};
+    for (XDType dtype = XM_F32; dtype <= XM_C128; dtype++) {
+        XTensor *rows = xm_reshape(xm_range(test_pool(), dtype, 1, 3, 0x1p-9), XM_SHAPE(32, 32));
+        XTensor *cut = xm_slice(rows, 1, 0, 31, 1);
+        for (size_t i = 0; i < (lane_is_complex(dtype) ? 1 : COUNT_OF(functions)); i++) {
+            test_context("function %zu of %s", i, xm_dtype_name(dtype));
+            CHECK_SAME(functions[i](cut), xm_slice(functions[i](rows), 1, 0, 31, 1));
+        }
+        if (lane_is_float(dtype))
+            CHECK_SAME(xm_power(cut, cut), xm_slice(xm_power(rows, rows), 1, 0, 31, 1));
+    }
 }
 
 TEST_WITH(a_device_casts_and_drops_as_the_host_does, ON_DEVICES) {
@@ -187,6 +221,34 @@ TEST(a_thread_names_the_pool_for_its_results) {
     CHECK_OK(xm_pool_reset_results(test_device()));
     CHECK(xm_pool_of(xm_relu(x)) == test_pool());
     CHECK_OK(xm_pool_free(pools[0]));
+}
+
+TEST(the_copy_of_an_overlapping_input_lies_in_the_pool_for_results) {
+    XMem *named = extra_pool(test_device(), NULL);
+    XTensor *x = FLOATS(1, 2, 3);
+    CHECK_OK(xm_pool_set_results(named));
+    CHECK_OK(xm_negate_into(xm_slice(x, 0, 1, 3, 1), xm_slice(x, 0, 0, 2, 1)));
+    CHECK(xm_pool_stat(named, XM_PEAK_LIVE_BYTES) > 0);
+    CHECK_SAME(x, FLOATS(1, -1, -2));
+}
+
+/* The child has only the thread that forks. */
+static void free_in_a_child(size_t index, void *context) {
+    (void)index;
+    XMem **pools = context;
+    CHECK_OK(xm_pool_set_results(pools[1]));
+    pid_t child = fork();
+    if (child == 0)
+        _exit(xm_pool_free(pools[0]) != XM_OK || xm_pool_free(pools[1]) != XM_ERR_IN_USE);
+    int status = -1;
+    CHECK_EQUAL(waitpid(child, &status, 0), child);
+    CHECK_EQUAL(status, 0);
+}
+
+TEST_WITH(a_child_may_free_the_pool_that_another_thread_has_named, ON_CPU | FRESH | BARE) {
+    XMem *pools[] = {extra_pool(XM_CPU, NULL), extra_pool(XM_CPU, NULL)};
+    CHECK_OK(xm_pool_set_results(pools[0]));
+    run_threads(1, free_in_a_child, pools);
 }
 
 static uint64_t outside_calls(void) {

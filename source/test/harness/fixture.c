@@ -137,6 +137,8 @@ static size_t blocks_in_default_pools(void) {
 static XStatus return_loans(void) {
     malloc_stop_failing();
     sim_stop_failing();
+    for (int dev_id = XM_CPU; dev_id < xm_gpu_count(); dev_id++)
+        xm_pool_reset_results(dev_id);
     if (fixture.backend != ON_CPU) {
         xm_stream_use(xm_stream_default(test_device()));
         xm_stream_use(xm_stream_default(peer_device()));

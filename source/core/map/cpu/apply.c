@@ -20,5 +20,59 @@
     }
 WIDE_TYPES(DEFINE_APPLY)
 
-#define APPLY_ENTRY(w, Wide, dtype, kind) [dtype] = apply_##w,
+/* ---- the same bits in every place ---- */
+
+/* The vector forms of math.h round otherwise than the plain ones, which would take the odd end of a loop. */
+static bool has_vector_math(FormulaId formula) {
+    switch (formula) {
+    case FORMULA_EXP:
+    case FORMULA_EXPM1:
+    case FORMULA_LOG:
+    case FORMULA_LOG1P:
+    case FORMULA_POWER:
+    case FORMULA_SIN:
+    case FORMULA_COS:
+    case FORMULA_TAN:
+    case FORMULA_ERF:
+    case FORMULA_SIGMOID:
+    case FORMULA_TANH:
+    case FORMULA_GELU:
+    case FORMULA_GELU_TANH:
+    case FORMULA_SILU:
+    case FORMULA_SOFTPLUS:
+        return true;
+    default:
+        return false;
+    }
+}
+
+enum { LONGEST_VECTOR = 16 };
+
+/* Fills up the odd end with its last element, so that all go in whole vectors. */
+#define DEFINE_PADDED(w, Wide)                                                                               \
+    __attribute__((noinline)) static void apply_padded_##w(FormulaId formula, void *const *arrays,           \
+                                                           const double *numbers, int64_t count) {           \
+        int64_t whole = count - count % LONGEST_VECTOR;                                                      \
+        apply_##w(formula, arrays, numbers, whole);                                                          \
+        Wide padded[1 + MAX_INPUTS][LONGEST_VECTOR];                                                         \
+        for (int k = 1; k <= MAX_INPUTS && arrays[k]; k++)                                                   \
+            for (int i = 0; i < LONGEST_VECTOR; i++)                                                         \
+                padded[k][i] = ((const Wide *)arrays[k])[lesser(whole + i, count - 1)];                      \
+        apply_##w(formula, (void *[]){padded[0], padded[1], padded[2], padded[3]}, numbers, LONGEST_VECTOR); \
+        memcpy((Wide *)arrays[0] + whole, padded[0], (size_t)(count - whole) * sizeof(Wide));                \
+    }                                                                                                        \
+    static void apply_evenly_##w(FormulaId formula, void *const *arrays, const double *numbers,              \
+                                 int64_t count) {                                                            \
+        if (has_vector_math(formula) && count % LONGEST_VECTOR != 0)                                         \
+            apply_padded_##w(formula, arrays, numbers, count);                                               \
+        else                                                                                                 \
+            apply_##w(formula, arrays, numbers, count);                                                      \
+    }
+DEFINE_PADDED(f32, float)
+DEFINE_PADDED(f64, double)
+
+#define INTEGER_APPLY(w) apply_##w
+#define FLOAT_APPLY(w) apply_evenly_##w
+#define COMPLEX_APPLY(w) apply_##w
+#define APPLY_ENTRY(w, Wide, dtype, kind) [dtype] = kind##_APPLY(w),
 Apply *const cpu_appliers[] = {WIDE_TYPES(APPLY_ENTRY)};

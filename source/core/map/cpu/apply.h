@@ -6,7 +6,8 @@
 
 #include "core/map/formula.h"
 
-/* Applies a formula to one array for each operand. An input's may be the result's, but no others overlap. */
+/* Applies a formula to the result's array and MAX_INPUTS more, which may be NULL past its inputs. An
+ * input's may be the result's, but no others overlap. An element's bits do not depend on its place. */
 typedef void Apply(FormulaId formula, void *const *arrays, const double *numbers, int64_t count);
 
 /* By the dtype of the wide type. */
