@@ -18,7 +18,7 @@ PORTABLE uint64_t WIDE(integer_bits)(XDType lane, Wide value) {
 #ifdef MATH
     unsigned bits = lane_value_bits(lane);
     uint64_t most = UINT64_MAX >> (64 - bits);
-    Wide limit = 2 * (Wide)(most / 2 + 1);
+    Wide limit = 2 * (Wide)(UINT64_C(1) << (bits - 1));
     if (value >= limit)
         return most;
     if (!(value > (lane_is_signed_integer(lane) ? -limit : 0)))

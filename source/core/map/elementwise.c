@@ -9,6 +9,7 @@
 
 /* Defines xm_NAME and xm_NAME_into from their parameters, the test that no tensor is NULL, and a Map's
  * fields. */
+// NOLINTBEGIN(bugprone-macro-parentheses): a definition cannot stand in them
 #define OPERATION(name, parameters, present, ...)                                         \
     XTensor *xm_##name(UNWRAP parameters) {                                               \
         return (present) ? DELIVER(map_new(&(Map){__VA_ARGS__})) : MISSING_RESULT();      \
@@ -16,6 +17,7 @@
     XStatus xm_##name##_into(XTensor *dst, UNWRAP parameters) {                           \
         return dst && (present) ? REPORT(map_into(dst, &(Map){__VA_ARGS__})) : MISSING(); \
     }
+// NOLINTEND(bugprone-macro-parentheses)
 
 #define UNARY(name, ID) OPERATION(name, (const XTensor *x), x, FORMULA_##ID, {x})
 #define BINARY(name, ID) OPERATION(name, (const XTensor *a, const XTensor *b), a &&b, FORMULA_##ID, {a, b})

@@ -14,8 +14,11 @@
                                      int64_t count) {                                               \
         typedef Wide Element;                                                                       \
         Element *result = arrays[0];                                                                \
-        const Element *a = arrays[1], *b = arrays[2], *c = arrays[3];                               \
-        Element p = number_##w(numbers[0]), q = number_##w(numbers[1]);                             \
+        const Element *a = arrays[1];                                                               \
+        const Element *b = arrays[2];                                                               \
+        const Element *c = arrays[3];                                                               \
+        Element p = number_##w(numbers[0]);                                                         \
+        Element q = number_##w(numbers[1]);                                                         \
         switch (formula) { kind##_FORMULAS(FORMULA_CASE, w) default : return; }                     \
     }
 WIDE_TYPES(DEFINE_APPLY)

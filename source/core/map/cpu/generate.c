@@ -39,7 +39,7 @@ VECTORIZED static void dropout_part(const KernelCall *call, int64_t begin, int64
     double scale = call->parameter[DROPOUT_SCALE];
     RunBuffer input;
     RunBuffer output;
-    uint32_t draws[RUN];
+    uint32_t draws[RUN] = {0};
     for (int64_t group = begin; group < end; group += RUN / DROPOUT_GROUP) {
         int64_t groups = lesser(end - group, RUN / DROPOUT_GROUP);
         for (int64_t i = 0; i < groups; i++)

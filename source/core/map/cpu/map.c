@@ -56,8 +56,8 @@ static void map_run(const Runs *runs, const int64_t *offsets, int64_t count) {
 static void map_line(const Runs *runs, int64_t index, int64_t length) {
     const KernelCall *call = runs->call;
     int64_t columns = runs->axis < call->operand[0].layout.rank - 1 ? last_dim(&call->operand[0], 1) : 1;
-    int64_t firsts[MAX_OPERANDS];
-    int64_t offsets[MAX_OPERANDS];
+    int64_t firsts[MAX_OPERANDS] = {0};
+    int64_t offsets[MAX_OPERANDS] = {0};
     for (size_t k = 0; k < call->operand_count; k++)
         firsts[k] = offset_over(&call->operand[k].layout, runs->axis + 1, index);
     for (int64_t done = 0; done < length; done += runs->longest) {
