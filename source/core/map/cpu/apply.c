@@ -52,7 +52,7 @@ static bool has_vector_math(FormulaId formula) {
 enum { LONGEST_VECTOR = 16 };
 
 /* Fills up the odd end with its last element, so that all go in whole vectors. */
-#define DEFINE_PADDED(w, Wide)                                                                               \
+#define DEFINE_PADDED(w, Wide, dtype, kind)                                                                  \
     __attribute__((noinline)) static void apply_padded_##w(FormulaId formula, void *const *arrays,           \
                                                            const double *numbers, int64_t count) {           \
         int64_t whole = count - count % LONGEST_VECTOR;                                                      \
@@ -71,11 +71,7 @@ enum { LONGEST_VECTOR = 16 };
         else                                                                                                 \
             apply_##w(formula, arrays, numbers, count);                                                      \
     }
-DEFINE_PADDED(f32, float)
-DEFINE_PADDED(f64, double)
+WIDE_TYPES(DEFINE_PADDED)
 
-#define INTEGER_APPLY(w) apply_##w
-#define FLOAT_APPLY(w) apply_evenly_##w
-#define COMPLEX_APPLY(w) apply_##w
-#define APPLY_ENTRY(w, Wide, dtype, kind) [dtype] = kind##_APPLY(w),
+#define APPLY_ENTRY(w, Wide, dtype, kind) [dtype] = apply_evenly_##w,
 Apply *const cpu_appliers[] = {WIDE_TYPES(APPLY_ENTRY)};
