@@ -1,10 +1,5 @@
 #include "base/latch.h"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
-
 #include "base/thread.h"
 
 enum { SPINS = 200 };
@@ -18,14 +13,14 @@ void latch_wait(Latch *latch) {
             continue;
         }
         latch->sleepers++;
-        syscall(SYS_futex, &latch->taken, FUTEX_WAIT_PRIVATE, 1, &NAP, NULL, 0);
+        sleep_while(&latch->taken, 1, &NAP);
         latch->sleepers--;
     }
 }
 
 /* It only names the address, so the latch may have been freed already. */
 void latch_wake(Latch *latch) {
-    syscall(SYS_futex, &latch->taken, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+    wake_sleepers(&latch->taken, 1);
 }
 
 void latch_pause(Latch *latch) {

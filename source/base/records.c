@@ -1,9 +1,8 @@
 #include "base/records.h"
 
-#include <pthread.h>
-
 #include "base/sanitizer.h"
 #include "base/size.h"
+#include "base/thread.h"
 
 _Thread_local Spares spare_records;
 
@@ -15,25 +14,19 @@ void records_drop_spares(void) {
     spare_records.watched = false;
 }
 
-static pthread_key_t thread_exit;
-
 static void end_thread(void *unused) {
     (void)unused;
     records_drop_spares();
 }
 
-static void watch_thread_exits(void) {
-    pthread_key_create(&thread_exit, end_thread);
-}
+static Farewell farewell = {end_thread, PTHREAD_ONCE_INIT};
 
 /* A sanitizer has to see each record freed, to tell of a handle that is used after its release. */
 bool records_begin_keeping(void) {
     if (spare_records.watched)
         return false;
     spare_records.watched = true;
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_thread_exits);
-    if (sanitizer_is_present() || pthread_setspecific(thread_exit, &spare_records) != 0)
+    if (sanitizer_is_present() || !at_thread_exit(&farewell))
         return false;
     spare_records.room = MIB;
     return true;

@@ -1,6 +1,9 @@
 #include "base/thread.h"
 
+#include <linux/futex.h>
 #include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 int thread_start(const char *name, void *(*run)(void *argument), void *argument) {
     sigset_t all;
@@ -17,4 +20,25 @@ int thread_start(const char *name, void *(*run)(void *argument), void *argument)
         pthread_detach(thread);
     }
     return error;
+}
+
+void sleep_while(atomic_uint *word, unsigned value, const struct timespec *longest) {
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, longest, NULL, 0);
+}
+
+void wake_sleepers(atomic_uint *word, unsigned threads) {
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, threads, NULL, NULL, 0);
+}
+
+/* pthread_once passes no argument, but runs its function on the calling thread. */
+static _Thread_local Farewell *in_need_of_key;
+
+static void make_key(void) {
+    in_need_of_key->has_key = pthread_key_create(&in_need_of_key->key, in_need_of_key->run) == 0;
+}
+
+bool at_thread_exit(Farewell *farewell) {
+    in_need_of_key = farewell;
+    pthread_once(&farewell->once, make_key);
+    return farewell->has_key && pthread_setspecific(farewell->key, farewell) == 0;
 }

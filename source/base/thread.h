@@ -1,11 +1,31 @@
-/* Threads that belong to the library. */
+/* Starting threads, putting them to sleep, and seeing them end. */
 #ifndef XMEM_BASE_THREAD_H
 #define XMEM_BASE_THREAD_H
 
 #include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <time.h>
 
 /* Starts a detached thread that takes none of the program's signals. Returns 0 or an errno value. */
 int thread_start(const char *name, void *(*run)(void *argument), void *argument);
+
+/* Sleeps if the word has the value: until woken, for at most `longest` unless that is NULL, or for no reason.
+ * Waking only names the address, so the word may have been freed. Many are woken in one call, with no mutex
+ * to queue on. */
+void sleep_while(atomic_uint *word, unsigned value, const struct timespec *longest);
+void wake_sleepers(atomic_uint *word, unsigned threads);
+
+/* A function that threads can have called when they end. Define it as {function, PTHREAD_ONCE_INIT}. */
+typedef struct {
+    void (*run)(void *unused);
+    pthread_once_t once;
+    bool has_key;
+    pthread_key_t key;
+} Farewell;
+
+/* For the calling thread, once however often it asks. False if the system has no room to note it. */
+bool at_thread_exit(Farewell *farewell);
 
 /* For the body of a spinning loop. */
 static inline void relax(void) {

@@ -1,10 +1,8 @@
 #include "base/workers.h"
 
-#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -63,15 +61,6 @@ static bool spin_while(atomic_uint *word, unsigned value) {
     return true;
 }
 
-/* Futexes wake many threads in one call, and without a mutex for all of them to queue on. */
-static void sleep_while(atomic_uint *word, unsigned value) {
-    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, NULL, NULL, 0);
-}
-
-static void wake(atomic_uint *word, unsigned threads) {
-    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, threads, NULL, NULL, 0);
-}
-
 static Job *take_seat(void) {
     lock_briefly(&crew.lock);
     Job *job = crew.jobs;
@@ -90,14 +79,14 @@ static void *serve(void *unused) {
     for (;;) {
         if (!spin_while(&crew.seats, 0)) {
             crew.asleep++;
-            sleep_while(&crew.seats, 0);
+            sleep_while(&crew.seats, 0, NULL);
             crew.asleep--;
         }
         Job *job = take_seat();
         if (job) {
             job->work(job->context);
             if (--job->inside == 0)
-                wake(&job->inside, 1);
+                wake_sleepers(&job->inside, 1);
         }
     }
     return unused;
@@ -113,7 +102,7 @@ static void open_job(Job *job) {
     crew.seats += seats;
     pthread_mutex_unlock(&crew.lock);
     if (crew.asleep > 0)
-        wake(&crew.seats, seats);
+        wake_sleepers(&crew.seats, seats);
 }
 
 static void close_job(Job *job) {
@@ -126,7 +115,7 @@ static void close_job(Job *job) {
     pthread_mutex_unlock(&crew.lock);
     for (unsigned inside = job->inside; inside > 0; inside = job->inside)
         if (!spin_while(&job->inside, inside))
-            sleep_while(&job->inside, inside);
+            sleep_while(&job->inside, inside, NULL);
 }
 
 size_t workers_available(void) {

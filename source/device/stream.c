@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/fork.h"
+#include "base/thread.h"
 #include "device/stream_record.h"
 
 static struct {
@@ -210,8 +211,6 @@ XStream *stream_current(const Device *device) {
     return stream ? stream : stream_default(device);
 }
 
-static pthread_key_t thread_exit;
-
 static void leave_all(void *unused) {
     (void)unused;
     for (size_t device = 0; device < MAX_DEVICES; device++) {
@@ -220,14 +219,10 @@ static void leave_all(void *unused) {
     }
 }
 
-static void watch_thread_exits(void) {
-    pthread_key_create(&thread_exit, leave_all);
-}
+static Farewell farewell = {leave_all, PTHREAD_ONCE_INIT};
 
 XStatus stream_make_current(XStream *stream) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_thread_exits);
-    if (pthread_setspecific(thread_exit, stream) != 0)
+    if (!at_thread_exit(&farewell))
         return fail_records();
     size_t device = device_index(stream->queue.device);
     if (current[device] != stream)

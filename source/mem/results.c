@@ -1,12 +1,10 @@
 /* The pools that threads name for their results. */
-#include <pthread.h>
-
 #include "base/fork.h"
+#include "base/thread.h"
 #include "device/device.h"
 #include "mem/pool_record.h"
 
 static _Thread_local XMem *named[MAX_DEVICES];
-static pthread_key_t thread_exit;
 
 XMem *pool_for_results(const Device *device) {
     return named[device_index(device)];
@@ -26,9 +24,7 @@ static void forget_all(void *unused) {
         name(device, NULL);
 }
 
-static void watch_thread_exits(void) {
-    pthread_key_create(&thread_exit, forget_all);
-}
+static Farewell farewell = {forget_all, PTHREAD_ONCE_INIT};
 
 static void count_this_thread_alone(XMem *pool, void *unused) {
     (void)unused;
@@ -45,9 +41,7 @@ AT_FORK(FORK_LEDGER, NULL, NULL, forget_other_threads)
 XStatus xm_pool_set_results(XMem *pool) {
     if (!pool)
         return MISSING();
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_thread_exits);
-    if (pthread_setspecific(thread_exit, named) != 0)
+    if (!at_thread_exit(&farewell))
         return REPORT(fail_records());
     name(device_index(pool_device(pool)), pool);
     return XM_OK;

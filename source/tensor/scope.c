@@ -2,8 +2,7 @@
  * no memory and cannot fail to begin. */
 #include "tensor/scope.h"
 
-#include <pthread.h>
-
+#include "base/thread.h"
 #include "xmem/scope.h"
 
 /* An XScope is the number of scopes that the thread has begun, above the depth of the nesting. */
@@ -18,22 +17,16 @@ static uint64_t depth_of(uint64_t scope) {
     return scope % ONE_BEGUN;
 }
 
-static pthread_key_t thread_exit;
-
 static void end_all(void *unused) {
     (void)unused;
     xm_scope_end(open_scopes[1]);
 }
 
-static void watch_thread_exits(void) {
-    pthread_key_create(&thread_exit, end_all);
-}
+static Farewell farewell = {end_all, PTHREAD_ONCE_INIT};
 
 XScope xm_scope_begin(void) {
     if (ring.scope == 0) {
-        static pthread_once_t once = PTHREAD_ONCE_INIT;
-        pthread_once(&once, watch_thread_exits);
-        pthread_setspecific(thread_exit, &ring);
+        (void)at_thread_exit(&farewell); /* without it they would only outlast the thread */
         ring.older = ring.newer = &ring;
     }
     ring.scope += ONE_BEGUN + 1;

@@ -182,7 +182,8 @@ static XStatus run_by_entries(XTensor *dst, const Map *map, bool fresh) {
     else
         TRY(run(dst, &(Map){formula == FORMULA_SUBTRACT ? FORMULA_NEGATE : FORMULA_SCALE, {b}, {factor}},
                 fresh));
-    return sparse_add_into(dst, a, 1);
+    /* A boolean is its own negative, so a - b is b - a. */
+    return sparse_add_into(dst, a, dtype_lane(dst->dtype) == XM_BOOL && factor < 0 ? -1 : 1);
 }
 
 /* ---- sparse results ---- */
