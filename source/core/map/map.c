@@ -118,11 +118,6 @@ static bool runs_across_memory(const XTensor *input) {
     return last > least && last * input->element_bytes >= SECTOR_BYTES && tensor_count(input) >= LARGE;
 }
 
-static XTensor *scratch_copy(XMem *pool, const XTensor *input) {
-    XTensor *copy = tensor_scratch(pool, input->dtype, input->rank, tensor_dims(input));
-    return copy ? tensor_if_ok(copy, tensor_copy_within(copy, input)) : NULL;
-}
-
 /* A destination that is `fresh` has no values yet, and can stand in for one input on the way. */
 static XStatus run(XTensor *dst, const Map *asked, bool fresh) {
     if (tensor_count(dst) == 0)
