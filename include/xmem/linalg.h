@@ -3,6 +3,7 @@
  * Batches  The last two axes of an operand are its matrices, and those before them its batch. The batches of
  *          two operands broadcast as in NumPy. A batch or a matrix may be empty. Operands are dense.
  * Sizes    A matrix to be factored or solved for has fewer than 2^31 elements, or it is XM_ERR_UNSUPPORTED.
+ *          The same goes for a solution and a null space.
  * Failure  A call that can fail with XM_ERR_NUMERIC waits for its device, and names the first matrix at
  *          fault by its row-major index in its own batch. The _nowait forms give a status for each instead.
  * Outputs  A call with several results stores them through pointers, and only if it succeeds. A NULL one is

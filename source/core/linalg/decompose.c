@@ -9,7 +9,7 @@ static XTensor *identities(Job *job, int64_t rows, int64_t columns) {
 }
 
 static XStatus decompose_qr(const XTensor *a, XTensor **q, XTensor **r) {
-    TRY(check_matrices(a));
+    TRY(check_factorable(a));
     TRY(check_output(q, "q"));
     TRY(check_output(r, "r"));
     Job job;
@@ -113,7 +113,7 @@ static XTensor *short_vectors(Job *job, const Svd *svd) {
 }
 
 static XStatus decompose_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor **vt) {
-    TRY(check_matrices(a));
+    TRY(check_factorable(a));
     TRY(check_output(u, "u"));
     TRY(check_output(s, "s"));
     TRY(check_output(vt, "vt"));
@@ -136,7 +136,7 @@ XStatus xm_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor **vt) {
 }
 
 static XTensor *singular_values(const XTensor *a) {
-    TRY_OR_NULL(check_matrices(a));
+    TRY_OR_NULL(check_factorable(a));
     Job job;
     Svd svd = begin_svd(&job, a, false);
     return job_result(&job, true_values(&job, &svd));
@@ -149,7 +149,7 @@ XTensor *xm_singular_values(const XTensor *a) {
 /* ---- ranks ---- */
 
 static XStatus resolve_tolerance(const XTensor *a, double *tolerance) {
-    TRY(check_matrices(a));
+    TRY(check_factorable(a));
     if (*tolerance < 0 || isnan(*tolerance))
         return fail(XM_ERR_ARGUMENT, "the tolerance is %g, not 0 or more", *tolerance);
     if (*tolerance == 0)

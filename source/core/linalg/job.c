@@ -20,6 +20,14 @@ XStatus check_matrices(const XTensor *tensor) {
     return XM_OK;
 }
 
+XStatus check_factorable(const XTensor *tensor) {
+    TRY(check_matrices(tensor));
+    if (rows_of(tensor) * columns_of(tensor) > INT_MAX)
+        return fail(XM_ERR_UNSUPPORTED, "it takes matrices of under 2^31 elements, not %s",
+                    tensor_text(tensor).text);
+    return XM_OK;
+}
+
 XStatus check_output(XTensor **output, const char *name) {
     return output ? XM_OK : fail(XM_ERR_ARGUMENT, "the address for %s is NULL", name);
 }
@@ -91,7 +99,7 @@ XTensor *job_transposed(Job *job, const XTensor *matrices) {
         return NULL;
     Layout layout;
     tensor_layout(matrices, &layout);
-    swap_axes(&layout, layout.rank - 2, layout.rank - 1);
+    layout_swap_axes(&layout, layout.rank - 2, layout.rank - 1);
     return job_view(job, matrices, &layout);
 }
 

@@ -16,9 +16,10 @@ typedef struct {
     size_t made_count;
 } Job;
 
-/* Dense f32 or f64; and also with two axes or more. */
+/* Dense f32 or f64; also with two axes or more; and also with matrices whose elements LAPACK can count. */
 XStatus check_reals(const XTensor *tensor);
 XStatus check_matrices(const XTensor *tensor);
+XStatus check_factorable(const XTensor *tensor);
 
 /* For an output pointer. */
 XStatus check_output(XTensor **output, const char *name);

@@ -42,7 +42,7 @@ static void put_longest_batch_last(KernelCall *kernel) {
         if (result->dim[axis] <= result->dim[last])
             continue;
         for (int i = 0; i < 3; i++)
-            swap_axes(&kernel->operand[i].layout, axis, last);
+            layout_swap_axes(&kernel->operand[i].layout, axis, last);
     }
 }
 

@@ -3,7 +3,7 @@
 #include "xmem/linalg.h"
 
 static XStatus check_squares(const XTensor *tensor) {
-    TRY(check_matrices(tensor));
+    TRY(check_factorable(tensor));
     if (rows_of(tensor) != columns_of(tensor))
         return fail(XM_ERR_SHAPE, "it takes square matrices, not %s", tensor_text(tensor).text);
     return XM_OK;
@@ -46,14 +46,14 @@ XTensor *xm_cholesky_nowait(const XTensor *a, XTensor **status) {
 
 static XStatus begin_system(Job *job, const XTensor *a, const XTensor *b) {
     TRY(check_alike(a, b));
-    TRY(check_matrices(a));
-    TRY(check_dense(b));
+    TRY(check_factorable(a));
+    TRY(b->rank > 1 ? check_factorable(b) : check_dense(b));
     if (b->rank == 0 || (b->rank == 1 ? columns_of(b) : rows_of(b)) != rows_of(a))
         return fail_pair(XM_ERR_SHAPE, "the numbers of rows differ", a, b);
     job_begin(job, a, 2);
     if (b->rank > 2 && !broadcast_dims(a->rank - 2, tensor_dims(a), b->rank - 2, tensor_dims(b), &job->batch))
         return fail_pair(XM_ERR_SHAPE, "the leading axes do not broadcast", a, b);
-    return XM_OK;
+    return dims_check(job->batch.rank, job->batch.dim, a->element_bytes);
 }
 
 /* A vector is one column. */

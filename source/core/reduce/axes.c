@@ -1,6 +1,6 @@
 #include "core/reduce/axes.h"
 
-#include "tensor/access.h"
+#include "core/compose.h"
 #include "tensor/element.h"
 
 int64_t parts_of(const XTensor *tensor) {
@@ -71,9 +71,7 @@ void call_rows(Call *call, const XTensor *tensor, XDType dtype, const AxisList *
 
 XTensor *copy_as_laid_out(XMem *pool, const XTensor *tensor, const Layout *layout) {
     XTensor *view = tensor_view(tensor, layout);
-    XTensor *copy = view ? tensor_new(pool, tensor->dtype, layout->rank, layout->dim) : NULL;
-    if (copy)
-        copy = tensor_if_ok(copy, tensor_copy_within(copy, view));
+    XTensor *copy = view ? scratch_copy(pool, view) : NULL;
     xm_release(view);
     return copy;
 }

@@ -113,7 +113,7 @@ static XStatus run_stages(Stage *stage) {
         return launch_stage(stage, stage->result, &stage->kept, along, 1);
 
     int64_t results = lay_out(&stage->kept, SOURCE, 1);
-    XTensor *partials = tensor_new(stage->pool, partial_dtype(how), 2, (int64_t[]){left, results});
+    XTensor *partials = tensor_scratch(stage->pool, partial_dtype(how), 2, (int64_t[]){left, results});
     if (!partials)
         return noted_cause()->status;
     XStatus status = launch_stage(stage, partials, &rows, along, stretches);
@@ -166,7 +166,7 @@ static XTensor *copy_in_order(XMem *pool, const XTensor *x, AxisMask *mask) {
 XStatus reduce_into(XTensor *result, const XTensor *x, AxisMask mask, Reduction how) {
     Stage stage;
     stage.how = how;
-    stage.pool = result_pool(x);
+    stage.pool = result_pool(result);
     stage.result = result;
     if (separate_axes(&stage, x, mask))
         return run_stages(&stage);

@@ -111,3 +111,12 @@ TEST_WITH(operands_are_awaited_across_streams, ON_DEVICES) {
     CHECK_SAME(product, f32_tensor(XM_SHAPE(2, 2), (float[]){9, 21, 21, 49}));
     CHECK_SAME(sum, f32_tensor(XM_SHAPE(2, 2), (float[]){2, 5, 5, 8}));
 }
+
+TEST(the_second_operand_lends_no_workspace) {
+    XMem *pool = extra_pool(test_device(), NULL);
+    XTensor *b = xm_full(pool, XM_F32, XM_SHAPE(2, 300000), 1);
+    size_t peak = xm_pool_stat(pool, XM_PEAK_LIVE_BYTES);
+    CHECK_SAME(xm_einsum("i,jk->i", f32_tensor(XM_SHAPE(2), (float[]){1, 2}), b),
+               f32_tensor(XM_SHAPE(2), (float[]){600000, 1200000}));
+    CHECK_EQUAL(xm_pool_stat(pool, XM_PEAK_LIVE_BYTES), peak);
+}

@@ -251,6 +251,45 @@ TEST(other_bad_arguments_are_refused) {
     CHECK_NULL(xm_lstsq(xm_cholesky(a), a), XM_ERR_NUMERIC, "xm_cholesky");
 }
 
+TEST(sizes_past_the_limits_are_refused_before_memory_is_taken) {
+    const int64_t many = (int64_t)1 << 40;
+    XTensor *one = zeros(XM_SCALAR);
+    XTensor *huge = xm_expand(one, XM_SHAPE(1 << 24, 1 << 24));
+    XTensor *column = xm_expand(one, XM_SHAPE(1 << 24));
+    XTensor *out[3];
+    CHECK_NULL(xm_cholesky(huge), XM_ERR_UNSUPPORTED, "2^31", "f32[16777216, 16777216]");
+    CHECK_NULL(xm_cholesky_solve(huge, column), XM_ERR_UNSUPPORTED, "2^31");
+    CHECK_NULL(xm_lstsq(huge, column), XM_ERR_UNSUPPORTED, "2^31");
+    CHECK_NULL(xm_lstsq(xm_reshape(column, XM_SHAPE(1 << 24, 1)), huge), XM_ERR_UNSUPPORTED, "2^31");
+    CHECK_FAILS(xm_qr(huge, &out[0], &out[1]), XM_ERR_UNSUPPORTED, "2^31");
+    CHECK_FAILS(xm_svd(huge, &out[0], &out[1], &out[2]), XM_ERR_UNSUPPORTED, "2^31");
+    CHECK_NULL(xm_singular_values(huge), XM_ERR_UNSUPPORTED, "2^31");
+    CHECK_NULL(xm_matrix_rank(huge, 0), XM_ERR_UNSUPPORTED, "2^31");
+    CHECK_NULL(xm_null_space(huge, 0, NULL), XM_ERR_UNSUPPORTED, "2^31");
+
+    XTensor *a = xm_expand(one, XM_SHAPE(many, 1, 1, 1));
+    XTensor *b = xm_expand(one, XM_SHAPE(many, 1, 1));
+    CHECK_NULL(xm_cholesky_solve(a, b), XM_ERR_SHAPE, "overflows");
+    CHECK_NULL(xm_lstsq(a, b), XM_ERR_SHAPE, "overflows");
+}
+
+TEST_WITH(the_workspace_for_many_short_columns_follows_their_size, ON_CPU) {
+    enum { COLUMNS = 20000, BYTES = sizeof(float) * 2 * COLUMNS };
+    XTensor *a = definite(XM_F32, 1, 2);
+    XTensor *wide = random_view(XM_F32, XM_SHAPE(1, 2, COLUMNS));
+    XMem *pool = extra_pool(test_device(), NULL);
+    XTensor *q = NULL;
+    XTensor *r = NULL;
+    CHECK_OK(xm_pool_set_results(pool));
+    XTensor *x = xm_lstsq(a, wide);
+    XStatus factored = xm_qr(wide, &q, &r);
+    CHECK_OK(xm_pool_reset_results(test_device()));
+    CHECK_OK(factored);
+    CHECK_BETWEEN(xm_pool_stat(pool, XM_PEAK_LIVE_BYTES), BYTES, 5 * BYTES);
+    CHECK_AGREE(xm_matmul(a, x), wide);
+    CHECK_AGREE(xm_matmul(q, r), wide);
+}
+
 /* ---- TF32 ---- */
 
 static void check_starts_without_tf32(size_t index, void *context) {

@@ -215,3 +215,14 @@ TEST(bad_rows_are_refused) {
         CHECK_NULL(xm_layer_norm(x, xm_zeros(host_pool(), XM_F32, XM_SHAPE(3)), row, 0), XM_ERR_ARGUMENT,
                    "on gpu", "on cpu");
 }
+
+TEST(a_pool_needs_room_for_the_result_alone) {
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 4096));
+    XTensor *x = xm_full(test_pool(), XM_F32, XM_SHAPE(100, 2, 1000), 1);
+    CHECK_OK(xm_pool_set_results(pool));
+    XTensor *places = xm_argmax(x, XM_AXIS(0) | XM_AXIS(2));
+    XTensor *variances = xm_variance(x, XM_AXIS(0) | XM_AXIS(2), 0);
+    CHECK_OK(xm_pool_reset_results(test_device()));
+    CHECK_VALUES(places, int64_t, 0, 0);
+    CHECK_VALUES(variances, float, 0, 0);
+}

@@ -13,12 +13,13 @@
 enum { PANEL = 64 };       /* the most columns that LAPACK takes at once */
 enum { SVD_INTEGERS = 8 }; /* for each row of a square */
 
-/* The numbers of workspace with which a routine runs in its blocked form. */
+/* The numbers of workspace with which a routine runs in its blocked form. A panel has no more reflections
+ * than the matrix has rows. */
 static int64_t work_numbers(const KernelCall *call) {
     int64_t n = stack_columns(&call->operand[0]);
     if (call->id == KERNEL_SVD)
         return (call->parameter[0] != 0 ? 4 * n * n : 0) + (2 * PANEL + 10) * n;
-    return (n + PANEL + 1) * PANEL + n;
+    return n * (lesser(PANEL, stack_rows(&call->operand[0])) + 1) + (int64_t)(PANEL + 1) * PANEL;
 }
 
 static int work_length(const KernelCall *call) {
@@ -119,7 +120,7 @@ static XStatus lapack_check(lapack_int info, const char *routine) {
 /* Returns the place after the copy. */
 static char *copy_by_columns(char *array, const Operand *from, int64_t index) {
     Operand turned = *from;
-    swap_axes(&turned.layout, 1, 2);
+    layout_swap_axes(&turned.layout, 1, 2);
     for (int64_t column = 0; column < last_dim(from, 1); column++) {
         run_widen(
             (Run){&turned, index * last_stride(from, 3) + column * last_stride(from, 1), last_dim(from, 2)},
