@@ -18,15 +18,6 @@ static inline BlasScalar blas_scalar(XDType dtype, double value) {
     return lane_wide(dtype) == XM_F64 ? (BlasScalar){.f64 = {value}} : (BlasScalar){.f32 = {(float)value}};
 }
 
-static inline void swap_axes(Layout *layout, int a, int b) {
-    int64_t dim = layout->dim[a];
-    int64_t stride = layout->stride[a];
-    layout->dim[a] = layout->dim[b];
-    layout->stride[a] = layout->stride[b];
-    layout->dim[b] = dim;
-    layout->stride[b] = stride;
-}
-
 /* A matrix in the terms of a row-major BLAS. */
 typedef struct {
     bool transposed;

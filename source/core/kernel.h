@@ -100,6 +100,10 @@ PORTABLE int64_t last_stride(const Operand *operand, int back) {
     return operand->layout.stride[operand->layout.rank - back];
 }
 
+PORTABLE int64_t divided_up(int64_t count, int64_t part) {
+    return (count + part - 1) / part;
+}
+
 PORTABLE int64_t lesser(int64_t a, int64_t b) {
     return a < b ? a : b;
 }

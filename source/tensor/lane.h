@@ -34,12 +34,12 @@ PORTABLE int lane_part_count(XDType lane) {
 }
 
 /* X(lane, its bytes) */
-#define LANES(X)                                                                                            \
-    X(XM_BOOL, 1)                                                                                           \
-    X(XM_I8, 1)                                                                                             \
-    X(XM_U8, 1) X(XM_I16, 2) X(XM_U16, 2) X(XM_I32, 4) X(XM_U32, 4) X(XM_I64, 8) X(XM_U64, 8)               \
-        X(XM_F8_E4M3, 1) X(XM_F8_E5M2, 1) X(XM_F16, 2) X(XM_BF16, 2) X(XM_F32, 4) X(XM_F64, 8) X(XM_C64, 8) \
-            X(XM_C128, 16)
+// clang-format off
+#define LANES(X)                                                                     \
+    X(XM_BOOL, 1) X(XM_I8, 1) X(XM_U8, 1) X(XM_I16, 2) X(XM_U16, 2) X(XM_I32, 4)     \
+    X(XM_U32, 4) X(XM_I64, 8) X(XM_U64, 8) X(XM_F8_E4M3, 1) X(XM_F8_E5M2, 1)         \
+    X(XM_F16, 2) X(XM_BF16, 2) X(XM_F32, 4) X(XM_F64, 8) X(XM_C64, 8) X(XM_C128, 16)
+// clang-format on
 
 /* The bits of a boolean or an integer, without its sign. */
 PORTABLE unsigned lane_value_bits(XDType lane) {

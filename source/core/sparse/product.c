@@ -4,13 +4,7 @@
 #include "core/sparse.h"
 
 static void transpose_matrices(Layout *layout) {
-    int last = layout->rank - 1;
-    int64_t dim = layout->dim[last];
-    int64_t stride = layout->stride[last];
-    layout->dim[last] = layout->dim[last - 1];
-    layout->stride[last] = layout->stride[last - 1];
-    layout->dim[last - 1] = dim;
-    layout->stride[last - 1] = stride;
+    layout_swap_axes(layout, layout->rank - 2, layout->rank - 1);
 }
 
 /* One product under way. */

@@ -20,10 +20,6 @@ typedef struct {
     int64_t bands_abreast, bands_in_a_stretch;
 } Banding;
 
-static int64_t parts_in(int64_t count, int64_t part) {
-    return (count + part - 1) / part;
-}
-
 static bool goes_along(const Operand *source) {
     int64_t length = last_dim(source, 1);
     if (last_dim(source, 2) < FEWEST_ACROSS)
@@ -43,7 +39,7 @@ static int64_t place_band(const Banding *banding, int64_t index, Band *band) {
     band->first_column = band->stretch * banding->stretch;
     band->length = lesser(banding->stretch, last_dim(&call->operand[SOURCE], 1) - band->first_column);
     band->lanes = band->is_along ? lesser(banding->lanes_along, band->length) : band->rows;
-    band->steps = band->is_along ? parts_in(band->length, band->lanes) : band->length;
+    band->steps = band->is_along ? divided_up(band->length, band->lanes) : band->length;
     for (size_t i = 0; i < call->operand_count; i++) {
         const Operand *operand = &call->operand[i];
         band->offset[i] =
@@ -80,11 +76,11 @@ void for_each_band(const KernelCall *call, int64_t stretch, int64_t lanes, int64
     Banding banding = {call, work, goes_along(source), stretch, lanes_along, last_dim(source, 2)};
     int64_t across = last_stride(source, 2) == 1 ? lanes : GATHERED_LANES;
     banding.rows_in_a_band =
-        lesser(banding.is_along ? parts_in(ELEMENTS_ALONG, stretch) : across, banding.abreast);
-    banding.bands_abreast = parts_in(banding.abreast, banding.rows_in_a_band);
+        lesser(banding.is_along ? divided_up(ELEMENTS_ALONG, stretch) : across, banding.abreast);
+    banding.bands_abreast = divided_up(banding.abreast, banding.rows_in_a_band);
     banding.bands_in_a_stretch = row_count(source) / banding.abreast * banding.bands_abreast;
 
-    size_t stretches = max_size((size_t)parts_in(last_dim(source, 1), stretch), 1);
+    size_t stretches = max_size((size_t)divided_up(last_dim(source, 1), stretch), 1);
     size_t grain = divide_up(ADDITIONS_IN_A_PART / (size_t)cost, (size_t)(stretch * banding.rows_in_a_band));
     workers_for(stretches * (size_t)banding.bands_in_a_stretch, grain, work_on_bands, &banding);
 }

@@ -9,10 +9,6 @@ inline int64_t greater(int64_t a, int64_t b) {
     return a > b ? a : b;
 }
 
-inline int64_t divided_up(int64_t value, int64_t divisor) {
-    return (value + divisor - 1) / divisor;
-}
-
 /* The least power of two that reaches the value, within bounds that are powers of two. */
 inline int power_of_two(int64_t value, int64_t least, int64_t most) {
     int64_t power = least;
