@@ -1,6 +1,7 @@
 /* The formulas on a GPU. There is one kernel for each wide type, number of inputs and size of pack, which
  * chooses the formula and the operands' dtypes as it runs. All threads choose alike, and once for many
- * elements, so that costs little beside the memory; a kernel for each choice would take an hour to compile.
+ * elements, so that costs little beside the memory; a kernel for each choice would take far too long to
+ * compile.
  */
 #include "core/cuda/pack.cuh"
 #include "core/map/arithmetic.h"
