@@ -1,0 +1,65 @@
+/* Tensors in files: safetensors, sharded or not, and npy. The manual's page on files gives the limits, and
+ * how tied and sparse tensors are stored.
+ *
+ * A file that is missing, cut, lying or past a limit is XM_ERR_FILE, and takes no memory for what it only
+ * claims. A save replaces its file in one step, once the new one is on the disk: after any failure, or a
+ * kill, the old one is still whole. */
+#ifndef XMEM_FILE_H
+#define XMEM_FILE_H
+
+#include <stdbool.h>
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* An open file of tensors, or a model's shards. Many threads may use one at once. */
+typedef struct XFile XFile;
+
+/* Reads and checks the header of a safetensors file, a sharded model's index or an npy file, which are told
+ * apart by their contents. An npy file holds one tensor, named "". */
+XFile *xm_file_open(const char *path);
+
+/* Tensors that were loaded stay. NULL is ignored. */
+void xm_file_close(XFile *file);
+
+typedef struct {
+    const char *name; /* good until the file is closed, like the other strings */
+    const char *type; /* as the file spells it */
+    XDType dtype;     /* 0 if xmem lacks that type, and then loading this tensor fails */
+    XShape shape;
+    size_t bytes; /* that it takes in the file; 0 if it is tied to another */
+    bool sparse;
+    const char *tied_to; /* the name of a tensor whose data it shares, or NULL */
+} XFileEntry;
+
+/* The tensors, in the order of their data. The count is 0 for NULL. */
+size_t xm_file_count(const XFile *file);
+XStatus xm_file_entry(const XFile *file, size_t index, XFileEntry *entry);
+
+/* The file's own pairs of text: a key, its value, and so on up to NULL. */
+const char *const *xm_file_metadata(const XFile *file);
+
+/* Loads the tensors with the given names, or with NULL for `names` all `count` that the file has, and writes
+ * them to `tensors`. They land in `to` as a flush's do, in one block, each aligned and later freed on its
+ * own, and no whole copy of them is made on the way. Those that were saved tied share their data again. An
+ * unknown name is XM_ERR_ARGUMENT. After a failure all of `tensors` are NULL. */
+XStatus xm_file_load(const XFile *file, const char *const *names, size_t count, XMem *to, XTensor **tensors);
+
+/* Saves tensors of any devices and layouts under distinct UTF-8 names. `metadata` is NULL, or pairs as above.
+ */
+XStatus xm_save_safetensors(const char *path, const char *const *names, XTensor *const *tensors, size_t count,
+                            const char *const *metadata);
+
+/* NumPy's format, in versions 1 to 3 and any byte order. Column-major data is loaded as a view. A dtype that
+ * the other side lacks is refused by its name. */
+XTensor *xm_load_npy(const char *path, XMem *to);
+XStatus xm_save_npy(const char *path, const XTensor *tensor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
