@@ -2,6 +2,8 @@
 # make run        trains the sample language model on TEXT="files..."
 # make test       the CUnit suites (only SUITES="names..." if given), then the checks of the built product
 # make test-numpy the checks against NumPy and SciPy, with PYTEST_FLAGS; `make test` ends with them unless SANITIZE is set
+# make python     the Python package in build/python; `make test` ends with `make test-python` too
+# make test-clients the checks that need PyTorch, CuPy or a downloaded model; `make bench-python` times the package
 # make bench      the tables of docs/performance.md, for LISTS="files..." and TRACES="files...";
 #                 `make bench-memory` prints only those on the memory that pools hold
 # make install    the command, headers, libraries and xmem.pc under PREFIX
@@ -39,6 +41,7 @@ sources    = $(sort $(shell find $1 \( -name '*.c' -o -name '*.cu' \) $(if $(WIT
 objects    = $(patsubst %,$(BUILD)/%.o,$1)
 
 LIB_OBJECTS    := $(call objects,$(filter-out source/test/% source/cli/%,$(call sources,source)))
+CORE_OBJECTS   := $(filter $(BUILD)/source/core/%,$(LIB_OBJECTS))
 TEST_OBJECTS   := $(call objects,$(filter source/test/%,$(call sources,source)))
 CLI_OBJECTS    := $(call objects,$(call sources,source/cli))
 SAMPLE_OBJECTS := $(call objects,$(call sources,samples))
@@ -84,11 +87,14 @@ $(BUILD)/compile.stamp $(BUILD)/link.stamp: FORCE
 	@mkdir -p $(@D); printenv STAMP | cmp -s - $@ || printenv STAMP > $@
 
 # A plain `make` installs nothing, so it only says what is missing.
-$(BUILD)/libraries.found:
-	@$(NEED) --check compiler openblas lapacke jansson
+$(BUILD)/basics.found:    WANTED := compiler jansson
+$(BUILD)/libraries.found: WANTED := compiler jansson openblas lapacke
+$(BUILD)/basics.found $(BUILD)/libraries.found:
+	@$(NEED) --check $(WANTED)
 	@mkdir -p $(@D); touch $@
 
-$(LIB_OBJECTS) $(TEST_OBJECTS): | $(BUILD)/libraries.found
+$(filter-out $(CORE_OBJECTS),$(LIB_OBJECTS)): | $(BUILD)/basics.found
+$(CORE_OBJECTS) $(TEST_OBJECTS): | $(BUILD)/libraries.found
 
 $(BUILD)/%.c.o: %.c $(BUILD)/compile.stamp
 	$(call step,CC) $(COMPILE) $(INCLUDES) -MMD -MP -c $< -o $@
@@ -148,6 +154,7 @@ test:
 	$(TEST_PROGRAM) $(SUITES)
 	@$(if $(SUITES),,$(MAKE) --no-print-directory test-product)
 	@$(if $(SUITES)$(SANITIZE),,$(MAKE) --no-print-directory test-numpy)
+	@$(if $(SUITES)$(SANITIZE),,$(MAKE) --no-print-directory test-python)
 
 # Where pkg-config cannot be installed, the checks that need it say "skipped".
 test-product: all
@@ -172,4 +179,4 @@ install: $(LIBRARIES) $(BIN)/xmem
 clean:
 	rm -rf $(BUILD) $(BIN)
 
-include mk/bench.mk mk/lint.mk mk/numpy.mk
+include mk/bench.mk mk/lint.mk mk/numpy.mk mk/python.mk

@@ -4,16 +4,16 @@ CLANG_FORMAT := clang-format-14
 CLANG_TIDY   := clang-tidy-14
 LINT_VENV    := $(BUILD)/lint-venv
 
-CODE_FOLDERS  := include source samples bench scripts
-FORMATTED     := $(foreach pattern,*.[ch] *.cu *.cuh *.inc,$(call files,$(CODE_FOLDERS),$(pattern)))
-PYTHON_FILES  := $(call files,$(CODE_FOLDERS),*.py)
+CODE_FOLDERS  := include source samples bench scripts python
+FORMATTED     := $(foreach pattern,*.[ch] *.cpp *.cu *.cuh *.inc,$(call files,$(CODE_FOLDERS),$(pattern)))
+PYTHON_FILES  := $(call files,$(CODE_FOLDERS),*.py) $(call files,python,*.pyi) setup.py
 SHELL_SCRIPTS := $(call files,$(CODE_FOLDERS),*.sh) .ci/run
-TIDY_TARGETS  := $(addprefix tidy/,$(filter %.c,$(call sources,$(CODE_FOLDERS))))
+TIDY_TARGETS  := $(addprefix tidy/,$(filter %.c,$(call sources,$(CODE_FOLDERS))) $(call files,python,*.cpp))
 
 .PHONY: lint lint-format lint-tidy lint-scripts format $(TIDY_TARGETS)
 
 lint:
-	@$(NEED) $(CLANG_FORMAT) $(CLANG_TIDY) venv openblas lapacke jansson cunit mimalloc
+	@$(NEED) $(CLANG_FORMAT) $(CLANG_TIDY) c++ python venv openblas lapacke jansson cunit mimalloc
 	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-scripts lint-tidy
 
 lint-format:
@@ -24,6 +24,8 @@ lint-tidy: $(TIDY_TARGETS)
 tidy/source/%: INCLUDES := -Iinclude -Isource
 tidy/source/cli/%: INCLUDES := -Iinclude
 tidy/bench/%: INCLUDES := $(BENCH_INCLUDES)
+tidy/python/%: INCLUDES = $(EXTENSION_INCLUDES)
+tidy/%.cpp: C_DIALECT = $(CXX_DIALECT)
 $(TIDY_TARGETS): tidy/%:
 	@$(CLANG_TIDY) --quiet $* -- $(C_DIALECT) $(INCLUDES) $(WARNINGS) -fno-caret-diagnostics
 

@@ -33,6 +33,7 @@ present() {
     jansson) links jansson.h json_sprintf jansson ;;
     cunit) links CUnit/CUnit.h CU_initialize_registry cunit ;;
     mimalloc) links mimalloc.h mi_malloc mimalloc ;;
+    python) test -f "$("${PYTHON:-python3}" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ;;
     venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     *) runs "$1" ;;
     esac
@@ -51,6 +52,7 @@ declare -A packages=(
     [valgrind]='valgrind valgrind valgrind'
     [clang-format-14]='clang-format-14 clang14-tools-extra clang14'
     [clang-tidy-14]='clang-tidy-14 clang14-tools-extra clang14'
+    [python]='python3-dev python3-devel python'
     [venv]='python3-venv python3 python'
 )
 

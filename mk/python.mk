@@ -1,0 +1,68 @@
+# The Python package. `make python` leaves it in $(BUILD)/python, for PYTHONPATH and the interpreter $(PYTHON).
+
+PACKAGE       := $(BUILD)/python/xmem
+PACKAGE_FILES := $(patsubst %,$(BUILD)/%,$(wildcard $(addprefix python/xmem/,*.py *.pyi py.typed))) $(PACKAGE)/_core.so
+CLIENTS_VENV  := $(BUILD)/clients-venv
+
+# Without the operations, it needs no BLAS and compiles few kernels.
+EXTENSION_OBJECTS := $(call objects,$(wildcard python/extension/*.c python/extension/*.cpp))
+EXTENSION_LINKED  := $(EXTENSION_OBJECTS) $(filter-out $(CORE_OBJECTS),$(LIB_OBJECTS))
+EXTENSION_LIBS    := $(if $(WITH_CUDA),$(CUDA_LIBDIR:%=-L%) -lcudart_static -ldl -lrt) -ljansson -lstdc++ -lm -pthread $(LDLIBS)
+
+# Of the library's internal headers it takes only DLPack's structs. Python is asked only when they are needed.
+PYTHON_HEADERS     = $(shell '$(PYTHON)' -c 'import sysconfig; print(sysconfig.get_path("include"))')
+EXTENSION_INCLUDES = -Iinclude -iquote source/io -isystem '$(PYTHON_HEADERS)' -DXMEM_VERSION='"$(VERSION)"'
+CXX_DIALECT       := -std=c++17 $(CUDA_CPPFLAGS) $(CPPFLAGS)
+CXX_WARNINGS      := $(filter-out %-prototypes -Wold-style-definition,$(WARNINGS))
+
+$(EXTENSION_OBJECTS): private INCLUDES = $(EXTENSION_INCLUDES)
+$(EXTENSION_OBJECTS): $(BUILD)/python.stamp
+
+$(BUILD)/python.stamp: FORCE
+	@PYTHON='$(PYTHON)' $(NEED) --check c++ python
+	@mkdir -p $(@D); stamp="$(EXTENSION_INCLUDES) $(EXTENSION_LINKED) $(EXTENSION_LIBS)"; \
+	    echo "$$stamp" | cmp -s - $@ || echo "$$stamp" > $@
+
+$(BUILD)/%.cpp.o: %.cpp $(BUILD)/compile.stamp
+	$(call step,CXX) $(CXX) $(CXX_DIALECT) $(CXX_WARNINGS) -fPIC $(SANITIZER) $(CFLAGS) $(INCLUDES) -MMD -MP -c $< -o $@
+
+$(PACKAGE)/_core.so: $(EXTENSION_LINKED) python/extension/exports.map
+	$(call step,LINK) $(LINK) -shared -Wl,--version-script=python/extension/exports.map,-z,nodelete \
+	    $(EXTENSION_LINKED) $(EXTENSION_LIBS) -o $@
+
+$(PACKAGE)/%: python/xmem/%
+	@mkdir -p $(@D); cp $< $@
+
+-include $(EXTENSION_OBJECTS:.o=.d)
+
+.PHONY: python test-python test-clients bench-python
+
+python: $(PACKAGE_FILES)
+
+# $(call with_package,modules,venv,arguments) runs the machine's Python if it has the modules, and else the venv's.
+define with_package
+@PYTHON='$(PYTHON)' $(NEED) compiler c++ jansson python
+@python='$(PYTHON)'; \
+if ! "$$python" -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))' $1; then \
+    $(MAKE) --no-print-directory --silent $2/installed >&2 || exit; \
+    python=$2/bin/python; \
+fi; \
+$(MAKE) $(PARALLEL) --silent python PYTHON="$$python" >&2 && PYTHONPATH='$(abspath $(BUILD))/python' "$$python" $3
+endef
+
+PYTEST := -m pytest --quiet -p no:cacheprovider -rs
+
+test-python:
+	$(call with_package,numpy pytest,$(NUMPY_VENV),$(PYTEST) python/tests --ignore=python/tests/clients $(PYTEST_FLAGS))
+
+test-clients:
+	$(call with_package,huggingface_hub numpy pytest safetensors torch,$(CLIENTS_VENV),$(PYTEST) python/tests/clients $(PYTEST_FLAGS))
+
+bench-python:
+	$(call with_package,torch,$(CLIENTS_VENV),bench/python/flush.py $(LISTS))
+
+$(CLIENTS_VENV)/installed: mk/clients-requirements.txt
+	@$(NEED) venv
+	python3 -m venv $(CLIENTS_VENV)
+	$(CLIENTS_VENV)/bin/pip install --quiet --disable-pip-version-check --no-compile --requirement $<
+	@touch $@

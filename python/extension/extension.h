@@ -1,0 +1,47 @@
+/* What the parts of the module xmem._core share. All of it needs the GIL, where nothing else is said. */
+#ifndef XMEM_PYTHON_EXTENSION_H
+#define XMEM_PYTHON_EXTENSION_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "xmem.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Each part adds its names to the module. False comes with an exception. */
+bool add_errors(PyObject *module);
+bool add_pools(PyObject *module);
+
+/* Raises the thread's latest failure in xmem as an exception of its class, and returns NULL. */
+PyObject *raise_last_error(void);
+
+/* None, or as above. */
+PyObject *none_or_raise(XStatus status);
+
+/* For a statement that may wait for a device, a disk or a thread that wants the GIL. */
+#define WITHOUT_GIL(statement)                       \
+    do {                                             \
+        PyThreadState *thread = PyEval_SaveThread(); \
+        statement;                                   \
+        PyEval_RestoreThread(thread);                \
+    } while (0)
+
+/* A pool, shared by its Python object and by whatever lives in it. The last of them frees it. */
+typedef struct SharedPool SharedPool;
+
+/* A converter for "O&" from a Pool object to its `SharedPool *`, which lasts as long as the object. */
+int as_pool(PyObject *object, void *pool);
+
+/* These need no GIL. The last two pass over NULL. */
+XMem *shared_pool_memory(const SharedPool *pool);
+SharedPool *shared_pool_retain(SharedPool *pool);
+void shared_pool_release(SharedPool *pool);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,142 @@
+/* The base of xmem.Pool. */
+#include "extension.h"
+
+#include <stdatomic.h>
+
+struct SharedPool {
+    XMem *memory;
+    bool owned; /* false for a device's default pool */
+    atomic_size_t users;
+};
+
+typedef struct {
+    PyObject ob_base;
+    SharedPool *pool;
+} PoolObject;
+
+static PyTypeObject pool_type;
+
+XMem *shared_pool_memory(const SharedPool *pool) {
+    return pool->memory;
+}
+
+SharedPool *shared_pool_retain(SharedPool *pool) {
+    if (pool)
+        pool->users++;
+    return pool;
+}
+
+void shared_pool_release(SharedPool *pool) {
+    if (!pool || --pool->users > 0)
+        return;
+    if (pool->owned)
+        (void)xm_pool_free(pool->memory); /* if raw blocks are left in it, it stays */
+    free(pool);
+}
+
+int as_pool(PyObject *object, void *pool) {
+    if (!PyObject_TypeCheck(object, &pool_type)) {
+        PyErr_Format(PyExc_TypeError, "expected an xmem.Pool, not %s", Py_TYPE(object)->tp_name);
+        return false;
+    }
+    *(SharedPool **)pool = ((PoolObject *)object)->pool;
+    return true;
+}
+
+static XMem *memory_of(PyObject *self) {
+    return ((PoolObject *)self)->pool->memory;
+}
+
+static int as_size(PyObject *object, void *size) {
+    *(size_t *)size = PyLong_AsSize_t(object);
+    return !PyErr_Occurred();
+}
+
+/* With only a device, it stands for the default pool there. */
+static PyObject *new_pool(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
+    int dev_id = 0;
+    int kind = 0;
+    int debug = 0;
+    XMemOptions options = {.struct_size = sizeof options};
+    if (!PyArg_ParseTuple(arguments, "i|iO&O&p", &dev_id, &kind, as_size, &options.limit, as_size,
+                          &options.step, &debug))
+        return NULL;
+    options.kind = (XMemKind)kind;
+    options.debug = debug;
+    SharedPool *pool = malloc(sizeof *pool);
+    if (!pool)
+        return PyErr_NoMemory();
+    *pool = (SharedPool){.owned = PyTuple_GET_SIZE(arguments) > 1, .users = 1};
+    WITHOUT_GIL(pool->memory = pool->owned ? xm_pool_new(dev_id, &options) : xm_pool(dev_id));
+    PyObject *self = pool->memory ? type->tp_alloc(type, 0) : raise_last_error();
+    if (self)
+        ((PoolObject *)self)->pool = pool;
+    else
+        shared_pool_release(pool);
+    return self;
+}
+
+static void delete_pool(PyObject *self) {
+    WITHOUT_GIL(shared_pool_release(((PoolObject *)self)->pool));
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *trim(PyObject *self, PyObject *Py_UNUSED(arguments)) {
+    XStatus status = XM_OK;
+    WITHOUT_GIL(status = xm_pool_trim(memory_of(self)));
+    return none_or_raise(status);
+}
+
+static PyObject *check(PyObject *self, PyObject *Py_UNUSED(arguments)) {
+    XStatus status = XM_OK;
+    WITHOUT_GIL(status = xm_pool_check(memory_of(self)));
+    return none_or_raise(status);
+}
+
+static PyObject *get_dev_id(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromLong(xm_pool_dev_id(memory_of(self)));
+}
+
+static PyObject *get_counter(PyObject *self, void *which) {
+    return PyLong_FromSize_t(xm_pool_stat(memory_of(self), *(XMemStat *)which));
+}
+
+static PyMethodDef methods[] = {
+    {"trim", trim, METH_NOARGS, "Waits for pending frees, and gives cached memory back to the system."},
+    {"check", check, METH_NOARGS, "Raises ArgumentError if a block of this debug pool was overrun."},
+    {NULL},
+};
+
+#define COUNTER(name, which, doc)                   \
+    {                                               \
+        name, get_counter, NULL, doc, &(XMemStat) { \
+            which                                   \
+        }                                           \
+    }
+
+static PyGetSetDef attributes[] = {
+    {"_dev_id", get_dev_id},
+    COUNTER("live_bytes", XM_LIVE_BYTES, "The bytes that are handed out now, in whole steps."),
+    COUNTER("live_blocks", XM_LIVE_BLOCKS, "The blocks that are handed out now."),
+    COUNTER("reserved_bytes", XM_RESERVED_BYTES, "The bytes held from the system, live or cached."),
+    COUNTER("peak_live_bytes", XM_PEAK_LIVE_BYTES, "The most that live_bytes has been."),
+    COUNTER("peak_reserved_bytes", XM_PEAK_RESERVED_BYTES, "The most that reserved_bytes has been."),
+    COUNTER("system_calls", XM_SYSTEM_CALLS,
+            "The times that it took memory from the system or gave it back."),
+    {NULL},
+};
+
+static PyTypeObject pool_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "xmem._core.Pool",
+    .tp_basicsize = sizeof(PoolObject),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_new = new_pool,
+    .tp_dealloc = delete_pool,
+    .tp_methods = methods,
+    .tp_getset = attributes,
+};
+
+bool add_pools(PyObject *module) {
+    return PyModule_AddType(module, &pool_type) == 0;
+}

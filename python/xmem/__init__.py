@@ -1,0 +1,36 @@
+"""Pooled tensors that move between CPU and GPU at the speed of the bus."""
+
+from . import _core
+from ._core import (
+    ArgumentError,
+    DeviceError,
+    Error,
+    FileError,
+    InUseError,
+    NumericError,
+    OutOfMemoryError,
+    ShapeError,
+    UnsupportedError,
+    gpu_count,
+)
+from ._devices import Traffic, traffic
+from ._pool import Pool, default_pool
+
+__version__ = _core.VERSION
+
+__all__ = [
+    "ArgumentError",
+    "DeviceError",
+    "Error",
+    "FileError",
+    "InUseError",
+    "NumericError",
+    "OutOfMemoryError",
+    "Pool",
+    "ShapeError",
+    "Traffic",
+    "UnsupportedError",
+    "default_pool",
+    "gpu_count",
+    "traffic",
+]

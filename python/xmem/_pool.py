@@ -1,0 +1,68 @@
+"""Pools."""
+
+import functools
+import operator
+import sys
+from typing import Literal, TypeAlias, get_args
+
+from . import _core
+from ._devices import Device, device_id, device_name
+
+Kind: TypeAlias = Literal["plain", "pinned", "managed"]
+
+
+def _size(name: str, value: int) -> int:
+    if not 0 < operator.index(value) <= sys.maxsize:
+        raise _core.ArgumentError(
+            f"the {name} is {value}, and must be a positive number of bytes below 2**63"
+        )
+    return operator.index(value)
+
+
+class Pool(_core.Pool):
+    """Memory on one device, cached for reuse. It is freed with the last of this object and its arrays.
+
+    `limit` is the most bytes that it may hold from the system, and blocks are rounded and aligned to `step`.
+    A `debug` pool poisons freed blocks and guards live ones.
+    """
+
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        device: Device = "cpu",
+        *,
+        kind: Kind = "plain",
+        limit: int | None = None,
+        step: int = 256,
+        debug: bool = False,
+    ) -> "Pool":
+        kinds = get_args(Kind)
+        if kind not in kinds:
+            raise _core.ArgumentError(f"{kind!r} is no kind of memory: give one of {kinds}")
+        most = 0 if limit is None else _size("limit", limit)
+        return super().__new__(cls, device_id(device), kinds.index(kind), most, _size("step", step), debug)
+
+    @property
+    def device(self) -> str:
+        return device_name(self._dev_id)
+
+    def __repr__(self) -> str:
+        return f"<xmem.Pool on {self.device}: {self.live_bytes} bytes live, {self.reserved_bytes} reserved>"
+
+
+Place: TypeAlias = Device | Pool
+
+
+@functools.cache
+def _default_pool(dev_id: int) -> Pool:
+    return _core.Pool.__new__(Pool, dev_id)
+
+
+def default_pool(device: Device = "cpu") -> Pool:
+    """The pool that data lands in when only its device is named. It has no limit."""
+    return _default_pool(device_id(device))
+
+
+def pool_at(place: Place) -> Pool:
+    return place if isinstance(place, Pool) else default_pool(place)
