@@ -17,16 +17,18 @@ struct DLManagedTensor;
 
 /* A tensor over the producer's memory, as by xm_wrap: the deleter is called when the last view is released or
  * the data is flushed away, once pending work has ended. After a failure the struct is still the caller's.
- * Data that is marked read-only is never written: the first write goes to a copy, as with a clone. Another
- * device, dtype or major version than xmem has, or a negative stride, is XM_ERR_UNSUPPORTED. */
+ * Data that is marked read-only is never written: the first write goes to a copy, as with a clone. Data that
+ * is not aligned to the size of one lane is copied at once, the one case of a copy. Another device, dtype or
+ * major version than xmem has, or a negative stride, is XM_ERR_UNSUPPORTED. */
 XTensor *xm_from_dlpack(struct DLManagedTensorVersioned *managed);
 XTensor *xm_from_dlpack_legacy(struct DLManagedTensor *managed);
 
 /* Lends a dense view. Its data is locked, and so stays put and alive, until the consumer calls the deleter,
  * from any thread; the handle may be released before that. The consumer's work must by then be queued on the
- * stream that was current here, or have ended. Without XM_WRITE in `access` the versioned struct is marked
- * read-only; the older one cannot say so, and is always lent for writing. Pinned and managed memory are
- * described as the host's and the GPU's own, which every consumer takes. */
+ * stream that was current here, or have ended; if that is a wrapped stream and no longer current, the deleter
+ * waits for the GPU. Without XM_WRITE in `access` the versioned struct is marked read-only; the older one
+ * cannot say so, and is always lent for writing. Pinned and managed memory are described as the host's and
+ * the GPU's own, which every consumer takes. */
 struct DLManagedTensorVersioned *xm_to_dlpack(XTensor *tensor, XAccess access);
 struct DLManagedTensor *xm_to_dlpack_legacy(XTensor *tensor);
 

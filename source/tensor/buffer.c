@@ -96,7 +96,7 @@ uint64_t ledger_new_marks(size_t count) {
 static void begin_record(Buffer *record) {
     record->refs = 1;
     record->locks = record->version = record->writes_begun = record->writers = 0;
-    record->forsaken = false;
+    record->forsaken = record->read_only = false;
     record->mark = 0;
 }
 
@@ -128,6 +128,7 @@ XStatus buffer_borrow(const Device *device, void *memory, size_t bytes, Stamp wr
     borrowed->loan = loan;
     *buffer = &borrowed->buffer;
     begin_record(*buffer);
+    (*buffer)->read_only = loan.read_only;
     buffer_settle(*buffer, pool, NULL, bytes, written);
     if (memory)
         (*buffer)->address = memory;

@@ -20,6 +20,7 @@ typedef struct Buffer {
     uint32_t version; /* counts the uses that have been stamped */
     uint32_t writes_begun;
     uint32_t writers; /* the holds that write */
+    bool read_only;   /* the caller's own memory, which counts as shared with them */
     bool forsaken;    /* by a storage whose readers are among the holds */
     union {
         struct { /* for a pass over a list to find it again */
@@ -34,6 +35,7 @@ typedef struct Buffer {
 typedef struct {
     void (*deleter)(void *payload);
     void *payload;
+    bool read_only;
 } Loan;
 
 /* Unlocking gives the blocks of buffers that have died back to their pools. */
@@ -78,7 +80,7 @@ static inline void buffer_unref(Buffer *buffer) {
 
 /* Whether one storage has it to itself. */
 static inline bool buffer_is_private(const Buffer *buffer) {
-    return buffer->refs == 1 && !buffer->forsaken;
+    return buffer->refs == 1 && !buffer->forsaken && !buffer->read_only;
 }
 
 /* The bytes between `end` and the end of the block, if the buffer's data ends there, and else 0. */

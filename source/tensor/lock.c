@@ -1,4 +1,6 @@
 /* Locks: lending a tensor's address to the caller's own code. */
+#include "tensor/lock.h"
+
 #include "tensor/gate.h"
 #include "xmem/sparse.h"
 
@@ -30,7 +32,7 @@ static void tell_placement(const XTensor *tensor, bool locked) {
     pool_note_lock(pool, block, locked);
 }
 
-static char *lock(XTensor *tensor, XAccess access) {
+char *tensor_lock(XTensor *tensor, XAccess access) {
     XStream *stream = stream_current(tensor_device(tensor));
     Use use = {tensor, access};
     if (check_access(tensor, access) != XM_OK || gate_enter(&use, 1, stream) != XM_OK)
@@ -64,7 +66,7 @@ static XStatus unlock(XTensor *tensor, Stamp use) {
 void *xm_lock(XTensor *tensor, XAccess access) {
     if (!tensor)
         return MISSING_RESULT();
-    return REPORT_RESULT(tensor_check_addressable(tensor) == XM_OK ? lock(tensor, access) : NULL);
+    return REPORT_RESULT(tensor_check_addressable(tensor) == XM_OK ? tensor_lock(tensor, access) : NULL);
 }
 
 static XStatus check_strided(const XTensor *tensor, const int64_t *strides) {
@@ -76,7 +78,7 @@ static XStatus check_strided(const XTensor *tensor, const int64_t *strides) {
 void *xm_lock_strided(XTensor *tensor, XAccess access, int64_t *strides) {
     if (!tensor)
         return MISSING_RESULT();
-    void *data = check_strided(tensor, strides) == XM_OK ? lock(tensor, access) : NULL;
+    void *data = check_strided(tensor, strides) == XM_OK ? tensor_lock(tensor, access) : NULL;
     for (int axis = 0; data && axis < tensor->rank; axis++)
         strides[axis] = tensor_strides(tensor)[axis];
     return REPORT_RESULT(data);
@@ -89,7 +91,7 @@ static XStatus lock_entries(XTensor *tensor, XAccess access, XEntries *entries) 
         return fail(XM_ERR_UNSUPPORTED, "%s %s", tensor_text(tensor).text,
                     tensor_is_sparse(tensor) ? "is permuted: use xm_contiguous first"
                                              : "is dense: use xm_lock");
-    char *keys = lock(tensor, access);
+    char *keys = tensor_lock(tensor, access);
     if (!keys)
         return noted_cause()->status;
     int64_t count = tensor->storage->entries;
@@ -101,13 +103,15 @@ XStatus xm_lock_sparse(XTensor *tensor, XAccess access, XEntries *entries) {
     return tensor ? REPORT(lock_entries(tensor, access, entries)) : MISSING();
 }
 
-XStatus xm_unlock(XTensor *tensor) {
-    if (!tensor)
-        return MISSING();
-    Stamp use = stream_now(stream_current(tensor_device(tensor)));
+XStatus tensor_unlock(XTensor *tensor, Stamp use) {
     tell_placement(tensor, false);
     ledger_lock();
     XStatus status = unlock(tensor, use);
     ledger_unlock();
-    return REPORT(status);
+    return status;
+}
+
+XStatus xm_unlock(XTensor *tensor) {
+    return tensor ? REPORT(tensor_unlock(tensor, stream_now(stream_current(tensor_device(tensor)))))
+                  : MISSING();
 }

@@ -57,7 +57,8 @@ void storage_assign(Storage *root, Storage *source) {
 
 bool storage_is_shared(const Storage *root) {
     const Buffer *buffer = root->data.buffer;
-    return root->may_share && (buffer->forsaken || buffer->refs > 1U + (root->mirror.buffer == buffer));
+    return root->may_share &&
+           (buffer->read_only || buffer->forsaken || buffer->refs > 1U + (root->mirror.buffer == buffer));
 }
 
 /* Fills a new buffer from held memory, on the current stream. */
@@ -104,6 +105,10 @@ static XStatus move_the_others(Storage *root, Buffer *copy) {
 static XStatus try_to_unshare(Storage *root) {
     Fence earlier = {0};
     Buffer *shared = root->data.buffer;
+    if (shared->read_only && root->locks > 0)
+        return fail(XM_ERR_IN_USE,
+                    "the tensor's %zu bytes are read-only, and locked, so a write cannot go to a copy",
+                    root->bytes);
     Hold source = buffer_hold(shared, XM_READ, &earlier);
     uint32_t writes_begun = shared->writes_begun;
     bool locked = root->locks > 0;
@@ -111,11 +116,12 @@ static XStatus try_to_unshare(Storage *root) {
     size_t bytes = locked ? shared->bytes : root->bytes;
     ledger_unlock();
 
-    XStream *stream = stream_current(pool_device(shared->pool));
+    XMem *pool = shared->read_only ? pool_default(pool_device(shared->pool)) : shared->pool;
+    XStream *stream = stream_current(pool_device(pool));
     Buffer *copy = NULL;
     XStatus status = stream_check_ready(stream);
     if (status == XM_OK)
-        status = buffer_new(shared->pool, &(Request){bytes, root->element_bytes, stream}, &copy);
+        status = buffer_new(pool, &(Request){bytes, root->element_bytes, stream}, &copy);
     if (status == XM_OK)
         status = fill_copy(copy, from, earlier, stream);
 
@@ -131,6 +137,8 @@ static XStatus try_to_unshare(Storage *root) {
     } else if (status == XM_OK && unspoilt) {
         shared->forsaken = shared->holds > 0;
         set_place(&root->data, (Place){copy});
+        if (shared->read_only)
+            root->pool = pool;
         buffer_publish(copy);
     }
     buffer_unref(shared);

@@ -73,7 +73,7 @@ void storage_pack_into(Storage *root, Storage *flat, size_t offset);
 /* Gives a root the data of another, which it then shares as a clone does. */
 void storage_assign(Storage *root, Storage *source);
 
-/* Whether a write would show in a clone or in another storage's mirror. */
+/* Whether a write would show in a clone, in another storage's mirror, or in read-only memory. */
 bool storage_is_shared(const Storage *root);
 
 /* Ends that with a copy, if it is so. Not under the lock. */

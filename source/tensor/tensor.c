@@ -126,6 +126,7 @@ XTensor *tensor_borrow(const Device *device, XDType dtype, const Layout *layout,
     if (buffer_borrow(device, memory, storage->bytes, written, loan, &storage->data.buffer) != XM_OK)
         return discard_root(tensor);
     storage->pool = storage->data.buffer->pool;
+    storage->may_share = loan.read_only;
     return tensor;
 }
 

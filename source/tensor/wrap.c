@@ -1,8 +1,9 @@
 /* Tensors over the caller's own memory. */
+#include "tensor/wrap.h"
+
 #include <inttypes.h>
 
 #include "tensor/element.h"
-#include "tensor/tensor.h"
 
 static XStatus take_strides(Layout *layout, const int64_t *strides, size_t element_bytes) {
     int64_t span = 1;
@@ -23,20 +24,30 @@ static XStatus take_strides(Layout *layout, const int64_t *strides, size_t eleme
     return XM_OK;
 }
 
-static XStatus check_wrap(XDType dtype, const XShape *shape, const int64_t *strides, const void *data,
-                          Layout *layout) {
+XStatus wrap_layout(Layout *layout, XDType dtype, int rank, const int64_t *dims, const int64_t *strides,
+                    const void *data) {
     TRY(dtype_check(dtype));
-    TRY(dims_check(shape->rank, shape->dim, xm_dtype_size(dtype)));
-    layout_row_major(layout, shape->rank, shape->dim);
-    if (dims_count(shape->rank, shape->dim) == 0)
+    TRY(dims_check(rank, dims, xm_dtype_size(dtype)));
+    layout_row_major(layout, rank, dims);
+    if (dims_count(rank, dims) == 0)
         return XM_OK;
     if (!data)
         return fail(XM_ERR_ARGUMENT, "the address of the data is NULL");
-    size_t alignment = xm_dtype_size(dtype_lane(dtype));
-    if ((uintptr_t)data % alignment != 0)
-        return fail(XM_ERR_ARGUMENT, "the data at %p is not aligned to the %zu bytes of %s", data, alignment,
-                    xm_dtype_name(dtype));
     return strides ? take_strides(layout, strides, xm_dtype_size(dtype)) : XM_OK;
+}
+
+bool wrap_is_aligned(XDType dtype, const Layout *layout, const void *data) {
+    return ((uintptr_t)data & (xm_dtype_size(dtype_lane(dtype)) - 1)) == 0 ||
+           dims_count(layout->rank, layout->dim) == 0;
+}
+
+static XStatus check_wrap(XDType dtype, const XShape *shape, const int64_t *strides, const void *data,
+                          Layout *layout) {
+    TRY(wrap_layout(layout, dtype, shape->rank, shape->dim, strides, data));
+    if (!wrap_is_aligned(dtype, layout, data))
+        return fail(XM_ERR_ARGUMENT, "the data at %p is not aligned to the %zu bytes of %s", data,
+                    xm_dtype_size(dtype_lane(dtype)), xm_dtype_name(dtype));
+    return XM_OK;
 }
 
 XTensor *xm_wrap(int dev_id, XDType dtype, XShape shape, const int64_t *strides, void *data,

@@ -1,0 +1,196 @@
+#include "xmem/dlpack.h"
+
+#include "base/records.h"
+#include "device/stream_note.h"
+#include "flush/flush.h"
+#include "io/dlpack_abi.h"
+#include "tensor/element.h"
+#include "tensor/lock.h"
+#include "tensor/wrap.h"
+
+static const uint8_t codes[] = {
+    [XM_BOOL] = DL_BOOL,
+    [XM_I8] = DL_INT,
+    [XM_U8] = DL_UINT,
+    [XM_I16] = DL_INT,
+    [XM_U16] = DL_UINT,
+    [XM_I32] = DL_INT,
+    [XM_U32] = DL_UINT,
+    [XM_I64] = DL_INT,
+    [XM_U64] = DL_UINT,
+    [XM_F8_E4M3] = DL_FLOAT8_E4M3FN,
+    [XM_F8_E5M2] = DL_FLOAT8_E5M2,
+    [XM_F16] = DL_FLOAT,
+    [XM_BF16] = DL_BFLOAT,
+    [XM_F32] = DL_FLOAT,
+    [XM_F64] = DL_FLOAT,
+    [XM_C64] = DL_COMPLEX,
+    [XM_C128] = DL_COMPLEX,
+};
+
+/* ---- taking a tensor ---- */
+
+static XStatus find_dtype(DLDataType type, XDType *dtype) {
+    for (XDType lane = XM_C128; lane >= XM_BOOL && type.lanes > 0; lane--) {
+        if (codes[lane] == type.code && 8 * xm_dtype_size(lane) == type.bits) {
+            *dtype = XM_VEC(lane, type.lanes);
+            return XM_OK;
+        }
+    }
+    return fail(XM_ERR_UNSUPPORTED, "there is no dtype for DLPack's type code %u with %u bits and %u lanes",
+                type.code, type.bits, type.lanes);
+}
+
+static const Device *find_device(DLDevice device) {
+    if (device.type == DL_CPU || device.type == DL_CUDA_HOST)
+        return device_host();
+    if ((device.type == DL_CUDA || device.type == DL_CUDA_MANAGED) && device.id >= 0)
+        return device_find(device.id);
+    note_cause(XM_ERR_UNSUPPORTED, "device %d of DLPack's type %d is neither the host nor a CUDA GPU",
+               device.id, device.type);
+    return NULL;
+}
+
+/* Kernels need their elements aligned, and a flush does not. */
+static XTensor *take_copy(const Device *device, XDType dtype, const Layout *layout, char *data, Loan loan) {
+    XTensor *tensor = tensor_borrow(device, dtype, layout, data, (Loan){0});
+    if (tensor)
+        tensor = tensor_if_ok(tensor, flush_tensors(&tensor, 1, tensor_pool(tensor), ON_CURRENT_STREAM));
+    if (tensor)
+        loan.deleter(loan.payload);
+    return tensor;
+}
+
+static XTensor *take(const DLTensor *foreign, Loan loan) {
+    const Device *device = find_device(foreign->device);
+    XDType dtype = 0;
+    if (!device || find_dtype(foreign->dtype, &dtype) != XM_OK)
+        return NULL;
+    if (foreign->ndim > 0 && !foreign->shape) {
+        note_cause(XM_ERR_ARGUMENT, "the shape of %d dimensions is NULL", foreign->ndim);
+        return NULL;
+    }
+    char *data = foreign->data ? (char *)foreign->data + foreign->byte_offset : NULL;
+    Layout layout;
+    if (wrap_layout(&layout, dtype, foreign->ndim, foreign->shape, foreign->strides, data) != XM_OK)
+        return NULL;
+    return wrap_is_aligned(dtype, &layout, data) ? tensor_borrow(device, dtype, &layout, data, loan)
+                                                 : take_copy(device, dtype, &layout, data, loan);
+}
+
+static void return_versioned(void *payload) {
+    DLManagedTensorVersioned *managed = payload;
+    if (managed->deleter)
+        managed->deleter(managed);
+}
+
+static void return_legacy(void *payload) {
+    DLManagedTensor *managed = payload;
+    if (managed->deleter)
+        managed->deleter(managed);
+}
+
+static XTensor *take_versioned(DLManagedTensorVersioned *managed) {
+    if (managed->major == DL_MAJOR)
+        return take(&managed->tensor, (Loan){return_versioned, managed, managed->flags & DL_READ_ONLY});
+    note_cause(XM_ERR_UNSUPPORTED, "the struct is of DLPack %u.%u, and xmem knows version %d", managed->major,
+               managed->minor, DL_MAJOR);
+    return NULL;
+}
+
+XTensor *xm_from_dlpack(DLManagedTensorVersioned *managed) {
+    return managed ? DELIVER(take_versioned(managed)) : MISSING_RESULT();
+}
+
+XTensor *xm_from_dlpack_legacy(DLManagedTensor *managed) {
+    return managed ? DELIVER(take(&managed->tensor, (Loan){return_legacy, managed})) : MISSING_RESULT();
+}
+
+/* ---- lending one ---- */
+
+typedef struct {
+    union {
+        DLManagedTensorVersioned versioned;
+        DLManagedTensor legacy;
+    };
+    XTensor *view; /* locked and released, so that unlocking ends it; the shape and strides are its own */
+    StreamNote stream;
+} Lending;
+
+static void end_lending(Lending *lending) {
+    (void)tensor_unlock(lending->view, stream_cover(&lending->stream));
+    record_give(lending, sizeof *lending);
+}
+
+static void delete_versioned(DLManagedTensorVersioned *managed) {
+    end_lending(managed->context);
+}
+
+static void delete_legacy(DLManagedTensor *managed) {
+    end_lending(managed->context);
+}
+
+static XStatus check_lendable(const XTensor *tensor) {
+    if (tensor_is_sparse(tensor) || dtype_lane_count(tensor->dtype) > UINT16_MAX)
+        return fail(XM_ERR_UNSUPPORTED, "DLPack cannot describe %s", tensor_text(tensor).text);
+    return XM_OK;
+}
+
+static DLTensor describe(XTensor *view, char *data) {
+    const Device *device = tensor_device(view);
+    XDType lane = dtype_lane(view->dtype);
+    return (DLTensor){
+        .data = tensor_count(view) > 0 ? data : NULL,
+        .device = device_is_host(device) ? (DLDevice){DL_CPU} : (DLDevice){DL_CUDA, device->id},
+        .ndim = view->rank,
+        .dtype = {codes[lane], (uint8_t)(8 * xm_dtype_size(lane)), (uint16_t)dtype_lane_count(view->dtype)},
+        .shape = view->axes,
+        .strides = view->axes + view->rank};
+}
+
+static Lending *lend(const XTensor *tensor, XAccess access, DLTensor *description) {
+    if (check_lendable(tensor) != XM_OK)
+        return NULL;
+    Lending *lending = record_take(sizeof *lending);
+    if (!lending) {
+        (void)fail_records();
+        return NULL;
+    }
+    Layout layout;
+    tensor_layout(tensor, &layout);
+    XTensor *view = tensor_view(tensor, &layout);
+    char *data = view ? tensor_lock(view, access) : NULL;
+    if (data) {
+        *description = describe(view, data);
+        lending->view = view;
+        lending->stream = stream_note(stream_current(tensor_device(view)));
+    } else {
+        record_give(lending, sizeof *lending);
+    }
+    xm_release(view);
+    return data ? lending : NULL;
+}
+
+DLManagedTensorVersioned *xm_to_dlpack(XTensor *tensor, XAccess access) {
+    if (!tensor)
+        return MISSING_RESULT();
+    DLTensor description;
+    Lending *lending = REPORT_RESULT(lend(tensor, access, &description));
+    if (!lending)
+        return NULL;
+    uint64_t flags = access & XM_WRITE ? 0 : DL_READ_ONLY;
+    lending->versioned =
+        (DLManagedTensorVersioned){DL_MAJOR, DL_MINOR, lending, delete_versioned, flags, description};
+    return &lending->versioned;
+}
+
+DLManagedTensor *xm_to_dlpack_legacy(XTensor *tensor) {
+    if (!tensor)
+        return MISSING_RESULT();
+    DLTensor description;
+    Lending *lending = REPORT_RESULT(lend(tensor, XM_READ_WRITE, &description));
+    if (!lending)
+        return NULL;
+    lending->legacy = (DLManagedTensor){description, lending, delete_legacy};
+    return &lending->legacy;
+}

@@ -1,0 +1,13 @@
+/* Locks, for the library's own use. */
+#ifndef XMEM_TENSOR_LOCK_H
+#define XMEM_TENSOR_LOCK_H
+
+#include "tensor/tensor.h"
+
+/* As xm_lock_strided, for a dense tensor. */
+char *tensor_lock(XTensor *tensor, XAccess access);
+
+/* As xm_unlock, where the work on the locked data is done at `use`. */
+XStatus tensor_unlock(XTensor *tensor, Stamp use);
+
+#endif
