@@ -29,6 +29,8 @@ typedef struct {
     const XAllocator *source;    /* gives the pool its segments, in place of the system */
     const XAllocator *placement; /* or gives every block, in place of the pool */
     bool debug;                  /* guards and poisons blocks: see xm_pool_check */
+    bool peer_access; /* lets GPUs that enable peer access address its blocks, so it grows by segments */
+    size_t page;      /* it grows and shrinks by this power of two, 2 MiB to 1 GiB; larger is faster */
 } XMemOptions;
 #define XM_POOL_OPTIONS(...) (&(XMemOptions){.struct_size = sizeof(XMemOptions), __VA_ARGS__})
 
@@ -106,6 +108,11 @@ XStatus xm_free(XMem *pool, void *block);
  * only for that stream's work, and is not reused before the work queued there has ended. */
 void *xm_alloc_on(XMem *pool, size_t bytes, XStream *stream);
 XStatus xm_free_on(XMem *pool, void *block, XStream *stream);
+
+/* Says that work on `stream`, of any GPU, uses a live raw block too. Once freed, the block is not reused before
+ * the work queued there by then has ended; no stream waits for that. Of a stream from xm_stream_wrap that is no
+ * thread's current one, only the work queued before this call counts. */
+XStatus xm_used_on(XMem *pool, void *block, XStream *stream);
 
 #ifdef __cplusplus
 }

@@ -18,9 +18,13 @@ XStream *xm_stream_new(int dev_id);
  * stream is being captured in a CUDA graph, calls that would queue work on it are XM_ERR_UNSUPPORTED too. */
 XStream *xm_stream_wrap(int dev_id, void *cuda_stream);
 
+/* The same for a cudaStream_t that is never destroyed, as PyTorch's are not. Frees on it record no event. One
+ * handle always gives one XStream, which cannot be freed; CUDA's default stream gives xm_stream_default. */
+XStream *xm_stream_wrap_lasting(int dev_id, void *cuda_stream);
+
 /* Lets the stream go without waiting; its queued work still runs, in order with later uses of its tensors.
  * XM_ERR_IN_USE while it is another thread's current stream; the calling thread returns to the default one.
- * A default stream cannot be freed. */
+ * A default or lasting stream cannot be freed. */
 XStatus xm_stream_free(XStream *stream);
 
 /* CUDA's default stream on a GPU, and the stream on which this thread's calls for that GPU are queued. */

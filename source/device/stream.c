@@ -64,13 +64,13 @@ static XStatus check_room(void) {
 }
 
 /* Under the table's lock. */
-static XStream *add_record(Queue queue) {
+static XStream *add_record(Queue queue, bool permanent) {
     XStream *stream = calloc(1, sizeof *stream);
     if ((stream ? check_room() : fail_records()) != XM_OK) {
         free(stream);
         return NULL;
     }
-    enrol(stream, queue, false);
+    enrol(stream, queue, permanent);
     return stream;
 }
 
@@ -86,7 +86,7 @@ static XStream *find_retired(const Device *device) {
 static XStream *open_record(Queue queue, bool wrapped) {
     pthread_mutex_lock(&table.lock);
     XStream *stream = find_retired(queue.device);
-    if (stream || (stream = add_record(queue))) {
+    if (stream || (stream = add_record(queue, false))) {
         pthread_mutex_lock(&stream->lock);
         for (size_t i = 0; i < KEPT_WAITS; i++)
             stream->awaited[i] = 0;
@@ -113,6 +113,28 @@ XStream *stream_wrap(const Device *device, void *handle) {
     return open_record((Queue){device, handle}, true);
 }
 
+/* It needs no lock, since a permanent record keeps its queue. */
+static XStream *find_permanent(Queue queue) {
+    for (size_t number = table.count; number > 0; number--) {
+        XStream *stream = table.by_number[number];
+        if (stream->permanent && stream->queue.handle == queue.handle && stream->queue.device == queue.device)
+            return stream;
+    }
+    return NULL;
+}
+
+XStream *stream_wrap_lasting(const Device *device, void *handle) {
+    Queue queue = {device, handle};
+    XStream *stream = find_permanent(queue);
+    if (stream)
+        return stream;
+    pthread_mutex_lock(&table.lock);
+    if (!(stream = find_permanent(queue)))
+        stream = add_record(queue, true);
+    pthread_mutex_unlock(&table.lock);
+    return stream;
+}
+
 XStatus stream_check_open(const XStream *stream) {
     TRY(device_check_usable(stream->queue.device));
     return stream->closed ? fail(XM_ERR_ARGUMENT, "the stream has been freed") : XM_OK;
@@ -128,6 +150,11 @@ XStatus stream_check_ready(const XStream *stream) {
                     "use memory that has moved or been freed",
                     device_name(stream->queue.device).text);
     return XM_OK;
+}
+
+XStatus stream_check_last_use(const XStream *stream) {
+    TRY(stream_check_open(stream));
+    return stream->wrapped ? stream_check_ready(stream) : XM_OK;
 }
 
 /* The last chance to record an event on a wrapped stream is when it is let go. */
@@ -148,7 +175,7 @@ XStatus stream_close(XStream *stream) {
     bool wrapped = stream->wrapped;
     bool mine = current[device_index(queue.device)] == stream;
     if (stream->permanent)
-        return fail(XM_ERR_ARGUMENT, "the default stream of %s cannot be freed",
+        return fail(XM_ERR_ARGUMENT, "a %s stream of %s cannot be freed", queue.handle ? "lasting" : "default",
                     device_name(queue.device).text);
     if (stream->users > mine)
         return fail(XM_ERR_IN_USE, "the stream is current on %d other threads", stream->users - mine);

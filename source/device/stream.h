@@ -43,13 +43,16 @@ XStream *stream_beside(const Device *device, size_t which);
 /* A stream for the user. It takes the place of a closed one whose work has ended, if there is one. */
 XStream *stream_open(const Device *device);
 XStream *stream_wrap(const Device *device, void *handle);
+XStream *stream_wrap_lasting(const Device *device, void *handle);
 XStatus stream_close(XStream *stream);
 XStatus stream_check_open(const XStream *stream);
 
 /* Whether work can be queued: not while the stream is being captured in a graph, nor in a forked child. */
 XStatus stream_check_ready(const XStream *stream);
 
-/* As stream_now, for a stream that may be no thread's current one. */
+/* As stream_now, for a stream that may be no thread's current one. On a wrapped stream that takes an event,
+ * which the check says can be had. */
+XStatus stream_check_last_use(const XStream *stream);
 Stamp stream_last_use(XStream *stream);
 
 /* CUDA's default stream on a GPU. */

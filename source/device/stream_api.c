@@ -17,15 +17,29 @@ XStream *xm_stream_new(int dev_id) {
     return REPORT_RESULT(device ? stream_open(device) : NULL);
 }
 
-XStream *xm_stream_wrap(int dev_id, void *cuda_stream) {
-    const uintptr_t per_thread = 2; /* cudaStreamPerThread */
+/* The handles cudaStreamLegacy and cudaStreamPerThread. */
+enum { LEGACY_HANDLE = 1, PER_THREAD_HANDLE = 2 };
+
+static const Device *find_gpu_of(int dev_id, const void *cuda_stream) {
     const Device *device = find_gpu(dev_id);
-    if (device && (uintptr_t)cuda_stream == per_thread) {
+    if (device && (uintptr_t)cuda_stream == PER_THREAD_HANDLE) {
         note_cause(XM_ERR_UNSUPPORTED,
                    "cudaStreamPerThread is another stream on each thread: wrap one of your own");
-        device = NULL;
+        return NULL;
     }
+    return device;
+}
+
+XStream *xm_stream_wrap(int dev_id, void *cuda_stream) {
+    const Device *device = find_gpu_of(dev_id, cuda_stream);
     return REPORT_RESULT(device ? stream_wrap(device, cuda_stream) : NULL);
+}
+
+XStream *xm_stream_wrap_lasting(int dev_id, void *cuda_stream) {
+    const Device *device = find_gpu_of(dev_id, cuda_stream);
+    if (device && (uintptr_t)cuda_stream <= LEGACY_HANDLE)
+        return stream_default(device);
+    return REPORT_RESULT(device ? stream_wrap_lasting(device, cuda_stream) : NULL);
 }
 
 XStream *xm_stream_default(int dev_id) {

@@ -36,9 +36,9 @@ bool block_index_stock(BlockIndex *index) {
     return true;
 }
 
-bool block_index_holds(const BlockIndex *index, const Block *block) {
-    const Block *found = index->count > 0 ? *bucket_of(index, block->offset) : NULL;
-    while (found && found != block)
+Block *block_index_find(const BlockIndex *index, size_t offset) {
+    Block *found = index->count > 0 ? *bucket_of(index, offset) : NULL;
+    while (found && found->offset != offset)
         found = found->next;
     return found;
 }

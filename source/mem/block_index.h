@@ -17,7 +17,8 @@ void block_index_destroy(BlockIndex *index);
 bool block_index_stock(BlockIndex *index);
 void block_index_add(BlockIndex *index, Block *block);
 
-bool block_index_holds(const BlockIndex *index, const Block *block);
+/* The block at the offset, or NULL. */
+Block *block_index_find(const BlockIndex *index, size_t offset);
 
 /* Takes out and returns the block at the offset, or returns NULL. */
 Block *block_index_remove(BlockIndex *index, size_t offset);

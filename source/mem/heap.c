@@ -202,7 +202,7 @@ void heap_take(Heap *heap, Block *block, size_t size) {
             enlist(heap, heap_split(heap, block, size));
     }
     atomic_store_explicit(&block->owner, NULL, memory_order_relaxed);
-    block->guarded = block->pending = false;
+    block->guarded = block->pending = block->shared = false;
 }
 
 Block *heap_give(Heap *heap, Block *block) {

@@ -23,7 +23,7 @@ typedef struct Block {
     uint64_t tag;   /* the holder's; both parts of a split block keep it, */
     uint32_t range; /* and the holder's number for its range */
     bool free;
-    bool guarded, pending; /* the holder's; false when the block is taken */
+    bool guarded, pending, shared; /* the holder's; false when the block is taken */
 } Block;
 
 enum { HEAP_LEVELS = 56, HEAP_CLASSES_A_LEVEL = 32, HEAP_CLASSES = HEAP_LEVELS * HEAP_CLASSES_A_LEVEL };

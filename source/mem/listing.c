@@ -11,7 +11,7 @@ static BlockReport describe(const XMem *pool, const Block *block) {
     if (block->free || block->pending)
         return report;
     report.bytes = counted_bytes(pool, block);
-    report.use = block_index_holds(&pool->raw, block) ? BLOCK_RAW : BLOCK_TENSOR;
+    report.use = block_index_find(&pool->raw, block->offset) == block ? BLOCK_RAW : BLOCK_TENSOR;
     report.owner = block_owner(block);
     return report;
 }

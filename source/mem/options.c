@@ -9,6 +9,8 @@
 static const size_t DEFAULT_STEP = 256;
 static const size_t LEAST_STEP = 16;
 static const size_t GREATEST_STEP = 2 * MIB;
+static const size_t LEAST_PAGE = 2 * MIB;
+static const size_t GREATEST_PAGE = 1024 * MIB;
 
 /* Fields that the caller does not know are zero, and those that this library does not know must be. */
 static XStatus read_struct(const void *given, void *known, size_t known_size, const char *macro) {
@@ -55,11 +57,16 @@ static XStatus check_kind(const Device *device, const XMemOptions *options) {
     return options->source || options->placement ? XM_OK : check_pinning();
 }
 
+static XStatus check_unit(const char *name, size_t bytes, size_t least, size_t greatest) {
+    if (bytes != 0 && (!is_power_of_two(bytes) || bytes < least || bytes > greatest))
+        return fail(XM_ERR_ARGUMENT, "the %s is %zu, and must be a power of two from %zu to %zu", name, bytes,
+                    least, greatest);
+    return XM_OK;
+}
+
 static XStatus check_options(const Device *device, const XMemOptions *options) {
-    size_t step = options->step;
-    if (step != 0 && (!is_power_of_two(step) || step < LEAST_STEP || step > GREATEST_STEP))
-        return fail(XM_ERR_ARGUMENT, "the step is %zu, and must be a power of two from %zu to %zu", step,
-                    LEAST_STEP, GREATEST_STEP);
+    TRY(check_unit("step", options->step, LEAST_STEP, GREATEST_STEP));
+    TRY(check_unit("page", options->page, LEAST_PAGE, GREATEST_PAGE));
     if (options->spill_to)
         return fail(XM_ERR_UNSUPPORTED, "this version does not spill: leave spill_to NULL");
     return check_kind(device, options);

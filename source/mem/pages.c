@@ -63,7 +63,7 @@ XStatus pages_map(Pages *pages, uintptr_t begin, uintptr_t end, size_t *gained) 
         if (stop == first)
             continue;
         size_t bytes = (stop - first) * pages->page;
-        TRY(pages->device->backend->map(pages->device, pages->base + first * pages->page, bytes));
+        TRY(pages->device->backend->map(pages->device, pages->base + first * pages->page, bytes, pages->page));
         flip(pages, first, stop);
         pages->used_pages = max_size(pages->used_pages, stop);
         *gained += bytes;
@@ -92,7 +92,7 @@ size_t pages_unmap(Pages *pages, uintptr_t begin, uintptr_t end, size_t wanted) 
             continue;
         }
         char *address = pages->base + first * pages->page;
-        pages->device->backend->unmap(pages->device, address, (stop - first) * pages->page);
+        pages->device->backend->unmap(pages->device, address, (stop - first) * pages->page, pages->page);
         flip(pages, first, stop);
         pages->solid_end = min_size(pages->solid_end, (uintptr_t)address);
         stop = first;

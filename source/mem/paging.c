@@ -10,7 +10,8 @@ static const size_t HUGE_PAGE = 2 * MIB;
 /* Host pages shrink with the limit, so that partly used ones stay a small share of it. */
 static size_t choose_page(const XMem *pool) {
     size_t least = pool->traits.device->page;
-    return max_size(least, min_size(HUGE_PAGE, (size_t)1 << floor_log2(pool->limit / 1024 + 1)));
+    size_t usual = min_size(HUGE_PAGE, (size_t)1 << floor_log2(pool->limit / 1024 + 1));
+    return max_size(least, pool->options.page ? pool->options.page : usual);
 }
 
 /* The addresses outrun the limit, to leave room around the holes that unmapped pages make. */
@@ -25,10 +26,15 @@ static size_t annex_bytes(const XMem *pool, size_t page) {
                : main_bytes(pool, page) / 2 & -HUGE_PAGE;
 }
 
+/* CUDA's peer access does not extend to mapped pages. */
+static bool can_be_paged(const XMemOptions *options) {
+    return options->kind == XM_PLAIN && !options->source && !options->placement && !options->peer_access;
+}
+
 XStatus paging_begin(XMem *pool) {
     size_t page = choose_page(pool);
     bool pages_fit = pool->limit % page == 0 || pool->limit >= 64 * page;
-    if (pool->options.kind != XM_PLAIN || pool->options.source || pool->options.placement || !pages_fit)
+    if (!can_be_paged(&pool->options) || !pages_fit)
         return XM_OK;
     size_t bytes = main_bytes(pool, page);
     size_t annex = round_up(annex_bytes(pool, page), page);

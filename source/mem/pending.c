@@ -4,7 +4,7 @@
  * nothing, and another waits for the tag on the device. It stays pending instead where merging would cost:
  * beside a free block that another stream is still using, since a block has one tag, and wherever the next
  * user would have to block its thread, which is in host memory and behind the host's own streams. In the
- * annex it stays pending so that a prefetch finds idle memory. */
+ * annex it stays pending so that a prefetch finds idle memory. A raw block that other streams share stays pending until their work has ended, so that none of them holds up its next user. */
 #include "mem/watch.h"
 
 /* Below this, pending blocks never hold a request up. */
@@ -34,6 +34,8 @@ static bool may_join_heap(XMem *pool, const Block *block, const XStream *asking)
 }
 
 static bool join_heap(XMem *pool, Block *block, const XStream *asking) {
+    if (block->shared && !sharing_settle(block, false))
+        return false;
     Stamp joint = block->tag;
     if ((joint != 0 && !may_join_heap(pool, block, asking)) || !cover(&joint, tag_if_free(block->before)) ||
         !cover(&joint, tag_if_free(block->after)))
@@ -55,7 +57,8 @@ static bool join_heap(XMem *pool, Block *block, const XStream *asking) {
 static void append(XMem *pool, Block *block) {
     block->next = NULL;
     block->pending = true;
-    block_set_owner(block, NULL);
+    if (!block->shared)
+        block_set_owner(block, NULL);
     *(pool->pending.oldest ? &pool->pending.newest->next : &pool->pending.oldest) = block;
     pool->pending.newest = block;
     pool->pending.bytes += block->size;
@@ -91,6 +94,10 @@ void pending_reclaim(XMem *pool, XStream *stream) {
     Stamp unfinished = 0;
     for (Block *next = NULL; block; block = next) {
         next = block->next;
+        if (block->shared && !sharing_settle(block, true)) {
+            append(pool, block);
+            continue;
+        }
         poll_stamp(block->tag, &unfinished);
         poll_stamp(tag_if_free(block->before), &unfinished);
         poll_stamp(tag_if_free(block->after), &unfinished);
@@ -117,14 +124,20 @@ static XStatus wait_and_reclaim(XMem *pool, const Fence *fence) {
 XStatus pending_wait_oldest(XMem *pool) {
     const Block *block = pool->pending.oldest;
     Fence fence = {0};
-    fence_add(&fence, stamp_passed(block->tag) ? tag_if_free(block->before) : block->tag);
+    if (block->shared)
+        sharing_fence(block, &fence);
+    else
+        fence_add(&fence, stamp_passed(block->tag) ? tag_if_free(block->before) : block->tag);
     return wait_and_reclaim(pool, &fence);
 }
 
 XStatus pending_wait_all(XMem *pool) {
     Fence fence = {0};
-    for (const Block *block = pool->pending.oldest; block; block = block->next)
+    for (const Block *block = pool->pending.oldest; block; block = block->next) {
         fence_add(&fence, block->tag);
+        if (block->shared)
+            sharing_fence(block, &fence);
+    }
     for (const Block *block = NULL; (block = next_free_block(pool, block));)
         fence_add(&fence, block->tag);
     return wait_and_reclaim(pool, &fence);

@@ -8,6 +8,7 @@
 #define XMEM_MEM_POOL_RECORD_H
 
 #include "base/latch.h"
+#include "device/fence.h"
 #include "mem/block_index.h"
 #include "mem/pages.h"
 #include "mem/pool.h"
@@ -136,6 +137,18 @@ bool pending_is_backlog(const XMem *pool);
 /* Waits for the oldest pending block, or for all pending and free ones, and reclaims. May unlock. */
 XStatus pending_wait_oldest(XMem *pool);
 XStatus pending_wait_all(XMem *pool);
+
+/* ---- sharing.c: the other streams that use a raw block. All but the first are for a `shared` one ---- */
+
+XStatus sharing_add(Block *block, Stamp use);
+
+/* When the block is freed: takes in those streams' work so far. */
+void sharing_close(Block *block, Stamp last_use);
+
+/* Whether that work has ended, if need be by asking the device. From then on the block is not shared. */
+bool sharing_settle(Block *block, bool ask);
+
+void sharing_fence(const Block *block, Fence *fence);
 
 /* ---- ranges.c ---- */
 

@@ -12,20 +12,23 @@ static XStatus take_raw(XMem *pool, size_t bytes, XStream *stream, Block **block
     return XM_OK;
 }
 
+static XStatus fail_not_live(const XMem *pool, const void *address) {
+    return fail(XM_ERR_ARGUMENT,
+                "%p is not a live block of this pool on %s: it was freed already, or xm_alloc never gave it",
+                address, device_name(pool->traits.device).text);
+}
+
 static XStatus give_raw(XMem *pool, void *address, Stamp last_use, XStream *stream) {
     latch_lock(&pool->lock);
     Block *block = block_index_remove(&pool->raw, (uintptr_t)address);
+    if (block && block->shared)
+        sharing_close(block, last_use);
     if (block)
         unplace_block(pool, block, last_use);
     if (pool->spent)
         placement_return(pool, stream);
     latch_unlock(&pool->lock);
-    if (!block)
-        return fail(
-            XM_ERR_ARGUMENT,
-            "%p is not a live block of this pool on %s: it was freed already, or xm_alloc never gave it",
-            address, device_name(pool->traits.device).text);
-    return XM_OK;
+    return block ? XM_OK : fail_not_live(pool, address);
 }
 
 static void *allocate_raw(XMem *pool, size_t bytes, XStream *stream) {
@@ -62,18 +65,32 @@ static XStatus check_stream(const XMem *pool, const XStream *stream) {
     if (!device_is_host(pool->traits.device) && device != pool->traits.device)
         return fail(XM_ERR_ARGUMENT, "the pool is on %s and the stream on %s",
                     device_name(pool->traits.device).text, device_name(device).text);
-    return stream_check_ready(stream);
+    return XM_OK;
 }
 
 void *xm_alloc_on(XMem *pool, size_t bytes, XStream *stream) {
     if (!pool || !stream)
         return MISSING_RESULT();
-    return REPORT_RESULT(check_stream(pool, stream) == XM_OK ? allocate_raw(pool, bytes, stream) : NULL);
+    bool usable = check_stream(pool, stream) == XM_OK && stream_check_ready(stream) == XM_OK;
+    return REPORT_RESULT(usable ? allocate_raw(pool, bytes, stream) : NULL);
 }
 
 XStatus xm_free_on(XMem *pool, void *block, XStream *stream) {
     if (!pool || !stream)
         return MISSING();
     TRY(REPORT(check_stream(pool, stream)));
+    TRY(REPORT(stream_check_last_use(stream)));
     return REPORT(give_raw(pool, block, stream_last_use(stream), stream));
+}
+
+XStatus xm_used_on(XMem *pool, void *block, XStream *stream) {
+    if (!pool || !stream)
+        return MISSING();
+    TRY(REPORT(stream_check_last_use(stream)));
+    Stamp use = stream_last_use(stream);
+    latch_lock(&pool->lock);
+    Block *record = block_index_find(&pool->raw, (uintptr_t)block);
+    XStatus status = record ? sharing_add(record, use) : fail_not_live(pool, block);
+    latch_unlock(&pool->lock);
+    return REPORT(status);
 }

@@ -161,8 +161,11 @@ void watch_freed(XMem *pool, Block *block, Stamp last_use) {
         return;
     const Device *device = pool->traits.device;
     Cause earlier = *noted_cause();
+    Fence uses = {{last_use}};
+    if (block->shared)
+        sharing_fence(block, &uses);
     latch_unlock(&pool->lock);
-    bool overrun = stream_wait(NULL, last_use) == XM_OK && check_guard(device, guarded) == XM_ERR_ARGUMENT;
+    bool overrun = fence_wait(NULL, &uses) == XM_OK && check_guard(device, guarded) == XM_ERR_ARGUMENT;
     Cause found = *noted_cause();
     (void)guard_fill(device, block_address(block), POISON_BYTE, block->size, last_use);
     latch_lock(&pool->lock);

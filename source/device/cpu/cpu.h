@@ -9,8 +9,8 @@
 XStatus cpu_allocate(const Device *device, size_t bytes, void **memory);
 void cpu_release(const Device *device, void *memory, size_t bytes);
 void *cpu_reserve(const Device *device, size_t bytes);
-XStatus cpu_map_pages(const Device *device, void *pages, size_t bytes);
-void cpu_unmap_pages(const Device *device, void *pages, size_t bytes);
+XStatus cpu_map_pages(const Device *device, void *pages, size_t bytes, size_t page);
+void cpu_unmap_pages(const Device *device, void *pages, size_t bytes, size_t page);
 
 XStatus cpu_stream_create(const Device *device, void **handle);
 XStatus cpu_call(Queue queue, void (*function)(void *argument), void *argument);

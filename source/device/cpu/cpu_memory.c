@@ -38,7 +38,7 @@ XStatus cpu_allocate(const Device *device, size_t bytes, void **memory) {
     *memory = take_addresses(bytes);
     if (!*memory)
         return refused(bytes);
-    XStatus status = cpu_map_pages(device, *memory, bytes);
+    XStatus status = cpu_map_pages(device, *memory, bytes, device->page);
     if (status != XM_OK)
         cpu_release(device, *memory, bytes);
     return status;
@@ -57,13 +57,15 @@ void *cpu_reserve(const Device *device, size_t bytes) {
                                                                                 : NULL;
 }
 
-XStatus cpu_map_pages(const Device *device, void *pages, size_t bytes) {
+XStatus cpu_map_pages(const Device *device, void *pages, size_t bytes, size_t page) {
     (void)device;
+    (void)page;
     return mprotect(pages, bytes, PROT_READ | PROT_WRITE) == 0 ? XM_OK : refused(bytes);
 }
 
-void cpu_unmap_pages(const Device *device, void *pages, size_t bytes) {
+void cpu_unmap_pages(const Device *device, void *pages, size_t bytes, size_t page) {
     (void)device;
+    (void)page;
     madvise(pages, bytes, MADV_DONTNEED);
     mprotect(pages, bytes, PROT_NONE);
 }

@@ -41,8 +41,8 @@ XStatus sim_allocate_managed(const Device *device, size_t bytes, void **memory);
 void sim_release(const Device *device, void *memory, size_t bytes);
 void *sim_reserve(const Device *device, size_t bytes);
 void sim_unreserve(const Device *device, void *start, size_t bytes);
-XStatus sim_map(const Device *device, void *pages, size_t bytes);
-void sim_unmap(const Device *device, void *pages, size_t bytes);
+XStatus sim_map(const Device *device, void *pages, size_t bytes, size_t page);
+void sim_unmap(const Device *device, void *pages, size_t bytes, size_t page);
 XStatus sim_pin(const Device *device, void *memory, size_t bytes);
 void sim_unpin(const Device *device, void *memory);
 

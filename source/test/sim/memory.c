@@ -175,10 +175,10 @@ void sim_unreserve(const Device *device, void *start, size_t bytes) {
 }
 
 /* The range that has these whole pages, all of them in the given state. */
-static Region *find_pages(const Device *device, const void *pages, size_t bytes, bool mapped) {
+static Region *find_pages(const Device *device, const void *pages, size_t bytes, size_t page, bool mapped) {
     Region *range = find(regions, pages, 1);
     bool fits = range && range->mapped && range->device == device && holds(range, pages, bytes) &&
-                ((uintptr_t)pages | bytes) % SIM_PAGE == 0;
+                page % SIM_PAGE == 0 && (((uintptr_t)pages - (uintptr_t)range->start) | bytes) % page == 0;
     return fits && mapped_pages(range, pages, bytes) == (mapped ? bytes / SIM_PAGE : 0) ? range : NULL;
 }
 
@@ -186,8 +186,8 @@ static void mark_pages(Region *range, const char *pages, size_t bytes, bool mapp
     memset(&range->mapped[(size_t)(pages - range->start) / SIM_PAGE], mapped, bytes / SIM_PAGE);
 }
 
-static XStatus map(const Device *device, void *pages, size_t bytes) {
-    Region *range = find_pages(device, pages, bytes, false);
+static XStatus map(const Device *device, void *pages, size_t bytes, size_t page) {
+    Region *range = find_pages(device, pages, bytes, page, false);
     if (!range)
         return machine_fault("map of %zu bytes at %p, which are not unmapped pages of a range", bytes, pages);
     TRY(check_room(device, bytes));
@@ -196,14 +196,14 @@ static XStatus map(const Device *device, void *pages, size_t bytes) {
     return XM_OK;
 }
 
-XStatus sim_map(const Device *device, void *pages, size_t bytes) {
+XStatus sim_map(const Device *device, void *pages, size_t bytes, size_t page) {
     TRY(machine_enter(SIM_ALLOCATE));
-    return machine_leave(map(device, pages, bytes));
+    return machine_leave(map(device, pages, bytes, page));
 }
 
-void sim_unmap(const Device *device, void *pages, size_t bytes) {
+void sim_unmap(const Device *device, void *pages, size_t bytes, size_t page) {
     machine_lock();
-    Region *range = find_pages(device, pages, bytes, true);
+    Region *range = find_pages(device, pages, bytes, page, true);
     if (range) {
         if (queue_touches(pages, bytes))
             machine_fault("unmap of %zu bytes at %p, which queued work uses", bytes, pages);

@@ -121,12 +121,12 @@ TEST(unmapping_does_not_wait_and_releasing_does) {
     size_t page = device()->page;
     char *range = sim_backend.reserve(device(), 4 * page);
     CHECK_MADE(range);
-    CHECK_OK(sim_backend.map(device(), range + page, 2 * page));
+    CHECK_OK(sim_backend.map(device(), range + page, 2 * page, page));
     CHECK_OK(sim_backend.fill(default_queue(), range + 2 * page - 8, 0, 16));
-    sim_backend.unmap(device(), range + 2 * page, page);
+    sim_backend.unmap(device(), range + 2 * page, page, page);
     CHECK_OK(sim_backend.stream_sync(default_queue()));
     CHECK(has_faulted("not mapped"));
-    sim_backend.unmap(device(), range + page, page);
+    sim_backend.unmap(device(), range + page, page, page);
     sim_backend.unreserve(device(), range, 4 * page);
 
     char *memory = allocate();
