@@ -12,7 +12,12 @@ extern "C" {
 #endif
 
 /* Each part adds its names to the module. False comes with an exception. */
+bool add_arrays(PyObject *module);
+bool add_dlpack(PyObject *module);
 bool add_errors(PyObject *module);
+bool add_files(PyObject *module);
+bool add_move(PyObject *module);
+bool add_streams(PyObject *module);
 bool add_pools(PyObject *module);
 
 /* Raises the thread's latest failure in xmem as an exception of its class, and returns NULL. */

@@ -14,7 +14,10 @@ from ._core import (
     gpu_count,
 )
 from ._devices import Traffic, traffic
+from ._files import load, metadata, save
+from ._flush import flush
 from ._pool import Pool, default_pool
+from ._tensor import Sparse, Tensor, from_dlpack
 
 __version__ = _core.VERSION
 
@@ -28,9 +31,16 @@ __all__ = [
     "OutOfMemoryError",
     "Pool",
     "ShapeError",
+    "Sparse",
+    "Tensor",
     "Traffic",
     "UnsupportedError",
     "default_pool",
+    "flush",
+    "from_dlpack",
     "gpu_count",
+    "load",
+    "metadata",
+    "save",
     "traffic",
 ]

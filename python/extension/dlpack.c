@@ -1,0 +1,207 @@
+/* Arrays to and from other libraries: in DLPack's capsules, or through its table of C functions. */
+#include "array.h"
+#include "stream.h"
+
+static const char VERSIONED[] = "dltensor_versioned";
+static const char LEGACY[] = "dltensor";
+
+/* What a class offers in __dlpack_c_exchange_api__. Each returns 0, or -1 with an exception. */
+typedef struct {
+    uint32_t major, minor;
+    void *older;
+    void *allocate;
+    int (*from_object)(void *object, DLManagedTensorVersioned **managed);
+    int (*to_object)(DLManagedTensorVersioned *managed, void **object);
+    void *describe;
+    int (*current_stream)(int32_t device_type, int32_t device_id, void **stream);
+} Exchange;
+
+/* A table lasts as long as the process. The last class that was asked is kept, since lists seldom mix them. */
+static const Exchange *exchange_of(PyObject *type) {
+    static PyObject *known_type;
+    static const Exchange *known;
+    if (type == known_type)
+        return known;
+    PyObject *capsule = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
+    const Exchange *exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    Py_XDECREF(capsule);
+    if (exchange && exchange->major != DL_MAJOR) {
+        PyErr_Format(PyExc_BufferError, "%R speaks DLPack %u, and xmem %d", type, exchange->major, DL_MAJOR);
+        return NULL;
+    }
+    if (exchange) {
+        known = exchange;
+        Py_XSETREF(known_type, Py_NewRef(type));
+    }
+    return exchange;
+}
+
+/* ---- lending ---- */
+
+/* It holds no Python object, so any thread can end it at any time, even after the interpreter has ended. */
+typedef struct {
+    DLManagedTensorVersioned versioned;
+    DLManagedTensor legacy;
+    DLManagedTensorVersioned *bytes; /* the library's own loan */
+    SharedPool *pool;
+    const Exchange *consumer; /* if it is known */
+    Stream stream;
+    int64_t axes[];
+} Loan;
+
+/* A consumer that is still on the stream of the loan frees in that stream's order. One that has moved on has
+ * probably taken the array along, so its present stream is waited for too. */
+static void return_bytes(const Loan *loan) {
+    Stream present = loan->stream;
+    bool known = loan->consumer && present.dev_id != XM_CPU &&
+                 loan->consumer->current_stream(DL_CUDA, present.dev_id, &present.handle) == 0;
+    bool same = known && present.handle == loan->stream.handle;
+    if (known)
+        (void)(same ? stream_enter(present) : stream_finish(present));
+    dlpack_return(loan->bytes);
+    if (same)
+        stream_leave(present);
+}
+
+static void end_loan(Loan *loan) {
+    return_bytes(loan);
+    shared_pool_release(loan->pool);
+    free(loan);
+}
+
+static void end_versioned(DLManagedTensorVersioned *managed) {
+    end_loan(managed->context);
+}
+
+static void end_legacy(DLManagedTensor *managed) {
+    end_loan(managed->context);
+}
+
+/* On the current stream. */
+static Loan *lend(const Array *array, bool read_only) {
+    int rank = array_rank(array);
+    size_t axes_bytes = (size_t)rank * sizeof(int64_t[2]);
+    const Array *owner = array_owner(array);
+    DLManagedTensorVersioned *bytes = xm_to_dlpack(owner->tensor, read_only ? XM_READ : XM_READ_WRITE);
+    if (!bytes)
+        return (Loan *)raise_last_error();
+    Loan *loan = malloc(sizeof *loan + axes_bytes);
+    if (!loan) {
+        dlpack_return(bytes);
+        return (Loan *)PyErr_NoMemory();
+    }
+    char *data = bytes->tensor.data;
+    DLTensor view = {data ? data + array->offset : NULL, bytes->tensor.device, rank, array->dtype, loan->axes,
+                     loan->axes + rank};
+    *loan = (Loan){.versioned = {DL_MAJOR, DL_MINOR, loan, end_versioned, bytes->flags, view},
+                   .legacy = {view, loan, end_legacy},
+                   .bytes = bytes,
+                   .pool = shared_pool_retain(owner->pool)};
+    memcpy(loan->axes, array->axes, axes_bytes);
+    return loan;
+}
+
+/* A consumer renames the capsule when it takes the loan over. */
+static void delete_capsule(PyObject *capsule) {
+    if (PyCapsule_IsValid(capsule, VERSIONED))
+        end_versioned(PyCapsule_GetPointer(capsule, VERSIONED));
+    else if (PyCapsule_IsValid(capsule, LEGACY))
+        end_legacy(PyCapsule_GetPointer(capsule, LEGACY));
+}
+
+static PyObject *to_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Array *array = NULL;
+    Stream stream;
+    int versioned = false;
+    int copied = false;
+    if (!PyArg_ParseTuple(arguments, "O!O&pp", &array_type, &array, as_stream, &stream, &versioned, &copied))
+        return NULL;
+    Loan *loan = stream_enter(stream) == XM_OK ? lend(array, array->read_only) : (Loan *)raise_last_error();
+    stream_leave(stream);
+    if (!loan)
+        return NULL;
+    loan->versioned.flags |= copied ? DL_IS_COPIED : 0;
+    PyObject *capsule = versioned ? PyCapsule_New(&loan->versioned, VERSIONED, delete_capsule)
+                                  : PyCapsule_New(&loan->legacy, LEGACY, delete_capsule);
+    if (!capsule)
+        end_loan(loan);
+    return capsule;
+}
+
+static PyObject *to_object(PyObject *array, const Exchange *consumer, Stream stream) {
+    if (!Py_IS_TYPE(array, &array_type))
+        return PyErr_Format(PyExc_TypeError, "expected an Array, not %s", Py_TYPE(array)->tp_name);
+    Loan *loan = lend((Array *)array, false);
+    if (!loan)
+        return NULL;
+    loan->consumer = consumer;
+    loan->stream = stream;
+    void *object = NULL;
+    return consumer->to_object(&loan->versioned, &object) == 0 ? object : NULL;
+}
+
+static PyObject *to_objects(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *arrays = NULL;
+    PyObject *type = NULL;
+    Stream stream;
+    if (!PyArg_ParseTuple(arguments, "O!OO&", &PyList_Type, &arrays, &type, as_stream, &stream))
+        return NULL;
+    const Exchange *consumer = exchange_of(type);
+    if (!consumer)
+        return NULL;
+    stream.lasts = true;
+    PyObject *objects = stream_enter(stream) == XM_OK ? PyList_New(0) : raise_last_error();
+    for (Py_ssize_t i = 0; objects && i < PyList_GET_SIZE(arrays); i++) {
+        PyObject *object = to_object(PyList_GET_ITEM(arrays, i), consumer, stream);
+        if (!object || PyList_Append(objects, object) != 0)
+            Py_CLEAR(objects);
+        Py_XDECREF(object);
+    }
+    stream_leave(stream);
+    return objects;
+}
+
+/* ---- borrowing ---- */
+
+DLManagedTensorVersioned *dlpack_borrow(PyObject *source) {
+    if (Py_IS_TYPE(source, &array_type)) {
+        Loan *loan = lend((Array *)source, true);
+        return loan ? &loan->versioned : NULL;
+    }
+    const Exchange *producer = exchange_of((PyObject *)Py_TYPE(source));
+    DLManagedTensorVersioned *managed = NULL;
+    return producer && producer->from_object(source, &managed) == 0 ? managed : NULL;
+}
+
+void dlpack_return(DLManagedTensorVersioned *managed) {
+    if (managed && managed->deleter)
+        managed->deleter(managed);
+}
+
+/* A capsule that is refused stays its producer's to delete. */
+static PyObject *from_capsule(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    bool versioned = PyCapsule_IsValid(capsule, VERSIONED);
+    if (!versioned && !PyCapsule_IsValid(capsule, LEGACY))
+        return PyErr_Format(PyExc_TypeError, "expected an unused DLPack capsule, not %R", capsule);
+    void *managed = PyCapsule_GetPointer(capsule, versioned ? VERSIONED : LEGACY);
+    const DLManagedTensorVersioned *header = versioned ? managed : NULL;
+    bool read_only = header && header->major == DL_MAJOR && header->flags & DL_READ_ONLY;
+    XTensor *tensor = versioned ? xm_from_dlpack(managed) : xm_from_dlpack_legacy(managed);
+    if (!tensor)
+        return PyErr_Format(PyExc_BufferError, "%s", xm_last_error());
+    (void)PyCapsule_SetName(capsule, versioned ? "used_dltensor_versioned" : "used_dltensor");
+    Array *array = array_of(tensor, NULL);
+    if (array)
+        array->read_only |= read_only;
+    return (PyObject *)array;
+}
+
+bool add_dlpack(PyObject *module) {
+    static PyMethodDef functions[] = {
+        {"from_capsule", from_capsule, METH_O},
+        {"to_capsule", to_capsule, METH_VARARGS},
+        {"to_objects", to_objects, METH_VARARGS},
+        {NULL},
+    };
+    return PyModule_AddFunctions(module, functions) == 0;
+}

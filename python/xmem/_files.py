@@ -1,0 +1,120 @@
+"""Loading and saving safetensors files, sharded models and npy files."""
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from . import _core
+from ._frameworks import Framework, FrameworkName, numpy_alike, settle
+from ._known import framework_named, framework_of
+from ._pool import Place, pool_at
+from ._tensor import Sparse
+from ._torch import TORCH
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+class MissingFileError(_core.FileError, FileNotFoundError):
+    pass
+
+
+def _open(path: FilePath) -> object:
+    try:
+        return _core.open_file(os.fsencode(path))
+    except _core.FileError as error:
+        if os.access(path, os.F_OK):
+            raise
+        raise MissingFileError(*error.args) from None
+
+
+def _suffix(path: FilePath) -> str:
+    return Path(os.fsdecode(path)).suffix.lower()
+
+
+def metadata(path: FilePath) -> dict[str, str]:
+    """The pairs of text in a safetensors file's header."""
+    return dict(_core.file_metadata(_open(path)))
+
+
+def load(
+    path: FilePath,
+    device: Place = "cpu",
+    *,
+    names: Iterable[str] | None = None,
+    framework: FrameworkName | None = None,
+) -> Any:
+    """Loads a safetensors file or a sharded model's index as a dict, or an npy file as one array.
+
+    The tensors, all or those in `names`, land in one block on a device or in a pool. Without `framework`,
+    those of a dict are PyTorch's if it is installed, and any others are NumPy's, CuPy's or xmem's, as in flush.
+    """
+    if isinstance(names, str):
+        raise TypeError(f"names is a list of names: give [{names!r}]")
+    pool = pool_at(device)
+    file = _open(path)
+    tied_to = dict(_core.file_entries(file))
+    is_npy = list(tied_to) == [""] and _suffix(path) != ".safetensors" and names is None
+    if framework is not None:
+        result = framework_named(framework, pool._dev_id)
+    else:
+        result = TORCH if not is_npy and TORCH.installed else numpy_alike(pool._dev_id)
+
+    wanted = tuple(tied_to if names is None else dict.fromkeys(names))
+    loaded = _core.load(file, wanted, pool, settle([(result, pool._dev_id)]))
+    dense = iter(result.adopt([item for item in loaded if isinstance(item, _core.Array)]))
+    tensors = {
+        name: next(dense) if isinstance(item, _core.Array) else result.adopt_sparse(*item)
+        for name, item in zip(wanted, loaded, strict=True)
+    }
+    if result is TORCH:
+        for name, tensor in tensors.items():
+            if (whole := tied_to[name]) in tensors and not tensor.is_sparse:
+                TORCH.share_storage(tensor, tensors[whole])
+    return tensors[""] if is_npy else tensors
+
+
+def _source_of(value: Any, users: set[tuple[Framework, int]]) -> object:
+    """What the extension saves. The value's framework and device are added to `users`."""
+    if TORCH.owns(type(value)):
+        value = TORCH.values_of(value)
+    if isinstance(value, Sparse):
+        return tuple(value.shape), _source_of(value.keys, users), _source_of(value.values, users)
+    framework = framework_of(type(value))
+    if framework is None:
+        raise TypeError(f"expected an array of PyTorch, NumPy, CuPy or xmem, not {type(value).__name__}")
+    users.add((framework, *framework.dev_ids([value])))
+    return framework.lend([value])[0]
+
+
+def _check_texts(what: str, texts: Iterable[object]) -> None:
+    for text in texts:
+        if not isinstance(text, str):
+            raise TypeError(f"{what} must be text, and {text!r} is not")
+
+
+def save(tensors: Mapping[str, Any] | Any, path: FilePath, metadata: Mapping[str, str] | None = None) -> None:
+    """Saves a mapping of arrays as safetensors, or one array as npy, from any devices.
+
+    Arrays that share memory are stored once. The old file stays whole until the new one is on the disk.
+    """
+    users: set[tuple[Framework, int]] = set()
+    if not isinstance(tensors, Mapping):
+        source = _source_of(tensors, users)
+        if metadata or _suffix(path) == ".safetensors":
+            raise _core.ArgumentError("a single array is saved as npy, without metadata: give a dict of arrays")
+        _core.save(os.fsencode(path), settle(users), (source,))
+        return
+    if _suffix(path) == ".npy":
+        raise _core.ArgumentError("an npy file holds a single array, and a mapping was given")
+    texts = tuple(itertools.chain.from_iterable((metadata or {}).items()))
+    _check_texts("names", tensors)
+    _check_texts("metadata", texts)
+    sources = []
+    for name, value in tensors.items():
+        try:
+            sources.append(_source_of(value, users))
+        except (TypeError, _core.UnsupportedError) as error:
+            raise type(error)(f"{name!r}: {error}") from None
+    _core.save(os.fsencode(path), settle(users), tuple(sources), tuple(tensors), texts)

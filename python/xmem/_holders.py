@@ -1,0 +1,84 @@
+"""PyTorch's modules and optimizers, whose tensors are replaced in place once all of them have been copied."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from . import _nest
+from ._torch import TORCH
+
+
+class Module:
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        parameters = list(module.parameters())
+        self._kept = [*parameters, *(p.grad for p in parameters if p.grad is not None)]
+        self._buffers = list(module.buffers())
+        self._former_data = {id(tensor): tensor.data for tensor in self._kept}
+        self._former_buffers: dict[int, Any] = {}
+
+    def tensors(self) -> list[Any]:
+        return self._kept + self._buffers
+
+    def commit(self, new: Mapping[int, Any], device: str) -> None:
+        """It goes through _apply, as Module.to does, since recurrent layers and others override that."""
+
+        def convert(tensor: Any) -> Any:
+            if id(tensor) not in new:
+                return tensor.to(device)
+            return new[id(tensor)].detach() if id(tensor) in self._former_data else new[id(tensor)]
+
+        self._former_buffers = {id(new.get(id(buffer))): buffer for buffer in self._buffers}
+        self._module._apply(convert)
+
+    def undo(self) -> None:
+        former = self._former_data | self._former_buffers
+        self._module._apply(lambda tensor: former.get(id(tensor), tensor))
+
+
+class Optimizer:
+    def __init__(self, optimizer: Any) -> None:
+        """As in PyTorch, `step` lies beside its parameter only in a fused or capturable optimizer."""
+        steps_move = {
+            parameter
+            for group in optimizer.param_groups
+            if group.get("fused") or group.get("capturable")
+            for parameter in group["params"]
+        }
+        self._entries = [
+            (state, key, value)
+            for parameter, state in optimizer.state.items()
+            if isinstance(state, dict)
+            for key, value in state.items()
+            if key != "step" or parameter in steps_move
+        ]
+
+    def tensors(self) -> list[Any]:
+        return _nest.leaves([value for _, _, value in self._entries])
+
+    def commit(self, new: Mapping[int, Any], device: str) -> None:
+        for state, key, value in self._entries:
+            state[key] = _nest.replace(value, new)
+
+    def undo(self) -> None:
+        for state, key, value in self._entries:
+            state[key] = value
+
+
+def holders_among(leaves: list[Any]) -> list[Module | Optimizer]:
+    if sys.modules.get("torch") is None:
+        return []
+    torch = TORCH.module
+    kinds = {kind for kind in set(map(type, leaves)) if issubclass(kind, torch.nn.Module | torch.optim.Optimizer)}
+    holders = {id(leaf): leaf for leaf in leaves if type(leaf) in kinds} if kinds else {}
+    return [Module(x) if isinstance(x, torch.nn.Module) else Optimizer(x) for x in holders.values()]
+
+
+def commit_all(holders: list[Module | Optimizer], new: Mapping[int, Any], device: str) -> None:
+    try:
+        for holder in holders:
+            holder.commit(new, device)
+    except BaseException:
+        for holder in reversed(holders):
+            holder.undo()
+        raise

@@ -1,0 +1,20 @@
+"""Finding a framework by its name or by its arrays."""
+
+from . import _core
+from ._devices import device_name
+from ._frameworks import CUPY, NUMPY, XMEM, Framework, FrameworkName
+from ._torch import TORCH
+
+_FRAMEWORKS = {framework.name: framework for framework in (TORCH, NUMPY, CUPY, XMEM)}
+
+
+def framework_of(kind: type) -> Framework | None:
+    return next((framework for framework in _FRAMEWORKS.values() if framework.owns(kind)), None)
+
+
+def framework_named(name: FrameworkName, dev_id: int) -> Framework:
+    if name not in _FRAMEWORKS:
+        raise _core.ArgumentError(f"{name!r} is no framework: give one of {tuple(_FRAMEWORKS)}")
+    if not _FRAMEWORKS[name].reaches(dev_id):
+        raise _core.ArgumentError(f"{name} has no arrays on {device_name(dev_id)}")
+    return _FRAMEWORKS[name]

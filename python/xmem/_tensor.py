@@ -1,0 +1,145 @@
+"""xmem's own tensors, and both sides of DLPack's protocol."""
+
+from typing import Any, NamedTuple
+
+from . import _core
+from ._devices import CPU, device_name
+from ._pool import Place, default_pool, pool_at
+
+DLPACK_VERSION = (1, 1)
+DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED = 1, 2, 3, 13
+
+# DLPack's names for streams. Work on CUDA's default stream is in order with that on each thread's own.
+NO_ORDER, LEGACY_STREAM, PER_THREAD_STREAM = -1, 1, 2
+
+_SIZED_TYPES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_OTHER_TYPES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
+
+
+def dtype_name(array: _core.Array) -> str:
+    code, bits, lanes = array.dtype
+    lane = f"{_SIZED_TYPES[code]}{bits}" if code in _SIZED_TYPES else _OTHER_TYPES.get(code, f"dlpack{code}_{bits}")
+    return lane if lanes == 1 else f"{lane}x{lanes}"
+
+
+def stream_handle(dev_id: int, stream: int | None) -> int:
+    """The cudaStream_t that one of DLPack's numbers stands for."""
+    if stream is None or stream == NO_ORDER:
+        return 0
+    if not isinstance(stream, int):
+        raise TypeError(f"a stream is an int or None, not {type(stream).__name__}")
+    if dev_id == CPU or not 0 < stream < 1 << 64:
+        raise _core.ArgumentError(f"{stream} names no stream of {device_name(dev_id)} in DLPack")
+    return 0 if stream in (LEGACY_STREAM, PER_THREAD_STREAM) else stream
+
+
+def _dev_id_of(dl_device: tuple[int, int]) -> int:
+    kind, index = dl_device
+    if kind in (DL_CPU, DL_CUDA_HOST):
+        return CPU
+    if kind in (DL_CUDA, DL_CUDA_MANAGED) and index >= 0:
+        return index
+    raise BufferError(f"DLPack's device {(int(kind), index)} is neither the host nor a CUDA GPU")
+
+
+def _copy(array: _core.Array, pool: _core.Pool) -> _core.Array:
+    return _core.move((array,), pool, (max(array.dev_id, pool._dev_id), 0))[0][0]
+
+
+def _check_may_copy(array: _core.Array, copy: bool | None, where: str) -> None:
+    if copy is not None and not copy:
+        raise BufferError(f"data on {device_name(array.dev_id)} cannot be had {where} without a copy")
+
+
+class Tensor:
+    """A dense array, for any library's `from_dlpack`. Its memory lasts until the last of them lets go."""
+
+    __slots__ = ("_array",)
+
+    def __init__(self, array: _core.Array) -> None:
+        if not isinstance(array, _core.Array):
+            raise TypeError("a Tensor comes from xmem.from_dlpack, xmem.flush or xmem.load")
+        self._array = array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements."""
+        return self._array.strides
+
+    @property
+    def dtype(self) -> str:
+        return dtype_name(self._array)
+
+    @property
+    def device(self) -> str:
+        return device_name(self._array.dev_id)
+
+    @property
+    def read_only(self) -> bool:
+        return self._array.read_only
+
+    def __repr__(self) -> str:
+        return f"<xmem.Tensor {self.dtype}{list(self.shape)} on {self.device}>"
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        dev_id = self._array.dev_id
+        return (DL_CPU, 0) if dev_id == CPU else (DL_CUDA, dev_id)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """A capsule whose data is ready on `stream`, as the array API standard defines it."""
+        array = self._array
+        dev_id = array.dev_id if dl_device is None else _dev_id_of(dl_device)
+        handle = stream_handle(dev_id, stream)
+        versioned = max_version is not None and max_version[0] >= DLPACK_VERSION[0]
+        if dev_id != array.dev_id:
+            _check_may_copy(array, copy, f"on {device_name(dev_id)}")
+        if copy or dev_id != array.dev_id:
+            array = _copy(array, default_pool(device_name(dev_id)))
+        if array.read_only and not versioned:
+            raise BufferError("DLPack before 1.0 cannot mark data as read-only: give max_version, or copy=True")
+        return _core.to_capsule(array, (dev_id, handle), versioned, array is not self._array)
+
+
+class Sparse(NamedTuple):
+    """A sparse tensor: `keys` are the row-major numbers, as int64, of the elements that `values` holds."""
+
+    shape: tuple[int, ...]
+    keys: Any
+    values: Any
+
+
+def borrow(source: Any) -> _core.Array:
+    """An array over the memory of a DLPack producer or capsule, ready on CUDA's default stream."""
+    if not hasattr(source, "__dlpack__"):
+        return _core.from_capsule(source)
+    order = {} if _dev_id_of(source.__dlpack_device__()) == CPU else {"stream": LEGACY_STREAM}
+    try:
+        capsule = source.__dlpack__(max_version=DLPACK_VERSION, **order)
+    except TypeError:  # a producer from before DLPack 1.0
+        capsule = source.__dlpack__(**order)
+    return _core.from_capsule(capsule)
+
+
+def from_dlpack(source: object, /, *, device: Place | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor over the memory of any DLPack producer or capsule.
+
+    It is a copy if `copy` is true, or `device` is another device or a pool. With `copy=False` those two are a
+    BufferError.
+    """
+    array = borrow(source)
+    pool = pool_at(device_name(array.dev_id) if device is None else device)
+    elsewhere = pool is device or pool._dev_id != array.dev_id
+    if elsewhere:
+        _check_may_copy(array, copy, f"in a pool on {pool.device}")
+    return Tensor(_copy(array, pool) if copy or elsewhere else array)

@@ -1,0 +1,149 @@
+"""PyTorch's tensors. Only their bytes pass through the extension, so all else is put back here."""
+
+import functools
+import math
+import sys
+from operator import attrgetter
+from typing import Any
+
+from . import _core
+from ._devices import CPU
+from ._frameworks import Framework
+from ._tensor import Sparse, Tensor
+
+# The dtypes that come back from DLPack as themselves.
+_DTYPES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+)
+_DTYPES_OF_EXCHANGE = ("complex32", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu", "float4_e2m1fn_x2")
+
+
+class Torch(Framework):
+    name = "torch"
+
+    @functools.cached_property
+    def has_exchange(self) -> bool:
+        """Whether it offers DLPack's table of C functions, which heeds neither streams nor autograd."""
+        return type(getattr(self.module.Tensor, "__dlpack_c_exchange_api__", None)).__name__ == "PyCapsule"
+
+    @functools.cached_property
+    def _dtypes(self) -> set[Any]:
+        names = _DTYPES + _DTYPES_OF_EXCHANGE if self.has_exchange else _DTYPES
+        return {getattr(self.module, name, None) for name in names}
+
+    def owns(self, kind: type) -> bool:
+        return sys.modules.get("torch") is not None and issubclass(kind, self.module.Tensor)
+
+    def dev_ids(self, arrays: list[Any]) -> list[int]:
+        return list(map(self.module.Tensor.get_device, arrays))
+
+    def stream(self, gpu: int) -> int:
+        return int(self.module.cuda.current_stream(gpu).cuda_stream)
+
+    def are_plain(self, tensors: list[Any]) -> bool:
+        """Whether an address, a dtype, a shape and strides say where their values lie."""
+        torch = self.module
+        return (
+            set(map(type, tensors)) <= {torch.Tensor, torch.nn.Parameter}
+            and set(map(attrgetter("dtype"), tensors)) <= self._dtypes
+            and set(map(attrgetter("layout"), tensors)) <= {torch.strided}
+            and not any(map(attrgetter("is_nested"), tensors))
+            and (all(map(attrgetter("is_cpu"), tensors)) or all(t.is_cuda or t.is_cpu for t in tensors))
+        )
+
+    def move_alone(self, tensor: Any, device: str) -> Any:
+        """Has PyTorch move a tensor that is not plain."""
+        moved = tensor.to(device)
+        if moved is not tensor and type(tensor) is self.module.nn.Parameter:
+            return self.module.nn.Parameter(moved, tensor.requires_grad)
+        return moved
+
+    def lend(self, arrays: list[Any]) -> list[Any]:
+        if self.has_exchange:
+            return arrays
+        return [_core.from_capsule(self.module.utils.dlpack.to_dlpack(tensor)) for tensor in arrays]
+
+    def adopt(self, arrays: list[_core.Array]) -> list[Any]:
+        if not arrays or not self.has_exchange:
+            return [self.module.from_dlpack(Tensor(array)) for array in arrays]
+        dev_id = arrays[0].dev_id
+        return _core.to_objects(arrays, self.module.Tensor, (dev_id, 0 if dev_id == CPU else self.stream(dev_id)))
+
+    def share_storage(self, view: Any, whole: Any) -> None:
+        """Has PyTorch know that `view` lies in the memory of `whole`, as torch.save needs to."""
+        storage = whole.untyped_storage()
+        start = view.data_ptr() - storage.data_ptr()
+        offset, misaligned = divmod(start, view.element_size())
+        if not misaligned and 0 <= start <= storage.nbytes() - view.untyped_storage().nbytes():
+            view.set_(storage, offset, view.shape, view.stride())
+
+    def restore(self, originals: list[Any], copies: list[Any]) -> list[Any]:
+        """Gives copies of the originals' bytes the originals' flags, classes and places in autograd."""
+        torch = self.module
+        if torch.nn.Parameter in set(map(type, originals)) or any(
+            any(map(has_flag, originals))
+            for has_flag in (attrgetter("requires_grad"), torch.Tensor.is_conj, torch.Tensor.is_neg)
+        ):
+            return list(map(self._restore_one, originals, copies))
+        return copies
+
+    def _restore_one(self, original: Any, tensor: Any) -> Any:
+        if original.is_conj():
+            tensor = tensor.conj().detach()
+        if original.is_neg():
+            tensor = tensor._neg_view().detach()
+        if isinstance(original, self.module.nn.Parameter):
+            parameter = self.module.nn.Parameter(tensor, original.requires_grad)
+            vars(parameter).update(vars(original))
+            return parameter
+        return self._moved.apply(original, [tensor]) if original.requires_grad else tensor
+
+    @functools.cached_property
+    def _moved(self) -> Any:
+        class Flush(self.module.autograd.Function):  # type: ignore[name-defined, misc]
+            """The copy comes in a list, so that autograd takes it for new and not for a view of an input."""
+
+            @staticmethod
+            def forward(context: Any, original: Any, copy: list[Any]) -> Any:
+                context.device = original.device
+                return copy[0]
+
+            @staticmethod
+            def backward(context: Any, gradient: Any) -> tuple[Any, None]:
+                return gradient.to(context.device), None
+
+        return Flush
+
+    def values_of(self, tensor: Any) -> Any:
+        """A plain tensor whose bytes are its values, or a Sparse of two."""
+        torch = self.module
+        if tensor.layout != torch.strided and not tensor.is_nested and not tensor.is_mkldnn:
+            return self._entries_of(tensor.detach())
+        tensor = tensor.detach().resolve_conj().resolve_neg()
+        if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
+            tensor = tensor.as_subclass(torch.Tensor)
+        if not self.are_plain([tensor]):
+            kind = "nested tensor" if tensor.is_nested else type(tensor).__name__
+            raise _core.UnsupportedError(f"a {kind} of {tensor.dtype} on {tensor.device} has no plain bytes")
+        return tensor
+
+    def _entries_of(self, tensor: Any) -> Sparse:
+        torch = self.module
+        entries = tensor.to_sparse().coalesce()
+        keys = torch.zeros(entries.indices().shape[1], dtype=torch.int64, device=tensor.device)
+        for length, indices in zip(tensor.shape, entries.indices(), strict=False):
+            keys = keys * length + indices
+        run = math.prod(tensor.shape[entries.sparse_dim() :])  # of dense elements for each index
+        keys = keys[:, None] * run + torch.arange(run, device=tensor.device)
+        return Sparse(tuple(tensor.shape), keys.flatten(), entries.values().flatten())
+
+    def adopt_sparse(self, shape: tuple[int, ...], keys: _core.Array, values: _core.Array) -> Any:
+        rest, stored = self.adopt([keys, values])
+        indices = rest.new_empty((len(shape), len(rest)))
+        for axis in reversed(range(len(shape))):
+            indices[axis], rest = rest % shape[axis], rest // shape[axis]
+        return self.module.sparse_coo_tensor(indices, stored, shape, is_coalesced=True, check_invariants=False)
+
+
+TORCH = Torch()
