@@ -112,7 +112,7 @@ def nanoseconds(program: str) -> list[float]:
 def print_small_addition(on_gpu: bool) -> None:
     a = np.arange(64, dtype=np.float32)
     numpy = float(np.median(timeit.repeat("a + b", number=20000, repeat=15, globals={"a": a, "b": 2 * a})))
-    rows = [("Host", *nanoseconds("bench-add-host"), "NumPy", numpy / 20000 * 1e9)]
+    rows = [("Host", nanoseconds("bench-add-host")[0], "NumPy", numpy / 20000 * 1e9)]
     if on_gpu:
         ours, bare = nanoseconds("bench-add-gpu")
         rows.append(("GPU", ours, "A bare launch", bare))

@@ -125,7 +125,7 @@ static XStatus run(XTensor *dst, const Map *asked, bool fresh) {
     Map map = *asked;
     XTensor *temporaries[MAX_INPUTS] = {NULL};
     XStatus status = XM_OK;
-    for (int i = 0; i < input_count(&map) && status == XM_OK; i++) {
+    for (int i = 0; i < MAX_INPUTS && map.input[i] && status == XM_OK; i++) {
         const XTensor *input = map.input[i];
         if (tensor_is_sparse(input)) {
             map.input[i] = temporaries[i] = tensor_to_dense(input);

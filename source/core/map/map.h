@@ -8,7 +8,7 @@
 
 typedef struct {
     FormulaId formula;
-    const XTensor *input[MAX_INPUTS];
+    const XTensor *input[MAX_INPUTS]; /* NULL after the last */
     double number[MAX_NUMBERS];
     XDType dtype; /* of the result, for FORMULA_COPY and FORMULA_CONSTANT; the others follow their inputs */
 } Map;

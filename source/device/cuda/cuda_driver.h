@@ -7,15 +7,25 @@
 #include "base/error.h"
 #include "device/cuda/cuda_device.h"
 
-#define DRIVER_FUNCTIONS(X)                                                                          \
-    X(cuGetErrorString)                                                                              \
-    X(cuDeviceTotalMem)                                                                              \
-    X(cuDeviceGetAttribute)                                                                          \
-    X(cuDevicePrimaryCtxRetain)                                                                      \
-    X(cuLaunchKernel)                                                                                \
-    X(cuStreamIsCapturing) X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent)                 \
-        X(cuThreadExchangeStreamCaptureMode) X(cuMemGetAllocationGranularity) X(cuMemAddressReserve) \
-            X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)
+#define DRIVER_FUNCTIONS(X)              \
+    X(cuGetErrorString)                  \
+    X(cuDeviceTotalMem)                  \
+    X(cuDeviceGetAttribute)              \
+    X(cuDevicePrimaryCtxRetain)          \
+    X(cuLaunchKernel)                    \
+    X(cuStreamIsCapturing)               \
+    X(cuCtxGetCurrent)                   \
+    X(cuCtxPushCurrent)                  \
+    X(cuCtxPopCurrent)                   \
+    X(cuThreadExchangeStreamCaptureMode) \
+    X(cuMemGetAllocationGranularity)     \
+    X(cuMemAddressReserve)               \
+    X(cuMemAddressFree)                  \
+    X(cuMemCreate)                       \
+    X(cuMemRelease)                      \
+    X(cuMemMap)                          \
+    X(cuMemUnmap)                        \
+    X(cuMemSetAccess)
 
 typedef struct {
 #define DECLARE(name) __typeof__(name) *(name);

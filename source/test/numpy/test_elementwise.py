@@ -54,7 +54,7 @@ WITH_NUMBERS: dict[str, tuple[str, int, Callable[..., Array], tuple[float, ...]]
 
 
 def operand(device: Device, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> Array:
-    """With zeros, -1, ties and repeats among the random values. NumPy's complex infinities follow no one rule."""
+    """With zeros, ties and repeats among the values. NumPy's complex infinities follow no one rule."""
     values = device.values(shape, dtype, special=dtype.kind == "f")
     small = device.rng.integers(-5, 6, shape) / (2 if dtype.kind in INEXACT else 1)
     small = small.astype(np.int64) if dtype.kind in "biu" else small + 0.25 * (dtype.kind == "c")
