@@ -78,9 +78,7 @@ static bool can_make(const Term *term, int64_t target) { // NOLINT(misc-no-recur
 
 /* Counting a's elements up from its first and b's down from its last, they meet if the two distances add up
  * to the one between those ends. */
-bool tensors_overlap(const XTensor *a, const XTensor *b) {
-    if (storage_root(a->storage) != storage_root(b->storage) || tensor_count(a) == 0 || tensor_count(b) == 0)
-        return false;
+bool tensors_meet(const XTensor *a, const XTensor *b, int64_t between_firsts) {
     Sum sum;
     sum.count = 0;
     add_axes(&sum, a);
@@ -91,6 +89,11 @@ bool tensors_overlap(const XTensor *a, const XTensor *b) {
         term->reach = term[1].reach + term->stride * term->most;
         term->divisor = gcd(term->stride, term[1].divisor);
     }
-    int64_t between_firsts = ((int64_t)tensor_start(b) - (int64_t)tensor_start(a)) / a->element_bytes;
     return can_make(sum.terms, between_firsts + strides_span(b->rank, tensor_dims(b), tensor_strides(b)) - 1);
+}
+
+bool tensors_overlap(const XTensor *a, const XTensor *b) {
+    if (storage_root(a->storage) != storage_root(b->storage) || tensor_count(a) == 0 || tensor_count(b) == 0)
+        return false;
+    return tensors_meet(a, b, ((int64_t)tensor_start(b) - (int64_t)tensor_start(a)) / a->element_bytes);
 }

@@ -139,6 +139,9 @@ XStatus tensor_check_addressable(const XTensor *tensor);
 /* Whether two dense tensors have an element in common. The answer is exact. */
 bool tensors_overlap(const XTensor *a, const XTensor *b);
 
+/* The same for two that are not empty, if b's first element lay so many elements after a's. */
+bool tensors_meet(const XTensor *a, const XTensor *b, int64_t between_firsts);
+
 /* Ends a public function that makes a tensor: gives it to the thread's scope, or publishes why it is NULL. */
 XTensor *tensor_deliver(const char *call, XTensor *tensor);
 #define DELIVER(tensor) tensor_deliver(__func__, tensor)
