@@ -1,4 +1,4 @@
-# The checks against NumPy and SciPy. They use the machine's Python if it has the packages, and else a venv.
+# The checks against NumPy, SciPy and safetensors. They use the machine's Python if it has those, and else a venv.
 
 NUMPY_VENV := $(BUILD)/numpy-venv
 
@@ -6,7 +6,7 @@ NUMPY_VENV := $(BUILD)/numpy-venv
 
 test-numpy: $(BUILD)/libxmem.so
 	@python=python3; \
-	if ! python3 -c 'import numpy, pytest, scipy' 2>/dev/null; then \
+	if ! python3 -c 'import numpy, pytest, safetensors, scipy' 2>/dev/null; then \
 	    $(MAKE) --no-print-directory --silent $(NUMPY_VENV)/installed || exit; \
 	    python=$(NUMPY_VENV)/bin/python; \
 	fi; \

@@ -24,6 +24,11 @@ static inline size_t clamp_size(size_t value, size_t least, size_t most) {
     return min_size(max_size(value, least), most);
 }
 
+/* For qsort. */
+static inline int compare_sizes(size_t a, size_t b) {
+    return (a > b) - (a < b);
+}
+
 static inline bool is_power_of_two(size_t value) {
     return value != 0 && (value & (value - 1)) == 0;
 }

@@ -16,6 +16,13 @@ XStatus copy_each(const Transfer *transfer, XStream *stream, size_t *transfers) 
     return XM_OK;
 }
 
+XStatus copy_unstaged(const Transfer *transfer, XStream *stream, size_t *transfers) {
+    XStatus status = copy_each(transfer, stream, transfers);
+    Queue queue = stream_queue(stream);
+    TRY(queue.device->backend->stream_sync(queue));
+    return status;
+}
+
 XStatus copy_directly(Transfer *transfer, XStream *stream, size_t *transfers) {
     const Device *to = transfer->to.device;
     const Device *from = transfer->from.device;

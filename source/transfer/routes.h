@@ -7,6 +7,9 @@
 /* One DMA a piece. It works with any memory and needs none of its own. */
 XStatus copy_each(const Transfer *transfer, XStream *stream, size_t *transfers);
 
+/* The last resort for pageable memory: the driver stages it, a piece at a time, and is waited for. */
+XStatus copy_unstaged(const Transfer *transfer, XStream *stream, size_t *transfers);
+
 /* Pinned memory or a GPU on both sides: a DMA for each large piece, and one kernel for the others. */
 XStatus copy_directly(Transfer *transfer, XStream *stream, size_t *transfers);
 
@@ -20,6 +23,10 @@ XStatus copy_staged_by_workers(const Transfer *transfer, Stamp after, XStream *s
 
 /* The host on both sides. */
 void copy_on_host(const Transfer *transfer, size_t *transfers);
+
+/* From a feed, where the staging slots are not needed or not to be had. */
+XStatus feed_host(const Transfer *transfer);
+XStatus feed_unstaged(const Transfer *transfer, XStream *stream, size_t *transfers);
 
 void traffic_add(const Transfer *transfer, size_t transfers);
 

@@ -72,6 +72,14 @@ static bool fills_by_streaming(const Staging *staging) {
            (total <= cache_bytes() || staging->threads * SLOTS_A_STREAM * SLOT_BYTES > cache_bytes());
 }
 
+static XStatus fill_slot(const Staging *staging, const Chunk *chunk) {
+    Feed feed = staging->transfer->feed;
+    if (feed.read)
+        return feed.read(feed.context, chunk->parts, chunk->count);
+    copy_chunk(chunk, fills_by_streaming(staging));
+    return XM_OK;
+}
+
 /* Queues the chunk's leg over the bus, having first filled the slot if it goes up. */
 static XStatus send_stage(Staging *staging, Stage *stage, XStream *stream) {
     Side slot = {device_host(), .pinned = true, .seamless = true};
@@ -81,7 +89,7 @@ static XStatus send_stage(Staging *staging, Stage *stage, XStream *stream) {
     route_through_slot(staging, stage, &bus);
     TRY(stream_wait(staging->upward ? NULL : stream, stage->slot.last_use));
     if (staging->upward)
-        copy_chunk(&stage->chunk, fills_by_streaming(staging));
+        TRY(fill_slot(staging, &stage->chunk));
     size_t transfers = 0;
     XStatus status = copy_directly(&bus, stream, &transfers);
     stage->slot.last_use = stream_mark(stream);

@@ -15,14 +15,6 @@ static bool needs_staging(const Transfer *transfer) {
     return !is_on_host(transfer) && (is_pageable(transfer->to) || is_pageable(transfer->from));
 }
 
-/* The last resort for pageable memory: the driver stages it, a piece at a time. */
-static XStatus copy_unstaged(const Transfer *transfer, XStream *stream, size_t *transfers) {
-    XStatus status = copy_each(transfer, stream, transfers);
-    Queue queue = stream_queue(stream);
-    TRY(queue.device->backend->stream_sync(queue));
-    return status;
-}
-
 static XStatus take_route(Transfer *transfer, XStream *stream, size_t *transfers) {
     if (is_on_host(transfer)) {
         copy_on_host(transfer, transfers);
@@ -31,7 +23,7 @@ static XStatus take_route(Transfer *transfer, XStream *stream, size_t *transfers
     if (!needs_staging(transfer))
         return copy_directly(transfer, stream, transfers);
     if (!staging_prepare(transfer))
-        return copy_unstaged(transfer, stream, transfers);
+        return (transfer->feed.read ? feed_unstaged : copy_unstaged)(transfer, stream, transfers);
     if (staging_is_small(transfer))
         return copy_staged(transfer, stream, transfers);
     return copy_staged_by_workers(transfer, stream_now(stream), stream, transfers);
@@ -40,6 +32,8 @@ static XStatus take_route(Transfer *transfer, XStream *stream, size_t *transfers
 XStatus transfer_run(Transfer *transfer, XStream *stream) {
     if (transfer->count == 0)
         return XM_OK;
+    if (transfer->feed.read && is_on_host(transfer))
+        return feed_host(transfer);
     size_t transfers = 0;
     TRY(take_route(transfer, stream, &transfers));
     traffic_add(transfer, transfers);

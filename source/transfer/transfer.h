@@ -30,6 +30,17 @@ typedef struct {
     void *context;
 } Chore;
 
+/* A source outside memory, such as a file. The pieces' `from` are positions in it, and many threads at once
+ * have `read` fill some of them. */
+typedef struct {
+    XStatus (*read)(const void *context, const Piece *parts, size_t count);
+    const void *context;
+} Feed;
+
+static inline const char *feed_position(size_t position) {
+    return (const char *)position; // NOLINT(performance-no-int-to-ptr)
+}
+
 /* No destination overlaps another, or a source. */
 typedef struct {
     Side to, from;
@@ -38,6 +49,7 @@ typedef struct {
     size_t bytes;   /* of all pieces */
     size_t payload; /* the same without padding */
     Chore chore;    /* may be left undone; only for transfer_run */
+    Feed feed;      /* if there is one, `from` is the caller's side; only for transfer_run */
 } Transfer;
 
 /* Adds a piece, and `padding` bytes after it that both sides own. Carrying those lets runs join. */

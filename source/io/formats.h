@@ -1,0 +1,59 @@
+/* The readers of the formats' headers, and what they share with the writers. */
+#ifndef XMEM_IO_FORMATS_H
+#define XMEM_IO_FORMATS_H
+
+#include <jansson.h>
+
+#include "io/catalog.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are written as they lie in memory");
+
+/* The most bytes of JSON in a header or an index, since Jansson takes many times as much memory. */
+#define MOST_JSON_BYTES (32 * MIB)
+
+#define NPY_MAGIC "\x93NUMPY"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define METADATA_KEY "__metadata__"
+#define CONVENTION_KEY "xmem"
+enum { CONVENTION_VERSION = 1 };
+
+typedef enum { ANY_FORMAT, NPY_ONLY } Formats;
+
+/* As xm_file_open. */
+XFile *catalog_open(const char *path, Formats formats);
+
+/* Each adds what the input holds to the catalog. An index is the whole of one, and finishes it. */
+XStatus npy_read(XFile *file, const Input *input);
+XStatus safetensors_read(XFile *file, const Input *input, size_t shard);
+XStatus index_read(XFile *file, const Input *input);
+
+/* ---- convention.c: what xmem adds to safetensors ---- */
+
+/* The object that a header's metadata holds, or NULL if it holds none. */
+XStatus convention_parse(const json_t *metadata, json_t **convention);
+
+/* Turns a stored tensor's last axes into the parts of its elements, if the convention says that they are. */
+XStatus convention_fold(const json_t *convention, const char *name, XDType *dtype, int *rank,
+                        const int64_t *dims);
+
+/* Turns the items from `first` on, which are stored tensors, into those that were saved. */
+XStatus convention_apply(json_t *convention, XFile *file, size_t first);
+
+/* ---- json.c ---- */
+
+/* `what` names the text in a message. Anything but an object without repeated keys is refused. */
+XStatus parse_object(const char *what, const char *text, size_t bytes, json_t **object);
+
+/* Reads a member that lists at most `most` whole numbers, none of them negative. */
+XStatus read_numbers(const json_t *object, const char *key, int most, int *count, int64_t *numbers);
+
+/* ---- types.c: a lane's type by name. The names are NULL, and the dtypes 0, where one side lacks it. ---- */
+
+const char *safetensors_type(XDType lane);
+XDType safetensors_dtype(const char *type);
+
+/* Without the mark of byte order: "f4". */
+const char *npy_type(XDType lane);
+XDType npy_dtype(const char *type);
+
+#endif

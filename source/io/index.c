@@ -1,0 +1,138 @@
+/* Reading a sharded model's index: JSON whose "weight_map" gives each tensor's file. */
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+
+#include "io/formats.h"
+#include "io/message.h"
+
+/* Only the name is judged. Symbolic links are the folder's own affair: a Hugging Face cache has nothing else.
+ */
+static bool stays_in_folder(const char *path) {
+    for (const char *part = path; *part; part += strspn(part, "/")) {
+        size_t length = strcspn(part, "/");
+        if (length == 0 || (length == 2 && strncmp(part, "..", 2) == 0))
+            return false;
+        part += length;
+    }
+    return *path != '\0';
+}
+
+static XStatus open_folder(XFile *file) {
+    char *path = strdup(file->path);
+    if (!path)
+        return fail_records();
+    file->folder = open(dirname(path), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    XStatus status = file->folder >= 0 ? XM_OK : fail_system("found in its folder");
+    free(path);
+    return status;
+}
+
+/* Adds each file that the map names to `paths`, in the order of their first mention. */
+static XStatus list_paths(json_t *map, json_t *paths) {
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach(map, name, value) {
+        const char *path = json_string_value(value);
+        if (!path)
+            return in_tensor(name, fail(XM_ERR_FILE, "the name of its shard is not a string"));
+        if (!stays_in_folder(path))
+            return in_tensor(name, fail(XM_ERR_FILE, "its shard \"%s\" is not inside the index's folder",
+                                        shown(path).text));
+        if (json_object_set(paths, path, json_true()) != 0)
+            return fail_records();
+    }
+    return XM_OK;
+}
+
+static XStatus check_new(const XFile *file, const Shard *shard) {
+    for (const Shard *earlier = file->shards; earlier < shard; earlier++)
+        if (same_file(&earlier->input.as_opened, &shard->input.as_opened))
+            return fail(XM_ERR_FILE, "it is the same file as the shard %s", shown(earlier->path).text);
+    return XM_OK;
+}
+
+/* Where shards repeat a name, the map says which of them counts. */
+static void drop_superseded(XFile *file, size_t first, const json_t *map, const char *path) {
+    for (size_t i = first; i < file->count; i++) {
+        Item *item = &file->items[i];
+        const char *mapped = item->name ? json_string_value(json_object_get(map, item->name)) : NULL;
+        if (mapped && strcmp(mapped, path) != 0)
+            item_drop(item);
+    }
+}
+
+static XStatus read_shard(XFile *file, const json_t *map, const char *path) {
+    Shard *shard = &file->shards[file->shard_count++];
+    *shard = (Shard){strdup(path), {.descriptor = -1}};
+    TRY(shard->path ? input_open(&shard->input, file->folder, path) : fail_records());
+    TRY(check_new(file, shard));
+    size_t first = file->count;
+    TRY(safetensors_read(file, &shard->input, file->shard_count - 1));
+    input_close(&shard->input);
+    drop_superseded(file, first, map, path);
+    return XM_OK;
+}
+
+static XStatus read_shards(XFile *file, json_t *map, json_t *paths) {
+    TRY(list_paths(map, paths));
+    file->shards = calloc(json_object_size(paths) + 1, sizeof *file->shards);
+    TRY(file->shards ? open_folder(file) : fail_records());
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(paths, key, value) {
+        TRY(in_file(key, read_shard(file, map, key)));
+    }
+    TRY(catalog_finish(file));
+    json_object_foreach(map, key, value) {
+        if (!catalog_find(file, key))
+            return in_tensor(
+                key, fail(XM_ERR_FILE, "it is not in its shard, %s", shown(json_string_value(value)).text));
+    }
+    return XM_OK;
+}
+
+/* What is not a string, such as "total_size", is given as its JSON. */
+static XStatus read_metadata(XFile *file, json_t *metadata) {
+    const char *key = NULL;
+    json_t *value = NULL;
+    json_object_foreach(metadata, key, value) {
+        char *text = json_is_string(value) ? strdup(json_string_value(value))
+                                           : json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
+        XStatus status = text ? catalog_add_metadata(file, key, text) : fail_records();
+        free(text);
+        TRY(status);
+    }
+    return XM_OK;
+}
+
+static XStatus read_model(XFile *file, const json_t *index) {
+    json_t *map = json_object_get(index, "weight_map");
+    if (!json_is_object(map))
+        return fail(XM_ERR_FILE, "it is JSON, but not a model's index: it has no object \"weight_map\"");
+    TRY(read_metadata(file, json_object_get(index, "metadata")));
+    json_t *paths = json_object();
+    XStatus status = paths ? read_shards(file, map, paths) : fail_records();
+    json_decref(paths);
+    return status;
+}
+
+XStatus index_read(XFile *file, const Input *input) {
+    size_t bytes = input_bytes(input);
+    if (bytes > MOST_JSON_BYTES)
+        return fail(XM_ERR_FILE, "it has %zu bytes, and the limit for an index is %zu", bytes,
+                    MOST_JSON_BYTES);
+    char *text = NULL;
+    json_t *index = NULL;
+    XStatus status = input_read_text(input, 0, bytes, &text);
+    if (status == XM_OK) {
+        size_t mark =
+            strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0 ? strlen(BYTE_ORDER_MARK) : 0;
+        status = parse_object("the index", text + mark, bytes - mark, &index);
+    }
+    free(text);
+    if (status == XM_OK)
+        status = read_model(file, index);
+    json_decref(index);
+    return status;
+}

@@ -1,0 +1,239 @@
+/* Loading: take one block for the bodies that are wanted, fill it a shard at a time, and hand out views. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "device/profile.h"
+#include "flush/flush.h"
+#include "io/formats.h"
+#include "io/message.h"
+#include "tensor/gate.h"
+#include "tensor/together.h"
+
+enum { KEYS_A_READ = 4096 };
+
+/* A body on its way. */
+typedef struct {
+    const Item *item; /* the first that asked for it */
+    char *data;
+} Member;
+
+typedef struct {
+    const XFile *file;
+    XMem *to;
+    const Item **items; /* one for each tensor that is asked for */
+    size_t *places;     /* by a body's number: 1 more than its place in the block, or 0 */
+    size_t member_count;
+    Member *members;
+    Vector *vectors;
+    XTensor **wholes;
+    Use *uses;
+    Piece *pieces;
+} Load;
+
+/* ---- reading ---- */
+
+typedef struct {
+    Input input;
+    size_t swapped_bytes;
+} Source;
+
+static inline void reverse_each(Piece part, size_t size) {
+    for (char *number = part.to; number < part.to + part.bytes; number += size) {
+        uint64_t bits = 0;
+        memcpy(&bits, number, size);
+        bits = __builtin_bswap64(bits) >> (64 - 8 * size);
+        memcpy(number, &bits, size);
+    }
+}
+
+/* A transfer never cuts a piece within a number. */
+static XStatus read_parts(const void *context, const Piece *parts, size_t count) {
+    const Source *source = context;
+    TRY(input_read_parts(&source->input, parts, count));
+    for (size_t i = 0; source->swapped_bytes > 0 && i < count; i++) {
+        if (source->swapped_bytes == 2)
+            reverse_each(parts[i], 2);
+        else if (source->swapped_bytes == 4)
+            reverse_each(parts[i], 4);
+        else
+            reverse_each(parts[i], 8);
+    }
+    return XM_OK;
+}
+
+/* Kernels take keys as indices, unchecked. */
+static XStatus check_keys(const Input *input, const Body *body) {
+    int64_t keys[KEYS_A_READ];
+    int64_t previous = -1;
+    for (size_t done = 0, entries = (size_t)body->entries; done < entries; done += KEYS_A_READ) {
+        size_t count = min_size(entries - done, KEYS_A_READ);
+        TRY(input_read(input, body->keys_position + done * sizeof *keys, keys, count * sizeof *keys));
+        for (size_t i = 0; i < count; previous = keys[i++]) {
+            if (keys[i] < 0 || keys[i] >= body->length)
+                return fail(XM_ERR_FILE, "key %zu is %" PRId64 ", outside its %" PRId64 " elements", done + i,
+                            keys[i], body->length);
+            if (keys[i] <= previous)
+                return fail(XM_ERR_FILE, "its keys do not rise: key %zu is %" PRId64 ", after %" PRId64,
+                            done + i, keys[i], previous);
+        }
+    }
+    return XM_OK;
+}
+
+static XStatus add_member(Transfer *transfer, const Input *input, Member member) {
+    const Body *body = &member.item->body;
+    if (body->entries != STORAGE_DENSE) {
+        TRY(in_tensor(member.item->name, check_keys(input, body)));
+        size_t bytes = (size_t)body->entries * sizeof(int64_t);
+        transfer_add(transfer, (Piece){member.data, feed_position(body->keys_position), bytes}, 0);
+        member.data += sparse_values_offset(body->entries);
+    }
+    transfer_add(transfer, (Piece){member.data, feed_position(body->position), body->bytes}, 0);
+    return XM_OK;
+}
+
+static XStatus read_members(const Load *load, const Source *source, const Shard *shard, const Member *members,
+                            size_t count) {
+    TRY(input_check_unchanged(&source->input, &shard->input.as_opened));
+    Transfer transfer = {pool_side(load->to), caller_side(), load->pieces, .feed = {read_parts, source}};
+    for (size_t i = 0; i < count; i++)
+        TRY(add_member(&transfer, &source->input, members[i]));
+    TRY(transfer_run(&transfer, stream_current(pool_device(load->to))));
+    return input_check_unchanged(&source->input, &shard->input.as_opened);
+}
+
+static XStatus read_shard(const Load *load, const Member *members, size_t count) {
+    const Shard *shard = &load->file->shards[members->item->body.shard];
+    Source source = {shard->input, load->file->swapped_bytes};
+    if (source.input.descriptor >= 0)
+        return read_members(load, &source, shard, members, count);
+    XStatus status = input_open(&source.input, load->file->folder, shard->path);
+    if (status == XM_OK)
+        status = read_members(load, &source, shard, members, count);
+    input_close(&source.input);
+    return in_file(shard->path, status);
+}
+
+static int compare_members(const void *a, const void *b) {
+    return compare_sizes(((const Member *)a)->item->body.number, ((const Member *)b)->item->body.number);
+}
+
+/* In the order of the files, whatever that of the block. */
+static XStatus read_shards(const Load *load) {
+    Member *members = load->members;
+    qsort(members, load->member_count, sizeof *members, compare_members);
+    for (size_t begin = 0, end = 0; begin < load->member_count; begin = end) {
+        while (end < load->member_count && members[end].item->body.shard == members[begin].item->body.shard)
+            end++;
+        TRY(read_shard(load, &members[begin], end - begin));
+    }
+    return XM_OK;
+}
+
+static XStatus fill_wholes(const Load *load) {
+    XStream *stream = stream_current(pool_device(load->to));
+    for (size_t i = 0; i < load->member_count; i++)
+        load->uses[i] = (Use){load->wholes[i], XM_WRITE};
+    TRY(gate_enter(load->uses, load->member_count, stream));
+    for (size_t i = 0; i < load->member_count; i++)
+        load->members[i].data = load->uses[i].data;
+    XStatus status = read_shards(load);
+    gate_leave(load->uses, load->member_count, stream);
+    return status;
+}
+
+/* ---- planning ---- */
+
+static XStatus find_item(const XFile *file, const char *const *names, size_t index, const Item **item) {
+    if (names && !names[index])
+        return fail(XM_ERR_ARGUMENT, "name %zu of the list is NULL", index);
+    *item = names ? catalog_find(file, names[index]) : &file->items[index];
+    if (!*item)
+        return fail(XM_ERR_ARGUMENT, "it has no tensor \"%s\"", shown(names ? names[index] : "").text);
+    if (!(*item)->dtype)
+        return in_tensor((*item)->name,
+                         fail(XM_ERR_UNSUPPORTED, "xmem lacks its dtype, %s", shown((*item)->type).text));
+    return XM_OK;
+}
+
+static XStatus list_members(Load *load, const char *const *names, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        TRY(find_item(load->file, names, i, &load->items[i]));
+        const Item *item = load->items[i];
+        if (load->places[item->body.number] > 0)
+            continue;
+        load->members[load->member_count] = (Member){item};
+        load->vectors[load->member_count] = (Vector){item->dtype, item->body.length, item->body.entries};
+        load->places[item->body.number] = ++load->member_count;
+    }
+    return XM_OK;
+}
+
+static XStatus run_load(Load *load, const char *const *names, size_t count, XTensor **tensors) {
+    TRY(list_members(load, names, count));
+    TRY(stream_check_ready(stream_current(pool_device(load->to))));
+    TRY(vectors_new_together(load->to, load->vectors, load->member_count, load->wholes));
+    for (size_t i = 0; i < count; i++) {
+        const Item *item = load->items[i];
+        if (!(tensors[i] = tensor_view(load->wholes[load->places[item->body.number] - 1], &item->layout)))
+            return noted_cause()->status;
+    }
+    return fill_wholes(load);
+}
+
+/* `tensors` are NULL to begin with, and again after a failure. */
+static XStatus load_tensors(const XFile *file, const char *const *names, size_t count, XMem *to,
+                            XTensor **tensors) {
+    if (!names && count != file->count)
+        return fail(XM_ERR_ARGUMENT, "it has %zu tensors, and not %zu", file->count, count);
+    if (count == 0)
+        return XM_OK;
+    Load load = {file,
+                 to,
+                 .items = calloc(count, sizeof(Item *)),
+                 .places = calloc(file->arrivals + 1, sizeof(size_t)),
+                 .members = calloc(count, sizeof(Member)),
+                 .vectors = calloc(count, sizeof(Vector)),
+                 .wholes = list_new(count),
+                 .uses = calloc(count, sizeof(Use)),
+                 .pieces = calloc(count, 2 * sizeof(Piece))};
+    bool made =
+        load.items && load.places && load.members && load.vectors && load.wholes && load.uses && load.pieces;
+    XStatus status = made ? PROFILED("xmem load", run_load(&load, names, count, tensors)) : fail_records();
+    for (size_t i = 0; status != XM_OK && i < count; i++) {
+        xm_release(tensors[i]);
+        tensors[i] = NULL;
+    }
+    list_release(load.wholes, count);
+    free(load.items);
+    free(load.places);
+    free(load.members);
+    free(load.vectors);
+    free(load.uses);
+    free(load.pieces);
+    return status;
+}
+
+XStatus xm_file_load(const XFile *file, const char *const *names, size_t count, XMem *to, XTensor **tensors) {
+    for (size_t i = 0; tensors && i < count; i++)
+        tensors[i] = NULL;
+    if (!file || !to)
+        return MISSING();
+    if (!tensors && count > 0)
+        return REPORT(fail(XM_ERR_ARGUMENT, "the address for the %zu tensors is NULL", count));
+    TRY(REPORT(in_file(file->path, load_tensors(file, names, count, to, tensors))));
+    for (size_t i = 0; i < count; i++)
+        DELIVER(tensors[i]);
+    return XM_OK;
+}
+
+XTensor *xm_load_npy(const char *path, XMem *to) {
+    if (!to)
+        return MISSING_RESULT();
+    XTensor *tensor = NULL;
+    XFile *file = catalog_open(path, NPY_ONLY);
+    if (file)
+        (void)in_file(path, load_tensors(file, NULL, 1, to, &tensor));
+    catalog_free(file);
+    return DELIVER(tensor);
+}

@@ -1,0 +1,51 @@
+/* Saving in NumPy's format. Version 1 has room for the header of any tensor. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "io/formats.h"
+#include "io/stream_out.h"
+#include "tensor/element.h"
+
+enum { DICT_POSITION = 10, DATA_ALIGNMENT = 64, HEADER_ROOM = 1024 };
+
+/* Lanes become a last axis. */
+static XStatus write_header(Output *output, const XTensor *tensor) {
+    char header[HEADER_ROOM] = NPY_MAGIC "\1";
+    XDType lane = dtype_lane(tensor->dtype);
+    char *end = header + DICT_POSITION;
+    end += sprintf(end, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+                   xm_dtype_size(lane) > 1 ? '<' : '|', npy_type(lane));
+    int rank = tensor->rank + (lane != tensor->dtype);
+    for (int axis = 0; axis < rank; axis++)
+        end += sprintf(end, "%s%" PRId64, axis > 0 ? ", " : "",
+                       axis < tensor->rank ? tensor_dims(tensor)[axis]
+                                           : (int64_t)dtype_lane_count(tensor->dtype));
+    end += sprintf(end, "%s), }", rank == 1 ? "," : "");
+    size_t bytes = round_up((size_t)(end - header) + 1, DATA_ALIGNMENT);
+    memset(end, ' ', (size_t)(header + bytes - end));
+    header[bytes - 1] = '\n';
+    uint16_t length = (uint16_t)(bytes - DICT_POSITION);
+    memcpy(header + DICT_POSITION - sizeof length, &length, sizeof length);
+    return output_write(output, header, bytes);
+}
+
+static XStatus write_npy(Output *output, const void *tensor) {
+    TRY(write_header(output, tensor));
+    return write_elements(output, tensor);
+}
+
+static XStatus save_npy(const char *path, const XTensor *tensor) {
+    if (!npy_type(dtype_lane(tensor->dtype)))
+        return fail(XM_ERR_UNSUPPORTED, "NumPy lacks the dtype %s: convert it, or save it as safetensors",
+                    xm_dtype_name(tensor->dtype));
+    if (!tensor_is_sparse(tensor))
+        return replace_file(path, write_npy, tensor);
+    XTensor *dense = tensor_to_dense(tensor);
+    XStatus status = dense ? replace_file(path, write_npy, dense) : noted_cause()->status;
+    xm_release(dense);
+    return status;
+}
+
+XStatus xm_save_npy(const char *path, const XTensor *tensor) {
+    return tensor ? REPORT(save_npy(path, tensor)) : MISSING();
+}

@@ -1,0 +1,273 @@
+/* Saving as safetensors. What that format lacks goes into its metadata, as docs/files.md describes. */
+#include <stdlib.h>
+
+#include "flush/flush.h"
+#include "io/formats.h"
+#include "io/message.h"
+#include "io/stream_out.h"
+#include "io/ties.h"
+#include "tensor/element.h"
+
+/* A tensor as other readers see it. */
+typedef struct {
+    const char *name;
+    const XTensor *tensor;
+    enum { ELEMENTS, KEYS, VALUES } content;
+    size_t arrival;
+} Part;
+
+typedef struct {
+    json_t *names; /* all that are taken */
+    json_t *convention;
+    json_t *header;
+    bool out_of_memory; /* while building those, which is checked once */
+    Tie *ties;
+    const char **bases; /* for each leader, the name of what is stored for it */
+    Part *parts;
+    size_t part_count;
+    char *text;
+} Save;
+
+/* ---- building JSON ---- */
+
+/* Takes the value over. */
+static void put(Save *save, json_t *object, const char *key, json_t *value) {
+    save->out_of_memory |= json_object_set_new(object, key, value) != 0;
+}
+
+static json_t *section(Save *save, const char *key, json_t *(*make)(void)) {
+    if (!json_object_get(save->convention, key))
+        put(save, save->convention, key, make());
+    return json_object_get(save->convention, key);
+}
+
+static json_t *numbers(Save *save, int count, const int64_t *values) {
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++)
+        save->out_of_memory |= json_array_append_new(list, json_integer(values[i])) != 0;
+    return list;
+}
+
+/* Adds a string of the caller's as a key that the object does not have yet. */
+static XStatus put_distinct(json_t *object, const char *what, const char *key, const char *reserved,
+                            json_t *value) {
+    if (!key)
+        return fail(XM_ERR_ARGUMENT, "a %s is NULL", what);
+    if (strcmp(key, reserved) == 0 || json_object_get(object, key))
+        return fail(XM_ERR_ARGUMENT, "the %s \"%s\" is %s", what, shown(key).text,
+                    json_object_get(object, key) ? "given twice" : "reserved");
+    if (json_object_set(object, key, value) != 0)
+        return fail(XM_ERR_ARGUMENT, "the %s \"%s\" is not UTF-8", what, shown(key).text);
+    return XM_OK;
+}
+
+static XStatus put_metadata(json_t *metadata, const char *const *pairs) {
+    for (; pairs && pairs[0]; pairs += 2) {
+        json_t *value = json_string(pairs[1]);
+        XStatus status =
+            value ? put_distinct(metadata, "metadata key", pairs[0], CONVENTION_KEY, value)
+                  : fail(XM_ERR_ARGUMENT, "the metadata \"%s\" has a value that is NULL or not UTF-8",
+                         shown(pairs[0]).text);
+        json_decref(value);
+        TRY(status);
+    }
+    return XM_OK;
+}
+
+/* A name for something that the caller has not named. It lasts as long as the save. */
+static const char *derive_name(Save *save, const char *stem, const char *ending) {
+    json_t *name = json_sprintf("%s.%s", stem, ending);
+    for (size_t again = 2; name && json_object_get(save->names, json_string_value(name)); again++) {
+        json_decref(name);
+        name = json_sprintf("%s.%s%zu", stem, ending, again);
+    }
+    put(save, save->names, json_string_value(name), name);
+    return save->out_of_memory ? "" : json_string_value(name);
+}
+
+/* ---- from tensors to parts ---- */
+
+static const char *add_part(Save *save, const char *name, const XTensor *tensor, int content) {
+    save->parts[save->part_count] = (Part){name, tensor, content, save->part_count};
+    save->part_count++;
+    return name;
+}
+
+static void put_layout(Save *save, json_t *description, const Layout *layout) {
+    put(save, description, "shape", numbers(save, layout->rank, layout->dim));
+    put(save, description, "strides", numbers(save, layout->rank, layout->stride));
+}
+
+/* Returns the name by which views refer to it. */
+static const char *add_leader(Save *save, const char *name, const XTensor *tensor, const Tie *tie) {
+    if (tie->span) {
+        const char *base = add_part(save, derive_name(save, name, "base"), tie->span, ELEMENTS);
+        save->out_of_memory |=
+            json_array_append_new(section(save, "unlisted", json_array), json_string(base)) != 0;
+        return base;
+    }
+    if (!tensor_is_sparse(tensor))
+        return add_part(save, name, tensor, ELEMENTS);
+    const char *keys = add_part(save, derive_name(save, name, "keys"), tensor, KEYS);
+    const char *values = add_part(save, derive_name(save, name, "values"), tensor, VALUES);
+    json_t *sparse = json_pack("{ss ss}", "keys", keys, "values", values);
+    put_layout(save, sparse, &tie->view);
+    put(save, section(save, "sparse", json_object), name, sparse);
+    return name;
+}
+
+static void add_view(Save *save, const char *name, const Tie *tie) {
+    json_t *view =
+        json_pack("{ss sI}", "base", save->bases[tie->leader], "offset", (json_int_t)tie->view.offset);
+    put_layout(save, view, &tie->view);
+    put(save, section(save, "views", json_object), name, view);
+}
+
+static void list_parts(Save *save, const char *const *names, XTensor *const *tensors, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (save->ties[i].leader == i)
+            save->bases[i] = add_leader(save, names[i], tensors[i], &save->ties[i]);
+    for (size_t i = 0; i < count; i++)
+        if (save->ties[i].leader != i || save->ties[i].span)
+            add_view(save, names[i], &save->ties[i]);
+}
+
+/* ---- from parts to a header ---- */
+
+static XDType part_dtype(const Part *part) {
+    return part->content == KEYS ? XM_I64 : part->tensor->dtype;
+}
+
+static XDType stored_dtype(const Part *part) {
+    XDType lane = dtype_lane(part_dtype(part));
+    return lane == XM_C128 ? XM_F64 : lane;
+}
+
+static size_t part_bytes(const Part *part) {
+    int64_t count = part->content == ELEMENTS ? tensor_count(part->tensor) : part->tensor->storage->entries;
+    return (size_t)count * xm_dtype_size(part_dtype(part));
+}
+
+/* The format allows no padding, so the widest types go first, and readers that map the file find all aligned.
+ */
+static int compare_parts(const void *left, const void *right) {
+    const Part *a = left;
+    const Part *b = right;
+    int widths = compare_sizes(xm_dtype_size(stored_dtype(b)), xm_dtype_size(stored_dtype(a)));
+    return widths != 0 ? widths : compare_sizes(a->arrival, b->arrival);
+}
+
+/* Lanes, and the halves of a c128, become further axes. */
+static json_t *stored_shape(Save *save, const Part *part) {
+    const XTensor *tensor = part->tensor;
+    json_t *shape = part->content == ELEMENTS ? numbers(save, tensor->rank, tensor_dims(tensor))
+                                              : numbers(save, 1, &tensor->storage->entries);
+    XDType dtype = part_dtype(part);
+    if (dtype == stored_dtype(part))
+        return shape;
+    json_t *element = json_object();
+    json_int_t lanes = (json_int_t)dtype_lane_count(dtype);
+    if (lanes > 1) {
+        put(save, element, "lanes", json_integer(lanes));
+        save->out_of_memory |= json_array_append_new(shape, json_integer(lanes)) != 0;
+    }
+    if (dtype_lane(dtype) == XM_C128) {
+        put(save, element, "complex", json_true());
+        save->out_of_memory |= json_array_append_new(shape, json_integer(2)) != 0;
+    }
+    put(save, section(save, "elements", json_object), part->name, element);
+    return shape;
+}
+
+static XStatus describe_parts(Save *save) {
+    qsort(save->parts, save->part_count, sizeof *save->parts, compare_parts);
+    int64_t offsets[2] = {0};
+    for (const Part *part = save->parts; part < save->parts + save->part_count; part++) {
+        offsets[0] = offsets[1];
+        if (__builtin_add_overflow(offsets[0], part_bytes(part), &offsets[1]))
+            return fail(XM_ERR_SHAPE, "the size of the tensors together overflows 64 bits");
+        put(save, save->header, part->name,
+            json_pack("{ss so so}", "dtype", safetensors_type(stored_dtype(part)), "shape",
+                      stored_shape(save, part), "data_offsets", numbers(save, 2, offsets)));
+    }
+    return XM_OK;
+}
+
+/* A file that needs none of the convention does not mention it. */
+static XStatus make_text(Save *save, json_t *metadata) {
+    if (json_object_size(save->convention) > 1) {
+        char *convention = json_dumps(save->convention, JSON_COMPACT);
+        put(save, metadata, CONVENTION_KEY, json_string(convention));
+        free(convention);
+    }
+    if (json_object_size(metadata) == 0)
+        json_object_del(save->header, METADATA_KEY);
+    save->text = json_dumps(save->header, JSON_COMPACT);
+    if (!save->text || save->out_of_memory)
+        return fail_records();
+    if (strlen(save->text) > MOST_JSON_BYTES)
+        return fail(XM_ERR_FILE, "the header would have %zu bytes, and the limit is %zu", strlen(save->text),
+                    MOST_JSON_BYTES);
+    return XM_OK;
+}
+
+/* ---- writing ---- */
+
+static XStatus write_part(Output *output, const Part *part) {
+    if (part->content == ELEMENTS)
+        return write_elements(output, part->tensor);
+    size_t start = part->content == KEYS ? 0 : sparse_values_offset(part->tensor->storage->entries);
+    return write_stored(output, part->tensor, start, part_bytes(part));
+}
+
+static XStatus write_file(Output *output, const void *context) {
+    const Save *save = context;
+    size_t bytes = strlen(save->text);
+    uint64_t length = round_up(bytes, sizeof length);
+    TRY(output_write(output, &length, sizeof length));
+    TRY(output_write(output, save->text, bytes));
+    TRY(output_write(output, "       ", length - bytes));
+    for (size_t i = 0; i < save->part_count; i++)
+        TRY(write_part(output, &save->parts[i]));
+    return XM_OK;
+}
+
+static XStatus prepare(Save *save, const char *const *names, XTensor *const *tensors, size_t count,
+                       const char *const *pairs) {
+    if (!save->names || !save->convention || !save->header || !save->ties || !save->bases || !save->parts)
+        return fail_records();
+    if (!names && count > 0)
+        return fail(XM_ERR_ARGUMENT, "the list of %zu names is NULL", count);
+    for (size_t i = 0; i < count; i++)
+        TRY(put_distinct(save->names, "name", names[i], METADATA_KEY, json_true()));
+    json_t *metadata = json_object_get(save->header, METADATA_KEY);
+    TRY(put_metadata(metadata, pairs));
+    TRY(ties_find(tensors, count, save->ties));
+    list_parts(save, names, tensors, count);
+    TRY(describe_parts(save));
+    return make_text(save, metadata);
+}
+
+XStatus xm_save_safetensors(const char *path, const char *const *names, XTensor *const *tensors, size_t count,
+                            const char *const *metadata) {
+    TRY(CHECK_LIST(tensors, count));
+    Save save = {.names = json_object(),
+                 .convention = json_pack("{si}", "version", CONVENTION_VERSION),
+                 .header = json_pack("{s{}}", METADATA_KEY),
+                 .ties = calloc(count + 1, sizeof(Tie)),
+                 .bases = calloc(count + 1, sizeof(char *)),
+                 .parts = calloc(count + 1, 2 * sizeof(Part))};
+    XStatus status = prepare(&save, names, tensors, count, metadata);
+    if (status == XM_OK)
+        status = replace_file(path, write_file, &save);
+    for (size_t i = 0; save.ties && i < count; i++)
+        xm_release(save.ties[i].span);
+    json_decref(save.names);
+    json_decref(save.convention);
+    json_decref(save.header);
+    free(save.ties);
+    free(save.bases);
+    free(save.parts);
+    free(save.text);
+    return REPORT(status);
+}
