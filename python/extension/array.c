@@ -1,5 +1,7 @@
 #include "array.h"
 
+#include "dlpack.h"
+
 void array_make_row_major(Array *array) {
     int rank = array_rank(array);
     int64_t stride = 1;

@@ -38,10 +38,4 @@ static inline const Array *array_owner(const Array *array) {
     return array->whole ? array->whole : array;
 }
 
-/* Borrows, for reading, an Array or a tensor whose class has DLPack's table of C functions. */
-DLManagedTensorVersioned *dlpack_borrow(PyObject *source);
-
-/* Ends that. NULL is passed over. */
-void dlpack_return(DLManagedTensorVersioned *managed);
-
 #endif

@@ -1,23 +1,13 @@
 /* Arrays to and from other libraries: in DLPack's capsules, or through its table of C functions. */
-#include "array.h"
+#include "dlpack.h"
+
 #include "stream.h"
 
 static const char VERSIONED[] = "dltensor_versioned";
 static const char LEGACY[] = "dltensor";
 
-/* What a class offers in __dlpack_c_exchange_api__. Each returns 0, or -1 with an exception. */
-typedef struct {
-    uint32_t major, minor;
-    void *older;
-    void *allocate;
-    int (*from_object)(void *object, DLManagedTensorVersioned **managed);
-    int (*to_object)(DLManagedTensorVersioned *managed, void **object);
-    void *describe;
-    int (*current_stream)(int32_t device_type, int32_t device_id, void **stream);
-} Exchange;
-
 /* A table lasts as long as the process. The last class that was asked is kept, since lists seldom mix them. */
-static const Exchange *exchange_of(PyObject *type) {
+const Exchange *exchange_of(PyObject *type) {
     static PyObject *known_type;
     static const Exchange *known;
     if (type == known_type)
@@ -25,8 +15,8 @@ static const Exchange *exchange_of(PyObject *type) {
     PyObject *capsule = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
     const Exchange *exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
     Py_XDECREF(capsule);
-    if (exchange && exchange->major != DL_MAJOR) {
-        PyErr_Format(PyExc_BufferError, "%R speaks DLPack %u, and xmem %d", type, exchange->major, DL_MAJOR);
+    if (exchange && (exchange->major != DL_MAJOR || !exchange->describe)) {
+        PyErr_Format(PyExc_BufferError, "%R lacks the functions of DLPack %d", type, DL_MAJOR);
         return NULL;
     }
     if (exchange) {
@@ -151,12 +141,11 @@ static PyObject *to_objects(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     stream.lasts = true;
     PyObject *objects = stream_enter(stream) == XM_OK ? PyList_New(0) : raise_last_error();
-    for (Py_ssize_t i = 0; objects && i < PyList_GET_SIZE(arrays); i++) {
-        PyObject *object = to_object(PyList_GET_ITEM(arrays, i), consumer, stream);
-        if (!object || PyList_Append(objects, object) != 0)
-            Py_CLEAR(objects);
-        Py_XDECREF(object);
-    }
+    bool collects = PyGC_Disable(); /* one pass over the new objects is enough */
+    for (Py_ssize_t i = 0; objects && i < PyList_GET_SIZE(arrays); i++)
+        append(&objects, to_object(PyList_GET_ITEM(arrays, i), consumer, stream));
+    if (collects)
+        (void)PyGC_Enable();
     stream_leave(stream);
     return objects;
 }

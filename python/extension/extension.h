@@ -18,6 +18,7 @@ bool add_errors(PyObject *module);
 bool add_files(PyObject *module);
 bool add_move(PyObject *module);
 bool add_streams(PyObject *module);
+bool add_torch(PyObject *module);
 bool add_pools(PyObject *module);
 
 /* Raises the thread's latest failure in xmem as an exception of its class, and returns NULL. */
@@ -25,6 +26,13 @@ PyObject *raise_last_error(void);
 
 /* None, or as above. */
 PyObject *none_or_raise(XStatus status);
+
+/* Takes the item over. If it is NULL or does not fit, the list is cleared. */
+static inline void append(PyObject **list, PyObject *item) {
+    if (!item || PyList_Append(*list, item) != 0)
+        Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
 
 /* For a statement that may wait for a device, a disk or a thread that wants the GIL. */
 #define WITHOUT_GIL(statement)                       \

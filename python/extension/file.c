@@ -1,5 +1,5 @@
 /* Files of tensors. An open one is a capsule. */
-#include "array.h"
+#include "dlpack.h"
 #include "stream.h"
 
 static const char FILE_CAPSULE[] = "xmem.file";
@@ -21,13 +21,6 @@ static const char **texts_of(PyObject *tuple) {
         }
     }
     return texts;
-}
-
-/* Takes the item over. If it is NULL or does not fit, the list is cleared. */
-static void append(PyObject **list, PyObject *item) {
-    if (!item || PyList_Append(*list, item) != 0)
-        Py_CLEAR(*list);
-    Py_XDECREF(item);
 }
 
 static void release_all(XTensor **tensors, size_t count) {

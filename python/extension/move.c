@@ -1,10 +1,10 @@
 /* Copying other libraries' arrays into one block. The bytes that each spans are wrapped and flushed, so dtypes
  * and strides do not matter. Arrays whose spans overlap go as one, and arrive as views of it. */
-#include "array.h"
+#include "dlpack.h"
 #include "stream.h"
 
 typedef struct Member {
-    DLManagedTensorVersioned *source;
+    DLManagedTensorVersioned *loan; /* of an Array, which could otherwise be moved meanwhile */
     Array *result;
     int dev_id;
     char *data;
@@ -27,8 +27,7 @@ typedef struct {
 
 /* ---- planning ---- */
 
-static bool measure(Member *member) {
-    const DLTensor *source = &member->source->tensor;
+static bool measure(Member *member, const DLTensor *source) {
     const int64_t *strides = member->result->axes + source->ndim;
     int64_t count = 1;
     int64_t span = 1;
@@ -50,13 +49,26 @@ static bool measure(Member *member) {
     return true;
 }
 
-static bool borrow_all(Move *move, PyObject *sources) {
+static bool describe(Member *member, PyObject *source, DLTensor *description) {
+    if (!Py_IS_TYPE(source, &array_type)) {
+        const Exchange *producer = exchange_of((PyObject *)Py_TYPE(source));
+        return producer && producer->describe(source, description) == 0;
+    }
+    member->loan = dlpack_borrow(source);
+    if (member->loan)
+        *description = member->loan->tensor;
+    return member->loan != NULL;
+}
+
+static bool measure_all(Move *move, PyObject *sources) {
     for (size_t i = 0; i < move->count; i++) {
         Member *member = move->by_address[i] = &move->members[i];
-        member->source = dlpack_borrow(PyTuple_GET_ITEM(sources, (Py_ssize_t)i));
-        member->owner = member->result = member->source ? array_like(&member->source->tensor) : NULL;
+        DLTensor source;
+        if (!describe(member, PyTuple_GET_ITEM(sources, (Py_ssize_t)i), &source))
+            return false;
+        member->owner = member->result = array_like(&source);
         PyList_SET_ITEM(move->results, (Py_ssize_t)i, (PyObject *)member->result);
-        if (!member->result || !measure(member))
+        if (!member->result || !measure(member, &source))
             return false;
     }
     return true;
@@ -112,7 +124,7 @@ static bool tie(Move *move, size_t index) {
 }
 
 static bool plan(Move *move, PyObject *sources) {
-    if (!borrow_all(move, sources))
+    if (!measure_all(move, sources))
         return false;
     find_overlaps(move);
     for (size_t i = 0; i < move->count; i++)
@@ -198,7 +210,7 @@ static PyObject *move_arrays(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_XDECREF(move.results); /* after a failure, these still wrap the sources */
     Py_XDECREF(move.wholes);
     for (size_t i = 0; move.members && i < count; i++)
-        dlpack_return(move.members[i].source);
+        dlpack_return(move.members[i].loan);
     PyMem_Free(move.members);
     PyMem_Free((void *)move.by_address);
     PyMem_Free((void *)move.tensors);

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Protocol, TypeAlias, get_args
 from . import _core
 
 CPU = -1
+NO_DEVICE = -2
 
 
 class TorchDevice(Protocol):

@@ -1,9 +1,9 @@
 """Moving a nest of arrays as one block."""
 
-import itertools
 from typing import Any, NamedTuple, TypeVar, cast
 
 from . import _core, _nest
+from ._devices import NO_DEVICE
 from ._frameworks import NUMPY, XMEM, Framework, FrameworkName, numpy_alike, settle
 from ._holders import commit_all, holders_among
 from ._known import framework_named, framework_of
@@ -14,12 +14,18 @@ Nest = TypeVar("Nest")
 
 
 class _Batch(NamedTuple):
-    """The arrays of one framework that have to move, the devices that they lie on, and what they become."""
+    """Arrays of one framework, the device of each, and what they become."""
 
     source: Framework
     arrays: list[Any]
-    dev_ids: set[int]
+    dev_ids: list[int]
     result: Framework
+
+    def without(self, dev_id: int) -> "_Batch":
+        if dev_id not in self.dev_ids:
+            return self
+        arrays = [array for array, place in zip(self.arrays, self.dev_ids, strict=True) if place != dev_id]
+        return self._replace(arrays=arrays, dev_ids=[place for place in self.dev_ids if place != dev_id])
 
 
 def _arrays_by_framework(leaves: list[Any]) -> dict[Framework, list[Any]]:
@@ -28,7 +34,7 @@ def _arrays_by_framework(leaves: list[Any]) -> dict[Framework, list[Any]]:
     owners = {kind: framework_of(kind) for kind in dict.fromkeys(map(type, distinct))}
     found = {
         framework: distinct if len(owners) == 1 else [x for x in distinct if owners[type(x)] is framework]
-        for framework in dict.fromkeys(owners.values())
+        for framework in owners.values()
         if framework
     }
     if NUMPY in found:
@@ -36,45 +42,40 @@ def _arrays_by_framework(leaves: list[Any]) -> dict[Framework, list[Any]]:
     return found
 
 
-def _result_of(source: Framework, dev_id: int, wanted: Framework | None) -> Framework:
-    if source is TORCH:
-        return TORCH
-    return wanted or (XMEM if source is XMEM else numpy_alike(dev_id))
+def _torch_batch(tensors: list[Any]) -> tuple[_Batch, list[Any]]:
+    """The plain tensors, and those that need more than their bytes moved, plain or not."""
+    dev_ids = TORCH.survey(tensors)
+    peculiar = []
+    if NO_DEVICE in dev_ids:
+        for place, tensor in enumerate(tensors):
+            if dev_ids[place] == NO_DEVICE:
+                peculiar.append(tensor)
+                dev_ids[place] = tensor.get_device() if TORCH.is_plain(tensor) else NO_DEVICE
+    return _Batch(TORCH, tensors, dev_ids, TORCH).without(NO_DEVICE), peculiar
 
 
-def _batch(source: Framework, arrays: list[Any], result: Framework, stay_on: int | None) -> _Batch:
-    dev_ids = source.dev_ids(arrays)
-    if result is source and stay_on in dev_ids:
-        arrays = [array for array, dev_id in zip(arrays, dev_ids, strict=True) if dev_id != stay_on]
-        dev_ids = source.dev_ids(arrays)
-    return _Batch(source, arrays, set(dev_ids), result)
-
-
-def _adopt(batch: _Batch, arrays: list[_core.Array], wholes: dict[int, _core.Array]) -> list[Any]:
-    results = batch.result.adopt(arrays)
-    if batch.result is TORCH:
-        distinct = list(set(wholes.values()))
-        storages = dict(zip(distinct, TORCH.adopt(distinct), strict=True))
-        for place, whole in wholes.items():
-            TORCH.share_storage(results[place], storages[whole])
-    return TORCH.restore(batch.arrays, results) if batch.source is TORCH else results
+def _share_storages(tensors: list[Any], wholes: dict[int, _core.Array]) -> None:
+    distinct = list(set(wholes.values()))
+    storages = dict(zip(distinct, TORCH.adopt(distinct), strict=True))
+    for place, whole in wholes.items():
+        TORCH.share_storage(tensors[place], storages[whole])
 
 
 def _move(batches: list[_Batch], pool: Pool) -> dict[int, Any]:
     """The copy of each array, by the array's id."""
-    sources = tuple(itertools.chain.from_iterable(batch.source.lend(batch.arrays) for batch in batches))
-    stream = settle(
-        [(batch.result, pool._dev_id) for batch in batches]
-        + [(batch.source, dev_id) for batch in batches for dev_id in batch.dev_ids]
-    )
-    arrays, wholes = _core.move(sources, pool, stream)
-    new: dict[int, Any] = {}
-    begin = 0
+    sources = []
+    users = []
     for batch in batches:
-        end = begin + len(batch.arrays)
-        own_wholes = {place - begin: whole for place, whole in wholes.items() if begin <= place < end}
-        new.update(zip(map(id, batch.arrays), _adopt(batch, arrays[begin:end], own_wholes), strict=True))
-        begin = end
+        sources += batch.source.lend(batch.arrays)
+        users += [(batch.result, pool._dev_id), *((batch.source, dev_id) for dev_id in set(batch.dev_ids))]
+    arrays, wholes = _core.move(tuple(sources), pool, settle(users))
+    new: dict[int, Any] = {}
+    for batch in batches:
+        begin, end = len(new), len(new) + len(batch.arrays)
+        results = batch.result.adopt(arrays[begin:end])
+        if wholes and batch.result is TORCH:
+            _share_storages(results, {at - begin: whole for at, whole in wholes.items() if begin <= at < end})
+        new.update(zip(map(id, batch.arrays), results, strict=True))
     return new
 
 
@@ -94,20 +95,22 @@ def flush(data: Nest, to: Place, *, framework: FrameworkName | None = None) -> N
     holders = holders_among(leaves)
     for holder in holders:
         leaves += holder.tensors()
-    found = _arrays_by_framework(leaves)
 
-    unusual: list[Any] = []
-    if TORCH in found and not TORCH.are_plain(found[TORCH]):
-        tensors, found[TORCH] = found[TORCH], []
-        for tensor in tensors:
-            (found[TORCH] if TORCH.are_plain([tensor]) else unusual).append(tensor)
+    batches = []
+    peculiar: list[Any] = []
+    for source, arrays in _arrays_by_framework(leaves).items():
+        if source is TORCH:
+            batch, peculiar = _torch_batch(arrays)
+        else:
+            usual = XMEM if source is XMEM else numpy_alike(pool._dev_id)
+            batch = _Batch(source, arrays, source.dev_ids(arrays), wanted or usual)
+        batches.append(batch.without(pool._dev_id) if batch.result is source and pool is not to else batch)
 
-    stay_on = None if pool is to else pool._dev_id
-    batches = [
-        _batch(source, arrays, _result_of(source, pool._dev_id, wanted), stay_on) for source, arrays in found.items()
-    ]
     new = _move([batch for batch in batches if batch.arrays], pool)
-    new.update((id(tensor), TORCH.move_alone(tensor, pool.device)) for tensor in unusual)
+    for tensor in peculiar:
+        moved = new.get(id(tensor))
+        new[id(tensor)] = TORCH.move_alone(tensor, pool.device) if moved is None else TORCH.restore(tensor, moved)
     result = _nest.replace(data, new)
-    commit_all(holders, new, pool.device)
-    return cast(Nest, result)
+    if holders:
+        commit_all(holders, new, pool.device)
+    return cast("Nest", result)

@@ -69,7 +69,8 @@ def holders_among(leaves: list[Any]) -> list[Module | Optimizer]:
     if sys.modules.get("torch") is None:
         return []
     torch = TORCH.module
-    kinds = {kind for kind in set(map(type, leaves)) if issubclass(kind, torch.nn.Module | torch.optim.Optimizer)}
+    classes = (torch.nn.Module, torch.optim.Optimizer)
+    kinds = {kind for kind in set(map(type, leaves)) if issubclass(kind, classes)}
     holders = {id(leaf): leaf for leaf in leaves if type(leaf) in kinds} if kinds else {}
     return [Module(x) if isinstance(x, torch.nn.Module) else Optimizer(x) for x in holders.values()]
 

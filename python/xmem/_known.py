@@ -9,7 +9,10 @@ _FRAMEWORKS = {framework.name: framework for framework in (TORCH, NUMPY, CUPY, X
 
 
 def framework_of(kind: type) -> Framework | None:
-    return next((framework for framework in _FRAMEWORKS.values() if framework.owns(kind)), None)
+    for framework in _FRAMEWORKS.values():
+        if framework.owns(kind):
+            return framework
+    return None
 
 
 def framework_named(name: FrameworkName, dev_id: int) -> Framework:

@@ -3,11 +3,10 @@
 import functools
 import math
 import sys
-from operator import attrgetter
 from typing import Any
 
 from . import _core
-from ._devices import CPU
+from ._devices import CPU, NO_DEVICE
 from ._frameworks import Framework
 from ._tensor import Sparse, Tensor
 
@@ -38,18 +37,28 @@ class Torch(Framework):
     def dev_ids(self, arrays: list[Any]) -> list[int]:
         return list(map(self.module.Tensor.get_device, arrays))
 
-    def stream(self, gpu: int) -> int:
-        return int(self.module.cuda.current_stream(gpu).cuda_stream)
+    def survey(self, tensors: list[Any]) -> list[int]:
+        """Their devices, but NO_DEVICE for any that may not be plain, or may need to be restored."""
+        torch = self.module
+        if not self.has_exchange:
+            return [NO_DEVICE] * len(tensors)
+        return _core.survey(tensors, torch.Tensor, (torch.uint8, torch.int8))
 
-    def are_plain(self, tensors: list[Any]) -> bool:
-        """Whether an address, a dtype, a shape and strides say where their values lie."""
+    def stream(self, gpu: int) -> int:
+        torch = self.module
+        if self.has_exchange and torch.cuda.is_initialized():
+            return _core.current_stream(torch.Tensor, gpu)
+        return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+    def is_plain(self, tensor: Any) -> bool:
+        """Whether an address, a dtype, a shape and strides say where its values lie."""
         torch = self.module
         return (
-            set(map(type, tensors)) <= {torch.Tensor, torch.nn.Parameter}
-            and set(map(attrgetter("dtype"), tensors)) <= self._dtypes
-            and set(map(attrgetter("layout"), tensors)) <= {torch.strided}
-            and not any(map(attrgetter("is_nested"), tensors))
-            and (all(map(attrgetter("is_cpu"), tensors)) or all(t.is_cuda or t.is_cpu for t in tensors))
+            type(tensor) in (torch.Tensor, torch.nn.Parameter)
+            and tensor.dtype in self._dtypes
+            and tensor.layout is torch.strided
+            and (tensor.is_cpu or tensor.is_cuda)
+            and not tensor.is_nested
         )
 
     def move_alone(self, tensor: Any, device: str) -> Any:
@@ -78,17 +87,8 @@ class Torch(Framework):
         if not misaligned and 0 <= start <= storage.nbytes() - view.untyped_storage().nbytes():
             view.set_(storage, offset, view.shape, view.stride())
 
-    def restore(self, originals: list[Any], copies: list[Any]) -> list[Any]:
-        """Gives copies of the originals' bytes the originals' flags, classes and places in autograd."""
-        torch = self.module
-        if torch.nn.Parameter in set(map(type, originals)) or any(
-            any(map(has_flag, originals))
-            for has_flag in (attrgetter("requires_grad"), torch.Tensor.is_conj, torch.Tensor.is_neg)
-        ):
-            return list(map(self._restore_one, originals, copies))
-        return copies
-
-    def _restore_one(self, original: Any, tensor: Any) -> Any:
+    def restore(self, original: Any, tensor: Any) -> Any:
+        """Gives a copy of the original's bytes the original's flags, class and place in autograd."""
         if original.is_conj():
             tensor = tensor.conj().detach()
         if original.is_neg():
@@ -123,7 +123,7 @@ class Torch(Framework):
         tensor = tensor.detach().resolve_conj().resolve_neg()
         if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
             tensor = tensor.as_subclass(torch.Tensor)
-        if not self.are_plain([tensor]):
+        if not self.is_plain(tensor):
             kind = "nested tensor" if tensor.is_nested else type(tensor).__name__
             raise _core.UnsupportedError(f"a {kind} of {tensor.dtype} on {tensor.device} has no plain bytes")
         return tensor
