@@ -94,7 +94,15 @@ static PyObject *get_read_only(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(((Array *)self)->read_only);
 }
 
-static PyGetSetDef attributes[] = {
+/* It holds for as long as the array is lent. */
+static PyObject *get_address(PyObject *self, void *Py_UNUSED(closure)) {
+    DLManagedTensorVersioned *managed = dlpack_borrow(self);
+    PyObject *address = managed ? PyLong_FromVoidPtr(managed->tensor.data) : NULL;
+    dlpack_return(managed);
+    return address;
+}
+
+static PyGetSetDef attributes[] = {{"address", get_address},
     {"shape", get_shape},   {"strides", get_strides},     {"dtype", get_dtype},
     {"dev_id", get_dev_id}, {"read_only", get_read_only}, {NULL},
 };

@@ -121,7 +121,7 @@ static PyObject *to_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyObject *to_object(PyObject *array, const Exchange *consumer, Stream stream) {
     if (!Py_IS_TYPE(array, &array_type))
         return PyErr_Format(PyExc_TypeError, "expected an Array, not %s", Py_TYPE(array)->tp_name);
-    Loan *loan = lend((Array *)array, false);
+    Loan *loan = lend((Array *)array, ((Array *)array)->read_only);
     if (!loan)
         return NULL;
     loan->consumer = consumer;
@@ -167,14 +167,26 @@ void dlpack_return(DLManagedTensorVersioned *managed) {
         managed->deleter(managed);
 }
 
+static bool is_aligned(const DLTensor *view) {
+    size_t lane = view->dtype.bits / 8U;
+    return lane == 0 || ((uintptr_t)view->data + view->byte_offset) % lane == 0;
+}
+
 /* A capsule that is refused stays its producer's to delete. */
-static PyObject *from_capsule(PyObject *Py_UNUSED(module), PyObject *capsule) {
+static PyObject *from_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *capsule = NULL;
+    int may_copy = true;
+    if (!PyArg_ParseTuple(arguments, "O|p", &capsule, &may_copy))
+        return NULL;
     bool versioned = PyCapsule_IsValid(capsule, VERSIONED);
     if (!versioned && !PyCapsule_IsValid(capsule, LEGACY))
-        return PyErr_Format(PyExc_TypeError, "expected an unused DLPack capsule, not %R", capsule);
+        return PyErr_Format(PyExc_TypeError, "expected an unused DLPack capsule, not this %s", Py_TYPE(capsule)->tp_name);
     void *managed = PyCapsule_GetPointer(capsule, versioned ? VERSIONED : LEGACY);
-    const DLManagedTensorVersioned *header = versioned ? managed : NULL;
-    bool read_only = header && header->major == DL_MAJOR && header->flags & DL_READ_ONLY;
+    const DLManagedTensorVersioned *header = managed;
+    bool known = !versioned || header->major == DL_MAJOR;
+    if (known && !may_copy && !is_aligned(versioned ? &header->tensor : managed))
+        return PyErr_Format(PyExc_BufferError, "data that is not aligned cannot be had without a copy");
+    bool read_only = versioned && known && header->flags & DL_READ_ONLY;
     XTensor *tensor = versioned ? xm_from_dlpack(managed) : xm_from_dlpack_legacy(managed);
     if (!tensor)
         return PyErr_Format(PyExc_BufferError, "%s", xm_last_error());
@@ -187,7 +199,7 @@ static PyObject *from_capsule(PyObject *Py_UNUSED(module), PyObject *capsule) {
 
 bool add_dlpack(PyObject *module) {
     static PyMethodDef functions[] = {
-        {"from_capsule", from_capsule, METH_O},
+        {"from_capsule", from_capsule, METH_VARARGS},
         {"to_capsule", to_capsule, METH_VARARGS},
         {"to_objects", to_objects, METH_VARARGS},
         {NULL},

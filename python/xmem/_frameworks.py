@@ -14,6 +14,11 @@ from ._tensor import Sparse, Tensor, borrow, dtype_name, stream_handle
 
 FrameworkName: TypeAlias = Literal["torch", "numpy", "cupy", "xmem"]
 
+NUMPY_DTYPES = {
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "float32", "float64", "complex64", "complex128"),
+}
+
 
 class Framework(ABC):
     """Its methods take whole lists, so that what they do for each array can stay out of the interpreter."""
@@ -91,11 +96,24 @@ class _NumPyAlike(Framework):
 
     def adopt(self, arrays: list[_core.Array]) -> list[Any]:
         """An array of a dtype that NumPy lacks stays an xmem.Tensor."""
-        lacking = ("bfloat", "float8")
-        return [
-            Tensor(array) if dtype_name(array).startswith(lacking) else self.module.from_dlpack(Tensor(array))
-            for array in arrays
-        ]
+        return [self._view(x) if dtype_name(x) in NUMPY_DTYPES else Tensor(x) for x in arrays]
+
+    @abstractmethod
+    def _view(self, array: _core.Array) -> Any: ...
+
+
+class _HostLoan:
+    """It stands in for DLPack, through which NumPy before 2.2.5 makes only read-only arrays."""
+
+    def __init__(self, array: _core.Array, dtype: Any) -> None:
+        self._capsule = _core.to_capsule(array, (CPU, 0), True, False)
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (array.address, array.read_only),
+            "typestr": dtype.str,
+            "shape": array.shape,
+            "strides": tuple(stride * dtype.itemsize for stride in array.strides),
+        }
 
 
 class NumPy(_NumPyAlike):
@@ -103,6 +121,11 @@ class NumPy(_NumPyAlike):
 
     def dev_ids(self, arrays: list[Any]) -> list[int]:
         return [CPU] * len(arrays)
+
+    def _view(self, array: _core.Array) -> Any:
+        numpy = self.module
+        dtype = numpy.dtype(dtype_name(array))
+        return numpy.empty(array.shape, dtype) if 0 in array.shape else numpy.asarray(_HostLoan(array, dtype))
 
     def reaches(self, dev_id: int) -> bool:
         return dev_id == CPU
@@ -114,11 +137,9 @@ class CuPy(_NumPyAlike):
     def dev_ids(self, arrays: list[Any]) -> list[int]:
         return [array.device.id for array in arrays]
 
-    def adopt(self, arrays: list[_core.Array]) -> list[Any]:
-        if not arrays:
-            return []
-        with self.module.cuda.Device(arrays[0].dev_id):
-            return super().adopt(arrays)
+    def _view(self, array: _core.Array) -> Any:
+        with self.module.cuda.Device(array.dev_id):
+            return self.module.from_dlpack(Tensor(array))
 
     def stream(self, gpu: int) -> int:
         return stream_handle(gpu, self.module.cuda.get_current_stream(gpu).ptr or None)

@@ -119,25 +119,25 @@ class Sparse(NamedTuple):
     values: Any
 
 
-def borrow(source: Any) -> _core.Array:
+def borrow(source: Any, may_copy: bool = True) -> _core.Array:
     """An array over the memory of a DLPack producer or capsule, ready on CUDA's default stream."""
     if not hasattr(source, "__dlpack__"):
-        return _core.from_capsule(source)
+        return _core.from_capsule(source, may_copy)
     order = {} if _dev_id_of(source.__dlpack_device__()) == CPU else {"stream": LEGACY_STREAM}
     try:
         capsule = source.__dlpack__(max_version=DLPACK_VERSION, **order)
     except TypeError:  # a producer from before DLPack 1.0
         capsule = source.__dlpack__(**order)
-    return _core.from_capsule(capsule)
+    return _core.from_capsule(capsule, may_copy)
 
 
 def from_dlpack(source: object, /, *, device: Place | None = None, copy: bool | None = None) -> Tensor:
     """A tensor over the memory of any DLPack producer or capsule.
 
-    It is a copy if `copy` is true, or `device` is another device or a pool. With `copy=False` those two are a
-    BufferError.
+    It is a copy if `copy` is true, if `device` is another device or a pool, or if the data is not aligned to
+    its elements. With `copy=False` a copy is a BufferError.
     """
-    array = borrow(source)
+    array = borrow(source, may_copy=copy is None or copy)
     pool = pool_at(device_name(array.dev_id) if device is None else device)
     elsewhere = pool is device or pool._dev_id != array.dev_id
     if elsewhere:

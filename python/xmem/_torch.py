@@ -7,14 +7,11 @@ from typing import Any
 
 from . import _core
 from ._devices import CPU, NO_DEVICE
-from ._frameworks import Framework
+from ._frameworks import NUMPY_DTYPES, Framework
 from ._tensor import Sparse, Tensor
 
 # The dtypes that come back from DLPack as themselves.
-_DTYPES = (
-    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    *("float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
-)
+_DTYPES = (*NUMPY_DTYPES, "bfloat16", "float8_e4m3fn", "float8_e5m2")
 _DTYPES_OF_EXCHANGE = ("complex32", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu", "float4_e2m1fn_x2")
 
 
