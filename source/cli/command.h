@@ -18,7 +18,7 @@ typedef struct {
 } Command;
 
 /* To add one, declare it here and list it in main.c. */
-extern const Command replay_command, info_command;
+extern const Command replay_command, inspect_command, info_command;
 
 /* Prints one line on standard error. The arguments may hold any bytes. */
 void print_error(const char *format, ...) __attribute__((format(printf, 1, 2)));

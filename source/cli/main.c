@@ -9,7 +9,7 @@
 #include "command.h"
 #include "text.h"
 
-static const Command *const commands[] = {&replay_command, &info_command, NULL};
+static const Command *const commands[] = {&replay_command, &inspect_command, &info_command, NULL};
 
 void print_error(const char *format, ...) {
     char message[8192];
@@ -38,7 +38,7 @@ int next_option(int argc, char **argv, const struct option *known) {
 static void print_commands(FILE *file) {
     fputs("usage: xmem COMMAND [ARGUMENT]...\n\n", file);
     for (const Command *const *command = commands; *command; command++)
-        fprintf(file, "  %-8s%s\n", (*command)->name, (*command)->summary);
+        fprintf(file, "  %-9s%s\n", (*command)->name, (*command)->summary);
     fputs("\nxmem COMMAND --help says more. The exit code is 0 on success, 1 if the work failed, and 2 if\n"
           "the command line or an input file is wrong.\n",
           file);

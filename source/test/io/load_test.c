@@ -149,7 +149,8 @@ TEST(a_header_whose_length_looks_like_json_loads) {
 }
 
 TEST(entries_and_metadata_tell_what_was_saved) {
-    XTensor *tensors[] = {xm_zeros(test_pool(), XM_U8, XM_SHAPE(3)), xm_zeros(test_pool(), XM_F64, XM_SHAPE(2, 2))};
+    XTensor *tensors[] = {xm_zeros(test_pool(), XM_U8, XM_SHAPE(3)),
+                          xm_zeros(test_pool(), XM_F64, XM_SHAPE(2, 2))};
     const char *pairs[] = {"format", "pt", "", "\"é\n", "third", "", NULL};
     CHECK_OK(xm_save_safetensors(path_of("two"), NAMES("", "größe\n"), tensors, 2, pairs));
     CHECK(!strstr(contents_of(path_of("two")).data + 8, "xmem"));
@@ -159,7 +160,8 @@ TEST(entries_and_metadata_tell_what_was_saved) {
     CHECK_OK(xm_file_entry(file, 0, &entry));
     CHECK_TEXT(entry.name, "größe\n");
     CHECK_TEXT(entry.type, "F64");
-    CHECK(entry.dtype == XM_F64 && entry.shape.rank == 2 && entry.bytes == 32 && !entry.sparse && !entry.tied_to);
+    CHECK(entry.dtype == XM_F64 && entry.shape.rank == 2 && entry.bytes == 32 && !entry.sparse &&
+          !entry.tied_to);
     for (size_t i = 0; i < 6; i++)
         CHECK_TEXT(xm_file_metadata(file)[i], pairs[i]);
     CHECK(!xm_file_metadata(file)[6]);

@@ -65,7 +65,8 @@ TEST(shared_elements_are_stored_once_and_others_not_at_all) {
     CHECK_EQUAL(STORED_BYTES(left, left, xm_transpose(left, 0, 1), xm_slice(left, 0, 1, 6, 2)), 24);
     CHECK_EQUAL(STORED_BYTES(left, xm_slice(matrix, 1, 4, 6, 1)), 36);
     CHECK_EQUAL(STORED_BYTES(xm_slice(matrix, 0, 1, 3, 1), xm_slice(matrix, 0, 2, 5, 1)), 40);
-    CHECK_EQUAL(STORED_BYTES(matrix, xm_expand(matrix, XM_SHAPE(9, 6, 10)), xm_slice(matrix, 0, 3, 3, 1)), 60);
+    CHECK_EQUAL(STORED_BYTES(matrix, xm_expand(matrix, XM_SHAPE(9, 6, 10)), xm_slice(matrix, 0, 3, 3, 1)),
+                60);
 }
 
 TEST(clones_and_the_members_of_a_pack_are_not_tied) {
@@ -96,10 +97,12 @@ TEST(random_views_come_back_tied_as_they_were) {
     for (int round = 0; round < 60; round++) {
         test_context("round %d", round);
         XScope scope = xm_scope_begin();
-        XTensor *whole = sample_of(test_pool(), sample_dtypes[random_below(SAMPLE_DTYPES)], XM_SHAPE(3, 4, 5)).tensor;
+        XTensor *whole =
+            sample_of(test_pool(), sample_dtypes[random_below(SAMPLE_DTYPES)], XM_SHAPE(3, 4, 5)).tensor;
         XTensor *views[4] = {random_view(whole)};
         for (size_t i = 1; i < COUNT_OF(views); i++)
-            views[i] = random_view(random_below(4) ? views[random_below(i)] : xm_reshape(whole, XM_SHAPE(5, 6, 2)));
+            views[i] =
+                random_view(random_below(4) ? views[random_below(i)] : xm_reshape(whole, XM_SHAPE(5, 6, 2)));
         stored_bytes(views, COUNT_OF(views));
         xm_scope_end(scope);
     }
@@ -125,7 +128,8 @@ TEST(wrapped_tensors_are_tied_by_their_addresses) {
 }
 
 TEST(sparse_tensors_come_back_sparse_and_tied) {
-    XTensor *sparse = xm_sparse(test_pool(), XM_I16, XM_SHAPE(3, 1, 4), 3, (int64_t[]){11, 0, 6}, (int16_t[]){1, 2, 3});
+    XTensor *sparse =
+        xm_sparse(test_pool(), XM_I16, XM_SHAPE(3, 1, 4), 3, (int64_t[]){11, 0, 6}, (int16_t[]){1, 2, 3});
     CHECK_EQUAL(STORED_BYTES(xm_transpose(sparse, 0, 2), xm_reshape(sparse, XM_SHAPE(2, 6))), 30);
     XTensor *saved[] = {
         xm_sparse(test_pool(), XM_VEC(XM_C128, 2), XM_SHAPE(2), 1, (int64_t[]){1}, (double[]){1, 2, 3, 4}),
@@ -137,8 +141,9 @@ TEST(sparse_tensors_come_back_sparse_and_tied) {
 
 TEST(a_vast_sparse_tensor_with_a_rival_for_the_name_of_its_keys_comes_back) {
     const int64_t side = INT64_C(1) << 31;
-    XTensor *saved[] = {xm_sparse(test_pool(), XM_F64, XM_SHAPE(side, side), 1, (int64_t[]){side + 5}, (double[]){9}),
-                        counting_tensor(test_pool(), XM_SHAPE(2))};
+    XTensor *saved[] = {
+        xm_sparse(test_pool(), XM_F64, XM_SHAPE(side, side), 1, (int64_t[]){side + 5}, (double[]){9}),
+        counting_tensor(test_pool(), XM_SHAPE(2))};
     CHECK_OK(xm_save_safetensors(path_of("vast"), NAMES("s", "s.keys"), saved, 2, NULL));
     double value = 0;
     CHECK_OK(xm_get_element(load_one(path_of("vast"), "s", test_pool()), 2, (int64_t[]){1, 5}, &value, 8));
@@ -149,7 +154,8 @@ TEST(a_vast_sparse_tensor_with_a_rival_for_the_name_of_its_keys_comes_back) {
 /* ---- version 1, which must load for good ---- */
 
 static const char FIXTURE[] = "source/test/io/version1.safetensors";
-static const char *const fixture_names[MOST] = {"weight", "tied", "turned", "head", "tail", "few", "pixels", "wave"};
+static const char *const fixture_names[MOST] = {"weight", "tied", "turned", "head",
+                                                "tail",   "few",  "pixels", "wave"};
 
 static void make_fixture_tensors(XTensor **tensors) {
     XTensor *weight = counting_tensor(test_pool(), XM_SHAPE(2, 3));
@@ -169,7 +175,8 @@ static void make_fixture_tensors(XTensor **tensors) {
 TEST(the_fixture_has_the_bytes_that_a_save_writes) {
     XTensor *tensors[MOST];
     make_fixture_tensors(tensors);
-    CHECK_OK(xm_save_safetensors(path_of("fixture"), fixture_names, tensors, MOST, NAMES("note", "text", NULL)));
+    CHECK_OK(
+        xm_save_safetensors(path_of("fixture"), fixture_names, tensors, MOST, NAMES("note", "text", NULL)));
     Contents written = contents_of(path_of("fixture"));
     Contents fixture = contents_of(FIXTURE);
     CHECK_EQUAL(written.bytes, fixture.bytes);
@@ -192,8 +199,9 @@ TEST(the_fixture_loads_with_its_values_and_ties) {
     for (size_t i = 0; i < xm_file_count(file) && xm_file_entry(file, i, &entry) == XM_OK; i++)
         sprintf(strchr(listing, '\0'), "%s %zu%s%s, ", entry.name, entry.bytes, entry.sparse ? "s" : " ",
                 entry.tied_to ? entry.tied_to : "");
-    CHECK_TEXT(listing, "wave 16 , weight 24 , tied 0 weight, turned 0 weight, head 20 , tail 0 head, few 24s, "
-                        "pixels 8 , ");
+    CHECK_TEXT(listing,
+               "wave 16 , weight 24 , tied 0 weight, turned 0 weight, head 20 , tail 0 head, few 24s, "
+               "pixels 8 , ");
     CHECK(xm_file_metadata(file)[1] && !xm_file_metadata(file)[2]);
     xm_file_close(file);
 }

@@ -1,0 +1,149 @@
+/* A save replaces its file in one step, or not at all. */
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "test/support/folder.h"
+#include "test/support/sample.h"
+
+SUITE("io/save", ON_CPU);
+
+static const char *put_old_file(void) {
+    empty_the_folder();
+    CHECK_OK(save_one(path_of("model"), "a", counting_tensor(host_pool(), XM_SHAPE(3))));
+    return path_of("model");
+}
+
+static void check_old_file_alone(void) {
+    CHECK_I32(load_one(path_of("model"), "a", host_pool()), 0, 1, 2);
+    CHECK_EQUAL(count_files(path_of(".")), 1);
+}
+
+static mode_t mode_of(const char *path) {
+    struct stat status;
+    CHECK_EQUAL(lstat(path, &status), 0);
+    return status.st_mode;
+}
+
+TEST_WITH(what_was_loaded_can_be_saved_to_the_same_path, ON_ALL) {
+    const char *path = put_old_file();
+    XTensor *loaded = load_one(path, "a", test_pool());
+    CHECK_OK(save_one(path, "a", loaded));
+    CHECK_I32(loaded, 0, 1, 2);
+    check_old_file_alone();
+}
+
+TEST_WITH(the_old_file_survives_a_full_disk, ON_ALL) {
+    const char *path = put_old_file();
+    XTensor *large = xm_zeros(test_pool(), XM_U8, XM_SHAPE(3 << 20));
+    size_t descriptors = count_files("/proc/self/fd");
+    struct rlimit usual;
+    CHECK_EQUAL(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    CHECK_EQUAL(setrlimit(RLIMIT_FSIZE, &(struct rlimit){MIB, usual.rlim_max}), 0);
+    XStatus as_npy = xm_save_npy(path, large);
+    XStatus as_safetensors = save_one(path, "a", large);
+    CHECK_EQUAL(setrlimit(RLIMIT_FSIZE, &usual), 0);
+    CHECK_EQUAL(as_npy, XM_ERR_FILE);
+    CHECK_FAILS(as_safetensors, XM_ERR_FILE, "past byte 1048576", "File too large");
+    check_old_file_alone();
+    CHECK(test_backend() == ON_GPU || count_files("/proc/self/fd") == descriptors);
+}
+
+static bool has_unnamed_files(void) {
+    int descriptor = open(path_of("."), O_TMPFILE | O_WRONLY, 0600);
+    return descriptor >= 0 && close(descriptor) == 0;
+}
+
+/* Whether a child has a large file open that this process has not. */
+static bool is_writing(pid_t process) {
+    for (int descriptor = 3; descriptor < 256; descriptor++) {
+        char path[48];
+        struct stat status;
+        sprintf(path, "/proc/%d/fd/%d", process, descriptor);
+        if (fcntl(descriptor, F_GETFD) < 0 && stat(path, &status) == 0 && status.st_size > (off_t)MIB)
+            return true;
+    }
+    return false;
+}
+
+TEST_WITH(the_old_file_survives_a_kill, FRESH | BARE) {
+    const char *path = put_old_file();
+    XTensor *endless = xm_expand(xm_zeros(host_pool(), XM_U8, XM_SHAPE(1024)), XM_SHAPE(1 << 20, 1024));
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){512 * MIB, 512 * MIB});
+        _exit((int)save_one(path, "a", endless));
+    }
+    bool writing = false;
+    while (!writing && waitpid(child, NULL, WNOHANG) == 0)
+        writing = is_writing(child);
+    CHECK(writing);
+    kill(child, SIGKILL);
+    waitpid(child, NULL, 0);
+    CHECK_I32(load_one(path, "a", host_pool()), 0, 1, 2);
+    CHECK_EQUAL(count_files(path_of(".")), has_unnamed_files() ? 1 : 2);
+}
+
+TEST(a_new_file_follows_the_umask_and_a_replaced_one_keeps_its_mode) {
+    mode_t usual = umask(027);
+    const char *path = put_old_file();
+    umask(usual);
+    CHECK_EQUAL(mode_of(path), S_IFREG | 0640);
+    CHECK_EQUAL(chmod(path, 0606), 0);
+    CHECK_OK(xm_save_npy(path, counting_tensor(host_pool(), XM_SCALAR)));
+    CHECK_EQUAL(mode_of(path), S_IFREG | 0606);
+}
+
+TEST(symbolic_links_lead_to_the_real_file_even_before_it_exists) {
+    empty_the_folder();
+    CHECK_EQUAL(mkdir(path_of("runs"), 0700), 0);
+    CHECK(!symlink("runs/best", path_of("latest")) && !symlink("../real", path_of("runs/best")));
+    for (int64_t length = 1; length <= 2; length++) {
+        CHECK_OK(save_one(path_of("latest"), "a", counting_tensor(host_pool(), XM_SHAPE(length))));
+        CHECK_SHAPE(load_one(path_of("real"), "a", host_pool()), XM_SHAPE(length));
+        CHECK(S_ISLNK(mode_of(path_of("latest"))) && S_ISLNK(mode_of(path_of("runs/best"))));
+    }
+}
+
+TEST(only_a_regular_file_is_replaced) {
+    empty_the_folder();
+    XTensor *tensor = counting_tensor(host_pool(), XM_SCALAR);
+    CHECK(!mkfifo(path_of("fifo"), 0600) && !symlink("loop", path_of("loop")));
+    CHECK_FAILS(xm_save_npy(path_of("fifo"), tensor), XM_ERR_FILE, "not a regular file");
+    CHECK_FAILS(xm_save_npy(path_of("loop"), tensor), XM_ERR_FILE, "symbolic links");
+    CHECK_FAILS(xm_save_npy(path_of("."), tensor), XM_ERR_FILE, "a directory");
+    CHECK_FAILS(xm_save_npy(path_of("no/such"), tensor), XM_ERR_FILE, "no/such", "No such file");
+    CHECK_FAILS(xm_save_npy(path_of("%0256d", 0), tensor), XM_ERR_FILE, "too long");
+    CHECK_FAILS(xm_save_npy("", tensor), XM_ERR_FILE, "missing");
+    CHECK_FAILS(xm_save_npy(NULL, tensor), XM_ERR_ARGUMENT, "NULL");
+    CHECK_OK(xm_save_npy(path_of("%0255d", 0), tensor));
+    CHECK_EQUAL(count_files(path_of(".")), 3);
+    empty_the_folder();
+}
+
+TEST(wrong_names_and_metadata_are_refused) {
+    const char *path = put_old_file();
+    XTensor *pair[] = {counting_tensor(host_pool(), XM_SCALAR), counting_tensor(host_pool(), XM_SCALAR)};
+    CHECK_FAILS(xm_save_safetensors(path, NAMES("a", "a"), pair, 2, NULL), XM_ERR_ARGUMENT,
+                "\"a\" is given twice");
+    CHECK_FAILS(xm_save_safetensors(path, NULL, pair, 2, NULL), XM_ERR_ARGUMENT, "names is NULL");
+    CHECK_FAILS(save_one(path, NULL, pair[0]), XM_ERR_ARGUMENT, "name is NULL");
+    CHECK_FAILS(save_one(path, "caf\xe9", pair[0]), XM_ERR_ARGUMENT, "caf\\xe9", "UTF-8");
+    CHECK_FAILS(save_one(path, "__metadata__", pair[0]), XM_ERR_ARGUMENT, "reserved");
+    CHECK_FAILS(xm_save_safetensors(path, NULL, NULL, 0, NAMES("xmem", "", NULL)), XM_ERR_ARGUMENT,
+                "reserved");
+    CHECK_FAILS(xm_save_safetensors(path, NULL, NULL, 0, NAMES("key", NULL)), XM_ERR_ARGUMENT, "\"key\"");
+    check_old_file_alone();
+}
+
+TEST_WITH(a_header_that_could_not_be_read_is_not_written, HEAVY) {
+    const char *path = put_old_file();
+    char *essay = memset(test_buffer(32 * MIB + 1), 'x', 32 * MIB);
+    CHECK_FAILS(xm_save_safetensors(path, NULL, NULL, 0, NAMES("essay", essay, NULL)), XM_ERR_FILE, "limit");
+    check_old_file_alone();
+}
