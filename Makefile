@@ -172,4 +172,4 @@ install: $(LIBRARIES) $(BIN)/xmem
 clean:
 	rm -rf $(BUILD) $(BIN)
 
-include mk/bench.mk mk/lint.mk mk/numpy.mk
+include mk/bench.mk mk/lint.mk mk/numpy.mk mk/fuzz.mk

@@ -33,6 +33,7 @@ present() {
     jansson) links jansson.h json_sprintf jansson ;;
     cunit) links CUnit/CUnit.h CU_initialize_registry cunit ;;
     mimalloc) links mimalloc.h mi_malloc mimalloc ;;
+    libfuzzer) [[ -f $(clang-14 -print-runtime-dir 2>/dev/null)/libclang_rt.fuzzer-$(uname -m).a ]] ;;
     venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     *) runs "$1" ;;
     esac
@@ -51,6 +52,8 @@ declare -A packages=(
     [valgrind]='valgrind valgrind valgrind'
     [clang-format-14]='clang-format-14 clang14-tools-extra clang14'
     [clang-tidy-14]='clang-tidy-14 clang14-tools-extra clang14'
+    [clang-14]='clang-14 clang14 clang14'
+    [libfuzzer]='libclang-rt-14-dev compiler-rt14 compiler-rt14'
     [venv]='python3-venv python3 python'
 )
 

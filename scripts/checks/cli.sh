@@ -69,6 +69,7 @@ small_peak=3147008
 explains_itself() {
     exits 0 --help
     has out replay
+    has out inspect
     has out info
     exits 0 replay --help
     has out '--limit SIZE'
@@ -244,6 +245,55 @@ reports_output_that_fails() {
     ((status == 1))
 }
 
+# ---- inspect ----
+
+# Writes a header of less than 256 bytes, and so many bytes of data.
+safetensors() { # FILE JSON BYTES
+    local length
+    length=$(printf %s "$2" | wc -c)
+    printf '%b%s' "\\x$(printf %02x "$length")\\0\\0\\0\\0\\0\\0\\0" "$2" >"$1"
+    head -c "$3" /dev/zero >>"$1"
+}
+
+lists_each_format() {
+    cp "$root/source/test/io/version1.safetensors" model
+    exits 0 inspect model
+    has out 'model: 8 tensors, 92 B'
+    has out 'i32         [3, 2]      0  turned  (tied to weight)'
+    has out 'sparse f32  [3, 4]     24  few'
+    has out 'u8x4        [2]         8  pixels'
+    has out '  note: text'
+    echo '{"metadata": {"total_size": 92}, "weight_map": {"few": "model"}}' >index
+    exits 0 inspect index
+    has out 'index: 8 tensors, 92 B'
+    has out '  total_size: 92'
+    printf '\x93NUMPY\1\0\x36\0%-54s%1200s' "{'descr':'>i2','fortran_order':True,'shape':(600,)}" '' >array
+    exits 0 inspect array
+    has out 'i16    [600]  1,200'
+}
+
+keeps_the_names_of_tensors_as_text() {
+    local tensor='{"dtype":"F4\r","shape":[2],"data_offsets":[0,1]}'
+    safetensors $'odd\e' '{"__metadata__":{"\u0007":"a\nb"},"\u001b[2J\u202e\u009b é%s":'"$tensor}" 1
+    exits 0 inspect $'odd\e'
+    has out 'odd\x1b: 1 tensor, 1 B'
+    has out '\x1b[2J\xe2\x80\xae\xc2\x9b é%s  (xmem lacks F4\x0d)'
+    has out '\x07: a\x0ab'
+}
+
+refuses_what_holds_no_tensors() {
+    safetensors lying '{"\u001b":{"dtype":"F32","shape":[1000,1000],"data_offsets":[0,4]}}' 4
+    exits 2 inspect lying
+    has err 'lying: tensor "\x1b": f32[1000, 1000] takes 4000000 bytes'
+    exits 2 inspect small.trace
+    has err 'not a safetensors file'
+    exits 2 inspect .
+    exits 2 inspect
+    exits 2 inspect lying lying
+    exits 2 inspect --all lying
+    has err 'no option --all'
+}
+
 # ---- info ----
 
 lists_the_devices() {
@@ -276,4 +326,7 @@ check "xmem replay draws blocks in their places" draws_blocks_in_place
 check "xmem replay draws long traces compactly" draws_long_traces_compactly
 check "xmem replay keeps names as text" keeps_names_as_text
 check "xmem replay reports output that fails" reports_output_that_fails
+check "xmem inspect lists each format" lists_each_format
+check "xmem inspect keeps names as text" keeps_the_names_of_tensors_as_text
+check "xmem inspect refuses what holds no tensors" refuses_what_holds_no_tensors
 ((failures == 0))
