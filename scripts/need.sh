@@ -34,6 +34,7 @@ present() {
     cunit) links CUnit/CUnit.h CU_initialize_registry cunit ;;
     mimalloc) links mimalloc.h mi_malloc mimalloc ;;
     libfuzzer) [[ -f $(clang-14 -print-runtime-dir 2>/dev/null)/libclang_rt.fuzzer-$(uname -m).a ]] ;;
+    python) test -f "$("${PYTHON:-python3}" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ;;
     venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     *) runs "$1" ;;
     esac
@@ -54,6 +55,7 @@ declare -A packages=(
     [clang-tidy-14]='clang-tidy-14 clang14-tools-extra clang14'
     [clang-14]='clang-14 clang14 clang14'
     [libfuzzer]='libclang-rt-14-dev compiler-rt14 compiler-rt14'
+    [python]='python3-dev python3-devel python'
     [venv]='python3-venv python3 python'
 )
 

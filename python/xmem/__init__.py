@@ -1,0 +1,46 @@
+"""Pooled tensors that move between CPU and GPU at the speed of the bus."""
+
+from . import _core
+from ._core import (
+    ArgumentError,
+    DeviceError,
+    Error,
+    FileError,
+    InUseError,
+    NumericError,
+    OutOfMemoryError,
+    ShapeError,
+    UnsupportedError,
+    gpu_count,
+)
+from ._devices import Traffic, traffic
+from ._files import load, metadata, save
+from ._flush import flush
+from ._pool import Pool, default_pool
+from ._tensor import Sparse, Tensor, from_dlpack
+
+__version__ = _core.VERSION
+
+__all__ = [
+    "ArgumentError",
+    "DeviceError",
+    "Error",
+    "FileError",
+    "InUseError",
+    "NumericError",
+    "OutOfMemoryError",
+    "Pool",
+    "ShapeError",
+    "Sparse",
+    "Tensor",
+    "Traffic",
+    "UnsupportedError",
+    "default_pool",
+    "flush",
+    "from_dlpack",
+    "gpu_count",
+    "load",
+    "metadata",
+    "save",
+    "traffic",
+]
