@@ -6,6 +6,7 @@
 # make test-clients the checks that need PyTorch, CuPy or a downloaded model; `make bench-python` times the package
 # make bench      the tables of docs/performance.md, for LISTS="files..." and TRACES="files...";
 #                 `make bench-memory` prints only those on the memory that pools hold
+# make fuzz       a short, seeded run of libFuzzer on the readers of files; FUZZ_RUNS=n FUZZ_SEED=n for another
 # make install    the command, headers, libraries and xmem.pc under PREFIX
 # make lint       clang-format, clang-tidy, ruff, mypy and shellcheck; `make format` rewrites the files
 #

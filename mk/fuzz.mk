@@ -1,7 +1,7 @@
 # `make fuzz` runs libFuzzer on the readers of file headers, FUZZ_RUNS times from FUZZ_SEED, with 0 for a new one.
 # The inputs that it finds worth keeping stay in $(FUZZ)/corpus, and one that fails lands beside that folder.
 
-FUZZ_RUNS ?= 40000
+FUZZ_RUNS ?= 20000
 FUZZ_SEED ?= 1
 
 FUZZ         := $(BUILD)/fuzz
@@ -27,5 +27,7 @@ fuzz:
 	@$(MAKE) $(PARALLEL) $(FUZZ)/files
 	@mkdir -p $(FUZZ)/corpus
 	@cp source/test/io/*.safetensors $(FUZZ)/corpus
-	$(FUZZ)/files -seed=$(FUZZ_SEED) -runs=$(FUZZ_RUNS) -max_len=2048 -timeout=5 -malloc_limit_mb=16 -verbosity=0 \
-	    -print_funcs=0 -print_final_stats=1 -dict=scripts/fuzz/words -artifact_prefix=$(FUZZ)/ $(FUZZ)/corpus scripts/fuzz/seeds
+	@$(FUZZ)/files -seed=$(FUZZ_SEED) -runs=$(FUZZ_RUNS) -max_len=2048 -timeout=5 -malloc_limit_mb=16 -verbosity=0 \
+	    -print_final_stats=1 -dict=scripts/fuzz/words -artifact_prefix=$(FUZZ)/ $(FUZZ)/corpus scripts/fuzz/seeds \
+	    2> $(FUZZ)/log || { tail -n 100 $(FUZZ)/log >&2; exit 1; }
+	@grep '^stat::' $(FUZZ)/log

@@ -149,7 +149,10 @@ def print_table(title: str, dev_id: int, peer: Peer, path: Path) -> None:
     race("Load", peer.limit_name, peer.make_limit(size))
     race("Save", "plain writes", partial(write_and_sync, saved, size, os.urandom(8 * MIB)))
 
-    print(f"## {title}\n\nGPT-2's {size / 1e6:.0f} MB, from the page cache. Each save ends with `fsync`. ", end="")
+    print(
+        f"## {title}\n\nGPT-2's {size / 1e6:.0f} MB, from the page cache. Each save ends with `fsync`. ",
+        end="",
+    )
     print("The memory is the rise of the process's resident peak, from before the first run.\n")
     print("| | By | ms | First run, ms | GB/s | Times the peer | Host MiB |\n|---|---|--:|--:|--:|--:|--:|")
     for (action, who), result in sorted(results.items(), key=lambda item: item[0][0]):

@@ -1,6 +1,7 @@
 /* The libFuzzer target for the readers of headers. Random bytes seldom get past a length field, so an input's
- * first letter may ask for a frame: n for an npy file's dict, h for a safetensors header, c for the convention in
- * its metadata. Any other input is a whole file, with two shards beside it for an index to name. */
+ * first letter may ask for a frame: n for an npy file's dict, h for a safetensors header, c for the
+ * convention in its metadata. Any other input is a whole file, with two shards beside it for an index to
+ * name. */
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
@@ -69,7 +70,8 @@ static void check_item(const XFile *file, const Item *item) {
     int64_t span = strides_span(layout->rank, layout->dim, layout->stride);
     assert(layout->offset >= 0 && layout->offset + span <= body->length);
     bool dense = body->entries == STORAGE_DENSE;
-    assert(!item->dtype || body->bytes == (size_t)(dense ? body->length : body->entries) * xm_dtype_size(item->dtype));
+    assert(!item->dtype ||
+           body->bytes == (size_t)(dense ? body->length : body->entries) * xm_dtype_size(item->dtype));
     assert(dense || body->keys_position + (size_t)body->entries * sizeof(int64_t) <= file_bytes);
     for (int axis = 0; axis < layout->rank; axis++)
         assert(layout->stride[axis] >= (dense ? 0 : 1));

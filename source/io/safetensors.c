@@ -27,9 +27,15 @@ static XStatus fail_length(const Input *input, uint64_t length) {
         {"GGUF", "a GGUF file"},
         {"\xff\xfe{", "text in UTF-16, and an index must be in UTF-8"},
     };
+    char start[sizeof length + 1] = "";
+    memcpy(start, &length, sizeof length);
     for (size_t i = 0; i < COUNT_OF(others); i++)
-        if (length > UINT32_MAX && memcmp(&length, others[i].start, strlen(others[i].start)) == 0)
+        if (length > UINT32_MAX && strncmp(start, others[i].start, strlen(others[i].start)) == 0)
             return fail(XM_ERR_FILE, "it is %s", others[i].kind);
+    if (strlen(start) == sizeof length)
+        return fail(XM_ERR_FILE,
+                    "it is not a safetensors file: it begins with \"%s\", which is no header's length",
+                    shown(start).text);
     return fail(
         XM_ERR_FILE,
         "it is cut short, or not a safetensors file: it has %zu bytes, and claims a header of %" PRIu64,

@@ -12,16 +12,21 @@ static XStatus write_in_place(Output *output, const XTensor *tensor, size_t star
     return status;
 }
 
-XStatus write_stored(Output *output, const XTensor *tensor, size_t start, size_t bytes) {
-    if (bytes > 0 && device_is_host(tensor_device(tensor)))
-        return write_in_place(output, tensor, start, bytes);
+static XStatus write_fetched(Output *output, const XTensor *tensor, size_t start, size_t bytes) {
     for (size_t done = 0; done < bytes; done += MOST_CLAIMED) {
         size_t part = min_size(bytes - done, MOST_CLAIMED);
         void *room = NULL;
         TRY(output_claim(output, part, &room));
         TRY(tensor_exchange(tensor, XM_READ, start + done, room, part));
     }
-    return mistake_collect(tensor_device(tensor));
+    return XM_OK;
+}
+
+XStatus write_stored(Output *output, const XTensor *tensor, size_t start, size_t bytes) {
+    const Device *device = tensor_device(tensor);
+    if (bytes > 0)
+        TRY((device_is_host(device) ? write_in_place : write_fetched)(output, tensor, start, bytes));
+    return mistake_collect(device);
 }
 
 static XStatus write_slab(Output *output, const XTensor *tensor, const Layout *layout, size_t bytes) {

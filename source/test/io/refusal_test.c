@@ -74,7 +74,7 @@ TEST(what_is_no_file_of_tensors_is_refused_at_once) {
     CHECK_REFUSED(path_of("%0250d/%0250d/%0250d", 1, 2, 3), "003: ", "No such file");
     CHECK_REFUSED(put_json("pointer", "version of a pointer"), "Git LFS");
     CHECK_REFUSED(put_json("archive", "PK\3\4 and more"), "zip");
-    CHECK_REFUSED(put_json("text", "Hello, world"), "not a safetensors file");
+    CHECK_REFUSED(put_json("text", "Hello, world"), "not a safetensors file", "\"Hello, w\"");
     CHECK_REFUSED(put_json("config", "{'layers': 12}"), "weight_map");
     empty_the_folder();
 }

@@ -23,12 +23,16 @@ def assert_all_same(tensors: dict[str, Tensor], arrays: dict[str, Array]) -> Non
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
 @pytest.mark.parametrize("byte_order", "<>")
-def test_npy_files_of_numpy_load(device: Device, tmp_path: Path, version: tuple[int, int], byte_order: str) -> None:
+def test_npy_files_of_numpy_load(
+    device: Device, tmp_path: Path, version: tuple[int, int], byte_order: str
+) -> None:
     path = tmp_path / "array.npy"
     for dtype in CODES:
         for shape in SHAPES:
             values = device.values(shape, dtype, special=True)
-            stored = values.astype(dtype.newbyteorder(byte_order), order="F" if device.rng.integers(2) else "C")
+            stored = values.astype(
+                dtype.newbyteorder(byte_order), order="F" if device.rng.integers(2) else "C"
+            )
             with path.open("wb") as file:
                 npy_format.write_array(file, stored, version)
             assert_same(make("xm_load_npy", str(path), device.pool), values)
@@ -48,7 +52,9 @@ def test_numpy_loads_our_npy_files(device: Device, tmp_path: Path) -> None:
         np.testing.assert_array_equal(np.load(path), values, strict=True)
 
 
-@pytest.mark.parametrize("dtype", ["O", "<U3", "S2", "<M8[s]", np.longdouble, "V2", [("a)'", "f4"), ("é", "i2", 3)]])
+@pytest.mark.parametrize(
+    "dtype", ["O", "<U3", "S2", "<M8[s]", np.longdouble, "V2", [("a)'", "f4"), ("é", "i2", 3)]]
+)
 def test_other_npy_types_are_refused_by_name(device: Device, tmp_path: Path, dtype: str) -> None:
     values = np.zeros(2, dtype)
     np.save(tmp_path / "other.npy", values)
@@ -59,13 +65,19 @@ def test_other_npy_types_are_refused_by_name(device: Device, tmp_path: Path, dty
 
 
 def test_safetensors_files_of_the_package_load(device: Device, tmp_path: Path) -> None:
-    arrays = {f'{dtype} "é\n{shape}': device.values(shape, dtype) for dtype in SAFETENSORS_DTYPES for shape in SHAPES}
+    arrays = {
+        f'{dtype} "é\n{shape}': device.values(shape, dtype)
+        for dtype in SAFETENSORS_DTYPES
+        for shape in SHAPES
+    }
     save_file(arrays, tmp_path / "theirs", {})
     assert_all_same(load(tmp_path / "theirs", device.pool), arrays)
 
 
 def test_the_package_loads_our_safetensors_files(device: Device, tmp_path: Path) -> None:
-    views = {f"{dtype}\\{shape}": device.random(shape, dtype) for dtype in SAFETENSORS_DTYPES for shape in SHAPES}
+    views = {
+        f"{dtype}\\{shape}": device.random(shape, dtype) for dtype in SAFETENSORS_DTYPES for shape in SHAPES
+    }
     tensors = {name: tensor for name, (tensor, _) in views.items()}
     save(tmp_path / "ours", tensors, {"format": "np", "note": "é\t"})
     assert_all_same(tensors, load_file(tmp_path / "ours"))
