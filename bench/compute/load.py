@@ -1,5 +1,5 @@
-"""Loading and saving a safetensors file with GPT-2's tensors, beside the safetensors package. The file lies in
-the folder for temporary files, which TMPDIR chooses."""
+"""Loading and saving a safetensors file with GPT-2's tensors, beside the safetensors package. The file lies
+in the folder for temporary files, which TMPDIR chooses."""
 
 import ctypes
 import importlib.util
@@ -44,7 +44,7 @@ def write_model(path: Path) -> None:
 
 
 def begin_peak() -> int:
-    """The bytes that are resident now. Where the system cannot forget an earlier peak, later ones read high."""
+    """The bytes now resident. Where the system cannot forget an earlier peak, later ones read high."""
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()

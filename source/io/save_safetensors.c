@@ -8,11 +8,13 @@
 #include "io/ties.h"
 #include "tensor/element.h"
 
+typedef enum { ELEMENTS, KEYS, VALUES } Content;
+
 /* A tensor as other readers see it. */
 typedef struct {
     const char *name;
     const XTensor *tensor;
-    enum { ELEMENTS, KEYS, VALUES } content;
+    Content content;
     size_t arrival;
 } Part;
 
@@ -87,7 +89,7 @@ static const char *derive_name(Save *save, const char *stem, const char *ending)
 
 /* ---- from tensors to parts ---- */
 
-static const char *add_part(Save *save, const char *name, const XTensor *tensor, int content) {
+static const char *add_part(Save *save, const char *name, const XTensor *tensor, Content content) {
     save->parts[save->part_count] = (Part){name, tensor, content, save->part_count};
     save->part_count++;
     return name;

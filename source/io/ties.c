@@ -94,11 +94,9 @@ static void sort_into_groups(Extent *extents, size_t count) {
 
 /* ---- views ---- */
 
-/* The index of the base's element that lies so far past its first, taking the longest strides first. */
+/* Sets a zeroed index to the base's element that lies so far past its first, longest strides first. */
 static bool index_at(const XTensor *base, int64_t distance, int64_t *index) {
     const int64_t *strides = tensor_strides(base);
-    for (int axis = 0; axis < base->rank; axis++)
-        index[axis] = 0;
     while (distance > 0) {
         int longest = -1;
         for (int axis = 0; axis < base->rank; axis++)
@@ -122,7 +120,7 @@ static bool view_within_copy(const XTensor *base, Layout *view) {
     for (int axis = -1; axis < view->rank; axis++) {
         int64_t *distance = axis < 0 ? &view->offset : &view->stride[axis];
         int64_t steps = axis < 0 ? 1 : view->dim[axis] - 1;
-        int64_t step[XM_MAX_RANK];
+        int64_t step[XM_MAX_RANK] = {0};
         if (!index_at(base, steps > 0 ? *distance : 0, step))
             return false;
         *distance = 0;
