@@ -57,12 +57,14 @@ static PyObject *new_pool(PyTypeObject *type, PyObject *arguments, PyObject *Py_
     int dev_id = 0;
     int kind = 0;
     int debug = 0;
+    int peer_access = 0;
     XMemOptions options = {.struct_size = sizeof options};
-    if (!PyArg_ParseTuple(arguments, "i|iO&O&p", &dev_id, &kind, as_size, &options.limit, as_size,
-                          &options.step, &debug))
+    if (!PyArg_ParseTuple(arguments, "i|iO&O&pO&p", &dev_id, &kind, as_size, &options.limit, as_size,
+                          &options.step, &debug, as_size, &options.page, &peer_access))
         return NULL;
     options.kind = (XMemKind)kind;
     options.debug = debug;
+    options.peer_access = peer_access;
     SharedPool *pool = malloc(sizeof *pool);
     if (!pool)
         return PyErr_NoMemory();
