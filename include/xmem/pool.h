@@ -109,9 +109,9 @@ XStatus xm_free(XMem *pool, void *block);
 void *xm_alloc_on(XMem *pool, size_t bytes, XStream *stream);
 XStatus xm_free_on(XMem *pool, void *block, XStream *stream);
 
-/* Says that work on `stream`, of any GPU, uses a live raw block too. Once freed, the block is not reused before
- * the work queued there by then has ended; no stream waits for that. Of a stream from xm_stream_wrap that is no
- * thread's current one, only the work queued before this call counts. */
+/* Says that work on `stream`, of any GPU, uses a live raw block too. Once freed, the block is not reused
+ * before the work queued there by then has ended; no stream waits for that. Of a stream from xm_stream_wrap
+ * that is no thread's current one, only the work queued before this call counts. */
 XStatus xm_used_on(XMem *pool, void *block, XStream *stream);
 
 #ifdef __cplusplus

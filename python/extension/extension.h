@@ -13,7 +13,9 @@ extern "C" {
 
 /* Each part adds its names to the module. False comes with an exception. */
 bool add_errors(PyObject *module);
+bool add_lanes(PyObject *module);
 bool add_pools(PyObject *module);
+bool add_torch_allocator(PyObject *module);
 
 /* Raises the thread's latest failure in xmem as an exception of its class, and returns NULL. */
 PyObject *raise_last_error(void);

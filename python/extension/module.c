@@ -30,6 +30,8 @@ PyMODINIT_FUNC PyInit__core(void) {
     static bool (*const parts[])(PyObject * module) = {
         add_errors,
         add_pools,
+        add_lanes,
+        add_torch_allocator,
     };
     PyObject *module = PyModule_Create(&definition);
     bool complete = module && PyModule_AddStringConstant(module, "VERSION", XMEM_VERSION) == 0;

@@ -15,6 +15,7 @@ from ._core import (
 )
 from ._devices import Traffic, traffic
 from ._pool import Pool, default_pool
+from .allocator import use_in_cupy, use_in_torch
 
 __version__ = _core.VERSION
 
@@ -33,4 +34,6 @@ __all__ = [
     "default_pool",
     "gpu_count",
     "traffic",
+    "use_in_cupy",
+    "use_in_torch",
 ]

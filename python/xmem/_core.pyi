@@ -1,5 +1,6 @@
 from typing import TypeVar
 
+_Lane = TypeVar("_Lane", bound=Lane)
 _Pool = TypeVar("_Pool", bound=Pool)
 
 VERSION: str
@@ -17,6 +18,13 @@ class UnsupportedError(Error, NotImplementedError): ...
 def gpu_count() -> int: ...
 def traffic(direction: int, /) -> tuple[int, int]: ...
 
+class Lane:
+    def __new__(cls: type[_Lane], pool: Pool, cuda_stream: int, owner: object, /) -> _Lane: ...
+    def take(self, size: int, /) -> int: ...
+    def give(self, address: int, /) -> None: ...
+
+def serve_torch(pool: Pool, /) -> None: ...
+
 class Pool:
     def __new__(
         cls: type[_Pool],
@@ -25,6 +33,8 @@ class Pool:
         limit: int = ...,
         step: int = ...,
         debug: bool = ...,
+        page: int = ...,
+        peer_access: bool = ...,
         /,
     ) -> _Pool: ...
     def trim(self) -> None: ...

@@ -175,8 +175,8 @@ XStatus stream_close(XStream *stream) {
     bool wrapped = stream->wrapped;
     bool mine = current[device_index(queue.device)] == stream;
     if (stream->permanent)
-        return fail(XM_ERR_ARGUMENT, "a %s stream of %s cannot be freed", queue.handle ? "lasting" : "default",
-                    device_name(queue.device).text);
+        return fail(XM_ERR_ARGUMENT, "a %s stream of %s cannot be freed",
+                    queue.handle ? "lasting" : "default", device_name(queue.device).text);
     if (stream->users > mine)
         return fail(XM_ERR_IN_USE, "the stream is current on %d other threads", stream->users - mine);
     TRY(stream_seal(stream));

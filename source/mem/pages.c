@@ -63,7 +63,8 @@ XStatus pages_map(Pages *pages, uintptr_t begin, uintptr_t end, size_t *gained) 
         if (stop == first)
             continue;
         size_t bytes = (stop - first) * pages->page;
-        TRY(pages->device->backend->map(pages->device, pages->base + first * pages->page, bytes, pages->page));
+        TRY(pages->device->backend->map(pages->device, pages->base + first * pages->page, bytes,
+                                        pages->page));
         flip(pages, first, stop);
         pages->used_pages = max_size(pages->used_pages, stop);
         *gained += bytes;

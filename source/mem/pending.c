@@ -4,7 +4,8 @@
  * nothing, and another waits for the tag on the device. It stays pending instead where merging would cost:
  * beside a free block that another stream is still using, since a block has one tag, and wherever the next
  * user would have to block its thread, which is in host memory and behind the host's own streams. In the
- * annex it stays pending so that a prefetch finds idle memory. A raw block that other streams share stays pending until their work has ended, so that none of them holds up its next user. */
+ * annex it stays pending so that a prefetch finds idle memory. A raw block that other streams share stays
+ * pending until their work has ended, so that none of them holds up its next user. */
 #include "mem/watch.h"
 
 /* Below this, pending blocks never hold a request up. */
@@ -106,9 +107,11 @@ void pending_reclaim(XMem *pool, XStream *stream) {
     }
 }
 
-/* What one transfer left behind is no backlog, so a loop can fill one buffer while another is in flight. */
+/* What one transfer left behind is no backlog, so a loop can fill one buffer while another is in flight. Nor
+ * is a shared block, whose streams are there to run beside the caller. */
 bool pending_is_backlog(const XMem *pool) {
-    return pool->pending.bytes >= SMALL_BACKLOG && pool->pending.oldest->tag != pool->pending.newest->tag;
+    return pool->pending.bytes >= SMALL_BACKLOG && !pool->pending.oldest->shared &&
+           pool->pending.oldest->tag != pool->pending.newest->tag;
 }
 
 static XStatus wait_and_reclaim(XMem *pool, const Fence *fence) {
@@ -124,10 +127,7 @@ static XStatus wait_and_reclaim(XMem *pool, const Fence *fence) {
 XStatus pending_wait_oldest(XMem *pool) {
     const Block *block = pool->pending.oldest;
     Fence fence = {0};
-    if (block->shared)
-        sharing_fence(block, &fence);
-    else
-        fence_add(&fence, stamp_passed(block->tag) ? tag_if_free(block->before) : block->tag);
+    fence_add(&fence, stamp_passed(block->tag) ? tag_if_free(block->before) : block->tag);
     return wait_and_reclaim(pool, &fence);
 }
 

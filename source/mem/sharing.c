@@ -1,5 +1,5 @@
-/* Raw blocks that several streams use. Such a block is `shared`, and in place of an owner it has a list with a
- * stamp for each stream that xm_used_on has named. */
+/* Raw blocks that several streams use. Such a block is `shared`, and in place of an owner it has a list with
+ * a stamp for each stream that xm_used_on has named. */
 #include <stdlib.h>
 
 #include "mem/pool_record.h"
@@ -27,8 +27,8 @@ XStatus sharing_add(Block *block, Stamp use) {
     return XM_OK;
 }
 
-/* Polling records the event now, so that the block does not wait for later work too. The stream that frees the
- * block needs no entry. */
+/* Polling records the event now, so that the block does not wait for later work too. The stream that frees
+ * the block needs no entry. */
 void sharing_close(Block *block, Stamp last_use) {
     Uses *uses = block->owner;
     size_t kept = 0;

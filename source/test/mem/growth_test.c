@@ -41,6 +41,31 @@ TEST(a_steady_loop_makes_no_system_calls) {
     CHECK_EQUAL(system_calls(pool), calls);
 }
 
+TEST(a_pool_grows_and_shrinks_by_the_page_that_it_is_given) {
+    skip_without_ranges();
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.page = 16 * MIB));
+    Sample first = sample_new(pool, 1000);
+    CHECK_EQUAL(reserved_bytes(pool), 16 * MIB);
+    XTensor *middle = xm_zeros(pool, XM_U8, XM_SHAPE(40 * MIB));
+    Sample last = sample_new(pool, 1000);
+    CHECK_EQUAL(reserved_bytes(pool), 48 * MIB);
+
+    xm_release(middle);
+    CHECK_OK(xm_pool_trim(pool));
+    CHECK_EQUAL(reserved_bytes(pool), 32 * MIB);
+    CHECK_SAMPLE(first);
+    CHECK_SAMPLE(last);
+    CHECK_NULL(xm_pool_new(test_device(), XM_POOL_OPTIONS(.page = 3 * MIB)), XM_ERR_ARGUMENT, "the page is");
+    CHECK_NULL(xm_pool_new(test_device(), XM_POOL_OPTIONS(.page = MIB)), XM_ERR_ARGUMENT, "the page is");
+}
+
+TEST(a_pool_for_peer_access_takes_segments_and_not_pages) {
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.peer_access = true));
+    Sample sample = sample_new(pool, 3 * MIB);
+    CHECK_BETWEEN(reserved_bytes(pool), 3 * MIB, 3 * MIB + 64 * KIB);
+    CHECK_SAMPLE(sample);
+}
+
 static void check_trim_around_live_data(XMem *pool) {
     Sample first = sample_new(pool, 1000);
     XTensor *middle = xm_zeros(pool, XM_U8, XM_SHAPE(40 * MIB));

@@ -1,0 +1,148 @@
+"""xmem's pools as the GPU memory of PyTorch and of CuPy. docs/frameworks.md says what is not supported."""
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import weakref
+from typing import Any
+
+from . import _core
+from ._devices import CPU, Device, device_id
+from ._pool import Pool
+
+_ALIGNMENT = 512  # what both frameworks' own allocators give
+_MIB = 1 << 20
+
+_torch_pools: dict[int, Pool] = {}
+
+
+def _page(limit: int | None) -> int:
+    """Large pages are mapped several times as fast, but at a limit small ones waste less."""
+    return (16 if limit is None else 2) * _MIB
+
+
+def _new_pools(device: Device | None, limit: int | None) -> dict[int, Pool]:
+    if device is not None and device_id(device) == CPU:
+        raise _core.ArgumentError("only the GPU memory of a framework can come from xmem: name a GPU")
+    if _core.gpu_count() == 0:
+        raise _core.DeviceError("xmem finds no GPU: there is none, no driver, or xmem was built without CUDA")
+    gpus = range(_core.gpu_count()) if device is None else [device_id(device)]
+    return {
+        gpu: Pool(gpu, limit=limit, step=_ALIGNMENT, page=_page(limit), peer_access=len(gpus) > 1)
+        for gpu in gpus
+    }
+
+
+def use_in_torch(device: Device | None = None, *, limit: int | None = None) -> dict[int, Pool]:
+    """Makes xmem PyTorch's GPU allocator for the rest of the process, and returns the pools by GPU index.
+
+    Call it before PyTorch first uses a GPU. `limit` is the most bytes that each GPU's pool may hold. A process
+    that sees several GPUs and uses one should name it as `device`, which gives it a pool that wastes less.
+    """
+    torch = importlib.import_module("torch")
+    if torch.cuda.is_initialized() or _torch_pools:
+        raise _core.InUseError(
+            "PyTorch has settled on its allocator: call use_in_torch once, before anything uses a GPU"
+        )
+    if torch.version.cuda is None:
+        raise _core.UnsupportedError(f"PyTorch {torch.__version__} was built without CUDA")
+    pools = _new_pools(device, limit)
+
+    def address(name: str) -> int | None:
+        return ctypes.cast(ctypes.CDLL(_core.__file__)[name], ctypes.c_void_p).value
+
+    allocator = torch.cuda.CUDAPluggableAllocator(_core.__file__, "xmem_torch_allocate", "xmem_torch_free")
+    allocator.allocator().set_record_stream_fn(address("xmem_torch_record_stream"))
+    allocator.allocator().set_reset_fn(address("xmem_torch_empty_cache"))
+    torch.cuda.change_current_allocator(allocator)
+    for pool in pools.values():
+        _core.serve_torch(pool)
+    _torch_pools.update(pools)
+    return pools
+
+
+class _Lane(_core.Lane):
+    """A pool and a CuPy stream, which it keeps alive for the blocks that are yet to be freed on it."""
+
+
+class _Block:
+    """The owner of an array's memory."""
+
+    __slots__ = ("_address", "_lane", "_postponed")
+
+    def __init__(self, lane: _Lane, address: int, postponed: list[tuple[_Lane, int]]) -> None:
+        self._lane = lane
+        self._address = address
+        self._postponed = postponed
+
+    def __del__(self, refusal: type[Exception] = _core.Error) -> None:  # the module may be gone by then
+        try:
+            self._lane.give(self._address)
+        except refusal:  # the stream is being captured, or this is a forked child
+            self._postponed.append((self._lane, self._address))
+
+
+class _CupyAllocator:
+    def __init__(self, cuda: Any, pools: dict[int, Pool], limit: int | None) -> None:
+        self._cuda = cuda
+        self._pools = pools
+        self._limit = limit or 0
+        self._default_lanes = {gpu: _Lane(pool, 0, None) for gpu, pool in pools.items()}
+        self._lanes: weakref.WeakValueDictionary[tuple[int, int], _Lane] = weakref.WeakValueDictionary()
+        self._postponed: list[tuple[_Lane, int]] = []
+
+    def _current_lane(self, gpu: int) -> _Lane:
+        if gpu not in self._pools:
+            raise _core.DeviceError(
+                f"xmem has no pool for CuPy on cuda:{gpu}, since use_in_cupy was given another device"
+            )
+        stream = self._cuda.get_current_stream(gpu)
+        if not stream.ptr:
+            return self._default_lanes[gpu]
+        key = gpu, id(stream)
+        return self._lanes.get(key) or self._lanes.setdefault(
+            key, _Lane(self._pools[gpu], stream.ptr, stream)
+        )
+
+    def _retry_frees(self) -> None:
+        """A block that dies at once frees its address, or postpones that again."""
+        for _ in range(len(self._postponed)):
+            with contextlib.suppress(IndexError):  # another thread was first
+                _Block(*self._postponed.pop(0), self._postponed)
+
+    def _take_after_collecting(self, lane: _Lane, size: int, gpu: int) -> int:
+        """Arrays may be waiting in cycles of garbage, and CuPy's own pool looks there too."""
+        gc.collect()
+        try:
+            return lane.take(size)
+        except _core.OutOfMemoryError as cause:
+            raise self._cuda.memory.OutOfMemoryError(
+                size, self._pools[gpu].live_bytes, self._limit
+            ) from cause
+
+    def __call__(self, size: int) -> Any:
+        cuda = self._cuda
+        if size == 0:
+            return cuda.MemoryPointer(cuda.Memory(0), 0)
+        if self._postponed:
+            self._retry_frees()
+        gpu = cuda.runtime.getDevice()
+        lane = self._current_lane(gpu)
+        try:
+            address = lane.take(size)
+        except _core.OutOfMemoryError:
+            address = self._take_after_collecting(lane, size, gpu)
+        owner = _Block(lane, address, self._postponed)
+        return cuda.MemoryPointer(cuda.UnownedMemory(address, size, owner, gpu), 0)
+
+
+def use_in_cupy(device: Device | None = None, *, limit: int | None = None) -> dict[int, Pool]:
+    """Makes xmem the allocator of CuPy's new arrays, and returns the pools by GPU index.
+
+    The arguments are those of use_in_torch. It may be called at any time; arrays stay where they were made.
+    """
+    pools = _new_pools(device, limit)
+    cuda = importlib.import_module("cupy.cuda")
+    cuda.set_allocator(_CupyAllocator(cuda, pools, limit))
+    return dict(pools)
