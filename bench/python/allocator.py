@@ -1,8 +1,8 @@
-"""Trains models on PyTorch's allocator, on its expandable segments and on xmem, and compares their losses, their
-speed and the memory that they hold.
+"""Trains models on PyTorch's allocator, on its expandable segments and on xmem, and compares their losses,
+their speed and the memory that they hold.
 
-Each allocator has a process of its own. They take turns on the GPU, so a drift of its clock or the host's falls
-on all alike.
+Each allocator has a process of its own. They take turns on the GPU, so a drift of its clock or the host's
+falls on all alike.
 """
 
 import argparse
@@ -95,7 +95,7 @@ def compare(workload: str, seconds: float) -> None:
         runners = {name: Runner(stack.enter_context(new_process())) for name in ALLOCATORS}
         for started in [runner.process.submit(start, name, workload) for name, runner in runners.items()]:
             started.result()
-        while len(runners[XMEM].seconds) < 3 or sum(runners[XMEM].seconds[1:]) < seconds:
+        while sum(runners[XMEM].seconds[1:]) < seconds:
             for runner in runners.values():
                 runner.take_turn(workload)
         for name, runner in runners.items():
@@ -113,6 +113,8 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(WORKLOADS)}")
     parser.add_argument("--seconds", type=float, default=2, help="of warm steps for each row")
     arguments = parser.parse_args()
+    if not arguments.seconds > 0:
+        parser.error("--seconds must be more than 0")
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
     with new_process() as process:

@@ -90,16 +90,16 @@ class Workload:
 
 WORKLOADS = {
     "gpt2": Workload(
-        "GPT-2 124M, 4–8 × 128–1,024 tokens",
+        "GPT-2 124M, 4 to 8 rows of 128 to 1,024 tokens",
         partial(Transformer, 12, 768, 50257),
         partial(text, 50257, 8, 1024),
     ),
     "small": Workload(
-        "4 layers of width 128, 2–4 × 8–64 tokens",
+        "4 layers of width 128, 2 to 4 rows of 8 to 64 tokens",
         partial(Transformer, 4, 128, 1000),
         partial(text, 1000, 4, 64),
     ),
-    "resnet": Workload("ResNet-18, 128 pictures of 128–256 pixels", ResNet18, partial(pictures, 128)),
+    "resnet": Workload("ResNet-18, 128 pictures of 128 to 256 pixels", ResNet18, partial(pictures, 128)),
 }
 
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "allocator_torch.hpp"
+#include "allocator_torch.h"
 
 extern "C" {
 void *xmem_torch_allocate(size_t bytes, int device, void *cuda_stream);

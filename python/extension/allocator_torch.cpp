@@ -1,7 +1,7 @@
 /* The package builds without PyTorch's headers, so this goes by the symbols that PyTorch exports and by the
  * rules of the C++ ABI. A mangled name vouches for a function's parameters; nothing is assumed of any
  * object's fields but that the first points into its table of virtual functions. */
-#include "allocator_torch.hpp"
+#include "allocator_torch.h"
 
 #include <cxxabi.h>
 #include <link.h>

@@ -5,7 +5,7 @@ import ctypes
 import gc
 import importlib
 import weakref
-from typing import Any
+from types import ModuleType
 
 from . import _core
 from ._devices import CPU, Device, device_id
@@ -37,8 +37,8 @@ def _new_pools(device: Device | None, limit: int | None) -> dict[int, Pool]:
 def use_in_torch(device: Device | None = None, *, limit: int | None = None) -> dict[int, Pool]:
     """Makes xmem PyTorch's GPU allocator for the rest of the process, and returns the pools by GPU index.
 
-    Call it before PyTorch first uses a GPU. `limit` is the most bytes that each GPU's pool may hold. A process
-    that sees several GPUs and uses one should name it as `device`, which gives it a pool that wastes less.
+    Call it before PyTorch first uses a GPU. `limit` is the most bytes that each GPU's pool may hold. A
+    process that sees several GPUs and uses one should name it as `device`: its pool then wastes less.
     """
     torch = importlib.import_module("torch")
     if torch.cuda.is_initialized() or _torch_pools:
@@ -84,7 +84,7 @@ class _Block:
 
 
 class _CupyAllocator:
-    def __init__(self, cuda: Any, pools: dict[int, Pool], limit: int | None) -> None:
+    def __init__(self, cuda: ModuleType, pools: dict[int, Pool], limit: int | None) -> None:
         self._cuda = cuda
         self._pools = pools
         self._limit = limit or 0
@@ -121,7 +121,7 @@ class _CupyAllocator:
                 size, self._pools[gpu].live_bytes, self._limit
             ) from cause
 
-    def __call__(self, size: int) -> Any:
+    def __call__(self, size: int) -> object:
         cuda = self._cuda
         if size == 0:
             return cuda.MemoryPointer(cuda.Memory(0), 0)

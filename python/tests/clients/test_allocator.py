@@ -1,4 +1,5 @@
-"""PyTorch and CuPy on xmem's allocator. The checks are in allocator_scenes.py, and need a GPU."""
+"""PyTorch and CuPy on xmem's allocator. A framework takes its allocator once, so the checks are programs of
+their own: torch_scenes.py and cupy_scenes.py."""
 
 import importlib.util
 import json
@@ -13,12 +14,11 @@ import xmem
 pytestmark = pytest.mark.skipif(xmem.gpu_count() == 0, reason="there is no GPU")
 
 
-def play(scene: str) -> str:
-    """What the scene prints. An error in a destructor does not change the exit status, so it is looked for."""
-    framework = scene.partition("_")[0]
+def play(framework: str, scene: str) -> str:
+    """What the scene prints. An error in a destructor would not show in its exit status."""
     if not importlib.util.find_spec(framework):
         pytest.skip(f"{framework} is not installed")
-    script = Path(__file__).with_name("allocator_scenes.py")
+    script = Path(__file__).with_name(f"{framework}_scenes.py")
     run = subprocess.run(
         [sys.executable, script, scene], capture_output=True, text=True, timeout=300, check=False
     )
@@ -27,12 +27,16 @@ def play(scene: str) -> str:
     return run.stdout
 
 
-@pytest.mark.parametrize("scene", ["torch_basics", "torch_at_a_limit", "torch_too_late", "cupy_basics"])
-def test_scene(scene: str) -> None:
-    play(scene)
+@pytest.mark.parametrize("scene", ["basics", "at_a_limit", "too_late"])
+def test_pytorch(scene: str) -> None:
+    play("torch", scene)
+
+
+def test_cupy() -> None:
+    play("cupy", "basics")
 
 
 def test_training_gives_the_losses_that_it_gives_on_pytorchs_allocator() -> None:
-    losses = json.loads(play("torch_losses_on_xmem"))
-    assert losses == json.loads(play("torch_losses"))
+    losses = json.loads(play("torch", "print_losses_on_xmem"))
+    assert losses == json.loads(play("torch", "print_losses"))
     assert losses[-1] < losses[0]

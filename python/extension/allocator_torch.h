@@ -1,6 +1,6 @@
 /* What an allocator needs of PyTorch beyond the hooks that its Python offers. */
-#ifndef XMEM_PYTHON_ALLOCATOR_TORCH_HPP
-#define XMEM_PYTHON_ALLOCATOR_TORCH_HPP
+#ifndef XMEM_PYTHON_ALLOCATOR_TORCH_H
+#define XMEM_PYTHON_ALLOCATOR_TORCH_H
 
 #include <dlfcn.h>
 
