@@ -179,4 +179,4 @@ install: $(LIBRARIES) $(BIN)/xmem
 clean:
 	rm -rf $(BUILD) $(BIN)
 
-include mk/bench.mk mk/lint.mk mk/numpy.mk mk/python.mk
+include mk/allocator.mk mk/bench.mk mk/lint.mk mk/numpy.mk mk/python.mk

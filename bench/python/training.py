@@ -12,7 +12,7 @@ from torch.nn import functional
 Batch = tuple[Tensor, Tensor]
 
 
-class Layer(nn.Module):
+class Layer(nn.Module):  # type: ignore[misc]
     def __init__(self, width: int) -> None:
         super().__init__()
         self.heads = width // 64
@@ -29,7 +29,7 @@ class Layer(nn.Module):
         return x + self.feed(x)
 
 
-class Transformer(nn.Module):
+class Transformer(nn.Module):  # type: ignore[misc]
     """GPT-2's architecture."""
 
     def __init__(self, layers: int, width: int, words: int) -> None:
@@ -47,7 +47,7 @@ def convolve(before: int, after: int, size: int, stride: int = 1) -> nn.Module:
     return nn.Sequential(nn.Conv2d(before, after, size, stride, size // 2, bias=False), nn.BatchNorm2d(after))
 
 
-class Residual(nn.Module):
+class Residual(nn.Module):  # type: ignore[misc]
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
         stride = after // before
@@ -58,7 +58,7 @@ class Residual(nn.Module):
         return functional.relu(self.main(x) + self.side(x))
 
 
-class ResNet18(nn.Module):
+class ResNet18(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         widths = 64, 64, 64, 128, 128, 256, 256, 512, 512

@@ -29,7 +29,7 @@ class Pool(_core.Pool):
 
     __slots__ = ()
 
-    def __new__(
+    def __new__(  # noqa: PLR0913
         cls,
         device: Device = "cpu",
         *,

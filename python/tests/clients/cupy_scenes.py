@@ -1,4 +1,4 @@
-"""CuPy on xmem's allocator, for test_allocator.py. Each scene is a process: `python cupy_scenes.py SCENE`."""
+"""CuPy on our allocator, for test_allocator.py. A scene is a process: `python cupy_scenes.py SCENE`."""
 
 import sys
 

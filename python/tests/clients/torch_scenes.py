@@ -1,4 +1,4 @@
-"""PyTorch on xmem's allocator, for test_allocator.py. Each scene is a process: `python torch_scenes.py SCENE`."""
+"""PyTorch on our allocator, for test_allocator.py. A scene is a process: `python torch_scenes.py SCENE`."""
 
 import gc
 import json
