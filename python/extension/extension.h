@@ -12,8 +12,13 @@ extern "C" {
 #endif
 
 /* Each part adds its names to the module. False comes with an exception. */
+bool add_arrays(PyObject *module);
+bool add_dlpack(PyObject *module);
 bool add_errors(PyObject *module);
 bool add_lanes(PyObject *module);
+bool add_files(PyObject *module);
+bool add_move(PyObject *module);
+bool add_streams(PyObject *module);
 bool add_pools(PyObject *module);
 bool add_torch_allocator(PyObject *module);
 

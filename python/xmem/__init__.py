@@ -14,7 +14,10 @@ from ._core import (
     gpu_count,
 )
 from ._devices import Traffic, traffic
+from ._files import load, metadata, save
+from ._flush import flush
 from ._pool import Pool, default_pool
+from ._tensor import Sparse, Tensor, from_dlpack
 from .allocator import use_in_cupy, use_in_torch
 
 __version__ = _core.VERSION
@@ -29,10 +32,17 @@ __all__ = [
     "OutOfMemoryError",
     "Pool",
     "ShapeError",
+    "Sparse",
+    "Tensor",
     "Traffic",
     "UnsupportedError",
     "default_pool",
+    "flush",
+    "from_dlpack",
     "gpu_count",
+    "load",
+    "metadata",
+    "save",
     "traffic",
     "use_in_cupy",
     "use_in_torch",
