@@ -8,7 +8,6 @@ falls on all alike.
 import argparse
 import gc
 import multiprocessing
-import os
 import statistics
 import sys
 import time
@@ -24,6 +23,7 @@ import xmem
 
 MIB = 1 << 20
 STEPS = 12
+FRESH_STARTS = 3
 DEFAULT, EXPANDABLE, XMEM = ALLOCATORS = "PyTorch", "PyTorch, expandable segments", "xmem"
 
 # ---- in an allocator's process ----
@@ -41,20 +41,20 @@ def release_all() -> None:
 
 
 def start(allocator: str, workload: str) -> None:
-    """A rehearsal loads the kernels, and its memory goes back to the driver."""
+    """A rehearsal loads the kernels."""
     if allocator == XMEM:
         pools.update(xmem.use_in_torch("cuda:0"))
     else:
         torch._C._accelerator_setAllocatorSettings(f"expandable_segments:{allocator == EXPANDABLE}")
-    Training(WORKLOADS[workload]).steps(STEPS)
-    release_all()
+    train(workload, afresh=True)
 
 
-def train(workload: str) -> tuple[float, list[float]]:
-    """The seconds that the next steps take, with the making of the model if they are the first, and their
-    losses."""
+def train(workload: str, *, afresh: bool) -> tuple[float, list[float]]:
+    """The seconds that the next steps take, and their losses. Afresh, the allocator starts with nothing."""
+    if afresh:
+        release_all()
     begin = time.perf_counter()
-    if not trainings:
+    if afresh:
         trainings.append(Training(WORKLOADS[workload]))
     losses = trainings[0].steps(STEPS)
     return time.perf_counter() - begin, losses
@@ -77,13 +77,25 @@ def finish() -> tuple[int, int, int]:
 @dataclass
 class Runner:
     process: ProcessPoolExecutor
-    seconds: list[float] = field(default_factory=list)
+    first: list[float] = field(default_factory=list)  # seconds
+    warm: list[float] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
 
     def take_turn(self, workload: str) -> None:
-        seconds, losses = self.process.submit(train, workload).result()
-        self.seconds.append(seconds)
+        afresh = len(self.first) < FRESH_STARTS
+        seconds, losses = self.process.submit(train, workload, afresh=afresh).result()
+        (self.first if afresh else self.warm).append(seconds)
         self.losses += losses
+
+    def figures(self) -> str:
+        steps = [seconds / STEPS * 1e3 for seconds in self.warm]
+        return " | ".join(
+            [
+                f"{statistics.median(steps):.2f} ({min(steps):.2f} to {max(steps):.2f})",
+                f"{statistics.median(self.first) * 1e3:,.0f}",
+                *(f"{size / MIB:,.0f}" for size in self.process.submit(finish).result()),
+            ]
+        )
 
 
 def new_process() -> ProcessPoolExecutor:
@@ -95,17 +107,14 @@ def compare(workload: str, seconds: float) -> None:
         runners = {name: Runner(stack.enter_context(new_process())) for name in ALLOCATORS}
         for started in [runner.process.submit(start, name, workload) for name, runner in runners.items()]:
             started.result()
-        while sum(runners[XMEM].seconds[1:]) < seconds:
+        while sum(runners[XMEM].warm) < seconds:
             for runner in runners.values():
                 runner.take_turn(workload)
         for name, runner in runners.items():
             if runner.losses != runners[DEFAULT].losses:
                 sys.exit(f"{workload}: the losses on {name} differ from those on {DEFAULT}")
-            first, *warm = runner.seconds
             title = WORKLOADS[workload].title if name == DEFAULT else ""
-            memory = " | ".join(f"{size / MIB:,.0f}" for size in runner.process.submit(finish).result())
-            step = statistics.median(warm) / STEPS
-            print(f"| {title} | {name} | {step * 1e3:.2f} | {first * 1e3:,.0f} | {memory} |", flush=True)
+            print(f"| {title} | {name} | {runner.figures()} |", flush=True)
 
 
 def main() -> None:
@@ -121,9 +130,8 @@ def main() -> None:
         if process.submit(xmem.gpu_count).result() == 0:
             print("The allocators' table is skipped: it needs a GPU.", file=sys.stderr)
             return
-    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # which PyTorch asks for to be deterministic
     print(
-        f"| Training | Allocator | Warm step, ms | New model and first {STEPS} steps, ms "
+        f"| Training | Allocator | Warm step, ms: median (range) | New model and first {STEPS} steps, ms "
         "| Peak live, MiB | Held, MiB | Held by the driver's count, MiB |\n|---|---|--:|--:|--:|--:|--:|"
     )
     for workload in arguments.workloads or WORKLOADS:

@@ -30,7 +30,8 @@ typedef struct {
     const XAllocator *placement; /* or gives every block, in place of the pool */
     bool debug;                  /* guards and poisons blocks: see xm_pool_check */
     bool peer_access; /* lets GPUs that enable peer access address its blocks, so it grows by segments */
-    size_t page;      /* it grows and shrinks by this power of two, 2 MiB to 1 GiB; larger is faster */
+    size_t
+        large_page; /* a power of two, 2 MiB to 1 GiB: past 32 of these, it grows faster by one at a time */
 } XMemOptions;
 #define XM_POOL_OPTIONS(...) (&(XMemOptions){.struct_size = sizeof(XMemOptions), __VA_ARGS__})
 

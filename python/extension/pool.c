@@ -60,7 +60,7 @@ static PyObject *new_pool(PyTypeObject *type, PyObject *arguments, PyObject *Py_
     int peer_access = 0;
     XMemOptions options = {.struct_size = sizeof options};
     if (!PyArg_ParseTuple(arguments, "i|iO&O&pO&p", &dev_id, &kind, as_size, &options.limit, as_size,
-                          &options.step, &debug, as_size, &options.page, &peer_access))
+                          &options.step, &debug, as_size, &options.large_page, &peer_access))
         return NULL;
     options.kind = (XMemKind)kind;
     options.debug = debug;

@@ -69,7 +69,7 @@ class Pool:
         limit: int = ...,
         step: int = ...,
         debug: bool = ...,
-        page: int = ...,
+        large_page: int = ...,
         peer_access: bool = ...,
         /,
     ) -> _Pool: ...

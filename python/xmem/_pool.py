@@ -23,8 +23,8 @@ class Pool(_core.Pool):
     """Memory on one device, cached for reuse. It is freed with the last of this object and its arrays.
 
     `limit` is the most bytes that it may hold from the system, and blocks are rounded and aligned to `step`.
-    A `debug` pool poisons freed blocks and guards live ones. It grows by `page` bytes at a time, unless
-    `peer_access` asks for segments that other GPUs can address.
+    A `debug` pool poisons freed blocks and guards live ones. `large_page` speeds up a large pool's growth,
+    and `peer_access` asks for memory that other GPUs can address.
     """
 
     __slots__ = ()
@@ -37,14 +37,14 @@ class Pool(_core.Pool):
         limit: int | None = None,
         step: int = 256,
         debug: bool = False,
-        page: int | None = None,
+        large_page: int | None = None,
         peer_access: bool = False,
     ) -> "Pool":
         kinds = get_args(Kind)
         if kind not in kinds:
             raise _core.ArgumentError(f"{kind!r} is no kind of memory: give one of {kinds}")
         most = 0 if limit is None else _size("limit", limit)
-        growth = 0 if page is None else _size("page", page)
+        growth = 0 if large_page is None else _size("large page", large_page)
         return super().__new__(
             cls, device_id(device), kinds.index(kind), most, _size("step", step), debug, growth, peer_access
         )

@@ -12,14 +12,9 @@ from ._devices import CPU, Device, device_id
 from ._pool import Pool
 
 _ALIGNMENT = 512  # what both frameworks' own allocators give
-_MIB = 1 << 20
+_LARGE_PAGE = 16 << 20  # mapped several times as fast, but under a limit memory is worth more
 
 _torch_pools: dict[int, Pool] = {}
-
-
-def _page(limit: int | None) -> int:
-    """Large pages are mapped several times as fast, but at a limit small ones waste less."""
-    return (16 if limit is None else 2) * _MIB
 
 
 def _new_pools(device: Device | None, limit: int | None) -> dict[int, Pool]:
@@ -28,8 +23,9 @@ def _new_pools(device: Device | None, limit: int | None) -> dict[int, Pool]:
     if _core.gpu_count() == 0:
         raise _core.DeviceError("xmem finds no GPU: there is none, no driver, or xmem was built without CUDA")
     gpus = range(_core.gpu_count()) if device is None else [device_id(device)]
+    large_page = _LARGE_PAGE if limit is None else None
     return {
-        gpu: Pool(gpu, limit=limit, step=_ALIGNMENT, page=_page(limit), peer_access=len(gpus) > 1)
+        gpu: Pool(gpu, limit=limit, step=_ALIGNMENT, large_page=large_page, peer_access=len(gpus) > 1)
         for gpu in gpus
     }
 

@@ -63,8 +63,8 @@ struct Backend {
     XStatus (*allocate_managed)(const Device *device, size_t bytes, void **memory);
 
     /* Memory inside a range of addresses, aligned to 2 MiB; reserve gives NULL where none can be had. Map and
-     * unmap take any run of whole pages, whose size is a multiple of the device's and the same throughout a
-     * range. A failed map leaves none of them mapped; unmap does not wait. */
+     * unmap take any run of whole pages, each a multiple of the device's and unmapped at the size that it was
+     * mapped at. A failed map leaves none of them mapped; unmap does not wait. */
     void *(*reserve)(const Device *device, size_t bytes);
     void (*unreserve)(const Device *device, void *range, size_t bytes);
     XStatus (*map)(const Device *device, void *pages, size_t bytes, size_t page);

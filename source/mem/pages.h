@@ -1,4 +1,7 @@
-/* A reserved range of addresses, and which of its pages have memory. It takes no lock. */
+/* A reserved range of addresses, and which of its pages have memory. It takes no lock.
+ *
+ * A GPU maps a page of any size in about the same time. So past the start of the range, where one is a small
+ * share of what lies before it, pages may come and go in groups: the large pages. */
 #ifndef XMEM_MEM_PAGES_H
 #define XMEM_MEM_PAGES_H
 
@@ -10,13 +13,14 @@ typedef struct {
     char *base; /* NULL if no range is reserved */
     size_t bytes;
     size_t page;
+    size_t group;        /* the pages in a large page */
     uintptr_t solid_end; /* every page below this address is mapped */
     size_t used_pages;   /* no page from this one on has ever been mapped */
     uint64_t *mapped;    /* a bit a page */
 } Pages;
 
 /* Leaves `base` NULL where the device gives no range. */
-XStatus pages_reserve(Pages *pages, const Device *device, size_t bytes, size_t page);
+XStatus pages_reserve(Pages *pages, const Device *device, size_t bytes, size_t page, size_t large_page);
 void pages_unreserve(Pages *pages);
 
 /* The bytes of the unmapped pages that [begin, end) touches. */

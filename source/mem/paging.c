@@ -10,8 +10,7 @@ static const size_t HUGE_PAGE = 2 * MIB;
 /* Host pages shrink with the limit, so that partly used ones stay a small share of it. */
 static size_t choose_page(const XMem *pool) {
     size_t least = pool->traits.device->page;
-    size_t usual = min_size(HUGE_PAGE, (size_t)1 << floor_log2(pool->limit / 1024 + 1));
-    return max_size(least, pool->options.page ? pool->options.page : usual);
+    return max_size(least, min_size(HUGE_PAGE, (size_t)1 << floor_log2(pool->limit / 1024 + 1)));
 }
 
 /* The addresses outrun the limit, to leave room around the holes that unmapped pages make. */
@@ -36,9 +35,10 @@ XStatus paging_begin(XMem *pool) {
     bool pages_fit = pool->limit % page == 0 || pool->limit >= 64 * page;
     if (!can_be_paged(&pool->options) || !pages_fit)
         return XM_OK;
-    size_t bytes = main_bytes(pool, page);
-    size_t annex = round_up(annex_bytes(pool, page), page);
-    TRY(pages_reserve(&pool->pages, pool->traits.device, bytes + annex, page));
+    size_t large_page = max_size(page, pool->options.large_page);
+    size_t bytes = main_bytes(pool, large_page);
+    size_t annex = round_up(annex_bytes(pool, large_page), large_page);
+    TRY(pages_reserve(&pool->pages, pool->traits.device, bytes + annex, page, large_page));
     if (!pool->pages.base)
         return XM_OK;
     pool->annex_bytes = annex;

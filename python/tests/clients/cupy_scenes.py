@@ -31,13 +31,14 @@ def survives_its_limit() -> None:
     assert cupy.ones(100 * MIB, "uint8")[-1] == 1
 
 
-def follows_the_current_stream() -> None:
+def follows_the_current_stream(pool: xmem.Pool) -> None:
     """The stream's last reference goes before the array's."""
     spin = cupy.RawKernel(
         f'extern "C" __global__ void spin() {{ for (auto end = clock64() + {SLOW}; clock64() < end;); }}',
         "spin",
     )
     copy = cupy.zeros(MIB, "uint8")
+    pool.trim()
     cupy.cuda.runtime.deviceSynchronize()
     with cupy.cuda.Stream(non_blocking=True):
         source = cupy.ones(MIB, "uint8")
@@ -73,7 +74,7 @@ def basics() -> None:
     pool = xmem.use_in_cupy(limit=256 * MIB)[0]
     counts_and_aligns(pool)
     survives_its_limit()
-    follows_the_current_stream()
+    follows_the_current_stream(pool)
     refuses_to_allocate_in_a_graph(pool)
     assert (early + early).tolist() == [2] * 9
     with cupy.cuda.Stream():

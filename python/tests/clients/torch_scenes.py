@@ -2,7 +2,6 @@
 
 import gc
 import json
-import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -115,6 +114,13 @@ def lets_forked_workers_free() -> None:
     assert (inherited[0] + inherited[1]).tolist() == [2] * 9
 
 
+def passes_over_memory_from_elsewhere(pool: xmem.Pool) -> None:
+    (flushed,) = xmem.flush([torch.ones(9)], "cuda")
+    flushed.record_stream(torch.cuda.Stream())
+    assert pool.live_blocks == 0
+    assert xmem.flush([flushed + flushed], "cpu")[0].tolist() == [2] * 9
+
+
 def basics() -> None:
     pool = xmem.use_in_torch("cuda:0")[0]
     counts_and_aligns(pool)
@@ -123,6 +129,8 @@ def basics() -> None:
     serves_threads(pool)
     refuses_to_allocate_in_a_graph(pool)
     lets_forked_workers_free()
+    gc.collect()
+    passes_over_memory_from_elsewhere(pool)
     with pytest.raises(xmem.InUseError, match="once"):
         xmem.use_in_torch()
     survivors.append(torch.ones(9, device="cuda"))
@@ -160,7 +168,6 @@ def too_late() -> None:
 
 def print_losses() -> None:
     """The convolutions and products take their workspace from the allocator too."""
-    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
     torch.backends.cudnn.deterministic = True
     torch.manual_seed(0)
     nn = torch.nn

@@ -41,22 +41,45 @@ TEST(a_steady_loop_makes_no_system_calls) {
     CHECK_EQUAL(system_calls(pool), calls);
 }
 
-TEST(a_pool_grows_and_shrinks_by_the_page_that_it_is_given) {
+TEST(past_32_large_pages_a_pool_grows_and_shrinks_by_them) {
     skip_without_ranges();
-    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.page = 16 * MIB));
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.large_page = 8 * MIB));
     Sample first = sample_new(pool, 1000);
-    CHECK_EQUAL(reserved_bytes(pool), 16 * MIB);
-    XTensor *middle = xm_zeros(pool, XM_U8, XM_SHAPE(40 * MIB));
+    CHECK_EQUAL(reserved_bytes(pool), 2 * MIB);
+    void *middle = xm_alloc(pool, 267 * MIB);
     Sample last = sample_new(pool, 1000);
-    CHECK_EQUAL(reserved_bytes(pool), 48 * MIB);
+    CHECK_EQUAL(reserved_bytes(pool), 272 * MIB);
 
-    xm_release(middle);
+    CHECK_OK(xm_free(pool, middle));
     CHECK_OK(xm_pool_trim(pool));
-    CHECK_EQUAL(reserved_bytes(pool), 32 * MIB);
+    CHECK_EQUAL(reserved_bytes(pool), 2 * MIB + 8 * MIB);
+    CHECK_OK(xm_free(pool, xm_alloc(pool, 259 * MIB)));
+    CHECK_EQUAL(reserved_bytes(pool), 272 * MIB);
     CHECK_SAMPLE(first);
     CHECK_SAMPLE(last);
-    CHECK_NULL(xm_pool_new(test_device(), XM_POOL_OPTIONS(.page = 3 * MIB)), XM_ERR_ARGUMENT, "the page is");
-    CHECK_NULL(xm_pool_new(test_device(), XM_POOL_OPTIONS(.page = MIB)), XM_ERR_ARGUMENT, "the page is");
+}
+
+TEST(a_pool_of_large_pages_moves_idle_ones_and_keeps_its_limit) {
+    skip_without_ranges();
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 150 * MIB, .large_page = 4 * MIB));
+    void *lead = xm_alloc(pool, 125 * MIB);
+    XTensor *tensors[6] = {0};
+    for (size_t round = 0; round < 60; round++) {
+        XTensor **tensor = &tensors[random_below(COUNT_OF(tensors))];
+        xm_release(*tensor);
+        *tensor = xm_empty(pool, XM_U8, XM_SHAPE(random_between(1, 3 * MIB)));
+        CHECK_MADE(*tensor);
+        CHECK_OK(round % 10 == 0 ? xm_pool_trim(pool) : XM_OK);
+    }
+    CHECK_OK(xm_free(pool, lead));
+    CHECK_OK(xm_free(pool, xm_alloc(pool, 126 * MIB)));
+    CHECK(xm_pool_stat(pool, XM_PEAK_RESERVED_BYTES) <= 150 * MIB);
+}
+
+TEST(a_large_page_is_a_power_of_two_of_2_mib_or_more) {
+    CHECK_NULL(xm_pool_new(test_device(), XM_POOL_OPTIONS(.large_page = 3 * MIB)), XM_ERR_ARGUMENT,
+               "large page");
+    CHECK_NULL(xm_pool_new(test_device(), XM_POOL_OPTIONS(.large_page = MIB)), XM_ERR_ARGUMENT, "large page");
 }
 
 TEST(a_pool_for_peer_access_takes_segments_and_not_pages) {
