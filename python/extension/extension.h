@@ -15,11 +15,13 @@ extern "C" {
 bool add_arrays(PyObject *module);
 bool add_dlpack(PyObject *module);
 bool add_errors(PyObject *module);
+bool add_lanes(PyObject *module);
 bool add_files(PyObject *module);
 bool add_move(PyObject *module);
 bool add_streams(PyObject *module);
 bool add_torch(PyObject *module);
 bool add_pools(PyObject *module);
+bool add_torch_allocator(PyObject *module);
 
 /* Raises the thread's latest failure in xmem as an exception of its class, and returns NULL. */
 PyObject *raise_last_error(void);

@@ -18,6 +18,7 @@ from ._files import load, metadata, save
 from ._flush import flush
 from ._pool import Pool, default_pool
 from ._tensor import Sparse, Tensor, from_dlpack
+from .allocator import use_in_cupy, use_in_torch
 
 __version__ = _core.VERSION
 
@@ -43,4 +44,6 @@ __all__ = [
     "metadata",
     "save",
     "traffic",
+    "use_in_cupy",
+    "use_in_torch",
 ]

@@ -1,5 +1,6 @@
 from typing import Any, TypeAlias, TypeVar, final
 
+_Lane = TypeVar("_Lane", bound=Lane)
 _Pool = TypeVar("_Pool", bound=Pool)
 
 # A GPU and one of its cudaStream_t, or (-1, 0).
@@ -59,6 +60,13 @@ def save(
     path: bytes, stream: _Stream, sources: tuple[object, ...], names: tuple[str, ...] = ..., metadata: tuple[str, ...] = ..., /
 ) -> None: ...
 
+class Lane:
+    def __new__(cls: type[_Lane], pool: Pool, cuda_stream: int, owner: object, /) -> _Lane: ...
+    def take(self, size: int, /) -> int: ...
+    def give(self, address: int, /) -> None: ...
+
+def serve_torch(pool: Pool, /) -> None: ...
+
 class Pool:
     def __new__(
         cls: type[_Pool],
@@ -67,6 +75,8 @@ class Pool:
         limit: int = ...,
         step: int = ...,
         debug: bool = ...,
+        large_page: int = ...,
+        peer_access: bool = ...,
         /,
     ) -> _Pool: ...
     def trim(self) -> None: ...
