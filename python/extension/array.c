@@ -102,9 +102,14 @@ static PyObject *get_address(PyObject *self, void *Py_UNUSED(closure)) {
     return address;
 }
 
-static PyGetSetDef attributes[] = {{"address", get_address},
-    {"shape", get_shape},   {"strides", get_strides},     {"dtype", get_dtype},
-    {"dev_id", get_dev_id}, {"read_only", get_read_only}, {NULL},
+static PyGetSetDef attributes[] = {
+    {"address", get_address},
+    {"shape", get_shape},
+    {"strides", get_strides},
+    {"dtype", get_dtype},
+    {"dev_id", get_dev_id},
+    {"read_only", get_read_only},
+    {NULL},
 };
 
 PyTypeObject array_type = {

@@ -6,7 +6,8 @@
 static const char VERSIONED[] = "dltensor_versioned";
 static const char LEGACY[] = "dltensor";
 
-/* A table lasts as long as the process. The last class that was asked is kept, since lists seldom mix them. */
+/* A table lasts as long as the process. The last class that was asked is kept, since lists seldom mix them.
+ */
 const Exchange *exchange_of(PyObject *type) {
     static PyObject *known_type;
     static const Exchange *known;
@@ -30,8 +31,10 @@ const Exchange *exchange_of(PyObject *type) {
 
 /* It holds no Python object, so any thread can end it at any time, even after the interpreter has ended. */
 typedef struct {
-    DLManagedTensorVersioned versioned;
-    DLManagedTensor legacy;
+    union {
+        DLManagedTensorVersioned versioned;
+        DLManagedTensor legacy;
+    };
     DLManagedTensorVersioned *bytes; /* the library's own loan */
     SharedPool *pool;
     const Exchange *consumer; /* if it is known */
@@ -81,10 +84,13 @@ static Loan *lend(const Array *array, bool read_only) {
         return (Loan *)PyErr_NoMemory();
     }
     char *data = bytes->tensor.data;
-    DLTensor view = {data ? data + array->offset : NULL, bytes->tensor.device, rank, array->dtype, loan->axes,
+    DLTensor view = {data ? data + array->offset : NULL,
+                     bytes->tensor.device,
+                     rank,
+                     array->dtype,
+                     loan->axes,
                      loan->axes + rank};
     *loan = (Loan){.versioned = {DL_MAJOR, DL_MINOR, loan, end_versioned, bytes->flags, view},
-                   .legacy = {view, loan, end_legacy},
                    .bytes = bytes,
                    .pool = shared_pool_retain(owner->pool)};
     memcpy(loan->axes, array->axes, axes_bytes);
@@ -111,6 +117,8 @@ static PyObject *to_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!loan)
         return NULL;
     loan->versioned.flags |= copied ? DL_IS_COPIED : 0;
+    if (!versioned)
+        loan->legacy = (DLManagedTensor){loan->versioned.tensor, loan, end_legacy};
     PyObject *capsule = versioned ? PyCapsule_New(&loan->versioned, VERSIONED, delete_capsule)
                                   : PyCapsule_New(&loan->legacy, LEGACY, delete_capsule);
     if (!capsule)
@@ -180,7 +188,8 @@ static PyObject *from_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) 
         return NULL;
     bool versioned = PyCapsule_IsValid(capsule, VERSIONED);
     if (!versioned && !PyCapsule_IsValid(capsule, LEGACY))
-        return PyErr_Format(PyExc_TypeError, "expected an unused DLPack capsule, not this %s", Py_TYPE(capsule)->tp_name);
+        return PyErr_Format(PyExc_TypeError, "expected an unused DLPack capsule, not this %s",
+                            Py_TYPE(capsule)->tp_name);
     void *managed = PyCapsule_GetPointer(capsule, versioned ? VERSIONED : LEGACY);
     const DLManagedTensorVersioned *header = managed;
     bool known = !versioned || header->major == DL_MAJOR;

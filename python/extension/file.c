@@ -106,7 +106,8 @@ static PyObject *object_of(XTensor *tensor, SharedPool *pool) {
 }
 
 /* On the current stream. */
-static PyObject *load_named(const XFile *file, const char **names, size_t count, SharedPool *pool, Stream stream) {
+static PyObject *load_named(const XFile *file, const char **names, size_t count, SharedPool *pool,
+                            Stream stream) {
     XTensor **tensors = PyMem_Calloc(count, sizeof(XTensor *));
     if (!tensors)
         return PyErr_NoMemory();
@@ -127,7 +128,8 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *name_tuple = NULL;
     SharedPool *pool = NULL;
     Stream stream;
-    if (!PyArg_ParseTuple(arguments, "O&O!O&O&", as_file, &file, &PyTuple_Type, &name_tuple, as_pool, &pool, as_stream, &stream))
+    if (!PyArg_ParseTuple(arguments, "O&O!O&O&", as_file, &file, &PyTuple_Type, &name_tuple, as_pool, &pool,
+                          as_stream, &stream))
         return NULL;
     const char **names = texts_of(name_tuple);
     if (!names)
@@ -180,12 +182,14 @@ static void *read_elements(const XTensor *tensor) {
 static XTensor *join(XShape shape, const XTensor *keys, const XTensor *values) {
     int64_t count = xm_element_count(keys);
     if (xm_dtype(keys) != XM_I64 || xm_element_count(values) != count)
-        return (XTensor *)PyErr_Format(PyExc_ValueError, "a sparse tensor needs one int64 key for each value");
+        return (XTensor *)PyErr_Format(PyExc_ValueError,
+                                       "a sparse tensor needs one int64 key for each value");
     int64_t *key_list = read_elements(keys);
     void *value_list = key_list ? read_elements(values) : NULL;
     XTensor *sparse = NULL;
     if (value_list)
-        WITHOUT_GIL(sparse = xm_sparse(xm_pool(XM_CPU), xm_dtype(values), shape, (size_t)count, key_list, value_list));
+        WITHOUT_GIL(sparse = xm_sparse(xm_pool(XM_CPU), xm_dtype(values), shape, (size_t)count, key_list,
+                                       value_list));
     if (value_list && !sparse)
         (void)raise_last_error();
     PyMem_Free(key_list);
@@ -210,7 +214,8 @@ static XTensor *tensor_of(PyObject *source) {
 }
 
 /* On the current stream. Without names it writes one tensor as npy. */
-static PyObject *save_sources(const char *path, PyObject *sources, const char **names, const char **metadata) {
+static PyObject *save_sources(const char *path, PyObject *sources, const char **names,
+                              const char **metadata) {
     size_t count = (size_t)PyTuple_GET_SIZE(sources);
     XTensor **tensors = PyMem_Calloc(count + 1, sizeof(XTensor *));
     if (!tensors)
@@ -233,14 +238,15 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *sources = NULL;
     PyObject *name_tuple = NULL;
     PyObject *metadata_tuple = NULL;
-    if (!PyArg_ParseTuple(arguments, "yO&O!|O!O!", &path, as_stream, &stream, &PyTuple_Type, &sources, &PyTuple_Type,
-                          &name_tuple, &PyTuple_Type, &metadata_tuple))
+    if (!PyArg_ParseTuple(arguments, "yO&O!|O!O!", &path, as_stream, &stream, &PyTuple_Type, &sources,
+                          &PyTuple_Type, &name_tuple, &PyTuple_Type, &metadata_tuple))
         return NULL;
     const char **names = name_tuple ? texts_of(name_tuple) : NULL;
     const char **metadata = names && metadata_tuple ? texts_of(metadata_tuple) : NULL;
     PyObject *result = NULL;
     if (!PyErr_Occurred()) {
-        result = stream_enter(stream) == XM_OK ? save_sources(path, sources, names, metadata) : raise_last_error();
+        result =
+            stream_enter(stream) == XM_OK ? save_sources(path, sources, names, metadata) : raise_last_error();
         stream_leave(stream);
     }
     PyMem_Free((void *)names);
@@ -250,8 +256,12 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 bool add_files(PyObject *module) {
     static PyMethodDef functions[] = {
-        {"open_file", open_file, METH_O}, {"file_entries", file_entries, METH_O}, {"file_metadata", file_metadata, METH_O},
-        {"load", load, METH_VARARGS}, {"save", save, METH_VARARGS}, {NULL},
+        {"open_file", open_file, METH_O},
+        {"file_entries", file_entries, METH_O},
+        {"file_metadata", file_metadata, METH_O},
+        {"load", load, METH_VARARGS},
+        {"save", save, METH_VARARGS},
+        {NULL},
     };
     return PyModule_AddFunctions(module, functions) == 0;
 }

@@ -1,5 +1,5 @@
-/* Copying other libraries' arrays into one block. The bytes that each spans are wrapped and flushed, so dtypes
- * and strides do not matter. Arrays whose spans overlap go as one, and arrive as views of it. */
+/* Copying other libraries' arrays into one block. The bytes that each spans are wrapped and flushed, so
+ * dtypes and strides do not matter. Arrays whose spans overlap go as one, and arrive as views of it. */
 #include "dlpack.h"
 #include "stream.h"
 
@@ -22,7 +22,7 @@ typedef struct {
     Member **by_address;
     XTensor **tensors;
     PyObject *results; /* a list of each member's */
-    PyObject *wholes;  /* a dict, from the place of each view in that list to the array that it is a view of */
+    PyObject *wholes; /* a dict, from the place of each view in that list to the array that it is a view of */
 } Move;
 
 /* ---- planning ---- */
@@ -155,7 +155,8 @@ static XTensor *gather(const Member *member) {
 static XTensor *bytes_of(const Member *member) {
     if (member->has_gaps && !member->leader)
         return gather(member);
-    return xm_wrap(member->dev_id, XM_U8, XM_SHAPE(member->end - member->begin), NULL, member->begin, NULL, NULL);
+    return xm_wrap(member->dev_id, XM_U8, XM_SHAPE(member->end - member->begin), NULL, member->begin, NULL,
+                   NULL);
 }
 
 static XStatus flush(const Move *move, SharedPool *pool) {

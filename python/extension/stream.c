@@ -1,7 +1,8 @@
 #include "stream.h"
 
 static XStream *open_record(Stream stream) {
-    return stream.lasts || !stream.handle ? xm_stream_wrap_lasting(stream.dev_id, stream.handle) : xm_stream_wrap(stream.dev_id, stream.handle);
+    return stream.lasts || !stream.handle ? xm_stream_wrap_lasting(stream.dev_id, stream.handle)
+                                          : xm_stream_wrap(stream.dev_id, stream.handle);
 }
 
 static void close_record(Stream stream, XStream *record) {

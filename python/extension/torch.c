@@ -26,7 +26,8 @@ static bool is_exact(PyObject *tensor, DLDataType type, PyObject *byte_dtypes) {
 /* The device of a tensor that is all that DLPack says it is, or else XM_NO_DEVICE. */
 static int survey_one(PyObject *tensor, const Exchange *exchange, PyObject *byte_dtypes) {
     DLTensor view;
-    if (exchange->describe(tensor, &view) != 0 || (view.device.type != DL_CPU && view.device.type != DL_CUDA) ||
+    if (exchange->describe(tensor, &view) != 0 ||
+        (view.device.type != DL_CPU && view.device.type != DL_CUDA) ||
         !is_exact(tensor, view.dtype, byte_dtypes) || may_hold(PyObject_GetAttr(tensor, requires_grad)) ||
         may_hold(PyObject_CallMethodNoArgs(tensor, is_neg))) {
         PyErr_Clear();
@@ -56,11 +57,13 @@ static PyObject *current_stream(PyObject *Py_UNUSED(module), PyObject *arguments
     int gpu = 0;
     void *handle = NULL;
     const Exchange *exchange = PyArg_ParseTuple(arguments, "Oi", &type, &gpu) ? exchange_of(type) : NULL;
-    return exchange && exchange->current_stream(DL_CUDA, gpu, &handle) == 0 ? PyLong_FromVoidPtr(handle) : NULL;
+    return exchange && exchange->current_stream(DL_CUDA, gpu, &handle) == 0 ? PyLong_FromVoidPtr(handle)
+                                                                            : NULL;
 }
 
 bool add_torch(PyObject *module) {
-    static PyMethodDef functions[] = {{"survey", survey, METH_VARARGS}, {"current_stream", current_stream, METH_VARARGS}, {NULL}};
+    static PyMethodDef functions[] = {
+        {"survey", survey, METH_VARARGS}, {"current_stream", current_stream, METH_VARARGS}, {NULL}};
     requires_grad = PyUnicode_InternFromString("requires_grad");
     is_neg = PyUnicode_InternFromString("is_neg");
     dtype = PyUnicode_InternFromString("dtype");

@@ -44,8 +44,12 @@ class Versioned(ctypes.Structure):
     )
 
 
-new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(("PyCapsule_New", ctypes.pythonapi))
-capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 VALUES = np.arange(8, dtype=np.int32)
 SHAPE = (c_int64 * 2)(2, 3)
@@ -78,7 +82,9 @@ def test_a_byte_offset_without_strides_or_a_deleter(kind: type[Legacy | Versione
     del tensor  # before the struct
 
 
-@pytest.mark.parametrize(("field", "value", "cause"), [("major", 2, "DLPack 2"), ("bits", 24, "24 bits"), ("ndim", 33, "33")])
+@pytest.mark.parametrize(
+    ("field", "value", "cause"), [("major", 2, "DLPack 2"), ("bits", 24, "24 bits"), ("ndim", 33, "33")]
+)
 def test_a_refused_capsule_stays_unused(field: str, value: int, cause: str) -> None:
     struct = bare_struct(Versioned)
     setattr(struct if field == "major" else struct.tensor, field, value)
@@ -136,7 +142,10 @@ def test_read_only_data_stays_so_unless_it_is_copied() -> None:
 @pytest.mark.parametrize("copy", [None, False, True])
 def test_a_copy_is_made_only_when_asked_for(copy: bool | None) -> None:
     tensor = xmem.from_dlpack(VALUES)
-    for result in (xmem.from_dlpack(VALUES, device="cpu", copy=copy), xmem.from_dlpack(tensor.__dlpack__(dl_device=(1, 0), copy=copy))):
+    for result in (
+        xmem.from_dlpack(VALUES, device="cpu", copy=copy),
+        xmem.from_dlpack(tensor.__dlpack__(dl_device=(1, 0), copy=copy)),
+    ):
         assert np.from_dlpack(result).tolist() == VALUES.tolist()
         assert np.shares_memory(np.from_dlpack(result), VALUES) == (not copy)
 

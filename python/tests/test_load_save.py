@@ -22,7 +22,12 @@ def write_safetensors(path: Path, header: dict[str, Any], data: bytes) -> None:
 
 
 def test_a_dict_comes_back_with_its_metadata(path: Path) -> None:
-    arrays = {"gewicht ü": np.arange(12.0).reshape(3, 4).T, "": np.array(True), "none": np.zeros((0, 2), "i2"), "back": np.arange(4)[::-1]}
+    arrays = {
+        "gewicht ü": np.arange(12.0).reshape(3, 4).T,
+        "": np.array(True),
+        "none": np.zeros((0, 2), "i2"),
+        "back": np.arange(4)[::-1],
+    }
     xmem.save(arrays, path, {"step": "7"})
     pool = xmem.Pool()
     loaded = xmem.load(str(path), pool, framework="numpy")
@@ -54,7 +59,10 @@ def test_a_sharded_model(tmp_path: Path) -> None:
         xmem.save({name: np.array([ord(name)])}, tmp_path / f"{name}.safetensors")
     index = tmp_path / "model.safetensors.index.json"
     index.write_text(json.dumps({"weight_map": {name: f"{name}.safetensors" for name in "ab"}}))
-    assert {name: x.tolist() for name, x in xmem.load(index, framework="numpy").items()} == {"a": [97], "b": [98]}
+    assert {name: x.tolist() for name, x in xmem.load(index, framework="numpy").items()} == {
+        "a": [97],
+        "b": [98],
+    }
 
 
 def test_npy_both_ways(tmp_path: Path) -> None:

@@ -35,7 +35,13 @@ def test_a_nest_keeps_its_types_and_its_other_leaves(pool: xmem.Pool) -> None:
         empty=[[], (), {}],
     )
     moved: Any = xmem.flush(nest, pool, framework="xmem")
-    assert [type(value) for value in (moved, *moved.values())] == [OrderedDict, Pair, defaultdict, UserDict, list]
+    assert [type(value) for value in (moved, *moved.values())] == [
+        OrderedDict,
+        Pair,
+        defaultdict,
+        UserDict,
+        list,
+    ]
     assert moved["pair"].left is moved["default"][1][0] is moved["user"]["a"]
     assert (moved["pair"].left.device, moved["pair"].right) == (pool.device, "text")
     assert moved["default"][1][2][1] is names
@@ -53,7 +59,7 @@ def test_dtypes(pool: xmem.Pool, dtype: str) -> None:
 
 
 def random_view(rng: np.random.Generator, base: Any) -> Any:
-    cuts = [slice(*sorted(rng.integers(0, n + 1, 2)), rng.integers(1, 4)) for n in base.shape]
+    cuts = [slice(rng.integers(n), n - rng.integers(n // 2), rng.integers(1, 4)) for n in base.shape]
     return base[tuple(cuts)].transpose(rng.permutation(base.ndim))
 
 
@@ -74,7 +80,10 @@ def test_random_views_keep_their_values_and_share_what_they_shared(pool: xmem.Po
 
 def test_awkward_arrays_arrive_as_writable_copies(pool: xmem.Pool) -> None:
     records = np.array([(1, 2), (3, 4)], dtype="u1,i4")
-    read_only, unaligned = np.frombuffer(b"abcd", np.uint8), np.frombuffer(bytes(range(17)), np.int64, offset=1)
+    read_only, unaligned = (
+        np.frombuffer(b"abcd", np.uint8),
+        np.frombuffer(bytes(range(17)), np.int64, offset=1),
+    )
     sources = [np.array(3.0), np.zeros((5, 0)), np.arange(9)[::-2], records["f1"], read_only, unaligned]
     for result, source in zip(there_and_back(sources, pool), sources, strict=True):
         np.testing.assert_array_equal(result, source, strict=True)
@@ -125,7 +134,7 @@ def test_a_full_pool_is_a_memory_error_that_leaves_nothing_behind(pool: xmem.Poo
 
 
 @pytest.mark.parametrize(
-    ("array", "cause"), [(np.zeros(2, "M8[s]"), "datetime64"), (np.ma.masked_equal([1, 2], 1), "mask")]
+    ("array", "cause"), [(np.zeros(2, "M8[s]"), "datetime64"), (np.ones(2).view(np.ma.MaskedArray), "mask")]
 )
 def test_arrays_that_cannot_travel_are_refused(array: Any, cause: str) -> None:
     with pytest.raises(TypeError, match=cause):
@@ -154,5 +163,5 @@ def test_a_debug_pool_finds_an_overrun() -> None:
     array = xmem.flush(np.zeros(256, np.uint8), pool)
     pool.check()
     np.lib.stride_tricks.as_strided(array, (257,))[256] ^= 1
-    with pytest.raises(xmem.ArgumentError, match="overrun|guard|past"):
+    with pytest.raises(xmem.ArgumentError, match="block"):
         pool.check()

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 import xmem
 
@@ -48,13 +47,22 @@ def lets_others_run(call: Callable[[], object]) -> bool:
     """With forced switches off, another thread can run during the call only if the call gives up the GIL."""
     gate, ran = threading.Lock(), threading.Event()
     gate.acquire()
-    thread = threading.Thread(target=lambda: gate.acquire() and ran.set())
+
+    def pass_gate() -> None:
+        with gate:
+            ran.set()
+
+    thread = threading.Thread(target=pass_gate)
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1000)
     try:
         thread.start()
         gate.release()
-        return any(call() is ran or ran.is_set() for _ in range(50))
+        for _ in range(200):
+            call()
+            if ran.is_set():
+                return True
+        return False
     finally:
         sys.setswitchinterval(interval)
         thread.join()

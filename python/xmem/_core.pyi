@@ -41,9 +41,11 @@ def from_capsule(capsule: object, may_copy: bool = ..., /) -> Array: ...
 def to_capsule(array: Array, stream: _Stream, versioned: bool, copied: bool, /) -> object: ...
 def to_objects(arrays: list[Array], cls: type, stream: _Stream, /) -> list[Any]: ...
 
-# A source is an Array, or a tensor whose class has __dlpack_c_exchange_api__. The dict leads from the place of
-# each result that shares memory with another to the bytes of them all.
-def move(sources: tuple[object, ...], pool: Pool, stream: _Stream, /) -> tuple[list[Array], dict[int, Array]]: ...
+# A source is an Array, or a tensor whose class has __dlpack_c_exchange_api__. The dict leads from the place
+# of each result that shares memory with another to the bytes of them all.
+def move(
+    sources: tuple[object, ...], pool: Pool, stream: _Stream, /
+) -> tuple[list[Array], dict[int, Array]]: ...
 
 # The device of each tensor that is of exactly this class and has no flags; -2 for any other.
 def survey(tensors: list[Any], cls: type, byte_dtypes: tuple[object, ...], /) -> list[int]: ...
@@ -57,7 +59,12 @@ def load(
     file: object, names: tuple[str, ...], pool: Pool, stream: _Stream, /
 ) -> list[Array | tuple[tuple[int, ...], Array, Array]]: ...
 def save(
-    path: bytes, stream: _Stream, sources: tuple[object, ...], names: tuple[str, ...] = ..., metadata: tuple[str, ...] = ..., /
+    path: bytes,
+    stream: _Stream,
+    sources: tuple[object, ...],
+    names: tuple[str, ...] = ...,
+    metadata: tuple[str, ...] = ...,
+    /,
 ) -> None: ...
 
 class Lane:

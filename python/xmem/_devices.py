@@ -51,7 +51,7 @@ class Traffic(NamedTuple):
 
 
 def traffic(direction: Direction) -> Traffic:
-    """The data that the process has moved through xmem in one direction, and the transfers that carried it."""
+    """The bytes that xmem has moved in one direction so far, and the transfers that carried them."""
     directions = get_args(Direction)
     if direction not in directions:
         raise _core.ArgumentError(f"{direction!r} is no direction: give one of {directions}")

@@ -48,7 +48,7 @@ def load(
     """Loads a safetensors file or a sharded model's index as a dict, or an npy file as one array.
 
     The tensors, all or those in `names`, land in one block on a device or in a pool. Without `framework`,
-    those of a dict are PyTorch's if it is installed, and any others are NumPy's, CuPy's or xmem's, as in flush.
+    those of a dict are PyTorch's if it is installed, and others are NumPy's or CuPy's, as in flush.
     """
     if isinstance(names, str):
         raise TypeError(f"names is a list of names: give [{names!r}]")
@@ -84,8 +84,15 @@ def _source_of(value: Any, users: set[tuple[Framework, int]]) -> object:
     framework = framework_of(type(value))
     if framework is None:
         raise TypeError(f"expected an array of PyTorch, NumPy, CuPy or xmem, not {type(value).__name__}")
-    users.add((framework, *framework.dev_ids([value])))
+    users.add((framework, framework.dev_ids([value])[0]))
     return framework.lend([value])[0]
+
+
+def _named_source(name: str, value: Any, users: set[tuple[Framework, int]]) -> object:
+    try:
+        return _source_of(value, users)
+    except (TypeError, _core.UnsupportedError) as error:
+        raise type(error)(f"{name!r}: {error}") from None
 
 
 def _check_texts(what: str, texts: Iterable[object]) -> None:
@@ -103,7 +110,9 @@ def save(tensors: Mapping[str, Any] | Any, path: FilePath, metadata: Mapping[str
     if not isinstance(tensors, Mapping):
         source = _source_of(tensors, users)
         if metadata or _suffix(path) == ".safetensors":
-            raise _core.ArgumentError("a single array is saved as npy, without metadata: give a dict of arrays")
+            raise _core.ArgumentError(
+                "a single array is saved as npy, without metadata: give a dict of arrays"
+            )
         _core.save(os.fsencode(path), settle(users), (source,))
         return
     if _suffix(path) == ".npy":
@@ -111,10 +120,5 @@ def save(tensors: Mapping[str, Any] | Any, path: FilePath, metadata: Mapping[str
     texts = tuple(itertools.chain.from_iterable((metadata or {}).items()))
     _check_texts("names", tensors)
     _check_texts("metadata", texts)
-    sources = []
-    for name, value in tensors.items():
-        try:
-            sources.append(_source_of(value, users))
-        except (TypeError, _core.UnsupportedError) as error:
-            raise type(error)(f"{name!r}: {error}") from None
+    sources = [_named_source(name, value, users) for name, value in tensors.items()]
     _core.save(os.fsencode(path), settle(users), tuple(sources), tuple(tensors), texts)

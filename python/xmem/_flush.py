@@ -80,7 +80,7 @@ def _move(batches: list[_Batch], pool: Pool) -> dict[int, Any]:
 
 
 def flush(data: Nest, to: Place, *, framework: FrameworkName | None = None) -> Nest:
-    """Returns the nest of lists, tuples and dicts with its arrays copied, as one block, to a device or a pool.
+    """Returns a nest of lists, tuples and dicts with its arrays copied, as one block, to a device or pool.
 
     The call returns when the data has arrived. Arrays that shared memory do so again. Those that are on the
     device already stay as they are, unless a pool is given. PyTorch's modules and optimizers are moved in
@@ -109,7 +109,9 @@ def flush(data: Nest, to: Place, *, framework: FrameworkName | None = None) -> N
     new = _move([batch for batch in batches if batch.arrays], pool)
     for tensor in peculiar:
         moved = new.get(id(tensor))
-        new[id(tensor)] = TORCH.move_alone(tensor, pool.device) if moved is None else TORCH.restore(tensor, moved)
+        new[id(tensor)] = (
+            TORCH.move_alone(tensor, pool.device) if moved is None else TORCH.restore(tensor, moved)
+        )
     result = _nest.replace(data, new)
     if holders:
         commit_all(holders, new, pool.device)

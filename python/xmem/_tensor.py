@@ -18,7 +18,11 @@ _OTHER_TYPES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
 
 def dtype_name(array: _core.Array) -> str:
     code, bits, lanes = array.dtype
-    lane = f"{_SIZED_TYPES[code]}{bits}" if code in _SIZED_TYPES else _OTHER_TYPES.get(code, f"dlpack{code}_{bits}")
+    lane = (
+        f"{_SIZED_TYPES[code]}{bits}"
+        if code in _SIZED_TYPES
+        else _OTHER_TYPES.get(code, f"dlpack{code}_{bits}")
+    )
     return lane if lanes == 1 else f"{lane}x{lanes}"
 
 
@@ -107,7 +111,9 @@ class Tensor:
         if copy or dev_id != array.dev_id:
             array = _copy(array, default_pool(device_name(dev_id)))
         if array.read_only and not versioned:
-            raise BufferError("DLPack before 1.0 cannot mark data as read-only: give max_version, or copy=True")
+            raise BufferError(
+                "DLPack before 1.0 cannot mark data as read-only: give max_version, or copy=True"
+            )
         return _core.to_capsule(array, (dev_id, handle), versioned, array is not self._array)
 
 

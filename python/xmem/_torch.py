@@ -12,7 +12,13 @@ from ._tensor import Sparse, Tensor
 
 # The dtypes that come back from DLPack as themselves.
 _DTYPES = (*NUMPY_DTYPES, "bfloat16", "float8_e4m3fn", "float8_e5m2")
-_DTYPES_OF_EXCHANGE = ("complex32", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu", "float4_e2m1fn_x2")
+_DTYPES_OF_EXCHANGE = (
+    "complex32",
+    "float8_e4m3fnuz",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+    "float4_e2m1fn_x2",
+)
 
 
 class Torch(Framework):
@@ -74,7 +80,9 @@ class Torch(Framework):
         if not arrays or not self.has_exchange:
             return [self.module.from_dlpack(Tensor(array)) for array in arrays]
         dev_id = arrays[0].dev_id
-        return _core.to_objects(arrays, self.module.Tensor, (dev_id, 0 if dev_id == CPU else self.stream(dev_id)))
+        return _core.to_objects(
+            arrays, self.module.Tensor, (dev_id, 0 if dev_id == CPU else self.stream(dev_id))
+        )
 
     def share_storage(self, view: Any, whole: Any) -> None:
         """Has PyTorch know that `view` lies in the memory of `whole`, as torch.save needs to."""
@@ -140,7 +148,9 @@ class Torch(Framework):
         indices = rest.new_empty((len(shape), len(rest)))
         for axis in reversed(range(len(shape))):
             indices[axis], rest = rest % shape[axis], rest // shape[axis]
-        return self.module.sparse_coo_tensor(indices, stored, shape, is_coalesced=True, check_invariants=False)
+        return self.module.sparse_coo_tensor(
+            indices, stored, shape, is_coalesced=True, check_invariants=False
+        )
 
 
 TORCH = Torch()

@@ -21,13 +21,15 @@ def stall() -> None:
 @pytest.fixture(params=["default", "side", "per thread"])
 def stream(request: pytest.FixtureRequest) -> Any:
     streams = cupy.cuda.Stream
-    return {"default": streams.null, "side": streams(non_blocking=True), "per thread": streams.ptds}[request.param]
+    return {"default": streams.null, "side": streams(non_blocking=True), "per thread": streams.ptds}[
+        request.param
+    ]
 
 
 def test_numpy_and_cupy_become_each_other() -> None:
     matrix = np.arange(12.0).reshape(3, 4)
     sources = [matrix, matrix.T, np.array(True), np.zeros((5, 0), np.int16), np.arange(9)[::-2]]
-    moved = xmem.flush(sources, "cuda")
+    moved: Any = xmem.flush(sources, "cuda")
     assert moved[0].data.ptr == moved[1].data.ptr
     assert xmem.flush(moved, "cuda")[0] is moved[0]
     for there, back, source in zip(moved, xmem.flush(moved, "cpu"), sources, strict=True):
@@ -56,7 +58,7 @@ def test_memory_is_not_reused_while_a_stream_reads_it(stream: Any) -> None:
         result.data.copy_from_device_async(moved.data, moved.nbytes, stream)
         del moved
     with cupy.cuda.Stream(non_blocking=True):
-        later = xmem.flush(np.full(1 << 20, 2.0), pool)
+        later: Any = xmem.flush(np.full(1 << 20, 2.0), pool)
     stream.synchronize()
     assert (result.get().max(), later.get().min()) == (1, 2)
 
@@ -64,7 +66,7 @@ def test_memory_is_not_reused_while_a_stream_reads_it(stream: Any) -> None:
 def test_a_result_outlives_its_stream() -> None:
     pool = xmem.Pool("cuda")
     with cupy.cuda.Stream():
-        moved = xmem.flush(np.ones(4), pool)
+        moved: Any = xmem.flush(np.ones(4), pool)
     assert moved.get().sum() == 4
     del moved
     assert pool.live_blocks == 0

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+
 import xmem
 
 torch = pytest.importorskip("torch")

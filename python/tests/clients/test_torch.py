@@ -126,7 +126,9 @@ def test_sparse_tensors_and_subclasses_are_left_to_pytorch(pool: xmem.Pool) -> N
     class Marked(torch.Tensor):  # type: ignore[name-defined, misc]
         pass
 
-    sparse, marked, plain = xmem.flush([torch.eye(3).to_sparse(), torch.ones(2).as_subclass(Marked), torch.ones(2)], pool)
+    sparse, marked, plain = xmem.flush(
+        [torch.eye(3).to_sparse(), torch.ones(2).as_subclass(Marked), torch.ones(2)], pool
+    )
     assert torch.equal(sparse.to_dense().cpu(), torch.eye(3))
     assert type(marked) is Marked
     assert sparse.device == marked.device == plain.device
@@ -183,7 +185,9 @@ def train(model: Any, optimizer: Any, device: str) -> float:
 @pytest.mark.parametrize("fused", [False, True])
 def test_training_goes_on_after_a_flush_each_way(pool: xmem.Pool, fused: bool) -> None:
     model, reference = make_model(), make_model()
-    optimizer, reference_optimizer = (torch.optim.Adam(m.parameters(), fused=fused) for m in (model, reference))
+    optimizer, reference_optimizer = (
+        torch.optim.Adam(m.parameters(), fused=fused) for m in (model, reference)
+    )
     expected = [train(reference, reference_optimizer, "cpu") for _ in range(5)]
     weight = model[0].weight
     losses = [train(model, optimizer, "cpu")]

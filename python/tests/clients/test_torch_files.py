@@ -38,7 +38,12 @@ def test_views_and_parameters_are_saved_by_value(path: Path, device: str) -> Non
     def matrix() -> Any:
         return torch.randn(3, 4, dtype=torch.complex64, device=device)
 
-    tensors = {"t": matrix().t(), "c": matrix().conj(), "n": matrix().conj().imag, "p": torch.nn.Parameter(matrix())}
+    tensors = {
+        "t": matrix().t(),
+        "c": matrix().conj(),
+        "n": matrix().conj().imag,
+        "p": torch.nn.Parameter(matrix()),
+    }
     xmem.save(tensors, path)
     loaded = xmem.load(path, device)
     assert all(torch.equal(loaded[name], tensor) for name, tensor in tensors.items())
@@ -59,7 +64,12 @@ def test_tied_weights_come_back_in_one_storage(path: Path, device: str) -> None:
 @pytest.mark.filterwarnings("ignore:Sparse")
 def test_sparse_tensors_come_back_sparse(path: Path, device: str) -> None:
     dense = torch.tensor([[0.0, 1, 0], [0, 0, 0], [2, 0, 3]], device=device)
-    tensors = {"coo": dense.to_sparse(), "csr": dense.to_sparse_csr(), "rows": dense.to_sparse(1), "none": (dense * 0).to_sparse()}
+    tensors = {
+        "coo": dense.to_sparse(),
+        "csr": dense.to_sparse_csr(),
+        "rows": dense.to_sparse(1),
+        "none": (dense * 0).to_sparse(),
+    }
     xmem.save(tensors, path)
     for name, tensor in xmem.load(path, device).items():
         assert tensor.is_sparse

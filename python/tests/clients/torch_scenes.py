@@ -5,8 +5,8 @@ import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import torch
 import pytest
+import torch
 
 import xmem
 
