@@ -34,7 +34,11 @@ static bool repeats_elements(const DLTensor *view) {
 
 Array *array_of(XTensor *tensor, SharedPool *pool) {
     DLManagedTensorVersioned *managed = xm_to_dlpack(tensor, XM_READ);
-    Array *array = managed ? array_like(&managed->tensor) : (Array *)raise_last_error();
+    if (!managed) {
+        xm_release(tensor);
+        return (Array *)raise_last_error();
+    }
+    Array *array = array_like(&managed->tensor);
     if (array) {
         array->tensor = tensor;
         array->pool = shared_pool_retain(pool);

@@ -65,17 +65,17 @@ static PyObject *new_pool(PyTypeObject *type, PyObject *arguments, PyObject *Py_
     options.kind = (XMemKind)kind;
     options.debug = debug;
     options.peer_access = peer_access;
-    SharedPool *pool = malloc(sizeof *pool);
-    if (!pool)
-        return PyErr_NoMemory();
-    *pool = (SharedPool){.owned = PyTuple_GET_SIZE(arguments) > 1, .users = 1};
-    WITHOUT_GIL(pool->memory = pool->owned ? xm_pool_new(dev_id, &options) : xm_pool(dev_id));
-    PyObject *self = pool->memory ? type->tp_alloc(type, 0) : raise_last_error();
-    if (self)
-        ((PoolObject *)self)->pool = pool;
-    else
-        shared_pool_release(pool);
-    return self;
+    PoolObject *self = (PoolObject *)type->tp_alloc(type, 0);
+    SharedPool *pool = self ? self->pool = malloc(sizeof *pool) : NULL;
+    if (pool) {
+        *pool = (SharedPool){.owned = PyTuple_GET_SIZE(arguments) > 1, .users = 1};
+        WITHOUT_GIL(pool->memory = pool->owned ? xm_pool_new(dev_id, &options) : xm_pool(dev_id));
+    }
+    if (pool && pool->memory)
+        return (PyObject *)self;
+    PyObject *failure = pool ? raise_last_error() : PyErr_NoMemory();
+    Py_XDECREF(self);
+    return failure;
 }
 
 static void delete_pool(PyObject *self) {
