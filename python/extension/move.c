@@ -172,12 +172,11 @@ static XStatus flush(const Move *move, SharedPool *pool) {
     return xm_flush(move->tensors, count, shared_pool_memory(pool));
 }
 
+/* Flushing wrapped memory away waits for the copies, so the sources are done with when this returns. */
 static XStatus flush_on(Stream stream, const Move *move, SharedPool *pool) {
     XStatus status = stream_enter(stream);
     if (status == XM_OK)
         status = flush(move, pool);
-    if (status == XM_OK && stream.dev_id != XM_CPU)
-        status = xm_stream_sync(xm_stream_current(stream.dev_id));
     stream_leave(stream);
     return status;
 }

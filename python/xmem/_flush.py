@@ -1,5 +1,6 @@
 """Moving a nest of arrays as one block."""
 
+import itertools
 from typing import Any, NamedTuple, TypeVar, cast
 
 from . import _core, _nest
@@ -30,7 +31,8 @@ class _Batch(NamedTuple):
 
 def _arrays_by_framework(leaves: list[Any]) -> dict[Framework, list[Any]]:
     """Each array once. NumPy's arrays of text or objects count as other leaves."""
-    distinct = list(dict(zip(map(id, leaves), leaves, strict=True)).values())
+    repeats = len(set(map(id, leaves))) < len(leaves)
+    distinct = list({id(leaf): leaf for leaf in leaves}.values()) if repeats else leaves
     owners = {kind: framework_of(kind) for kind in dict.fromkeys(map(type, distinct))}
     found = {
         framework: distinct if len(owners) == 1 else [x for x in distinct if owners[type(x)] is framework]
@@ -61,22 +63,21 @@ def _share_storages(tensors: list[Any], wholes: dict[int, _core.Array]) -> None:
         TORCH.share_storage(tensors[place], storages[whole])
 
 
-def _move(batches: list[_Batch], pool: Pool) -> dict[int, Any]:
-    """The copy of each array, by the array's id."""
+def _move(batches: list[_Batch], pool: Pool) -> list[Any]:
+    """The copies of the batches' arrays, in order."""
     sources = []
     users = []
     for batch in batches:
         sources += batch.source.lend(batch.arrays)
         users += [(batch.result, pool._dev_id), *((batch.source, dev_id) for dev_id in set(batch.dev_ids))]
     arrays, wholes = _core.move(tuple(sources), pool, settle(users))
-    new: dict[int, Any] = {}
+    copies: list[Any] = []
     for batch in batches:
-        begin, end = len(new), len(new) + len(batch.arrays)
-        results = batch.result.adopt(arrays[begin:end])
+        begin, end = len(copies), len(copies) + len(batch.arrays)
+        copies += batch.result.adopt(arrays[begin:end])
         if wholes and batch.result is TORCH:
-            _share_storages(results, {at - begin: whole for at, whole in wholes.items() if begin <= at < end})
-        new.update(zip(map(id, batch.arrays), results, strict=True))
-    return new
+            _share_storages(copies, {at: whole for at, whole in wholes.items() if begin <= at < end})
+    return copies
 
 
 def flush(data: Nest, to: Place, *, framework: FrameworkName | None = None) -> Nest:
@@ -106,13 +107,17 @@ def flush(data: Nest, to: Place, *, framework: FrameworkName | None = None) -> N
             batch = _Batch(source, arrays, source.dev_ids(arrays), wanted or usual)
         batches.append(batch.without(pool._dev_id) if batch.result is source and pool is not to else batch)
 
-    new = _move([batch for batch in batches if batch.arrays], pool)
+    copies = _move([batch for batch in batches if batch.arrays], pool)
+    if len(copies) == len(leaves) and len(batches) == 1 and not peculiar and not holders:
+        return cast("Nest", _nest.rebuild(data, iter(copies)))  # they are in the order of the leaves
+
+    originals = itertools.chain.from_iterable(batch.arrays for batch in batches)
+    new = dict(zip(map(id, originals), copies, strict=True))
     for tensor in peculiar:
         moved = new.get(id(tensor))
         new[id(tensor)] = (
             TORCH.move_alone(tensor, pool.device) if moved is None else TORCH.restore(tensor, moved)
         )
     result = _nest.replace(data, new)
-    if holders:
-        commit_all(holders, new, pool.device)
+    commit_all(holders, new, pool.device)
     return cast("Nest", result)

@@ -1,11 +1,11 @@
 """PyTorch's modules and optimizers, whose tensors are replaced in place once all of them have been copied."""
 
+import functools
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 from . import _nest
-from ._torch import TORCH
 
 
 class Module:
@@ -26,7 +26,7 @@ class Module:
         def convert(tensor: Any) -> Any:
             if id(tensor) not in new:
                 return tensor.to(device)
-            return new[id(tensor)].detach() if id(tensor) in self._former_data else new[id(tensor)]
+            return new[id(tensor)].data if id(tensor) in self._former_data else new[id(tensor)]
 
         self._former_buffers = {id(new.get(id(buffer))): buffer for buffer in self._buffers}
         self._module._apply(convert)
@@ -65,14 +65,19 @@ class Optimizer:
             state[key] = value
 
 
+@functools.lru_cache
+def _holder_for(kind: type) -> type[Module | Optimizer] | None:
+    torch = sys.modules.get("torch")
+    if torch and issubclass(kind, torch.nn.Module):
+        return Module
+    return Optimizer if torch and issubclass(kind, torch.optim.Optimizer) else None
+
+
 def holders_among(leaves: list[Any]) -> list[Module | Optimizer]:
-    if sys.modules.get("torch") is None:
+    if not any(map(_holder_for, set(map(type, leaves)))):
         return []
-    torch = TORCH.module
-    classes = (torch.nn.Module, torch.optim.Optimizer)
-    kinds = {kind for kind in set(map(type, leaves)) if issubclass(kind, classes)}
-    holders = {id(leaf): leaf for leaf in leaves if type(leaf) in kinds} if kinds else {}
-    return [Module(x) if isinstance(x, torch.nn.Module) else Optimizer(x) for x in holders.values()]
+    distinct = {id(leaf): leaf for leaf in leaves}.values()
+    return [holder(leaf) for leaf in distinct if (holder := _holder_for(type(leaf)))]
 
 
 def commit_all(holders: list[Module | Optimizer], new: Mapping[int, Any], device: str) -> None:

@@ -1,5 +1,7 @@
 """Finding a framework by its name or by its arrays."""
 
+import functools
+
 from . import _core
 from ._devices import device_name
 from ._frameworks import CUPY, NUMPY, XMEM, Framework, FrameworkName
@@ -8,6 +10,7 @@ from ._torch import TORCH
 _FRAMEWORKS = {framework.name: framework for framework in (TORCH, NUMPY, CUPY, XMEM)}
 
 
+@functools.lru_cache
 def framework_of(kind: type) -> Framework | None:
     for framework in _FRAMEWORKS.values():
         if framework.owns(kind):

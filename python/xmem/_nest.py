@@ -1,35 +1,42 @@
 """Nests of lists, tuples and dicts. A container without others inside is handled with no loop in Python."""
 
 import copy
+import functools
+import itertools
 from collections import UserDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-_MAPPINGS = (dict, UserDict)
-_CONTAINERS = (list, tuple, *_MAPPINGS)
+
+@functools.lru_cache
+def _is_container(kind: type) -> bool:
+    return issubclass(kind, list | tuple | dict | UserDict)
 
 
 def _children(node: Any) -> list[Any]:
-    return list(node.values() if isinstance(node, _MAPPINGS) else node)
+    return list(node if isinstance(node, (list, tuple)) else node.values())
 
 
 def _are_leaves(nodes: list[Any]) -> bool:
-    return not any(issubclass(kind, _CONTAINERS) for kind in set(map(type, nodes)))
+    return not any(map(_is_container, set(map(type, nodes))))
 
 
 def leaves(node: Any) -> list[Any]:
-    if not isinstance(node, _CONTAINERS):
+    if not _is_container(type(node)):
         return [node]
     children = _children(node)
     return children if _are_leaves(children) else [leaf for child in children for leaf in leaves(child)]
 
 
-def replace(node: Any, new: Mapping[int, Any]) -> Any:
-    """A copy of the nest in which each leaf whose id is in `new` is replaced."""
-    if not isinstance(node, _CONTAINERS):
-        return new.get(id(node), node)
+def rebuild(node: Any, new_leaves: Iterator[Any]) -> Any:
+    """A copy of the nest with other leaves, which come in the order of `leaves`."""
+    if not _is_container(type(node)):
+        return next(new_leaves)
     old = _children(node)
-    children = list(map(new.get, map(id, old), old)) if _are_leaves(old) else [replace(x, new) for x in old]
+    if _are_leaves(old):
+        children = list(itertools.islice(new_leaves, len(old)))
+    else:
+        children = [rebuild(child, new_leaves) for child in old]
     if type(node) is list:
         return children
     if isinstance(node, tuple):
@@ -40,3 +47,9 @@ def replace(node: Any, new: Mapping[int, Any]) -> Any:
     for key, child in zip(range(len(old)) if isinstance(node, list) else node, children, strict=True):
         twin[key] = child
     return twin
+
+
+def replace(node: Any, new: Mapping[int, Any]) -> Any:
+    """A copy of the nest in which each leaf whose id is in `new` is replaced."""
+    old = leaves(node)
+    return rebuild(node, map(new.get, map(id, old), old))

@@ -213,6 +213,11 @@ def test_a_recurrent_layer_uses_its_moved_weights(pool: xmem.Pool) -> None:
     assert torch.allclose(xmem.flush(layer, pool)(steps.to(pool.device))[0].cpu(), expected, atol=1e-2)
 
 
+def test_a_lazy_module_is_made_where_it_was_sent(pool: xmem.Pool) -> None:
+    layer = xmem.flush(torch.nn.LazyLinear(2), pool)
+    assert layer(torch.ones(3, device=pool.device)).shape == (2,)
+
+
 def addresses(model: Any) -> list[int]:
     return [tensor.data_ptr() for tensor in model.state_dict().values()]
 
