@@ -91,7 +91,8 @@ def test_awkward_arrays_arrive_as_writable_copies(pool: xmem.Pool) -> None:
 
 
 def test_gaps_and_repeats_take_no_room(pool: xmem.Pool) -> None:
-    sources = [np.arange(1 << 16).reshape(32, -1)[:, 5], np.broadcast_to(np.arange(32), (1000, 32))]
+    repeated = np.lib.stride_tricks.as_strided(np.arange(32), (1000, 32), (0, 8))
+    sources = [np.arange(1 << 16).reshape(32, -1)[:, 5], repeated]
     moved = xmem.flush(sources, pool, framework="xmem")
     assert pool.live_bytes == 2 * 256
     for result, source in zip(xmem.flush(moved, "cpu", framework="numpy"), sources, strict=True):
