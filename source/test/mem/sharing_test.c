@@ -192,6 +192,7 @@ static void share_and_check(size_t index, void *context) {
 }
 
 TEST(threads_share_blocks_between_streams_while_one_trims) {
+    CHECK_MADE(test_pool()); /* before the threads ask for it */
     XStream *streams[8];
     for (size_t i = 0; i < COUNT_OF(streams); i++)
         streams[i] = extra_stream();
