@@ -6,6 +6,7 @@
 # make test-clients the checks that need PyTorch, CuPy or a downloaded model; `make bench-python` times the package
 # make bench      the tables of docs/performance.md, for LISTS="files..." and TRACES="files...";
 #                 `make bench-memory` prints only those on the memory that pools hold
+# make fuzz       a short, seeded run of libFuzzer on the readers of files; FUZZ_RUNS=n FUZZ_SEED=n for another
 # make install    the command, headers, libraries and xmem.pc under PREFIX
 # make lint       clang-format, clang-tidy, ruff, mypy and shellcheck; `make format` rewrites the files
 #
@@ -179,4 +180,4 @@ install: $(LIBRARIES) $(BIN)/xmem
 clean:
 	rm -rf $(BUILD) $(BIN)
 
-include mk/allocator.mk mk/bench.mk mk/lint.mk mk/numpy.mk mk/python.mk
+include mk/bench.mk mk/fuzz.mk mk/lint.mk mk/numpy.mk mk/python.mk mk/allocator.mk

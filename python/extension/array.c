@@ -34,7 +34,11 @@ static bool repeats_elements(const DLTensor *view) {
 
 Array *array_of(XTensor *tensor, SharedPool *pool) {
     DLManagedTensorVersioned *managed = xm_to_dlpack(tensor, XM_READ);
-    Array *array = managed ? array_like(&managed->tensor) : (Array *)raise_last_error();
+    if (!managed) {
+        xm_release(tensor);
+        return (Array *)raise_last_error();
+    }
+    Array *array = array_like(&managed->tensor);
     if (array) {
         array->tensor = tensor;
         array->pool = shared_pool_retain(pool);
@@ -94,9 +98,22 @@ static PyObject *get_read_only(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(((Array *)self)->read_only);
 }
 
+/* It holds for as long as the array is lent. */
+static PyObject *get_address(PyObject *self, void *Py_UNUSED(closure)) {
+    DLManagedTensorVersioned *managed = dlpack_borrow(self);
+    PyObject *address = managed ? PyLong_FromVoidPtr(managed->tensor.data) : NULL;
+    dlpack_return(managed);
+    return address;
+}
+
 static PyGetSetDef attributes[] = {
-    {"shape", get_shape},   {"strides", get_strides},     {"dtype", get_dtype},
-    {"dev_id", get_dev_id}, {"read_only", get_read_only}, {NULL},
+    {"address", get_address},
+    {"shape", get_shape},
+    {"strides", get_strides},
+    {"dtype", get_dtype},
+    {"dev_id", get_dev_id},
+    {"read_only", get_read_only},
+    {NULL},
 };
 
 PyTypeObject array_type = {

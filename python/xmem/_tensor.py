@@ -18,7 +18,11 @@ _OTHER_TYPES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
 
 def dtype_name(array: _core.Array) -> str:
     code, bits, lanes = array.dtype
-    lane = f"{_SIZED_TYPES[code]}{bits}" if code in _SIZED_TYPES else _OTHER_TYPES.get(code, f"dlpack{code}_{bits}")
+    lane = (
+        f"{_SIZED_TYPES[code]}{bits}"
+        if code in _SIZED_TYPES
+        else _OTHER_TYPES.get(code, f"dlpack{code}_{bits}")
+    )
     return lane if lanes == 1 else f"{lane}x{lanes}"
 
 
@@ -107,7 +111,9 @@ class Tensor:
         if copy or dev_id != array.dev_id:
             array = _copy(array, default_pool(device_name(dev_id)))
         if array.read_only and not versioned:
-            raise BufferError("DLPack before 1.0 cannot mark data as read-only: give max_version, or copy=True")
+            raise BufferError(
+                "DLPack before 1.0 cannot mark data as read-only: give max_version, or copy=True"
+            )
         return _core.to_capsule(array, (dev_id, handle), versioned, array is not self._array)
 
 
@@ -119,25 +125,25 @@ class Sparse(NamedTuple):
     values: Any
 
 
-def borrow(source: Any) -> _core.Array:
+def borrow(source: Any, may_copy: bool = True) -> _core.Array:
     """An array over the memory of a DLPack producer or capsule, ready on CUDA's default stream."""
     if not hasattr(source, "__dlpack__"):
-        return _core.from_capsule(source)
+        return _core.from_capsule(source, may_copy)
     order = {} if _dev_id_of(source.__dlpack_device__()) == CPU else {"stream": LEGACY_STREAM}
     try:
         capsule = source.__dlpack__(max_version=DLPACK_VERSION, **order)
     except TypeError:  # a producer from before DLPack 1.0
         capsule = source.__dlpack__(**order)
-    return _core.from_capsule(capsule)
+    return _core.from_capsule(capsule, may_copy)
 
 
 def from_dlpack(source: object, /, *, device: Place | None = None, copy: bool | None = None) -> Tensor:
     """A tensor over the memory of any DLPack producer or capsule.
 
-    It is a copy if `copy` is true, or `device` is another device or a pool. With `copy=False` those two are a
-    BufferError.
+    It is a copy if `copy` is true, if `device` is another device or a pool, or if the data is not aligned to
+    its elements. With `copy=False` a copy is a BufferError.
     """
-    array = borrow(source)
+    array = borrow(source, may_copy=copy is None or copy)
     pool = pool_at(device_name(array.dev_id) if device is None else device)
     elsewhere = pool is device or pool._dev_id != array.dev_id
     if elsewhere:
