@@ -1,6 +1,7 @@
 """Real models and each of PyTorch's dtypes, byte for byte against the safetensors package."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +26,12 @@ LACKED_DTYPES = {
 }
 
 
-def random_tensor(dtype: str) -> Any:
-    """Of any bits, so that NaNs and their payloads are among them."""
-    generator = torch.Generator().manual_seed(0)
-    bits = torch.randint(2 if dtype == "bool" else 256, (33, 72), dtype=torch.uint8, generator=generator)
-    return bits.view(getattr(torch, dtype))
+def random_tensors(*dtypes: str) -> dict[str, Any]:
+    """Named for their dtypes, and of any bits, so that NaNs and their payloads are among them."""
+    draw = partial(
+        torch.randint, size=(33, 72), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
+    )
+    return {dtype: draw(2 if dtype == "bool" else 256).view(getattr(torch, dtype)) for dtype in dtypes}
 
 
 def assert_same_bytes(actual: dict[str, Any], expected: dict[str, Any]) -> None:
@@ -64,7 +66,7 @@ def test_a_real_model_loads_and_saves(tmp_path: Path, device: str, model: str) -
 
 def test_a_model_that_the_hub_library_has_sharded_loads(tmp_path: Path, device: str) -> None:
     hub = pytest.importorskip("huggingface_hub")
-    tensors = {dtype: random_tensor(dtype) for dtype in ("int8", "bfloat16", "float32", "int64")}
+    tensors = random_tensors("int8", "bfloat16", "float32", "int64")
     hub.save_torch_state_dict(tensors, tmp_path, max_shard_size=5000)
     index = tmp_path / "model.safetensors.index.json"
     assert len(set(json.loads(index.read_text())["weight_map"].values())) > 1
@@ -72,9 +74,7 @@ def test_a_model_that_the_hub_library_has_sharded_loads(tmp_path: Path, device: 
 
 
 def test_every_dtype_that_both_have_goes_both_ways(tmp_path: Path, device: str) -> None:
-    reference.save_file(
-        {dtype: random_tensor(dtype) for dtype in SHARED_DTYPES}, tmp_path / "all.safetensors"
-    )
+    reference.save_file(random_tensors(*SHARED_DTYPES), tmp_path / "all.safetensors")
     assert_both_ways(tmp_path / "all.safetensors", device, tmp_path / "copy.safetensors")
 
 
@@ -83,8 +83,8 @@ def test_another_dtype_is_refused_by_name_and_the_rest_loads(
     tmp_path: Path, device: str, dtype: str, spelling: str
 ) -> None:
     path = tmp_path / "mixed.safetensors"
-    usual = {"usual": random_tensor("float32")}
-    reference.save_file({"rare": random_tensor(dtype), **usual}, path)
-    with pytest.raises(xmem.UnsupportedError, match=f'"rare".*{spelling}'):
+    usual = random_tensors("float32")
+    reference.save_file(random_tensors(dtype) | usual, path)
+    with pytest.raises(xmem.UnsupportedError, match=f'"{dtype}".*{spelling}'):
         xmem.load(path, device)
-    assert_same_bytes(xmem.load(path, device, names=["usual"]), usual)
+    assert_same_bytes(xmem.load(path, device, names=list(usual)), usual)

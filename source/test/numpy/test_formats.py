@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ def assert_all_same(tensors: dict[str, Tensor], arrays: dict[str, Array]) -> Non
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
 @pytest.mark.parametrize("byte_order", "<>")
 def test_npy_files_of_numpy_load(
-    device: Device, tmp_path: Path, version: tuple[int, int], byte_order: str
+    device: Device, tmp_path: Path, version: tuple[int, int], byte_order: Literal["<", ">"]
 ) -> None:
     path = tmp_path / "array.npy"
     for dtype in CODES:
@@ -34,7 +35,7 @@ def test_npy_files_of_numpy_load(
                 dtype.newbyteorder(byte_order), order="F" if device.rng.integers(2) else "C"
             )
             with path.open("wb") as file:
-                npy_format.write_array(file, stored, version)
+                npy_format.write_array(file, stored, version)  # type: ignore[no-untyped-call]
             assert_same(make("xm_load_npy", str(path), device.pool), values)
 
 
