@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -58,33 +59,27 @@ static bool has_unnamed_files(void) {
     return descriptor >= 0 && close(descriptor) == 0;
 }
 
-/* Whether a child has a large file open that this process has not. */
-static bool is_writing(pid_t process) {
-    for (int descriptor = 3; descriptor < 256; descriptor++) {
-        char path[48];
-        struct stat status;
-        sprintf(path, "/proc/%d/fd/%d", process, descriptor);
-        if (fcntl(descriptor, F_GETFD) < 0 && stat(path, &status) == 0 && status.st_size > (off_t)MIB)
-            return true;
-    }
-    return false;
+static void die(int unused) {
+    (void)unused;
+    raise(SIGKILL);
+}
+
+/* The kill comes once the first tensor is written, when the save touches the second. */
+static void save_until_killed(const char *path) {
+    void *trap = mmap(NULL, 4 * KIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    XTensor *tensors[] = {xm_zeros(host_pool(), XM_U8, XM_SHAPE(2 << 20)),
+                          xm_wrap(XM_CPU, XM_U8, XM_SHAPE(8), NULL, trap, NULL, NULL)};
+    signal(SIGSEGV, die);
+    _exit((int)xm_save_safetensors(path, NAMES("a", "b"), tensors, 2, NULL));
 }
 
 TEST_WITH(the_old_file_survives_a_kill, FRESH | BARE) {
     const char *path = put_old_file();
-    XTensor *endless = xm_expand(xm_zeros(host_pool(), XM_U8, XM_SHAPE(1024)), XM_SHAPE(1 << 20, 1024));
-    fflush(NULL);
     pid_t child = fork();
-    if (child == 0) {
-        setrlimit(RLIMIT_FSIZE, &(struct rlimit){512 * MIB, 512 * MIB});
-        _exit((int)save_one(path, "a", endless));
-    }
-    bool writing = false;
-    while (!writing && waitpid(child, NULL, WNOHANG) == 0)
-        writing = is_writing(child);
-    CHECK(writing);
-    kill(child, SIGKILL);
-    waitpid(child, NULL, 0);
+    if (child == 0)
+        save_until_killed(path);
+    int ending = 0;
+    CHECK(waitpid(child, &ending, 0) == child && WIFSIGNALED(ending) && WTERMSIG(ending) == SIGKILL);
     CHECK_I32(load_one(path, "a", host_pool()), 0, 1, 2);
     CHECK_EQUAL(count_files(path_of(".")), has_unnamed_files() ? 1 : 2);
 }
