@@ -225,19 +225,20 @@ TEST_WITH(a_file_that_is_cut_in_the_middle_of_a_load_fails, ON_SIM) {
 
 typedef struct {
     XFile *file;
+    XMem *to;
     List saved;
 } Shared;
 
 static void load_own_tensor(size_t index, void *context) {
     const Shared *shared = context;
     XTensor *tensor = NULL;
-    CHECK_OK(xm_file_load(shared->file, &numbered_names(index + 1)[index], 1, test_pool(), &tensor));
+    CHECK_OK(xm_file_load(shared->file, &numbered_names(index + 1)[index], 1, shared->to, &tensor));
     CHECK_HOLDS(tensor, shared->saved.samples[index].values, shared->saved.samples[index].bytes);
     xm_release(tensor);
 }
 
 TEST(threads_load_from_one_open_file) {
-    Shared shared = {.saved = samples_new(host_pool(), 4, MIB / 2, 2 * MIB)};
+    Shared shared = {.to = test_pool(), .saved = samples_new(host_pool(), 4, MIB / 2, 2 * MIB)};
     shared.file = xm_file_open(save_list(&shared.saved));
     run_threads(shared.saved.count, load_own_tensor, &shared);
     xm_file_close(shared.file);
