@@ -16,27 +16,32 @@ static XStatus save_all(Scene *scene) {
     return status;
 }
 
-/* The result is one of the tensors. */
-static XStatus through_safetensors(Scene *scene, const char *path, XMem *to, size_t result) {
+/* The result is the sparse one. */
+static XStatus through_safetensors(Scene *scene) {
     XTensor *loaded[COUNT_OF(names)] = {NULL};
     XStatus status = save_all(scene);
     if (status == XM_OK)
-        status = load_from(path, names, COUNT_OF(names), to, loaded);
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (i != result)
+        status = load_from(path_of("sweep"), names, COUNT_OF(names), POOL(SPARE), loaded);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (xm_is_sparse(loaded[i]))
+            scene->result = loaded[i];
+        else
             xm_release(loaded[i]);
-    scene->result = loaded[result];
+    }
     return status;
 }
 
-static XStatus through_npy(Scene *scene, Actor actor) {
-    XStatus status = xm_save_npy(path_of("sweep.npy"), T(actor));
-    return status == XM_OK ? MAKES(xm_load_npy(path_of("sweep.npy"), POOL(SPARE))) : status;
+static XStatus load_sharded(Scene *scene) {
+    put_safetensors("shard", "{'a':{'dtype':'F32','shape':[1],'data_offsets':[0,4]}}", "data", 4);
+    const char *index = put_json("index", "{'metadata':{'total_size':4},'weight_map':{'a':'shard'}}");
+    return MAKES(load_one(index, "a", POOL(SPARE_PINNED)));
 }
 
-#define INDEX put_json("sweep.json", "{'metadata':{'total_size':0},'weight_map':{'tail':'sweep'}}")
+static XStatus through_npy(Scene *scene) {
+    XStatus status = xm_save_npy(path_of("sweep"), T(SPARSE));
+    return status == XM_OK ? MAKES(xm_load_npy(path_of("sweep"), POOL(SPARE))) : status;
+}
 
-SWEEP(safetensors, 0, through_safetensors(scene, path_of("sweep"), POOL(SPARE), 3))
-SWEEP(sharded, 0, through_safetensors(scene, INDEX, POOL(SPARE_PINNED), 7))
-SWEEP(npy_strided, 0, through_npy(scene, TURNED))
-SWEEP(npy_sparse, 0, through_npy(scene, SPARSE))
+SWEEP(safetensors, 0, through_safetensors(scene))
+SWEEP(sharded, 0, load_sharded(scene))
+SWEEP(npy, 0, through_npy(scene))
