@@ -18,9 +18,6 @@ static const size_t SMALL_TRANSFER = 1 * MIB;
 static const size_t LEAST_CHUNK = 512 * KIB;
 static const size_t MOST_CHUNK = SLOT_BYTES - CUT_SLACK - (size_t)CHUNK_PARTS * WORD;
 
-/* Reading a file measures faster in chunks of half a slot. */
-static const size_t MOST_FED_CHUNK = 1 * MIB;
-
 typedef struct {
     const Transfer *transfer;
     bool upward;
@@ -47,8 +44,7 @@ static size_t chunk_bytes(const Staging *staging) {
         return total;
     size_t dealt = min_size(staging->dealt, total);
     size_t from_edge = staging->upward ? dealt : min_size(dealt, total - dealt);
-    size_t most = staging->transfer->feed.read ? MOST_FED_CHUNK : MOST_CHUNK;
-    return clamp_size(from_edge / staging->threads, LEAST_CHUNK, most);
+    return clamp_size(from_edge / staging->threads, LEAST_CHUNK, MOST_CHUNK);
 }
 
 /* Splits each part's way in two at the slot: the chunk keeps the host's leg, and `bus` gets the other. */
