@@ -81,9 +81,10 @@ def _source_of(value: Any, users: set[tuple[Framework, int]]) -> object:
         value = TORCH.values_of(value)
     if isinstance(value, Sparse):
         return tuple(value.shape), _source_of(value.keys, users), _source_of(value.values, users)
-    framework = framework_of(type(value))
+    kind: type = type(value)
+    framework = framework_of(kind)
     if framework is None:
-        raise TypeError(f"expected an array of PyTorch, NumPy, CuPy or xmem, not {type(value).__name__}")
+        raise TypeError(f"expected an array of PyTorch, NumPy, CuPy or xmem, not {kind.__name__}")
     users.add((framework, framework.dev_ids([value])[0]))
     return framework.lend([value])[0]
 

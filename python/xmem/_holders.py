@@ -74,10 +74,9 @@ def _holder_for(kind: type) -> type[Module | Optimizer] | None:
 
 
 def holders_among(leaves: list[Any]) -> list[Module | Optimizer]:
-    if not any(map(_holder_for, set(map(type, leaves)))):
-        return []
-    distinct = {id(leaf): leaf for leaf in leaves}.values()
-    return [holder(leaf) for leaf in distinct if (holder := _holder_for(type(leaf)))]
+    holders = {kind: holder for kind in set(map(type, leaves)) if (holder := _holder_for(kind))}
+    found = {id(leaf): leaf for leaf in leaves if type(leaf) in holders} if holders else {}
+    return [holders[type(leaf)](leaf) for leaf in found.values()]
 
 
 def commit_all(holders: list[Module | Optimizer], new: Mapping[int, Any], device: str) -> None:

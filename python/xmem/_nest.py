@@ -17,12 +17,17 @@ def _children(node: Any) -> list[Any]:
     return list(node if isinstance(node, (list, tuple)) else node.values())
 
 
+def _is_leaf(node: object) -> bool:
+    kind: type = type(node)
+    return not _is_container(kind)
+
+
 def _are_leaves(nodes: list[Any]) -> bool:
     return not any(map(_is_container, set(map(type, nodes))))
 
 
 def leaves(node: Any) -> list[Any]:
-    if not _is_container(type(node)):
+    if _is_leaf(node):
         return [node]
     children = _children(node)
     return children if _are_leaves(children) else [leaf for child in children for leaf in leaves(child)]
@@ -30,7 +35,7 @@ def leaves(node: Any) -> list[Any]:
 
 def rebuild(node: Any, new_leaves: Iterator[Any]) -> Any:
     """A copy of the nest with other leaves, which come in the order of `leaves`."""
-    if not _is_container(type(node)):
+    if _is_leaf(node):
         return next(new_leaves)
     old = _children(node)
     if _are_leaves(old):
