@@ -45,11 +45,15 @@ static XStatus list_paths(json_t *map, json_t *paths) {
     return XM_OK;
 }
 
-static XStatus check_new(const XFile *file, const Shard *shard) {
-    for (const Shard *earlier = file->shards; earlier < shard; earlier++)
-        if (same_file(&earlier->input.as_opened, &shard->input.as_opened))
-            return fail(XM_ERR_FILE, "it is the same file as the shard %s", shown(earlier->path).text);
-    return XM_OK;
+/* Else a small index could have one large header read any number of times. `seen` has the paths so far. */
+static XStatus check_new(json_t *seen, const Shard *shard) {
+    char identity[2 * sizeof "ffffffffffffffff"];
+    (void)snprintf(identity, sizeof identity, "%jx %jx", (uintmax_t)shard->input.as_opened.st_dev,
+                   (uintmax_t)shard->input.as_opened.st_ino);
+    const char *earlier = json_string_value(json_object_get(seen, identity));
+    if (earlier)
+        return fail(XM_ERR_FILE, "it is the same file as the shard %s", shown(earlier).text);
+    return json_object_set_new(seen, identity, json_string(shard->path)) == 0 ? XM_OK : fail_records();
 }
 
 /* Where shards repeat a name, the map says which of them counts. */
@@ -62,11 +66,11 @@ static void drop_superseded(XFile *file, size_t first, const json_t *map, const 
     }
 }
 
-static XStatus read_shard(XFile *file, const json_t *map, const char *path) {
+static XStatus read_shard(XFile *file, const json_t *map, json_t *seen, const char *path) {
     Shard *shard = &file->shards[file->shard_count++];
     *shard = (Shard){strdup(path), {.descriptor = -1}};
     TRY(shard->path ? input_open(&shard->input, file->folder, path) : fail_records());
-    TRY(check_new(file, shard));
+    TRY(check_new(seen, shard));
     size_t first = file->count;
     TRY(safetensors_read(file, &shard->input, file->shard_count - 1));
     input_close(&shard->input);
@@ -74,14 +78,14 @@ static XStatus read_shard(XFile *file, const json_t *map, const char *path) {
     return XM_OK;
 }
 
-static XStatus read_shards(XFile *file, json_t *map, json_t *paths) {
+static XStatus read_shards(XFile *file, json_t *map, json_t *paths, json_t *seen) {
     TRY(list_paths(map, paths));
     file->shards = calloc(json_object_size(paths) + 1, sizeof *file->shards);
     TRY(file->shards ? open_folder(file) : fail_records());
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(paths, key, value) {
-        TRY(in_file(key, read_shard(file, map, key)));
+        TRY(in_file(key, read_shard(file, map, seen, key)));
     }
     TRY(catalog_finish(file));
     json_object_foreach(map, key, value) {
@@ -112,7 +116,9 @@ static XStatus read_model(XFile *file, const json_t *index) {
         return fail(XM_ERR_FILE, "it is JSON, but not a model's index: it has no object \"weight_map\"");
     TRY(read_metadata(file, json_object_get(index, "metadata")));
     json_t *paths = json_object();
-    XStatus status = paths ? read_shards(file, map, paths) : fail_records();
+    json_t *seen = json_object();
+    XStatus status = paths && seen ? read_shards(file, map, paths, seen) : fail_records();
+    json_decref(seen);
     json_decref(paths);
     return status;
 }

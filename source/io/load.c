@@ -17,11 +17,18 @@ typedef struct {
     char *data;
 } Member;
 
+/* A tensor that is asked for. */
+typedef struct Wish {
+    const Item *item;
+    const struct Wish *first; /* that has the same body */
+    size_t member;
+} Wish;
+
 typedef struct {
     const XFile *file;
     XMem *to;
-    const Item **items; /* one for each tensor that is asked for */
-    size_t *places;     /* by a body's number: 1 more than its place in the block, or 0 */
+    Wish *wishes;
+    Wish **by_body;
     size_t member_count;
     Member *members;
     Vector *vectors;
@@ -156,26 +163,47 @@ static XStatus find_item(const XFile *file, const char *const *names, size_t ind
     return XM_OK;
 }
 
-static XStatus list_members(Load *load, const char *const *names, size_t count) {
+static int compare_wishes(const void *left, const void *right) {
+    const Wish *a = *(const Wish *const *)left;
+    const Wish *b = *(const Wish *const *)right;
+    int bodies = compare_sizes(a->item->body.number, b->item->body.number);
+    return bodies != 0 ? bodies : (a > b) - (a < b);
+}
+
+/* Its time does not depend on how many other tensors the file has. */
+static XStatus list_wishes(const Load *load, const char *const *names, size_t count) {
+    Wish **sorted = load->by_body;
     for (size_t i = 0; i < count; i++) {
-        TRY(find_item(load->file, names, i, &load->items[i]));
-        const Item *item = load->items[i];
-        if (load->places[item->body.number] > 0)
-            continue;
-        load->members[load->member_count] = (Member){item};
-        load->vectors[load->member_count] = (Vector){item->dtype, item->body.length, item->body.entries};
-        load->places[item->body.number] = ++load->member_count;
+        TRY(find_item(load->file, names, i, &load->wishes[i].item));
+        sorted[i] = &load->wishes[i];
+    }
+    qsort(sorted, count, sizeof(Wish *), compare_wishes);
+    for (size_t i = 0; i < count; i++) {
+        bool tied = i > 0 && sorted[i]->item->body.number == sorted[i - 1]->item->body.number;
+        sorted[i]->first = tied ? sorted[i - 1]->first : sorted[i];
     }
     return XM_OK;
 }
 
+static void list_members(Load *load, size_t count) {
+    for (Wish *wish = load->wishes; wish < load->wishes + count; wish++) {
+        if (wish->first != wish)
+            continue;
+        const Item *item = wish->item;
+        wish->member = load->member_count++;
+        load->members[wish->member] = (Member){item};
+        load->vectors[wish->member] = (Vector){item->dtype, item->body.length, item->body.entries};
+    }
+}
+
 static XStatus run_load(Load *load, const char *const *names, size_t count, XTensor **tensors) {
-    TRY(list_members(load, names, count));
+    TRY(list_wishes(load, names, count));
+    list_members(load, count);
     TRY(stream_check_ready(stream_current(pool_device(load->to))));
     TRY(vectors_new_together(load->to, load->vectors, load->member_count, load->wholes));
     for (size_t i = 0; i < count; i++) {
-        const Item *item = load->items[i];
-        if (!(tensors[i] = tensor_view(load->wholes[load->places[item->body.number] - 1], &item->layout)))
+        const Wish *wish = &load->wishes[i];
+        if (!(tensors[i] = tensor_view(load->wholes[wish->first->member], &wish->item->layout)))
             return noted_cause()->status;
     }
     return fill_wholes(load);
@@ -190,23 +218,23 @@ static XStatus load_tensors(const XFile *file, const char *const *names, size_t 
         return XM_OK;
     Load load = {file,
                  to,
-                 .items = calloc(count, sizeof(Item *)),
-                 .places = calloc(file->arrivals + 1, sizeof(size_t)),
+                 .wishes = calloc(count, sizeof(Wish)),
+                 .by_body = calloc(count, sizeof(Wish *)),
                  .members = calloc(count, sizeof(Member)),
                  .vectors = calloc(count, sizeof(Vector)),
                  .wholes = list_new(count),
                  .uses = calloc(count, sizeof(Use)),
                  .pieces = calloc(count, 2 * sizeof(Piece))};
-    bool made =
-        load.items && load.places && load.members && load.vectors && load.wholes && load.uses && load.pieces;
+    bool made = load.wishes && load.by_body && load.members && load.vectors && load.wholes && load.uses &&
+                load.pieces;
     XStatus status = made ? PROFILED("xmem load", run_load(&load, names, count, tensors)) : fail_records();
     for (size_t i = 0; status != XM_OK && i < count; i++) {
         xm_release(tensors[i]);
         tensors[i] = NULL;
     }
     list_release(load.wholes, count);
-    free(load.items);
-    free(load.places);
+    free(load.wishes);
+    free(load.by_body);
     free(load.members);
     free(load.vectors);
     free(load.uses);

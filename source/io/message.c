@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/printable.h"
+#include "base/size.h"
 
 static const char *character_start(const char *within) {
     while ((*within & 0xc0) == 0x80)
@@ -11,11 +12,13 @@ static const char *character_start(const char *within) {
     return within;
 }
 
-Shown shown(const char *bytes) {
+/* In fewer than `room` bytes. */
+static Shown shown_within(const char *bytes, size_t room) {
     Shown result = {"..."};
-    const size_t kept = sizeof result.text / 2 - 4;
+    room = clamp_size(room, 8, sizeof result.text);
+    const size_t kept = room / 2 - 4;
     char *text = printable_copy(bytes);
-    if (text && strlen(text) < sizeof result.text)
+    if (text && strlen(text) < room)
         (void)snprintf(result.text, sizeof result.text, "%s", text);
     else if (text)
         (void)snprintf(result.text, sizeof result.text, "%.*s...%s",
@@ -25,10 +28,20 @@ Shown shown(const char *bytes) {
     return result;
 }
 
+Shown shown(const char *bytes) {
+    return shown_within(bytes, SIZE_MAX);
+}
+
+/* A place takes at most half of the room that the cause has left, so that further ones fit before it. */
+static Shown place(const char *name) {
+    const Cause *cause = noted_cause();
+    return shown_within(name, (sizeof cause->text - strlen(cause->text)) / 2);
+}
+
 XStatus in_file(const char *path, XStatus status) {
-    return status == XM_OK ? XM_OK : fail(status, "%s: %s", shown(path).text, noted_cause()->text);
+    return status == XM_OK ? XM_OK : fail(status, "%s: %s", place(path).text, noted_cause()->text);
 }
 
 XStatus in_tensor(const char *name, XStatus status) {
-    return status == XM_OK ? XM_OK : fail(status, "tensor \"%s\": %s", shown(name).text, noted_cause()->text);
+    return status == XM_OK ? XM_OK : fail(status, "tensor \"%s\": %s", place(name).text, noted_cause()->text);
 }

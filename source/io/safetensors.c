@@ -10,6 +10,9 @@
 /* Lanes and the halves of a c128 each take an axis. */
 enum { MOST_STORED_RANK = XM_MAX_RANK + 2 };
 
+/* Each view takes a copy of its base's. */
+enum { MOST_TYPE_BYTES = 64 };
+
 typedef struct {
     XFile *file;
     size_t shard;
@@ -90,6 +93,9 @@ static XStatus read_tensor(const Reader *reader, const char *name, const json_t 
     const char *type = json_string_value(json_object_get(tensor, "dtype"));
     if (!type)
         return fail(XM_ERR_FILE, "\"dtype\" is missing, or not a string");
+    if (strlen(type) > MOST_TYPE_BYTES)
+        return fail(XM_ERR_FILE, "the name of its dtype has %zu bytes, and the limit is %d", strlen(type),
+                    MOST_TYPE_BYTES);
     Item item = {.dtype = safetensors_dtype(type),
                  .body = {.shard = reader->shard, .entries = STORAGE_DENSE}};
     TRY(read_extent(reader, tensor, &item.body));

@@ -11,6 +11,7 @@ typedef struct {
     size_t place; /* in the list */
     const void *space;
     size_t begin, end;
+    size_t low, high; /* the same, or what they come to within a period */
     size_t group;
 } Extent;
 
@@ -20,6 +21,8 @@ static Extent extent_of(const XTensor *tensor, size_t place) {
     Extent extent = {tensor, place, root, .end = 1};
     if (tensor_is_sparse(tensor))
         return extent;
+    if (tensor_count(tensor) == 0)
+        return (Extent){tensor, place};
     extent.begin = tensor_start(tensor);
     if (tensor_is_borrowed(tensor) || (root->locks > 0 && !storage_is_shared(root))) {
         extent.space = tensor_device(tensor);
@@ -39,11 +42,11 @@ static int compare_kinds(const Extent *a, const Extent *b) {
     return compare_sizes(a->begin % a->tensor->element_bytes, b->begin % b->tensor->element_bytes);
 }
 
-static int compare_begins(const void *left, const void *right) {
+static int compare_lows(const void *left, const void *right) {
     const Extent *a = left;
     const Extent *b = right;
     int kinds = compare_kinds(a, b);
-    return kinds != 0 ? kinds : compare_sizes(a->begin, b->begin);
+    return kinds != 0 ? kinds : compare_sizes(a->low, b->low);
 }
 
 static int compare_groups(const void *left, const void *right) {
@@ -64,32 +67,91 @@ static size_t find_root(Extent *extents, size_t at) {
     return at;
 }
 
-static bool reaches(const Extent *earlier, const Extent *later) {
-    return compare_kinds(earlier, later) == 0 && later->begin < earlier->end;
-}
-
-static bool share_elements(const Extent *earlier, const Extent *later) {
-    if (tensor_is_sparse(earlier->tensor))
+static bool share_elements(const Extent *a, const Extent *b) {
+    if (tensor_is_sparse(a->tensor))
         return true;
-    return later->begin < later->end &&
-           tensors_meet(earlier->tensor, later->tensor, elements_between(earlier->begin, later));
+    return a->begin <= b->begin ? tensors_meet(a->tensor, b->tensor, elements_between(a->begin, b))
+                                : tensors_meet(b->tensor, a->tensor, elements_between(b->begin, a));
 }
 
-static void sort_into_groups(Extent *extents, size_t count) {
-    qsort(extents, count, sizeof *extents, compare_begins);
+/* Compares the pairs of a sorted run that overlap, and gives each group the place of one of its members. */
+static void join_pairs(Extent *run, size_t count) {
     for (size_t i = 0; i < count; i++)
-        extents[i].group = i;
+        run[i].group = i;
+    size_t joined = 0; /* those from i up to here are of one group already */
     for (size_t i = 0; i < count; i++) {
-        size_t root = find_root(extents, i);
-        for (size_t j = i + 1; j < count && reaches(&extents[i], &extents[j]); j++) {
-            size_t other = find_root(extents, j);
-            if (other != root && share_elements(&extents[i], &extents[j]))
-                extents[other].group = root;
+        size_t root = find_root(run, i);
+        joined = max_size(joined, i + 1);
+        for (size_t j = joined; j < count && run[j].low < run[i].high; j++) {
+            size_t other = find_root(run, j);
+            if (other == root || share_elements(&run[i], &run[j])) {
+                run[other].group = root;
+                joined += j == joined;
+            }
         }
     }
     for (size_t i = 0; i < count; i++)
-        extents[i].group = find_root(extents, i);
-    qsort(extents, count, sizeof *extents, compare_groups);
+        run[i].group = find_root(run, i);
+    for (size_t i = 0; i < count; i++)
+        run[i].group = run[run[i].group].place;
+}
+
+/* Where a tensor's bytes fall if memory is cut into rows of `period` elements, one of which starts at
+ * `origin`. Tensors that are apart there share nothing, however they interleave. A period of 0 cuts nothing.
+ */
+static void fold(Extent *extent, size_t origin, int64_t period) {
+    extent->low = extent->begin;
+    extent->high = extent->end;
+    if (period == 0)
+        return;
+    const XTensor *tensor = extent->tensor;
+    size_t low = (size_t)(elements_between(origin, extent) % period);
+    size_t high = low + 1;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        high += (size_t)((tensor_dims(tensor)[axis] - 1) * (tensor_strides(tensor)[axis] % period));
+    extent->low = high <= (size_t)period ? low : 0;
+    extent->high = min_size(high, (size_t)period);
+}
+
+static void sort_folded(Extent *run, size_t count, int64_t period) {
+    size_t origin = SIZE_MAX;
+    for (size_t i = 0; i < count; i++)
+        origin = min_size(origin, run[i].begin);
+    for (size_t i = 0; i < count; i++)
+        fold(&run[i], origin, period);
+    qsort(run, count, sizeof *run, compare_lows);
+}
+
+/* The greatest stride of a dense run that is below `bound` and above 1, or 0. */
+static int64_t next_period(const Extent *run, size_t count, int64_t bound) {
+    int64_t period = 0;
+    for (size_t i = 0; i < count && !tensor_is_sparse(run->tensor); i++) {
+        for (int axis = 0; axis < run[i].tensor->rank; axis++) {
+            int64_t stride = tensor_strides(run[i].tensor)[axis];
+            if (tensor_dims(run[i].tensor)[axis] > 1 && stride > 1 && stride < bound && stride > period)
+                period = stride;
+        }
+    }
+    return period;
+}
+
+/* Comparing all columns of a matrix in pairs would take quadratic time. So the list is first split into runs
+ * that lie apart, and those again as they lie within each of their strides. */
+static void find_groups(Extent *extents, size_t count, int64_t period, // NOLINT(misc-no-recursion)
+                        int folds_left) {
+    sort_folded(extents, count, period);
+    for (Extent *run = extents, *end = run; run < extents + count; run = end) {
+        size_t high = end++->high;
+        for (; end < extents + count && compare_kinds(run, end) == 0 && end->low < high; end++)
+            high = max_size(high, end->high);
+        size_t length = (size_t)(end - run);
+        int64_t finer =
+            length > 1 && folds_left > 0 ? next_period(run, length, period > 0 ? period : INT64_MAX) : 0;
+        if (finer > 0)
+            find_groups(run, length, finer, folds_left - 1);
+        else
+            join_pairs(run, length);
+    }
 }
 
 /* ---- views ---- */
@@ -150,10 +212,34 @@ static void follow(const Group *group, const Extent *leader, Tie *ties) {
     }
 }
 
+static int count_long_axes(const XTensor *tensor) {
+    int count = 0;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        count += tensor_dims(tensor)[axis] > 1;
+    return count;
+}
+
+/* A row-major leader is best, since all strides then stay as they are. Else it takes the most elements to
+ * hold the others, and the fewer axes those lie on, the fewer steps leave them. */
+static bool leads_better(const XTensor *a, const XTensor *b) {
+    if (tensor_is_row_major(a) || tensor_is_row_major(b))
+        return !tensor_is_row_major(b);
+    return tensor_count(a) != tensor_count(b) ? tensor_count(a) > tensor_count(b)
+                                              : count_long_axes(a) < count_long_axes(b);
+}
+
+/* NULL if no member reaches over all the others. */
+static const Extent *choose_leader(const Group *group) {
+    const Extent *best = NULL;
+    for (const Extent *member = group->members; member < group->members + group->count; member++)
+        if (member->begin == group->begin && member->end == group->end && !tensor_repeats(member->tensor) &&
+            (!best || leads_better(member->tensor, best->tensor)))
+            best = member;
+    return best;
+}
+
 static bool try_leader(const Group *group, const Extent *leader, Tie *ties) {
     const XTensor *base = leader->tensor;
-    if (leader->begin != group->begin || leader->end != group->end || tensor_repeats(base))
-        return false;
     follow(group, leader, ties);
     for (size_t i = 0; !tensor_is_row_major(base) && i < group->count; i++)
         if (!view_within_copy(base, &ties[group->members[i].place].view))
@@ -188,19 +274,15 @@ static XTensor *make_span(const Group *group) {
     return span;
 }
 
-/* A row-major leader is best, since all strides then stay as they are. */
 static XStatus tie_group(const Group *group, Tie *ties) {
     const Extent *first = group->members;
     if (group->count == 1 || tensor_is_sparse(first->tensor)) {
         follow(group, first, ties);
         return XM_OK;
     }
-    for (const Extent *member = first; member < first + group->count; member++)
-        if (tensor_is_row_major(member->tensor) && try_leader(group, member, ties))
-            return XM_OK;
-    for (const Extent *member = first; member < first + group->count; member++)
-        if (try_leader(group, member, ties))
-            return XM_OK;
+    const Extent *leader = choose_leader(group);
+    if (leader && try_leader(group, leader, ties))
+        return XM_OK;
     follow(group, first, ties);
     ties[first->place].span = make_span(group);
     return ties[first->place].span ? XM_OK : noted_cause()->status;
@@ -224,7 +306,8 @@ XStatus ties_find(XTensor *const *tensors, size_t count, Tie *ties) {
     for (size_t i = 0; i < count; i++)
         extents[i] = extent_of(tensors[i], i);
     ledger_unlock();
-    sort_into_groups(extents, count);
+    find_groups(extents, count, 0, XM_MAX_RANK);
+    qsort(extents, count, sizeof *extents, compare_groups);
     XStatus status = XM_OK;
     for (size_t done = 0; status == XM_OK && done < count;) {
         Group group = group_at(&extents[done], &extents[count]);

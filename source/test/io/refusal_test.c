@@ -142,3 +142,20 @@ TEST_WITH(sparse_keys_must_rise_and_stay_in_range, ON_ALL) {
     CHECK_EQUAL(live_blocks(test_pool()), 0);
     CHECK_EQUAL(xm_stored_count(load_one(claiming(claims, 0, 8), "s", test_pool())), 2);
 }
+
+TEST(long_names_leave_room_for_the_cause_and_whole_characters) {
+    char name[201] = "";
+    for (size_t i = 0; i < 100; i++)
+        strcat(name, "\xc3\xa9");
+    char *json = test_buffer(KIB);
+    sprintf(json, "{" TENSOR("%s", "F32", "[1000,1000]", "[0,4]") "}", name);
+    put_safetensors(name, json, NULL, 4);
+    sprintf(json, "{'weight_map':{'a':'%s'}}", name);
+    CHECK_REFUSED(put_json(name + 2, json), "takes 4000000 bytes, but its offsets hold 4", "\xa9...\xc3");
+}
+
+TEST(views_cannot_multiply_a_long_name_of_a_type) {
+    char *header = test_buffer(KIB);
+    sprintf(header, "{" TENSOR("a", "%065d", "[]", "[0,4]") "}", 0);
+    CHECK_REFUSED(put_safetensors("type", header, NULL, 4), "dtype has 65 bytes", "limit is 64");
+}

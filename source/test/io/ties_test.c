@@ -1,7 +1,7 @@
 /* Tied and sparse tensors, lanes and c128: what the convention adds to safetensors. */
 #include <string.h>
 
-#include "tensor/tensor.h"
+#include "io/ties.h"
 #include "test/support/folder.h"
 #include "test/support/sample.h"
 
@@ -108,6 +108,61 @@ TEST(random_views_come_back_tied_as_they_were) {
     }
 }
 
+/* Pair by pair, each of these lists would take seconds. */
+TEST_WITH(long_lists_of_views_of_one_matrix_are_tied_rightly, ON_CPU) {
+    enum { COUNT = 20000 };
+    XTensor *matrix = counting_tensor(test_pool(), XM_SHAPE(2, COUNT));
+    XTensor **views = test_buffer(COUNT * sizeof(XTensor *));
+    Tie *ties = test_buffer(COUNT * sizeof(Tie));
+    for (int64_t width = 1; width <= 2; width++) {
+        for (int64_t i = 0; i < COUNT; i++)
+            views[i] = xm_slice(matrix, 1, i, i + width, 1);
+        memset(ties, 0, COUNT * sizeof(Tie));
+        CHECK_OK(ties_find(views, COUNT, ties));
+        xm_release(ties[0].span);
+        for (size_t i = 0; i < COUNT; i++)
+            CHECK_EQUAL(ties[i].leader, width == 1 ? i : 0);
+    }
+    XTensor *halves[] = {xm_slice(matrix, 1, 0, COUNT, 2), xm_slice(matrix, 1, 1, COUNT, 2)};
+    for (size_t i = 0; i < COUNT; i++)
+        views[i] = halves[i % 2];
+    memset(ties, 0, COUNT * sizeof(Tie));
+    CHECK_OK(ties_find(views, COUNT, ties));
+    for (size_t i = 0; i < COUNT; i++)
+        CHECK(ties[i].leader == i % 2 && !ties[i].span);
+}
+
+/* Two tensors are of one group exactly if a chain of overlaps leads from one to the other. */
+TEST_WITH(groups_are_those_that_all_pairs_give, ON_CPU) {
+    XTensor *whole = counting_tensor(test_pool(), XM_SHAPE(6, 6, 6));
+    for (int round = 0; round < 2000; round++) {
+        test_context("round %d", round);
+        XScope scope = xm_scope_begin();
+        XTensor *views[MOST];
+        size_t groups[MOST];
+        for (size_t i = 0; i < MOST; i++) {
+            views[i] = random_below(4) ? whole : xm_reshape(whole, XM_SHAPE(9, 3, 8));
+            for (int axis = 0; axis < 3; axis++) {
+                int64_t start = random_between(0, 5);
+                views[i] =
+                    xm_slice(views[i], axis, start, start + random_between(1, 6), random_between(1, 3));
+            }
+            groups[i] = i;
+            for (size_t j = 0; j < i; j++)
+                for (size_t k = 0, old = groups[j]; k < i && tensors_overlap(views[i], views[j]); k++)
+                    groups[k] = groups[k] == old ? i : groups[k];
+        }
+        Tie ties[MOST] = {0};
+        CHECK_OK(ties_find(views, MOST, ties));
+        for (size_t i = 0; i < MOST; i++) {
+            xm_release(ties[i].span);
+            for (size_t j = 0; j < i; j++)
+                CHECK_EQUAL(ties[i].leader == ties[j].leader, groups[i] == groups[j]);
+        }
+        xm_scope_end(scope);
+    }
+}
+
 static XTensor *wrapped(XDType dtype, XShape shape, const int64_t *strides, char *data) {
     return xm_wrap(test_device(), dtype, shape, strides, data, NULL, NULL);
 }
@@ -123,6 +178,7 @@ TEST(wrapped_tensors_are_tied_by_their_addresses) {
     CHECK_EQUAL(STORED_BYTES(tail, head), 32);
     XTensor *as_bytes = wrapped(XM_U8, XM_SHAPE(48), NULL, data);
     CHECK_EQUAL(round_trip((XTensor *[]){matrix, as_bytes}, 2, (XTensor *[2]){0}), 96);
+    CHECK_EQUAL(round_trip((XTensor *[]){matrix, xm_clone(matrix)}, 2, (XTensor *[2]){0}), 96);
     CHECK_OK(xm_sync(test_device()));
     CHECK_OK(xm_unlock(owner));
 }
