@@ -22,9 +22,13 @@ static XStatus check_sections(const json_t *convention) {
                : fail(XM_ERR_FILE, "\"unlisted\" in " ABOUT " is not a list");
 }
 
+bool is_convention(const char *key, const json_t *value) {
+    return strcmp(key, CONVENTION_KEY) == 0 && json_is_string(value) && json_string_value(value)[0] == '{';
+}
+
 XStatus convention_parse(const json_t *metadata, json_t **convention) {
     const json_t *text = json_object_get(metadata, CONVENTION_KEY);
-    if (!text)
+    if (!is_convention(CONVENTION_KEY, text))
         return XM_OK;
     TRY(parse_object(ABOUT, json_string_value(text), json_string_length(text), convention));
     int64_t version = json_integer_value(json_object_get(*convention, "version"));

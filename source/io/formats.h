@@ -29,6 +29,9 @@ XStatus index_read(XFile *file, const Input *input);
 
 /* ---- convention.c: what xmem adds to safetensors ---- */
 
+/* Whether a pair of the metadata is xmem's. Another program may have put other text under the same key. */
+bool is_convention(const char *key, const json_t *value);
+
 /* The object that a header's metadata holds, or NULL if it holds none. */
 XStatus convention_parse(const json_t *metadata, json_t **convention);
 

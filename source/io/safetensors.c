@@ -144,7 +144,7 @@ static XStatus read_metadata(XFile *file, json_t *metadata) {
     json_object_foreach(metadata, key, value) {
         if (!json_is_string(value))
             return fail(XM_ERR_FILE, "the metadata \"%s\" is not a string", shown(key).text);
-        if (file->folder < 0 && strcmp(key, CONVENTION_KEY) != 0)
+        if (file->folder < 0 && !is_convention(key, value))
             TRY(catalog_add_metadata(file, key, json_string_value(value)));
     }
     return XM_OK;

@@ -101,7 +101,7 @@ TEST(false_claims_of_the_convention_are_refused) {
     static const char *const lies[][2] = {
         {"{'version':2}", "version 2"},
         {"{}", "no version"},
-        {"one", "not valid JSON"},
+        {"{one", "not valid JSON"},
         {ONE("'views':[]"), "not an object"},
         {ONE("'unlisted':'m'"), "not a list"},
         {ONE("'unlisted':['m']"), "no view's base"},
@@ -114,6 +114,7 @@ TEST(false_claims_of_the_convention_are_refused) {
         {ONE(VIEW("v", "m", "'offset':0,'shape':[],'strides':[]")), "two tensors are named \"v\""},
         {ONE(VIEW("w", "m", "'shape':[],'strides':[]")), "\"offset\""},
         {ONE(VIEW("w", "m", "'offset':6,'shape':[],'strides':[]")), "not within the 6"},
+        {ONE(VIEW("w", "m", "'offset':0,'shape':[0],'strides':[1]")), "not within"},
         {ONE(VIEW("w", "m", "'offset':-1,'shape':[2],'strides':[1]")), "not within"},
         {ONE(VIEW("w", "m", "'offset':0,'shape':[3],'strides':[3]")), "not within"},
         {ONE(VIEW("w", "m", "'offset':0,'shape':[5],'strides':[4611686018427387904]")), "not within"},
@@ -134,6 +135,13 @@ TEST(false_claims_of_the_convention_are_refused) {
     }
 }
 
+TEST(other_text_under_the_key_is_plain_metadata) {
+    XFile *file = xm_file_open(claiming("0.1.0", 0, 1));
+    CHECK_EQUAL(xm_file_count(file), 3);
+    CHECK_TEXT(xm_file_metadata(file)[1], "0.1.0");
+    xm_file_close(file);
+}
+
 TEST_WITH(sparse_keys_must_rise_and_stay_in_range, ON_ALL) {
     const char *claims = ONE(SPARSE("k", "v", SQUARE));
     CHECK_NULL(load_one(claiming(claims, 4, 9), "s", test_pool()), XM_ERR_FILE, "key 1 is 9", "9 elements");
@@ -146,7 +154,7 @@ TEST_WITH(sparse_keys_must_rise_and_stay_in_range, ON_ALL) {
 TEST(long_names_leave_room_for_the_cause_and_whole_characters) {
     char name[201] = "";
     for (size_t i = 0; i < 100; i++)
-        strcat(name, "\xc3\xa9");
+        memcpy(name + 2 * i, "\xc3\xa9", 3);
     char *json = test_buffer(KIB);
     sprintf(json, "{" TENSOR("%s", "F32", "[1000,1000]", "[0,4]") "}", name);
     put_safetensors(name, json, NULL, 4);

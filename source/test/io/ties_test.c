@@ -132,6 +132,22 @@ TEST_WITH(long_lists_of_views_of_one_matrix_are_tied_rightly, ON_CPU) {
         CHECK(ties[i].leader == i % 2 && !ties[i].span);
 }
 
+static XTensor *random_box(XTensor *tensor) {
+    for (int axis = 0; axis < 3; axis++) {
+        int64_t start = random_between(0, 5);
+        tensor = xm_slice(tensor, axis, start, start + random_between(1, 6), random_between(1, 3));
+    }
+    return tensor;
+}
+
+static void join_earlier(XTensor *const *views, size_t *groups, size_t last) {
+    groups[last] = last;
+    for (size_t j = 0; j < last; j++)
+        if (tensors_overlap(views[last], views[j]))
+            for (size_t k = 0, old = groups[j]; k < last; k++)
+                groups[k] = groups[k] == old ? last : groups[k];
+}
+
 /* Two tensors are of one group exactly if a chain of overlaps leads from one to the other. */
 TEST_WITH(groups_are_those_that_all_pairs_give, ON_CPU) {
     XTensor *whole = counting_tensor(test_pool(), XM_SHAPE(6, 6, 6));
@@ -141,16 +157,8 @@ TEST_WITH(groups_are_those_that_all_pairs_give, ON_CPU) {
         XTensor *views[MOST];
         size_t groups[MOST];
         for (size_t i = 0; i < MOST; i++) {
-            views[i] = random_below(4) ? whole : xm_reshape(whole, XM_SHAPE(9, 3, 8));
-            for (int axis = 0; axis < 3; axis++) {
-                int64_t start = random_between(0, 5);
-                views[i] =
-                    xm_slice(views[i], axis, start, start + random_between(1, 6), random_between(1, 3));
-            }
-            groups[i] = i;
-            for (size_t j = 0; j < i; j++)
-                for (size_t k = 0, old = groups[j]; k < i && tensors_overlap(views[i], views[j]); k++)
-                    groups[k] = groups[k] == old ? i : groups[k];
+            views[i] = random_box(random_below(4) ? whole : xm_reshape(whole, XM_SHAPE(9, 3, 8)));
+            join_earlier(views, groups, i);
         }
         Tie ties[MOST] = {0};
         CHECK_OK(ties_find(views, MOST, ties));
