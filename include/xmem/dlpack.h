@@ -26,9 +26,10 @@ XTensor *xm_from_dlpack_legacy(struct DLManagedTensor *managed);
 /* Lends a dense view. Its data is locked, and so stays put and alive, until the consumer calls the deleter,
  * from any thread; the handle may be released before that. The consumer's work must by then be queued on the
  * stream that was current here, or have ended; if that is a wrapped stream and no longer current, the deleter
- * waits for the GPU. Without XM_WRITE in `access` the versioned struct is marked read-only; the older one
- * cannot say so, and is always lent for writing. Pinned and managed memory are described as the host's and
- * the GPU's own, which every consumer takes. */
+ * waits for the GPU, or during a capture leaves the data locked until a later export or deleter. Without
+ * XM_WRITE in `access` the versioned struct is marked read-only; the older one cannot say so, and is always
+ * lent for writing. Pinned and managed memory are described as the host's and the GPU's own, which every
+ * consumer takes. */
 struct DLManagedTensorVersioned *xm_to_dlpack(XTensor *tensor, XAccess access);
 struct DLManagedTensor *xm_to_dlpack_legacy(XTensor *tensor);
 

@@ -7,12 +7,11 @@ StreamNote stream_note(XStream *stream) {
 }
 
 /* The record of one of the library's own streams covers its work even after it has been freed or reused. */
-Stamp stream_cover(const StreamNote *note) {
-    if (!note->wrapped)
-        return stream_now(note->stream);
-    const Device *device = note->stream->queue.device;
-    if (stream_current(device) == note->stream && note->stream->queue.handle == note->handle)
-        return stream_now(note->stream);
-    (void)streams_sync(device); /* if it fails, the device is lost and its work with it */
-    return 0;
+bool stream_cover(const StreamNote *note, Stamp *cover) {
+    XStream *stream = note->stream;
+    bool there = !note->wrapped ||
+                 (stream_current(stream->queue.device) == stream && stream->queue.handle == note->handle);
+    *cover = there ? stream_now(stream) : 0;
+    /* After any other failure the device is lost, and its work with it. */
+    return there || streams_sync(stream->queue.device) != XM_ERR_UNSUPPORTED;
 }

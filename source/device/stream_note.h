@@ -13,8 +13,8 @@ typedef struct {
 
 StreamNote stream_note(XStream *stream);
 
-/* Covers all that has been queued there by now. Where the stream may be gone, it waits for the whole device.
- */
-Stamp stream_cover(const StreamNote *note);
+/* Covers all that has been queued there by now. Where the stream may be gone, it waits for the whole device,
+ * and is false if a capture forbids that for now. */
+bool stream_cover(const StreamNote *note, Stamp *cover);
 
 #endif

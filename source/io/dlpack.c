@@ -108,18 +108,43 @@ XTensor *xm_from_dlpack_legacy(DLManagedTensor *managed) {
 
 /* ---- lending one ---- */
 
-typedef struct {
+typedef struct Lending {
     union {
         DLManagedTensorVersioned versioned;
         DLManagedTensor legacy;
     };
     XTensor *view; /* locked and released, so that unlocking ends it; the shape and strides are its own */
     StreamNote stream;
+    struct Lending *next;
 } Lending;
 
+/* Those that were let go during a capture, while their consumers' work could not be waited for. The ledger's
+ * lock guards the list. */
+static Lending *postponed;
+
+static void postpone(Lending *lending) {
+    ledger_lock();
+    lending->next = postponed;
+    postponed = lending;
+    ledger_unlock();
+}
+
+static Lending *take_postponed(void) {
+    ledger_lock();
+    Lending *lending = postponed;
+    postponed = lending ? lending->next : NULL;
+    ledger_unlock();
+    return lending;
+}
+
+/* Ends the postponed ones too, as far as it can. */
 static void end_lending(Lending *lending) {
-    (void)tensor_unlock(lending->view, stream_cover(&lending->stream));
-    record_give(lending, sizeof *lending);
+    for (Stamp cover = 0; lending && stream_cover(&lending->stream, &cover); lending = take_postponed()) {
+        (void)tensor_unlock(lending->view, cover);
+        record_give(lending, sizeof *lending);
+    }
+    if (lending)
+        postpone(lending);
 }
 
 static void delete_versioned(DLManagedTensorVersioned *managed) {
@@ -149,6 +174,7 @@ static DLTensor describe(XTensor *view, char *data) {
 }
 
 static Lending *lend(const XTensor *tensor, XAccess access, DLTensor *description) {
+    end_lending(take_postponed());
     if (check_lendable(tensor) != XM_OK)
         return NULL;
     Lending *lending = record_take(sizeof *lending);

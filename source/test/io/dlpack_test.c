@@ -1,7 +1,9 @@
 #include <string.h>
 
+#include "device/stream.h"
 #include "io/dlpack_abi.h"
 #include "test/core/reference.h"
+#include "test/sim/sim.h"
 
 SUITE("io/dlpack", ON_ALL);
 
@@ -206,4 +208,30 @@ TEST_WITH(stream_order_is_kept_both_ways, ON_DEVICES) {
         CHECK_SAME(next, MATRIX(-1, -1, -1, -1, -1, -1));
         CHECK_SAME(seen, MATRIX(4, 4, 4, 4, 4, 4));
     }
+}
+
+TEST_WITH(a_deleter_that_a_capture_keeps_from_waiting_leaves_the_data_until_later, ON_SIM) {
+    XTensor *tensor = MATRIX(4, 4, 4, 4, 4, 4);
+    XTensor *seen = xm_empty(extra_pool(test_device(), NULL), XM_F32, XM_SHAPE(2, 3));
+    XStream *captured = extra_stream();
+    XStream *consumers = xm_stream_wrap(test_device(), xm_stream_handle(extra_stream()));
+    CHECK_OK(xm_stream_use(consumers));
+    DLManagedTensorVersioned *managed = xm_to_dlpack(tensor, XM_READ);
+    XTensor *consumed =
+        xm_wrap(test_device(), XM_F32, XM_SHAPE(2, 3), NULL, managed->tensor.data, NULL, NULL);
+    queue_slow_work();
+    CHECK_OK(xm_assign(seen, consumed));
+    CHECK_OK(xm_stream_use(xm_stream_default(test_device())));
+    CHECK_OK(xm_stream_free(consumers));
+    xm_release(tensor);
+
+    sim_set_capturing(stream_queue(captured), true);
+    managed->deleter(managed);
+    sim_set_capturing(stream_queue(captured), false);
+    CHECK_EQUAL(xm_pool_stat(test_pool(), XM_LIVE_BLOCKS), 1);
+    XTensor *next = xm_full(test_pool(), XM_F32, XM_SHAPE(2, 3), -1);
+    managed = xm_to_dlpack(next, XM_READ);
+    CHECK_EQUAL(xm_pool_stat(test_pool(), XM_LIVE_BLOCKS), 1);
+    managed->deleter(managed);
+    CHECK_SAME(seen, MATRIX(4, 4, 4, 4, 4, 4));
 }
