@@ -25,6 +25,10 @@ Array *array_like(const DLTensor *model) {
     return array;
 }
 
+Array *array_of_bytes(int64_t count) {
+    return array_like(&(DLTensor){.ndim = 1, .dtype = {DL_UINT, 8, 1}, .shape = &count});
+}
+
 static bool repeats_elements(const DLTensor *view) {
     for (int axis = 0; view->data && axis < view->ndim; axis++)
         if (view->shape[axis] > 1 && view->strides[axis] == 0)
@@ -106,6 +110,24 @@ static PyObject *get_address(PyObject *self, void *Py_UNUSED(closure)) {
     return address;
 }
 
+/* The caller vouches that they lie in the array's block, all of which any view of it keeps alive. */
+static PyObject *leading_bytes(PyObject *self, PyObject *count) {
+    const Array *array = (Array *)self;
+    int64_t bytes = PyLong_AsLongLong(count);
+    Array *view = PyErr_Occurred() ? NULL : array_of_bytes(bytes);
+    if (view) {
+        view->whole = (Array *)Py_NewRef(array->whole ? (PyObject *)array->whole : self);
+        view->offset = array->offset;
+        view->read_only = array->read_only;
+    }
+    return (PyObject *)view;
+}
+
+static PyMethodDef methods[] = {
+    {"leading_bytes", leading_bytes, METH_O, "A view of this many bytes, from its first element on."},
+    {NULL},
+};
+
 static PyGetSetDef attributes[] = {
     {"address", get_address},
     {"shape", get_shape},
@@ -123,6 +145,7 @@ PyTypeObject array_type = {
     .tp_itemsize = sizeof(int64_t[2]),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_dealloc = delete_array,
+    .tp_methods = methods,
     .tp_getset = attributes,
 };
 

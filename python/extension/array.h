@@ -22,6 +22,9 @@ extern PyTypeObject array_type;
 /* With the dtype, shape and strides of the model, and no data yet. */
 Array *array_like(const DLTensor *model);
 
+/* A vector of bytes, with no data yet. */
+Array *array_of_bytes(int64_t count);
+
 /* An array of all of a dense tensor, which it takes over even if it fails. NULL raises the last error. */
 Array *array_of(XTensor *tensor, SharedPool *pool);
 

@@ -9,6 +9,7 @@ typedef struct Member {
     int dev_id;
     char *data;
     size_t element_bytes;
+    uintptr_t skew; /* by which its elements miss their alignment */
     bool has_gaps;
 
     struct Member *leader; /* the lowest of those that go as one, if any do */
@@ -26,6 +27,11 @@ typedef struct {
 } Move;
 
 /* ---- planning ---- */
+
+static uintptr_t alignment_of(const Member *member) {
+    const size_t widest = 16;
+    return Py_MIN(member->element_bytes & -member->element_bytes, widest);
+}
 
 static bool measure(Member *member, const DLTensor *source) {
     const int64_t *strides = member->result->axes + source->ndim;
@@ -45,6 +51,7 @@ static bool measure(Member *member, const DLTensor *source) {
     if (count > 0) {
         member->begin = member->data = (char *)source->data + source->byte_offset;
         member->end = member->begin + (size_t)span * member->element_bytes;
+        member->skew = (uintptr_t)member->data & (alignment_of(member) - 1);
     }
     return true;
 }
@@ -79,14 +86,20 @@ static int compare_addresses(const void *left, const void *right) {
     const Member *b = *(Member *const *)right;
     if (a->dev_id != b->dev_id)
         return a->dev_id - b->dev_id;
+    if (a->skew != b->skew)
+        return (int)a->skew - (int)b->skew;
     return ((uintptr_t)a->data > (uintptr_t)b->data) - ((uintptr_t)a->data < (uintptr_t)b->data);
 }
 
-/* The leader begins early enough for the member's elements to stay aligned, which is within the same page. */
+/* A GPU faults on an element that is not aligned, and one copy can align only those of the same skew. */
+static bool may_join(const Member *leader, const Member *member) {
+    return leader->dev_id == member->dev_id && leader->skew == member->skew &&
+           (uintptr_t)member->data < (uintptr_t)leader->end;
+}
+
+/* The leader begins early enough for the member to arrive aligned, which is within the same page. */
 static void join(Member *leader, Member *member) {
-    const size_t widest = 16;
-    size_t alignment = Py_MIN(member->element_bytes & -member->element_bytes, widest);
-    leader->begin -= (uintptr_t)leader->begin & (alignment - 1);
+    leader->begin -= ((uintptr_t)leader->begin - member->skew) & (alignment_of(member) - 1);
     leader->end = Py_MAX(leader->end, member->end);
     member->leader = leader;
     member->owner = NULL;
@@ -97,7 +110,7 @@ static void find_overlaps(Move *move) {
     Member *leader = NULL;
     for (size_t i = 0; i < move->count; i++) {
         Member *member = move->by_address[i];
-        if (leader && leader->dev_id == member->dev_id && (uintptr_t)member->data < (uintptr_t)leader->end) {
+        if (leader && may_join(leader, member)) {
             join(leader, leader);
             join(leader, member);
         } else {
@@ -110,11 +123,10 @@ static void find_overlaps(Move *move) {
 static bool tie(Move *move, size_t index) {
     Member *member = &move->members[index];
     Member *leader = member->leader;
-    int64_t bytes = leader->end - leader->begin;
     if (leader->owner)
         Py_INCREF(leader->owner);
     else
-        leader->owner = array_like(&(DLTensor){.ndim = 1, .dtype = {DL_UINT, 8, 1}, .shape = &bytes});
+        leader->owner = array_of_bytes(leader->end - leader->begin);
     member->result->whole = leader->owner;
     member->result->offset = (size_t)(member->data - leader->begin);
     PyObject *place = leader->owner ? PyLong_FromSize_t(index) : NULL;

@@ -50,6 +50,41 @@ def test_a_nest_keeps_its_types_and_its_other_leaves(pool: xmem.Pool) -> None:
     assert before["pair"].left is before["default"][1][0] is before["user"]["a"] is array
 
 
+class Aliased(dict[str, Any]):
+    def __init__(self, **items: Any) -> None:
+        super().__init__(items)
+        self.__dict__ = self
+
+
+class Mirrored(dict[str, Any]):
+    def __init__(self, **items: Any) -> None:
+        super().__init__(items)
+        vars(self).update(items)
+
+
+@pytest.mark.parametrize("kind", [Aliased, Mirrored])
+def test_attributes_that_stand_for_items_follow_them(kind: Any) -> None:
+    array = np.ones(2)
+    nest = kind(x=array)
+    moved = xmem.flush(nest, xmem.Pool())
+    assert moved.x is moved["x"] is not array
+    assert nest.x is nest["x"] is array
+    moved["y"] = 1
+    assert hasattr(moved, "y") == (kind is Aliased)
+
+
+def test_arrays_that_would_be_passed_over_are_refused() -> None:
+    for data in iter([np.ones(1)]), {"a": np.ones(1)}.values():
+        with pytest.raises(TypeError, match="give a list"):
+            xmem.flush(data, xmem.Pool())
+
+
+def test_a_broadcast_array_stays_read_only() -> None:
+    repeated, lifted = xmem.flush([np.broadcast_to(np.arange(3), (2, 3)), np.arange(3)[None]], xmem.Pool())
+    assert repeated.tolist() == [[0, 1, 2]] * 2
+    assert (repeated.flags.writeable, lifted.flags.writeable) == (False, True)
+
+
 @pytest.mark.parametrize("dtype", [*"?bBhHiIqQefdFD", ">i4"])
 def test_dtypes(pool: xmem.Pool, dtype: str) -> None:
     source = np.arange(6).astype(dtype)

@@ -38,6 +38,23 @@ def metadata(path: FilePath) -> dict[str, str]:
     return dict(_core.file_metadata(_open(path)))
 
 
+def _share_storages(tensors: dict[str, Any], loaded: dict[str, Any], tied_to: dict[str, str | None]) -> None:
+    """Gives tied tensors one storage, though none of them may hold all the others."""
+    groups: dict[str, list[str]] = {}
+    for name, item in loaded.items():
+        if isinstance(item, _core.Array) and 0 not in item.shape:
+            whole = tied_to[name]
+            groups.setdefault(name if whole is None else whole, []).append(name)
+    for names in groups.values():
+        if len(names) > 1:
+            views = [tensors[name] for name in names]
+            first = loaded[min(names, key=lambda name: tensors[name].data_ptr())]
+            end = max(view.data_ptr() + view.untyped_storage().nbytes() for view in views)
+            (span,) = TORCH.adopt([first.leading_bytes(end - first.address)])
+            for view in views:
+                TORCH.share_storage(view, span)
+
+
 def load(
     path: FilePath,
     device: Place = "cpu",
@@ -69,9 +86,7 @@ def load(
         for name, item in zip(wanted, loaded, strict=True)
     }
     if result is TORCH:
-        for name, tensor in tensors.items():
-            if (whole := tied_to[name]) in tensors and not tensor.is_sparse:
-                TORCH.share_storage(tensor, tensors[whole])
+        _share_storages(tensors, dict(zip(wanted, loaded, strict=True)), tied_to)
     return tensors[""] if is_npy else tensors
 
 
@@ -105,7 +120,7 @@ def _check_texts(what: str, texts: Iterable[object]) -> None:
 def save(tensors: Mapping[str, Any] | Any, path: FilePath, metadata: Mapping[str, str] | None = None) -> None:
     """Saves a mapping of arrays as safetensors, or one array as npy, from any devices.
 
-    Arrays that share memory are stored once. The old file stays whole until the new one is on the disk.
+    Tied arrays are stored once. The old file stays whole until the new one is on the disk.
     """
     users: set[tuple[Framework, int]] = set()
     if not isinstance(tensors, Mapping):

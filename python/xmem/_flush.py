@@ -1,6 +1,7 @@
 """Moving a nest of arrays as one block."""
 
 import itertools
+from collections.abc import Iterator, MappingView
 from typing import Any, NamedTuple, TypeVar, cast
 
 from . import _core, _nest
@@ -90,6 +91,8 @@ def flush(data: Nest, to: Place, *, framework: FrameworkName | None = None) -> N
     PyTorch's tensors and xmem's keep their class. NumPy's and CuPy's become NumPy's on the host and CuPy's on
     a GPU, or xmem's if that is not installed. With `framework`, all but PyTorch's become that one's.
     """
+    if isinstance(data, (Iterator, MappingView)):
+        raise TypeError(f"the arrays in a {type(data).__name__} would be left alone: give a list of them")
     pool = pool_at(to)
     wanted = None if framework is None else framework_named(framework, pool._dev_id)
     leaves = _nest.leaves(data)
@@ -118,6 +121,7 @@ def flush(data: Nest, to: Place, *, framework: FrameworkName | None = None) -> N
         new[id(tensor)] = (
             TORCH.move_alone(tensor, pool.device) if moved is None else TORCH.restore(tensor, moved)
         )
-    result = _nest.replace(data, new)
+    kept = {id(tensor): tensor for holder in holders for tensor in holder.kept}
+    result = _nest.replace(data, new | kept if kept else new)
     commit_all(holders, new, pool.device)
     return cast("Nest", result)

@@ -107,12 +107,14 @@ class _HostLoan:
 
     def __init__(self, array: _core.Array, dtype: Any) -> None:
         self._capsule = _core.to_capsule(array, (CPU, 0), True, False)
+        shape, strides = array.shape, array.strides
+        repeats = 0 in strides and any(n > 1 and not step for n, step in zip(shape, strides, strict=True))
         self.__array_interface__ = {
             "version": 3,
-            "data": (array.address, array.read_only),
+            "data": (array.address, array.read_only or repeats),
             "typestr": dtype.str,
-            "shape": array.shape,
-            "strides": tuple(stride * dtype.itemsize for stride in array.strides),
+            "shape": shape,
+            "strides": tuple(stride * dtype.itemsize for stride in strides),
         }
 
 

@@ -9,16 +9,18 @@ from . import _nest
 
 
 class Module:
+    """The objects in `kept` stay, and only their data is replaced."""
+
     def __init__(self, module: Any) -> None:
         self._module = module
         parameters = list(module.parameters())
-        self._kept = [*parameters, *(p.grad for p in parameters if p.grad is not None)]
+        self.kept = [*parameters, *(p.grad for p in parameters if p.grad is not None)]
         self._buffers = list(module.buffers())
-        self._former_data = {id(tensor): tensor.data for tensor in self._kept}
+        self._former_data = {id(tensor): tensor.data for tensor in self.kept}
         self._former_buffers: dict[int, Any] = {}
 
     def tensors(self) -> list[Any]:
-        return self._kept + self._buffers
+        return self.kept + self._buffers
 
     def commit(self, new: Mapping[int, Any], device: str) -> None:
         """It goes through _apply, as Module.to does, since recurrent layers and others override that."""
@@ -37,6 +39,8 @@ class Module:
 
 
 class Optimizer:
+    kept = ()
+
     def __init__(self, optimizer: Any) -> None:
         """As in PyTorch, `step` lies beside its parameter only in a fused or capturable optimizer."""
         steps_move = {

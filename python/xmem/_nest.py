@@ -33,6 +33,21 @@ def leaves(node: Any) -> list[Any]:
     return children if _are_leaves(children) else [leaf for child in children for leaf in leaves(child)]
 
 
+def _copy_with(node: Any, children: list[Any]) -> Any:
+    """Attributes are kept, such as a defaultdict's factory, and those that stand for items follow them."""
+    twin = copy.copy(node)
+    for key, child in zip(range(len(node)) if isinstance(node, list) else node, children, strict=True):
+        twin[key] = child
+    attributes = getattr(node, "__dict__", {})
+    if attributes is node:
+        object.__setattr__(twin, "__dict__", twin)
+    elif not isinstance(node, list):
+        for name, value in attributes.items():
+            if name in node and node[name] is value:
+                vars(twin)[name] = twin[name]
+    return twin
+
+
 def rebuild(node: Any, new_leaves: Iterator[Any]) -> Any:
     """A copy of the nest with other leaves, which come in the order of `leaves`."""
     if _is_leaf(node):
@@ -48,10 +63,10 @@ def rebuild(node: Any, new_leaves: Iterator[Any]) -> Any:
         if all(child is before for child, before in zip(children, old, strict=True)):
             return node
         return getattr(node, "_make", type(node))(children)
-    twin = copy.copy(node)  # keeps attributes, such as a defaultdict's factory
-    for key, child in zip(range(len(old)) if isinstance(node, list) else node, children, strict=True):
-        twin[key] = child
-    return twin
+    try:
+        return _copy_with(node, children)
+    except TypeError:  # it is immutable, as torch.fx's are
+        return type(node)(children if isinstance(node, list) else zip(node, children, strict=True))
 
 
 def replace(node: Any, new: Mapping[int, Any]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from . import _core
 from ._devices import CPU, NO_DEVICE
 from ._frameworks import NUMPY_DTYPES, Framework
-from ._tensor import Sparse, Tensor
+from ._tensor import Sparse
 
 # The dtypes that come back from DLPack as themselves.
 _DTYPES = (*NUMPY_DTYPES, "bfloat16", "float8_e4m3fn", "float8_e5m2")
@@ -77,20 +77,20 @@ class Torch(Framework):
         return [_core.from_capsule(self.module.utils.dlpack.to_dlpack(tensor)) for tensor in arrays]
 
     def adopt(self, arrays: list[_core.Array]) -> list[Any]:
-        if not arrays or not self.has_exchange:
-            return [self.module.from_dlpack(Tensor(array)) for array in arrays]
+        """PyTorch has no read-only tensors, so the older struct will do even for those that are."""
+        if not arrays:
+            return []
         dev_id = arrays[0].dev_id
-        return _core.to_objects(
-            arrays, self.module.Tensor, (dev_id, 0 if dev_id == CPU else self.stream(dev_id))
-        )
+        stream = dev_id, 0 if dev_id == CPU else self.stream(dev_id)
+        if self.has_exchange:
+            return _core.to_objects(arrays, self.module.Tensor, stream)
+        return [self.module.from_dlpack(_core.to_capsule(array, stream, False, False)) for array in arrays]
 
     def share_storage(self, view: Any, whole: Any) -> None:
         """Has PyTorch know that `view` lies in the memory of `whole`, as torch.save needs to."""
         storage = whole.untyped_storage()
         start = view.data_ptr() - storage.data_ptr()
-        offset, misaligned = divmod(start, view.element_size())
-        if not misaligned and 0 <= start <= storage.nbytes() - view.untyped_storage().nbytes():
-            view.set_(storage, offset, view.shape, view.stride())
+        view.set_(storage, start // view.element_size(), view.shape, view.stride())
 
     def restore(self, original: Any, tensor: Any) -> Any:
         """Gives a copy of the original's bytes the original's flags, class and place in autograd."""
@@ -128,9 +128,9 @@ class Torch(Framework):
         tensor = tensor.detach().resolve_conj().resolve_neg()
         if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
             tensor = tensor.as_subclass(torch.Tensor)
-        if not self.is_plain(tensor):
+        if not self.is_plain(tensor) or str(tensor.dtype).removeprefix("torch.") not in _DTYPES:
             kind = "nested tensor" if tensor.is_nested else type(tensor).__name__
-            raise _core.UnsupportedError(f"a {kind} of {tensor.dtype} on {tensor.device} has no plain bytes")
+            raise _core.UnsupportedError(f"a {kind} of {tensor.dtype} on {tensor.device} cannot be saved")
         return tensor
 
     def _entries_of(self, tensor: Any) -> Sparse:

@@ -106,6 +106,26 @@ def test_a_view_that_begins_inside_a_wider_element_leaves_that_aligned(pool: xme
     assert moved.sum() == 28
 
 
+def test_tied_tensors_that_were_not_aligned_arrive_aligned(pool: xmem.Pool) -> None:
+    raw = torch.arange(64, dtype=torch.uint8)
+    narrow = torch.frombuffer(raw.numpy(), dtype=torch.int32, offset=5, count=8)
+    wide = torch.frombuffer(raw.numpy(), dtype=torch.int64, offset=9, count=4)
+    sources = [raw, narrow, wide, narrow[1:], raw[8:]]
+    moved = xmem.flush(sources, pool)
+    for result, source in zip(moved, sources, strict=True):
+        assert result.data_ptr() % result.element_size() == 0
+        assert result.tolist() == source.tolist()
+    assert storage_of(moved[0]) == storage_of(moved[4])
+    assert len(set(map(storage_of, moved[1:4]))) == 1
+
+
+def test_immutable_containers_keep_their_types(pool: xmem.Pool) -> None:
+    kinds = pytest.importorskip("torch.fx.immutable_collections")
+    moved = xmem.flush(kinds.immutable_dict(a=kinds.immutable_list([torch.ones(1), 2])), pool)
+    assert (type(moved), type(moved["a"])) == (kinds.immutable_dict, kinds.immutable_list)
+    assert (moved["a"][0].item(), moved["a"][1], pool.live_blocks) == (1, 2, 1)
+
+
 def test_autograd_sees_what_it_would_after_to(pool: xmem.Pool) -> None:
     leaf = torch.ones(3, requires_grad=True)
     parameter, frozen = torch.nn.Parameter(torch.ones(2)), torch.nn.Parameter(torch.ones(2), False)
@@ -205,6 +225,13 @@ def test_training_goes_on_after_a_flush_each_way(pool: xmem.Pool, fused: bool) -
     assert pool.live_blocks == 0
     losses += [train(model, optimizer, "cpu") for _ in range(2)]
     assert losses == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_parameter_beside_its_module_is_still_the_modules(pool: xmem.Pool) -> None:
+    model = make_model()
+    _, weight, mean = xmem.flush([model, model[0].weight, model[1].running_mean], pool)
+    assert weight is model[0].weight
+    assert mean is model[1].running_mean
 
 
 def test_a_recurrent_layer_uses_its_moved_weights(pool: xmem.Pool) -> None:

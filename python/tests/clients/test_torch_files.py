@@ -6,6 +6,7 @@ from typing import Any
 import pytest
 
 import xmem
+from xmem._torch import TORCH
 
 torch = pytest.importorskip("torch")
 reference = pytest.importorskip("safetensors.torch")
@@ -61,6 +62,24 @@ def test_tied_weights_come_back_in_one_storage(path: Path, device: str) -> None:
 
 
 @on_each_device
+@pytest.mark.parametrize("has_exchange", [True, False])
+@pytest.mark.parametrize("with_whole", [True, False])
+def test_tied_views_have_one_storage_without_their_whole(
+    path: Path, device: str, with_whole: bool, has_exchange: bool, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(TORCH, "has_exchange", has_exchange and TORCH.has_exchange)
+    whole = torch.arange(9.0, device=device)
+    views = {"tail": whole[3::2], "repeated": whole[1:6].expand(2, 5), "middle": whole[2:5]}
+    xmem.save({**views, "whole": whole} if with_whole else views, path)
+    pool = xmem.Pool(device)
+    loaded = xmem.load(path, pool, names=views)
+    assert len({tensor.untyped_storage().data_ptr() for tensor in loaded.values()}) == 1
+    assert all(torch.equal(loaded[name], view) for name, view in views.items())
+    loaded.clear()
+    assert pool.live_bytes == 0
+
+
+@on_each_device
 @pytest.mark.filterwarnings("ignore:Sparse")
 def test_sparse_tensors_come_back_sparse(path: Path, device: str) -> None:
     dense = torch.tensor([[0.0, 1, 0], [0, 0, 0], [2, 0, 3]], device=device)
@@ -80,3 +99,8 @@ def test_a_tensor_without_data_is_refused_by_name(path: Path) -> None:
     with pytest.raises(xmem.UnsupportedError, match=r"'ghost'.*meta"):
         xmem.save({"ghost": torch.ones(2, device="meta")}, path)
     assert not path.exists()
+
+
+def test_a_dtype_that_xmem_lacks_is_refused_by_name(path: Path) -> None:
+    with pytest.raises(xmem.UnsupportedError, match=r"'odd'.*float8_e4m3fnuz"):
+        xmem.save({"odd": torch.zeros(2, dtype=torch.float8_e4m3fnuz)}, path)
