@@ -1,11 +1,23 @@
 /* Reading JSON that came from a file. */
+#include <stdlib.h>
+
 #include "io/formats.h"
 #include "io/message.h"
 
+/* Jansson's lexer overlooks a failed malloc, and may then abort. So the room that it will need is asked for
+ * first. Those pages are never touched. */
+static bool has_room_to_parse(size_t bytes) {
+    void *volatile room = malloc(20 * bytes + 4096);
+    bool found = room != NULL;
+    free(room);
+    return found;
+}
+
 XStatus parse_object(const char *what, const char *text, size_t bytes, json_t **object) {
     json_error_t error;
-    *object = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &error);
-    if (!*object && json_error_code(&error) == json_error_out_of_memory)
+    bool has_room = has_room_to_parse(bytes);
+    *object = has_room ? json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &error) : NULL;
+    if (!*object && (!has_room || json_error_code(&error) == json_error_out_of_memory))
         return fail(XM_ERR_NO_MEMORY, "the host has no memory to parse the %zu bytes of %s", bytes, what);
     if (!*object)
         return fail(XM_ERR_FILE, "%s is not valid JSON at line %d, column %d: %s", what, error.line,

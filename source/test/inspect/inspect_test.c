@@ -242,6 +242,8 @@ TEST(a_file_that_takes_no_output_is_an_error) {
 TEST(a_failed_malloc_gives_a_status_and_never_a_wrong_text) {
     named(counting_tensor(test_pool(), XM_SHAPE(2, 3)), "first");
     named(counting_tensor(test_pool(), XM_SHAPE(4)), "second");
+    json_malloc_t janssons_own = NULL;
+    json_get_alloc_funcs(&janssons_own, NULL);
     json_set_alloc_funcs(malloc, free);
     for (size_t i = 0; i < COUNT_OF(writers); i++) {
         const char *whole = output_of(writers[i], test_pool());
@@ -260,6 +262,7 @@ TEST(a_failed_malloc_gives_a_status_and_never_a_wrong_text) {
             CHECK(reached || status == XM_OK);
         }
     }
+    json_set_alloc_funcs(janssons_own, free);
 }
 
 TEST_WITH(inspecting_neither_waits_nor_runs_work, ON_SIM) {
