@@ -19,6 +19,7 @@
 
 #include "xmem/allocator.h"
 #include "xmem/assign.h"
+#include "xmem/attention.h"
 #include "xmem/device.h"
 #include "xmem/dlpack.h"
 #include "xmem/dtype.h"
@@ -30,6 +31,7 @@
 #include "xmem/fill.h"
 #include "xmem/flush.h"
 #include "xmem/inspect.h"
+#include "xmem/layers.h"
 #include "xmem/linalg.h"
 #include "xmem/ops.h"
 #include "xmem/pool.h"
@@ -41,6 +43,7 @@
 #include "xmem/sort.h"
 #include "xmem/sparse.h"
 #include "xmem/stream.h"
+#include "xmem/tape.h"
 #include "xmem/tensor.h"
 #include "xmem/train.h"
 #include "xmem/view.h"

@@ -41,7 +41,12 @@ typedef enum {
     XM_RESERVED_BYTES, /* held from the system: live, cached, or freed and awaiting a stream */
     XM_PEAK_LIVE_BYTES,
     XM_PEAK_RESERVED_BYTES,
-    XM_SYSTEM_CALLS /* times the pool took memory from the system or gave it back */
+    XM_SYSTEM_CALLS,     /* times the pool took memory from the system or gave it back */
+    XM_SPILLED_BYTES,    /* of its tensors' data that lies in `spill_to` alone now; it is not live here */
+    XM_SPILL_OUT_BYTES,  /* copied to `spill_to` so far, */
+    XM_SPILL_IN_BYTES,   /* and back */
+    XM_SPILL_MISSES,     /* times that a call found data spilled, and not yet on its way back */
+    XM_STALL_NANOSECONDS /* that the computation has waited for those copies, as far as it has run */
 } XMemStat;
 
 /* The device's default pool. Unless another has been made the default, it is the library's own: plain memory
@@ -71,6 +76,11 @@ XStatus xm_pool_trim(XMem *pool);
 /* Closes gaps by moving unlocked tensors, in order on the current stream. Handles and views stay valid. A
  * pool does this by itself at its limit. */
 XStatus xm_pool_compact(XMem *pool);
+
+/* Marks the end of one pass of a repeating loop. A pool that spills expects the next pass to use its tensors
+ * in the same order. It evicts those that are needed latest, and moves them out and back ahead of time,
+ * beside the computation. A pass that goes otherwise is only slower. Other pools take no notice. */
+XStatus xm_pool_step(XMem *pool);
 
 /* From 0 to 1: the live bytes as a share of the limit, or what the pool's placement says. 0 for NULL. */
 double xm_pool_pressure(const XMem *pool);

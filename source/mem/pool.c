@@ -107,6 +107,14 @@ const XMemOptions *pool_options(const XMem *pool) {
     return &pool->options;
 }
 
+size_t pool_group_bytes(const XMem *pool) {
+    return pool->options.spill_to ? min_size(pool->limit / 32, 64 * MIB) : SIZE_MAX;
+}
+
+size_t pool_limit(const XMem *pool) {
+    return pool->limit;
+}
+
 XMem *xm_pool(int dev_id) {
     const Device *device = device_find(dev_id);
     return REPORT_RESULT(device ? pool_default(device) : NULL);

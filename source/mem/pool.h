@@ -29,6 +29,13 @@ static inline const Device *pool_device(const XMem *pool) {
     return pool_traits(pool)->device;
 }
 
+/* How many bytes of a pool's tensors a call on a list should take through the gate at once, where it can
+ * choose. In a pool that spills, small groups travel while others are worked on. */
+size_t pool_group_bytes(const XMem *pool);
+
+/* The most bytes that can be live in it. */
+size_t pool_limit(const XMem *pool);
+
 /* The stamp until which work with the given stamp uses the pool's memory. No GPU ever touches pageable
  * memory: the host's threads have copied it by the time the work is queued. */
 static inline Stamp pool_stamp(const XMem *pool, Stamp work) {

@@ -11,6 +11,38 @@ static Storage *find_shared_output(const Use *uses, size_t count) {
     return NULL;
 }
 
+/* The bytes of the distinct buffers that the uses have in one pool. */
+static size_t bytes_in(const XMem *pool, const Use *uses, size_t count) {
+    uint64_t mark = ledger_new_marks(1);
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        Buffer *buffer = storage_root(uses[i].tensor->storage)->data.buffer;
+        if (buffer->pool == pool && buffer->mark != mark) {
+            buffer->mark = mark;
+            bytes += round_up(buffer->bytes, pool_traits(pool)->step);
+        }
+    }
+    return bytes;
+}
+
+XStatus gate_check_fit(const Use *uses, size_t count) {
+    const XMem *checked = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const XMem *pool = tensor_place(uses[i].tensor);
+        if (pool == checked || !pool_options(pool)->spill_to)
+            continue;
+        ledger_lock();
+        size_t bytes = bytes_in(checked = pool, uses, count);
+        ledger_unlock();
+        if (bytes > pool_limit(pool))
+            return fail(XM_ERR_NO_MEMORY,
+                        "the call's own operands take %zu bytes at once, and cannot fit in their pool on %s, "
+                        "which has a limit of %zu",
+                        bytes, device_name(pool_device(pool)).text, pool_limit(pool));
+    }
+    return XM_OK;
+}
+
 XStatus gate_enter(Use *uses, size_t count, XStream *stream) {
     TRY(stream_check_ready(stream));
     ledger_lock();

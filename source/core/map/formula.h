@@ -3,7 +3,7 @@
 #ifndef XMEM_CORE_MAP_FORMULA_H
 #define XMEM_CORE_MAP_FORMULA_H
 
-enum { MAX_INPUTS = 3, MAX_NUMBERS = 2 };
+enum { MAX_INPUTS = 3, MAP_OPERANDS = 1 + MAX_INPUTS, MAX_NUMBERS = 2 };
 
 /* The dtype of a result: that of the inputs, that of their parts, or bool. */
 typedef enum { GIVES_SAME, GIVES_PART, GIVES_TRUTH } Gives;

@@ -76,7 +76,7 @@ static bool is_trifle(const XTensor *result, int64_t count) {
 /* Kept apart, since the compiler takes what lies behind so many conditions for rare, and not worth speed. */
 __attribute__((noinline)) static bool ran_at_once(XTensor *result, const Map *map, int64_t count) {
     const XTensor *operands[] = {result, map->input[0], map->input[input_count(map) - 1]};
-    void *arrays[MAX_OPERANDS] = {NULL};
+    void *arrays[MAP_OPERANDS] = {NULL};
     if (!gate_enter_idle(operands, COUNT_OF(operands), arrays))
         return false;
     cpu_appliers[result->dtype](map->formula, arrays, map->number, count);

@@ -12,7 +12,7 @@ XDType part_dtype(const XTensor *tensor) {
 }
 
 static bool continues(const Axis *outer, const Axis *inner) {
-    for (int i = 0; i < MAX_OPERANDS; i++)
+    for (int i = 0; i < REDUCE_OPERANDS; i++)
         if (outer->stride[i] != inner->stride[i] * inner->length)
             return false;
     return true;

@@ -8,7 +8,7 @@
 
 typedef struct {
     int64_t length;
-    int64_t stride[MAX_OPERANDS];
+    int64_t stride[REDUCE_OPERANDS];
 } Axis;
 
 typedef struct {

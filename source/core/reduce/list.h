@@ -10,6 +10,8 @@
 #ifndef XMEM_CORE_REDUCE_LIST_H
 #define XMEM_CORE_REDUCE_LIST_H
 
+enum { REDUCE_OPERANDS = 4 };
+
 #define REDUCE_KERNELS(X)           \
     X(REDUCE, reduce)               \
     X(SOFTMAX, softmax)             \

@@ -4,7 +4,7 @@
 
 static int count_operands(const RowJob *job) {
     int count = SOURCE + 1;
-    while (count < MAX_OPERANDS && job->operand[count].tensor)
+    while (count < REDUCE_OPERANDS && job->operand[count].tensor)
         count++;
     return count;
 }
@@ -21,7 +21,7 @@ static bool find_rows(const RowJob *job, AxisList *rows, Axis *along) {
     const XTensor *x = job->operand[SOURCE].tensor;
     int count = count_operands(job);
     int64_t parts = parts_of(x);
-    Layout layout[MAX_OPERANDS];
+    Layout layout[REDUCE_OPERANDS];
     Axis lanes = {parts};
     for (int i = 0; i < count; i++) {
         spread(job, i, &layout[i]);
@@ -54,7 +54,7 @@ static XStatus launch_rows(const RowJob *job, const AxisList *rows, Axis along) 
 
 /* Row-major operands have at most three axes of rows. */
 static XStatus launch_on_copies(XMem *pool, RowJob *job) {
-    XTensor *copies[MAX_OPERANDS] = {NULL};
+    XTensor *copies[REDUCE_OPERANDS] = {NULL};
     XStatus status = XM_OK;
     for (int i = SOURCE, count = count_operands(job); i < count && status == XM_OK; i++) {
         if (job->operand[i].extent == PER_COLUMN)
@@ -73,7 +73,7 @@ static XStatus launch_on_copies(XMem *pool, RowJob *job) {
         find_rows(job, &rows, &along);
         status = launch_rows(job, &rows, along);
     }
-    for (int i = 0; i < MAX_OPERANDS; i++)
+    for (int i = 0; i < REDUCE_OPERANDS; i++)
         xm_release(copies[i]);
     return status;
 }

@@ -15,7 +15,7 @@ typedef struct {
     struct {
         const XTensor *tensor;
         Extent extent;
-    } operand[MAX_OPERANDS]; /* the result, which is left NULL here; x; and any others */
+    } operand[REDUCE_OPERANDS]; /* the result, which is left NULL here; x; and any others */
 } RowJob;
 
 /* The result, of x's dtype. */

@@ -26,14 +26,14 @@ typedef struct {
     XDType wide;
     int axis;
     int64_t longest; /* the elements that fill a buffer */
-    int64_t bytes[MAX_OPERANDS];
+    int64_t bytes[MAP_OPERANDS];
 } Runs;
 
 /* The run that begins at one offset of each operand. */
 static void map_run(const Runs *runs, const int64_t *offsets, int64_t count) {
     const KernelCall *call = runs->call;
-    _Alignas(64) RunBuffer buffers[MAX_OPERANDS];
-    void *arrays[MAX_OPERANDS] = {NULL};
+    _Alignas(64) RunBuffer buffers[MAP_OPERANDS];
+    void *arrays[MAP_OPERANDS] = {NULL};
     for (size_t k = 0; k < call->operand_count; k++) {
         const Operand *operand = &call->operand[k];
         char *start = operand->data + offsets[k] * runs->bytes[k];
@@ -56,8 +56,8 @@ static void map_run(const Runs *runs, const int64_t *offsets, int64_t count) {
 static void map_line(const Runs *runs, int64_t index, int64_t length) {
     const KernelCall *call = runs->call;
     int64_t columns = runs->axis < call->operand[0].layout.rank - 1 ? last_dim(&call->operand[0], 1) : 1;
-    int64_t firsts[MAX_OPERANDS] = {0};
-    int64_t offsets[MAX_OPERANDS] = {0};
+    int64_t firsts[MAP_OPERANDS] = {0};
+    int64_t offsets[MAP_OPERANDS] = {0};
     for (size_t k = 0; k < call->operand_count; k++)
         firsts[k] = offset_over(&call->operand[k].layout, runs->axis + 1, index);
     for (int64_t done = 0; done < length; done += runs->longest) {
@@ -87,7 +87,7 @@ static void map_part(const KernelCall *call, int64_t begin, int64_t end) {
 static void map_arrays(const KernelCall *call, int64_t begin, int64_t end) {
     XDType wide = call->operand[0].dtype;
     size_t skipped = begin == 0 ? 0 : (size_t)begin * xm_dtype_size(wide);
-    void *arrays[MAX_OPERANDS] = {NULL};
+    void *arrays[MAP_OPERANDS] = {NULL};
     for (size_t k = 0; k < call->operand_count; k++)
         arrays[k] = call->operand[k].data + skipped;
     cpu_appliers[wide](call->formula, arrays, call->parameter, end - begin);
@@ -98,7 +98,7 @@ XStatus cpu_map(const KernelCall *call) {
     bool arrays = layout->rank == 1;
     for (size_t k = 0; k < call->operand_count; k++)
         arrays &= is_array(&call->operand[k], 0, map_wide(call));
-    int64_t cost = MAX_OPERANDS;
+    int64_t cost = MAP_OPERANDS;
     if (arrays)
         cpu_for(call, layout->dim[0], cost, map_arrays);
     else

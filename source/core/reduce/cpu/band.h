@@ -19,9 +19,9 @@ typedef struct {
     int64_t stretch;              /* its number in the row */
     int64_t first_column, length; /* of that stretch */
     int64_t lanes, steps;
-    int64_t offset[MAX_OPERANDS]; /* of column 0 of the first row */
-    Operand line[MAX_OPERANDS];   /* each with one axis, whose stride leads from lane to lane */
-    bool is_array[MAX_OPERANDS];  /* of the wide type, already */
+    int64_t offset[REDUCE_OPERANDS]; /* of column 0 of the first row */
+    Operand line[REDUCE_OPERANDS];   /* each with one axis, whose stride leads from lane to lane */
+    bool is_array[REDUCE_OPERANDS];  /* of the wide type, already */
 } Band;
 
 typedef void BandWork(const Band *band);

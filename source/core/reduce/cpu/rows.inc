@@ -120,7 +120,7 @@ VECTORIZED static void NAMED(log_softmax)(const Band *band) {
 }
 
 VECTORIZED static void NAMED(layer_norm)(const Band *band) {
-    RunBuffer buffer[MAX_OPERANDS];
+    RunBuffer buffer[REDUCE_OPERANDS];
     Real rough_mean[RUN];
     Real rest[RUN];
     Real scale[RUN];

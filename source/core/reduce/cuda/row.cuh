@@ -16,15 +16,15 @@
 constexpr int LARGEST_BLOCK = 1024;
 
 struct RowPlan {
-    RowMap<MAX_OPERANDS> rows;
+    RowMap<REDUCE_OPERANDS> rows;
     Teams teams;
     int cluster_bits; /* a team has the same threads of each block of its cluster */
     int slots;        /* that a thread has in shared memory */
     bool holds_all;   /* they are enough */
     int64_t length;
     XDType dtype;
-    char *data[MAX_OPERANDS];
-    int64_t stride[MAX_OPERANDS]; /* along the row; 0 for an operand that is not there */
+    char *data[REDUCE_OPERANDS];
+    int64_t stride[REDUCE_OPERANDS]; /* along the row; 0 for an operand that is not there */
 
     /* For the programs. */
     double parameter, share; /* the second is 1 / length */
@@ -42,7 +42,7 @@ template <int SHARES> struct RowBase {
     int member, members;
     int64_t index;
     int64_t length; /* 0 for a team past the last row, which then points to the first */
-    Pack<int64_t, MAX_OPERANDS> offset;
+    Pack<int64_t, REDUCE_OPERANDS> offset;
 
     __device__ explicit RowBase(const RowPlan &of) : plan(of) {
         int block = static_cast<int>(blockIdx.x) & ((1 << plan.cluster_bits) - 1);

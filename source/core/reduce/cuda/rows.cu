@@ -203,7 +203,7 @@ static XStatus launch_rows(Queue queue, const KernelCall *call, RowKernel kernel
     auto needed = static_cast<size_t>(divided_up(sharing.items, size * cluster));
     size_t slots = min_size(needed, room.shared_bytes / slot_bytes);
 
-    RowPlan plan = {RowMap<MAX_OPERANDS>(call, source.layout.rank - 1),
+    RowPlan plan = {RowMap<REDUCE_OPERANDS>(call, source.layout.rank - 1),
                     Teams(size, sharing.gap, threads),
                     static_cast<int>(floor_log2(static_cast<size_t>(cluster))),
                     static_cast<int>(slots),

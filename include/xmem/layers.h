@@ -1,0 +1,23 @@
+/* Layers of a network that are faster, or smaller, than the operations that they stand for. The rules of
+ * ops.h hold. */
+#ifndef XMEM_LAYERS_H
+#define XMEM_LAYERS_H
+
+#include "tensor.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* x weight + bias, for x [..., k], weight [k, n] and bias [n]. */
+XTensor *xm_linear(const XTensor *x, const XTensor *weight, const XTensor *bias);
+
+/* xm_cross_entropy(xm_matmul(x, weight), labels), for x [..., k], weight [k, classes] and labels [...].
+ * Neither this nor its gradient holds more than a part of the logits at a time. */
+XTensor *xm_linear_cross_entropy(const XTensor *x, const XTensor *weight, const XTensor *labels);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
