@@ -180,4 +180,4 @@ install: $(LIBRARIES) $(BIN)/xmem
 clean:
 	rm -rf $(BUILD) $(BIN)
 
-include mk/bench.mk mk/fuzz.mk mk/lint.mk mk/numpy.mk mk/python.mk mk/allocator.mk
+include mk/bench.mk mk/fuzz.mk mk/gpt2.mk mk/lint.mk mk/numpy.mk mk/python.mk mk/allocator.mk

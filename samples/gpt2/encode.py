@@ -1,0 +1,47 @@
+"""Writes a text's token ids to an .npy file, with the tokenizer in a Hugging Face folder.
+
+It needs NumPy and the package `tokenizers`.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+from tokenizers import ByteLevelBPETokenizer, Tokenizer
+
+
+def tokenizer_in(folder: Path) -> Tokenizer:
+    if (folder / "tokenizer.json").is_file():
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return tokenizer
+    if not ((folder / "vocab.json").is_file() and (folder / "merges.txt").is_file()):
+        sys.exit(f"{folder} has neither tokenizer.json, nor vocab.json and merges.txt")
+    tokenizer = ByteLevelBPETokenizer(str(folder / "vocab.json"), str(folder / "merges.txt"))
+    if tokenizer.token_to_id("<|endoftext|>") is not None:
+        tokenizer.add_special_tokens(["<|endoftext|>"])
+    return tokenizer
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("text", type=Path, help="in UTF-8; a byte order mark and the CR of each CRLF are dropped")
+    parser.add_argument("output", type=Path)
+    arguments = parser.parse_args()
+    tokenizer = tokenizer_in(arguments.folder)
+    try:
+        ids = tokenizer.encode(arguments.text.read_text(encoding="utf-8-sig")).ids
+        with arguments.output.open("wb") as output:
+            np.save(output, np.array(ids, np.min_scalar_type(tokenizer.get_vocab_size() - 1)))
+    except UnicodeError as error:
+        sys.exit(f"{arguments.text} is not UTF-8: {error}")
+    except OSError as error:
+        sys.exit(str(error))
+    print(f"{len(ids):,} tokens")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+/* Models in Hugging Face's folders. A saved run adds optimizer-STEP.safetensors to one. */
+#ifndef GPT2_FOLDER_H
+#define GPT2_FOLDER_H
+
+#include <limits.h>
+
+#include "model.h"
+#include "options.h"
+
+typedef struct {
+    char text[PATH_MAX + NAME_MAX]; /* a path that is cut off here is too long to be opened */
+} Path;
+
+Path path_in(const char *folder, const char *name);
+Path path_of_optimizer(const char *folder, int64_t step);
+bool folder_has(const char *folder, const char *name);
+
+#define WEIGHTS_FILE "model.safetensors"
+#define INDEX_FILE "model.safetensors.index.json"
+#define TOKENIZER_FILES "vocab.json", "merges.txt", "tokenizer.json", "tokenizer_config.json"
+
+/* ---- load.c ---- */
+
+bool folder_has_tokenizer(const char *folder);
+
+/* Fills a new model's lists: with weights, or with the optimizer's state and the step. The latter also gives
+ * `options` those of the saved run. */
+bool folder_load_weights(const char *folder, Model *model);
+bool folder_load_run(const char *folder, Model *model, Options *options);
+
+/* ---- save.c ---- */
+
+/* Makes a folder ready for a new run, with the config, and the tokenizer of the folder `origin` unless that
+ * is NULL. It refuses one that holds a model. */
+bool folder_begin_run(const char *folder, const Config *config, const char *origin);
+
+/* Whenever this is cut short, the folder holds the whole of either this save or the one before. */
+bool folder_save_run(const char *folder, const Model *model, const Options *options);
+
+#endif
