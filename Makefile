@@ -6,6 +6,7 @@
 # make test-clients the checks that need PyTorch, CuPy or a downloaded model; `make bench-python` times the package
 # make bench      the tables of docs/performance.md, for LISTS="files..." and TRACES="files...";
 #                 `make bench-memory` prints only those on the memory that pools hold
+# make bench-gpt2 GPT-2 under memory limits beside PyTorch, and its plot
 # make fuzz       a short, seeded run of libFuzzer on the readers of files; FUZZ_RUNS=n FUZZ_SEED=n for another
 # make install    the command, headers, libraries and xmem.pc under PREFIX
 # make lint       clang-format, clang-tidy, ruff, mypy and shellcheck; `make format` rewrites the files
@@ -166,6 +167,7 @@ test-product: all
 	@CC='$(CC)' CXX='$(CXX)' SANITIZER='$(SANITIZER)' scripts/checks/product.sh $(TEST_PREFIX) $(BIN) $(CUDA_SAMPLES)
 	@scripts/checks/cli.sh $(TEST_PREFIX)/bin/xmem $(BIN)/ngram
 	@CC='$(CC)' SANITIZER='$(SANITIZER)' scripts/checks/checkers.sh $(TEST_PREFIX)
+	@$(MAKE) --no-print-directory test-gpt2
 
 install: $(LIBRARIES) $(BIN)/xmem
 	install -d '$(DESTDIR)$(PREFIX)/bin' '$(DESTDIR)$(PREFIX)/include/xmem' '$(DESTDIR)$(PREFIX)/lib/pkgconfig'

@@ -1,6 +1,37 @@
-# The GPT-2 sample.
+# GPT-2, and the data-parallel sample for each of MPI and NCCL that is found. The library links neither.
 
-all: $(BIN)/gpt2
+MPICC     ?= mpicc
+MPI_FLAGS := $(shell $(MPICC) -show 2>/dev/null)
+WITH_NCCL := $(if $(WITH_CUDA),$(shell $(CC) $(C_DIALECT) -E -include nccl.h -x c /dev/null >/dev/null 2>&1 && echo yes))
 
-$(BIN)/gpt2: $(call objects,$(wildcard samples/gpt2/*.c)) $(BUILD)/libxmem.a
-	$(call step,LINK) $(LINK) $^ $(LIBS) -o $@
+PARALLEL_SAMPLES := $(if $(MPI_FLAGS),$(BIN)/parallel-mpi) $(if $(WITH_NCCL),$(BIN)/parallel-nccl)
+PARALLEL_OBJECTS := $(call objects,samples/parallel/main.c $(patsubst %,samples/gpt2/%.c,complain model tokens))
+UNBUILT          := $(if $(WITH_NCCL),,samples/parallel/cuda/nccl.c)
+
+$(BUILD)/samples/parallel/mpi.c.o tidy/samples/parallel/mpi.c: \
+    INCLUDES := -Iinclude $(patsubst -I%,-isystem %,$(filter -I%,$(MPI_FLAGS)))
+
+$(BIN)/gpt2:          $(call objects,$(wildcard samples/gpt2/*.c))
+$(BIN)/parallel-mpi:  $(call objects,samples/parallel/mpi.c) $(PARALLEL_OBJECTS)
+$(BIN)/parallel-mpi:  TEAM_LIBS := $(filter -L% -l% -Wl%,$(MPI_FLAGS))
+$(BIN)/parallel-nccl: $(call objects,samples/parallel/cuda/nccl.c) $(PARALLEL_OBJECTS)
+$(BIN)/parallel-nccl: TEAM_LIBS := -lnccl
+
+$(BIN)/gpt2 $(PARALLEL_SAMPLES): $(BUILD)/libxmem.a
+	$(call step,LINK) $(LINK) $(filter %.o,$^) $(BUILD)/libxmem.a $(TEAM_LIBS) $(LIBS) -o $@
+
+.PHONY: gpt2-programs test-gpt2 bench-gpt2
+
+all gpt2-programs: $(BIN)/gpt2 $(PARALLEL_SAMPLES)
+
+# Where MPI cannot be installed, its checks say "skipped".
+test-gpt2:
+	-@$(NEED) mpi
+	@$(MAKE) $(PARALLEL) --silent gpt2-programs
+	@scripts/checks/gpt2.sh $(BIN)
+
+# GPT2_FLAGS="--only xmem" or "--only torch" measures one side.
+bench-gpt2:
+	@$(NEED) compiler openblas lapacke jansson
+	@$(MAKE) $(PARALLEL) $(BIN)/gpt2 >&2
+	@$(PYTHON) bench/gpt2/compare.py $(BIN)/gpt2 --plot docs/training.svg $(GPT2_FLAGS)

@@ -8,12 +8,12 @@ CODE_FOLDERS  := include source samples bench scripts python
 FORMATTED     := $(foreach pattern,*.[ch] *.cpp *.cu *.cuh *.inc,$(call files,$(CODE_FOLDERS),$(pattern)))
 PYTHON_FILES  := $(call files,$(CODE_FOLDERS),*.py) $(call files,python,*.pyi) setup.py
 SHELL_SCRIPTS := $(call files,$(CODE_FOLDERS),*.sh) .ci/run
-TIDY_TARGETS  := $(addprefix tidy/,$(filter %.c,$(call sources,$(CODE_FOLDERS))) $(call files,python,*.cpp))
+TIDY_TARGETS  := $(addprefix tidy/,$(filter-out $(UNBUILT),$(filter %.c,$(call sources,$(CODE_FOLDERS)))) $(call files,python,*.cpp))
 
 .PHONY: lint lint-format lint-tidy lint-scripts format $(TIDY_TARGETS)
 
 lint:
-	@$(NEED) $(CLANG_FORMAT) $(CLANG_TIDY) c++ python venv openblas lapacke jansson cunit mimalloc
+	@$(NEED) $(CLANG_FORMAT) $(CLANG_TIDY) c++ python venv openblas lapacke jansson cunit mimalloc mpi
 	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-scripts lint-tidy
 
 lint-format:

@@ -55,8 +55,11 @@ PYTEST := -m pytest --quiet -p no:cacheprovider -rs
 test-python:
 	$(call with_package,numpy pytest,$(NUMPY_VENV),$(PYTEST) python/tests --ignore=python/tests/clients $(PYTEST_FLAGS))
 
+test-clients: export XMEM_BIN := $(abspath $(BIN))
 test-clients:
-	$(call with_package,huggingface_hub numpy pytest safetensors torch,$(CLIENTS_VENV),$(PYTEST) python/tests/clients $(PYTEST_FLAGS))
+	@$(NEED) compiler openblas lapacke jansson
+	@$(MAKE) $(PARALLEL) --silent gpt2-programs
+	$(call with_package,huggingface_hub numpy pytest safetensors torch transformers,$(CLIENTS_VENV),$(PYTEST) python/tests/clients $(PYTEST_FLAGS))
 
 bench-python:
 	$(call with_package,torch,$(CLIENTS_VENV),bench/python/flush.py $(LISTS))

@@ -33,6 +33,7 @@ present() {
     jansson) links jansson.h json_sprintf jansson ;;
     cunit) links CUnit/CUnit.h CU_initialize_registry cunit ;;
     mimalloc) links mimalloc.h mi_malloc mimalloc ;;
+    mpi) runs "${MPICC:-mpicc}" && runs mpirun ;;
     libfuzzer) [[ -f $(clang-14 -print-runtime-dir 2>/dev/null)/libclang_rt.fuzzer-$(uname -m).a ]] ;;
     python) test -f "$("${PYTHON:-python3}" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ;;
     venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
@@ -50,6 +51,7 @@ declare -A packages=(
     [jansson]='libjansson-dev jansson-devel jansson'
     [cunit]='libcunit1-dev CUnit-devel cunit'
     [mimalloc]='libmimalloc-dev mimalloc-devel mimalloc'
+    [mpi]='libopenmpi-dev openmpi-devel openmpi'
     [valgrind]='valgrind valgrind valgrind'
     [clang-format-14]='clang-format-14 clang14-tools-extra clang14'
     [clang-tidy-14]='clang-tidy-14 clang14-tools-extra clang14'

@@ -28,7 +28,9 @@ def tokenizer_in(folder: Path) -> Tokenizer:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("text", type=Path, help="in UTF-8; a byte order mark and the CR of each CRLF are dropped")
+    parser.add_argument(
+        "text", type=Path, help="in UTF-8; a byte order mark and the CR of each CRLF are dropped"
+    )
     parser.add_argument("output", type=Path)
     arguments = parser.parse_args()
     tokenizer = tokenizer_in(arguments.folder)

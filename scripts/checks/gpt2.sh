@@ -1,0 +1,168 @@
+#!/usr/bin/env bash
+# Usage: gpt2.sh BIN
+# Checks the GPT-2 sample on the CPU with a tiny model, and the data-parallel sample on any device.
+set -uo pipefail
+
+bin=$(realpath "$1")
+root=$(cd "$(dirname "$0")/../.." && pwd)
+# shellcheck source=scripts/checks/check.sh
+source "$(dirname "$0")/check.sh"
+cd "$scratch" || exit
+
+for _ in {1..20}; do echo 'the quick brown fox jumps over the lazy dog'; done >text
+tiny=(--layers 2 --width 32 --heads 2 --positions 16)
+recipe=(--batch 4 --rate 0.01 --warmup 4 --clip 1 --seed 7)
+
+gpt2() {
+    "$bin/gpt2" --cpu "$@"
+}
+
+losses() { # FILE...
+    grep -hE '^(step|pass) ' "$@"
+}
+
+figure() { # FILE NAME
+    sed -nE "s/^ *$2 +([0-9.]+) .*/\\1/p" "$1"
+}
+
+holds() { # CONDITION, in awk
+    echo "expecting $1"
+    awk "BEGIN { exit !($1) }"
+}
+
+# An .npy file of one axis, with its data as escapes for printf.
+npy() { # FILE DTYPE COUNT DATA
+    printf '\x93NUMPY\x01\x00\x76\x00%-117s\n%b' "{'descr': '$2', 'fortran_order': False, 'shape': ($3,)}" "$4" >"$1"
+}
+
+# ---- training and scoring ----
+
+learns() {
+    gpt2 train "${tiny[@]}" "${recipe[@]}" --steps 40 --save whole text >whole.log &&
+        gpt2 score --model whole text >score.log &&
+        holds "$(sed -n 's/^step 1  loss//p' whole.log) > 5" &&
+        holds "$(figure score.log 'Scored 879 tokens: loss') < 1"
+}
+
+resumes_exactly() {
+    gpt2 train "${tiny[@]}" "${recipe[@]}" --steps 7 --save-every 3 --save halves text >first.log &&
+        gpt2 train --resume halves --steps 40 --save-every 0 text >second.log &&
+        diff <(losses whole.log) <(losses first.log second.log) && diff -r whole halves
+}
+
+# The weights' file is written last, and here it cannot be.
+survives_a_failed_save() {
+    gpt2 train "${tiny[@]}" "${recipe[@]}" --steps 2 --save cut text && chmod a-w cut/model.safetensors &&
+        ! gpt2 train --resume cut --steps 3 text && test -f cut/optimizer-3.safetensors &&
+        chmod u+w cut/model.safetensors && gpt2 train --resume cut --steps 4 text >cut.log &&
+        diff <(losses whole.log | sed -n 3,4p) <(losses cut.log) && diff <(echo cut/optimizer-4.safetensors) <(ls cut/o*)
+}
+
+ids_score_as_bytes() {
+    printf 'the lazy' >short && npy short.npy '>i2' 8 '\0t\0h\0e\0 \0l\0a\0z\0y' &&
+        gpt2 score --model whole --context 3 short >bytes.log &&
+        gpt2 score --model whole --context 3 short.npy >ids.log &&
+        grep '^Scored 7 tokens' ids.log && diff <(losses bytes.log) <(losses ids.log)
+}
+
+limit_changes_nothing() { # MIB ARGUMENT...
+    gpt2 "${@:2}" >free.log && gpt2 "${@:2}" --limit "$1" >tight.log &&
+        diff <(losses free.log) <(losses tight.log) &&
+        holds "$(figure tight.log 'peak reserved') <= $1 * 2^20 && $(figure free.log 'peak live') > $1 * 2^20" &&
+        holds "$(figure tight.log 'brought back') > 0"
+}
+
+# ---- bad input ----
+
+refuses() { # MESSAGE ARGUMENT...
+    if gpt2 "${@:2}" >out 2>err || ! grep -qF -- "$1" err || [[ $(wc -l <err) != 1 ]]; then
+        echo "expected \"$1\" from gpt2 ${*:2}"
+        cat err
+        return 1
+    fi
+}
+
+refuses_config() { # MESSAGE EDIT
+    rm -rf edited && cp -r whole edited && sed -i "$2" edited/config.json && refuses "$1" score --model edited text
+}
+
+refuses_bad_options() {
+    refuses 'whole number from 1' train --steps 1.5 text &&
+        refuses 'not "nan"' train --rate nan text &&
+        refuses 'is for gpt2 train' score --save other text &&
+        refuses 'is for a random model' score --model whole --width 8 text &&
+        refuses 'among 3 heads' train --heads 3 text &&
+        refuses 'the model has 16 positions' score --model whole --context 17 text &&
+        refuses 'not finite' train "${tiny[@]}" --rate 1e9 --decay 1e9 --steps 5 --save lost text &&
+        test ! -e lost/model.safetensors
+}
+
+refuses_bad_texts() {
+    : >empty && npy high.npy '<u2' 2 '\0\0\0\1' && npy low.npy '|i1' 2 '\1\xff' &&
+        npy real.npy '<f2' 2 '\0\0\0\0' && npy cut.npy '<u2' 3 '\0\0\0\0' &&
+        refuses 'no\x1bne: No such file' score $'no\ene' &&
+        refuses 'has 0 tokens' score empty &&
+        refuses 'has the token 256' score high.npy &&
+        refuses 'has the token -1' score low.npy &&
+        refuses 'tokens are integers' score real.npy &&
+        refuses 'cut.npy' score cut.npy
+}
+
+refuses_bad_folders() {
+    refuses 'config.json' score --model absent text &&
+        refuses 'holds a model already' train --save whole text &&
+        refuses_config '"activation_function" is "relu"' 's/gelu_new/relu/' &&
+        refuses_config '"n_head" is 0' 's/"n_head": 2/"n_head": 0/' &&
+        refuses_config 'has no tensor h.2.' 's/"n_layer": 2/"n_layer": 3/' &&
+        refuses_config 'has transformer.h.1.' 's/"n_layer": 2/"n_layer": 1/' &&
+        refuses_config 'wpe.weight does not have the shape' 's/"n_positions": 16/"n_positions": 8/' &&
+        cp -r whole worded && touch worded/{vocab.json,merges.txt} && refuses 'encode.py' score --model worded text
+}
+
+# ---- several ranks ----
+
+# Open MPI's settings, which other MPIs ignore: shared memory alone, as root too, and on any number of cores.
+# MPI itself leaks.
+on_ranks() { # COUNT ARGUMENT...
+    OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_osc=sm OMPI_MCA_oob_tcp_if_include=lo \
+        OMPI_MCA_plm_rsh_agent=false OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+        OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
+        ASAN_OPTIONS=detect_leaks=0 timeout 60 mpirun -n "$1" "$bin/parallel-mpi" "${@:2}" </dev/null
+}
+
+agree() { # FILE FILE
+    paste <(losses "$1") <(losses "$2") |
+        awk '{ print; if (!(($4 - $8)^2 < 1e-8)) apart = 1 } END { exit apart || NR != 6 || !($4 < 5) }'
+}
+
+two_ranks_are_one_with_twice_the_batch() {
+    on_ranks 2 "$root/Makefile" 2 6 >two.log && on_ranks 1 "$root/Makefile" 4 6 >one.log && agree one.log two.log
+}
+
+# One rank alone, against the GPT-2 sample with the same settings.
+nccl_agrees() {
+    NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 "$bin/parallel-nccl" "$root/Makefile" 4 6 >nccl.log &&
+        gpt2 train --layers 2 --width 64 --heads 2 --positions 32 --rate 3e-3 --steps 6 "$root/Makefile" >alone.log &&
+        agree alone.log nccl.log
+}
+
+check "GPT-2 learns a text" learns
+check "it resumes exactly" resumes_exactly
+check "a failed save loses nothing" survives_a_failed_save
+check "it scores ids as it does bytes, to the last token" ids_score_as_bytes
+check "a limit changes no loss in training" limit_changes_nothing 2 train --layers 3 --width 64 --context 16 --steps 5 text
+check "nor in scoring" limit_changes_nothing 2 score --layers 4 --width 128 --context 1 --batch 1 short
+check "it refuses bad options" refuses_bad_options
+check "it refuses bad texts" refuses_bad_texts
+check "it refuses bad folders" refuses_bad_folders
+if [[ -x $bin/parallel-mpi ]]; then
+    check "two MPI ranks train as one does on the doubled batch" two_ranks_are_one_with_twice_the_batch
+else
+    echo "skipped  two MPI ranks: there is no MPI"
+fi
+if [[ -x $bin/parallel-nccl ]] && "$bin/gpt2" score "${tiny[@]}" short | grep 'on GPU' >/dev/null; then
+    check "one NCCL rank trains as GPT-2 does alone" nccl_agrees
+else
+    echo "skipped  NCCL: it needs that library and a GPU"
+fi
+((failures == 0))
