@@ -1,5 +1,5 @@
-"""Trains GPT-2 under memory limits beside PyTorch's ways to offload, and scores with a model of four times its
-limit. It prints markdown, and fails if a limit was passed or changed a loss."""
+"""Trains GPT-2 under memory limits beside PyTorch's ways to offload, and scores with a model of four times
+its limit. It prints markdown, and fails if a limit was passed or changed a loss."""
 
 import argparse
 import os

@@ -19,9 +19,9 @@ ROOT = Path(__file__).parents[3]
 PROGRAM = Path(os.environ.get("XMEM_BIN", ROOT / "bin")) / "gpt2"
 TOLERANCE = 1e-3
 TEXT = (
-    "The harbour was quiet that morning, and the boats lay still on the grey water. An old man walked along the "
-    "quay, counting the ropes as he had done for forty years. Nobody had asked him to. When he reached the end "
-    "he sat down, opened his newspaper, and waited for the tide. “Café’s shut,” he said.\n"  # noqa: RUF001
+    "The harbour was quiet that morning, and the boats lay still on the grey water. An old man walked along "
+    "the quay, counting the ropes as he had done for forty years. Nobody had asked him to. When he reached "
+    "the end he sat down, opened his paper, and waited for the tide. “Café’s shut,” he said.\n"  # noqa: RUF001
 )
 
 Ids = NDArray[np.int64]
@@ -149,7 +149,7 @@ def random_model(**config: object) -> Any:
     )
     with torch.no_grad():
         for name, parameter in model.named_parameters():
-            parameter += torch.randn_like(parameter) * (0.2 if "c_attn" in name else 0.05)
+            parameter.add_(torch.randn_like(parameter), alpha=0.2 if "c_attn" in name else 0.05)
     return model
 
 
