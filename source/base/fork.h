@@ -9,10 +9,11 @@
 #define FORK_WORKERS 201
 #define FORK_DEVICES 202
 #define FORK_STREAMS 203
-#define FORK_TRACE 204
-#define FORK_POOLS 205
-#define FORK_LEDGER 206
-#define FORK_ERRANDS 207 /* no lock, but a wait that none may be held across */
+#define FORK_STOPWATCH 204
+#define FORK_TRACE 205
+#define FORK_POOLS 206
+#define FORK_LEDGER 207
+#define FORK_ERRANDS 208 /* no lock, but a wait that none may be held across */
 
 #define AT_FORK(rank, before, in_parent, in_child)                     \
     __attribute__((constructor(rank))) static void watch_forks(void) { \

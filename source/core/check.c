@@ -2,6 +2,7 @@
 
 #include "tensor/element.h"
 #include "tensor/lane.h"
+#include "tensor/spill/spill.h"
 
 XStatus check_same_device(const XTensor *a, const XTensor *b) {
     if (tensor_device(a) != tensor_device(b))
@@ -55,8 +56,12 @@ typedef struct {
 
 static Span span_of(const XTensor *tensor) {
     ledger_lock();
-    uintptr_t begin = (uintptr_t)place_address(storage_root(tensor->storage)->data) + tensor_start(tensor);
+    Place place = storage_root(tensor->storage)->data;
+    uintptr_t begin = (uintptr_t)place_address(place) + tensor_start(tensor);
+    bool away = buffer_is_away(place.buffer);
     ledger_unlock();
+    if (away)
+        return (Span){0};
     int64_t elements = strides_span(tensor->rank, tensor_dims(tensor), tensor_strides(tensor));
     return (Span){begin, begin + (size_t)elements * tensor->element_bytes};
 }

@@ -91,6 +91,10 @@ struct Backend {
     XStatus (*event_sync)(const Device *device, void *event);
     bool (*event_passed)(const Device *device, void *event);
 
+    /* Events that also note the time, and the nanoseconds between two that have passed. The host has none. */
+    XStatus (*timer_create)(const Device *device, void **event);
+    uint64_t (*timers_apart)(const Device *device, void *earlier, void *later);
+
     /* One DMA. Each side is the host or a device of this back end. With pageable memory it may block, and the
      * memory is done with when it returns. The host has neither this nor gather. */
     XStatus (*copy)(Queue queue, const Device *to, const Device *from, Piece piece);

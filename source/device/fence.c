@@ -26,6 +26,16 @@ XStatus fence_wait(XStream *stream, const Fence *fence) {
     return XM_OK;
 }
 
+bool fence_is_behind(const XStream *stream, const Fence *fence) {
+    return !fence->crowd && stream_is_behind(stream, fence->stamps[0]) &&
+           stream_is_behind(stream, fence->stamps[1]);
+}
+
+bool fence_blocks_thread(const XStream *stream, const Fence *fence) {
+    return !stream || stream_blocks_on(stream, fence->stamps[0]) ||
+           stream_blocks_on(stream, fence->stamps[1]);
+}
+
 bool fence_outlast(XStream *stream, const Fence *fence) {
     return fence_wait(stream, fence) == XM_OK || fence_wait(NULL, fence) != XM_ERR_UNSUPPORTED;
 }

@@ -35,6 +35,10 @@ static inline void fence_join(Fence *fence, const Fence *other) {
 /* As stream_wait, for all of the fence's work. */
 XStatus fence_wait(XStream *stream, const Fence *fence);
 
+/* Whether that would have nothing to do, and whether it could block the caller. */
+bool fence_is_behind(const XStream *stream, const Fence *fence);
+bool fence_blocks_thread(const XStream *stream, const Fence *fence);
+
 /* For memory that is let go, which cannot fail: waits on the stream, or else on the host. If both fail the
  * device is lost, and its work with it. False only while a capture forbids the wait: the memory must be kept.
  */

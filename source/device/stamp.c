@@ -126,20 +126,31 @@ static XStatus block_until(Stamp stamp) {
     return XM_OK;
 }
 
-XStatus stream_wait(XStream *stream, Stamp stamp) {
+static size_t wait_slot(Stamp stamp) {
+    return stamp_stream_number(stamp) % KEPT_WAITS;
+}
+
+bool stream_is_behind(const XStream *stream, Stamp stamp) {
     if (stamp_passed(stamp) || stream == owner(stamp))
+        return true;
+    Stamp known = stream ? stream->awaited[wait_slot(stamp)] : 0;
+    return same_stream(known, stamp) && known >= stamp;
+}
+
+bool stream_blocks_on(const XStream *stream, Stamp stamp) {
+    return !stamp_passed(stamp) && (!stream || backend_of(stream) != backend_of(owner(stamp)));
+}
+
+XStatus stream_wait(XStream *stream, Stamp stamp) {
+    if (stream_is_behind(stream, stamp))
         return XM_OK;
     if (!stream || backend_of(stream) != backend_of(owner(stamp)))
         return block_until(stamp);
-    _Atomic Stamp *awaited = &stream->awaited[stamp_stream_number(stamp) % KEPT_WAITS];
-    Stamp known = *awaited;
-    if (same_stream(known, stamp) && known >= stamp)
-        return XM_OK;
     Marker marker;
     TRY(stream_check_ready(stream));
     TRY(find_marker(stamp, &marker));
     TRY(backend_of(stream)->event_wait(stream->queue, marker.event));
-    *awaited = marker.covers;
+    stream->awaited[wait_slot(stamp)] = marker.covers;
     return XM_OK;
 }
 

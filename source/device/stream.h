@@ -74,6 +74,10 @@ Stamp stream_mark(XStream *stream);
  * or the stamp is another back end's. */
 XStatus stream_wait(XStream *stream, Stamp stamp);
 
+/* Whether that would have nothing to do, and whether it would block the caller. */
+bool stream_is_behind(const XStream *stream, Stamp stamp);
+bool stream_blocks_on(const XStream *stream, Stamp stamp);
+
 /* For a call on one of the host's streams that could not do its work: every later wait for it fails. */
 void stream_poison(XStream *stream, const Cause *cause);
 

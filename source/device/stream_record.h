@@ -7,7 +7,9 @@
 
 #include "device/stream.h"
 
-enum { KEPT_EVENTS = 32, KEPT_WAITS = 16 };
+/* A wait for work older than the kept events lasts too long. A pool that spills has hundreds of copies
+ * queued. */
+enum { KEPT_EVENTS = 512, KEPT_WAITS = 16 };
 
 typedef struct {
     void *event;

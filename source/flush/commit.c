@@ -1,19 +1,19 @@
 /* Ending a plan, one way or the other. */
 #include <stdlib.h>
 
-#include "base/records.h"
 #include "flush/flush.h"
 #include "flush/plan.h"
+#include "tensor/spill/spill.h"
 
 XStatus plan_prepare(Plan *plan, Block *block) {
     for (size_t i = 0; !plan->all_vacate && i < plan->member_count; i++) {
         Member *member = &plan->members[i];
         if (member->record)
             continue;
-        member->record = record_take(sizeof(Buffer));
+        member->record = buffer_new_record(plan->to);
         if (!member->record)
-            return fail_records();
-        *member->record = (Buffer){0};
+            return XM_ERR_NO_MEMORY;
+        member->record->block = NULL;
     }
     return pool_split(plan->to, block, plan->bytes, plan->member_count, plan->blocks);
 }
@@ -27,7 +27,7 @@ void plan_abandon(Plan *plan) {
     for (size_t i = 0; i < plan->member_count; i++) {
         Member *member = &plan->members[i];
         if (member->record && member->record != member->source)
-            record_give(member->record, sizeof(Buffer));
+            buffer_discard_record(member->record);
         buffer_let_go((Hold){member->source}, XM_READ, done_with(plan, i));
     }
     ledger_unlock();
@@ -59,6 +59,8 @@ static void leave_shared_sources(const Plan *plan) {
         const Member *member = &plan->members[i];
         if (member->record != member->source) {
             storage_move(member->storage, (Place){member->record});
+            spill_admit(member->record);
+            buffer_unref(member->record);
             buffer_let_go((Hold){member->source}, XM_READ, done_with(plan, i));
         }
     }

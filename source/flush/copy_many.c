@@ -36,16 +36,30 @@ static bool lies_on(const XTensor *tensor, Side side) {
     return same_side(pool_side(tensor_place(tensor)), side);
 }
 
+/* How much the tensor takes of what its pool lets through the gate at once. */
+static double share_of_group(const XTensor *tensor) {
+    const XMem *pool = tensor_place(tensor);
+    size_t bytes = round_up(storage_root(tensor->storage)->bytes, pool_traits(pool)->step);
+    return (double)bytes / (double)pool_group_bytes(pool);
+}
+
 /* Sends the pairs in `waiting` that go the way of the first, and leaves the others there. */
 static XStatus send_alike(Batch *batch, XTensor *const *dst, XTensor *const *src, size_t *waiting,
                           size_t *count) {
     batch->to = pool_side(tensor_place(dst[waiting[0]]));
     batch->from = pool_side(tensor_place(src[waiting[0]]));
     size_t others = 0;
+    double share = 0;
     for (const size_t *pair = waiting; pair < waiting + *count; pair++) {
         if (!lies_on(dst[*pair], batch->to) || !lies_on(src[*pair], batch->from)) {
             waiting[others++] = *pair;
             continue;
+        }
+        double own_share = share_of_group(dst[*pair]) + share_of_group(src[*pair]);
+        share += own_share;
+        if (share > 1 && batch->count > 0) {
+            TRY(send_batch(batch));
+            share = own_share;
         }
         Use *uses = &batch->uses[2 * batch->count];
         uses[0] = (Use){dst[*pair], XM_WRITE};
@@ -149,9 +163,12 @@ XStatus copy_tensors(XTensor *const *dst, XTensor *const *src, size_t count) {
     if (copy_usual_pairs(dst, src, count, &status))
         return status;
     TRY(pairs_check(dst, src, count));
-    for (size_t i = 0; i < count; i++)
-        if (!tensor_is_sparse(dst[i]))
-            TRY(storage_unshare(storage_root(dst[i]->storage)));
+    for (size_t i = 0; i < count; i++) {
+        if (tensor_is_sparse(dst[i]))
+            continue;
+        TRY(storage_unshare(storage_root(dst[i]->storage)));
+        TRY(gate_check_fit((Use[]){{dst[i]}, {src[i]}}, 2));
+    }
     XTensor **lists = list_new(4 * count);
     if (!lists)
         return XM_ERR_NO_MEMORY;

@@ -82,6 +82,10 @@ XStatus flush_tensors(XTensor *const *tensors, size_t count, XMem *to, FlushMode
         return XM_OK;
     Plan plan;
     TRY(plan_make(&plan, tensors, count, to));
+    if (pool_traits(to)->spill && plan.block_bytes > pool_limit(to)) {
+        plan_abandon(&plan);
+        return flush_overflowing(tensors, count, to, mode);
+    }
     XStatus status = plan.member_count > 0 ? copy_members(&plan, mode) : XM_OK;
     if (status == XM_OK)
         plan_commit(&plan);

@@ -8,6 +8,11 @@
 typedef enum { ON_CURRENT_STREAM, BESIDE_COMPUTATION } FlushMode;
 
 XStatus flush_tensors(XTensor *const *tensors, size_t count, XMem *to, FlushMode mode);
+
+/* The same for a list that is not empty, has nothing locked to move, and is more than `to` can hold at once.
+ */
+XStatus flush_overflowing(XTensor *const *tensors, size_t count, XMem *to, FlushMode mode);
+
 XStatus copy_tensors(XTensor *const *dst, XTensor *const *src, size_t count);
 
 /* Begins a public call on a list: reports a NULL list, or lets the earlier failure stand for a NULL in it. */

@@ -1,6 +1,7 @@
 /* Mirrors. A mirror is a lazy clone that has been flushed to the host, and that the next write drops. */
 #include "device/profile.h"
 #include "flush/flush.h"
+#include "tensor/spill/spill.h"
 #include "xmem/flush.h"
 
 static XStatus check_mirror(XTensor *const *tensors, size_t count, const XMem *host) {
@@ -68,7 +69,10 @@ static XStatus lend_mirror(const XTensor *tensor, const char **address) {
     Storage *root = storage_root(tensor->storage);
     Fence arrival = {0};
     ledger_lock();
-    Buffer *buffer = root->mirror.buffer;
+    XStatus status = XM_OK;
+    while (status == XM_OK && root->mirror.buffer && buffer_is_absent(root->mirror.buffer))
+        status = spill_bring_back(&(Use){.hold = {root->mirror.buffer}}, 1);
+    Buffer *buffer = status == XM_OK ? root->mirror.buffer : NULL;
     if (buffer) {
         buffer->locks += !root->mirror_lent;
         root->mirror_lent = true;
@@ -76,6 +80,7 @@ static XStatus lend_mirror(const XTensor *tensor, const char **address) {
         *address = place_address(root->mirror) + tensor_start(tensor);
     }
     ledger_unlock();
+    TRY(status);
     if (!buffer)
         return fail(XM_ERR_ARGUMENT, "%s has no mirror: none was made, or a write has dropped it",
                     tensor_text(tensor).text);

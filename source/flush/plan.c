@@ -6,6 +6,7 @@
 
 #include "base/thread.h"
 #include "flush/flush.h"
+#include "tensor/spill/spill.h"
 
 typedef struct {
     Plan *plan;
@@ -38,16 +39,17 @@ static uint32_t route_from(Plan *plan, const XMem *pool) {
     return route;
 }
 
-static bool vacates(const Storage *root, const Buffer *source) {
+/* A record does not pass into or out of a pool that spills. */
+static bool vacates(const Plan *plan, const Storage *root, const Buffer *source) {
     return source == root->data.buffer && source->block && buffer_is_private(source) &&
-           source->bytes == root->bytes;
+           source->bytes == root->bytes && !source->residence && !pool_traits(plan->to)->spill;
 }
 
 /* Returns the bytes that the member takes in the new block. */
 static inline size_t set_member(Plan *plan, size_t index, Storage *root, Place from, uint32_t route,
                                 Fence *earlier) {
     Buffer *source = from.buffer;
-    bool vacated = vacates(root, source);
+    bool vacated = vacates(plan, root, source);
     const char *address = place_address(from);
     size_t size = round_up(root->bytes, pool_traits(plan->to)->step);
     size_t padding = min_size(buffer_padding(source, address + root->bytes),
@@ -73,7 +75,7 @@ static void add_usual(void *context, size_t begin, size_t end) {
         Storage *root = storage_root(planner->tensors[i]->storage);
         plan->members[i].storage = NULL;
         if (root->pool == planner->usual_pool && root->locks == 0 && !root->mirror.buffer &&
-            vacates(root, root->data.buffer) &&
+            vacates(plan, root, root->data.buffer) &&
             storage_claim(root, planner->first_mark, planner->first_mark + i)) {
             bytes += set_member(plan, i, root, root->data, 0, &earlier);
             members++;
@@ -99,8 +101,9 @@ static void add_unusual(Plan *plan, Storage *root, uint64_t mark) {
             source->mark = mark;
             source->place_in_list = plan->member_count;
         }
-        uint32_t route = route_from(plan, source->pool);
-        plan->all_vacate &= vacates(root, source);
+        from = place_at_hand(from);
+        uint32_t route = route_from(plan, from.buffer->pool);
+        plan->all_vacate &= vacates(plan, root, from.buffer);
         plan->block_bytes +=
             set_member(plan, plan->member_count++, root, from, route, &plan->routes[route].earlier);
     }

@@ -102,6 +102,8 @@ static XStatus send_held(Pass *pass, size_t count) {
 bool copy_usual_pairs(XTensor *const *dst, XTensor *const *src, size_t count, XStatus *status) {
     if (count == 0)
         return true;
+    if (pool_traits(tensor_place(dst[0]))->spill || pool_traits(tensor_place(src[0]))->spill)
+        return false;
     Use *uses = malloc(count * (2 * sizeof(Use) + sizeof(Piece)));
     if (!uses) {
         *status = fail_records();

@@ -47,7 +47,8 @@ static XStatus list_plots(Census *census, XMem *pool) {
 
 /* The place is that of the root storage, of which the labelled one may be a packed part. */
 static XStatus add_tenant(Census *census, const Label *label, Place place, bool mirror) {
-    if (!place.buffer || place.buffer->pool != census->pool || label->storage->bytes == 0)
+    if (!place.buffer || place.buffer->pool != census->pool || !place.buffer->block ||
+        label->storage->bytes == 0)
         return XM_OK;
     const char *address = place_address(place) + storage_offset(label->storage);
     Plot *plot = bsearch(address, census->plots, census->plot_count, sizeof *plot, locate);

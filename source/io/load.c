@@ -196,9 +196,20 @@ static void list_members(Load *load, size_t count) {
     }
 }
 
+/* What a pool that spills cannot hold at once is read into the pool that it spills to. */
+static XMem *choose_landing(const Load *load) {
+    XMem *pool = load->to;
+    while (pool_traits(pool)->spill &&
+           vectors_bytes(pool, load->vectors, load->member_count) > pool_limit(pool))
+        pool = pool_options(pool)->spill_to;
+    return pool;
+}
+
 static XStatus run_load(Load *load, const char *const *names, size_t count, XTensor **tensors) {
     TRY(list_wishes(load, names, count));
     list_members(load, count);
+    XMem *home = load->to;
+    load->to = choose_landing(load);
     TRY(stream_check_ready(stream_current(pool_device(load->to))));
     TRY(vectors_new_together(load->to, load->vectors, load->member_count, load->wholes));
     for (size_t i = 0; i < count; i++) {
@@ -206,7 +217,9 @@ static XStatus run_load(Load *load, const char *const *names, size_t count, XTen
         if (!(tensors[i] = tensor_view(load->wholes[wish->first->member], &wish->item->layout)))
             return noted_cause()->status;
     }
-    return fill_wholes(load);
+    TRY(fill_wholes(load));
+    return home == load->to ? XM_OK
+                            : flush_tensors(load->wholes, load->member_count, home, ON_CURRENT_STREAM);
 }
 
 /* `tensors` are NULL to begin with, and again after a failure. */

@@ -23,35 +23,51 @@ void *block_owner(const Block *block) {
     return owner && owners->owns(owner, block) ? owner : NULL;
 }
 
-static bool is_movable(const Block *block, Fence *pending) {
+static bool is_movable(const XMem *pool, const Block *block, Fence *pending) {
     void *owner = block_owner(block);
-    return owner && owners->lets_move(owner, pending);
+    Fence own = {0};
+    if (!owner || !owners->lets_move(owner, &own) ||
+        (pool->compacts_promptly && !fence_is_behind(stream_current(pool->traits.device), &own)))
+        return false;
+    fence_join(pending, &own);
+    return true;
 }
 
-/* Takes the owners' lock too. It first waits, without either, for the work that would block a move. */
-static XStatus begin(XMem *pool, XStream *stream) {
-    TRY(stream_check_ready(stream));
+static void lock_owners(XMem *pool) {
     latch_unlock(&pool->lock);
     owners->lock();
     latch_lock(&pool->lock);
+}
+
+/* Waits, with no lock held, for the work that would block a move. */
+static XStatus wait_for_movers(XMem *pool, XStream *stream) {
+    lock_owners(pool);
     Fence pending = {0};
     for (uint32_t range = 0; range < pool->range_count; range++)
         for (const Block *block = pool->ranges[range].first; block; block = block->after)
-            if (!is_movable(block, &pending) && block->free)
+            if (!is_movable(pool, block, &pending) && block->free)
                 fence_add(&pending, block->tag);
     latch_unlock(&pool->lock);
     owners->unlock();
     XStatus status = fence_wait(stream, &pending);
-    if (status == XM_OK) {
-        profile_begin("xmem compact");
-        owners->lock();
-    }
     latch_lock(&pool->lock);
     return status;
 }
 
+/* Takes the owners' lock too. */
+static XStatus begin(XMem *pool, XStream *stream, bool promptly) {
+    TRY(stream_check_ready(stream));
+    if (!promptly)
+        TRY(wait_for_movers(pool, stream));
+    profile_begin("xmem compact");
+    lock_owners(pool);
+    pool->compacts_promptly = promptly;
+    return XM_OK;
+}
+
 static void end(XMem *pool) {
     profile_end();
+    pool->compacts_promptly = false;
     latch_unlock(&pool->lock);
     owners->unlock();
     latch_lock(&pool->lock);
@@ -92,7 +108,8 @@ static void settle(XMem *pool, Block *first, const Block *last, XStream *stream)
 static Block *end_of_run(const XMem *pool, const Block *gap, Fence *pending) {
     Block *last = NULL;
     size_t bytes = 0;
-    for (Block *block = gap->after; block && is_movable(block, pending); last = block, block = block->after) {
+    for (Block *block = gap->after; block && is_movable(pool, block, pending);
+         last = block, block = block->after) {
         bytes += block->size;
         if (paging_missing(pool, gap->offset, min_size(bytes, gap->size)) > headroom(pool))
             break;
@@ -126,7 +143,7 @@ static XStatus slide_over(XMem *pool, Block **gap, XStream *stream) {
     *gap = NULL;
     if (last)
         heap_take(heap, room, room->size);
-    else if (first && is_movable(first, &pending) && (room = take_end_of_gap(pool, room)))
+    else if (first && is_movable(pool, first, &pending) && (room = take_end_of_gap(pool, room)))
         last = first;
     else
         return XM_OK;
@@ -164,7 +181,7 @@ static void find_window(XMem *pool, Block *chain, size_t size, Window *best) {
     size_t usable = 0;
     for (Block *block = chain; block; block = block->after) {
         if (!block->free) {
-            window.first = is_movable(block, &(Fence){0}) ? window.first : NULL;
+            window.first = is_movable(pool, block, &(Fence){0}) ? window.first : NULL;
             window.moved_bytes += block->size;
             continue;
         }
@@ -194,11 +211,11 @@ static size_t cost_of_remapping(const XMem *pool) {
     return device_is_host(pool->traits.device) ? 2 : 50;
 }
 
-XStatus compact_for(XMem *pool, size_t size) {
+XStatus compact_for(XMem *pool, size_t size, bool promptly) {
     if (!has_tensors(pool))
         return XM_OK;
     XStream *stream = stream_current(pool->traits.device);
-    TRY(begin(pool, stream));
+    TRY(begin(pool, stream, promptly));
     Window best = {.moved_bytes = pool->pages.base
                                       ? cost_of_remapping(pool) * max_size(size, pool->pages.page)
                                       : SIZE_MAX};
@@ -223,9 +240,9 @@ static XStatus close_gaps(XMem *pool, Block *block, XStream *stream, bool *moved
 }
 
 /* The bytes that live in a segment whose gaps are closed, if they can all move and it has a gap; else 0. */
-static size_t bytes_to_evacuate(const Block *block) {
+static size_t bytes_to_evacuate(const XMem *pool, const Block *block) {
     size_t bytes = 0;
-    for (; block && is_movable(block, &(Fence){0}); block = block->after)
+    for (; block && is_movable(pool, block, &(Fence){0}); block = block->after)
         bytes += block->size;
     return block && block->free && !block->after ? bytes : 0;
 }
@@ -237,7 +254,7 @@ static XStatus move_out(XMem *pool, Block *block, XStream *stream, Block **left_
     if (!take_any_cached(pool, block->size, &room))
         return XM_OK;
     Fence pending = {0};
-    is_movable(block, &pending);
+    is_movable(pool, block, &pending);
     XStatus status = move_bytes(pool, room, block, block, &pending, stream);
     if (status != XM_OK) {
         retire_block(pool, room, room->tag);
@@ -274,7 +291,7 @@ static XStatus evacuate_emptiest(XMem *pool, XStream *stream, bool *emptied, siz
     Block *emptiest = NULL;
     size_t least = SIZE_MAX;
     for (uint32_t range = 0; range < pool->range_count; range++) {
-        size_t bytes = bytes_to_evacuate(pool->ranges[range].first);
+        size_t bytes = bytes_to_evacuate(pool, pool->ranges[range].first);
         if (bytes > 0 && bytes < least) {
             emptiest = pool->ranges[range].first;
             least = bytes;
@@ -290,7 +307,7 @@ XStatus compact_all(XMem *pool, bool *moved, size_t *homeless_bytes) {
     if (!has_tensors(pool))
         return XM_OK;
     XStream *stream = stream_current(pool->traits.device);
-    TRY(begin(pool, stream));
+    TRY(begin(pool, stream, false));
     XStatus status = XM_OK;
     for (uint32_t range = 0; status == XM_OK && range < pool->range_count; range++)
         status = close_gaps(pool, pool->ranges[range].first, stream, moved);

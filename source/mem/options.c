@@ -67,8 +67,6 @@ static XStatus check_unit(const char *name, size_t bytes, size_t least, size_t g
 static XStatus check_options(const Device *device, const XMemOptions *options) {
     TRY(check_unit("step", options->step, LEAST_STEP, GREATEST_STEP));
     TRY(check_unit("large page", options->large_page, LEAST_PAGE, GREATEST_PAGE));
-    if (options->spill_to)
-        return fail(XM_ERR_UNSUPPORTED, "this version does not spill: leave spill_to NULL");
     return check_kind(device, options);
 }
 

@@ -43,7 +43,7 @@ bool take_any_cached(XMem *pool, size_t size, Block **taken) {
                       taken);
 }
 
-static XStatus take_block(XMem *pool, const Request *request, size_t size, Block **block) {
+XStatus place_with(XMem *pool, const Request *request, size_t size, Effort effort, Block **block) {
     if (size > pool->limit - min_size(pool->limit, pool->live_bytes))
         return fail(XM_ERR_NO_MEMORY, "only %zu are left",
                     pool->limit - min_size(pool->limit, pool->live_bytes));
@@ -55,7 +55,12 @@ static XStatus take_block(XMem *pool, const Request *request, size_t size, Block
     if ((request->beside && room_take_beside(pool, size, block)) ||
         take_cached(pool, &pool->heap, size, block))
         return XM_OK;
-    return room_take(pool, size, request->stream, block);
+    return room_take(pool, size, request->stream, effort, block);
+}
+
+static XStatus take_block(XMem *pool, const Request *request, size_t size, Block **block) {
+    return pool->traits.spill ? evicting_take(pool, request, size, block)
+                              : place_with(pool, request, size, EVERY_EFFORT, block);
 }
 
 static XStatus take_after_relief(XMem *pool, const Request *request, size_t size, Block **block) {
@@ -72,11 +77,12 @@ XStatus place_block(XMem *pool, const Request *request, Block **block) {
         return fail_request(pool, bytes);
     }
     size_t size = round_up(max_size(bytes, 1), pool->traits.step);
-    if (pool->pressure.callback)
+    if (pool->pressure.callback && !request->ahead)
         pressure_warn(pool, bytes, size);
     XStatus status = take_block(pool, request, size, block);
     if (status != XM_OK)
-        TRY(status == XM_ERR_NO_MEMORY ? take_after_relief(pool, request, size, block) : status);
+        TRY(status == XM_ERR_NO_MEMORY && !request->ahead ? take_after_relief(pool, request, size, block)
+                                                          : status);
     pool->live_blocks++;
     pool->live_bytes += size;
     pool->peak_live_bytes = max_size(pool->peak_live_bytes, pool->live_bytes);
@@ -101,6 +107,12 @@ XStatus pool_take(XMem *pool, const Request *request, Block **block, Stamp *earl
     latch_unlock(&pool->lock);
     *earlier = *block ? (*block)->tag : 0;
     return status;
+}
+
+void pool_count_empty(XMem *pool, size_t count) {
+    latch_lock(&pool->lock);
+    pool->empty_blocks += count;
+    latch_unlock(&pool->lock);
 }
 
 static size_t *counter_for(XMem *pool, const Block *block) {

@@ -15,6 +15,7 @@ static void destroy(XMem *pool) {
     size_t watched = pool->pages.used_pages * pool->pages.page + pool->traits.step;
     watch_forget(pool, pool->pages.base, min_size(watched, pool->pages.bytes));
     watch_end(pool);
+    evicting_end(pool);
     pages_unreserve(&pool->pages);
     block_index_destroy(&pool->raw);
     heap_destroy(&pool->heap);
@@ -57,6 +58,7 @@ static XStatus start(XMem *pool, const XMemOptions *given) {
     pool->limit = options->limit ? min_size(options->limit, device->capacity) : device->capacity;
     TRY(watch_begin(pool));
     TRY(paging_begin(pool));
+    TRY(evicting_begin(pool));
     set_traits(pool);
     XStatus status =
         pool->allocator.start ? pool->allocator.start(pool->allocator.payload, device->id) : XM_OK;
@@ -201,10 +203,13 @@ static XStatus check_unused(XMem *pool) {
                     device_name(device).text);
     if (pool->result_threads > 0)
         return fail(XM_ERR_IN_USE, "a thread puts its results in the pool: call xm_pool_reset_results first");
+    if (pool->spilling_pools > 0)
+        return fail(XM_ERR_IN_USE, "another pool spills to it: free that one first");
     latch_lock(&pool->lock);
     size_t blocks = pool->live_blocks + pool->empty_blocks;
     size_t bytes = pool->live_bytes;
     latch_unlock(&pool->lock);
+    bytes += evicting_counter(pool, XM_SPILLED_BYTES);
     return blocks == 0
                ? XM_OK
                : fail(XM_ERR_IN_USE,
@@ -241,6 +246,8 @@ size_t xm_pool_stat(const XMem *pool, XMemStat which) {
         [XM_PEAK_RESERVED_BYTES] = &pool->peak_reserved_bytes,
         [XM_SYSTEM_CALLS] = &pool->system_calls,
     };
+    if (which >= XM_SPILLED_BYTES && which <= XM_STALL_NANOSECONDS)
+        return evicting_counter(pool, which);
     if ((size_t)which >= COUNT_OF(counters)) {
         (void)REPORT(fail(XM_ERR_ARGUMENT, "%d is no counter of a pool", (int)which));
         return 0;

@@ -9,9 +9,12 @@
 #include "mem/heap.h"
 #include "xmem/pool.h"
 
+typedef struct Spill Spill;
+
 /* What never changes about a pool. It is the pool's first member. */
 typedef struct {
     const Device *device;
+    Spill *spill; /* NULL unless it spills */
     size_t step;
     size_t padding_mask; /* the step less 1 if a copy may run on into a block's padding, and else 0 */
     bool pinned;
@@ -67,6 +70,7 @@ typedef struct {
     size_t element_bytes;
     XStream *stream; /* on which it will first be used */
     bool beside;     /* that use is a copy beside the computation, which it should not have to wait for */
+    bool ahead; /* a pool that spills needs it later, and would rather do without than wait or evict more */
 } Request;
 
 /* Work on the memory's earlier contents may still be running, and every use must wait for `earlier`. */
@@ -82,6 +86,9 @@ void pool_join(XMem *pool, Block *const *blocks, size_t count);
 
 /* Gives blocks back. They are reused only in order behind `last_use`. This cannot fail. */
 void pool_give(XMem *pool, Block *const *blocks, size_t count, Stamp last_use);
+
+/* Counts more blocks of no bytes as taken. */
+void pool_count_empty(XMem *pool, size_t count);
 
 /* Tells the user's placement that data in the block has been locked or unlocked. */
 void pool_note_lock(XMem *pool, const Block *block, bool locked);
@@ -104,6 +111,21 @@ typedef struct {
     void (*follow)(void *owner, Stamp done);
 } Owners;
 void pools_set_owners(const Owners *of_blocks);
+
+/* Whose data a pool may send away: that which its schedule names and no stream has to wait for; all that its
+ * schedule names; or any. */
+typedef enum { EVICT_READY, EVICT_SCHEDULED, EVICT_ANY } Eviction;
+
+/* How a pool reaches its spilling. No lock is held. */
+typedef struct {
+    Spill *(*begin)(XMem *pool); /* NULL without memory */
+    void (*end)(Spill *spill);
+    /* Frees one large block or a few small ones, of the `tensor_blocks` that the pool has. If it finds none,
+     * it gives XM_ERR_NO_MEMORY, or XM_ERR_IN_USE if other threads are only using them for now. */
+    XStatus (*evict)(Spill *spill, Eviction whom, size_t tensor_blocks);
+    size_t (*counter)(Spill *spill, XMemStat which);
+} Spiller;
+void pools_set_spiller(const Spiller *of_tensors);
 
 /* One block of a pool, for a report. */
 typedef struct {

@@ -37,8 +37,9 @@ struct XMem {
 
     Latch lock;                 /* guards the rest */
     atomic_uint result_threads; /* that have named it for their results */
+    atomic_uint spilling_pools; /* that spill to it */
     size_t live_bytes, live_blocks, reserved_bytes, peak_live_bytes, peak_reserved_bytes, system_calls;
-    size_t empty_blocks; /* the NULL blocks of tensors without elements */
+    size_t empty_blocks; /* the NULL blocks of tensors that have no elements, or are spilled */
     struct {
         XPressureCallback *callback;
         void *payload;
@@ -49,10 +50,11 @@ struct XMem {
         Block *oldest, *newest;
         size_t bytes;
     } pending;
-    Block *spent;   /* whole blocks of a placement, on their way back to it */
-    bool growing;   /* a thread is getting a segment */
-    BlockIndex raw; /* the blocks of xm_alloc */
-    Pages pages;    /* without a base in a pool of segments */
+    Block *spent;           /* whole blocks of a placement, on their way back to it */
+    bool growing;           /* a thread is getting a segment */
+    bool compacts_promptly; /* as compact_for was asked to, while it runs */
+    BlockIndex raw;         /* the blocks of xm_alloc */
+    Pages pages;            /* without a base in a pool of segments */
     Range *ranges;
     uint32_t range_count, unused_range;
     size_t annex_bytes; /* at the end of the reserved addresses */
@@ -89,6 +91,12 @@ void registry_trim_others(XMem *pool, bool compact);
 
 /* ---- place.c ---- */
 
+/* How far a search for room goes. The second may compact, but only blocks that no other stream is using. */
+typedef enum { NO_EFFORT, WITHOUT_WAITING, WITHOUT_REMAPPING, EVERY_EFFORT } Effort;
+
+/* Takes a block of `size` without spilling, and does not count it. May unlock. */
+XStatus place_with(XMem *pool, const Request *request, size_t size, Effort effort, Block **block);
+
 /* Takes a block of at least one step, and counts it. May unlock. */
 XStatus place_block(XMem *pool, const Request *request, Block **block);
 
@@ -104,7 +112,7 @@ bool take_any_cached(XMem *pool, size_t size, Block **taken);
 /* ---- room.c ---- */
 
 /* Takes a block that take_cached could not give, by ever dearer ways. May unlock. */
-XStatus room_take(XMem *pool, size_t size, XStream *stream, Block **block);
+XStatus room_take(XMem *pool, size_t size, XStream *stream, Effort effort, Block **block);
 
 /* The last of those ways: trims the pool, and the others of its device. May unlock. */
 XStatus room_trim_everything(XMem *pool, size_t size);
@@ -112,6 +120,15 @@ XStatus room_trim_everything(XMem *pool, size_t size);
 /* Takes a block from the annex, if the request would have to wait elsewhere and need not there. May unlock.
  */
 bool room_take_beside(XMem *pool, size_t size, Block **block);
+
+/* ---- evicting.c: for any pool, and not under the lock ---- */
+
+XStatus evicting_begin(XMem *pool);
+void evicting_end(XMem *pool);
+size_t evicting_counter(const XMem *pool, XMemStat which);
+
+/* As place_with, for a pool that spills and under its lock. May unlock. */
+XStatus evicting_take(XMem *pool, const Request *request, size_t size, Block **block);
 
 /* ---- pressure.c: both may unlock ---- */
 
@@ -225,9 +242,9 @@ void placement_return(XMem *pool, XStream *stream);
 /* The owner of a tensor's block, or NULL. Under the owners' lock too. */
 void *block_owner(const Block *block);
 
-/* Makes a free block of `size` by the least moving that does, if that is cheaper than remapping pages. May
- * unlock. */
-XStatus compact_for(XMem *pool, size_t size);
+/* Makes a free block of `size` by the least moving that does, if that is cheaper than remapping pages. If
+ * `promptly`, it leaves the blocks that the current stream would have to wait for. May unlock. */
+XStatus compact_for(XMem *pool, size_t size, bool promptly);
 
 /* Closes every gap that it can, empties one segment into the others, and says whether anything moved. If they
  * have no room, it gives the bytes that are left in that segment, and else 0. May unlock. */

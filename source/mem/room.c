@@ -34,8 +34,12 @@ static XStatus trim_neighbours(Search *search) {
     return XM_OK;
 }
 
+static XStatus compact_promptly(Search *search) {
+    return compact_for(search->pool, search->size, true);
+}
+
 static XStatus compact_a_little(Search *search) {
-    return compact_for(search->pool, search->size);
+    return compact_for(search->pool, search->size, false);
 }
 
 static XStatus allow_remapping(Search *search) {
@@ -67,8 +71,15 @@ static XStatus trim_everything(Search *search) {
 }
 
 /* What a pool tries when it cannot simply grow, from the cheapest on. */
-static XStatus (*const REMEDIES[])(Search *) = {wait_for_pending, trim_neighbours, compact_a_little,
-                                                allow_remapping,  compact_fully,   trim_everything};
+static XStatus (*const REMEDIES[])(Search *) = {compact_promptly, wait_for_pending, trim_neighbours,
+                                                compact_a_little, allow_remapping,  compact_fully,
+                                                trim_everything};
+
+/* Those of each effort. A pool that spills has tried the first by the time that it makes more. */
+static const struct {
+    size_t begin, end;
+} EFFORTS[] = {
+    [WITHOUT_WAITING] = {0, 1}, [WITHOUT_REMAPPING] = {1, 4}, [EVERY_EFFORT] = {1, COUNT_OF(REMEDIES)}};
 
 /* Waits for what is worth waiting for, and then takes cached memory or else new. */
 static XStatus take_or_grow(const Search *search, XStream *stream, Block **block) {
@@ -87,12 +98,13 @@ static XStatus take_or_grow(const Search *search, XStream *stream, Block **block
 }
 
 /* A remedy that itself finds no memory is only one that did not help. */
-XStatus room_take(XMem *pool, size_t size, XStream *stream, Block **block) {
+XStatus room_take(XMem *pool, size_t size, XStream *stream, Effort effort, Block **block) {
     enum { MOST_ROUNDS = 1000 }; /* other threads can undo compaction as fast as it goes */
     Search search = {pool, size};
     pending_reclaim(pool, stream);
     XStatus status = take_or_grow(&search, stream, block);
-    for (size_t next = 0, round = 0; status == XM_ERR_NO_MEMORY && next < COUNT_OF(REMEDIES); round++) {
+    for (size_t next = EFFORTS[effort].begin, round = 0;
+         status == XM_ERR_NO_MEMORY && next < EFFORTS[effort].end; round++) {
         search.again = false;
         status = REMEDIES[next](&search);
         next += status != XM_OK || !search.again || round >= MOST_ROUNDS;

@@ -6,6 +6,7 @@
 #include "base/fork.h"
 #include "base/latch.h"
 #include "base/records.h"
+#include "tensor/spill/spill.h"
 
 static struct {
     Latch lock;
@@ -71,6 +72,8 @@ static void end_holds(XMem *pool, void *unused) {
         }
     }
     free(blocks);
+    if (pool_traits(pool)->spill)
+        spill_forget_other_threads(pool);
 }
 
 /* The calls that other threads were making will never end in the child. */
@@ -97,21 +100,39 @@ static void begin_record(Buffer *record) {
     record->refs = 1;
     record->locks = record->version = record->writes_begun = record->writers = 0;
     record->forsaken = record->read_only = false;
+    record->residence = NULL;
     record->mark = 0;
 }
 
-XStatus buffer_new(XMem *pool, const Request *request, Buffer **buffer) {
+Buffer *buffer_new_record(const XMem *pool) {
     Buffer *record = record_take(sizeof *record);
+    if (record)
+        begin_record(record);
+    if (record && (!pool_traits(pool)->spill || spill_prepare(record)))
+        return record;
+    if (record)
+        buffer_discard_record(record);
+    (void)fail_records();
+    return NULL;
+}
+
+void buffer_discard_record(Buffer *record) {
+    if (record->residence)
+        spill_dismiss(record);
+    record_give(record, sizeof *record);
+}
+
+XStatus buffer_new(XMem *pool, const Request *request, Buffer **buffer) {
+    Buffer *record = buffer_new_record(pool);
     if (!record)
-        return fail_records();
+        return XM_ERR_NO_MEMORY;
     Block *block = NULL;
     Stamp earlier = 0;
     XStatus status = pool_take(pool, request, &block, &earlier);
     if (status != XM_OK) {
-        record_give(record, sizeof *record);
+        buffer_discard_record(record);
         return status;
     }
-    begin_record(record);
     buffer_settle(record, pool, block, request->bytes, earlier);
     *buffer = record;
     return XM_OK;
@@ -142,7 +163,7 @@ static bool owns(const void *owner, const Block *block) {
 
 static bool lets_move(const void *owner, Fence *pending) {
     const Buffer *buffer = owner;
-    if (buffer->holds > 0 || buffer->locks > 0)
+    if (buffer->holds > (buffer->residence ? buffer->residence->pins : 0) || buffer->locks > 0)
         return false;
     fence_join(pending, &buffer->writes);
     fence_join(pending, &buffer->reads);
@@ -151,7 +172,8 @@ static bool lets_move(const void *owner, Fence *pending) {
 
 static void follow(void *owner, Stamp done) {
     Buffer *buffer = owner;
-    buffer_settle(buffer, buffer->pool, buffer->block, buffer->bytes, done);
+    buffer_relocate(buffer, buffer->block, done);
+    buffer->version++;
 }
 
 __attribute__((constructor)) static void let_pools_compact(void) {
@@ -160,6 +182,8 @@ __attribute__((constructor)) static void let_pools_compact(void) {
 }
 
 void buffer_bury(Buffer *buffer) {
+    if (buffer->residence)
+        spill_dismiss(buffer);
     buffer->next_dead = ledger.dead;
     ledger.dead = buffer;
 }

@@ -19,9 +19,10 @@ typedef struct Buffer {
     uint32_t locks;   /* addresses in it that are in the user's hands */
     uint32_t version; /* counts the uses that have been stamped */
     uint32_t writes_begun;
-    uint32_t writers; /* the holds that write */
-    bool read_only;   /* the caller's own memory, which counts as shared with them */
-    bool forsaken;    /* by a storage whose readers are among the holds */
+    uint32_t writers;            /* the holds that write */
+    bool read_only;              /* the caller's own memory, which counts as shared with them */
+    bool forsaken;               /* by a storage whose readers are among the holds */
+    struct Residence *residence; /* NULL unless its pool spills */
     union {
         struct { /* for a pass over a list to find it again */
             uint64_t mark;
@@ -49,25 +50,34 @@ uint64_t ledger_new_marks(size_t count);
 void ledger_yield(void);
 
 /* A buffer with one reference: in a pool, or over the caller's own memory, which is ready at `written`. The
- * first may be compacted only once buffer_publish has been called. Not under the lock, unlike all that
- * follows. */
+ * first may be compacted only once buffer_publish has been called, and spilled only after spill_admit. Not
+ * under the lock, unlike all that follows the next two. */
 XStatus buffer_new(XMem *pool, const Request *request, Buffer **buffer);
 XStatus buffer_borrow(const Device *device, void *memory, size_t bytes, Stamp written, Loan loan,
                       Buffer **buffer);
+
+/* The record alone, for buffer_settle; or NULL, with a cause. One that never gets a block is discarded. */
+Buffer *buffer_new_record(const XMem *pool);
+void buffer_discard_record(Buffer *record);
 
 static inline void buffer_publish(Buffer *buffer) {
     block_set_owner(buffer->block, buffer);
 }
 
-/* Makes the record stand for another block, in which `written` is the only work. It ends all holds. */
-static inline void buffer_settle(Buffer *buffer, XMem *pool, Block *block, size_t bytes, Stamp written) {
-    buffer->pool = pool;
+/* Its data lies in another block of its pool from now on, in which `written` is the only work. */
+static inline void buffer_relocate(Buffer *buffer, Block *block, Stamp written) {
     buffer->address = block_address(block);
-    buffer->bytes = bytes;
-    buffer->holds = 0;
     buffer->writes = (Fence){{written}};
     buffer->reads = (Fence){0};
     buffer->block = block;
+}
+
+/* Makes the record stand for any other block in the same way. It ends all holds. */
+static inline void buffer_settle(Buffer *buffer, XMem *pool, Block *block, size_t bytes, Stamp written) {
+    buffer->pool = pool;
+    buffer->bytes = bytes;
+    buffer->holds = 0;
+    buffer_relocate(buffer, block, written);
 }
 
 /* For a buffer without references or holds. */

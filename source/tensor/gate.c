@@ -1,5 +1,7 @@
 #include "tensor/gate.h"
 
+#include "tensor/spill/spill.h"
+
 static Storage *find_shared_output(const Use *uses, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (uses[i].access & XM_WRITE) {
@@ -29,7 +31,7 @@ XStatus gate_check_fit(const Use *uses, size_t count) {
     const XMem *checked = NULL;
     for (size_t i = 0; i < count; i++) {
         const XMem *pool = tensor_place(uses[i].tensor);
-        if (pool == checked || !pool_options(pool)->spill_to)
+        if (pool == checked || !pool_traits(pool)->spill)
             continue;
         ledger_lock();
         size_t bytes = bytes_in(checked = pool, uses, count);
@@ -43,20 +45,59 @@ XStatus gate_check_fit(const Use *uses, size_t count) {
     return XM_OK;
 }
 
+static bool find_absent(Use *uses, size_t count) {
+    bool absent = false;
+    for (size_t i = 0; i < count; i++) {
+        uses[i].hold.buffer = storage_root(uses[i].tensor->storage)->data.buffer;
+        absent |= buffer_is_absent(uses[i].hold.buffer);
+    }
+    return absent;
+}
+
+/* Under the lock, which it lets go to mend whatever keeps the uses from being held. */
+static XStatus make_ready(Use *uses, size_t count) {
+    XStatus status = XM_OK;
+    for (bool fits = false; status == XM_OK;) {
+        Storage *shared = find_shared_output(uses, count);
+        if (!shared && !find_absent(uses, count))
+            break;
+        if (!shared && fits) {
+            status = spill_bring_back(uses, count);
+            continue;
+        }
+        ledger_unlock();
+        status = shared ? storage_unshare(shared) : gate_check_fit(uses, count);
+        fits = !shared;
+        ledger_lock();
+    }
+    return status;
+}
+
+/* Returns a pool whose copies may delay the uses, or NULL. */
+static const XMem *note_uses(const Use *uses, size_t count) {
+    const XMem *delaying = NULL;
+    uint64_t mark = ledger_new_marks(1);
+    for (const Use *use = uses; use < uses + count; use++)
+        if (use->hold.buffer->residence && spill_note_use(use->hold.buffer, use->access, mark))
+            delaying = use->hold.buffer->pool;
+    return delaying;
+}
+
 XStatus gate_enter(Use *uses, size_t count, XStream *stream) {
     TRY(stream_check_ready(stream));
     ledger_lock();
-    for (Storage *shared; (shared = find_shared_output(uses, count));) {
-        ledger_unlock();
-        TRY(storage_unshare(shared));
-        ledger_lock();
-    }
+    XStatus status = make_ready(uses, count);
     Fence earlier = {0};
-    for (size_t i = 0; i < count; i++)
+    bool spills = false;
+    for (size_t i = 0; status == XM_OK && i < count; i++) {
         gate_hold(&uses[i], &earlier);
+        spills |= uses[i].hold.buffer->residence != NULL;
+    }
+    const XMem *delaying = spills ? note_uses(uses, count) : NULL;
     ledger_unlock();
+    TRY(status);
 
-    XStatus status = fence_wait(stream, &earlier);
+    status = delaying ? spill_wait(delaying, stream, &earlier) : fence_wait(stream, &earlier);
     if (status != XM_OK)
         gate_back_out(uses, count);
     return status;
@@ -69,16 +110,29 @@ void gate_back_out(Use *uses, size_t count) {
     ledger_unlock();
 }
 
+static void advance_pools(const Use *uses, size_t count) {
+    const XMem *advanced = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const XMem *pool = tensor_place(uses[i].tensor);
+        if (pool != advanced && pool_traits(pool)->spill)
+            spill_advance(advanced = pool);
+    }
+}
+
 void gate_leave(Use *uses, size_t count, XStream *stream) {
     Stamp now = stream_now(stream);
     bool in_users_hands = false;
+    bool spills = false;
     ledger_lock();
     for (size_t i = 0; i < count; i++) {
         const Buffer *buffer = uses[i].hold.buffer;
         in_users_hands |= buffer->locks > 0 && pool_traits(buffer->pool)->pinned;
+        spills |= buffer->residence != NULL;
         buffer_let_go(uses[i].hold, uses[i].access, now);
     }
     ledger_unlock();
+    if (spills)
+        advance_pools(uses, count);
     /* The user may touch locked host memory as soon as the call returns. A fault shows at the next wait too.
      */
     if (in_users_hands)

@@ -1,5 +1,6 @@
 /* The gate, through which all work on tensors' data passes: "these tensors, to read or to write, on this
- * stream". It orders streams, splits lazy clones and drops outdated mirrors, and what it holds stays put. */
+ * stream". It orders streams, splits lazy clones, drops outdated mirrors and brings spilled data back, and
+ * what it holds stays put. */
 #ifndef XMEM_TENSOR_GATE_H
 #define XMEM_TENSOR_GATE_H
 
@@ -31,7 +32,7 @@ static inline bool gate_enter_idle(const XTensor *const *tensors, size_t count, 
     bool idle = true;
     for (size_t i = 0; i < count; i++) {
         Place place = storage_root(tensors[i]->storage)->data;
-        idle &= fence_is_empty(&place.buffer->writes);
+        idle &= fence_is_empty(&place.buffer->writes) & !place.buffer->residence;
         addresses[i] = place_address(place) + tensor_start(tensors[i]);
     }
     if (!idle)
@@ -40,7 +41,8 @@ static inline bool gate_enter_idle(const XTensor *const *tensors, size_t count, 
 }
 
 /* The parts of gate_enter, for a pass that enters a long list by itself. gate_hold takes one use that shares
- * nothing it writes, under the ledger's lock. gate_back_out ends uses for which no work was queued. */
+ * nothing it writes and whose pool does not spill, under the ledger's lock. gate_back_out ends uses for which
+ * no work was queued. */
 static inline void gate_hold(Use *use, Fence *earlier) {
     Storage *root = storage_root(use->tensor->storage);
     if (use->access & XM_WRITE && root->may_share) {

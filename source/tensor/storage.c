@@ -2,9 +2,10 @@
 
 #include "base/records.h"
 #include "tensor/label.h"
+#include "tensor/spill/spill.h"
 #include "transfer/transfer.h"
 
-static void set_place(Place *place, Place to) {
+void place_set(Place *place, Place to) {
     if (to.buffer)
         to.buffer->refs++;
     buffer_unref(place->buffer);
@@ -12,7 +13,7 @@ static void set_place(Place *place, Place to) {
 }
 
 void storage_move(Storage *root, Place data) {
-    set_place(&root->data, data);
+    place_set(&root->data, data);
     root->pool = data.buffer->pool;
 }
 
@@ -21,12 +22,12 @@ void storage_set_mirror(Storage *root, Place mirror) {
         root->mirror.buffer->locks--;
     root->mirror_lent = false;
     root->may_share |= mirror.buffer != NULL;
-    set_place(&root->mirror, mirror);
+    place_set(&root->mirror, mirror);
 }
 
 static void let_data_go(Storage *storage) {
     storage_set_mirror(storage, (Place){0});
-    set_place(&storage->data, (Place){0});
+    place_set(&storage->data, (Place){0});
 }
 
 void storage_unref(Storage *storage) {
@@ -91,12 +92,14 @@ static XStatus move_the_others(Storage *root, Buffer *copy) {
     buffer_settle(shared, copy->pool, copy->block, copy->bytes, 0);
     shared->writes = written;
     shared->locks = locked.locks - root->locks;
+    locked.residence = copy->residence;
     *copy = locked;
     copy->refs = 1;
     copy->locks = root->locks;
-    set_place(&root->data, (Place){copy, root->data.start});
+    place_set(&root->data, (Place){copy, root->data.start});
     buffer_publish(shared);
     buffer_publish(copy);
+    spill_admit(copy);
     return XM_OK;
 }
 
@@ -110,6 +113,8 @@ static XStatus try_to_unshare(Storage *root) {
                     "the tensor's %zu bytes are read-only, and locked, so a write cannot go to a copy",
                     root->bytes);
     Hold source = buffer_hold(shared, XM_READ, &earlier);
+    if (shared->residence)
+        shared->residence->thread = this_thread();
     uint32_t writes_begun = shared->writes_begun;
     bool locked = root->locks > 0;
     const char *from = locked ? shared->address : place_address(root->data);
@@ -136,10 +141,11 @@ static XStatus try_to_unshare(Storage *root) {
         status = move_the_others(root, copy);
     } else if (status == XM_OK && unspoilt) {
         shared->forsaken = shared->holds > 0;
-        set_place(&root->data, (Place){copy});
+        place_set(&root->data, (Place){copy});
         if (shared->read_only)
             root->pool = pool;
         buffer_publish(copy);
+        spill_admit(copy);
     }
     buffer_unref(shared);
     buffer_unref(copy);
@@ -152,6 +158,8 @@ XStatus storage_unshare(Storage *root) {
     while (status == XM_OK && storage_is_shared(root)) {
         if (root->data.buffer->writers > 0) /* a write that began before the clone was made */
             ledger_yield();
+        else if (buffer_is_absent(root->data.buffer))
+            status = spill_bring_back(&(Use){.hold = {root->data.buffer}}, 1);
         else
             status = try_to_unshare(root);
     }

@@ -54,6 +54,9 @@ static inline char *place_address(Place place) {
     return place.buffer->address + place.start;
 }
 
+/* Takes a reference to the new buffer, if there is one, and lets the old one go. */
+void place_set(Place *place, Place to);
+
 /* Marks a root, unless it has a mark from `first` on already. Workers may race for it while their caller
  * holds the ledger's lock for them. */
 static inline bool storage_claim(Storage *root, uint64_t first, uint64_t mark) {

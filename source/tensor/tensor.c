@@ -5,6 +5,7 @@
 #include "tensor/element.h"
 #include "tensor/gate.h"
 #include "tensor/scope.h"
+#include "tensor/spill/spill.h"
 
 void tensor_layout(const XTensor *tensor, Layout *layout) {
     layout->rank = tensor->rank;
@@ -97,6 +98,11 @@ static inline XTensor *add_data(XTensor *tensor, XMem *pool, int64_t entries) {
     if (buffer_new(pool, &request, &storage->data.buffer) != XM_OK)
         return discard_root(tensor);
     buffer_publish(storage->data.buffer);
+    if (pool_traits(pool)->spill) {
+        ledger_lock();
+        spill_admit(storage->data.buffer);
+        ledger_unlock();
+    }
     return tensor;
 }
 
@@ -140,7 +146,7 @@ XTensor *tensor_new_sparse(XMem *pool, XDType dtype, int rank, const int64_t *di
 
 XTensor *tensor_scratch(XMem *pool, XDType dtype, int rank, const int64_t *dims) {
     XTensor *tensor = tensor_new(pool, dtype, rank, dims);
-    XMem *other = tensor ? NULL : pool_default(pool_device(pool));
+    XMem *other = tensor || pool_traits(pool)->spill ? NULL : pool_default(pool_device(pool));
     return other && other != pool ? tensor_new(other, dtype, rank, dims) : tensor;
 }
 

@@ -97,7 +97,7 @@ XTensor *tensor_new_like(XMem *pool, const XTensor *model);
 /* As xm_wrap, for a layout that has been checked. */
 XTensor *tensor_borrow(const Device *device, XDType dtype, const Layout *layout, void *memory, Loan loan);
 
-/* For a passing use: in the pool if that has room, else in its device's default one. */
+/* For a passing use: in the pool if that has room or spills, else in its device's default one. */
 XTensor *tensor_scratch(XMem *pool, XDType dtype, int rank, const int64_t *dims);
 
 /* Another handle on the source's storage. */

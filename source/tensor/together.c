@@ -10,6 +10,15 @@ static size_t vector_bytes(const Vector *vector) {
     return sparse_values_offset(vector->entries) + (size_t)vector->entries * element_bytes;
 }
 
+size_t vectors_bytes(const XMem *pool, const Vector *vectors, size_t count) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        if (__builtin_add_overflow(bytes, round_up(vector_bytes(&vectors[i]), pool_traits(pool)->step),
+                                   &bytes))
+            return SIZE_MAX;
+    return bytes;
+}
+
 static void give_block(XTensor *tensor, const Vector *vector, Block *block, Stamp earlier) {
     Storage *storage = tensor->storage;
     Buffer *buffer = storage->data.buffer;
@@ -17,19 +26,19 @@ static void give_block(XTensor *tensor, const Vector *vector, Block *block, Stam
     tensor->axes[0] = vector->length;
     storage->entries = vector->entries;
     storage->bytes = vector_bytes(vector);
+    ledger_lock();
     buffer_settle(buffer, storage->pool, block, storage->bytes, earlier);
     buffer_publish(buffer);
+    ledger_unlock();
 }
 
 static XStatus share_block(XMem *pool, const Vector *vectors, size_t count, XTensor **tensors, size_t *bytes,
                            Block **members) {
-    Request request = {0, 1, stream_current(pool_device(pool))};
-    for (size_t i = 0; i < count; i++) {
+    Request request = {vectors_bytes(pool, vectors, count), 1, stream_current(pool_device(pool))};
+    if (request.bytes == SIZE_MAX)
+        return fail(XM_ERR_NO_MEMORY, "the size of %zu tensors together overflows 64 bits", count);
+    for (size_t i = 0; i < count; i++)
         bytes[i] = vector_bytes(&vectors[i]);
-        if (__builtin_add_overflow(request.bytes, round_up(bytes[i], pool_traits(pool)->step),
-                                   &request.bytes))
-            return fail(XM_ERR_NO_MEMORY, "the size of %zu tensors together overflows 64 bits", count);
-    }
     if (count == 1)
         request = (Request){bytes[0], tensors[0]->element_bytes, request.stream};
     Block *whole = NULL;

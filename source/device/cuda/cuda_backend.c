@@ -161,6 +161,16 @@ static bool event_passed(const Device *device, void *event) {
     return passed;
 }
 
+static XStatus timer_create(const Device *device, void **event) {
+    return ON_DEVICE(device, cudaEventCreate, (cudaEvent_t *)event);
+}
+
+static uint64_t timers_apart(const Device *device, void *earlier, void *later) {
+    float milliseconds = 0;
+    (void)ON_DEVICE(device, cudaEventElapsedTime, &milliseconds, earlier, later);
+    return milliseconds > 0 ? (uint64_t)(milliseconds * 1e6) : 0;
+}
+
 static XStatus copy(Queue queue, const Device *to, const Device *from, Piece piece) {
     if (!device_is_host(to) && !device_is_host(from) && to != from)
         return ON_DEVICE(queue.device, cudaMemcpyPeerAsync, piece.to, to->ordinal, piece.from, from->ordinal,
@@ -215,6 +225,8 @@ const Backend cuda_backend = {
     .event_wait = event_wait,
     .event_sync = event_sync,
     .event_passed = event_passed,
+    .timer_create = timer_create,
+    .timers_apart = timers_apart,
     .copy = copy,
     .gather = gather,
     .copy_strided = copy_strided,

@@ -192,6 +192,11 @@ static XStatus sim_slide(Queue queue, Piece piece) {
     return sim_launch(queue, run_slide, &piece, sizeof piece);
 }
 
+/* It has no clock, so every wait takes a microsecond. */
+static uint64_t sim_timers_apart(const Device *device, void *earlier, void *later) {
+    return sim_event_passed(device, earlier) && sim_event_passed(device, later) ? 1000 : 0;
+}
+
 const Backend sim_backend = {
     .allocate = sim_allocate,
     .release = sim_release,
@@ -213,6 +218,8 @@ const Backend sim_backend = {
     .event_wait = sim_event_wait,
     .event_sync = sim_event_sync,
     .event_passed = sim_event_passed,
+    .timer_create = sim_event_create,
+    .timers_apart = sim_timers_apart,
     .copy = sim_copy,
     .gather = sim_gather,
     .copy_strided = sim_copy_strided,

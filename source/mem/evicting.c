@@ -1,0 +1,78 @@
+/* Taking a block from a pool that spills. Moving a byte within a GPU costs a fortieth of sending it over the
+ * bus, and evicting data whose copy is under way holds the computation up. So searching and evicting take
+ * turns, each dearer than the last, and every eviction starts the round again. */
+#include "base/clock.h"
+#include "mem/pool_record.h"
+
+static const Spiller *spiller;
+
+void pools_set_spiller(const Spiller *of_tensors) {
+    spiller = of_tensors;
+}
+
+XStatus evicting_begin(XMem *pool) {
+    XMem *to = pool->options.spill_to;
+    if (!to)
+        return XM_OK;
+    pool->traits.spill = spiller->begin(pool);
+    if (!pool->traits.spill)
+        return fail_records();
+    to->spilling_pools++;
+    return XM_OK;
+}
+
+void evicting_end(XMem *pool) {
+    if (pool->traits.spill) {
+        spiller->end(pool->traits.spill);
+        pool->options.spill_to->spilling_pools--;
+    }
+}
+
+size_t evicting_counter(const XMem *pool, XMemStat which) {
+    return pool->traits.spill ? spiller->counter(pool->traits.spill, which) : 0;
+}
+
+static XStatus evict(XMem *pool, Eviction whom) {
+    size_t tensor_blocks = pool->live_blocks - pool->raw.count;
+    latch_unlock(&pool->lock);
+    XStatus status = spiller->evict(pool->traits.spill, whom, tensor_blocks);
+    latch_lock(&pool->lock);
+    return status;
+}
+
+/* A request ahead of its time stops after the second. Without pages, only all efforts find what room there
+ * is. */
+static const struct {
+    Effort effort;
+    Eviction whom;
+} ROUND[] = {
+    {NO_EFFORT, EVICT_READY},
+    {WITHOUT_WAITING, EVICT_SCHEDULED},
+    {WITHOUT_REMAPPING, EVICT_ANY},
+    {EVERY_EFFORT, EVICT_ANY},
+};
+
+XStatus evicting_take(XMem *pool, const Request *request, size_t size, Block **block) {
+    /* Other threads' calls end soon, unless they are waiting for room as well. */
+    const uint64_t patience = 10 * NANOSECONDS_A_SECOND;
+    uint64_t give_up_at = 0;
+    XStatus status = XM_ERR_NO_MEMORY;
+    for (size_t turn = 0; turn < (request->ahead ? 2 : COUNT_OF(ROUND));) {
+        Effort effort = ROUND[turn].effort;
+        status = place_with(pool, request, size,
+                            effort == WITHOUT_REMAPPING && !pool->pages.base ? EVERY_EFFORT : effort, block);
+        if (status != XM_ERR_NO_MEMORY)
+            return status;
+        status = evict(pool, ROUND[turn].whom);
+        if (status == XM_ERR_IN_USE) {
+            give_up_at = give_up_at ? give_up_at : nanoseconds_now() + patience;
+            status =
+                nanoseconds_now() < give_up_at ? XM_OK : fail(XM_ERR_NO_MEMORY, "%s", noted_cause()->text);
+            latch_pause(&pool->lock);
+        }
+        if (status != XM_OK && status != XM_ERR_NO_MEMORY)
+            return status;
+        turn = status == XM_OK ? 0 : turn + 1;
+    }
+    return status;
+}

@@ -1,0 +1,93 @@
+/* What a use of spilled data takes: bringing it back, noting the use, and waiting for its copy. */
+#include "device/stopwatch.h"
+#include "tensor/spill/record.h"
+
+static Residence *residence_of(const Use *use) {
+    return use->hold.buffer->residence;
+}
+
+/* The first of the uses, and those after it that are away from the same pool, as far as they make a party. */
+static XStatus fetch_party(const Use *uses, size_t count) {
+    Spill *spill = spill_of(residence_of(uses));
+    uint64_t mark = ledger_new_marks(1);
+    Party party;
+    party_begin(&party);
+    for (const Use *use = uses; use < uses + count; use++) {
+        Buffer *buffer = use->hold.buffer;
+        if (!buffer_is_away(buffer) || buffer->pool != spill->pool || buffer->mark == mark)
+            continue;
+        if (!party_add(&party, buffer->residence))
+            break;
+        buffer->mark = mark;
+    }
+    spill->misses += party.count;
+    XStatus status = party_fetch(spill, &party, false);
+    party_disband(&party);
+    return status;
+}
+
+static XStatus fetch_all(const Use *uses, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        while (buffer_is_absent(uses[i].hold.buffer)) {
+            if (residence_of(&uses[i])->moving)
+                ledger_yield();
+            else
+                TRY(fetch_party(&uses[i], count - i));
+        }
+    }
+    return XM_OK;
+}
+
+static XStatus pin_and_fetch(const Use *uses, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (residence_of(&uses[i]))
+            residence_pin(residence_of(&uses[i]));
+    XStatus status = fetch_all(uses, count);
+    for (size_t i = 0; i < count; i++)
+        if (residence_of(&uses[i]))
+            residence_unpin(residence_of(&uses[i]));
+    return status;
+}
+
+/* Two threads that each had half of their operands would wait for each other's room, so they take turns. A
+ * thread that comes again from a callback has its turn already. */
+XStatus spill_bring_back(Use *uses, size_t count) {
+    static _Thread_local bool has_turn;
+    if (has_turn)
+        return pin_and_fetch(uses, count);
+    const Use *absent = uses;
+    while (!buffer_is_absent(absent->hold.buffer))
+        absent++;
+    Spill *spill = spill_of(residence_of(absent));
+    if (spill->gathering) {
+        ledger_yield();
+        return XM_OK;
+    }
+    has_turn = spill->gathering = true;
+    XStatus status = pin_and_fetch(uses, count);
+    has_turn = spill->gathering = false;
+    return status;
+}
+
+bool spill_note_use(Buffer *buffer, XAccess access, uint64_t mark) {
+    Residence *residence = buffer->residence;
+    Spill *spill = spill_of(residence);
+    residence->thread = this_thread();
+    if (access & XM_WRITE) {
+        residence->saved = false;
+        residence->track.written_pass = spill->pass;
+    }
+    if (buffer->mark != mark && buffer->block) {
+        buffer->mark = mark;
+        residence_list(residence,
+                       forecast_note_use(&spill->forecast, residence) ? &spill->due : &spill->staying);
+        history_note_use(spill, residence, mark);
+    }
+    bool travelled = residence->travelled;
+    residence->travelled = false;
+    return travelled;
+}
+
+XStatus spill_wait(const XMem *pool, XStream *stream, const Fence *fence) {
+    return stopwatch_wait(&pool_traits(pool)->spill->stall_nanoseconds, stream, fence);
+}
