@@ -5,6 +5,7 @@
 
 #include <math.h>
 
+#include "core/attention/list.h"
 #include "core/index/list.h"
 #include "core/linalg/list.h"
 #include "core/map/formula.h"
@@ -23,8 +24,10 @@ extern "C" {
 #include "tensor/layout.h"
 
 /* Each family lists its kernels, with their operands in their order. The dtypes there have one lane. */
-#define KERNELS(X) \
-    MAP_KERNELS(X) REDUCE_KERNELS(X) INDEX_KERNELS(X) SORT_KERNELS(X) SPARSE_KERNELS(X) LINALG_KERNELS(X)
+#define KERNELS(X)                                                                         \
+    MAP_KERNELS(X)                                                                         \
+    REDUCE_KERNELS(X) INDEX_KERNELS(X) SORT_KERNELS(X) SPARSE_KERNELS(X) LINALG_KERNELS(X) \
+        ATTENTION_KERNELS(X)
 
 #define KERNEL_ID(ID, name) KERNEL_##ID,
 typedef enum { KERNELS(KERNEL_ID) } KernelId;

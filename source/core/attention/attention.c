@@ -1,0 +1,158 @@
+/* Attention: the checks, and bringing the operands into the form that the kernels take. */
+#include "core/attention/attention.h"
+
+#include <limits.h>
+
+#include "core/call.h"
+#include "core/check.h"
+#include "core/linalg/product.h"
+#include "core/map/map.h"
+#include "xmem/attention.h"
+
+enum { MOST_POSITIONS = 1 << 29 }; /* so that kernels can add a few of them in an int */
+
+/* ---- operands ---- */
+
+static XDType working_dtype(const XTensor *tensor) {
+    return tensor->dtype == XM_F64 ? XM_F64 : XM_F32;
+}
+
+/* Makes one axis of all the leading ones, if their strides allow. */
+static bool stack_heads(const XTensor *tensor, Layout *layout) {
+    const int64_t *last = tensor_dims(tensor) + tensor->rank - 3;
+    int64_t dims[] = {dims_count(tensor->rank - 3, tensor_dims(tensor)), last[0], last[1], last[2]};
+    tensor_layout(tensor, layout);
+    if (!layout_reshape(layout, 4, dims))
+        return false;
+    for (int axis = 0; axis < 4; axis++)
+        if (dims[axis] == 1)
+            layout->stride[axis] = axis == 3 ? 1 : dims[3];
+    return true;
+}
+
+/* A GPU is many times faster on rows that it can read four numbers at a time, which repays a copy. */
+static bool suits_kernels(const XTensor *tensor) {
+    Layout layout;
+    if (tensor->dtype != working_dtype(tensor) || !stack_heads(tensor, &layout))
+        return false;
+    const int64_t *stride = layout.stride;
+    bool is_aligned = (layout.offset | stride[0] | stride[1] | stride[2]) % 4 == 0;
+    return stride[3] == 1 && stride[1] >= layout.dim[3] && stride[1] <= INT_MAX &&
+           (is_aligned || layout.dim[3] % 4 != 0);
+}
+
+static XStatus convert(const XTensor *to, const XTensor *from) {
+    return map_into((XTensor *)to, &(Map){FORMULA_COPY, {from}, .dtype = to->dtype});
+}
+
+/* Adds a tensor to the call, or else a copy of it, which the caller releases. */
+static XStatus add_rows(Call *call, XMem *pool, const XTensor *tensor, XAccess access, XTensor **copy) {
+    if (!suits_kernels(tensor)) {
+        *copy = tensor_scratch(pool, working_dtype(tensor), tensor->rank, tensor_dims(tensor));
+        if (!*copy)
+            return noted_cause()->status;
+        if (access == XM_READ)
+            TRY(convert(*copy, tensor));
+        tensor = *copy;
+    }
+    stack_heads(tensor, call_operand(call, tensor, access));
+    return XM_OK;
+}
+
+static XStatus run_with(const Attention *attention, KernelId id, XTensor **copies) {
+    int count = id == KERNEL_ATTENTION ? D_ATTENDED : ATTENTION_OPERANDS;
+    int first_written = id == KERNEL_ATTENTION ? ATTENDED : MEANS;
+    XMem *pool = result_pool(attention->tensor[Q]);
+    Call call;
+    call_begin(&call, id);
+    call.kernel.parameter[ATTENTION_IS_CAUSAL] = attention->is_causal;
+    call.kernel.parameter[ATTENTION_IN_TF32] = attention->in_tf32;
+    for (int i = 0; i < count; i++) {
+        XAccess access = i < first_written ? XM_READ : XM_WRITE;
+        if (i == LOG_SUMS || i == MEANS)
+            call_operand(&call, attention->tensor[i], access);
+        else
+            TRY(add_rows(&call, pool, attention->tensor[i], access, &copies[i]));
+    }
+    TRY(call_run(&call));
+    for (int i = first_written; i < count; i++)
+        if (copies[i])
+            TRY(convert(attention->tensor[i], copies[i]));
+    return XM_OK;
+}
+
+static XStatus run(const Attention *attention, KernelId id) {
+    XTensor *copies[ATTENTION_OPERANDS] = {NULL};
+    XStatus status = run_with(attention, id, copies);
+    for (int i = 0; i < ATTENTION_OPERANDS; i++)
+        xm_release(copies[i]);
+    return status;
+}
+
+/* ---- the passes ---- */
+
+XStatus attention_backward(const Attention *attention) {
+    const XTensor *log_sums = attention->tensor[LOG_SUMS];
+    XTensor *means = tensor_scratch(result_pool(attention->tensor[Q]), log_sums->dtype, log_sums->rank,
+                                    tensor_dims(log_sums));
+    if (!means)
+        return noted_cause()->status;
+    Attention whole = *attention;
+    whole.tensor[MEANS] = means;
+    XStatus status = run(&whole, KERNEL_ATTENTION_GRADIENT);
+    xm_release(means);
+    return status;
+}
+
+static XStatus check_heads(const XTensor *tensor, const XTensor *q) {
+    TRY(check_alike(q, tensor));
+    TRY(check_dense(tensor));
+    if (!lane_is_float(tensor->dtype))
+        return fail(XM_ERR_UNSUPPORTED, "it takes real floats without lanes, not %s",
+                    tensor_text(tensor).text);
+    if (tensor->rank < 3)
+        return fail(XM_ERR_SHAPE, "it takes [..., positions, heads, width], not %s",
+                    tensor_text(tensor).text);
+    const int64_t *last = tensor_dims(tensor) + tensor->rank - 3;
+    if (last[0] > MOST_POSITIONS || last[2] > XM_MAX_HEAD_WIDTH)
+        return fail(XM_ERR_UNSUPPORTED, "it takes at most %d positions and a width of %d, not %s",
+                    MOST_POSITIONS, XM_MAX_HEAD_WIDTH, tensor_text(tensor).text);
+    return XM_OK;
+}
+
+static XStatus check_attention(const XTensor *q, const XTensor *k, const XTensor *v, XAttention keys) {
+    TRY(check_heads(q, q));
+    TRY(check_heads(k, q));
+    TRY(check_heads(v, q));
+    XShape shape = xm_shape(q);
+    shape.dim[q->rank - 3] = tensor_dims(k)[k->rank - 3];
+    if (!has_dims(k, shape.rank, shape.dim))
+        return fail_pair(XM_ERR_SHAPE, "the queries and the keys differ in more than their positions", q, k);
+    if (!has_dims(v, shape.rank, shape.dim))
+        return fail_pair(XM_ERR_SHAPE, "the keys and the values differ in shape", k, v);
+    if (keys != XM_ALL_KEYS && keys != XM_CAUSAL)
+        return fail(XM_ERR_ARGUMENT, "the choice of keys is %d, and must be XM_ALL_KEYS or XM_CAUSAL",
+                    (int)keys);
+    return XM_OK;
+}
+
+static XTensor *attend(const XTensor *q, const XTensor *k, const XTensor *v, XAttention keys) {
+    TRY_OR_NULL(check_attention(q, k, v, keys));
+    XMem *pool = result_pool(q);
+    if (tensor_count(q) == 0 || tensor_count(k) == 0)
+        return tensor_zeros(pool, q->dtype, q->rank, tensor_dims(q));
+
+    int64_t queries = tensor_dims(q)[q->rank - 3];
+    int64_t all_heads = dims_count(q->rank - 1, tensor_dims(q)) / queries;
+    XTensor *result = tensor_new(pool, q->dtype, q->rank, tensor_dims(q));
+    XTensor *log_sums =
+        result ? tensor_scratch(pool, working_dtype(q), 2, (int64_t[]){all_heads, queries}) : NULL;
+    Attention attention = {keys == XM_CAUSAL, tf32_is_allowed(), {q, k, v, result, log_sums}};
+    XStatus status = log_sums ? run(&attention, KERNEL_ATTENTION) : noted_cause()->status;
+    xm_release(log_sums);
+    return tensor_if_ok(result, status);
+}
+
+XTensor *xm_attention(const XTensor *q, const XTensor *k, const XTensor *v, XAttention keys) {
+    return q && k && v ? DELIVER(attend(q, k, v, keys)) : MISSING_RESULT();
+}
