@@ -21,6 +21,10 @@ enum { ATTENTION_IS_CAUSAL, ATTENTION_IN_TF32 };
  * affair. */
 enum { Q, K, V, ATTENDED, LOG_SUMS, D_ATTENDED, MEANS, D_Q, D_K, D_V, ATTENTION_OPERANDS };
 
+PORTABLE bool has_row_per_key(int operand) {
+    return operand == K || operand == V || operand == D_K || operand == D_V;
+}
+
 /* In elements. */
 typedef struct {
     char *data;

@@ -34,10 +34,6 @@ static int blind_queries(const Tile *tile, int key) {
     return first_query_to_see(tile->heads, tile->key + key) - tile->query;
 }
 
-static bool has_row_per_key(int operand) {
-    return operand == K || operand == V || operand == D_K || operand == D_V;
-}
-
 static int lead(const Tile *tile, int operand) {
     return (int)tile->heads->operand[operand].row_stride;
 }
