@@ -1,3 +1,6 @@
+#if PART==8
+#define CUT 0
+#endif
 #include <cstdio>
 #include <vector>
 #include <algorithm>
@@ -21,8 +24,14 @@ struct Case{int B,Tq,Tk,H,D;bool causal; Heads ref,h; float*buf[2][4]; size_t n;
 };
 std::vector<Case> cases; bool once;
 template<class F> float timeit(F f){cudaEvent_t a,b;cudaEventCreate(&a);cudaEventCreate(&b);std::vector<float>t;for(int r=0;r<3;r++){f();cudaEventRecord(a);for(int i=0;i<10;i++)f();cudaEventRecord(b);CK(cudaEventSynchronize(b));float ms;cudaEventElapsedTime(&ms,a,b);t.push_back(ms*100);}std::sort(t.begin(),t.end());return t[1];}
+template<int PASS,class P> __global__ __launch_bounds__(P::THREADS,P::BLOCKS) void kern(const __grid_constant__ Launch l){if constexpr(PASS==0)attend<P>(l,blockIdx.x); else if constexpr(PASS==1)differentiate_queries<P>(l,blockIdx.x); else differentiate_keys<P>(l,blockIdx.x);}
+template<class P,class PK> __global__ __launch_bounds__(P::THREADS,P::BLOCKS) void both(const __grid_constant__ Launch l){ unsigned n=l.heads.all_heads,r=blockIdx.x/n,b=r/2*n+blockIdx.x%n; if(r&1)differentiate_queries<P,false>(l,b); else differentiate_keys<PK>(l,b);}
+__global__ void prepass(const __grid_constant__ Launch l){ int row=blockIdx.x*64+threadIdx.x/4; float m=row_product<Strip<64,0,1,16>>(Matrix(l.heads,ATTENDED,blockIdx.y),Matrix(l.heads,D_ATTENDED,blockIdx.y),row); if(threadIdx.x%4==0)Matrix(l.heads,MEANS,blockIdx.y).data[row]=m;}
+template<class P,class PK> void run2(const char*name){int sm=16*std::max(P::END,PK::END); CK(cudaFuncSetAttribute(both<P,PK>,cudaFuncAttributeMaxDynamicSharedMemorySize,sm)); printf("both %s",name);
+ for(int i=0;i<2;i++){auto&c=cases[i];c.prep(1);unsigned nb=divided_up(c.Tq,P::BLOCK_ROWS); Launch l={c.h,(float)c.h.scale,(float)(c.h.scale*M_LOG2E),nb,(unsigned)c.h.all_heads};
+ float t=timeit([&]{prepass<<<dim3(16,c.h.all_heads),256>>>(l);both<P,PK><<<2*nb*c.h.all_heads,P::THREADS,sm>>>(l);}); printf(" | %.1f (pre %.1f) %.0e %.0e",t,timeit([&]{prepass<<<dim3(16,c.h.all_heads),256>>>(l);}),c.err(D_Q),c.err(D_K));} puts("");}
 template<int PASS,class P> void run(const char*name){
- void(*k)(Launch); if constexpr(PASS==0)k=attend<P>; else if constexpr(PASS==1)k=differentiate_queries<P>; else k=differentiate_keys<P>;
+ void(*k)(Launch); k=kern<PASS,P>;
  int sm=16*(PASS==0?P::SECOND_AT:P::END); CK(cudaFuncSetAttribute(k,cudaFuncAttributeMaxDynamicSharedMemorySize,sm)); cudaFuncAttributes at;cudaFuncGetAttributes(&at,k);int occ;cudaOccupancyMaxActiveBlocksPerMultiprocessor(&occ,k,P::THREADS,sm);
  printf("%-24s r%3d l%3zu o%d",name,at.numRegs,at.localSizeBytes,occ); int ci=0;
  for(auto&c:cases){ c.prep(PASS); unsigned nb=divided_up(PASS==2?c.Tk:c.Tq,P::BLOCK_ROWS); Launch l={c.h,(float)c.h.scale,(float)(c.h.scale*M_LOG2E),nb,(unsigned)c.h.all_heads};

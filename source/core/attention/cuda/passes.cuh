@@ -123,9 +123,9 @@ template <typename P> struct Task {
     int64_t head;
     int block_row, strip_row; /* the first of each */
 
-    __device__ Task(const Launch &launch, bool last_rows_first) {
+    __device__ Task(const Launch &launch, unsigned block, bool last_rows_first) {
         unsigned band_blocks = launch.heads_in_a_band * launch.blocks_in_a_head;
-        unsigned first_head = blockIdx.x / band_blocks * launch.heads_in_a_band, index = blockIdx.x % band_blocks;
+        unsigned first_head = block / band_blocks * launch.heads_in_a_band, index = block % band_blocks;
         unsigned heads = lesser(launch.heads_in_a_band, launch.heads.all_heads - first_head);
         head = first_head + index % heads;
         block_row = (last_rows_first ? launch.blocks_in_a_head - 1 - index / heads : index / heads) * P::BLOCK_ROWS;
@@ -207,10 +207,9 @@ template <typename P> struct Softmax {
     }
 };
 
-template <typename P> __global__ __launch_bounds__(P::THREADS, P::BLOCKS) void attend(const __grid_constant__ Launch launch) {
-#if __CUDA_ARCH__ >= 800
+template <typename P> __device__ void attend(const Launch &launch, unsigned block) {
     const Heads &heads = launch.heads;
-    Task<P> task(launch, true);
+    Task<P> task(launch, block, true);
     int query = task.strip_row;
     Stream<P, K, V> keys(heads, task.head, 0, keys_seen_before(&heads, task.block_row + P::BLOCK_ROWS));
     typename P::First q(Matrix(heads, Q, task.head), query, shared_fours + P::FIRST_AT, launch.scale_in_base_2);
@@ -230,7 +229,6 @@ template <typename P> __global__ __launch_bounds__(P::THREADS, P::BLOCKS) void a
         if (log_sums.has(query + P::row(i), 0) && place_in_quad() == 0)
             log_sums.data[query + P::row(i)] = softmax.base[i] + __log2f(total);
     }
-#endif
 }
 
 /* ---- backward ---- */
@@ -245,24 +243,23 @@ template <typename P> __device__ float row_product(const Matrix &a, const Matrix
 }
 
 /* Also leaves the means for the pass over the keys. */
-template <typename P>
-__global__ __launch_bounds__(P::THREADS, P::BLOCKS) void differentiate_queries(const __grid_constant__ Launch launch) {
-#if __CUDA_ARCH__ >= 800
+template <typename P, bool FINDS = true>
+__device__ void differentiate_queries(const Launch &launch, unsigned block) {
     const Heads &heads = launch.heads;
-    Task<P> task(launch, true);
+    Task<P> task(launch, block, true);
     int query = task.strip_row;
     Stream<P, K, V> keys(heads, task.head, 0, keys_seen_before(&heads, task.block_row + P::BLOCK_ROWS));
     Matrix result(heads, ATTENDED, task.head), d_result(heads, D_ATTENDED, task.head);
     float log_sum[P::OWN_ROWS], mean[P::OWN_ROWS];
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
         int row = query + P::row(i);
-        mean[i] = row_product<P>(result, d_result, row);
+        mean[i] = FINDS ? row_product<P>(result, d_result, row) : row < heads.queries ? keys.means.data[row] : 0;
         log_sum[i] = row < heads.queries ? keys.log_sums.data[row] : 0;
     }
     typename P::First q(Matrix(heads, Q, task.head), query, shared_fours + P::FIRST_AT, launch.scale_in_base_2);
     typename P::Second d(d_result, query, shared_fours + P::SECOND_AT);
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++)
-        if (int row = query + P::row(i); row < heads.queries && place_in_quad() == 0)
+        if (int row = query + P::row(i); FINDS && row < heads.queries && place_in_quad() == 0)
             keys.means.data[row] = mean[i];
 
     typename P::Rows d_q;
@@ -278,15 +275,13 @@ __global__ __launch_bounds__(P::THREADS, P::BLOCKS) void differentiate_queries(c
     Matrix gradient(heads, D_Q, task.head);
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++)
         P::write(gradient, query, d_q, i, launch.scale);
-#endif
 }
 
 /* Its scores are the others' transposed, to the bit, so that no weight exceeds 1 however great they are. */
 template <typename P>
-__global__ __launch_bounds__(P::THREADS, P::BLOCKS) void differentiate_keys(const __grid_constant__ Launch launch) {
-#if __CUDA_ARCH__ >= 800
+__device__ void differentiate_keys(const Launch &launch, unsigned block) {
     const Heads &heads = launch.heads;
-    Task<P> task(launch, false);
+    Task<P> task(launch, block, false);
     int key = task.strip_row;
     Stream<P, Q, D_ATTENDED> queries(heads, task.head, first_query_to_see(&heads, task.block_row), heads.queries);
     typename P::First k(Matrix(heads, K, task.head), key, shared_fours + P::FIRST_AT);
@@ -310,7 +305,6 @@ __global__ __launch_bounds__(P::THREADS, P::BLOCKS) void differentiate_keys(cons
         P::write(of_keys, key, d_k, i, launch.scale);
         P::write(of_values, key, d_v, i, 1);
     }
-#endif
 }
 
 #endif

@@ -42,7 +42,10 @@ static inline __device__ void mma(float (&sums)[4], float4 a, float2 b) {
 
 /* Tensor cores cut off a factor's last 13 bits, which takes away this share of it on average. Adding as much
  * first rounds without bias, in one instruction, and leaves TF32's own numbers and NaN as they are. */
-constexpr float MEAN_CUT = 0.72F / 2048;
+#ifndef CUT
+#define CUT 0.72F
+#endif
+constexpr float MEAN_CUT = CUT / 2048;
 
 static inline __device__ float cut_off(float x) {
     return __fsub_rn(x, __uint_as_float(__float_as_uint(x) & ~0x1fffU));
