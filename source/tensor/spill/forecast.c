@@ -101,12 +101,31 @@ static void fetch_due(Spill *spill) {
     }
 }
 
+/* Data that the schedule takes for present can be away, after a pass that went otherwise. */
+static void fetch_strays(Spill *spill) {
+    enum { SIGHT = 32 };
+    const Forecast *forecast = &spill->forecast;
+    Party party;
+    party_begin(&party);
+    size_t bytes = 0;
+    for (size_t visit = forecast->cursor; forecast_holds(forecast) && visit < forecast->count &&
+                                          visit < forecast->cursor + SIGHT && bytes < forecast->budget / 4;
+         bytes += forecast->visits[visit++].bytes) {
+        Residence *residence = forecast->schedule.returns[visit] ? NULL : forecast->expected[visit];
+        if (residence && residence->away && !party_add(&party, residence))
+            break;
+    }
+    (void)party_fetch(spill, &party, true);
+    party_disband(&party);
+}
+
 /* The call that it follows may have failed, and that cause must stand. */
 void spill_advance(const XMem *pool) {
     Spill *spill = pool_traits(pool)->spill;
     Cause cause = *noted_cause();
     ledger_lock();
     send_due_away(spill);
+    fetch_strays(spill);
     fetch_due(spill);
     ledger_unlock();
     adopt_cause(&cause);
@@ -171,9 +190,12 @@ static void take_places(Spill *spill) {
         Residence *residence = spill->history.visitors[visit].latest;
         if (!residence)
             continue;
-        expect(forecast, residence, forecast->visits[visit].next);
+        uint32_t next = forecast->visits[visit].next;
+        bool is_due =
+            forecast->schedule.leaves[visit] && (next == NO_VISIT || forecast->schedule.returns[next]);
+        expect(forecast, residence, next);
         if (!residence->away)
-            residence_list(residence, forecast->schedule.leaves[visit] ? &spill->due : &spill->staying);
+            residence_list(residence, is_due ? &spill->due : &spill->staying);
     }
 }
 

@@ -163,6 +163,7 @@ static void plan_fetches(Planner *planner, Schedule *schedule) {
         load_add(&planner->load, (Stretch){end - early, end}, gap->bytes);
         latest_start = gap->due - early;
         size_t start = end - early - 1;
+        schedule->returns[next] = start % moments < planner->visits[next].moment;
         schedule->fetches[schedule->fetch_count++] = (Fetch){
             (uint32_t)(start % moments), next, (uint32_t)(moment_of_next(planner, gap->visit) - start)};
     }
@@ -184,9 +185,10 @@ bool schedule_make(Schedule *schedule, const Visit *visits, size_t count, size_t
                        (int64_t)budget,
                        .clock = calloc(2 * moments + 1, sizeof(uint64_t)),
                        .gaps = calloc(count, sizeof(Gap))};
-    *schedule = (Schedule){calloc(count, sizeof(bool)), calloc(count, sizeof(Fetch))};
+    *schedule =
+        (Schedule){calloc(count, sizeof(bool)), calloc(count, sizeof(bool)), calloc(count, sizeof(Fetch))};
     bool made = load_begin(&planner.load, moments) && planner.clock && planner.gaps && schedule->leaves &&
-                schedule->fetches;
+                schedule->returns && schedule->fetches;
     if (made) {
         set_clock(&planner);
         list_gaps(&planner);
@@ -204,6 +206,7 @@ bool schedule_make(Schedule *schedule, const Visit *visits, size_t count, size_t
 
 void schedule_free(Schedule *schedule) {
     free(schedule->leaves);
+    free(schedule->returns);
     free(schedule->fetches);
     *schedule = (Schedule){0};
 }

@@ -27,7 +27,8 @@ typedef struct {
 } Fetch;
 
 typedef struct {
-    bool *leaves; /* after each visit */
+    bool *leaves;  /* after each visit */
+    bool *returns; /* for each visit, by a fetch in the same pass */
     Fetch *fetches;
     size_t fetch_count;
 } Schedule;

@@ -1,0 +1,162 @@
+/* Looking ahead. The counters show what a pass moved, whatever its speed. */
+#include "test/spill/support.h"
+
+SUITE("spill/ahead", ON_ALL);
+
+enum { LAYERS = 96, WIDTH = 16384, LEARNT = 3 };
+#define LAYER_BYTES (WIDTH * sizeof(int32_t))
+
+typedef struct {
+    XMem *pool;
+    size_t depth;
+    XTensor *weights[LAYERS];
+} Net;
+
+/* All elements of weight i are i. */
+static Net net_new(size_t depth) {
+    Net net = {pool_spilling_to(pinned_pool()), depth};
+    for (size_t i = 0; i < depth; i++)
+        net.weights[i] = xm_detach(xm_full(net.pool, XM_I32, XM_SHAPE(WIDTH), (double)i));
+    return net;
+}
+
+static void net_release(const Net *net) {
+    CHECK_WITHIN_LIMIT(net->pool, LIMIT);
+    for (size_t i = 0; i < net->depth; i++)
+        xm_release(net->weights[i]);
+}
+
+static void check_all(XTensor *tensor, int32_t value) {
+    CHECK_I32(xm_min(tensor, XM_ALL_AXES), value);
+    CHECK_I32(xm_max(tensor, XM_ALL_AXES), value);
+}
+
+/* Sums the weights, taking every stride-th, and says what that moved. */
+static Moved score(const Net *net, size_t stride) {
+    Moved before = moved_so_far(net->pool);
+    XScope scope = xm_scope_begin();
+    XTensor *sum = xm_zeros(net->pool, XM_I32, XM_SHAPE(WIDTH));
+    for (size_t i = 0; i < net->depth; i++) {
+        XTensor *next = xm_add(sum, net->weights[i * stride % net->depth]);
+        xm_release(sum);
+        sum = next;
+    }
+    check_all(sum, (int32_t)(net->depth * (net->depth - 1) / 2));
+    xm_scope_end(scope);
+    CHECK_OK(xm_pool_step(net->pool));
+    return moved_since(net->pool, before);
+}
+
+TEST(weights_that_are_only_read_come_early_and_never_go_down_again) {
+    Net net = net_new(LAYERS);
+    (void)score(&net, 1);
+    Moved unlearnt = score(&net, 1);
+    CHECK_EQUAL(unlearnt.out, 0);
+    CHECK_EQUAL(unlearnt.misses, LAYERS);
+    for (int pass = 2; pass < LEARNT + 3; pass++) {
+        Moved moved = score(&net, 1);
+        CHECK_EQUAL(moved.out, 0);
+        if (pass > LEARNT) {
+            CHECK_EQUAL(moved.misses, 0);
+            CHECK_BETWEEN(moved.in, LAYERS * LAYER_BYTES - LIMIT, LAYERS * LAYER_BYTES - LIMIT / 2);
+        }
+    }
+    net_release(&net);
+}
+
+TEST(another_order_is_right_at_once_and_then_learnt) {
+    Net net = net_new(LAYERS);
+    for (int pass = 0; pass <= LEARNT; pass++)
+        (void)score(&net, 1);
+    CHECK(score(&net, 37).misses > 0);
+    for (int pass = 0; pass < LEARNT; pass++)
+        (void)score(&net, 37);
+    CHECK_EQUAL(score(&net, 37).misses, 0);
+    net_release(&net);
+}
+
+TEST(a_few_more_calls_do_not_put_it_off_the_track) {
+    Net net = net_new(LAYERS);
+    for (int pass = 0; pass <= LEARNT; pass++)
+        (void)score(&net, 1);
+    check_all(counting_tensor(net.pool, XM_SHAPE(1)), 0);
+    CHECK_BETWEEN(score(&net, 1).misses, 0, 2);
+    net_release(&net);
+}
+
+TEST(a_pass_that_fits_moves_nothing_and_disused_data_stays_away) {
+    Net net = net_new(20);
+    List disused = samples_new(net.pool, ROOM, PART, PART);
+    for (int pass = 0; pass < LEARNT; pass++)
+        (void)score(&net, 1);
+    Moved moved = score(&net, 1);
+    CHECK_EQUAL(moved.in + moved.out, 0);
+    CHECK_LIST(disused, net.pool);
+    net_release(&net);
+}
+
+/* As in training: each layer keeps its input for the way back, and every weight then grows by one. */
+static Moved train(Net *net, int32_t steps_done, int64_t width, bool replace_weights) {
+    Moved before = moved_so_far(net->pool);
+    XScope scope = xm_scope_begin();
+    XTensor *kept[LAYERS + 1] = {xm_zeros(net->pool, XM_I32, XM_SHAPE(width))};
+    int32_t expected = 0;
+    for (size_t i = 0; i < net->depth; i++) {
+        kept[i + 1] = xm_add(kept[i], xm_slice(net->weights[i], 0, 0, width, 1));
+        expected += (int32_t)(net->depth - i) * ((int32_t)i + steps_done);
+    }
+    XTensor *total = xm_zeros(net->pool, XM_I32, XM_SHAPE(width));
+    for (size_t i = net->depth + 1; i-- > 0;) {
+        CHECK_OK(xm_add_into(total, total, kept[i]));
+        xm_release(kept[i]);
+    }
+    check_all(total, expected);
+    xm_scope_end(scope);
+    for (size_t i = 0; i < net->depth; i++) {
+        XTensor *old = net->weights[i];
+        if (!replace_weights) {
+            CHECK_OK(xm_affine_into(old, old, 1, 1));
+            continue;
+        }
+        net->weights[i] = xm_detach(xm_affine(old, 1, 1));
+        xm_release(old);
+    }
+    CHECK_OK(xm_pool_step(net->pool));
+    return moved_since(net->pool, before);
+}
+
+static void check_training(bool replace_weights) {
+    enum { DEPTH = 24 };
+    const size_t excess = (2 * DEPTH + 2) * LAYER_BYTES - LIMIT;
+    Net net = net_new(DEPTH);
+    Moved moved = {0};
+    for (int32_t step = 0; step <= LEARNT + 2; step++)
+        moved = train(&net, step, WIDTH, replace_weights);
+    CHECK_BETWEEN(moved.misses, 0, 2);
+    CHECK_BETWEEN(moved.in, excess, 2 * excess);
+    CHECK_BETWEEN(moved.out, excess / 2, 2 * excess);
+    net_release(&net);
+}
+
+TEST(training_moves_little_more_than_its_excess) {
+    check_training(false);
+}
+
+TEST(weights_that_are_replaced_each_pass_are_followed_too) {
+    check_training(true);
+}
+
+TEST(shapes_may_change_in_every_pass) {
+    Net net = net_new(24);
+    for (int32_t step = 0; step < 8; step++)
+        (void)train(&net, step, random_between(1, WIDTH), step % 3 == 0);
+    net_release(&net);
+}
+
+TEST(other_pools_take_no_notice_of_a_step) {
+    CHECK_OK(xm_pool_step(test_pool()));
+    XMem *empty = pool_spilling_to(host_pool());
+    for (int pass = 0; pass < LEARNT; pass++)
+        CHECK_OK(xm_pool_step(empty));
+    CHECK(xm_pool_step(NULL) != XM_OK);
+}
