@@ -74,6 +74,21 @@ static XStatus fill_copy(Buffer *copy, const char *from, Fence earlier, XStream 
     return status;
 }
 
+/* For a copy of a buffer that is held. May unlock. In a pool that spills, compaction may move it meanwhile.
+ */
+static XStatus take_room(const Buffer *source, XMem *pool, const Request *request, Buffer **copy) {
+    if (source->residence)
+        source->residence->pins++;
+    ledger_unlock();
+    XStatus status = stream_check_ready(request->stream);
+    if (status == XM_OK)
+        status = buffer_new(pool, request, copy);
+    ledger_lock();
+    if (source->residence)
+        source->residence->pins--;
+    return status;
+}
+
 static uint32_t own_locks(const Storage *root) {
     return root->locks + (root->mirror_lent && root->mirror.buffer == root->data.buffer);
 }
@@ -113,20 +128,18 @@ static XStatus try_to_unshare(Storage *root) {
                     "the tensor's %zu bytes are read-only, and locked, so a write cannot go to a copy",
                     root->bytes);
     Hold source = buffer_hold(shared, XM_READ, &earlier);
-    if (shared->residence)
-        shared->residence->thread = this_thread();
     uint32_t writes_begun = shared->writes_begun;
     bool locked = root->locks > 0;
-    const char *from = locked ? shared->address : place_address(root->data);
-    size_t bytes = locked ? shared->bytes : root->bytes;
-    ledger_unlock();
-
+    size_t start = locked ? 0 : root->data.start;
     XMem *pool = shared->read_only ? pool_default(pool_device(shared->pool)) : shared->pool;
     XStream *stream = stream_current(pool_device(pool));
     Buffer *copy = NULL;
-    XStatus status = stream_check_ready(stream);
-    if (status == XM_OK)
-        status = buffer_new(pool, &(Request){bytes, root->element_bytes, stream}, &copy);
+    Request request = {locked ? shared->bytes : root->bytes, root->element_bytes, stream};
+    XStatus status = take_room(shared, pool, &request, &copy);
+    const char *from = shared->address + start;
+    fence_join(&earlier, &shared->writes);
+    ledger_unlock();
+
     if (status == XM_OK)
         status = fill_copy(copy, from, earlier, stream);
 
@@ -152,14 +165,25 @@ static XStatus try_to_unshare(Storage *root) {
     return status;
 }
 
+static XStatus unshare_in_turn(Storage *root) {
+    Buffer *shared = root->data.buffer;
+    Turn turn;
+    if (!spill_take_turn(shared, &turn))
+        return XM_OK;
+    XStatus status =
+        buffer_is_absent(shared) ? spill_bring_back(&(Use){.hold = {shared}}, 1) : try_to_unshare(root);
+    spill_end_turn(turn);
+    return status;
+}
+
 XStatus storage_unshare(Storage *root) {
     XStatus status = XM_OK;
     ledger_lock();
     while (status == XM_OK && storage_is_shared(root)) {
         if (root->data.buffer->writers > 0) /* a write that began before the clone was made */
             ledger_yield();
-        else if (buffer_is_absent(root->data.buffer))
-            status = spill_bring_back(&(Use){.hold = {root->data.buffer}}, 1);
+        else if (root->data.buffer->residence)
+            status = unshare_in_turn(root);
         else
             status = try_to_unshare(root);
     }

@@ -38,8 +38,8 @@ struct Spill {
     Ring due;     /* those that the schedule sends away, */
     Ring leaving; /* and the same once their copies have been started. They stay until their room is needed */
     Ring away;
-    bool gathering; /* a thread is bringing its operands back */
-    uint64_t pass;  /* from 1 */
+    bool turn_taken;
+    uint64_t pass; /* from 1 */
     History history;
     Forecast forecast;
     size_t away_bytes, out_bytes, in_bytes, misses;
@@ -68,6 +68,9 @@ void residence_pin(Residence *residence);
 void residence_unpin(Residence *residence);
 
 void residence_set_stash(Residence *residence, Place stash);
+
+/* Differs between any two threads that are running. */
+const void *this_thread(void);
 
 /* ---- travel.c ---- */
 

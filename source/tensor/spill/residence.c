@@ -96,7 +96,7 @@ void spill_adopt(Buffer *buffer, Place stash) {
 
 void spill_forget_other_threads(const XMem *pool) {
     Spill *spill = pool_traits(pool)->spill;
-    spill->gathering = false;
+    spill->turn_taken = false;
     Ring *rings[] = {&spill->staying, &spill->due, &spill->leaving, &spill->away};
     for (size_t i = 0; i < COUNT_OF(rings); i++) {
         FOR_EACH_RESIDENCE(residence, rings[i]) {

@@ -50,9 +50,6 @@ static inline Place place_at_hand(Place place) {
     return place;
 }
 
-/* Differs between any two threads that are running. */
-const void *this_thread(void);
-
 /* Gives a new record a residence, if there is memory for one. Not under the lock. */
 bool spill_prepare(Buffer *buffer);
 
@@ -65,6 +62,15 @@ void spill_dismiss(Buffer *buffer);
  * which lies in the pool's `spill_to`. */
 XStatus spill_new_away(XMem *pool, size_t bytes, Buffer **buffer);
 void spill_adopt(Buffer *buffer, Place stash);
+
+/* Two threads that each kept some data in a pool while they made room for more could wait for each other, so
+ * they take turns. If another has the turn of the buffer's pool, this only lets it go on, and returns false.
+ * May unlock then. A thread has one turn at most, which serves for all that it does meanwhile. */
+typedef struct {
+    Spill *taken;
+} Turn;
+bool spill_take_turn(Buffer *buffer, Turn *turn);
+void spill_end_turn(Turn turn);
 
 /* Brings back the buffers in the uses' holds, which have not begun, so that all are there at once; or only
  * lets another thread get on with its own. So the caller, who has found one absent, looks again. May unlock.

@@ -49,23 +49,35 @@ static XStatus pin_and_fetch(const Use *uses, size_t count) {
     return status;
 }
 
-/* Two threads that each had half of their operands would wait for each other's room, so they take turns. A
- * thread that comes again from a callback has its turn already. */
+static _Thread_local bool has_turn;
+
+bool spill_take_turn(Buffer *buffer, Turn *turn) {
+    Spill *spill = spill_of(buffer->residence);
+    *turn = (Turn){has_turn ? NULL : spill};
+    if (turn->taken && spill->turn_taken) {
+        ledger_yield();
+        return false;
+    }
+    if (turn->taken)
+        has_turn = spill->turn_taken = true;
+    buffer->residence->thread = this_thread();
+    return true;
+}
+
+void spill_end_turn(Turn turn) {
+    if (turn.taken)
+        has_turn = turn.taken->turn_taken = false;
+}
+
 XStatus spill_bring_back(Use *uses, size_t count) {
-    static _Thread_local bool has_turn;
-    if (has_turn)
-        return pin_and_fetch(uses, count);
     const Use *absent = uses;
     while (!buffer_is_absent(absent->hold.buffer))
         absent++;
-    Spill *spill = spill_of(residence_of(absent));
-    if (spill->gathering) {
-        ledger_yield();
+    Turn turn;
+    if (!spill_take_turn(absent->hold.buffer, &turn))
         return XM_OK;
-    }
-    has_turn = spill->gathering = true;
     XStatus status = pin_and_fetch(uses, count);
-    has_turn = spill->gathering = false;
+    spill_end_turn(turn);
     return status;
 }
 
