@@ -34,6 +34,7 @@
 #include "xmem/layers.h"
 #include "xmem/linalg.h"
 #include "xmem/ops.h"
+#include "xmem/optimize.h"
 #include "xmem/pool.h"
 #include "xmem/random.h"
 #include "xmem/reduce.h"

@@ -9,6 +9,7 @@
 #include "core/linalg/list.h"
 #include "core/map/formula.h"
 #include "core/map/list.h"
+#include "core/optimize/list.h"
 #include "core/reduce/list.h"
 #include "core/sort/list.h"
 #include "core/sparse/list.h"
@@ -23,8 +24,16 @@ extern "C" {
 #include "tensor/layout.h"
 
 /* Each family lists its kernels, with their operands in their order. The dtypes there have one lane. */
-#define KERNELS(X) \
-    MAP_KERNELS(X) REDUCE_KERNELS(X) INDEX_KERNELS(X) SORT_KERNELS(X) SPARSE_KERNELS(X) LINALG_KERNELS(X)
+// clang-format off
+#define KERNELS(X)      \
+    MAP_KERNELS(X)      \
+    OPTIMIZE_KERNELS(X) \
+    REDUCE_KERNELS(X)   \
+    INDEX_KERNELS(X)    \
+    SORT_KERNELS(X)     \
+    SPARSE_KERNELS(X)   \
+    LINALG_KERNELS(X)
+// clang-format on
 
 #define KERNEL_ID(ID, name) KERNEL_##ID,
 typedef enum { KERNELS(KERNEL_ID) } KernelId;

@@ -5,7 +5,6 @@
  * UNIFORM, NORMAL, RANGE  The tensor to fill, with the seed and the parameters that random.h describes.
  * DROPOUT  The result and the input, as row-major vectors of floats, with the same.
  * ONE_HOT  The result [n, classes], which is zeroed, and n labels of any shape.
- * ADAMW    The operands and parameters of adamw.h.
  */
 #ifndef XMEM_CORE_MAP_LIST_H
 #define XMEM_CORE_MAP_LIST_H
@@ -17,8 +16,7 @@
     X(NORMAL, normal)   \
     X(RANGE, range)     \
     X(DROPOUT, dropout) \
-    X(ONE_HOT, one_hot) \
-    X(ADAMW, adamw)
+    X(ONE_HOT, one_hot)
 // clang-format on
 
 #endif

@@ -1,4 +1,4 @@
-#include "core/map/adamw.h"
+#include "core/optimize/adamw.h"
 #include "core/cpu/kernels.h"
 #include "core/cpu/run.h"
 #include "core/cpu/vector.h"

@@ -3,9 +3,9 @@
 
 #include "core/call.h"
 #include "core/check.h"
-#include "core/map/adamw.h"
+#include "core/optimize/adamw.h"
 #include "tensor/element.h"
-#include "xmem/train.h"
+#include "xmem/optimize.h"
 
 typedef struct {
     XTensor *const *list[ROLES];

@@ -1,6 +1,6 @@
 /* The arithmetic of KERNEL_ADAMW, whose operands are real, with equal dimensions and rank 1 or more. */
-#ifndef XMEM_CORE_MAP_ADAMW_H
-#define XMEM_CORE_MAP_ADAMW_H
+#ifndef XMEM_CORE_OPTIMIZE_ADAMW_H
+#define XMEM_CORE_OPTIMIZE_ADAMW_H
 
 #include <float.h>
 #include <math.h>

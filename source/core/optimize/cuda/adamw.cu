@@ -1,5 +1,5 @@
 #include "core/cuda/grid.cuh"
-#include "core/map/adamw.h"
+#include "core/optimize/adamw.h"
 
 template <typename Wide, void update(Wide *, const Wide *)>
 static __global__ void adamw_kernel(CALL_PARAMETER, int64_t count) {

@@ -1,0 +1,6 @@
+#ifndef XMEM_CORE_OPTIMIZE_LIST_H
+#define XMEM_CORE_OPTIMIZE_LIST_H
+
+#define OPTIMIZE_KERNELS(X) X(ADAMW, adamw)
+
+#endif
