@@ -11,7 +11,7 @@ constexpr int64_t MOST_BLOCKS = 1 << 16; /* kernels loop over whatever is left *
 
 /* Kernels take the descriptor by value, and read it where the launch put it. */
 #define CALL_PARAMETER const __grid_constant__ KernelCall call
-static_assert(sizeof(KernelCall) < 4000, "a descriptor and a few more arguments must fit any launch");
+static_assert(sizeof(KernelCall) < 32000, "since CUDA 12.1 a launch takes 32,764 bytes of arguments");
 
 template <typename T> struct Exactly { using Type = T; };
 
