@@ -36,5 +36,5 @@ CUDA_CPPFLAGS := -DXMEM_CUDA $(addprefix -isystem ,$(CUDA_INCLUDE))
 
 # The static runtime opens the driver only when asked, so programs start on machines without one.
 CUDA_LIBS     := $(foreach folder,$(CUDA_LIBDIR),-L$(folder) -Wl,-rpath,$(folder)) \
-                 -lcusolver -lcublas -lcudart_static -lstdc++ -ldl -lrt
+                 -lcusolver -lcublas -lcublasLt -lcudart_static -lstdc++ -ldl -lrt
 endif

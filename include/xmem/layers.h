@@ -1,5 +1,6 @@
 /* Layers of a network that are faster, or smaller, than the operations that they stand for. The rules of
- * ops.h hold. */
+ * ops.h hold, and the tape records them. They take dense f16, bf16, f32 or f64, with under 2^31 rows and
+ * columns. */
 #ifndef XMEM_LAYERS_H
 #define XMEM_LAYERS_H
 
@@ -13,7 +14,8 @@ extern "C" {
 XTensor *xm_linear(const XTensor *x, const XTensor *weight, const XTensor *bias);
 
 /* xm_cross_entropy(xm_matmul(x, weight), labels), for x [..., k], weight [k, classes] and labels [...].
- * Neither this nor its gradient holds more than a part of the logits at a time. */
+ * Neither this nor its gradient holds more than 2^24 of the logits at a time, with some padding. Labels are
+ * checked as train.h describes. */
 XTensor *xm_linear_cross_entropy(const XTensor *x, const XTensor *weight, const XTensor *labels);
 
 #ifdef __cplusplus

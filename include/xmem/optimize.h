@@ -1,4 +1,12 @@
-/* Optimizers, which work in place on whole lists of tensors. */
+/* Optimizers, under the rules of ops.h. Each works in place on whole lists of real floats, in few launches.
+ *
+ * weights[i] is dense, and gradients[i] has its dtype, shape and device; it may be sparse. The optimizer's
+ * state is tensors of that shape and device too, which start as zeros and are f64 for f64 weights and f32 for
+ * all others. They can be flushed or saved like any tensor. Indices may differ in dtype and device.
+ *
+ * The whole list is checked before anything changes. A setting out of range, or a written tensor that
+ * overlaps itself or another at its index, is XM_ERR_ARGUMENT. Indices take effect in their order. A pool that
+ * spills needs room for one index at a time, and its limit changes no bit of the results. */
 #ifndef XMEM_OPTIMIZE_H
 #define XMEM_OPTIMIZE_H
 
@@ -8,6 +16,19 @@
 extern "C" {
 #endif
 
+/* The numbers are finite and at least 0. */
+typedef struct {
+    double rate;
+    double momentum;
+    double weight_decay; /* times the weight, it is added to the gradient */
+    bool nesterov;
+} XSgd;
+
+/* One step of SGD, as PyTorch defines it without dampening. Without momentum `velocities` is ignored, and may
+ * be NULL. Without decay too, a sparse gradient costs only its entries. */
+XStatus xm_sgd(XTensor *const *weights, XTensor *const *gradients, XTensor *const *velocities, size_t count,
+               XSgd settings);
+
 /* No field has a default. The usual values are 1e-3, 0.9, 0.999, 1e-8 and 0.01. */
 typedef struct {
     double rate;         /* at least 0 */
@@ -16,17 +37,18 @@ typedef struct {
     double weight_decay; /* at least 0 */
 } XAdamW;
 
-/* One step of AdamW, as PyTorch defines it, in place on a list of dense tensors of floats. Steps count
- * from 1.
- *
- * weights[i] and gradients[i] have one dtype and shape. means[i] and squares[i] hold the running averages of
- * the gradient and of its square: they have that shape too, start as zeros, and are f64 for f64 weights and
- * f32 for all others. They are the optimizer's whole state, and can be flushed or saved like any tensor.
- *
- * The whole list is checked before anything changes. A setting out of range, or a written tensor that
- * overlaps itself or another at its index, is XM_ERR_ARGUMENT. Indices take effect in their order. */
+/* One step of AdamW, as PyTorch defines it. Steps count from 1. means[i] and squares[i] hold the running
+ * averages of the gradient and of its square. */
 XStatus xm_adamw(XTensor *const *weights, XTensor *const *gradients, XTensor *const *means,
                  XTensor *const *squares, size_t count, int64_t step, XAdamW settings);
+
+/* Returns the 2-norm of all the gradients together, and if that is above `most`, multiplies them by
+ * most / norm. They lie on one device, which is not waited for. `most` is at least 0; infinity only measures.
+ *
+ * The norm is a scalar: f64 if any gradient is, and otherwise f32; for an empty list, 0 on the host. Its
+ * squares are summed in f64, and if that sum is not finite the gradients stay as they are. An element that is
+ * listed twice is counted and scaled twice. */
+XTensor *xm_clip_norm(XTensor *const *gradients, size_t count, double most);
 
 #ifdef __cplusplus
 }

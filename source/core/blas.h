@@ -1,11 +1,11 @@
 /* The operands of KERNEL_PRODUCT, c = alpha a b + beta c. Their leading axes are equal, and they are matrices
- * that a BLAS takes as they lie, c without a transposition. */
+ * that a BLAS takes as they lie, c without a transposition. It may be f32 for factors of 16 bits. */
 #ifndef XMEM_CORE_BLAS_H
 #define XMEM_CORE_BLAS_H
 
 #include "core/kernel.h"
 
-/* Its parameters. Where the host needs a workspace, beta is 0. */
+/* Its parameters. */
 enum { PRODUCT_ALPHA, PRODUCT_BETA, PRODUCT_TF32 };
 
 /* A real number to be passed by its address, for any dtype. */

@@ -43,6 +43,7 @@ void call_begin(Call *call, KernelId id) {
     memset(kernel->parameter, 0, sizeof kernel->parameter);
     kernel->rule = NULL;
     kernel->mistakes = NULL;
+    kernel->table = NULL;
     kernel->operand_count = 0;
 }
 
@@ -144,18 +145,21 @@ static void set_address(Operand *operand, char *data) {
     operand->data = has_keys ? data + sparse_values_offset(operand->entries) : data;
 }
 
-XStatus call_run(Call *call) {
-    const Device *device = tensor_device(call->use[0].tensor);
-    Launcher *launch = launchers[launcher_slot(device->backend)].launch;
+XStatus kernel_launch(XStream *stream, const KernelCall *kernel) {
+    Queue queue = stream_queue(stream);
+    Launcher *launch = launchers[launcher_slot(queue.device->backend)].launch;
     if (!launch)
-        return fail(XM_ERR_UNSUPPORTED, "%s has no kernels", device_name(device).text);
+        return fail(XM_ERR_UNSUPPORTED, "%s has no kernels", device_name(queue.device).text);
+    return launch(queue, kernel);
+}
 
-    XStream *stream = stream_current(device);
+XStatus call_run(Call *call) {
+    XStream *stream = stream_current(tensor_device(call->use[0].tensor));
     size_t count = call->kernel.operand_count;
     TRY(gate_enter(call->use, count, stream));
     for (size_t i = 0; i < count; i++)
         set_address(&call->kernel.operand[i], call->use[i].data);
-    XStatus status = launch(stream_queue(stream), &call->kernel);
+    XStatus status = kernel_launch(stream, &call->kernel);
     gate_leave(call->use, count, stream);
     return status;
 }

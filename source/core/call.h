@@ -39,7 +39,10 @@ XStatus call_flatten_lanes(Call *call);
 /* Takes the operands through the gate and launches the kernel, on their device's current stream. */
 XStatus call_run(Call *call);
 
-/* The same for a kernel that checks its data. Breaking the rule fails the call on the host, and on a GPU the
+/* The launch alone, for a caller that holds the operands and has set their addresses. */
+XStatus kernel_launch(XStream *stream, const KernelCall *kernel);
+
+/* As call_run, for a kernel that checks its data. Breaking the rule fails the call on the host, and on a GPU the
  * user's next wait. */
 XStatus call_run_checking(Call *call, const Rule *rule);
 

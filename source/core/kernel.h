@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "core/index/list.h"
+#include "core/layers/list.h"
 #include "core/linalg/list.h"
 #include "core/map/formula.h"
 #include "core/map/list.h"
@@ -30,6 +31,7 @@ extern "C" {
     OPTIMIZE_KERNELS(X) \
     REDUCE_KERNELS(X)   \
     INDEX_KERNELS(X)    \
+    LAYERS_KERNELS(X)   \
     SORT_KERNELS(X)     \
     SPARSE_KERNELS(X)   \
     LINALG_KERNELS(X)
@@ -57,6 +59,7 @@ typedef struct {
     double parameter[MAX_PARAMETERS];
     const Rule *rule;        /* of a kernel that checks its data, */
     MistakeRecord *mistakes; /* and where it leaves a mistake; NULL on the host, where it fails instead */
+    const Table *table;      /* of a kernel over lists; whoever copies the call must copy this too */
     size_t operand_count;
     Operand operand[MAX_OPERANDS];
 } KernelCall;

@@ -37,7 +37,7 @@ static XStatus check_gemm(const XTensor *c, const XTensor *a, const XTensor *b) 
     return tensor_check_writable(c);
 }
 
-static bool lies_transposed(const XTensor *matrices) {
+bool lies_transposed(const XTensor *matrices) {
     Layout layout;
     tensor_layout(matrices, &layout);
     return blas_matrix(&layout).transposed;
@@ -67,6 +67,16 @@ static void accumulate(Job *job, XTensor *c, double alpha, const XTensor *a, con
     job_run(job, &call, product_plan(&call, alpha, beta));
 }
 
+void job_product(Job *job, XTensor *c, double alpha, const XTensor *a, const XTensor *b, double beta) {
+    if (job->status == XM_OK && lies_transposed(c)) {
+        XTensor *turned = job_transposed(job, c);
+        const XTensor *left = job_transposed(job, b);
+        accumulate(job, turned, alpha, left, job_transposed(job, a), beta);
+    } else {
+        accumulate(job, c, alpha, a, b, beta);
+    }
+}
+
 static XStatus gemm(XTensor *c, double alpha, const XTensor *a, const XTensor *b, double beta) {
     TRY(check_gemm(c, a, b));
     if (tensor_count(c) == 0)
@@ -85,12 +95,8 @@ static XStatus gemm(XTensor *c, double alpha, const XTensor *a, const XTensor *b
         XTensor *packed = job_copy(&job, tensor_scratch, c);
         accumulate(&job, packed, alpha, a, b, beta);
         job_assign(&job, c, packed);
-    } else if (lies_transposed(c)) {
-        XTensor *turned = job_transposed(&job, c);
-        const XTensor *left = job_transposed(&job, b);
-        accumulate(&job, turned, alpha, left, job_transposed(&job, a), beta);
     } else {
-        accumulate(&job, c, alpha, a, b, beta);
+        job_product(&job, c, alpha, a, b, beta);
     }
     return job_end(&job, NULL, 0);
 }

@@ -78,6 +78,12 @@ XTensor *job_copy(Job *job, Maker *make, const XTensor *matrices);
 /* Whether a BLAS that counts in 32 bits takes the matrices as they lie. */
 bool suits_blas(const XTensor *matrices);
 
+/* Whether it takes them as the transposes of row-major ones. */
+bool lies_transposed(const XTensor *matrices);
+
+/* c = alpha a b + beta c, for matrices that suit a BLAS and are not empty. Neither factor overlaps c. */
+void job_product(Job *job, XTensor *c, double alpha, const XTensor *a, const XTensor *b, double beta);
+
 /* ---- kernels, as kernels.h and chore.h describe them; their tensors are row-major ---- */
 
 /* Runs a call with so many bytes of workspace as its last operand, or with none. */

@@ -1,6 +1,8 @@
 /* The kernels of linear algebra.
  *
- * PRODUCT  c [..., m, n], a [..., m, k] and b [..., k, n] as blas.h describes, and any workspace.
+ * PRODUCT         c [..., m, n], a [..., m, k] and b [..., k, n] as blas.h describes, and any workspace.
+ * BIASED_PRODUCT  c = a b + bias: one such matrix each, of real numbers, then the vector, and any workspace.
+ *                 It and c are row-major, and m, n and k are at least 2.
  *
  * The others are described in kernels.h.
  */
@@ -9,6 +11,7 @@
 
 #define LINALG_KERNELS(X)             \
     X(PRODUCT, product)               \
+    X(BIASED_PRODUCT, biased_product) \
     X(CHOLESKY, cholesky)             \
     X(CHOLESKY_SOLVE, cholesky_solve) \
     X(LEAST_SQUARES, least_squares)   \

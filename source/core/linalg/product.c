@@ -11,6 +11,10 @@ bool xm_allow_tf32(bool allowed) {
     return before;
 }
 
+bool tf32_is_allowed(void) {
+    return allows_tf32;
+}
+
 static bool lie_one_below_the_other(const Operand *matrices) {
     BlasMatrix form = blas_matrix(&matrices->layout);
     return !form.transposed && last_stride(matrices, 3) == last_dim(matrices, 2) * form.lead;

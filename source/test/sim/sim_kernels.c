@@ -1,6 +1,6 @@
 /* The simulated device's kernels are the host's, run when their turn comes on the memory behind its
  * addresses. */
-#include "core/kernel.h"
+#include "core/optimize/table.h"
 #include "test/sim/machine.h"
 
 static void translate(Operand *operand) {
@@ -24,7 +24,27 @@ static void run(void *argument) {
     (void)cpu_launch((Queue){0}, call);
 }
 
+typedef struct {
+    KernelCall call;
+    Table table;
+} TableCall;
+
+static void run_table(void *argument) {
+    TableCall *both = argument;
+    for (int i = 0; !both->table.is_strided && i < both->table.count; i++) {
+        TableEntry *entry = &both->table.entry[i];
+        for (int role = 0; role < both->table.roles; role++) {
+            size_t bytes = (size_t)entry->count * xm_dtype_size(role_dtype(entry->dtype, role));
+            entry->data[role] = sim_translate(entry->data[role], bytes);
+        }
+    }
+    both->call.table = &both->table;
+    run(&both->call);
+}
+
 static XStatus launch(Queue queue, const KernelCall *call) {
+    if (call->table)
+        return sim_launch(queue, run_table, &(TableCall){*call, *call->table}, sizeof(TableCall));
     return sim_launch(queue, run, call, sizeof *call);
 }
 

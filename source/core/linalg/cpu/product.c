@@ -46,7 +46,7 @@ bool cpu_product_needs_workspace(const KernelCall *call) {
             blas_matrix(&operand->layout).lead > INT_MAX)
             return true;
     }
-    return call->operand[0].dtype != run_dtype(call->operand[0].dtype);
+    return call->operand[1].dtype != run_dtype(call->operand[1].dtype);
 }
 
 static void multiply_whole(const KernelCall *call, int64_t batch) {
@@ -70,13 +70,13 @@ typedef struct {
     Matrix wide;
 } Tile;
 
-static void move_tile(const Tile *tile, int64_t top, int64_t left, int64_t rows, int64_t columns) {
+static void move_tile(const Tile *tile, XAccess access, int64_t top, int64_t left, int64_t rows, int64_t columns) {
     const Operand *operand = tile->operand;
     int64_t corner = tile->offset + top * last_stride(operand, 2) + left * last_stride(operand, 1);
     for (int64_t row = 0; row < rows; row++) {
         Run run = {operand, corner + row * last_stride(operand, 2), columns};
         char *array = (char *)tile->wide.data + (size_t)row * tile->row_bytes;
-        if (operand->access == XM_READ)
+        if (access == XM_READ)
             run_widen(run, array);
         else
             run_narrow(run, array);
@@ -84,7 +84,7 @@ static void move_tile(const Tile *tile, int64_t top, int64_t left, int64_t rows,
 }
 
 static void multiply_in_tiles(const KernelCall *call, int64_t batch) {
-    const Operand *workspace = &call->operand[3];
+    const Operand *workspace = &call->operand[call->operand_count - 1];
     XDType wide = run_dtype(call->operand[0].dtype);
     size_t room = (size_t)operand_count(workspace) / 3 / xm_dtype_size(wide);
     int64_t side = (int64_t)1 << floor_log2(room) / 2;
@@ -97,17 +97,20 @@ static void multiply_in_tiles(const KernelCall *call, int64_t batch) {
     }
 
     Extent whole = whole_extent(call);
+    double beta = call->parameter[PRODUCT_BETA];
     for (int64_t top = 0; top < whole.m; top += side) {
         for (int64_t left = 0; left < whole.n; left += side) {
             Extent part = {lesser(side, whole.m - top), lesser(side, whole.n - left), 0};
+            if (beta != 0)
+                move_tile(&tile[0], XM_READ, top, left, part.m, part.n);
             for (int64_t inner = 0; inner < whole.k; inner += side) {
                 part.k = lesser(side, whole.k - inner);
-                move_tile(&tile[1], top, inner, part.m, part.k);
-                move_tile(&tile[2], inner, left, part.k, part.n);
+                move_tile(&tile[1], XM_READ, top, inner, part.m, part.k);
+                move_tile(&tile[2], XM_READ, inner, left, part.k, part.n);
                 gemm(wide, part, tile[0].wide, tile[1].wide, tile[2].wide, call->parameter[PRODUCT_ALPHA],
-                     inner > 0);
+                     inner > 0 ? 1 : beta);
             }
-            move_tile(&tile[0], top, left, part.m, part.n);
+            move_tile(&tile[0], XM_WRITE, top, left, part.m, part.n);
         }
     }
 }
@@ -119,4 +122,18 @@ XStatus cpu_product(const KernelCall *call) {
     for (int64_t batch = 0; batch < batches; batch++)
         (tiled ? multiply_in_tiles : multiply_whole)(call, batch);
     return XM_OK;
+}
+
+static void copy_bias(const KernelCall *call, int64_t begin, int64_t end) {
+    const Operand *c = &call->operand[0];
+    size_t bytes = (size_t)last_dim(c, 1) * xm_dtype_size(c->dtype);
+    for (int64_t row = begin; row < end; row++)
+        memcpy(c->data + (size_t)row * bytes, call->operand[3].data, bytes);
+}
+
+XStatus cpu_biased_product(const KernelCall *call) {
+    cpu_for(call, last_dim(&call->operand[0], 2), last_dim(&call->operand[0], 1), copy_bias);
+    KernelCall adding = *call;
+    adding.parameter[PRODUCT_BETA] = 1;
+    return cpu_product(&adding);
 }

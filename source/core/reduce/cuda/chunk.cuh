@@ -83,6 +83,40 @@ inline __host__ __device__ bool starts_chunk(const void *address) {
     return reinterpret_cast<uintptr_t>(address) % sizeof(Chunk) == 0;
 }
 
+/* A chunk's worth of adjacent numbers at any address, of which `count` may be there. `rest` stands for others. */
+template <typename T> __device__ Numbers<T> load_numbers(XDType dtype, const T *from, int count, Wide<T> rest) {
+    if (count >= IN_A_CHUNK<T> && starts_chunk(from))
+        return widen_chunk<T>(dtype, *reinterpret_cast<const Chunk *>(from));
+    Numbers<T> numbers;
+#pragma unroll
+    for (int i = 0; i < IN_A_CHUNK<T>; i++)
+        numbers.at[i] = i < count ? widen(dtype, from[i]) : rest;
+    return numbers;
+}
+
+template <typename T> __device__ void store_numbers(XDType dtype, T *to, int count, const Numbers<T> &numbers) {
+    Chunk chunk = narrow_chunk<T>(dtype, numbers);
+    if (count >= IN_A_CHUNK<T> && starts_chunk(to)) {
+        *reinterpret_cast<Chunk *>(to) = chunk;
+        return;
+    }
+#pragma unroll
+    for (int i = 0; i < IN_A_CHUNK<T>; i++)
+        if (i < count)
+            to[i] = same_bits<Pack<T, IN_A_CHUNK<T>>>(chunk).at[i];
+}
+
+/* Good to a few roundings of the row's greatest term, which is 1. */
+inline __device__ float exp_of_deficit(float x) {
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * static_cast<float>(M_LOG2E)));
+    return power;
+}
+
+inline __device__ double exp_of_deficit(double x) {
+    return exp(x);
+}
+
 /* Starts a copy to shared memory that needs no registers. */
 inline __device__ void start_copy(Chunk *to, const Chunk *from) {
 #if __CUDA_ARCH__ >= 800

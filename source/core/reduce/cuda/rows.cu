@@ -11,17 +11,6 @@ struct Plus {
     }
 };
 
-/* Good to a few roundings of the row's greatest term, which is 1. */
-static __device__ float exp_of_deficit(float x) {
-    float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * static_cast<float>(M_LOG2E)));
-    return power;
-}
-
-static __device__ double exp_of_deficit(double x) {
-    return exp(x);
-}
-
 template <typename Row, typename Real = typename Row::Real> __device__ Real greatest(const Row &row) {
     return row.fold(
         Real{-INFINITY}, [](Real a, Real b) { return fmax(a, b); }, [](Real x) { return x; });

@@ -1,0 +1,126 @@
+/* A warp takes a row of the part, in stretches of a few chunks for each of its threads. */
+#include <cfloat>
+
+#include "core/cuda/mistake.cuh"
+#include "core/layers/logits.h"
+#include "core/reduce/cuda/teams.cuh"
+
+constexpr int CHUNKS_AT_ONCE = 4;
+
+/* The numbers of one thread in the stretch from `start` on. Past the row's end they are -infinity. */
+template <typename T> struct Stretch {
+    static constexpr int N = IN_A_CHUNK<T>, LENGTH = CHUNKS_AT_ONCE * WARP * N;
+    Numbers<T> chunk[CHUNKS_AT_ONCE];
+    XDType dtype;
+    T *row;
+    int first, length;
+
+    __device__ Stretch(const Operand &logits, int64_t index, int start)
+        : dtype(logits.dtype), row(reinterpret_cast<T *>(logits.data) + index * logits.layout.stride[0]),
+          first(start + static_cast<int>(threadIdx.x) % WARP * N),
+          length(static_cast<int>(logits.layout.dim[1])) {
+        if (start + LENGTH <= length && starts_chunk(row)) {
+            Chunk loaded[CHUNKS_AT_ONCE];
+            for (int i = 0; i < CHUNKS_AT_ONCE; i++)
+                loaded[i] = *reinterpret_cast<const Chunk *>(row + column(i));
+            for (int i = 0; i < CHUNKS_AT_ONCE; i++)
+                chunk[i] = widen_chunk<T>(dtype, loaded[i]);
+        } else {
+            for (int i = 0; i < CHUNKS_AT_ONCE; i++)
+                chunk[i] = load_numbers(dtype, row + column(i), length - column(i), -INFINITY);
+        }
+    }
+    __device__ int column(int i) const {
+        return first + i * WARP * N;
+    }
+    template <typename Visit> __device__ void each(Visit visit) {
+#pragma unroll
+        for (int i = 0; i < CHUNKS_AT_ONCE; i++)
+#pragma unroll
+            for (int k = 0; k < N; k++)
+                visit(chunk[i].at[k], column(i) + k);
+    }
+    __device__ void store() const {
+#pragma unroll
+        for (int i = 0; i < CHUNKS_AT_ONCE; i++)
+            store_numbers(dtype, row + column(i), length - column(i), chunk[i]);
+    }
+};
+
+/* The total of exp(x - most). It starts from the least finite number, which -infinity leaves as it is. */
+template <typename Real> struct Powers {
+    Real most = sizeof(Real) == sizeof(float) ? -FLT_MAX : -DBL_MAX, total = 0;
+
+    __device__ void raise(Real greatest) {
+        total *= exp_of_deficit(most - greatest);
+        most = greatest;
+    }
+};
+
+template <typename T> static __global__ void __launch_bounds__(BLOCK) survey_kernel(CALL_PARAMETER) {
+    using Real = Wide<T>;
+    const Operand &logits = call.operand[LOGITS];
+    int64_t row = grid_thread() / WARP;
+    if (row >= logits.layout.dim[0])
+        return;
+    Powers<Real> powers;
+    for (int start = 0; start < logits.layout.dim[1]; start += Stretch<T>::LENGTH) {
+        Stretch<T> stretch(logits, row, start);
+        Real most = powers.most;
+        stretch.each([&](Real x, int) { most = fmax(most, x); });
+        powers.raise(most);
+        stretch.each([&](Real x, int) { powers.total += exp_of_deficit(x - most); });
+    }
+    Real most = powers.most;
+    for (int distance = 1; distance < WARP; distance *= 2)
+        most = fmax(most, from_lane_across(most, distance));
+    powers.raise(most);
+    for (int distance = 1; distance < WARP; distance *= 2)
+        powers.total += from_lane_across(powers.total, distance);
+    if (threadIdx.x % WARP != 0)
+        return;
+    finish_survey(&call, row, most + log(static_cast<double>(powers.total)));
+    if (call.rule && !label_is_class(&call, row))
+        leave_mistake(call, label_mistake(&call, row));
+}
+
+/* A warp takes one stretch. The log-sum-exp is subtracted in two pieces, since Real cannot hold it. */
+template <typename T>
+static __global__ void __launch_bounds__(BLOCK) gradient_kernel(CALL_PARAMETER, Divisor stretches) {
+    using Real = Wide<T>;
+    const Operand &logits = call.operand[LOGITS];
+    auto warp = static_cast<uint32_t>(grid_thread() / WARP);
+    uint32_t row = stretches.quotient(warp);
+    if (row >= logits.layout.dim[0])
+        return;
+    Stretch<T> stretch(logits, row, static_cast<int>(warp - row * stretches.value) * Stretch<T>::LENGTH);
+    double log_total = *row_number(&call, LOG_TOTALS, row);
+    auto high = static_cast<Real>(log_total), low = static_cast<Real>(log_total - high);
+    auto given = static_cast<Real>(loss_gradient(&call, row));
+    auto label = static_cast<int>(label_column(&call, row));
+    stretch.each(
+        [=](Real &x, int column) { x = given * (exp_of_deficit(x - high - low) - (column == label ? 1 : 0)); });
+    stretch.store();
+}
+
+/* Parts are small enough for a grid to cover one. */
+template <typename T> static XStatus survey(Queue queue, const KernelCall *call) {
+    return launch(queue, survey_kernel<T>, last_dim(&call->operand[LOGITS], 2), BLOCK / WARP, *call);
+}
+
+template <typename T> static XStatus gradient(Queue queue, const KernelCall *call) {
+    const Operand *logits = &call->operand[LOGITS];
+    int64_t stretches = divided_up(last_dim(logits, 1), Stretch<T>::LENGTH);
+    return launch(queue, gradient_kernel<T>, last_dim(logits, 2) * stretches, BLOCK / WARP, *call,
+                  Divisor(stretches));
+}
+
+XStatus cuda_survey_logits(Queue queue, const KernelCall *call) {
+    XDType dtype = call->operand[LOGITS].dtype;
+    return (dtype == XM_F64 ? survey<double> : dtype == XM_F32 ? survey<float> : survey<Half>)(queue, call);
+}
+
+XStatus cuda_logits_gradient(Queue queue, const KernelCall *call) {
+    XDType dtype = call->operand[LOGITS].dtype;
+    return (dtype == XM_F64 ? gradient<double> : dtype == XM_F32 ? gradient<float> : gradient<Half>)(queue, call);
+}

@@ -1,0 +1,90 @@
+/* A product with a bias, and its gradient. */
+#include "core/grad/rule.h"
+#include "core/layers/factors.h"
+#include "core/linalg/product.h"
+#include "xmem.h"
+
+enum { X, WEIGHT, BIAS };
+
+static XStatus check_linear(const XTensor *x, const XTensor *weight, const XTensor *bias) {
+    TRY(check_factors(x, weight));
+    TRY(check_alike(weight, bias));
+    TRY(check_dense(bias));
+    if (!has_dims(bias, 1, &tensor_dims(weight)[1]))
+        return fail_pair(XM_ERR_SHAPE, "the bias is not a vector as long as the weight's rows", weight, bias);
+    return XM_OK;
+}
+
+static void biased_product(Job *job, XTensor *c, const XTensor *a, const XTensor *b, const XTensor *bias) {
+    if (!tensor_is_row_major(bias))
+        bias = job_packed(job, bias);
+    if (job->status != XM_OK)
+        return;
+    Call call;
+    call_begin(&call, KERNEL_BIASED_PRODUCT);
+    call_operand(&call, c, XM_WRITE);
+    call_operand(&call, a, XM_READ);
+    call_operand(&call, b, XM_READ);
+    size_t workspace = product_plan(&call, 1, 0);
+    call_operand(&call, bias, XM_READ);
+    job_run(job, &call, workspace);
+}
+
+static void fill_result(Job *job, XTensor *result, const XTensor *x, const XTensor *weight, const XTensor *bias) {
+    int64_t terms = rows_of(weight);
+    bool is_fused = leading_count(x) > 1 && terms > 1 && columns_of(weight) > 1;
+    if (!is_fused)
+        job_assign(job, result, bias);
+    if (terms == 0)
+        return;
+    XTensor *c = job_rows(job, result);
+    const XTensor *a = job_rows(job, x);
+    const XTensor *b = job_rows(job, weight);
+    if (is_fused)
+        biased_product(job, c, a, b, bias);
+    else
+        job_product(job, c, 1, a, b, 1);
+}
+
+static XTensor *linear(const XTensor *x, const XTensor *weight, const XTensor *bias) {
+    TRY_OR_NULL(check_linear(x, weight, bias));
+    XShape shape = xm_shape(x);
+    shape.dim[shape.rank - 1] = columns_of(weight);
+    Job job;
+    job_begin(&job, x, x->rank);
+    XTensor *result = job_make(&job, tensor_new, x->dtype, shape.rank, shape.dim);
+    if (result && tensor_count(result) > 0)
+        fill_result(&job, result, x, weight, bias);
+    return job_result(&job, result);
+}
+
+static XStatus weight_backward(Node *node) {
+    bool fresh = false;
+    XTensor *sums = gradient_accumulator(node, WEIGHT, &fresh);
+    if (!sums)
+        return noted_cause()->status;
+    Job job;
+    job_begin(&job, node->gradient, node->gradient->rank);
+    const XTensor *turned = job_transposed(&job, job_rows(&job, node->saved[X]));
+    job_add_product(&job, sums, fresh, turned, job_rows(&job, node->gradient));
+    return job_end(&job, NULL, 0);
+}
+
+/* The column sum comes first, while the gradient may still be in the cache. */
+static XStatus linear_backward(Node *node) {
+    if (wants_gradient(node, BIAS))
+        TRY(gradient_add(node, BIAS, node->gradient));
+    if (wants_gradient(node, WEIGHT))
+        TRY(weight_backward(node));
+    if (wants_gradient(node, X))
+        TRY(gradient_give(node, X, xm_matmul(node->gradient, xm_transpose(node->saved[WEIGHT], 0, 1))));
+    return XM_OK;
+}
+
+XTensor *xm_linear(const XTensor *x, const XTensor *weight, const XTensor *bias) {
+    if (!x || !weight || !bias)
+        return MISSING_RESULT();
+    XTensor *result = linear(x, weight, bias);
+    return DELIVER(RECORD(result, linear_backward, .input = {x, weight, bias},
+                          .saved = {is_recorded(weight) ? x : NULL, is_recorded(x) ? weight : NULL}));
+}

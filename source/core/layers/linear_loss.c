@@ -1,0 +1,205 @@
+/* Cross-entropy behind a product, a part of the logits at a time.
+ *
+ * Parts are cut across the classes before the rows. Each class's weights then get their gradient from one
+ * product, and only the gradient of x, which is the smaller, is read and written again. */
+#include <stdlib.h>
+
+#include "core/grad/rule.h"
+#include "core/layers/factors.h"
+#include "core/layers/logits.h"
+#include "core/linalg/product.h"
+#include "xmem.h"
+
+/* The inputs, and then what else the tape keeps. */
+enum { X, WEIGHT, SAVED_LABELS, SAVED_TOTALS };
+
+static const Rule LABEL_RULE = {"xm_linear_cross_entropy", "label of row", "classes"};
+
+/* ---- parts ---- */
+
+enum {
+    PART_LOGITS = 1 << 24,
+    FEWEST_CLASSES = 2048, /* where there are so many */
+    MOST_CLASSES = 8192,
+    MOST_ROWS = 1 << 16,
+    TILE = 256,       /* of a GPU's product */
+    ALIGNED_COUNT = 8 /* of any dtype */
+};
+
+typedef struct {
+    Range rows, classes;
+} Part;
+
+typedef struct Pass Pass;
+
+/* What a pass does with one part, whose logits have just been computed from these factors. */
+typedef void PartWork(Job *job, const Pass *pass, Part part, XTensor *logits, const XTensor *x,
+                      const XTensor *weight);
+
+struct Pass {
+    PartWork *work;
+    const XTensor *x, *weight;       /* as matrices */
+    const XTensor *vector[PICKED + 1]; /* the kernel's operands after the first */
+    XTensor *x_gradient, *weight_gradient; /* each NULL unless it is wanted */
+    bool weight_is_fresh;
+};
+
+/* An odd count would keep a GPU's products from their fast kernels, so the last few classes go alone. */
+static int64_t classes_in_part(int64_t rows, int64_t left) {
+    const char *tune = getenv("TUNE_CLASSES");
+    int64_t most = (int64_t)clamp_size(round_down((size_t)(PART_LOGITS / rows), TILE), FEWEST_CLASSES, MOST_CLASSES);
+    if (tune) most = atoi(tune);
+    if (left > most)
+        return most;
+    return left > TILE ? left - left % ALIGNED_COUNT : left;
+}
+
+static XStatus run_part(const Job *whole, const Pass *pass, Part part) {
+    Job job = {.pool = whole->pool, .dtype = whole->dtype};
+    Range terms = {0, rows_of(pass->weight)};
+    const XTensor *x = job_block(&job, pass->x, part.rows, terms);
+    const XTensor *weight = job_aligned(&job, job_block(&job, pass->weight, terms, part.classes));
+    XTensor *logits = job_padded(&job, part.rows.count, part.classes.count, false);
+    job_product(&job, logits, 1, x, weight, 0);
+    if (job.status == XM_OK)
+        pass->work(&job, pass, part, logits, x, weight);
+    return job_end(&job, NULL, 0);
+}
+
+static void run_pass(Job *job, const Pass *pass) {
+    if (job->status != XM_OK)
+        return;
+    int64_t rows = rows_of(pass->x);
+    int64_t classes = columns_of(pass->weight);
+    int64_t most_rows = lesser(PART_LOGITS / lesser(classes, FEWEST_CLASSES), MOST_ROWS);
+    for (Range some = {0, 0}; some.first < classes; some.first += some.count) {
+        some.count = classes_in_part(rows, classes - some.first);
+        for (int64_t row = 0; row < rows && job->status == XM_OK; row += most_rows)
+            job->status = run_part(job, pass, (Part){{row, lesser(most_rows, rows - row)}, some});
+    }
+}
+
+static void begin_kernel(Call *call, KernelId id, const Pass *pass, Part part, XTensor *logits) {
+    bool surveys = id == KERNEL_SURVEY_LOGITS;
+    call_begin(call, id);
+    call->kernel.parameter[FIRST_ROW] = (double)part.rows.first;
+    call->kernel.parameter[FIRST_CLASS] = (double)part.classes.first;
+    call->kernel.parameter[CLASS_COUNT] = (double)columns_of(pass->weight);
+    call_operand(call, logits, surveys ? XM_READ : XM_READ_WRITE);
+    call_operand(call, pass->vector[ROW_LABELS], XM_READ);
+    for (int i = LOG_TOTALS; i <= PICKED && pass->vector[i]; i++)
+        call_operand(call, pass->vector[i], surveys ? XM_READ_WRITE : XM_READ);
+}
+
+/* Without terms every logit is 0, as it is with one term of zeros. */
+static void take_factors(Job *job, Pass *pass, const XTensor *x, const XTensor *weight) {
+    bool has_terms = rows_of(weight) > 0;
+    pass->x = has_terms ? job_rows(job, x) : job_matrices(job, tensor_zeros, leading_count(x), 1);
+    pass->weight = has_terms ? weight : job_matrices(job, tensor_zeros, 1, columns_of(weight));
+}
+
+/* ---- forward ---- */
+
+static XStatus check_loss(const XTensor *x, const XTensor *weight, const XTensor *labels) {
+    TRY(check_factors(x, weight));
+    TRY(check_same_device(x, labels));
+    TRY(check_dense(labels));
+    if (!lane_is_integer(labels->dtype))
+        return fail(XM_ERR_UNSUPPORTED, "it takes integer labels without lanes, not %s", tensor_text(labels).text);
+    if (!has_dims(labels, x->rank - 1, tensor_dims(x)))
+        return fail_pair(XM_ERR_SHAPE, "each row of x needs one label", x, labels);
+    if (columns_of(weight) == 0 && tensor_count(labels) > 0)
+        return fail_pair(XM_ERR_SHAPE, "the weight has no class for a label to name", weight, labels);
+    return XM_OK;
+}
+
+static void survey_part(Job *job, const Pass *pass, Part part, XTensor *logits, const XTensor *x,
+                        const XTensor *weight) {
+    (void)x, (void)weight;
+    Call call;
+    begin_kernel(&call, KERNEL_SURVEY_LOGITS, pass, part, logits);
+    job->status = part.classes.first == 0 ? call_run_checking(&call, &LABEL_RULE) : call_run(&call);
+}
+
+/* The losses, and in `totals` each row's log-sum-exp. */
+static XTensor *linear_loss(const XTensor *x, const XTensor *weight, const XTensor *labels, XTensor **totals) {
+    TRY_OR_NULL(check_loss(x, weight, labels));
+    int64_t rows = tensor_count(labels);
+    Job job;
+    job_begin(&job, x, x->rank);
+    XTensor *losses = job_make(&job, tensor_new, x->dtype, labels->rank, tensor_dims(labels));
+    XTensor *log_totals = job_make(&job, tensor_scratch, XM_F64, 1, &rows);
+    if (rows > 0) {
+        Pass pass = {.work = survey_part};
+        take_factors(&job, &pass, x, weight);
+        pass.vector[ROW_LABELS] = job_reshaped(&job, labels, 1, &rows);
+        pass.vector[LOG_TOTALS] = log_totals;
+        pass.vector[LOSSES] = job_reshaped(&job, losses, 1, &rows);
+        pass.vector[PICKED] = job_make(&job, tensor_scratch, XM_F64, 1, &rows);
+        run_pass(&job, &pass);
+    }
+    TRY_OR_NULL(job_end(&job, (XTensor *[]){losses, log_totals}, 2));
+    *totals = log_totals;
+    return losses;
+}
+
+/* ---- backward ---- */
+
+static void differentiate_part(Job *job, const Pass *pass, Part part, XTensor *logits, const XTensor *x,
+                               const XTensor *weight) {
+    Call call;
+    begin_kernel(&call, KERNEL_LOGITS_GRADIENT, pass, part, logits);
+    job->status = call_run(&call);
+    Range terms = {0, rows_of(weight)};
+    if (pass->x_gradient) {
+        XTensor *sums = job_block(job, pass->x_gradient, part.rows, terms);
+        job_product(job, sums, 1, logits, job_transposed(job, weight), part.classes.first == 0 ? 0 : 1);
+    }
+    if (pass->weight_gradient) {
+        XTensor *sums = job_block(job, pass->weight_gradient, terms, part.classes);
+        job_add_product(job, sums, pass->weight_is_fresh && part.rows.first == 0, job_transposed(job, x), logits);
+    }
+}
+
+/* The logits have to come out as they did, so TF32 is allowed as it was then. The gradient of x is summed in
+ * 32 bits at least. */
+static XStatus linear_loss_backward(Node *node) {
+    const XTensor *x = node->saved[X];
+    int64_t rows = leading_count(x);
+    Pass pass = {.work = differentiate_part};
+    if (wants_gradient(node, WEIGHT)) {
+        pass.weight_gradient = gradient_accumulator(node, WEIGHT, &pass.weight_is_fresh);
+        if (!pass.weight_gradient)
+            return noted_cause()->status;
+    }
+    Job job = {.pool = node->pool, .dtype = x->dtype};
+    XTensor *sums = NULL;
+    if (wants_gradient(node, X)) {
+        sums = job_make(&job, tensor_new, lane_wide(x->dtype), x->rank, tensor_dims(x));
+        pass.x_gradient = job_rows(&job, sums);
+    }
+    take_factors(&job, &pass, x, node->saved[WEIGHT]);
+    pass.vector[ROW_LABELS] = job_reshaped(&job, node->saved[SAVED_LABELS], 1, &rows);
+    pass.vector[LOG_TOTALS] = node->saved[SAVED_TOTALS];
+    pass.vector[LOSSES] = job_reshaped(&job, node->gradient, 1, &rows);
+    bool allowed = xm_allow_tf32(node->whole[0]);
+    run_pass(&job, &pass);
+    xm_allow_tf32(allowed);
+    TRY(job_end(&job, &sums, 1));
+    if (!sums)
+        return XM_OK;
+    XStatus status = gradient_add(node, X, sums->dtype == x->dtype ? sums : xm_cast(sums, x->dtype));
+    xm_release(sums);
+    return status;
+}
+
+XTensor *xm_linear_cross_entropy(const XTensor *x, const XTensor *weight, const XTensor *labels) {
+    if (!x || !weight || !labels)
+        return MISSING_RESULT();
+    XTensor *totals = NULL;
+    XTensor *losses = linear_loss(x, weight, labels, &totals);
+    losses = RECORD(losses, linear_loss_backward, .input = {x, weight}, .saved = {x, weight, labels, totals},
+                    .whole = {tf32_is_allowed()});
+    xm_release(totals);
+    return DELIVER(losses);
+}

@@ -1,0 +1,82 @@
+/* The kernels that work on one part of the logits: some of the rows, by some of the classes. The parts of a
+ * row come in the order of their classes.
+ *
+ * SURVEY_LOGITS    Adds the part to each row's log-sum-exp, and with the last part writes the loss.
+ * LOGITS_GRADIENT  Turns the part into its gradient. */
+#ifndef XMEM_CORE_LAYERS_LOGITS_H
+#define XMEM_CORE_LAYERS_LOGITS_H
+
+#include "core/kernel.h"
+
+/* The operands. The first is the part, a matrix with adjacent columns. The others are vectors over all rows. */
+enum {
+    LOGITS,
+    ROW_LABELS,
+    LOG_TOTALS, /* f64; NaN where the label is no class */
+    LOSSES,     /* or their gradient */
+    PICKED      /* f64: the label's logit, for the survey alone */
+};
+
+enum { FIRST_ROW, FIRST_CLASS, CLASS_COUNT };
+
+/* Where a vector has its element for a row of the part. */
+PORTABLE int64_t row_place(const KernelCall *call, int operand, int64_t row) {
+    return ((int64_t)call->parameter[FIRST_ROW] + row) * call->operand[operand].layout.stride[0];
+}
+
+PORTABLE double *row_number(const KernelCall *call, int operand, int64_t row) {
+    return (double *)call->operand[operand].data + row_place(call, operand, row);
+}
+
+PORTABLE uint64_t row_label(const KernelCall *call, int64_t row) {
+    const Operand *labels = &call->operand[ROW_LABELS];
+    return load_u64(labels->dtype, labels->data, row_place(call, ROW_LABELS, row));
+}
+
+PORTABLE bool label_is_class(const KernelCall *call, int64_t row) {
+    return row_label(call, row) < (uint64_t)call->parameter[CLASS_COUNT];
+}
+
+PORTABLE Mistake label_mistake(const KernelCall *call, int64_t row) {
+    Mistake mistake = {call->rule, (int64_t)call->parameter[FIRST_ROW] + row, row_label(call, row),
+                       (int64_t)call->parameter[CLASS_COUNT],
+                       lane_is_signed_integer(call->operand[ROW_LABELS].dtype)};
+    return mistake;
+}
+
+/* The label's column within the part, or -1. */
+PORTABLE int64_t label_column(const KernelCall *call, int64_t row) {
+    uint64_t column = row_label(call, row) - (uint64_t)call->parameter[FIRST_CLASS];
+    return column < (uint64_t)call->operand[LOGITS].layout.dim[1] ? (int64_t)column : -1;
+}
+
+PORTABLE double loss_gradient(const KernelCall *call, int64_t row) {
+    return load_f64(call->operand[LOSSES].dtype, call->operand[LOSSES].data, row_place(call, LOSSES, row));
+}
+
+/* log(exp(a) + exp(b)), which NaN reaches. */
+PORTABLE double log_of_both(double a, double b) {
+    if (a == -INFINITY || b == -INFINITY)
+        return a == -INFINITY ? b : a;
+    return fmax(a, b) + log1p(exp(-fabs(a - b)));
+}
+
+/* Ends the survey of a row, whose logits in this part have that log-sum-exp. */
+PORTABLE void finish_survey(const KernelCall *call, int64_t row, double log_total) {
+    const Operand *logits = &call->operand[LOGITS];
+    double *so_far = row_number(call, LOG_TOTALS, row);
+    double *picked = row_number(call, PICKED, row);
+    if (call->parameter[FIRST_CLASS] == 0) {
+        *so_far = label_is_class(call, row) ? log_total : NAN;
+        *picked = 0;
+    } else {
+        *so_far = log_of_both(*so_far, log_total);
+    }
+    int64_t column = label_column(call, row);
+    if (column >= 0)
+        *picked = load_f64(logits->dtype, logits->data, row * logits->layout.stride[0] + column);
+    if (call->parameter[FIRST_CLASS] + (double)logits->layout.dim[1] == call->parameter[CLASS_COUNT])
+        store_f64(logits->dtype, call->operand[LOSSES].data, row_place(call, LOSSES, row), *so_far - *picked);
+}
+
+#endif

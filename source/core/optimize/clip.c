@@ -1,0 +1,64 @@
+/* Clipping a list to a global norm. The factor stays on the device, so nothing waits for it. */
+#include "core/check.h"
+#include "core/optimize/lists.h"
+#include "tensor/element.h"
+#include "xmem/optimize.h"
+
+static XStatus check_clip(XTensor *const *gradients, size_t count, double most) {
+    if (!(most >= 0))
+        return fail(XM_ERR_ARGUMENT, "the norm is to be at most %g, which must be at least 0", most);
+    if (count > 0 && !gradients)
+        return fail(XM_ERR_ARGUMENT, "the list of %zu gradients is NULL", count);
+    for (size_t i = 0; i < count; i++) {
+        TRY(check_floats(gradients[i]));
+        TRY(tensor_check_writable(gradients[i]));
+        if (tensor_device(gradients[i]) != tensor_device(gradients[0]))
+            return fail(XM_ERR_ARGUMENT, "the devices differ: gradients[0] is %s and gradients[%zu] is %s",
+                        tensor_text(gradients[0]).text, i, tensor_text(gradients[i]).text);
+    }
+    return XM_OK;
+}
+
+static XStatus total_norm(XTensor *norm, XTensor *sums, double most) {
+    Call call;
+    call_begin(&call, KERNEL_TOTAL_NORM);
+    call.kernel.parameter[0] = most;
+    call_operand(&call, norm, XM_WRITE);
+    call_operand(&call, sums, XM_READ_WRITE);
+    return call_run(&call);
+}
+
+static XStatus measure_and_scale(XTensor *norm, XTensor *sums, XTensor *const *gradients, size_t count,
+                                 double most) {
+    Lists measuring = {KERNEL_SUM_SQUARES, 1, count, {gradients}, .sums = sums};
+    Lists scaling = {KERNEL_RESCALE, 1, count, {gradients}, .sums = sums};
+    bool may_scale = most < INFINITY;
+    if (may_scale)
+        TRY(lists_prepare(&scaling));
+    TRY(lists_run(&measuring, 0, count));
+    TRY(total_norm(norm, sums, most));
+    return may_scale ? lists_run(&scaling, 0, count) : XM_OK;
+}
+
+static XTensor *clip_norm(XTensor *const *gradients, size_t count, double most) {
+    TRY_OR_NULL(check_clip(gradients, count, most));
+    XDType dtype = XM_F32;
+    int64_t length = FIRST_SUM;
+    for (size_t i = 0; i < count; i++) {
+        dtype = dtype_lane(gradients[i]->dtype) == XM_F64 ? XM_F64 : dtype;
+        length += tiles_of(gradients[i]);
+    }
+    XMem *pool = count > 0 ? result_pool(gradients[0]) : pool_default(device_host());
+    XTensor *norm = pool ? tensor_new(pool, dtype, 0, NULL) : NULL;
+    XTensor *sums = norm ? tensor_scratch(pool, XM_F64, 1, &length) : NULL;
+    XStatus status = sums ? measure_and_scale(norm, sums, gradients, count, most) : noted_cause()->status;
+    xm_release(sums);
+    return tensor_if_ok(norm, status);
+}
+
+XTensor *xm_clip_norm(XTensor *const *gradients, size_t count, double most) {
+    for (size_t i = 0; gradients && i < count; i++)
+        if (!gradients[i])
+            return MISSING_RESULT();
+    return DELIVER(clip_norm(gradients, count, most));
+}

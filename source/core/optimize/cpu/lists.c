@@ -1,0 +1,153 @@
+/* The workers share a table's tiles, and take each in runs. */
+#include "core/cpu/kernels.h"
+#include "core/cpu/run.h"
+#include "core/cpu/vector.h"
+#include "core/optimize/steps.h"
+
+/* ---- runs ---- */
+
+/* A tile's operands: the call's own, or those that `flat` is made into. */
+static const Operand *operands_of(const KernelCall *call, Tile tile, Operand flat[MOST_ROLES]) {
+    if (call->table->is_strided)
+        return call->operand;
+    for (int role = 0; role < call->table->roles; role++) {
+        flat[role].data = tile.entry->data[role];
+        flat[role].entries = -1;
+        flat[role].dtype = role_dtype(tile.entry->dtype, role);
+        flat[role].access = role == GRADIENT ? XM_READ : XM_READ_WRITE;
+        flat[role].layout.rank = 1;
+        flat[role].layout.dim[0] = tile.entry->count;
+        flat[role].layout.stride[0] = 1;
+    }
+    return flat;
+}
+
+/* Most runs of a sparse gradient lie between two of its entries. */
+static void *open_sparse(Run run, int lanes, RunBuffer *buffer) {
+    const Operand *sparse = run.operand;
+    int64_t stride = last_stride(sparse, 1);
+    int64_t last = run.offset + (run.count - 1) * stride;
+    Operand near = *sparse;
+    int64_t first = entry_from(sparse, run.offset / lanes);
+    near.entries = entry_from(sparse, last / lanes + 1) - first;
+    memset(buffer, 0, (size_t)run.count * xm_dtype_size(run_dtype(sparse->dtype)));
+    if (near.entries == 0)
+        return buffer;
+    near.keys += first;
+    near.data += (size_t)(first * lanes) * xm_dtype_size(sparse->dtype);
+    for (int64_t i = 0; i < run.count; i++)
+        store_f64(run_dtype(sparse->dtype), buffer, i, sparse_number(&near, lanes, run.offset + i * stride));
+    return buffer;
+}
+
+static void for_tiles(const KernelCall *call, KernelPart *body) {
+    const Table *table = call->table;
+    int64_t numbers = 0;
+    for (int i = 0; i < table->count; i++)
+        numbers += table->entry[i].count;
+    cpu_for(call, tiles_in(table), divided_up(numbers, tiles_in(table)) * table->roles, body);
+}
+
+/* ---- steps ---- */
+
+typedef void Update(void *const *arrays, const double *parameters, int64_t count);
+
+static void update_tile(const KernelCall *call, Tile tile, Update *update) {
+    const double factor[MAX_PARAMETERS] = {call->id == KERNEL_RESCALE ? sums_of(call)[FACTOR] : 0};
+    Operand flat[MOST_ROLES];
+    const Operand *operands = operands_of(call, tile, flat);
+    RunBuffer buffers[MOST_ROLES];
+    Run runs[MOST_ROLES];
+    void *arrays[MOST_ROLES];
+    for (int64_t index = tile.begin, count = 0; index < tile.end; index += count) {
+        count = run_length(&operands[VALUE], index, tile.end);
+        for (int role = 0; role < call->table->roles; role++) {
+            runs[role] = (Run){&operands[role], operand_offset(&operands[role], index), count};
+            arrays[role] = operands[role].entries < 0 ? run_open(runs[role], &buffers[role])
+                                                      : open_sparse(runs[role], tile.entry->lanes, &buffers[role]);
+        }
+        update(arrays, call->id == KERNEL_RESCALE ? factor : call->parameter, count);
+        for (int role = 0; role < call->table->roles; role++)
+            run_close(runs[role], &buffers[role]);
+    }
+}
+
+#define DEFINE_UPDATE(step, roles, Real)                                                                 \
+    VECTORIZED static void update_##step(void *const *arrays, const double *parameters, int64_t count) { \
+        Real p[MAX_PARAMETERS];                                                                          \
+        for (int k = 0; k < MAX_PARAMETERS; k++)                                                         \
+            p[k] = (Real)parameters[k];                                                                  \
+        INDEPENDENT_TURNS for (int64_t i = 0; i < count; i++) {                                          \
+            Real x[MOST_ROLES];                                                                          \
+            for (int role = 0; role < (roles); role++)                                                   \
+                x[role] = ((const Real *)arrays[role])[i];                                               \
+            step(x, p);                                                                                  \
+            for (int role = 0; role < (roles); role++)                                                   \
+                if (role != GRADIENT)                                                                    \
+                    ((Real *)arrays[role])[i] = x[role];                                                 \
+        }                                                                                                \
+    }
+
+#define DEFINE_KERNEL(name, roles)                                                                      \
+    DEFINE_UPDATE(name##_f32, roles, float)                                                             \
+    DEFINE_UPDATE(name##_f64, roles, double)                                                            \
+    static void name##_tiles(const KernelCall *call, int64_t begin, int64_t end) {                      \
+        for (int64_t index = begin; index < end; index++) {                                             \
+            Tile tile = tile_at(call->table, index);                                                    \
+            update_tile(call, tile, tile.entry->dtype == XM_F64 ? update_##name##_f64 : update_##name##_f32); \
+        }                                                                                               \
+    }                                                                                                   \
+    XStatus cpu_##name(const KernelCall *call) {                                                        \
+        if (call->id != KERNEL_RESCALE || sums_of(call)[FACTOR] != 1)                                   \
+            for_tiles(call, name##_tiles);                                                              \
+        return XM_OK;                                                                                   \
+    }
+
+STEPS(DEFINE_KERNEL)
+
+/* ---- the norm ---- */
+
+/* Each position in a run has a sum of its own. */
+VECTORIZED static double squares_in(const Operand *operand, Tile tile) {
+    int64_t used = lesser(RUN, tile.end - tile.begin);
+    double sums[RUN];
+    memset(sums, 0, (size_t)used * sizeof *sums);
+    RunBuffer buffer;
+    for (int64_t index = tile.begin, count = 0; index < tile.end; index += count) {
+        count = run_length(operand, index, tile.end);
+        const void *array = run_open((Run){operand, operand_offset(operand, index), count}, &buffer);
+        const double *wide = array;
+        const float *narrow = array;
+        if (operand->dtype == XM_F64)
+            for (int64_t i = 0; i < count; i++)
+                sums[i] += wide[i] * wide[i];
+        else
+            for (int64_t i = 0; i < count; i++)
+                sums[i] += (double)narrow[i] * narrow[i];
+    }
+    for (; used > 1; used -= used / 2)
+        for (int64_t i = 0; i < used / 2; i++)
+            sums[i] += sums[used - used / 2 + i];
+    return sums[0];
+}
+
+static void sum_tiles(const KernelCall *call, int64_t begin, int64_t end) {
+    Operand flat[MOST_ROLES];
+    for (int64_t index = begin; index < end; index++) {
+        Tile tile = tile_at(call->table, index);
+        sums_of(call)[FIRST_SUM + tile.number] = squares_in(operands_of(call, tile, flat), tile);
+    }
+}
+
+XStatus cpu_sum_squares(const KernelCall *call) {
+    for_tiles(call, sum_tiles);
+    return XM_OK;
+}
+
+XStatus cpu_total_norm(const KernelCall *call) {
+    double squares = 0;
+    for (int64_t i = FIRST_SUM, length = operand_count(&call->operand[1]); i < length; i++)
+        squares += sums_of(call)[i];
+    deliver_norm(call, squares);
+    return XM_OK;
+}

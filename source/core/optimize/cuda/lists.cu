@@ -1,0 +1,259 @@
+/* A block takes a tile, in chunks as far as it can and the rest a number at a time. Each kernel is a program
+ * for one number of every role, written once for flat and for strided tables. */
+#include "core/optimize/steps.h"
+#include "core/reduce/cuda/chunk.cuh"
+
+/* ---- programs ---- */
+
+/* What a kernel gets in place of the call, which would be twice as large with the table. */
+struct Plan {
+    Table table;
+    double f64[MAX_PARAMETERS];
+    float f32[MAX_PARAMETERS];
+    double *sums;
+};
+
+struct Operands {
+    Operand of[MOST_ROLES];
+};
+
+template <int COUNT, void in_f32(float *, const float *), void in_f64(double *, const double *)> struct Step {
+    static constexpr int ROLES = COUNT;
+    static constexpr bool WRITES = true, RESCALES = COUNT == 1;
+    const Plan &plan;
+    double factor = RESCALES ? plan.sums[FACTOR] : 0;
+    float narrow_factor = static_cast<float>(factor);
+
+    __device__ bool is_idle() const {
+        return RESCALES && factor == 1;
+    }
+    __device__ void operator()(float *x) const {
+        in_f32(x, RESCALES ? &narrow_factor : plan.f32);
+    }
+    __device__ void operator()(double *x) const {
+        in_f64(x, RESCALES ? &factor : plan.f64);
+    }
+    __device__ void finish(Tile) const {}
+};
+
+/* For the block's first thread. */
+static __device__ double sum_over_block(double value) {
+    __shared__ double of_warp[BLOCK / WARP];
+    for (int distance = 1; distance < WARP; distance *= 2)
+        value += __shfl_xor_sync(WHOLE_WARP, value, distance);
+    __syncthreads();
+    if (threadIdx.x % WARP == 0)
+        of_warp[threadIdx.x / WARP] = value;
+    __syncthreads();
+    for (int warp = 1; threadIdx.x == 0 && warp < BLOCK / WARP; warp++)
+        value += of_warp[warp];
+    return value;
+}
+
+struct SumSquares {
+    static constexpr int ROLES = 1;
+    static constexpr bool WRITES = false;
+    const Plan &plan;
+    double sum = 0;
+
+    __device__ bool is_idle() const {
+        return false;
+    }
+    template <typename Real> __device__ void operator()(const Real *x) {
+        sum += static_cast<double>(*x) * *x;
+    }
+    __device__ void finish(Tile tile) {
+        double total = sum_over_block(sum);
+        if (threadIdx.x == 0)
+            plan.sums[FIRST_SUM + tile.number] = total;
+        sum = 0;
+    }
+};
+
+/* ---- tiles ---- */
+
+/* One thread's numbers of all roles, from the `first` on. */
+template <typename T, typename Program> struct Chunks {
+    static constexpr int N = IN_A_CHUNK<T>, ROLES = Program::ROLES;
+    Chunk stored[MEAN];
+    Numbers<T> numbers[MOST_ROLES];
+
+    static __device__ Chunk *stored_at(const TableEntry &entry, int role, int64_t first) {
+        return reinterpret_cast<Chunk *>(reinterpret_cast<T *>(entry.data[role]) + first);
+    }
+    static __device__ Numbers<T> *average_at(const TableEntry &entry, int role, int64_t first) {
+        return reinterpret_cast<Numbers<T> *>(reinterpret_cast<Wide<T> *>(entry.data[role]) + first);
+    }
+
+    __device__ void load(const TableEntry &entry, int64_t first) {
+#pragma unroll
+        for (int role = 0; role < ROLES; role++) {
+            if (role < MEAN)
+                stored[role] = *stored_at(entry, role, first);
+            else
+                numbers[role] = *average_at(entry, role, first);
+        }
+    }
+
+    __device__ void run(Program &program, const TableEntry &entry, int64_t first) {
+#pragma unroll
+        for (int role = 0; role < ROLES && role < MEAN; role++)
+            numbers[role] = widen_chunk<T>(entry.dtype, stored[role]);
+#pragma unroll
+        for (int k = 0; k < N; k++) {
+            Wide<T> x[MOST_ROLES];
+            for (int role = 0; role < ROLES; role++)
+                x[role] = numbers[role].at[k];
+            program(x);
+            for (int role = 0; role < ROLES; role++)
+                numbers[role].at[k] = x[role];
+        }
+        if constexpr (Program::WRITES) {
+            *stored_at(entry, VALUE, first) = narrow_chunk<T>(entry.dtype, numbers[VALUE]);
+#pragma unroll
+            for (int role = MEAN; role < ROLES; role++)
+                *average_at(entry, role, first) = numbers[role];
+        }
+    }
+};
+
+/* Returns where the whole chunks end. A thread has 64 bytes under way, or nearly. */
+template <typename T, typename Program> __device__ int64_t run_chunks(Program &program, Tile tile) {
+    constexpr int N = IN_A_CHUNK<T>, AT_ONCE = MOST_ROLES / Program::ROLES;
+    int count = static_cast<int>(tile.end - tile.begin) / N;
+#pragma unroll 1
+    for (int chunk = static_cast<int>(threadIdx.x); chunk < count; chunk += AT_ONCE * BLOCK) {
+        Chunks<T, Program> held[AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            if (chunk + i * BLOCK < count)
+                held[i].load(*tile.entry, tile.begin + (chunk + i * BLOCK) * N);
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++)
+            if (chunk + i * BLOCK < count)
+                held[i].run(program, *tile.entry, tile.begin + (chunk + i * BLOCK) * N);
+    }
+    return tile.begin + count * N;
+}
+
+/* Out of line, as f8 takes many instructions and is rare. */
+static __noinline__ __device__ float load_narrow(XDType dtype, const void *array, int64_t index) {
+    return load_f32(dtype, array, index);
+}
+
+static __noinline__ __device__ void store_narrow(XDType dtype, void *array, int64_t index, float value) {
+    store_f32(dtype, array, index, value);
+}
+
+/* `strided` is null for a flat table. */
+template <typename Real, typename Program>
+__device__ void run_numbers(Program &program, Tile tile, const Operand *strided) {
+    const TableEntry &entry = *tile.entry;
+    bool is_wide = sizeof(Real) == sizeof(double) || entry.dtype == XM_F32;
+#pragma unroll 1
+    for (int64_t i = tile.begin + threadIdx.x; i < tile.end; i += BLOCK) {
+        Real x[MOST_ROLES];
+        Real *data[MOST_ROLES];
+        int64_t offset[MOST_ROLES];
+#pragma unroll
+        for (int role = 0; role < Program::ROLES; role++) {
+            data[role] = reinterpret_cast<Real *>(strided ? strided[role].data : entry.data[role]);
+            offset[role] = strided ? operand_offset(&strided[role], i) : i;
+            if (role == GRADIENT && strided && strided[role].entries >= 0)
+                x[role] = static_cast<Real>(sparse_number(&strided[role], entry.lanes, offset[role]));
+            else if (role >= MEAN || is_wide)
+                x[role] = data[role][offset[role]];
+            else
+                x[role] = load_narrow(entry.dtype, data[role], offset[role]);
+        }
+        program(x);
+#pragma unroll
+        for (int role = 0; role < Program::ROLES; role++) {
+            if (!Program::WRITES || role == GRADIENT)
+                continue;
+            if (role >= MEAN || is_wide)
+                data[role][offset[role]] = x[role];
+            else
+                store_narrow(entry.dtype, data[role], offset[role], static_cast<float>(x[role]));
+        }
+    }
+}
+
+template <typename Program> __device__ int64_t run_whole_chunks(Program &program, Tile tile) {
+    XDType dtype = tile.entry->dtype;
+    for (int role = 0; role < Program::ROLES; role++)
+        if (!starts_chunk(tile.entry->data[role]))
+            return tile.begin;
+    if (dtype == XM_F32)
+        return run_chunks<float>(program, tile);
+    if (dtype == XM_F64)
+        return run_chunks<double>(program, tile);
+    return dtype == XM_F16 || dtype == XM_BF16 ? run_chunks<Half>(program, tile) : tile.begin;
+}
+
+template <typename Program> __device__ void run_table(const Plan &plan, const Operand *strided) {
+    Program program{plan};
+    if (program.is_idle())
+        return;
+    for (int64_t index = blockIdx.x; index < tiles_in(&plan.table); index += gridDim.x) {
+        Tile tile = tile_at(&plan.table, index);
+        if (!strided)
+            tile.begin = run_whole_chunks(program, tile);
+        if (tile.entry->dtype == XM_F64)
+            run_numbers<double>(program, tile, strided);
+        else
+            run_numbers<float>(program, tile, strided);
+        program.finish(tile);
+    }
+}
+
+/* ---- kernels ---- */
+
+template <typename Program>
+static __global__ void __launch_bounds__(BLOCK, 4) flat_kernel(const __grid_constant__ Plan plan) {
+    run_table<Program>(plan, nullptr);
+}
+
+template <typename Program>
+static __global__ void __launch_bounds__(BLOCK)
+    strided_kernel(const __grid_constant__ Plan plan, const __grid_constant__ Operands operands) {
+    run_table<Program>(plan, operands.of);
+}
+
+template <typename Program> static XStatus run_program(Queue queue, const KernelCall *call) {
+    Plan plan = {*call->table};
+    for (int k = 0; k < MAX_PARAMETERS; k++)
+        plan.f32[k] = static_cast<float>(plan.f64[k] = call->parameter[k]);
+    plan.sums = Program::ROLES == 1 ? sums_of(call) : nullptr;
+    if (!plan.table.is_strided)
+        return launch(queue, flat_kernel<Program>, tiles_in(&plan.table), 1, plan);
+    Operands operands = {};
+    memcpy(operands.of, call->operand, Program::ROLES * sizeof(Operand));
+    return launch(queue, strided_kernel<Program>, tiles_in(&plan.table), 1, plan, operands);
+}
+
+#define DEFINE_KERNEL(name, roles)                                            \
+    XStatus cuda_##name(Queue queue, const KernelCall *call) {                \
+        return run_program<Step<roles, name##_f32, name##_f64>>(queue, call); \
+    }
+
+STEPS(DEFINE_KERNEL)
+
+XStatus cuda_sum_squares(Queue queue, const KernelCall *call) {
+    return run_program<SumSquares>(queue, call);
+}
+
+static __global__ void total_norm_kernel(CALL_PARAMETER, int64_t length) {
+    const double *sums = sums_of(&call);
+    double squares = 0;
+#pragma unroll 16
+    for (int64_t i = FIRST_SUM + threadIdx.x; i < length; i += BLOCK)
+        squares += sums[i];
+    squares = sum_over_block(squares);
+    if (threadIdx.x == 0)
+        deliver_norm(&call, squares);
+}
+
+XStatus cuda_total_norm(Queue queue, const KernelCall *call) {
+    return launch(queue, total_norm_kernel, 1, 1, *call, operand_count(&call->operand[1]));
+}

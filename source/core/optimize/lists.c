@@ -1,0 +1,232 @@
+/* A group is the indices that pass the gate together. Only behind it are their addresses known, and the group
+ * then becomes one table, or several if some of its tensors overlap. */
+#include "core/optimize/lists.h"
+
+#include "core/cpu/vector.h"
+#include "tensor/element.h"
+
+enum { MOST_USES = TABLE_ROOM * MOST_ROLES + 1 };
+
+/* ---- one index ---- */
+
+static int64_t numbers_in(const XTensor *tensor) {
+    int64_t elements = tensor_is_sparse(tensor) ? tensor->storage->entries : tensor_count(tensor);
+    return elements * (int64_t)dtype_lane_count(tensor->dtype);
+}
+
+int64_t tiles_of(const XTensor *tensor) {
+    return divided_up(numbers_in(tensor), TILE);
+}
+
+static Use use_of(const Lists *lists, size_t index, int role) {
+    bool only_read = role == GRADIENT || lists->id == KERNEL_SUM_SQUARES;
+    return (Use){lists->list[role][index], only_read ? XM_READ : XM_READ_WRITE};
+}
+
+static Use use_of_sums(const Lists *lists) {
+    return (Use){lists->sums, lists->id == KERNEL_SUM_SQUARES ? XM_READ_WRITE : XM_READ};
+}
+
+static bool strides_agree(const XTensor *a, const XTensor *b) {
+    for (int axis = 0; axis < a->rank; axis++)
+        if (tensor_dims(a)[axis] > 1 && tensor_strides(a)[axis] != tensor_strides(b)[axis])
+            return false;
+    return true;
+}
+
+/* Whether its numbers lie without gaps, and in the same order in all roles. */
+static bool is_flat(const Lists *lists, size_t index) {
+    const XTensor *first = lists->list[VALUE][index];
+    for (int role = VALUE + 1; role < lists->roles; role++)
+        if (tensor_is_sparse(lists->list[role][index]) || !strides_agree(first, lists->list[role][index]))
+            return false;
+    return tensor_is_sparse(first) || tensor_is_row_major(first) ||
+           strides_span(first->rank, tensor_dims(first), tensor_strides(first)) == tensor_count(first);
+}
+
+static TableEntry entry_of(const XTensor *first, int64_t first_tile) {
+    return (TableEntry){.count = numbers_in(first),
+                        .first_tile = first_tile,
+                        .dtype = dtype_lane(first->dtype),
+                        .lanes = (int)dtype_lane_count(first->dtype)};
+}
+
+XStatus lists_prepare(const Lists *lists) {
+    for (size_t i = 0; i < lists->count; i++) {
+        Use uses[MOST_ROLES + 1];
+        size_t count = 0;
+        for (int role = 0; role < lists->roles; role++)
+            uses[count++] = use_of(lists, i, role);
+        if (lists->sums)
+            uses[count++] = use_of_sums(lists);
+        TRY(gate_check_fit(uses, count));
+    }
+    for (size_t i = 0; i < lists->count; i++)
+        for (int role = 0; role < lists->roles; role++)
+            if (role != GRADIENT)
+                TRY(storage_unshare(storage_root(lists->list[role][i]->storage)));
+    return XM_OK;
+}
+
+/* ---- groups ---- */
+
+typedef struct {
+    const Lists *lists;
+    int64_t next_tile; /* the first that has not been launched */
+    size_t first;      /* the first use of an index: the sums come before them */
+    size_t count;
+    Use use[MOST_USES];
+} Group;
+
+/* Whether the uses stay within what their pools like to have behind the gate at once. The last `added` are
+ * new. Those in a buffer that is held anyway, such as a packed block, cost nothing. */
+static bool suits_pools(const Use *uses, size_t count, size_t added) {
+    bool suits = true;
+    for (size_t newest = count - added; newest < count && suits; newest++) {
+        const XMem *pool = tensor_place(uses[newest].tensor);
+        if (pool_group_bytes(pool) == SIZE_MAX)
+            continue;
+        size_t bytes = 0;
+        bool grows = false;
+        ledger_lock();
+        uint64_t mark = ledger_new_marks(1);
+        for (size_t i = 0; i < count; i++) {
+            Buffer *buffer = storage_root(uses[i].tensor->storage)->data.buffer;
+            if (tensor_place(uses[i].tensor) != pool || buffer->mark == mark)
+                continue;
+            buffer->mark = mark;
+            bytes += round_up(buffer->bytes, pool_traits(pool)->step);
+            grows |= i >= count - added;
+        }
+        ledger_unlock();
+        suits = !grows || bytes <= pool_group_bytes(pool);
+    }
+    return suits;
+}
+
+/* An empty group takes any index. */
+static bool try_to_add(Group *group, size_t index) {
+    const Lists *lists = group->lists;
+    size_t roles = (size_t)lists->roles;
+    bool is_empty = group->count == group->first;
+    if (!is_empty && (group->count - group->first == TABLE_ROOM * roles ||
+                      tensor_device(lists->list[VALUE][index]) != tensor_device(group->use[0].tensor)))
+        return false;
+    for (size_t role = 0; role < roles; role++)
+        group->use[group->count + role] = use_of(lists, index, (int)role);
+    if (!is_empty && !suits_pools(group->use, group->count + roles, roles))
+        return false;
+    group->count += roles;
+    return true;
+}
+
+/* ---- tables ---- */
+
+/* The memory that a table's tensors take. */
+typedef struct {
+    size_t count;
+    intptr_t begin[MOST_USES], end[MOST_USES];
+} Spans;
+
+/* Adds a span, and tells whether it meets one of the first `earlier`. */
+VECTORIZED static bool add_span(Spans *spans, size_t earlier, const char *data, size_t bytes) {
+    intptr_t begin = spans->begin[spans->count] = (intptr_t)data;
+    intptr_t end = spans->end[spans->count++] = begin + (intptr_t)bytes;
+    intptr_t meets = 0;
+    for (size_t i = 0; i < earlier; i++)
+        meets |= (spans->begin[i] - end) & (begin - spans->end[i]);
+    return meets < 0;
+}
+
+/* Fills the table from the group's uses, from `next` on, and returns the first that it had to leave out. */
+static size_t fill_table(Table *table, Group *group, size_t next) {
+    Spans spans;
+    spans.count = 0;
+    for (table->count = 0; next < group->count; table->count++, next += (size_t)table->roles) {
+        const XTensor *first = group->use[next].tensor;
+        size_t skipped = tensor_is_sparse(first) ? sparse_values_offset(first->storage->entries) : 0;
+        size_t earlier = spans.count;
+        TableEntry *entry = &table->entry[table->count];
+        *entry = entry_of(first, group->next_tile);
+        for (int role = 0; role < table->roles; role++) {
+            entry->data[role] = group->use[next + (size_t)role].data + skipped;
+            size_t bytes = (size_t)entry->count * xm_dtype_size(role_dtype(entry->dtype, role));
+            if (add_span(&spans, earlier, entry->data[role], bytes))
+                return next;
+        }
+        group->next_tile += tiles_of(first);
+    }
+    return next;
+}
+
+static void begin_call(Call *call, const Lists *lists, const Table *table) {
+    call_begin(call, lists->id);
+    memcpy(call->kernel.parameter, lists->parameter, sizeof lists->parameter);
+    call->kernel.table = table;
+}
+
+static XStatus launch_tables(Group *group, XStream *stream) {
+    const Lists *lists = group->lists;
+    Table table = {.roles = lists->roles};
+    Call call;
+    begin_call(&call, lists, &table);
+    if (lists->sums) {
+        call_operand(&call, lists->sums, group->use[0].access);
+        call.kernel.operand[0].data = group->use[0].data;
+        call.kernel.operand[0].keys = NULL;
+    }
+    for (size_t next = group->first; next < group->count;) {
+        next = fill_table(&table, group, next);
+        TRY(kernel_launch(stream, &call.kernel));
+    }
+    return XM_OK;
+}
+
+/* Leaves the group empty. */
+static XStatus run_group(Group *group) {
+    if (group->count == group->first)
+        return XM_OK;
+    XStream *stream = stream_current(tensor_device(group->use[0].tensor));
+    TRY(gate_enter(group->use, group->count, stream));
+    XStatus status = launch_tables(group, stream);
+    gate_leave(group->use, group->count, stream);
+    group->count = group->first;
+    return status;
+}
+
+static XStatus run_strided(Group *group, size_t index) {
+    const Lists *lists = group->lists;
+    const XTensor *first = lists->list[VALUE][index];
+    Table table = {lists->roles, 1, true, {entry_of(first, group->next_tile)}};
+    group->next_tile += tiles_of(first);
+    Call call;
+    begin_call(&call, lists, &table);
+    for (int role = 0; role < lists->roles; role++)
+        call_operand(&call, lists->list[role][index], use_of(lists, index, role).access);
+    TRY(call_flatten(&call));
+    if (lists->sums)
+        call_operand(&call, lists->sums, use_of_sums(lists).access);
+    return call_run(&call);
+}
+
+static XStatus take_index(Group *group, size_t index) {
+    if (!is_flat(group->lists, index)) {
+        TRY(run_group(group));
+        return run_strided(group, index);
+    }
+    while (!try_to_add(group, index))
+        TRY(run_group(group));
+    return XM_OK;
+}
+
+XStatus lists_run(const Lists *lists, size_t begin, size_t end) {
+    Group group;
+    group.lists = lists;
+    group.next_tile = 0;
+    group.count = group.first = lists->sums != NULL;
+    group.use[0] = use_of_sums(lists);
+    for (size_t i = begin; i < end; i++)
+        if (numbers_in(lists->list[VALUE][i]) > 0)
+            TRY(take_index(&group, i));
+    return run_group(&group);
+}

@@ -1,0 +1,27 @@
+/* Running a kernel over whole lists of tensors, in groups and tables. */
+#ifndef XMEM_CORE_OPTIMIZE_LISTS_H
+#define XMEM_CORE_OPTIMIZE_LISTS_H
+
+#include "core/call.h"
+#include "core/optimize/table.h"
+
+typedef struct {
+    KernelId id;
+    int roles;
+    size_t count;
+    XTensor *const *list[MOST_ROLES];
+    double parameter[MAX_PARAMETERS];
+    XTensor *sums; /* for a kernel that takes them */
+} Lists;
+
+/* The tiles that a tensor takes as the first role. A sparse one counts its stored values. */
+int64_t tiles_of(const XTensor *tensor);
+
+/* Makes sure that each index fits its pools, and parts what is to be written from its clones. So a lack of
+ * memory shows before any value changes. */
+XStatus lists_prepare(const Lists *lists);
+
+/* Runs the kernel on the indices from `begin` to before `end`, which take effect in their order. */
+XStatus lists_run(const Lists *lists, size_t begin, size_t end);
+
+#endif

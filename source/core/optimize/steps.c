@@ -1,0 +1,142 @@
+/* SGD, and AdamW (Loshchilov and Hutter, 2019). */
+#include "core/optimize/steps.h"
+
+#include <inttypes.h>
+
+#include "core/check.h"
+#include "core/optimize/lists.h"
+#include "core/sparse.h"
+#include "tensor/element.h"
+#include "xmem/optimize.h"
+
+/* ---- checks ---- */
+
+static XStatus check_setting(const char *name, double value) {
+    if (!isfinite(value) || value < 0)
+        return fail(XM_ERR_ARGUMENT, "the %s is %g; it must be finite and at least 0", name, value);
+    return XM_OK;
+}
+
+static const char *role_name(const Lists *lists, int role) {
+    static const char *const names[MOST_ROLES] = {"weights", "gradients", "means", "squares"};
+    return role == VELOCITY && lists->id == KERNEL_MOMENTUM ? "velocities" : names[role];
+}
+
+static XStatus fail_roles(XStatus status, const char *problem, const Lists *lists, size_t index, int a,
+                          int b) {
+    return fail(status, "%s: %s[%zu] is %s and %s[%zu] is %s", problem, role_name(lists, a), index,
+                tensor_text(lists->list[a][index]).text, role_name(lists, b), index,
+                tensor_text(lists->list[b][index]).text);
+}
+
+static XStatus check_role(const Lists *lists, size_t index, int role) {
+    const XTensor *weight = lists->list[VALUE][index];
+    const XTensor *tensor = lists->list[role][index];
+    if (role != GRADIENT)
+        TRY(check_dense(tensor));
+    if (tensor_device(tensor) != tensor_device(weight))
+        return fail_roles(XM_ERR_ARGUMENT, "the devices differ", lists, index, VALUE, role);
+    if (tensor->dtype != XM_VEC(role_dtype(dtype_lane(weight->dtype), role), dtype_lane_count(weight->dtype)))
+        return fail_roles(XM_ERR_ARGUMENT,
+                          role == GRADIENT ? "the dtypes differ"
+                                           : "averages are f64 for f64 weights and f32 for others",
+                          lists, index, VALUE, role);
+    if (!has_dims(tensor, weight->rank, tensor_dims(weight)))
+        return fail_roles(XM_ERR_SHAPE, "the shapes differ", lists, index, VALUE, role);
+    for (int earlier = 0; earlier < role && !tensor_is_sparse(tensor); earlier++) {
+        const XTensor *other = lists->list[earlier][index];
+        if (!tensor_is_sparse(other) && may_overlap(other, tensor))
+            return fail_roles(XM_ERR_ARGUMENT, "two tensors overlap", lists, index, earlier, role);
+    }
+    return role == GRADIENT ? XM_OK : tensor_check_writable(tensor);
+}
+
+static XStatus check_and_prepare(const Lists *lists) {
+    for (int role = 0; role < lists->roles; role++)
+        if (lists->count > 0 && !lists->list[role])
+            return fail(XM_ERR_ARGUMENT, "the list of %zu %s is NULL", lists->count, role_name(lists, role));
+    for (size_t i = 0; i < lists->count; i++) {
+        TRY(check_floats(lists->list[VALUE][i]));
+        for (int role = 0; role < lists->roles; role++)
+            TRY(check_role(lists, i, role));
+    }
+    return lists_prepare(lists);
+}
+
+static bool lacks_tensor(const Lists *lists) {
+    for (int role = 0; role < lists->roles; role++)
+        for (size_t i = 0; lists->list[role] && i < lists->count; i++)
+            if (!lists->list[role][i])
+                return true;
+    return false;
+}
+
+/* ---- SGD ---- */
+
+static XStatus sgd(Lists *lists, const XSgd *settings) {
+    TRY(check_setting("rate", settings->rate));
+    TRY(check_setting("momentum", settings->momentum));
+    TRY(check_setting("weight decay", settings->weight_decay));
+    TRY(check_and_prepare(lists));
+    lists->parameter[SGD_RATE] = settings->rate;
+    lists->parameter[SGD_DECAY] = settings->weight_decay;
+    lists->parameter[SGD_MOMENTUM] = settings->momentum;
+    lists->parameter[SGD_NESTEROV] = settings->nesterov;
+
+    /* Without momentum and decay, a weight moves only where its gradient has an entry. */
+    bool follows_entries = settings->momentum == 0 && settings->weight_decay == 0;
+    size_t done = 0;
+    for (size_t i = 0; follows_entries && i < lists->count; i++) {
+        if (tensor_is_sparse(lists->list[GRADIENT][i])) {
+            TRY(lists_run(lists, done, i));
+            TRY(sparse_add_into(lists->list[VALUE][i], lists->list[GRADIENT][i], -settings->rate));
+            done = i + 1;
+        }
+    }
+    return lists_run(lists, done, lists->count);
+}
+
+XStatus xm_sgd(XTensor *const *weights, XTensor *const *gradients, XTensor *const *velocities, size_t count,
+               XSgd settings) {
+    Lists lists = {KERNEL_SGD, GRADIENT + 1, count, {weights, gradients, velocities}};
+    if (settings.momentum != 0) {
+        lists.id = KERNEL_MOMENTUM;
+        lists.roles = VELOCITY + 1;
+    }
+    return lacks_tensor(&lists) ? MISSING() : REPORT(sgd(&lists, &settings));
+}
+
+/* ---- AdamW ---- */
+
+static XStatus check_adamw(int64_t step, const XAdamW *settings) {
+    if (step < 1)
+        return fail(XM_ERR_ARGUMENT, "the step is %" PRId64 ", but steps count from 1", step);
+    TRY(check_setting("rate", settings->rate));
+    if (!(settings->beta1 >= 0 && settings->beta1 < 1 && settings->beta2 >= 0 && settings->beta2 < 1))
+        return fail(XM_ERR_ARGUMENT, "the betas are %g and %g; both must lie in [0, 1)", settings->beta1,
+                    settings->beta2);
+    if (!isfinite(settings->epsilon) || settings->epsilon <= 0)
+        return fail(XM_ERR_ARGUMENT, "epsilon is %g; it must be finite and above 0", settings->epsilon);
+    return check_setting("weight decay", settings->weight_decay);
+}
+
+static XStatus adamw(Lists *lists, int64_t step, const XAdamW *settings) {
+    TRY(check_adamw(step, settings));
+    TRY(check_and_prepare(lists));
+    double *p = lists->parameter;
+    p[ADAMW_SHRINK] = 1 - settings->rate * settings->weight_decay;
+    p[ADAMW_MEAN_KEPT] = settings->beta1;
+    p[ADAMW_MEAN_TAKEN] = 1 - settings->beta1;
+    p[ADAMW_SQUARE_KEPT] = settings->beta2;
+    p[ADAMW_SQUARE_TAKEN] = 1 - settings->beta2;
+    p[ADAMW_STEP_SIZE] = settings->rate / (1 - pow(settings->beta1, (double)step));
+    p[ADAMW_ROOT_SCALE] = 1 / sqrt(1 - pow(settings->beta2, (double)step));
+    p[ADAMW_EPSILON] = settings->epsilon;
+    return lists_run(lists, 0, lists->count);
+}
+
+XStatus xm_adamw(XTensor *const *weights, XTensor *const *gradients, XTensor *const *means,
+                 XTensor *const *squares, size_t count, int64_t step, XAdamW settings) {
+    Lists lists = {KERNEL_ADAMW, MOST_ROLES, count, {weights, gradients, means, squares}};
+    return lacks_tensor(&lists) ? MISSING() : REPORT(adamw(&lists, step, &settings));
+}
