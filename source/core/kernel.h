@@ -5,6 +5,7 @@
 
 #include <math.h>
 
+#include "core/attention/list.h"
 #include "core/index/list.h"
 #include "core/layers/list.h"
 #include "core/linalg/list.h"
@@ -34,7 +35,8 @@ extern "C" {
     LAYERS_KERNELS(X)   \
     SORT_KERNELS(X)     \
     SPARSE_KERNELS(X)   \
-    LINALG_KERNELS(X)
+    LINALG_KERNELS(X)   \
+    ATTENTION_KERNELS(X)
 // clang-format on
 
 #define KERNEL_ID(ID, name) KERNEL_##ID,

@@ -5,7 +5,7 @@
 #include "core/blas.h"
 #include "core/call.h"
 
-/* As the calling thread has set it with xm_allow_tf32. */
+/* What this thread has last told xm_allow_tf32. */
 bool tf32_is_allowed(void);
 
 /* Makes c = alpha a b + beta c of a KERNEL_PRODUCT that has these three operands, in as few calls of a BLAS
