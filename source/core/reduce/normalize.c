@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "core/check.h"
+#include "core/reduce/normalize.h"
 #include "core/reduce/rows.h"
 #include "xmem/reduce.h"
 
@@ -11,18 +12,24 @@ static XStatus check_rows(const XTensor *x, int *axis) {
     return axis_resolve(x->rank, axis);
 }
 
-static XTensor *softmax(const XTensor *x, int axis, bool logarithm) {
-    TRY_OR_NULL(check_rows(x, &axis));
+static XTensor *softmax(const XTensor *x, int *axis, bool logarithm) {
+    TRY_OR_NULL(check_rows(x, axis));
     return run_rows(result_pool(x),
-                    (RowJob){KERNEL_SOFTMAX, logarithm, .axis = axis, .operand = {{NULL}, {x}}});
+                    (RowJob){KERNEL_SOFTMAX, logarithm, .axis = *axis, .operand = {{NULL}, {x}}});
 }
 
 XTensor *xm_softmax(const XTensor *x, int axis) {
-    return x ? DELIVER(softmax(x, axis, false)) : MISSING_RESULT();
+    if (!x)
+        return MISSING_RESULT();
+    XTensor *result = softmax(x, &axis, false);
+    return DELIVER(RECORD(result, softmax_backward, .input = {x}, .saved = {result}, .whole = {axis, false}));
 }
 
 XTensor *xm_log_softmax(const XTensor *x, int axis) {
-    return x ? DELIVER(softmax(x, axis, true)) : MISSING_RESULT();
+    if (!x)
+        return MISSING_RESULT();
+    XTensor *result = softmax(x, &axis, true);
+    return DELIVER(RECORD(result, softmax_backward, .input = {x}, .saved = {result}, .whole = {axis, true}));
 }
 
 static XStatus check_epsilon(double epsilon) {
@@ -54,9 +61,17 @@ static XTensor *layer_norm(const XTensor *x, const XTensor *weight, const XTenso
 }
 
 XTensor *xm_standardize(const XTensor *x, double epsilon) {
-    return x ? DELIVER(layer_norm(x, NULL, NULL, epsilon)) : MISSING_RESULT();
+    if (!x)
+        return MISSING_RESULT();
+    XTensor *result = layer_norm(x, NULL, NULL, epsilon);
+    return DELIVER(RECORD(result, layer_norm_backward, .input = {x}, .saved = {x}, .number = {epsilon}));
 }
 
 XTensor *xm_layer_norm(const XTensor *x, const XTensor *weight, const XTensor *bias, double epsilon) {
-    return x && weight && bias ? DELIVER(layer_norm(x, weight, bias, epsilon)) : MISSING_RESULT();
+    if (!x || !weight || !bias)
+        return MISSING_RESULT();
+    XTensor *result = layer_norm(x, weight, bias, epsilon);
+    bool needs_x = tape_is_open() && (is_recorded(x) || is_recorded(weight));
+    return DELIVER(RECORD(result, layer_norm_backward, .input = {x, weight, bias},
+                          .saved = {needs_x ? x : NULL, is_recorded(x) ? weight : NULL}, .number = {epsilon}));
 }

@@ -48,19 +48,23 @@ static int64_t place_band(const Banding *banding, int64_t index, Band *band) {
     return rows / band->rows;
 }
 
+static void begin_band(Band *band, const KernelCall *call, bool is_along) {
+    band->call = call;
+    band->is_along = is_along;
+    for (size_t i = 0; i < min_size(call->operand_count, REDUCE_OPERANDS); i++) {
+        Operand *line = &band->line[i];
+        *line = call->operand[i];
+        line->layout.rank = 1;
+        line->layout.stride[0] = last_stride(&call->operand[i], is_along ? 1 : 2);
+        band->is_array[i] = line->layout.stride[0] == 1 && line->dtype == run_dtype(line->dtype);
+    }
+}
+
 static void work_on_bands(void *context, size_t begin, size_t end) {
     const Banding *banding = context;
     const KernelCall *call = banding->call;
     Band band;
-    band.call = call;
-    band.is_along = banding->is_along;
-    for (size_t i = 0; i < call->operand_count; i++) {
-        band.line[i] = call->operand[i];
-        band.line[i].layout.rank = 1;
-        band.line[i].layout.stride[0] = last_stride(&call->operand[i], band.is_along ? 1 : 2);
-        band.is_array[i] =
-            band.line[i].layout.stride[0] == 1 && band.line[i].dtype == run_dtype(band.line[i].dtype);
-    }
+    begin_band(&band, call, banding->is_along);
     for (size_t index = begin; index < end; index++) {
         for (int64_t left = place_band(banding, (int64_t)index, &band); left > 0; left--) {
             banding->work(&band);
@@ -83,4 +87,17 @@ void for_each_band(const KernelCall *call, int64_t stretch, int64_t lanes, int64
     size_t stretches = max_size((size_t)divided_up(last_dim(source, 1), stretch), 1);
     size_t grain = divide_up(ADDITIONS_IN_A_PART / (size_t)cost, (size_t)(stretch * banding.rows_in_a_band));
     workers_for(stretches * (size_t)banding.bands_in_a_stretch, grain, work_on_bands, &banding);
+}
+
+void for_rows_of_part(const KernelCall *call, int64_t part, int64_t parts, int64_t lanes, BandWork *work) {
+    int64_t rows = last_dim(&call->operand[SOURCE], 2);
+    int64_t length = last_dim(&call->operand[SOURCE], 1);
+    Band band = {.rows = 1, .part = part, .length = length, .lanes = lesser(lanes, length)};
+    band.steps = divided_up(length, band.lanes);
+    begin_band(&band, call, true);
+    for (int64_t row = rows * part / parts; row < rows * (part + 1) / parts; row++) {
+        for (size_t i = 0; i < REDUCE_OPERANDS; i++)
+            band.offset[i] = row * last_stride(&call->operand[i], 2);
+        work(&band);
+    }
 }

@@ -16,6 +16,7 @@ typedef struct {
     const KernelCall *call;
     bool is_along;
     int64_t rows;
+    int64_t part;                 /* of the rows, in for_rows_of_part */
     int64_t stretch;              /* its number in the row */
     int64_t first_column, length; /* of that stretch */
     int64_t lanes, steps;
@@ -31,6 +32,9 @@ typedef void BandWork(const Band *band);
  * of additions that an element is worth. */
 void for_each_band(const KernelCall *call, int64_t stretch, int64_t lanes, int64_t lanes_along, int64_t cost,
                    BandWork *work);
+
+/* Does the work on the calling thread, along each row in one of so many parts of a matrix, in their order. */
+void for_rows_of_part(const KernelCall *call, int64_t part, int64_t parts, int64_t lanes, BandWork *work);
 
 /* The column of a step's first lane. */
 static inline int64_t step_column(const Band *band, int64_t step) {

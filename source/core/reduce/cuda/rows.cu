@@ -11,16 +11,13 @@ struct Plus {
     }
 };
 
-/* Good to a few roundings of the row's greatest term, which is 1. */
-static __device__ float exp_of_deficit(float x) {
-    float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * static_cast<float>(M_LOG2E)));
-    return power;
-}
-
-static __device__ double exp_of_deficit(double x) {
-    return exp(x);
-}
+/* Two sums that are taken in one pass. */
+template <typename Real> struct Pair {
+    Real first, second;
+    __device__ Pair operator+(Pair other) const {
+        return {first + other.first, second + other.second};
+    }
+};
 
 template <typename Row, typename Real = typename Row::Real> __device__ Real greatest(const Row &row) {
     return row.fold(
@@ -66,21 +63,14 @@ struct Softmax {
 template <typename Real> struct Moments {
     Real rough_mean, rest, scale;
 
-    struct Sums {
-        Real distances, squares;
-        __device__ Sums operator+(Sums other) const {
-            return {distances + other.distances, squares + other.squares};
-        }
-    };
-
     template <typename Row> __device__ Moments(const Row &row) {
         auto share = static_cast<Real>(row.plan.share), epsilon = static_cast<Real>(row.plan.parameter);
         rough_mean = row.fold(Real{0}, Plus(), [](Real x) { return x; }) * share;
-        Sums sums = row.fold(Sums{0, 0}, Plus(), [this](Real x) {
-            return Sums{x - rough_mean, (x - rough_mean) * (x - rough_mean)};
+        auto [distances, squares] = row.fold(Pair<Real>{0, 0}, Plus(), [this](Real x) {
+            return Pair<Real>{x - rough_mean, (x - rough_mean) * (x - rough_mean)};
         });
-        rest = sums.distances * share;
-        scale = rsqrt(fmax(sums.squares * share - rest * rest, Real{0}) + epsilon);
+        rest = distances * share;
+        scale = rsqrt(fmax(squares * share - rest * rest, Real{0}) + epsilon);
     }
     __device__ Real standardized(Real x) const {
         return (x - rough_mean - rest) * scale;
@@ -97,6 +87,49 @@ struct LayerNorm {
                 WEIGHT, BIAS);
         else
             row.write([&](auto, Real x) { return moments.standardized(x); });
+    }
+};
+
+struct SoftmaxBackward {
+    template <typename Row, typename Real = typename Row::Real>
+    __device__ void operator()(const Row &row) const {
+        bool logarithm = row.plan.parameter != 0;
+        Real sum = row.fold(
+            Real{0}, Plus(), [=](Real y, Real given) { return logarithm ? given : given * y; }, RESULT_GRADIENT);
+        if (logarithm)
+            row.write([=](auto, Real y, Real given) { return given - exp_of_deficit(y) * sum; }, RESULT_GRADIENT);
+        else
+            row.write([=](auto, Real y, Real given) { return y * (given - sum); }, RESULT_GRADIENT);
+    }
+};
+
+/* Takes from the gradient its mean, and its part along the standardized row. */
+struct LayerNormBackward {
+    template <typename Row, typename Real = typename Row::Real>
+    __device__ void operator()(const Row &row) const {
+        Moments<Real> moments(row);
+        if (row.plan.operand_count > NORM_WEIGHT)
+            project(row, moments, RESULT_GRADIENT, NORM_WEIGHT);
+        else
+            project(row, moments, RESULT_GRADIENT);
+    }
+
+    /* The gradient of the standardized row is the product of the operands. */
+    template <typename Row, typename Real, typename... Operands>
+    __device__ void project(const Row &row, Moments<Real> moments, Operands... operands) const {
+        Pair<Real> sums = row.fold(
+            Pair<Real>{0, 0}, Plus(),
+            [&](Real x, auto... factors) {
+                return Pair<Real>{(factors * ...), (factors * ...) * moments.standardized(x)};
+            },
+            operands...);
+        auto share = static_cast<Real>(row.plan.share);
+        Real mean = sums.first * share, along = sums.second * share;
+        row.write(
+            [&](auto, Real x, auto... factors) {
+                return ((factors * ...) - mean - moments.standardized(x) * along) * moments.scale;
+            },
+            operands...);
     }
 };
 
@@ -272,4 +305,12 @@ XStatus cuda_cross_entropy(Queue queue, const KernelCall *call) {
 
 XStatus cuda_cross_entropy_backward(Queue queue, const KernelCall *call) {
     return run_program(queue, call, KERNELS_OF<CrossEntropy>, RESULT, SOURCE + 1);
+}
+
+XStatus cuda_softmax_backward(Queue queue, const KernelCall *call) {
+    return run_program(queue, call, KERNELS_OF<SoftmaxBackward>, RESULT, call->operand_count);
+}
+
+XStatus cuda_layer_norm_backward(Queue queue, const KernelCall *call) {
+    return run_program(queue, call, KERNELS_OF<LayerNormBackward>, RESULT, call->operand_count);
 }
