@@ -164,7 +164,6 @@ typedef struct {
     XMem *host, *compute;
     XTensor *weights[PARAMETERS];
     XTensor *means[PARAMETERS], *squares[PARAMETERS]; /* AdamW's running averages */
-    XTensor *row_share; /* 1 / BATCH: what each row's loss counts for in the mean */
 } Model;
 
 /* A failed call returns NULL, and a call given NULL fails for the same cause, so chains are checked at the
@@ -180,24 +179,21 @@ static XStatus model_start(Model *model) {
         if (status != XM_OK)
             return status;
     }
-    model->row_share = xm_from_host(model->compute, XM_F32, XM_SCALAR, &(float){1.0F / BATCH});
     return xm_flush(model->weights, PARAMETERS, model->compute);
 }
 
-static XTensor *hidden_of(const Model *model, const XTensor *contexts) {
-    return xm_relu(xm_add(xm_matmul(contexts, model->weights[EMBEDDING]), model->weights[HIDDEN_BIAS]));
+static XTensor *logits_of(const Model *model, const XTensor *contexts) {
+    XTensor *const *weights = model->weights;
+    XTensor *hidden = xm_relu(xm_add(xm_matmul(contexts, weights[EMBEDDING]), weights[HIDDEN_BIAS]));
+    return xm_add(xm_matmul(hidden, weights[OUTPUT]), weights[OUTPUT_BIAS]);
 }
 
-static XTensor *logits_of(const Model *model, const XTensor *hidden) {
-    return xm_add(xm_matmul(hidden, model->weights[OUTPUT]), model->weights[OUTPUT_BIAS]);
-}
-
-/* Adds the losses of the rows to `total`, in bits. This waits for the device. */
-static XStatus add_loss(const XTensor *logits, const XTensor *labels, double *total) {
-    float nats = 0;
-    XStatus status = xm_read(xm_sum_to(xm_cross_entropy(logits, labels), XM_SCALAR), &nats, sizeof nats);
-    *total += nats / log(2);
-    return status;
+/* The mean loss on some examples, in nats. */
+static XTensor *loss_of(const Model *model, Examples examples) {
+    XTensor *batch[] = {contexts_of(examples, model->host), labels_of(examples, model->host)};
+    if (xm_flush(batch, 2, model->compute) != XM_OK) /* one sparse, one dense: one block */
+        return NULL;
+    return xm_mean(xm_cross_entropy(logits_of(model, batch[0]), batch[1]), XM_ALL_AXES);
 }
 
 /* The rate rises over the first twentieth of the steps, and falls to nothing by the last. */
@@ -207,24 +203,16 @@ static XAdamW settings_at(long step, long steps) {
     return (XAdamW){.rate = rate, .beta1 = 0.9, .beta2 = 0.99, .epsilon = 1e-8, .weight_decay = 0.1};
 }
 
-/* Also adds the batch's loss to `loss`, unless that is NULL. */
-static XStatus train_step(Model *model, XTensor *contexts, XTensor *labels, long step, long steps,
-                          double *loss) {
-    XTensor *hidden = hidden_of(model, contexts);
-    XTensor *logits = logits_of(model, hidden);
-
-    XTensor *d_logits = xm_cross_entropy_backward(model->row_share, logits, labels);
-    XTensor *d_hidden = xm_matmul(d_logits, xm_transpose(model->weights[OUTPUT], 0, 1));
-    XTensor *d_sums = xm_relu_backward(d_hidden, hidden);
-    XTensor *gradients[PARAMETERS] = {
-        [EMBEDDING] = xm_matmul(xm_transpose(contexts, 0, 1), d_sums),
-        [HIDDEN_BIAS] = xm_sum_to(d_sums, XM_SHAPE(HIDDEN)),
-        [OUTPUT] = xm_matmul(xm_transpose(hidden, 0, 1), d_logits),
-        [OUTPUT_BIAS] = xm_sum_to(d_logits, XM_SHAPE(BYTES)),
-    };
-    XStatus status = xm_adamw(model->weights, gradients, model->means, model->squares, PARAMETERS, step,
-                              settings_at(step, steps));
-    return status == XM_OK && loss ? add_loss(logits, labels, loss) : status;
+/* Also reads the loss into `nats`, which waits for the device, unless that is NULL. */
+static XStatus train_step(Model *model, Examples examples, long step, long steps, float *nats) {
+    XTensor *gradients[PARAMETERS] = {NULL};
+    XTape *tape = xm_tape_begin(model->weights, PARAMETERS);
+    XTensor *loss = loss_of(model, examples);
+    XStatus status = xm_backward(tape, loss, gradients);
+    if (status == XM_OK)
+        status = xm_adamw(model->weights, gradients, model->means, model->squares, PARAMETERS, step,
+                          settings_at(step, steps));
+    return status == XM_OK && nats ? xm_read(loss, nats, sizeof *nats) : status;
 }
 
 static XStatus train(Model *model, const Text *text, long steps) {
@@ -233,20 +221,16 @@ static XStatus train(Model *model, const Text *text, long steps) {
     double started = seconds_now();
     for (long step = 1; step <= steps; step++) {
         bool reports = step * REPORTS / steps != (step - 1) * REPORTS / steps;
-        double loss = 0;
+        float nats = 0;
         Examples examples = draw_training(text, positions, &random);
-
         XScope scope = xm_scope_begin();
-        XTensor *batch[] = {contexts_of(examples, model->host), labels_of(examples, model->host)};
-        XStatus status = xm_flush(batch, 2, model->compute); /* one sparse, one dense: one block */
-        if (status == XM_OK)
-            status = train_step(model, batch[0], batch[1], step, steps, reports ? &loss : NULL);
+        XStatus status = train_step(model, examples, step, steps, reports ? &nats : NULL);
         xm_scope_end(scope);
         if (status != XM_OK)
             return status;
 
         if (reports) {
-            printf("  step %5ld  %6.3f bits a byte  %5.1f s\n", step, loss / BATCH, seconds_now() - started);
+            printf("  step %5ld  %6.3f bits a byte  %5.1f s\n", step, nats / log(2), seconds_now() - started);
             fflush(stdout);
         }
     }
@@ -260,14 +244,13 @@ static XStatus score_model(const Model *model, Examples all, double *loss) {
     for (size_t first = 0; first < all.count; first += BATCH) {
         Examples examples = {all.bytes, all.positions + first,
                              all.count - first < BATCH ? all.count - first : BATCH};
+        float nats = 0;
         XScope scope = xm_scope_begin();
-        XTensor *batch[] = {contexts_of(examples, model->host), labels_of(examples, model->host)};
-        XStatus status = xm_flush(batch, 2, model->compute);
-        if (status == XM_OK)
-            status = add_loss(logits_of(model, hidden_of(model, batch[0])), batch[1], &total);
+        XStatus status = xm_read(loss_of(model, examples), &nats, sizeof nats);
         xm_scope_end(scope);
         if (status != XM_OK)
             return status;
+        total += nats / log(2) * (double)examples.count;
     }
     *loss = total / (double)all.count;
     return XM_OK;
@@ -326,7 +309,7 @@ static XStatus generate(const Model *model, unsigned char sample[SAMPLE_LENGTH])
         float logits[BYTES];
         XScope scope = xm_scope_begin();
         XTensor *context = contexts_of((Examples){sample, &position, 1}, model->host);
-        XStatus status = xm_read(logits_of(model, hidden_of(model, context)), logits, sizeof logits);
+        XStatus status = xm_read(logits_of(model, context), logits, sizeof logits);
         xm_scope_end(scope);
         if (status != XM_OK)
             return status;

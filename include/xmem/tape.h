@@ -26,6 +26,9 @@ XTape *xm_tape_begin(XTensor *const *sources, size_t count);
  * gradient is added to it in place. What the tape has kept is freed as the pass leaves it. */
 XStatus xm_backward(XTape *tape, const XTensor *loss, XTensor **gradients);
 
+/* A clone that no tape follows, so that it counts as a constant. */
+XTensor *xm_stop_gradient(const XTensor *tensor);
+
 /* Ends a tape without a backward pass. NULL is ignored. */
 void xm_tape_end(XTape *tape);
 

@@ -5,6 +5,7 @@
 #include "core/call.h"
 #include "core/check.h"
 #include "core/compose.h"
+#include "core/grad/rules.h"
 #include "core/spec.h"
 
 /* Narrower products run so far below a BLAS's speed that a copy of the result is cheaper. */
@@ -290,16 +291,15 @@ static XStatus check_factors(const XTensor *a, const XTensor *b) {
     return XM_OK;
 }
 
-static XTensor *einsum(const char *text, const XTensor *a, const XTensor *b) {
-    Contraction contraction = {.pool = result_pool(a)};
-    TRY_OR_NULL(spec_parse(&contraction.spec, SUMS_LABELS, text, a, b));
-    TRY_OR_NULL(check_factors(a, b));
-    if (sums_no_label(&contraction.spec))
-        return element_by_element(&contraction.spec, tensor_multiply);
-    XShape shape = spec_shape(&contraction.spec, &contraction.spec.output);
-    if (tensor_count(a) == 0 || tensor_count(b) == 0)
-        return tensor_zeros(contraction.pool, a->dtype, shape.rank, shape.dim);
-    XTensor *result = tensor_new(contraction.pool, a->dtype, shape.rank, shape.dim);
+XTensor *spec_contract(const Spec *spec, XMem *pool) {
+    if (sums_no_label(spec))
+        return element_by_element(spec, tensor_multiply);
+    const XTensor *a = spec->term[0].tensor;
+    XShape shape = spec_shape(spec, &spec->output);
+    if (tensor_count(a) == 0 || tensor_count(spec->term[1].tensor) == 0)
+        return tensor_zeros(pool, a->dtype, shape.rank, shape.dim);
+    Contraction contraction = {*spec, pool};
+    XTensor *result = tensor_new(pool, a->dtype, shape.rank, shape.dim);
     if (result)
         result = tensor_if_ok(result, contract_into(&contraction, result));
     while (contraction.made_count > 0)
@@ -307,8 +307,17 @@ static XTensor *einsum(const char *text, const XTensor *a, const XTensor *b) {
     return result;
 }
 
+static XTensor *einsum(const char *text, const XTensor *a, const XTensor *b) {
+    Spec spec;
+    TRY_OR_NULL(spec_parse(&spec, SUMS_LABELS, text, a, b));
+    TRY_OR_NULL(check_factors(a, b));
+    return spec_contract(&spec, result_pool(a));
+}
+
 XTensor *xm_einsum(const char *spec, const XTensor *a, const XTensor *b) {
-    return a && b ? DELIVER(einsum(spec, a, b)) : MISSING_RESULT();
+    if (!a || !b)
+        return MISSING_RESULT();
+    return DELIVER(RECORD(einsum(spec, a, b), einsum_backward, FACTORS(a, b), .text = spec));
 }
 
 static XTensor *add_by_labels(const char *text, const XTensor *a, const XTensor *b) {
@@ -318,5 +327,7 @@ static XTensor *add_by_labels(const char *text, const XTensor *a, const XTensor 
 }
 
 XTensor *xm_add_by_labels(const char *spec, const XTensor *a, const XTensor *b) {
-    return a && b ? DELIVER(add_by_labels(spec, a, b)) : MISSING_RESULT();
+    if (!a || !b)
+        return MISSING_RESULT();
+    return DELIVER(RECORD(add_by_labels(spec, a, b), add_by_labels_backward, {a, b}, .text = spec));
 }

@@ -4,6 +4,7 @@
 
 #include "core/call.h"
 #include "core/check.h"
+#include "core/grad/rules.h"
 #include "tensor/access.h"
 #include "transfer/strided.h"
 #include "xmem/shape.h"
@@ -175,11 +176,13 @@ static bool any_is_missing(XTensor *const *tensors, size_t count) {
 XTensor *xm_concatenate(XTensor *const *tensors, size_t count, int axis) {
     if (any_is_missing(tensors, count))
         return MISSING_RESULT();
-    return DELIVER(join_parts((Join){tensors, count, axis, .stacks = false}));
+    return DELIVER(RECORD(join_parts((Join){tensors, count, axis, .stacks = false}), concatenate_backward,
+                          .whole = {axis}, .list = tensors, .count = count));
 }
 
 XTensor *xm_stack(XTensor *const *tensors, size_t count, int axis) {
     if (any_is_missing(tensors, count))
         return MISSING_RESULT();
-    return DELIVER(join_parts((Join){tensors, count, axis, .stacks = true}));
+    return DELIVER(RECORD(join_parts((Join){tensors, count, axis, .stacks = true}), stack_backward,
+                          .whole = {axis}, .list = tensors, .count = count));
 }

@@ -2,6 +2,7 @@
 #include "core/call.h"
 #include "core/check.h"
 #include "core/compose.h"
+#include "core/grad/rules.h"
 #include "core/linalg/product.h"
 #include "core/matrices.h"
 #include "core/sparse.h"
@@ -120,5 +121,5 @@ static XTensor *matmul(const XTensor *a, const XTensor *b) {
 }
 
 XTensor *xm_matmul(const XTensor *a, const XTensor *b) {
-    return a && b ? DELIVER(matmul(a, b)) : MISSING_RESULT();
+    return a && b ? DELIVER(RECORD(matmul(a, b), matmul_backward, FACTORS(a, b))) : MISSING_RESULT();
 }

@@ -51,4 +51,7 @@ XTensor *term_view(const Spec *spec, const Term *term, const Labels *labels);
 /* The term of a tensor whose axes have these labels. */
 void term_set(Term *term, const XTensor *tensor, const Labels *axes);
 
+/* As xm_einsum, for terms of a dtype that it takes. */
+XTensor *spec_contract(const Spec *spec, XMem *pool);
+
 #endif

@@ -7,6 +7,7 @@
 #include "flush/pairs.h"
 #include "tensor/access.h"
 #include "tensor/gate.h"
+#include "tensor/onlooker.h"
 #include "tensor/sparse.h"
 #include "transfer/transfer.h"
 #include "xmem/flush.h"
@@ -165,5 +166,8 @@ XStatus copy_tensors(XTensor *const *dst, XTensor *const *src, size_t count) {
 XStatus xm_copy_many(XTensor *const *dst, XTensor *const *src, size_t count) {
     TRY(CHECK_LIST(dst, count));
     TRY(CHECK_LIST(src, count));
-    return REPORT(PROFILED("xmem copy_many", copy_tensors(dst, src, count)));
+    TRY(REPORT(PROFILED("xmem copy_many", copy_tensors(dst, src, count))));
+    for (size_t i = 0; onlooker && i < count; i++)
+        tell_wrote(__func__, dst[i], src[i]);
+    return XM_OK;
 }

@@ -1,6 +1,7 @@
 /* Packing a list into one flat tensor. */
 #include "device/profile.h"
 #include "flush/flush.h"
+#include "tensor/onlooker.h"
 #include "xmem/flush.h"
 
 static XStatus check_member(const XTensor *tensor, size_t place, const XTensor *first) {
@@ -41,6 +42,8 @@ static XStatus move_into(XTensor *flat, XTensor **wholes, XTensor **parts, size_
             return noted_cause()->status;
     }
     TRY(copy_tensors(parts, wholes, count));
+    for (size_t i = 0; i < count; i++)
+        tell_wrote("xm_pack", flat, wholes[i]);
     ledger_lock();
     for (size_t i = 0; i < count; i++)
         storage_pack_into(wholes[i]->storage, flat->storage, tensor_start(parts[i]));

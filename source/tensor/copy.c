@@ -1,9 +1,12 @@
 /* Copies within a device: clones and contiguous forms. */
 #include "tensor/access.h"
 #include "tensor/gate.h"
+#include "tensor/onlooker.h"
 #include "tensor/sparse.h"
 #include "transfer/strided.h"
 #include "xmem/view.h"
+
+_Thread_local const Onlooker *onlooker;
 
 XStatus tensor_copy_within(XTensor *to, const XTensor *from) {
     Layout source;
@@ -66,9 +69,9 @@ XTensor *tensor_contiguous(const XTensor *tensor) {
 }
 
 XTensor *xm_clone(const XTensor *tensor) {
-    return tensor ? DELIVER(tensor_clone(tensor)) : MISSING_RESULT();
+    return tensor ? DELIVER(COPIED(tensor_clone(tensor), tensor)) : MISSING_RESULT();
 }
 
 XTensor *xm_contiguous(XTensor *tensor) {
-    return tensor ? DELIVER(tensor_contiguous(tensor)) : MISSING_RESULT();
+    return tensor ? DELIVER(COPIED(tensor_contiguous(tensor), tensor)) : MISSING_RESULT();
 }

@@ -47,6 +47,8 @@ static inline void gate_hold(Use *use, Fence *earlier) {
         storage_set_mirror(root, (Place){0});
         root->may_share = false;
     }
+    if (use->access & XM_WRITE)
+        storage_count_write(use->tensor->storage);
     use->hold = buffer_hold(root->data.buffer, use->access, earlier);
     use->data = place_address(root->data) + tensor_start(use->tensor);
 }

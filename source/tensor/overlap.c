@@ -48,10 +48,10 @@ static void add_term(Sum *sum, int64_t stride, int64_t most) {
     sum->terms[at] = (Term){stride, most};
 }
 
-static void add_axes(Sum *sum, const XTensor *tensor) {
-    for (int axis = 0; axis < tensor->rank; axis++)
-        if (tensor_dims(tensor)[axis] > 1 && tensor_strides(tensor)[axis] > 0)
-            add_term(sum, tensor_strides(tensor)[axis], tensor_dims(tensor)[axis] - 1);
+static void add_axes(Sum *sum, int rank, const int64_t *dims, const int64_t *strides) {
+    for (int axis = 0; axis < rank; axis++)
+        if (dims[axis] > 1 && strides[axis] > 0)
+            add_term(sum, strides[axis], dims[axis] - 1);
 }
 
 static int64_t gcd(int64_t a, int64_t b) {
@@ -76,20 +76,32 @@ static bool can_make(const Term *term, int64_t target) { // NOLINT(misc-no-recur
     return false;
 }
 
+static bool sum_can_be(Sum *sum, int64_t target) {
+    sum->terms[sum->count] = (Term){0};
+    for (int i = sum->count - 1; i >= 0; i--) {
+        Term *term = &sum->terms[i];
+        term->reach = term[1].reach + term->stride * term->most;
+        term->divisor = gcd(term->stride, term[1].divisor);
+    }
+    return can_make(sum->terms, target);
+}
+
 /* Counting a's elements up from its first and b's down from its last, they meet if the two distances add up
  * to the one between those ends. */
 bool tensors_meet(const XTensor *a, const XTensor *b, int64_t between_firsts) {
     Sum sum;
     sum.count = 0;
-    add_axes(&sum, a);
-    add_axes(&sum, b);
-    sum.terms[sum.count] = (Term){0};
-    for (int i = sum.count - 1; i >= 0; i--) {
-        Term *term = &sum.terms[i];
-        term->reach = term[1].reach + term->stride * term->most;
-        term->divisor = gcd(term->stride, term[1].divisor);
-    }
-    return can_make(sum.terms, between_firsts + strides_span(b->rank, tensor_dims(b), tensor_strides(b)) - 1);
+    add_axes(&sum, a->rank, tensor_dims(a), tensor_strides(a));
+    add_axes(&sum, b->rank, tensor_dims(b), tensor_strides(b));
+    return sum_can_be(&sum, between_firsts + strides_span(b->rank, tensor_dims(b), tensor_strides(b)) - 1);
+}
+
+bool layouts_meet(const Layout *a, const Layout *b) {
+    Sum sum;
+    sum.count = 0;
+    add_axes(&sum, a->rank, a->dim, a->stride);
+    add_axes(&sum, b->rank, b->dim, b->stride);
+    return sum_can_be(&sum, b->offset - a->offset + strides_span(b->rank, b->dim, b->stride) - 1);
 }
 
 bool tensors_overlap(const XTensor *a, const XTensor *b) {

@@ -8,6 +8,7 @@
 #include "tensor/access.h"
 #include "tensor/element.h"
 #include "tensor/gate.h"
+#include "tensor/onlooker.h"
 #include "tensor/reorder.h"
 #include "tensor/sparse.h"
 
@@ -230,7 +231,7 @@ XTensor *tensor_to_dense(const XTensor *tensor) {
 }
 
 XTensor *xm_to_dense(const XTensor *tensor) {
-    return tensor ? DELIVER(tensor_to_dense(tensor)) : MISSING_RESULT();
+    return tensor ? DELIVER(COPIED(tensor_to_dense(tensor), tensor)) : MISSING_RESULT();
 }
 
 bool xm_is_sparse(const XTensor *tensor) {

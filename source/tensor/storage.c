@@ -29,6 +29,22 @@ static void let_data_go(Storage *storage) {
     set_place(&storage->data, (Place){0});
 }
 
+uint32_t storage_version(const Storage *storage) {
+    ledger_lock();
+    uint32_t version = storage->member_writes;
+    for (; storage; storage = storage->parent)
+        version += storage->writes;
+    ledger_unlock();
+    return version;
+}
+
+uint64_t storage_number(Storage *storage) {
+    static _Atomic uint64_t last;
+    if (storage->serial == 0)
+        atomic_compare_exchange_strong(&storage->serial, &(uint64_t){0}, ++last);
+    return storage->serial;
+}
+
 void storage_unref(Storage *storage) {
     while (storage && --storage->refs == 0) {
         Storage *parent = storage->parent;
@@ -45,9 +61,12 @@ void storage_pack_into(Storage *root, Storage *flat, size_t offset) {
     root->data.start = offset;
     root->parent = flat;
     flat->refs++;
+    flat->has_members = true;
+    flat->writes = 0; /* filling it has changed no member */
 }
 
 void storage_assign(Storage *root, Storage *source) {
+    storage_count_write(root);
     storage_set_mirror(root, (Place){0});
     storage_move(root, source->data);
     root->bytes = source->bytes;

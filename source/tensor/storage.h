@@ -30,10 +30,15 @@ typedef struct Storage {
     bool write_locked;    /* by one of the present locks */
     bool may_share;       /* false if its data surely has neither a clone nor a mirror */
     bool mirror_lent;     /* the user has the mirror's address */
+    bool has_members;     /* others have been packed into it */
     Place mirror;         /* without a buffer if there is none */
     size_t refs;          /* tensors, and storages packed into it */
     size_t element_bytes; /* for the pool's placement */
     Label *label;         /* NULL unless it has been named */
+
+    /* For tapes. */
+    uint32_t writes, member_writes; /* through its own tensors, and through those of its members */
+    _Atomic uint64_t serial;        /* 0 until it is asked for */
 } Storage;
 
 static inline Storage *storage_root(Storage *storage) {
@@ -60,6 +65,17 @@ static inline bool storage_claim(Storage *root, uint64_t first, uint64_t mark) {
     uint64_t old = root->mark;
     return old < first && atomic_compare_exchange_strong(&root->mark, &old, mark);
 }
+
+static inline void storage_count_write(Storage *storage) {
+    for (storage->writes++; (storage = storage->parent);)
+        storage->member_writes++;
+}
+
+/* A number that every write to its bytes changes, and no move does. Not under the lock. */
+uint32_t storage_version(const Storage *storage);
+
+/* Its serial number, which no other storage ever has. It needs no lock. */
+uint64_t storage_number(Storage *storage);
 
 void storage_unref(Storage *storage);
 

@@ -65,7 +65,9 @@ static inline XTensor *add_storage(XTensor *tensor) {
     storage->data = storage->mirror = (Place){0};
     atomic_init(&storage->mark, 0);
     storage->locks = 0;
-    storage->write_locked = storage->may_share = storage->mirror_lent = false;
+    storage->write_locked = storage->may_share = storage->mirror_lent = storage->has_members = false;
+    storage->writes = storage->member_writes = 0;
+    atomic_init(&storage->serial, 0);
     storage->refs = 1;
     storage->element_bytes = tensor->element_bytes;
     storage->label = NULL;

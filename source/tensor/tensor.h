@@ -142,6 +142,9 @@ bool tensors_overlap(const XTensor *a, const XTensor *b);
 /* The same for two that are not empty, if b's first element lay so many elements after a's. */
 bool tensors_meet(const XTensor *a, const XTensor *b, int64_t between_firsts);
 
+/* The same for two layouts within one storage. */
+bool layouts_meet(const Layout *a, const Layout *b);
+
 /* Ends a public function that makes a tensor: gives it to the thread's scope, or publishes why it is NULL. */
 XTensor *tensor_deliver(const char *call, XTensor *tensor);
 #define DELIVER(tensor) tensor_deliver(__func__, tensor)

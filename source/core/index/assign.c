@@ -3,6 +3,7 @@
 
 #include "core/call.h"
 #include "core/check.h"
+#include "core/grad/rules.h"
 #include "core/index.h"
 #include "core/index/scatter.h"
 #include "core/index/selection.h"
@@ -54,7 +55,7 @@ static XStatus assign(XTensor *dst, const XTensor *src) {
 }
 
 XStatus xm_assign(XTensor *dst, const XTensor *src) {
-    return dst && src ? REPORT(assign(dst, src)) : MISSING();
+    return dst && src ? REPORT(RECORD_WRITE(assign(dst, src), dst, src)) : MISSING();
 }
 
 /* ---- at indices ---- */
@@ -180,7 +181,8 @@ static XStatus assign_at(XTensor *dst, int axis, const XTensor *indices, const X
 }
 
 XStatus xm_assign_at(XTensor *dst, int axis, const XTensor *indices, const XTensor *src) {
-    return dst && indices && src ? REPORT(assign_at(dst, axis, indices, src)) : MISSING();
+    return dst && indices && src ? REPORT(RECORD_WRITE(assign_at(dst, axis, indices, src), dst, src))
+                                 : MISSING();
 }
 
 static XStatus scatter_add(XTensor *dst, int axis, const XTensor *indices, const XTensor *src) {
@@ -191,5 +193,6 @@ static XStatus scatter_add(XTensor *dst, int axis, const XTensor *indices, const
 }
 
 XStatus xm_scatter_add(XTensor *dst, int axis, const XTensor *indices, const XTensor *src) {
-    return dst && indices && src ? REPORT(scatter_add(dst, axis, indices, src)) : MISSING();
+    return dst && indices && src ? REPORT(RECORD_WRITE(scatter_add(dst, axis, indices, src), dst, src))
+                                 : MISSING();
 }

@@ -1,5 +1,6 @@
 /* Picking elements by their indices along an axis. */
 #include "core/check.h"
+#include "core/grad/rules.h"
 #include "core/index/selection.h"
 #include "xmem/shape.h"
 
@@ -26,5 +27,7 @@ static XTensor *gather(const XTensor *x, int axis, const XTensor *indices) {
 }
 
 XTensor *xm_gather(const XTensor *x, int axis, const XTensor *indices) {
-    return x && indices ? DELIVER(gather(x, axis, indices)) : MISSING_RESULT();
+    if (!x || !indices)
+        return MISSING_RESULT();
+    return DELIVER(RECORD(gather(x, axis, indices), gather_backward, {x}, {indices}, .whole = {axis}));
 }

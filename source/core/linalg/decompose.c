@@ -1,4 +1,5 @@
 /* QR and singular value decompositions, ranks and null spaces. */
+#include "core/grad/rules.h"
 #include "core/linalg/job.h"
 #include "xmem/linalg.h"
 
@@ -29,7 +30,12 @@ static XStatus decompose_qr(const XTensor *a, XTensor **q, XTensor **r) {
 }
 
 XStatus xm_qr(const XTensor *a, XTensor **q, XTensor **r) {
-    return a ? REPORT(decompose_qr(a, q, r)) : MISSING();
+    if (!a)
+        return MISSING();
+    TRY(REPORT(decompose_qr(a, q, r)));
+    (void)RECORD(*q, NULL, {a});
+    (void)RECORD(*r, NULL, {a});
+    return XM_OK;
 }
 
 /* ---- singular values ---- */
@@ -132,7 +138,13 @@ static XStatus decompose_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor
 }
 
 XStatus xm_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor **vt) {
-    return a ? REPORT(decompose_svd(a, u, s, vt)) : MISSING();
+    if (!a)
+        return MISSING();
+    TRY(REPORT(decompose_svd(a, u, s, vt)));
+    (void)RECORD(*u, NULL, {a});
+    (void)RECORD(*s, NULL, {a});
+    (void)RECORD(*vt, NULL, {a});
+    return XM_OK;
 }
 
 static XTensor *singular_values(const XTensor *a) {
@@ -143,7 +155,7 @@ static XTensor *singular_values(const XTensor *a) {
 }
 
 XTensor *xm_singular_values(const XTensor *a) {
-    return a ? DELIVER(singular_values(a)) : MISSING_RESULT();
+    return a ? DELIVER(RECORD(singular_values(a), NULL, {a})) : MISSING_RESULT();
 }
 
 /* ---- ranks ---- */
@@ -189,5 +201,5 @@ static XTensor *null_space(const XTensor *a, double tolerance, XTensor **rank) {
 }
 
 XTensor *xm_null_space(const XTensor *a, double tolerance, XTensor **rank) {
-    return a ? DELIVER(null_space(a, tolerance, rank)) : MISSING_RESULT();
+    return a ? DELIVER(RECORD(null_space(a, tolerance, rank), NULL, {a})) : MISSING_RESULT();
 }

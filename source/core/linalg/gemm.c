@@ -1,6 +1,7 @@
 /* Products that accumulate in place. */
 #include <limits.h>
 
+#include "core/grad/rules.h"
 #include "core/linalg/job.h"
 #include "core/linalg/product.h"
 #include "xmem/linalg.h"
@@ -96,5 +97,5 @@ static XStatus gemm(XTensor *c, double alpha, const XTensor *a, const XTensor *b
 }
 
 XStatus xm_gemm(XTensor *c, double alpha, const XTensor *a, const XTensor *b, double beta) {
-    return c && a && b ? REPORT(gemm(c, alpha, a, b, beta)) : MISSING();
+    return c && a && b ? REPORT(RECORD_WRITE(gemm(c, alpha, a, b, beta), c, a, b)) : MISSING();
 }

@@ -1,5 +1,6 @@
 /* Dot products and norms. */
 #include "core/compose.h"
+#include "core/grad/rules.h"
 #include "core/linalg/fold.h"
 #include "core/linalg/job.h"
 #include "xmem/linalg.h"
@@ -107,7 +108,8 @@ static XTensor *dot(const XTensor *a, const XTensor *b, int axes) {
 }
 
 XTensor *xm_dot(const XTensor *a, const XTensor *b, int axes) {
-    return a && b ? DELIVER(dot(a, b, axes)) : MISSING_RESULT();
+    return a && b ? DELIVER(RECORD(dot(a, b, axes), dot_backward, FACTORS(a, b), .whole = {axes}))
+                  : MISSING_RESULT();
 }
 
 static XTensor *norm_of(const XTensor *x, XNorm norm, int axes) {
@@ -124,5 +126,9 @@ static XTensor *norm_of(const XTensor *x, XNorm norm, int axes) {
 }
 
 XTensor *xm_norm(const XTensor *x, XNorm norm, int axes) {
-    return x ? DELIVER(norm_of(x, norm, axes)) : MISSING_RESULT();
+    if (!x)
+        return MISSING_RESULT();
+    XTensor *result = norm_of(x, norm, axes);
+    return DELIVER(
+        RECORD(result, norm_backward, {x}, {x, norm == XM_NORM_1 ? NULL : result}, .whole = {axes, norm}));
 }

@@ -1,4 +1,5 @@
 /* Cholesky factors, and the solutions of linear systems. */
+#include "core/grad/rules.h"
 #include "core/linalg/job.h"
 #include "xmem/linalg.h"
 
@@ -33,13 +34,14 @@ static XTensor *cholesky(const XTensor *a, XTensor **output) {
 }
 
 XTensor *xm_cholesky(const XTensor *a) {
-    return a ? DELIVER(cholesky(a, NULL)) : MISSING_RESULT();
+    return a ? DELIVER(RECORD(cholesky(a, NULL), NULL, {a})) : MISSING_RESULT();
 }
 
 XTensor *xm_cholesky_nowait(const XTensor *a, XTensor **status) {
     if (!a)
         return MISSING_RESULT();
-    return DELIVER(check_output(status, "the status") == XM_OK ? cholesky(a, status) : NULL);
+    return DELIVER(check_output(status, "the status") == XM_OK ? RECORD(cholesky(a, status), NULL, {a})
+                                                               : NULL);
 }
 
 /* ---- systems ---- */
@@ -113,7 +115,7 @@ static XTensor *cholesky_solve(const XTensor *l, const XTensor *b) {
 }
 
 XTensor *xm_cholesky_solve(const XTensor *l, const XTensor *b) {
-    return l && b ? DELIVER(cholesky_solve(l, b)) : MISSING_RESULT();
+    return l && b ? DELIVER(RECORD(cholesky_solve(l, b), NULL, {l, b})) : MISSING_RESULT();
 }
 
 /* A tall a = Q R has x = R \ Q' b, and a wide a = R' Q' has x = Q (R' \ b). What is not finite in a spreads
@@ -165,11 +167,12 @@ static XTensor *lstsq(const XTensor *a, const XTensor *b, XTensor **output) {
 }
 
 XTensor *xm_lstsq(const XTensor *a, const XTensor *b) {
-    return a && b ? DELIVER(lstsq(a, b, NULL)) : MISSING_RESULT();
+    return a && b ? DELIVER(RECORD(lstsq(a, b, NULL), NULL, {a, b})) : MISSING_RESULT();
 }
 
 XTensor *xm_lstsq_nowait(const XTensor *a, const XTensor *b, XTensor **status) {
     if (!a || !b)
         return MISSING_RESULT();
-    return DELIVER(check_output(status, "the status") == XM_OK ? lstsq(a, b, status) : NULL);
+    return DELIVER(check_output(status, "the status") == XM_OK ? RECORD(lstsq(a, b, status), NULL, {a, b})
+                                                               : NULL);
 }

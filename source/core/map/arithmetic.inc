@@ -116,8 +116,39 @@ FORMULA(gelu_tanh, a / 2 * (1 + MATH(tanh)((Wide)(M_2_SQRTPI * M_SQRT1_2) * a * 
 FORMULA(silu, a / (1 + MATH(exp)(-a)))
 FORMULA(softplus, (a > 0 ? a : 0) + MATH(log1p)(MATH(exp)(-MATH(fabs)(a))))
 
+/* Their gradients: a is that of the result, and b the result itself for relu, sigmoid and tanh, or else x. */
+
+PORTABLE Wide WIDE(logistic)(Wide x) {
+    return 1 / (1 + MATH(exp)(-x));
+}
+
+/* The slope of x * logistic(u), where `x_du` is x times the slope of u. */
+PORTABLE Wide WIDE(gated_slope)(Wide u, Wide x_du) {
+    Wide gate = WIDE(logistic)(u);
+    Wide bend = gate * (1 - gate);
+    return bend == 0 ? gate : gate + x_du * bend;
+}
+
+/* (1 + tanh(u)) / 2 is logistic(2 u). */
+PORTABLE Wide WIDE(gelu_tanh_slope)(Wide x) {
+    Wide linear = (Wide)(M_2_SQRTPI * M_SQRT2) * x;
+    Wide bent = (Wide)0.044715 * x * x;
+    return WIDE(gated_slope)(linear * (1 + bent), linear * (1 + 3 * bent));
+}
+
+PORTABLE Wide WIDE(gelu_slope)(Wide x) {
+    Wide density = (Wide)(M_2_SQRTPI * M_SQRT1_2 / 2) * MATH(exp)(-x * x / 2);
+    return (1 + MATH(erf)(x * (Wide)M_SQRT1_2)) / 2 + (density == 0 ? 0 : x * density);
+}
+
 FORMULA(relu_backward, b <= 0 ? 0 : a)
+FORMULA(leaky_relu_backward, b <= 0 ? a * p : a)
+FORMULA(sigmoid_backward, a * b * (1 - b))
 FORMULA(tanh_backward, a * (1 - b * b))
+LONG_FORMULA(gelu_backward, a * WIDE(gelu_slope)(b))
+LONG_FORMULA(gelu_tanh_backward, a * WIDE(gelu_tanh_slope)(b))
+LONG_FORMULA(silu_backward, a * WIDE(gated_slope)(b, b))
+LONG_FORMULA(softplus_backward, a * WIDE(logistic)(b))
 
 #endif
 #undef WRAP

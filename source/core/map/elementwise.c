@@ -2,20 +2,28 @@
 #include "xmem/elementwise.h"
 
 #include "core/compose.h"
+#include "core/grad/rules.h"
 #include "core/map/map.h"
-#include "xmem/train.h"
+
+static inline XTensor *apply(const char *call, const Map *map) {
+    return tape_is_open() ? record_map(call, map_new(map), map) : map_new(map);
+}
+
+static inline XStatus apply_into(const char *call, XTensor *dst, const Map *map) {
+    return tape_is_open() ? tape_record_write(map_into(dst, map), call, dst, map->input) : map_into(dst, map);
+}
 
 #define UNWRAP(...) __VA_ARGS__
 
 /* Defines xm_NAME and xm_NAME_into from their parameters, the test that no tensor is NULL, and a Map's
  * fields. */
 // NOLINTBEGIN(bugprone-macro-parentheses): a definition cannot stand in them
-#define OPERATION(name, parameters, present, ...)                                         \
-    XTensor *xm_##name(UNWRAP parameters) {                                               \
-        return (present) ? DELIVER(map_new(&(Map){__VA_ARGS__})) : MISSING_RESULT();      \
-    }                                                                                     \
-    XStatus xm_##name##_into(XTensor *dst, UNWRAP parameters) {                           \
-        return dst && (present) ? REPORT(map_into(dst, &(Map){__VA_ARGS__})) : MISSING(); \
+#define OPERATION(name, parameters, present, ...)                                                     \
+    XTensor *xm_##name(UNWRAP parameters) {                                                           \
+        return (present) ? DELIVER(apply(__func__, &(Map){__VA_ARGS__})) : MISSING_RESULT();          \
+    }                                                                                                 \
+    XStatus xm_##name##_into(XTensor *dst, UNWRAP parameters) {                                       \
+        return dst && (present) ? REPORT(apply_into(__func__, dst, &(Map){__VA_ARGS__})) : MISSING(); \
     }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -85,21 +93,12 @@ OPERATION(where, (const XTensor *condition, const XTensor *a, const XTensor *b),
 // clang-format on
 
 XTensor *xm_cast(const XTensor *x, XDType dtype) {
-    return x ? DELIVER(map_new(&(Map){FORMULA_COPY, {x}, .dtype = dtype})) : MISSING_RESULT();
+    return x ? DELIVER(apply(__func__, &(Map){FORMULA_COPY, {x}, .dtype = dtype})) : MISSING_RESULT();
 }
 
 XStatus xm_cast_into(XTensor *dst, const XTensor *x) {
-    return dst && x ? REPORT(map_into(dst, &(Map){FORMULA_COPY, {x}, .dtype = dst->dtype})) : MISSING();
-}
-
-XTensor *xm_relu_backward(const XTensor *gradient, const XTensor *result) {
-    return gradient && result ? DELIVER(map_new(&(Map){FORMULA_RELU_BACKWARD, {gradient, result}}))
-                              : MISSING_RESULT();
-}
-
-XTensor *xm_tanh_backward(const XTensor *gradient, const XTensor *result) {
-    return gradient && result ? DELIVER(map_new(&(Map){FORMULA_TANH_BACKWARD, {gradient, result}}))
-                              : MISSING_RESULT();
+    return dst && x ? REPORT(apply_into(__func__, dst, &(Map){FORMULA_COPY, {x}, .dtype = dst->dtype}))
+                    : MISSING();
 }
 
 XTensor *tensor_add(const XTensor *a, const XTensor *b) {

@@ -1,5 +1,6 @@
-/* The element-wise operations. A new one takes a line here, its arithmetic in arithmetic.inc and its public
- * functions in elementwise.c. Both back ends then have its kernel for every dtype. */
+/* The element-wise operations. A new one takes a line here, its arithmetic in arithmetic.inc, its public
+ * functions in elementwise.c and its gradient in grad/rules/map.c. Both back ends then have its kernel for
+ * every dtype. */
 #ifndef XMEM_CORE_MAP_FORMULA_H
 #define XMEM_CORE_MAP_FORMULA_H
 
@@ -56,30 +57,36 @@ typedef enum { GIVES_SAME, GIVES_PART, GIVES_TRUTH } Gives;
     X(DIVIDE, divide, 2, GIVES_SAME, w)
 
 /* Floats: */
-#define REAL_FORMULAS(X, w)                           \
-    X(SQRT, sqrt, 1, GIVES_SAME, w)                   \
-    X(RSQRT, rsqrt, 1, GIVES_SAME, w)                 \
-    X(EXPM1, expm1, 1, GIVES_SAME, w)                 \
-    X(LOG, log, 1, GIVES_SAME, w)                     \
-    X(LOG1P, log1p, 1, GIVES_SAME, w)                 \
-    X(SIN, sin, 1, GIVES_SAME, w)                     \
-    X(COS, cos, 1, GIVES_SAME, w)                     \
-    X(TAN, tan, 1, GIVES_SAME, w)                     \
-    X(ERF, erf, 1, GIVES_SAME, w)                     \
-    X(FLOOR, floor, 1, GIVES_SAME, w)                 \
-    X(CEIL, ceil, 1, GIVES_SAME, w)                   \
-    X(ROUND, round, 1, GIVES_SAME, w)                 \
-    X(RELU, relu, 1, GIVES_SAME, w)                   \
-    X(LEAKY_RELU, leaky_relu, 1, GIVES_SAME, w)       \
-    X(SIGMOID, sigmoid, 1, GIVES_SAME, w)             \
-    X(TANH, tanh, 1, GIVES_SAME, w)                   \
-    X(GELU, gelu, 1, GIVES_SAME, w)                   \
-    X(GELU_TANH, gelu_tanh, 1, GIVES_SAME, w)         \
-    X(SILU, silu, 1, GIVES_SAME, w)                   \
-    X(SOFTPLUS, softplus, 1, GIVES_SAME, w)           \
-    X(POWER, power, 2, GIVES_SAME, w)                 \
-    X(RELU_BACKWARD, relu_backward, 2, GIVES_SAME, w) \
-    X(TANH_BACKWARD, tanh_backward, 2, GIVES_SAME, w)
+#define REAL_FORMULAS(X, w)                                       \
+    X(SQRT, sqrt, 1, GIVES_SAME, w)                               \
+    X(RSQRT, rsqrt, 1, GIVES_SAME, w)                             \
+    X(EXPM1, expm1, 1, GIVES_SAME, w)                             \
+    X(LOG, log, 1, GIVES_SAME, w)                                 \
+    X(LOG1P, log1p, 1, GIVES_SAME, w)                             \
+    X(SIN, sin, 1, GIVES_SAME, w)                                 \
+    X(COS, cos, 1, GIVES_SAME, w)                                 \
+    X(TAN, tan, 1, GIVES_SAME, w)                                 \
+    X(ERF, erf, 1, GIVES_SAME, w)                                 \
+    X(FLOOR, floor, 1, GIVES_SAME, w)                             \
+    X(CEIL, ceil, 1, GIVES_SAME, w)                               \
+    X(ROUND, round, 1, GIVES_SAME, w)                             \
+    X(RELU, relu, 1, GIVES_SAME, w)                               \
+    X(LEAKY_RELU, leaky_relu, 1, GIVES_SAME, w)                   \
+    X(SIGMOID, sigmoid, 1, GIVES_SAME, w)                         \
+    X(TANH, tanh, 1, GIVES_SAME, w)                               \
+    X(GELU, gelu, 1, GIVES_SAME, w)                               \
+    X(GELU_TANH, gelu_tanh, 1, GIVES_SAME, w)                     \
+    X(SILU, silu, 1, GIVES_SAME, w)                               \
+    X(SOFTPLUS, softplus, 1, GIVES_SAME, w)                       \
+    X(POWER, power, 2, GIVES_SAME, w)                             \
+    X(RELU_BACKWARD, relu_backward, 2, GIVES_SAME, w)             \
+    X(LEAKY_RELU_BACKWARD, leaky_relu_backward, 2, GIVES_SAME, w) \
+    X(SIGMOID_BACKWARD, sigmoid_backward, 2, GIVES_SAME, w)       \
+    X(TANH_BACKWARD, tanh_backward, 2, GIVES_SAME, w)             \
+    X(GELU_BACKWARD, gelu_backward, 2, GIVES_SAME, w)             \
+    X(GELU_TANH_BACKWARD, gelu_tanh_backward, 2, GIVES_SAME, w)   \
+    X(SILU_BACKWARD, silu_backward, 2, GIVES_SAME, w)             \
+    X(SOFTPLUS_BACKWARD, softplus_backward, 2, GIVES_SAME, w)
 // clang-format on
 
 /* Those of each kind of wide type. Floats have them all. */

@@ -2,6 +2,7 @@
 #include "core/map/random.h"
 #include "core/call.h"
 #include "core/check.h"
+#include "core/grad/rules.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
 #include "xmem/random.h"
@@ -93,5 +94,8 @@ static XTensor *dropout(const XTensor *x, double rate, uint64_t seed) {
 }
 
 XTensor *xm_dropout(const XTensor *x, double rate, uint64_t seed) {
-    return x ? DELIVER(dropout(x, rate, seed)) : MISSING_RESULT();
+    if (!x)
+        return MISSING_RESULT();
+    return DELIVER(
+        RECORD(dropout(x, rate, seed), dropout_backward, {x}, .number = {rate}, .whole = {(int64_t)seed}));
 }

@@ -22,6 +22,8 @@ static const struct {
     // clang-format on
 };
 
+enum { FORMULA_COUNT = COUNT_OF(formulas) };
+
 static inline int input_count(const Map *map) {
     return formulas[map->formula].inputs;
 }

@@ -1,10 +1,10 @@
 /* Softmax cross-entropy and its gradient. */
 #include "core/check.h"
+#include "core/grad/rule.h"
 #include "core/reduce/rows.h"
 #include "xmem/train.h"
 
 static const Rule LOSS_RULE = {"xm_cross_entropy", "label of row", "classes"};
-static const Rule GRADIENT_RULE = {"xm_cross_entropy_backward", "label of row", "classes"};
 
 static XStatus check_rows(const XTensor *logits, const XTensor *labels) {
     TRY(check_same_device(logits, labels));
@@ -20,16 +20,6 @@ static XStatus check_rows(const XTensor *logits, const XTensor *labels) {
     return XM_OK;
 }
 
-static XStatus check_gradient(const XTensor *gradient, const XTensor *logits, const XTensor *labels) {
-    TRY(check_alike(gradient, logits));
-    TRY(check_dense(gradient));
-    Layout layout;
-    tensor_layout(gradient, &layout);
-    if (!layout_broadcast(&layout, labels->rank, tensor_dims(labels)))
-        return fail_pair(XM_ERR_SHAPE, "the gradient does not broadcast to the labels", gradient, labels);
-    return XM_OK;
-}
-
 static XTensor *cross_entropy(const XTensor *logits, const XTensor *labels) {
     TRY_OR_NULL(check_rows(logits, labels));
     return run_rows(result_pool(logits),
@@ -37,21 +27,15 @@ static XTensor *cross_entropy(const XTensor *logits, const XTensor *labels) {
                              .operand = {{NULL, PER_ROW}, {logits}, {labels, PER_ROW}}});
 }
 
-static XTensor *cross_entropy_backward(const XTensor *gradient, const XTensor *logits,
-                                       const XTensor *labels) {
-    TRY_OR_NULL(check_rows(logits, labels));
-    TRY_OR_NULL(check_gradient(gradient, logits, labels));
-    return run_rows(result_pool(gradient),
-                    (RowJob){KERNEL_CROSS_ENTROPY_BACKWARD, .rule = &GRADIENT_RULE, .axis = labels->rank,
-                             .operand = {{NULL}, {logits}, {labels, PER_ROW}, {gradient, PER_ROW}}});
+static XStatus cross_entropy_backward(Node *node) {
+    RowJob job = {
+        KERNEL_CROSS_ENTROPY_BACKWARD, .rule = &LOSS_RULE, .axis = node->gradient->rank,
+        .operand = {{NULL}, {node->saved[0]}, {node->saved[1], PER_ROW}, {node->gradient, PER_ROW}}};
+    return gradient_give(node, 0, run_rows(node->pool, job));
 }
 
 XTensor *xm_cross_entropy(const XTensor *logits, const XTensor *labels) {
-    return logits && labels ? DELIVER(cross_entropy(logits, labels)) : MISSING_RESULT();
-}
-
-XTensor *xm_cross_entropy_backward(const XTensor *gradient, const XTensor *logits, const XTensor *labels) {
-    if (!gradient || !logits || !labels)
+    if (!logits || !labels)
         return MISSING_RESULT();
-    return DELIVER(cross_entropy_backward(gradient, logits, labels));
+    return DELIVER(RECORD(cross_entropy(logits, labels), cross_entropy_backward, {logits}, {logits, labels}));
 }

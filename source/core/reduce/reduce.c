@@ -3,6 +3,7 @@
 
 #include "core/check.h"
 #include "core/compose.h"
+#include "core/grad/rules.h"
 #include "core/reduce/axes.h"
 #include "core/reduce/stages.h"
 #include "tensor/element.h"
@@ -70,7 +71,18 @@ static Reduction plan_reduction(const XTensor *x, Goal goal, int64_t terms) {
                        .divisor = goal.averages ? fmax((double)terms - goal.correction, 0) : 1};
 }
 
-static XTensor *reduce(const XTensor *x, XAxes axes, Goal goal) {
+static XTensor *record_reduction(const char *call, XTensor *result, const XTensor *x, AxisMask mask,
+                                 const Reduction *how) {
+    Operation operation = {call, sum_backward, {x}, .number = {how->divisor}, .whole = {mask}};
+    if (how->kind != REDUCE_SUM) {
+        operation.backward = how->kind == REDUCE_VARIANCE ? variance_backward : extreme_backward;
+        operation.saved[0] = x;
+        operation.saved[1] = how->kind == REDUCE_VARIANCE ? NULL : result;
+    }
+    return tape_record(result, &operation);
+}
+
+static XTensor *reduce(const char *call, const XTensor *x, XAxes axes, Goal goal) {
     AxisMask mask;
     TRY_OR_NULL(resolve_axes(x, axes, &mask));
     int64_t terms = count_terms(x, mask);
@@ -82,10 +94,12 @@ static XTensor *reduce(const XTensor *x, XAxes axes, Goal goal) {
     XTensor *result = tensor_new(result_pool(x), dtype, shape.rank, shape.dim);
     if (!result || tensor_count(result) == 0)
         return result;
-    return tensor_if_ok(result, reduce_into(result, x, mask, how));
+    result = tensor_if_ok(result, reduce_into(result, x, mask, how));
+    return tape_is_open() ? record_reduction(call, result, x, mask, &how) : result;
 }
 
-#define REDUCE(x, axes, ...) ((x) ? DELIVER(reduce(x, axes, (Goal){__VA_ARGS__})) : MISSING_RESULT())
+#define REDUCE(x, axes, ...) \
+    ((x) ? DELIVER(reduce(__func__, x, axes, (Goal){__VA_ARGS__})) : MISSING_RESULT())
 
 XTensor *xm_sum(const XTensor *x, XAxes axes) {
     return REDUCE(x, axes, REDUCE_SUM);
@@ -147,5 +161,5 @@ static XTensor *sum_to(const XTensor *x, const XShape *shape) {
 }
 
 XTensor *xm_sum_to(const XTensor *x, XShape shape) {
-    return x ? DELIVER(sum_to(x, &shape)) : MISSING_RESULT();
+    return x ? DELIVER(RECORD(sum_to(x, &shape), sum_to_backward, {x})) : MISSING_RESULT();
 }

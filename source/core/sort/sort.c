@@ -1,5 +1,6 @@
 /* Sorting and top-k. The kernel takes contiguous rows, so any other axis is first copied into that form. */
 #include "core/sort/sort.h"
+#include "core/grad/rules.h"
 
 #include <inttypes.h>
 
@@ -155,11 +156,26 @@ static XStatus begin(Sort *sort, const XTensor *x, int axis, XOrder order) {
     return XM_OK;
 }
 
+/* A tape needs the places of the values, whether they were asked for or not. */
+static XStatus run_recorded(const char *call, Sort *sort, const XTensor *x) {
+    if (!sort->wanted[VALUES] || !is_recorded(x))
+        return run(sort, x);
+    bool asked = sort->wanted[PLACES];
+    sort->wanted[PLACES] = true;
+    TRY(run(sort, x));
+    XTensor *places = sort->result[PLACES];
+    tape_record(sort->result[VALUES],
+                &(Operation){call, sort_backward, {x}, {places}, .whole = {sort->axis}});
+    if (!asked)
+        xm_release(places);
+    return XM_OK;
+}
+
 static XTensor *sort_whole(const XTensor *x, int axis, XOrder order, int which) {
     Sort sort;
     TRY_OR_NULL(begin(&sort, x, axis, order));
     sort.wanted[which] = true;
-    TRY_OR_NULL(run(&sort, x));
+    TRY_OR_NULL(run_recorded("xm_sort", &sort, x));
     return sort.result[which];
 }
 
@@ -186,7 +202,7 @@ static XTensor *top_k(const XTensor *x, int axis, int64_t k, XOrder order, XTens
     sort.nan_first = order == XM_FALLING;
     sort.wanted[VALUES] = true;
     sort.wanted[PLACES] = indices != NULL;
-    TRY_OR_NULL(run(&sort, x));
+    TRY_OR_NULL(run_recorded("xm_top_k", &sort, x));
     if (indices)
         *indices = sort.result[PLACES];
     return sort.result[VALUES];

@@ -4,6 +4,7 @@
 #include "core/sparse.h"
 #include "core/sparse/entries.h"
 #include "tensor/access.h"
+#include "tensor/onlooker.h"
 #include "tensor/sparse.h"
 #include "xmem/sparse.h"
 
@@ -51,7 +52,7 @@ XTensor *tensor_to_sparse(const XTensor *tensor) {
 }
 
 XTensor *xm_to_sparse(const XTensor *tensor) {
-    return tensor ? DELIVER(tensor_to_sparse(tensor)) : MISSING_RESULT();
+    return tensor ? DELIVER(COPIED(tensor_to_sparse(tensor), tensor)) : MISSING_RESULT();
 }
 
 /* ---- sorting ---- */

@@ -3,6 +3,7 @@
 
 #include "core/call.h"
 #include "core/check.h"
+#include "core/grad/rules.h"
 #include "core/sparse.h"
 #include "tensor/access.h"
 #include "xmem/sparse.h"
@@ -68,7 +69,8 @@ XStatus xm_to_csr(const XTensor *matrix, XCsr *csr) {
     if (!matrix)
         return MISSING();
     TRY(REPORT(to_csr(matrix, csr)));
-    *csr = (XCsr){DELIVER(csr->row_starts), DELIVER(csr->columns), DELIVER(csr->values)};
+    XTensor *values = RECORD(csr->values, to_csr_backward, {matrix}, {csr->row_starts, csr->columns});
+    *csr = (XCsr){DELIVER(csr->row_starts), DELIVER(csr->columns), DELIVER(values)};
     return XM_OK;
 }
 
@@ -153,5 +155,6 @@ static XTensor *from_csr(XCsr csr, int64_t width) {
 XTensor *xm_from_csr(XTensor *row_starts, XTensor *columns, XTensor *values, int64_t width) {
     if (!row_starts || !columns || !values)
         return MISSING_RESULT();
-    return DELIVER(from_csr((XCsr){row_starts, columns, values}, width));
+    XTensor *matrix = from_csr((XCsr){row_starts, columns, values}, width);
+    return DELIVER(RECORD(matrix, from_csr_backward, {values}, {matrix}));
 }

@@ -1,0 +1,178 @@
+/* The backward pass. The caller's tensors change only after the last rule has run. */
+#include "core/call.h"
+#include "core/check.h"
+#include "core/grad/tape.h"
+#include "core/map/map.h"
+#include "device/profile.h"
+#include "tensor/access.h"
+#include "tensor/element.h"
+#include "xmem/fill.h"
+#include "xmem/scope.h"
+
+/* ---- checks ---- */
+
+static XStatus check_loss(const XTensor *loss) {
+    if (!lane_is_float(loss->dtype))
+        return fail(XM_ERR_UNSUPPORTED, "a loss is a real float without lanes, not %s",
+                    tensor_text(loss).text);
+    if (tensor_count(loss) != 1)
+        return fail(XM_ERR_SHAPE, "a loss has one element, and %s does not: take its sum or its mean",
+                    tensor_text(loss).text);
+    return XM_OK;
+}
+
+static XStatus check_gradient(const XTape *tape, const XTensor *gradient, const XTensor *source) {
+    TRY(check_alike(gradient, source));
+    TRY(check_dense(gradient));
+    if (!has_dims(gradient, source->rank, tensor_dims(source)))
+        return fail_pair(XM_ERR_SHAPE, "the shapes differ", gradient, source);
+    if (tape_meets_source(tape, gradient))
+        return fail(XM_ERR_ARGUMENT, "%s overlaps a source", tensor_text(gradient).text);
+    return tensor_check_writable(gradient);
+}
+
+static XStatus check_gradients(const XTape *tape, XTensor *const *gradients) {
+    if (!gradients && tape->source_count > 0)
+        return fail(XM_ERR_ARGUMENT, "the list of gradients is NULL");
+    for (size_t i = 0; i < tape->source_count; i++)
+        if (gradients[i] && check_gradient(tape, gradients[i], tape->sources[i].tensor) != XM_OK)
+            return fail(noted_cause()->status, "in gradient %zu, %s", i, noted_cause()->text);
+    return XM_OK;
+}
+
+static XStatus check_value(const Value *value) {
+    if (!value->backward)
+        return fail(XM_ERR_UNSUPPORTED, "the loss depends on %s, which %s", value->name, value->refusal);
+    for (size_t i = 0; i < value->node.input_count; i++) {
+        const Input *input = &value->input[i];
+        if (input->overwritten)
+            return fail(XM_ERR_IN_USE, "%s read a recorded %s%s that had been overwritten", value->name,
+                        dtype_text(input->dtype).text, dims_text(input->layout.rank, input->layout.dim).text);
+    }
+    for (size_t i = 0; i < MAX_SAVED; i++) {
+        const XTensor *saved = value->node.saved[i];
+        if (saved && storage_version(saved->storage) != value->saved_version[i])
+            return fail(XM_ERR_IN_USE, "the gradient of %s needs %s, which has been overwritten since",
+                        value->name, tensor_text(saved).text);
+    }
+    return XM_OK;
+}
+
+/* ---- the pass ---- */
+
+/* The pools of the forward pass may be gone, so the results' pool is found from what is still there. */
+static XMem *pool_on(const Device *device, const XTape *tape, const XTensor *loss) {
+    if (tensor_device(loss) == device)
+        return result_pool(loss);
+    for (size_t i = 0; i < tape->source_count; i++)
+        if (tensor_device(tape->sources[i].tensor) == device)
+            return result_pool(tape->sources[i].tensor);
+    return pool_for_results(device) ? pool_for_results(device) : pool_default(device);
+}
+
+static XStatus run_rule(Value *value) {
+    Node *node = &value->node;
+    if (!node->pool || !(node->gradient = total_view(value, &value->layout, node->pool)))
+        return noted_cause()->status;
+    xm_release(value->total.tensor);
+    value->total.tensor = NULL;
+    for (size_t i = 0; i < MAX_SAVED; i++)
+        TRY(bring_to_device(&node->saved[i], node->pool));
+    TRY(value->backward(node));
+    for (size_t i = 0; i < node->input_count; i++)
+        TRY(total_take_detour(value, i));
+    return XM_OK;
+}
+
+static XStatus pass_back(Value *value, XMem *pool) {
+    TRY(check_value(value));
+    value->node.pool = pool;
+    XScope scope = xm_scope_begin();
+    XStatus status = run_rule(value);
+    xm_scope_end(scope);
+    return status == XM_OK ? XM_OK
+                           : fail(status, "in the gradient of %s, %s", value->name, noted_cause()->text);
+}
+
+static XStatus play(XTape *tape, const XTensor *loss) {
+    Value *last = tape->newest;
+    XTensor *one = last->total.tensor = tensor_new(result_pool(loss), loss->dtype, 0, NULL);
+    if (!one)
+        return noted_cause()->status;
+    last->count = 1;
+    layout_row_major(&last->layout, loss->rank, tensor_dims(loss));
+    TRY(map_into(one, &(Map){FORMULA_CONSTANT, .number = {1}, .dtype = one->dtype}));
+    for (Value *value = last; value && !value->sources; value = value->older) {
+        if (value->total.tensor)
+            TRY(pass_back(value, pool_on(value->device, tape, loss)));
+        value_clear(value);
+    }
+    return XM_OK;
+}
+
+/* ---- handing the gradients over ---- */
+
+static XStatus view_gradients(XTape *tape) {
+    for (Source *source = tape->sources; source < tape->sources + tape->source_count; source++) {
+        if (!source->value->total.tensor || tensor_count(source->tensor) == 0)
+            continue;
+        Layout layout;
+        source_layout(source, &layout);
+        if (!(source->gradient = total_view(source->value, &layout, result_pool(source->tensor))))
+            return noted_cause()->status;
+    }
+    for (size_t i = 0; i < tape->source_count; i++)
+        value_clear(tape->sources[i].value);
+    return XM_OK;
+}
+
+/* Makes the source's gradient a result like any other, which it mostly is already. */
+static XStatus make_result(Source *source) {
+    const XTensor *tensor = source->tensor;
+    XTensor *view = source->gradient;
+    XMem *pool = result_pool(tensor);
+    if (view && is_spare(view) && tensor_bytes(view) == view->storage->bytes && tensor_pool(view) == pool)
+        return XM_OK;
+    source->gradient = view ? tensor_copy(view, pool, tensor_new)
+                            : tensor_zeros(pool, tensor->dtype, tensor->rank, tensor_dims(tensor));
+    xm_release(view);
+    return source->gradient ? XM_OK : noted_cause()->status;
+}
+
+/* All memory is taken before the first of the caller's tensors is written. */
+static XStatus hand_over(XTape *tape, XTensor **gradients) {
+    TRY(view_gradients(tape));
+    Source *sources = tape->sources;
+    for (size_t i = 0; i < tape->source_count; i++)
+        TRY(gradients[i] ? storage_unshare(storage_root(gradients[i]->storage)) : make_result(&sources[i]));
+    for (size_t i = 0; i < tape->source_count; i++) {
+        if (!gradients[i] || !sources[i].gradient)
+            continue;
+        TRY(map_into(gradients[i], &(Map){FORMULA_ADD, {gradients[i], sources[i].gradient}}));
+        xm_release(sources[i].gradient);
+        sources[i].gradient = NULL;
+    }
+    for (size_t i = 0; i < tape->source_count; i++) {
+        if (!gradients[i])
+            gradients[i] = tensor_deliver("xm_backward", sources[i].gradient);
+        sources[i].gradient = NULL;
+    }
+    return XM_OK;
+}
+
+static XStatus backward(XTape *tape, const XTensor *loss, XTensor **gradients) {
+    if (!tape_is_mine(tape))
+        return fail(XM_ERR_ARGUMENT, "the tape has ended, or is another thread's");
+    TRY(check_loss(loss));
+    TRY(check_gradients(tape, gradients));
+    TRY(tape_close(tape, loss));
+    TRY(play(tape, loss));
+    return hand_over(tape, gradients);
+}
+
+XStatus xm_backward(XTape *tape, const XTensor *loss, XTensor **gradients) {
+    XStatus status =
+        tape && loss ? REPORT(PROFILED("xmem backward", backward(tape, loss, gradients))) : MISSING();
+    xm_tape_end(tape);
+    return status;
+}

@@ -1,0 +1,239 @@
+/* The gradients of element-wise operations. */
+#include <math.h>
+
+#include "core/grad/rules.h"
+#include "core/map/rules.h"
+#include "xmem.h"
+
+/* A formula's inputs, then its result. Each is saved in the place of its number. */
+enum { A, B, C, RESULT };
+
+/* ---- the last step of a rule, which may write over the incoming gradient ---- */
+
+static bool is_last_wanted(const Node *node, size_t input) {
+    while (++input < node->input_count)
+        if (wants_gradient(node, input))
+            return false;
+    return true;
+}
+
+/* Gives an input formula(gradient, other), where a formula of one input ignores `other`. */
+static XStatus give_mapped(Node *node, size_t input, FormulaId formula, const XTensor *other, double number) {
+    Map map = {formula, {node->gradient, other}, {number}};
+    if (!other && input_count(&map) > 1)
+        return noted_cause()->status;
+    if (!is_last_wanted(node, input) || !gradient_is_spare(node))
+        return gradient_give(node, input, map_new(&map));
+    TRY(map_into(node->gradient, &map));
+    return gradient_add(node, input, node->gradient);
+}
+
+static XStatus give_scaled(Node *node, size_t input, double factor) {
+    return factor == 1 ? gradient_add(node, input, node->gradient)
+                       : give_mapped(node, input, FORMULA_SCALE, NULL, factor);
+}
+
+static XStatus give_times(Node *node, size_t input, const XTensor *slope) {
+    return give_mapped(node, input, FORMULA_MULTIPLY, slope, 0);
+}
+
+static XStatus give_over(Node *node, size_t input, const XTensor *divisor) {
+    return give_mapped(node, input, FORMULA_DIVIDE, divisor, 0);
+}
+
+static XStatus give_where(Node *node, size_t input, const XTensor *keep) {
+    return give_mapped(node, input, FORMULA_MASK, keep, 0);
+}
+
+/* ---- slopes ---- */
+
+static XTensor *differs(const XTensor *x, double number) {
+    return xm_not_equal(x, xm_scalar_like(x, number));
+}
+
+/* Ties share the gradient. */
+static XTensor *share_of_extreme(const XTensor *wins, const XTensor *ties, XDType dtype) {
+    return xm_mask(xm_cast(wins, dtype), xm_logical_not(ties), 0.5);
+}
+
+/* b a^(b - 1), but a^0 is constant even at 0. */
+static XTensor *slope_of_base(const XTensor *a, const XTensor *b) {
+    return xm_mask(xm_multiply(b, xm_power(a, xm_affine(b, 1, -1))), differs(b, 0), 0);
+}
+
+/* a^b log(a), but 0^b is constant for b >= 0. */
+static XTensor *slope_of_exponent(const XTensor *a, const XTensor *b) {
+    XTensor *varies = xm_logical_or(differs(a, 0), xm_less(b, xm_scalar_like(b, 0)));
+    return xm_mask(xm_multiply(xm_power(a, b), xm_log(a)), varies, 0);
+}
+
+static XStatus unary_backward(Node *node, FormulaId formula) {
+    const XTensor *x = node->saved[A];
+    const XTensor *y = node->saved[RESULT];
+    switch (formula) {
+    case FORMULA_COPY:
+        if (input_dtype(node, A) != node->gradient->dtype)
+            return gradient_give(node, A, xm_cast(node->gradient, input_dtype(node, A)));
+        return give_scaled(node, A, 1);
+    case FORMULA_NEGATE:
+        return give_scaled(node, A, -1);
+    case FORMULA_SCALE:
+    case FORMULA_AFFINE:
+        return give_scaled(node, A, node->number[0]);
+    case FORMULA_SQUARE:
+        return give_times(node, A, xm_add(x, x));
+    case FORMULA_ABS:
+        return give_times(node, A, xm_sign(x));
+    case FORMULA_CLIP:
+        return give_where(node, A, xm_equal(x, xm_clip(x, node->number[0], node->number[1])));
+    case FORMULA_RECIPROCAL:
+        return give_times(node, A, xm_multiply(xm_negate(y), y));
+    case FORMULA_EXP:
+        return give_times(node, A, y);
+    case FORMULA_EXPM1:
+        return give_times(node, A, xm_exp(x));
+    case FORMULA_SQRT:
+        return give_over(node, A, xm_scale(y, 2));
+    case FORMULA_RSQRT:
+        return give_times(node, A, xm_multiply(xm_scale(y, -0.5), xm_square(y)));
+    case FORMULA_LOG:
+        return give_over(node, A, x);
+    case FORMULA_LOG1P:
+        return give_over(node, A, xm_affine(x, 1, 1));
+    case FORMULA_SIN:
+        return give_times(node, A, xm_cos(x));
+    case FORMULA_COS:
+        return give_times(node, A, xm_negate(xm_sin(x)));
+    case FORMULA_TAN:
+        return give_times(node, A, xm_affine(xm_square(y), 1, 1));
+    case FORMULA_ERF:
+        return give_times(node, A, xm_scale(xm_exp(xm_negate(xm_square(x))), M_2_SQRTPI));
+    case FORMULA_RELU:
+        return give_mapped(node, A, FORMULA_RELU_BACKWARD, y, 0);
+    case FORMULA_LEAKY_RELU:
+        return give_mapped(node, A, FORMULA_LEAKY_RELU_BACKWARD, x, node->number[0]);
+    case FORMULA_SIGMOID:
+        return give_mapped(node, A, FORMULA_SIGMOID_BACKWARD, y, 0);
+    case FORMULA_TANH:
+        return give_mapped(node, A, FORMULA_TANH_BACKWARD, y, 0);
+    case FORMULA_GELU:
+        return give_mapped(node, A, FORMULA_GELU_BACKWARD, x, 0);
+    case FORMULA_GELU_TANH:
+        return give_mapped(node, A, FORMULA_GELU_TANH_BACKWARD, x, 0);
+    case FORMULA_SILU:
+        return give_mapped(node, A, FORMULA_SILU_BACKWARD, x, 0);
+    case FORMULA_SOFTPLUS:
+        return give_mapped(node, A, FORMULA_SOFTPLUS_BACKWARD, x, 0);
+    default: /* the conjugate and the real part */
+        return give_scaled(node, A, 1);
+    }
+}
+
+static XStatus input_backward(Node *node, FormulaId formula, size_t input) {
+    const XTensor *a = node->saved[A];
+    const XTensor *b = node->saved[B];
+    const XTensor *own = input == A ? a : b;
+    const XTensor *other = input == A ? b : a;
+    XDType dtype = node->gradient->dtype;
+    switch (formula) {
+    case FORMULA_ADD:
+        return give_scaled(node, input, 1);
+    case FORMULA_SUBTRACT:
+        return give_scaled(node, input, input == A ? 1 : -1);
+    case FORMULA_ADD_SCALED:
+        return give_scaled(node, input, input == A ? 1 : node->number[0]);
+    case FORMULA_MULTIPLY:
+        return give_times(node, input, other);
+    case FORMULA_DIVIDE:
+        return input == A ? give_over(node, A, b)
+                          : give_times(node, B, xm_divide(xm_divide(a, b), xm_negate(b)));
+    case FORMULA_REMAINDER:
+        return input == A ? give_scaled(node, A, 1) : give_times(node, B, xm_negate(xm_floor_divide(a, b)));
+    case FORMULA_POWER:
+        return give_times(node, input, input == A ? slope_of_base(a, b) : slope_of_exponent(a, b));
+    case FORMULA_MAXIMUM:
+        return give_times(node, input,
+                          share_of_extreme(xm_logical_not(xm_less(own, other)), xm_equal(a, b), dtype));
+    case FORMULA_MINIMUM:
+        return give_times(node, input,
+                          share_of_extreme(xm_logical_not(xm_less(other, own)), xm_equal(a, b), dtype));
+    case FORMULA_MASK:
+        return give_where(node, A, b);
+    case FORMULA_WHERE:
+        return give_where(node, input, input == B ? a : xm_logical_not(a));
+    default:
+        return unary_backward(node, formula);
+    }
+}
+
+static XStatus map_backward(Node *node) {
+    for (size_t input = A; input <= C; input++)
+        if (wants_gradient(node, input))
+            TRY(input_backward(node, (FormulaId)node->whole[0], input));
+    return XM_OK;
+}
+
+/* ---- recording ---- */
+
+enum { KEEP_A = 1 << A, KEEP_B = 1 << B, KEEP_RESULT = 1 << RESULT, KEEP_BOTH = KEEP_A | KEEP_B, FLAT = 16 };
+
+/* What the gradient of each input needs. A FLAT formula has the slope 0 wherever it has one. */
+static const uint8_t needs[FORMULA_COUNT][MAX_INPUTS] = {
+    [FORMULA_IMAGINARY_PART] = {FLAT},
+    [FORMULA_SIGN] = {FLAT},
+    [FORMULA_FLOOR] = {FLAT},
+    [FORMULA_CEIL] = {FLAT},
+    [FORMULA_ROUND] = {FLAT},
+    [FORMULA_FLOOR_DIVIDE] = {FLAT, FLAT},
+    [FORMULA_SQUARE] = {KEEP_A},
+    [FORMULA_ABS] = {KEEP_A},
+    [FORMULA_CLIP] = {KEEP_A},
+    [FORMULA_EXPM1] = {KEEP_A},
+    [FORMULA_LOG] = {KEEP_A},
+    [FORMULA_LOG1P] = {KEEP_A},
+    [FORMULA_SIN] = {KEEP_A},
+    [FORMULA_COS] = {KEEP_A},
+    [FORMULA_ERF] = {KEEP_A},
+    [FORMULA_LEAKY_RELU] = {KEEP_A},
+    [FORMULA_GELU] = {KEEP_A},
+    [FORMULA_GELU_TANH] = {KEEP_A},
+    [FORMULA_SILU] = {KEEP_A},
+    [FORMULA_SOFTPLUS] = {KEEP_A},
+    [FORMULA_RECIPROCAL] = {KEEP_RESULT},
+    [FORMULA_EXP] = {KEEP_RESULT},
+    [FORMULA_SQRT] = {KEEP_RESULT},
+    [FORMULA_RSQRT] = {KEEP_RESULT},
+    [FORMULA_TAN] = {KEEP_RESULT},
+    [FORMULA_RELU] = {KEEP_RESULT},
+    [FORMULA_SIGMOID] = {KEEP_RESULT},
+    [FORMULA_TANH] = {KEEP_RESULT},
+    [FORMULA_MULTIPLY] = {KEEP_B, KEEP_A},
+    [FORMULA_DIVIDE] = {KEEP_B, KEEP_BOTH},
+    [FORMULA_REMAINDER] = {0, KEEP_BOTH},
+    [FORMULA_POWER] = {KEEP_BOTH, KEEP_BOTH},
+    [FORMULA_MAXIMUM] = {KEEP_BOTH, KEEP_BOTH},
+    [FORMULA_MINIMUM] = {KEEP_BOTH, KEEP_BOTH},
+    [FORMULA_MASK] = {KEEP_B},
+    [FORMULA_WHERE] = {0, KEEP_A, KEEP_A},
+};
+
+XTensor *record_map(const char *call, XTensor *result, const Map *map) {
+    unsigned keep = 0;
+    for (size_t input = A; input <= C; input++)
+        keep |= is_recorded(map->input[input]) ? needs[map->formula][input] : 0;
+    if (keep & FLAT && !lane_is_complex(dtype_lane(map->input[A]->dtype)))
+        return result;
+    const XTensor *const *in = map->input;
+    return tape_record(
+        result, &(Operation){call,
+                             map_backward,
+                             {in[A], in[B], in[C]},
+                             {keep & KEEP_A ? in[A] : NULL,
+                              keep & KEEP_B ? in[B] : NULL, [RESULT] = keep & KEEP_RESULT ? result : NULL},
+                             {map->number[0], map->number[1]},
+                             {map->formula}});
+}
+
+XStatus dropout_backward(Node *node) {
+    return gradient_give(node, 0, xm_dropout(node->gradient, node->number[0], (uint64_t)node->whole[0]));
+}

@@ -1,0 +1,122 @@
+/* The gradients of matrix products and dot products. */
+#include "core/call.h"
+#include "core/check.h"
+#include "core/grad/rules.h"
+#include "xmem.h"
+
+enum { LEFT, RIGHT };
+
+static int64_t dim_from_end(const XTensor *tensor, int back) {
+    return tensor_dims(tensor)[tensor->rank - back];
+}
+
+static XTensor *transposed(XTensor *matrices) {
+    return xm_transpose(matrices, -1, -2);
+}
+
+/* A view if the strides allow one, and else a copy. */
+static XTensor *reshaped(XTensor *tensor, XShape shape) {
+    if (!tensor)
+        return NULL;
+    Layout layout;
+    tensor_layout(tensor, &layout);
+    return xm_reshape(layout_reshape(&layout, shape.rank, shape.dim) ? tensor : xm_contiguous(tensor), shape);
+}
+
+/* A vector is a row on the left and a column on the right. */
+static XTensor *as_matrices(XTensor *factor, size_t side) {
+    return factor && factor->rank == 1 ? xm_unsqueeze(factor, side == LEFT ? 0 : 1) : factor;
+}
+
+/* ---- a factor's gradient, as u' v for u [..., terms, rows] and v [..., terms, columns] ---- */
+
+/* Whether the factor was repeated along this axis of the product's batch. */
+static bool is_shared_along(const XShape *factor, const XTensor *product, int axis) {
+    int own = axis - (product->rank - factor->rank);
+    return tensor_dims(product)[axis] > 1 && (own < 0 || factor->dim[own] == 1);
+}
+
+/* Makes the batch axes along which the factor was repeated part of the terms, so that one product sums over
+ * them. The operand is u or v, and has those axes in full. */
+static XTensor *fold_shared_axes(XTensor *operand, const XShape *factor, const XTensor *product) {
+    while (operand && operand->rank < product->rank)
+        operand = xm_unsqueeze(operand, 0);
+    if (!operand)
+        return NULL;
+    int batch = product->rank - 2;
+    int axes[XM_MAX_RANK];
+    int placed = 0;
+    XShape folded = xm_shape(operand);
+    for (int axis = 0; axis < batch; axis++)
+        if (!is_shared_along(factor, product, axis))
+            axes[placed++] = axis;
+    for (int axis = 0; axis < product->rank; axis++) {
+        if (axis < batch && !is_shared_along(factor, product, axis))
+            continue;
+        axes[placed++] = axis;
+        if (axis < batch) {
+            folded.dim[batch] *= folded.dim[axis];
+            folded.dim[axis] = 1;
+        }
+    }
+    operand = reshaped(xm_permute(operand, product->rank, axes), folded);
+    while (operand && operand->rank > factor->rank)
+        operand = xm_squeeze(operand, 0);
+    return operand;
+}
+
+static bool suits_gemm(const XTensor *operand) {
+    return !tensor_is_sparse(operand) && (operand->dtype == XM_F32 || operand->dtype == XM_F64) &&
+           dim_from_end(operand, 1) <= INT32_MAX && dim_from_end(operand, 2) <= INT32_MAX;
+}
+
+static XStatus give_product(Node *node, size_t side, XTensor *u, XTensor *v) {
+    if (!u || !v)
+        return noted_cause()->status;
+    if (!suits_gemm(u) || !suits_gemm(v))
+        return gradient_give(node, side, xm_reshape(xm_matmul(transposed(u), v), input_shape(node, side)));
+    bool fresh = false;
+    XTensor *sum = as_matrices(gradient_accumulator(node, side, &fresh), side);
+    XTensor *turned = sum ? transposed(u) : NULL;
+    return turned ? xm_gemm(sum, 1, turned, v, fresh ? 0 : 1) : noted_cause()->status;
+}
+
+static XStatus factor_backward(Node *node, size_t side, XTensor *gradient) {
+    XShape shape = input_shape(node, side);
+    if (shape.rank == 1)
+        shape = side == LEFT ? XM_SHAPE(1, shape.dim[0]) : XM_SHAPE(shape.dim[0], 1);
+    XTensor *other = as_matrices(node->saved[!side], !side);
+    XTensor *u = fold_shared_axes(side == LEFT ? transposed(gradient) : other, &shape, gradient);
+    XTensor *v = fold_shared_axes(side == LEFT ? transposed(other) : gradient, &shape, gradient);
+    return give_product(node, side, u, v);
+}
+
+/* The right factor goes first, since it is mostly a weight, and the large left one can then be let go. */
+XStatus matmul_backward(Node *node) {
+    XTensor *gradient = node->gradient;
+    if (input_shape(node, RIGHT).rank == 1)
+        gradient = xm_unsqueeze(gradient, -1);
+    if (input_shape(node, LEFT).rank == 1)
+        gradient = xm_unsqueeze(gradient, -2);
+    if (!gradient)
+        return noted_cause()->status;
+    if (wants_gradient(node, RIGHT)) {
+        XScope scope = xm_scope_begin();
+        XStatus status = factor_backward(node, RIGHT, gradient);
+        xm_scope_end(scope);
+        TRY(status);
+        xm_release(node->saved[LEFT]);
+        node->saved[LEFT] = NULL;
+    }
+    return wants_gradient(node, LEFT) ? factor_backward(node, LEFT, gradient) : XM_OK;
+}
+
+XStatus dot_backward(Node *node) {
+    XTensor *gradient = node->gradient;
+    for (int64_t axis = 0; axis < node->whole[0]; axis++)
+        gradient = xm_unsqueeze(gradient, -1);
+    for (size_t side = LEFT; side <= RIGHT; side++)
+        if (wants_gradient(node, side))
+            TRY(gradient_give(node, side, xm_multiply(gradient, node->saved[!side])));
+    return XM_OK;
+}

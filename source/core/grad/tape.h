@@ -1,0 +1,110 @@
+/* A tape is a list of values, newest first. A value stands for all elements of one storage, and so does its
+ * gradient. A tensor is then a layout within a value, and the same layout finds its part of the gradient. */
+#ifndef XMEM_CORE_GRAD_TAPE_H
+#define XMEM_CORE_GRAD_TAPE_H
+
+#include "core/grad/rule.h"
+#include "xmem/tape.h"
+
+typedef struct Value Value;
+
+typedef struct {
+    Value *value; /* NULL if it wants no gradient */
+    Layout layout;
+    XDType dtype;
+    bool overwritten; /* since its value was recorded */
+    int64_t start;    /* for a pack's rule: where the member lies in it */
+    XTensor *place;   /* that the rule is filling */
+    bool is_detour;   /* the place is a temporary, to be added when the rule is done */
+} Input;
+
+typedef struct Source {
+    XTensor *tensor;
+    Value *value;
+    Storage *owner;      /* that the value stands for */
+    struct Source *next; /* within the same value */
+    XTensor *gradient;
+} Source;
+
+/* More parts than this are added to zeros, rather than compared with each other. */
+enum { MOST_PARTS = 8 };
+
+/* The sum of a value's gradients so far. */
+typedef struct {
+    XTensor *tensor;  /* NULL, or the value's elements in row-major order, in any shape */
+    bool is_owned;    /* it is row-major, and only places share it */
+    bool knows_parts; /* nothing has been written outside those below */
+    int part_count;
+    const Layout *part[MOST_PARTS];
+} Total;
+
+struct Value {
+    Node node; /* first, so that a rule's node leads here */
+    Value *older;
+    const char *name; /* of the call that made it */
+    Backward *backward;
+    const char *refusal; /* why there is no rule */
+    const Device *device;
+    XDType dtype;
+    int64_t count;
+    Layout layout; /* of the call's result */
+    uint32_t version, saved_version[MAX_SAVED];
+    bool covers_members; /* it also stands for the storages that are packed into its own */
+    Source *sources;     /* that lie in it */
+    Total total;
+    Input input[];
+};
+
+typedef struct {
+    uint64_t serial;
+    Value *value;
+} Slot;
+
+/* The present value of each storage: a hash table, since several threads' tapes may follow one. */
+typedef struct {
+    Slot *slots;
+    size_t room, count;
+} ValueTable;
+
+Value *table_find(const ValueTable *table, const Storage *storage);
+XStatus table_set(ValueTable *table, Storage *storage, Value *value);
+
+struct XTape {
+    Value *newest;
+    ValueTable table;
+    Cause failure; /* of the first recording that failed */
+    size_t source_count;
+    Source sources[];
+};
+
+/* ---- tape.c ---- */
+
+bool tape_is_mine(const XTape *tape);
+
+/* Ends the recording with a value that passes its gradient on to the loss. */
+XStatus tape_close(XTape *tape, const XTensor *loss);
+
+/* Whether the tensor shares an element with a source. */
+bool tape_meets_source(const XTape *tape, const XTensor *tensor);
+
+/* A source's layout within its value. */
+void source_layout(const Source *source, Layout *layout);
+
+/* Releases a value's tensors. */
+void value_clear(Value *value);
+
+/* ---- total.c ---- */
+
+/* The part of a value's gradient that lies under a layout, as a view on the pool's device. */
+XTensor *total_view(Value *value, const Layout *layout, XMem *pool);
+
+/* Adds what a rule has left in a temporary place. */
+XStatus total_take_detour(Value *value, size_t input);
+
+/* Replaces a tensor that lies on another device than the pool with a copy in the pool. */
+XStatus bring_to_device(XTensor **tensor, XMem *pool);
+
+/* Whether it is row-major, and the only handle on its data. */
+bool is_spare(const XTensor *tensor);
+
+#endif
