@@ -2,9 +2,10 @@
 
 #include "base/records.h"
 #include "tensor/label.h"
+#include "tensor/spill/spill.h"
 #include "transfer/transfer.h"
 
-static void set_place(Place *place, Place to) {
+void place_set(Place *place, Place to) {
     if (to.buffer)
         to.buffer->refs++;
     buffer_unref(place->buffer);
@@ -12,7 +13,7 @@ static void set_place(Place *place, Place to) {
 }
 
 void storage_move(Storage *root, Place data) {
-    set_place(&root->data, data);
+    place_set(&root->data, data);
     root->pool = data.buffer->pool;
 }
 
@@ -21,12 +22,12 @@ void storage_set_mirror(Storage *root, Place mirror) {
         root->mirror.buffer->locks--;
     root->mirror_lent = false;
     root->may_share |= mirror.buffer != NULL;
-    set_place(&root->mirror, mirror);
+    place_set(&root->mirror, mirror);
 }
 
 static void let_data_go(Storage *storage) {
     storage_set_mirror(storage, (Place){0});
-    set_place(&storage->data, (Place){0});
+    place_set(&storage->data, (Place){0});
 }
 
 uint32_t storage_version(const Storage *storage) {
@@ -92,6 +93,21 @@ static XStatus fill_copy(Buffer *copy, const char *from, Fence earlier, XStream 
     return status;
 }
 
+/* For a copy of a buffer that is held. May unlock. In a pool that spills, compaction may move it meanwhile.
+ */
+static XStatus take_room(const Buffer *source, XMem *pool, const Request *request, Buffer **copy) {
+    if (source->residence)
+        source->residence->pins++;
+    ledger_unlock();
+    XStatus status = stream_check_ready(request->stream);
+    if (status == XM_OK)
+        status = buffer_new(pool, request, copy);
+    ledger_lock();
+    if (source->residence)
+        source->residence->pins--;
+    return status;
+}
+
 static uint32_t own_locks(const Storage *root) {
     return root->locks + (root->mirror_lent && root->mirror.buffer == root->data.buffer);
 }
@@ -110,12 +126,14 @@ static XStatus move_the_others(Storage *root, Buffer *copy) {
     buffer_settle(shared, copy->pool, copy->block, copy->bytes, 0);
     shared->writes = written;
     shared->locks = locked.locks - root->locks;
+    locked.residence = copy->residence;
     *copy = locked;
     copy->refs = 1;
     copy->locks = root->locks;
-    set_place(&root->data, (Place){copy, root->data.start});
+    place_set(&root->data, (Place){copy, root->data.start});
     buffer_publish(shared);
     buffer_publish(copy);
+    spill_admit(copy);
     return XM_OK;
 }
 
@@ -131,16 +149,16 @@ static XStatus try_to_unshare(Storage *root) {
     Hold source = buffer_hold(shared, XM_READ, &earlier);
     uint32_t writes_begun = shared->writes_begun;
     bool locked = root->locks > 0;
-    const char *from = locked ? shared->address : place_address(root->data);
-    size_t bytes = locked ? shared->bytes : root->bytes;
-    ledger_unlock();
-
+    size_t start = locked ? 0 : root->data.start;
     XMem *pool = shared->read_only ? pool_default(pool_device(shared->pool)) : shared->pool;
     XStream *stream = stream_current(pool_device(pool));
     Buffer *copy = NULL;
-    XStatus status = stream_check_ready(stream);
-    if (status == XM_OK)
-        status = buffer_new(pool, &(Request){bytes, root->element_bytes, stream}, &copy);
+    Request request = {locked ? shared->bytes : root->bytes, root->element_bytes, stream};
+    XStatus status = take_room(shared, pool, &request, &copy);
+    const char *from = shared->address + start;
+    fence_join(&earlier, &shared->writes);
+    ledger_unlock();
+
     if (status == XM_OK)
         status = fill_copy(copy, from, earlier, stream);
 
@@ -155,13 +173,25 @@ static XStatus try_to_unshare(Storage *root) {
         status = move_the_others(root, copy);
     } else if (status == XM_OK && unspoilt) {
         shared->forsaken = shared->holds > 0;
-        set_place(&root->data, (Place){copy});
+        place_set(&root->data, (Place){copy});
         if (shared->read_only)
             root->pool = pool;
         buffer_publish(copy);
+        spill_admit(copy);
     }
     buffer_unref(shared);
     buffer_unref(copy);
+    return status;
+}
+
+static XStatus unshare_in_turn(Storage *root) {
+    Buffer *shared = root->data.buffer;
+    Turn turn;
+    if (!spill_take_turn(shared, &turn))
+        return XM_OK;
+    XStatus status =
+        buffer_is_absent(shared) ? spill_bring_back(&(Use){.hold = {shared}}, 1) : try_to_unshare(root);
+    spill_end_turn(turn);
     return status;
 }
 
@@ -171,6 +201,8 @@ XStatus storage_unshare(Storage *root) {
     while (status == XM_OK && storage_is_shared(root)) {
         if (root->data.buffer->writers > 0) /* a write that began before the clone was made */
             ledger_yield();
+        else if (root->data.buffer->residence)
+            status = unshare_in_turn(root);
         else
             status = try_to_unshare(root);
     }
