@@ -1,15 +1,22 @@
-/* Attention: the checks, and bringing the operands into the form that the kernels take. */
-#include "core/attention/attention.h"
+/* Attention: the checks, the operands in the form that the kernels take, and the tape's rule. */
+#include "xmem/attention.h"
 
 #include <limits.h>
 
+#include "core/attention/heads.h"
 #include "core/call.h"
 #include "core/check.h"
+#include "core/grad/rule.h"
 #include "core/linalg/product.h"
 #include "core/map/map.h"
-#include "xmem/attention.h"
 
 enum { MOST_POSITIONS = 1 << 29 }; /* so that kernels can add a few of them in an int */
+
+typedef struct {
+    XMem *pool;
+    bool is_causal, in_tf32;
+    const XTensor *tensor[ATTENTION_OPERANDS];
+} Attention;
 
 /* ---- operands ---- */
 
@@ -62,7 +69,6 @@ static XStatus add_rows(Call *call, XMem *pool, const XTensor *tensor, XAccess a
 static XStatus run_with(const Attention *attention, KernelId id, XTensor **copies) {
     int count = id == KERNEL_ATTENTION ? D_ATTENDED : ATTENTION_OPERANDS;
     int first_written = id == KERNEL_ATTENTION ? ATTENDED : MEANS;
-    XMem *pool = result_pool(attention->tensor[Q]);
     Call call;
     call_begin(&call, id);
     call.kernel.parameter[ATTENTION_IS_CAUSAL] = attention->is_causal;
@@ -72,7 +78,7 @@ static XStatus run_with(const Attention *attention, KernelId id, XTensor **copie
         if (i == LOG_SUMS || i == MEANS)
             call_operand(&call, attention->tensor[i], access);
         else
-            TRY(add_rows(&call, pool, attention->tensor[i], access, &copies[i]));
+            TRY(add_rows(&call, attention->pool, attention->tensor[i], access, &copies[i]));
     }
     TRY(call_run(&call));
     for (int i = first_written; i < count; i++)
@@ -89,20 +95,33 @@ static XStatus run(const Attention *attention, KernelId id) {
     return status;
 }
 
-/* ---- the passes ---- */
+/* ---- backward ---- */
 
-XStatus attention_backward(const Attention *attention) {
-    const XTensor *log_sums = attention->tensor[LOG_SUMS];
-    XTensor *means = tensor_scratch(result_pool(attention->tensor[Q]), log_sums->dtype, log_sums->rank,
-                                    tensor_dims(log_sums));
-    if (!means)
-        return noted_cause()->status;
-    Attention whole = *attention;
-    whole.tensor[MEANS] = means;
-    XStatus status = run(&whole, KERNEL_ATTENTION_GRADIENT);
-    xm_release(means);
-    return status;
+/* Workspace like a saved tensor, which goes with the rule's scope. */
+static XTensor *spare_like(const Node *node, int saved) {
+    const XTensor *model = node->saved[saved];
+    XTensor *spare = tensor_scratch(node->pool, model->dtype, model->rank, tensor_dims(model));
+    return spare ? DELIVER(spare) : NULL;
 }
+
+static XStatus attention_backward(Node *node) {
+    XTensor *const *saved = node->saved;
+    if (!saved[LOG_SUMS])
+        return gradient_give(node, Q, tensor_zeros(node->pool, saved[Q]->dtype, saved[Q]->rank, tensor_dims(saved[Q])));
+
+    Attention attention = {node->pool, node->whole[ATTENTION_IS_CAUSAL], node->whole[ATTENTION_IN_TF32],
+                           {saved[Q], saved[K], saved[V], saved[ATTENDED], saved[LOG_SUMS], node->gradient, spare_like(node, LOG_SUMS)}};
+    if (!attention.tensor[MEANS])
+        return noted_cause()->status;
+    for (int i = Q; i <= V; i++) {
+        attention.tensor[D_Q + i] = wants_gradient(node, (size_t)i) ? gradient_target(node, (size_t)i) : spare_like(node, i);
+        if (!attention.tensor[D_Q + i])
+            return noted_cause()->status;
+    }
+    return run(&attention, KERNEL_ATTENTION_GRADIENT);
+}
+
+/* ---- forward ---- */
 
 static XStatus check_heads(const XTensor *tensor, const XTensor *q) {
     TRY(check_alike(q, tensor));
@@ -136,7 +155,8 @@ static XStatus check_attention(const XTensor *q, const XTensor *k, const XTensor
     return XM_OK;
 }
 
-static XTensor *attend(const XTensor *q, const XTensor *k, const XTensor *v, XAttention keys) {
+/* The caller releases the log sums, after a failure too. There are none without queries or keys. */
+static XTensor *attend(const XTensor *q, const XTensor *k, const XTensor *v, XAttention keys, XTensor **log_sums) {
     TRY_OR_NULL(check_attention(q, k, v, keys));
     XMem *pool = result_pool(q);
     if (tensor_count(q) == 0 || tensor_count(k) == 0)
@@ -144,15 +164,19 @@ static XTensor *attend(const XTensor *q, const XTensor *k, const XTensor *v, XAt
 
     int64_t queries = tensor_dims(q)[q->rank - 3];
     int64_t all_heads = dims_count(q->rank - 1, tensor_dims(q)) / queries;
-    XTensor *result = tensor_new(pool, q->dtype, q->rank, tensor_dims(q));
-    XTensor *log_sums =
-        result ? tensor_scratch(pool, working_dtype(q), 2, (int64_t[]){all_heads, queries}) : NULL;
-    Attention attention = {keys == XM_CAUSAL, tf32_is_allowed(), {q, k, v, result, log_sums}};
-    XStatus status = log_sums ? run(&attention, KERNEL_ATTENTION) : noted_cause()->status;
-    xm_release(log_sums);
-    return tensor_if_ok(result, status);
+    *log_sums = tensor_new(pool, working_dtype(q), 2, (int64_t[]){all_heads, queries});
+    XTensor *result = *log_sums ? tensor_new(pool, q->dtype, q->rank, tensor_dims(q)) : NULL;
+    Attention attention = {pool, keys == XM_CAUSAL, tf32_is_allowed(), {q, k, v, result, *log_sums}};
+    return result ? tensor_if_ok(result, run(&attention, KERNEL_ATTENTION)) : NULL;
 }
 
 XTensor *xm_attention(const XTensor *q, const XTensor *k, const XTensor *v, XAttention keys) {
-    return q && k && v ? DELIVER(attend(q, k, v, keys)) : MISSING_RESULT();
+    if (!q || !k || !v)
+        return MISSING_RESULT();
+    XTensor *log_sums = NULL;
+    XTensor *result = attend(q, k, v, keys, &log_sums);
+    result = RECORD(result, attention_backward, .input = {q, k, v}, .saved = {q, k, v, result, log_sums},
+                    .whole = {[ATTENTION_IS_CAUSAL] = keys == XM_CAUSAL, [ATTENTION_IN_TF32] = tf32_is_allowed()});
+    xm_release(log_sums);
+    return DELIVER(result);
 }

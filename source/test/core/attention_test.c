@@ -1,6 +1,4 @@
 /* Attention and its gradients, against plain loops in f64. */
-#include <string.h>
-
 #include "test/core/reference.h"
 
 SUITE("core/attention", ON_ALL);
@@ -69,7 +67,16 @@ static void work_out_query(const Reference *r, int head, int query, double *weig
     }
 }
 
-static Reference work_out(Size size, XAttention keys, XTensor *const *inputs, const XTensor *d_result) {
+static Size size_of(XShape q, XShape k) {
+    int leading = q.rank - 3;
+    Size size = {1, (int)q.dim[leading], (int)k.dim[leading], (int)q.dim[leading + 1], (int)q.dim[leading + 2]};
+    for (int axis = 0; axis < leading; axis++)
+        size.sequences *= (int)q.dim[axis];
+    return size;
+}
+
+static Reference work_out(XAttention keys, XTensor *const *inputs, const XTensor *d_result) {
+    Size size = size_of(xm_shape(inputs[Q]), xm_shape(inputs[K]));
     Reference r = {size, keys, .d_result = array_of(d_result), .result = array_zeros(xm_shape(d_result))};
     for (int i = 0; i < INPUTS; i++) {
         r.input[i] = array_of(inputs[i]);
@@ -91,30 +98,183 @@ static XTensor *random_tensor(XDType dtype, XShape shape, double scale) {
     return array_to_tensor(dtype, array);
 }
 
-static void check_inputs(Size size, XAttention keys, XTensor *const *inputs, double tolerance) {
+typedef struct {
+    XTensor *result, *gradient[INPUTS];
+} Outcome;
+
+/* The gradients are those of the sum of d_result * result, for the first `count` sources. */
+static Outcome attend(XTensor *const *sources, size_t count, XTensor *const *inputs, XAttention keys, const XTensor *d_result) {
+    XTape *tape = xm_tape_begin(sources, count);
+    Outcome outcome = {xm_attention(inputs[Q], inputs[K], inputs[V], keys)};
+    CHECK_OK(xm_backward(tape, xm_sum(xm_multiply(outcome.result, d_result), XM_ALL_AXES), outcome.gradient));
+    return outcome;
+}
+
+static void check_inputs(XTensor *const *inputs, XAttention keys, double tolerance) {
+    XTensor *d_result = random_tensor(xm_dtype(inputs[Q]), xm_shape(inputs[Q]), 1);
+    Reference expected = work_out(keys, inputs, d_result);
+    Size size = expected.size;
     test_context("%d x (%d queries, %d keys) x %d heads of %d, %s", size.sequences, size.queries, size.keys,
                  size.heads, size.width, keys == XM_CAUSAL ? "causal" : "all keys");
-    XTensor *d_result = random_tensor(xm_dtype(inputs[Q]), xm_shape(inputs[Q]), 1);
-    Reference expected = work_out(size, keys, inputs, d_result);
-    CHECK_CLOSE(xm_attention(inputs[Q], inputs[K], inputs[V], keys), expected.result, tolerance);
+    Outcome outcome = attend(inputs, INPUTS, inputs, keys, d_result);
+    CHECK_CLOSE(outcome.result, expected.result, tolerance);
+    for (int i = 0; i < INPUTS; i++)
+        CHECK_CLOSE(outcome.gradient[i], expected.gradient[i], tolerance);
 }
 
-/* The scores spread in proportion to `sharpness`. */
-static void check_size(XDType dtype, Size size, double sharpness, double tolerance) {
-    XTensor *inputs[INPUTS];
+/* The scores' standard deviation is a third of `sharpness`. */
+static void draw_inputs(XDType dtype, Size size, double sharpness, XTensor **inputs) {
     for (int i = 0; i < INPUTS; i++)
         inputs[i] = random_tensor(dtype, shape_of(size, i), i == V ? 1 : sqrt(sharpness));
-    check_inputs(size, XM_CAUSAL, inputs, tolerance);
-    check_inputs(size, XM_ALL_KEYS, inputs, tolerance);
 }
 
-static const Size awkward[] = {{1, 1, 1, 1, 1},   {2, 5, 5, 3, 7},     {1, 131, 131, 1, 64}, {2, 1, 70, 2, 32},
-                               {1, 37, 150, 1, 8}, {1, 200, 67, 2, 4},  {1, 66, 70, 1, 128},  {1, 17, 33, 1, 68},
-                               {1, 9, 35, 1, 256}, {1, 257, 257, 1, 12}};
+static void check_size(XDType dtype, Size size, double sharpness, double tolerance) {
+    XTensor *inputs[INPUTS];
+    draw_inputs(dtype, size, sharpness, inputs);
+    check_inputs(inputs, XM_CAUSAL, tolerance);
+    check_inputs(inputs, XM_ALL_KEYS, tolerance);
+}
+
+/* Around the edges of tiles and strips, and of each width that a GPU treats apart. */
+static const Size awkward[] = {{1, 1, 1, 1, 1},    {2, 5, 5, 3, 7},    {1, 131, 131, 1, 64}, {2, 1, 70, 2, 32},
+                               {1, 37, 150, 1, 8}, {1, 200, 67, 2, 4}, {1, 66, 70, 1, 128},  {1, 17, 33, 1, 68},
+                               {1, 9, 35, 1, 256}, {1, 257, 256, 1, 12}, {35, 3, 2, 3, 4}};
 
 TEST(awkward_sizes_agree_with_the_reference) {
     for (size_t i = 0; i < COUNT_OF(awkward); i++) {
-        check_size(XM_F32, awkward[i], 4, 2e-5);
+        check_size(XM_F32, awkward[i], 4, 3e-5);
         check_size(XM_F64, awkward[i], 4, 1e-13);
     }
+}
+
+TEST_WITH(so_they_do_in_tf32, ON_GPU) {
+    bool before = xm_allow_tf32(true);
+    for (size_t i = 0; i < COUNT_OF(awkward); i++)
+        check_size(XM_F32, awkward[i], 4, 1e-2);
+    xm_allow_tf32(before);
+}
+
+TEST(narrow_floats_are_computed_in_f32) {
+    check_size(XM_F16, (Size){2, 9, 20, 2, 8}, 1, 2 * epsilon_of(XM_F16));
+    check_size(XM_BF16, (Size){1, 20, 20, 3, 5}, 1, 2 * epsilon_of(XM_BF16));
+}
+
+TEST(scores_in_the_hundreds_do_not_overflow) {
+    check_size(XM_F32, (Size){1, 70, 140, 1, 16}, 300, 5e-3);
+    check_size(XM_F32, (Size){1, 20, 70, 1, 3}, 300, 5e-3);
+    check_size(XM_F64, (Size){1, 20, 70, 1, 16}, 3000, 1e-9);
+}
+
+/* Each query then takes one value whole, and passes its gradient to that value alone. */
+TEST(vast_scores_pick_one_key_in_both_passes) {
+    for (int mode = 0; mode < 4; mode++) {
+        XTensor *inputs[INPUTS];
+        draw_inputs(XM_F32, (Size){1, 40, 40, 1, mode < 2 ? 12 : 11}, 1e12, inputs);
+        XTensor *ones = xm_full(test_pool(), XM_F32, xm_shape(inputs[Q]), 1);
+        bool before = xm_allow_tf32(mode % 2 == 1);
+        Outcome outcome = attend(inputs, INPUTS, inputs, XM_CAUSAL, ones);
+        xm_allow_tf32(before);
+        CHECK_NEAR(creal(array_of(xm_sum(outcome.gradient[V], XM_ALL_AXES)).at[0]), (double)xm_element_count(ones), 1e-2);
+    }
+}
+
+TEST(any_view_will_do) {
+    for (int round = 0; round < 12; round++) {
+        XShape shape = random_shape((int)random_between(3, 5), 4);
+        XTensor *inputs[INPUTS] = {random_view(XM_F32, shape)};
+        shape.dim[shape.rank - 3] = random_between(1, 9);
+        inputs[K] = random_view(XM_F32, shape);
+        inputs[V] = random_view(XM_F32, shape);
+        check_inputs(inputs, round % 2 ? XM_CAUSAL : XM_ALL_KEYS, 1e-5);
+    }
+}
+
+TEST(heads_can_share_their_keys_and_values) {
+    XTensor *inputs[INPUTS] = {random_tensor(XM_F32, XM_SHAPE(1, 6, 3, 8), 1)};
+    XTensor *shared = random_tensor(XM_F32, XM_SHAPE(1, 9, 1, 8), 1);
+    inputs[K] = inputs[V] = xm_expand(shared, XM_SHAPE(1, 9, 3, 8));
+    XTensor *d_result = random_tensor(XM_F32, xm_shape(inputs[Q]), 1);
+    Reference reference = work_out(XM_CAUSAL, inputs, d_result);
+    Array expected = array_zeros(xm_shape(shared));
+    for (int64_t i = 0; i < reference.gradient[K].count; i++)
+        expected.at[broadcast_source(expected.shape, xm_shape(inputs[K]), i)] += reference.gradient[K].at[i] + reference.gradient[V].at[i];
+    Outcome outcome = attend(&shared, 1, inputs, XM_CAUSAL, d_result);
+    CHECK_CLOSE(outcome.result, reference.result, 1e-5);
+    CHECK_CLOSE(outcome.gradient[0], expected, 1e-5);
+}
+
+static void split(const XTensor *projection, XTensor **inputs) {
+    for (int i = 0; i < INPUTS; i++)
+        inputs[i] = xm_select(projection, 2, i);
+}
+
+TEST(views_of_one_projection_give_the_bits_of_separate_tensors) {
+    XTensor *projection = random_tensor(XM_F32, XM_SHAPE(2, 150, 3, 3, 16), 2);
+    XTensor *d_result = random_tensor(XM_F32, XM_SHAPE(2, 150, 3, 16), 1);
+    XTensor *views[INPUTS];
+    XTensor *copies[INPUTS];
+    split(projection, views);
+    for (int i = 0; i < INPUTS; i++)
+        copies[i] = xm_contiguous(views[i]);
+    Outcome together = attend(&projection, 1, views, XM_CAUSAL, d_result);
+    Outcome apart = attend(copies, INPUTS, copies, XM_CAUSAL, d_result);
+    CHECK_SAME(together.result, apart.result);
+    for (int i = 0; i < INPUTS; i++)
+        CHECK_SAME(xm_select(together.gradient[0], 2, i), apart.gradient[i]);
+}
+
+TEST(a_projection_is_read_in_place_and_no_square_is_made) {
+    enum { POSITIONS = 512, RESULT_BYTES = POSITIONS * 16 * sizeof(float) };
+    XTensor *projection = random_tensor(XM_F32, XM_SHAPE(1, POSITIONS, 3, 2, 8), 1);
+    XTensor *views[INPUTS];
+    split(projection, views);
+    XTape *tape = xm_tape_begin(&projection, 1);
+    XTensor *result = xm_attention(views[Q], views[K], views[V], XM_CAUSAL);
+    CHECK_BETWEEN(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), 4 * RESULT_BYTES, 4.5 * RESULT_BYTES);
+    XTensor *gradient = NULL;
+    CHECK_OK(xm_backward(tape, xm_sum(result, XM_ALL_AXES), &gradient));
+    CHECK_BETWEEN(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), 7 * RESULT_BYTES, 9 * RESULT_BYTES);
+}
+
+TEST(without_keys_the_result_and_the_gradient_are_zeros) {
+    const Size empty[] = {{2, 3, 0, 2, 4}, {2, 0, 3, 2, 4}, {0, 3, 3, 2, 4}, {2, 3, 3, 0, 4}, {2, 3, 3, 2, 0}};
+    for (size_t i = 0; i < COUNT_OF(empty); i++)
+        check_size(XM_F32, empty[i], 1, 0);
+}
+
+TEST(nan_reaches_the_queries_that_see_it) {
+    for (int input = 0; input < INPUTS; input++) {
+        XTensor *inputs[INPUTS];
+        draw_inputs(XM_F32, (Size){1, 3, 3, 1, 4}, 1, inputs);
+        Array spoilt = array_of(inputs[input]);
+        row_of(spoilt, 0, 2)[0] = NAN;
+        inputs[input] = array_to_tensor(XM_F32, spoilt);
+        Array result = array_of(xm_attention(inputs[Q], inputs[K], inputs[V], XM_CAUSAL));
+        CHECK(isnan(creal(row_of(result, 0, 2)[0])));
+        CHECK(input == V || isfinite(creal(row_of(result, 0, 1)[0])));
+    }
+}
+
+static XTensor *zeros(XDType dtype, XShape shape) {
+    return xm_zeros(test_pool(), dtype, shape);
+}
+
+TEST(bad_operands_are_refused) {
+    XTensor *x = zeros(XM_F32, XM_SHAPE(3, 2, 4));
+    XTensor *flat = zeros(XM_F32, XM_SHAPE(3, 8));
+    XTensor *whole = zeros(XM_I32, XM_SHAPE(3, 2, 4));
+    XTensor *lanes = zeros(XM_VEC(XM_F32, 2), XM_SHAPE(3, 2, 4));
+    XTensor *wide = zeros(XM_F32, XM_SHAPE(1, 1, XM_MAX_HEAD_WIDTH + 1));
+    XTensor *endless = xm_expand(zeros(XM_F32, XM_SHAPE(1, 2, 4)), XM_SHAPE(1 << 30, 2, 4));
+    CHECK_NULL(xm_attention(x, x, flat, XM_CAUSAL), XM_ERR_SHAPE, "positions, heads, width", "f32[3, 8]");
+    CHECK_NULL(xm_attention(whole, whole, whole, XM_CAUSAL), XM_ERR_UNSUPPORTED, "real floats");
+    CHECK_NULL(xm_attention(lanes, lanes, lanes, XM_CAUSAL), XM_ERR_UNSUPPORTED, "without lanes");
+    CHECK_NULL(xm_attention(x, whole, x, XM_CAUSAL), XM_ERR_ARGUMENT, "dtypes differ");
+    CHECK_NULL(xm_attention(x, xm_to_sparse(x), x, XM_CAUSAL), XM_ERR_UNSUPPORTED, "dense");
+    CHECK_NULL(xm_attention(wide, wide, wide, XM_CAUSAL), XM_ERR_UNSUPPORTED, "width of 256");
+    CHECK_NULL(xm_attention(x, endless, endless, XM_CAUSAL), XM_ERR_UNSUPPORTED, "positions");
+    CHECK_NULL(xm_attention(x, zeros(XM_F32, XM_SHAPE(3, 1, 4)), x, XM_CAUSAL), XM_ERR_SHAPE, "queries and the keys");
+    CHECK_NULL(xm_attention(x, zeros(XM_F32, XM_SHAPE(1, 3, 2, 4)), x, XM_CAUSAL), XM_ERR_SHAPE, "queries and the keys");
+    CHECK_NULL(xm_attention(x, x, zeros(XM_F32, XM_SHAPE(5, 2, 4)), XM_CAUSAL), XM_ERR_SHAPE, "keys and the values");
+    CHECK_NULL(xm_attention(x, x, x, (XAttention)2), XM_ERR_ARGUMENT, "XM_CAUSAL");
 }

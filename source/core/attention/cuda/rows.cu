@@ -1,4 +1,5 @@
-/* Attention for any dtype, width and GPU. A warp takes one row, and meets the other side's one at a time. */
+/* A warp takes one row, and meets the other side's one at a time. */
+#include "core/attention/cuda/rows.h"
 #include "core/attention/heads.h"
 #include "core/cuda/grid.cuh"
 #include "xmem/attention.h"
@@ -123,11 +124,7 @@ template <typename Real> XStatus launch_rows(Queue queue, KernelId id, const Hea
 
 } // namespace
 
-XStatus cuda_attention(Queue queue, const KernelCall *call) {
+XStatus launch_by_rows(Queue queue, const KernelCall *call) {
     bool is_wide = call->operand[Q].dtype == XM_F64;
     return (is_wide ? launch_rows<double> : launch_rows<float>)(queue, call->id, heads_of(call));
-}
-
-XStatus cuda_attention_gradient(Queue queue, const KernelCall *call) {
-    return cuda_attention(queue, call);
 }
