@@ -97,7 +97,7 @@ XTensor *tensor_new_like(XMem *pool, const XTensor *model);
 /* As xm_wrap, for a layout that has been checked. */
 XTensor *tensor_borrow(const Device *device, XDType dtype, const Layout *layout, void *memory, Loan loan);
 
-/* For a passing use: in the pool if that has room, else in its device's default one. */
+/* For a passing use: in the pool if that has room or spills, else in its device's default one. */
 XTensor *tensor_scratch(XMem *pool, XDType dtype, int rank, const int64_t *dims);
 
 /* Another handle on the source's storage. */
@@ -141,6 +141,9 @@ bool tensors_overlap(const XTensor *a, const XTensor *b);
 
 /* The same for two that are not empty, if b's first element lay so many elements after a's. */
 bool tensors_meet(const XTensor *a, const XTensor *b, int64_t between_firsts);
+
+/* The same for two layouts within one storage. */
+bool layouts_meet(const Layout *a, const Layout *b);
 
 /* Ends a public function that makes a tensor: gives it to the thread's scope, or publishes why it is NULL. */
 XTensor *tensor_deliver(const char *call, XTensor *tensor);
