@@ -203,7 +203,7 @@ TEST(heads_can_share_their_keys_and_values) {
     CHECK_CLOSE(outcome.gradient[0], expected, 1e-5);
 }
 
-static void split(const XTensor *projection, XTensor **inputs) {
+static void split(XTensor *projection, XTensor **inputs) {
     for (int i = 0; i < INPUTS; i++)
         inputs[i] = xm_select(projection, 2, i);
 }
