@@ -52,7 +52,7 @@ def our_result(projection: Tensor) -> Tensor:
 
 def our_gradient(projection: Tensor, d_result: Tensor) -> Tensor:
     tape = make("xm_tape_begin", [projection], 1)
-    result = make("xm_reshape", our_result(projection), (-1,))
+    result = make("xm_reshape", our_result(projection), d_result.shape)
     gradient = Tensor()
     call("xm_backward", tape, make("xm_dot", result, d_result, 1), ctypes.byref(gradient))
     return gradient
