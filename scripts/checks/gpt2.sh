@@ -50,12 +50,13 @@ resumes_exactly() {
         diff <(losses whole.log) <(losses first.log second.log) && diff -r whole halves
 }
 
-# The weights' file is written last, and here it cannot be.
-survives_a_failed_save() {
-    gpt2 train "${tiny[@]}" "${recipe[@]}" --steps 2 --save cut text && chmod a-w cut/model.safetensors &&
-        ! gpt2 train --resume cut --steps 3 text && test -f cut/optimizer-3.safetensors &&
-        chmod u+w cut/model.safetensors && gpt2 train --resume cut --steps 4 text >cut.log &&
-        diff <(losses whole.log | sed -n 3,4p) <(losses cut.log) && diff <(echo cut/optimizer-4.safetensors) <(ls cut/o*)
+# The system kills it in the middle of its first file. A kill after that file would leave a stray one.
+survives_a_crash_in_a_save() {
+    gpt2 train "${tiny[@]}" "${recipe[@]}" --steps 2 --save cut text &&
+        ! (ulimit -c 0 -f 200 && gpt2 train --resume cut --steps 3 text) &&
+        cp halves/optimizer-40.safetensors cut/optimizer-3.safetensors &&
+        gpt2 train --resume cut --steps 4 text >cut.log &&
+        diff <(losses whole.log | sed -n 3,4p) <(losses cut.log) && [[ $(echo cut/o*) == cut/optimizer-4.safetensors ]]
 }
 
 ids_score_as_bytes() {
@@ -148,7 +149,7 @@ nccl_agrees() {
 
 check "GPT-2 learns a text" learns
 check "it resumes exactly" resumes_exactly
-check "a failed save loses nothing" survives_a_failed_save
+check "a crash during a save loses nothing" survives_a_crash_in_a_save
 check "it scores ids as it does bytes, to the last token" ids_score_as_bytes
 check "a limit changes no loss in training" limit_changes_nothing 2 train --layers 3 --width 64 --context 16 --steps 5 text
 check "nor in scoring" limit_changes_nothing 2 score --layers 4 --width 128 --context 1 --batch 1 short
