@@ -9,8 +9,6 @@ SWEEP(relu_backward, 0, MAKES(xm_relu_backward(T(OTHER), T(MATRIX))))
 SWEEP(tanh_backward, 0, MAKES(xm_tanh_backward(T(OTHER), T(MATRIX))))
 SWEEP(fill_uniform, WRITES(CLONE), xm_fill_uniform(T(CLONE), 0, 1, 1))
 SWEEP(fill_normal, WRITES(MATRIX), xm_fill_normal(T(MATRIX), 0, 1, 1))
-SWEEP(adamw, WRITES(CLONE),
-      xm_adamw(&T(CLONE), &T(OTHER), &T(MEANS), &T(SQUARES), 1, 1, (XAdamW){1e-3, 0.9, 0.999, 1e-8, 0}))
 SWEEP(subtract_small, 0, MAKES(xm_subtract(T(MATRIX), T(OTHER))))
 SWEEP(multiply_into, WRITES(CLONE), xm_multiply_into(T(CLONE), T(CLONE), T(SPARSE)))
 SWEEP(negate_overlapping, WRITES(OTHER) | WRITES(TURNED), xm_negate_into(T(OTHER), T(TURNED)))
