@@ -15,6 +15,15 @@ static XTensor *labels_from(XDType dtype, XShape shape, const int64_t *labels) {
     return tensor;
 }
 
+/* Of the sum of the losses times their weights. */
+static XTensor *logit_gradient(const XTensor *weights, XTensor *logits, const XTensor *labels) {
+    XTensor *gradient = NULL;
+    XTape *tape = xm_tape_begin(&logits, 1);
+    XTensor *weighted = xm_multiply(xm_cross_entropy(logits, labels), weights);
+    CHECK_OK(xm_backward(tape, xm_sum(weighted, XM_ALL_AXES), &gradient));
+    return gradient;
+}
+
 static void check_rows(XDType dtype, XDType label_dtype, XShape rows, int64_t classes) {
     XShape shape = rows;
     shape.dim[shape.rank++] = classes;
@@ -38,7 +47,7 @@ static void check_rows(XDType dtype, XDType label_dtype, XShape rows, int64_t cl
     XTensor *label_tensor = labels_from(label_dtype, rows, labels);
     double tolerance = epsilon_of(dtype) + 32 * epsilon_of(lane_wide(dtype));
     CHECK_CLOSE(xm_cross_entropy(logits, label_tensor), losses, tolerance);
-    CHECK_CLOSE(xm_cross_entropy_backward(gradient, logits, label_tensor), slopes, tolerance);
+    CHECK_CLOSE(logit_gradient(gradient, logits, label_tensor), slopes, tolerance);
 }
 
 TEST(cross_entropy_and_its_gradient_match_their_definitions) {
@@ -58,7 +67,7 @@ TEST(extreme_logits_do_not_overflow) {
     XTensor *labels = labels_from(XM_I32, XM_SHAPE(4), (int64_t[]){0, 0, 1, 1});
     CHECK_CLOSE(xm_cross_entropy(logits, labels), ((Array){XM_SHAPE(4), 4, (Value[]){log(2), 10000, 0, NAN}}),
                 1e-6);
-    CHECK_CLOSE(xm_cross_entropy_backward(f32_tensor(XM_SCALAR, (float[]){1}), logits, labels),
+    CHECK_CLOSE(logit_gradient(f32_tensor(XM_SCALAR, (float[]){1}), logits, labels),
                 ((Array){XM_SHAPE(4, 2), 8, (Value[]){-0.5, 0.5, -1, 1, 0, 0, NAN, NAN}}), 1e-6);
 }
 
@@ -66,8 +75,7 @@ TEST_WITH(a_label_out_of_range_is_an_error_on_the_host, ON_CPU) {
     XTensor *logits = xm_zeros(test_pool(), XM_F32, XM_SHAPE(2, 3));
     CHECK_NULL(xm_cross_entropy(logits, labels_from(XM_I64, XM_SHAPE(2), (int64_t[]){0, 3})), XM_ERR_ARGUMENT,
                "row 1 is 3", "3 classes");
-    XTensor *one = f32_tensor(XM_SCALAR, (float[]){1});
-    CHECK_NULL(xm_cross_entropy_backward(one, logits, labels_from(XM_I8, XM_SHAPE(2), (int64_t[]){-100, 0})),
+    CHECK_NULL(xm_cross_entropy(logits, labels_from(XM_I8, XM_SHAPE(2), (int64_t[]){-100, 0})),
                XM_ERR_ARGUMENT, "row 0 is -100");
 }
 
@@ -80,8 +88,8 @@ TEST_WITH(a_label_out_of_range_makes_its_row_nan_on_a_gpu_and_fails_the_next_wai
     CHECK_CLOSE(losses, ((Array){XM_SHAPE(3), 3, (Value[]){log(2), log(2), NAN}}), 1e-6);
 
     labels = labels_from(XM_I8, XM_SHAPE(3), (int64_t[]){-1, 1, -1});
-    XTensor *slopes = xm_cross_entropy_backward(f32_tensor(XM_SCALAR, (float[]){1}), logits, labels);
-    CHECK_FAILS(xm_sync(test_device()), XM_ERR_ARGUMENT, "xm_cross_entropy_backward", "is -1");
+    XTensor *slopes = logit_gradient(f32_tensor(XM_SCALAR, (float[]){1}), logits, labels);
+    CHECK_FAILS(xm_sync(test_device()), XM_ERR_ARGUMENT, "xm_cross_entropy", "is -1");
     CHECK_CLOSE(slopes, ((Array){XM_SHAPE(3, 2), 6, (Value[]){NAN, NAN, 0.5, -0.5, NAN, NAN}}), 1e-6);
 }
 
@@ -93,8 +101,6 @@ TEST(logits_and_labels_must_fit) {
     CHECK_NULL(xm_cross_entropy(logits, xm_zeros(test_pool(), XM_F32, XM_SHAPE(2))), XM_ERR_UNSUPPORTED,
                "integer labels");
     CHECK_NULL(xm_cross_entropy(xm_to_sparse(logits), labels), XM_ERR_UNSUPPORTED, "sparse");
-    CHECK_NULL(xm_cross_entropy_backward(logits, logits, labels), XM_ERR_SHAPE, "f32[2, 3]", "i32[2]");
-    CHECK_NULL(xm_cross_entropy_backward(labels, logits, labels), XM_ERR_ARGUMENT, "dtypes");
     if (test_device() != XM_CPU)
         CHECK_NULL(xm_cross_entropy(logits, xm_zeros(host_pool(), XM_I32, XM_SHAPE(2))), XM_ERR_ARGUMENT,
                    "on gpu", "on cpu");

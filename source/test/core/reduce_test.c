@@ -146,7 +146,8 @@ static void compute_all(XTensor *x, const XTensor *labels) {
     }
     XTensor *row = xm_select(xm_select(x, 0, 0), 0, 0);
     CHECK_MADE(xm_layer_norm(xm_log_softmax(xm_softmax(x, 1), -1), row, row, 1e-5));
-    CHECK_MADE(xm_cross_entropy_backward(xm_cross_entropy(x, labels), x, labels));
+    XTape *tape = xm_tape_begin(&x, 1);
+    CHECK_OK(xm_backward(tape, xm_sum(xm_cross_entropy(x, labels), XM_ALL_AXES), &(XTensor *){NULL}));
     xm_scope_end(scope);
 }
 

@@ -6,17 +6,11 @@ SUITE("core/training", ON_ALL);
 enum { ROWS = 6, INPUTS = 5, HIDDEN = 4, CLASSES = 3 };
 enum { FIRST, BIAS, SECOND, PARAMETERS };
 
-typedef struct {
-    XTensor *(*forward)(const XTensor *x);
-    XTensor *(*backward)(const XTensor *gradient, const XTensor *result);
-} Activation;
-
-static const Activation RELU = {xm_relu, xm_relu_backward};
-static const Activation TANH = {xm_tanh, xm_tanh_backward};
+typedef XTensor *(*Activation)(const XTensor *x);
 
 typedef struct {
     Activation activation;
-    XTensor *input, *labels, *one;
+    XTensor *input, *labels;
     XTensor *weights[PARAMETERS];
 } Network;
 
@@ -29,7 +23,6 @@ static Network new_network(Activation activation) {
         .activation = activation,
         .input = xm_sparse(test_pool(), XM_F64, XM_SHAPE(ROWS, INPUTS), COUNT_OF(keys), keys, values),
         .labels = xm_from_host(test_pool(), XM_U8, XM_SHAPE(ROWS), (uint8_t[]){0, 1, 2, 2, 1, 0}),
-        .one = xm_from_host(test_pool(), XM_F64, XM_SCALAR, (double[]){1}),
     };
     for (int i = 0; i < PARAMETERS; i++) {
         network.weights[i] = xm_empty(test_pool(), XM_F64, shapes[i]);
@@ -38,25 +31,20 @@ static Network new_network(Activation activation) {
     return network;
 }
 
-static XTensor *hidden_of(const Network *network) {
-    XTensor *sums = xm_matmul(network->input, network->weights[FIRST]);
-    return network->activation.forward(xm_add(sums, network->weights[BIAS]));
+static XTensor *total_loss(const Network *network) {
+    XTensor *sums = xm_add(xm_matmul(network->input, network->weights[FIRST]), network->weights[BIAS]);
+    XTensor *logits = xm_matmul(network->activation(sums), network->weights[SECOND]);
+    return xm_sum(xm_cross_entropy(logits, network->labels), XM_ALL_AXES);
 }
 
 static double loss_of(const Network *network) {
-    XTensor *logits = xm_matmul(hidden_of(network), network->weights[SECOND]);
-    return creal(array_of(xm_sum_to(xm_cross_entropy(logits, network->labels), XM_SCALAR)).at[0]);
+    return creal(array_of(total_loss(network)).at[0]);
 }
 
+/* They stay NULL if it fails. */
 static void find_gradients(const Network *network, XTensor **gradients) {
-    XTensor *hidden = hidden_of(network);
-    XTensor *logits = xm_matmul(hidden, network->weights[SECOND]);
-    XTensor *d_logits = xm_cross_entropy_backward(network->one, logits, network->labels);
-    XTensor *d_hidden = xm_matmul(d_logits, xm_transpose(network->weights[SECOND], 0, 1));
-    XTensor *d_sums = network->activation.backward(d_hidden, hidden);
-    gradients[FIRST] = xm_matmul(xm_transpose(network->input, 0, 1), d_sums);
-    gradients[BIAS] = xm_sum_to(d_sums, XM_SHAPE(HIDDEN));
-    gradients[SECOND] = xm_matmul(xm_transpose(hidden, 0, 1), d_logits);
+    XTape *tape = xm_tape_begin(network->weights, PARAMETERS);
+    xm_backward(tape, total_loss(network), gradients);
 }
 
 static double loss_after_nudge(Network network, int parameter, int64_t index, double nudge) {
@@ -69,7 +57,7 @@ static double loss_after_nudge(Network network, int parameter, int64_t index, do
 static void check_gradients(Activation activation) {
     const double nudge = 1e-6;
     Network network = new_network(activation);
-    XTensor *gradients[PARAMETERS];
+    XTensor *gradients[PARAMETERS] = {NULL};
     find_gradients(&network, gradients);
     for (int parameter = 0; parameter < PARAMETERS; parameter++) {
         Array slopes = array_zeros(xm_shape(network.weights[parameter]));
@@ -83,8 +71,8 @@ static void check_gradients(Activation activation) {
 }
 
 TEST(gradients_match_finite_differences) {
-    check_gradients(RELU);
-    check_gradients(TANH);
+    check_gradients(xm_relu);
+    check_gradients(xm_tanh);
 }
 
 static void train(Network *network, int steps) {
@@ -97,7 +85,7 @@ static void train(Network *network, int steps) {
     }
     for (int step = 1; step <= steps; step++) {
         XScope scope = xm_scope_begin();
-        XTensor *gradients[PARAMETERS];
+        XTensor *gradients[PARAMETERS] = {NULL};
         find_gradients(network, gradients);
         CHECK_OK(xm_adamw(network->weights, gradients, means, squares, PARAMETERS, step, settings));
         xm_scope_end(scope);
@@ -105,7 +93,7 @@ static void train(Network *network, int steps) {
 }
 
 TEST(training_learns_without_crossing_the_bus) {
-    Network network = new_network(TANH);
+    Network network = new_network(xm_tanh);
     CHECK(loss_of(&network) > 1);
     uint64_t transfers = xm_transfer_count(XM_HOST_TO_GPU) + xm_transfer_count(XM_GPU_TO_HOST);
     train(&network, 80);
@@ -135,7 +123,7 @@ static void train_a_clone(size_t index, void *context) {
 }
 
 TEST(threads_on_their_own_streams_reach_the_same_bits) {
-    Shared shared = {.start = new_network(TANH), .end = new_network(TANH)};
+    Shared shared = {.start = new_network(xm_tanh), .end = new_network(xm_tanh)};
     for (size_t i = 0; i < THREADS && test_device() != XM_CPU; i++)
         shared.streams[i] = extra_stream();
     queue_slow_work();
@@ -144,12 +132,12 @@ TEST(threads_on_their_own_streams_reach_the_same_bits) {
 }
 
 TEST(each_failed_allocation_is_reported_and_leaves_nothing) {
-    Network network = new_network(RELU);
+    Network network = new_network(xm_relu);
     size_t live = xm_pool_stat(test_pool(), XM_LIVE_BYTES);
     bool failed = true;
     for (size_t nth = 1; failed; nth++) {
         XScope scope = xm_scope_begin();
-        XTensor *gradients[PARAMETERS];
+        XTensor *gradients[PARAMETERS] = {NULL};
         malloc_fail_nth(nth);
         find_gradients(&network, gradients);
         XTensor *sparse = xm_to_sparse(gradients[FIRST]);
