@@ -23,10 +23,12 @@ bool folder_has(const char *folder, const char *name);
 
 bool folder_has_tokenizer(const char *folder);
 
-/* Fills a new model's lists: with weights, or with the optimizer's state and the step. The latter also gives
- * `options` those of the saved run. */
+/* Gives the model the step of a saved run, and `options` those of that run. */
+bool folder_recall_run(const char *folder, Model *model, Options *options);
+
+/* They fill a new model's lists. */
 bool folder_load_weights(const char *folder, Model *model);
-bool folder_load_run(const char *folder, Model *model, Options *options);
+bool folder_load_averages(const char *folder, Model *model);
 
 /* ---- save.c ---- */
 

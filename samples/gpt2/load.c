@@ -116,25 +116,27 @@ bool folder_load_weights(const char *folder, Model *model) {
 
 /* ---- the rest of a run ---- */
 
-/* 0 if the weights do not say. */
-static int64_t saved_step(const char *folder) {
-    XFile *file = xm_file_open(path_in(folder, WEIGHTS_FILE).text);
-    int64_t step = 0;
-    for (const char *const *pair = file ? xm_file_metadata(file) : NULL; pair && *pair; pair += 2)
+bool folder_recall_run(const char *folder, Model *model, Options *options) {
+    XFile *weights = xm_file_open(path_in(folder, WEIGHTS_FILE).text);
+    if (!made(weights))
+        return false;
+    for (const char *const *pair = xm_file_metadata(weights); *pair; pair += 2)
         if (strcmp(*pair, "step") == 0)
-            step = strtoll(pair[1], NULL, 10);
-    xm_file_close(file);
-    return step;
+            model->step = strtoll(pair[1], NULL, 10);
+    xm_file_close(weights);
+    if (model->step < 1)
+        return complain("%s holds no saved run; to start one from a model's weights, use --model", folder);
+
+    XFile *optimizer = xm_file_open(path_of_optimizer(folder, model->step).text);
+    bool recalled = made(optimizer) && options_follow_recipe(options, xm_file_metadata(optimizer));
+    xm_file_close(optimizer);
+    return recalled;
 }
 
-bool folder_load_run(const char *folder, Model *model, Options *options) {
-    model->step = saved_step(folder);
-    if (model->step < 1)
-        return complain("%s holds no saved run; to start one from its weights, use --model", folder);
+bool folder_load_averages(const char *folder, Model *model) {
     Path path = path_of_optimizer(folder, model->step);
     XFile *file = xm_file_open(path.text);
-    bool loaded = made(file) && options_follow_recipe(options, xm_file_metadata(file)) &&
-                  load_list(file, path.text, "mean.", model, model->means) &&
+    bool loaded = made(file) && load_list(file, path.text, "mean.", model, model->means) &&
                   load_list(file, path.text, "square.", model, model->squares);
     xm_file_close(file);
     return loaded;

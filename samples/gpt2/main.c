@@ -45,7 +45,7 @@ static bool train(Model *model, const XTensor *tokens, const Options *options, P
     }
     if (options->save && !folder_begin_run(folder, &model->config, options->model))
         return false;
-    if (!options->resume && !ok(model_start_averages(model)))
+    if (!(options->resume ? folder_load_averages(folder, model) : ok(model_start_averages(model))))
         return false;
 
     while (model->step < options->steps) {
@@ -107,14 +107,15 @@ static bool score(const Model *model, const XTensor *tokens, const Options *opti
 
 /* ---- setting up ---- */
 
-static bool start_model(Model *model, const char *folder, Options *options, XMem *pool) {
-    if (!folder)
-        return model_new(model, options->config, pool) &&
-               ok(model_draw_weights(model, (uint64_t)options->seed));
-    Config config;
-    return config_load(path_in(folder, "config.json").text, &config) && model_new(model, config, pool) &&
-           folder_load_weights(folder, model) &&
-           (!options->resume || folder_load_run(folder, model, options));
+static bool plan_model(Model *model, const char *folder, Options *options, XMem *pool) {
+    Config config = options->config;
+    return (!folder || config_load(path_in(folder, "config.json").text, &config)) &&
+           model_new(model, config, pool) && (!options->resume || folder_recall_run(folder, model, options));
+}
+
+static bool get_weights(Model *model, const char *folder, const Options *options) {
+    return folder ? folder_load_weights(folder, model)
+                  : ok(model_draw_weights(model, (uint64_t)options->seed));
 }
 
 static XTensor *load_text(const Model *model, const char *folder, Options *options) {
@@ -154,10 +155,10 @@ static bool run(Options *options, XMem *pool, XMem *host) {
     const char *folder = options->resume ? options->resume : options->model;
     Model model = {0};
     XScope scope = xm_scope_begin();
-    XTensor *tokens = start_model(&model, folder, options, pool) ? load_text(&model, folder, options) : NULL;
+    XTensor *tokens = plan_model(&model, folder, options, pool) ? load_text(&model, folder, options) : NULL;
     Progress progress = {options->trains ? "step" : "pass", pool, host, .earlier = model.step};
     bool done = false;
-    if (tokens) {
+    if (tokens && get_weights(&model, folder, options)) {
         introduce(&model, tokens, options);
         xm_allow_tf32(options->tf32);
         done = options->trains ? train(&model, tokens, options, &progress)

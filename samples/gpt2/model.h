@@ -6,7 +6,7 @@
 
 #include <xmem.h>
 
-enum { MOST_LAYERS = 1 << 12, MOST_SIZE = 1 << 24 };
+enum { MOST_LAYERS = 1 << 10, MOST_SIZE = 1 << 24 };
 
 typedef struct {
     int64_t layers, width, heads, vocabulary, positions;
