@@ -14,8 +14,8 @@ enum { TRAINING = 1, SCORING = 2, RANDOM_MODEL = 4, IN_RECIPE = 8 };
 
 typedef struct {
     const char *name;
-    Kind kind;
     size_t offset;
+    Kind kind;
     int traits;
     const char *meaning;
     const char *usual;
@@ -25,30 +25,30 @@ typedef struct {
 #define AT(field) offsetof(Options, field)
 
 static const Option table[] = {
-    {"model", PATH, AT(model), 0, "load this Hugging Face folder; without it the weights are random"},
-    {"layers", WHOLE, AT(config.layers), RANDOM_MODEL, "of a random model", "4", 1, MOST_LAYERS},
-    {"width", WHOLE, AT(config.width), RANDOM_MODEL, "of a random model", "128", 1, MOST_SIZE},
-    {"heads", WHOLE, AT(config.heads), RANDOM_MODEL, "of a random model", "4", 1, MOST_SIZE},
-    {"vocabulary", WHOLE, AT(config.vocabulary), RANDOM_MODEL, "of a random model", "256", 1, MOST_SIZE},
-    {"positions", WHOLE, AT(config.positions), RANDOM_MODEL, "of a random model", "128", 1, MOST_SIZE},
-    {"limit", REAL, AT(limit), 0, "most MiB to hold on the device, or 0; the rest is spilled", "0", 0, 1e9},
-    {"cpu", SWITCH, AT(cpu), 0, "leave the GPU alone"},
-    {"tf32", SWITCH, AT(tf32), IN_RECIPE, "let a GPU round the factors of products to TF32"},
-    {"bytes", SWITCH, AT(bytes), IN_RECIPE, "feed the bytes of a text even to a model with other tokens"},
-    {"batch", WHOLE, AT(batch), IN_RECIPE, "windows in a pass", "4", 1, MOST_SIZE},
-    {"context", WHOLE, AT(context), IN_RECIPE, "tokens in a window, or 0 for all positions", "0", 0,
+    {"model", AT(model), PATH, 0, "load this Hugging Face folder; without it the weights are random"},
+    {"layers", AT(config.layers), WHOLE, RANDOM_MODEL, "of a random model", "4", 1, MOST_LAYERS},
+    {"width", AT(config.width), WHOLE, RANDOM_MODEL, "of a random model", "128", 1, MOST_SIZE},
+    {"heads", AT(config.heads), WHOLE, RANDOM_MODEL, "of a random model", "4", 1, MOST_SIZE},
+    {"vocabulary", AT(config.vocabulary), WHOLE, RANDOM_MODEL, "of a random model", "256", 1, MOST_SIZE},
+    {"positions", AT(config.positions), WHOLE, RANDOM_MODEL, "of a random model", "128", 1, MOST_SIZE},
+    {"limit", AT(limit), REAL, 0, "most MiB to hold on the device, or 0; the rest is spilled", "0", 0, 1e9},
+    {"cpu", AT(cpu), SWITCH, 0, "leave the GPU alone"},
+    {"tf32", AT(tf32), SWITCH, IN_RECIPE, "let a GPU round the factors of products to TF32"},
+    {"bytes", AT(bytes), SWITCH, IN_RECIPE, "feed the bytes of a text even to a model with other tokens"},
+    {"batch", AT(batch), WHOLE, IN_RECIPE, "windows in a pass", "4", 1, MOST_SIZE},
+    {"context", AT(context), WHOLE, IN_RECIPE, "tokens in a window, or 0 for all positions", "0", 0,
      MOST_SIZE},
-    {"seed", WHOLE, AT(seed), IN_RECIPE, "of the random weights and the batches", "1", 0, 1e15},
-    {"steps", WHOLE, AT(steps), TRAINING | IN_RECIPE, "train up to this step", "100", 1, 1e9},
-    {"rate", REAL, AT(rate), TRAINING | IN_RECIPE, "AdamW's learning rate", "3e-4", 0, 1e9},
-    {"warmup", WHOLE, AT(warmup), TRAINING | IN_RECIPE, "steps over which the rate rises", "0", 0, 1e9},
-    {"decay", REAL, AT(decay), TRAINING | IN_RECIPE, "AdamW's weight decay", "0.01", 0, 1e9},
-    {"clip", REAL, AT(clip), TRAINING | IN_RECIPE, "the greatest norm of the gradient, or 0", "0", 0, 1e9},
-    {"save", PATH, AT(save), TRAINING, "save the run in this folder, which holds no model yet"},
-    {"save-every", WHOLE, AT(save_every), TRAINING | IN_RECIPE, "steps, or 0 for the end alone", "0", 0, 1e9},
-    {"resume", PATH, AT(resume), TRAINING, "go on with the run in this folder, with its options"},
-    {"logits", PATH, AT(logits), SCORING, "write the logits of the scored text to this .npy file"},
-    {"help", SWITCH, AT(help), 0, "show this"},
+    {"seed", AT(seed), WHOLE, IN_RECIPE, "of the random weights and the batches", "1", 0, 1e15},
+    {"steps", AT(steps), WHOLE, TRAINING | IN_RECIPE, "train up to this step", "100", 1, 1e9},
+    {"rate", AT(rate), REAL, TRAINING | IN_RECIPE, "AdamW's learning rate", "3e-4", 0, 1e9},
+    {"warmup", AT(warmup), WHOLE, TRAINING | IN_RECIPE, "steps over which the rate rises", "0", 0, 1e9},
+    {"decay", AT(decay), REAL, TRAINING | IN_RECIPE, "AdamW's weight decay", "0.01", 0, 1e9},
+    {"clip", AT(clip), REAL, TRAINING | IN_RECIPE, "the greatest norm of the gradient, or 0", "0", 0, 1e9},
+    {"save", AT(save), PATH, TRAINING, "save the run in this folder, which holds no model yet"},
+    {"save-every", AT(save_every), WHOLE, TRAINING | IN_RECIPE, "steps, or 0 for the end alone", "0", 0, 1e9},
+    {"resume", AT(resume), PATH, TRAINING, "go on with the run in this folder, with its options"},
+    {"logits", AT(logits), PATH, SCORING, "write the logits of the scored text to this .npy file"},
+    {"help", AT(help), SWITCH, 0, "show this"},
 };
 enum { COUNT = sizeof table / sizeof *table };
 _Static_assert((int)COUNT <= (int)MOST_OPTIONS, "each option has a bit in `given`");

@@ -6,12 +6,13 @@
  * them all over the ranks. All ranks start from the same seed and take the same steps, so no weights travel.
  */
 #include <inttypes.h>
+#include <mpi.h>
 #include <stdlib.h>
 
 #include "../gpt2/complain.h"
 #include "../gpt2/model.h"
 #include "../gpt2/tokens.h"
-#include "team.h"
+#include "sum.h"
 
 enum { SEED = 1, CONTEXT = 32 };
 
@@ -46,7 +47,7 @@ static bool take_step(const Team *team, Model *model, XTensor *windows, XTensor 
     XTape *tape = xm_tape_begin(model->weights, model->count);
     XTensor *share = xm_scale(model_loss(model, windows), 1.0 / team->size);
     return ok(xm_backward(tape, share, model->gradients)) && ok(xm_assign(loss, share)) &&
-           team_sum(team, block) &&
+           sum_over_ranks(block) &&
            ok(xm_adamw(model->weights, model->gradients, model->means, model->squares, model->count,
                        ++model->step, ADAMW));
 }
@@ -74,6 +75,24 @@ static bool train(const Team *team, Model *model, const char *path, int64_t rows
     return fine;
 }
 
+/* The ranks on one machine take its GPUs in turn. A call of MPI that fails ends them all. */
+static Team join_team(void) {
+    Team team = {0};
+    int threading = 0;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &threading); /* xmem's workers never call MPI */
+    MPI_Comm_rank(MPI_COMM_WORLD, &team.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &team.size);
+
+    MPI_Comm machine = MPI_COMM_NULL;
+    int place = 0;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+    MPI_Comm_rank(machine, &place);
+    MPI_Comm_free(&machine);
+    int gpus = xm_gpu_count();
+    team.device = gpus > 0 ? place % gpus : XM_CPU;
+    return team;
+}
+
 /* 0 unless the text is a number from 1 to a million. */
 static int64_t count_in(const char *text) {
     char *rest = NULL;
@@ -86,13 +105,14 @@ int main(int argc, char **argv) {
         complain("give FILE ROWS STEPS, with both numbers from 1 to 1000000");
         return 2;
     }
-    Team team;
+    Team team = join_team();
     Model model = {0};
     XScope scope = xm_scope_begin();
-    bool done = team_join(&team) && model_new(&model, CONFIG, team.pool) &&
-                train(&team, &model, argv[1], count_in(argv[2]), count_in(argv[3]));
+    if (!sum_begin(&team) || !model_new(&model, CONFIG, xm_pool(team.device)) ||
+        !train(&team, &model, argv[1], count_in(argv[2]), count_in(argv[3])))
+        return MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE); /* the others would wait for this rank */
     xm_scope_end(scope);
     model_free(&model);
-    team_leave(done);
-    return done ? EXIT_SUCCESS : EXIT_FAILURE;
+    sum_end();
+    return MPI_Finalize();
 }

@@ -122,13 +122,14 @@ refuses_bad_folders() {
 
 # ---- several ranks ----
 
-# Open MPI's settings, which other MPIs ignore: shared memory alone, as root too, and on any number of cores.
+# The settings keep Open MPI and NCCL to this machine, and let them run as root and on any number of cores.
 # MPI itself leaks.
-on_ranks() { # COUNT ARGUMENT...
+on_ranks() { # COUNT LIBRARY ROWS
     OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_osc=sm OMPI_MCA_oob_tcp_if_include=lo \
         OMPI_MCA_plm_rsh_agent=false OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
         OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
-        ASAN_OPTIONS=detect_leaks=0 timeout 60 mpirun -n "$1" "$bin/parallel-mpi" "${@:2}" </dev/null
+        NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 ASAN_OPTIONS=detect_leaks=0 \
+        timeout 60 mpirun -n "$1" "$bin/parallel-$2" "$root/Makefile" "$3" 6 </dev/null
 }
 
 agree() { # FILE FILE
@@ -137,14 +138,13 @@ agree() { # FILE FILE
 }
 
 two_ranks_are_one_with_twice_the_batch() {
-    on_ranks 2 "$root/Makefile" 2 6 >two.log && on_ranks 1 "$root/Makefile" 4 6 >one.log && agree one.log two.log
+    on_ranks 2 mpi 2 >two.log && on_ranks 1 mpi 4 >one.log && agree one.log two.log &&
+        gpt2 train --layers 2 --width 64 --heads 2 --positions 32 --rate 3e-3 --steps 6 "$root/Makefile" >alone.log &&
+        agree alone.log one.log
 }
 
-# One rank alone, against the GPT-2 sample with the same settings.
-nccl_agrees() {
-    NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 "$bin/parallel-nccl" "$root/Makefile" 4 6 >nccl.log &&
-        gpt2 train --layers 2 --width 64 --heads 2 --positions 32 --rate 3e-3 --steps 6 "$root/Makefile" >alone.log &&
-        agree alone.log nccl.log
+nccl_is_as_mpi() {
+    on_ranks 1 nccl 4 >nccl.log && agree one.log nccl.log
 }
 
 check "GPT-2 learns a text" learns
@@ -162,7 +162,7 @@ else
     echo "skipped  two MPI ranks: there is no MPI"
 fi
 if [[ -x $bin/parallel-nccl ]] && "$bin/gpt2" score "${tiny[@]}" short | grep 'on GPU' >/dev/null; then
-    check "one NCCL rank trains as GPT-2 does alone" nccl_agrees
+    check "one NCCL rank trains as one of MPI does" nccl_is_as_mpi
 else
     echo "skipped  NCCL: it needs that library and a GPU"
 fi
