@@ -1,5 +1,6 @@
 /* Clipping a list to a global norm. The factor stays on the device, so nothing waits for it. */
 #include "core/check.h"
+#include "core/grad/rule.h"
 #include "core/optimize/lists.h"
 #include "tensor/element.h"
 #include "xmem/optimize.h"
@@ -60,5 +61,8 @@ XTensor *xm_clip_norm(XTensor *const *gradients, size_t count, double most) {
     for (size_t i = 0; gradients && i < count; i++)
         if (!gradients[i])
             return MISSING_RESULT();
-    return DELIVER(clip_norm(gradients, count, most));
+    XTensor *norm = RECORD(clip_norm(gradients, count, most), NULL, .list = gradients, .count = count);
+    for (size_t i = 0; norm && most < INFINITY && i < count; i++)
+        (void)RECORD_WRITE(XM_OK, gradients[i], norm);
+    return DELIVER(norm);
 }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "core/check.h"
+#include "core/grad/rule.h"
 #include "core/optimize/lists.h"
 #include "core/sparse.h"
 #include "tensor/element.h"
@@ -71,6 +72,19 @@ static bool lacks_tensor(const Lists *lists) {
     return false;
 }
 
+/* Passes on a step's status. It has no gradient, and a tape must know what it has written. */
+static XStatus record_step(XStatus status, const char *call, const Lists *lists) {
+    for (size_t i = 0; status == XM_OK && tape_is_open() && i < lists->count; i++) {
+        const XTensor *cause = NULL;
+        for (int role = 0; role < lists->roles; role++)
+            cause = is_recorded(lists->list[role][i]) ? lists->list[role][i] : cause;
+        for (int role = 0; role < lists->roles; role++)
+            if (role != GRADIENT)
+                tape_record_write(XM_OK, call, lists->list[role][i], (const XTensor *[MAX_NODE_INPUTS]){cause});
+    }
+    return status;
+}
+
 /* ---- SGD ---- */
 
 static XStatus sgd(Lists *lists, const XSgd *settings) {
@@ -103,7 +117,7 @@ XStatus xm_sgd(XTensor *const *weights, XTensor *const *gradients, XTensor *cons
         lists.id = KERNEL_MOMENTUM;
         lists.roles = VELOCITY + 1;
     }
-    return lacks_tensor(&lists) ? MISSING() : REPORT(sgd(&lists, &settings));
+    return lacks_tensor(&lists) ? MISSING() : REPORT(record_step(sgd(&lists, &settings), __func__, &lists));
 }
 
 /* ---- AdamW ---- */
@@ -138,5 +152,5 @@ static XStatus adamw(Lists *lists, int64_t step, const XAdamW *settings) {
 XStatus xm_adamw(XTensor *const *weights, XTensor *const *gradients, XTensor *const *means,
                  XTensor *const *squares, size_t count, int64_t step, XAdamW settings) {
     Lists lists = {KERNEL_ADAMW, MOST_ROLES, count, {weights, gradients, means, squares}};
-    return lacks_tensor(&lists) ? MISSING() : REPORT(adamw(&lists, step, &settings));
+    return lacks_tensor(&lists) ? MISSING() : REPORT(record_step(adamw(&lists, step, &settings), __func__, &lists));
 }

@@ -204,6 +204,17 @@ TEST(clipping_names_what_is_wrong_and_changes_nothing) {
     CHECK_HOLDS(list[0], (float[]){5}, sizeof(float));
 }
 
+TEST(a_tape_refuses_a_loss_that_depends_on_a_step_or_a_clip) {
+    for (int clips = 0; clips < 2; clips++) {
+        XTensor *list[] = {row_major(XM_F32, XM_SHAPE(3)), row_major(XM_F32, XM_SHAPE(3))};
+        XTensor *gradient = NULL;
+        XTape *tape = xm_tape_begin(list, 1);
+        CHECK(clips ? xm_clip_norm(list, 2, 1) != NULL : xm_sgd(list + 1, list, NULL, 1, (XSgd){1}) == XM_OK);
+        CHECK_FAILS(xm_backward(tape, xm_sum(list[1], XM_ALL_AXES), &gradient), XM_ERR_UNSUPPORTED,
+                    clips ? "xm_clip_norm" : "xm_sgd");
+    }
+}
+
 /* ---- groups ---- */
 
 enum { LONG = 2 * TABLE_ROOM + 5 };

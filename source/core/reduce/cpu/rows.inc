@@ -10,9 +10,8 @@ INLINED void NAMED(spread)(const Band *band, Real *values) {
 /* Gives each lane the sum of its row, times a factor. */
 INLINED void NAMED(total)(const Band *band, double *sums, double factor, Real *values) {
     add_lanes(band, sums);
-    for (int64_t row = 0; row < band->rows; row++)
-        values[row] = (Real)(sums[row] * factor);
-    NAMED(spread)(band, values);
+    for (int64_t i = 0; i < band->lanes; i++)
+        values[i] = (Real)(sums[band->is_along ? 0 : i] * factor);
 }
 
 /* ---- surveys ---- */
