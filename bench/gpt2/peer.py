@@ -29,6 +29,7 @@ def new_model(*, offloads: bool) -> GPT2LMHeadModel:
     )
     with torch.device("cuda"):
         model = GPT2LMHeadModel(config)
+    model.loss_type = "ForCausalLM"
     if offloads:
         for module in (*model.transformer.h, model):
             fully_shard(module, offload_policy=CPUOffloadPolicy())

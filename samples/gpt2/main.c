@@ -31,7 +31,11 @@ static XTensor *take_step(Model *model, const XTensor *tokens, const Options *op
 
     model->step++;
     double warmth = model->step < options->warmup ? (double)model->step / (double)options->warmup : 1;
-    XAdamW adamw = {options->rate * warmth, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8, options->decay};
+    XAdamW adamw = {.rate = options->rate * warmth,
+                    .beta1 = 0.9,
+                    .beta2 = 0.999,
+                    .epsilon = 1e-8,
+                    .weight_decay = options->decay};
     XStatus status = xm_adamw(model->weights, model->gradients, model->means, model->squares, model->count,
                               model->step, adamw);
     return status == XM_OK ? loss : NULL;

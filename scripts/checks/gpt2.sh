@@ -94,7 +94,8 @@ refuses_bad_options() {
         refuses 'is for a random model' score --model whole --width 8 text &&
         refuses 'among 3 heads' train --heads 3 text &&
         refuses 'the model has 16 positions' score --model whole --context 17 text &&
-        refuses 'not finite' train "${tiny[@]}" --rate 1e9 --decay 1e9 --steps 5 --save lost text &&
+        refuses 'is not saved' train "${tiny[@]}" --rate 1e9 --decay 1e9 --steps 3 --save lost text &&
+        refuses 'the loss of step' train "${tiny[@]}" --rate 1e9 --decay 1e9 --steps 5 --save lost text &&
         test ! -e lost/model.safetensors
 }
 
