@@ -93,9 +93,15 @@ refuses_bad_options() {
         refuses 'is for gpt2 train' score --save other text &&
         refuses 'is for a random model' score --model whole --width 8 text &&
         refuses 'among 3 heads' train --heads 3 text &&
-        refuses 'the model has 16 positions' score --model whole --context 17 text &&
-        refuses 'is not saved' train "${tiny[@]}" --rate 1e9 --decay 1e9 --steps 3 --save lost text &&
-        refuses 'the loss of step' train "${tiny[@]}" --rate 1e9 --decay 1e9 --steps 5 --save lost text &&
+        refuses 'the model has 16 positions' score --model whole --context 17 text
+}
+
+# The second model has a NaN in its last position, which no loss depends on.
+saves_no_ruined_model() {
+    refuses 'the loss of step 2' train "${tiny[@]}" --rate 1e9 --decay 1e9 --steps 5 --save lost text &&
+        cp -r whole ruined && printf '\xff\xff\xff\xff' | dd of=ruined/model.safetensors bs=1 conv=notrunc \
+        seek=$((8 + $(od -An -tu8 -N8 whole/model.safetensors) + 4 * 32 * (256 + 15))) &&
+        refuses 'wpe.weight is not finite' train --model ruined --context 4 --steps 1 --save lost text &&
         test ! -e lost/model.safetensors
 }
 
@@ -154,6 +160,7 @@ check "a crash during a save loses nothing" survives_a_crash_in_a_save
 check "it scores ids as it does bytes, to the last token" ids_score_as_bytes
 check "a limit changes no loss in training" limit_changes_nothing 2 train --layers 3 --width 64 --context 16 --steps 5 text
 check "nor in scoring" limit_changes_nothing 2 score --layers 4 --width 128 --context 1 --batch 1 short
+check "it saves no model that is not finite" saves_no_ruined_model
 check "it refuses bad options" refuses_bad_options
 check "it refuses bad texts" refuses_bad_texts
 check "it refuses bad folders" refuses_bad_folders
