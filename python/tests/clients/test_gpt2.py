@@ -95,7 +95,8 @@ def assert_same_training(folder: Path, text: Path, device: str, context: int, cl
         windows = torch.tensor(
             np.stack([ids[start : start + context + 1] for start in starts]), device=device
         )
-        loss = torch.nn.functional.cross_entropy(model(windows[:, :-1]).logits.mT, windows[:, 1:])
+        logits = model(windows[:, :-1]).logits
+        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
         loss.backward()
         if clip:
             assert torch.nn.utils.clip_grad_norm_(model.parameters(), clip) > clip
