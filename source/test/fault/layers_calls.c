@@ -29,8 +29,7 @@ SWEEP(linear_cross_entropy_gradient, 0, MAKES(differentiate(scene, xm_linear_cro
 
 SWEEP(adamw, WRITES(CLONE),
       xm_adamw(&T(CLONE), &T(OTHER), &T(MEANS), &T(SQUARES), 1, 1, (XAdamW){1e-3, 0.9, 0.999, 1e-8, 0}))
-SWEEP(sgd, WRITES(CLONE) | WRITES(MATRIX),
-      xm_sgd(LIST(T(CLONE), T(MATRIX)), LIST(T(OTHER), T(SPARSE)), NULL, 2, (XSgd){.rate = 0.5}))
-SWEEP(sgd_with_momentum, WRITES(CLONE),
-      xm_sgd(&T(CLONE), &T(TURNED), &T(MEANS), 1, (XSgd){.rate = 0.5, .momentum = 0.5}))
-SWEEP(clip_norm, WRITES(CLONE) | WRITES(SPARSE), MAKES(xm_clip_norm(LIST(T(CLONE), T(SPARSE)), 2, 1)))
+SWEEP(sgd, WRITES(CLONE), xm_sgd(LIST(T(CLONE), T(MATRIX)), LIST(T(OTHER), T(MEANS)), NULL, 2, (XSgd){0.5}))
+SWEEP(sgd_sparse, WRITES(CLONE), xm_sgd(&T(CLONE), &T(SPARSE), NULL, 1, (XSgd){0.5}))
+SWEEP(sgd_with_momentum, WRITES(CLONE), xm_sgd(&T(CLONE), &T(TURNED), &T(MEANS), 1, (XSgd){0.5, 0.5}))
+SWEEP(clip_norm, 0, MAKES(xm_clip_norm(LIST(T(MEANS), T(SPARSE)), 2, 1)))
