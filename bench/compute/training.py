@@ -28,7 +28,10 @@ class AdamW(ctypes.Structure):
 
 
 class Sgd(ctypes.Structure):
-    _fields_ = (*((name, ctypes.c_double) for name in ("rate", "momentum", "decay")), ("nesterov", ctypes.c_bool))
+    _fields_ = (
+        *((name, ctypes.c_double) for name in ("rate", "momentum", "decay")),
+        ("nesterov", ctypes.c_bool),
+    )
 
 
 def scoped(work: Callable[[], object]) -> None:
@@ -44,7 +47,9 @@ def seconds(work: Callable[[], object]) -> float:
 def our_gradients(layer: Callable[..., Tensor], sources: list[Tensor], given: Tensor) -> list[Tensor]:
     gradients = (Tensor * len(sources))()
     tape = make("xm_tape_begin", sources, len(sources))
-    call("xm_backward", tape, make("xm_sum", make("xm_multiply", layer(*sources), given), ALL_AXES), gradients)
+    call(
+        "xm_backward", tape, make("xm_sum", make("xm_multiply", layer(*sources), given), ALL_AXES), gradients
+    )
     return list(gradients)
 
 
@@ -90,7 +95,9 @@ class Bench:
         def zeros() -> object:
             return to_c(copies([torch.zeros_like(weight) for weight in weights]))
 
-        def race(name: str, ours: Callable[[], object], peers: Sequence[Callable[[], object]], passes: int) -> None:
+        def race(
+            name: str, ours: Callable[[], object], peers: Sequence[Callable[[], object]], passes: int
+        ) -> None:
             """The first peer takes one step beside ours, and the faster one counts."""
             for mine, weight in zip(our_weights + our_slopes, weights + gradients, strict=True):
                 call("xm_assign", mine, wrap(weight))
@@ -105,7 +112,9 @@ class Bench:
 
         our_weights, our_slopes = copies(weights), copies(gradients)
         lists = (to_c(our_weights), to_c(our_slopes))
-        adamw = partial(call, "xm_adamw", *lists, zeros(), zeros(), count, 1, AdamW(0.1, 0.9, 0.999, 1e-8, 0.01))
+        adamw = partial(
+            call, "xm_adamw", *lists, zeros(), zeros(), count, 1, AdamW(0.1, 0.9, 0.999, 1e-8, 0.01)
+        )
         race("AdamW", adamw, forms(torch.optim.AdamW, lr=0.1), 7)
         race("SGD", partial(call, "xm_sgd", *lists, None, count, Sgd(0.1)), forms(torch.optim.SGD, lr=0.1), 3)
         momentum = partial(call, "xm_sgd", *lists, zeros(), count, Sgd(0.1, 0.9))
@@ -140,7 +149,9 @@ class Bench:
             return gradients
 
         self.agree(name, ours(*sources), result)
-        for pair in zip(our_gradients(ours, sources, our_given), their_gradients(theirs, leaves), strict=True):
+        for pair in zip(
+            our_gradients(ours, sources, our_given), their_gradients(theirs, leaves), strict=True
+        ):
             self.agree(name, *pair)
         forward = seconds(partial(ours, *sources)), seconds(partial(theirs, *inputs))
         if floors[0]:
@@ -171,7 +182,9 @@ class Bench:
             f"linear_cross_entropy, [{TOKENS}, {WIDTH}] by {CLASSES} classes",
             [self.random(TOKENS, WIDTH), self.random(CLASSES, WIDTH) * 0.02],
             (
-                lambda x, table: make("xm_linear_cross_entropy", x, make("xm_transpose", table, 0, 1), wrap(labels)),
+                lambda x, table: make(
+                    "xm_linear_cross_entropy", x, make("xm_transpose", table, 0, 1), wrap(labels)
+                ),
                 lambda x, table: self.functional.cross_entropy(x @ table.T, labels, reduction="none"),
             ),
             (product, 3 * product),
@@ -210,7 +223,9 @@ def main() -> None:
     if not has_torch_gpu():
         return
     bench = Bench()
-    print("## Training on the GPU\n\nMicroseconds. The floor is the time of the bytes at the speed of ", end="")
+    print(
+        "## Training on the GPU\n\nMicroseconds. The floor is the time of the bytes at the speed of ", end=""
+    )
     print(f"PyTorch's plain copy, {bench.copy_speed / 1e9:,.0f} GB/s, or of the products at that of ", end="")
     print(f"its 8,192³ one, {bench.product_speed / 1e12:,.0f} TFLOP/s.\n")
     print("| Case | xmem | PyTorch | Floor | Share of floor | Times PyTorch |\n|---|--:|--:|--:|--:|--:|")

@@ -5,8 +5,8 @@
  * all others. They can be flushed or saved like any tensor. Indices may differ in dtype and device.
  *
  * The whole list is checked before anything changes. A setting out of range, or a written tensor that
- * overlaps itself or another at its index, is XM_ERR_ARGUMENT. Indices take effect in their order. A pool that
- * spills needs room for one index at a time, and its limit changes no bit of the results. */
+ * overlaps itself or another at its index, is XM_ERR_ARGUMENT. Indices take effect in their order. A pool
+ * that spills needs room for one index at a time, and its limit changes no bit of the results. */
 #ifndef XMEM_OPTIMIZE_H
 #define XMEM_OPTIMIZE_H
 

@@ -42,8 +42,8 @@ XStatus call_run(Call *call);
 /* The launch alone, for a caller that holds the operands and has set their addresses. */
 XStatus kernel_launch(XStream *stream, const KernelCall *kernel);
 
-/* As call_run, for a kernel that checks its data. Breaking the rule fails the call on the host, and on a GPU the
- * user's next wait. */
+/* As call_run, for a kernel that checks its data. Breaking the rule fails the call on the host, and on a GPU
+ * the user's next wait. */
 XStatus call_run_checking(Call *call, const Rule *rule);
 
 /* For a function that returns a tensor. */

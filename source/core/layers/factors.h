@@ -1,4 +1,5 @@
-/* What the layers share: x [..., k] and weight [k, n] as matrices for a BLAS, within a job without a batch. */
+/* What the layers share: x [..., k] and weight [k, n] as matrices for a BLAS, within a job without a batch.
+ */
 #ifndef XMEM_CORE_LAYERS_FACTORS_H
 #define XMEM_CORE_LAYERS_FACTORS_H
 

@@ -30,7 +30,8 @@ static void biased_product(Job *job, XTensor *c, const XTensor *a, const XTensor
     job_run(job, &call, workspace);
 }
 
-static void fill_result(Job *job, XTensor *result, const XTensor *x, const XTensor *weight, const XTensor *bias) {
+static void fill_result(Job *job, XTensor *result, const XTensor *x, const XTensor *weight,
+                        const XTensor *bias) {
     int64_t terms = rows_of(weight);
     bool is_fused = leading_count(x) > 1 && terms > 1 && columns_of(weight) > 1;
     if (!is_fused)

@@ -38,8 +38,8 @@ typedef void PartWork(Job *job, const Pass *pass, Part part, XTensor *logits, co
 
 struct Pass {
     PartWork *work;
-    const XTensor *x, *weight;       /* as matrices */
-    const XTensor *vector[PICKED + 1]; /* the kernel's operands after the first */
+    const XTensor *x, *weight;             /* as matrices */
+    const XTensor *vector[PICKED + 1];     /* the kernel's operands after the first */
     XTensor *x_gradient, *weight_gradient; /* each NULL unless it is wanted */
     bool weight_is_fresh;
 };
@@ -47,8 +47,10 @@ struct Pass {
 /* An odd count would keep a GPU's products from their fast kernels, so the last few classes go alone. */
 static int64_t classes_in_part(int64_t rows, int64_t left) {
     const char *tune = getenv("TUNE_CLASSES");
-    int64_t most = (int64_t)clamp_size(round_down((size_t)(PART_LOGITS / rows), TILE), FEWEST_CLASSES, MOST_CLASSES);
-    if (tune) most = atoi(tune);
+    int64_t most =
+        (int64_t)clamp_size(round_down((size_t)(PART_LOGITS / rows), TILE), FEWEST_CLASSES, MOST_CLASSES);
+    if (tune)
+        most = atoi(tune);
     if (left > most)
         return most;
     return left > TILE ? left - left % ALIGNED_COUNT : left;
@@ -105,7 +107,8 @@ static XStatus check_loss(const XTensor *x, const XTensor *weight, const XTensor
     TRY(check_same_device(x, labels));
     TRY(check_dense(labels));
     if (!lane_is_integer(labels->dtype))
-        return fail(XM_ERR_UNSUPPORTED, "it takes integer labels without lanes, not %s", tensor_text(labels).text);
+        return fail(XM_ERR_UNSUPPORTED, "it takes integer labels without lanes, not %s",
+                    tensor_text(labels).text);
     if (!has_dims(labels, x->rank - 1, tensor_dims(x)))
         return fail_pair(XM_ERR_SHAPE, "each row of x needs one label", x, labels);
     if (columns_of(weight) == 0 && tensor_count(labels) > 0)
@@ -122,7 +125,8 @@ static void survey_part(Job *job, const Pass *pass, Part part, XTensor *logits, 
 }
 
 /* The losses, and in `totals` each row's log-sum-exp. */
-static XTensor *linear_loss(const XTensor *x, const XTensor *weight, const XTensor *labels, XTensor **totals) {
+static XTensor *linear_loss(const XTensor *x, const XTensor *weight, const XTensor *labels,
+                            XTensor **totals) {
     TRY_OR_NULL(check_loss(x, weight, labels));
     int64_t rows = tensor_count(labels);
     Job job;
@@ -157,7 +161,8 @@ static void differentiate_part(Job *job, const Pass *pass, Part part, XTensor *l
     }
     if (pass->weight_gradient) {
         XTensor *sums = job_block(job, pass->weight_gradient, terms, part.classes);
-        job_add_product(job, sums, pass->weight_is_fresh && part.rows.first == 0, job_transposed(job, x), logits);
+        job_add_product(job, sums, pass->weight_is_fresh && part.rows.first == 0, job_transposed(job, x),
+                        logits);
     }
 }
 

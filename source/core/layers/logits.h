@@ -8,7 +8,8 @@
 
 #include "core/kernel.h"
 
-/* The operands. The first is the part, a matrix with adjacent columns. The others are vectors over all rows. */
+/* The operands. The first is the part, a matrix with adjacent columns. The others are vectors over all rows.
+ */
 enum {
     LOGITS,
     ROW_LABELS,

@@ -80,7 +80,8 @@ static XStatus record_step(XStatus status, const char *call, const Lists *lists)
             cause = is_recorded(lists->list[role][i]) ? lists->list[role][i] : cause;
         for (int role = 0; role < lists->roles; role++)
             if (role != GRADIENT)
-                tape_record_write(XM_OK, call, lists->list[role][i], (const XTensor *[MAX_NODE_INPUTS]){cause});
+                tape_record_write(XM_OK, call, lists->list[role][i],
+                                  (const XTensor *[MAX_NODE_INPUTS]){cause});
     }
     return status;
 }
@@ -152,5 +153,6 @@ static XStatus adamw(Lists *lists, int64_t step, const XAdamW *settings) {
 XStatus xm_adamw(XTensor *const *weights, XTensor *const *gradients, XTensor *const *means,
                  XTensor *const *squares, size_t count, int64_t step, XAdamW settings) {
     Lists lists = {KERNEL_ADAMW, MOST_ROLES, count, {weights, gradients, means, squares}};
-    return lacks_tensor(&lists) ? MISSING() : REPORT(record_step(adamw(&lists, step, &settings), __func__, &lists));
+    return lacks_tensor(&lists) ? MISSING()
+                                : REPORT(record_step(adamw(&lists, step, &settings), __func__, &lists));
 }

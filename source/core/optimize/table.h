@@ -1,6 +1,6 @@
 /* A table gives one kernel many indices of some lists. Each list plays a role, and the tensors at an index
- * have the same count of real numbers. These are cut into tiles, which are numbered through the whole list, so
- * that no result depends on which indices share a table. No two tensors of a table overlap. */
+ * have the same count of real numbers. These are cut into tiles, which are numbered through the whole list,
+ * so that no result depends on which indices share a table. No two tensors of a table overlap. */
 #ifndef XMEM_CORE_OPTIMIZE_TABLE_H
 #define XMEM_CORE_OPTIMIZE_TABLE_H
 

@@ -18,14 +18,14 @@
 
 enum { REDUCE_OPERANDS = 4 };
 
-#define REDUCE_KERNELS(X)           \
-    X(REDUCE, reduce)               \
-    X(SOFTMAX, softmax)             \
-    X(LAYER_NORM, layer_norm)       \
-    X(CROSS_ENTROPY, cross_entropy) \
+#define REDUCE_KERNELS(X)                             \
+    X(REDUCE, reduce)                                 \
+    X(SOFTMAX, softmax)                               \
+    X(LAYER_NORM, layer_norm)                         \
+    X(CROSS_ENTROPY, cross_entropy)                   \
     X(CROSS_ENTROPY_BACKWARD, cross_entropy_backward) \
-    X(SOFTMAX_BACKWARD, softmax_backward) \
-    X(LAYER_NORM_BACKWARD, layer_norm_backward) \
+    X(SOFTMAX_BACKWARD, softmax_backward)             \
+    X(LAYER_NORM_BACKWARD, layer_norm_backward)       \
     X(LAYER_NORM_GRADIENTS, layer_norm_gradients)
 
 enum { ROW_AXES = 4 };

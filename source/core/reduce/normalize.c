@@ -73,5 +73,6 @@ XTensor *xm_layer_norm(const XTensor *x, const XTensor *weight, const XTensor *b
     XTensor *result = layer_norm(x, weight, bias, epsilon);
     bool needs_x = tape_is_open() && (is_recorded(x) || is_recorded(weight));
     return DELIVER(RECORD(result, layer_norm_backward, .input = {x, weight, bias},
-                          .saved = {needs_x ? x : NULL, is_recorded(x) ? weight : NULL}, .number = {epsilon}));
+                          .saved = {needs_x ? x : NULL, is_recorded(x) ? weight : NULL},
+                          .number = {epsilon}));
 }

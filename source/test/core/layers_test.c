@@ -9,7 +9,8 @@ enum { MOST_INPUTS = 3 };
 
 typedef struct Case Case;
 
-/* The loops get the result's gradient, and fill the result and the inputs' gradients, which start as zeros. */
+/* The loops get the result's gradient, and fill the result and the inputs' gradients, which start as zeros.
+ */
 typedef struct {
     Array input[MOST_INPUTS], given, result, gradient[MOST_INPUTS];
 } Arrays;
@@ -147,9 +148,13 @@ static XShape with_last(XShape rows, int64_t last) {
 }
 
 static Case linear_case(XDType dtype, XShape rows, int64_t k, int64_t n, Form *form, Form *weight_form) {
-    return (Case){linear, linear_loops, 3,
-                  {form(dtype, with_last(rows, k)), weight_form(dtype, XM_SHAPE(k, n)), form(dtype, XM_SHAPE(n))},
-                  form(dtype, with_last(rows, n)), .terms = 40};
+    return (Case){
+        linear,
+        linear_loops,
+        3,
+        {form(dtype, with_last(rows, k)), weight_form(dtype, XM_SHAPE(k, n)), form(dtype, XM_SHAPE(n))},
+        form(dtype, with_last(rows, n)),
+        .terms = 40};
 }
 
 TEST(linear_and_its_gradients_match_the_definition) {
@@ -159,8 +164,9 @@ TEST(linear_and_its_gradients_match_the_definition) {
         int64_t k = random_between(1, 9);
         int64_t n = random_between(1, 9);
         test_context("case %zu", i);
-        Case it = i < 8 ? linear_case(dtype, XM_SHAPE(2, 12), 16, 40, row_major, i < 4 ? row_major : transposed)
-                        : linear_case(dtype, rows, k, n, random_view, random_view);
+        Case it = i < 8
+                      ? linear_case(dtype, XM_SHAPE(2, 12), 16, 40, row_major, i < 4 ? row_major : transposed)
+                      : linear_case(dtype, rows, k, n, random_view, random_view);
         check_all(&it);
     }
 }
@@ -190,7 +196,8 @@ static void linear_loss_loops(const Case *it, const Arrays *a) {
             total += exp(logits[i] = creal(product_at(a, row, i)));
         a->result.at[row] = log(total) - logits[label];
         for (int64_t i = 0; i < classes; i++)
-            pass_through_product(a, row, i, creal(a->given.at[row]) * (exp(logits[i]) / total - (i == label)));
+            pass_through_product(a, row, i,
+                                 creal(a->given.at[row]) * (exp(logits[i]) / total - (i == label)));
     }
 }
 
@@ -201,9 +208,13 @@ static Case loss_case(XDType dtype, XShape rows, int64_t k, int64_t classes, For
         labels.at[i] = (double)(i < 2 && i < classes ? classes - 1 - i : random_between(0, classes - 1));
     XTensor *view = scattered_view(random_below(2) ? XM_I64 : XM_U16, rows);
     CHECK_OK(xm_assign(view, xm_cast(array_to_tensor(XM_F64, labels), xm_dtype(view))));
-    return (Case){linear_loss, linear_loss_loops, 2,
+    return (Case){linear_loss,
+                  linear_loss_loops,
+                  2,
                   {form(dtype, with_last(rows, k)), weight_form(dtype, XM_SHAPE(k, classes))},
-                  form(dtype, rows), view, .terms = (double)(labels.count + k)};
+                  form(dtype, rows),
+                  view,
+                  .terms = (double)(labels.count + k)};
 }
 
 TEST(linear_cross_entropy_and_its_gradients_match_the_definition) {
@@ -252,8 +263,8 @@ TEST(a_label_out_of_range_is_an_error_at_once_or_at_the_next_wait) {
     XTensor *weight = xm_zeros(test_pool(), XM_F32, XM_SHAPE(2, 301));
     XTensor *labels = xm_from_host(test_pool(), XM_I16, XM_SHAPE(3), (int16_t[]){300, -1, 0});
     XTensor *losses = xm_linear_cross_entropy(x, weight, labels);
-    CHECK_FAILS(test_device() == XM_CPU && !losses ? xm_last_status() : xm_sync(test_device()), XM_ERR_ARGUMENT,
-                "xm_linear_cross_entropy", "row 1 is -1", "301 classes");
+    CHECK_FAILS(test_device() == XM_CPU && !losses ? xm_last_status() : xm_sync(test_device()),
+                XM_ERR_ARGUMENT, "xm_linear_cross_entropy", "row 1 is -1", "301 classes");
     if (test_device() != XM_CPU)
         CHECK_CLOSE(losses, ((Array){XM_SHAPE(3), 3, (Value[]){log(301), NAN, log(301)}}), 1e-6);
 }
@@ -269,7 +280,8 @@ TEST(operands_must_fit) {
     CHECK_NULL(xm_linear(xm_to_sparse(x), weight, bias), XM_ERR_UNSUPPORTED, "sparse");
     CHECK_NULL(xm_linear(labels, labels, labels), XM_ERR_UNSUPPORTED, "f16, bf16, f32 or f64");
     CHECK_NULL(xm_linear_cross_entropy(x, weight, bias), XM_ERR_UNSUPPORTED, "integer labels");
-    CHECK_NULL(xm_linear_cross_entropy(x, weight, xm_cast(bias, XM_I32)), XM_ERR_SHAPE, "one label", "i32[4]");
+    CHECK_NULL(xm_linear_cross_entropy(x, weight, xm_cast(bias, XM_I32)), XM_ERR_SHAPE, "one label",
+               "i32[4]");
     CHECK_NULL(xm_linear_cross_entropy(x, xm_slice(weight, 1, 0, 0, 1), labels), XM_ERR_SHAPE, "no class");
 }
 
@@ -315,9 +327,12 @@ static void layer_norm_loops(const Case *it, const Arrays *a) {
 
 static Case norm_case(XDType dtype, XShape rows, int64_t n, size_t count, Form *form) {
     XShape shape = with_last(rows, n);
-    return (Case){layer_norm, layer_norm_loops, count,
+    return (Case){layer_norm,
+                  layer_norm_loops,
+                  count,
                   {form(dtype, shape), form(dtype, XM_SHAPE(n)), form(dtype, XM_SHAPE(n))},
-                  form(dtype, shape), .terms = (double)array_zeros(rows).count};
+                  form(dtype, shape),
+                  .terms = (double)array_zeros(rows).count};
 }
 
 TEST(the_gradients_of_layer_norm_match_the_definition) {
@@ -331,10 +346,12 @@ TEST(the_gradients_of_layer_norm_match_the_definition) {
 }
 
 TEST(one_pass_gives_all_three_for_rows_of_any_length) {
-    static const int64_t shapes[][2] = {{70, 64}, {19, 768}, {11, 301}, {2, 4096}, {2, 4099}, {1, 8192}, {1, 8193}};
+    static const int64_t shapes[][2] = {{70, 64},  {19, 768}, {11, 301}, {2, 4096},
+                                        {2, 4099}, {1, 8192}, {1, 8193}};
     for (size_t i = 0; i < 2 * COUNT_OF(shapes); i++) {
         test_context("case %zu", i);
-        Case it = norm_case(i % 2 ? XM_BF16 : XM_F32, XM_SHAPE(shapes[i / 2][0]), shapes[i / 2][1], 3, row_major);
+        Case it =
+            norm_case(i % 2 ? XM_BF16 : XM_F32, XM_SHAPE(shapes[i / 2][0]), shapes[i / 2][1], 3, row_major);
         if (i % 2 == 0)
             it.input[0] = xm_add(it.input[0], xm_full(test_pool(), XM_F32, XM_SCALAR, 1000));
         check_against_loops(&it);
@@ -379,8 +396,13 @@ TEST(the_gradients_of_softmax_match_the_definition) {
         XDType dtype = DTYPES[i % 4];
         XShape shape = i < 8 ? XM_SHAPE(2, 1027) : random_shape((int)random_between(1, 3), i < 28 ? 7 : 20);
         Form *form = i < 8 ? row_major : random_view;
-        Case it = {i / 4 % 2 ? log_softmax : softmax, softmax_loops, 1, {form(dtype, shape)}, form(dtype, shape),
-                   .axis = i < 8 ? 1 : (int)random_below((size_t)shape.rank), .terms = 8};
+        Case it = {i / 4 % 2 ? log_softmax : softmax,
+                   softmax_loops,
+                   1,
+                   {form(dtype, shape)},
+                   form(dtype, shape),
+                   .axis = i < 8 ? 1 : (int)random_below((size_t)shape.rank),
+                   .terms = 8};
         check_against_loops(&it);
         if (dtype == XM_F64)
             check_differences(&it);

@@ -1,6 +1,8 @@
 /* SGD, clipping, and what all optimizers share: tables, groups and sparse gradients. */
 #include "core/optimize/table.h"
+#include "mem/pool.h"
 #include "test/core/reference.h"
+#include "test/sim/sim.h"
 
 SUITE("core/optimize", ON_ALL);
 
@@ -36,12 +38,18 @@ static const struct {
     int64_t rows, columns;
     Form *weight, *gradient;
 } CASES[MIXED] = {
-    {XM_F32, 3, TILE / 2 + 1, row_major, row_major},   {XM_BF16, 3, TILE / 3 + 9, row_major, row_major},
-    {XM_F64, 1, 1031, row_major, row_major},           {XM_F16, 7, 5, transposed, transposed},
-    {XM_F32, 0, 4, row_major, row_major},              {XM_F32, 9, 31, unaligned, row_major},
-    {XM_F32, 3, TILE / 2, transposed, random_view},    {XM_F8_E5M2, 2, 19, row_major, row_major},
-    {XM_F32, 40, 50, row_major, mostly_zeros},         {XM_F64, 6, 7, random_view, mostly_zeros},
-    {XM_BF16, 5, 6, random_view, random_view},         {XM_F32, 1, 1, row_major, row_major},
+    {XM_F32, 3, TILE / 2 + 1, row_major, row_major},
+    {XM_BF16, 3, TILE / 3 + 9, row_major, row_major},
+    {XM_F64, 1, 1031, row_major, row_major},
+    {XM_F16, 7, 5, transposed, transposed},
+    {XM_F32, 0, 4, row_major, row_major},
+    {XM_F32, 9, 31, unaligned, row_major},
+    {XM_F32, 3, TILE / 2, transposed, random_view},
+    {XM_F8_E5M2, 2, 19, row_major, row_major},
+    {XM_F32, 40, 50, row_major, mostly_zeros},
+    {XM_F64, 6, 7, random_view, mostly_zeros},
+    {XM_BF16, 5, 6, random_view, random_view},
+    {XM_F32, 1, 1, row_major, row_major},
 };
 
 static XShape shape_of(int index) {
@@ -139,9 +147,11 @@ TEST(sgd_names_what_is_wrong_and_changes_nothing) {
     XTensor *gradients[] = {xm_clone(weights[0]), xm_clone(weights[1])};
     XTensor *velocities[] = {xm_clone(weights[0]), weights[1]};
     CHECK_FAILS(xm_sgd(weights, gradients, NULL, 2, (XSgd){-1}), XM_ERR_ARGUMENT, "xm_sgd", "rate is -1");
-    CHECK_FAILS(xm_sgd(weights, gradients, velocities, 2, (XSgd){1, NAN}), XM_ERR_ARGUMENT, "momentum is nan");
+    CHECK_FAILS(xm_sgd(weights, gradients, velocities, 2, (XSgd){1, NAN}), XM_ERR_ARGUMENT,
+                "momentum is nan");
     CHECK_FAILS(xm_sgd(weights, gradients, NULL, 2, MOMENTUM), XM_ERR_ARGUMENT, "velocities is NULL");
-    CHECK_FAILS(xm_sgd(weights, gradients, velocities, 2, MOMENTUM), XM_ERR_ARGUMENT, "overlap", "velocities[1]");
+    CHECK_FAILS(xm_sgd(weights, gradients, velocities, 2, MOMENTUM), XM_ERR_ARGUMENT, "overlap",
+                "velocities[1]");
     velocities[1] = xm_to_sparse(weights[1]);
     CHECK_FAILS(xm_sgd(weights, gradients, velocities, 2, MOMENTUM), XM_ERR_UNSUPPORTED, "sparse");
     CHECK_HOLDS(weights[0], (float[]){1}, sizeof(float));
@@ -234,7 +244,8 @@ static Model *trained_in(XMem *pool) {
     }
     model->norm = xm_clip_norm(model->of[GRADIENT], LONG, 50);
     CHECK_OK(xm_sgd(model->of[VALUE], model->of[GRADIENT], model->of[MEAN], LONG, MOMENTUM));
-    CHECK_OK(xm_adamw(model->of[VALUE], model->of[GRADIENT], model->of[MEAN], model->of[SQUARE], LONG, 2, ADAMW));
+    CHECK_OK(
+        xm_adamw(model->of[VALUE], model->of[GRADIENT], model->of[MEAN], model->of[SQUARE], LONG, 2, ADAMW));
     return model;
 }
 
@@ -247,7 +258,27 @@ TEST(a_long_list_gives_the_same_bits_in_a_pool_that_holds_little_of_it) {
     for (int role = 0; role < MOST_ROLES; role++)
         for (int i = 0; i < LONG; i++)
             CHECK_SAME(spilled->of[role][i], roomy->of[role][i]);
-    CHECK_CLOSE(xm_clip_norm(roomy->of[GRADIENT], LONG, INFINITY), ((Array){XM_SCALAR, 1, (Value[]){50}}), 1e-6);
+    CHECK_CLOSE(xm_clip_norm(roomy->of[GRADIENT], LONG, INFINITY), ((Array){XM_SCALAR, 1, (Value[]){50}}),
+                1e-6);
+}
+
+/* Of a step on 128 weights and gradients of 1 KiB each. */
+static size_t launches_in(XMem *pool, bool packed) {
+    XTensor *lists[2][128];
+    for (int i = 0; i < 256; i++)
+        lists[i / 128][i % 128] = xm_zeros(pool, XM_F32, XM_SHAPE(256));
+    if (packed)
+        CHECK_MADE(xm_pack(lists[1], 128, pool));
+    size_t before = sim_call_count(SIM_KERNEL);
+    CHECK_OK(xm_sgd(lists[0], lists[1], NULL, 128, (XSgd){1}));
+    return sim_call_count(SIM_KERNEL) - before;
+}
+
+TEST_WITH(a_launch_takes_a_full_table_or_what_a_pool_that_spills_likes_to_hold, ON_SIM) {
+    XMem *spilling = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = MIB, .spill_to = pinned_pool()));
+    CHECK_EQUAL(launches_in(test_pool(), false), 128 / TABLE_ROOM);
+    CHECK_EQUAL(launches_in(test_pool(), true), 128 / TABLE_ROOM);
+    CHECK_EQUAL(launches_in(spilling, false), 256 * KIB / pool_group_bytes(spilling));
 }
 
 TEST(an_index_that_cannot_fit_fails_the_step_before_any_other_changes) {

@@ -11,7 +11,8 @@ static XTensor *gradient_of(XTape *tape, const XTensor *result) {
     return status == XM_OK ? gradients[1] : NULL;
 }
 
-static XTensor *differentiate(Scene *scene, XTensor *(*layer)(const XTensor *, const XTensor *, const XTensor *),
+static XTensor *differentiate(Scene *scene,
+                              XTensor *(*layer)(const XTensor *, const XTensor *, const XTensor *),
                               XTensor *second, const XTensor *third) {
     XTape *tape = xm_tape_begin(LIST(T(MATRIX), second, T(PER_ROW)), 3);
     if (!tape)
@@ -25,7 +26,8 @@ static XTensor *differentiate(Scene *scene, XTensor *(*layer)(const XTensor *, c
 SWEEP(linear, 0, MAKES(xm_linear(T(MATRIX), T(TURNED), T(PER_ROW))))
 SWEEP(linear_gradient, 0, MAKES(differentiate(scene, xm_linear, T(OTHER), T(PER_ROW))))
 SWEEP(linear_cross_entropy, 0, MAKES(xm_linear_cross_entropy(T(MATRIX), T(TURNED), T(LABELS))))
-SWEEP(linear_cross_entropy_gradient, 0, MAKES(differentiate(scene, xm_linear_cross_entropy, T(OTHER), T(LABELS))))
+SWEEP(linear_cross_entropy_gradient, 0,
+      MAKES(differentiate(scene, xm_linear_cross_entropy, T(OTHER), T(LABELS))))
 
 SWEEP(adamw, WRITES(CLONE),
       xm_adamw(&T(CLONE), &T(OTHER), &T(MEANS), &T(SQUARES), 1, 1, (XAdamW){1e-3, 0.9, 0.999, 1e-8, 0}))

@@ -98,8 +98,9 @@ static __global__ void __launch_bounds__(BLOCK) gradient_kernel(CALL_PARAMETER, 
     auto high = static_cast<Real>(log_total), low = static_cast<Real>(log_total - high);
     auto given = static_cast<Real>(loss_gradient(&call, row));
     auto label = static_cast<int>(label_column(&call, row));
-    stretch.each(
-        [=](Real &x, int column) { x = given * (exp_of_deficit(x - high - low) - (column == label ? 1 : 0)); });
+    stretch.each([=](Real &x, int column) {
+        x = given * (exp_of_deficit(x - high - low) - (column == label ? 1 : 0));
+    });
     stretch.store();
 }
 
@@ -122,5 +123,7 @@ XStatus cuda_survey_logits(Queue queue, const KernelCall *call) {
 
 XStatus cuda_logits_gradient(Queue queue, const KernelCall *call) {
     XDType dtype = call->operand[LOGITS].dtype;
-    return (dtype == XM_F64 ? gradient<double> : dtype == XM_F32 ? gradient<float> : gradient<Half>)(queue, call);
+    return (dtype == XM_F64   ? gradient<double>
+            : dtype == XM_F32 ? gradient<float>
+                              : gradient<Half>)(queue, call);
 }

@@ -70,7 +70,8 @@ typedef struct {
     Matrix wide;
 } Tile;
 
-static void move_tile(const Tile *tile, XAccess access, int64_t top, int64_t left, int64_t rows, int64_t columns) {
+static void move_tile(const Tile *tile, XAccess access, int64_t top, int64_t left, int64_t rows,
+                      int64_t columns) {
     const Operand *operand = tile->operand;
     int64_t corner = tile->offset + top * last_stride(operand, 2) + left * last_stride(operand, 1);
     for (int64_t row = 0; row < rows; row++) {

@@ -126,7 +126,8 @@ static XStatus multiply_and_add(cublasLtHandle_t library, Queue queue, const Ker
     cublasLtMatmulHeuristicResult_t best;
     int found = 0;
     TRY(cublas_check(cublasLtMatmulAlgoGetHeuristic(library, &it.operation, &it.matrix[2], &it.matrix[1],
-                                                    &it.matrix[0], &it.matrix[0], &it.wishes, 1, &best, &found),
+                                                    &it.matrix[0], &it.matrix[0], &it.wishes, 1, &best,
+                                                    &found),
                      "cublasLtMatmulAlgoGetHeuristic"));
     if (found == 0)
         return fail(XM_ERR_UNSUPPORTED, "cuBLASLt has no kernel for this product with a bias");

@@ -63,8 +63,9 @@ static void update_tile(const KernelCall *call, Tile tile, Update *update) {
         count = run_length(&operands[VALUE], index, tile.end);
         for (int role = 0; role < call->table->roles; role++) {
             runs[role] = (Run){&operands[role], operand_offset(&operands[role], index), count};
-            arrays[role] = operands[role].entries < 0 ? run_open(runs[role], &buffers[role])
-                                                      : open_sparse(runs[role], tile.entry->lanes, &buffers[role]);
+            arrays[role] = operands[role].entries < 0
+                               ? run_open(runs[role], &buffers[role])
+                               : open_sparse(runs[role], tile.entry->lanes, &buffers[role]);
         }
         update(arrays, call->id == KERNEL_RESCALE ? factor : call->parameter, count);
         for (int role = 0; role < call->table->roles; role++)
@@ -88,19 +89,20 @@ static void update_tile(const KernelCall *call, Tile tile, Update *update) {
         }                                                                                                \
     }
 
-#define DEFINE_KERNEL(name, roles)                                                                      \
-    DEFINE_UPDATE(name##_f32, roles, float)                                                             \
-    DEFINE_UPDATE(name##_f64, roles, double)                                                            \
-    static void name##_tiles(const KernelCall *call, int64_t begin, int64_t end) {                      \
-        for (int64_t index = begin; index < end; index++) {                                             \
-            Tile tile = tile_at(call->table, index);                                                    \
-            update_tile(call, tile, tile.entry->dtype == XM_F64 ? update_##name##_f64 : update_##name##_f32); \
-        }                                                                                               \
-    }                                                                                                   \
-    XStatus cpu_##name(const KernelCall *call) {                                                        \
-        if (call->id != KERNEL_RESCALE || sums_of(call)[FACTOR] != 1)                                   \
-            for_tiles(call, name##_tiles);                                                              \
-        return XM_OK;                                                                                   \
+#define DEFINE_KERNEL(name, roles)                                                                \
+    DEFINE_UPDATE(name##_f32, roles, float)                                                       \
+    DEFINE_UPDATE(name##_f64, roles, double)                                                      \
+    static void name##_tiles(const KernelCall *call, int64_t begin, int64_t end) {                \
+        for (int64_t index = begin; index < end; index++) {                                       \
+            Tile tile = tile_at(call->table, index);                                              \
+            update_tile(call, tile,                                                               \
+                        tile.entry->dtype == XM_F64 ? update_##name##_f64 : update_##name##_f32); \
+        }                                                                                         \
+    }                                                                                             \
+    XStatus cpu_##name(const KernelCall *call) {                                                  \
+        if (call->id != KERNEL_RESCALE || sums_of(call)[FACTOR] != 1)                             \
+            for_tiles(call, name##_tiles);                                                        \
+        return XM_OK;                                                                             \
     }
 
 STEPS(DEFINE_KERNEL)

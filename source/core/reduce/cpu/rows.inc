@@ -173,7 +173,8 @@ VECTORIZED static void NAMED(softmax_backward)(const Band *band) {
 }
 
 /* The gradient of a step's standardized numbers, from that of its results. */
-INLINED const Real *NAMED(weighted)(const Band *band, int64_t step, const Real *given, Real *restrict products) {
+INLINED const Real *NAMED(weighted)(const Band *band, int64_t step, const Real *given,
+                                    Real *restrict products) {
     if (band->call->operand_count <= NORM_WEIGHT)
         return given;
     RunBuffer buffer;
@@ -221,7 +222,8 @@ VECTORIZED static void NAMED(layer_norm_backward)(const Band *band) {
         const Real *slope = NAMED(weighted)(band, step, given, products);
         Real *restrict result = step_open(band, RESULT, step, &buffer[RESULT]);
         for (int64_t i = 0; i < lanes; i++)
-            result[i] = (slope[i] - mean[i] - (x[i] - rough_mean[i] - rest[i]) * scale[i] * along[i]) * scale[i];
+            result[i] =
+                (slope[i] - mean[i] - (x[i] - rough_mean[i] - rest[i]) * scale[i] * along[i]) * scale[i];
         step_close(band, step, &buffer[RESULT]);
     }
 }

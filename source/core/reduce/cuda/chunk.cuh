@@ -83,8 +83,10 @@ inline __host__ __device__ bool starts_chunk(const void *address) {
     return reinterpret_cast<uintptr_t>(address) % sizeof(Chunk) == 0;
 }
 
-/* A chunk's worth of adjacent numbers at any address, of which `count` may be there. `rest` stands for others. */
-template <typename T> __device__ Numbers<T> load_numbers(XDType dtype, const T *from, int count, Wide<T> rest) {
+/* A chunk's worth of adjacent numbers at any address, of which `count` may be there. `rest` stands for
+ * others. */
+template <typename T>
+__device__ Numbers<T> load_numbers(XDType dtype, const T *from, int count, Wide<T> rest) {
     if (count >= IN_A_CHUNK<T> && starts_chunk(from))
         return widen_chunk<T>(dtype, *reinterpret_cast<const Chunk *>(from));
     Numbers<T> numbers;
@@ -94,7 +96,8 @@ template <typename T> __device__ Numbers<T> load_numbers(XDType dtype, const T *
     return numbers;
 }
 
-template <typename T> __device__ void store_numbers(XDType dtype, T *to, int count, const Numbers<T> &numbers) {
+template <typename T>
+__device__ void store_numbers(XDType dtype, T *to, int count, const Numbers<T> &numbers) {
     Chunk chunk = narrow_chunk<T>(dtype, numbers);
     if (count >= IN_A_CHUNK<T> && starts_chunk(to)) {
         *reinterpret_cast<Chunk *>(to) = chunk;

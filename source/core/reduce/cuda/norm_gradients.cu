@@ -1,6 +1,6 @@
-/* All three gradients of layer norm in one pass. A block takes a part of the rows, and its teams of whole warps
- * take those in turn. A thread keeps to its columns, so their sums stay in its registers until the end. A
- * second kernel adds up the blocks' shares. */
+/* All three gradients of layer norm in one pass. A block takes a part of the rows, and its teams of whole
+ * warps take those in turn. A thread keeps to its columns, so their sums stay in its registers until the end.
+ * A second kernel adds up the blocks' shares. */
 #include "core/reduce/cuda/teams.cuh"
 
 constexpr int MOST_THREADS = 512, MOST_WARPS = MOST_THREADS / WARP;
@@ -17,7 +17,8 @@ struct NormPlan {
 
 /* Sums each of the values over a team. The whole block calls it together. Two calls with the same COUNT need
  * another between them. */
-template <int COUNT> __device__ void sum_over_team(const NormPlan &plan, int team, Pack<float, COUNT> &values) {
+template <int COUNT>
+__device__ void sum_over_team(const NormPlan &plan, int team, Pack<float, COUNT> &values) {
     __shared__ Pack<float, COUNT> of_warp[MOST_WARPS];
     for (int distance = 1; distance < WARP; distance *= 2)
         for (float &value : values.at)
@@ -85,7 +86,8 @@ __device__ void write_share(const NormPlan &plan, Columns<T, OWN> own, const flo
     for (int i = 0; i < OWN; i++)
         of_thread[i][threadIdx.x] = sums[i];
     __syncthreads();
-    float *share = reinterpret_cast<float *>(plan.data[SHARES_OF_SUMS]) + (2 * blockIdx.x + which) * plan.length;
+    float *share =
+        reinterpret_cast<float *>(plan.data[SHARES_OF_SUMS]) + (2 * blockIdx.x + which) * plan.length;
 #pragma unroll 1
     for (int i = static_cast<int>(threadIdx.x) / plan.team_size; i < OWN; i += plan.teams) {
         float sum = 0;
@@ -97,7 +99,8 @@ __device__ void write_share(const NormPlan &plan, Columns<T, OWN> own, const flo
 }
 
 template <typename T, int OWN>
-static __global__ void __launch_bounds__(MOST_THREADS, 16 / OWN) rows_kernel(const __grid_constant__ NormPlan plan) {
+static __global__ void __launch_bounds__(MOST_THREADS, 16 / OWN)
+    rows_kernel(const __grid_constant__ NormPlan plan) {
     enum { DISTANCES, SQUARES, SLOPES, SLOPES_BY_DISTANCES, SUMS };
     int team = static_cast<int>(threadIdx.x) / plan.team_size;
     Columns<T, OWN> own = {plan, static_cast<int>(threadIdx.x) - team * plan.team_size};
@@ -153,7 +156,8 @@ static __global__ void __launch_bounds__(MOST_THREADS) shares_kernel(const __gri
     __shared__ float of_warp[MOST_WARPS][WARP];
     int warp = static_cast<int>(threadIdx.x) / WARP, lane = static_cast<int>(threadIdx.x) % WARP;
     int column = static_cast<int>(blockIdx.x) * WARP + lane;
-    const float *shares = reinterpret_cast<const float *>(plan.data[SHARES_OF_SUMS]) + blockIdx.y * plan.length;
+    const float *shares =
+        reinterpret_cast<const float *>(plan.data[SHARES_OF_SUMS]) + blockIdx.y * plan.length;
     float sum = 0;
     if (column < plan.length)
 #pragma unroll 16

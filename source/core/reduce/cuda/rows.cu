@@ -95,9 +95,11 @@ struct SoftmaxBackward {
     __device__ void operator()(const Row &row) const {
         bool logarithm = row.plan.parameter != 0;
         Real sum = row.fold(
-            Real{0}, Plus(), [=](Real y, Real given) { return logarithm ? given : given * y; }, RESULT_GRADIENT);
+            Real{0}, Plus(), [=](Real y, Real given) { return logarithm ? given : given * y; },
+            RESULT_GRADIENT);
         if (logarithm)
-            row.write([=](auto, Real y, Real given) { return given - exp_of_deficit(y) * sum; }, RESULT_GRADIENT);
+            row.write([=](auto, Real y, Real given) { return given - exp_of_deficit(y) * sum; },
+                      RESULT_GRADIENT);
         else
             row.write([=](auto, Real y, Real given) { return y * (given - sum); }, RESULT_GRADIENT);
     }
