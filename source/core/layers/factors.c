@@ -56,7 +56,7 @@ XTensor *job_padded(Job *job, int64_t rows, int64_t columns, bool transposed) {
     int64_t along = transposed ? rows : columns;
     size_t item = xm_dtype_size(job->dtype);
     size_t bytes = (size_t)along * item;
-    size_t lead = round_up(bytes, bytes > 4 * BEST_ALIGNMENT ? BEST_ALIGNMENT : LEAST_ALIGNMENT) / item;
+    size_t lead = round_up(bytes, bytes >= KIB ? BEST_ALIGNMENT : LEAST_ALIGNMENT) / item;
     XTensor *padded =
         job_corner(job, job_matrices(job, tensor_scratch, across, (int64_t)lead), across, along);
     return transposed ? job_transposed(job, padded) : padded;

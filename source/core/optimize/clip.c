@@ -8,8 +8,6 @@
 static XStatus check_clip(XTensor *const *gradients, size_t count, double most) {
     if (!(most >= 0))
         return fail(XM_ERR_ARGUMENT, "the norm is to be at most %g, which must be at least 0", most);
-    if (count > 0 && !gradients)
-        return fail(XM_ERR_ARGUMENT, "the list of %zu gradients is NULL", count);
     for (size_t i = 0; i < count; i++) {
         TRY(check_floats(gradients[i]));
         TRY(tensor_check_writable(gradients[i]));
@@ -58,7 +56,11 @@ static XTensor *clip_norm(XTensor *const *gradients, size_t count, double most) 
 }
 
 XTensor *xm_clip_norm(XTensor *const *gradients, size_t count, double most) {
-    for (size_t i = 0; gradients && i < count; i++)
+    if (count > 0 && !gradients) {
+        note_cause(XM_ERR_ARGUMENT, "the list of %zu gradients is NULL", count);
+        return DELIVER(NULL);
+    }
+    for (size_t i = 0; i < count; i++)
         if (!gradients[i])
             return MISSING_RESULT();
     XTensor *norm = RECORD(clip_norm(gradients, count, most), NULL, .list = gradients, .count = count);

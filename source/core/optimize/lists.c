@@ -72,6 +72,7 @@ XStatus lists_prepare(const Lists *lists) {
 
 typedef struct {
     const Lists *lists;
+    const Device *device;
     int64_t next_tile; /* the first that has not been launched */
     size_t first;      /* the first use of an index: the sums come before them */
     size_t count;
@@ -109,13 +110,14 @@ static bool try_to_add(Group *group, size_t index) {
     const Lists *lists = group->lists;
     size_t roles = (size_t)lists->roles;
     bool is_empty = group->count == group->first;
-    if (!is_empty && (group->count - group->first == TABLE_ROOM * roles ||
-                      tensor_device(lists->list[VALUE][index]) != tensor_device(group->use[0].tensor)))
+    const Device *device = tensor_device(lists->list[VALUE][index]);
+    if (!is_empty && (group->count - group->first == TABLE_ROOM * roles || device != group->device))
         return false;
     for (size_t role = 0; role < roles; role++)
         group->use[group->count + role] = use_of(lists, index, (int)role);
     if (!is_empty && !suits_pools(group->use, group->count + roles, roles))
         return false;
+    group->device = device;
     group->count += roles;
     return true;
 }
@@ -186,7 +188,7 @@ static XStatus launch_tables(Group *group, XStream *stream) {
 static XStatus run_group(Group *group) {
     if (group->count == group->first)
         return XM_OK;
-    XStream *stream = stream_current(tensor_device(group->use[0].tensor));
+    XStream *stream = stream_current(group->device);
     TRY(gate_enter(group->use, group->count, stream));
     XStatus status = launch_tables(group, stream);
     gate_leave(group->use, group->count, stream);
@@ -222,6 +224,7 @@ static XStatus take_index(Group *group, size_t index) {
 XStatus lists_run(const Lists *lists, size_t begin, size_t end) {
     Group group;
     group.lists = lists;
+    group.device = NULL;
     group.next_tile = 0;
     group.count = group.first = lists->sums != NULL;
     group.use[0] = use_of_sums(lists);

@@ -268,7 +268,7 @@ static size_t launches_in(XMem *pool, bool packed) {
     for (int i = 0; i < 256; i++)
         lists[i / 128][i % 128] = xm_zeros(pool, XM_F32, XM_SHAPE(256));
     if (packed)
-        CHECK_MADE(xm_pack(lists[1], 128, pool));
+        CHECK_MADE(xm_pack(lists[1], 128));
     size_t before = sim_call_count(SIM_KERNEL);
     CHECK_OK(xm_sgd(lists[0], lists[1], NULL, 128, (XSgd){1}));
     return sim_call_count(SIM_KERNEL) - before;

@@ -10,7 +10,7 @@
 static const Operand *operands_of(const KernelCall *call, Tile tile, Operand flat[MOST_ROLES]) {
     if (call->table->is_strided)
         return call->operand;
-    for (int role = 0; role < call->table->roles; role++) {
+    for (int role = 0; role < MOST_ROLES; role++) {
         flat[role].data = tile.entry->data[role];
         flat[role].entries = -1;
         flat[role].dtype = role_dtype(tile.entry->dtype, role);

@@ -2,7 +2,7 @@
 #include "core/cpu/vector.h"
 #include "core/reduce/cpu/band.h"
 
-enum { EXP_COST = 16, NORM_COST = 4 };
+enum { EXP_COST = 16, NORM_COST = 4, NORM_GRADIENT_COST = 8 };
 
 #define EACH_STEP(band, step, lanes) \
     for (int64_t step = 0, lanes; (lanes) = step_lanes(band, step), (step) < (band)->steps; (step)++)
@@ -105,7 +105,7 @@ XStatus cpu_softmax_backward(const KernelCall *call) {
 }
 
 XStatus cpu_layer_norm_backward(const KernelCall *call) {
-    return run_program(call, 2 * NORM_COST, layer_norm_backward_f32, layer_norm_backward_f64);
+    return run_program(call, NORM_GRADIENT_COST, layer_norm_backward_f32, layer_norm_backward_f64);
 }
 
 static void differentiate_parts(const KernelCall *call, int64_t begin, int64_t end) {
@@ -136,7 +136,7 @@ VECTORIZED static void add_shares(const KernelCall *call, int64_t begin, int64_t
 XStatus cpu_layer_norm_gradients(const KernelCall *call) {
     const Operand *source = &call->operand[SOURCE];
     int64_t parts = last_dim(&call->operand[SHARES_OF_SUMS], 3);
-    cpu_for(call, parts, operand_count(source) / parts * 2 * NORM_COST, differentiate_parts);
+    cpu_for(call, parts, operand_count(source) / parts * NORM_GRADIENT_COST, differentiate_parts);
     cpu_for(call, 2 * last_dim(source, 1), parts, add_shares);
     return XM_OK;
 }
