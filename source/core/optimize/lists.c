@@ -226,8 +226,10 @@ XStatus lists_run(const Lists *lists, size_t begin, size_t end) {
     group.lists = lists;
     group.device = NULL;
     group.next_tile = 0;
-    group.count = group.first = lists->sums != NULL;
-    group.use[0] = use_of_sums(lists);
+    group.count = 0;
+    if (lists->sums)
+        group.use[group.count++] = use_of_sums(lists);
+    group.first = group.count;
     for (size_t i = begin; i < end; i++)
         if (numbers_in(lists->list[VALUE][i]) > 0)
             TRY(take_index(&group, i));
