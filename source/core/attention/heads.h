@@ -53,11 +53,20 @@ static inline Heads heads_of(const KernelCall *call) {
     return heads;
 }
 
-/* Where a row of an operand lies, in elements. `head` counts through all sequences. */
-PORTABLE int64_t row_offset(const Heads *heads, int operand, int64_t head, int row) {
+typedef struct {
+    int64_t sequence, index;
+} Head;
+
+/* Counting through all sequences. */
+PORTABLE Head nth_head(const Heads *heads, int64_t n) {
+    Head head = {n / heads->heads, n % heads->heads};
+    return head;
+}
+
+/* Where a row of an operand lies, in elements. */
+PORTABLE int64_t row_offset(const Heads *heads, int operand, Head head, int row) {
     const HeadStack *stack = &heads->operand[operand];
-    return head / heads->heads * stack->sequence_stride + head % heads->heads * stack->head_stride +
-           row * stack->row_stride;
+    return head.sequence * stack->sequence_stride + head.index * stack->head_stride + row * stack->row_stride;
 }
 
 /* How many keys the queries before `end` see between them; 0 or less for none. */

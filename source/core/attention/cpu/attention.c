@@ -12,12 +12,12 @@ enum { TILE = 64, MULTIPLICATIONS_ON_ONE_THREAD = 1 << 18 };
  * softmax run across the queries and need no sums across a vector. */
 typedef struct {
     const Heads *heads;
-    int64_t head;
+    Head head;
     int query, queries;
     int key, keys;
 } Tile;
 
-static Tile first_tile(const Heads *heads, int64_t head, int query) {
+static Tile first_tile(const Heads *heads, Head head, int query) {
     return (Tile){heads, head, query, (int)lesser(TILE, heads->queries - query), 0, 0};
 }
 
@@ -54,7 +54,7 @@ static void attend_part(const KernelCall *call, int64_t begin, int64_t end) {
     Heads heads = heads_of(call);
     int64_t tiles = divided_up(heads.queries, TILE);
     for (int64_t i = begin; i < end; i++) {
-        Tile tile = first_tile(&heads, i / tiles, (int)(tiles - 1 - i % tiles) * TILE);
+        Tile tile = first_tile(&heads, nth_head(&heads, i / tiles), (int)(tiles - 1 - i % tiles) * TILE);
         (call->operand[Q].dtype == XM_F32 ? attend_f32 : attend_f64)(&tile);
     }
 }
@@ -69,7 +69,7 @@ XStatus cpu_attention(const KernelCall *call) {
 static void differentiate_part(const KernelCall *call, int64_t begin, int64_t end) {
     Heads heads = heads_of(call);
     for (int64_t head = begin; head < end; head++)
-        (call->operand[Q].dtype == XM_F32 ? differentiate_f32 : differentiate_f64)(&heads, head);
+        (call->operand[Q].dtype == XM_F32 ? differentiate_f32 : differentiate_f64)(&heads, nth_head(&heads, head));
 }
 
 /* All the queries of a head add to the gradients of its keys, so one thread takes them, in order. */

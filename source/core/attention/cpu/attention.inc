@@ -123,7 +123,7 @@ VECTORIZED static void NAMED(weigh_again)(const Tile *tile, Real *restrict score
     }
 }
 
-static void NAMED(differentiate)(const Heads *heads, int64_t head) {
+static void NAMED(differentiate)(const Heads *heads, Head head) {
     _Alignas(64) Real scores[TILE * TILE];
     _Alignas(64) Real slopes[TILE * TILE];
     Tile tile = first_tile(heads, head, 0);

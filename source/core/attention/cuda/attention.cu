@@ -1,54 +1,28 @@
 /* Attention on a GPU: the shapes of the passes on tensor cores, and the choice among them. */
-#include "core/attention/cuda/passes.cuh"
+#include "core/attention/cuda/kernels.cuh"
 #include "core/attention/cuda/rows.h"
 
 namespace {
 
-enum Pass { FORWARD, OVER_QUERIES, OVER_KEYS };
-
 constexpr int NARROW = 64, WIDE = 128;
 
 /* None takes more than the 99 KiB of shared memory that every GPU since generation 80 grants a block. */
-template <Pass PASS, int WIDTH, bool EXACT> constexpr auto plan() {
-    if constexpr (WIDTH == WIDE)
-        return Plan<Strip<WIDE, EXACT, 1, 16>, 4, 16, 0, 2>{};
-    else if constexpr (EXACT)
-        return Plan<Strip<NARROW, true, 1, 32>, 4, 32, 0, 3>{};
-    else
-        return Plan<Strip<NARROW, false, 2, 32>, 4, 32, PASS == FORWARD, 2>{};
-}
+template <int WIDTH, bool EXACT> struct Plans {
+    using Forward = Plan<Strip<WIDTH, EXACT, 1, 2048 / WIDTH>, 4, 2048 / WIDTH, 0, 3 * NARROW / WIDTH>;
+    using OfQueries = Forward;
+    using OfKeys = Forward;
+};
 
-template <Pass PASS, typename P>
-__global__ __launch_bounds__(P::THREADS, P::BLOCKS) void pass_kernel(const __grid_constant__ Launch launch) {
-#if __CUDA_ARCH__ >= 800
-    if constexpr (PASS == FORWARD)
-        attend<P>(launch, blockIdx.x);
-    else if constexpr (PASS == OVER_QUERIES)
-        differentiate_queries<P>(launch, blockIdx.x);
-    else
-        differentiate_keys<P>(launch, blockIdx.x);
-#endif
-}
-
-template <Pass PASS, int WIDTH, bool EXACT> XStatus launch_pass(Queue queue, const Heads &heads) {
-    using P = decltype(plan<PASS, WIDTH, EXACT>());
-    constexpr int SHARED_BYTES = sizeof(float4) * (PASS == FORWARD ? P::SECOND_AT : P::END);
-    static_assert(SHARED_BYTES <= 99 * KIB);
-    auto blocks = static_cast<unsigned>(divided_up(PASS == OVER_KEYS ? heads.keys : heads.queries, P::BLOCK_ROWS));
-    Launch launch = {heads, static_cast<float>(heads.scale), static_cast<float>(heads.scale * M_LOG2E), blocks,
-                     static_cast<unsigned>(heads.all_heads)};
-    TRY(cuda_check(cudaFuncSetAttribute(pass_kernel<PASS, P>, cudaFuncAttributeMaxDynamicSharedMemorySize, SHARED_BYTES),
-                   "allowing a kernel more shared memory"));
-    cudaLaunchConfig_t config = {dim3(blocks * static_cast<unsigned>(heads.all_heads)), dim3(P::THREADS), SHARED_BYTES,
-                                 static_cast<cudaStream_t>(queue.handle)};
-    return cuda_check(cudaLaunchKernelEx(&config, pass_kernel<PASS, P>, launch), "launching a kernel");
-}
+template <> struct Plans<NARROW, false> {
+    using Forward = Plan<Strip<NARROW, false, 2, 32>, 4, 32, 1, 2>;
+    using OfQueries = Forward;
+    using OfKeys = Plan<Strip<NARROW, false, 2, 32>, 4, 32, 0, 2>;
+};
 
 template <int WIDTH, bool EXACT> XStatus launch_passes(Queue queue, KernelId id, const Heads &heads) {
-    if (id == KERNEL_ATTENTION)
-        return launch_pass<FORWARD, WIDTH, EXACT>(queue, heads);
-    TRY((launch_pass<OVER_QUERIES, WIDTH, EXACT>(queue, heads)));
-    return launch_pass<OVER_KEYS, WIDTH, EXACT>(queue, heads);
+    using P = Plans<WIDTH, EXACT>;
+    return id == KERNEL_ATTENTION ? launch_forward<typename P::Forward>(queue, heads)
+                                  : launch_backward<typename P::OfQueries, typename P::OfKeys>(queue, heads);
 }
 
 bool comes_in_fours(const HeadStack &stack) {
@@ -66,9 +40,8 @@ bool suits_tensor_cores(const KernelCall *call, const Heads &heads) {
 
 /* Asks which code the GPU runs, since a new one may run what was built for an old one. */
 XStatus find_tensor_cores(bool *found) {
-    using P = decltype(plan<FORWARD, NARROW, false>());
     cudaFuncAttributes attributes;
-    TRY(cuda_check(cudaFuncGetAttributes(&attributes, pass_kernel<FORWARD, P>), "asking about a kernel"));
+    TRY(cuda_check(cudaFuncGetAttributes(&attributes, means_kernel), "asking about a kernel"));
     *found = attributes.ptxVersion >= 80;
     return XM_OK;
 }

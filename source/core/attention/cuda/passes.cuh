@@ -15,7 +15,7 @@ template <typename Strip_, int WARPS, int TILE_, int IN_REGISTERS, int BLOCKS_> 
     using Second = typename Strip_::template Held<(IN_REGISTERS > 1)>;
 
     struct Tile {
-        float rows[2][TILE * Strip_::PITCH];
+        float rows[2][TILE * Strip_::WIDTH];
         float log_sums[TILE], means[TILE];
     };
 
@@ -53,7 +53,7 @@ template <typename P> __device__ void fetch_rows(float *to, const Matrix &matrix
     int rows_left = column < matrix.width ? matrix.rows - first - row : 0;
     const float *from = &matrix.four(first + row, column).x;
     UNROLLED (int i = 0; i < P::TILE; i += DOWN, from += DOWN * matrix.stride)
-        copy_later<16>(to + (row + i) * P::PITCH + column, from, i < rows_left);
+        copy_later<16>(to + P::place(row + i % 8, column) + i / 8 * 8 * P::WIDTH, from, i < rows_left);
 }
 
 template <typename P> __device__ void fetch_numbers(float *to, const Matrix &vector, int first) {
@@ -69,7 +69,7 @@ template <typename P, int A, int B> struct Stream {
     Matrix a, b, log_sums, means;
     int begin, end;
 
-    __device__ Stream(const Heads &heads, int64_t head, int begin_, int end_)
+    __device__ Stream(const Heads &heads, Head head, int begin_, int end_)
         : a(heads, A, head), b(heads, B, head), log_sums(heads, LOG_SUMS, head), means(heads, MEANS, head),
           begin(begin_), end(end_) {
         fetch(begin, 0);
@@ -105,7 +105,7 @@ template <typename P, int A, int B> struct Stream {
 #pragma unroll 1
             for (int i = 0; i < P::TILE; i += P::STEP)
                 if (first + i + P::STEP > least && first + i < limit)
-                    work(Step{first + i, now.rows[0] + i * P::PITCH, now.rows[1] + i * P::PITCH, now.log_sums + i, now.means + i});
+                    work(Step{first + i, now.rows[0] + i * P::WIDTH, now.rows[1] + i * P::WIDTH, now.log_sums + i, now.means + i});
         }
     }
 };
@@ -115,22 +115,14 @@ template <typename P, int A, int B> struct Stream {
 struct Launch {
     Heads heads;
     float scale, scale_in_base_2;
-    unsigned blocks_in_a_head, heads_in_a_band;
 };
 
-/* The blocks take a band of heads at a time, whose rows stay in the cache, and in it the longest tasks first. */
+/* A block's share of a head. */
 template <typename P> struct Task {
-    int64_t head;
+    Head head;
     int block_row, strip_row; /* the first of each */
 
-    __device__ Task(const Launch &launch, unsigned block, bool last_rows_first) {
-        unsigned band_blocks = launch.heads_in_a_band * launch.blocks_in_a_head;
-        unsigned first_head = block / band_blocks * launch.heads_in_a_band, index = block % band_blocks;
-        unsigned heads = lesser(launch.heads_in_a_band, launch.heads.all_heads - first_head);
-        head = first_head + index % heads;
-        block_row = (last_rows_first ? launch.blocks_in_a_head - 1 - index / heads : index / heads) * P::BLOCK_ROWS;
-        strip_row = block_row + threadIdx.x / WARP * P::ROWS;
-    }
+    __device__ Task(Head head_, int part) : head(head_), block_row(part * P::BLOCK_ROWS), strip_row(block_row + threadIdx.x / WARP * P::ROWS) {}
 };
 
 static inline __device__ float power_of_2(float exponent) {
@@ -207,9 +199,8 @@ template <typename P> struct Softmax {
     }
 };
 
-template <typename P> __device__ void attend(const Launch &launch, unsigned block) {
+template <typename P> __device__ void attend(const Launch &launch, Task<P> task) {
     const Heads &heads = launch.heads;
-    Task<P> task(launch, block, true);
     int query = task.strip_row;
     Stream<P, K, V> keys(heads, task.head, 0, keys_seen_before(&heads, task.block_row + P::BLOCK_ROWS));
     typename P::First q(Matrix(heads, Q, task.head), query, shared_fours + P::FIRST_AT, launch.scale_in_base_2);
@@ -233,35 +224,19 @@ template <typename P> __device__ void attend(const Launch &launch, unsigned bloc
 
 /* ---- backward ---- */
 
-template <typename P> __device__ float row_product(const Matrix &a, const Matrix &b, int row) {
-    float sum = 0;
-    UNROLLED (int i = 0; i < P::WIDTH / 16; i++) {
-        float4 x = a.four_or_zeros(row, P::four(i)), y = b.four_or_zeros(row, P::four(i));
-        sum += x.x * y.x + x.y * y.y + x.z * y.z + x.w * y.w;
-    }
-    return quad_sum(sum);
-}
-
-/* Also leaves the means for the pass over the keys. */
-template <typename P, bool FINDS = true>
-__device__ void differentiate_queries(const Launch &launch, unsigned block) {
+template <typename P>
+__device__ void differentiate_queries(const Launch &launch, Task<P> task) {
     const Heads &heads = launch.heads;
-    Task<P> task(launch, block, true);
     int query = task.strip_row;
     Stream<P, K, V> keys(heads, task.head, 0, keys_seen_before(&heads, task.block_row + P::BLOCK_ROWS));
-    Matrix result(heads, ATTENDED, task.head), d_result(heads, D_ATTENDED, task.head);
     float log_sum[P::OWN_ROWS], mean[P::OWN_ROWS];
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
         int row = query + P::row(i);
-        mean[i] = FINDS ? row_product<P>(result, d_result, row) : row < heads.queries ? keys.means.data[row] : 0;
+        mean[i] = row < heads.queries ? keys.means.data[row] : 0;
         log_sum[i] = row < heads.queries ? keys.log_sums.data[row] : 0;
     }
     typename P::First q(Matrix(heads, Q, task.head), query, shared_fours + P::FIRST_AT, launch.scale_in_base_2);
-    typename P::Second d(d_result, query, shared_fours + P::SECOND_AT);
-    UNROLLED (int i = 0; i < P::OWN_ROWS; i++)
-        if (int row = query + P::row(i); FINDS && row < heads.queries && place_in_quad() == 0)
-            keys.means.data[row] = mean[i];
-
+    typename P::Second d(Matrix(heads, D_ATTENDED, task.head), query, shared_fours + P::SECOND_AT);
     typename P::Rows d_q;
     keys.each_step(0, keys_seen_by_strip<P>(heads, query), [&](auto step) {
         auto scores = P::compare(q, step.a);
@@ -279,9 +254,8 @@ __device__ void differentiate_queries(const Launch &launch, unsigned block) {
 
 /* Its scores are the others' transposed, to the bit, so that no weight exceeds 1 however great they are. */
 template <typename P>
-__device__ void differentiate_keys(const Launch &launch, unsigned block) {
+__device__ void differentiate_keys(const Launch &launch, Task<P> task) {
     const Heads &heads = launch.heads;
-    Task<P> task(launch, block, false);
     int key = task.strip_row;
     Stream<P, Q, D_ATTENDED> queries(heads, task.head, first_query_to_see(&heads, task.block_row), heads.queries);
     typename P::First k(Matrix(heads, K, task.head), key, shared_fours + P::FIRST_AT);

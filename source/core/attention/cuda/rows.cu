@@ -34,7 +34,7 @@ template <typename Real> struct Rows {
     int64_t stride;
     int width;
 
-    __device__ Rows(const Heads &heads, int operand, int64_t head)
+    __device__ Rows(const Heads &heads, int operand, Head head)
         : data(reinterpret_cast<Real *>(heads.operand[operand].data) + row_offset(&heads, operand, head, 0)),
           stride(heads.operand[operand].row_stride), width(heads.width) {}
 
@@ -58,7 +58,7 @@ template <typename Real> struct Rows {
     }
 };
 
-template <typename Real> __device__ void attend(const Heads &heads, int64_t head, int query) {
+template <typename Real> __device__ void attend(const Heads &heads, Head head, int query) {
     Rows<Real> k(heads, K, head), v(heads, V, head);
     Row<Real> q = Rows<Real>(heads, Q, head).read(query), result = {};
     Real scale = heads.scale * M_LOG2E, most = nextafter(Real(-INFINITY), Real(0)), total = 0;
@@ -75,7 +75,7 @@ template <typename Real> __device__ void attend(const Heads &heads, int64_t head
     Rows<Real>(heads, LOG_SUMS, head).write(query, most + log2(total));
 }
 
-template <typename Real> __device__ void differentiate_query(const Heads &heads, int64_t head, int query) {
+template <typename Real> __device__ void differentiate_query(const Heads &heads, Head head, int query) {
     Rows<Real> keys(heads, K, head), values(heads, V, head);
     Row<Real> q = Rows<Real>(heads, Q, head).read(query), d_q = {};
     Row<Real> d_result = Rows<Real>(heads, D_ATTENDED, head).read(query);
@@ -90,7 +90,7 @@ template <typename Real> __device__ void differentiate_query(const Heads &heads,
     Rows<Real>(heads, D_Q, head).write(query, d_q, heads.scale);
 }
 
-template <typename Real> __device__ void differentiate_key(const Heads &heads, int64_t head, int key) {
+template <typename Real> __device__ void differentiate_key(const Heads &heads, Head head, int key) {
     Rows<Real> queries(heads, Q, head), d_results(heads, D_ATTENDED, head);
     const Real *log_sums = Rows<Real>(heads, LOG_SUMS, head).data,
                *means = Rows<Real>(heads, MEANS, head).data;
@@ -108,10 +108,10 @@ template <typename Real> __device__ void differentiate_key(const Heads &heads, i
     Rows<Real>(heads, D_V, head).write(key, d_v, 1);
 }
 
-template <void (*PASS)(const Heads &, int64_t, int)>
+template <void (*PASS)(const Heads &, Head, int)>
 __global__ void each_row(const __grid_constant__ Heads heads, int rows) {
     for (int64_t i = grid_thread() / WARP; i < heads.all_heads * rows; i += grid_threads() / WARP)
-        PASS(heads, i / rows, static_cast<int>(i % rows));
+        PASS(heads, nth_head(&heads, i / rows), static_cast<int>(i % rows));
 }
 
 template <typename Real> XStatus launch_rows(Queue queue, KernelId id, const Heads &heads) {

@@ -1,7 +1,7 @@
 /* A warp's strip of rows, and its two products on tensor cores with rows in shared memory.
  *
  * mma.m16n8k8 deals a matrix out to eight quads of four lanes: a quad has rows `quad` and `quad` + 8. Which
- * columns a lane has is ours to choose, if both factors agree. Of each 32 columns it has 8 neighbours here, so
+ * columns a lane has is ours to choose, if both factors agree. Of each 16 columns it has 4 neighbours here, so
  * all accesses take 16 bytes, and the sums of one product are a factor of the next as they lie. */
 #ifndef XMEM_CORE_ATTENTION_CUDA_STRIP_CUH
 #define XMEM_CORE_ATTENTION_CUDA_STRIP_CUH
@@ -17,6 +17,11 @@ static inline __device__ int quad() {
 
 static inline __device__ int place_in_quad() {
     return threadIdx.x % 4;
+}
+
+/* 0, 4, 1, 5, 2, 6, 3, 7. */
+static inline __device__ int riffled(unsigned i) {
+    return i / 2 + i % 2 * 4;
 }
 
 static inline __device__ float quad_sum(float x) {
@@ -42,10 +47,7 @@ static inline __device__ void mma(float (&sums)[4], float4 a, float2 b) {
 
 /* Tensor cores cut off a factor's last 13 bits, which takes away this share of it on average. Adding as much
  * first rounds without bias, in one instruction, and leaves TF32's own numbers and NaN as they are. */
-#ifndef CUT
-#define CUT 0.72F
-#endif
-constexpr float MEAN_CUT = CUT / 2048;
+constexpr float MEAN_CUT = 0.72F / 2048;
 
 static inline __device__ float cut_off(float x) {
     return __fsub_rn(x, __uint_as_float(__float_as_uint(x) & ~0x1fffU));
@@ -57,7 +59,7 @@ struct Matrix {
     int64_t stride;
     int rows, width;
 
-    __device__ Matrix(const Heads &heads, int operand, int64_t head)
+    __device__ Matrix(const Heads &heads, int operand, Head head)
         : data(reinterpret_cast<float *>(heads.operand[operand].data) + row_offset(&heads, operand, head, 0)),
           stride(heads.operand[operand].row_stride), rows(has_row_per_key(operand) ? heads.keys : heads.queries),
           width(heads.width) {}
@@ -80,7 +82,6 @@ struct Matrix {
 template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
     static constexpr int WIDTH = WIDTH_, STEP = STEP_, ROWS = 16 * STACK;
     static constexpr int OWN_ROWS = 2 * STACK, OWN_COLUMNS = STEP / 4; /* a lane's */
-    static constexpr int PITCH = WIDTH + 4; /* of rows in shared memory: no two lanes meet in a bank */
 
     /* Where a lane's i-th row lies in the strip, its i-th score in the step, and its i-th four in a row. */
     static __device__ int row(int i) {
@@ -92,7 +93,12 @@ template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
     }
 
     static __device__ int four(int i) {
-        return i / 2 * 32 + 8 * place_in_quad() + i % 2 * 4;
+        return 16 * i + 4 * place_in_quad();
+    }
+
+    /* Where a four lies in shared memory. Those of a row are shuffled, so that no two lanes meet in a bank. */
+    static __device__ int place(int row, int column) {
+        return row * WIDTH + (column ^ 4 * riffled(row % 8));
     }
 
     template <int COLUMNS> struct Sums {
@@ -151,7 +157,7 @@ template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
         UNROLLED (int i = 0; i < WIDTH / 16; i++) {
             float4 b[STEP / 8];
             UNROLLED (int j = 0; j < STEP / 8; j++)
-                b[j] = *reinterpret_cast<const float4 *>(step + row(j) * PITCH + four(i));
+                b[j] = *reinterpret_cast<const float4 *>(step + place(quad(), four(i % 2)) + 8 * j * WIDTH + i / 2 * 32);
             UNROLLED (int half = 0; half < 2; half++) {
                 UNROLLED (int level = 0; level < STACK; level++) {
                     float4 a = held.part(level, 2 * i + half);
@@ -168,9 +174,9 @@ template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
     static __device__ void gather(Rows &sums, const Scores &weights, const float *step) {
         UNROLLED (int j = 0; j < STEP / 8; j++) {
             UNROLLED (int i = 0; i < WIDTH / 32; i++) {
-                const float *even = step + column(2 * j) * PITCH + 32 * i + 4 * quad();
-                float4 b = *reinterpret_cast<const float4 *>(even);
-                float4 c = *reinterpret_cast<const float4 *>(even + PITCH);
+                const float *corner = step + 8 * j * WIDTH + 32 * i;
+                float4 b = *reinterpret_cast<const float4 *>(corner + place(column(0), 4 * riffled(quad())));
+                float4 c = *reinterpret_cast<const float4 *>(corner + place(column(1), 4 * riffled(quad())));
                 UNROLLED (int level = 0; level < STACK; level++) {
                     const float *w = weights.part[level][j];
                     float4 a = {factor(w[0]), factor(w[2]), factor(w[1]), factor(w[3])};
@@ -187,8 +193,8 @@ template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
         UNROLLED (int i = 0; i < WIDTH / 16; i++) {
             int at = i / 2 * 8 + i % 2;
             if (matrix.has(first + row(own_row), four(i)))
-                matrix.four(first + row(own_row), four(i)) = {sums(own_row, at) * scale, sums(own_row, at + 2) * scale,
-                                                   sums(own_row, at + 4) * scale, sums(own_row, at + 6) * scale};
+                __stwb(&matrix.four(first + row(own_row), four(i)), float4{sums(own_row, at) * scale, sums(own_row, at + 2) * scale,
+                                                   sums(own_row, at + 4) * scale, sums(own_row, at + 6) * scale});
         }
     }
 };
