@@ -7,9 +7,11 @@
 
 #include "core/attention/list.h"
 #include "core/index/list.h"
+#include "core/layers/list.h"
 #include "core/linalg/list.h"
 #include "core/map/formula.h"
 #include "core/map/list.h"
+#include "core/optimize/list.h"
 #include "core/reduce/list.h"
 #include "core/sort/list.h"
 #include "core/sparse/list.h"
@@ -24,10 +26,18 @@ extern "C" {
 #include "tensor/layout.h"
 
 /* Each family lists its kernels, with their operands in their order. The dtypes there have one lane. */
-#define KERNELS(X)                                                                         \
-    MAP_KERNELS(X)                                                                         \
-    REDUCE_KERNELS(X) INDEX_KERNELS(X) SORT_KERNELS(X) SPARSE_KERNELS(X) LINALG_KERNELS(X) \
-        ATTENTION_KERNELS(X)
+// clang-format off
+#define KERNELS(X)      \
+    MAP_KERNELS(X)      \
+    OPTIMIZE_KERNELS(X) \
+    REDUCE_KERNELS(X)   \
+    INDEX_KERNELS(X)    \
+    LAYERS_KERNELS(X)   \
+    SORT_KERNELS(X)     \
+    SPARSE_KERNELS(X)   \
+    LINALG_KERNELS(X)   \
+    ATTENTION_KERNELS(X)
+// clang-format on
 
 #define KERNEL_ID(ID, name) KERNEL_##ID,
 typedef enum { KERNELS(KERNEL_ID) } KernelId;
@@ -51,6 +61,7 @@ typedef struct {
     double parameter[MAX_PARAMETERS];
     const Rule *rule;        /* of a kernel that checks its data, */
     MistakeRecord *mistakes; /* and where it leaves a mistake; NULL on the host, where it fails instead */
+    const Table *table;      /* of a kernel over lists; whoever copies the call must copy this too */
     size_t operand_count;
     Operand operand[MAX_OPERANDS];
 } KernelCall;

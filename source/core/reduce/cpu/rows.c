@@ -40,6 +40,11 @@ static int64_t label_of(const Band *band, int64_t row) {
     return label < (uint64_t)band->length ? (int64_t)label : -1;
 }
 
+static float *shares_of_part(const KernelCall *call, int64_t part) {
+    const Operand *shares = &call->operand[SHARES_OF_SUMS];
+    return (float *)shares->data + part * shares->layout.stride[0];
+}
+
 #define Real float
 #define NAMED(name) name##_f32
 #define EXP expf
@@ -50,11 +55,14 @@ static int64_t label_of(const Band *band, int64_t row) {
 #define EXP exp
 #include "core/reduce/cpu/rows.inc"
 
+/* More lanes along a row make fewer steps, but take longer to merge. */
+static int64_t lanes_along(const Operand *source) {
+    return last_dim(source, 1) < 2048 ? RUN / 4 : RUN;
+}
+
 static XStatus run_program(const KernelCall *call, int64_t cost, BandWork *in_f32, BandWork *in_f64) {
     const Operand *source = &call->operand[SOURCE];
-    /* More lanes along a row make fewer steps, but take longer to merge. */
-    int64_t lanes_along = last_dim(source, 1) < 2048 ? RUN / 4 : RUN;
-    for_each_band(call, last_dim(source, 1), RUN, lanes_along, cost,
+    for_each_band(call, last_dim(source, 1), RUN, lanes_along(source), cost,
                   source->dtype == XM_F64 ? in_f64 : in_f32);
     return XM_OK;
 }
@@ -90,4 +98,45 @@ XStatus cpu_cross_entropy(const KernelCall *call) {
 XStatus cpu_cross_entropy_backward(const KernelCall *call) {
     TRY(run_program(call, EXP_COST, loss_gradient_f32, loss_gradient_f64));
     return check_labels(call);
+}
+
+XStatus cpu_softmax_backward(const KernelCall *call) {
+    return run_program(call, EXP_COST, softmax_backward_f32, softmax_backward_f64);
+}
+
+XStatus cpu_layer_norm_backward(const KernelCall *call) {
+    return run_program(call, 2 * NORM_COST, layer_norm_backward_f32, layer_norm_backward_f64);
+}
+
+static void differentiate_parts(const KernelCall *call, int64_t begin, int64_t end) {
+    const Operand *source = &call->operand[SOURCE];
+    int64_t parts = last_dim(&call->operand[SHARES_OF_SUMS], 3);
+    for (int64_t part = begin; part < end; part++) {
+        memset(shares_of_part(call, part), 0, 2 * (size_t)last_dim(source, 1) * sizeof(float));
+        for_rows_of_part(call, part, parts, lanes_along(source), layer_norm_backward_f32);
+    }
+}
+
+/* The columns of the bias are numbered after those of the weight. */
+VECTORIZED static void add_shares(const KernelCall *call, int64_t begin, int64_t end) {
+    int64_t length = last_dim(&call->operand[SOURCE], 1);
+    for (int64_t first = begin; first < end; first += RUN) {
+        int64_t count = lesser(RUN, end - first);
+        double sums[RUN] = {0};
+        for (int64_t part = 0; part < last_dim(&call->operand[SHARES_OF_SUMS], 3); part++)
+            for (int64_t i = 0; i < count; i++)
+                sums[i] += shares_of_part(call, part)[first + i];
+        for (int64_t i = 0; i < count; i++) {
+            const Operand *to = &call->operand[WEIGHT_SUMS + (first + i) / length];
+            store_f64(to->dtype, to->data, (first + i) % length * last_stride(to, 1), sums[i]);
+        }
+    }
+}
+
+XStatus cpu_layer_norm_gradients(const KernelCall *call) {
+    const Operand *source = &call->operand[SOURCE];
+    int64_t parts = last_dim(&call->operand[SHARES_OF_SUMS], 3);
+    cpu_for(call, parts, operand_count(source) / parts * 2 * NORM_COST, differentiate_parts);
+    cpu_for(call, 2 * last_dim(source, 1), parts, add_shares);
+    return XM_OK;
 }

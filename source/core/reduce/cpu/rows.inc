@@ -7,6 +7,14 @@ INLINED void NAMED(spread)(const Band *band, Real *values) {
         values[i] = value;
 }
 
+/* Gives each lane the sum of its row, times a factor. */
+INLINED void NAMED(total)(const Band *band, double *sums, double factor, Real *values) {
+    add_lanes(band, sums);
+    for (int64_t row = 0; row < band->rows; row++)
+        values[row] = (Real)(sums[row] * factor);
+    NAMED(spread)(band, values);
+}
+
 /* ---- surveys ---- */
 
 /* Each row's greatest number, and its total of exp(x - most), which NaN reaches. */
@@ -51,10 +59,7 @@ VECTORIZED static void NAMED(survey_moments)(const Band *band, Real *restrict ro
         for (int64_t i = 0; i < lanes; i++)
             sum[i] += x[i];
     }
-    add_lanes(band, sum);
-    for (int64_t row = 0; row < band->rows; row++)
-        rough_mean[row] = (Real)(sum[row] * share);
-    NAMED(spread)(band, rough_mean);
+    NAMED(total)(band, sum, share, rough_mean);
     for (int64_t i = 0; i < band->lanes; i++)
         sum[i] = squares[i] = 0;
     EACH_STEP(band, step, lanes) {
@@ -136,6 +141,88 @@ VECTORIZED static void NAMED(layer_norm)(const Band *band) {
             for (int64_t i = 0; i < lanes; i++)
                 y[i] = y[i] * weight[i] + bias[i];
         }
+        step_close(band, step, &buffer[RESULT]);
+    }
+}
+
+VECTORIZED static void NAMED(softmax_backward)(const Band *band) {
+    RunBuffer buffer[RESULT_GRADIENT + 1];
+    bool logarithm = band->call->parameter[0] != 0;
+    double sums[RUN];
+    Real sum[RUN];
+    for (int64_t i = 0; i < band->lanes; i++)
+        sums[i] = 0;
+    EACH_STEP(band, step, lanes) {
+        const Real *y = step_open(band, SOURCE, step, &buffer[SOURCE]);
+        const Real *given = step_open(band, RESULT_GRADIENT, step, &buffer[RESULT_GRADIENT]);
+        for (int64_t i = 0; i < lanes; i++)
+            sums[i] += logarithm ? given[i] : given[i] * y[i];
+    }
+    NAMED(total)(band, sums, 1, sum);
+    EACH_STEP(band, step, lanes) {
+        const Real *y = step_open(band, SOURCE, step, &buffer[SOURCE]);
+        const Real *given = step_open(band, RESULT_GRADIENT, step, &buffer[RESULT_GRADIENT]);
+        Real *restrict result = step_open(band, RESULT, step, &buffer[RESULT]);
+        if (logarithm)
+            for (int64_t i = 0; i < lanes; i++)
+                result[i] = given[i] - EXP(y[i]) * sum[i];
+        else
+            for (int64_t i = 0; i < lanes; i++)
+                result[i] = y[i] * (given[i] - sum[i]);
+        step_close(band, step, &buffer[RESULT]);
+    }
+}
+
+/* The gradient of a step's standardized numbers, from that of its results. */
+INLINED const Real *NAMED(weighted)(const Band *band, int64_t step, const Real *given, Real *restrict products) {
+    if (band->call->operand_count <= NORM_WEIGHT)
+        return given;
+    RunBuffer buffer;
+    const Real *weight = step_open(band, NORM_WEIGHT, step, &buffer);
+    for (int64_t i = 0, lanes = step_lanes(band, step); i < lanes; i++)
+        products[i] = given[i] * weight[i];
+    return products;
+}
+
+/* Takes from the gradient its mean, and its part along the standardized row. */
+VECTORIZED static void NAMED(layer_norm_backward)(const Band *band) {
+    RunBuffer buffer[RESULT_GRADIENT + 1];
+    Real rough_mean[RUN];
+    Real rest[RUN];
+    Real scale[RUN];
+    Real products[RUN];
+    double sums[2][RUN];
+    NAMED(survey_moments)(band, rough_mean, rest, scale);
+    for (int64_t i = 0; i < band->lanes; i++)
+        sums[0][i] = sums[1][i] = 0;
+    EACH_STEP(band, step, lanes) {
+        const Real *x = step_open(band, SOURCE, step, &buffer[SOURCE]);
+        const Real *given = step_open(band, RESULT_GRADIENT, step, &buffer[RESULT_GRADIENT]);
+        const Real *slope = NAMED(weighted)(band, step, given, products);
+        for (int64_t i = 0; i < lanes; i++) {
+            sums[0][i] += slope[i];
+            sums[1][i] += slope[i] * (x[i] - rough_mean[i] - rest[i]) * scale[i];
+        }
+        if (band->call->id != KERNEL_LAYER_NORM_GRADIENTS)
+            continue;
+        float *restrict of_weight = shares_of_part(band->call, band->part) + step_column(band, step);
+        float *restrict of_bias = of_weight + band->length;
+        for (int64_t i = 0; i < lanes; i++) {
+            of_weight[i] += (float)(given[i] * (x[i] - rough_mean[i] - rest[i]) * scale[i]);
+            of_bias[i] += (float)given[i];
+        }
+    }
+    Real mean[RUN];
+    Real along[RUN];
+    NAMED(total)(band, sums[0], 1 / (double)band->length, mean);
+    NAMED(total)(band, sums[1], 1 / (double)band->length, along);
+    EACH_STEP(band, step, lanes) {
+        const Real *x = step_open(band, SOURCE, step, &buffer[SOURCE]);
+        const Real *given = step_open(band, RESULT_GRADIENT, step, &buffer[RESULT_GRADIENT]);
+        const Real *slope = NAMED(weighted)(band, step, given, products);
+        Real *restrict result = step_open(band, RESULT, step, &buffer[RESULT]);
+        for (int64_t i = 0; i < lanes; i++)
+            result[i] = (slope[i] - mean[i] - (x[i] - rough_mean[i] - rest[i]) * scale[i] * along[i]) * scale[i];
         step_close(band, step, &buffer[RESULT]);
     }
 }

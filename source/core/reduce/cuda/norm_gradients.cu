@@ -1,0 +1,194 @@
+/* All three gradients of layer norm in one pass. A block takes a part of the rows, and its teams of whole warps
+ * take those in turn. A thread keeps to its columns, so their sums stay in its registers until the end. A
+ * second kernel adds up the blocks' shares. */
+#include "core/reduce/cuda/teams.cuh"
+
+constexpr int MOST_THREADS = 512, MOST_WARPS = MOST_THREADS / WARP;
+
+struct NormPlan {
+    char *data[SHARES_OF_SUMS + 1];
+    int64_t stride[BIAS_SUMS + 1]; /* of the first axis */
+    int64_t rows;
+    int length, parts;
+    int team_size, teams;
+    XDType dtype;
+    float epsilon, share; /* the second is 1 / length */
+};
+
+/* Sums each of the values over a team. The whole block calls it together. Two calls with the same COUNT need
+ * another between them. */
+template <int COUNT> __device__ void sum_over_team(const NormPlan &plan, int team, Pack<float, COUNT> &values) {
+    __shared__ Pack<float, COUNT> of_warp[MOST_WARPS];
+    for (int distance = 1; distance < WARP; distance *= 2)
+        for (float &value : values.at)
+            value += __shfl_xor_sync(WHOLE_WARP, value, distance);
+    int warps = plan.team_size / WARP;
+    if (warps == 1)
+        return;
+    if (threadIdx.x % WARP == 0)
+        of_warp[threadIdx.x / WARP] = values;
+    __syncthreads();
+    values = of_warp[team * warps];
+#pragma unroll 1
+    for (int warp = 1; warp < warps; warp++) {
+        Pack<float, COUNT> more = of_warp[team * warps + warp];
+        for (int i = 0; i < COUNT; i++)
+            values.at[i] += more.at[i];
+    }
+}
+
+/* The OWN columns of a thread, as chunks that lie a team apart. */
+template <typename T, int OWN> struct Columns {
+    static constexpr int N = IN_A_CHUNK<T>, CHUNKS = OWN / N;
+    const NormPlan &plan;
+    int member;
+
+    __device__ int column(int i) const {
+        return (i / N * plan.team_size + member) * N + i % N;
+    }
+    __device__ T *address(int operand, int64_t row, int i) const {
+        return reinterpret_cast<T *>(plan.data[operand]) + row * plan.stride[operand] + column(i);
+    }
+    /* Columns from `length` on read as 0, and are not written. */
+    __device__ void load(int operand, int64_t row, int length, float *values) const {
+#pragma unroll
+        for (int i = 0; i < OWN; i += N) {
+            Numbers<T> numbers = load_numbers(plan.dtype, address(operand, row, i), length - column(i), 0);
+            for (int k = 0; k < N; k++)
+                values[i + k] = numbers.at[k];
+        }
+    }
+    __device__ void store(int64_t row, int length, const float *values) const {
+#pragma unroll
+        for (int i = 0; i < OWN; i += N) {
+            Numbers<T> numbers;
+            for (int k = 0; k < N; k++)
+                numbers.at[k] = values[i + k];
+            store_numbers(plan.dtype, address(RESULT, row, i), length - column(i), numbers);
+        }
+    }
+    /* Into the second cache, which takes no registers. */
+    __device__ void prefetch(int operand, int64_t row) const {
+#pragma unroll
+        for (int i = 0; i < OWN; i += N)
+            if (column(i) < plan.length)
+                asm volatile("prefetch.global.L2 [%0];" ::"l"(address(operand, row, i)));
+    }
+};
+
+/* Adds the teams' sums in their order, and writes them as the block's share. */
+template <typename T, int OWN>
+__device__ void write_share(const NormPlan &plan, Columns<T, OWN> own, const float *sums, int which) {
+    __shared__ float of_thread[OWN][MOST_THREADS];
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < OWN; i++)
+        of_thread[i][threadIdx.x] = sums[i];
+    __syncthreads();
+    float *share = reinterpret_cast<float *>(plan.data[SHARES_OF_SUMS]) + (2 * blockIdx.x + which) * plan.length;
+#pragma unroll 1
+    for (int i = static_cast<int>(threadIdx.x) / plan.team_size; i < OWN; i += plan.teams) {
+        float sum = 0;
+        for (int team = 0; team < plan.teams; team++)
+            sum += of_thread[i][team * plan.team_size + own.member];
+        if (own.column(i) < plan.length)
+            share[own.column(i)] = sum;
+    }
+}
+
+template <typename T, int OWN>
+static __global__ void __launch_bounds__(MOST_THREADS, 16 / OWN) rows_kernel(const __grid_constant__ NormPlan plan) {
+    enum { DISTANCES, SQUARES, SLOPES, SLOPES_BY_DISTANCES, SUMS };
+    int team = static_cast<int>(threadIdx.x) / plan.team_size;
+    Columns<T, OWN> own = {plan, static_cast<int>(threadIdx.x) - team * plan.team_size};
+    float of_weight[OWN] = {}, of_bias[OWN] = {};
+    int64_t end = plan.rows * (blockIdx.x + 1) / plan.parts;
+    for (int64_t first = plan.rows * blockIdx.x / plan.parts; first < end; first += plan.teams) {
+        int64_t row = first + team;
+        int length = row < end ? plan.length : 0;
+        float x[OWN], given[OWN], slope[OWN];
+        own.load(SOURCE, row, length, x);
+        own.load(RESULT_GRADIENT, row, length, given);
+        own.load(NORM_WEIGHT, 0, length, slope);
+        if (row + plan.teams < end) {
+            own.prefetch(SOURCE, row + plan.teams);
+            own.prefetch(RESULT_GRADIENT, row + plan.teams);
+        }
+
+        Pack<float, 1> total = {};
+        for (int i = 0; i < OWN; i++)
+            total.at[0] += x[i];
+        sum_over_team(plan, team, total);
+        Pack<float, SUMS> sums = {};
+        for (int i = 0; i < OWN; i++) {
+            x[i] = own.column(i) < length ? x[i] - total.at[0] * plan.share : 0;
+            slope[i] *= given[i];
+            sums.at[DISTANCES] += x[i];
+            sums.at[SQUARES] += x[i] * x[i];
+            sums.at[SLOPES] += slope[i];
+            sums.at[SLOPES_BY_DISTANCES] += slope[i] * x[i];
+        }
+        sum_over_team(plan, team, sums);
+        if (length == 0)
+            continue;
+
+        float rest = sums.at[DISTANCES] * plan.share; /* what the first mean was off by */
+        float scale = rsqrtf(fmaxf(sums.at[SQUARES] * plan.share - rest * rest, 0) + plan.epsilon);
+        float mean = sums.at[SLOPES] * plan.share;
+        float along = (sums.at[SLOPES_BY_DISTANCES] * plan.share - mean * rest) * scale;
+        for (int i = 0; i < OWN; i++) {
+            float standardized = (x[i] - rest) * scale;
+            of_weight[i] += given[i] * standardized;
+            of_bias[i] += given[i];
+            slope[i] = (slope[i] - mean - standardized * along) * scale;
+        }
+        own.store(row, length, slope);
+    }
+    write_share(plan, own, of_weight, 0);
+    write_share(plan, own, of_bias, 1);
+}
+
+/* A block takes a warp's width of columns, and its warps share the parts. */
+static __global__ void __launch_bounds__(MOST_THREADS) shares_kernel(const __grid_constant__ NormPlan plan) {
+    __shared__ float of_warp[MOST_WARPS][WARP];
+    int warp = static_cast<int>(threadIdx.x) / WARP, lane = static_cast<int>(threadIdx.x) % WARP;
+    int column = static_cast<int>(blockIdx.x) * WARP + lane;
+    const float *shares = reinterpret_cast<const float *>(plan.data[SHARES_OF_SUMS]) + blockIdx.y * plan.length;
+    float sum = 0;
+    if (column < plan.length)
+#pragma unroll 16
+        for (int part = warp; part < plan.parts; part += MOST_WARPS)
+            sum += shares[2 * part * plan.length + column];
+    of_warp[warp][lane] = sum;
+    __syncthreads();
+    if (warp > 0 || column >= plan.length)
+        return;
+    for (int other = 1; other < MOST_WARPS; other++)
+        sum += of_warp[other][lane];
+    unsigned operand = WEIGHT_SUMS + blockIdx.y;
+    store_f32(plan.dtype, plan.data[operand], column * plan.stride[operand], sum);
+}
+
+XStatus cuda_layer_norm_gradients(Queue queue, const KernelCall *call) {
+    constexpr int FEW = 8, MANY = LONGEST_FUSED_ROW / MOST_THREADS;
+    const Operand &source = call->operand[SOURCE];
+    NormPlan plan = {};
+    for (int i = 0; i <= SHARES_OF_SUMS; i++)
+        plan.data[i] = call->operand[i].data;
+    for (int i = 0; i <= BIAS_SUMS; i++)
+        plan.stride[i] = call->operand[i].layout.stride[0];
+    plan.rows = last_dim(&source, 2);
+    plan.length = static_cast<int>(last_dim(&source, 1));
+    plan.parts = static_cast<int>(last_dim(&call->operand[SHARES_OF_SUMS], 3));
+    bool is_long = plan.length > FEW * MOST_THREADS;
+    plan.team_size = static_cast<int>(divided_up(plan.length, (is_long ? MANY : FEW) * WARP)) * WARP;
+    plan.teams = MOST_THREADS / plan.team_size;
+    plan.dtype = source.dtype;
+    plan.epsilon = static_cast<float>(call->parameter[0]);
+    plan.share = 1 / static_cast<float>(plan.length);
+
+    auto kernel = source.dtype == XM_F32 ? (is_long ? rows_kernel<float, MANY> : rows_kernel<float, FEW>)
+                                         : (is_long ? rows_kernel<Half, MANY> : rows_kernel<Half, FEW>);
+    TRY(launch_grid(queue, kernel, Grid{plan.parts, 1, plan.teams * plan.team_size}, plan));
+    return launch_grid(queue, shares_kernel, Grid{divided_up(plan.length, WARP), 2, MOST_THREADS}, plan);
+}
