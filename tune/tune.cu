@@ -33,6 +33,6 @@ template<class P,class PK> void bwd(const char*name){info(name,backward_kernel<P
 template<int W,int EX,int STACK,int STEP,int WARPS,int TILE,int REG,int BL> using P=Plan<Strip<W,EX,STACK,STEP>,WARPS,TILE,REG,BL>;
 #define F(...) fwd<__VA_ARGS__>("F " #__VA_ARGS__);
 #define B(...) bwd<__VA_ARGS__>("B " #__VA_ARGS__);
-int main(int argc,char**){ once=argc>1; int D=PART>=4&&PART<9?128:64; cases.emplace_back(4,1024,1024,12,D,true); if(!once){cases.emplace_back(4,1024,1024,25,D,true);cases.emplace_back(1,1024,1024,D==64?132:33,D,false);cases.emplace_back(2,137,301,3,D-28,true);}
+int main(int argc,char**){ once=argc>1; int D=PART==4||PART==5?128:64; cases.emplace_back(4,1024,1024,12,D,true); if(!once){cases.emplace_back(4,1024,1024,25,D,true);cases.emplace_back(1,1024,1024,D==64?132:33,D,false);cases.emplace_back(2,137,301,3,D-28,true);}
 #include "variants.h"
 }
