@@ -70,8 +70,8 @@ __global__ __launch_bounds__(OfKeys::THREADS, OfKeys::BLOCKS) void backward_kern
 }
 
 template <typename P>
-XStatus launch_turns(Queue queue, void (*kernel)(Launch), const Heads &heads, int turns, int shared_fours) {
-    int shared_bytes = shared_fours * static_cast<int>(sizeof(float4));
+XStatus launch_turns(Queue queue, void (*kernel)(Launch), const Heads &heads, int turns, int fours) {
+    int shared_bytes = fours * static_cast<int>(sizeof(float4));
     if (shared_bytes > 48 * static_cast<int>(KIB))
         TRY(cuda_check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
                    "allowing a kernel more shared memory"));
