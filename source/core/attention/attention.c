@@ -107,14 +107,19 @@ static XTensor *spare_like(const Node *node, int saved) {
 static XStatus attention_backward(Node *node) {
     XTensor *const *saved = node->saved;
     if (!saved[LOG_SUMS])
-        return gradient_give(node, Q, tensor_zeros(node->pool, saved[Q]->dtype, saved[Q]->rank, tensor_dims(saved[Q])));
+        return gradient_give(
+            node, Q, tensor_zeros(node->pool, saved[Q]->dtype, saved[Q]->rank, tensor_dims(saved[Q])));
 
-    Attention attention = {node->pool, node->whole[ATTENTION_IS_CAUSAL], node->whole[ATTENTION_IN_TF32],
-                           {saved[Q], saved[K], saved[V], saved[ATTENDED], saved[LOG_SUMS], node->gradient, spare_like(node, LOG_SUMS)}};
+    Attention attention = {node->pool,
+                           node->whole[ATTENTION_IS_CAUSAL],
+                           node->whole[ATTENTION_IN_TF32],
+                           {saved[Q], saved[K], saved[V], saved[ATTENDED], saved[LOG_SUMS], node->gradient,
+                            spare_like(node, LOG_SUMS)}};
     if (!attention.tensor[MEANS])
         return noted_cause()->status;
     for (int i = Q; i <= V; i++) {
-        attention.tensor[D_Q + i] = wants_gradient(node, (size_t)i) ? gradient_target(node, (size_t)i) : spare_like(node, i);
+        attention.tensor[D_Q + i] =
+            wants_gradient(node, (size_t)i) ? gradient_target(node, (size_t)i) : spare_like(node, i);
         if (!attention.tensor[D_Q + i])
             return noted_cause()->status;
     }
@@ -156,7 +161,8 @@ static XStatus check_attention(const XTensor *q, const XTensor *k, const XTensor
 }
 
 /* The caller releases the log sums, after a failure too. There are none without queries or keys. */
-static XTensor *attend(const XTensor *q, const XTensor *k, const XTensor *v, XAttention keys, XTensor **log_sums) {
+static XTensor *attend(const XTensor *q, const XTensor *k, const XTensor *v, XAttention keys,
+                       XTensor **log_sums) {
     TRY_OR_NULL(check_attention(q, k, v, keys));
     XMem *pool = result_pool(q);
     if (tensor_count(q) == 0 || tensor_count(k) == 0)
@@ -175,8 +181,9 @@ XTensor *xm_attention(const XTensor *q, const XTensor *k, const XTensor *v, XAtt
         return MISSING_RESULT();
     XTensor *log_sums = NULL;
     XTensor *result = attend(q, k, v, keys, &log_sums);
-    result = RECORD(result, attention_backward, .input = {q, k, v}, .saved = {q, k, v, result, log_sums},
-                    .whole = {[ATTENTION_IS_CAUSAL] = keys == XM_CAUSAL, [ATTENTION_IN_TF32] = tf32_is_allowed()});
+    result =
+        RECORD(result, attention_backward, .input = {q, k, v}, .saved = {q, k, v, result, log_sums},
+               .whole = {[ATTENTION_IS_CAUSAL] = keys == XM_CAUSAL, [ATTENTION_IN_TF32] = tf32_is_allowed()});
     xm_release(log_sums);
     return DELIVER(result);
 }

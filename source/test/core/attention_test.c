@@ -69,7 +69,8 @@ static void work_out_query(const Reference *r, int head, int query, double *weig
 
 static Size size_of(XShape q, XShape k) {
     int leading = q.rank - 3;
-    Size size = {1, (int)q.dim[leading], (int)k.dim[leading], (int)q.dim[leading + 1], (int)q.dim[leading + 2]};
+    Size size = {1, (int)q.dim[leading], (int)k.dim[leading], (int)q.dim[leading + 1],
+                 (int)q.dim[leading + 2]};
     for (int axis = 0; axis < leading; axis++)
         size.sequences *= (int)q.dim[axis];
     return size;
@@ -103,7 +104,8 @@ typedef struct {
 } Outcome;
 
 /* The gradients are those of the sum of d_result * result, for the first `count` sources. */
-static Outcome attend(XTensor *const *sources, size_t count, XTensor *const *inputs, XAttention keys, const XTensor *d_result) {
+static Outcome attend(XTensor *const *sources, size_t count, XTensor *const *inputs, XAttention keys,
+                      const XTensor *d_result) {
     XTape *tape = xm_tape_begin(sources, count);
     Outcome outcome = {xm_attention(inputs[Q], inputs[K], inputs[V], keys)};
     CHECK_OK(xm_backward(tape, xm_sum(xm_multiply(outcome.result, d_result), XM_ALL_AXES), outcome.gradient));
@@ -136,9 +138,10 @@ static void check_size(XDType dtype, Size size, double sharpness, double toleran
 }
 
 /* Around the edges of tiles and strips, and of each width that a GPU treats apart. */
-static const Size awkward[] = {{1, 1, 1, 1, 1},    {2, 5, 5, 3, 7},    {1, 131, 131, 1, 64}, {2, 1, 70, 2, 32},
-                               {1, 37, 150, 1, 8}, {1, 200, 67, 2, 4}, {1, 66, 70, 1, 128},  {1, 17, 33, 1, 68},
-                               {1, 9, 35, 1, 256}, {1, 257, 256, 1, 12}, {35, 3, 2, 3, 4}};
+static const Size awkward[] = {{1, 1, 1, 1, 1},      {2, 5, 5, 3, 7},    {1, 131, 131, 1, 64},
+                               {2, 1, 70, 2, 32},    {1, 37, 150, 1, 8}, {1, 200, 67, 2, 4},
+                               {1, 66, 70, 1, 128},  {1, 17, 33, 1, 68}, {1, 9, 35, 1, 256},
+                               {1, 257, 256, 1, 12}, {35, 3, 2, 3, 4}};
 
 TEST(awkward_sizes_agree_with_the_reference) {
     for (size_t i = 0; i < COUNT_OF(awkward); i++) {
@@ -174,7 +177,8 @@ TEST(vast_scores_pick_one_key_in_both_passes) {
         bool before = xm_allow_tf32(mode % 2 == 1);
         Outcome outcome = attend(inputs, INPUTS, inputs, XM_CAUSAL, ones);
         xm_allow_tf32(before);
-        CHECK_NEAR(creal(array_of(xm_sum(outcome.gradient[V], XM_ALL_AXES)).at[0]), (double)xm_element_count(ones), 1e-2);
+        CHECK_NEAR(creal(array_of(xm_sum(outcome.gradient[V], XM_ALL_AXES)).at[0]),
+                   (double)xm_element_count(ones), 1e-2);
     }
 }
 
@@ -197,7 +201,8 @@ TEST(heads_can_share_their_keys_and_values) {
     Reference reference = work_out(XM_CAUSAL, inputs, d_result);
     Array expected = array_zeros(xm_shape(shared));
     for (int64_t i = 0; i < reference.gradient[K].count; i++)
-        expected.at[broadcast_source(expected.shape, xm_shape(inputs[K]), i)] += reference.gradient[K].at[i] + reference.gradient[V].at[i];
+        expected.at[broadcast_source(expected.shape, xm_shape(inputs[K]), i)] +=
+            reference.gradient[K].at[i] + reference.gradient[V].at[i];
     Outcome outcome = attend(&shared, 1, inputs, XM_CAUSAL, d_result);
     CHECK_CLOSE(outcome.result, reference.result, 1e-5);
     CHECK_CLOSE(outcome.gradient[0], expected, 1e-5);
@@ -224,7 +229,7 @@ TEST(views_of_one_projection_give_the_bits_of_separate_tensors) {
 }
 
 TEST(a_projection_is_read_in_place_and_no_square_is_made) {
-    enum { POSITIONS = 512, RESULT_BYTES = POSITIONS * 16 * sizeof(float) };
+    enum { POSITIONS = 512, RESULT_BYTES = sizeof(float) * POSITIONS * 16 };
     XTensor *projection = random_tensor(XM_F32, XM_SHAPE(1, POSITIONS, 3, 2, 8), 1);
     XTensor *views[INPUTS];
     split(projection, views);
@@ -237,7 +242,8 @@ TEST(a_projection_is_read_in_place_and_no_square_is_made) {
 }
 
 TEST(without_keys_the_result_and_the_gradient_are_zeros) {
-    const Size empty[] = {{2, 3, 0, 2, 4}, {2, 0, 3, 2, 4}, {0, 3, 3, 2, 4}, {2, 3, 3, 0, 4}, {2, 3, 3, 2, 0}};
+    const Size empty[] = {
+        {2, 3, 0, 2, 4}, {2, 0, 3, 2, 4}, {0, 3, 3, 2, 4}, {2, 3, 3, 0, 4}, {2, 3, 3, 2, 0}};
     for (size_t i = 0; i < COUNT_OF(empty); i++)
         check_size(XM_F32, empty[i], 1, 0);
 }
@@ -273,8 +279,11 @@ TEST(bad_operands_are_refused) {
     CHECK_NULL(xm_attention(x, xm_to_sparse(x), x, XM_CAUSAL), XM_ERR_UNSUPPORTED, "dense");
     CHECK_NULL(xm_attention(wide, wide, wide, XM_CAUSAL), XM_ERR_UNSUPPORTED, "width of 256");
     CHECK_NULL(xm_attention(x, endless, endless, XM_CAUSAL), XM_ERR_UNSUPPORTED, "positions");
-    CHECK_NULL(xm_attention(x, zeros(XM_F32, XM_SHAPE(3, 1, 4)), x, XM_CAUSAL), XM_ERR_SHAPE, "queries and the keys");
-    CHECK_NULL(xm_attention(x, zeros(XM_F32, XM_SHAPE(1, 3, 2, 4)), x, XM_CAUSAL), XM_ERR_SHAPE, "queries and the keys");
-    CHECK_NULL(xm_attention(x, x, zeros(XM_F32, XM_SHAPE(5, 2, 4)), XM_CAUSAL), XM_ERR_SHAPE, "keys and the values");
+    CHECK_NULL(xm_attention(x, zeros(XM_F32, XM_SHAPE(3, 1, 4)), x, XM_CAUSAL), XM_ERR_SHAPE,
+               "queries and the keys");
+    CHECK_NULL(xm_attention(x, zeros(XM_F32, XM_SHAPE(1, 3, 2, 4)), x, XM_CAUSAL), XM_ERR_SHAPE,
+               "queries and the keys");
+    CHECK_NULL(xm_attention(x, x, zeros(XM_F32, XM_SHAPE(5, 2, 4)), XM_CAUSAL), XM_ERR_SHAPE,
+               "keys and the values");
     CHECK_NULL(xm_attention(x, x, x, (XAttention)2), XM_ERR_ARGUMENT, "XM_CAUSAL");
 }

@@ -42,12 +42,14 @@ static int lead(const Tile *tile, int operand) {
 #define NAMED(name) name##_f32
 #define MATH(function) function##f
 #define GEMM cblas_sgemm
+#define LEAST_EXPONENT (-80)
 #include "core/attention/cpu/attention.inc"
 
 #define Real double
 #define NAMED(name) name##_f64
 #define MATH(function) function
 #define GEMM cblas_dgemm
+#define LEAST_EXPONENT (-700)
 #include "core/attention/cpu/attention.inc"
 
 static void attend_part(const KernelCall *call, int64_t begin, int64_t end) {
@@ -69,7 +71,8 @@ XStatus cpu_attention(const KernelCall *call) {
 static void differentiate_part(const KernelCall *call, int64_t begin, int64_t end) {
     Heads heads = heads_of(call);
     for (int64_t head = begin; head < end; head++)
-        (call->operand[Q].dtype == XM_F32 ? differentiate_f32 : differentiate_f64)(&heads, nth_head(&heads, head));
+        (call->operand[Q].dtype == XM_F32 ? differentiate_f32 : differentiate_f64)(&heads,
+                                                                                   nth_head(&heads, head));
 }
 
 /* All the queries of a head add to the gradients of its keys, so one thread takes them, in order. */

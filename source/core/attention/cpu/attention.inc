@@ -29,9 +29,8 @@ static void NAMED(gather)(const Tile *tile, int to, const Real *weights, int fro
 
 /* The vector forms of exp are slow where they underflow, as they would for every hidden key. */
 static inline Real NAMED(weight)(Real exponent) {
-    const Real least = sizeof(Real) == sizeof(float) ? -80 : -700;
-    Real weight = MATH(exp)(exponent < least ? 0 : exponent);
-    return exponent < least ? 0 : weight;
+    Real weight = MATH(exp)(exponent < LEAST_EXPONENT ? 0 : exponent);
+    return exponent < LEAST_EXPONENT ? 0 : weight;
 }
 
 static void NAMED(score)(const Tile *tile, Real *scores) {
@@ -61,7 +60,7 @@ VECTORIZED static void NAMED(weigh)(const Tile *tile, Real *restrict scores, NAM
         fade[i] = NAMED(weight)(fade[i] - tally->most[i]);
         tally->total[i] *= fade[i];
     }
-    for (int key = 0; key < tile->keys; key++) {
+    for (int64_t key = 0; key < tile->keys; key++) {
         Real *row = &scores[key * TILE];
         for (int i = 0; i < queries; i++) {
             row[i] = NAMED(weight)(row[i] - tally->most[i]);
@@ -148,3 +147,4 @@ static void NAMED(differentiate)(const Heads *heads, Head head) {
 #undef NAMED
 #undef MATH
 #undef GEMM
+#undef LEAST_EXPONENT

@@ -21,7 +21,8 @@ template <typename P> __host__ __device__ int parts_of(int rows) {
 }
 
 template <typename P>
-__global__ __launch_bounds__(P::THREADS, P::BLOCKS) void forward_kernel(const __grid_constant__ Launch launch) {
+__global__ __launch_bounds__(P::THREADS,
+                             P::BLOCKS) void forward_kernel(const __grid_constant__ Launch launch) {
 #if __CUDA_ARCH__ >= 800
     auto [head, turn] = Turn(launch.heads);
     attend<P>(launch, {head, parts_of<P>(launch.heads.queries) - 1 - turn});
@@ -57,7 +58,8 @@ static __global__ void means_kernel(const __grid_constant__ Launch launch) {
 
 /* The two passes take turns in one launch, so that the short tasks of each fill the gaps that both leave. */
 template <typename OfQueries, typename OfKeys>
-__global__ __launch_bounds__(OfKeys::THREADS, OfKeys::BLOCKS) void backward_kernel(const __grid_constant__ Launch launch) {
+__global__ __launch_bounds__(OfKeys::THREADS,
+                             OfKeys::BLOCKS) void backward_kernel(const __grid_constant__ Launch launch) {
     static_assert(OfQueries::THREADS == OfKeys::THREADS);
 #if __CUDA_ARCH__ >= 800
     auto [head, turn] = Turn(launch.heads);
@@ -73,10 +75,11 @@ template <typename P>
 XStatus launch_turns(Queue queue, void (*kernel)(Launch), const Heads &heads, int turns, int fours) {
     int shared_bytes = fours * static_cast<int>(sizeof(float4));
     if (shared_bytes > 48 * static_cast<int>(KIB))
-        TRY(cuda_check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
-                   "allowing a kernel more shared memory"));
-    cudaLaunchConfig_t config = {dim3(static_cast<unsigned>(turns * heads.all_heads)), dim3(P::THREADS), static_cast<size_t>(shared_bytes),
-                                 static_cast<cudaStream_t>(queue.handle)};
+        TRY(cuda_check(
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
+            "allowing a kernel more shared memory"));
+    cudaLaunchConfig_t config = {dim3(static_cast<unsigned>(turns * heads.all_heads)), dim3(P::THREADS),
+                                 static_cast<size_t>(shared_bytes), static_cast<cudaStream_t>(queue.handle)};
     Launch launch = {heads, static_cast<float>(heads.scale), static_cast<float>(heads.scale * M_LOG2E)};
     return cuda_check(cudaLaunchKernelEx(&config, kernel, launch), "launching a kernel");
 }
@@ -88,7 +91,8 @@ template <typename P> XStatus launch_forward(Queue queue, const Heads &heads) {
 template <typename OfQueries, typename OfKeys> XStatus launch_backward(Queue queue, const Heads &heads) {
     TRY(launch_turns<MeansPlan>(queue, means_kernel, heads, parts_of<MeansPlan>(heads.queries), 0));
     int turns = 2 * max(parts_of<OfQueries>(heads.queries), parts_of<OfKeys>(heads.keys));
-    return launch_turns<OfKeys>(queue, backward_kernel<OfQueries, OfKeys>, heads, turns, max(OfQueries::END, OfKeys::END));
+    return launch_turns<OfKeys>(queue, backward_kernel<OfQueries, OfKeys>, heads, turns,
+                                max(OfQueries::END, OfKeys::END));
 }
 
 #endif

@@ -1,5 +1,6 @@
-/* Attention's three passes on tensor cores. In each, a block holds some rows of one side of a head, a strip to
- * a warp, while the other side's stream through shared memory. Every sum has one owner, so its order is fixed. */
+/* Attention's three passes on tensor cores. In each, a block holds some rows of one side of a head, a strip
+ * to a warp, while the other side's stream through shared memory. Every sum has one owner, so its order is
+ * fixed. */
 #ifndef XMEM_CORE_ATTENTION_CUDA_PASSES_CUH
 #define XMEM_CORE_ATTENTION_CUDA_PASSES_CUH
 
@@ -10,7 +11,8 @@
 /* A block has WARPS strips, and fetches TILE rows at a time. The first IN_REGISTERS of its held operands lie
  * in registers, which leave room for BLOCKS blocks on a multiprocessor. */
 template <typename Strip_, int WARPS, int TILE_, int IN_REGISTERS, int BLOCKS_> struct Plan : Strip_ {
-    static constexpr int THREADS = WARPS * WARP, BLOCK_ROWS = WARPS * Strip_::ROWS, TILE = TILE_, BLOCKS = BLOCKS_;
+    static constexpr int THREADS = WARPS * WARP, BLOCK_ROWS = WARPS * Strip_::ROWS, TILE = TILE_,
+                         BLOCKS = BLOCKS_;
     using First = typename Strip_::template Held<(IN_REGISTERS > 0)>;
     using Second = typename Strip_::template Held<(IN_REGISTERS > 1)>;
 
@@ -34,9 +36,11 @@ template <int BYTES> __device__ void copy_later(float *to, const float *from, bo
 #if __CUDA_ARCH__ >= 800
     auto address = static_cast<unsigned>(__cvta_generic_to_shared(to));
     if (BYTES == 16)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(exists ? 16 : 0));
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+                     "r"(exists ? 16 : 0));
     else
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from), "r"(exists ? 4 : 0));
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from),
+                     "r"(exists ? 4 : 0));
 #endif
 }
 
@@ -105,7 +109,8 @@ template <typename P, int A, int B> struct Stream {
 #pragma unroll 1
             for (int i = 0; i < P::TILE; i += P::STEP)
                 if (first + i + P::STEP > least && first + i < limit)
-                    work(Step{first + i, now.rows[0] + i * P::WIDTH, now.rows[1] + i * P::WIDTH, now.log_sums + i, now.means + i});
+                    work(Step{first + i, now.rows[0] + i * P::WIDTH, now.rows[1] + i * P::WIDTH,
+                              now.log_sums + i, now.means + i});
         }
     }
 };
@@ -122,7 +127,8 @@ template <typename P> struct Task {
     Head head;
     int block_row, strip_row; /* the first of each */
 
-    __device__ Task(Head head_, int part) : head(head_), block_row(part * P::BLOCK_ROWS), strip_row(block_row + threadIdx.x / WARP * P::ROWS) {}
+    __device__ Task(Head head_, int part)
+        : head(head_), block_row(part * P::BLOCK_ROWS), strip_row(block_row + threadIdx.x / WARP * P::ROWS) {}
 };
 
 static inline __device__ float power_of_2(float exponent) {
@@ -137,7 +143,8 @@ template <typename P> __device__ int keys_seen_by_strip(const Heads &heads, int 
 }
 
 /* For a strip of queries and a step of keys. */
-template <typename P> __device__ void hide_keys(const Heads &heads, typename P::Scores &scores, int query, int key) {
+template <typename P>
+__device__ void hide_keys(const Heads &heads, typename P::Scores &scores, int query, int key) {
     if (key + P::STEP <= keys_seen_before(&heads, query + 1))
         return;
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
@@ -148,7 +155,8 @@ template <typename P> __device__ void hide_keys(const Heads &heads, typename P::
 }
 
 /* For a strip of keys and a step of queries. Those past the last are zeros, and add nothing. */
-template <typename P> __device__ void hide_queries(const Heads &heads, typename P::Scores &scores, int key, int query) {
+template <typename P>
+__device__ void hide_queries(const Heads &heads, typename P::Scores &scores, int key, int query) {
     if (query >= first_query_to_see(&heads, key + P::ROWS - 1))
         return;
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
@@ -160,8 +168,8 @@ template <typename P> __device__ void hide_queries(const Heads &heads, typename 
 
 /* ---- forward ---- */
 
-/* Sums of weights 2^(score - base). A base moves up to the greatest score only when that has left it far behind,
- * which spares most steps the exchange between lanes and the scaling of the sums. */
+/* Sums of weights 2^(score - base). A base moves up to the greatest score only when that has left it far
+ * behind, which spares most steps the exchange between lanes and the scaling of the sums. */
 template <typename P> struct Softmax {
     static constexpr float FAR = 8;
     typename P::Rows result;
@@ -203,7 +211,8 @@ template <typename P> __device__ void attend(const Launch &launch, Task<P> task)
     const Heads &heads = launch.heads;
     int query = task.strip_row;
     Stream<P, K, V> keys(heads, task.head, 0, keys_seen_before(&heads, task.block_row + P::BLOCK_ROWS));
-    typename P::First q(Matrix(heads, Q, task.head), query, shared_fours + P::FIRST_AT, launch.scale_in_base_2);
+    typename P::First q(Matrix(heads, Q, task.head), query, shared_fours + P::FIRST_AT,
+                        launch.scale_in_base_2);
     Softmax<P> softmax;
     keys.each_step(0, keys_seen_by_strip<P>(heads, query), [&](auto step) {
         auto scores = P::compare(q, step.a);
@@ -224,8 +233,7 @@ template <typename P> __device__ void attend(const Launch &launch, Task<P> task)
 
 /* ---- backward ---- */
 
-template <typename P>
-__device__ void differentiate_queries(const Launch &launch, Task<P> task) {
+template <typename P> __device__ void differentiate_queries(const Launch &launch, Task<P> task) {
     const Heads &heads = launch.heads;
     int query = task.strip_row;
     Stream<P, K, V> keys(heads, task.head, 0, keys_seen_before(&heads, task.block_row + P::BLOCK_ROWS));
@@ -235,7 +243,8 @@ __device__ void differentiate_queries(const Launch &launch, Task<P> task) {
         mean[i] = row < heads.queries ? keys.means.data[row] : 0;
         log_sum[i] = row < heads.queries ? keys.log_sums.data[row] : 0;
     }
-    typename P::First q(Matrix(heads, Q, task.head), query, shared_fours + P::FIRST_AT, launch.scale_in_base_2);
+    typename P::First q(Matrix(heads, Q, task.head), query, shared_fours + P::FIRST_AT,
+                        launch.scale_in_base_2);
     typename P::Second d(Matrix(heads, D_ATTENDED, task.head), query, shared_fours + P::SECOND_AT);
     typename P::Rows d_q;
     keys.each_step(0, keys_seen_by_strip<P>(heads, query), [&](auto step) {
@@ -253,11 +262,11 @@ __device__ void differentiate_queries(const Launch &launch, Task<P> task) {
 }
 
 /* Its scores are the others' transposed, to the bit, so that no weight exceeds 1 however great they are. */
-template <typename P>
-__device__ void differentiate_keys(const Launch &launch, Task<P> task) {
+template <typename P> __device__ void differentiate_keys(const Launch &launch, Task<P> task) {
     const Heads &heads = launch.heads;
     int key = task.strip_row;
-    Stream<P, Q, D_ATTENDED> queries(heads, task.head, first_query_to_see(&heads, task.block_row), heads.queries);
+    Stream<P, Q, D_ATTENDED> queries(heads, task.head, first_query_to_see(&heads, task.block_row),
+                                     heads.queries);
     typename P::First k(Matrix(heads, K, task.head), key, shared_fours + P::FIRST_AT);
     typename P::Second v(Matrix(heads, V, task.head), key, shared_fours + P::SECOND_AT);
     typename P::Rows d_k, d_v;

@@ -1,8 +1,8 @@
 /* A warp's strip of rows, and its two products on tensor cores with rows in shared memory.
  *
  * mma.m16n8k8 deals a matrix out to eight quads of four lanes: a quad has rows `quad` and `quad` + 8. Which
- * columns a lane has is ours to choose, if both factors agree. Of each 16 columns it has 4 neighbours here, so
- * all accesses take 16 bytes, and the sums of one product are a factor of the next as they lie. */
+ * columns a lane has is ours to choose, if both factors agree. Of each 16 columns it has 4 neighbours here,
+ * so all accesses take 16 bytes, and the sums of one product are a factor of the next as they lie. */
 #ifndef XMEM_CORE_ATTENTION_CUDA_STRIP_CUH
 #define XMEM_CORE_ATTENTION_CUDA_STRIP_CUH
 
@@ -38,7 +38,8 @@ static inline __device__ float quad_max(float x) {
 
 static inline __device__ void mma(float (&sums)[4], float4 a, float2 b) {
 #if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+        "{%0,%1,%2,%3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(__float_as_uint(a.x)), "r"(__float_as_uint(a.y)), "r"(__float_as_uint(a.z)),
           "r"(__float_as_uint(a.w)), "r"(__float_as_uint(b.x)), "r"(__float_as_uint(b.y)));
@@ -61,8 +62,8 @@ struct Matrix {
 
     __device__ Matrix(const Heads &heads, int operand, Head head)
         : data(reinterpret_cast<float *>(heads.operand[operand].data) + row_offset(&heads, operand, head, 0)),
-          stride(heads.operand[operand].row_stride), rows(has_row_per_key(operand) ? heads.keys : heads.queries),
-          width(heads.width) {}
+          stride(heads.operand[operand].row_stride),
+          rows(has_row_per_key(operand) ? heads.keys : heads.queries), width(heads.width) {}
 
     __device__ bool has(int row, int column) const {
         return row < rows && column < width;
@@ -96,7 +97,8 @@ template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
         return 16 * i + 4 * place_in_quad();
     }
 
-    /* Where a four lies in shared memory. Those of a row are shuffled, so that no two lanes meet in a bank. */
+    /* Where a four lies in shared memory. Those of a row are shuffled, so that no two lanes meet in a bank.
+     */
     static __device__ int place(int row, int column) {
         return row * WIDTH + (column ^ 4 * riffled(row % 8));
     }
@@ -143,8 +145,10 @@ template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
                 UNROLLED (int i = 0; i < WIDTH / 16; i++) {
                     float4 a = matrix.four_or_zeros(first + row(2 * level), four(i));
                     float4 b = matrix.four_or_zeros(first + row(2 * level + 1), four(i));
-                    part(level, 2 * i) = {factor(a.x, scale), factor(b.x, scale), factor(a.y, scale), factor(b.y, scale)};
-                    part(level, 2 * i + 1) = {factor(a.z, scale), factor(b.z, scale), factor(a.w, scale), factor(b.w, scale)};
+                    part(level, 2 * i) = {factor(a.x, scale), factor(b.x, scale), factor(a.y, scale),
+                                          factor(b.y, scale)};
+                    part(level, 2 * i + 1) = {factor(a.z, scale), factor(b.z, scale), factor(a.w, scale),
+                                              factor(b.w, scale)};
                 }
             }
         }
@@ -157,13 +161,15 @@ template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
         UNROLLED (int i = 0; i < WIDTH / 16; i++) {
             float4 b[STEP / 8];
             UNROLLED (int j = 0; j < STEP / 8; j++)
-                b[j] = *reinterpret_cast<const float4 *>(step + place(quad(), four(i % 2)) + 8 * j * WIDTH + i / 2 * 32);
+                b[j] = *reinterpret_cast<const float4 *>(step + place(quad(), four(i % 2)) + 8 * j * WIDTH +
+                                                         i / 2 * 32);
             UNROLLED (int half = 0; half < 2; half++) {
                 UNROLLED (int level = 0; level < STACK; level++) {
                     float4 a = held.part(level, 2 * i + half);
                     UNROLLED (int j = 0; j < STEP / 8; j++)
-                        multiply<SWAPPED>(scores.part[level][j], a,
-                                 {factor(half ? b[j].z : b[j].x, scale), factor(half ? b[j].w : b[j].y, scale)});
+                        multiply<SWAPPED>(
+                            scores.part[level][j], a,
+                            {factor(half ? b[j].z : b[j].x, scale), factor(half ? b[j].w : b[j].y, scale)});
                 }
             }
         }
@@ -193,8 +199,9 @@ template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
         UNROLLED (int i = 0; i < WIDTH / 16; i++) {
             int at = i / 2 * 8 + i % 2;
             if (matrix.has(first + row(own_row), four(i)))
-                __stwb(&matrix.four(first + row(own_row), four(i)), float4{sums(own_row, at) * scale, sums(own_row, at + 2) * scale,
-                                                   sums(own_row, at + 4) * scale, sums(own_row, at + 6) * scale});
+                __stwb(&matrix.four(first + row(own_row), four(i)),
+                       float4{sums(own_row, at) * scale, sums(own_row, at + 2) * scale,
+                              sums(own_row, at + 4) * scale, sums(own_row, at + 6) * scale});
         }
     }
 };
