@@ -41,7 +41,7 @@ static XStatus check_gradients(const XTape *tape, XTensor *const *gradients) {
 }
 
 static XStatus check_value(const Value *value) {
-    if (!value->backward)
+    if (value->refusal)
         return fail(XM_ERR_UNSUPPORTED, "the loss depends on %s, which %s", value->name, value->refusal);
     for (size_t i = 0; i < value->node.input_count; i++) {
         const Input *input = &value->input[i];

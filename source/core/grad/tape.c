@@ -106,7 +106,7 @@ static void set_input(Input *input, const XTensor *tensor, Value *value, const S
     tensor_layout(tensor, &input->layout);
     if (value) {
         input->layout.offset += offset_within(tensor->storage, owner, tensor->element_bytes);
-        input->overwritten = storage_version(owner) != value->version;
+        input->overwritten = !value->refusal && storage_version(owner) != value->version;
     }
 }
 
@@ -235,9 +235,10 @@ static XStatus add_value(XTape *tape, const XTensor *result, const Operation *op
         set_input(&value->input[i], input, read, owner);
         has_complex |= is_complex(input);
     }
-    value->backward = has_complex ? NULL : operation->backward;
-    value->refusal = has_complex ? "has no gradient for complex numbers" : "has no gradient";
-    return value->backward ? save_tensors(value, operation) : XM_OK;
+    value->backward = operation->backward;
+    if (has_complex || !value->backward)
+        value->refusal = has_complex ? "has no gradient for complex numbers" : "has no gradient";
+    return value->refusal ? XM_OK : save_tensors(value, operation);
 }
 
 static bool reads_recorded(const Operation *operation) {

@@ -43,7 +43,7 @@ struct Value {
     Value *older;
     const char *name; /* of the call that made it */
     Backward *backward;
-    const char *refusal; /* why there is no rule */
+    const char *refusal; /* NULL, or why the loss must not depend on it */
     const Device *device;
     XDType dtype;
     int64_t count;

@@ -1,0 +1,35 @@
+/* The fault sweep's gradients. */
+#include "test/fault/sweep.h"
+
+typedef XTensor *Forward(Scene *scene);
+
+/* Of the sum of the result, for OTHER. It is added to `given`, unless that is NULL. */
+static XStatus differentiate(Scene *scene, Forward *forward, XTensor *given) {
+    XScope scope = xm_scope_begin();
+    XTensor *gradients[] = {NULL, given};
+    XTape *tape = xm_tape_begin(LIST(T(TURNED), T(OTHER)), 2);
+    XStatus status = xm_backward(tape, xm_sum(forward(scene), XM_ALL_AXES), gradients);
+    if (status == XM_OK)
+        scene->result = xm_keep(gradients[0]);
+    xm_scope_end(scope);
+    return status;
+}
+
+static XTensor *network(Scene *scene) {
+    XTensor *hidden = xm_gelu(xm_matmul(T(SPARSE), xm_gather(T(OTHER), 0, T(LABELS))));
+    return xm_cross_entropy(xm_matmul(xm_add(hidden, hidden), T(TURNED)), T(LABELS));
+}
+
+static XTensor *picks(Scene *scene) {
+    XTensor *best = xm_top_k(xm_einsum("ii,ij->ij", T(OTHER), T(MATRIX)), 0, 2, XM_FALLING, NULL);
+    return xm_max(xm_concatenate(LIST(best, T(TURNED)), 2, 0), XM_AXIS(1));
+}
+
+static XTensor *square(Scene *scene) {
+    return xm_square(T(OTHER));
+}
+
+SWEEP(backward_network, 0, differentiate(scene, network, NULL))
+SWEEP(backward_picks, 0, differentiate(scene, picks, NULL))
+SWEEP(backward_adding, WRITES(MEANS), differentiate(scene, square, T(MEANS)))
+SWEEP(stop_gradient, 0, MAKES(xm_stop_gradient(T(OTHER))))
