@@ -5,6 +5,7 @@
 #include "core/kernel.h"
 
 enum { RESULT, SOURCE, WEIGHT, BIAS, LABELS = WEIGHT, LOSS_GRADIENT = BIAS };
+enum { RESULT_GRADIENT = SOURCE + 1, NORM_WEIGHT, WEIGHT_SUMS, BIAS_SUMS, SHARES_OF_SUMS };
 
 static inline int64_t row_count(const Operand *operand) {
     return count_over(&operand->layout, operand->layout.rank - 1);
