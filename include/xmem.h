@@ -33,6 +33,7 @@
 #include "xmem/inspect.h"
 #include "xmem/layers.h"
 #include "xmem/linalg.h"
+#include "xmem/loss.h"
 #include "xmem/ops.h"
 #include "xmem/optimize.h"
 #include "xmem/pool.h"
@@ -46,7 +47,6 @@
 #include "xmem/stream.h"
 #include "xmem/tape.h"
 #include "xmem/tensor.h"
-#include "xmem/train.h"
 #include "xmem/view.h"
 
 #endif

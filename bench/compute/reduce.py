@@ -51,7 +51,6 @@ ON_BOTH: list[Case] = [
     ("layer_norm", "f32", (-1, 768), (1,)),
     ("layer_norm", "f32", (-1, 131072), (1,)),
     ("cross_entropy", "f32", (-1, 50257), (1,)),
-    ("cross_entropy_backward", "f32", (-1, 50257), (1,)),
 ]
 ON_THE_GPU: list[Case] = [
     ("sum", "bf16", (-1,), (0,)),
@@ -88,7 +87,6 @@ ON_THE_GPU: list[Case] = [
     ("layer_norm", "f64", (-1, 1024), (1,)),
     ("cross_entropy", "f32", (-1, 1000), (1,)),
     ("cross_entropy", "bf16", (-1, 50257), (1,)),
-    ("cross_entropy_backward", "f16", (-1, 50257), (1,)),
 ]
 
 
@@ -132,12 +130,7 @@ class NumPy:
             deficits, _, total = powers()
             return np.log(total[:, 0]) - deficits[np.arange(len(x)), others[0]]
 
-        def cross_entropy_backward() -> Any:  # noqa: ANN401
-            result = softmax()
-            result[np.arange(len(x)), others[0]] -= 1
-            return np.multiply(result, others[1][:, None], out=result)
-
-        for way in (softmax, log_softmax, layer_norm, cross_entropy, cross_entropy_backward):
+        for way in (softmax, log_softmax, layer_norm, cross_entropy):
             if way.__name__ == operation:
                 return way
         return partial(
@@ -164,10 +157,6 @@ class PyTorch:
             return partial(functional.layer_norm, x, x.shape[-1:], *others, EPSILON)
         if operation == "cross_entropy":
             return partial(functional.cross_entropy, x, others[0], reduction="none")
-        if operation == "cross_entropy_backward":
-            logits = x.detach().requires_grad_()
-            losses = functional.cross_entropy(logits, others[0], reduction="none")
-            return lambda: self.torch.autograd.grad(losses, logits, others[1], retain_graph=True)[0]
         if operation == "variance":
             return partial(x.var, axes, correction=0)
         name = {"max": "amax", "min": "amin"}.get(operation, operation)
@@ -184,9 +173,9 @@ def races(peer: NumPy | PyTorch, cases: list[Case], size: int) -> Iterator[Race]
         if operation == "layer_norm":
             others = tuple(peer.random(dtype, (2, shape[-1])))
             arguments = (x, *others, EPSILON)
-        elif operation.startswith("cross_entropy"):
-            others = (peer.labels(*shape), peer.random(dtype, shape[:1]))
-            arguments = (others[1], x, others[0]) if operation.endswith("backward") else (x, others[0])
+        elif operation == "cross_entropy":
+            others = (peer.labels(*shape),)
+            arguments = (x, *others)
         elif operation.endswith("softmax"):
             arguments = (x, axes[0])
         else:

@@ -15,7 +15,7 @@ XTensor *xm_linear(const XTensor *x, const XTensor *weight, const XTensor *bias)
 
 /* xm_cross_entropy(xm_matmul(x, weight), labels), for x [..., k], weight [k, classes] and labels [...].
  * Neither this nor its gradient holds more than 2^24 of the logits at a time, with some padding. Labels are
- * checked as train.h describes. */
+ * checked as loss.h describes. */
 XTensor *xm_linear_cross_entropy(const XTensor *x, const XTensor *weight, const XTensor *labels);
 
 #ifdef __cplusplus

@@ -20,7 +20,7 @@ XStatus xm_fill_uniform(XTensor *tensor, double low, double high, uint64_t seed)
 XStatus xm_fill_normal(XTensor *tensor, double mean, double deviation, uint64_t seed);
 
 /* Sets each element to 0 with the probability `rate`, in [0, 1], and divides the others by 1 - rate. The same
- * seed drops the same places, so the gradient is xm_dropout(gradient, rate, seed), and no mask is kept. */
+ * seed drops the same places, so a tape keeps no mask. */
 XTensor *xm_dropout(const XTensor *x, double rate, uint64_t seed);
 
 #ifdef __cplusplus

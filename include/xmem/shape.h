@@ -37,7 +37,7 @@ XTensor *xm_stack(XTensor *const *tensors, size_t count, int axis);
 
 /* x[..., indices, ...] along one axis of a dense tensor of any dtype, as NumPy's take: in the result, the
  * axes of `indices` stand in the place of that axis. `indices` is a dense tensor of integers of any width and
- * rank, in which negative ones count from the end. xm_scatter_add gives the gradient.
+ * rank, in which negative ones count from the end.
  *
  * An index out of range is XM_ERR_ARGUMENT, and touches no memory. On the host the call fails. A GPU is not
  * waited for: the result may hold any values, and the error is deferred, as device.h describes. */

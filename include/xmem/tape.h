@@ -5,7 +5,9 @@
  *     XTensor *loss = xm_mean(xm_cross_entropy(xm_matmul(x, weights[0]), labels), XM_ALL_AXES);
  *     XStatus status = xm_backward(tape, loss, gradients);
  *
- * Without a tape nothing is recorded or kept. */
+ * Without a tape nothing is recorded or kept. Every operation that returns real floats has a gradient, but
+ * for the factorizations and solves. Integers and booleans are constants, and so is what another thread
+ * computes, or the caller's own code. */
 #ifndef XMEM_TAPE_H
 #define XMEM_TAPE_H
 
@@ -17,19 +19,38 @@ extern "C" {
 
 typedef struct XTape XTape;
 
-/* Begins to record on the calling thread. The sources are tensors of real floats. The tape keeps the data
- * that the backward pass needs, so any tensor may be released meanwhile. A thread has one tape at a time. */
+/* Begins to record on the calling thread. A thread has one tape at a time, or the call is XM_ERR_IN_USE. The
+ * tape belongs to no scope, and ends with the thread at the latest.
+ *
+ * The sources are dense or sparse tensors of real floats, on any devices; one that repeats elements is
+ * XM_ERR_ARGUMENT. A source stands for its elements, whichever view or pack they are read through and
+ * whenever that was made. Sources may overlap. A clone is another value.
+ *
+ * The tape keeps the data that the backward pass needs, so any tensor may be released or flushed meanwhile.
+ * It makes no copy, except of the caller's own memory and of data that is locked for writing. If the host has
+ * no memory for a record, the operation succeeds and the backward pass fails. */
 XTape *xm_tape_begin(XTensor *const *sources, size_t count);
 
-/* Works out the gradient of `loss`, which has one element, for each source, and ends the tape, whether it
- * succeeds or not. Where gradients[i] is NULL it becomes a new tensor, like any other result; elsewhere the
- * gradient is added to it in place. What the tape has kept is freed as the pass leaves it. */
+/* Works out the gradient of `loss`, which is one real float, for each source, and ends the tape, whether it
+ * succeeds or not. What the tape has kept is freed as the pass leaves it.
+ *
+ * A gradient is dense, even for a sparse source, and has its source's dtype, shape and device. It is zero
+ * where the loss does not depend on the source. Where gradients[i] is NULL it becomes a new tensor, like the
+ * result of an operation on that source. Elsewhere the gradient is added to it, once the whole pass has
+ * succeeded; it must overlap no source.
+ *
+ * A gradient is never silently wrong. These failures name the operation, if the loss depends on it:
+ *   XM_ERR_IN_USE       Data that its gradient needs has been written since, through any view of that data.
+ * Or it read a source, or a recorded result, that had been written since it was recorded. XM_ERR_UNSUPPORTED
+ * It has no gradient: it is a factorization or a solve, it took or gave complex numbers, or it wrote in place
+ * and read or overwrote something recorded. A tape that is not the thread's open one is XM_ERR_ARGUMENT, and
+ * is left alone. */
 XStatus xm_backward(XTape *tape, const XTensor *loss, XTensor **gradients);
 
-/* A clone that no tape follows, so that it counts as a constant. */
+/* A clone, as by xm_clone, that counts as a constant. */
 XTensor *xm_stop_gradient(const XTensor *tensor);
 
-/* Ends a tape without a backward pass. NULL is ignored. */
+/* Ends the thread's tape without a backward pass. NULL, or a tape that is not its open one, is ignored. */
 void xm_tape_end(XTape *tape);
 
 #ifdef __cplusplus

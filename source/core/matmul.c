@@ -121,5 +121,7 @@ static XTensor *matmul(const XTensor *a, const XTensor *b) {
 }
 
 XTensor *xm_matmul(const XTensor *a, const XTensor *b) {
-    return a && b ? DELIVER(RECORD(matmul(a, b), matmul_backward, FACTORS(a, b))) : MISSING_RESULT();
+    if (!a || !b)
+        return MISSING_RESULT();
+    return DELIVER(tape_is_open() ? record_matmul(matmul(a, b), a, b) : matmul(a, b));
 }

@@ -75,6 +75,10 @@ bool wants_gradient(const Node *node, size_t input);
 XShape input_shape(const Node *node, size_t input);
 XDType input_dtype(const Node *node, size_t input);
 
+/* The node that made an input, if it has this rule and one input; else NULL. A rule that can do the work of
+ * both more cheaply gives that node's input its gradient, in place of its own input. */
+Node *maker_of(const Node *node, size_t input, Backward *rule);
+
 /* Whether nothing else sees node->gradient and it is row-major, so that the rule may write over it. */
 bool gradient_is_spare(const Node *node);
 

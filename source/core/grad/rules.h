@@ -13,7 +13,9 @@ Backward dropout_backward; /* number: the rate; whole: the seed */
 /* The inputs of a product, each of which is saved if the other wants a gradient. */
 #define FACTORS(a, b) .input = {a, b}, .saved = {is_recorded(b) ? (a) : NULL, is_recorded(a) ? (b) : NULL}
 
-Backward matmul_backward;        /* FACTORS */
+/* As tape_record, for the result of xm_matmul. */
+XTensor *record_matmul(XTensor *result, const XTensor *a, const XTensor *b);
+
 Backward dot_backward;           /* FACTORS; whole: the number of axes */
 Backward einsum_backward;        /* FACTORS; text: the spec */
 Backward add_by_labels_backward; /* text: the spec */
@@ -34,5 +36,8 @@ Backward sort_backward;   /* saved: the places that the values came from */
 
 Backward to_csr_backward;   /* saved: the row starts and the columns */
 Backward from_csr_backward; /* saved: the result */
+
+/* The keys of a sparse tensor, as a new vector in the rule's scope. */
+XTensor *keys_of(const XTensor *sparse, XMem *pool);
 
 #endif

@@ -28,6 +28,14 @@ XDType input_dtype(const Node *node, size_t input) {
     return input_of(node, input)->dtype;
 }
 
+Node *maker_of(const Node *node, size_t input, Backward *rule) {
+    Value *maker = input_of(node, input)->value;
+    if (maker->backward != rule || maker->refusal || maker->input[0].overwritten)
+        return NULL;
+    maker->node.pool = node->pool;
+    return &maker->node;
+}
+
 bool is_spare(const XTensor *tensor) {
     ledger_lock();
     bool alone = tensor->storage->refs == 1;

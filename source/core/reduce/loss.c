@@ -1,8 +1,8 @@
 /* Softmax cross-entropy and its gradient. */
+#include "xmem/loss.h"
 #include "core/check.h"
 #include "core/grad/rule.h"
 #include "core/reduce/rows.h"
-#include "xmem/train.h"
 
 static const Rule LOSS_RULE = {"xm_cross_entropy", "label of row", "classes"};
 

@@ -25,11 +25,18 @@ static XTensor *picks(Scene *scene) {
     return xm_max(xm_concatenate(LIST(best, T(TURNED)), 2, 0), XM_AXIS(1));
 }
 
+static XTensor *through_csr(Scene *scene) {
+    XCsr csr;
+    xm_to_csr(xm_to_sparse(T(TURNED)), &csr);
+    return xm_matmul(xm_from_csr(csr.row_starts, csr.columns, csr.values, 4), T(MATRIX));
+}
+
 static XTensor *square(Scene *scene) {
     return xm_square(T(OTHER));
 }
 
 SWEEP(backward_network, 0, differentiate(scene, network, NULL))
 SWEEP(backward_picks, 0, differentiate(scene, picks, NULL))
+SWEEP(backward_csr, 0, differentiate(scene, through_csr, NULL))
 SWEEP(backward_adding, WRITES(MEANS), differentiate(scene, square, T(MEANS)))
 SWEEP(stop_gradient, 0, MAKES(xm_stop_gradient(T(OTHER))))

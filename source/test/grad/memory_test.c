@@ -120,3 +120,16 @@ TEST(a_constant_sparse_factor_is_never_made_dense) {
     CHECK_OK(xm_backward(tape, xm_sum(xm_matmul(sparse, x), XM_ALL_AXES), &gradient));
     CHECK_SAME(xm_slice(gradient, 0, 0, 3, 1), f32_tensor(XM_SHAPE(3), (float[]){0, 5, 0}));
 }
+
+TEST(the_values_of_a_sparse_factor_get_their_gradient_without_a_dense_one) {
+    const int64_t side = 1 << 18;
+    XTensor *values = f32_tensor(XM_SHAPE(2), (float[]){2, 3});
+    XTensor *starts = xm_clip(xm_range(test_pool(), XM_I32, 0, (double)side + 1, 1), 0, 2);
+    XTensor *columns = xm_from_host(test_pool(), XM_I32, XM_SHAPE(2), (int32_t[]){7, 70000});
+    XTensor *x = xm_range(test_pool(), XM_F32, 0, (double)side, 1);
+    XTensor *gradient = NULL;
+    XTape *tape = xm_tape_begin(&values, 1);
+    XTensor *product = xm_matmul(xm_from_csr(starts, columns, values, side), x);
+    CHECK_OK(xm_backward(tape, xm_sum(product, XM_ALL_AXES), &gradient));
+    CHECK_SAME(gradient, f32_tensor(XM_SHAPE(2), (float[]){7, 70000}));
+}

@@ -31,6 +31,10 @@ static XTensor *matrix_of(XTensor *values) {
     return xm_from_csr(INDICES(XM_SHAPE(4), 0, 2, 2, 5), INDICES(XM_SHAPE(5), 1, 3, 0, 1, 2), values, 4);
 }
 
+static XTensor *used_twice(XTensor *sparse, const XTensor *x) {
+    return xm_add(xm_multiply(sparse, sparse), xm_matmul(sparse, x));
+}
+
 static XTensor *many_rows(XTensor *x) {
     XTensor *sum = xm_select(x, 0, 0);
     for (int64_t row = 1; row < xm_shape(x).dim[0]; row++)
@@ -76,6 +80,8 @@ static XTensor *many_rows(XTensor *x) {
     X(max, -2, xm_max(a, XM_AXIS(1)), S(2, 3, 4))                                                         \
     X(min, -2, xm_min(a, XM_ALL_AXES), S(3, 4))                                                           \
     X(cross_entropy, -2, xm_cross_entropy(a, INDICES(XM_SHAPE(2, 2), 4, 0, 1, 1)), S(2, 2, 5))            \
+    X(softmax, -2, xm_add(xm_softmax(a, 0), xm_log_softmax(a, -1)), S(3, 4))                              \
+    X(layer_norm, -2, xm_layer_norm(xm_add(a, xm_standardize(a, 0.1)), b, c, 0.1), S(2, 4), S(4), S(4))   \
     X(matmul, -2, xm_matmul(a, b), S(3, 4), S(4, 2))                                                      \
     X(matmul_batched, -2, xm_matmul(a, b), S(2, 3, 4), S(2, 4, 2))                                        \
     X(matmul_shared_right, -2, xm_matmul(a, b), S(2, 2, 3, 4), S(4, 5))                                   \
@@ -97,6 +103,7 @@ static XTensor *many_rows(XTensor *x) {
     X(from_csr, -2, xm_matmul(matrix_of(a), b), S(5), S(4, 2))                                            \
     X(from_csr_shared, -2, xm_matmul(b, xm_transpose(matrix_of(a), 0, 1)), S(5), S(2, 2, 4))              \
     X(from_csr_mixed, -2, xm_matmul(xm_scale(matrix_of(a), 2), xm_transpose(matrix_of(a), 0, 1)), S(5))   \
+    X(from_csr_twice, -2, used_twice(matrix_of(a), b), S(5), S(4, 4))                                     \
     X(einsum, -2, xm_einsum("bij,jbk->kbi", a, b), S(2, 3, 4), S(4, 2, 2))                                \
     X(einsum_lone_labels, -2, xm_einsum("ijl,jkm->ik", a, b), S(2, 3, 2), S(3, 4, 2))                     \
     X(einsum_diagonal, -2, xm_einsum("iij,jkk", a, b), S(3, 3, 2), S(2, 2, 2))                            \

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pytest
 from numpy.typing import DTypeLike
-from xmem_ctypes import CODES, Array, Device, Tensor, XmemError, assert_close, assert_same, make, widen
+from xmem_ctypes import CODES, Array, Device, Tensor, XmemError, assert_close, assert_same, call, make, widen
 
 FLOATS = [np.float16, np.float32, np.float64]
 KEEP_AXES = -(1 << 63)
@@ -182,7 +182,11 @@ def check_last_axis(device: Device, x: Tensor, values: Array, place: Callable[[A
         make("xm_cross_entropy", x, place(labels)), -np.take_along_axis(logs, labels[..., None], -1)[..., 0]
     )
     excess = np.exp(logs) - (np.arange(values.shape[-1]) == labels[..., None])
-    slopes = make("xm_cross_entropy_backward", place(gradient), x, place(labels))
+    tape = make("xm_tape_begin", [x], 1)
+    weighted = make("xm_multiply", make("xm_cross_entropy", x, place(labels)), place(gradient))
+    gradients = (Tensor * 1)()
+    call("xm_backward", tape, make("xm_sum_to", weighted, ()), gradients)
+    slopes = gradients[0]
     assert_summed(slopes, excess * gradient[..., None])
     if (np.exp(logs) < 1 / 2).all():  # or the label's slope may cancel
         assert_each_close(slopes, excess * gradient[..., None])

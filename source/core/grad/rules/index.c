@@ -61,11 +61,14 @@ XStatus to_csr_backward(Node *node) {
     return gradient_give(node, 0, xm_to_dense(matrix));
 }
 
+XTensor *keys_of(const XTensor *sparse, XMem *pool) {
+    XTensor *keys = xm_empty(pool, XM_I64, XM_SHAPE(xm_stored_count(sparse)));
+    return keys ? tensor_if_ok(keys,
+                               tensor_copy_ranges(keys, sparse, &(ByteRange){0, 0, tensor_bytes(keys)}, 1))
+                : NULL;
+}
+
 XStatus from_csr_backward(Node *node) {
-    XTensor *keys = xm_empty(node->pool, XM_I64, input_shape(node, 0));
-    if (!keys)
-        return noted_cause()->status;
-    TRY(tensor_copy_ranges(keys, node->saved[0], &(ByteRange){.bytes = tensor_bytes(keys)}, 1));
     XTensor *flat = xm_reshape(xm_contiguous(node->gradient), XM_SHAPE(tensor_count(node->gradient)));
-    return gradient_give(node, 0, xm_gather(flat, 0, keys));
+    return gradient_give(node, 0, xm_gather(flat, 0, keys_of(node->saved[0], node->pool)));
 }

@@ -4,7 +4,11 @@
 #include "core/grad/rules.h"
 #include "xmem.h"
 
-enum { LEFT, RIGHT };
+/* The factors. Each is saved in the place of its number, and once more, so many places on, for its keys. */
+enum { LEFT, RIGHT, FOR_KEYS };
+
+/* Of u and of v, that are gathered at a time for the entries of a sparse factor. */
+enum { MOST_GATHERED = 1 << 22 };
 
 static int64_t dim_from_end(const XTensor *tensor, int back) {
     return tensor_dims(tensor)[tensor->rank - back];
@@ -70,9 +74,38 @@ static bool suits_gemm(const XTensor *operand) {
            dim_from_end(operand, 1) <= INT32_MAX && dim_from_end(operand, 2) <= INT32_MAX;
 }
 
+/* The index that each key has along an axis of a sparse tensor. */
+static XTensor *indices_along(const XTensor *sparse, int axis, const XTensor *keys) {
+    XTensor *steps = xm_floor_divide(keys, xm_scalar_like(keys, (double)tensor_strides(sparse)[axis]));
+    return xm_remainder(steps, xm_scalar_like(keys, (double)tensor_dims(sparse)[axis]));
+}
+
+/* u' v only where a sparse matrix has entries, in their order. */
+static XTensor *product_at_entries(XTensor *u, XTensor *v, const XTensor *sparse, XMem *pool) {
+    int64_t entries = xm_stored_count(sparse);
+    int64_t stretch = MOST_GATHERED / dim_from_end(u, 2) + 1;
+    XTensor *keys = keys_of(sparse, pool);
+    XTensor *products = xm_empty(pool, u->dtype, XM_SHAPE(entries));
+    for (int64_t first = 0; products && first < entries; first += stretch) {
+        XScope scope = xm_scope_begin();
+        XTensor *some = xm_slice(keys, 0, first, first + stretch, 1);
+        XTensor *rows = xm_gather(transposed(u), 0, indices_along(sparse, 0, some));
+        XTensor *columns = xm_gather(transposed(v), 0, indices_along(sparse, 1, some));
+        XTensor *place = xm_slice(products, 0, first, first + stretch, 1);
+        XStatus status = xm_assign(place, xm_einsum("et,et->e", rows, columns));
+        xm_scope_end(scope);
+        TRY_OR_NULL(status);
+    }
+    return products;
+}
+
 static XStatus give_product(Node *node, size_t side, XTensor *u, XTensor *v) {
     if (!u || !v)
         return noted_cause()->status;
+    const XTensor *sparse = node->saved[FOR_KEYS + side];
+    Node *from_csr = sparse ? maker_of(node, side, from_csr_backward) : NULL;
+    if (from_csr)
+        return gradient_give(from_csr, 0, product_at_entries(u, v, sparse, node->pool));
     if (!suits_gemm(u) || !suits_gemm(v))
         return gradient_give(node, side, xm_reshape(xm_matmul(transposed(u), v), input_shape(node, side)));
     bool fresh = false;
@@ -92,7 +125,7 @@ static XStatus factor_backward(Node *node, size_t side, XTensor *gradient) {
 }
 
 /* The right factor goes first, since it is mostly a weight, and the large left one can then be let go. */
-XStatus matmul_backward(Node *node) {
+static XStatus matmul_backward(Node *node) {
     XTensor *gradient = node->gradient;
     if (input_shape(node, RIGHT).rank == 1)
         gradient = xm_unsqueeze(gradient, -1);
@@ -109,6 +142,17 @@ XStatus matmul_backward(Node *node) {
         node->saved[LEFT] = NULL;
     }
     return wants_gradient(node, LEFT) ? factor_backward(node, LEFT, gradient) : XM_OK;
+}
+
+XTensor *record_matmul(XTensor *result, const XTensor *a, const XTensor *b) {
+    Operation operation = {"xm_matmul", matmul_backward, FACTORS(a, b)};
+    for (size_t side = LEFT; side <= RIGHT; side++) {
+        const XTensor *factor = operation.input[side];
+        if (tensor_is_sparse(factor) && !tensor_is_sparse(operation.input[!side]) && factor->rank == 2 &&
+            is_recorded(factor))
+            operation.saved[FOR_KEYS + side] = factor;
+    }
+    return tape_record(result, &operation);
 }
 
 XStatus dot_backward(Node *node) {

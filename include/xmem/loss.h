@@ -1,6 +1,6 @@
-/* A loss and an optimizer, under the rules of ops.h. */
-#ifndef XMEM_TRAIN_H
-#define XMEM_TRAIN_H
+/* Losses, under the rules of ops.h. */
+#ifndef XMEM_LOSS_H
+#define XMEM_LOSS_H
 
 #include "tensor.h"
 
