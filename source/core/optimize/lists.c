@@ -79,30 +79,25 @@ typedef struct {
     Use use[MOST_USES];
 } Group;
 
-/* Whether the uses stay within what their pools like to have behind the gate at once. The last `added` are
- * new. Those in a buffer that is held anyway, such as a packed block, cost nothing. */
-static bool suits_pools(const Use *uses, size_t count, size_t added) {
-    bool suits = true;
-    for (size_t newest = count - added; newest < count && suits; newest++) {
-        const XMem *pool = tensor_place(uses[newest].tensor);
-        if (pool_group_bytes(pool) == SIZE_MAX)
+/* Whether the uses, with those from `held` on as new ones, are more than the pool likes to have behind the
+ * gate at once. One in a buffer that is held anyway, such as a packed block, costs nothing. */
+static bool would_crowd(const XMem *pool, const Use *uses, size_t held, size_t count) {
+    if (pool_group_bytes(pool) == SIZE_MAX)
+        return false;
+    size_t bytes = 0;
+    bool grows = false;
+    ledger_lock();
+    uint64_t mark = ledger_new_marks(1);
+    for (size_t i = 0; i < count; i++) {
+        Buffer *buffer = storage_root(uses[i].tensor->storage)->data.buffer;
+        if (buffer->pool != pool || buffer->mark == mark)
             continue;
-        size_t bytes = 0;
-        bool grows = false;
-        ledger_lock();
-        uint64_t mark = ledger_new_marks(1);
-        for (size_t i = 0; i < count; i++) {
-            Buffer *buffer = storage_root(uses[i].tensor->storage)->data.buffer;
-            if (tensor_place(uses[i].tensor) != pool || buffer->mark == mark)
-                continue;
-            buffer->mark = mark;
-            bytes += round_up(buffer->bytes, pool_traits(pool)->step);
-            grows |= i >= count - added;
-        }
-        ledger_unlock();
-        suits = !grows || bytes <= pool_group_bytes(pool);
+        buffer->mark = mark;
+        bytes += round_up(buffer->bytes, pool_traits(pool)->step);
+        grows |= i >= held;
     }
-    return suits;
+    ledger_unlock();
+    return grows && bytes > pool_group_bytes(pool);
 }
 
 /* An empty group takes any index. */
@@ -113,12 +108,14 @@ static bool try_to_add(Group *group, size_t index) {
     const Device *device = tensor_device(lists->list[VALUE][index]);
     if (!is_empty && (group->count - group->first == TABLE_ROOM * roles || device != group->device))
         return false;
-    for (size_t role = 0; role < roles; role++)
-        group->use[group->count + role] = use_of(lists, index, (int)role);
-    if (!is_empty && !suits_pools(group->use, group->count + roles, roles))
-        return false;
+    size_t count = group->count;
+    for (int role = 0; role < lists->roles; role++)
+        group->use[count++] = use_of(lists, index, role);
+    for (int role = 0; !is_empty && role < lists->roles; role++)
+        if (would_crowd(tensor_place(lists->list[role][index]), group->use, group->count, count))
+            return false;
     group->device = device;
-    group->count += roles;
+    group->count = count;
     return true;
 }
 
