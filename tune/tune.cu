@@ -30,7 +30,7 @@ template<class P> void fwd(const char*name){info(name,forward_kernel<P>);int ci=
  if(ci==0||ci>2)printf(" | %.0e %.0e",c.err(ATTENDED),c.err(LOG_SUMS)); if(ci++<3)printf(" | %6.1f",timeit(f));}puts("");}
 template<class P,class PK> void bwd(const char*name){info(name,backward_kernel<P,PK>);int ci=0;for(auto&c:cases){c.prep(1);auto f=[&]{launch_backward<P,PK>(Queue{},c.h);};f();CK(cudaDeviceSynchronize());if(once)break;
  if(ci==0||ci>2)printf(" | %.0e %.0e %.0e",c.err(D_Q),c.err(D_K),c.err(D_V)); if(ci++<3)printf(" | %6.1f",timeit(f));}puts("");}
-template<int W,int EX,int STACK,int STEP,int WARPS,int TILE,int REG,int BL> using P=Plan<Strip<W,EX,STACK,STEP>,WARPS,TILE,REG,BL>;
+template<int W,int EX,int STACK,int STEP,int WARPS,int TILE,int REG,int BL> using P=Plan<Strip<W,EX,STACK,STEP>,REG,BL>;
 #define F(...) fwd<__VA_ARGS__>("F " #__VA_ARGS__);
 #define B(...) bwd<__VA_ARGS__>("B " #__VA_ARGS__);
 int main(int argc,char**){ once=argc>1; int D=PART==4||PART==5?128:64; cases.emplace_back(4,1024,1024,12,D,true); if(!once){cases.emplace_back(4,1024,1024,25,D,true);cases.emplace_back(1,1024,1024,D==64?132:33,D,false);cases.emplace_back(2,137,301,3,D-28,true);}

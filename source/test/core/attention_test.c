@@ -173,6 +173,7 @@ TEST(vast_scores_pick_one_key_in_both_passes) {
     for (int mode = 0; mode < 4; mode++) {
         XTensor *inputs[INPUTS];
         draw_inputs(XM_F32, (Size){1, 40, 40, 1, mode < 2 ? 12 : 11}, 1e12, inputs);
+        test_context("%s, %s", mode < 2 ? "an even width" : "an odd one", mode % 2 ? "TF32" : "f32");
         XTensor *ones = xm_full(test_pool(), XM_F32, xm_shape(inputs[Q]), 1);
         bool before = xm_allow_tf32(mode % 2 == 1);
         Outcome outcome = attend(inputs, INPUTS, inputs, XM_CAUSAL, ones);

@@ -7,16 +7,25 @@ namespace {
 constexpr int NARROW = 64, WIDE = 128;
 
 /* None takes more than the 99 KiB of shared memory that every GPU since generation 80 grants a block. */
-template <int WIDTH, bool EXACT> struct Plans {
-    using Forward = Plan<Strip<WIDTH, EXACT, 1, 2048 / WIDTH>, 4, 2048 / WIDTH, 0, 3 * NARROW / WIDTH>;
-    using OfQueries = Forward;
-    using OfKeys = Forward;
-};
+template <int WIDTH, bool EXACT> struct Plans;
 
 template <> struct Plans<NARROW, false> {
-    using Forward = Plan<Strip<NARROW, false, 2, 32>, 4, 32, 1, 2>;
+    using Forward = Plan<Strip<NARROW, false, 2, 64>, 1, 2>;
+    using OfQueries = Plan<Strip<NARROW, false, 2, 32>, 1, 2>;
+    using OfKeys = Plan<Strip<NARROW, false, 2, 32>, 0, 2>;
+};
+
+template <> struct Plans<WIDE, false> {
+    using Forward = Plan<Strip<WIDE, false, 1, 32>, 1, 2>;
+    using OfQueries = Plan<Strip<WIDE, false, 1, 16>, 2, 2>;
+    using OfKeys = Plan<Strip<WIDE, false, 1, 16>, 0, 2>;
+};
+
+/* Three products to each load leave little to tune. */
+template <int WIDTH> struct Plans<WIDTH, true> {
+    using Forward = Plan<Strip<WIDTH, true, 1, WIDTH == NARROW ? 32 : 16>, 0, WIDTH == NARROW ? 3 : 2>;
     using OfQueries = Forward;
-    using OfKeys = Plan<Strip<NARROW, false, 2, 32>, 4, 32, 0, 2>;
+    using OfKeys = Forward;
 };
 
 template <int WIDTH, bool EXACT> XStatus launch_passes(Queue queue, KernelId id, const Heads &heads) {

@@ -29,7 +29,7 @@ __global__ __launch_bounds__(P::THREADS,
 #endif
 }
 
-/* Sixteen lanes to a row. */
+/* LANES lanes share EACH rows. */
 struct MeansPlan {
     static constexpr int LANES = 16, THREADS = BLOCK, EACH = 4, BLOCK_ROWS = EACH * THREADS / LANES;
 };

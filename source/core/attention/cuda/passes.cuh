@@ -8,21 +8,21 @@
 
 #include "core/attention/cuda/strip.cuh"
 
-/* A block has WARPS strips, and fetches TILE rows at a time. The first IN_REGISTERS of its held operands lie
- * in registers, which leave room for BLOCKS blocks on a multiprocessor. */
-template <typename Strip_, int WARPS, int TILE_, int IN_REGISTERS, int BLOCKS_> struct Plan : Strip_ {
-    static constexpr int THREADS = WARPS * WARP, BLOCK_ROWS = WARPS * Strip_::ROWS, TILE = TILE_,
+/* A block has four strips, and fetches the other side's rows a step at a time. The first IN_REGISTERS of its
+ * held operands lie in registers, which leave room for BLOCKS blocks on a multiprocessor. */
+template <typename Strip_, int IN_REGISTERS, int BLOCKS_> struct Plan : Strip_ {
+    static constexpr int WARPS = 4, THREADS = WARPS * WARP, BLOCK_ROWS = WARPS * Strip_::ROWS,
                          BLOCKS = BLOCKS_;
     using First = typename Strip_::template Held<(IN_REGISTERS > 0)>;
     using Second = typename Strip_::template Held<(IN_REGISTERS > 1)>;
 
-    struct Tile {
-        float rows[2][TILE * Strip_::WIDTH];
-        float log_sums[TILE], means[TILE];
+    struct Step {
+        float a[Strip_::STEP * Strip_::WIDTH], b[Strip_::STEP * Strip_::WIDTH];
+        float log_sums[Strip_::STEP], means[Strip_::STEP];
     };
 
-    /* Shared memory has two tiles, and then what is held there. In units of 16 bytes: */
-    static constexpr int FIRST_AT = 2 * sizeof(Tile) / 16;
+    /* Shared memory has two steps, and then what is held there. In fours: */
+    static constexpr int FIRST_AT = 2 * sizeof(Step) / sizeof(float4);
     static constexpr int SECOND_AT = FIRST_AT + WARPS * First::SHARED_FOURS;
     static constexpr int END = SECOND_AT + WARPS * Second::SHARED_FOURS;
 };
@@ -44,7 +44,8 @@ template <int BYTES> __device__ void copy_later(float *to, const float *from, bo
 #endif
 }
 
-static inline __device__ void await_copies() {
+/* Waits for the block's threads, and for their copies. */
+static inline __device__ void await_block() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
@@ -56,61 +57,52 @@ template <typename P> __device__ void fetch_rows(float *to, const Matrix &matrix
     int row = threadIdx.x / ACROSS, column = threadIdx.x % ACROSS * 4;
     int rows_left = column < matrix.width ? matrix.rows - first - row : 0;
     const float *from = &matrix.four(first + row, column).x;
-    UNROLLED (int i = 0; i < P::TILE; i += DOWN, from += DOWN * matrix.stride)
+    UNROLLED (int i = 0; i < P::STEP; i += DOWN, from += DOWN * matrix.stride)
         copy_later<16>(to + P::place(row + i % 8, column) + i / 8 * 8 * P::WIDTH, from, i < rows_left);
 }
 
 template <typename P> __device__ void fetch_numbers(float *to, const Matrix &vector, int first) {
-    static_assert(P::TILE <= P::THREADS, "a thread fetches one");
-    if (int row = threadIdx.x; row < P::TILE)
+    static_assert(P::STEP <= P::THREADS, "a thread fetches one");
+    if (int row = threadIdx.x; row < P::STEP)
         copy_later<4>(to + row, vector.data + first + row, first + row < vector.rows);
 }
 
-/* The rows from `begin` to `end` of two operands, and for queries their log sums and means too. One tile
+/* The rows from `begin` to `end` of two operands, and for queries their log sums and means too. One step
  * arrives while the block works on another. */
 template <typename P, int A, int B> struct Stream {
-    using Tile = typename P::Tile;
+    using Step = typename P::Step;
     Matrix a, b, log_sums, means;
     int begin, end;
 
     __device__ Stream(const Heads &heads, Head head, int begin_, int end_)
         : a(heads, A, head), b(heads, B, head), log_sums(heads, LOG_SUMS, head), means(heads, MEANS, head),
           begin(begin_), end(end_) {
-        fetch(begin, 0);
+        fetch(begin, room(0));
     }
 
-    static __device__ Tile &tile(int which) {
-        return reinterpret_cast<Tile *>(shared_fours)[which];
+    static __device__ Step &room(int which) {
+        return reinterpret_cast<Step *>(shared_fours)[which];
     }
 
-    __device__ void fetch(int first, int which) const {
+    __device__ void fetch(int first, Step &step) const {
         if (first >= end)
             return;
-        fetch_rows<P>(tile(which).rows[0], a, first);
-        fetch_rows<P>(tile(which).rows[1], b, first);
+        fetch_rows<P>(step.a, a, first);
+        fetch_rows<P>(step.b, b, first);
         if (A == Q) {
-            fetch_numbers<P>(tile(which).log_sums, log_sums, first);
-            fetch_numbers<P>(tile(which).means, means, first);
+            fetch_numbers<P>(step.log_sums, log_sums, first);
+            fetch_numbers<P>(step.means, means, first);
         }
     }
 
-    struct Step {
-        int first;
-        const float *a, *b, *log_sums, *means;
-    };
-
-    /* Calls work(step) for the steps that have any row from `least` to before `limit`. */
+    /* Calls work(step, its first row) for the steps that have any row from `least` to before `limit`. */
     template <typename Work> __device__ void each_step(int least, int limit, Work work) const {
 #pragma unroll 1
-        for (int first = begin, which = 0; first < end; first += P::TILE, which ^= 1) {
-            await_copies();
-            fetch(first + P::TILE, which ^ 1);
-            const Tile &now = tile(which);
-#pragma unroll 1
-            for (int i = 0; i < P::TILE; i += P::STEP)
-                if (first + i + P::STEP > least && first + i < limit)
-                    work(Step{first + i, now.rows[0] + i * P::WIDTH, now.rows[1] + i * P::WIDTH,
-                              now.log_sums + i, now.means + i});
+        for (int first = begin, which = 0; first < end; first += P::STEP, which ^= 1) {
+            await_block();
+            fetch(first + P::STEP, room(which ^ 1));
+            if (first + P::STEP > least && first < limit)
+                work(room(which), first);
         }
     }
 };
@@ -214,9 +206,9 @@ template <typename P> __device__ void attend(const Launch &launch, Task<P> task)
     typename P::First q(Matrix(heads, Q, task.head), query, shared_fours + P::FIRST_AT,
                         launch.scale_in_base_2);
     Softmax<P> softmax;
-    keys.each_step(0, keys_seen_by_strip<P>(heads, query), [&](auto step) {
+    keys.each_step(0, keys_seen_by_strip<P>(heads, query), [&](const auto &step, int first) {
         auto scores = P::compare(q, step.a);
-        hide_keys<P>(heads, scores, query, step.first);
+        hide_keys<P>(heads, scores, query, first);
         softmax.weigh(scores);
         P::gather(softmax.result, scores, step.b);
     });
@@ -247,9 +239,9 @@ template <typename P> __device__ void differentiate_queries(const Launch &launch
                         launch.scale_in_base_2);
     typename P::Second d(Matrix(heads, D_ATTENDED, task.head), query, shared_fours + P::SECOND_AT);
     typename P::Rows d_q;
-    keys.each_step(0, keys_seen_by_strip<P>(heads, query), [&](auto step) {
+    keys.each_step(0, keys_seen_by_strip<P>(heads, query), [&](const auto &step, int first) {
         auto scores = P::compare(q, step.a);
-        hide_keys<P>(heads, scores, query, step.first);
+        hide_keys<P>(heads, scores, query, first);
         auto slopes = P::compare(d, step.b);
         UNROLLED (int i = 0; i < P::OWN_ROWS; i++)
             UNROLLED (int j = 0; j < P::OWN_COLUMNS; j++)
@@ -270,19 +262,20 @@ template <typename P> __device__ void differentiate_keys(const Launch &launch, T
     typename P::First k(Matrix(heads, K, task.head), key, shared_fours + P::FIRST_AT);
     typename P::Second v(Matrix(heads, V, task.head), key, shared_fours + P::SECOND_AT);
     typename P::Rows d_k, d_v;
-    queries.each_step(first_query_to_see(&heads, key), key < heads.keys ? heads.queries : 0, [&](auto step) {
-        auto weights = P::template compare<true>(k, step.a, launch.scale_in_base_2);
-        hide_queries<P>(heads, weights, key, step.first);
-        auto slopes = P::compare(v, step.b);
-        UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
-            UNROLLED (int j = 0; j < P::OWN_COLUMNS; j++) {
-                weights(i, j) = power_of_2(weights(i, j) - step.log_sums[P::column(j)]);
-                slopes(i, j) = weights(i, j) * (slopes(i, j) - step.means[P::column(j)]);
-            }
-        }
-        P::gather(d_v, weights, step.b);
-        P::gather(d_k, slopes, step.a);
-    });
+    queries.each_step(first_query_to_see(&heads, key), key < heads.keys ? heads.queries : 0,
+                      [&](const auto &step, int first) {
+                          auto weights = P::template compare<true>(k, step.a, launch.scale_in_base_2);
+                          hide_queries<P>(heads, weights, key, first);
+                          auto slopes = P::compare(v, step.b);
+                          UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
+                              UNROLLED (int j = 0; j < P::OWN_COLUMNS; j++) {
+                                  weights(i, j) = power_of_2(weights(i, j) - step.log_sums[P::column(j)]);
+                                  slopes(i, j) = weights(i, j) * (slopes(i, j) - step.means[P::column(j)]);
+                              }
+                          }
+                          P::gather(d_v, weights, step.b);
+                          P::gather(d_k, slopes, step.a);
+                      });
     Matrix of_keys(heads, D_K, task.head), of_values(heads, D_V, task.head);
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
         P::write(of_keys, key, d_k, i, launch.scale);

@@ -8,6 +8,15 @@ namespace {
 
 constexpr int WARPS = BLOCK / WARP;
 
+/* Never fused with what follows, so that a score has the same bits in every pass, however great it is. */
+__device__ float times(float a, float b) {
+    return __fmul_rn(a, b);
+}
+
+__device__ double times(double a, double b) {
+    return __dmul_rn(a, b);
+}
+
 /* A row, dealt out to the lanes of a warp. */
 template <typename Real> struct Row {
     static constexpr int SHARE = XM_MAX_HEAD_WIDTH / WARP;
@@ -16,7 +25,7 @@ template <typename Real> struct Row {
     __device__ Real dot(const Row &other) const {
         Real sum = 0;
         for (int i = 0; i < SHARE; i++)
-            sum += part[i] * other.part[i];
+            sum = fma(part[i], other.part[i], sum);
         for (int distance = WARP / 2; distance > 0; distance /= 2)
             sum += __shfl_xor_sync(WHOLE_WARP, sum, distance);
         return sum;
@@ -64,7 +73,7 @@ template <typename Real> __device__ void attend(const Heads &heads, Head head, i
     Real scale = heads.scale * M_LOG2E, most = nextafter(Real(-INFINITY), Real(0)), total = 0;
 #pragma unroll 1
     for (int key = 0; key < keys_seen_before(&heads, query + 1); key++) {
-        Real score = q.dot(k.read(key)) * scale, before = most;
+        Real score = times(q.dot(k.read(key)), scale), before = most;
         most = fmax(most, score);
         Real fade = exp2(before - most), weight = exp2(score - most);
         total = total * fade + weight;
@@ -84,7 +93,7 @@ template <typename Real> __device__ void differentiate_query(const Heads &heads,
 #pragma unroll 1
     for (int key = 0; key < keys_seen_before(&heads, query + 1); key++) {
         Row<Real> k = keys.read(key);
-        d_q.add(exp2(q.dot(k) * scale - log_sum) * (d_result.dot(values.read(key)) - mean), k);
+        d_q.add(exp2(times(q.dot(k), scale) - log_sum) * (d_result.dot(values.read(key)) - mean), k);
     }
     Rows<Real>(heads, MEANS, head).write(query, mean);
     Rows<Real>(heads, D_Q, head).write(query, d_q, heads.scale);
@@ -100,7 +109,7 @@ template <typename Real> __device__ void differentiate_key(const Heads &heads, H
 #pragma unroll 1
     for (int query = first_query_to_see(&heads, key); query < heads.queries; query++) {
         Row<Real> q = queries.read(query), d_result = d_results.read(query);
-        Real weight = exp2(q.dot(k) * scale - log_sums[query]);
+        Real weight = exp2(times(q.dot(k), scale) - log_sums[query]);
         d_v.add(weight, d_result);
         d_k.add(weight * (d_result.dot(v) - means[query]), q);
     }

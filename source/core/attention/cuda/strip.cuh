@@ -50,6 +50,7 @@ static inline __device__ void mma(float (&sums)[4], float4 a, float2 b) {
  * first rounds without bias, in one instruction, and leaves TF32's own numbers and NaN as they are. */
 constexpr float MEAN_CUT = 0.72F / 2048;
 
+/* Never fused with the product that made x, which would give one pass more digits than another. */
 static inline __device__ float cut_off(float x) {
     return __fsub_rn(x, __uint_as_float(__float_as_uint(x) & ~0x1fffU));
 }
@@ -97,8 +98,7 @@ template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
         return 16 * i + 4 * place_in_quad();
     }
 
-    /* Where a four lies in shared memory. Those of a row are shuffled, so that no two lanes meet in a bank.
-     */
+    /* Where a four lies in shared memory. A row's are shuffled, so that no two lanes meet in a bank. */
     static __device__ int place(int row, int column) {
         return row * WIDTH + (column ^ 4 * riffled(row % 8));
     }
@@ -113,6 +113,7 @@ template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
     using Scores = Sums<STEP>;
     using Rows = Sums<WIDTH>;
 
+    /* x * scale, ready for the tensor cores. */
     static __device__ float factor(float x, float scale = 1) {
         return EXACT ? x * scale : x * (scale * (1 + MEAN_CUT));
     }
@@ -195,6 +196,7 @@ template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
         }
     }
 
+    /* One of the lane's rows. Without the intrinsic, the compiler splits these stores. */
     static __device__ void write(const Matrix &matrix, int first, Rows &sums, int own_row, float scale) {
         UNROLLED (int i = 0; i < WIDTH / 16; i++) {
             int at = i / 2 * 8 + i % 2;
