@@ -230,7 +230,7 @@ TEST(each_thread_has_its_own_tape_which_ends_with_it) {
 
 /* ---- never a wrong gradient ---- */
 
-enum { WRITES = 10 };
+enum { WRITES = 11 };
 
 /* For a vector of two that is the first member of `flat`. */
 static XStatus overwrite(int way, XTensor *x, XTensor *flat) {
@@ -255,6 +255,8 @@ static XStatus overwrite(int way, XTensor *x, XTensor *flat) {
         return xm_fill_normal(x, 0, 1, 1);
     case 8:
         return xm_fill(xm_pack(LIST(ones, x), 2), 0);
+    case 9:
+        return xm_sgd(&x, &ones, NULL, 1, (XSgd){.rate = 1});
     default:
         return xm_assign(x, ones);
     }
@@ -373,5 +375,7 @@ TEST(a_loss_that_depends_on_a_call_without_a_rule_fails_the_pass) {
     CHECK_REFUSED("xm_scatter_add", xm_scatter_add(y, 0, rows, x) == XM_OK);
     CHECK_REFUSED("xm_gemm", xm_gemm(y, 1, eye, x, 0) == XM_OK);
     CHECK_REFUSED("xm_copy_many", xm_copy_many(&y, &x, 1) == XM_OK);
+    CHECK_REFUSED("xm_sgd", xm_sgd(&y, &x, NULL, 1, (XSgd){.rate = 1}) == XM_OK);
+    CHECK_REFUSED("xm_clip_norm", y = xm_clip_norm(&x, 1, INFINITY));
     CHECK_REFUSED("xm_pack", y = xm_pack(LIST(xm_exp(x), y), 2));
 }

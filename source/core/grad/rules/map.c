@@ -75,6 +75,9 @@ static XStatus unary_backward(Node *node, FormulaId formula) {
         if (input_dtype(node, A) != node->gradient->dtype)
             return gradient_give(node, A, xm_cast(node->gradient, input_dtype(node, A)));
         return give_scaled(node, A, 1);
+    case FORMULA_CONJUGATE:
+    case FORMULA_REAL_PART:
+        return give_scaled(node, A, 1);
     case FORMULA_NEGATE:
         return give_scaled(node, A, -1);
     case FORMULA_SCALE:
@@ -124,8 +127,8 @@ static XStatus unary_backward(Node *node, FormulaId formula) {
         return give_mapped(node, A, FORMULA_SILU_BACKWARD, x, 0);
     case FORMULA_SOFTPLUS:
         return give_mapped(node, A, FORMULA_SOFTPLUS_BACKWARD, x, 0);
-    default: /* the conjugate and the real part */
-        return give_scaled(node, A, 1);
+    default:
+        return fail(XM_ERR_UNSUPPORTED, "its formula has no rule");
     }
 }
 

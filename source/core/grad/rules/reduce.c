@@ -1,6 +1,5 @@
 /* The gradients of reductions and norms. */
 #include "core/grad/rules.h"
-#include "tensor/element.h"
 #include "xmem.h"
 
 /* ---- the reduced axes, with a bit for each ---- */
@@ -44,10 +43,10 @@ XStatus variance_backward(Node *node) {
 static XTensor *share_among_extremes(const Node *node, const XTensor *x, int64_t reduced) {
     XTensor *is_extreme = xm_logical_or(xm_equal(x, with_axes(node, node->saved[1], reduced)), xm_is_nan(x));
     XTensor *gradient = with_axes(node, node->gradient, reduced);
-    XDType dtype = node->gradient->dtype;
-    XDType wide = XM_VEC(XM_F64, dtype_lane_count(dtype)); /* a narrow float could not hold the count */
-    XTensor *count = xm_cast(xm_sum(is_extreme, as_kept_axes(reduced)), wide);
-    return xm_mask(xm_cast(xm_divide(xm_cast(gradient, wide), count), dtype), is_extreme, 0);
+    /* A narrow float could not hold the count. */
+    XTensor *count = xm_cast(xm_sum(is_extreme, as_kept_axes(reduced)), XM_F64);
+    return xm_mask(xm_cast(xm_divide(xm_cast(gradient, XM_F64), count), node->gradient->dtype), is_extreme,
+                   0);
 }
 
 XStatus extreme_backward(Node *node) {
