@@ -315,7 +315,8 @@ static XStatus check_source(const XTensor *source, size_t place) {
 /* A source that lies in a pack which is a source too belongs to the pack's value. */
 static XStatus add_source(XTape *tape, Source *source, const ValueTable *listed) {
     const XTensor *tensor = source->tensor;
-    for (Storage *storage = tensor->storage; storage; storage = storage->parent)
+    source->owner = tensor->storage;
+    for (Storage *storage = tensor->storage->parent; storage; storage = storage->parent)
         if (table_find(listed, storage))
             source->owner = storage;
     Value *value = table_find(&tape->table, source->owner);
@@ -329,19 +330,17 @@ static XStatus add_source(XTape *tape, Source *source, const ValueTable *listed)
     return table_set(&tape->table, source->owner, value);
 }
 
-static XStatus add_sources(XTape *tape, XTensor *const *sources) {
+static XStatus add_sources(XTape *tape, XTensor *const *sources, ValueTable *listed) {
     static Value any;
-    ValueTable listed = {0};
-    XStatus status = XM_OK;
-    for (size_t i = 0; i < tape->source_count && status == XM_OK; i++) {
-        tape->sources[i].tensor = same_view(sources[i]);
-        status =
-            tape->sources[i].tensor ? table_set(&listed, sources[i]->storage, &any) : noted_cause()->status;
+    size_t count = tape->source_count;
+    for (size_t i = 0; i < count; i++)
+        TRY(table_set(listed, sources[i]->storage, &any));
+    for (size_t i = 0; i < count; i++) {
+        if (!(tape->sources[i].tensor = same_view(sources[i])))
+            return XM_ERR_NO_MEMORY;
+        TRY(add_source(tape, &tape->sources[i], listed));
     }
-    for (size_t i = 0; i < tape->source_count && status == XM_OK; i++)
-        status = add_source(tape, &tape->sources[i], &listed);
-    free(listed.slots);
-    return status;
+    return XM_OK;
 }
 
 static void free_tape(XTape *tape) {
@@ -375,7 +374,9 @@ static XStatus begin(XTensor *const *sources, size_t count) {
     if (!tape)
         return fail_records();
     tape->source_count = count;
-    XStatus status = add_sources(tape, sources);
+    ValueTable listed = {0};
+    XStatus status = add_sources(tape, sources, &listed);
+    free(listed.slots);
     if (status != XM_OK) {
         free_tape(tape);
         return status;

@@ -255,19 +255,18 @@ static XTensor *open_detour(const Node *node, Input *input) {
     return input->place = tensor_new(node->pool, input->dtype, input->layout.rank, input->layout.dim);
 }
 
-XTensor *gradient_accumulator(Node *node, size_t index, bool *fresh) {
-    Input *input = input_of(node, index);
+XTensor *gradient_accumulator(Node *node, size_t input, bool *fresh) {
+    Input *own = input_of(node, input);
     *fresh = true;
-    return is_aliased(node, input) ? open_detour(node, input)
-                                   : (input->place = open_part(node, input, fresh));
+    return is_aliased(node, own) ? open_detour(node, own) : (own->place = open_part(node, own, fresh));
 }
 
-XTensor *gradient_target(Node *node, size_t index) {
-    Input *input = input_of(node, index);
-    const Total *total = &input->value->total;
+XTensor *gradient_target(Node *node, size_t input) {
+    Input *own = input_of(node, input);
+    const Total *total = &own->value->total;
     Total trial = *total;
-    bool fresh = !total->tensor || claim_part(&trial, &input->layout);
-    return fresh ? gradient_accumulator(node, index, &fresh) : open_detour(node, input);
+    bool fresh = !total->tensor || claim_part(&trial, &own->layout);
+    return fresh ? gradient_accumulator(node, input, &fresh) : open_detour(node, own);
 }
 
 XStatus total_take_detour(Value *value, size_t input) {

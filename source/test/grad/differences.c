@@ -47,7 +47,8 @@ static void check_slope(Function *function, XTensor *const *sources, size_t whic
     double expected = dot(gradient, direction);
     double tolerance = 2e-6 * (1 + sqrt(dot(gradient, gradient)));
     double slope = NAN;
-    for (double step = 1e-6; step > 1e-9 && !(fabs(slope - expected) <= tolerance); step /= 100) {
+    for (int tries = 0; tries < 2 && !(fabs(slope - expected) <= tolerance); tries++) {
+        double step = tries == 0 ? 1e-6 : 1e-8;
         write_values(sources[which], values, direction, step);
         double above = loss_of(function, sources, weights);
         write_values(sources[which], values, direction, -step);

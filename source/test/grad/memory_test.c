@@ -4,7 +4,7 @@
 
 SUITE("grad/memory", ON_ALL);
 
-enum { ROWS = 256, COLUMNS = 96, UNIT = ROWS * COLUMNS * sizeof(float) };
+enum { ROWS = 256, COLUMNS = 96, UNIT = sizeof(float) * ROWS * COLUMNS };
 
 static size_t units(XMemStat which) {
     return xm_pool_stat(test_pool(), which) / UNIT;

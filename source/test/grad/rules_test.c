@@ -221,33 +221,32 @@ TEST(narrow_floats_get_gradients_of_their_own_dtype) {
     }
 }
 
-#define CORNER(expression, values, slopes)                                       \
-    do {                                                                         \
-        XTensor *x = f32_tensor(XM_SHAPE(3), (float[])values);                   \
-        XTensor *gradient = NULL;                                                \
-        XTape *tape = xm_tape_begin(&x, 1);                                      \
-        CHECK_OK(xm_backward(tape, xm_sum(expression, XM_ALL_AXES), &gradient)); \
-        CHECK_CLOSE(gradient, ((Array){XM_SHAPE(3), 3, (Value[])slopes}), 1e-6); \
+#define CORNER(expression, values, slopes)                                              \
+    do {                                                                                \
+        XTensor *x = f32_tensor(XM_SHAPE(3), (float[]){OPEN values});                   \
+        XTensor *gradient = NULL;                                                       \
+        XTape *tape = xm_tape_begin(&x, 1);                                             \
+        CHECK_OK(xm_backward(tape, xm_sum(expression, XM_ALL_AXES), &gradient));        \
+        CHECK_CLOSE(gradient, ((Array){XM_SHAPE(3), 3, (Value[]){OPEN slopes}}), 1e-6); \
     } while (0)
-#define OF(...) \
-    { __VA_ARGS__ }
+#define OPEN(...) __VA_ARGS__
 
 TEST(corners_and_extremes_have_their_documented_slopes) {
-    CORNER(xm_relu(x), OF(-1, 0, 1), OF(0, 0, 1));
-    CORNER(xm_abs(x), OF(-1, 0, 1), OF(-1, 0, 1));
-    CORNER(xm_leaky_relu(x, 0.25), OF(-1, 0, 1), OF(0.25, 0.25, 1));
-    CORNER(xm_clip(x, 0, 1), OF(0, 1, 2), OF(1, 1, 0));
-    CORNER(xm_maximum(x, xm_scalar_like(x, 1)), OF(0, 1, 2), OF(0, 0.5, 1));
-    CORNER(xm_max(x, XM_ALL_AXES), OF(2, 1, 2), OF(0.5, 0, 0.5));
-    CORNER(xm_min(x, XM_ALL_AXES), OF(2, NAN, 1), OF(0, 1, 0));
-    CORNER(xm_norm(x, XM_NORM_2, 1), OF(0, 0, 0), OF(0, 0, 0));
-    CORNER(xm_power(x, xm_scalar_like(x, 0)), OF(-1, 0, 1), OF(0, 0, 0));
-    CORNER(xm_power(x, xm_scalar_like(x, 2)), OF(-1, 0, 3), OF(-2, 0, 6));
-    CORNER(xm_power(xm_scalar_like(x, 0), x), OF(0, 1, 2), OF(0, 0, 0));
-    CORNER(xm_gelu_tanh(x), OF(-1e30F, 0, 1e30F), OF(0, 0.5, 1));
-    CORNER(xm_gelu(x), OF(-1e30F, 0, INFINITY), OF(0, 0.5, 1));
-    CORNER(xm_silu(x), OF(-1e30F, 0, INFINITY), OF(0, 0.5, 1));
-    CORNER(xm_softplus(x), OF(-1e30F, 0, 1e30F), OF(0, 0.5, 1));
-    CORNER(xm_multiply(x, xm_stop_gradient(x)), OF(1, 2, 3), OF(1, 2, 3));
-    CORNER(xm_cast(xm_cast(x, XM_I32), XM_F32), OF(1, 2, 3), OF(0, 0, 0));
+    CORNER(xm_relu(x), (-1, 0, 1), (0, 0, 1));
+    CORNER(xm_abs(x), (-1, 0, 1), (-1, 0, 1));
+    CORNER(xm_leaky_relu(x, 0.25), (-1, 0, 1), (0.25, 0.25, 1));
+    CORNER(xm_clip(x, 0, 1), (0, 1, 2), (1, 1, 0));
+    CORNER(xm_maximum(x, xm_scalar_like(x, 1)), (0, 1, 2), (0, 0.5, 1));
+    CORNER(xm_max(x, XM_ALL_AXES), (2, 1, 2), (0.5, 0, 0.5));
+    CORNER(xm_min(x, XM_ALL_AXES), (2, NAN, 1), (0, 1, 0));
+    CORNER(xm_norm(x, XM_NORM_2, 1), (0, 0, 0), (0, 0, 0));
+    CORNER(xm_power(x, xm_scalar_like(x, 0)), (-1, 0, 1), (0, 0, 0));
+    CORNER(xm_power(x, xm_scalar_like(x, 2)), (-1, 0, 3), (-2, 0, 6));
+    CORNER(xm_power(xm_scalar_like(x, 0), x), (0, 1, 2), (0, 0, 0));
+    CORNER(xm_gelu_tanh(x), (-1e30F, 0, 1e30F), (0, 0.5, 1));
+    CORNER(xm_gelu(x), (-1e30F, 0, INFINITY), (0, 0.5, 1));
+    CORNER(xm_silu(x), (-1e30F, 0, INFINITY), (0, 0.5, 1));
+    CORNER(xm_softplus(x), (-1e30F, 0, 1e30F), (0, 0.5, 1));
+    CORNER(xm_multiply(x, xm_stop_gradient(x)), (1, 2, 3), (1, 2, 3));
+    CORNER(xm_cast(xm_cast(x, XM_I32), XM_F32), (1, 2, 3), (0, 0, 0));
 }

@@ -11,7 +11,7 @@ static XStatus match_spec(const Node *node, SpecKind kind, XTensor *const operan
         Layout layout = {.offset = node->gradient->offset};
         layout_broadcast(&layout, shape.rank, shape.dim);
         if (!(matched[i] = operands[i] ? operands[i] : DELIVER(tensor_view(node->gradient, &layout))))
-            return noted_cause()->status;
+            return XM_ERR_NO_MEMORY;
     }
     return spec_parse(spec, kind, node->text, matched[0], matched[1]);
 }
