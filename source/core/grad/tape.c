@@ -106,7 +106,7 @@ static void set_input(Input *input, const XTensor *tensor, Value *value, const S
     tensor_layout(tensor, &input->layout);
     if (value) {
         input->layout.offset += offset_within(tensor->storage, owner, tensor->element_bytes);
-        input->overwritten = storage_version(owner) != value->version;
+        input->overwritten = !value->refusal && storage_version(owner) != value->version;
     }
 }
 
@@ -235,9 +235,10 @@ static XStatus add_value(XTape *tape, const XTensor *result, const Operation *op
         set_input(&value->input[i], input, read, owner);
         has_complex |= is_complex(input);
     }
-    value->backward = has_complex ? NULL : operation->backward;
-    value->refusal = has_complex ? "has no gradient for complex numbers" : "has no gradient";
-    return value->backward ? save_tensors(value, operation) : XM_OK;
+    value->backward = operation->backward;
+    if (has_complex || !value->backward)
+        value->refusal = has_complex ? "has no gradient for complex numbers" : "has no gradient";
+    return value->refusal ? XM_OK : save_tensors(value, operation);
 }
 
 static bool reads_recorded(const Operation *operation) {
@@ -314,7 +315,8 @@ static XStatus check_source(const XTensor *source, size_t place) {
 /* A source that lies in a pack which is a source too belongs to the pack's value. */
 static XStatus add_source(XTape *tape, Source *source, const ValueTable *listed) {
     const XTensor *tensor = source->tensor;
-    for (Storage *storage = tensor->storage; storage; storage = storage->parent)
+    source->owner = tensor->storage;
+    for (Storage *storage = tensor->storage->parent; storage; storage = storage->parent)
         if (table_find(listed, storage))
             source->owner = storage;
     Value *value = table_find(&tape->table, source->owner);
@@ -328,19 +330,17 @@ static XStatus add_source(XTape *tape, Source *source, const ValueTable *listed)
     return table_set(&tape->table, source->owner, value);
 }
 
-static XStatus add_sources(XTape *tape, XTensor *const *sources) {
+static XStatus add_sources(XTape *tape, XTensor *const *sources, ValueTable *listed) {
     static Value any;
-    ValueTable listed = {0};
-    XStatus status = XM_OK;
-    for (size_t i = 0; i < tape->source_count && status == XM_OK; i++) {
-        tape->sources[i].tensor = same_view(sources[i]);
-        status =
-            tape->sources[i].tensor ? table_set(&listed, sources[i]->storage, &any) : noted_cause()->status;
+    size_t count = tape->source_count;
+    for (size_t i = 0; i < count; i++)
+        TRY(table_set(listed, sources[i]->storage, &any));
+    for (size_t i = 0; i < count; i++) {
+        if (!(tape->sources[i].tensor = same_view(sources[i])))
+            return XM_ERR_NO_MEMORY;
+        TRY(add_source(tape, &tape->sources[i], listed));
     }
-    for (size_t i = 0; i < tape->source_count && status == XM_OK; i++)
-        status = add_source(tape, &tape->sources[i], &listed);
-    free(listed.slots);
-    return status;
+    return XM_OK;
 }
 
 static void free_tape(XTape *tape) {
@@ -374,7 +374,9 @@ static XStatus begin(XTensor *const *sources, size_t count) {
     if (!tape)
         return fail_records();
     tape->source_count = count;
-    XStatus status = add_sources(tape, sources);
+    ValueTable listed = {0};
+    XStatus status = add_sources(tape, sources, &listed);
+    free(listed.slots);
     if (status != XM_OK) {
         free_tape(tape);
         return status;

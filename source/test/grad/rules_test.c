@@ -31,6 +31,10 @@ static XTensor *matrix_of(XTensor *values) {
     return xm_from_csr(INDICES(XM_SHAPE(4), 0, 2, 2, 5), INDICES(XM_SHAPE(5), 1, 3, 0, 1, 2), values, 4);
 }
 
+static XTensor *used_twice(XTensor *sparse, const XTensor *x) {
+    return xm_add(xm_multiply(sparse, sparse), xm_matmul(sparse, x));
+}
+
 static XTensor *many_rows(XTensor *x) {
     XTensor *sum = xm_select(x, 0, 0);
     for (int64_t row = 1; row < xm_shape(x).dim[0]; row++)
@@ -76,6 +80,8 @@ static XTensor *many_rows(XTensor *x) {
     X(max, -2, xm_max(a, XM_AXIS(1)), S(2, 3, 4))                                                         \
     X(min, -2, xm_min(a, XM_ALL_AXES), S(3, 4))                                                           \
     X(cross_entropy, -2, xm_cross_entropy(a, INDICES(XM_SHAPE(2, 2), 4, 0, 1, 1)), S(2, 2, 5))            \
+    X(softmax, -2, xm_add(xm_softmax(a, 0), xm_log_softmax(a, -1)), S(3, 4))                              \
+    X(layer_norm, -2, xm_layer_norm(xm_add(a, xm_standardize(a, 0.1)), b, c, 0.1), S(2, 4), S(4), S(4))   \
     X(matmul, -2, xm_matmul(a, b), S(3, 4), S(4, 2))                                                      \
     X(matmul_batched, -2, xm_matmul(a, b), S(2, 3, 4), S(2, 4, 2))                                        \
     X(matmul_shared_right, -2, xm_matmul(a, b), S(2, 2, 3, 4), S(4, 5))                                   \
@@ -97,6 +103,7 @@ static XTensor *many_rows(XTensor *x) {
     X(from_csr, -2, xm_matmul(matrix_of(a), b), S(5), S(4, 2))                                            \
     X(from_csr_shared, -2, xm_matmul(b, xm_transpose(matrix_of(a), 0, 1)), S(5), S(2, 2, 4))              \
     X(from_csr_mixed, -2, xm_matmul(xm_scale(matrix_of(a), 2), xm_transpose(matrix_of(a), 0, 1)), S(5))   \
+    X(from_csr_twice, -2, used_twice(matrix_of(a), b), S(5), S(4, 4))                                     \
     X(einsum, -2, xm_einsum("bij,jbk->kbi", a, b), S(2, 3, 4), S(4, 2, 2))                                \
     X(einsum_lone_labels, -2, xm_einsum("ijl,jkm->ik", a, b), S(2, 3, 2), S(3, 4, 2))                     \
     X(einsum_diagonal, -2, xm_einsum("iij,jkk", a, b), S(3, 3, 2), S(2, 2, 2))                            \
@@ -214,33 +221,32 @@ TEST(narrow_floats_get_gradients_of_their_own_dtype) {
     }
 }
 
-#define CORNER(expression, values, slopes)                                       \
-    do {                                                                         \
-        XTensor *x = f32_tensor(XM_SHAPE(3), (float[])values);                   \
-        XTensor *gradient = NULL;                                                \
-        XTape *tape = xm_tape_begin(&x, 1);                                      \
-        CHECK_OK(xm_backward(tape, xm_sum(expression, XM_ALL_AXES), &gradient)); \
-        CHECK_CLOSE(gradient, ((Array){XM_SHAPE(3), 3, (Value[])slopes}), 1e-6); \
+#define CORNER(expression, values, slopes)                                              \
+    do {                                                                                \
+        XTensor *x = f32_tensor(XM_SHAPE(3), (float[]){OPEN values});                   \
+        XTensor *gradient = NULL;                                                       \
+        XTape *tape = xm_tape_begin(&x, 1);                                             \
+        CHECK_OK(xm_backward(tape, xm_sum(expression, XM_ALL_AXES), &gradient));        \
+        CHECK_CLOSE(gradient, ((Array){XM_SHAPE(3), 3, (Value[]){OPEN slopes}}), 1e-6); \
     } while (0)
-#define OF(...) \
-    { __VA_ARGS__ }
+#define OPEN(...) __VA_ARGS__
 
 TEST(corners_and_extremes_have_their_documented_slopes) {
-    CORNER(xm_relu(x), OF(-1, 0, 1), OF(0, 0, 1));
-    CORNER(xm_abs(x), OF(-1, 0, 1), OF(-1, 0, 1));
-    CORNER(xm_leaky_relu(x, 0.25), OF(-1, 0, 1), OF(0.25, 0.25, 1));
-    CORNER(xm_clip(x, 0, 1), OF(0, 1, 2), OF(1, 1, 0));
-    CORNER(xm_maximum(x, xm_scalar_like(x, 1)), OF(0, 1, 2), OF(0, 0.5, 1));
-    CORNER(xm_max(x, XM_ALL_AXES), OF(2, 1, 2), OF(0.5, 0, 0.5));
-    CORNER(xm_min(x, XM_ALL_AXES), OF(2, NAN, 1), OF(0, 1, 0));
-    CORNER(xm_norm(x, XM_NORM_2, 1), OF(0, 0, 0), OF(0, 0, 0));
-    CORNER(xm_power(x, xm_scalar_like(x, 0)), OF(-1, 0, 1), OF(0, 0, 0));
-    CORNER(xm_power(x, xm_scalar_like(x, 2)), OF(-1, 0, 3), OF(-2, 0, 6));
-    CORNER(xm_power(xm_scalar_like(x, 0), x), OF(0, 1, 2), OF(0, 0, 0));
-    CORNER(xm_gelu_tanh(x), OF(-1e30F, 0, 1e30F), OF(0, 0.5, 1));
-    CORNER(xm_gelu(x), OF(-1e30F, 0, INFINITY), OF(0, 0.5, 1));
-    CORNER(xm_silu(x), OF(-1e30F, 0, INFINITY), OF(0, 0.5, 1));
-    CORNER(xm_softplus(x), OF(-1e30F, 0, 1e30F), OF(0, 0.5, 1));
-    CORNER(xm_multiply(x, xm_stop_gradient(x)), OF(1, 2, 3), OF(1, 2, 3));
-    CORNER(xm_cast(xm_cast(x, XM_I32), XM_F32), OF(1, 2, 3), OF(0, 0, 0));
+    CORNER(xm_relu(x), (-1, 0, 1), (0, 0, 1));
+    CORNER(xm_abs(x), (-1, 0, 1), (-1, 0, 1));
+    CORNER(xm_leaky_relu(x, 0.25), (-1, 0, 1), (0.25, 0.25, 1));
+    CORNER(xm_clip(x, 0, 1), (0, 1, 2), (1, 1, 0));
+    CORNER(xm_maximum(x, xm_scalar_like(x, 1)), (0, 1, 2), (0, 0.5, 1));
+    CORNER(xm_max(x, XM_ALL_AXES), (2, 1, 2), (0.5, 0, 0.5));
+    CORNER(xm_min(x, XM_ALL_AXES), (2, NAN, 1), (0, 1, 0));
+    CORNER(xm_norm(x, XM_NORM_2, 1), (0, 0, 0), (0, 0, 0));
+    CORNER(xm_power(x, xm_scalar_like(x, 0)), (-1, 0, 1), (0, 0, 0));
+    CORNER(xm_power(x, xm_scalar_like(x, 2)), (-1, 0, 3), (-2, 0, 6));
+    CORNER(xm_power(xm_scalar_like(x, 0), x), (0, 1, 2), (0, 0, 0));
+    CORNER(xm_gelu_tanh(x), (-1e30F, 0, 1e30F), (0, 0.5, 1));
+    CORNER(xm_gelu(x), (-1e30F, 0, INFINITY), (0, 0.5, 1));
+    CORNER(xm_silu(x), (-1e30F, 0, INFINITY), (0, 0.5, 1));
+    CORNER(xm_softplus(x), (-1e30F, 0, 1e30F), (0, 0.5, 1));
+    CORNER(xm_multiply(x, xm_stop_gradient(x)), (1, 2, 3), (1, 2, 3));
+    CORNER(xm_cast(xm_cast(x, XM_I32), XM_F32), (1, 2, 3), (0, 0, 0));
 }
