@@ -1,1 +1,0 @@
-for f in source/test/main.c source/test/harness/*.c source/test/support/*.c source/test/sim/{backend,machine,memory,queue,sim_kernels}.c source/test/core/{reference,attention_test}.c source/test/fault/{scene,sweep_test,attention_calls}.c; do echo -n "$1/$f.o "; done
