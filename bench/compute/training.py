@@ -1,15 +1,16 @@
-"""Optimizers, fused layers and gradients on a GPU, beside PyTorch's fastest eager forms, mostly at the sizes
+"""Optimizers, fused layers and gradients, beside PyTorch's fastest eager forms, mostly at the sizes
 of GPT-2 (124M parameters, 4,096 tokens, TF32)."""
 
 import argparse
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-from race import MIB, Race, check, has_torch_gpu, median_seconds, wrap
-from xmem_ctypes import Tensor, call, library, make, to_c
+import race
+from race import MIB, has_torch_gpu, median_seconds
+from xmem_ctypes import CPU, Tensor, call, library, make, to_c
 
 TOKENS, WIDTH, CLASSES = 4096, 768, 50257
 EPSILON = 1e-5
@@ -34,14 +35,14 @@ class Sgd(ctypes.Structure):
     )
 
 
+def wrap(array: Array) -> Tensor:
+    return race.wrap(array if array.is_cuda else array.numpy())
+
+
 def scoped(work: Callable[[], object]) -> None:
     scope = library.xm_scope_begin()
     work()
     library.xm_scope_end(Tensor(scope))
-
-
-def seconds(work: Callable[[], object]) -> float:
-    return median_seconds(partial(scoped, work), partial(library.xm_sync, 0), 10)
 
 
 def our_gradients(layer: Callable[..., Tensor], sources: list[Tensor], given: Tensor) -> list[Tensor]:
@@ -54,27 +55,36 @@ def our_gradients(layer: Callable[..., Tensor], sources: list[Tensor], given: Te
 
 
 class Bench:
-    def __init__(self) -> None:
+    def __init__(self, dev_id: int) -> None:
         import torch  # noqa: PLC0415
 
         self.torch = torch
+        self.dev_id = dev_id
         self.functional = torch.nn.functional
         torch.backends.cuda.matmul.allow_tf32 = True
         library.xm_allow_tf32(1)
         block = self.random(64 * MIB)
-        self.copy_speed = 2 * block.nbytes / seconds(block.clone)
+        self.copy_speed = 2 * block.nbytes / self.seconds(partial(torch.empty_like(block).copy_, block))
+
+    @cached_property
+    def product_speed(self) -> float:
         square = self.random(8192, 8192)
-        self.product_speed = 2 * 8192**3 / seconds(lambda: square @ square.T)
+        return 2 * 8192**3 / self.seconds(lambda: square @ square.T)
+
+    def seconds(self, work: Callable[[], object]) -> float:
+        calls = 1 if self.dev_id == CPU else 10
+        return median_seconds(partial(scoped, work), partial(library.xm_sync, self.dev_id), calls)
 
     def random(self, *shape: int, dtype: str = "float32") -> Array:
-        return self.torch.randn(shape, dtype=getattr(self.torch, dtype), device="cuda")
+        device = "cpu" if self.dev_id == CPU else "cuda"
+        return self.torch.randn(shape, dtype=getattr(self.torch, dtype), device=device)
 
-    def agree(self, name: str, ours: Tensor, theirs: Array) -> None:
-        """As far as TF32 or 16 bits allow."""
+    def agree(self, name: str, ours: Tensor, theirs: Array, tolerance: float = 2e-3) -> None:
+        """By default, as far as TF32 or 16 bits allow."""
         actual = self.torch.empty_like(theirs)
         call("xm_assign", wrap(actual), ours)
         error = (actual.float() - theirs.float()).norm() / theirs.float().norm()
-        if not error < max(2e-3, 2 * self.torch.finfo(theirs.dtype).eps):
+        if not error < max(tolerance, 2 * self.torch.finfo(theirs.dtype).eps):
             sys.exit(f"{name}: xmem and PyTorch differ by {error:.1e}")
 
     def row(self, name: str, ours: float, theirs: float, floor: float) -> None:
@@ -95,7 +105,7 @@ class Bench:
         def zeros() -> object:
             return to_c(copies([torch.zeros_like(weight) for weight in weights]))
 
-        def race(
+        def compare(
             name: str, ours: Callable[[], object], peers: Sequence[Callable[[], object]], passes: int
         ) -> None:
             """The first peer takes one step beside ours, and the faster one counts."""
@@ -104,8 +114,8 @@ class Bench:
             ours()
             peers[0]()
             for mine, theirs in ((our_weights[-1], weights[-1]), (our_slopes[0], gradients[0])):
-                check(Race(name, name, (), peers[0]), mine, theirs)
-            self.row(f"{name}, {label}", seconds(ours), min(map(seconds, peers)), passes * one_pass)
+                self.agree(name, mine, theirs, 1e-3)
+            self.row(f"{name}, {label}", self.seconds(ours), min(map(self.seconds, peers)), passes * one_pass)
 
         def forms(kind: Callable[..., Any], **settings: float) -> list[Callable[[], object]]:
             return [kind(weights, **settings, **{form: True}).step for form in ("fused", "foreach")]
@@ -115,13 +125,15 @@ class Bench:
         adamw = partial(
             call, "xm_adamw", *lists, zeros(), zeros(), count, 1, AdamW(0.1, 0.9, 0.999, 1e-8, 0.01)
         )
-        race("AdamW", adamw, forms(torch.optim.AdamW, lr=0.1), 7)
-        race("SGD", partial(call, "xm_sgd", *lists, None, count, Sgd(0.1)), forms(torch.optim.SGD, lr=0.1), 3)
+        compare("AdamW", adamw, forms(torch.optim.AdamW, lr=0.1), 7)
+        compare(
+            "SGD", partial(call, "xm_sgd", *lists, None, count, Sgd(0.1)), forms(torch.optim.SGD, lr=0.1), 3
+        )
         momentum = partial(call, "xm_sgd", *lists, zeros(), count, Sgd(0.1, 0.9))
-        race("SGD with momentum", momentum, forms(torch.optim.SGD, lr=0.1, momentum=0.9), 5)
+        compare("SGD with momentum", momentum, forms(torch.optim.SGD, lr=0.1, momentum=0.9), 5)
         # Each call halves the limit, so that each has to scale.
         limits = [(0.5**turn * 1e3 for turn in range(1000)) for _ in range(2)]
-        race(
+        compare(
             "Clipping",
             lambda: make("xm_clip_norm", lists[1], count, next(limits[0])),
             [lambda: torch.nn.utils.clip_grad_norm_(weights, next(limits[1]), foreach=True)],
@@ -153,15 +165,15 @@ class Bench:
             our_gradients(ours, sources, our_given), their_gradients(theirs, leaves), strict=True
         ):
             self.agree(name, *pair)
-        forward = seconds(partial(ours, *sources)), seconds(partial(theirs, *inputs))
+        forward = self.seconds(partial(ours, *sources)), self.seconds(partial(theirs, *inputs))
         if floors[0]:
             self.row(name, *forward, floors[0])
-        our_rest = seconds(partial(our_gradients, lambda x: x, [wrap(result)], our_given))
-        their_rest = seconds(partial(their_gradients, lambda x: x, [result.detach().requires_grad_()]))
+        our_rest = self.seconds(partial(our_gradients, lambda x: x, [wrap(result)], our_given))
+        their_rest = self.seconds(partial(their_gradients, lambda x: x, [result.detach().requires_grad_()]))
         self.row(
             f"Gradients of {name}",
-            seconds(partial(our_gradients, ours, sources, our_given)) - forward[0] - our_rest,
-            seconds(partial(their_gradients, theirs, leaves)) - forward[1] - their_rest,
+            self.seconds(partial(our_gradients, ours, sources, our_given)) - forward[0] - our_rest,
+            self.seconds(partial(their_gradients, theirs, leaves)) - forward[1] - their_rest,
             floors[1],
         )
 
@@ -218,19 +230,30 @@ ROWS = [
 ]
 
 
+def begin_table(title: str, bench: Bench) -> None:
+    """With the optimizers' rows."""
+    print(f"## {title}\n\nMicroseconds. The floor is the time of the bytes at the speed of ", end="")
+    print(f"PyTorch's plain copy, {bench.copy_speed / 1e9:,.0f} GB/s", end="")
+    if bench.dev_id != CPU:
+        print(
+            f", or of the products at that of its 8,192³ one, {bench.product_speed / 1e12:,.0f} TFLOP/s",
+            end="",
+        )
+    print(
+        ".\n\n| Case | xmem | PyTorch | Floor | Share of floor | Times PyTorch |\n|---|--:|--:|--:|--:|--:|"
+    )
+    scoped(partial(bench.optimizers, "GPT-2's 148 tensors", GPT2))
+    scoped(partial(bench.optimizers, "1,000 tensors of 4,096", [(4096,)] * 1000))
+
+
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     if not has_torch_gpu():
         return
-    bench = Bench()
-    print(
-        "## Training on the GPU\n\nMicroseconds. The floor is the time of the bytes at the speed of ", end=""
-    )
-    print(f"PyTorch's plain copy, {bench.copy_speed / 1e9:,.0f} GB/s, or of the products at that of ", end="")
-    print(f"its 8,192³ one, {bench.product_speed / 1e12:,.0f} TFLOP/s.\n")
-    print("| Case | xmem | PyTorch | Floor | Share of floor | Times PyTorch |\n|---|--:|--:|--:|--:|--:|")
-    scoped(partial(bench.optimizers, "GPT-2's 148 tensors", GPT2))
-    scoped(partial(bench.optimizers, "1,000 tensors of 4,096", [(4096,)] * 1000))
+    begin_table("Optimizers on the host", Bench(CPU))
+    print()
+    bench = Bench(0)
+    begin_table("Training on the GPU", bench)
     scoped(bench.linear_cross_entropy)
     for k, n in ((WIDTH, 4 * WIDTH), (4 * WIDTH, WIDTH)):
         scoped(partial(bench.linear, 4 * TOKENS, k, n))
