@@ -283,7 +283,7 @@ TEST(long_lists_are_copied_saved_loaded_and_mirrored) {
     List copies = parts_in(pool, COUNT);
     CHECK_OK(xm_copy_many(copies.tensors, list.tensors, COUNT));
 
-    char texts[COUNT][8];
+    char texts[COUNT][12];
     const char *names[COUNT];
     for (int i = 0; i < COUNT; i++) {
         (void)snprintf(texts[i], sizeof texts[i], "%d", i);
