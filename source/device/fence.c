@@ -18,7 +18,7 @@ void fence_add_other(Fence *fence, Stamp stamp) {
 }
 
 XStatus fence_wait(XStream *stream, const Fence *fence) {
-    for (int i = 0; i < FENCE_STAMPS; i++)
+    for (int i = 0; i < FENCE_STAMPS && fence->stamps[i]; i++)
         TRY(stream_wait(stream, fence->stamps[i]));
     for (size_t number = fence->crowd ? stream_count() : 0; number > 0; number--)
         if (fence->crowd >> number % 64 & 1)
@@ -27,13 +27,17 @@ XStatus fence_wait(XStream *stream, const Fence *fence) {
 }
 
 bool fence_is_behind(const XStream *stream, const Fence *fence) {
-    return !fence->crowd && stream_is_behind(stream, fence->stamps[0]) &&
-           stream_is_behind(stream, fence->stamps[1]);
+    bool behind = fence->crowd == 0;
+    for (int i = 0; i < FENCE_STAMPS; i++)
+        behind = behind && stream_is_behind(stream, fence->stamps[i]);
+    return behind;
 }
 
 bool fence_blocks_thread(const XStream *stream, const Fence *fence) {
-    return !stream || stream_blocks_on(stream, fence->stamps[0]) ||
-           stream_blocks_on(stream, fence->stamps[1]);
+    bool blocks = !stream;
+    for (int i = 0; i < FENCE_STAMPS; i++)
+        blocks = blocks || stream_blocks_on(stream, fence->stamps[i]);
+    return blocks;
 }
 
 bool fence_outlast(XStream *stream, const Fence *fence) {

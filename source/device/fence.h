@@ -4,15 +4,16 @@
 
 #include "device/stream.h"
 
-enum { FENCE_STAMPS = 2 };
+/* Enough for the computation and a copy in each direction. */
+enum { FENCE_STAMPS = 3 };
 
 typedef struct {
-    Stamp stamps[FENCE_STAMPS];
+    Stamp stamps[FENCE_STAMPS]; /* those that are 0 come last */
     uint64_t crowd; /* streams that found no room, by number modulo 64; all of their work is waited for */
 } Fence;
 
 static inline bool fence_is_empty(const Fence *fence) {
-    return (fence->stamps[0] | fence->stamps[1] | fence->crowd) == 0;
+    return (fence->stamps[0] | fence->crowd) == 0;
 }
 
 void fence_add_other(Fence *fence, Stamp stamp);
@@ -20,14 +21,14 @@ void fence_add_other(Fence *fence, Stamp stamp);
 static inline void fence_add(Fence *fence, Stamp stamp) {
     if (stamp == 0 || stamp == fence->stamps[0])
         return;
-    if ((fence->stamps[0] | fence->stamps[1]) == 0)
+    if (fence->stamps[0] == 0)
         fence->stamps[0] = stamp;
     else
         fence_add_other(fence, stamp);
 }
 
 static inline void fence_join(Fence *fence, const Fence *other) {
-    for (int i = 0; i < FENCE_STAMPS; i++)
+    for (int i = 0; i < FENCE_STAMPS && other->stamps[i]; i++)
         fence_add(fence, other->stamps[i]);
     fence->crowd |= other->crowd;
 }

@@ -49,7 +49,7 @@ static XStatus wait_for_movers(XMem *pool, XStream *stream) {
                 fence_add(&pending, block->tag);
     latch_unlock(&pool->lock);
     owners->unlock();
-    XStatus status = fence_wait(stream, &pending);
+    XStatus status = pool_wait(pool, stream, &pending);
     latch_lock(&pool->lock);
     return status;
 }
@@ -206,9 +206,11 @@ static void find_window(XMem *pool, Block *chain, size_t size, Window *best) {
     }
 }
 
-/* How many bytes can be moved in the time that it takes to remap one. */
-static size_t cost_of_remapping(const XMem *pool) {
-    return device_is_host(pool->traits.device) ? 2 : 50;
+/* The bytes that can be moved in the time that it takes to remap the request's pages. A pool that spills
+ * would evict instead, which costs as much a byte, and may hit a tensor far larger than the request. */
+static size_t most_worth_moving(const XMem *pool, size_t size) {
+    size_t least = pool->traits.spill ? max_size(pool->limit / 128, pool->pages.page) : pool->pages.page;
+    return (device_is_host(pool->traits.device) ? 2 : 50) * max_size(size, least);
 }
 
 XStatus compact_for(XMem *pool, size_t size, bool promptly) {
@@ -216,9 +218,7 @@ XStatus compact_for(XMem *pool, size_t size, bool promptly) {
         return XM_OK;
     XStream *stream = stream_current(pool->traits.device);
     TRY(begin(pool, stream, promptly));
-    Window best = {.moved_bytes = pool->pages.base
-                                      ? cost_of_remapping(pool) * max_size(size, pool->pages.page)
-                                      : SIZE_MAX};
+    Window best = {.moved_bytes = pool->pages.base ? most_worth_moving(pool, size) : SIZE_MAX};
     for (uint32_t range = 0; range < (pool->pages.base ? MAIN_RANGE + 1 : pool->range_count); range++)
         find_window(pool, pool->ranges[range].first, size, &best);
     XStatus status = XM_OK;

@@ -2,6 +2,7 @@
  * bus, and evicting data whose copy is under way holds the computation up. So searching and evicting take
  * turns, each dearer than the last, and every eviction starts the round again. */
 #include "base/clock.h"
+#include "device/stopwatch.h"
 #include "mem/pool_record.h"
 
 static const Spiller *spiller;
@@ -23,13 +24,24 @@ XStatus evicting_begin(XMem *pool) {
 
 void evicting_end(XMem *pool) {
     if (pool->traits.spill) {
+        stopwatch_forget(&pool->stall_nanoseconds);
         spiller->end(pool->traits.spill);
         pool->options.spill_to->spilling_pools--;
     }
 }
 
 size_t evicting_counter(const XMem *pool, XMemStat which) {
-    return pool->traits.spill ? spiller->counter(pool->traits.spill, which) : 0;
+    if (!pool->traits.spill)
+        return 0;
+    if (which != XM_STALL_NANOSECONDS)
+        return spiller->counter(pool->traits.spill, which);
+    stopwatch_collect();
+    return pool->stall_nanoseconds;
+}
+
+XStatus pool_wait(XMem *pool, XStream *stream, const Fence *fence) {
+    return pool->traits.spill ? stopwatch_wait(&pool->stall_nanoseconds, stream, fence)
+                              : fence_wait(stream, fence);
 }
 
 static XStatus evict(XMem *pool, Eviction whom) {

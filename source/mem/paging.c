@@ -111,3 +111,23 @@ XStatus paging_take(XMem *pool, Heap *heap, size_t size, bool remap, Block **tak
         heap_give(heap, block);
     return status;
 }
+
+static size_t solid_bytes(const XMem *pool, const Block *block) {
+    return min_size(block->size, pool->pages.solid_end - min_size(pool->pages.solid_end, block->offset));
+}
+
+bool paging_take_highest(XMem *pool, size_t size, Block **taken) {
+    Heap *heap = &pool->heap;
+    Block *best = NULL;
+    for (Block *block = NULL; (block = heap_next_free(heap, block)) && block->size >= size / 2;)
+        if (solid_bytes(pool, block) >= size && (!best || block->offset > best->offset))
+            best = block;
+    if (!best || !heap_stock(heap, 2))
+        return false;
+    size_t below = solid_bytes(pool, best) - size;
+    heap_take(heap, best, below + size);
+    *taken = below > 0 ? heap_split(heap, best, below) : best;
+    if (below > 0)
+        heap_give(heap, best);
+    return true;
+}

@@ -52,6 +52,9 @@ XStatus place_with(XMem *pool, const Request *request, size_t size, Effort effor
     size += pool->guard_bytes;
     if (pool->pending.oldest)
         pending_reclaim_oldest(pool);
+    /* Data on its way cannot be compacted, so it keeps together, apart from what the computation takes. */
+    if (request->ahead && paging_take_highest(pool, size, block))
+        return XM_OK;
     if ((request->beside && room_take_beside(pool, size, block)) ||
         take_cached(pool, &pool->heap, size, block))
         return XM_OK;

@@ -38,6 +38,7 @@ struct XMem {
     Latch lock;                 /* guards the rest */
     atomic_uint result_threads; /* that have named it for their results */
     atomic_uint spilling_pools; /* that spill to it */
+    _Atomic uint64_t stall_nanoseconds;
     size_t live_bytes, live_blocks, reserved_bytes, peak_live_bytes, peak_reserved_bytes, system_calls;
     size_t empty_blocks; /* the NULL blocks of tensors that have no elements, or are spilled */
     struct {
@@ -201,6 +202,9 @@ XStatus paging_map(XMem *pool, size_t offset, size_t size);
 
 /* Takes a block that needs new pages. At the limit, `remap` lets it give idle pages back for them. */
 XStatus paging_take(XMem *pool, Heap *heap, size_t size, bool remap, Block **taken);
+
+/* Takes the highest room among the pages that are mapped without a gap, if there is any. */
+bool paging_take_highest(XMem *pool, size_t size, Block **taken);
 
 /* Gives idle pages back until it has `wanted` bytes. */
 void paging_shed(XMem *pool, size_t wanted);

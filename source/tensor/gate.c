@@ -74,8 +74,8 @@ static XStatus make_ready(Use *uses, size_t count) {
 }
 
 /* Returns a pool whose copies may delay the uses, or NULL. */
-static const XMem *note_uses(const Use *uses, size_t count) {
-    const XMem *delaying = NULL;
+static XMem *note_uses(const Use *uses, size_t count) {
+    XMem *delaying = NULL;
     uint64_t mark = ledger_new_marks(1);
     for (const Use *use = uses; use < uses + count; use++)
         if (use->hold.buffer->residence && spill_note_use(use->hold.buffer, use->access, mark))
@@ -93,11 +93,11 @@ XStatus gate_enter(Use *uses, size_t count, XStream *stream) {
         gate_hold(&uses[i], &earlier);
         spills |= uses[i].hold.buffer->residence != NULL;
     }
-    const XMem *delaying = spills ? note_uses(uses, count) : NULL;
+    XMem *delaying = spills ? note_uses(uses, count) : NULL;
     ledger_unlock();
     TRY(status);
 
-    status = delaying ? spill_wait(delaying, stream, &earlier) : fence_wait(stream, &earlier);
+    status = delaying ? pool_wait(delaying, stream, &earlier) : fence_wait(stream, &earlier);
     if (status != XM_OK)
         gate_back_out(uses, count);
     return status;

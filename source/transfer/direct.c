@@ -5,6 +5,24 @@
 static const size_t WORTH_A_DMA_OVER_BUS = 2 * MIB;
 static const size_t WORTH_A_DMA_ON_GPU = 64 * MIB;
 
+/* The last DMA that has been queued beside the computation, to each GPU and from it. */
+static _Atomic Stamp backlogs[MAX_DEVICES][2];
+
+static _Atomic Stamp *backlog_of(const Transfer *transfer) {
+    return &backlogs[device_index(transfer_device(transfer->to, transfer->from))]
+                    [device_is_host(transfer->to.device)];
+}
+
+void note_backlog(const Transfer *transfer, Stamp done) {
+    *backlog_of(transfer) = done;
+}
+
+/* A GPU's engine makes the DMAs of all streams in the order of their queuing, which a kernel gets past. */
+static bool engine_is_taken(const Transfer *transfer, const XStream *stream) {
+    Stamp backlog = *backlog_of(transfer);
+    return !stream_is_behind(stream, backlog) && !stamp_poll(backlog);
+}
+
 static XStatus copy_one(const Transfer *transfer, Queue queue, Piece piece, size_t *transfers) {
     ++*transfers;
     return queue.device->backend->copy(queue, transfer->to.device, transfer->from.device, piece);
@@ -32,6 +50,9 @@ XStatus copy_directly(Transfer *transfer, XStream *stream, size_t *transfers) {
         return fail(XM_ERR_UNSUPPORTED, "%s cannot reach %s", device_name(to).text, device_name(from).text);
     if (over_bus ? !queue.device->reaches_pinned : to != from)
         return copy_each(transfer, stream, transfers);
+
+    if (over_bus && engine_is_taken(transfer, stream))
+        return queue.device->backend->gather(queue, transfer->pieces, transfer->count, true, transfers);
 
     size_t small = 0;
     for (size_t i = 0; i < transfer->count; i++) {

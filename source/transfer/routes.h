@@ -13,6 +13,9 @@ XStatus copy_unstaged(const Transfer *transfer, XStream *stream, size_t *transfe
 /* Pinned memory or a GPU on both sides: a DMA for each large piece, and one kernel for the others. */
 XStatus copy_directly(Transfer *transfer, XStream *stream, size_t *transfers);
 
+/* Tells it of such a transfer beside the computation, which other streams should not have to wait for. */
+void note_backlog(const Transfer *transfer, Stamp done);
+
 /* Pageable memory and a GPU, through the staging slots. A small transfer is the calling thread's alone, on
  * the stream. A large one is the workers', on streams of their own that start behind `after`; `stream`, which
  * may be NULL, then waits for them. */

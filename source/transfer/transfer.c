@@ -101,5 +101,7 @@ XStatus transfer_beside(Transfer *transfer, const Fence *after, Stamp *done) {
         return send_errand(transfer, side, stream, done);
     XStatus status = transfer_run(transfer, stream);
     *done = stream_mark(stream);
+    if (stream && device_is_host(transfer->to.device) != device_is_host(transfer->from.device))
+        note_backlog(transfer, *done);
     return status;
 }

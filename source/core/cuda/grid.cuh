@@ -9,9 +9,20 @@ constexpr unsigned WHOLE_WARP = 0xffffffffU;
 constexpr int BLOCK = 256;
 constexpr int64_t MOST_BLOCKS = 1 << 16; /* kernels loop over whatever is left */
 
-/* Kernels take the descriptor by value, and read it where the launch put it. */
-#define CALL_PARAMETER const __grid_constant__ KernelCall call
-static_assert(sizeof(KernelCall) < 32000, "since CUDA 12.1 a launch takes 32,764 bytes of arguments");
+/* Kernels take the descriptor by value, and read it where the launch put it. Each of its bytes slows the
+ * launch, so it is cut off after the operands that they may use. */
+template <size_t OPERANDS> struct ShortCall {
+    alignas(KernelCall) char bytes[offsetof(KernelCall, operand) + OPERANDS * sizeof(Operand)];
+
+    ShortCall(const KernelCall &call) {
+        memcpy(bytes, &call, sizeof bytes);
+    }
+    __device__ operator const KernelCall &() const {
+        return *reinterpret_cast<const KernelCall *>(bytes);
+    }
+};
+#define CALL_PARAMETER_OF(operands) const __grid_constant__ ShortCall<operands> descriptor
+#define CALL_PARAMETER CALL_PARAMETER_OF(4)
 
 template <typename T> struct Exactly { using Type = T; };
 

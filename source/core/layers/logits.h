@@ -15,7 +15,8 @@ enum {
     ROW_LABELS,
     LOG_TOTALS, /* f64; NaN where the label is no class */
     LOSSES,     /* or their gradient */
-    PICKED      /* f64: the label's logit, for the survey alone */
+    PICKED,     /* f64: the label's logit, for the survey alone */
+    LOGITS_OPERANDS
 };
 
 enum { FIRST_ROW, FIRST_CLASS, CLASS_COUNT };

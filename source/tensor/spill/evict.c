@@ -75,7 +75,7 @@ static XStatus vacate(Spill *spill, const Party *party, XStream *stream) {
         versions[i] = buffer->version;
     }
     ledger_unlock();
-    XStatus status = spill_wait(spill->pool, stream, &pending);
+    XStatus status = pool_wait(spill->pool, stream, &pending);
     ledger_lock();
     TRY(status);
 

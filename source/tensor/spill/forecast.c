@@ -153,7 +153,7 @@ static size_t find_budget(const Spill *spill, size_t live_bytes) {
     size_t movable =
         movable_bytes(&spill->staying) + movable_bytes(&spill->due) + movable_bytes(&spill->leaving);
     size_t limit = pool_limit(spill->pool);
-    return limit - min_size(limit, limit / 128 + live_bytes - min_size(live_bytes, movable));
+    return limit - min_size(limit, limit / 256 + live_bytes - min_size(live_bytes, movable));
 }
 
 static bool same_visit(const Visit *a, const Visit *b) {

@@ -43,7 +43,6 @@ struct Spill {
     History history;
     Forecast forecast;
     size_t away_bytes, out_bytes, in_bytes, misses;
-    _Atomic uint64_t stall_nanoseconds;
 };
 
 static inline Spill *spill_of(const Residence *residence) {

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "base/records.h"
-#include "device/stopwatch.h"
 #include "tensor/spill/record.h"
 
 /* ---- residences ---- */
@@ -123,17 +122,12 @@ static Spill *begin(XMem *pool) {
 }
 
 static void end(Spill *spill) {
-    stopwatch_forget(&spill->stall_nanoseconds);
     history_free(&spill->history);
     forecast_free(&spill->forecast);
     free(spill);
 }
 
 static size_t read_counter(Spill *spill, XMemStat which) {
-    if (which == XM_STALL_NANOSECONDS) {
-        stopwatch_collect();
-        return spill->stall_nanoseconds;
-    }
     ledger_lock();
     size_t value = which == XM_SPILLED_BYTES     ? spill->away_bytes
                    : which == XM_SPILL_OUT_BYTES ? spill->out_bytes

@@ -18,7 +18,7 @@ typedef struct {
     uint32_t visit; /* that it follows */
     int64_t bytes;
     uint64_t merit;
-    size_t due; /* the end of the absence, counted from the busiest moment */
+    size_t due; /* the end of the absence, in the pass that follows the busiest moment of the next */
 } Gap;
 
 typedef struct {
@@ -26,7 +26,7 @@ typedef struct {
     size_t count;
     size_t moments;
     int64_t budget;
-    uint64_t *clock; /* at the start of each moment of two passes, and at their end */
+    uint64_t *clock; /* at the start of each moment of a pass, and at its end */
     Load load;
     size_t busiest;
     Gap *gaps;
@@ -36,22 +36,29 @@ typedef struct {
 static void set_clock(Planner *planner) {
     uint64_t *clock = planner->clock;
     for (const Visit *visit = planner->visits; visit < planner->visits + planner->count; visit++)
-        clock[visit->moment + 1] = clock[planner->moments + visit->moment + 1] += visit->bytes;
-    for (size_t moment = 0; moment < 2 * planner->moments; moment++)
+        clock[visit->moment + 1] += visit->bytes;
+    for (size_t moment = 0; moment < planner->moments; moment++)
         clock[moment + 1] += clock[moment];
 }
 
-/* The first moment that starts at this time or later. */
+/* When a moment of this pass or a later one starts. */
+static uint64_t time_of(const Planner *planner, size_t moment) {
+    size_t moments = planner->moments;
+    return moment / moments * planner->clock[moments] + planner->clock[moment % moments];
+}
+
+/* The moment that is under way at a time. */
 static size_t moment_at(const Planner *planner, uint64_t time) {
+    uint64_t period = planner->clock[planner->moments];
     size_t low = 0;
-    for (size_t high = 2 * planner->moments; low < high;) {
-        size_t middle = (low + high) / 2;
-        if (planner->clock[middle] < time)
-            low = middle + 1;
+    for (size_t high = planner->moments - 1; low < high;) {
+        size_t middle = (low + high + 1) / 2;
+        if (planner->clock[middle] <= time % period)
+            low = middle;
         else
-            high = middle;
+            high = middle - 1;
     }
-    return low;
+    return time / period * planner->moments + low;
 }
 
 static size_t moment_of_next(const Planner *planner, size_t index) {
@@ -66,11 +73,10 @@ static Stretch absence_after(const Planner *planner, size_t index) {
     uint64_t copy_time = TICKS_A_BYTE * (uint64_t)visit->bytes;
     Stretch absence = {visit->moment + 1U, moment_of_next(planner, index)};
     if (visit->changes)
-        absence.begin = moment_at(planner, planner->clock[absence.begin] + copy_time);
-    if (visit->next != NO_VISIT && planner->clock[absence.end] <= copy_time)
-        absence.end = 0;
-    else if (visit->next != NO_VISIT)
-        absence.end = moment_at(planner, planner->clock[absence.end] - copy_time + 1) - 1;
+        absence.begin = moment_at(planner, time_of(planner, absence.begin) + copy_time) + 1;
+    uint64_t needed = time_of(planner, absence.end);
+    if (visit->next != NO_VISIT)
+        absence.end = moment_at(planner, needed - min_size(needed, copy_time));
     return absence;
 }
 
@@ -78,7 +84,7 @@ static Stretch absence_after(const Planner *planner, size_t index) {
  * whole pass, so that the bus has work all through it. */
 static uint64_t merit_of(const Planner *planner, const Gap *gap) {
     const uint64_t golden_ratio = 0x9e3779b9;
-    uint64_t length = planner->clock[gap->absence.end] - planner->clock[gap->absence.begin];
+    uint64_t length = time_of(planner, gap->absence.end) - time_of(planner, gap->absence.begin);
     uint64_t sixteenths = length / (planner->clock[planner->moments] / 16 + 1);
     bool is_crumb = gap->bytes < planner->budget / 8192;
     return (uint64_t)!is_crumb << 48 | sixteenths << 32 | (uint32_t)(planner->gap_count * golden_ratio);
@@ -97,6 +103,10 @@ static void list_gaps(Planner *planner) {
     int64_t peak = load_peak(&planner->load, (Stretch){0, planner->moments});
     while (load_peak(&planner->load, (Stretch){planner->busiest, planner->busiest + 1}) < peak)
         planner->busiest++;
+    /* The more traffic, the more gaps between the blocks, and the less a few more bytes count. */
+    if (peak > planner->budget)
+        planner->budget -=
+            (int64_t)min_size((size_t)(peak - planner->budget) / 64, (size_t)planner->budget / 16);
 }
 
 static int by_falling_merit(const void *a, const void *b) {
@@ -130,13 +140,14 @@ static void choose_gaps(Planner *planner) {
     planner->gap_count = chosen;
 }
 
-/* By how many moments the absence can be cut short, if at most by `most`. */
+/* By how many moments the absence can be cut short, if at most by `most`. Data on its way cannot be
+ * compacted, so what comes early leaves some elbow room. */
 static size_t earliness(const Planner *planner, const Gap *gap, size_t most) {
     size_t least = 0;
     while (least < most) {
         size_t middle = (least + most + 1) / 2;
         Stretch early = {gap->absence.end - middle, gap->absence.end};
-        if (load_peak(&planner->load, early) + gap->bytes <= planner->budget)
+        if (load_peak(&planner->load, early) + gap->bytes <= planner->budget - planner->budget / 64)
             least = middle;
         else
             most = middle - 1;
@@ -144,24 +155,29 @@ static size_t earliness(const Planner *planner, const Gap *gap, size_t most) {
     return least;
 }
 
-/* The bus takes fetches in turn, so none starts before one that is due sooner. */
+/* The bus takes fetches in turn, so none takes its room before those that are due sooner could have ended.
+ * Each moment at which some start costs the computation an event, so they go in bursts. */
 static void plan_fetches(Planner *planner, Schedule *schedule) {
     size_t moments = planner->moments;
+    size_t opening = moments + planner->busiest + 1;
     Gap *gaps = planner->gaps;
     for (size_t i = 0; i < planner->gap_count; i++)
-        gaps[i].due = moments + (gaps[i].absence.end + moments - 1 - planner->busiest) % moments;
+        gaps[i].due = opening + (gaps[i].absence.end + 2 * moments - opening) % moments;
     qsort(gaps, planner->gap_count, sizeof *gaps, by_due);
-    size_t latest_start = 0;
+    uint64_t bus_is_free = 0;
+    uint64_t burst_time = TICKS_A_BYTE * ((uint64_t)planner->budget / 128 + 1);
     for (const Gap *gap = gaps; gap < gaps + planner->gap_count; gap++) {
         schedule->leaves[gap->visit] = true;
         uint32_t next = planner->visits[gap->visit].next;
         if (next == NO_VISIT)
             continue;
         size_t end = gap->absence.end;
-        size_t early =
-            earliness(planner, gap, min_size(end - gap->absence.begin - 1, gap->due - latest_start));
+        bus_is_free = min_size(bus_is_free, time_of(planner, gap->due));
+        size_t in_turn = moment_at(planner, bus_is_free - bus_is_free % burst_time);
+        size_t early = earliness(planner, gap, min_size(end - gap->absence.begin - 1, gap->due - in_turn));
         load_add(&planner->load, (Stretch){end - early, end}, gap->bytes);
-        latest_start = gap->due - early;
+        bus_is_free =
+            max_size(bus_is_free, time_of(planner, gap->due - early)) + TICKS_A_BYTE * (uint64_t)gap->bytes;
         size_t start = end - early - 1;
         schedule->returns[next] = start % moments < planner->visits[next].moment;
         schedule->fetches[schedule->fetch_count++] = (Fetch){
@@ -183,7 +199,7 @@ bool schedule_make(Schedule *schedule, const Visit *visits, size_t count, size_t
                        count,
                        moments,
                        (int64_t)budget,
-                       .clock = calloc(2 * moments + 1, sizeof(uint64_t)),
+                       .clock = calloc(moments + 1, sizeof(uint64_t)),
                        .gaps = calloc(count, sizeof(Gap))};
     *schedule =
         (Schedule){calloc(count, sizeof(bool)), calloc(count, sizeof(bool)), calloc(count, sizeof(Fetch))};

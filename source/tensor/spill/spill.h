@@ -80,9 +80,6 @@ XStatus spill_bring_back(Use *uses, size_t count);
 /* Notes a use by the entry of the gate that has this mark. Returns whether a copy may still delay it. */
 bool spill_note_use(Buffer *buffer, XAccess access, uint64_t mark);
 
-/* As fence_wait, and counts the time as a stall of the pool's. Not under the lock. */
-XStatus spill_wait(const XMem *pool, XStream *stream, const Fence *fence);
-
 /* Starts the copies that the schedule has due. What cannot be done now is left to the call that needs it. Not
  * under the lock. */
 void spill_advance(const XMem *pool);

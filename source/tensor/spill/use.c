@@ -1,5 +1,4 @@
-/* What a use of spilled data takes: bringing it back, noting the use, and waiting for its copy. */
-#include "device/stopwatch.h"
+/* What a use of spilled data takes: bringing it back, and noting the use. */
 #include "tensor/spill/record.h"
 
 static Residence *residence_of(const Use *use) {
@@ -98,8 +97,4 @@ bool spill_note_use(Buffer *buffer, XAccess access, uint64_t mark) {
     bool travelled = residence->travelled;
     residence->travelled = false;
     return travelled;
-}
-
-XStatus spill_wait(const XMem *pool, XStream *stream, const Fence *fence) {
-    return stopwatch_wait(&pool_traits(pool)->spill->stall_nanoseconds, stream, fence);
 }

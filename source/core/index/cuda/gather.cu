@@ -15,6 +15,7 @@ struct Extent {
 };
 
 static __global__ void gather_kernel(CALL_PARAMETER, Extent extent) {
+    const KernelCall &call = descriptor;
     const Operand &source = call.operand[1];
     const Operand &indices = call.operand[2];
     int64_t length = last_dim(&source, 1);
@@ -39,6 +40,7 @@ static __global__ void gather_kernel(CALL_PARAMETER, Extent extent) {
 
 /* Even without rows, the indices are checked. */
 static __global__ void check_kernel(CALL_PARAMETER) {
+    const KernelCall &call = descriptor;
     int64_t length = last_dim(&call.operand[1], 1);
     for (int64_t place = grid_thread(); place < last_dim(&call.operand[0], 1); place += grid_threads())
         if (index_target(&call.operand[2], place, length) >= static_cast<uint64_t>(length))

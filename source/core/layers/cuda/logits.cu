@@ -57,7 +57,9 @@ template <typename Real> struct Powers {
     }
 };
 
-template <typename T> static __global__ void __launch_bounds__(BLOCK) survey_kernel(CALL_PARAMETER) {
+template <typename T>
+static __global__ void __launch_bounds__(BLOCK) survey_kernel(CALL_PARAMETER_OF(LOGITS_OPERANDS)) {
+    const KernelCall &call = descriptor;
     using Real = Wide<T>;
     const Operand &logits = call.operand[LOGITS];
     int64_t row = grid_thread() / WARP;
@@ -86,7 +88,9 @@ template <typename T> static __global__ void __launch_bounds__(BLOCK) survey_ker
 
 /* A warp takes one stretch. The log-sum-exp is subtracted in two pieces, since Real cannot hold it. */
 template <typename T>
-static __global__ void __launch_bounds__(BLOCK) gradient_kernel(CALL_PARAMETER, Divisor stretches) {
+static __global__ void __launch_bounds__(BLOCK)
+    gradient_kernel(CALL_PARAMETER_OF(LOGITS_OPERANDS), Divisor stretches) {
+    const KernelCall &call = descriptor;
     using Real = Wide<T>;
     const Operand &logits = call.operand[LOGITS];
     auto warp = static_cast<uint32_t>(grid_thread() / WARP);

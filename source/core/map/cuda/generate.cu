@@ -6,6 +6,7 @@
 
 #define DEFINE_FILL(name)                                                     \
     static __global__ void name##_kernel(CALL_PARAMETER, int64_t count) {     \
+        const KernelCall &call = descriptor;                                  \
         const Operand &target = call.operand[0];                              \
         for (int64_t i = grid_thread(); i < count; i += grid_threads())       \
             narrow_f64(target.dtype, target.data, operand_offset(&target, i), \
@@ -112,6 +113,7 @@ XStatus cuda_dropout(Queue queue, const KernelCall *call) {
 /* ---- one-hot rows ---- */
 
 static __global__ void one_hot_kernel(CALL_PARAMETER) {
+    const KernelCall &call = descriptor;
     const Operand &result = call.operand[0];
     const Operand &labels = call.operand[1];
     int64_t classes = last_dim(&result, 1);

@@ -244,6 +244,7 @@ XStatus cuda_sum_squares(Queue queue, const KernelCall *call) {
 }
 
 static __global__ void total_norm_kernel(CALL_PARAMETER, int64_t length) {
+    const KernelCall &call = descriptor;
     const double *sums = sums_of(&call);
     double squares = 0;
 #pragma unroll 16

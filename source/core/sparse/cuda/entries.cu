@@ -6,6 +6,7 @@
 
 #define DEFINE_STEPS(ID, name)                                                              \
     static __global__ void name##_kernel(CALL_PARAMETER, ElementForm form, int64_t count) { \
+        const KernelCall &call = descriptor;                                                \
         for (int64_t i = grid_thread(); i < count; i += grid_threads())                     \
             name##_step(&call, form, i);                                                    \
     }                                                                                       \
@@ -19,6 +20,7 @@ STEPWISE_KERNELS(DEFINE_STEPS)
 
 /* A warp counts the entries of each tile, or stores them from the place that its count has become. */
 static __global__ void tiles_kernel(CALL_PARAMETER, ElementForm form) {
+    const KernelCall &call = descriptor;
     int64_t *starts = reinterpret_cast<int64_t *>(call.operand[1].data);
     const Operand &dense = call.operand[2];
     bool collects = call.id == KERNEL_COLLECT_ENTRIES;
