@@ -111,10 +111,24 @@ static bool score(const Model *model, const XTensor *tokens, const Options *opti
 
 /* ---- setting up ---- */
 
+/* A host grants more memory than it has, and kills whoever uses it. */
+static bool could_fit(const Model *model, const Options *options) {
+    XDeviceInfo host;
+    XDeviceInfo gpu = {0};
+    int device = xm_pool_dev_id(model->pool);
+    if (!ok(xm_device_info(XM_CPU, &host)) || (device != XM_CPU && !ok(xm_device_info(device, &gpu))))
+        return false;
+    double needed = model_size(model) * sizeof(float) * (options->trains ? 4 : 1);
+    double present = (double)(host.total_bytes + gpu.total_bytes);
+    return needed <= present || complain("the model takes at least %.1f GB, and this machine has %.1f",
+                                         needed / 1e9, present / 1e9);
+}
+
 static bool plan_model(Model *model, const char *folder, Options *options, XMem *pool) {
     Config config = options->config;
     return (!folder || config_load(path_in(folder, "config.json").text, &config)) &&
-           model_new(model, config, pool) && (!options->resume || folder_recall_run(folder, model, options));
+           model_new(model, config, pool) && could_fit(model, options) &&
+           (!options->resume || folder_recall_run(folder, model, options));
 }
 
 static bool get_weights(Model *model, const char *folder, const Options *options) {
@@ -147,12 +161,9 @@ static XTensor *load_text(const Model *model, const char *folder, Options *optio
 }
 
 static void introduce(const Model *model, const XTensor *tokens, const Options *options) {
-    int64_t parameters = 0;
-    for (size_t i = 0; i < model->count; i++)
-        parameters += xm_element_count(model->weights[i]);
-    printf("%" PRId64 " parameters on %s; %" PRId64 " tokens, %" PRId64 " x %" PRId64 " at a time\n",
-           parameters, xm_pool_dev_id(model->pool) == XM_CPU ? "the CPU" : "GPU 0", xm_element_count(tokens),
-           options->batch, options->context);
+    printf("%.0f parameters on %s; %" PRId64 " tokens, %" PRId64 " x %" PRId64 " at a time\n",
+           model_size(model), xm_pool_dev_id(model->pool) == XM_CPU ? "the CPU" : "GPU 0",
+           xm_element_count(tokens), options->batch, options->context);
 }
 
 static bool run(Options *options, XMem *pool, XMem *host) {

@@ -121,6 +121,15 @@ Parameter model_parameter(const Model *model, size_t index) {
     return parameter;
 }
 
+double model_size(const Model *model) {
+    double size = 0;
+    for (size_t i = 0; i < model->count; i++) {
+        XShape shape = model_parameter(model, i).shape;
+        size += (double)shape.dim[0] * (double)(shape.rank == 2 ? shape.dim[1] : 1);
+    }
+    return size;
+}
+
 bool model_new(Model *model, Config config, XMem *pool) {
     if (config.width % config.heads != 0)
         return complain("a width of %" PRId64 " cannot be divided among %" PRId64 " heads", config.width,

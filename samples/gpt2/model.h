@@ -33,6 +33,9 @@ typedef struct {
 
 Parameter model_parameter(const Model *model, size_t index);
 
+/* The number of weights, from the config alone. */
+double model_size(const Model *model);
+
 /* Makes the lists, with NULL in every place. */
 bool model_new(Model *model, Config config, XMem *pool);
 void model_free(Model *model);

@@ -8,6 +8,7 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 # shellcheck source=scripts/checks/check.sh
 source "$(dirname "$0")/check.sh"
 cd "$scratch" || exit
+export OPENBLAS_NUM_THREADS=1 # more would only spin
 
 for _ in {1..20}; do echo 'the quick brown fox jumps over the lazy dog'; done >text
 tiny=(--layers 2 --width 32 --heads 2 --positions 16)
@@ -93,6 +94,7 @@ refuses_bad_options() {
         refuses 'is for gpt2 train' score --save other text &&
         refuses 'is for a random model' score --model whole --width 8 text &&
         refuses 'among 3 heads' train --heads 3 text &&
+        refuses 'the model takes at least' score --width 16000000 --vocabulary 16000000 text &&
         refuses 'the model has 16 positions' score --model whole --context 17 text
 }
 
@@ -154,16 +156,25 @@ nccl_is_as_mpi() {
     on_ranks 1 nccl 4 >nccl.log && agree one.log nccl.log
 }
 
+# With CUDA's libraries most of the time goes to starting the program, so these run beside the others.
+check_refusals() {
+    scratch=$scratch/refusals
+    mkdir "$scratch" && cp -r whole text "$scratch" && cd "$scratch" || return
+    check "it saves no model that is not finite" saves_no_ruined_model
+    check "it refuses bad options" refuses_bad_options
+    check "it refuses bad texts" refuses_bad_texts
+    check "it refuses bad folders" refuses_bad_folders
+    ((failures == 0))
+}
+
 check "GPT-2 learns a text" learns
+check_refusals >refusals.log &
+refusing=$!
 check "it resumes exactly" resumes_exactly
 check "a crash during a save loses nothing" survives_a_crash_in_a_save
 check "it scores ids as it does bytes, to the last token" ids_score_as_bytes
 check "a limit changes no loss in training" limit_changes_nothing 2 train --layers 3 --width 64 --context 16 --steps 5 text
 check "nor in scoring" limit_changes_nothing 2 score --layers 4 --width 128 --context 1 --batch 1 short
-check "it saves no model that is not finite" saves_no_ruined_model
-check "it refuses bad options" refuses_bad_options
-check "it refuses bad texts" refuses_bad_texts
-check "it refuses bad folders" refuses_bad_folders
 if [[ -x $bin/parallel-mpi ]]; then
     check "two MPI ranks train as one does on the doubled batch" two_ranks_are_one_with_twice_the_batch
 else
@@ -174,4 +185,6 @@ if [[ -x $bin/parallel-nccl ]] && "$bin/gpt2" score "${tiny[@]}" short | grep 'o
 else
     echo "skipped  NCCL: it needs that library and a GPU"
 fi
+wait "$refusing" || failures=$((failures + 1))
+cat refusals.log
 ((failures == 0))
