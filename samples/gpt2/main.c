@@ -41,6 +41,10 @@ static XTensor *take_step(Model *model, const XTensor *tokens, const Options *op
     return status == XM_OK ? loss : NULL;
 }
 
+static bool save(const char *folder, const Model *model, const Options *options, Progress *progress) {
+    return progress_catch_up(progress) && model_is_finite(model) && folder_save_run(folder, model, options);
+}
+
 static bool train(Model *model, const XTensor *tokens, const Options *options, Progress *progress) {
     const char *folder = options->resume ? options->resume : options->save;
     if (model->step >= options->steps) {
@@ -62,10 +66,10 @@ static bool train(Model *model, const XTensor *tokens, const Options *options, P
 
         bool saves =
             options->save_every && model->step % options->save_every == 0 && model->step < options->steps;
-        if (saves && !(progress_catch_up(progress) && folder_save_run(folder, model, options)))
+        if (saves && !save(folder, model, options, progress))
             return false;
     }
-    return progress_sum_up(progress) && (!folder || folder_save_run(folder, model, options));
+    return progress_sum_up(progress) && (!folder || save(folder, model, options, progress));
 }
 
 /* ---- scoring ---- */

@@ -165,3 +165,16 @@ XStatus model_start_averages(Model *model) {
     }
     return XM_OK;
 }
+
+bool model_is_finite(const Model *model) {
+    bool finite = true;
+    for (size_t i = 0; finite && i < model->count; i++) {
+        float largest = 0;
+        XTensor *norm = xm_norm(model->weights[i], XM_NORM_MAX, xm_shape(model->weights[i]).rank);
+        finite = ok(xm_read(norm, &largest, sizeof largest)) &&
+                 (isfinite(largest) || complain("after step %" PRId64 ", %s is not finite", model->step,
+                                                model_parameter(model, i).name));
+        xm_release(norm);
+    }
+    return finite;
+}

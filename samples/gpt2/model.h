@@ -43,6 +43,9 @@ void model_free(Model *model);
 XStatus model_draw_weights(Model *model, uint64_t seed);
 XStatus model_start_averages(Model *model);
 
+/* Complains unless all weights are. A step may ruin them after its own loss was finite. */
+bool model_is_finite(const Model *model);
+
 /* For windows of tokens, [rows, length + 1], the model predicts each token but the first from those before
  * it. These are its mean loss in nats, and its logits, [rows, length, vocabulary]. */
 XTensor *model_loss(const Model *model, XTensor *windows);

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -83,28 +82,13 @@ static void remove_other_optimizers(const char *folder, const char *kept) {
         closedir(listing);
 }
 
-/* A step may ruin the weights after its own loss was finite. */
-static bool is_worth_saving(const Model *model) {
-    bool sound = true;
-    for (size_t i = 0; sound && i < model->count; i++) {
-        float largest = 0;
-        XTensor *norm = xm_norm(model->weights[i], XM_NORM_MAX, xm_shape(model->weights[i]).rank);
-        sound = ok(xm_read(norm, &largest, sizeof largest)) &&
-                (isfinite(largest) || complain("step %" PRId64 " is not saved: %s is not finite", model->step,
-                                               model_parameter(model, i).name));
-        xm_release(norm);
-    }
-    return sound;
-}
-
 bool folder_save_run(const char *folder, const Model *model, const Options *options) {
     Recipe recipe;
     options_write_recipe(options, &recipe);
     char step[LONGEST_VALUE];
     snprintf(step, sizeof step, "%" PRId64, model->step);
     Path optimizer = path_of_optimizer(folder, model->step);
-    if (!is_worth_saving(model) ||
-        !save_lists(optimizer.text, model, model->means, (const char *[]){"mean.", "square."}, 2,
+    if (!save_lists(optimizer.text, model, model->means, (const char *[]){"mean.", "square."}, 2,
                     recipe.pairs) ||
         !save_lists(path_in(folder, WEIGHTS_FILE).text, model, model->weights,
                     (const char *[]){"transformer."}, 1,
