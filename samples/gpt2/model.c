@@ -121,6 +121,15 @@ Parameter model_parameter(const Model *model, size_t index) {
     return parameter;
 }
 
+double model_size(const Model *model) {
+    double size = 0;
+    for (size_t i = 0; i < model->count; i++) {
+        XShape shape = model_parameter(model, i).shape;
+        size += (double)shape.dim[0] * (double)(shape.rank == 2 ? shape.dim[1] : 1);
+    }
+    return size;
+}
+
 bool model_new(Model *model, Config config, XMem *pool) {
     if (config.width % config.heads != 0)
         return complain("a width of %" PRId64 " cannot be divided among %" PRId64 " heads", config.width,
@@ -155,4 +164,17 @@ XStatus model_start_averages(Model *model) {
             return xm_last_status();
     }
     return XM_OK;
+}
+
+bool model_is_finite(const Model *model) {
+    bool finite = true;
+    for (size_t i = 0; finite && i < model->count; i++) {
+        float largest = 0;
+        XTensor *norm = xm_norm(model->weights[i], XM_NORM_MAX, xm_shape(model->weights[i]).rank);
+        finite = ok(xm_read(norm, &largest, sizeof largest)) &&
+                 (isfinite(largest) || complain("after step %" PRId64 ", %s is not finite", model->step,
+                                                model_parameter(model, i).name));
+        xm_release(norm);
+    }
+    return finite;
 }
