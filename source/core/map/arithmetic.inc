@@ -146,7 +146,7 @@ FORMULA(leaky_relu_backward, b <= 0 ? a * p : a)
 FORMULA(sigmoid_backward, a * b * (1 - b))
 FORMULA(tanh_backward, a * (1 - b * b))
 LONG_FORMULA(gelu_backward, a * WIDE(gelu_slope)(b))
-LONG_FORMULA(gelu_tanh_backward, a * WIDE(gelu_tanh_slope)(b))
+FORMULA(gelu_tanh_backward, a * WIDE(gelu_tanh_slope)(b))
 LONG_FORMULA(silu_backward, a * WIDE(gated_slope)(b, b))
 LONG_FORMULA(softplus_backward, a * WIDE(logistic)(b))
 
