@@ -64,7 +64,8 @@ class Bench:
         torch.backends.cuda.matmul.allow_tf32 = True
         library.xm_allow_tf32(1)
         block = self.random(64 * MIB)
-        self.copy_speed = 2 * block.nbytes / self.seconds(partial(torch.empty_like(block).copy_, block))
+        passes = partial(torch.empty_like(block).copy_, block), block.neg_
+        self.copy_speed = 2 * block.nbytes / min(map(self.seconds, passes))
 
     @cached_property
     def product_speed(self) -> float:
@@ -233,7 +234,7 @@ ROWS = [
 def begin_table(title: str, bench: Bench) -> None:
     """With the optimizers' rows."""
     print(f"## {title}\n\nMicroseconds. The floor is the time of the bytes at the speed of ", end="")
-    print(f"PyTorch's plain copy, {bench.copy_speed / 1e9:,.0f} GB/s", end="")
+    print(f"PyTorch's copy or negation in place, {bench.copy_speed / 1e9:,.0f} GB/s", end="")
     if bench.dev_id != CPU:
         print(
             f", or of the products at that of its 8,192³ one, {bench.product_speed / 1e12:,.0f} TFLOP/s",

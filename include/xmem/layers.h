@@ -14,7 +14,7 @@ extern "C" {
 XTensor *xm_linear(const XTensor *x, const XTensor *weight, const XTensor *bias);
 
 /* xm_cross_entropy(xm_matmul(x, weight), labels), for x [..., k], weight [k, classes] and labels [...].
- * Neither this nor its gradient holds more than 2^24 of the logits at a time, with some padding. Labels are
+ * Neither this nor its gradient holds more than some 23 million of the logits at a time. Labels are
  * checked as loss.h describes. */
 XTensor *xm_linear_cross_entropy(const XTensor *x, const XTensor *weight, const XTensor *labels);
 

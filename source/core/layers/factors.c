@@ -4,6 +4,7 @@
 
 #include "core/blas.h"
 #include "core/compose.h"
+#include "core/linalg/product.h"
 
 /* cuBLAS is several times slower on rows that are not aligned to the first, and best with the second. */
 enum { LEAST_ALIGNMENT = 16, BEST_ALIGNMENT = 128 };
@@ -80,6 +81,17 @@ const XTensor *job_aligned(Job *job, const XTensor *matrix) {
         return matrix;
     XTensor *copy = padded_like(job, matrix);
     job_assign(job, copy, matrix);
+    return copy;
+}
+
+/* Hopper multiplies TF32 a third slower when neither factor has the terms of a sum side by side. */
+const XTensor *job_terms_adjacent(Job *job, const XTensor *left, int64_t columns) {
+    enum { FEWEST_COLUMNS = 1536 };
+    if (job->status != XM_OK || columns < FEWEST_COLUMNS || left->dtype != XM_F32 || !tf32_is_allowed() ||
+        device_is_host(tensor_device(left)) || !lies_transposed(left))
+        return left;
+    XTensor *copy = job_padded(job, rows_of(left), columns_of(left), false);
+    job_assign(job, copy, left);
     return copy;
 }
 

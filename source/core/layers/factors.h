@@ -31,6 +31,10 @@ XTensor *job_padded(Job *job, int64_t rows, int64_t columns, bool transposed);
 /* The matrix itself if a BLAS takes it at full speed, or else a padded copy. */
 const XTensor *job_aligned(Job *job, const XTensor *matrix);
 
+/* For the left factor of a product with so many columns, whose right factor is row-major: the factor itself,
+ * or a row-major copy where that saves more time than it takes. */
+const XTensor *job_terms_adjacent(Job *job, const XTensor *left, int64_t columns);
+
 /* c += a b, or c = a b if it is fresh, for a matrix c with any strides. */
 void job_add_product(Job *job, XTensor *c, bool fresh, const XTensor *a, const XTensor *b);
 

@@ -66,8 +66,13 @@ static XStatus weight_backward(Node *node) {
         return noted_cause()->status;
     Job job;
     job_begin(&job, node->gradient, node->gradient->rank);
-    const XTensor *turned = job_transposed(&job, job_rows(&job, node->saved[X]));
-    job_add_product(&job, sums, fresh, turned, job_rows(&job, node->gradient));
+    const XTensor *x = job_rows(&job, node->saved[X]);
+    const XTensor *given = job_rows(&job, node->gradient);
+    /* The narrower of the two goes on the left, where it may be copied. */
+    bool swaps = rows_of(sums) > columns_of(sums);
+    const XTensor *left = job_terms_adjacent(&job, job_transposed(&job, swaps ? given : x),
+                                             swaps ? rows_of(sums) : columns_of(sums));
+    job_add_product(&job, swaps ? job_transposed(&job, sums) : sums, fresh, left, swaps ? x : given);
     return job_end(&job, NULL, 0);
 }
 

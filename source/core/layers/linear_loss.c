@@ -2,8 +2,6 @@
  *
  * Parts are cut across the classes before the rows. Each class's weights then get their gradient from one
  * product, and only the gradient of x, which is the smaller, is read and written again. */
-#include <stdlib.h>
-
 #include "core/grad/rule.h"
 #include "core/layers/factors.h"
 #include "core/layers/logits.h"
@@ -17,8 +15,10 @@ static const Rule LABEL_RULE = {"xm_linear_cross_entropy", "label of row", "clas
 
 /* ---- parts ---- */
 
+/* The products of smaller parts leave a large GPU's last wave of tiles half empty. The factor 11 is that of a
+ * Hopper's 132 multiprocessors. */
 enum {
-    PART_LOGITS = 1 << 24,
+    PART_LOGITS = 11 << 21,
     FEWEST_CLASSES = 2048, /* where there are so many */
     MOST_CLASSES = 8192,
     MOST_ROWS = 1 << 16,
@@ -32,25 +32,22 @@ typedef struct {
 
 typedef struct Pass Pass;
 
-/* What a pass does with one part, whose logits have just been computed from these factors. */
-typedef void PartWork(Job *job, const Pass *pass, Part part, XTensor *logits, const XTensor *x,
-                      const XTensor *weight);
+/* What a pass does with one part, whose logits have just been computed with this part of the weight. */
+typedef void PartWork(Job *job, const Pass *pass, Part part, XTensor *logits, const XTensor *weight);
 
 struct Pass {
     PartWork *work;
     const XTensor *x, *weight;             /* as matrices */
     const XTensor *vector[PICKED + 1];     /* the kernel's operands after the first */
+    const XTensor *x_turned;               /* for the weight's gradient */
     XTensor *x_gradient, *weight_gradient; /* each NULL unless it is wanted */
     bool weight_is_fresh;
 };
 
 /* An odd count would keep a GPU's products from their fast kernels, so the last few classes go alone. */
 static int64_t classes_in_part(int64_t rows, int64_t left) {
-    const char *tune = getenv("TUNE_CLASSES");
-    int64_t most =
-        (int64_t)clamp_size(round_down((size_t)(PART_LOGITS / rows), TILE), FEWEST_CLASSES, MOST_CLASSES);
-    if (tune)
-        most = atoi(tune);
+    size_t fitting = round_down((size_t)(PART_LOGITS / rows), TILE);
+    int64_t most = (int64_t)clamp_size(fitting, FEWEST_CLASSES, MOST_CLASSES);
     if (left > most)
         return most;
     return left > TILE ? left - left % ALIGNED_COUNT : left;
@@ -64,7 +61,7 @@ static XStatus run_part(const Job *whole, const Pass *pass, Part part) {
     XTensor *logits = job_padded(&job, part.rows.count, part.classes.count, false);
     job_product(&job, logits, 1, x, weight, 0);
     if (job.status == XM_OK)
-        pass->work(&job, pass, part, logits, x, weight);
+        pass->work(&job, pass, part, logits, weight);
     return job_end(&job, NULL, 0);
 }
 
@@ -116,9 +113,8 @@ static XStatus check_loss(const XTensor *x, const XTensor *weight, const XTensor
     return XM_OK;
 }
 
-static void survey_part(Job *job, const Pass *pass, Part part, XTensor *logits, const XTensor *x,
-                        const XTensor *weight) {
-    (void)x, (void)weight;
+static void survey_part(Job *job, const Pass *pass, Part part, XTensor *logits, const XTensor *weight) {
+    (void)weight;
     Call call;
     begin_kernel(&call, KERNEL_SURVEY_LOGITS, pass, part, logits);
     job->status = part.classes.first == 0 ? call_run_checking(&call, &LABEL_RULE) : call_run(&call);
@@ -149,7 +145,7 @@ static XTensor *linear_loss(const XTensor *x, const XTensor *weight, const XTens
 
 /* ---- backward ---- */
 
-static void differentiate_part(Job *job, const Pass *pass, Part part, XTensor *logits, const XTensor *x,
+static void differentiate_part(Job *job, const Pass *pass, Part part, XTensor *logits,
                                const XTensor *weight) {
     Call call;
     begin_kernel(&call, KERNEL_LOGITS_GRADIENT, pass, part, logits);
@@ -160,9 +156,9 @@ static void differentiate_part(Job *job, const Pass *pass, Part part, XTensor *l
         job_product(job, sums, 1, logits, job_transposed(job, weight), part.classes.first == 0 ? 0 : 1);
     }
     if (pass->weight_gradient) {
+        const XTensor *turned = job_block(job, pass->x_turned, terms, part.rows);
         XTensor *sums = job_block(job, pass->weight_gradient, terms, part.classes);
-        job_add_product(job, sums, pass->weight_is_fresh && part.rows.first == 0, job_transposed(job, x),
-                        logits);
+        job_add_product(job, sums, pass->weight_is_fresh && part.rows.first == 0, turned, logits);
     }
 }
 
@@ -184,10 +180,13 @@ static XStatus linear_loss_backward(Node *node) {
         pass.x_gradient = job_rows(&job, sums);
     }
     take_factors(&job, &pass, x, node->saved[WEIGHT]);
+    bool allowed = xm_allow_tf32(node->whole[0]);
+    if (pass.weight_gradient)
+        pass.x_turned =
+            job_terms_adjacent(&job, job_transposed(&job, pass.x), columns_of(node->saved[WEIGHT]));
     pass.vector[ROW_LABELS] = job_reshaped(&job, node->saved[SAVED_LABELS], 1, &rows);
     pass.vector[LOG_TOTALS] = node->saved[SAVED_TOTALS];
     pass.vector[LOSSES] = job_reshaped(&job, node->gradient, 1, &rows);
-    bool allowed = xm_allow_tf32(node->whole[0]);
     run_pass(&job, &pass);
     xm_allow_tf32(allowed);
     TRY(job_end(&job, &sums, 1));

@@ -23,6 +23,7 @@ struct Case {
     XTensor *given;
     XTensor *labels;
     int axis;
+    bool in_tf32;
     double terms; /* in the longest sum, which sets the tolerance */
 };
 
@@ -59,7 +60,7 @@ static Arrays run_loops(const Case *it) {
 }
 
 static double tolerance_of(const Case *it) {
-    XDType dtype = xm_dtype(it->given);
+    XDType dtype = it->in_tf32 ? XM_F16 : xm_dtype(it->given); /* which has as many bits */
     return (epsilon_of(dtype) / 2 + 16 * epsilon_of(lane_wide(dtype))) * (2 + sqrt(it->terms));
 }
 
@@ -169,6 +170,18 @@ TEST(linear_and_its_gradients_match_the_definition) {
                       : linear_case(dtype, rows, k, n, random_view, random_view);
         check_all(&it);
     }
+}
+
+TEST(in_tf32_a_wide_layer_has_its_gradients_either_way_round) {
+    bool allowed = xm_allow_tf32(true);
+    for (int i = 0; i < 3; i++) {
+        Case it = linear_case(XM_F32, XM_SHAPE(5), i == 0 ? 1536 : 4, i == 0 ? 4 : 1536, row_major,
+                              i == 2 ? transposed : row_major);
+        it.in_tf32 = true;
+        it.terms = 8 * 1536;
+        check_against_loops(&it);
+    }
+    xm_allow_tf32(allowed);
 }
 
 TEST(linear_takes_empty_axes) {

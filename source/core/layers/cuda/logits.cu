@@ -5,12 +5,10 @@
 #include "core/layers/logits.h"
 #include "core/reduce/cuda/teams.cuh"
 
-constexpr int CHUNKS_AT_ONCE = 4;
-
 /* The numbers of one thread in the stretch from `start` on. Past the row's end they are -infinity. */
-template <typename T> struct Stretch {
-    static constexpr int N = IN_A_CHUNK<T>, LENGTH = CHUNKS_AT_ONCE * WARP * N;
-    Numbers<T> chunk[CHUNKS_AT_ONCE];
+template <typename T, int CHUNKS = 4> struct Stretch {
+    static constexpr int N = IN_A_CHUNK<T>, LENGTH = CHUNKS * WARP * N;
+    Numbers<T> chunk[CHUNKS];
     XDType dtype;
     T *row;
     int first, length;
@@ -19,30 +17,24 @@ template <typename T> struct Stretch {
         : dtype(logits.dtype), row(reinterpret_cast<T *>(logits.data) + index * logits.layout.stride[0]),
           first(start + static_cast<int>(threadIdx.x) % WARP * N),
           length(static_cast<int>(logits.layout.dim[1])) {
-        if (start + LENGTH <= length && starts_chunk(row)) {
-            Chunk loaded[CHUNKS_AT_ONCE];
-            for (int i = 0; i < CHUNKS_AT_ONCE; i++)
-                loaded[i] = *reinterpret_cast<const Chunk *>(row + column(i));
-            for (int i = 0; i < CHUNKS_AT_ONCE; i++)
-                chunk[i] = widen_chunk<T>(dtype, loaded[i]);
-        } else {
-            for (int i = 0; i < CHUNKS_AT_ONCE; i++)
-                chunk[i] = load_numbers(dtype, row + column(i), length - column(i), -INFINITY);
-        }
+        auto loaded = load_chunks<CHUNKS>(row + first, WARP * N, length - first, narrow<T>(dtype, -INFINITY),
+                                          length % N == 0 && starts_chunk(row));
+        for (int i = 0; i < CHUNKS; i++)
+            chunk[i] = widen_chunk<T>(dtype, loaded.at[i]);
     }
     __device__ int column(int i) const {
         return first + i * WARP * N;
     }
     template <typename Visit> __device__ void each(Visit visit) {
 #pragma unroll
-        for (int i = 0; i < CHUNKS_AT_ONCE; i++)
+        for (int i = 0; i < CHUNKS; i++)
 #pragma unroll
             for (int k = 0; k < N; k++)
                 visit(chunk[i].at[k], column(i) + k);
     }
     __device__ void store() const {
 #pragma unroll
-        for (int i = 0; i < CHUNKS_AT_ONCE; i++)
+        for (int i = 0; i < CHUNKS; i++)
             store_numbers(dtype, row + column(i), length - column(i), chunk[i]);
     }
 };
@@ -64,8 +56,9 @@ template <typename T> static __global__ void __launch_bounds__(BLOCK) survey_ker
     if (row >= logits.layout.dim[0])
         return;
     Powers<Real> powers;
-    for (int start = 0; start < logits.layout.dim[1]; start += Stretch<T>::LENGTH) {
-        Stretch<T> stretch(logits, row, start);
+    using Long = Stretch<T, sizeof(T) == sizeof(Half) ? 4 : 8>; /* as there are few warps */
+    for (int start = 0; start < logits.layout.dim[1]; start += Long::LENGTH) {
+        Long stretch(logits, row, start);
         Real most = powers.most;
         stretch.each([&](Real x, int) { most = fmax(most, x); });
         powers.raise(most);

@@ -83,19 +83,37 @@ inline __host__ __device__ bool starts_chunk(const void *address) {
     return reinterpret_cast<uintptr_t>(address) % sizeof(Chunk) == 0;
 }
 
-/* A chunk's worth of adjacent numbers at any address, of which `count` may be there. `rest` stands for
- * others. */
-template <typename T>
-__device__ Numbers<T> load_numbers(XDType dtype, const T *from, int count, Wide<T> rest) {
-    if (count >= IN_A_CHUNK<T> && starts_chunk(from))
-        return widen_chunk<T>(dtype, *reinterpret_cast<const Chunk *>(from));
-    Numbers<T> numbers;
+/* Loads COUNT chunks' worth of adjacent numbers, `step` numbers apart, with `rest` for those from the `count`
+ * on. Where they are whole and aligned, no load waits for another: a branch around each would make it. */
+template <int COUNT, typename T>
+__device__ Pack<Chunk, COUNT> load_chunks(const T *from, int step, int count, T rest, bool are_whole) {
+    Pack<T, IN_A_CHUNK<T>> numbers;
+    for (T &number : numbers.at)
+        number = rest;
+    Pack<Chunk, COUNT> chunks;
+    if (are_whole) {
 #pragma unroll
-    for (int i = 0; i < IN_A_CHUNK<T>; i++)
-        numbers.at[i] = i < count ? widen(dtype, from[i]) : rest;
-    return numbers;
+        for (int i = 0; i < COUNT; i++)
+            chunks.at[i] = i * step < count ? *reinterpret_cast<const Chunk *>(from + i * step)
+                                            : same_bits<Chunk>(numbers);
+        return chunks;
+    }
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+#pragma unroll
+        for (int k = 0; k < IN_A_CHUNK<T>; k++)
+            numbers.at[k] = i * step + k < count ? from[i * step + k] : rest;
+        chunks.at[i] = same_bits<Chunk>(numbers);
+    }
+    return chunks;
 }
 
+/* Into the second cache, which takes no registers. */
+inline __device__ void prefetch(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+/* A chunk's worth at any address, of which `count` may be there. */
 template <typename T>
 __device__ void store_numbers(XDType dtype, T *to, int count, const Numbers<T> &numbers) {
     Chunk chunk = narrow_chunk<T>(dtype, numbers);

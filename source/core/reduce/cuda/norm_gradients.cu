@@ -38,8 +38,8 @@ __device__ void sum_over_team(const NormPlan &plan, int team, Pack<float, COUNT>
     }
 }
 
-/* The OWN columns of a thread, as chunks that lie a team apart. */
-template <typename T, int OWN> struct Columns {
+/* The OWN columns of a thread, as chunks that lie a team apart. WHOLE says that all rows are whole chunks. */
+template <typename T, int OWN, bool WHOLE> struct Columns {
     static constexpr int N = IN_A_CHUNK<T>, CHUNKS = OWN / N;
     const NormPlan &plan;
     int member;
@@ -51,13 +51,14 @@ template <typename T, int OWN> struct Columns {
         return reinterpret_cast<T *>(plan.data[operand]) + row * plan.stride[operand] + column(i);
     }
     /* Columns from `length` on read as 0, and are not written. */
-    __device__ void load(int operand, int64_t row, int length, float *values) const {
+    __device__ Pack<Chunk, CHUNKS> load(int operand, int64_t row, int length) const {
+        return load_chunks<CHUNKS>(address(operand, row, 0), plan.team_size * N, length - column(0), T{0},
+                                   WHOLE);
+    }
+    __device__ void widen(const Pack<Chunk, CHUNKS> &loaded, float *values) const {
 #pragma unroll
-        for (int i = 0; i < OWN; i += N) {
-            Numbers<T> numbers = load_numbers(plan.dtype, address(operand, row, i), length - column(i), 0);
-            for (int k = 0; k < N; k++)
-                values[i + k] = numbers.at[k];
-        }
+        for (int i = 0; i < OWN; i++)
+            values[i] = widen_chunk<T>(plan.dtype, loaded.at[i / N]).at[i % N];
     }
     __device__ void store(int64_t row, int length, const float *values) const {
 #pragma unroll
@@ -65,21 +66,23 @@ template <typename T, int OWN> struct Columns {
             Numbers<T> numbers;
             for (int k = 0; k < N; k++)
                 numbers.at[k] = values[i + k];
-            store_numbers(plan.dtype, address(RESULT, row, i), length - column(i), numbers);
+            if (!WHOLE)
+                store_numbers(plan.dtype, address(RESULT, row, i), length - column(i), numbers);
+            else if (column(i) < length)
+                *reinterpret_cast<Chunk *>(address(RESULT, row, i)) = narrow_chunk<T>(plan.dtype, numbers);
         }
     }
-    /* Into the second cache, which takes no registers. */
-    __device__ void prefetch(int operand, int64_t row) const {
+    __device__ void expect(int operand, int64_t row) const {
 #pragma unroll
         for (int i = 0; i < OWN; i += N)
             if (column(i) < plan.length)
-                asm volatile("prefetch.global.L2 [%0];" ::"l"(address(operand, row, i)));
+                prefetch(address(operand, row, i));
     }
 };
 
 /* Adds the teams' sums in their order, and writes them as the block's share. */
-template <typename T, int OWN>
-__device__ void write_share(const NormPlan &plan, Columns<T, OWN> own, const float *sums, int which) {
+template <typename T, int OWN, bool WHOLE>
+__device__ void write_share(const NormPlan &plan, Columns<T, OWN, WHOLE> own, const float *sums, int which) {
     __shared__ float of_thread[OWN][MOST_THREADS];
     __syncthreads();
 #pragma unroll
@@ -98,25 +101,28 @@ __device__ void write_share(const NormPlan &plan, Columns<T, OWN> own, const flo
     }
 }
 
-template <typename T, int OWN>
+template <typename T, int OWN, bool WHOLE>
 static __global__ void __launch_bounds__(MOST_THREADS, 16 / OWN)
     rows_kernel(const __grid_constant__ NormPlan plan) {
     enum { DISTANCES, SQUARES, SLOPES, SLOPES_BY_DISTANCES, SUMS };
     int team = static_cast<int>(threadIdx.x) / plan.team_size;
-    Columns<T, OWN> own = {plan, static_cast<int>(threadIdx.x) - team * plan.team_size};
+    Columns<T, OWN, WHOLE> own = {plan, static_cast<int>(threadIdx.x) - team * plan.team_size};
     float of_weight[OWN] = {}, of_bias[OWN] = {};
     int64_t end = plan.rows * (blockIdx.x + 1) / plan.parts;
     for (int64_t first = plan.rows * blockIdx.x / plan.parts; first < end; first += plan.teams) {
         int64_t row = first + team;
         int length = row < end ? plan.length : 0;
-        float x[OWN], given[OWN], slope[OWN];
-        own.load(SOURCE, row, length, x);
-        own.load(RESULT_GRADIENT, row, length, given);
-        own.load(NORM_WEIGHT, 0, length, slope);
+        Pack<Chunk, OWN / IN_A_CHUNK<T>> loaded[] = {own.load(SOURCE, row, length),
+                                                     own.load(RESULT_GRADIENT, row, length),
+                                                     own.load(NORM_WEIGHT, 0, length)};
         if (row + plan.teams < end) {
-            own.prefetch(SOURCE, row + plan.teams);
-            own.prefetch(RESULT_GRADIENT, row + plan.teams);
+            own.expect(SOURCE, row + plan.teams);
+            own.expect(RESULT_GRADIENT, row + plan.teams);
         }
+        float x[OWN], given[OWN], slope[OWN];
+        own.widen(loaded[0], x);
+        own.widen(loaded[1], given);
+        own.widen(loaded[2], slope);
 
         Pack<float, 1> total = {};
         for (int i = 0; i < OWN; i++)
@@ -124,7 +130,7 @@ static __global__ void __launch_bounds__(MOST_THREADS, 16 / OWN)
         sum_over_team(plan, team, total);
         Pack<float, SUMS> sums = {};
         for (int i = 0; i < OWN; i++) {
-            x[i] = own.column(i) < length ? x[i] - total.at[0] * plan.share : 0;
+            x[i] = own.column(WHOLE ? i - i % own.N : i) < length ? x[i] - total.at[0] * plan.share : 0;
             slope[i] *= given[i];
             sums.at[DISTANCES] += x[i];
             sums.at[SQUARES] += x[i] * x[i];
@@ -173,8 +179,16 @@ static __global__ void __launch_bounds__(MOST_THREADS) shares_kernel(const __gri
     store_f32(plan.dtype, plan.data[operand], column * plan.stride[operand], sum);
 }
 
+/* The columns that a thread takes. */
+constexpr int FEW = 8, MANY = LONGEST_FUSED_ROW / MOST_THREADS;
+
+template <typename T> static auto choose_kernel(bool is_whole, int own) -> void (*)(NormPlan) {
+    if (!is_whole)
+        return rows_kernel<T, MANY, false>;
+    return own == FEW ? rows_kernel<T, FEW, true> : rows_kernel<T, MANY, true>;
+}
+
 XStatus cuda_layer_norm_gradients(Queue queue, const KernelCall *call) {
-    constexpr int FEW = 8, MANY = LONGEST_FUSED_ROW / MOST_THREADS;
     const Operand &source = call->operand[SOURCE];
     NormPlan plan = {};
     for (int i = 0; i <= SHARES_OF_SUMS; i++)
@@ -184,15 +198,17 @@ XStatus cuda_layer_norm_gradients(Queue queue, const KernelCall *call) {
     plan.rows = last_dim(&source, 2);
     plan.length = static_cast<int>(last_dim(&source, 1));
     plan.parts = static_cast<int>(last_dim(&call->operand[SHARES_OF_SUMS], 3));
-    bool is_long = plan.length > FEW * MOST_THREADS;
-    plan.team_size = static_cast<int>(divided_up(plan.length, (is_long ? MANY : FEW) * WARP)) * WARP;
+    bool is_whole = true;
+    for (int i = 0; i <= NORM_WEIGHT; i++)
+        is_whole &= lies_in_packs(call->operand[i], in_a_chunk(source.dtype));
+    int own = is_whole && plan.length <= FEW * MOST_THREADS ? FEW : MANY;
+    plan.team_size = static_cast<int>(divided_up(plan.length, own * WARP)) * WARP;
     plan.teams = MOST_THREADS / plan.team_size;
     plan.dtype = source.dtype;
     plan.epsilon = static_cast<float>(call->parameter[0]);
     plan.share = 1 / static_cast<float>(plan.length);
 
-    auto kernel = source.dtype == XM_F32 ? (is_long ? rows_kernel<float, MANY> : rows_kernel<float, FEW>)
-                                         : (is_long ? rows_kernel<Half, MANY> : rows_kernel<Half, FEW>);
+    auto kernel = (source.dtype == XM_F32 ? choose_kernel<float> : choose_kernel<Half>)(is_whole, own);
     TRY(launch_grid(queue, kernel, Grid{plan.parts, 1, plan.teams * plan.team_size}, plan));
     return launch_grid(queue, shares_kernel, Grid{divided_up(plan.length, WARP), 2, MOST_THREADS}, plan);
 }

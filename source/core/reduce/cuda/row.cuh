@@ -4,6 +4,7 @@
  *
  *     row.fold(start, merge, term, operands...)  merges term(x, ...) over the row, for all members
  *     row.write(value, operands...)              writes value(column, x, ...) to the result's row
+ *     row.expect(operand)                        says that its row will be read soon
  *     row.change(value)                          makes each x value(x), if all are held, in f32 or f64
  *
  * The numbers that further operands have in x's column follow x as arguments.
@@ -138,6 +139,12 @@ template <typename T> struct ChunkedRow : RowBase<WARP> {
         each_end([&](int column, auto... number) { put(column, value(column, number...)); }, operands...);
     }
 
+    __device__ void expect(int operand) const {
+#pragma unroll 1
+        for (int chunk = member; chunk < cut.chunks; chunk += members)
+            prefetch(address(operand, cut.start_of(chunk)));
+    }
+
     template <typename Value> __device__ void change(Value value) {
         static_assert(std::is_same_v<T, Real>);
         int slot = 0;
@@ -251,6 +258,8 @@ template <typename W> struct StridedRow : RowBase<LARGEST_BLOCK> {
     __device__ void write(Value value, Operands... operands) const {
         each([&](int64_t column, W x) { put(column, value(column, x, at(operands, column)...)); });
     }
+
+    __device__ void expect(int) const {}
 
     template <typename Value> __device__ void change(Value value) {
 #pragma unroll 1

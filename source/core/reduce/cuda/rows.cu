@@ -94,6 +94,7 @@ struct SoftmaxBackward {
     template <typename Row, typename Real = typename Row::Real>
     __device__ void operator()(const Row &row) const {
         bool logarithm = row.plan.parameter != 0;
+        row.expect(RESULT_GRADIENT);
         Real sum = row.fold(
             Real{0}, Plus(), [=](Real y, Real given) { return logarithm ? given : given * y; },
             RESULT_GRADIENT);
@@ -109,6 +110,7 @@ struct SoftmaxBackward {
 struct LayerNormBackward {
     template <typename Row, typename Real = typename Row::Real>
     __device__ void operator()(const Row &row) const {
+        row.expect(RESULT_GRADIENT);
         Moments<Real> moments(row);
         if (row.plan.operand_count > NORM_WEIGHT)
             project(row, moments, RESULT_GRADIENT, NORM_WEIGHT);
