@@ -4,8 +4,8 @@
  *          devices, or of different dtypes, are XM_ERR_ARGUMENT; nothing is moved or converted unasked.
  * Results  A result is new, dense and row-major, and lies in the first argument's pool, unless the thread
  *          has named one with xm_pool_set_results. Workspace comes from that pool too, or if it is full
- *          from the device's default one, and is back there when the call returns. The same call on the
- *          same device gives the same bits.
+ *          and does not spill from the device's default one, and is back there when the call returns. The
+ *          same call on the same device gives the same bits.
  * Dtypes   "Floats" are the real ones, from f8 to f64. Those under 32 bits are computed in f32 and rounded
  *          once. Vector elements compute lane by lane. A dtype or a sparse operand that an operation does
  *          not take is XM_ERR_UNSUPPORTED.

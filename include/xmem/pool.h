@@ -25,7 +25,7 @@ typedef struct {
     XMemKind kind;
     size_t limit;   /* most bytes the pool may hold from the system */
     size_t step;    /* blocks are rounded and aligned to this power of two, 16 B to 2 MiB; default 256 */
-    XMem *spill_to; /* where idle tensors go when the limit is reached; for now it must be NULL */
+    XMem *spill_to; /* any pool; idle tensors go there at the limit, and any use brings them back */
     const XAllocator *source;    /* gives the pool its segments, in place of the system */
     const XAllocator *placement; /* or gives every block, in place of the pool */
     bool debug;                  /* guards and poisons blocks: see xm_pool_check */
@@ -66,8 +66,8 @@ XStatus xm_pool_reset_results(int dev_id);
  * system's reason, where there is a GPU but memory cannot be pinned. */
 XMem *xm_pool_new(int dev_id, const XMemOptions *options);
 
-/* Gives all of the pool's memory back. XM_ERR_IN_USE while a block, a tensor or a mirror lives in it, or it
- * has been made the default. */
+/* Gives all of the pool's memory back. XM_ERR_IN_USE while a block, a tensor or a mirror lives in it, while
+ * another pool spills to it, or if it has been made the default. */
 XStatus xm_pool_free(XMem *pool);
 
 /* Waits for pending frees and gives cached memory back to the system. */
