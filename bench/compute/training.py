@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import race
 from race import MIB, has_torch_gpu, median_seconds
-from xmem_ctypes import CPU, Tensor, call, library, make, to_c
+from xmem_ctypes import CODES, CPU, Tensor, call, library, make, to_c
 
 TOKENS, WIDTH, CLASSES = 4096, 768, 50257
 EPSILON = 1e-5
@@ -37,6 +38,11 @@ class Sgd(ctypes.Structure):
 
 def wrap(array: Array) -> Tensor:
     return race.wrap(array if array.is_cuda else array.numpy())
+
+
+def pooled(array: Array) -> Tensor:
+    """A copy in xmem's pool. A tape would copy wrapped memory each time that it kept it."""
+    return make("xm_scale", wrap(array), 1.0)
 
 
 def scoped(work: Callable[[], object]) -> None:
@@ -76,6 +82,17 @@ class Bench:
         calls = 1 if self.dev_id == CPU else 10
         return median_seconds(partial(scoped, work), partial(library.xm_sync, self.dev_id), calls)
 
+    def busy(self, work: Callable[[], object]) -> float:
+        """The seconds that the GPU works, which unlike those on the clock can be subtracted."""
+        calls, profiler = 8, self.torch.profiler
+        scoped(work)
+        self.torch.cuda.synchronize()
+        with profiler.profile(activities=[profiler.ProfilerActivity.CUDA], acc_events=True) as profile:
+            for _ in range(calls):
+                scoped(work)
+            self.torch.cuda.synchronize()
+        return float(sum(event.device_time_total for event in profile.key_averages())) / calls / 1e6
+
     def random(self, *shape: int, dtype: str = "float32") -> Array:
         device = "cpu" if self.dev_id == CPU else "cuda"
         return self.torch.randn(shape, dtype=getattr(self.torch, dtype), device=device)
@@ -101,7 +118,7 @@ class Bench:
         one_pass = sum(weight.nbytes for weight in weights) / self.copy_speed
 
         def copies(arrays: list[Array]) -> list[Tensor]:
-            return [make("xm_scale", wrap(array), 1.0) for array in arrays]
+            return [pooled(array) for array in arrays]
 
         def zeros() -> object:
             return to_c(copies([torch.zeros_like(weight) for weight in weights]))
@@ -151,11 +168,11 @@ class Bench:
         """The time of the gradients is that of a whole pass, less the layer and a pass without it. A layer
         without a floor of its own has no row."""
         ours, theirs = ways
-        sources = [wrap(array) for array in inputs]
+        sources = [pooled(array) for array in inputs]
         leaves = [array.detach().requires_grad_() for array in inputs]
         result = theirs(*inputs)
         given = self.torch.randn_like(result)
-        our_given = wrap(given)
+        our_given = pooled(given)
 
         def their_gradients(layer: Callable[..., Array], arrays: list[Array]) -> Sequence[Array]:
             gradients: Sequence[Array] = self.torch.autograd.grad((layer(*arrays) * given).sum(), arrays)
@@ -166,15 +183,15 @@ class Bench:
             our_gradients(ours, sources, our_given), their_gradients(theirs, leaves), strict=True
         ):
             self.agree(name, *pair)
-        forward = self.seconds(partial(ours, *sources)), self.seconds(partial(theirs, *inputs))
+        forward = self.busy(partial(ours, *sources)), self.busy(partial(theirs, *inputs))
         if floors[0]:
             self.row(name, *forward, floors[0])
-        our_rest = self.seconds(partial(our_gradients, lambda x: x, [wrap(result)], our_given))
-        their_rest = self.seconds(partial(their_gradients, lambda x: x, [result.detach().requires_grad_()]))
+        our_rest = self.busy(partial(our_gradients, lambda x: x, [pooled(result)], our_given))
+        their_rest = self.busy(partial(their_gradients, lambda x: x, [result.detach().requires_grad_()]))
         self.row(
             f"Gradients of {name}",
-            self.seconds(partial(our_gradients, ours, sources, our_given)) - forward[0] - our_rest,
-            self.seconds(partial(their_gradients, theirs, leaves)) - forward[1] - their_rest,
+            self.busy(partial(our_gradients, ours, sources, our_given)) - forward[0] - our_rest,
+            self.busy(partial(their_gradients, theirs, leaves)) - forward[1] - their_rest,
             floors[1],
         )
 
@@ -190,13 +207,14 @@ class Bench:
     def linear_cross_entropy(self) -> None:
         """The floor of the gradients counts the logits, which are not kept."""
         labels = self.torch.randint(CLASSES, (TOKENS,), device="cuda")
+        our_labels = make("xm_cast", wrap(labels), CODES[np.dtype(np.int32)])
         product = 2 * TOKENS * WIDTH * CLASSES / self.product_speed
         self.layer(
             f"linear_cross_entropy, [{TOKENS}, {WIDTH}] by {CLASSES} classes",
             [self.random(TOKENS, WIDTH), self.random(CLASSES, WIDTH) * 0.02],
             (
                 lambda x, table: make(
-                    "xm_linear_cross_entropy", x, make("xm_transpose", table, 0, 1), wrap(labels)
+                    "xm_linear_cross_entropy", x, make("xm_transpose", table, 0, 1), our_labels
                 ),
                 lambda x, table: self.functional.cross_entropy(x @ table.T, labels, reduction="none"),
             ),
@@ -240,6 +258,7 @@ def begin_table(title: str, bench: Bench) -> None:
             f", or of the products at that of its 8,192³ one, {bench.product_speed / 1e12:,.0f} TFLOP/s",
             end="",
         )
+        print(". Layers count the time in kernels alone", end="")
     print(
         ".\n\n| Case | xmem | PyTorch | Floor | Share of floor | Times PyTorch |\n|---|--:|--:|--:|--:|--:|"
     )
@@ -257,7 +276,7 @@ def main() -> None:
     begin_table("Training on the GPU", bench)
     scoped(bench.linear_cross_entropy)
     for k, n in ((WIDTH, 4 * WIDTH), (4 * WIDTH, WIDTH)):
-        scoped(partial(bench.linear, 4 * TOKENS, k, n))
+        scoped(partial(bench.linear, TOKENS, k, n))
     for case in ROWS:
         scoped(partial(bench.rows, *case))
     print()

@@ -29,13 +29,13 @@ __device__ void sum_over_team(const NormPlan &plan, int team, Pack<float, COUNT>
     if (threadIdx.x % WARP == 0)
         of_warp[threadIdx.x / WARP] = values;
     __syncthreads();
-    values = of_warp[team * warps];
+    int span = 2 << (31 - __clz(warps - 1)); /* the next power of two */
+    int warp = static_cast<int>(threadIdx.x) & (span - 1);
+    values = warp < warps ? of_warp[team * warps + warp] : Pack<float, COUNT>{};
 #pragma unroll 1
-    for (int warp = 1; warp < warps; warp++) {
-        Pack<float, COUNT> more = of_warp[team * warps + warp];
-        for (int i = 0; i < COUNT; i++)
-            values.at[i] += more.at[i];
-    }
+    for (int distance = 1; distance < span; distance *= 2)
+        for (float &value : values.at)
+            value += __shfl_xor_sync(WHOLE_WARP, value, distance);
 }
 
 /* The OWN columns of a thread, as chunks that lie a team apart. WHOLE says that all rows are whole chunks. */
@@ -202,6 +202,7 @@ XStatus cuda_layer_norm_gradients(Queue queue, const KernelCall *call) {
     for (int i = 0; i <= NORM_WEIGHT; i++)
         is_whole &= lies_in_packs(call->operand[i], in_a_chunk(source.dtype));
     int own = is_whole && plan.length <= FEW * MOST_THREADS ? FEW : MANY;
+    if (getenv("TUNE_MANY")) own = MANY;
     plan.team_size = static_cast<int>(divided_up(plan.length, own * WARP)) * WARP;
     plan.teams = MOST_THREADS / plan.team_size;
     plan.dtype = source.dtype;
