@@ -68,6 +68,9 @@ COMPILE   := $(CC) $(C_DIALECT) $(WARNINGS) -pthread -fPIC -fno-semantic-interpo
 LINK      := $(CC) $(SANITIZER) $(CFLAGS) $(LDFLAGS)
 LIBS      := $(strip $(CUDA_LIBS) -llapacke -lopenblas -ljansson -lm -pthread $(LDLIBS))
 
+# The suites spend their time in the library, so optimizing them further would only slow the build.
+$(TEST_OBJECTS): private COMPILE += -O1
+
 # Only the library and its suites see the internal headers.
 INCLUDES  := -Iinclude
 $(BUILD)/source/%: INCLUDES := -Iinclude -Isource

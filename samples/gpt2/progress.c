@@ -6,8 +6,8 @@
 
 #include "complain.h"
 
-/* In these the kernels are loaded, and the pool grows and learns the order of uses. */
-enum { COLD_PASSES = 3 };
+/* In these the kernels are loaded, and the pool grows, learns the order of uses, and sorts its blocks. */
+enum { COLD_PASSES = 5 };
 
 static double seconds_now(void) {
     struct timespec now;

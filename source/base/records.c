@@ -6,12 +6,16 @@
 
 _Thread_local Spares spare_records;
 
-void records_drop_spares(void) {
+static void free_spares(void) {
     for (size_t list = 0; list < COUNT_OF(spare_records.lists); list++)
         while (spare_records.lists[list])
             free(record_take(list * RECORD_GRAIN + 1));
+}
+
+void records_drop_spares(void) {
+    free_spares();
     spare_records.room = 0;
-    spare_records.watched = false;
+    spare_records.state = UNWATCHED;
 }
 
 static void end_thread(void *unused) {
@@ -22,12 +26,12 @@ static void end_thread(void *unused) {
 static Farewell farewell = {end_thread, PTHREAD_ONCE_INIT};
 
 /* A sanitizer has to see each record freed, to tell of a handle that is used after its release. */
-bool records_begin_keeping(void) {
-    if (spare_records.watched)
+bool records_make_room(void) {
+    if (spare_records.state == UNWATCHED)
+        spare_records.state = !sanitizer_is_present() && at_thread_exit(&farewell) ? KEEPING : NOT_KEEPING;
+    if (spare_records.state == NOT_KEEPING)
         return false;
-    spare_records.watched = true;
-    if (sanitizer_is_present() || !at_thread_exit(&farewell))
-        return false;
+    free_spares();
     spare_records.room = MIB;
     return true;
 }

@@ -15,7 +15,7 @@ typedef struct Spare {
 typedef struct {
     Spare *lists[LARGEST_RECORD / RECORD_GRAIN + 1];
     size_t room; /* for more bytes; none until the thread's end is watched */
-    bool watched;
+    enum { UNWATCHED, KEEPING, NOT_KEEPING } state;
 } Spares;
 
 extern _Thread_local Spares spare_records;
@@ -36,12 +36,13 @@ static inline void *record_take(size_t bytes) {
     return spare;
 }
 
-/* Whether the thread, which lacked room, has only now begun to keep records. */
-bool records_begin_keeping(void);
+/* For a thread that lacks room: false if it keeps no records. One that does starts afresh, since those that it
+ * has may be of sizes that it no longer needs. */
+bool records_make_room(void);
 
 /* By any thread, with the size that it was taken with. */
 static inline void record_give(void *record, size_t bytes) {
-    if (spare_records.room < record_size(bytes) && !records_begin_keeping()) {
+    if (spare_records.room < record_size(bytes) && !records_make_room()) {
         free(record);
         return;
     }
