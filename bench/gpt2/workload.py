@@ -5,7 +5,7 @@ from dataclasses import dataclass
 MIB = 1 << 20
 VOCABULARY, BATCH, CONTEXT = 50257, 4, 1024
 RATE = 3e-4
-COLD_STEPS = 3  # that the sample leaves out of its mean
+COLD_STEPS = 5  # that the sample leaves out of its mean
 
 
 @dataclass(frozen=True)

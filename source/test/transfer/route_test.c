@@ -229,3 +229,16 @@ TEST_WITH(three_tensors_of_one_and_a_half_gibibytes_and_a_small_one, HEAVY) {
         CHECK_BYTES(seen, numbered_page(page, (uint64_t)number), MIB);
     }
 }
+
+TEST_WITH(a_flush_passes_a_queued_prefetch_by_a_kernel, ON_SIM) {
+    List list = samples_new(test_pool(), 3, 4096, 4096);
+    sample_rewrite_slowly(&list.samples[0]);
+    CHECK_OK(xm_prefetch(list.tensors, 1, pinned_pool()));
+    size_t kernels = sim_call_count(SIM_GATHER);
+    CHECK_OK(flush_one(list.tensors[1], pinned_pool()));
+    CHECK_EQUAL(sim_call_count(SIM_GATHER), kernels + 1);
+    CHECK_OK(xm_sync(test_device()));
+    CHECK_OK(flush_one(list.tensors[2], pinned_pool()));
+    CHECK_EQUAL(sim_call_count(SIM_GATHER), kernels + 1);
+    CHECK_LIST(list, pinned_pool());
+}
