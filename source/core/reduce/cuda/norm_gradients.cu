@@ -202,7 +202,6 @@ XStatus cuda_layer_norm_gradients(Queue queue, const KernelCall *call) {
     for (int i = 0; i <= NORM_WEIGHT; i++)
         is_whole &= lies_in_packs(call->operand[i], in_a_chunk(source.dtype));
     int own = is_whole && plan.length <= FEW * MOST_THREADS ? FEW : MANY;
-    if (getenv("TUNE_MANY")) own = MANY;
     plan.team_size = static_cast<int>(divided_up(plan.length, own * WARP)) * WARP;
     plan.teams = MOST_THREADS / plan.team_size;
     plan.dtype = source.dtype;
