@@ -36,8 +36,8 @@ static inline void *record_take(size_t bytes) {
     return spare;
 }
 
-/* For a thread that lacks room: false if it keeps no records. One that does starts afresh, since those that it
- * has may be of sizes that it no longer needs. */
+/* For a thread that lacks room: false if it keeps no records. One that does starts afresh, since those that
+ * it has may be of sizes that it no longer needs. */
 bool records_make_room(void);
 
 /* By any thread, with the size that it was taken with. */
