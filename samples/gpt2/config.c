@@ -1,7 +1,9 @@
 #include "config.h"
 
+#include <errno.h>
 #include <jansson.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "complain.h"
 
@@ -15,15 +17,27 @@ static const char VARIANTS[] =
     " \"tie_word_embeddings\": [true],"
     " \"pruned_heads\": [{}]}";
 
+static const char SIGNATURE[] = "saved_by_xmem";
+
+/* Windows' editors may put a byte order mark first. */
 static json_t *load_object(const char *path) {
+    FILE *file = fopen(path, "rb");
+    if (!file) {
+        complain("%s: %s", path, strerror(errno));
+        return NULL;
+    }
+    char mark[3];
+    if (fread(mark, sizeof mark, 1, file) != 1 || memcmp(mark, "\xef\xbb\xbf", sizeof mark) != 0)
+        fseek(file, 0, SEEK_SET);
     json_error_t error;
-    json_t *object = json_load_file(path, 0, &error);
+    json_t *object = json_loadf(file, 0, &error);
+    fclose(file);
     if (json_is_object(object))
         return object;
-    if (!object && error.line < 0)
-        complain("%s", error.text);
+    if (object)
+        complain("%s is not a JSON object", path);
     else
-        complain("%s: %s", path, object ? "it is not a JSON object" : error.text);
+        complain("%s is not JSON in UTF-8: line %d: %s", path, error.line, error.text);
     json_decref(object);
     return NULL;
 }
@@ -76,19 +90,38 @@ static bool read_epsilon(const char *path, const json_t *object, const char *key
 
 bool config_load(const char *path, Config *config) {
     *config = (Config){12, 768, 12, 50257, 1024, .epsilon = 1e-5}; /* the defaults of transformers */
+    /* Four sizes have a second name, which counts where both are given. */
+    const struct {
+        const char *key;
+        int64_t most, *size;
+    } sizes[] = {
+        {"n_layer", MOST_LAYERS, &config->layers},
+        {"num_hidden_layers", MOST_LAYERS, &config->layers},
+        {"n_embd", MOST_SIZE, &config->width},
+        {"hidden_size", MOST_SIZE, &config->width},
+        {"n_head", MOST_SIZE, &config->heads},
+        {"num_attention_heads", MOST_SIZE, &config->heads},
+        {"n_positions", MOST_SIZE, &config->positions},
+        {"max_position_embeddings", MOST_SIZE, &config->positions},
+        {"vocab_size", MOST_SIZE, &config->vocabulary},
+        {"n_inner", 4L * MOST_SIZE, &config->inner},
+    };
     json_t *object = load_object(path);
     bool read = object && is_our_variant(path, object) &&
-                read_size(path, object, "n_layer", MOST_LAYERS, &config->layers) &&
-                read_size(path, object, "n_embd", MOST_SIZE, &config->width) &&
-                read_size(path, object, "n_head", MOST_SIZE, &config->heads) &&
-                read_size(path, object, "vocab_size", MOST_SIZE, &config->vocabulary) &&
-                read_size(path, object, "n_positions", MOST_SIZE, &config->positions) &&
-                read_size(path, object, "n_inner", 4L * MOST_SIZE, &config->inner) &&
                 read_epsilon(path, object, "layer_norm_epsilon", &config->epsilon);
+    for (size_t i = 0; read && i < sizeof sizes / sizeof *sizes; i++)
+        read = read_size(path, object, sizes[i].key, sizes[i].most, sizes[i].size);
     if (!config->inner)
         config->inner = 4 * config->width;
     json_decref(object);
     return read;
+}
+
+bool config_is_saved_one(const char *path) {
+    json_t *object = json_load_file(path, 0, NULL);
+    bool is_saved = json_is_true(json_object_get(object, SIGNATURE));
+    json_decref(object);
+    return is_saved;
 }
 
 static json_t *describe(const Config *config) {
@@ -102,8 +135,8 @@ static json_t *describe(const Config *config) {
 
 char *config_text(const Config *config, const char *original) {
     json_t *object = original ? load_object(original) : describe(config);
-    json_t *ours = json_pack("{s[s] ss ss}", "architectures", "GPT2LMHeadModel", "dtype", "float32",
-                             "torch_dtype", "float32");
+    json_t *ours = json_pack("{s[s] ss ss sb}", "architectures", "GPT2LMHeadModel", "dtype", "float32",
+                             "torch_dtype", "float32", SIGNATURE, true);
     char *text = json_object_update(object, ours) == 0
                      ? json_dumps(object, JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15))
                      : NULL;

@@ -15,9 +15,12 @@ Path path_in(const char *folder, const char *name);
 Path path_of_optimizer(const char *folder, int64_t step);
 bool folder_has(const char *folder, const char *name);
 
+#define CONFIG_FILE "config.json"
 #define WEIGHTS_FILE "model.safetensors"
 #define INDEX_FILE "model.safetensors.index.json"
-#define TOKENIZER_FILES "vocab.json", "merges.txt", "tokenizer.json", "tokenizer_config.json"
+#define TOKENIZER_FILES                                                                         \
+    "vocab.json", "merges.txt", "tokenizer.json", "tokenizer_config.json", "added_tokens.json", \
+        "special_tokens_map.json", "chat_template.jinja"
 
 /* ---- load.c ---- */
 
@@ -33,8 +36,12 @@ bool folder_load_averages(const char *folder, Model *model);
 /* ---- save.c ---- */
 
 /* Makes a folder ready for a new run, with the config, and the tokenizer of the folder `origin` unless that
- * is NULL. It refuses one that holds a model. */
+ * is NULL. It refuses one that holds a model, or a file that it would replace, unless that is left from a run
+ * that never saved. */
 bool folder_begin_run(const char *folder, const Config *config, const char *origin);
+
+/* Frees the disk of all optimizers' files but that of the step. */
+void folder_tidy(const char *folder, int64_t step);
 
 /* Whenever this is cut short, the folder holds the whole of either this save or the one before. */
 bool folder_save_run(const char *folder, const Model *model, const Options *options);

@@ -4,10 +4,14 @@
  *     gpt2 score --model run --limit 64 other.txt
  *
  * The options of one pool, in main, are all that it says about memory. */
+#include <errno.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "complain.h"
 #include "config.h"
@@ -55,6 +59,8 @@ static bool train(Model *model, const XTensor *tokens, const Options *options, P
         return false;
     if (!(options->resume ? folder_load_averages(folder, model) : ok(model_start_averages(model))))
         return false;
+    if (folder)
+        folder_tidy(folder, model->step); /* a save that was cut short would take the next one's room */
 
     while (model->step < options->steps) {
         XScope scope = xm_scope_begin();
@@ -85,12 +91,26 @@ static XStatus copy_logits(const Model *model, XTensor *windows, XTensor *all, i
     return xm_copy_many(&place, &logits, 1);
 }
 
+/* So that a mistyped path fails before the work, and does not cost the text. */
+static bool could_write_logits(const Options *options) {
+    struct stat logits;
+    struct stat text;
+    if (stat(options->logits, &logits) == 0 && stat(options->text, &text) == 0 &&
+        logits.st_dev == text.st_dev && logits.st_ino == text.st_ino)
+        return complain("--logits would replace the text, %s", options->text);
+    Path path;
+    snprintf(path.text, sizeof path.text, "%s", options->logits);
+    return access(dirname(path.text), W_OK) == 0 ||
+           complain("cannot write %s: %s", options->logits, strerror(errno));
+}
+
 /* Each token but the first is predicted once: in whole windows, and what remains in a shorter one. */
 static bool score(const Model *model, const XTensor *tokens, const Options *options, Progress *progress) {
     int64_t total = xm_element_count(tokens) - 1;
     XTensor *logits = NULL;
     if (options->logits &&
-        !made(logits = xm_empty(xm_pool(XM_CPU), XM_F32, XM_SHAPE(total, model->config.vocabulary))))
+        !(could_write_logits(options) &&
+          made(logits = xm_empty(xm_pool(XM_CPU), XM_F32, XM_SHAPE(total, model->config.vocabulary)))))
         return false;
 
     for (int64_t done = 0, count = 0; done < total; done += count) {
@@ -130,7 +150,7 @@ static bool could_fit(const Model *model, const Options *options) {
 
 static bool plan_model(Model *model, const char *folder, Options *options, XMem *pool) {
     Config config = options->config;
-    return (!folder || config_load(path_in(folder, "config.json").text, &config)) &&
+    return (!folder || config_load(path_in(folder, CONFIG_FILE).text, &config)) &&
            model_new(model, config, pool) && could_fit(model, options) &&
            (!options->resume || folder_recall_run(folder, model, options));
 }

@@ -31,16 +31,32 @@ static bool write_file(const char *path, FILE *from) {
     return written;
 }
 
-bool folder_begin_run(const char *folder, const Config *config, const char *origin) {
+static bool may_write(const char *folder, const char *name) {
+    return !folder_has(folder, name) ||
+           complain("a save would replace %s; save in another folder", path_in(folder, name).text);
+}
+
+/* The only files that may be replaced are those of a run that never saved. */
+static bool claim(const char *folder, const char *origin) {
     if (folder_has(folder, WEIGHTS_FILE) || folder_has(folder, INDEX_FILE) ||
         folder_has(folder, "pytorch_model.bin"))
         return complain("%s holds a model already; use --resume, or save in another folder", folder);
+    bool is_left_over = config_is_saved_one(path_in(folder, CONFIG_FILE).text);
+    bool claimed = is_left_over || may_write(folder, CONFIG_FILE);
+    for (const char *const *name = (const char *[]){TOKENIZER_FILES, NULL}; claimed && *name; name++)
+        claimed = is_left_over || !origin || !folder_has(origin, *name) || may_write(folder, *name);
+    return claimed;
+}
+
+bool folder_begin_run(const char *folder, const Config *config, const char *origin) {
+    if (!claim(folder, origin))
+        return false;
     if (mkdir(folder, 0777) != 0 && errno != EEXIST)
         return complain("cannot make %s: %s", folder, strerror(errno));
 
-    char *text = config_text(config, origin ? path_in(origin, "config.json").text : NULL);
+    char *text = config_text(config, origin ? path_in(origin, CONFIG_FILE).text : NULL);
     bool written =
-        write_file(path_in(folder, "config.json").text, text ? fmemopen(text, strlen(text), "r") : NULL);
+        write_file(path_in(folder, CONFIG_FILE).text, text ? fmemopen(text, strlen(text), "r") : NULL);
     free(text);
     for (const char *const *name = (const char *[]){TOKENIZER_FILES, NULL}; written && origin && *name;
          name++)
@@ -69,13 +85,13 @@ static bool save_lists(const char *path, const Model *model, XTensor *const *lis
     return saved;
 }
 
-/* Those of the last save, and of any that was cut short. */
-static void remove_other_optimizers(const char *folder, const char *kept) {
+void folder_tidy(const char *folder, int64_t step) {
+    Path kept = path_of_optimizer(folder, step);
     DIR *listing = opendir(folder);
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
         Path path = path_in(folder, entry->d_name);
         if (fnmatch("optimizer-+([0-9]).safetensors", entry->d_name, FNM_EXTMATCH) == 0 &&
-            strcmp(path.text, kept) != 0)
+            strcmp(path.text, kept.text) != 0)
             unlink(path.text);
     }
     if (listing)
@@ -94,6 +110,6 @@ bool folder_save_run(const char *folder, const Model *model, const Options *opti
                     (const char *[]){"transformer."}, 1,
                     (const char *[]){"format", "pt", "step", step, NULL}))
         return false;
-    remove_other_optimizers(folder, optimizer.text);
+    folder_tidy(folder, model->step);
     return true;
 }

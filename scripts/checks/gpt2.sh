@@ -56,6 +56,7 @@ survives_a_crash_in_a_save() {
     gpt2 train "${tiny[@]}" "${recipe[@]}" --steps 2 --save cut text &&
         ! (ulimit -c 0 -f 200 && gpt2 train --resume cut --steps 3 text) &&
         cp halves/optimizer-40.safetensors cut/optimizer-3.safetensors &&
+        ! (ulimit -c 0 -f 200 && gpt2 train --resume cut --steps 4 text) && test ! -e cut/optimizer-3.safetensors &&
         gpt2 train --resume cut --steps 4 text >cut.log &&
         diff <(losses whole.log | sed -n 3,4p) <(losses cut.log) && [[ $(echo cut/o*) == cut/optimizer-4.safetensors ]]
 }
@@ -65,6 +66,12 @@ ids_score_as_bytes() {
         gpt2 score --model whole --context 3 short >bytes.log &&
         gpt2 score --model whole --context 3 short.npy >ids.log &&
         grep '^Scored 7 tokens' ids.log && diff <(losses bytes.log) <(losses ids.log)
+}
+
+# With a byte order mark, CRLF, and the other name that transformers has for a size.
+reads_an_edited_config() {
+    cp -r whole typed && sed -i '1s/^/\xef\xbb\xbf/; s/$/\r/; s/n_head/num_attention_heads/' typed/config.json &&
+        diff <(losses score.log) <(gpt2 score --model typed text | losses -)
 }
 
 limit_changes_nothing() { # MIB ARGUMENT...
@@ -129,6 +136,13 @@ refuses_bad_folders() {
         cp -r whole worded && touch worded/{vocab.json,merges.txt} && refuses 'encode.py' score --model worded text
 }
 
+replaces_no_file_of_the_user() {
+    mkdir own && echo '{}' >own/config.json && refuses 'would replace own/config.json' train --save own text &&
+        mv own/{config,vocab}.json && refuses 'would replace own/vocab.json' train --model worded --bytes --save own text &&
+        refuses 'would replace the text' score --model whole --logits ./text text &&
+        refuses 'cannot write absent/logits.npy' score --model whole --logits absent/logits.npy text
+}
+
 # ---- several ranks ----
 
 # The settings keep Open MPI and NCCL to this machine, and let them run as root and on any number of cores.
@@ -164,6 +178,7 @@ check_refusals() {
     check "it refuses bad options" refuses_bad_options
     check "it refuses bad texts" refuses_bad_texts
     check "it refuses bad folders" refuses_bad_folders
+    check "it replaces no file of the user's" replaces_no_file_of_the_user
     ((failures == 0))
 }
 
@@ -173,6 +188,7 @@ refusing=$!
 check "it resumes exactly" resumes_exactly
 check "a crash during a save loses nothing" survives_a_crash_in_a_save
 check "it scores ids as it does bytes, to the last token" ids_score_as_bytes
+check "it reads a config as an editor saves it" reads_an_edited_config
 check "a limit changes no loss in training" limit_changes_nothing 2 train --layers 3 --width 64 --context 16 --steps 5 text
 check "nor in scoring" limit_changes_nothing 2 score --layers 4 --width 128 --context 1 --batch 1 short
 if [[ -x $bin/parallel-mpi ]]; then

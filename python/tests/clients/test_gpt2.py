@@ -138,6 +138,20 @@ def test_a_real_model_agrees(tmp_path: Path, device: str, name: str) -> None:
     )
 
 
+def test_an_edited_tokenizer_encodes_with_its_added_tokens(tmp_path: Path) -> None:
+    files = {
+        "vocab.json": '{"a": 0, "b": 1, "ab": 2}',
+        "merges.txt": "#version: 0.2\na b\n",
+        "added_tokens.json": '{"[B]": 4, "[A]": 3}',
+        "text": "ab[A]b[B]",
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(content, encoding="utf-8-sig", newline="\r\n")
+    command = [sys.executable, ROOT / "samples/gpt2/encode.py", ".", "text", "text.npy"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert np.load(tmp_path / "text.npy").tolist() == [2, 3, 1, 4]
+
+
 # ---- random weights ----
 
 
