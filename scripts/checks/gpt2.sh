@@ -189,7 +189,7 @@ check "it resumes exactly" resumes_exactly
 check "a crash during a save loses nothing" survives_a_crash_in_a_save
 check "it scores ids as it does bytes, to the last token" ids_score_as_bytes
 check "it reads a config as an editor saves it" reads_an_edited_config
-check "a limit changes no loss in training" limit_changes_nothing 2 train --layers 3 --width 64 --context 16 --steps 5 text
+check "a limit changes no loss in training" limit_changes_nothing 2 train --layers 3 --width 64 --context 16 --steps 7 text
 check "nor in scoring" limit_changes_nothing 2 score --layers 4 --width 128 --context 1 --batch 1 short
 if [[ -x $bin/parallel-mpi ]]; then
     check "two MPI ranks train as one does on the doubled batch" two_ranks_are_one_with_twice_the_batch
