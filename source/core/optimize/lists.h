@@ -17,8 +17,8 @@ typedef struct {
 /* The tiles that a tensor takes as the first role. A sparse one counts its stored values. */
 int64_t tiles_of(const XTensor *tensor);
 
-/* Makes sure that each index fits its pools, and parts what is to be written from its clones. So a lack of
- * memory shows before any value changes. */
+/* Parts what is to be written from its clones, and makes sure that each index fits its pools. So too low a
+ * limit shows before any value changes. */
 XStatus lists_prepare(const Lists *lists);
 
 /* Runs the kernel on the indices from `begin` to before `end`, which take effect in their order. */

@@ -287,5 +287,7 @@ TEST(an_index_that_cannot_fit_fails_the_step_before_any_other_changes) {
     for (int i = 0; i < 6; i++)
         lists[i / 2][i % 2] = xm_full(tight, XM_F32, XM_SHAPE(i % 2 ? 25000 : 1), 1);
     CHECK_FAILS(xm_sgd(lists[0], lists[1], lists[2], 2, MOMENTUM), XM_ERR_NO_MEMORY, "cannot fit");
+    lists[2][1] = xm_clone(lists[0][1]); /* they would fit if they went on sharing their data */
+    CHECK_FAILS(xm_sgd(lists[0], lists[1], lists[2], 2, MOMENTUM), XM_ERR_NO_MEMORY, "cannot fit");
     CHECK_HOLDS(lists[0][0], (float[]){1}, sizeof(float));
 }
