@@ -250,3 +250,14 @@ TEST(corners_and_extremes_have_their_documented_slopes) {
     CORNER(xm_multiply(x, xm_stop_gradient(x)), (1, 2, 3), (1, 2, 3));
     CORNER(xm_cast(xm_cast(x, XM_I32), XM_F32), (1, 2, 3), (0, 0, 0));
 }
+
+/* The slope of the root is infinite at 0. */
+TEST(an_input_that_does_not_affect_the_result_gets_0_even_from_an_infinite_gradient) {
+    CORNER(xm_sqrt(xm_maximum(x, xm_scalar_like(x, 0))), (-2, -1, 4), (0, 0, 0.25));
+    CORNER(xm_sqrt(xm_negate(xm_minimum(xm_scalar_like(x, 0), x))), (2, 1, -4), (0, 0, -0.25));
+    CORNER(xm_sqrt(xm_affine(xm_power(x, xm_scalar_like(x, 0)), 1, -1)), (-1, 0, 1), (0, 0, 0));
+    CORNER(xm_sqrt(xm_power(xm_scalar_like(x, 0), x)), (1, 2, 3), (0, 0, 0));
+    CORNER(xm_sqrt(xm_relu(x)), (-2, -1, 4), (0, 0, 0.25));
+    CORNER(xm_sqrt(xm_clip(x, 0, 9)), (-2, -1, 4), (0, 0, 0.25));
+    CORNER(xm_sqrt(xm_dropout(x, 1, 0)), (1, 2, 3), (0, 0, 0));
+}

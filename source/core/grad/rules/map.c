@@ -45,27 +45,31 @@ static XStatus give_where(Node *node, size_t input, const XTensor *keep) {
     return give_mapped(node, input, FORMULA_MASK, keep, 0);
 }
 
-/* ---- slopes ---- */
+/* ---- formulas that are flat in places: there a mask gives 0, where infinity times 0 would be NaN ---- */
 
 static XTensor *differs(const XTensor *x, double number) {
     return xm_not_equal(x, xm_scalar_like(x, number));
 }
 
 /* Ties share the gradient. */
-static XTensor *share_of_extreme(const XTensor *wins, const XTensor *ties, XDType dtype) {
-    return xm_mask(xm_cast(wins, dtype), xm_logical_not(ties), 0.5);
+static XTensor *share_of_extreme(const XTensor *gradient, const XTensor *loses, const XTensor *ties) {
+    return xm_mask(xm_where(ties, xm_scale(gradient, 0.5), gradient), xm_logical_not(loses), 0);
 }
 
-/* b a^(b - 1), but a^0 is constant even at 0. */
-static XTensor *slope_of_base(const XTensor *a, const XTensor *b) {
-    return xm_mask(xm_multiply(b, xm_power(a, xm_affine(b, 1, -1))), differs(b, 0), 0);
+/* The slope is b a^(b - 1), but a^0 is constant even at 0. */
+static XTensor *gradient_of_base(const XTensor *gradient, const XTensor *a, const XTensor *b) {
+    XTensor *slope = xm_multiply(b, xm_power(a, xm_affine(b, 1, -1)));
+    return xm_mask(xm_multiply(gradient, slope), differs(b, 0), 0);
 }
 
-/* a^b log(a), but 0^b is constant for b >= 0. */
-static XTensor *slope_of_exponent(const XTensor *a, const XTensor *b) {
+/* The slope is a^b log(a), but 0^b is constant for b >= 0. */
+static XTensor *gradient_of_exponent(const XTensor *gradient, const XTensor *a, const XTensor *b) {
+    XTensor *slope = xm_multiply(xm_power(a, b), xm_log(a));
     XTensor *varies = xm_logical_or(differs(a, 0), xm_less(b, xm_scalar_like(b, 0)));
-    return xm_mask(xm_multiply(xm_power(a, b), xm_log(a)), varies, 0);
+    return xm_mask(xm_multiply(gradient, slope), varies, 0);
 }
+
+/* ---- the rules ---- */
 
 static XStatus unary_backward(Node *node, FormulaId formula) {
     const XTensor *x = node->saved[A];
@@ -137,7 +141,7 @@ static XStatus input_backward(Node *node, FormulaId formula, size_t input) {
     const XTensor *b = node->saved[B];
     const XTensor *own = input == A ? a : b;
     const XTensor *other = input == A ? b : a;
-    XDType dtype = node->gradient->dtype;
+    const XTensor *gradient = node->gradient;
     switch (formula) {
     case FORMULA_ADD:
         return give_scaled(node, input, 1);
@@ -153,13 +157,13 @@ static XStatus input_backward(Node *node, FormulaId formula, size_t input) {
     case FORMULA_REMAINDER:
         return input == A ? give_scaled(node, A, 1) : give_times(node, B, xm_negate(xm_floor_divide(a, b)));
     case FORMULA_POWER:
-        return give_times(node, input, input == A ? slope_of_base(a, b) : slope_of_exponent(a, b));
+        return gradient_give(node, input,
+                             input == A ? gradient_of_base(gradient, a, b)
+                                        : gradient_of_exponent(gradient, a, b));
     case FORMULA_MAXIMUM:
-        return give_times(node, input,
-                          share_of_extreme(xm_logical_not(xm_less(own, other)), xm_equal(a, b), dtype));
+        return gradient_give(node, input, share_of_extreme(gradient, xm_less(own, other), xm_equal(a, b)));
     case FORMULA_MINIMUM:
-        return give_times(node, input,
-                          share_of_extreme(xm_logical_not(xm_less(other, own)), xm_equal(a, b), dtype));
+        return gradient_give(node, input, share_of_extreme(gradient, xm_less(other, own), xm_equal(a, b)));
     case FORMULA_MASK:
         return give_where(node, A, b);
     case FORMULA_WHERE:
