@@ -6,6 +6,7 @@
 #include "device/profile.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
+#include "tensor/gate.h"
 #include "xmem/fill.h"
 #include "xmem/scope.h"
 
@@ -139,12 +140,20 @@ static XStatus make_result(Source *source) {
     return source->gradient ? XM_OK : noted_cause()->status;
 }
 
+/* Whatever could make the sum fail for want of memory. */
+static XStatus prepare_sum(const XTensor *given, const XTensor *gradient) {
+    if (!gradient)
+        return XM_OK;
+    TRY(storage_unshare(storage_root(given->storage)));
+    return gate_check_fit((Use[]){{given}, {gradient}}, 2);
+}
+
 /* All memory is taken before the first of the caller's tensors is written. */
 static XStatus hand_over(XTape *tape, XTensor **gradients) {
     TRY(view_gradients(tape));
     Source *sources = tape->sources;
     for (size_t i = 0; i < tape->source_count; i++)
-        TRY(gradients[i] ? storage_unshare(storage_root(gradients[i]->storage)) : make_result(&sources[i]));
+        TRY(gradients[i] ? prepare_sum(gradients[i], sources[i].gradient) : make_result(&sources[i]));
     for (size_t i = 0; i < tape->source_count; i++) {
         if (!gradients[i] || !sources[i].gradient)
             continue;

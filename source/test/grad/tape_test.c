@@ -1,6 +1,6 @@
 /* The tape itself: its sources and gradients, its end, and all that must fail rather than be wrong. */
 #include "test/grad/differences.h"
-#include "test/support/sample.h"
+#include "test/spill/support.h"
 
 SUITE("grad/tape", ON_ALL);
 
@@ -188,6 +188,17 @@ TEST(bad_arguments_end_the_tape_and_change_nothing) {
     CHECK_NULL(xm_tape_begin(NULL, 1), XM_ERR_ARGUMENT, "NULL");
     CHECK_SAME(good, VECTOR(0, 0));
     CHECK_SAME(x, VECTOR(1, 2));
+}
+
+TEST(a_given_gradient_that_cannot_be_added_to_under_a_limit_changes_none) {
+    XMem *pool = pool_spilling_to(host_pool());
+    XShape over_half = XM_SHAPE(LIMIT / sizeof(float) * 5 / 8);
+    XTensor *sources[] = {VECTOR(1), xm_zeros(pool, XM_F32, over_half)};
+    XTensor *gradients[] = {VECTOR(10), xm_zeros(pool, XM_F32, over_half)};
+    XTape *tape = xm_tape_begin(sources, 2);
+    XTensor *loss = xm_add(sources[0], xm_select(sources[1], 0, 0));
+    CHECK_FAILS(xm_backward(tape, loss, gradients), XM_ERR_NO_MEMORY, "cannot fit");
+    CHECK_SAME(gradients[0], VECTOR(10));
 }
 
 TEST(a_thread_has_one_tape_at_a_time) {
