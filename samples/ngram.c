@@ -287,12 +287,12 @@ static double score_bigrams(const Text *text, Examples examples) {
 
 /* ---- a sample of text ---- */
 
+/* The greatest logit after Gumbel noise is a draw from the softmax. */
 static unsigned char draw_byte(const float logits[BYTES], uint64_t *random) {
     const double temperature = 0.7;
     int best = 0;
     double best_score = -INFINITY;
-    for (int byte = 0; byte < BYTES;
-         byte++) { /* the greatest after Gumbel noise is a draw from the softmax */
+    for (int byte = 0; byte < BYTES; byte++) {
         double score = logits[byte] / temperature - log(-log(next_random(random)));
         if (score > best_score) {
             best = byte;

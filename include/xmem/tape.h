@@ -6,8 +6,8 @@
  *     XStatus status = xm_backward(tape, loss, gradients);
  *
  * Without a tape nothing is recorded or kept. Every operation that returns real floats has a gradient, but
- * for the factorizations and solves. Integers and booleans are constants, and so is what another thread
- * computes, or the caller's own code. */
+ * for the factorizations, the solves, xm_clip_norm and xm_pack. Integers and booleans are constants, and so
+ * is what another thread computes, or the caller's own code. */
 #ifndef XMEM_TAPE_H
 #define XMEM_TAPE_H
 
@@ -23,8 +23,8 @@ typedef struct XTape XTape;
  * tape belongs to no scope, and ends with the thread at the latest.
  *
  * The sources are dense or sparse tensors of real floats, on any devices; one that repeats elements is
- * XM_ERR_ARGUMENT. A source stands for its elements, whichever view or pack they are read through and
- * whenever that was made. Sources may overlap. A clone is another value.
+ * XM_ERR_ARGUMENT. A source stands for its elements, whether they are read through any view, or through a
+ * pack from before the tape. Sources may overlap. A clone is another value.
  *
  * The tape keeps the data that the backward pass needs, so any tensor may be released or flushed meanwhile.
  * It makes no copy, except of the caller's own memory and of data that is locked for writing. If the host has
@@ -39,12 +39,13 @@ XTape *xm_tape_begin(XTensor *const *sources, size_t count);
  * result of an operation on that source. Elsewhere the gradient is added to it, once the whole pass has
  * succeeded; it must overlap no source.
  *
- * A gradient is never silently wrong. These failures name the operation, if the loss depends on it:
- *   XM_ERR_IN_USE       Data that its gradient needs has been written since, through any view of that data.
- * Or it read a source, or a recorded result, that had been written since it was recorded. XM_ERR_UNSUPPORTED
- * It has no gradient: it is a factorization or a solve, it took or gave complex numbers, or it wrote in place
- * and read or overwrote something recorded. A tape that is not the thread's open one is XM_ERR_ARGUMENT, and
- * is left alone. */
+ * If the loss depends on an operation whose gradient would be wrong or missing, the failure names it:
+ * - XM_ERR_IN_USE if data that its gradient needs has been written since, through any view of that data, or
+ *   if it read a source or a recorded result that had been overwritten.
+ * - XM_ERR_UNSUPPORTED if it has no gradient, if it took or gave complex numbers, or if it wrote in place and
+ *   read or overwrote something recorded.
+ *
+ * A tape that is not the thread's open one is XM_ERR_ARGUMENT, and is left alone. */
 XStatus xm_backward(XTape *tape, const XTensor *loss, XTensor **gradients);
 
 /* A clone, as by xm_clone, that counts as a constant. */
