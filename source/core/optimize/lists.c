@@ -51,7 +51,12 @@ static TableEntry entry_of(const XTensor *first, int64_t first_tile) {
                         .lanes = (int)dtype_lane_count(first->dtype)};
 }
 
+/* Clones take more room once they are split, so that comes first. */
 XStatus lists_prepare(const Lists *lists) {
+    for (size_t i = 0; i < lists->count; i++)
+        for (int role = 0; role < lists->roles; role++)
+            if (role != GRADIENT)
+                TRY(storage_unshare(storage_root(lists->list[role][i]->storage)));
     for (size_t i = 0; i < lists->count; i++) {
         Use uses[MOST_ROLES + 1];
         size_t count = 0;
@@ -61,10 +66,6 @@ XStatus lists_prepare(const Lists *lists) {
             uses[count++] = use_of_sums(lists);
         TRY(gate_check_fit(uses, count));
     }
-    for (size_t i = 0; i < lists->count; i++)
-        for (int role = 0; role < lists->roles; role++)
-            if (role != GRADIENT)
-                TRY(storage_unshare(storage_root(lists->list[role][i]->storage)));
     return XM_OK;
 }
 
