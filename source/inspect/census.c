@@ -6,6 +6,7 @@
 
 #include "base/printable.h"
 #include "tensor/label.h"
+#include "tensor/spill/spill.h"
 
 const char *pool_kind_name(const XMem *pool) {
     static const char *const names[] = {
@@ -47,8 +48,11 @@ static XStatus list_plots(Census *census, XMem *pool) {
 
 /* The place is that of the root storage, of which the labelled one may be a packed part. */
 static XStatus add_tenant(Census *census, const Label *label, Place place, bool mirror) {
-    if (!place.buffer || place.buffer->pool != census->pool || !place.buffer->block ||
-        label->storage->bytes == 0)
+    if (!place.buffer)
+        return XM_OK;
+    bool spilled = buffer_is_away(place.buffer);
+    place = place_at_hand(place);
+    if (place.buffer->pool != census->pool || !place.buffer->block || label->storage->bytes == 0)
         return XM_OK;
     const char *address = place_address(place) + storage_offset(label->storage);
     Plot *plot = bsearch(address, census->plots, census->plot_count, sizeof *plot, locate);
@@ -63,6 +67,7 @@ static XStatus add_tenant(Census *census, const Label *label, Place place, bool 
                        .shape = {label->rank},
                        .sparse = label->storage->entries != STORAGE_DENSE,
                        .mirror = mirror,
+                       .spilled = spilled,
                        .offset = (uintptr_t)address - start_of(plot),
                        .bytes = label->storage->bytes};
     memcpy(tenant->shape.dim, label->dims, (size_t)label->rank * sizeof *label->dims);

@@ -13,7 +13,8 @@ typedef struct Tenant {
     XDType dtype;
     XShape shape;
     bool sparse;
-    bool mirror; /* the block holds its mirror */
+    bool mirror;  /* the block holds its mirror */
+    bool spilled; /* from another pool */
     size_t offset, bytes;
 } Tenant;
 
@@ -24,7 +25,7 @@ typedef struct {
     Tenant *tenants;  /* in the order of their naming */
 } Plot;
 
-enum { COUNTERS = XM_SYSTEM_CALLS + 1 };
+enum { COUNTERS = XM_SPILLED_BYTES + 1 };
 
 typedef struct {
     const XMem *pool;

@@ -31,14 +31,15 @@ static json_t *shape_json(const XShape *shape) {
 static json_t *tenants_json(const Tenant *first) {
     json_t *tenants = json_array();
     for (const Tenant *tenant = first; tenant; tenant = tenant->next) {
-        json_t *item = json_pack("{s:s, s:s, s:o, s:b, s:b, s:o, s:o}",   //
-                                 "name", tenant->name,                    //
-                                 "dtype", dtype_text(tenant->dtype).text, //
-                                 "shape", shape_json(&tenant->shape),     //
-                                 "sparse", tenant->sparse,                //
-                                 "mirror", tenant->mirror,                //
-                                 "offset", size_json(tenant->offset),     //
-                                 "bytes", size_json(tenant->bytes));
+        json_t *item = json_pack("{s:s, s:s, s:o, s:b, s:b, s:o, s:o, s:b}", //
+                                 "name", tenant->name,                       //
+                                 "dtype", dtype_text(tenant->dtype).text,    //
+                                 "shape", shape_json(&tenant->shape),        //
+                                 "sparse", tenant->sparse,                   //
+                                 "mirror", tenant->mirror,                   //
+                                 "offset", size_json(tenant->offset),        //
+                                 "bytes", size_json(tenant->bytes),          //
+                                 "spilled", tenant->spilled);
         tenants = appended(tenants, item);
     }
     return tenants;
@@ -76,13 +77,14 @@ static json_t *options_json(const XMem *pool) {
 }
 
 static json_t *counters_json(const size_t *counters) {
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o}",                                   //
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o}",                              //
                      "live_bytes", size_json(counters[XM_LIVE_BYTES]),                   //
                      "live_blocks", size_json(counters[XM_LIVE_BLOCKS]),                 //
                      "reserved_bytes", size_json(counters[XM_RESERVED_BYTES]),           //
                      "peak_live_bytes", size_json(counters[XM_PEAK_LIVE_BYTES]),         //
                      "peak_reserved_bytes", size_json(counters[XM_PEAK_RESERVED_BYTES]), //
-                     "system_calls", size_json(counters[XM_SYSTEM_CALLS]));
+                     "system_calls", size_json(counters[XM_SYSTEM_CALLS]),               //
+                     "spilled_bytes", size_json(counters[XM_SPILLED_BYTES]));
 }
 
 static XStatus write_dump(Census *census, FILE *file) {

@@ -37,6 +37,10 @@ static void put_counters(const Census *census, FILE *file) {
     fprintf(file, "  reserved  %s after %zu system call%s, peak %s\n",
             size_text(counters[XM_RESERVED_BYTES]).text, counters[XM_SYSTEM_CALLS],
             counters[XM_SYSTEM_CALLS] == 1 ? "" : "s", size_text(counters[XM_PEAK_RESERVED_BYTES]).text);
+    const XMem *to = pool_options(pool)->spill_to;
+    if (to)
+        fprintf(file, "  spilled   %s to a pool on %s\n", size_text(counters[XM_SPILLED_BYTES]).text,
+                device_name(pool_device(to)).text);
 }
 
 static void put_plot(const Plot *plot, FILE *file) {
@@ -47,9 +51,10 @@ static void put_plot(const Plot *plot, FILE *file) {
     if (plot->sharers > 1)
         fprintf(file, ", shared by %" PRIu32, plot->sharers);
     for (const Tenant *tenant = plot->tenants; tenant; tenant = tenant->next)
-        fprintf(file, "%s %s\"%s\" %s%s%s", tenant == plot->tenants ? ":" : ",",
-                tenant->mirror ? "mirror of " : "", tenant->name, tenant->sparse ? "sparse " : "",
-                dtype_text(tenant->dtype).text, dims_text(tenant->shape.rank, tenant->shape.dim).text);
+        fprintf(file, "%s %s%s\"%s\" %s%s%s", tenant == plot->tenants ? ":" : ",",
+                tenant->spilled ? "spilled " : "", tenant->mirror ? "mirror of " : "", tenant->name,
+                tenant->sparse ? "sparse " : "", dtype_text(tenant->dtype).text,
+                dims_text(tenant->shape.rank, tenant->shape.dim).text);
     fputc('\n', file);
 }
 

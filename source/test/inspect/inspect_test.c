@@ -119,7 +119,7 @@ TEST(a_dump_has_every_block_in_address_order) {
     CHECK_EQUAL(size_at(block, "sharers"), 2);
     check_json(json_object_get(block, "tensors"),
                "[{'name': 'image', 'dtype': 'u8x4', 'shape': [10, 20], "
-               "'sparse': false, 'mirror': false, 'offset': 0, 'bytes': 800}]");
+               "'sparse': false, 'mirror': false, 'offset': 0, 'bytes': 800, 'spilled': false}]");
 
     const json_t *blocks = json_object_get(dump, "blocks");
     for (size_t i = 1; i < json_array_size(blocks); i++) {
@@ -136,9 +136,9 @@ TEST(a_dump_places_the_members_of_a_pack) {
     json_t *dump = dump_of(test_pool());
     check_json(json_object_get(block_at(dump, address), "tensors"),
                "[{'name': 'a', 'dtype': 'i32', 'shape': [3], 'sparse': false, 'mirror': false, 'offset': 0, "
-               "'bytes': 12}, "
+               "'bytes': 12, 'spilled': false}, "
                "{'name': 'b', 'dtype': 'i32', 'shape': [], 'sparse': false, 'mirror': false, 'offset': 256, "
-               "'bytes': 4}]");
+               "'bytes': 4, 'spilled': false}]");
     json_decref(dump);
 }
 
@@ -167,6 +167,16 @@ TEST(a_name_shows_where_its_data_and_its_mirror_lie_now) {
     CHECK(!strstr(output_of(xm_pool_report, pinned_pool()), "table"));
     CHECK_SAYS(output_of(xm_pool_report, test_pool()), ": \"table\" i32[3]\n");
     CHECK_SAYS(output_of(xm_pool_report, host_pool()), ": mirror of \"table\" i32[3]\n");
+}
+
+TEST(spilled_data_counts_in_its_own_pool_and_is_named_where_it_lies) {
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 2 * MIB, .spill_to = host_pool()));
+    CHECK_OK(xm_set_name(xm_zeros(pool, XM_U8, XM_SHAPE(KIB)), "idle"));
+    CHECK_MADE(xm_empty(pool, XM_U8, XM_SHAPE(2 * MIB)));
+    CHECK_SAYS(output_of(xm_pool_report, pool), "spilled   1.0 KiB to a pool on cpu");
+    CHECK_SAYS(output_of(xm_pool_dump, pool), "\"spilled_bytes\": 1024");
+    CHECK_SAYS(output_of(xm_pool_report, host_pool()), "tensor: spilled \"idle\" u8[1024]");
+    CHECK_SAYS(output_of(xm_pool_dump, host_pool()), "\"idle\"", "\"spilled\": true");
 }
 
 TEST(any_bytes_in_a_name_stay_harmless_text) {
