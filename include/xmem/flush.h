@@ -12,8 +12,8 @@ extern "C" {
  * block, in list order, each member aligned to the pool's step. Sources may be dense or sparse and lie in any
  * pools. Flushing a view moves all of its source's data, once, and every view of it follows; a clone that is
  * not listed stays behind. Handles stay valid, and each member is later freed on its own. All move or none
- * does; locked data that would have to move is XM_ERR_IN_USE. If `to` spills, a list that is larger than its
- * limit arrives spilled. */
+ * does; locked data that would have to move is XM_ERR_IN_USE. If `to` spills, a list for which it cannot make
+ * room arrives spilled. */
 XStatus xm_flush(XTensor *const *tensors, size_t count, XMem *to);
 
 /* The same, beside the computation: only the first later use of a tensor waits for it. */

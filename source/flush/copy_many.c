@@ -37,10 +37,14 @@ static bool lies_on(const XTensor *tensor, Side side) {
     return same_side(pool_side(tensor_place(tensor)), side);
 }
 
-/* How much the tensor takes of what its pool lets through the gate at once. */
+/* How much the tensor's buffer takes of what its pool lets through the gate at once. */
 static double share_of_group(const XTensor *tensor) {
     const XMem *pool = tensor_place(tensor);
-    size_t bytes = round_up(storage_root(tensor->storage)->bytes, pool_traits(pool)->step);
+    if (!pool_traits(pool)->spill)
+        return 0;
+    ledger_lock();
+    size_t bytes = round_up(storage_root(tensor->storage)->data.buffer->bytes, pool_traits(pool)->step);
+    ledger_unlock();
     return (double)bytes / (double)pool_group_bytes(pool);
 }
 

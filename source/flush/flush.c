@@ -82,16 +82,14 @@ XStatus flush_tensors(XTensor *const *tensors, size_t count, XMem *to, FlushMode
         return XM_OK;
     Plan plan;
     TRY(plan_make(&plan, tensors, count, to));
-    if (pool_traits(to)->spill && plan.block_bytes > pool_limit(to)) {
-        plan_abandon(&plan);
-        return flush_overflowing(tensors, count, to, mode);
-    }
     XStatus status = plan.member_count > 0 ? copy_members(&plan, mode) : XM_OK;
-    if (status == XM_OK)
+    if (status == XM_OK) {
         plan_commit(&plan);
-    else
-        plan_abandon(&plan);
-    return status;
+        return XM_OK;
+    }
+    bool overflows = pool_overflows(to, status, plan.member_count);
+    plan_abandon(&plan);
+    return overflows ? flush_overflowing(tensors, count, to, mode) : status;
 }
 
 XStatus xm_flush(XTensor *const *tensors, size_t count, XMem *to) {

@@ -9,8 +9,7 @@ typedef enum { ON_CURRENT_STREAM, BESIDE_COMPUTATION } FlushMode;
 
 XStatus flush_tensors(XTensor *const *tensors, size_t count, XMem *to, FlushMode mode);
 
-/* The same for a list that is not empty, has nothing locked to move, and is more than `to` can hold at once.
- */
+/* The same for a list that is not empty, has nothing locked to move, and finds no room in `to`. */
 XStatus flush_overflowing(XTensor *const *tensors, size_t count, XMem *to, FlushMode mode);
 
 XStatus copy_tensors(XTensor *const *dst, XTensor *const *src, size_t count);

@@ -197,21 +197,24 @@ static void list_members(Load *load, size_t count) {
 }
 
 /* What a pool that spills cannot hold at once is read into the pool that it spills to. */
-static XMem *choose_landing(const Load *load) {
-    XMem *pool = load->to;
-    while (pool_traits(pool)->spill &&
-           vectors_bytes(pool, load->vectors, load->member_count) > pool_limit(pool))
-        pool = pool_options(pool)->spill_to;
-    return pool;
+static XStatus make_wholes(Load *load) {
+    for (;; load->to = pool_options(load->to)->spill_to) {
+        TRY(stream_check_ready(stream_current(pool_device(load->to))));
+        XStatus status = vectors_new_together(load->to, load->vectors, load->member_count, load->wholes);
+        if (!pool_overflows(load->to, status, load->member_count))
+            return status;
+        for (size_t i = 0; i < load->member_count; i++) {
+            xm_release(load->wholes[i]);
+            load->wholes[i] = NULL;
+        }
+    }
 }
 
 static XStatus run_load(Load *load, const char *const *names, size_t count, XTensor **tensors) {
     TRY(list_wishes(load, names, count));
     list_members(load, count);
     XMem *home = load->to;
-    load->to = choose_landing(load);
-    TRY(stream_check_ready(stream_current(pool_device(load->to))));
-    TRY(vectors_new_together(load->to, load->vectors, load->member_count, load->wholes));
+    TRY(make_wholes(load));
     for (size_t i = 0; i < count; i++) {
         const Wish *wish = &load->wishes[i];
         if (!(tensors[i] = tensor_view(load->wholes[wish->first->member], &wish->item->layout)))

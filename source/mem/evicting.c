@@ -52,8 +52,7 @@ static XStatus evict(XMem *pool, Eviction whom) {
     return status;
 }
 
-/* A request ahead of its time stops after the second. Without pages, only all efforts find what room there
- * is. */
+/* A request ahead of its time stops after the second. */
 static const struct {
     Effort effort;
     Eviction whom;
@@ -64,15 +63,26 @@ static const struct {
     {EVERY_EFFORT, EVICT_ANY},
 };
 
+/* Compaction looks at every block. Among very many, evicting a few makes room for one like them sooner. */
+static bool is_one_of_a_crowd(const XMem *pool, size_t size) {
+    const size_t crowd = 4096;
+    return pool->live_blocks > crowd && size / 4 <= pool->live_bytes / pool->live_blocks;
+}
+
+/* Without pages, only all efforts find what room there is. */
+static Effort adapt(const XMem *pool, size_t size, Effort effort) {
+    if (effort != EVERY_EFFORT && is_one_of_a_crowd(pool, size))
+        return NO_EFFORT;
+    return effort == WITHOUT_REMAPPING && !pool->pages.base ? EVERY_EFFORT : effort;
+}
+
 XStatus evicting_take(XMem *pool, const Request *request, size_t size, Block **block) {
     /* Other threads' calls end soon, unless they are waiting for room as well. */
     const uint64_t patience = 10 * NANOSECONDS_A_SECOND;
     uint64_t give_up_at = 0;
     XStatus status = XM_ERR_NO_MEMORY;
     for (size_t turn = 0; turn < (request->ahead ? 2 : COUNT_OF(ROUND));) {
-        Effort effort = ROUND[turn].effort;
-        status = place_with(pool, request, size,
-                            effort == WITHOUT_REMAPPING && !pool->pages.base ? EVERY_EFFORT : effort, block);
+        status = place_with(pool, request, size, adapt(pool, size, ROUND[turn].effort), block);
         if (status != XM_ERR_NO_MEMORY)
             return status;
         status = evict(pool, ROUND[turn].whom);

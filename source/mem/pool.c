@@ -117,6 +117,13 @@ size_t pool_limit(const XMem *pool) {
     return pool->limit;
 }
 
+bool pool_is_in_pieces(XMem *pool) {
+    latch_lock(&pool->lock);
+    bool in_pieces = !pool->pages.base && pool->range_count > 1;
+    latch_unlock(&pool->lock);
+    return in_pieces;
+}
+
 XMem *xm_pool(int dev_id) {
     const Device *device = device_find(dev_id);
     return REPORT_RESULT(device ? pool_default(device) : NULL);

@@ -39,6 +39,17 @@ size_t pool_group_bytes(const XMem *pool);
 /* The most bytes that can be live in it. */
 size_t pool_limit(const XMem *pool);
 
+/* Whether `count` tensors, for which it has refused one block with `status`, may still arrive spilled. */
+static inline bool pool_overflows(const XMem *pool, XStatus status, size_t count) {
+    return status == XM_ERR_NO_MEMORY && pool_traits(pool)->spill && count > 1;
+}
+
+/* As xm_pool_trim. */
+XStatus pool_trim(XMem *pool);
+
+/* Whether its memory lies in several segments, between which no free room can be joined. */
+bool pool_is_in_pieces(XMem *pool);
+
 /* The stamp until which work with the given stamp uses the pool's memory. No GPU ever touches pageable
  * memory: the host's threads have copied it by the time the work is queued. */
 static inline Stamp pool_stamp(const XMem *pool, Stamp work) {

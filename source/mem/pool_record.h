@@ -78,8 +78,7 @@ static inline size_t headroom(const XMem *pool) {
 
 /* ---- pool.c ---- */
 
-/* As xm_pool_trim and xm_pool_compact. Not under the lock. */
-XStatus pool_trim(XMem *pool);
+/* As xm_pool_compact. Not under the lock. */
 XStatus pool_compact(XMem *pool);
 
 /* ---- registry.c: not under the lock ---- */

@@ -123,6 +123,10 @@ static inline void buffer_stamp(Buffer *buffer, XAccess access, Stamp use) {
     buffer->version++;
 }
 
+/* Tells a pool that spills that the holds which remain may be those of other threads, and worth waiting for.
+ */
+void buffer_leave_to_others(Buffer *buffer);
+
 /* Ends a hold whose access waited as it had to, and is done at `use`. With no access it leaves no trace. */
 static inline void buffer_let_go(Hold hold, XAccess access, Stamp use) {
     Buffer *buffer = hold.buffer;
@@ -134,6 +138,8 @@ static inline void buffer_let_go(Hold hold, XAccess access, Stamp use) {
     buffer->writers -= hold.writes;
     if (--buffer->holds == 0)
         buffer->forsaken = false;
+    else if (buffer->residence)
+        buffer_leave_to_others(buffer);
     if (buffer->holds == 0 && buffer->refs == 0)
         buffer_bury(buffer);
 }

@@ -13,12 +13,15 @@ static Storage *find_shared_output(const Use *uses, size_t count) {
     return NULL;
 }
 
-/* The bytes of the distinct buffers that the uses have in one pool. */
-static size_t bytes_in(const XMem *pool, const Use *uses, size_t count) {
-    uint64_t mark = ledger_new_marks(1);
+static Buffer *buffer_of(const Use *use) {
+    return storage_root(use->tensor->storage)->data.buffer;
+}
+
+/* Marks the buffers that the uses have in one pool, and returns their bytes. */
+static size_t mark_all_in(const XMem *pool, const Use *uses, size_t count, uint64_t mark) {
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++) {
-        Buffer *buffer = storage_root(uses[i].tensor->storage)->data.buffer;
+        Buffer *buffer = buffer_of(&uses[i]);
         if (buffer->pool == pool && buffer->mark != mark) {
             buffer->mark = mark;
             bytes += round_up(buffer->bytes, pool_traits(pool)->step);
@@ -27,15 +30,15 @@ static size_t bytes_in(const XMem *pool, const Use *uses, size_t count) {
     return bytes;
 }
 
-XStatus gate_check_fit(const Use *uses, size_t count) {
-    const XMem *checked = NULL;
+/* Under the lock. */
+static XStatus check_fit(const Use *uses, size_t count) {
+    uint64_t mark = ledger_new_marks(1);
     for (size_t i = 0; i < count; i++) {
-        const XMem *pool = tensor_place(uses[i].tensor);
-        if (pool == checked || !pool_traits(pool)->spill)
+        const Buffer *buffer = buffer_of(&uses[i]);
+        if (!buffer->residence || buffer->mark == mark)
             continue;
-        ledger_lock();
-        size_t bytes = bytes_in(checked = pool, uses, count);
-        ledger_unlock();
+        const XMem *pool = buffer->pool;
+        size_t bytes = mark_all_in(pool, uses + i, count - i, mark);
         if (bytes > pool_limit(pool))
             return fail(XM_ERR_NO_MEMORY,
                         "the call's own operands take %zu bytes at once, and cannot fit in their pool on %s, "
@@ -45,10 +48,22 @@ XStatus gate_check_fit(const Use *uses, size_t count) {
     return XM_OK;
 }
 
+XStatus gate_check_fit(const Use *uses, size_t count) {
+    bool spills = false;
+    for (size_t i = 0; i < count; i++)
+        spills |= pool_traits(tensor_place(uses[i].tensor))->spill != NULL;
+    if (!spills)
+        return XM_OK;
+    ledger_lock();
+    XStatus status = check_fit(uses, count);
+    ledger_unlock();
+    return status;
+}
+
 static bool find_absent(Use *uses, size_t count) {
     bool absent = false;
     for (size_t i = 0; i < count; i++) {
-        uses[i].hold.buffer = storage_root(uses[i].tensor->storage)->data.buffer;
+        uses[i].hold.buffer = buffer_of(&uses[i]);
         absent |= buffer_is_absent(uses[i].hold.buffer);
     }
     return absent;
@@ -56,21 +71,20 @@ static bool find_absent(Use *uses, size_t count) {
 
 /* Under the lock, which it lets go to mend whatever keeps the uses from being held. */
 static XStatus make_ready(Use *uses, size_t count) {
-    XStatus status = XM_OK;
-    for (bool fits = false; status == XM_OK;) {
+    for (;;) {
         Storage *shared = find_shared_output(uses, count);
-        if (!shared && !find_absent(uses, count))
-            break;
-        if (!shared && fits) {
-            status = spill_bring_back(uses, count);
-            continue;
+        if (shared) {
+            ledger_unlock();
+            XStatus status = storage_unshare(shared);
+            ledger_lock();
+            TRY(status);
+        } else if (find_absent(uses, count)) {
+            TRY(check_fit(uses, count));
+            TRY(spill_bring_back(uses, count));
+        } else {
+            return XM_OK;
         }
-        ledger_unlock();
-        status = shared ? storage_unshare(shared) : gate_check_fit(uses, count);
-        fits = !shared;
-        ledger_lock();
     }
-    return status;
 }
 
 /* Returns a pool whose copies may delay the uses, or NULL. */

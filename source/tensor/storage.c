@@ -93,8 +93,7 @@ static XStatus fill_copy(Buffer *copy, const char *from, Fence earlier, XStream 
     return status;
 }
 
-/* For a copy of a buffer that is held. May unlock. In a pool that spills, compaction may move it meanwhile.
- */
+/* For a copy of a held buffer, which a pool that spills may compact meanwhile. May unlock. */
 static XStatus take_room(const Buffer *source, XMem *pool, const Request *request, Buffer **copy) {
     if (source->residence)
         source->residence->pins++;

@@ -10,7 +10,8 @@ static size_t vector_bytes(const Vector *vector) {
     return sparse_values_offset(vector->entries) + (size_t)vector->entries * element_bytes;
 }
 
-size_t vectors_bytes(const XMem *pool, const Vector *vectors, size_t count) {
+/* SIZE_MAX if it overflows. */
+static size_t vectors_bytes(const XMem *pool, const Vector *vectors, size_t count) {
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         if (__builtin_add_overflow(bytes, round_up(vector_bytes(&vectors[i]), pool_traits(pool)->step),

@@ -14,7 +14,4 @@ typedef struct {
  * freed on its own. After a failure the caller still releases those of `tensors` that have been set. */
 XStatus vectors_new_together(XMem *pool, const Vector *vectors, size_t count, XTensor **tensors);
 
-/* The size of that block, or SIZE_MAX if it overflows. */
-size_t vectors_bytes(const XMem *pool, const Vector *vectors, size_t count);
-
 #endif

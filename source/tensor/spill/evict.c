@@ -32,13 +32,12 @@ static void choose_ready(Spill *spill, Party *party, const XStream *stream) {
     }
 }
 
-/* The schedule counts on the room of data that the last pass did not use. */
-static bool offer_disused(Spill *spill, Party *party) {
+/* The schedule counts on the room of data that the last pass did not use, which is the oldest. */
+static void choose_disused(Spill *spill, Party *party) {
     FOR_EACH_RESIDENCE(residence, &spill->staying) {
-        if (residence->track.pass + 1 < spill->pass && !offer(party, residence))
-            return false;
+        if (residence->track.pass + 1 >= spill->pass || !offer(party, residence))
+            return;
     }
-    return true;
 }
 
 static bool offer_latest_needed(const Forecast *forecast, Party *party) {
@@ -56,7 +55,7 @@ static void choose(Spill *spill, Eviction whom, Party *party, const XStream *str
     } else if (whom == EVICT_SCHEDULED) {
         if (offer_all(party, &spill->leaving) && offer_all(party, &spill->due) && party->count == 0 &&
             spill->forecast.count > 0)
-            (void)offer_disused(spill, party);
+            choose_disused(spill, party);
     } else if (!forecast_holds(&spill->forecast) || offer_latest_needed(&spill->forecast, party)) {
         (void)(offer_all(party, &spill->leaving) && offer_all(party, &spill->staying));
     }
@@ -100,6 +99,20 @@ static XStatus vacate(Spill *spill, const Party *party, XStream *stream) {
     return XM_OK;
 }
 
+static XStatus evict_party(Spill *spill, const Party *party) {
+    TRY(party_save(spill, party));
+    return vacate(spill, party, stream_current(pool_device(spill->pool)));
+}
+
+XStatus residence_evict(Residence *residence) {
+    Party party;
+    party_begin(&party);
+    (void)offer(&party, residence);
+    XStatus status = party.count > 0 ? evict_party(spill_of(residence), &party) : XM_OK;
+    party_disband(&party);
+    return status;
+}
+
 /* The blocks that no wait would free: those that are locked, or that this thread's call is using. */
 static size_t count_fixed(const Ring *ring) {
     size_t count = 0;
@@ -130,11 +143,9 @@ XStatus spill_evict(Spill *spill, Eviction whom, size_t tensor_blocks) {
     choose(spill, whom, &party, stream);
     XStatus status = XM_ERR_NO_MEMORY;
     if (party.count > 0)
-        status = party_save(spill, &party);
+        status = evict_party(spill, &party);
     else if (whom == EVICT_ANY)
         status = explain_refusal(spill, tensor_blocks);
-    if (status == XM_OK)
-        status = vacate(spill, &party, stream);
     party_disband(&party);
     ledger_unlock();
     return status;

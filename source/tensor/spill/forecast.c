@@ -90,14 +90,16 @@ static void fetch_due(Spill *spill) {
     uint64_t pass = spill->pass;
     Party party;
     party_begin(&party);
-    for (bool goes_on = forecast->cursor > 0; goes_on; party_disband(&party)) {
+    while (forecast->cursor > 0 && forecast_holds(forecast)) {
         size_t next = gather_due(spill, &party);
-        if (party_fetch(spill, &party, true) != XM_OK || spill->pass != pass) {
-            goes_on = false;
-            continue;
-        }
+        bool were_due = party.count > 0;
+        XStatus status = party_fetch(spill, &party, true);
+        party_disband(&party);
+        if (status != XM_OK || spill->pass != pass)
+            return;
         forecast->next_fetch = max_size(forecast->next_fetch, next);
-        goes_on = party.count > 0;
+        if (!were_due)
+            return;
     }
 }
 

@@ -68,9 +68,6 @@ void residence_unpin(Residence *residence);
 
 void residence_set_stash(Residence *residence, Place stash);
 
-/* Differs between any two threads that are running. */
-const void *this_thread(void);
-
 /* ---- travel.c ---- */
 
 /* Pinned residences that travel as one: a large one alone, or many small ones. */
@@ -96,8 +93,12 @@ void party_disband(Party *party);
 XStatus party_save(Spill *spill, const Party *party);
 XStatus party_fetch(Spill *spill, const Party *party, bool ahead);
 
-/* ---- evict.c: not under the lock ---- */
+/* ---- evict.c ---- */
 
+/* Sends it away, if it is here and idle. May unlock. */
+XStatus residence_evict(Residence *residence);
+
+/* Not under the lock. */
 XStatus spill_evict(Spill *spill, Eviction whom, size_t tensor_blocks);
 
 /* ---- history.c ---- */

@@ -58,7 +58,6 @@ void spill_admit(Buffer *buffer) {
     Spill *spill = spill_of(residence);
     residence->track.pass = spill->pass;
     residence->track.born = spill->history.moments;
-    residence->thread = this_thread();
     residence_list(residence, &spill->staying);
 }
 

@@ -16,7 +16,7 @@ typedef struct Residence {
     Ring link;
     Buffer *buffer;
     Place stash;        /* in `spill_to`. It outlasts a write, for the next copy */
-    const void *thread; /* that held it last */
+    const void *thread; /* that began its latest hold, or NULL if that may have ended */
     uint32_t pins;      /* those of the buffer's holds that let it be compacted */
     bool away;
     bool saved;     /* the stash has its present values */
@@ -31,6 +31,9 @@ typedef struct Residence {
         bool used;
     } track;
 } Residence;
+
+/* Differs between any two threads that are running. */
+const void *this_thread(void);
 
 static inline bool buffer_is_away(const Buffer *buffer) {
     return buffer->residence && buffer->residence->away;
@@ -73,8 +76,7 @@ bool spill_take_turn(Buffer *buffer, Turn *turn);
 void spill_end_turn(Turn turn);
 
 /* Brings back the buffers in the uses' holds, which have not begun, so that all are there at once; or only
- * lets another thread get on with its own. So the caller, who has found one absent, looks again. May unlock.
- */
+ * lets another thread get on with its own. So the caller looks again. May unlock. */
 XStatus spill_bring_back(Use *uses, size_t count);
 
 /* Notes a use by the entry of the gate that has this mark. Returns whether a copy may still delay it. */

@@ -7,7 +7,8 @@
 /* ---- parties ---- */
 
 bool party_add(Party *party, Residence *residence) {
-    size_t most_bytes = min_size(pool_limit(residence->buffer->pool) / 32, 4 * MIB);
+    const Spill *spill = spill_of(residence);
+    size_t most_bytes = min_size(min_size(pool_limit(spill->pool), pool_limit(spill->to)) / 32, 4 * MIB);
     size_t bytes = party->bytes + room_of(residence);
     if (party->count == MOST_IN_A_PARTY || (party->count > 0 && bytes > most_bytes))
         return false;
@@ -174,8 +175,7 @@ XStatus party_save(Spill *spill, const Party *party) {
         residence->saved = status == XM_OK;
         spill->out_bytes += status == XM_OK ? residence->buffer->bytes : 0;
         buffer_let_go(holds[i].data, XM_READ, trip.done);
-        /* A copy that failed may not have waited, so it must not stand for the earlier work as a write does.
-         */
+        /* A failed copy may not have waited, so it cannot stand for the earlier work as a write does. */
         buffer_let_go(holds[i].stash, status == XM_OK ? XM_WRITE : XM_READ, trip.done);
     }
     return status;

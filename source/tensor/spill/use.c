@@ -37,14 +37,52 @@ static XStatus fetch_all(const Use *uses, size_t count) {
     return XM_OK;
 }
 
+static void for_each_residence(const Use *uses, size_t count, void (*act)(Residence *)) {
+    for (size_t i = 0; i < count; i++)
+        if (residence_of(&uses[i]))
+            act(residence_of(&uses[i]));
+}
+
+static void trade_pin_for_reference(Residence *residence) {
+    residence->buffer->refs++;
+    residence_unpin(residence);
+}
+
+static void trade_reference_for_pin(Residence *residence) {
+    residence_pin(residence);
+    buffer_unref(residence->buffer);
+}
+
+/* Operands in several segments can leave room for the last in none of them. So they all go, and the segments
+ * with them, and they come back into new ones. */
+static XStatus regroup(XMem *pool, const Use *uses, size_t count) {
+    for_each_residence(uses, count, trade_pin_for_reference);
+    XStatus status = XM_OK;
+    for (size_t i = 0; status == XM_OK && i < count; i++)
+        if (residence_of(&uses[i]) && uses[i].hold.buffer->pool == pool)
+            status = residence_evict(residence_of(&uses[i]));
+    for_each_residence(uses, count, trade_reference_for_pin);
+    TRY(status);
+    ledger_unlock();
+    status = pool_trim(pool);
+    ledger_lock();
+    return status == XM_OK ? fetch_all(uses, count) : status;
+}
+
+static Buffer *first_absent(const Use *uses, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (buffer_is_absent(uses[i].hold.buffer))
+            return uses[i].hold.buffer;
+    return NULL;
+}
+
 static XStatus pin_and_fetch(const Use *uses, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (residence_of(&uses[i]))
-            residence_pin(residence_of(&uses[i]));
+    for_each_residence(uses, count, residence_pin);
     XStatus status = fetch_all(uses, count);
-    for (size_t i = 0; i < count; i++)
-        if (residence_of(&uses[i]))
-            residence_unpin(residence_of(&uses[i]));
+    const Buffer *homeless = status == XM_ERR_NO_MEMORY ? first_absent(uses, count) : NULL;
+    if (homeless && pool_is_in_pieces(homeless->pool))
+        status = regroup(homeless->pool, uses, count);
+    for_each_residence(uses, count, residence_unpin);
     return status;
 }
 
@@ -69,11 +107,9 @@ void spill_end_turn(Turn turn) {
 }
 
 XStatus spill_bring_back(Use *uses, size_t count) {
-    const Use *absent = uses;
-    while (!buffer_is_absent(absent->hold.buffer))
-        absent++;
+    Buffer *absent = first_absent(uses, count);
     Turn turn;
-    if (!spill_take_turn(absent->hold.buffer, &turn))
+    if (!absent || !spill_take_turn(absent, &turn))
         return XM_OK;
     XStatus status = pin_and_fetch(uses, count);
     spill_end_turn(turn);

@@ -9,17 +9,6 @@
 
 SUITE("spill/demand", ON_ALL);
 
-static List parts_in(XMem *pool, size_t count) {
-    return samples_new(pool, count, PART, PART);
-}
-
-/* Sends all else that is idle away. */
-static void crowd_out(XMem *pool) {
-    XTensor *crowd = xm_empty(pool, XM_U8, XM_SHAPE(LIMIT));
-    CHECK_MADE(crowd);
-    xm_release(crowd);
-}
-
 static void spill_between(XMem *like, XMem *to) {
     XMemKind kind = like == pinned_pool() ? XM_PINNED : XM_PLAIN;
     XMem *pool =

@@ -14,6 +14,17 @@ static inline XMem *pool_spilling_to(XMem *to) {
     return extra_pool(test_device(), XM_POOL_OPTIONS(.limit = LIMIT, .spill_to = to));
 }
 
+static inline List parts_in(XMem *pool, size_t count) {
+    return samples_new(pool, count, PART, PART);
+}
+
+/* Sends all else that is idle away. */
+static inline void crowd_out(XMem *pool) {
+    XTensor *crowd = xm_empty(pool, XM_U8, XM_SHAPE(LIMIT));
+    CHECK_MADE(crowd);
+    xm_release(crowd);
+}
+
 static inline size_t spilled_bytes(const XMem *pool) {
     return xm_pool_stat(pool, XM_SPILLED_BYTES);
 }

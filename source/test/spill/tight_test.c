@@ -1,0 +1,189 @@
+/* Calls whose own operands fit, but only just, and spilling where it meets other features. */
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tensor/gate.h"
+#include "test/sim/sim.h"
+#include "test/spill/support.h"
+#include "test/support/by_hand.h"
+#include "test/support/folder.h"
+
+SUITE("spill/tight", ON_ALL);
+
+TEST(a_list_that_finds_no_room_beside_raw_memory_arrives_spilled) {
+    XMem *pool = pool_spilling_to(pinned_pool());
+    void *raw = xm_alloc(pool, 5 * PART);
+    List list = parts_in(host_pool(), 4);
+    const char *names[] = {"a", "b", "c", "d"};
+    const char *path = path_of("crowded.safetensors");
+    CHECK_OK(xm_save_safetensors(path, names, list.tensors, list.count, NULL));
+    CHECK_OK(xm_flush(list.tensors, list.count, pool));
+    CHECK_LIST(list, pool);
+    XTensor *loaded[4];
+    CHECK_OK(load_from(path, names, list.count, pool, loaded));
+    for (size_t i = 0; i < list.count; i++) {
+        CHECK(xm_pool_of(loaded[i]) == pool);
+        CHECK_HOLDS(loaded[i], list.samples[i].values, PART);
+    }
+    CHECK_OK(xm_free(pool, raw));
+}
+
+TEST(a_copy_of_many_counts_all_that_a_clone_shares) {
+    enum { COUNT = 2 * ROOM };
+    XMem *pool = pool_spilling_to(pinned_pool());
+    List list = parts_in(pool, COUNT);
+    List heads = samples_new(host_pool(), COUNT, 4, 4);
+    XTensor *clones[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        clones[i] = xm_clone(xm_slice(list.tensors[i], 0, 0, 4, 1));
+    CHECK_OK(xm_copy_many(heads.tensors, clones, COUNT));
+    for (size_t i = 0; i < COUNT; i++)
+        CHECK_HOLDS(heads.tensors[i], list.samples[i].values, 4);
+}
+
+TEST(an_optimizer_whose_clones_will_not_fit_once_split_changes_nothing) {
+    XMem *pool = pool_spilling_to(pinned_pool());
+    XTensor *small = xm_full(pool, XM_F32, XM_SHAPE(1), 1);
+    XTensor *large = xm_zeros(pool, XM_F32, XM_SHAPE(3 * PART / sizeof(float)));
+    XTensor *weights[] = {small, large};
+    XTensor *gradients[] = {xm_clone(small), xm_clone(large)};
+    XTensor *velocities[] = {xm_clone(small), xm_clone(large)};
+    CHECK_FAILS(xm_sgd(weights, gradients, velocities, 2, (XSgd){.rate = 1, .momentum = 0.5}),
+                XM_ERR_NO_MEMORY, "own operands");
+    CHECK_HOLDS(small, &(float){1}, sizeof(float));
+}
+
+TEST(small_tensors_pass_through_a_much_smaller_pool) {
+    XMem *middle = extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = LIMIT / 64, .spill_to = host_pool()));
+    XMem *pool = pool_spilling_to(middle);
+    List list = samples_new(pool, 20, 4 * KIB, 4 * KIB);
+    crowd_out(pool);
+    CHECK_LIST(list, pool);
+}
+
+/* Only from this limit on does a pool have several segments. */
+TEST_WITH(operands_in_segments_that_leave_no_room_for_the_last_are_put_together, ON_CPU | HEAVY) {
+    const size_t limit = 128 * MIB;
+    XMem *pool =
+        extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = limit, .spill_to = host_pool(), .peer_access = true));
+    XTensor *halves[] = {xm_empty(pool, XM_U8, XM_SHAPE(limit / 2)),
+                         xm_empty(pool, XM_U8, XM_SHAPE(limit / 2))};
+    xm_release(halves[0]);
+    xm_release(halves[1]);
+    XShape shape = XM_SHAPE(10 * MIB);
+    XTensor *sum = xm_add(xm_full(pool, XM_I32, shape, 2), xm_full(pool, XM_I32, shape, 3));
+    CHECK_I32(xm_slice(sum, 0, 0, shape.dim[0], shape.dim[0] - 1), 5, 5);
+    CHECK_WITHIN_LIMIT(pool, limit);
+}
+
+typedef struct {
+    XMem *pool;
+    Sample sample;
+    bool flushes;
+    atomic_bool is_held;
+} Contest;
+
+static void linger(void *context) {
+    ((Contest *)context)->is_held = true;
+    usleep(30000);
+}
+
+static bool linger_under_pressure(void *context, XMem *pool, size_t bytes) {
+    (void)pool, (void)bytes;
+    linger(context);
+    return false;
+}
+
+/* One thread holds the pool's only tensor for a while. The other uses it too, and then wants its room. */
+static void hold_or_crowd(size_t index, void *context) {
+    Contest *contest = context;
+    Use use = {contest->sample.tensor, XM_READ};
+    if (index == 0) {
+        while (!contest->is_held)
+            usleep(100);
+        CHECK_SAMPLE(contest->sample);
+        crowd_out(contest->pool);
+    } else if (contest->flushes) {
+        XTensor *clone = xm_clone(use.tensor);
+        CHECK_OK(flush_one(clone, peer_pool()));
+        xm_release(clone);
+    } else {
+        CHECK_OK(gate_enter(&use, 1, NULL));
+        linger(contest);
+        gate_leave(&use, 1, NULL);
+    }
+}
+
+TEST_WITH(a_call_waits_for_data_that_it_has_used_and_another_thread_still_holds, ON_CPU) {
+    for (int flushes = 0; flushes < 2; flushes++) {
+        XMem *pool = pool_spilling_to(host_pool());
+        Contest contest = {pool, sample_new(pool, PART), flushes};
+        CHECK_OK(xm_pool_on_pressure(peer_pool(), 0, linger_under_pressure, &contest));
+        run_threads(2, hold_or_crowd, &contest);
+        CHECK_OK(xm_pool_on_pressure(peer_pool(), 0, NULL, NULL));
+        CHECK_SAMPLE(contest.sample);
+    }
+}
+
+static List learnt_loop(XMem *pool) {
+    List list = samples_new(pool, 40, PART / 4, PART / 4);
+    for (int pass = 0; pass < 4; pass++) {
+        samples_rewrite(&list);
+        CHECK_LIST(list, pool);
+        CHECK_OK(xm_pool_step(pool));
+    }
+    return list;
+}
+
+TEST_WITH(a_capture_is_not_disturbed, ON_SIM) {
+    XMem *pool = pool_spilling_to(pinned_pool());
+    List list = learnt_loop(pool);
+    samples_rewrite(&list);
+    Queue queue = current_queue(test_device());
+    sim_set_capturing(queue, true);
+    XStatus stepped = xm_pool_step(pool);
+    (void)xm_pool_stat(pool, XM_STALL_NANOSECONDS);
+    XTensor *crowd = xm_empty(pool, XM_U8, XM_SHAPE(LIMIT));
+    sim_set_capturing(queue, false);
+    CHECK_OK(stepped);
+    CHECK_NULL(crowd, XM_ERR_UNSUPPORTED, "captured");
+    CHECK_LIST(list, pool);
+}
+
+TEST(a_forked_child_may_step_and_release) {
+    XMem *pool = pool_spilling_to(host_pool());
+    List list = learnt_loop(pool);
+    samples_rewrite(&list);
+    pid_t child = fork();
+    if (child == 0) {
+        (void)xm_pool_step(pool);
+        (void)xm_pool_stat(pool, XM_STALL_NANOSECONDS);
+        XStatus status = xm_write(list.tensors[0], list.samples[1].values, list.samples[1].bytes);
+        samples_release(&list);
+        _exit(status != (test_device() == XM_CPU ? XM_OK : XM_ERR_DEVICE));
+    }
+    int status = -1;
+    CHECK_EQUAL(waitpid(child, &status, 0), child);
+    CHECK_EQUAL(status, 0);
+    CHECK_LIST(list, pool);
+}
+
+static bool read_one(void *list, XMem *pool, size_t bytes) {
+    (void)pool, (void)bytes;
+    const List *samples = list;
+    Sample sample = samples->samples[random_below(samples->count)];
+    CHECK_SAMPLE(sample);
+    return false;
+}
+
+TEST(a_pressure_callback_of_either_pool_may_use_spilled_tensors) {
+    XMem *to = extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = 8 * LIMIT));
+    XMem *pool = pool_spilling_to(to);
+    List list = parts_in(pool, ROOM + 2);
+    CHECK_OK(xm_pool_on_pressure(pool, 0.9, read_one, &list));
+    CHECK_OK(xm_pool_on_pressure(to, 0.2, read_one, &list));
+    (void)learnt_loop(pool);
+    CHECK_LIST(list, pool);
+    CHECK_OK(xm_pool_on_pressure(pool, 0, NULL, NULL));
+    CHECK_OK(xm_pool_on_pressure(to, 0, NULL, NULL));
+}
