@@ -117,11 +117,8 @@ size_t pool_limit(const XMem *pool) {
     return pool->limit;
 }
 
-bool pool_is_in_pieces(XMem *pool) {
-    latch_lock(&pool->lock);
-    bool in_pieces = !pool->pages.base && pool->range_count > 1;
-    latch_unlock(&pool->lock);
-    return in_pieces;
+bool pool_has_pages(const XMem *pool) {
+    return pool->pages.base != NULL;
 }
 
 XMem *xm_pool(int dev_id) {

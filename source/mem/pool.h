@@ -47,8 +47,8 @@ static inline bool pool_overflows(const XMem *pool, XStatus status, size_t count
 /* As xm_pool_trim. */
 XStatus pool_trim(XMem *pool);
 
-/* Whether its memory lies in several segments, between which no free room can be joined. */
-bool pool_is_in_pieces(XMem *pool);
+/* Without them, free room cannot be joined across the walls of its segments. */
+bool pool_has_pages(const XMem *pool);
 
 /* The stamp until which work with the given stamp uses the pool's memory. No GPU ever touches pageable
  * memory: the host's threads have copied it by the time the work is queued. */

@@ -183,25 +183,32 @@ static XStatus try_to_unshare(Storage *root) {
     return status;
 }
 
-static XStatus unshare_in_turn(Storage *root) {
+/* Once, it may give up a segment that leaves no room for the copy. */
+static XStatus unshare_in_turn(Storage *root, bool *has_regrouped) {
     Buffer *shared = root->data.buffer;
     Turn turn;
     if (!spill_take_turn(shared, &turn))
         return XM_OK;
     XStatus status =
         buffer_is_absent(shared) ? spill_bring_back(&(Use){.hold = {shared}}, 1) : try_to_unshare(root);
+    shared = root->data.buffer;
+    if (status == XM_ERR_NO_MEMORY && !*has_regrouped && shared->residence && !pool_has_pages(shared->pool)) {
+        *has_regrouped = true;
+        status = spill_regroup(shared);
+    }
     spill_end_turn(turn);
     return status;
 }
 
 XStatus storage_unshare(Storage *root) {
     XStatus status = XM_OK;
+    bool has_regrouped = false;
     ledger_lock();
     while (status == XM_OK && storage_is_shared(root)) {
         if (root->data.buffer->writers > 0) /* a write that began before the clone was made */
             ledger_yield();
         else if (root->data.buffer->residence)
-            status = unshare_in_turn(root);
+            status = unshare_in_turn(root, &has_regrouped);
         else
             status = try_to_unshare(root);
     }

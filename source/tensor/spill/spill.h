@@ -79,6 +79,9 @@ void spill_end_turn(Turn turn);
  * lets another thread get on with its own. So the caller looks again. May unlock. */
 XStatus spill_bring_back(Use *uses, size_t count);
 
+/* Sends it away and brings it back, so that it lies in a segment of its own size. May unlock. */
+XStatus spill_regroup(Buffer *buffer);
+
 /* Notes a use by the entry of the gate that has this mark. Returns whether a copy may still delay it. */
 bool spill_note_use(Buffer *buffer, XAccess access, uint64_t mark);
 

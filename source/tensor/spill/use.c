@@ -53,8 +53,8 @@ static void trade_reference_for_pin(Residence *residence) {
     buffer_unref(residence->buffer);
 }
 
-/* Operands in several segments can leave room for the last in none of them. So they all go, and the segments
- * with them, and they come back into new ones. */
+/* The segments of some operands can leave no room for the last. So all go, and the segments with them, and
+ * they come back into new ones. They are pinned. */
 static XStatus regroup(XMem *pool, const Use *uses, size_t count) {
     for_each_residence(uses, count, trade_pin_for_reference);
     XStatus status = XM_OK;
@@ -80,9 +80,16 @@ static XStatus pin_and_fetch(const Use *uses, size_t count) {
     for_each_residence(uses, count, residence_pin);
     XStatus status = fetch_all(uses, count);
     const Buffer *homeless = status == XM_ERR_NO_MEMORY ? first_absent(uses, count) : NULL;
-    if (homeless && pool_is_in_pieces(homeless->pool))
+    if (homeless && !pool_has_pages(homeless->pool))
         status = regroup(homeless->pool, uses, count);
     for_each_residence(uses, count, residence_unpin);
+    return status;
+}
+
+XStatus spill_regroup(Buffer *buffer) {
+    residence_pin(buffer->residence);
+    XStatus status = regroup(buffer->pool, &(Use){.hold = {buffer}}, 1);
+    residence_unpin(buffer->residence);
     return status;
 }
 

@@ -62,18 +62,34 @@ TEST(small_tensors_pass_through_a_much_smaller_pool) {
 }
 
 /* Only from this limit on does a pool have several segments. */
-TEST_WITH(operands_in_segments_that_leave_no_room_for_the_last_are_put_together, ON_CPU | HEAVY) {
-    const size_t limit = 128 * MIB;
-    XMem *pool =
-        extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = limit, .spill_to = host_pool(), .peer_access = true));
-    XTensor *halves[] = {xm_empty(pool, XM_U8, XM_SHAPE(limit / 2)),
-                         xm_empty(pool, XM_U8, XM_SHAPE(limit / 2))};
-    xm_release(halves[0]);
-    xm_release(halves[1]);
+#define WIDE_LIMIT (128 * MIB)
+
+static XMem *pool_with_a_segment_of(size_t bytes) {
+    XMem *pool = extra_pool(
+        XM_CPU, XM_POOL_OPTIONS(.limit = WIDE_LIMIT, .spill_to = host_pool(), .peer_access = true));
+    xm_release(xm_empty(pool, XM_U8, XM_SHAPE((int64_t)bytes)));
+    return pool;
+}
+
+static XTensor *ends_of(XTensor *vector) {
+    int64_t length = xm_element_count(vector);
+    return xm_slice(vector, 0, 0, length, length - 1);
+}
+
+TEST_WITH(a_segment_that_leaves_no_room_for_the_last_operand_is_given_up, ON_CPU | HEAVY) {
+    XMem *pool = pool_with_a_segment_of(100 * MIB);
     XShape shape = XM_SHAPE(10 * MIB);
-    XTensor *sum = xm_add(xm_full(pool, XM_I32, shape, 2), xm_full(pool, XM_I32, shape, 3));
-    CHECK_I32(xm_slice(sum, 0, 0, shape.dim[0], shape.dim[0] - 1), 5, 5);
-    CHECK_WITHIN_LIMIT(pool, limit);
+    CHECK_I32(ends_of(xm_add(xm_full(pool, XM_I32, shape, 2), xm_full(pool, XM_I32, shape, 3))), 5, 5);
+    CHECK_WITHIN_LIMIT(pool, WIDE_LIMIT);
+}
+
+TEST_WITH(a_segment_that_leaves_no_room_to_split_a_clone_is_given_up, ON_CPU | HEAVY) {
+    XMem *pool = pool_with_a_segment_of(90 * MIB);
+    XTensor *tensor = xm_full(pool, XM_I32, XM_SHAPE(12 * MIB), 2);
+    XTensor *clone = xm_clone(tensor);
+    CHECK_OK(xm_fill(tensor, 3));
+    CHECK_I32(ends_of(tensor), 3, 3);
+    CHECK_I32(ends_of(clone), 2, 2);
 }
 
 typedef struct {
