@@ -63,15 +63,15 @@ static const struct {
     {EVERY_EFFORT, EVICT_ANY},
 };
 
-/* Compaction looks at every block. Among very many, evicting a few makes room for one like them sooner. */
-static bool is_one_of_a_crowd(const XMem *pool, size_t size) {
-    const size_t crowd = 4096;
-    return pool->live_blocks > crowd && size / 4 <= pool->live_bytes / pool->live_blocks;
+bool pool_is_crowded(const XMem *pool) {
+    return pool->live_blocks > 4096 && pool->live_bytes / pool->live_blocks <= 16 * KIB;
 }
 
-/* Without pages, only all efforts find what room there is. */
-static Effort adapt(const XMem *pool, size_t size, Effort effort) {
-    if (effort != EVERY_EFFORT && is_one_of_a_crowd(pool, size))
+/* In a crowd, compaction pays only for a large request that cannot wait. Without pages, only all efforts find
+ * what room there is. */
+static Effort adapt(const XMem *pool, const Request *request, Effort effort) {
+    if (effort != EVERY_EFFORT && pool_is_crowded(pool) &&
+        (request->ahead || request->bytes / 4 <= pool->live_bytes / pool->live_blocks))
         return NO_EFFORT;
     return effort == WITHOUT_REMAPPING && !pool->pages.base ? EVERY_EFFORT : effort;
 }
@@ -82,7 +82,7 @@ XStatus evicting_take(XMem *pool, const Request *request, size_t size, Block **b
     uint64_t give_up_at = 0;
     XStatus status = XM_ERR_NO_MEMORY;
     for (size_t turn = 0; turn < (request->ahead ? 2 : COUNT_OF(ROUND));) {
-        status = place_with(pool, request, size, adapt(pool, size, ROUND[turn].effort), block);
+        status = place_with(pool, request, size, adapt(pool, request, ROUND[turn].effort), block);
         if (status != XM_ERR_NO_MEMORY)
             return status;
         status = evict(pool, ROUND[turn].whom);

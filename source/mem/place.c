@@ -53,7 +53,7 @@ XStatus place_with(XMem *pool, const Request *request, size_t size, Effort effor
     if (pool->pending.oldest)
         pending_reclaim_oldest(pool);
     /* Data on its way cannot be compacted, so it keeps together, apart from what the computation takes. */
-    if (request->ahead && paging_take_highest(pool, size, block))
+    if (request->ahead && !pool_is_crowded(pool) && paging_take_highest(pool, size, block))
         return XM_OK;
     if ((request->beside && room_take_beside(pool, size, block)) ||
         take_cached(pool, &pool->heap, size, block))

@@ -130,6 +130,9 @@ size_t evicting_counter(const XMem *pool, XMemStat which);
 /* As place_with, for a pool that spills and under its lock. May unlock. */
 XStatus evicting_take(XMem *pool, const Request *request, size_t size, Block **block);
 
+/* Whether it has so many small blocks that evicting some costs less than a search of all. Under the lock. */
+bool pool_is_crowded(const XMem *pool);
+
 /* ---- pressure.c: both may unlock ---- */
 
 /* Calls the user if the request takes the pressure past the threshold. */

@@ -111,13 +111,14 @@ static XStatus provide_stashes(const Spill *spill, const Party *party) {
     for (size_t i = 0; i < party->count; i++)
         if (needs_saving(party->members[i]) && !may_overwrite_stash(party->members[i]))
             lodging_add(&lodging, party->members[i]);
-    if (lodging.count == 0)
+    size_t count = lodging.count;
+    if (count == 0)
         return XM_OK;
     Buffer *stashes[MOST_IN_A_PARTY];
     ledger_unlock();
     XStatus status = make_stashes(&lodging, stashes);
     ledger_lock();
-    for (size_t i = 0; status == XM_OK && i < lodging.count; i++) {
+    for (size_t i = 0; status == XM_OK && i < count; i++) {
         buffer_publish(stashes[i]);
         spill_admit(stashes[i]);
         if (needs_saving(lodging.members[i]))

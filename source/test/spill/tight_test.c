@@ -61,6 +61,19 @@ TEST(small_tensors_pass_through_a_much_smaller_pool) {
     CHECK_LIST(list, pool);
 }
 
+TEST_WITH(a_crowd_of_small_tensors_keeps_its_values_and_makes_way_for_a_large_one, ON_CPU) {
+    XMem *pool = pool_spilling_to(host_pool());
+    List list = samples_new(pool, 8000, 1, 2 * STEP);
+    CHECK(live_blocks(pool) > 4096);
+    for (int pass = 0; pass < 3; pass++) {
+        CHECK_LIST(list, pool);
+        CHECK_OK(xm_pool_step(pool));
+    }
+    crowd_out(pool);
+    CHECK_LIST(list, pool);
+    CHECK_WITHIN_LIMIT(pool, LIMIT);
+}
+
 /* Only from this limit on does a pool have several segments. */
 #define WIDE_LIMIT (128 * MIB)
 
