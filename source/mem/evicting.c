@@ -52,8 +52,7 @@ static XStatus evict(XMem *pool, Eviction whom) {
     return status;
 }
 
-/* A request ahead of its time stops after the second. Without pages, only all efforts find what room there
- * is. */
+/* A request ahead of its time stops after the second. */
 static const struct {
     Effort effort;
     Eviction whom;
@@ -64,15 +63,26 @@ static const struct {
     {EVERY_EFFORT, EVICT_ANY},
 };
 
+bool pool_is_crowded(const XMem *pool) {
+    return pool->live_blocks > 4096 && pool->live_bytes / pool->live_blocks <= 16 * KIB;
+}
+
+/* In a crowd, compaction pays only for a large request that cannot wait. Without pages, only all efforts find
+ * what room there is. */
+static Effort adapt(const XMem *pool, const Request *request, Effort effort) {
+    if (effort != EVERY_EFFORT && pool_is_crowded(pool) &&
+        (request->ahead || request->bytes / 4 <= pool->live_bytes / pool->live_blocks))
+        return NO_EFFORT;
+    return effort == WITHOUT_REMAPPING && !pool->pages.base ? EVERY_EFFORT : effort;
+}
+
 XStatus evicting_take(XMem *pool, const Request *request, size_t size, Block **block) {
     /* Other threads' calls end soon, unless they are waiting for room as well. */
     const uint64_t patience = 10 * NANOSECONDS_A_SECOND;
     uint64_t give_up_at = 0;
     XStatus status = XM_ERR_NO_MEMORY;
     for (size_t turn = 0; turn < (request->ahead ? 2 : COUNT_OF(ROUND));) {
-        Effort effort = ROUND[turn].effort;
-        status = place_with(pool, request, size,
-                            effort == WITHOUT_REMAPPING && !pool->pages.base ? EVERY_EFFORT : effort, block);
+        status = place_with(pool, request, size, adapt(pool, request, ROUND[turn].effort), block);
         if (status != XM_ERR_NO_MEMORY)
             return status;
         status = evict(pool, ROUND[turn].whom);

@@ -117,6 +117,10 @@ size_t pool_limit(const XMem *pool) {
     return pool->limit;
 }
 
+bool pool_has_pages(const XMem *pool) {
+    return pool->pages.base != NULL;
+}
+
 XMem *xm_pool(int dev_id) {
     const Device *device = device_find(dev_id);
     return REPORT_RESULT(device ? pool_default(device) : NULL);

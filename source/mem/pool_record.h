@@ -78,8 +78,7 @@ static inline size_t headroom(const XMem *pool) {
 
 /* ---- pool.c ---- */
 
-/* As xm_pool_trim and xm_pool_compact. Not under the lock. */
-XStatus pool_trim(XMem *pool);
+/* As xm_pool_compact. Not under the lock. */
 XStatus pool_compact(XMem *pool);
 
 /* ---- registry.c: not under the lock ---- */
@@ -130,6 +129,9 @@ size_t evicting_counter(const XMem *pool, XMemStat which);
 
 /* As place_with, for a pool that spills and under its lock. May unlock. */
 XStatus evicting_take(XMem *pool, const Request *request, size_t size, Block **block);
+
+/* Whether it has so many small blocks that evicting some costs less than a search of all. Under the lock. */
+bool pool_is_crowded(const XMem *pool);
 
 /* ---- pressure.c: both may unlock ---- */
 

@@ -7,7 +7,8 @@
 /* ---- parties ---- */
 
 bool party_add(Party *party, Residence *residence) {
-    size_t most_bytes = min_size(pool_limit(residence->buffer->pool) / 32, 4 * MIB);
+    const Spill *spill = spill_of(residence);
+    size_t most_bytes = min_size(min_size(pool_limit(spill->pool), pool_limit(spill->to)) / 32, 4 * MIB);
     size_t bytes = party->bytes + room_of(residence);
     if (party->count == MOST_IN_A_PARTY || (party->count > 0 && bytes > most_bytes))
         return false;
@@ -110,13 +111,14 @@ static XStatus provide_stashes(const Spill *spill, const Party *party) {
     for (size_t i = 0; i < party->count; i++)
         if (needs_saving(party->members[i]) && !may_overwrite_stash(party->members[i]))
             lodging_add(&lodging, party->members[i]);
-    if (lodging.count == 0)
+    size_t count = lodging.count;
+    if (count == 0)
         return XM_OK;
     Buffer *stashes[MOST_IN_A_PARTY];
     ledger_unlock();
     XStatus status = make_stashes(&lodging, stashes);
     ledger_lock();
-    for (size_t i = 0; status == XM_OK && i < lodging.count; i++) {
+    for (size_t i = 0; status == XM_OK && i < count; i++) {
         buffer_publish(stashes[i]);
         spill_admit(stashes[i]);
         if (needs_saving(lodging.members[i]))
@@ -174,8 +176,7 @@ XStatus party_save(Spill *spill, const Party *party) {
         residence->saved = status == XM_OK;
         spill->out_bytes += status == XM_OK ? residence->buffer->bytes : 0;
         buffer_let_go(holds[i].data, XM_READ, trip.done);
-        /* A copy that failed may not have waited, so it must not stand for the earlier work as a write does.
-         */
+        /* A failed copy may not have waited, so it cannot stand for the earlier work as a write does. */
         buffer_let_go(holds[i].stash, status == XM_OK ? XM_WRITE : XM_READ, trip.done);
     }
     return status;
