@@ -22,12 +22,14 @@ lint-format:
 # `make tidy/source/mem/pool.c` checks one file.
 lint-tidy: $(TIDY_TARGETS)
 tidy/source/%: INCLUDES := -Iinclude -Isource
+# The suites also run under the sanitizers, so the analyzer gets less time for their many paths.
+tidy/source/test/%: TIDY_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=15000
 tidy/source/cli/%: INCLUDES := -Iinclude
 tidy/bench/%: INCLUDES := $(BENCH_INCLUDES)
 tidy/python/%: INCLUDES = $(EXTENSION_INCLUDES)
 tidy/%.cpp: C_DIALECT = $(CXX_DIALECT)
 $(TIDY_TARGETS): tidy/%:
-	@$(CLANG_TIDY) --quiet $* -- $(C_DIALECT) $(INCLUDES) $(WARNINGS) -fno-caret-diagnostics
+	@$(CLANG_TIDY) --quiet $* -- $(C_DIALECT) $(INCLUDES) $(WARNINGS) $(TIDY_FLAGS) -fno-caret-diagnostics
 
 lint-scripts: $(LINT_VENV)/installed
 	@$(LINT_VENV)/bin/ruff format --quiet --diff $(PYTHON_FILES)

@@ -6,9 +6,8 @@
  *
  * The whole list is checked before anything changes. A setting out of range, or a written tensor that
  * overlaps itself or another at its index, is XM_ERR_ARGUMENT. Indices take effect in their order. A pool
- * that spills needs room for one index at a time, and its limit changes no bit of the results. If
- * locked or raw data takes that room, or `spill_to` is full, the call may fail after earlier indices have
- * changed. */
+ * that spills needs room for one index at a time, and its limit changes no bit of the results. If the pool
+ * cannot make that room on the way, as when `spill_to` runs full, earlier indices may have changed. */
 #ifndef XMEM_OPTIMIZE_H
 #define XMEM_OPTIMIZE_H
 

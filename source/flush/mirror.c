@@ -75,6 +75,7 @@ static XStatus lend_mirror(const XTensor *tensor, const char **address) {
     Buffer *buffer = status == XM_OK ? root->mirror.buffer : NULL;
     if (buffer) {
         buffer->locks += !root->mirror_lent;
+        spill_note_locks(buffer);
         root->mirror_lent = true;
         arrival = buffer->writes;
         *address = place_address(root->mirror) + tensor_start(tensor);

@@ -36,8 +36,9 @@ static inline const Device *pool_device(const XMem *pool) {
  * choose. In a pool that spills, small groups travel while others are worked on. */
 size_t pool_group_bytes(const XMem *pool);
 
-/* The most bytes that can be live in it. */
+/* The most bytes that can be live in it, and those in its raw blocks. They take no lock. */
 size_t pool_limit(const XMem *pool);
+size_t pool_raw_bytes(const XMem *pool);
 
 /* Whether `count` tensors, for which it has refused one block with `status`, may still arrive spilled. */
 static inline bool pool_overflows(const XMem *pool, XStatus status, size_t count) {

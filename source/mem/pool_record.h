@@ -51,11 +51,12 @@ struct XMem {
         Block *oldest, *newest;
         size_t bytes;
     } pending;
-    Block *spent;           /* whole blocks of a placement, on their way back to it */
-    bool growing;           /* a thread is getting a segment */
-    bool compacts_promptly; /* as compact_for was asked to, while it runs */
-    BlockIndex raw;         /* the blocks of xm_alloc */
-    Pages pages;            /* without a base in a pool of segments */
+    Block *spent;             /* whole blocks of a placement, on their way back to it */
+    bool growing;             /* a thread is getting a segment */
+    bool compacts_promptly;   /* as compact_for was asked to, while it runs */
+    BlockIndex raw;           /* the blocks of xm_alloc */
+    _Atomic size_t raw_bytes; /* of those; it is read without the lock */
+    Pages pages;              /* without a base in a pool of segments */
     Range *ranges;
     uint32_t range_count, unused_range;
     size_t annex_bytes; /* at the end of the reserved addresses */

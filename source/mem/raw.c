@@ -1,6 +1,15 @@
 /* Raw blocks, which the user knows by their addresses. */
 #include "mem/pool_record.h"
 
+size_t pool_raw_bytes(const XMem *pool) {
+    return atomic_load_explicit(&pool->raw_bytes, memory_order_relaxed);
+}
+
+/* The lock orders the writers, which spares them a costly atomic addition. */
+static void set_raw_bytes(XMem *pool, size_t bytes) {
+    atomic_store_explicit(&pool->raw_bytes, bytes, memory_order_relaxed);
+}
+
 static XStatus take_raw(XMem *pool, size_t bytes, XStream *stream, Block **block) {
     TRY(place_block(pool, &(Request){bytes, 1, stream}, block));
     if (!block_index_stock(&pool->raw)) {
@@ -9,6 +18,7 @@ static XStatus take_raw(XMem *pool, size_t bytes, XStream *stream, Block **block
         return fail_records();
     }
     block_index_add(&pool->raw, *block);
+    set_raw_bytes(pool, pool_raw_bytes(pool) + counted_bytes(pool, *block));
     return XM_OK;
 }
 
@@ -23,8 +33,10 @@ static XStatus give_raw(XMem *pool, void *address, Stamp last_use, XStream *stre
     Block *block = block_index_remove(&pool->raw, (uintptr_t)address);
     if (block && block->shared)
         sharing_close(block, last_use);
-    if (block)
+    if (block) {
+        set_raw_bytes(pool, pool_raw_bytes(pool) - counted_bytes(pool, block));
         unplace_block(pool, block, last_use);
+    }
     if (pool->spent)
         placement_return(pool, stream);
     latch_unlock(&pool->lock);

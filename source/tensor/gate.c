@@ -17,33 +17,41 @@ static Buffer *buffer_of(const Use *use) {
     return storage_root(use->tensor->storage)->data.buffer;
 }
 
-/* Marks the buffers that the uses have in one pool, and returns their bytes. */
-static size_t mark_all_in(const XMem *pool, const Use *uses, size_t count, uint64_t mark) {
-    size_t bytes = 0;
+typedef struct {
+    size_t bytes, locked_bytes;
+} Demand;
+
+/* Marks the buffers that the uses have in one pool, and adds them up. */
+static Demand mark_all_in(const XMem *pool, const Use *uses, size_t count, uint64_t mark) {
+    Demand demand = {0};
     for (size_t i = 0; i < count; i++) {
         Buffer *buffer = buffer_of(&uses[i]);
         if (buffer->pool == pool && buffer->mark != mark) {
+            size_t bytes = round_up(buffer->bytes, pool_traits(pool)->step);
             buffer->mark = mark;
-            bytes += round_up(buffer->bytes, pool_traits(pool)->step);
+            demand.bytes += bytes;
+            demand.locked_bytes += buffer->locks > 0 ? bytes : 0;
         }
     }
-    return bytes;
+    return demand;
 }
 
-/* Under the lock. */
-static XStatus check_fit(const Use *uses, size_t count) {
+/* Under the lock. A call that can still fail cleanly need not mind what else is locked or raw, of which a
+ * callback might yet free some. */
+static XStatus check_fit(const Use *uses, size_t count, bool beside_fixed) {
     uint64_t mark = ledger_new_marks(1);
     for (size_t i = 0; i < count; i++) {
         const Buffer *buffer = buffer_of(&uses[i]);
         if (!buffer->residence || buffer->mark == mark)
             continue;
         const XMem *pool = buffer->pool;
-        size_t bytes = mark_all_in(pool, uses + i, count - i, mark);
-        if (bytes > pool_limit(pool))
+        Demand demand = mark_all_in(pool, uses + i, count - i, mark);
+        size_t fixed = spill_fixed_bytes(pool) - demand.locked_bytes;
+        if (demand.bytes + (beside_fixed ? fixed : 0) > pool_limit(pool))
             return fail(XM_ERR_NO_MEMORY,
                         "the call's own operands take %zu bytes at once, and cannot fit in their pool on %s, "
-                        "which has a limit of %zu",
-                        bytes, device_name(pool_device(pool)).text, pool_limit(pool));
+                        "which has a limit of %zu; other locked or raw data holds %zu of that",
+                        demand.bytes, device_name(pool_device(pool)).text, pool_limit(pool), fixed);
     }
     return XM_OK;
 }
@@ -55,7 +63,7 @@ XStatus gate_check_fit(const Use *uses, size_t count) {
     if (!spills)
         return XM_OK;
     ledger_lock();
-    XStatus status = check_fit(uses, count);
+    XStatus status = check_fit(uses, count, true);
     ledger_unlock();
     return status;
 }
@@ -79,7 +87,7 @@ static XStatus make_ready(Use *uses, size_t count) {
             ledger_lock();
             TRY(status);
         } else if (find_absent(uses, count)) {
-            TRY(check_fit(uses, count));
+            TRY(check_fit(uses, count, false));
             TRY(spill_bring_back(uses, count));
         } else {
             return XM_OK;

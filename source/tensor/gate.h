@@ -17,8 +17,8 @@ typedef struct {
  * NULL stream, the calling thread may. A tensor may appear more than once; list outputs first. */
 XStatus gate_enter(Use *uses, size_t count, XStream *stream);
 
-/* XM_ERR_NO_MEMORY if the operands could never lie in their pools at once. A call that enters the gate
- * several times asks this before it changes anything. */
+/* XM_ERR_NO_MEMORY if the operands cannot lie in their pools at once, beside what is locked or raw. A call
+ * that enters the gate several times asks this before it changes anything. */
 XStatus gate_check_fit(const Use *uses, size_t count);
 
 /* Follows every successful gate_enter, once the work is queued or has failed. */

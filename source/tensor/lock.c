@@ -1,7 +1,7 @@
 /* Locks: lending a tensor's address to the caller's own code. */
 #include "tensor/lock.h"
 
-#include "tensor/gate.h"
+#include "tensor/spill/spill.h"
 #include "xmem/sparse.h"
 
 XStatus tensor_check_addressable(const XTensor *tensor) {
@@ -43,6 +43,7 @@ char *tensor_lock(XTensor *tensor, XAccess access) {
     root->locks++;
     root->write_locked |= (access & XM_WRITE) != 0;
     use.hold.buffer->locks++;
+    spill_note_locks(use.hold.buffer);
     buffer_let_go(use.hold, access, stream_now(stream));
     ledger_unlock();
     tell_placement(tensor, true);
@@ -56,6 +57,7 @@ static XStatus unlock(XTensor *tensor, Stamp use) {
     Storage *root = storage_root(tensor->storage);
     buffer_stamp(root->data.buffer, root->write_locked ? XM_WRITE : XM_READ, use);
     root->data.buffer->locks--;
+    spill_note_locks(root->data.buffer);
     if (--root->locks == 0)
         root->write_locked = false;
     if (--tensor->locks == 0 && tensor->released)

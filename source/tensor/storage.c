@@ -18,8 +18,10 @@ void storage_move(Storage *root, Place data) {
 }
 
 void storage_set_mirror(Storage *root, Place mirror) {
-    if (root->mirror_lent)
+    if (root->mirror_lent) {
         root->mirror.buffer->locks--;
+        spill_note_locks(root->mirror.buffer);
+    }
     root->mirror_lent = false;
     root->may_share |= mirror.buffer != NULL;
     place_set(&root->mirror, mirror);
@@ -129,6 +131,8 @@ static XStatus move_the_others(Storage *root, Buffer *copy) {
     *copy = locked;
     copy->refs = 1;
     copy->locks = root->locks;
+    spill_note_locks(shared);
+    spill_note_locks(copy);
     place_set(&root->data, (Place){copy, root->data.start});
     buffer_publish(shared);
     buffer_publish(copy);

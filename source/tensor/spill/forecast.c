@@ -142,20 +142,10 @@ void forecast_free(Forecast *forecast) {
     *forecast = (Forecast){0};
 }
 
-static size_t movable_bytes(const Ring *ring) {
-    size_t bytes = 0;
-    FOR_EACH_RESIDENCE(residence, ring) {
-        bytes += residence->buffer->locks == 0 ? room_of(residence) : 0;
-    }
-    return bytes;
-}
-
 /* The limit, less what cannot be spilled and a little for the gaps between blocks. */
-static size_t find_budget(const Spill *spill, size_t live_bytes) {
-    size_t movable =
-        movable_bytes(&spill->staying) + movable_bytes(&spill->due) + movable_bytes(&spill->leaving);
+static size_t find_budget(const Spill *spill) {
     size_t limit = pool_limit(spill->pool);
-    return limit - min_size(limit, limit / 256 + live_bytes - min_size(live_bytes, movable));
+    return limit - min_size(limit, limit / 256 + spill_fixed_bytes(spill->pool));
 }
 
 static bool same_visit(const Visit *a, const Visit *b) {
@@ -203,14 +193,13 @@ static void take_places(Spill *spill) {
 
 static XStatus step(Spill *spill) {
     spill_advance(spill->pool);
-    size_t live_bytes = xm_pool_stat(spill->pool, XM_LIVE_BYTES);
     Forecast *forecast = &spill->forecast;
     ledger_lock();
     for (size_t visit = 0; visit < forecast->count; visit++)
         if (forecast->expected[visit])
             forecast_forget(forecast, forecast->expected[visit]);
     history_close(&spill->history);
-    size_t budget = find_budget(spill, live_bytes);
+    size_t budget = find_budget(spill);
     XStatus status =
         came_true(forecast, &spill->history, budget) ? XM_OK : learn(forecast, &spill->history, budget);
     take_places(spill);

@@ -42,7 +42,7 @@ struct Spill {
     uint64_t pass; /* from 1 */
     History history;
     Forecast forecast;
-    size_t away_bytes, out_bytes, in_bytes, misses;
+    size_t locked_bytes, away_bytes, out_bytes, in_bytes, misses;
 };
 
 static inline Spill *spill_of(const Residence *residence) {

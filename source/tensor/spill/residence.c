@@ -75,6 +75,18 @@ void spill_dismiss(Buffer *buffer) {
     record_give(residence, sizeof *residence);
 }
 
+void spill_note_locks(const Buffer *buffer) {
+    Residence *residence = buffer->residence;
+    if (residence && residence->locked != (buffer->locks > 0)) {
+        residence->locked = !residence->locked;
+        spill_of(residence)->locked_bytes += residence->locked ? room_of(residence) : -room_of(residence);
+    }
+}
+
+size_t spill_fixed_bytes(const XMem *pool) {
+    return pool_traits(pool)->spill->locked_bytes + pool_raw_bytes(pool);
+}
+
 XStatus spill_new_away(XMem *pool, size_t bytes, Buffer **buffer) {
     TRY(buffer_new(pool, &(Request){0}, buffer));
     (*buffer)->bytes = bytes;

@@ -21,6 +21,7 @@ typedef struct Residence {
     bool away;
     bool saved;     /* the stash has its present values */
     bool moving;    /* a thread is starting a copy of it, which takes a moment and calls no user's code */
+    bool locked;    /* as its pool has it counted */
     bool travelled; /* since its last use */
     struct {
         uint64_t pass;         /* of its latest use, or else of its making */
@@ -60,6 +61,11 @@ bool spill_prepare(Buffer *buffer);
  * buffer that dies, and needs the lock only after the first. */
 void spill_admit(Buffer *buffer);
 void spill_dismiss(Buffer *buffer);
+
+/* Follows each change of any buffer's locks. The second gives the bytes that are locked or raw in a pool that
+ * spills. */
+void spill_note_locks(const Buffer *buffer);
+size_t spill_fixed_bytes(const XMem *pool);
 
 /* A buffer of `pool` that begins away, with one reference; not under the lock. spill_adopt gives it its data,
  * which lies in the pool's `spill_to`. */

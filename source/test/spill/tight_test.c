@@ -53,6 +53,23 @@ TEST(an_optimizer_whose_clones_will_not_fit_once_split_changes_nothing) {
     CHECK_HOLDS(small, &(float){1}, sizeof(float));
 }
 
+TEST(an_optimizer_that_locked_and_raw_memory_leave_no_room_changes_nothing) {
+    XMem *pool = pool_spilling_to(pinned_pool());
+    XShape quarter = XM_SHAPE(2 * PART / sizeof(float));
+    XTensor *weights[] = {xm_full(pool, XM_F32, XM_SHAPE(1), 1), xm_zeros(pool, XM_F32, quarter)};
+    XTensor *gradients[] = {xm_full(pool, XM_F32, XM_SHAPE(1), 1), xm_zeros(pool, XM_F32, quarter)};
+    crowd_out(pool);
+    void *raw = xm_alloc(pool, 3 * PART);
+    XTensor *locked = xm_zeros(pool, XM_F32, quarter);
+    CHECK_MADE(xm_lock(locked, XM_READ));
+    CHECK_FAILS(xm_sgd(weights, gradients, NULL, 2, (XSgd){.rate = 1}), XM_ERR_NO_MEMORY, "holds 1310720");
+    CHECK_HOLDS(weights[0], &(float){1}, sizeof(float));
+    CHECK_OK(xm_unlock(locked));
+    CHECK_OK(xm_sgd(weights, gradients, NULL, 2, (XSgd){.rate = 1}));
+    CHECK_HOLDS(weights[0], &(float){0}, sizeof(float));
+    CHECK_OK(xm_free(pool, raw));
+}
+
 TEST(small_tensors_pass_through_a_much_smaller_pool) {
     XMem *middle = extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = LIMIT / 64, .spill_to = host_pool()));
     XMem *pool = pool_spilling_to(middle);
