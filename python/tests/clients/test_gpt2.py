@@ -147,7 +147,7 @@ def test_an_edited_tokenizer_encodes_with_its_added_tokens(tmp_path: Path) -> No
     }
     for name, content in files.items():
         (tmp_path / name).write_text(content, encoding="utf-8-sig", newline="\r\n")
-    command = [sys.executable, ROOT / "samples/gpt2/encode.py", ".", "text", "text.npy"]
+    command = [sys.executable, str(ROOT / "samples/gpt2/encode.py"), ".", "text", "text.npy"]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert np.load(tmp_path / "text.npy").tolist() == [2, 3, 1, 4]
 
