@@ -20,7 +20,7 @@
 # BUILD=dir BIN=dir            keeps several builds side by side
 # V=1                          shows the commands
 
-VERSION   := 0.1.0
+VERSION   := $(shell awk '/define XM_VERSION_/ { print $$3 }' include/xmem/version.h | paste -sd .)
 SONAME    := libxmem.so.0
 
 BUILD     ?= build

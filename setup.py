@@ -24,7 +24,9 @@ class Make(build_ext):  # type: ignore[misc]
 
 
 setup(
-    version=re.findall(r"^VERSION +:= (.+)", Path("Makefile").read_text(encoding="utf-8"), re.MULTILINE)[0],
+    version=".".join(
+        re.findall(r"define XM_VERSION_\w+ (\d+)", Path("include/xmem/version.h").read_text("utf-8"))
+    ),
     ext_modules=[Extension("xmem._core", sources=[])],
     cmdclass={"build_ext": Make},
 )

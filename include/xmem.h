@@ -1,18 +1,25 @@
 /* xmem: pooled tensors that move between CPU and GPU at the speed of the bus.
  *
  * Errors     A call that makes something returns it, or NULL. Any other call that can fail returns XStatus.
- *            A failed call changes no value or handle, though it may have trimmed a pool. A device fault
- *            after a call has returned is XM_ERR_DEVICE from the next call that waits. A NULL pool, stream or
- *            tensor argument, in a list too, fails the call at once with the thread's earlier status and
- *            cause, so a chain of calls is checked once, at its end; such an argument is never optional.
- *            The library never exits, aborts or prints unasked.
- * Ownership  Each XTensor a call returns is released once, by xm_release or by the end of its scope.
- *            A caller's buffer can be reused as soon as the call returns.
+ *            A failed call changes no value or handle, though it may have trimmed or spilled. A device fault
+ *            after a call has returned is XM_ERR_DEVICE from the next call that waits. A NULL handle, in a
+ *            list too, fails the call at once with the thread's earlier status and cause, so a chain of calls
+ *            is checked once, at its end; such an argument is never optional. The library never exits, aborts
+ *            or prints unasked.
+ * Ownership  Each XTensor a call returns is released once, by xm_release or by the end of its scope. So is
+ *            each that it stores through a pointer; after a failure those are NULL. What an xm_THING_new
+ *            makes, xm_THING_free ends, and may refuse to. Calls that return nothing cannot fail, and ignore
+ *            NULL. A caller's buffer can be reused as soon as the call returns.
+ * Arguments  What is written in place comes first, or else what is worked on. Settings follow the operands,
+ *            and pointers for further results come last. A list of tensors is followed by its count. Sizes
+ *            are in bytes, strides in elements, and a negative axis counts from the end.
  * Ordering   Calls take effect in the order a thread makes them. GPU work may still be running when a call
  *            returns; no call can observe or disturb it. A thread's current stream starts as CUDA's default.
  * Threads    Any call may come from any thread, and many may read one tensor at once. The caller orders a
  *            write, flush or release against other threads' calls on that tensor; the library orders the
  *            device work.
+ * Versions   A later one only adds functions, constants, and fields at the end of XMemOptions, XAllocator and
+ *            XRequest. Programs keep working with it, rebuilt or not.
  */
 #ifndef XMEM_H
 #define XMEM_H
@@ -47,6 +54,7 @@
 #include "xmem/stream.h"
 #include "xmem/tape.h"
 #include "xmem/tensor.h"
+#include "xmem/version.h"
 #include "xmem/view.h"
 
 #endif

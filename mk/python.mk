@@ -11,7 +11,7 @@ EXTENSION_LIBS    := $(if $(WITH_CUDA),$(CUDA_LIBDIR:%=-L%) -lcudart_static -ldl
 
 # Of the library's internal headers it takes only DLPack's structs. Python is asked only when they are needed.
 PYTHON_HEADERS     = $(shell '$(PYTHON)' -c 'import sysconfig; print(sysconfig.get_path("include"))')
-EXTENSION_INCLUDES = -Iinclude -iquote source/io -isystem '$(PYTHON_HEADERS)' -DXMEM_VERSION='"$(VERSION)"'
+EXTENSION_INCLUDES = -Iinclude -iquote source/io -isystem '$(PYTHON_HEADERS)'
 CXX_DIALECT       := -std=c++17 $(CUDA_CPPFLAGS) $(CPPFLAGS)
 CXX_WARNINGS      := $(filter-out %-prototypes -Wold-style-definition,$(WARNINGS))
 

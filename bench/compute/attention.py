@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from race import has_torch_gpu, median_seconds, wrap
-from xmem_ctypes import CPU, Tensor, call, library, make
+from xmem_ctypes import CPU, Tensor, axis_set, call, library, make
 
 CAUSAL = 1
 FORWARD_PRODUCTS, ALL_PRODUCTS = 2, 6
@@ -54,7 +54,7 @@ def our_gradient(projection: Tensor, d_result: Tensor) -> Tensor:
     tape = make("xm_tape_begin", [projection], 1)
     result = make("xm_reshape", our_result(projection), d_result.shape)
     gradient = Tensor()
-    call("xm_backward", tape, make("xm_dot", result, d_result, 1), ctypes.byref(gradient))
+    call("xm_backward", tape, make("xm_dot", result, d_result, axis_set([-1])), ctypes.byref(gradient))
     return gradient
 
 

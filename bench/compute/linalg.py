@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 from race import has_torch_gpu, is_array, median_seconds, wrap
-from xmem_ctypes import CPU, Array, Tensor, XmemError, call, library, make, to_c
+from xmem_ctypes import CPU, Array, Tensor, XmemError, axis_set, call, library, make, to_c
 
 Run = Callable[[], Any]
 
@@ -145,7 +145,7 @@ class Maker:
 
             return Way(run, answer)
 
-        ours = partial(library.xm_gemm, *map(to_c, (wrap(c), 2.0, wrap(a), wrap(b), 0.5)))
+        ours = partial(library.xm_gemm, *map(to_c, (wrap(c), wrap(a), wrap(b), 2.0, 0.5)))
         direct = self.direct("product", (count, n, n, n, 2, 0.5), lambda: c, a=a, b=b, result=c)
         peer = partial(self.xp.baddbmm, c, a, b, beta=0.5, alpha=2, out=c)
         case = self.case(f"C = 2AB + C/2, {n}x{n}", count, from_first(ours), peer)
@@ -232,11 +232,13 @@ class Maker:
 
     def dot(self, length: int) -> Case:
         a, b = abs(self.random(length)), abs(self.random(length))
-        return self.case(f"Dot product of {length:,}", 1, self.ours("xm_dot", a, b, 1), lambda: a @ b)
+        return self.case(
+            f"Dot product of {length:,}", 1, self.ours("xm_dot", a, b, axis_set([0])), lambda: a @ b
+        )
 
     def norm(self, length: int) -> Case:
         a = self.random(length)
-        ours, peer = self.ours("xm_norm", a, 2, 1), partial(self.xp.linalg.norm, a)
+        ours, peer = self.ours("xm_norm", a, axis_set([0]), 2), partial(self.xp.linalg.norm, a)
         return self.case(f"Norm of {length:,}", 1, ours, peer)
 
 

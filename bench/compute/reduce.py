@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from race import MIB, Race, has_torch_gpu, print_races
-from xmem_ctypes import CPU
+from xmem_ctypes import CPU, axis_set
 
 EPSILON = 1e-5
 ITEM_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8}
@@ -179,8 +179,7 @@ def races(peer: NumPy | PyTorch, cases: list[Case], size: int) -> Iterator[Race]
         elif operation.endswith("softmax"):
             arguments = (x, axes[0])
         else:
-            axis_set = sum(1 << (axis + 28) for axis in axes)  # as XM_AXIS makes it
-            arguments = (x, axis_set, 0.0) if operation == "variance" else (x, axis_set)
+            arguments = (x, axis_set(axes), 0.0) if operation == "variance" else (x, axis_set(axes))
         name = f"{operation} of {dtype}{list(shape)} over {', '.join(map(str, axes))}"
         yield Race(name, f"xm_{operation}", arguments, peer.way(operation, axes, x, *others))
 

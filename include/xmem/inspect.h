@@ -18,7 +18,7 @@ XStatus xm_set_name(XTensor *tensor, const char *name);
 
 /* The name as it was given, good until it is set again or the data's last view is released. "" if there is
  * none, and for NULL. */
-const char *xm_name_of(const XTensor *tensor);
+const char *xm_name(const XTensor *tensor);
 
 /* Writes a pool's counters for people, then its live blocks with their names, largest first, and last
  * whatever the `report` callback of its allocator adds. Where nothing should be alive, this is a leak report;

@@ -6,32 +6,22 @@
  *          The same goes for a solution and a null space.
  * Failure  A call that can fail with XM_ERR_NUMERIC waits for its device, and names the first matrix at
  *          fault by its row-major index in its own batch. The _nowait forms give a status for each instead.
- * Outputs  A call with several results stores them through pointers, and only if it succeeds. A NULL one is
- *          XM_ERR_ARGUMENT, unless it is said to be optional.
  * Rank     The default tolerance for m by n matrices is 8 sqrt(max(m, n)) times the dtype's epsilon.
  */
 #ifndef XMEM_LINALG_H
 #define XMEM_LINALG_H
 
-#include <stdbool.h>
-
-#include "tensor.h"
+#include "reduce.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* Whether the calling thread's products of f32 and c64, by xm_matmul, xm_gemm and xm_einsum, may round their
- * factors to TF32 on a GPU: 10 bits of fraction, at several times the speed. The sums stay in f32, and sparse
- * products and factorizations are not affected. A thread starts with false. It returns the earlier setting.
- */
-bool xm_allow_tf32(bool allowed);
-
 /* c = alpha a b + beta c in place, for c [..., m, n], a [..., m, k] and b [..., k, n], whose batches
  * broadcast to that of c. Each dimension is under 2^31. To transpose any of them, pass a view. If alpha is 0,
  * a and b are not read, and if beta is 0, neither is c. A factor that overlaps c is read as it was before the
  * call. A c that repeats elements is XM_ERR_ARGUMENT. */
-XStatus xm_gemm(XTensor *c, double alpha, const XTensor *a, const XTensor *b, double beta);
+XStatus xm_gemm(XTensor *c, const XTensor *a, const XTensor *b, double alpha, double beta);
 
 /* The lower factor l of each symmetric matrix, a = l l', with zeros above the diagonal. Only the lower
  * triangle of a is read. XM_ERR_NUMERIC if a matrix is not positive definite, or not finite. */
@@ -79,17 +69,17 @@ XTensor *xm_matrix_rank(const XTensor *a, double tolerance);
  * optional, and receives the ranks, counted as by xm_matrix_rank. */
 XTensor *xm_null_space(const XTensor *a, double tolerance, XTensor **rank);
 
-/* The sums of a * b over the last `axes` axes, which are equal in both: 1 for vectors, 2 for matrices, or the
- * rank for whole tensors. The axes before them broadcast, and are the result's. It sums in f64. */
-XTensor *xm_dot(const XTensor *a, const XTensor *b, int axes);
+/* xm_sum(xm_multiply(a, b), axes), without the products in memory, and summed in f64. Like xm_norm, it is
+ * fastest over the last axes. */
+XTensor *xm_dot(const XTensor *a, const XTensor *b, XAxes axes);
 
 /* The sum of the magnitudes; the root of the sum of the squares, which for matrices is the Frobenius norm;
  * and the largest magnitude. */
 typedef enum { XM_NORM_1 = 1, XM_NORM_2, XM_NORM_MAX } XNorm;
 
-/* The norms of the elements along the last `axes` axes, taken as one vector. That of no elements is 0, and
+/* The norms of the elements along a set of axes, taken as one vector. That of no elements is 0, and
  * NaN gives NaN. The squares neither overflow nor vanish where the norm itself is in range. */
-XTensor *xm_norm(const XTensor *x, XNorm norm, int axes);
+XTensor *xm_norm(const XTensor *x, XAxes axes, XNorm norm);
 
 #ifdef __cplusplus
 }

@@ -10,9 +10,12 @@
  *          once. Vector elements compute lane by lane. A dtype or a sparse operand that an operation does
  *          not take is XM_ERR_UNSUPPORTED.
  * Views    Any view will do as an operand.
+ * Outputs  A NULL pointer for a further result is XM_ERR_ARGUMENT, unless it is said to be optional.
  */
 #ifndef XMEM_OPS_H
 #define XMEM_OPS_H
+
+#include <stdbool.h>
 
 #include "tensor.h"
 
@@ -28,6 +31,11 @@ extern "C" {
  * the size of the result, and an element that it does not store adds nothing, even against an infinity. If
  * both sides are sparse, the work follows the products of entries that occur. */
 XTensor *xm_matmul(const XTensor *a, const XTensor *b);
+
+/* Whether the calling thread's dense products of f32 and c64, those within layers and attention too, may
+ * round their factors to TF32 on a GPU: 10 bits of fraction, at several times the speed. The sums stay in
+ * f32, and factorizations are not affected. A thread starts with false. It returns the earlier setting. */
+bool xm_allow_tf32(bool allowed);
 
 #ifdef __cplusplus
 }

@@ -11,6 +11,8 @@
 #ifndef XMEM_OPTIMIZE_H
 #define XMEM_OPTIMIZE_H
 
+#include <stdbool.h>
+
 #include "tensor.h"
 
 #ifdef __cplusplus

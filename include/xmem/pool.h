@@ -29,9 +29,8 @@ typedef struct {
     const XAllocator *source;    /* gives the pool its segments, in place of the system */
     const XAllocator *placement; /* or gives every block, in place of the pool */
     bool debug;                  /* guards and poisons blocks: see xm_pool_check */
-    bool peer_access; /* lets GPUs that enable peer access address its blocks, so it grows by segments */
-    size_t
-        large_page; /* a power of two, 2 MiB to 1 GiB: past 32 of these, it grows faster by one at a time */
+    bool peer_access;            /* GPUs that enable peer access may address it; it grows by segments */
+    size_t large_page;           /* a power of two, 2 MiB to 1 GiB: past 32 of these, it grows by them */
 } XMemOptions;
 #define XM_POOL_OPTIONS(...) (&(XMemOptions){.struct_size = sizeof(XMemOptions), __VA_ARGS__})
 

@@ -19,8 +19,8 @@ XTensor *xm_sort(const XTensor *x, int axis, XOrder order);
 XTensor *xm_argsort(const XTensor *x, int axis, XOrder order);
 
 /* The first k elements in that order, so the greatest for XM_FALLING and the least for XM_RISING, except that
- * NaN counts as greater than any number. XM_ERR_ARGUMENT unless k is from 0 to the axis's length. If
- * `indices` is not NULL, it gets a second tensor with their indices, or NULL after a failure. */
+ * NaN counts as greater than any number. XM_ERR_ARGUMENT unless k is from 0 to the axis's length.
+ * `indices` is optional, and receives where they came from. */
 XTensor *xm_top_k(const XTensor *x, int axis, int64_t k, XOrder order, XTensor **indices);
 
 #ifdef __cplusplus

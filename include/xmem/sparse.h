@@ -33,8 +33,7 @@ XStatus xm_lock_sparse(XTensor *tensor, XAccess access, XEntries *entries);
 
 /* The same values in the other layout, made on the tensor's own device and placed as an operation's result
  * is; a clone if it has that layout already. xm_to_sparse stores the elements that are not zero, and waits to
- * learn their number.
- */
+ * learn their number. */
 XTensor *xm_to_dense(const XTensor *tensor);
 XTensor *xm_to_sparse(const XTensor *tensor);
 
@@ -52,7 +51,7 @@ XStatus xm_to_csr(const XTensor *matrix, XCsr *csr);
 /* The reverse, for a matrix of `width` columns, from dense vectors on one device. The first two hold integers
  * of any width. Row starts or columns that break the rule above are XM_ERR_ARGUMENT from this call, which
  * waits for an 8-byte verdict on them. */
-XTensor *xm_from_csr(XTensor *row_starts, XTensor *columns, XTensor *values, int64_t width);
+XTensor *xm_from_csr(XCsr csr, int64_t width);
 
 #ifdef __cplusplus
 }

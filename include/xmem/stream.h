@@ -2,7 +2,7 @@
 #ifndef XMEM_STREAM_H
 #define XMEM_STREAM_H
 
-#include "error.h"
+#include "device.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -32,14 +32,17 @@ XStream *xm_stream_default(int dev_id);
 XStream *xm_stream_current(int dev_id);
 
 /* Makes `stream` the calling thread's current stream on its GPU. */
-XStatus xm_stream_use(XStream *stream);
+XStatus xm_stream_set_current(XStream *stream);
 
 /* Waits for the work queued on the stream so far. */
 XStatus xm_stream_sync(XStream *stream);
 
-/* Queues function(argument) on the stream. It runs on another thread and holds up later work on the stream
+/* Queues function(payload) on the stream. It runs on another thread and holds up later work on the stream
  * until it returns. It may call neither xmem nor CUDA. */
-XStatus xm_stream_call(XStream *stream, void (*function)(void *argument), void *argument);
+XStatus xm_stream_call(XStream *stream, void (*function)(void *payload), void *payload);
+
+/* The stream's GPU; XM_NO_DEVICE for NULL. */
+int xm_stream_dev_id(const XStream *stream);
 
 /* The cudaStream_t, for the caller's own kernels. It is NULL for a default stream. */
 void *xm_stream_handle(const XStream *stream);

@@ -43,7 +43,7 @@ XTensor *xm_clone(const XTensor *tensor);
 /* Lets the handle go, and takes it out of its scope; the data goes with its last view. NULL is ignored. */
 void xm_release(XTensor *tensor);
 
-/* For a NULL tensor: XM_NO_DEVICE, NULL, 0 and rank -1. */
+/* A spilled tensor still reports its own pool and device. For NULL: XM_NO_DEVICE, NULL, 0 and rank -1. */
 int xm_dev_id(const XTensor *tensor);
 XMem *xm_pool_of(const XTensor *tensor);
 XDType xm_dtype(const XTensor *tensor);
@@ -67,9 +67,9 @@ enum { XM_READ = 1, XM_WRITE = 2, XM_READ_WRITE = 3 };
 
 /* The address of a dense, row-major tensor on its own device, for the caller's own code; other layouts are
  * XM_ERR_UNSUPPORTED. Locks nest, and until the last unlock the data stays put under all its views. Locking
- * for writing unshares a clone, which is XM_ERR_IN_USE while both are locked; cloning locked data copies it
- * at once. On the host a lock waits for pending work; on a GPU, lock and unlock are ordered on the current
- * stream. */
+ * brings spilled data back, and for writing unshares a clone, which is XM_ERR_IN_USE while both are locked;
+ * cloning locked data copies it at once. On the host a lock waits for pending work; on a GPU, lock and unlock
+ * are ordered on the current stream. */
 void *xm_lock(XTensor *tensor, XAccess access);
 
 /* The same for any dense view. It also writes the stride of each axis, in elements, to `strides`. A view that
@@ -83,6 +83,7 @@ XStatus xm_unlock(XTensor *tensor);
 #ifdef __cplusplus
 }
 
+/* For the macros alone. */
 template <typename... Dims> constexpr XShape xm_shape_from(Dims... dims) {
     return XShape{static_cast<int>(sizeof...(dims)), {static_cast<int64_t>(dims)...}};
 }

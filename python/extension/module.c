@@ -32,7 +32,7 @@ PyMODINIT_FUNC PyInit__core(void) {
         add_streams, add_torch,  add_pools,  add_lanes, add_torch_allocator,
     };
     PyObject *module = PyModule_Create(&definition);
-    bool complete = module && PyModule_AddStringConstant(module, "VERSION", XMEM_VERSION) == 0;
+    bool complete = module && PyModule_AddStringConstant(module, "VERSION", xm_version()) == 0;
     for (size_t i = 0; complete && i < sizeof parts / sizeof *parts; i++)
         complete = parts[i](module);
     if (!complete)

@@ -11,7 +11,7 @@ static void close_record(Stream stream, XStream *record) {
 }
 
 XStatus stream_enter(Stream stream) {
-    return stream.dev_id == XM_CPU ? XM_OK : xm_stream_use(open_record(stream));
+    return stream.dev_id == XM_CPU ? XM_OK : xm_stream_set_current(open_record(stream));
 }
 
 void stream_leave(Stream stream) {
@@ -19,7 +19,7 @@ void stream_leave(Stream stream) {
         return;
     XStream *record = xm_stream_current(stream.dev_id);
     XStream *usual = xm_stream_default(stream.dev_id);
-    if (record != usual && xm_stream_use(usual) == XM_OK)
+    if (record != usual && xm_stream_set_current(usual) == XM_OK)
         close_record(stream, record);
 }
 

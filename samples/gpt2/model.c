@@ -170,7 +170,7 @@ bool model_is_finite(const Model *model) {
     bool finite = true;
     for (size_t i = 0; finite && i < model->count; i++) {
         float largest = 0;
-        XTensor *norm = xm_norm(model->weights[i], XM_NORM_MAX, xm_shape(model->weights[i]).rank);
+        XTensor *norm = xm_norm(model->weights[i], XM_ALL_AXES, XM_NORM_MAX);
         finite = ok(xm_read(norm, &largest, sizeof largest)) &&
                  (isfinite(largest) || complain("after step %" PRId64 ", %s is not finite", model->step,
                                                 model_parameter(model, i).name));

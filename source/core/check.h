@@ -8,6 +8,12 @@
 #define fail_pair(status, problem, a, b) \
     fail(status, "%s: %s and %s", problem, tensor_text(a).text, tensor_text(b).text)
 
+/* A call begins with this for each further result, so that a failure leaves NULL there. */
+static inline void clear_output(XTensor **output) {
+    if (output)
+        *output = NULL;
+}
+
 XStatus check_same_device(const XTensor *a, const XTensor *b);
 
 /* One device and one dtype. */

@@ -59,7 +59,7 @@ XStatus xm_stream_free(XStream *stream) {
     return REPORT(stream_close(stream));
 }
 
-XStatus xm_stream_use(XStream *stream) {
+XStatus xm_stream_set_current(XStream *stream) {
     if (!stream)
         return MISSING();
     TRY(REPORT(stream_check_open(stream)));
@@ -74,7 +74,7 @@ XStatus xm_stream_sync(XStream *stream) {
     return REPORT(mistake_collect(stream_queue(stream).device));
 }
 
-XStatus xm_stream_call(XStream *stream, void (*function)(void *argument), void *argument) {
+XStatus xm_stream_call(XStream *stream, void (*function)(void *payload), void *payload) {
     if (!stream)
         return MISSING();
     TRY(REPORT(stream_check_open(stream)));
@@ -82,7 +82,11 @@ XStatus xm_stream_call(XStream *stream, void (*function)(void *argument), void *
         return REPORT(fail(XM_ERR_ARGUMENT, "the function is NULL"));
     TRY(REPORT(stream_check_ready(stream)));
     Queue queue = stream_queue(stream);
-    return REPORT(queue.device->backend->call(queue, function, argument));
+    return REPORT(queue.device->backend->call(queue, function, payload));
+}
+
+int xm_stream_dev_id(const XStream *stream) {
+    return stream ? stream_queue(stream).device->id : XM_NO_DEVICE;
 }
 
 void *xm_stream_handle(const XStream *stream) {

@@ -55,6 +55,6 @@ XStatus xm_set_name(XTensor *tensor, const char *name) {
     return XM_OK;
 }
 
-const char *xm_name_of(const XTensor *tensor) {
+const char *xm_name(const XTensor *tensor) {
     return tensor && tensor->storage->label ? tensor->storage->label->name : "";
 }

@@ -16,7 +16,7 @@ Backward dropout_backward; /* number: the rate; whole: the seed */
 /* As tape_record, for the result of xm_matmul. */
 XTensor *record_matmul(XTensor *result, const XTensor *a, const XTensor *b);
 
-Backward dot_backward;           /* FACTORS; whole: the number of axes */
+Backward dot_backward;           /* FACTORS; whole: the AxisMask */
 Backward einsum_backward;        /* FACTORS; text: the spec */
 Backward add_by_labels_backward; /* text: the spec */
 
@@ -26,7 +26,7 @@ Backward variance_backward; /* saved: x */
 Backward extreme_backward;  /* saved: x and the result */
 
 Backward sum_to_backward;
-Backward norm_backward; /* saved: x and the result; whole: the number of axes, and the XNorm */
+Backward norm_backward; /* saved: x and the result; whole: the AxisMask, and the XNorm */
 
 /* whole: the axis */
 Backward concatenate_backward;

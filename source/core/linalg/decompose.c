@@ -30,6 +30,8 @@ static XStatus decompose_qr(const XTensor *a, XTensor **q, XTensor **r) {
 }
 
 XStatus xm_qr(const XTensor *a, XTensor **q, XTensor **r) {
+    clear_output(q);
+    clear_output(r);
     if (!a)
         return MISSING();
     TRY(REPORT(decompose_qr(a, q, r)));
@@ -138,6 +140,9 @@ static XStatus decompose_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor
 }
 
 XStatus xm_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor **vt) {
+    clear_output(u);
+    clear_output(s);
+    clear_output(vt);
     if (!a)
         return MISSING();
     TRY(REPORT(decompose_svd(a, u, s, vt)));
@@ -201,5 +206,6 @@ static XTensor *null_space(const XTensor *a, double tolerance, XTensor **rank) {
 }
 
 XTensor *xm_null_space(const XTensor *a, double tolerance, XTensor **rank) {
+    clear_output(rank);
     return a ? DELIVER(RECORD(null_space(a, tolerance, rank), NULL, {a})) : MISSING_RESULT();
 }

@@ -102,6 +102,6 @@ static XStatus gemm(XTensor *c, double alpha, const XTensor *a, const XTensor *b
     return job_end(&job, NULL, 0);
 }
 
-XStatus xm_gemm(XTensor *c, double alpha, const XTensor *a, const XTensor *b, double beta) {
+XStatus xm_gemm(XTensor *c, const XTensor *a, const XTensor *b, double alpha, double beta) {
     return c && a && b ? REPORT(RECORD_WRITE(gemm(c, alpha, a, b, beta), c, a, b)) : MISSING();
 }

@@ -1,37 +1,47 @@
 /* Dot products and norms. */
+#include "core/axis_set.h"
 #include "core/compose.h"
 #include "core/grad/rules.h"
 #include "core/linalg/fold.h"
 #include "core/linalg/job.h"
 #include "xmem/linalg.h"
 
-static XStatus check_axes(const XTensor *tensor, int axes) {
-    TRY(check_reals(tensor));
-    if (axes < 0 || axes > tensor->rank || tensor->rank - axes == XM_MAX_RANK)
-        return fail(XM_ERR_ARGUMENT, "it cannot take the last %d axes of %s", axes, tensor_text(tensor).text);
-    return XM_OK;
+/* The axes that a call folds, in the shape to which its operands broadcast. */
+typedef struct {
+    XShape shape;
+    AxisMask mask;
+} Folded;
+
+/* A layout with the other axes first, none of them repeated, and then the folded ones in full. */
+static Layout folded_last(const XTensor *tensor, const Folded *folded) {
+    Layout all;
+    tensor_layout(tensor, &all);
+    layout_broadcast(&all, folded->shape.rank, folded->shape.dim);
+    Layout turned = {.rank = all.rank, .offset = all.offset};
+    int kept = 0;
+    int last = all.rank - __builtin_popcount(folded->mask);
+    for (int axis = 0; axis < all.rank; axis++) {
+        bool folds = mask_has(folded->mask, axis);
+        int place = folds ? last++ : kept++;
+        turned.dim[place] = folds || all.stride[axis] != 0 ? all.dim[axis] : 1;
+        turned.stride[place] = all.stride[axis];
+    }
+    return turned;
 }
 
-static const int64_t *last_dims(const XTensor *tensor, int axes) {
-    return tensor_dims(tensor) + tensor->rank - axes;
-}
-
-/* The tensor with its last axes as one, and the job's batch before it. A copy if its strides forbid that. */
-static XTensor *as_vectors(Job *job, const XTensor *tensor, int axes) {
+/* The job's batch, and then the folded axes as one. A copy if the tensor's strides forbid that. */
+static XTensor *as_vectors(Job *job, const XTensor *tensor, const Folded *folded) {
     if (job->status != XM_OK)
         return NULL;
-    int64_t length = dims_count(axes, last_dims(tensor, axes));
-    XShape own = xm_shape(tensor);
-    own.rank -= axes;
-    own.dim[own.rank++] = length;
-    Layout layout;
-    tensor_layout(tensor, &layout);
+    Layout layout = folded_last(tensor, folded);
+    XShape shared = job->batch;
+    shared.dim[shared.rank++] = dims_count(layout.rank - job->batch.rank, layout.dim + job->batch.rank);
+    XShape own = shared;
+    memcpy(own.dim, layout.dim, (size_t)job->batch.rank * sizeof *own.dim);
     if (!layout_reshape(&layout, own.rank, own.dim)) {
-        tensor = job_packed(job, tensor);
+        tensor = job_packed(job, job_view(job, tensor, &layout));
         layout_row_major(&layout, own.rank, own.dim);
     }
-    XShape shared = job->batch;
-    shared.dim[shared.rank++] = length;
     layout_broadcast(&layout, shared.rank, shared.dim);
     return job_view(job, tensor, &layout);
 }
@@ -60,20 +70,37 @@ static void fold_vectors(Job *job, Fold fold, XTensor *result, const XTensor *a,
         fold_vectors(job, b ? FOLD_TERMS : fold, result, folded, NULL);
 }
 
-static XTensor *fold_axes(Job *job, Fold fold, const XTensor *a, const XTensor *b, int axes) {
-    if (tensor_count(a) == 0 || (b && tensor_count(b) == 0))
-        return job_result(job, job_make(job, tensor_zeros, job->dtype, 0, NULL));
-    XTensor *result = job_make(job, tensor_new, job->dtype, 0, NULL);
-    const XTensor *vectors = as_vectors(job, a, axes);
-    fold_vectors(job, fold, result, vectors, b ? as_vectors(job, b, axes) : NULL);
-    return job_result(job, result);
+static XStatus find_folded(const XTensor *a, const XTensor *b, XAxes axes, Folded *folded) {
+    TRY(check_alike(a, b));
+    TRY(check_reals(a));
+    TRY(check_reals(b));
+    if (!broadcast_dims(a->rank, tensor_dims(a), b->rank, tensor_dims(b), &folded->shape))
+        return fail_pair(XM_ERR_SHAPE, "the shapes do not broadcast", a, b);
+    TRY(axis_set_resolve(a->rank < b->rank ? b : a, axes, &folded->mask));
+    if (folded->shape.rank == XM_MAX_RANK && folded->mask == 0)
+        return fail(XM_ERR_UNSUPPORTED, "of %d axes it must reduce at least one", XM_MAX_RANK);
+    return dims_check(folded->shape.rank, folded->shape.dim, a->element_bytes);
+}
+
+static XTensor *fold_axes(Fold fold, const XTensor *a, const XTensor *b, const Folded *folded, XAxes axes) {
+    Job job;
+    job_begin(&job, a, 0);
+    job.batch = reduced_shape(folded->shape, folded->mask, false);
+    XShape shape = reduced_shape(folded->shape, folded->mask, axes & XM_KEEP_AXES);
+    if (dims_count(folded->shape.rank, folded->shape.dim) == 0)
+        return tensor_zeros(job.pool, job.dtype, shape.rank, shape.dim);
+    XTensor *result = job_own(&job, tensor_new(job.pool, job.dtype, shape.rank, shape.dim));
+    const XTensor *vectors = as_vectors(&job, a, folded);
+    fold_vectors(&job, fold, result, vectors, b ? as_vectors(&job, b, folded) : NULL);
+    return job_result(&job, result);
 }
 
 XTensor *job_rescale(Job *job, XTensor *matrices) {
     if (job->status != XM_OK || tensor_count(matrices) == 0)
         return job_make(job, tensor_zeros, job->dtype, 0, NULL);
     XTensor *largest = job_make(job, tensor_scratch, job->dtype, 0, NULL);
-    fold_vectors(job, FOLD_LARGEST, largest, as_vectors(job, matrices, 2), NULL);
+    Folded each_matrix = {xm_shape(matrices), (AxisMask)3 << (matrices->rank - 2)};
+    fold_vectors(job, FOLD_LARGEST, largest, as_vectors(job, matrices, &each_matrix), NULL);
     job_chore(job, CHORE_RESCALE, matrices, largest, 0);
     return largest;
 }
@@ -86,49 +113,29 @@ XStatus dot_into(XTensor *result, const XTensor *a, const XTensor *b) {
     return job_end(&job, NULL, 0);
 }
 
-static XStatus begin_dot(Job *job, const XTensor *a, const XTensor *b, int axes) {
-    TRY(check_alike(a, b));
-    TRY(check_axes(a, axes));
-    TRY(check_axes(b, axes));
-    if (memcmp(last_dims(a, axes), last_dims(b, axes), (size_t)axes * sizeof(int64_t)) != 0)
-        return fail_pair(XM_ERR_SHAPE, "the summed axes differ", a, b);
-    job_begin(job, a, axes);
-    XShape both;
-    if (!broadcast_dims(a->rank, tensor_dims(a), b->rank, tensor_dims(b), &both))
-        return fail_pair(XM_ERR_SHAPE, "the leading axes do not broadcast", a, b);
-    job->batch = both;
-    job->batch.rank -= axes;
-    return dims_check(both.rank, both.dim, a->element_bytes);
+XTensor *xm_dot(const XTensor *a, const XTensor *b, XAxes axes) {
+    if (!a || !b)
+        return MISSING_RESULT();
+    Folded folded;
+    TRY_OR_NULL(REPORT(find_folded(a, b, axes, &folded)));
+    return DELIVER(RECORD(fold_axes(FOLD_PRODUCTS, a, b, &folded, axes), dot_backward, FACTORS(a, b),
+                          .whole = {folded.mask}));
 }
 
-static XTensor *dot(const XTensor *a, const XTensor *b, int axes) {
-    Job job;
-    TRY_OR_NULL(begin_dot(&job, a, b, axes));
-    return fold_axes(&job, FOLD_PRODUCTS, a, b, axes);
+static XStatus check_norm(XNorm norm) {
+    return norm >= XM_NORM_1 && norm <= XM_NORM_MAX ? XM_OK
+                                                    : fail(XM_ERR_ARGUMENT, "%d is not an XNorm", (int)norm);
 }
 
-XTensor *xm_dot(const XTensor *a, const XTensor *b, int axes) {
-    return a && b ? DELIVER(RECORD(dot(a, b, axes), dot_backward, FACTORS(a, b), .whole = {axes}))
-                  : MISSING_RESULT();
-}
-
-static XTensor *norm_of(const XTensor *x, XNorm norm, int axes) {
+XTensor *xm_norm(const XTensor *x, XAxes axes, XNorm norm) {
     static const Fold folds[] = {
         [XM_NORM_1] = FOLD_MAGNITUDES, [XM_NORM_2] = FOLD_SQUARES, [XM_NORM_MAX] = FOLD_LARGEST};
-    TRY_OR_NULL(check_axes(x, axes));
-    if (norm < XM_NORM_1 || norm > XM_NORM_MAX) {
-        note_cause(XM_ERR_ARGUMENT, "%d is not an XNorm", (int)norm);
-        return NULL;
-    }
-    Job job;
-    job_begin(&job, x, axes);
-    return fold_axes(&job, folds[norm], x, NULL, axes);
-}
-
-XTensor *xm_norm(const XTensor *x, XNorm norm, int axes) {
     if (!x)
         return MISSING_RESULT();
-    XTensor *result = norm_of(x, norm, axes);
-    return DELIVER(
-        RECORD(result, norm_backward, {x}, {x, norm == XM_NORM_1 ? NULL : result}, .whole = {axes, norm}));
+    Folded folded;
+    TRY_OR_NULL(REPORT(find_folded(x, x, axes, &folded)));
+    TRY_OR_NULL(REPORT(check_norm(norm)));
+    XTensor *result = fold_axes(folds[norm], x, NULL, &folded, axes);
+    return DELIVER(RECORD(result, norm_backward, {x}, {x, norm == XM_NORM_1 ? NULL : result},
+                          .whole = {folded.mask, norm}));
 }

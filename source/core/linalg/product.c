@@ -1,7 +1,7 @@
 #include "core/linalg/product.h"
 
 #include "core/linalg/kernels.h"
-#include "xmem/linalg.h"
+#include "xmem/ops.h"
 
 static _Thread_local bool allows_tf32;
 

@@ -38,6 +38,7 @@ XTensor *xm_cholesky(const XTensor *a) {
 }
 
 XTensor *xm_cholesky_nowait(const XTensor *a, XTensor **status) {
+    clear_output(status);
     if (!a)
         return MISSING_RESULT();
     return DELIVER(check_output(status, "the status") == XM_OK ? RECORD(cholesky(a, status), NULL, {a})
@@ -171,6 +172,7 @@ XTensor *xm_lstsq(const XTensor *a, const XTensor *b) {
 }
 
 XTensor *xm_lstsq_nowait(const XTensor *a, const XTensor *b, XTensor **status) {
+    clear_output(status);
     if (!a || !b)
         return MISSING_RESULT();
     return DELIVER(check_output(status, "the status") == XM_OK ? RECORD(lstsq(a, b, status), NULL, {a, b})

@@ -8,41 +8,12 @@
 #include "core/reduce/stages.h"
 #include "tensor/element.h"
 
-/* ---- sets of axes ---- */
-
-/* The axes that XM_AXIS has bits for. */
-enum { LEAST_AXIS = -28, MOST_AXIS = XM_MAX_RANK - 1 };
-
-static XStatus resolve_axes(const XTensor *x, XAxes axes, AxisMask *mask) {
-    *mask = axes & XM_ALL_AXES ? (AxisMask)(((uint64_t)1 << x->rank) - 1) : 0;
-    for (XAxes left = axes & ~(XM_ALL_AXES | XM_KEEP_AXES); left; left &= left - 1) {
-        int axis = LEAST_AXIS + __builtin_ctzll(left);
-        if (axis > MOST_AXIS)
-            return fail(XM_ERR_ARGUMENT, "XM_AXIS takes an axis from %d to %d", LEAST_AXIS, MOST_AXIS);
-        if (axis_resolve(x->rank, &axis) != XM_OK)
-            return fail(XM_ERR_ARGUMENT, "there is no axis %d in %s; a set of axes is made with XM_AXIS",
-                        axis, tensor_text(x).text);
-        *mask |= (AxisMask)1 << axis;
-    }
-    return XM_OK;
-}
-
 static int64_t count_terms(const XTensor *x, AxisMask mask) {
     int64_t count = 1;
     for (int axis = 0; axis < x->rank; axis++)
         count *= mask_has(mask, axis) ? tensor_dims(x)[axis] : 1;
     return count;
 }
-
-static XShape reduced_shape(const XTensor *x, AxisMask mask, bool keep_axes) {
-    XShape shape = {0};
-    for (int axis = 0; axis < x->rank; axis++)
-        if (keep_axes || !mask_has(mask, axis))
-            shape.dim[shape.rank++] = mask_has(mask, axis) ? 1 : tensor_dims(x)[axis];
-    return shape;
-}
-
-/* ---- reductions ---- */
 
 typedef struct {
     ReductionKind kind;
@@ -84,13 +55,13 @@ static XTensor *record_reduction(const char *call, XTensor *result, const XTenso
 
 static XTensor *reduce(const char *call, const XTensor *x, XAxes axes, Goal goal) {
     AxisMask mask;
-    TRY_OR_NULL(resolve_axes(x, axes, &mask));
+    TRY_OR_NULL(axis_set_resolve(x, axes, &mask));
     int64_t terms = count_terms(x, mask);
     TRY_OR_NULL(check_goal(x, goal, terms));
     Reduction how = plan_reduction(x, goal, terms);
     XDType lane = reduced_lane(&how);
     XDType dtype = lane == how.lane ? x->dtype : XM_VEC(lane, dtype_lane_count(x->dtype));
-    XShape shape = reduced_shape(x, mask, axes & XM_KEEP_AXES);
+    XShape shape = reduced_shape(xm_shape(x), mask, axes & XM_KEEP_AXES);
     XTensor *result = tensor_new(result_pool(x), dtype, shape.rank, shape.dim);
     if (!result || tensor_count(result) == 0)
         return result;

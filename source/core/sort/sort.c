@@ -209,8 +209,7 @@ static XTensor *top_k(const XTensor *x, int axis, int64_t k, XOrder order, XTens
 }
 
 XTensor *xm_top_k(const XTensor *x, int axis, int64_t k, XOrder order, XTensor **indices) {
-    if (indices)
-        *indices = NULL;
+    clear_output(indices);
     XTensor *values = x ? DELIVER(top_k(x, axis, k, order, indices)) : MISSING_RESULT();
     if (values && indices)
         DELIVER(*indices);

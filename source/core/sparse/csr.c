@@ -152,9 +152,9 @@ static XTensor *from_csr(XCsr csr, int64_t width) {
     return matrix;
 }
 
-XTensor *xm_from_csr(XTensor *row_starts, XTensor *columns, XTensor *values, int64_t width) {
-    if (!row_starts || !columns || !values)
+XTensor *xm_from_csr(XCsr csr, int64_t width) {
+    if (!csr.row_starts || !csr.columns || !csr.values)
         return MISSING_RESULT();
-    XTensor *matrix = from_csr((XCsr){row_starts, columns, values}, width);
-    return DELIVER(RECORD(matrix, from_csr_backward, {values}, {matrix}));
+    XTensor *matrix = from_csr(csr, width);
+    return DELIVER(RECORD(matrix, from_csr_backward, {csr.values}, {matrix}));
 }

@@ -73,7 +73,7 @@ TEST(a_null_pool_or_stream_carries_the_earlier_cause) {
     CHECK_CARRIES(xm_prefetch(&tensor, 1, NULL));
     CHECK_CARRIES(xm_mirror(&tensor, 1, NULL));
     CHECK_CARRIES(xm_stream_free(NULL));
-    CHECK_CARRIES(xm_stream_use(NULL));
+    CHECK_CARRIES(xm_stream_set_current(NULL));
     CHECK_CARRIES(xm_stream_sync(NULL));
     CHECK_CARRIES(xm_stream_call(NULL, NULL, NULL));
 }

@@ -166,7 +166,7 @@ static _Noreturn void exit_amid_work(void) {
     XMem *host = left_over.pools[0] = xm_pool_new(XM_CPU, XM_POOL_OPTIONS(.kind = XM_PINNED));
     XMem *device = left_over.pools[1] = xm_pool_new(test_device(), NULL);
     if (test_backend() != ON_CPU)
-        CHECK_OK(xm_stream_use(left_over.stream = xm_stream_new(test_device())));
+        CHECK_OK(xm_stream_set_current(left_over.stream = xm_stream_new(test_device())));
     XTensor **tensors = left_over.tensors;
     tensors[0] = xm_detach(xm_zeros(host, XM_U8, XM_SHAPE(LARGE)));
     tensors[1] = xm_detach(xm_zeros(xm_pool(XM_CPU), XM_U8, XM_SHAPE(LARGE)));

@@ -100,13 +100,13 @@ TEST_WITH(only_strides_force_a_copy, ON_SIM) {
 TEST_WITH(operands_are_awaited_across_streams, ON_DEVICES) {
     XTensor *values = f32_tensor(XM_SHAPE(2, 2), (float[]){1, 2, 3, 4});
     XTensor *a = zeros(XM_SHAPE(2, 2));
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     queue_slow_work();
     CHECK_OK(xm_assign(a, values));
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     XTensor *product = xm_einsum("ij,kl->ki", a, a);
     XTensor *sum = xm_add_by_labels("ij,ji", a, a);
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     CHECK_OK(xm_assign(a, zeros(XM_SCALAR)));
     CHECK_SAME(product, f32_tensor(XM_SHAPE(2, 2), (float[]){9, 21, 21, 49}));
     CHECK_SAME(sum, f32_tensor(XM_SHAPE(2, 2), (float[]){2, 5, 5, 8}));

@@ -62,13 +62,13 @@ static void check_identities(XDType dtype, int64_t count, int64_t m, int64_t n) 
     XTensor *s = NULL;
     XTensor *vt = NULL;
     CHECK_OK(xm_svd(a, &u, &s, &vt));
-    CHECK_AGREE(xm_norm(xm_matmul(turned(u), a), XM_NORM_2, 1), s);
-    CHECK_AGREE(xm_dot(xm_matmul(turned(u), a), vt, 1), s);
+    CHECK_AGREE(xm_norm(xm_matmul(turned(u), a), XM_AXIS(-1), XM_NORM_2), s);
+    CHECK_AGREE(xm_dot(xm_matmul(turned(u), a), vt, XM_AXIS(-1)), s);
     CHECK_AGREE(xm_singular_values(a), s);
 
     XTensor *residual = xm_clone(a);
-    CHECK_OK(xm_gemm(residual, -2, q, r, 2));
-    CHECK_OK(xm_gemm(xm_slice(residual, 2, 0, n, 1), 1, a, xm_null_space(a, 0, NULL), 1));
+    CHECK_OK(xm_gemm(residual, q, r, -2, 2));
+    CHECK_OK(xm_gemm(xm_slice(residual, 2, 0, n, 1), a, xm_null_space(a, 0, NULL), 1, 1));
     CHECK_AGREE(residual, xm_zeros(test_pool(), dtype, xm_shape(a)));
 }
 
@@ -208,7 +208,7 @@ TEST(singular_values_take_finite_matrices) {
 TEST(factors_that_overlap_the_destination_are_read_as_they_were) {
     XTensor *c = array_to_tensor(XM_F32, array_random(XM_F32, XM_SHAPE(3, 20, 20)));
     XTensor *expected = xm_add(xm_matmul(c, turned(one_of(c, 0))), c);
-    CHECK_OK(xm_gemm(c, 1, c, turned(one_of(c, 0)), 1));
+    CHECK_OK(xm_gemm(c, c, turned(one_of(c, 0)), 1, 1));
     CHECK_AGREE(c, expected);
 }
 
@@ -224,15 +224,28 @@ TEST(operands_that_do_not_fit_are_both_named) {
     CHECK_NULL(xm_lstsq(a, zeros(XM_SCALAR)), XM_ERR_SHAPE, "rows");
     CHECK_NULL(xm_cholesky_solve(a, zeros(XM_SHAPE(5, 3, 1))), XM_ERR_SHAPE, "f32[2, 3, 3]", "f32[5, 3, 1]");
     CHECK_NULL(xm_lstsq(a, doubles), XM_ERR_ARGUMENT, "f32[2, 3, 3]", "f64[3, 3]");
-    CHECK_NULL(xm_dot(a, tall, 2), XM_ERR_SHAPE, "summed", "f32[2, 3, 3]", "f32[4, 3]");
-    CHECK_NULL(xm_dot(a, tall, 1), XM_ERR_SHAPE, "leading", "f32[2, 3, 3]", "f32[4, 3]");
-    CHECK_FAILS(xm_gemm(a, 1, a, tall, 0), XM_ERR_SHAPE, "inner", "f32[2, 3, 3]", "f32[4, 3]");
-    CHECK_FAILS(xm_gemm(a, 1, tall, a, 0), XM_ERR_SHAPE, "does not fit", "f32[2, 3, 3]", "f32[4, 3]");
-    CHECK_FAILS(xm_gemm(tall, 1, tall, a, 0), XM_ERR_SHAPE, "leading", "f32[2, 3, 3]", "f32[4, 3]");
-    CHECK_FAILS(xm_gemm(a, 1, a, doubles, 0), XM_ERR_ARGUMENT, "f32[2, 3, 3]", "f64[3, 3]");
+    CHECK_NULL(xm_dot(a, tall, XM_AXIS(-1)), XM_ERR_SHAPE, "broadcast", "f32[2, 3, 3]", "f32[4, 3]");
+    CHECK_FAILS(xm_gemm(a, a, tall, 1, 0), XM_ERR_SHAPE, "inner", "f32[2, 3, 3]", "f32[4, 3]");
+    CHECK_FAILS(xm_gemm(a, tall, a, 1, 0), XM_ERR_SHAPE, "does not fit", "f32[2, 3, 3]", "f32[4, 3]");
+    CHECK_FAILS(xm_gemm(tall, tall, a, 1, 0), XM_ERR_SHAPE, "leading", "f32[2, 3, 3]", "f32[4, 3]");
+    CHECK_FAILS(xm_gemm(a, a, doubles, 1, 0), XM_ERR_ARGUMENT, "f32[2, 3, 3]", "f64[3, 3]");
     if (test_device() != XM_CPU)
         CHECK_NULL(xm_lstsq(a, xm_zeros(host_pool(), XM_F32, XM_SHAPE(3))), XM_ERR_ARGUMENT, "on gpu",
                    "on cpu");
+}
+
+TEST(a_failed_call_leaves_its_further_results_null) {
+    XTensor *vector = zeros(XM_SHAPE(3));
+    XTensor *out[8];
+    for (size_t i = 0; i < COUNT_OF(out); i++)
+        out[i] = vector;
+    CHECK_FAILS(xm_qr(vector, &out[0], &out[1]), XM_ERR_SHAPE, "matrices");
+    CHECK_FAILS(xm_svd(NULL, &out[2], &out[3], &out[4]), XM_ERR_SHAPE, "xm_qr");
+    CHECK_NULL(xm_null_space(vector, 0, &out[5]), XM_ERR_SHAPE, "matrices");
+    CHECK_NULL(xm_cholesky_nowait(vector, &out[6]), XM_ERR_SHAPE, "matrices");
+    CHECK_NULL(xm_lstsq_nowait(vector, vector, &out[7]), XM_ERR_SHAPE, "matrices");
+    for (size_t i = 0; i < COUNT_OF(out); i++)
+        CHECK(out[i] == NULL);
 }
 
 TEST(other_bad_arguments_are_refused) {
@@ -245,9 +258,9 @@ TEST(other_bad_arguments_are_refused) {
     CHECK_NULL(xm_cholesky_nowait(a, NULL), XM_ERR_ARGUMENT, "status", "NULL");
     CHECK_FAILS(xm_qr(a, &q, NULL), XM_ERR_ARGUMENT, "for r", "NULL");
     CHECK_NULL(xm_matrix_rank(a, -1), XM_ERR_ARGUMENT, "tolerance");
-    CHECK_NULL(xm_norm(a, XM_NORM_2, 3), XM_ERR_ARGUMENT, "3 axes", "f32[3, 3]");
-    CHECK_NULL(xm_norm(a, (XNorm)0, 1), XM_ERR_ARGUMENT, "XNorm");
-    CHECK_FAILS(xm_gemm(xm_expand(a, XM_SHAPE(2, 3, 3)), 1, a, a, 0), XM_ERR_ARGUMENT, "xm_gemm");
+    CHECK_NULL(xm_norm(a, XM_AXIS(2), XM_NORM_2), XM_ERR_ARGUMENT, "no axis 2", "f32[3, 3]");
+    CHECK_NULL(xm_norm(a, XM_AXIS(-1), (XNorm)0), XM_ERR_ARGUMENT, "XNorm");
+    CHECK_FAILS(xm_gemm(xm_expand(a, XM_SHAPE(2, 3, 3)), a, a, 1, 0), XM_ERR_ARGUMENT, "xm_gemm");
     CHECK_NULL(xm_lstsq(xm_cholesky(a), a), XM_ERR_NUMERIC, "xm_cholesky");
 }
 
@@ -302,7 +315,7 @@ static XTensor *product_by(int way, XTensor *a, XTensor *b) {
     if (way < 2)
         return way == 0 ? xm_matmul(a, b) : xm_einsum("bij,bjk->bik", a, b);
     XTensor *c = xm_zeros(test_pool(), xm_dtype(a), xm_shape(a));
-    CHECK_OK(xm_gemm(c, 1, a, b, 0));
+    CHECK_OK(xm_gemm(c, a, b, 1, 0));
     return c;
 }
 
@@ -337,8 +350,8 @@ TEST(copies_of_operands_lie_in_the_pool_for_results) {
     size_t peak = xm_pool_stat(pool, XM_PEAK_LIVE_BYTES);
     CHECK_OK(xm_pool_set_results(extra_pool(test_device(), NULL)));
     XTensor *results[] = {xm_matmul(strided, a), xm_einsum("bij,bij->j", strided, a),
-                          xm_norm(strided, XM_NORM_1, 3), xm_cholesky_solve(strided, a)};
-    XStatus status = xm_gemm(a, 1, a, strided, 1);
+                          xm_norm(strided, XM_ALL_AXES, XM_NORM_1), xm_cholesky_solve(strided, a)};
+    XStatus status = xm_gemm(a, a, strided, 1, 1);
     CHECK_OK(xm_pool_reset_results(test_device()));
     CHECK_OK(status);
     for (size_t i = 0; i < COUNT_OF(results); i++)
@@ -355,9 +368,10 @@ static void compute_all(XTensor *a, XTensor *b, bool waits) {
     XTensor *r = NULL;
     XTensor *x = waits ? xm_lstsq(a, b) : xm_lstsq_nowait(a, b, &status);
     CHECK_OK(
-        xm_gemm(x, 1, a, xm_cholesky_solve(waits ? xm_cholesky(a) : xm_cholesky_nowait(a, &status), b), 1));
+        xm_gemm(x, a, xm_cholesky_solve(waits ? xm_cholesky(a) : xm_cholesky_nowait(a, &status), b), 1, 1));
     CHECK_OK(xm_qr(a, &q, &r));
-    CHECK_MADE(xm_norm(xm_dot(q, waits ? xm_null_space(a, 0, NULL) : r, 1), XM_NORM_2, 2));
+    CHECK_MADE(xm_norm(xm_dot(q, waits ? xm_null_space(a, 0, NULL) : r, XM_AXIS(-1)),
+                       XM_AXIS(-2) | XM_AXIS(-1), XM_NORM_2));
     xm_scope_end(scope);
 }
 

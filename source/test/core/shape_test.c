@@ -250,16 +250,16 @@ TEST_WITH(operands_are_awaited_across_streams, ON_DEVICES) {
     for (int operation = 0; operation < 3; operation++) {
         Sample row = sample_of(test_pool(), XM_I32, XM_SHAPE(4));
         XTensor *result = xm_zeros(test_pool(), XM_I32, XM_SHAPE(4));
-        CHECK_OK(xm_stream_use(writer));
+        CHECK_OK(xm_stream_set_current(writer));
         sample_rewrite_slowly(&row);
-        CHECK_OK(xm_stream_use(reader));
+        CHECK_OK(xm_stream_set_current(reader));
         if (operation == 0)
             result = xm_stack(&row.tensor, 1, 0);
         else if (operation == 1)
             result = xm_gather(row.tensor, 0, indices);
         else
             CHECK_OK(xm_scatter_add(result, 0, indices, row.tensor));
-        CHECK_OK(xm_stream_use(writer));
+        CHECK_OK(xm_stream_set_current(writer));
         CHECK_HOLDS(result, row.values, row.bytes);
     }
 }

@@ -139,21 +139,22 @@ TEST(wrong_compressed_rows_are_refused_at_once) {
     XTensor *starts = I32(0, 1, 3);
     XTensor *columns = I32(1, 0, 2);
     XTensor *values = I32(1, 2, 3);
-    CHECK_SAME(xm_from_csr(starts, columns, values, 3), small_matrix());
-    CHECK_NULL(xm_from_csr(starts, columns, values, 2), XM_ERR_ARGUMENT, "xm_from_csr", "place 2",
+    CHECK_SAME(xm_from_csr((XCsr){starts, columns, values}, 3), small_matrix());
+    CHECK_NULL(xm_from_csr((XCsr){starts, columns, values}, 2), XM_ERR_ARGUMENT, "xm_from_csr", "place 2",
                "the 2 columns");
-    CHECK_NULL(xm_from_csr(starts, I32(-1, 0, 2), values, 3), XM_ERR_ARGUMENT, "place 0");
-    CHECK_NULL(xm_from_csr(starts, I32(1, 2, 2), values, 3), XM_ERR_ARGUMENT, "place 2");
-    CHECK_NULL(xm_from_csr(I32(1, 1, 3), columns, values, 3), XM_ERR_ARGUMENT, "row start 0");
-    CHECK_NULL(xm_from_csr(I32(0, -9, 3), columns, values, 3), XM_ERR_ARGUMENT, "row start 1");
-    CHECK_NULL(xm_from_csr(I32(0, 2, 1, 3), columns, values, 3), XM_ERR_ARGUMENT, "row start 2");
-    CHECK_NULL(xm_from_csr(I32(0, 1, 2), columns, values, 3), XM_ERR_ARGUMENT, "row start 2");
-    CHECK_NULL(xm_from_csr(I32(0), columns, values, 3), XM_ERR_ARGUMENT, "row start 0");
-    CHECK_NULL(xm_from_csr(xm_slice(starts, 0, 0, 0, 1), columns, values, 3), XM_ERR_SHAPE, "no row start");
-    CHECK_NULL(xm_from_csr(starts, columns, I32(1), 3), XM_ERR_SHAPE, "i32[3]", "i32[1]");
-    CHECK_NULL(xm_from_csr(starts, columns, values, -1), XM_ERR_SHAPE, "negative");
-    CHECK_NULL(xm_from_csr(starts, xm_zeros(test_pool(), XM_F32, XM_SHAPE(3)), values, 3), XM_ERR_UNSUPPORTED,
-               "f32[3]");
+    CHECK_NULL(xm_from_csr((XCsr){starts, I32(-1, 0, 2), values}, 3), XM_ERR_ARGUMENT, "place 0");
+    CHECK_NULL(xm_from_csr((XCsr){starts, I32(1, 2, 2), values}, 3), XM_ERR_ARGUMENT, "place 2");
+    CHECK_NULL(xm_from_csr((XCsr){I32(1, 1, 3), columns, values}, 3), XM_ERR_ARGUMENT, "row start 0");
+    CHECK_NULL(xm_from_csr((XCsr){I32(0, -9, 3), columns, values}, 3), XM_ERR_ARGUMENT, "row start 1");
+    CHECK_NULL(xm_from_csr((XCsr){I32(0, 2, 1, 3), columns, values}, 3), XM_ERR_ARGUMENT, "row start 2");
+    CHECK_NULL(xm_from_csr((XCsr){I32(0, 1, 2), columns, values}, 3), XM_ERR_ARGUMENT, "row start 2");
+    CHECK_NULL(xm_from_csr((XCsr){I32(0), columns, values}, 3), XM_ERR_ARGUMENT, "row start 0");
+    CHECK_NULL(xm_from_csr((XCsr){xm_slice(starts, 0, 0, 0, 1), columns, values}, 3), XM_ERR_SHAPE,
+               "no row start");
+    CHECK_NULL(xm_from_csr((XCsr){starts, columns, I32(1)}, 3), XM_ERR_SHAPE, "i32[3]", "i32[1]");
+    CHECK_NULL(xm_from_csr((XCsr){starts, columns, values}, -1), XM_ERR_SHAPE, "negative");
+    CHECK_NULL(xm_from_csr((XCsr){starts, xm_zeros(test_pool(), XM_F32, XM_SHAPE(3)), values}, 3),
+               XM_ERR_UNSUPPORTED, "f32[3]");
 }
 
 /* ---- the bus ---- */

@@ -111,7 +111,7 @@ typedef struct {
 static void train_a_clone(size_t index, void *context) {
     const Shared *shared = context;
     if (shared->streams[index])
-        CHECK_OK(xm_stream_use(shared->streams[index]));
+        CHECK_OK(xm_stream_set_current(shared->streams[index]));
     XScope scope = xm_scope_begin();
     Network network = shared->start;
     for (int i = 0; i < PARAMETERS; i++)

@@ -43,10 +43,10 @@ static void check_sync_waits_for_all_streams(int dev_id) {
     bool *ran = test_buffer(2 * sizeof *ran);
     queue_slow_work();
     CHECK_OK(xm_stream_call(xm_stream_current(test_device()), raise_flag, &ran[0]));
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     queue_slow_work();
     CHECK_OK(xm_stream_call(xm_stream_current(test_device()), raise_flag, &ran[1]));
-    CHECK_OK(xm_stream_use(xm_stream_default(test_device())));
+    CHECK_OK(xm_stream_set_current(xm_stream_default(test_device())));
 
     CHECK_OK(xm_sync(dev_id));
     CHECK(ran[0] && ran[1]);

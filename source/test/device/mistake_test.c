@@ -24,7 +24,7 @@ TEST(each_of_the_users_waits_reports_a_mistake_once) {
     CHECK_FAILS(xm_sync(XM_CPU), XM_ERR_ARGUMENT, "is 13");
 
     XStream *stream = extra_stream();
-    CHECK_OK(xm_stream_use(stream));
+    CHECK_OK(xm_stream_set_current(stream));
     assign_at(14);
     CHECK_FAILS(xm_stream_sync(stream), XM_ERR_ARGUMENT, "xm_stream_sync", "is 14");
     FILE *file = tmpfile();

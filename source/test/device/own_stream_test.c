@@ -9,7 +9,7 @@ enum { BYTES = 5000 };
 
 static XStream *use_wrapped(Queue queue) {
     XStream *stream = xm_stream_wrap(test_device(), queue.handle);
-    CHECK_OK(xm_stream_use(stream));
+    CHECK_OK(xm_stream_set_current(stream));
     return stream;
 }
 
@@ -39,7 +39,7 @@ TEST(a_wrapped_stream_may_be_destroyed_once_it_is_current_nowhere) {
     XStream *stream = use_wrapped(own);
     sample_rewrite_slowly(&kept);
     sample_rewrite_slowly(&dropped);
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     own_queue_destroy(own);
 
     xm_release(dropped.tensor);
@@ -60,7 +60,7 @@ typedef struct {
 static void rewrite_and_exit(size_t index, void *context) {
     (void)index;
     const Errand *errand = context;
-    CHECK_OK(xm_stream_use(errand->stream));
+    CHECK_OK(xm_stream_set_current(errand->stream));
     sample_rewrite_slowly(&errand->sample);
 }
 
@@ -83,9 +83,9 @@ TEST(only_one_stream_of_a_gpu_can_be_wrapped) {
 /* ---- raw blocks on a stream that is not the current one ---- */
 
 static void queue_slow_work_on(XStream *stream) {
-    CHECK_OK(xm_stream_use(stream));
+    CHECK_OK(xm_stream_set_current(stream));
     queue_slow_work();
-    CHECK_OK(xm_stream_use(xm_stream_default(test_device())));
+    CHECK_OK(xm_stream_set_current(xm_stream_default(test_device())));
 }
 
 TEST(a_block_is_ready_for_the_stream_that_it_is_taken_on) {
@@ -153,7 +153,7 @@ TEST_WITH(a_steady_loop_over_streams_neither_waits_for_the_device_nor_grows, ON_
     size_t syncs = sim_call_count(SIM_DEVICE_SYNC);
     for (size_t round = 0; round < 300; round++) {
         XStream *other = streams[(round + 1) % 3];
-        CHECK_OK(xm_stream_use(streams[round % 3]));
+        CHECK_OK(xm_stream_set_current(streams[round % 3]));
         void *workspace = xm_alloc_on(test_pool(), 100000, other);
         XTensor *next = xm_add(sum, one);
         xm_release(sum);
@@ -174,7 +174,7 @@ TEST_WITH(a_steady_loop_over_streams_neither_waits_for_the_device_nor_grows, ON_
 
 TEST_WITH(no_work_is_queued_on_a_stream_that_is_being_captured, ON_SIM) {
     XStream *stream = extra_stream();
-    CHECK_OK(xm_stream_use(stream));
+    CHECK_OK(xm_stream_set_current(stream));
     List up = samples_new(pinned_pool(), 2, BYTES, BYTES);
     List pageable = samples_new(host_pool(), 2, BYTES, BYTES);
     List down = samples_new(test_pool(), 3, BYTES, BYTES);
@@ -211,10 +211,10 @@ TEST_WITH(no_work_is_queued_on_a_stream_that_is_being_captured, ON_SIM) {
 
 TEST_WITH(no_event_is_recorded_on_a_stream_that_is_being_captured, ON_SIM) {
     XStream *captured = extra_stream();
-    CHECK_OK(xm_stream_use(captured));
+    CHECK_OK(xm_stream_set_current(captured));
     Sample sample = sample_new(test_pool(), BYTES);
     sample_rewrite_slowly(&sample);
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
 
     sim_set_capturing(stream_queue(captured), true);
     CHECK_REFUSED(xm_read(sample.tensor, test_buffer(BYTES), BYTES));

@@ -21,7 +21,9 @@ static void check_on_default_stream(size_t index, void *context) {
 TEST(the_current_stream_belongs_to_one_thread_and_one_device) {
     XStream *stream = extra_stream();
     CHECK_MADE(xm_stream_handle(stream));
-    CHECK_OK(xm_stream_use(stream));
+    CHECK_EQUAL(xm_stream_dev_id(stream), test_device());
+    CHECK_EQUAL(xm_stream_dev_id(NULL), XM_NO_DEVICE);
+    CHECK_OK(xm_stream_set_current(stream));
     CHECK(xm_stream_current(test_device()) == stream);
     run_threads(1, check_on_default_stream, NULL);
     if (peer_device() != test_device())
@@ -30,7 +32,7 @@ TEST(the_current_stream_belongs_to_one_thread_and_one_device) {
 
 TEST(freeing_the_current_stream_returns_to_the_default_one) {
     XStream *stream = xm_stream_new(test_device());
-    CHECK_OK(xm_stream_use(stream));
+    CHECK_OK(xm_stream_set_current(stream));
     CHECK_OK(xm_stream_free(stream));
     check_on_default_stream(0, NULL);
 }
@@ -42,12 +44,12 @@ static void try_to_free(size_t index, void *stream) {
 
 static void use_and_exit(size_t index, void *stream) {
     (void)index;
-    CHECK_OK(xm_stream_use(stream));
+    CHECK_OK(xm_stream_set_current(stream));
 }
 
 TEST(a_stream_cannot_be_freed_while_another_thread_uses_it) {
     XStream *stream = xm_stream_new(test_device());
-    CHECK_OK(xm_stream_use(stream));
+    CHECK_OK(xm_stream_set_current(stream));
     run_threads(1, try_to_free, stream);
     CHECK(xm_stream_current(test_device()) == stream);
 
@@ -95,7 +97,7 @@ TEST(calls_run_in_order_on_another_thread) {
 TEST(the_work_of_a_freed_stream_still_runs) {
     Log *log = log_new();
     XStream *stream = xm_stream_new(test_device());
-    CHECK_OK(xm_stream_use(stream));
+    CHECK_OK(xm_stream_set_current(stream));
     queue_slow_work();
     CHECK_OK(xm_stream_call(stream, append_two, log));
     CHECK_OK(xm_stream_free(stream));
@@ -107,12 +109,12 @@ TEST(a_tensor_outlives_the_stream_that_wrote_it) {
     Sample sample = sample_new(test_pool(), 5000);
     Sample dropped = sample_new(test_pool(), 5000);
     XStream *first = xm_stream_new(test_device());
-    CHECK_OK(xm_stream_use(first));
+    CHECK_OK(xm_stream_set_current(first));
     sample_rewrite_slowly(&sample);
     sample_rewrite_slowly(&dropped);
     CHECK_OK(xm_stream_free(first));
 
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     xm_release(dropped.tensor);
     Sample next = sample_new(test_pool(), 5000);
     CHECK_SAMPLE(next);
@@ -126,7 +128,7 @@ TEST_WITH(streams_can_come_and_go_without_end, ON_SIM) {
     Sample sample = sample_new(test_pool(), 64);
     for (int round = 0; round < 5000; round++) {
         XStream *stream = xm_stream_new(test_device());
-        CHECK_OK(xm_stream_use(stream));
+        CHECK_OK(xm_stream_set_current(stream));
         sample_rewrite(&sample);
         CHECK_OK(xm_stream_free(stream));
     }

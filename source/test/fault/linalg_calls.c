@@ -3,8 +3,8 @@
 #include "test/support/sample.h"
 
 SWEEP(matmul, 0, MAKES(xm_matmul(T(MATRIX), T(TURNED))))
-SWEEP(gemm, WRITES(CLONE), xm_gemm(T(CLONE), 2, T(MATRIX), T(TURNED), 3))
-SWEEP(gemm_overlapping, WRITES(OTHER) | WRITES(TURNED), xm_gemm(T(TURNED), 2, T(MATRIX), T(OTHER), 3))
+SWEEP(gemm, WRITES(CLONE), xm_gemm(T(CLONE), T(MATRIX), T(TURNED), 2, 3))
+SWEEP(gemm_overlapping, WRITES(OTHER) | WRITES(TURNED), xm_gemm(T(TURNED), T(MATRIX), T(OTHER), 2, 3))
 SWEEP(einsum, 0, MAKES(xm_einsum("ij,jk->ki", T(MATRIX), T(TURNED))))
 SWEEP(einsum_summing, 0, MAKES(xm_einsum("ij,kl->ki", T(MATRIX), T(TURNED))))
 SWEEP(einsum_element_by_element, 0, MAKES(xm_einsum("ij,kj->ikj", T(MATRIX), T(TURNED))))
@@ -44,5 +44,5 @@ SWEEP(svd, 0, then_release_others(xm_svd(T(TURNED), &scene->result, &others[0], 
 SWEEP(singular_values, 0, MAKES(xm_singular_values(T(MATRIX))))
 SWEEP(matrix_rank, 0, MAKES(xm_matrix_rank(T(MATRIX), 0)))
 SWEEP(null_space, 0, MAKES_AMONG_OTHERS(xm_null_space(T(MATRIX), 0, others)))
-SWEEP(dot, 0, MAKES(xm_dot(T(MATRIX), T(TURNED), 2)))
-SWEEP(norm, 0, MAKES(xm_norm(T(TURNED), XM_NORM_2, 1)))
+SWEEP(dot, 0, MAKES(xm_dot(T(MATRIX), T(TURNED), XM_AXIS(-2) | XM_AXIS(-1))))
+SWEEP(norm, 0, MAKES(xm_norm(T(TURNED), XM_AXIS(-1), XM_NORM_2)))

@@ -28,7 +28,7 @@ static void cramp(Scene *scene) {
 
 static void use(XStream *stream) {
     if (stream)
-        CHECK_OK(xm_stream_use(stream));
+        CHECK_OK(xm_stream_set_current(stream));
 }
 
 void scene_set(Scene *scene) {

@@ -13,7 +13,7 @@ static XStatus through_csr(Scene *scene) {
     XTensor *turned = xm_transpose(T(SPARSE), 0, 1);
     XCsr csr;
     xm_to_csr(turned, &csr);
-    XStatus status = MAKES(xm_from_csr(csr.row_starts, csr.columns, csr.values, 4));
+    XStatus status = MAKES(xm_from_csr(csr, 4));
     xm_release(csr.row_starts);
     xm_release(csr.columns);
     xm_release(csr.values);

@@ -28,7 +28,7 @@ static XTensor *picks(Scene *scene) {
 static XTensor *through_csr(Scene *scene) {
     XCsr csr;
     xm_to_csr(xm_to_sparse(T(TURNED)), &csr);
-    return xm_matmul(xm_from_csr(csr.row_starts, csr.columns, csr.values, 4), T(MATRIX));
+    return xm_matmul(xm_from_csr(csr, 4), T(MATRIX));
 }
 
 static XTensor *square(Scene *scene) {

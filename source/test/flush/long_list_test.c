@@ -103,7 +103,7 @@ TEST(a_long_copy_is_ordered_and_parts_its_destinations_from_clones_and_mirrors) 
     List targets = targets_for(&sources, pinned_pool());
     sample_rewrite_slowly(&sources.samples[LONG - 1]);
     if (test_backend() != ON_CPU)
-        CHECK_OK(xm_stream_use(extra_stream()));
+        CHECK_OK(xm_stream_set_current(extra_stream()));
     copy_lists(&targets, &sources);
     sample_rewrite(&targets.samples[4000]);
     sample_rewrite(&targets.samples[5000]);

@@ -43,7 +43,7 @@ ORDER_TEST(a_download_brings_what_slow_work_writes) {
 ORDER_TEST(a_download_waits_for_a_write_on_another_stream) {
     Sample sample = sample_new(test_pool(), bytes);
     sample_rewrite_slowly(&sample);
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     CHECK_OK(move(&sample.tensor, 1, other));
     CHECK_SAMPLE(sample);
 }
@@ -79,7 +79,7 @@ ORDER_TEST(a_destination_is_written_only_after_its_last_reader) {
     xm_release(predecessor.tensor);
 
     CHECK_OK(move(&sample.tensor, 1, test_pool()));
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     CHECK_SAMPLE(sample);
     CHECK_HOLDS(copy.tensor, predecessor.values, bytes);
 }

@@ -13,9 +13,9 @@ static XStream *compute_stream(void) {
 }
 
 static void check_arrives(const Sample *sample, XStream *bystander) {
-    CHECK_OK(xm_stream_use(bystander));
+    CHECK_OK(xm_stream_set_current(bystander));
     CHECK_SAMPLE(*sample);
-    CHECK_OK(xm_stream_use(compute_stream()));
+    CHECK_OK(xm_stream_set_current(compute_stream()));
 }
 
 static void free_a_temporary(void) {
@@ -91,7 +91,7 @@ TEST_WITH(a_busy_stream_does_not_hold_up_small_writes_on_another, FRESH) {
     for (int i = 0; i < SLOTS_A_STREAM; i++)
         CHECK_OK(xm_write(busy, sample.values, 16));
 
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     for (int i = 0; i < 2 * MOST_SLOTS; i++)
         sample_rewrite(&sample);
     CHECK_SAMPLE(sample);

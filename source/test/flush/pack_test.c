@@ -136,7 +136,7 @@ TEST(a_pack_waits_for_work_on_other_streams) {
     List list = samples_new(test_pool(), 3, 1, 1000);
     sample_rewrite_slowly(&list.samples[1]);
     if (test_backend() != ON_CPU)
-        CHECK_OK(xm_stream_use(extra_stream()));
+        CHECK_OK(xm_stream_set_current(extra_stream()));
     CHECK_HOLDS(pack(&list), image_of(&list), list.whole_steps);
 }
 

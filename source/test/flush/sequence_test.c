@@ -363,7 +363,7 @@ static void switch_stream(Model *model) {
     }
     if (!*stream)
         *stream = xm_stream_new(random_below(3) == 0 ? peer_device() : test_device());
-    CHECK_OK(xm_stream_use(*stream));
+    CHECK_OK(xm_stream_set_current(*stream));
     if (random_below(16) == 0)
         queue_slow_work();
 }

@@ -129,7 +129,7 @@ TEST(the_values_of_a_sparse_factor_get_their_gradient_without_a_dense_one) {
     XTensor *x = xm_range(test_pool(), XM_F32, 0, (double)side, 1);
     XTensor *gradient = NULL;
     XTape *tape = xm_tape_begin(&values, 1);
-    XTensor *product = xm_matmul(xm_from_csr(starts, columns, values, side), x);
+    XTensor *product = xm_matmul(xm_from_csr((XCsr){starts, columns, values}, side), x);
     CHECK_OK(xm_backward(tape, xm_sum(product, XM_ALL_AXES), &gradient));
     CHECK_SAME(gradient, f32_tensor(XM_SHAPE(2), (float[]){7, 70000}));
 }

@@ -28,7 +28,8 @@ static XTensor *values_by_columns(XTensor *x) {
 }
 
 static XTensor *matrix_of(XTensor *values) {
-    return xm_from_csr(INDICES(XM_SHAPE(4), 0, 2, 2, 5), INDICES(XM_SHAPE(5), 1, 3, 0, 1, 2), values, 4);
+    return xm_from_csr((XCsr){INDICES(XM_SHAPE(4), 0, 2, 2, 5), INDICES(XM_SHAPE(5), 1, 3, 0, 1, 2), values},
+                       4);
 }
 
 static XTensor *used_twice(XTensor *sparse, const XTensor *x) {
@@ -112,10 +113,12 @@ static XTensor *many_rows(XTensor *x) {
     X(einsum_scalar, -2, xm_einsum(",ii->", a, b), SCALAR, S(3, 3))                                       \
     X(add_by_labels, -2, xm_add_by_labels("ij,kj->kji", a, b), S(2, 3), S(4, 1))                          \
     X(add_by_diagonal, -2, xm_add_by_labels("ii,ji", a, b), S(3, 3), S(2, 3))                             \
-    X(dot, -2, xm_dot(a, b, 2), S(2, 1, 3, 2), S(4, 3, 2))                                                \
-    X(norm_1, -2, xm_norm(a, XM_NORM_1, 1), S(3, 4))                                                      \
-    X(norm_2, -2, xm_norm(a, XM_NORM_2, 2), S(2, 3, 4))                                                   \
-    X(norm_max, -1.5, xm_norm(a, XM_NORM_MAX, 1), S(3, 4))                                                \
+    X(dot, -2, xm_dot(a, b, XM_AXIS(-2) | XM_AXIS(-1)), S(2, 1, 3, 2), S(4, 3, 2))                                                \
+    X(dot_across, -2, xm_dot(a, b, XM_AXIS(0) | XM_KEEP_AXES), S(2, 3), S(3)) \
+    X(norm_across, -2, xm_norm(a, XM_AXIS(1) | XM_KEEP_AXES, XM_NORM_2), S(2, 3, 4)) \
+    X(norm_1, -2, xm_norm(a, XM_AXIS(-1), XM_NORM_1), S(3, 4))                                                      \
+    X(norm_2, -2, xm_norm(a, XM_AXIS(-2) | XM_AXIS(-1), XM_NORM_2), S(2, 3, 4))                                                   \
+    X(norm_max, -1.5, xm_norm(a, XM_AXIS(-1), XM_NORM_MAX), S(3, 4))                                                \
     X(gather, -2, xm_gather(a, -2, INDICES(XM_SHAPE(2, 2), 2, -1, 0, 2)), S(2, 4, 3))                     \
     X(tied, -2, xm_matmul(xm_gather(a, 0, INDICES(XM_SHAPE(3), 1, 4, 1)), xm_transpose(a, 0, 1)), S(5, 3)) \
     X(concatenate, -2, xm_concatenate(LIST(a, c, xm_exp(b), a), 4, -1), S(2, 3), S(2, 1), S(2, 0))        \
@@ -239,7 +242,7 @@ TEST(corners_and_extremes_have_their_documented_slopes) {
     CORNER(xm_maximum(x, xm_scalar_like(x, 1)), (0, 1, 2), (0, 0.5, 1));
     CORNER(xm_max(x, XM_ALL_AXES), (2, 1, 2), (0.5, 0, 0.5));
     CORNER(xm_min(x, XM_ALL_AXES), (2, NAN, 1), (0, 1, 0));
-    CORNER(xm_norm(x, XM_NORM_2, 1), (0, 0, 0), (0, 0, 0));
+    CORNER(xm_norm(x, XM_AXIS(-1), XM_NORM_2), (0, 0, 0), (0, 0, 0));
     CORNER(xm_power(x, xm_scalar_like(x, 0)), (-1, 0, 1), (0, 0, 0));
     CORNER(xm_power(x, xm_scalar_like(x, 2)), (-1, 0, 3), (-2, 0, 6));
     CORNER(xm_power(xm_scalar_like(x, 0), x), (0, 1, 2), (0, 0, 0));

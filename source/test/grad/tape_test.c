@@ -384,7 +384,7 @@ TEST(a_loss_that_depends_on_a_call_without_a_rule_fails_the_pass) {
     CHECK_REFUSED("xm_assign", xm_assign(y, x) == XM_OK && (y = flat));
     CHECK_REFUSED("xm_assign_at", xm_assign_at(y, 0, rows, x) == XM_OK);
     CHECK_REFUSED("xm_scatter_add", xm_scatter_add(y, 0, rows, x) == XM_OK);
-    CHECK_REFUSED("xm_gemm", xm_gemm(y, 1, eye, x, 0) == XM_OK);
+    CHECK_REFUSED("xm_gemm", xm_gemm(y, eye, x, 1, 0) == XM_OK);
     CHECK_REFUSED("xm_copy_many", xm_copy_many(&y, &x, 1) == XM_OK);
     CHECK_REFUSED("xm_sgd", xm_sgd(&y, &x, NULL, 1, (XSgd){.rate = 1}) == XM_OK);
     CHECK_REFUSED("xm_clip_norm", y = xm_clip_norm(&x, 1, INFINITY));

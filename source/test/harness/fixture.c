@@ -140,8 +140,8 @@ static XStatus return_loans(void) {
     for (int dev_id = XM_CPU; dev_id < xm_gpu_count(); dev_id++)
         xm_pool_reset_results(dev_id);
     if (fixture.backend != ON_CPU) {
-        xm_stream_use(xm_stream_default(test_device()));
-        xm_stream_use(xm_stream_default(peer_device()));
+        xm_stream_set_current(xm_stream_default(test_device()));
+        xm_stream_set_current(xm_stream_default(peer_device()));
     }
 
     /* Pools go with their work still pending, so that each test also shows that xm_pool_free waits. */

@@ -192,13 +192,13 @@ TEST_WITH(stream_order_is_kept_both_ways, ON_DEVICES) {
         queue_slow_work();
         CHECK_OK(xm_fill(tensor, 4));
 
-        CHECK_OK(xm_stream_use(consumers));
+        CHECK_OK(xm_stream_set_current(consumers));
         DLManagedTensorVersioned *managed = xm_to_dlpack(tensor, XM_READ);
         XTensor *consumed =
             xm_wrap(test_device(), XM_F32, XM_SHAPE(2, 3), NULL, managed->tensor.data, NULL, NULL);
         queue_slow_work();
         CHECK_OK(xm_assign(seen, consumed));
-        CHECK_OK(xm_stream_use(producers));
+        CHECK_OK(xm_stream_set_current(producers));
         if (wrapped)
             CHECK_OK(xm_stream_free(consumers));
         xm_release(tensor);
@@ -215,13 +215,13 @@ TEST_WITH(a_deleter_that_a_capture_keeps_from_waiting_leaves_the_data_until_late
     XTensor *seen = xm_empty(extra_pool(test_device(), NULL), XM_F32, XM_SHAPE(2, 3));
     XStream *captured = extra_stream();
     XStream *consumers = xm_stream_wrap(test_device(), xm_stream_handle(extra_stream()));
-    CHECK_OK(xm_stream_use(consumers));
+    CHECK_OK(xm_stream_set_current(consumers));
     DLManagedTensorVersioned *managed = xm_to_dlpack(tensor, XM_READ);
     XTensor *consumed =
         xm_wrap(test_device(), XM_F32, XM_SHAPE(2, 3), NULL, managed->tensor.data, NULL, NULL);
     queue_slow_work();
     CHECK_OK(xm_assign(seen, consumed));
-    CHECK_OK(xm_stream_use(xm_stream_default(test_device())));
+    CHECK_OK(xm_stream_set_current(xm_stream_default(test_device())));
     CHECK_OK(xm_stream_free(consumers));
     xm_release(tensor);
 

@@ -104,9 +104,9 @@ TEST(chosen_names_load_in_their_order_and_are_freed_one_by_one) {
 
 TEST_WITH(a_load_waits_for_the_earlier_use_of_its_memory_and_a_save_for_pending_writes, ON_DEVICES) {
     Sample saved = sample_new(test_pool(), 2 * MIB);
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     sample_rewrite_slowly(&saved);
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     CHECK_OK(save_one(path_of("late"), "a", saved.tensor));
     Sample earlier = sample_new(test_pool(), 2 * MIB);
     sample_rewrite_slowly(&earlier);

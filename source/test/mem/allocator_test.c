@@ -23,7 +23,7 @@ static XStream *switch_stream(void) {
     if (test_backend() == ON_CPU)
         return NULL;
     XStream *stream = extra_stream();
-    CHECK_OK(xm_stream_use(stream));
+    CHECK_OK(xm_stream_set_current(stream));
     return stream;
 }
 

@@ -70,18 +70,18 @@ TEST_WITH(tensors_move_behind_the_work_of_every_stream_on_them_and_on_the_gaps, 
     List list = samples_new(pool, 3, 5000, 5000);
     XTensor *copies[2];
     for (size_t i = 0; i < COUNT_OF(copies); i++) {
-        CHECK_OK(xm_stream_use(extra_stream()));
+        CHECK_OK(xm_stream_set_current(extra_stream()));
         copies[i] = xm_empty(pinned_pool(), XM_U8, XM_SHAPE(5000));
         queue_slow_work();
         CHECK_OK(copy_one(copies[i], list.tensors[i]));
     }
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     sample_rewrite_slowly(&list.samples[2]);
     xm_release(list.tensors[0]);
 
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     CHECK_OK(xm_pool_compact(pool));
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     Sample successor = sample_new(pool, 5000);
     CHECK_SAMPLE(successor);
     CHECK_SAMPLE(list.samples[2]);
@@ -254,7 +254,7 @@ static void run_churn(XMem *pool, size_t limit, size_t most_fixed, bool remaps) 
     for (size_t round = 0; round < ROUNDS; round++) {
         test_context("round %zu, with up to %zu fixed blocks", round, most_fixed);
         if (churn->streams[0])
-            CHECK_OK(xm_stream_use(churn->streams[random_below(COUNT_OF(churn->streams))]));
+            CHECK_OK(xm_stream_set_current(churn->streams[random_below(COUNT_OF(churn->streams))]));
         Slot *slot = &churn->slots[random_below(SLOTS)];
         empty_slot(churn, slot);
         fill_slot(churn, slot, any_size(churn));
@@ -292,7 +292,7 @@ enum { THREADS = 4, THREAD_SHARE = 256 * 1024 };
 /* Each thread keeps within its share, but other threads' calls hold their tensors in place for a moment. */
 static void churn_or_compact(size_t index, void *pool) {
     if (test_backend() != ON_CPU)
-        CHECK_OK(xm_stream_use(extra_stream()));
+        CHECK_OK(xm_stream_set_current(extra_stream()));
     Sample kept = sample_new(pool, 1000);
     for (int round = 0; round < 60; round++) {
         Sample next = sample_new(pool, 1 + random_below(THREAD_SHARE / 2));

@@ -53,7 +53,7 @@ TEST(a_freed_block_is_poisoned_behind_the_work_that_uses_it) {
     queue_slow_work();
     CHECK_OK(copy_one(copy, sample.tensor));
     if (test_backend() != ON_CPU)
-        CHECK_OK(xm_stream_use(extra_stream()));
+        CHECK_OK(xm_stream_set_current(extra_stream()));
     xm_release(sample.tensor);
 
     CHECK_OK(xm_sync(test_device()));

@@ -151,7 +151,7 @@ TEST_WITH(a_pool_at_its_limit_reclaims_what_other_streams_have_freed, ON_DEVICES
     XMem *pool = limited_pool(4 * MIB);
     XStream *streams[] = {extra_stream(), extra_stream()};
     for (size_t round = 0; round < 4; round++) {
-        CHECK_OK(xm_stream_use(streams[round % 2]));
+        CHECK_OK(xm_stream_set_current(streams[round % 2]));
         Sample sample = sample_new(pool, 3 * MIB);
         CHECK_SAMPLE(sample);
         sample_rewrite_slowly(&sample);

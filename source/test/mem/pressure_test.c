@@ -167,7 +167,7 @@ static void check_other_pools_give_way(SimQuirks quirks) {
     Cache *cache = cache_new(needy, 0, 1);
     Sample kept = sample_new(idle, 1000);
     Sample dropped = sample_new(idle, 12 * MIB);
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     CHECK_OK(flush_one(dropped.tensor, pinned_pool()));
     xm_release(take(peer_pool(), 12 * MIB));
 

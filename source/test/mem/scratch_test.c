@@ -166,7 +166,7 @@ TEST_WITH(another_stream_reuses_memory_only_behind_the_first, ON_DEVICES) {
     for (size_t i = 0; i < STEP; i++)
         ones[i] = 1;
     for (int round = 0; round < 4; round++) {
-        CHECK_OK(xm_stream_use(first));
+        CHECK_OK(xm_stream_set_current(first));
         XScratchMark mark = xm_scratch_mark(scratch);
         void *memory = xm_scratch_alloc(scratch, STEP);
         queue_fill(memory, 1);
@@ -175,9 +175,9 @@ TEST_WITH(another_stream_reuses_memory_only_behind_the_first, ON_DEVICES) {
         queue_copy(xm_lock(result, XM_WRITE), memory);
         CHECK_OK(xm_unlock(result));
 
-        CHECK_OK(xm_stream_use(round % 2 == 0 ? first : second));
+        CHECK_OK(xm_stream_set_current(round % 2 == 0 ? first : second));
         CHECK_OK(xm_scratch_rewind(scratch, mark));
-        CHECK_OK(xm_stream_use(second));
+        CHECK_OK(xm_stream_set_current(second));
         mark = xm_scratch_mark(scratch);
         CHECK(xm_scratch_alloc(scratch, STEP) == memory);
         queue_fill(memory, 2);
@@ -203,11 +203,11 @@ static void sweep(XStream *other, void (*fail_nth)(size_t n), bool (*stop_failin
         RETRY(xm_scratch_alloc(scratch, STEP) != NULL);
         RETRY((mark = xm_scratch_mark(scratch)) != 0);
         RETRY(xm_scratch_alloc(scratch, STEP) != NULL);
-        CHECK_OK(other ? xm_stream_use(other) : XM_OK);
+        CHECK_OK(other ? xm_stream_set_current(other) : XM_OK);
         RETRY(xm_scratch_rewind(scratch, mark) == XM_OK);
         RETRY(xm_scratch_alloc(scratch, 3 * MIB) != NULL);
         CHECK_EQUAL(xm_scratch_used(scratch), STEP + 3 * MIB);
-        CHECK_OK(other ? xm_stream_use(xm_stream_default(test_device())) : XM_OK);
+        CHECK_OK(other ? xm_stream_set_current(xm_stream_default(test_device())) : XM_OK);
         RETRY(xm_scratch_free(scratch) == XM_OK);
         reached = stop_failing();
         CHECK_EQUAL(live_bytes(pool), 0);

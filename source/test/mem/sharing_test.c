@@ -18,9 +18,9 @@ static XStream *lasting_stream(void) {
 
 static void slow_down(XStream *stream) {
     XStream *before = xm_stream_current(test_device());
-    CHECK_OK(xm_stream_use(stream));
+    CHECK_OK(xm_stream_set_current(stream));
     queue_slow_work();
-    CHECK_OK(xm_stream_use(before));
+    CHECK_OK(xm_stream_set_current(before));
 }
 
 /* Takes a block, which may well be the one that was freed last, and checks that no late write lands in it. */
@@ -174,7 +174,7 @@ TEST(only_a_live_block_and_an_open_stream_can_be_named) {
 
 static void share_and_check(size_t index, void *context) {
     XStream **streams = context;
-    CHECK_OK(xm_stream_use(streams[2 * index]));
+    CHECK_OK(xm_stream_set_current(streams[2 * index]));
     Queue mine = stream_queue(streams[2 * index]);
     for (size_t round = 0; round < 50; round++) {
         if (index == 0) {

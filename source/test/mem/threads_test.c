@@ -9,7 +9,7 @@ enum { THREADS = 4 };
 
 static void use_own_stream(void) {
     if (test_backend() != ON_CPU)
-        CHECK_OK(xm_stream_use(extra_stream()));
+        CHECK_OK(xm_stream_set_current(extra_stream()));
 }
 
 static void stamp_blocks(size_t index, void *pool) {

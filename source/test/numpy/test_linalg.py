@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pytest
 import scipy.linalg
-from xmem_ctypes import Array, Device, Tensor, assert_close, assert_same, call, make, widen
+from xmem_ctypes import Array, Device, Tensor, assert_close, assert_same, axis_set, call, make, widen
 
 pytestmark = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -55,15 +55,15 @@ def test_gemm(device: Device, dtype: Real) -> None:
         b, b_values = device.random((*part_of(device, batch), k, n), dtype)
         c, c_values = device.random((*batch, m, n), dtype)
         alpha, beta = map(float, device.rng.choice([0, 1, -0.5, 3], 2))
-        call("xm_gemm", c, alpha, a, b, beta)
+        call("xm_gemm", c, a, b, alpha, beta)
         assert_close(c, alpha * (widen(a_values) @ widen(b_values)) + beta * widen(c_values), 64)
 
 
 def test_gemm_does_not_read_what_is_scaled_by_zero(device: Device, dtype: Real) -> None:
     nans, ones = np.full((2, 3, 3), np.nan, dtype), np.ones((2, 3, 3), dtype)
     c = device.view(nans)
-    call("xm_gemm", c, 1.0, device.view(ones), device.view(ones), 0.0)
-    call("xm_gemm", c, 0.0, device.view(nans), device.view(nans), 2.0)
+    call("xm_gemm", c, device.view(ones), device.view(ones), 1.0, 0.0)
+    call("xm_gemm", c, device.view(nans), device.view(nans), 0.0, 2.0)
     assert_same(c, 6 * ones)
 
 
@@ -172,24 +172,44 @@ def test_dots_and_norms(device: Device, dtype: Real) -> None:
         batch, axes = device.shape(int(device.rng.integers(3)), 3), tuple(range(-len(tail), 0))
         a, a_values = device.random((*batch, *tail), dtype, special=device.rng.integers(4) == 0)
         b, b_values = device.random((*part_of(device, batch), *tail), dtype)
-        assert_close(make("xm_dot", a, b, len(tail)), np.sum(widen(a_values) * b_values, axes), 1000)
+        assert_close(make("xm_dot", a, b, axis_set(axes)), np.sum(widen(a_values) * b_values, axes), 1000)
         vectors = widen(a_values).reshape(*batch, int(np.prod(tail)))
         for norm, order in NORMS.items():
             expected = np.linalg.norm(vectors, order, -1) if vectors.size else np.zeros(batch)
-            assert_close(make("xm_norm", a, norm, len(tail)), expected, 100)
+            assert_close(make("xm_norm", a, axis_set(axes), norm), expected, 100)
+
+
+def test_dots_and_norms_over_any_axes(device: Device, dtype: Real) -> None:
+    for _ in range(80):
+        shape = device.shape(int(device.rng.integers(5)))
+        axes = tuple(axis for axis in range(len(shape)) if device.rng.integers(2))
+        keep = bool(device.rng.integers(2))
+        a, a_values = device.random(shape, dtype)
+        b, b_values = device.random(part_of(device, shape), dtype)
+        chosen = axis_set(axes, keep=keep)
+        products = np.sum(widen(a_values) * b_values, axes, keepdims=keep)
+        assert_close(make("xm_dot", a, b, chosen), products, 1000)
+        assert_close(make("xm_dot", b, a, chosen), products, 1000)
+        assert_close(make("xm_norm", a, chosen, 1), np.sum(abs(widen(a_values)), axes, keepdims=keep), 100)
 
 
 def test_dots_and_norms_of_aligned_vectors(device: Device, dtype: Real) -> None:
     for shape in (700, 4), (300, 24), (9, 1000), (3, 2**14), (2, 2**16 + 4):
         a, b = device.values(shape, dtype), device.values(shape, dtype)
-        assert_close(make("xm_dot", device.tensor(a), device.tensor(b), 1), np.sum(widen(a) * b, -1), 100)
+        assert_close(
+            make("xm_dot", device.tensor(a), device.tensor(b), axis_set([1])), np.sum(widen(a) * b, -1), 100
+        )
         for norm, order in NORMS.items():
-            assert_close(make("xm_norm", device.tensor(a), norm, 1), np.linalg.norm(widen(a), order, -1), 100)
+            assert_close(
+                make("xm_norm", device.tensor(a), axis_set([1]), norm),
+                np.linalg.norm(widen(a), order, -1),
+                100,
+            )
 
 
 def test_squares_stay_in_range(device: Device, dtype: Real) -> None:
     limits = np.finfo(dtype)
     sizes = np.array([limits.max / 512, 1, limits.tiny], dtype)
     for root in 2, 64, 256:
-        norms = make("xm_norm", device.tensor(np.repeat(sizes[:, None], root**2, 1)), 2, 1)
+        norms = make("xm_norm", device.tensor(np.repeat(sizes[:, None], root**2, 1)), axis_set([1]), 2)
         assert norms.numpy() / sizes == pytest.approx(root)

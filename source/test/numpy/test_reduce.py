@@ -5,16 +5,23 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pytest
 from numpy.typing import DTypeLike
-from xmem_ctypes import CODES, Array, Device, Tensor, XmemError, assert_close, assert_same, call, make, widen
+from xmem_ctypes import (
+    CODES,
+    Array,
+    Device,
+    Tensor,
+    XmemError,
+    assert_close,
+    assert_same,
+    axis_set,
+    call,
+    make,
+    widen,
+)
 
 FLOATS = [np.float16, np.float32, np.float64]
-KEEP_AXES = -(1 << 63)
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-
-def axis_set(axes: Sequence[int], keep: bool = False) -> int:
-    return sum(1 << (axis + 28) for axis in axes) + keep * KEEP_AXES
 
 
 def assert_summed(tensor: Tensor, expected: Array) -> None:

@@ -5,7 +5,19 @@ from typing import Any
 import numpy as np
 import pytest
 from scipy import sparse
-from xmem_ctypes import CODES, Array, Device, Tensor, assert_close, assert_same, call, library, make, widen
+from xmem_ctypes import (
+    CODES,
+    Array,
+    Csr,
+    Device,
+    Tensor,
+    assert_close,
+    assert_same,
+    call,
+    library,
+    make,
+    widen,
+)
 
 HUGE = 1 << 30
 
@@ -136,4 +148,4 @@ def test_csr(device: Device, dtype: str) -> None:
         assert_same(columns, expected.indices.astype(np.int64))
         assert_same(stored, expected.data)
         parts = map(device.view, (expected.indptr, expected.indices, expected.data))
-        assert_same(make("xm_from_csr", *parts, shape[1]), values)
+        assert_same(make("xm_from_csr", Csr(*parts), shape[1]), values)

@@ -71,6 +71,15 @@ class Tensor(ctypes.c_void_p):
         return values
 
 
+class Csr(ctypes.Structure):
+    _fields_ = (("row_starts", Tensor), ("columns", Tensor), ("values", Tensor))
+
+
+def axis_set(axes: Sequence[int], keep: bool = False) -> int:
+    """As XM_AXIS and XM_KEEP_AXES make it, as a signed number."""
+    return sum(1 << (axis + 28) for axis in axes) - (keep << 63)
+
+
 def to_c(argument: object) -> object:
     """A tuple is an XShape, a list holds tensors, and an array stands for its address. Integers travel in
     64 bits, which serves a narrower parameter too, and floats as doubles."""

@@ -75,7 +75,7 @@ static void run_line(Loop *loop, Line line) {
         break;
     case 7:
         if (loop->streams[0])
-            (void)succeeded(loop, xm_stream_use(loop->streams[line.to % STREAMS]));
+            (void)succeeded(loop, xm_stream_set_current(loop->streams[line.to % STREAMS]));
         break;
     default:
         check_slot(loop, line.to);
@@ -162,7 +162,7 @@ TEST(no_fault_loses_data) {
 static void run_own_loop(size_t index, void *loops) {
     (void)run_loop((Loop *)loops + index, 12, index == 0, false);
     if (test_backend() != ON_CPU)
-        CHECK_OK(xm_stream_use(xm_stream_default(test_device())));
+        CHECK_OK(xm_stream_set_current(xm_stream_default(test_device())));
 }
 
 /* The pool holds the operands of one call, and not those of two. */

@@ -109,7 +109,7 @@ TEST(pending_work_on_any_stream_is_waited_for) {
     XStream *other = test_backend() == ON_CPU ? NULL : extra_stream();
     sample_rewrite_slowly(&sample);
     if (other)
-        CHECK_OK(xm_stream_use(other));
+        CHECK_OK(xm_stream_set_current(other));
     List list = parts_in(pool, ROOM);
     CHECK_SAMPLE(sample);
     CHECK_LIST(list, pool);

@@ -17,7 +17,7 @@ TEST(a_block_that_two_captured_streams_read_is_not_reused) {
     XStream *readers[] = {extra_stream(), extra_stream()};
     XTensor *sums[2];
     for (int i = 0; i < 2; i++) {
-        CHECK_OK(xm_stream_use(readers[i]));
+        CHECK_OK(xm_stream_set_current(readers[i]));
         sums[i] = xm_add(zero, one);
     }
     for (int i = 0; i < 2; i++)
@@ -26,7 +26,7 @@ TEST(a_block_that_two_captured_streams_read_is_not_reused) {
     for (int i = 0; i < 2; i++)
         sim_set_capturing(stream_queue(readers[i]), false);
 
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     CHECK_HOLDS(scalar_of(test_pool(), 77), &(float){77}, sizeof(float));
     for (int i = 0; i < 2; i++)
         CHECK_HOLDS(sums[i], &(float){1}, sizeof(float));
@@ -39,7 +39,7 @@ static void count_call(void *calls) {
 
 TEST(a_deleter_is_put_off_until_the_capture_has_ended) {
     XStream *stream = extra_stream();
-    CHECK_OK(xm_stream_use(stream));
+    CHECK_OK(xm_stream_set_current(stream));
     void *memory = xm_alloc(test_pool(), sizeof(float));
     int *calls = test_buffer(sizeof *calls);
     XTensor *wrapped = xm_wrap(test_device(), XM_F32, XM_SCALAR, NULL, memory, count_call, calls);

@@ -99,7 +99,7 @@ TEST(a_clone_has_the_values_of_work_that_is_still_queued) {
     sample_rewrite_slowly(&original);
     Sample clone = sample_clone(&original);
     if (test_backend() != ON_CPU)
-        CHECK_OK(xm_stream_use(extra_stream()));
+        CHECK_OK(xm_stream_set_current(extra_stream()));
     write_one_byte(&clone, 1);
     CHECK_SAMPLE(clone);
     CHECK_SAMPLE(original);

@@ -11,7 +11,7 @@ SUITE("tensor/gate", ON_DEVICES);
 enum { BYTES = 10000 };
 
 static void switch_stream(void) {
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
 }
 
 /* A copy that is still queued, behind slow work, on the current stream. */
@@ -156,7 +156,7 @@ TEST_WITH(passing_between_streams_does_not_block_the_host, ON_SIM) {
     List pair = samples_new(test_pool(), 2, BYTES, BYTES);
     size_t syncs = sim_call_count(SIM_SYNC) + sim_call_count(SIM_DEVICE_SYNC);
     for (size_t round = 0; round < 20; round++) {
-        CHECK_OK(xm_stream_use(streams[round % 2]));
+        CHECK_OK(xm_stream_set_current(streams[round % 2]));
         CHECK_OK(copy_one(pair.tensors[round % 2], pair.tensors[1 - round % 2]));
     }
     CHECK_EQUAL(sim_call_count(SIM_SYNC) + sim_call_count(SIM_DEVICE_SYNC), syncs);

@@ -138,7 +138,7 @@ TEST_WITH(a_clone_that_has_moved_aside_for_locked_data_is_ready_on_any_stream, O
     CHECK_OK(xm_write(sample.tensor, test_buffer(sample.bytes), sample.bytes));
     CHECK_OK(xm_unlock(sample.tensor));
 
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     CHECK_HOLDS(clone, sample.values, sample.bytes);
 }
 
@@ -146,12 +146,12 @@ TEST_WITH(on_a_gpu_lock_and_unlock_are_ordered_on_the_current_stream, ON_DEVICES
     Sample sample = sample_new(test_pool(), 5000);
     sample_rewrite_slowly(&sample);
 
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     zero_behind_slow_work(xm_lock(sample.tensor, XM_READ_WRITE), 100);
     CHECK_OK(xm_unlock(sample.tensor));
     memset(sample.values, 0, 100);
 
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     CHECK_SAMPLE(sample);
 }
 
@@ -160,7 +160,7 @@ TEST_WITH(a_raw_block_is_not_reused_under_work_on_the_stream_that_freed_it, ON_D
     zero_behind_slow_work(block, 5000);
     CHECK_OK(xm_free(test_pool(), block));
 
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     Sample next = sample_new(test_pool(), 5000);
     CHECK_SAMPLE(next);
     CHECK_OK(xm_sync(test_device()));

@@ -109,7 +109,7 @@ TEST(the_deleter_runs_after_pending_writes_and_reads_on_any_stream) {
     XTensor *copy = xm_empty(test_pool(), XM_I32, XM_SHAPE(COUNT));
     sample_rewrite_slowly(&sample);
     if (test_backend() != ON_CPU)
-        CHECK_OK(xm_stream_use(extra_stream()));
+        CHECK_OK(xm_stream_set_current(extra_stream()));
     queue_slow_work();
     CHECK_OK(copy_one(copy, sample.tensor));
     xm_release(sample.tensor);
@@ -123,7 +123,7 @@ TEST_WITH(on_a_gpu_the_values_are_taken_to_be_ready_on_the_current_stream, ON_DE
     queue_slow_work();
     raw_fill(current_queue(test_device()), memory->data, 7, BYTES);
     XTensor *tensor = wrap(memory, XM_SHAPE(COUNT), NULL);
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     CHECK_HOLDS(tensor, bytes_of(7, BYTES), BYTES);
 }
 

@@ -57,7 +57,7 @@ XStatus sort_backward(Node *node) {
 
 XStatus to_csr_backward(Node *node) {
     XTensor *matrix =
-        xm_from_csr(node->saved[0], node->saved[1], node->gradient, input_shape(node, 0).dim[1]);
+        xm_from_csr((XCsr){node->saved[0], node->saved[1], node->gradient}, input_shape(node, 0).dim[1]);
     return gradient_give(node, 0, xm_to_dense(matrix));
 }
 

@@ -1,4 +1,5 @@
 /* The gradients of matrix products and dot products. */
+#include "core/axis_set.h"
 #include "core/call.h"
 #include "core/check.h"
 #include "core/grad/rules.h"
@@ -111,7 +112,7 @@ static XStatus give_product(Node *node, size_t side, XTensor *u, XTensor *v) {
     bool fresh = false;
     XTensor *sum = as_matrices(gradient_accumulator(node, side, &fresh), side);
     XTensor *turned = sum ? transposed(u) : NULL;
-    return turned ? xm_gemm(sum, 1, turned, v, fresh ? 0 : 1) : noted_cause()->status;
+    return turned ? xm_gemm(sum, turned, v, 1, fresh ? 0 : 1) : noted_cause()->status;
 }
 
 static XStatus factor_backward(Node *node, size_t side, XTensor *gradient) {
@@ -156,9 +157,12 @@ XTensor *record_matmul(XTensor *result, const XTensor *a, const XTensor *b) {
 }
 
 XStatus dot_backward(Node *node) {
-    XTensor *gradient = node->gradient;
-    for (int64_t axis = 0; axis < node->whole[0]; axis++)
-        gradient = xm_unsqueeze(gradient, -1);
+    XShape left = input_shape(node, LEFT);
+    XShape right = input_shape(node, RIGHT);
+    XShape both;
+    (void)broadcast_dims(left.rank, left.dim, right.rank, right.dim, &both);
+    XTensor *gradient = xm_reshape(node->gradient, reduced_shape(both, (AxisMask)node->whole[0], true));
+    gradient = xm_expand(gradient, both);
     for (size_t side = LEFT; side <= RIGHT; side++)
         if (wants_gradient(node, side))
             TRY(gradient_give(node, side, xm_multiply(gradient, node->saved[!side])));

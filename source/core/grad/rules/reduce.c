@@ -1,4 +1,5 @@
 /* The gradients of reductions and norms. */
+#include "core/axis_set.h"
 #include "core/grad/rules.h"
 #include "xmem.h"
 
@@ -10,11 +11,7 @@ static XAxes as_kept_axes(int64_t reduced) {
 
 /* A result or its gradient, with the reduced axes at length 1, so that it broadcasts to the input. */
 static XTensor *with_axes(const Node *node, XTensor *tensor, int64_t reduced) {
-    XShape shape = input_shape(node, 0);
-    for (int axis = 0; axis < shape.rank; axis++)
-        if (reduced >> axis & 1)
-            shape.dim[axis] = 1;
-    return xm_reshape(tensor, shape);
+    return xm_reshape(tensor, reduced_shape(input_shape(node, 0), (AxisMask)reduced, true));
 }
 
 /* ---- reductions ---- */
@@ -62,7 +59,7 @@ static XTensor *direction(const XTensor *x, const XTensor *norm) {
 
 XStatus norm_backward(Node *node) {
     const XTensor *x = node->saved[0];
-    int64_t reduced = ((INT64_C(1) << node->whole[0]) - 1) << (x->rank - node->whole[0]);
+    int64_t reduced = node->whole[0];
     XTensor *gradient = node->whole[1] == XM_NORM_MAX ? share_among_extremes(node, xm_abs(x), reduced)
                                                       : with_axes(node, node->gradient, reduced);
     XTensor *slope =

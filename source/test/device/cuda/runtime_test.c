@@ -23,14 +23,14 @@ TEST(a_wrapped_cuda_stream_is_ordered_with_others_and_may_be_destroyed_with_work
     sample_rewrite_slowly(&sample);
     cudaStream_t own = cuda_stream_new();
     XStream *stream = xm_stream_wrap(test_device(), own);
-    CHECK_OK(xm_stream_use(stream));
+    CHECK_OK(xm_stream_set_current(stream));
     void *address = xm_lock(sample.tensor, XM_READ_WRITE);
     queue_slow_work();
     CHECK_CUDA(cudaMemsetAsync(address, 7, 100, own));
     CHECK_OK(xm_unlock(sample.tensor));
     memset(sample.values, 7, 100);
 
-    CHECK_OK(xm_stream_use(extra_stream()));
+    CHECK_OK(xm_stream_set_current(extra_stream()));
     CHECK_CUDA(cudaStreamDestroy(own));
     CHECK_SAMPLE(sample);
     CHECK_OK(xm_stream_free(stream));
@@ -40,7 +40,7 @@ TEST(a_wrapped_cuda_stream_is_ordered_with_others_and_may_be_destroyed_with_work
 TEST(a_flush_is_refused_during_a_capture_and_leaves_the_graph_whole) {
     cudaStream_t own = cuda_stream_new();
     XStream *stream = xm_stream_wrap(test_device(), own);
-    CHECK_OK(xm_stream_use(stream));
+    CHECK_OK(xm_stream_set_current(stream));
     Sample up = sample_new(pinned_pool(), BYTES);
     Sample down = sample_new(test_pool(), BYTES);
     Sample target = sample_new(test_pool(), BYTES);
