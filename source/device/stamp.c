@@ -18,12 +18,26 @@ void stamp_raise(_Atomic Stamp *known, Stamp stamp) {
     }
 }
 
+/* Gives the ring's next place an event: its own, the oldest one if that is known to have passed, or a new
+ * one. So a stream has no more events than it has ever had pending. */
+static XStatus find_event(XStream *stream, Marker *next) {
+    size_t kept = stream->marker_count - stream->oldest_marker;
+    Marker *oldest = &stream->markers[stream->oldest_marker % KEPT_EVENTS];
+    if (next->event) {
+        stream->oldest_marker += kept == KEPT_EVENTS;
+    } else if (kept > 1 && oldest->covers <= stream->passed) {
+        next->event = oldest->event;
+        *oldest = (Marker){0};
+        stream->oldest_marker++;
+    }
+    return next->event ? XM_OK : backend_of(stream)->event_create(stream->queue.device, &next->event);
+}
+
 /* Under the stream's lock. The epoch ends first: whoever read it had queued their work by then. */
 static XStatus record_marker(XStream *stream) {
     TRY(stream_check_ready(stream));
     Marker *marker = &stream->markers[stream->marker_count % KEPT_EVENTS];
-    if (!marker->event)
-        TRY(backend_of(stream)->event_create(stream->queue.device, &marker->event));
+    TRY(find_event(stream, marker));
     Stamp ended = atomic_fetch_add(&stream->now, EPOCH);
     TRY(backend_of(stream)->event_record(stream->queue, marker->event));
     marker->covers = ended;

@@ -27,12 +27,11 @@ struct XStream {
     atomic_bool poisoned;
     atomic_int users; /* threads whose current stream it is */
     bool permanent;
-    atomic_bool
-        wrapped; /* the handle is the user's, who may destroy it whenever it is current on no thread */
+    atomic_bool wrapped; /* the handle is the user's, who may destroy it while no thread has it as current */
 
     pthread_mutex_t lock;        /* guards the rest, and the handle against closing */
     Marker markers[KEPT_EVENTS]; /* a ring of the latest events */
-    size_t marker_count;
+    size_t oldest_marker, marker_count;
     Cause poison;
 };
 
