@@ -1,5 +1,6 @@
 # Formatting and static analysis. Another version of a tool gives other answers, so each is pinned.
 
+CLANG        := clang-14
 CLANG_FORMAT := clang-format-14
 CLANG_TIDY   := clang-tidy-14
 LINT_VENV    := $(BUILD)/lint-venv
@@ -10,11 +11,21 @@ PYTHON_FILES  := $(call files,$(CODE_FOLDERS),*.py) $(call files,python,*.pyi) s
 SHELL_SCRIPTS := $(call files,$(CODE_FOLDERS),*.sh) .ci/run
 TIDY_TARGETS  := $(addprefix tidy/,$(filter-out $(UNBUILT),$(filter %.c,$(call sources,$(CODE_FOLDERS)))) $(call files,python,*.cpp))
 
-.PHONY: lint lint-format lint-tidy lint-scripts format $(TIDY_TARGETS)
+.PHONY: lint lint-format lint-tidy lint-scripts lint-folders lint-interface record-interface format $(TIDY_TARGETS)
 
 lint:
-	@$(NEED) $(CLANG_FORMAT) $(CLANG_TIDY) c++ python venv openblas lapacke jansson cunit mimalloc mpi
-	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-scripts lint-tidy
+	@$(NEED) $(CLANG) $(CLANG_FORMAT) $(CLANG_TIDY) c++ python venv openblas lapacke jansson cunit mimalloc mpi
+	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-folders lint-interface lint-format lint-scripts lint-tidy
+
+lint-folders:
+	@scripts/checks/folders.sh
+
+lint-interface:
+	@python3 scripts/checks/interface.py $(CLANG)
+
+record-interface:
+	@$(NEED) $(CLANG)
+	@python3 scripts/checks/interface.py $(CLANG) --record
 
 lint-format:
 	@$(CLANG_FORMAT) --dry-run --Werror $(FORMATTED)
