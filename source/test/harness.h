@@ -65,6 +65,15 @@ void test_register(Test *test);
 /* Ends the test, which this machine cannot run, as skipped. */
 _Noreturn void test_skip(const char *reason);
 
+/* How long a test of no fixed length is to run, by --calls and --seconds; 0 for what is not given. */
+typedef struct {
+    uint64_t calls, seconds;
+} TestLength;
+TestLength test_length(void);
+
+/* A test that runs for ten minutes without this call is taken to hang. */
+void test_note_progress(void);
+
 /* ---- checks: one that fails prints the library's message and the seed, and ends the test or the thread ----
  */
 
@@ -163,7 +172,7 @@ static inline uint64_t random_next(uint64_t *state) {
     return bits ^ bits >> 31;
 }
 
-/* ---- the process's malloc, calloc, realloc and aligned_alloc ---- */
+/* ---- the process's malloc, calloc, realloc, aligned_alloc and free ---- */
 
 /* Makes the n-th allocation from now, by any thread, fail; 1 is the next and 0 is none. What the harness and
  * the simulated device allocate is not counted. */
@@ -172,10 +181,21 @@ void malloc_fail_nth(size_t n);
 /* Whether that allocation has been reached. Either way, none fails after this. */
 bool malloc_stop_failing(void);
 
+/* The same two for the calling thread's own allocations, whatever other threads do. */
+void malloc_fail_own_nth(size_t n);
+bool malloc_stop_failing_own(void);
+
 /* Allocations so far. */
 size_t malloc_count(void);
 
+/* The bytes that the library and the tests hold now, from any starting point: only differences have meaning.
+ */
+size_t malloc_held_bytes(void);
+
 /* Zeroed memory, for free(), that is neither counted nor made to fail. */
 void *uncounted_alloc(size_t bytes);
+
+/* The same for memory that is never freed, and is not among the bytes held. */
+void *lasting_alloc(size_t bytes);
 
 #endif

@@ -17,6 +17,8 @@ static const char usage[] =
     "  --skip=NAME  leave out the tests whose SUITE/TEST holds NAME\n"
     "  --quick      leave out the tests that take gibibytes or seconds\n"
     "  --seed=N     seed the random tests and the simulated device's order of work (default 1)\n"
+    "  --calls=N    run each test of the soak for N calls\n"
+    "  --seconds=N  or for N seconds; with both, until the first is reached\n"
     "  --list       name the tests and do not run them\n"
     "  --verbose    print each test's time\n";
 
@@ -33,6 +35,7 @@ static struct {
     Names wanted, unwanted;
     const char *alone; /* the one FRESH test that this process was started for */
     uint64_t seed;
+    TestLength length;
     bool quick, list, verbose;
 } options = {.seed = 1};
 
@@ -89,9 +92,9 @@ static const char *after_prefix(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
-static bool parse_seed(const char *digits) {
+static bool parse_number(const char *digits, uint64_t *number) {
     char *end;
-    options.seed = strtoull(digits, &end, 10);
+    *number = strtoull(digits, &end, 10);
     return end != digits && *end == '\0';
 }
 
@@ -103,7 +106,11 @@ static bool parse_argument(const char *argument) {
         }
     }
     if (after_prefix(argument, "--seed="))
-        return parse_seed(after_prefix(argument, "--seed="));
+        return parse_number(after_prefix(argument, "--seed="), &options.seed);
+    if (after_prefix(argument, "--calls="))
+        return parse_number(after_prefix(argument, "--calls="), &options.length.calls);
+    if (after_prefix(argument, "--seconds="))
+        return parse_number(after_prefix(argument, "--seconds="), &options.length.seconds);
     if (after_prefix(argument, "--skip="))
         return names_add(&options.unwanted, after_prefix(argument, "--skip="));
 
@@ -141,7 +148,7 @@ static void choose_trials(void) {
     for (unsigned backend = ON_CPU; backend <= ON_GPU; backend *= 2)
         for (const Test *test = tests; test; test = test->next)
             if (is_chosen(test, backend))
-                trials[trial_count++] = (Trial){test, backend, options.seed};
+                trials[trial_count++] = (Trial){test, backend, options.seed, options.length};
 }
 
 /* ---- running ---- */
@@ -189,6 +196,10 @@ static double seconds_now(void) {
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+void test_note_progress(void) {
+    alarm(PATIENCE_SECONDS);
+}
+
 static void run_next_trial(void) {
     const Trial *trial = &trials[trials_begun++];
     FullName name = full_name(trial->test);
@@ -196,7 +207,7 @@ static void run_next_trial(void) {
              name.text, backend_name(trial->backend), trial->seed);
 
     double start = seconds_now();
-    alarm(PATIENCE_SECONDS);
+    test_note_progress();
     bool elsewhere = (trial->test->flags & FRESH) && !options.alone;
     Outcome outcome = elsewhere ? run_in_fresh_process(trial) : trial_run(trial);
     alarm(0);

@@ -9,6 +9,7 @@ typedef struct {
     const Test *test;
     unsigned backend;
     uint64_t seed; /* the run's */
+    TestLength length;
 } Trial;
 
 typedef enum { PASSED, FAILED, SKIPPED, OUTCOMES } Outcome;

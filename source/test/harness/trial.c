@@ -27,6 +27,19 @@ static void print_heading(const char *verdict) {
            verdict);
 }
 
+static void print_how_to_repeat(void) {
+    printf("    to repeat: --seed=%" PRIu64, running->seed);
+    if (running->length.calls > 0)
+        printf(" --calls=%" PRIu64, running->length.calls);
+    if (running->length.seconds > 0)
+        printf(" --seconds=%" PRIu64, running->length.seconds);
+    printf(" %s %s\n", backend_name(running->backend), running->test->name);
+}
+
+TestLength test_length(void) {
+    return running->length;
+}
+
 void test_context(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
@@ -59,8 +72,7 @@ void test_fail(const char *file, int line, const char *format, ...) {
     const char *fault = sim_take_fault();
     if (fault)
         printf("    the simulated device's first fault: %s\n", fault);
-    printf("    to repeat: --seed=%" PRIu64 " %s %s\n", running->seed, backend_name(running->backend),
-           running->test->name);
+    print_how_to_repeat();
     funlockfile(stdout);
 
     atomic_store(&failed, true);

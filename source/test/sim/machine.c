@@ -13,11 +13,14 @@ static SimQuirks quirks;
 static size_t calls[SIM_CALL_KINDS];
 static char first_fault[256];
 
-static struct {
+typedef struct {
     unsigned kinds;
     size_t calls_left; /* 0 if none is to fail */
     bool reached;
-} plan;
+} Plan;
+
+static Plan plan;
+static _Thread_local Plan own_plan;
 
 typedef struct {
     SimCall kind;
@@ -70,15 +73,21 @@ static void run_hook(void) {
     machine_lock();
 }
 
+static bool is_due(Plan *failure, SimCall kind) {
+    if (!(failure->kinds & 1U << kind) || failure->calls_left == 0 || --failure->calls_left > 0)
+        return false;
+    failure->reached = true;
+    return true;
+}
+
 XStatus machine_enter(SimCall kind) {
     machine_lock();
     if (next_hook.run && next_hook.kind == kind)
         run_hook();
     calls[kind]++;
-    if (!(plan.kinds & 1U << kind) || plan.calls_left == 0 || --plan.calls_left > 0)
+    if (!is_due(&plan, kind) && !is_due(&own_plan, kind))
         return XM_OK;
 
-    plan.reached = true;
     XStatus status = kind == SIM_ALLOCATE ? XM_ERR_NO_MEMORY
                      : kind == SIM_PIN    ? XM_ERR_UNSUPPORTED
                                           : XM_ERR_DEVICE;
@@ -123,18 +132,25 @@ void sim_set_quirks(SimQuirks new_quirks) {
 
 void sim_fail_nth(unsigned kinds, size_t n) {
     machine_lock();
-    plan.kinds = kinds;
-    plan.calls_left = n;
-    plan.reached = false;
+    plan = (Plan){kinds, n};
     machine_unlock();
 }
 
 bool sim_stop_failing(void) {
     machine_lock();
     bool reached = plan.reached;
-    plan.calls_left = 0;
-    plan.reached = false;
+    plan = (Plan){0};
     machine_unlock();
+    return reached;
+}
+
+void sim_fail_own_nth(unsigned kinds, size_t n) {
+    own_plan = (Plan){kinds, n};
+}
+
+bool sim_stop_failing_own(void) {
+    bool reached = own_plan.reached;
+    own_plan = (Plan){0};
     return reached;
 }
 

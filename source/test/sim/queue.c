@@ -42,6 +42,7 @@ typedef struct Event {
 } Event;
 
 static Stream *streams;
+static Stream *ended_streams; /* destroyed and run to their end, so that no search need pass them */
 static Event *events;
 static uint64_t order_state;
 
@@ -49,7 +50,7 @@ static const Device *kernel_device;
 static jmp_buf kernel_abort;
 
 static Stream *stream_new(const Device *device, bool is_default) {
-    Stream *stream = uncounted_alloc(sizeof *stream);
+    Stream *stream = lasting_alloc(sizeof *stream);
     *stream = (Stream){.next = streams, .device = device, .is_default = is_default};
     streams = stream;
     return stream;
@@ -241,8 +242,31 @@ size_t sim_pending_work(void) {
 
 /* ---- the back end's streams ---- */
 
+size_t sim_stream_count(void) {
+    machine_lock();
+    size_t count = 0;
+    for (const Stream *stream = streams; stream; stream = stream->next)
+        count += !stream->is_default && !stream->destroyed;
+    machine_unlock();
+    return count;
+}
+
+static void set_ended_streams_aside(void) {
+    for (Stream **link = &streams; *link;) {
+        Stream *stream = *link;
+        if (stream->destroyed && !stream->first) {
+            *link = stream->next;
+            stream->next = ended_streams;
+            ended_streams = stream;
+        } else {
+            link = &stream->next;
+        }
+    }
+}
+
 XStatus sim_stream_create(const Device *device, void **handle) {
     TRY(machine_enter(SIM_CREATE));
+    set_ended_streams_aside();
     *handle = stream_new(device, false);
     return machine_leave(XM_OK);
 }
@@ -296,9 +320,18 @@ XStatus sim_call(Queue queue, void (*function)(void *argument), void *argument) 
 
 /* ---- the back end's events ---- */
 
+size_t sim_event_count(void) {
+    machine_lock();
+    size_t count = 0;
+    for (const Event *event = events; event; event = event->next)
+        count++;
+    machine_unlock();
+    return count;
+}
+
 XStatus sim_event_create(const Device *device, void **handle) {
     TRY(machine_enter(SIM_CREATE));
-    Event *event = uncounted_alloc(sizeof *event);
+    Event *event = lasting_alloc(sizeof *event);
     *event = (Event){.next = events, .device = device};
     *handle = events = event;
     return machine_leave(XM_OK);

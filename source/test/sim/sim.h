@@ -60,6 +60,10 @@ void sim_fail_nth(unsigned kinds, size_t n);
 /* Whether that call has been reached. Either way, none fails after this. */
 bool sim_stop_failing(void);
 
+/* The same two for the calling thread's own calls, whatever other threads do. */
+void sim_fail_own_nth(unsigned kinds, size_t n);
+bool sim_stop_failing_own(void);
+
 /* Has the next call of this kind run hook(context) first, on its own thread, so that a test can act in the
  * middle of a call of the library's. */
 void sim_before_next(SimCall kind, void (*hook)(void *context), void *context);
@@ -76,6 +80,10 @@ size_t sim_pending_work(void);
 /* Bytes of a device that are allocated or mapped, and bytes of the host that are pinned. */
 size_t sim_used_bytes(int dev_id);
 size_t sim_pinned_bytes(void);
+
+/* Streams that are made and not destroyed, and events, on all simulated devices. */
+size_t sim_stream_count(void);
+size_t sim_event_count(void);
 
 /* ---- for the harness ---- */
 

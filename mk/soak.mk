@@ -1,0 +1,43 @@
+# `make soak` runs the soak for SOAK_CALLS calls on the simulated device, under ASan with UBSan and under
+# ThreadSanitizer. Where there is a GPU it goes on there for SOAK_SECONDS, and for SOAK_CHECKED_SECONDS under
+# compute-sanitizer. `make soak-sim` and `make soak-gpu` are the two halves, and SOAK_SEED picks other calls.
+
+SOAK_CALLS           ?= 1000000
+SOAK_SECONDS         ?= 180
+SOAK_CHECKED_SECONDS ?= 45
+SOAK_SEED            ?= 1
+
+COMPUTE_SANITIZER ?= $(firstword $(wildcard $(dir $(NVCC))compute-sanitizer) compute-sanitizer)
+
+SOAK := soak/threads --seed=$(SOAK_SEED)
+
+# The soak weighs the records that the library holds, so the suites see each free too.
+$(TEST_PROGRAM).o: private LD += --wrap=free
+
+# $(call soak_under,sanitizers,folder)
+define soak_under
+	@$(MAKE) $(PARALLEL) test-program CUDA=0 SANITIZE=$1 CFLAGS='-O1 -g1' BUILD=$2
+	$2/xmem-test sim $(SOAK) --calls=$(SOAK_CALLS)
+endef
+
+.PHONY: soak soak-sim soak-gpu
+
+soak:
+	@$(MAKE) --no-print-directory soak-sim
+	@$(MAKE) --no-print-directory soak-gpu
+
+soak-sim: private BOTH := address,undefined
+soak-sim:
+	@$(NEED) compiler openblas lapacke jansson cunit
+	+$(call soak_under,$(BOTH),$(BUILD)/sanitized)
+	+$(call soak_under,thread,$(BUILD)/threads)
+
+# The library finds out what a driver refuses by trying, so errors of CUDA's calls are no findings.
+soak-gpu:
+	@$(NEED) compiler openblas lapacke jansson cunit
+	@if [ -z '$(WITH_CUDA)' ] || ! nvidia-smi -L > /dev/null 2>&1; then echo 'The soak on a GPU: skipped (no GPU)'; exit; fi; \
+	set -ex; \
+	$(MAKE) $(PARALLEL) test-program; \
+	$(TEST_PROGRAM) gpu $(SOAK) --seconds=$(SOAK_SECONDS); \
+	$(COMPUTE_SANITIZER) --error-exitcode 1 --report-api-errors no \
+	    $(TEST_PROGRAM) gpu $(SOAK) --seconds=$(SOAK_CHECKED_SECONDS)
