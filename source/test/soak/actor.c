@@ -53,9 +53,16 @@ View *any_view(const Actor *actor) {
     return &item->views[random_below(item->view_count)];
 }
 
+const View *any_target(const Actor *actor) {
+    if (random_below(8) != 0)
+        return any_view(actor);
+    calls_excuse(XM_ERR_IN_USE); /* other threads may have locked both their bands and a clone */
+    return chosen_item(actor->band)->views;
+}
+
 const View *any_source(const Actor *actor) {
     if (random_below(6) != 0)
-        return any_view(actor);
+        return any_target(actor);
     return chosen_item(actor->world->common[random_below(COMMON_ITEMS)])->views;
 }
 

@@ -48,6 +48,7 @@ typedef struct {
     World *world;
     Item *items[MOST_ITEMS];
     size_t item_count;
+    Item *band; /* its own rows of a tensor that all threads write */
     RawBlock raw[MOST_RAW];
     OwnStream streams[OWN_STREAMS];
     Loop loop; /* in a pool of its own, since a pool learns one thread's loop */
@@ -84,7 +85,8 @@ const Home *any_home(const Actor *actor, size_t room);
 Item *any_item(const Actor *actor);
 View *any_view(const Actor *actor);
 
-/* The same, or now and then a view of a common item. */
+/* The same, or now and then the band; and for a source also a common item. Neither may move or go. */
+const View *any_target(const Actor *actor);
 const View *any_source(const Actor *actor);
 
 /* Gives the actor an item. False for NULL. */

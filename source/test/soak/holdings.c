@@ -12,12 +12,12 @@ static const struct {
     size_t most_growth;
     bool simulated;
 } kinds[HOLDINGS] = {
-    [HOST_BYTES] = {"bytes of host records", 256 * KIB},
+    [HOST_BYTES] = {"bytes of host records", 512 * KIB},
     [STREAM_RECORDS] = {"records of streams", 48},
-    [PEAK_BYTES] = {"bytes of the pools' peaks", 64 * MIB},
+    [PEAK_BYTES] = {"bytes of the pools' peaks", 128 * MIB},
     [DEVICE_BYTES] = {"bytes of the devices", 0, true},
     [PINNED_BYTES] = {"pinned bytes", 96 * MIB, true},
-    [DEVICE_STREAMS] = {"streams", (size_t)2 * SIDE_STREAMS, true},
+    [DEVICE_STREAMS] = {"streams beside the library's own", 0, true},
     [DEVICE_EVENTS] = {"events", 4096, true},
 };
 
@@ -31,6 +31,15 @@ void check_at_rest(XMem *const *pools, size_t count) {
                    "pool %zu is left with %zu bytes in %zu blocks, and %zu spilled", i, live_bytes(pools[i]),
                    live_blocks(pools[i]), spilled);
     }
+}
+
+static size_t count_permanent_streams(void) {
+    size_t count = 0;
+    for (size_t number = 1; number <= stream_count(); number++) {
+        const XStream *stream = stream_by_number(number);
+        count += stream->permanent && stream->queue.handle && stream->queue.device->backend == &sim_backend;
+    }
+    return count;
 }
 
 Holdings holdings_measure(XMem *const *pools, size_t count) {
@@ -47,7 +56,7 @@ Holdings holdings_measure(XMem *const *pools, size_t count) {
     if (test_backend() == ON_SIM) {
         holdings.of[DEVICE_BYTES] = sim_used_bytes(test_device()) + sim_used_bytes(peer_device());
         holdings.of[PINNED_BYTES] = sim_pinned_bytes();
-        holdings.of[DEVICE_STREAMS] = sim_stream_count();
+        holdings.of[DEVICE_STREAMS] = sim_stream_count() - count_permanent_streams();
         holdings.of[DEVICE_EVENTS] = sim_event_count();
     }
     return holdings;

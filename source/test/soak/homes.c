@@ -13,6 +13,7 @@ static Home home_new(const char *name, int dev_id, const XMemOptions *options) {
                              : spills   ? min_size(limit / 16, 64 * KIB)
                                         : limit / 3,
                   .spills = spills,
+                  .guarded = options->debug,
                   .may_pin = !spills || limit >= 2 * MIB};
 }
 
@@ -24,6 +25,8 @@ void homes_make(Home *homes) {
     *next++ = home_new("pinned", XM_CPU, XM_POOL_OPTIONS(.kind = XM_PINNED));
     *next++ = home_new("device", device, XM_POOL_OPTIONS(.kind = XM_PLAIN));
     *next++ = home_new("peer", peer_device(), XM_POOL_OPTIONS(.step = 16));
+    *next++ = home_new("device in segments", device, XM_POOL_OPTIONS(.peer_access = true));
+    *next++ = home_new("guarded device", device, XM_POOL_OPTIONS(.debug = true));
 
     *next++ = home_new("tight pageable", XM_CPU, XM_POOL_OPTIONS(.limit = 48 * KIB, .step = 64));
     *next++ = home_new("tight pinned", XM_CPU, XM_POOL_OPTIONS(.kind = XM_PINNED, .limit = 48 * KIB));

@@ -9,11 +9,11 @@ typedef struct {
     XMem *pool;
     size_t limit, step;
     size_t largest; /* the most bytes of one tensor: in a pool that spills, so few that any call fits */
-    bool spills;
+    bool spills, guarded;
     bool may_pin; /* whether raw blocks and lasting locks may stand in the way there */
 } Home;
 
-enum { HOMES = 11, ROOMY_HOMES = 4 }; /* the first ones have no limit */
+enum { HOMES = 13, ROOMY_HOMES = 6 }; /* the first ones have no limit */
 
 void homes_make(Home *homes);
 

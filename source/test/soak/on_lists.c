@@ -187,7 +187,7 @@ static void add_pair(Pairs *pairs, const View *to, const View *from) {
 ACTION(copy_many, 50) {
     Pairs pairs = {0};
     for (size_t tries = 1 + random_below(MOST_LISTED); tries > 0; tries--) {
-        const View *to = any_view(actor);
+        const View *to = any_target(actor);
         add_pair(&pairs, to, any_source(actor));
     }
     size_t count = pairs.dst.count;

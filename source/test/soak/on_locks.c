@@ -41,7 +41,7 @@ ACTION(read_under_a_lock, 15) {
 }
 
 ACTION(write_under_a_lock, 30) {
-    const View *view = any_view(actor);
+    const View *view = any_target(actor);
     if (view->item->sparse || view_repeats(view))
         return false;
     view->item->mirrored = false;

@@ -66,7 +66,7 @@ ACTION(subtract, 40) {
 ACTION(add_in_place, 60) {
     View a;
     View b;
-    if (!find_operands(actor, any_view(actor), &a, &b) || view_repeats(&a))
+    if (!find_operands(actor, any_target(actor), &a, &b) || view_repeats(&a))
         return false;
     uint8_t factor = any_factor();
     uint8_t *values = combined(&a, 1, &b, factor);
@@ -84,7 +84,7 @@ ACTION(map, 30) {
 }
 
 ACTION(scale_in_place, 50) {
-    const View *view = any_view(actor);
+    const View *view = any_target(actor);
     if (view_repeats(view))
         return false;
     uint8_t factor = any_factor();
@@ -93,7 +93,7 @@ ACTION(scale_in_place, 50) {
 }
 
 ACTION(fill, 10) {
-    const View *view = any_view(actor);
+    const View *view = any_target(actor);
     if (view->item->sparse || view_repeats(view))
         return false;
     uint8_t value = (uint8_t)random_bits();

@@ -131,6 +131,11 @@ ACTION(step_a_shared_pool, 15) {
     return home->spills && DONE(xm_pool_step(home->pool));
 }
 
+ACTION(check_guards, 8) {
+    const Home *home = any_home(actor, 1);
+    return home->guarded && DONE(xm_pool_check(home->pool));
+}
+
 static ssize_t count_bytes(void *count, const char *text, size_t bytes) {
     (void)text;
     *(size_t *)count += bytes;

@@ -114,7 +114,7 @@ ACTION(read_a_view, 40) {
 }
 
 ACTION(write_a_view, 50) {
-    const View *view = any_view(actor);
+    const View *view = any_target(actor);
     if (view_repeats(view))
         return false;
     uint8_t *values = any_values(view_count(view), view->item->sparse);
@@ -139,7 +139,7 @@ ACTION(get_an_element, 10) {
 }
 
 ACTION(set_an_element, 15) {
-    const View *view = any_view(actor);
+    const View *view = any_target(actor);
     if (view_repeats(view))
         return false;
     int64_t index[2];

@@ -12,6 +12,8 @@ enum {
     ROUND_CALLS = 2000, /* of each thread */
     USUAL_CALLS = 24000,
     MOST_EXTRA_ROUNDS = 40,
+    BAND_ROWS = 9,
+    BAND_COLUMNS = 51,
     MOST_POOLS = HOMES + MOST_THREADS + 5
 };
 
@@ -41,7 +43,7 @@ static Soak *soak_new(size_t threads) {
     for (size_t i = 0; i < HOMES; i++)
         watch(soak, world->homes[i].pool);
     for (size_t i = 0; i < threads; i++) {
-        XMem *to = world->homes[(PINNED + i) % ROOMY_HOMES].pool;
+        XMem *to = world->homes[(PINNED + i) % PLACES].pool;
         XMem *pool =
             watch(soak, extra_pool(test_device(), XM_POOL_OPTIONS(.limit = LOOP_LIMIT, .spill_to = to)));
         soak->actors[i] = (Actor){world, .loop = loop_new(pool, LOOP_LIMIT / 10), .tally = &soak->tallies[i]};
@@ -72,6 +74,20 @@ static void check_and_free(Item **items, size_t count) {
     }
 }
 
+static void deal_bands(Soak *soak) {
+    const Home *home = &soak->world.homes[random_below(HOMES)];
+    const size_t dim[2] = {soak->threads * BAND_ROWS, BAND_COLUMNS};
+    uint8_t *values = any_values(dim[0] * dim[1], false);
+    Item *whole = item_new(home, MADE(xm_from_host(home->pool, XM_U8, shape_of(dim), values)), dim, values);
+    for (size_t i = 0; i < soak->threads; i++) {
+        View rows = view_slice(whole->views, 0, i * BAND_ROWS, BAND_ROWS, 1);
+        Item *band = soak->actors[i].band = item_new(home, rows.tensor, rows.dim, view_values(&rows));
+        band->as_array = false;
+        band->room = whole->room;
+    }
+    item_free(whole);
+}
+
 static void run_round(Soak *soak) {
     World *world = &soak->world;
     test_note_progress();
@@ -79,12 +95,15 @@ static void run_round(Soak *soak) {
     calls_begin(0);
     for (size_t i = 0; i < COMMON_ITEMS; i++)
         world->common[i] = item_make_dense(&world->homes[random_below(HOMES)], 2 * KIB);
+    deal_bands(soak);
 
     run_threads(soak->threads, run_actor, soak);
 
     test_context("the end of a round");
     check_and_free(world->common, COMMON_ITEMS);
     check_and_free(world->mail, MAIL_SLOTS);
+    for (size_t i = 0; i < soak->threads; i++)
+        check_and_free(&soak->actors[i].band, 1);
     check_at_rest(soak->pools, soak->pool_count);
     for (const Home *home = world->homes + ROOMY_HOMES; home < world->homes + HOMES; home++)
         CHECK_BETWEEN(xm_pool_stat(home->pool, XM_PEAK_RESERVED_BYTES), 0, home->limit);
