@@ -16,8 +16,14 @@ $(TEST_PROGRAM).o: private LD += --wrap=free
 
 # $(call soak_under,sanitizers,folder)
 define soak_under
-	@$(MAKE) $(PARALLEL) test-program CUDA=0 SANITIZE=$1 CFLAGS='-O1 -g1' BUILD=$2
-	$2/xmem-test sim $(SOAK) --calls=$(SOAK_CALLS)
++@$(MAKE) $(PARALLEL) test-program CUDA=0 SANITIZE=$1 CFLAGS='-O1 -g1' BUILD=$2
+$2/xmem-test sim $(SOAK) --calls=$(SOAK_CALLS)
+endef
+
+define soak_on_gpu
++@$(MAKE) $(PARALLEL) test-program
+$(TEST_PROGRAM) gpu $(SOAK) --seconds=$(SOAK_SECONDS)
+$(COMPUTE_SANITIZER) --error-exitcode 1 $(TEST_PROGRAM) gpu $(SOAK) --seconds=$(SOAK_CHECKED_SECONDS)
 endef
 
 .PHONY: soak soak-sim soak-gpu
@@ -26,18 +32,13 @@ soak:
 	@$(MAKE) --no-print-directory soak-sim
 	@$(MAKE) --no-print-directory soak-gpu
 
-soak-sim: private BOTH := address,undefined
+soak-sim: private ASAN_AND_UBSAN := address,undefined
 soak-sim:
 	@$(NEED) compiler openblas lapacke jansson cunit
-	+$(call soak_under,$(BOTH),$(BUILD)/sanitized)
-	+$(call soak_under,thread,$(BUILD)/threads)
+	$(call soak_under,$(ASAN_AND_UBSAN),$(BUILD)/sanitized)
+	$(call soak_under,thread,$(BUILD)/threads)
 
-# The library finds out what a driver refuses by trying, so errors of CUDA's calls are no findings.
+soak-gpu: private HAS_GPU = $(and $(WITH_CUDA),$(filter GPU,$(shell nvidia-smi -L 2> /dev/null)))
 soak-gpu:
 	@$(NEED) compiler openblas lapacke jansson cunit
-	@if [ -z '$(WITH_CUDA)' ] || ! nvidia-smi -L > /dev/null 2>&1; then echo 'The soak on a GPU: skipped (no GPU)'; exit; fi; \
-	set -ex; \
-	$(MAKE) $(PARALLEL) test-program; \
-	$(TEST_PROGRAM) gpu $(SOAK) --seconds=$(SOAK_SECONDS); \
-	$(COMPUTE_SANITIZER) --error-exitcode 1 --report-api-errors no \
-	    $(TEST_PROGRAM) gpu $(SOAK) --seconds=$(SOAK_CHECKED_SECONDS)
+	$(if $(HAS_GPU),$(soak_on_gpu),@echo 'The soak on a GPU: skipped (no GPU)')

@@ -8,7 +8,7 @@ bool view_repeats(const View *view) {
 }
 
 bool view_is_whole(const View *view) {
-    return view->item->as_array && view_count(view) == view->item->count && view->stride[0] == view->dim[1] &&
+    return view->item->as_array && view_bytes(view) == view->item->count && view->stride[0] == view->dim[1] &&
            view->stride[1] == 1;
 }
 
@@ -79,7 +79,7 @@ static void copy_row(uint8_t *to, size_t to_stride, const uint8_t *from, size_t 
 }
 
 uint8_t *view_values(const View *view) {
-    uint8_t *values = uncounted_alloc(view_count(view));
+    uint8_t *values = uncounted_alloc(view_bytes(view));
     for (size_t row = 0; row < view->dim[0]; row++)
         copy_row(values + row * view->dim[1], 1, view->item->values + view_place(view, row, 0),
                  view->stride[1], view->dim[1]);
@@ -94,7 +94,7 @@ static void store(const View *view, const uint8_t *values) {
 
 /* For free(); NULL if the read has failed. */
 static uint8_t *read_view(const View *view) {
-    size_t count = view_count(view);
+    size_t count = view_bytes(view);
     uint8_t *values = memset(uncounted_alloc(count), 0xa5, count);
     if (DONE(xm_read(view->tensor, values, count)))
         return values;
@@ -113,7 +113,7 @@ bool view_check(const View *view) {
     snprintf(name, sizeof name, "a %s view [%zu, %zu] with strides [%zu, %zu] of %zu bytes in the %s pool",
              item->sparse ? "sparse" : "dense", view->dim[0], view->dim[1], view->stride[0], view->stride[1],
              item->count, item->home->name);
-    check_bytes(SITE(name), actual, expected, view_count(view));
+    check_bytes(SITE(name), actual, expected, view_bytes(view));
     free(expected);
     free(actual);
     return true;

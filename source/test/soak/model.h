@@ -30,7 +30,7 @@ struct Item {
     size_t view_count;
 };
 
-static inline size_t view_count(const View *view) {
+static inline size_t view_bytes(const View *view) {
     return view->dim[0] * view->dim[1];
 }
 

@@ -159,9 +159,9 @@ typedef struct {
 
 static bool can_copy(const View *to, const View *from, const size_t *dim) {
     size_t count = dim[0] * dim[1];
-    if (to->item->sparse && (!from->item->sparse || count != view_count(to)))
+    if (to->item->sparse && (!from->item->sparse || count != view_bytes(to)))
         return false;
-    if (from->item->sparse && (count != view_count(from) || from->item->room > to->item->home->largest))
+    if (from->item->sparse && (count != view_bytes(from) || from->item->room > to->item->home->largest))
         return false;
     return !view_repeats(to);
 }

@@ -18,7 +18,7 @@ static bool take_result(Actor *actor, const View *first, XTensor *result, uint8_
 static uint8_t *combined(const View *a, uint8_t a_factor, const View *b, uint8_t b_factor) {
     uint8_t *values = view_values(a);
     uint8_t *others = view_values(b);
-    for (size_t i = 0, count = view_count(a); i < count; i++)
+    for (size_t i = 0, count = view_bytes(a); i < count; i++)
         values[i] = (uint8_t)(values[i] * a_factor + others[i] * b_factor);
     free(others);
     return values;
@@ -26,7 +26,7 @@ static uint8_t *combined(const View *a, uint8_t a_factor, const View *b, uint8_t
 
 static uint8_t *affine(const View *view, uint8_t factor, uint8_t shift) {
     uint8_t *values = view_values(view);
-    for (size_t i = 0, count = view_count(view); i < count; i++)
+    for (size_t i = 0, count = view_bytes(view); i < count; i++)
         values[i] = (uint8_t)(values[i] * factor + shift);
     return values;
 }
@@ -42,7 +42,7 @@ static bool find_operands(const Actor *actor, const View *first, View *a, View *
         const View *second = any_source(actor);
         size_t dim[2] = {min_size(first->dim[0], second->dim[0]), min_size(first->dim[1], second->dim[1])};
         if (xm_dev_id(second->tensor) != xm_dev_id(first->tensor) ||
-            (second->item->sparse && dim[0] * dim[1] != view_count(second)))
+            (second->item->sparse && dim[0] * dim[1] != view_bytes(second)))
             continue;
         if (second->item->sparse) {
             excuse_workspace(first);
@@ -97,7 +97,7 @@ ACTION(fill, 10) {
     if (view->item->sparse || view_repeats(view))
         return false;
     uint8_t value = (uint8_t)random_bits();
-    uint8_t *values = memset(uncounted_alloc(view_count(view)), value, view_count(view));
+    uint8_t *values = memset(uncounted_alloc(view_bytes(view)), value, view_bytes(view));
     return view_note_write(view, values, STATUS_OF(xm_fill(view->tensor, value)));
 }
 
@@ -111,7 +111,7 @@ ACTION(sum, 10) {
     if (!result || !DONE(xm_read(result, &total, sizeof total)))
         return false;
     uint8_t *values = view_values(view);
-    for (size_t i = 0, count = view_count(view); i < count; i++)
+    for (size_t i = 0, count = view_bytes(view); i < count; i++)
         total -= values[i];
     free(values);
     CHECK_EQUAL(total, 0);
@@ -128,7 +128,7 @@ ACTION(make_it_dense, 30) {
 
 ACTION(make_it_sparse, 10) {
     const View *view = any_source(actor);
-    if (view->item->sparse || sparse_room(view_count(view)) > min_size(view->item->home->largest, 16 * KIB))
+    if (view->item->sparse || sparse_room(view_bytes(view)) > min_size(view->item->home->largest, 16 * KIB))
         return false;
     excuse_workspace(view);
     return take_result(actor, view, MADE(xm_to_sparse(view->tensor)), view_values(view));

@@ -117,8 +117,8 @@ ACTION(write_a_view, 50) {
     const View *view = any_target(actor);
     if (view_repeats(view))
         return false;
-    uint8_t *values = any_values(view_count(view), view->item->sparse);
-    return view_note_write(view, values, STATUS_OF(xm_write(view->tensor, values, view_count(view))));
+    uint8_t *values = any_values(view_bytes(view), view->item->sparse);
+    return view_note_write(view, values, STATUS_OF(xm_write(view->tensor, values, view_bytes(view))));
 }
 
 static size_t any_element(const View *view, int64_t *index) {
