@@ -97,8 +97,18 @@ Stamp stream_mark(XStream *stream) {
     return stamp;
 }
 
+Stamp stream_leave(XStream *stream) {
+    Stamp stamp = stream->now;
+    if (find_marker(stamp, &(Marker){0}) == XM_OK || stream_check_ready(stream) != XM_OK)
+        return stamp;
+    stamp = atomic_fetch_add(&stream->now, EPOCH);
+    if (backend_of(stream)->stream_sync(stream->queue) == XM_OK)
+        stamp_raise(&stream->passed, stamp);
+    return stamp;
+}
+
 Stamp stream_last_use(XStream *stream) {
-    return stream && stream->wrapped && stream != stream_current(stream->queue.device) ? stream_mark(stream)
+    return stream && stream->wrapped && stream != stream_current(stream->queue.device) ? stream_leave(stream)
                                                                                        : stream_now(stream);
 }
 

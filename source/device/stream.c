@@ -241,7 +241,8 @@ XStream *stream_current(const Device *device) {
 static void leave_all(void *unused) {
     (void)unused;
     for (size_t device = 0; device < MAX_DEVICES; device++) {
-        (void)let_go(current[device]);
+        if (current[device] && current[device]->wrapped)
+            (void)stream_leave(current[device]);
         set_current(device, NULL);
     }
 }

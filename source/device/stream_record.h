@@ -47,4 +47,8 @@ static inline bool stream_is_at_rest(const XStream *stream) {
 XStatus stream_record(XStream *stream);
 XStatus stream_seal(XStream *stream);
 
+/* Covers the work so far on a wrapped stream whose handle may be destroyed next, for a caller that cannot
+ * fail. If no event can be had, it waits for the work. */
+Stamp stream_leave(XStream *stream);
+
 #endif

@@ -118,6 +118,50 @@ TEST(a_block_freed_on_a_wrapped_stream_is_not_reused_under_its_work) {
     CHECK_OK(xm_stream_free(stream));
 }
 
+static void check_last_use_without_an_event(void (*let_go)(void *block, XStream *stream)) {
+    Queue own = own_queue_new();
+    XStream *stream = xm_stream_wrap(test_device(), own.handle);
+    void *block = xm_alloc_on(test_pool(), BYTES, stream);
+    raw_fill(own, block, 7, BYTES);
+    sim_fail_nth(1U << SIM_RECORD, 1);
+    let_go(block, stream);
+    CHECK(sim_stop_failing());
+    own_queue_destroy(own);
+
+    Sample next = sample_new(test_pool(), BYTES);
+    CHECK_OK(xm_sync(test_device()));
+    CHECK_SAMPLE(next);
+    xm_release(next.tensor);
+    CHECK_OK(xm_pool_trim(test_pool()));
+    CHECK_OK(xm_stream_free(stream));
+}
+
+static void free_on_it(void *block, XStream *stream) {
+    CHECK_OK(xm_free_on(test_pool(), block, stream));
+}
+
+static void share_with_it(void *block, XStream *stream) {
+    CHECK_OK(xm_used_on(test_pool(), block, stream));
+    CHECK_OK(xm_free(test_pool(), block));
+}
+
+static void free_and_exit(size_t index, void *context) {
+    (void)index;
+    void **block_and_stream = context;
+    CHECK_OK(xm_stream_set_current(block_and_stream[1]));
+    CHECK_OK(xm_free(test_pool(), block_and_stream[0]));
+}
+
+static void free_on_its_thread(void *block, XStream *stream) {
+    run_threads(1, free_and_exit, (void *[]){block, stream});
+}
+
+TEST_WITH(a_wrapped_stream_may_be_destroyed_though_its_last_event_has_failed, ON_SIM) {
+    check_last_use_without_an_event(free_on_it);
+    check_last_use_without_an_event(share_with_it);
+    check_last_use_without_an_event(free_on_its_thread);
+}
+
 TEST(a_host_block_freed_on_a_stream_is_not_reused_under_its_upload) {
     XStream *stream = extra_stream();
     Queue queue = stream_queue(stream);
