@@ -18,6 +18,7 @@ typedef struct Watch {
 typedef struct {
     const Block *block;
     size_t bytes;
+    bool has_guards; /* behind those bytes; not where filling them in has failed */
     uint64_t trace_id;
 } Note;
 
@@ -68,27 +69,27 @@ static Note *find_note(const Watch *watch, const Block *block) {
     return found ? *found : NULL;
 }
 
-static void add_note(Watch *watch, const Block *block, size_t bytes) {
+static void add_note(Watch *watch, const Block *block, size_t bytes, bool has_guards) {
     Note *note = malloc(sizeof *note);
     if (note)
-        *note = (Note){block, bytes};
+        *note = (Note){block, bytes, has_guards};
     if (!note || !tsearch(note, &watch->notes, compare_notes))
         free(note);
     else if (watch->traced)
         note->trace_id = trace_allocation(bytes);
 }
 
-/* Returns the bytes that were asked for. */
-static size_t drop_note(Watch *watch, const Block *block) {
+/* Returns what it said. */
+static Note drop_note(Watch *watch, const Block *block) {
     Note *note = find_note(watch, block);
     if (!note)
-        return block->size;
+        return (Note){block};
     if (watch->traced)
         trace_free(note->trace_id);
-    size_t bytes = note->bytes;
+    Note dropped = *note;
     tdelete(note, &watch->notes, compare_notes);
     free(note);
-    return bytes;
+    return dropped;
 }
 
 static size_t bytes_in_use(const Watch *watch, const Block *block, bool idle) {
@@ -115,14 +116,14 @@ void watch_close(XMem *pool, const Block *block, bool idle) {
 void watch_taken(XMem *pool, Block *block, size_t bytes) {
     Watch *watch = pool->watch;
     block->guarded = pool->guard_bytes > 0;
+    bool has_guards = false;
     if (watch->debug) {
         latch_unlock(&pool->lock);
-        if (guard_fill(pool->traits.device, block_address(block), GUARD_BYTE, block->size, block->tag) !=
-            XM_OK)
-            bytes = block->size;
+        has_guards = guard_fill(pool->traits.device, block_address(block), GUARD_BYTE, block->size,
+                                block->tag) == XM_OK;
         latch_lock(&pool->lock);
     }
-    add_note(watch, block, bytes);
+    add_note(watch, block, bytes, has_guards);
     watch_open(pool, block, true);
     watch_close(pool, block, false);
     if (watch->sanitized && block->after && block->after->free && stamp_passed(block->after->tag))
@@ -130,10 +131,13 @@ void watch_taken(XMem *pool, Block *block, size_t bytes) {
 }
 
 void watch_split(XMem *pool, const Block *whole, const size_t *bytes, size_t count, Block *const *members) {
-    drop_note(pool->watch, whole);
+    bool has_guards = drop_note(pool->watch, whole).has_guards;
     for (size_t i = 0; i < count; i++) {
         if (members[i]) {
-            add_note(pool->watch, members[i], bytes[i]);
+            /* The end of the whole is closed, and without a note nothing would open it for a move. */
+            if (pool->watch->sanitized)
+                sanitizer_allow(block_address(members[i]) + bytes[i], members[i]->size - bytes[i]);
+            add_note(pool->watch, members[i], bytes[i], has_guards);
             watch_close(pool, members[i], false);
         }
     }
@@ -156,7 +160,8 @@ static XStatus check_guard(const Device *device, Guarded block) {
 
 void watch_freed(XMem *pool, Block *block, Stamp last_use) {
     Watch *watch = pool->watch;
-    Guarded guarded = {block_address(block), drop_note(watch, block), block->size};
+    Note note = drop_note(watch, block);
+    Guarded guarded = {block_address(block), note.has_guards ? note.bytes : block->size, block->size};
     if (!watch->debug)
         return;
     const Device *device = pool->traits.device;
@@ -186,7 +191,7 @@ static XStatus check_guards(XMem *pool) {
     for (uint32_t range = 0; range < pool->range_count; range++) {
         for (const Block *block = pool->ranges[range].first; block; block = block->after) {
             const Note *note = find_note(watch, block);
-            if (note)
+            if (note && note->has_guards)
                 TRY(check_guard(pool->traits.device,
                                 (Guarded){block_address(block), note->bytes, block->size}));
         }

@@ -47,6 +47,23 @@ TEST(compacting_closes_the_gaps_so_that_a_trim_gives_them_back) {
     CHECK_SAMPLE(clone);
 }
 
+/* Under a sanitizer the pool keeps a note on each block, and gets along without one that it cannot allocate.
+ */
+TEST_WITH(a_flushed_list_can_be_compacted_whichever_allocation_has_failed, ON_CPU) {
+    bool reached = true;
+    for (size_t n = 1; reached; n++) {
+        XMem *pool = extra_pool(XM_CPU, NULL);
+        XTensor *gap = xm_empty(pool, XM_U8, XM_SHAPE(1000));
+        List list = samples_new(host_pool(), 2, 100, 100);
+        malloc_fail_nth(n);
+        XStatus status = xm_flush(list.tensors, list.count, pool);
+        reached = malloc_stop_failing();
+        xm_release(gap);
+        CHECK_OK(xm_pool_compact(pool));
+        CHECK_LIST(list, status == XM_OK ? pool : host_pool());
+    }
+}
+
 TEST(what_the_user_has_the_address_of_stays_put) {
     XMem *pool = extra_pool(XM_CPU, NULL);
     List list = checkerboard(pool, 8, 5000);

@@ -1,6 +1,7 @@
 /* Debug pools: poison in freed blocks, and guard bytes behind each block. */
 #include <stdlib.h>
 
+#include "test/sim/sim.h"
 #include "test/support/by_hand.h"
 #include "test/support/sample.h"
 
@@ -90,6 +91,18 @@ TEST(an_overrun_through_a_lock_is_found) {
     overrun(address, 64 * sizeof(float));
     CHECK_OK(xm_unlock(tensor));
     CHECK_FAILS(xm_pool_check(pool), XM_ERR_ARGUMENT, text_of(address));
+}
+
+TEST_WITH(guards_that_could_not_be_filled_in_raise_no_alarm, ON_SIM) {
+    XMem *pool = debug_pool();
+    List list = samples_new(pinned_pool(), 3, 100, 200);
+    sim_fail_nth(1U << SIM_KERNEL, 1);
+    CHECK_OK(xm_flush(list.tensors, list.count, pool));
+    CHECK(sim_stop_failing());
+    CHECK_OK(xm_pool_check(pool));
+    CHECK_LIST(list, pool);
+    samples_release(&list);
+    CHECK_OK(xm_pool_check(pool));
 }
 
 TEST(other_pools_have_nothing_to_check) {
