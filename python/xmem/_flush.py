@@ -81,6 +81,23 @@ def _move(batches: list[_Batch], pool: Pool) -> list[Any]:
     return copies
 
 
+def _flush_flat(data: Any, pool: Pool, to: Place) -> Any:
+    """The usual batch, which needs no sorting out: a list or dict of distinct, plain PyTorch tensors that
+    all move. None for any other nest."""
+    if type(data) not in (list, dict):
+        return None
+    tensors = data if type(data) is list else list(data.values())
+    if not tensors or not TORCH.owns(type(tensors[0])):
+        return None
+    dev_ids = TORCH.survey(tensors)
+    places = set(dev_ids)
+    stays = pool._dev_id in places and pool is not to
+    if NO_DEVICE in places or stays or len(set(map(id, tensors))) < len(tensors):
+        return None
+    copies = _move([_Batch(TORCH, tensors, dev_ids, TORCH)], pool)
+    return copies if tensors is data else dict(zip(data, copies, strict=True))
+
+
 def flush(data: Nest, to: Place, *, framework: FrameworkName | None = None) -> Nest:
     """Returns a nest of lists, tuples and dicts with its arrays copied, as one block, to a device or pool.
 
@@ -91,10 +108,12 @@ def flush(data: Nest, to: Place, *, framework: FrameworkName | None = None) -> N
     PyTorch's tensors and xmem's keep their class. NumPy's and CuPy's become NumPy's on the host and CuPy's on
     a GPU, or xmem's if that is not installed. With `framework`, all but PyTorch's become that one's.
     """
-    if isinstance(data, (Iterator, MappingView)):
-        raise TypeError(f"the arrays in a {type(data).__name__} would be left alone: give a list of them")
     pool = pool_at(to)
     wanted = None if framework is None else framework_named(framework, pool._dev_id)
+    if (flat := _flush_flat(data, pool, to)) is not None:
+        return cast("Nest", flat)
+    if isinstance(data, (Iterator, MappingView)):
+        raise TypeError(f"the arrays in a {type(data).__name__} would be left alone: give a list of them")
     leaves = _nest.leaves(data)
     holders = holders_among(leaves)
     for holder in holders:

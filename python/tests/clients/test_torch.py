@@ -75,6 +75,20 @@ def test_layouts(pool: xmem.Pool, layout: str, has_exchange: bool, monkeypatch: 
     assert torch.equal(LAYOUTS[layout](whole).flatten(), expected.flatten())
 
 
+def test_a_flat_batch_arrives_as_any_other_nest_does(pool: xmem.Pool) -> None:
+    ids, mask, nothing = torch.arange(6), torch.tensor([True, False]), torch.empty(0)
+    batch = {"mask": mask, "ids": ids, "tail": ids[4:]}
+    moved = xmem.flush(batch, pool)
+    assert list(moved) == list(batch)
+    assert batch["ids"] is ids
+    assert all(torch.equal(moved[key].cpu(), batch[key]) for key in batch)
+    assert storage_of(moved["tail"]) == storage_of(moved["ids"]) != storage_of(ids)
+    first, _, again = xmem.flush([nothing, ids, nothing], pool)
+    assert first is again
+    assert xmem.flush([ids, "text"], pool)[1] == "text"
+    assert xmem.flush([ids, torch.ones(2, requires_grad=True)], pool)[1].requires_grad
+
+
 def test_tied_tensors_stay_tied(pool: xmem.Pool) -> None:
     matrix = torch.arange(24.0).view(4, 6)
     nest = [matrix[1:], matrix, matrix, matrix.t(), matrix.view(torch.uint8)[0, 1:], torch.ones(3)]
