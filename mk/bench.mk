@@ -1,6 +1,7 @@
 # The benchmarks. `make bench` prints markdown on standard output, and everything else on standard error.
 
 LISTS  ?= $(patsubst %,bench/lists/%.tsv,batch tiny densenet201 resnet50 gpt2)
+SCALED ?= $(patsubst %,bench/lists/%.tsv,tiny gpt2)
 TRACES ?= $(wildcard bench/traces/*.trace)
 PYTHON ?= python3
 
@@ -9,7 +10,7 @@ BENCH_COMMON   := $(filter $(BUILD)/bench/common/%,$(BENCH_OBJECTS))
 MEMORY_COMMON  := $(call objects,$(wildcard bench/memory/*.c) $(patsubst %,source/cli/%.c,trace player units))
 MEMORY_BENCHES := $(addprefix $(BIN)/bench-memory-,host $(if $(WITH_CUDA),gpu))
 ADD_BENCHES    := $(addprefix $(BIN)/bench-add-,host $(if $(WITH_CUDA),gpu))
-BENCH_PROGRAMS := $(addprefix $(BIN)/bench-,host-copy overhead allocate-host $(if $(WITH_CUDA),flush allocate-gpu)) \
+BENCH_PROGRAMS := $(addprefix $(BIN)/bench-,host-copy overhead scale allocate-host $(if $(WITH_CUDA),flush allocate-gpu)) \
                   $(MEMORY_BENCHES) $(ADD_BENCHES)
 
 # The benchmarks read and play traces with the command's code.
@@ -18,6 +19,7 @@ $(BUILD)/bench/%: INCLUDES := $(BENCH_INCLUDES)
 
 $(BIN)/bench-host-copy:     $(call objects,bench/host_copy.c)
 $(BIN)/bench-overhead:      $(call objects,bench/overhead.c)
+$(BIN)/bench-scale:         $(call objects,bench/scale.c)
 $(BIN)/bench-allocate-host: $(call objects,bench/allocate_host.c)
 $(BIN)/bench-allocate-host: PEER_LIBS := -lmimalloc
 $(BIN)/bench-allocate-gpu:  $(call objects,bench/cuda/gpu.c bench/cuda/allocate_gpu.c)
@@ -51,6 +53,7 @@ ifdef WITH_CUDA
 endif
 	@$(BIN)/bench-allocate-host
 	@$(BIN)/bench-host-copy $(LISTS)
+	@$(BIN)/bench-scale $(SCALED)
 	@$(BIN)/bench-overhead $(LISTS)
 	@$(MAKE) --no-print-directory bench-memory
 
@@ -65,7 +68,7 @@ ifdef WITH_CUDA
 	@$(BIN)/bench-memory-gpu --torch $(BUILD)/torch-memory.tsv $(TRACES)
 endif
 
-# They need NumPy, and PyTorch for the GPU's tables.
+# They need NumPy, and PyTorch for the GPU's tables. ONLY=host or ONLY=gpu leaves out the others.
 COMPUTE ?= $(filter-out race,$(basename $(notdir $(sort $(wildcard bench/compute/*.py)))))
 
 $(BUILD)/libdirect.so: $(call objects,bench/cuda/direct/linalg.c)
@@ -75,5 +78,5 @@ bench-compute:
 	@$(MAKE) $(PARALLEL) $(BUILD)/libxmem.so $(ADD_BENCHES) $(if $(WITH_CUDA),$(BUILD)/libdirect.so) >&2
 	@for name in $(COMPUTE); do \
 	    XMEM_LIBRARY=$(abspath $(BUILD)/libxmem.so) XMEM_BIN=$(BIN) PYTHONPATH=source/test/numpy \
-	        $(PYTHON) bench/compute/$$name.py || exit; \
+	        $(PYTHON) bench/compute/$$name.py $(ONLY:%=--only %) || exit; \
 	done

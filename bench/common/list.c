@@ -87,6 +87,14 @@ static void name_after_file(List *list, const char *path) {
     snprintf(list->name, sizeof list->name, "%.*s", (int)length, file);
 }
 
+/* The list has room for it. */
+static void append(List *list, Entry entry) {
+    entry.offset = round_to_step(list->span);
+    list->entries[list->count++] = entry;
+    list->bytes += entry.bytes;
+    list->span = entry.offset + entry.bytes;
+}
+
 static List read_list(const char *path) {
     List list = {0};
     name_after_file(&list, path);
@@ -100,11 +108,7 @@ static List read_list(const char *path) {
             if (!list.entries)
                 fail("%s: no memory for %zu tensors", path, capacity);
         }
-        Entry entry = parse_entry(&tsv, fields);
-        entry.offset = round_to_step(list.span);
-        list.entries[list.count++] = entry;
-        list.bytes += entry.bytes;
-        list.span = entry.offset + entry.bytes;
+        append(&list, parse_entry(&tsv, fields));
         if (list.span > INT64_MAX)
             tsv_refuse(&tsv, fields[BYTES], "takes the list past 2^63 bytes");
     }
@@ -127,6 +131,14 @@ void lists_free(List *lists, size_t count) {
     for (size_t i = 0; i < count; i++)
         free(lists[i].entries);
     free(lists);
+}
+
+List list_repeated(const List *list, size_t times) {
+    List repeated = {.entries = new_array(list->count, times * sizeof(Entry))};
+    memcpy(repeated.name, list->name, sizeof list->name);
+    for (size_t i = 0; i < times * list->count; i++)
+        append(&repeated, list->entries[i % list->count]);
+    return repeated;
 }
 
 List list_as_one_block(const List *list, Entry *entry) {

@@ -29,6 +29,9 @@ typedef struct {
 List *lists_read(char *const *paths, size_t count);
 void lists_free(List *lists, size_t count);
 
+/* The list so many times over. The caller frees its entries. */
+List list_repeated(const List *list, size_t times);
+
 /* The same bytes as a single tensor, described by `entry`, which must outlive the result. */
 List list_as_one_block(const List *list, Entry *entry);
 

@@ -1,16 +1,14 @@
 """Causal attention on views of one projection, forward and with its gradient, beside PyTorch's
 scaled_dot_product_attention in float32."""
 
-import argparse
 import ctypes
-import importlib.util
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from race import has_torch_gpu, median_seconds, wrap
+from race import chosen_tables, has_torch, median_seconds, wrap
 from xmem_ctypes import CPU, Tensor, axis_set, call, library, make
 
 CAUSAL = 1
@@ -133,12 +131,12 @@ def print_table(title: str, dev_id: int, cases: list[Case]) -> None:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    if importlib.util.find_spec("torch"):
+    on_host, on_gpu = chosen_tables(__doc__)
+    if on_host and has_torch():
         print_table("Attention on the host", CPU, HOST_CASES)
-    else:
+    elif on_host:
         print("The host's table is skipped: it needs PyTorch.", file=sys.stderr)
-    if has_torch_gpu():
+    if on_gpu:
         print_table("Attention on the GPU", 0, GPU_CASES)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from race import BF16, MIB, Race, has_torch_gpu, print_races
+from race import BF16, MIB, Race, chosen_tables, print_races
 from xmem_ctypes import CODES, CPU, Array
 
 
@@ -109,10 +109,14 @@ def nanoseconds(program: str) -> list[float]:
     return list(map(float, subprocess.run([path], check=True, capture_output=True).stdout.split()))
 
 
-def print_small_addition(on_gpu: bool) -> None:
-    a = np.arange(64, dtype=np.float32)
-    numpy = float(np.median(timeit.repeat("a + b", number=20000, repeat=15, globals={"a": a, "b": 2 * a})))
-    rows = [("Host", nanoseconds("bench-add-host")[0], "NumPy", numpy / 20000 * 1e9)]
+def print_small_addition(on_host: bool, on_gpu: bool) -> None:
+    rows = []
+    if on_host:
+        a = np.arange(64, dtype=np.float32)
+        seconds = timeit.repeat("a + b", number=20000, repeat=15, globals={"a": a, "b": 2 * a})
+        rows.append(
+            ("Host", nanoseconds("bench-add-host")[0], "NumPy", float(np.median(seconds)) / 20000 * 1e9)
+        )
     if on_gpu:
         ours, bare = nanoseconds("bench-add-gpu")
         rows.append(("GPU", ours, "A bare launch", bare))
@@ -124,13 +128,14 @@ def print_small_addition(on_gpu: bool) -> None:
 
 
 def main() -> None:
-    on_gpu = has_torch_gpu()
-    print_small_addition(on_gpu)
+    on_host, on_gpu = chosen_tables(__doc__)
+    print_small_addition(on_host, on_gpu)
     if on_gpu:
         import torch  # noqa: PLC0415
 
         print_races("Element-wise on the GPU", 0, gpu_races(), torch.rand(64 * MIB, device="cuda").clone)
-    print_races("Element-wise on the host", CPU, host_races(), np.ones(16 * MIB, np.float32).copy)
+    if on_host:
+        print_races("Element-wise on the host", CPU, host_races(), np.ones(16 * MIB, np.float32).copy)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Optimizers, fused layers and gradients, beside PyTorch's fastest eager forms, mostly at the sizes
 of GPT-2 (124M parameters, 4,096 tokens, TF32)."""
 
-import argparse
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import race
-from race import MIB, has_torch_gpu, median_seconds
+from race import MIB, chosen_tables, has_torch, median_seconds
 from xmem_ctypes import CODES, CPU, Tensor, call, library, make, to_c
 
 TOKENS, WIDTH, CLASSES = 4096, 768, 50257
@@ -267,11 +266,12 @@ def begin_table(title: str, bench: Bench) -> None:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    if not has_torch_gpu():
+    on_host, on_gpu = chosen_tables(__doc__)
+    if on_host and has_torch():
+        begin_table("Optimizers on the host", Bench(CPU))
+        print()
+    if not on_gpu:
         return
-    begin_table("Optimizers on the host", Bench(CPU))
-    print()
     bench = Bench(0)
     begin_table("Training on the GPU", bench)
     scoped(bench.linear_cross_entropy)

@@ -1,7 +1,6 @@
 """Products and solves, beside direct calls of cuBLAS and cuSOLVER and beside PyTorch; on the host, beside
 NumPy. The direct calls are in bench/cuda/direct/linalg.c."""
 
-import argparse
 import ctypes
 import os
 import statistics
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from race import has_torch_gpu, is_array, median_seconds, wrap
+from race import chosen_tables, is_array, median_seconds, wrap
 from xmem_ctypes import CPU, Array, Tensor, XmemError, axis_set, call, library, make, to_c
 
 Run = Callable[[], Any]
@@ -369,10 +368,11 @@ def print_gpu_table() -> None:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    if has_torch_gpu():
+    on_host, on_gpu = chosen_tables(__doc__)
+    if on_gpu:
         print_gpu_table()
-    print_host_table()
+    if on_host:
+        print_host_table()
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from race import MIB, has_torch_gpu
+from race import MIB, chosen_tables
 from xmem_ctypes import CPU, Device, Tensor, library
 from xmem_files import load, save
 
@@ -164,15 +164,17 @@ def print_table(title: str, dev_id: int, peer: Peer, path: Path) -> None:
 
 
 def main() -> None:
+    on_host, on_gpu = chosen_tables(__doc__)
     if not importlib.util.find_spec("safetensors"):
         print("The tables of files are skipped: they need the safetensors package.", file=sys.stderr)
         return
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "gpt2.safetensors"
         write_model(path)
-        if has_torch_gpu():
+        if on_gpu:
             print_table("Files and the GPU", 0, gpu_peer(), path)
-        print_table("Files and the host", CPU, host_peer(), path)
+        if on_host:
+            print_table("Files and the host", CPU, host_peer(), path)
 
 
 if __name__ == "__main__":

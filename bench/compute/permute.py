@@ -1,6 +1,5 @@
 """Permuting float32 tensors, beside a plain copy and the peer: NumPy on the host, PyTorch on a GPU."""
 
-import argparse
 import math
 import statistics
 import sys
@@ -10,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from race import MIB, has_torch_gpu, median_seconds
+from race import MIB, chosen_tables, median_seconds
 from xmem_ctypes import CODES, CPU, Array, Tensor, library, make
 
 F32 = CODES[np.dtype(np.float32)]
@@ -136,11 +135,12 @@ def torch_peer() -> Peer:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    on_host, on_gpu = chosen_tables(__doc__)
     small, large = random_cases(96 * MIB), random_cases(512 * MIB)
-    on_host = [reversal(4096, 2), reversal(16, 6), reversal(2, 24), *(next(small) for _ in range(5))]
-    print_table("Permuting on the host", numpy_peer(), on_host)
-    if has_torch_gpu():
+    cases = [reversal(4096, 2), reversal(16, 6), reversal(2, 24), *(next(small) for _ in range(5))]
+    if on_host:
+        print_table("Permuting on the host", numpy_peer(), cases)
+    if on_gpu:
         print_table("Permuting on the GPU", torch_peer(), [*NAMED_CASES, *(next(large) for _ in range(20))])
 
 

@@ -1,6 +1,7 @@
 """What the benchmarks of operations share. They call xmem through ctypes, so that it and its peer are timed
 in one process on the same memory."""
 
+import argparse
 import importlib.util
 import statistics
 import sys
@@ -17,11 +18,19 @@ MIB = 1 << 20
 BF16 = 13
 
 
-def has_torch_gpu() -> bool:
-    if library.xm_gpu_count() > 0 and importlib.util.find_spec("torch"):
-        return True
-    print("The GPU's table is skipped: it needs a GPU and PyTorch.", file=sys.stderr)
-    return False
+def has_torch() -> bool:
+    return importlib.util.find_spec("torch") is not None
+
+
+def chosen_tables(description: str | None) -> tuple[bool, bool]:
+    """From the command line: whether to print the host's tables, and the GPU's."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", choices=["host", "gpu"])
+    only = parser.parse_args().only
+    has_gpu = library.xm_gpu_count() > 0 and has_torch()
+    if only != "host" and not has_gpu:
+        print("The GPU's table is skipped: it needs a GPU and PyTorch.", file=sys.stderr)
+    return only != "gpu", only != "host" and has_gpu
 
 
 def median_seconds(run: Callable[[], object], wait: Callable[[], object], calls: int) -> float:

@@ -1,13 +1,12 @@
 """Reductions, softmax, layer norm and cross-entropy, beside NumPy at 64 MiB and PyTorch at 256 MiB."""
 
-import argparse
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-from race import MIB, Race, has_torch_gpu, print_races
+from race import MIB, Race, chosen_tables, print_races
 from xmem_ctypes import CPU, axis_set
 
 EPSILON = 1e-5
@@ -185,10 +184,11 @@ def races(peer: NumPy | PyTorch, cases: list[Case], size: int) -> Iterator[Race]
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    numpy = NumPy()
-    print_races("Reducing on the host", CPU, races(numpy, ON_BOTH, 64 * MIB), numpy.noise["f32"].copy)
-    if has_torch_gpu():
+    on_host, on_gpu = chosen_tables(__doc__)
+    if on_host:
+        numpy = NumPy()
+        print_races("Reducing on the host", CPU, races(numpy, ON_BOTH, 64 * MIB), numpy.noise["f32"].copy)
+    if on_gpu:
         torch = PyTorch()
         cases = sorted(ON_BOTH + ON_THE_GPU, key=lambda case: case[0])
         print_races(

@@ -1,6 +1,5 @@
 """Sorting, top-k, gathering and scatter-add, beside NumPy on the host and PyTorch on the GPU."""
 
-import argparse
 import ctypes
 import sys
 from collections.abc import Callable, Iterator
@@ -9,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from race import has_torch_gpu, median_seconds, wrap
+from race import chosen_tables, median_seconds, wrap
 from xmem_ctypes import CPU, Array, Tensor, library, make, to_c
 
 RISING, FALLING = 0, 1
@@ -149,9 +148,10 @@ def torch_peer() -> Peer:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    print_table("Sorting and indexing on the host", numpy_peer())
-    if has_torch_gpu():
+    on_host, on_gpu = chosen_tables(__doc__)
+    if on_host:
+        print_table("Sorting and indexing on the host", numpy_peer())
+    if on_gpu:
         print_table("Sorting and indexing on the GPU", torch_peer())
 
 
