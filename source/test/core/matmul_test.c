@@ -78,6 +78,23 @@ TEST(products_of_views_batch_and_broadcast_as_numpy_does) {
     }
 }
 
+/* A GPU remembers the kernel for a product, which suits no other type, order, spacing or alignment. */
+TEST(products_of_one_shape_may_lie_in_any_way) {
+    enum { SIDE = 16, MARGIN = 8 };
+    for (size_t round = 0; round < 50 * COUNT_OF(DTYPES); round++) {
+        XDType dtype = DTYPES[round % COUNT_OF(DTYPES)];
+        test_context("%s, round %zu", xm_dtype_name(dtype), round);
+        XTensor *factor[2];
+        for (size_t i = 0; i < COUNT_OF(factor); i++) {
+            int64_t first = (int64_t)random_below(2);
+            int64_t width = SIDE + (random_below(2) ? MARGIN : first);
+            XTensor *wide = array_to_tensor(dtype, array_random(dtype, XM_SHAPE(SIDE, width)));
+            factor[i] = xm_transpose(xm_slice(wide, 1, first, first + SIDE, 1), 0, (int)random_below(2));
+        }
+        check_product(factor[0], factor[1]);
+    }
+}
+
 TEST(products_take_expanded_operands) {
     XTensor *row = random_view(XM_F32, XM_SHAPE(1, 4));
     XTensor *square = random_view(XM_F32, XM_SHAPE(4, 4));

@@ -13,6 +13,7 @@ typedef struct Handle {
     cublasHandle_t cublas;
     cusolverDnHandle_t cusolver; /* this and `jacobi` are NULL until need_cusolver */
     gesvdjInfo_t jacobi;
+    struct Recipe *recipes; /* NULL until the first is wanted */
     struct Handle *next;
 } Handle;
 
