@@ -12,6 +12,9 @@ enum { COPIES = 10, FEWEST_SAMPLES = 5 };
 static const double budget_seconds = 0.3;
 static const double most_slowdown = 1.5;
 
+/* A smaller list lies in a core's cache, as ten of it do not, so it has no target. */
+static const size_t least_bytes_with_target = 10000000;
+
 typedef struct {
     const char *name;
     XMemKind home; /* the host's memory in which the tensors begin and end, */
@@ -66,7 +69,10 @@ static void print_rows(Table *table, const List *list) {
         table_microseconds(table, once);
         table_microseconds(table, tenfold);
         table_cell(table, "%.2f", slowdown);
-        table_cell(table, "%.1f: %s", most_slowdown, verdict(slowdown <= most_slowdown));
+        if (list->bytes >= least_bytes_with_target)
+            table_cell(table, "%.1f: %s", most_slowdown, verdict(slowdown <= most_slowdown));
+        else
+            table_cell(table, "-");
     }
     free(large.entries);
 }
