@@ -4,11 +4,13 @@
 # make test-numpy the checks against NumPy and SciPy, with PYTEST_FLAGS; `make test` ends with them unless SANITIZE is set
 # make python     the Python package in build/python; `make test` ends with `make test-python` too
 # make test-clients the checks that need PyTorch, CuPy or a downloaded model; `make bench-python` times the package
+# make test-pip   installs the last commit's package with pip, from a wheel and from a git URL
+# make test-clang builds with clang and without CUDA, and runs the quick suites
 # make bench      the tables of docs/performance.md, for LISTS="files..." and TRACES="files...";
 #                 `make bench-memory` prints only those on the memory that pools hold
 # make bench-gpt2 GPT-2 under memory limits beside PyTorch, and its plot
 # make fuzz       a short, seeded run of libFuzzer on the readers of files; FUZZ_RUNS=n FUZZ_SEED=n for another
-# make install    the command, headers, libraries and xmem.pc under PREFIX
+# make install    the command, headers, libraries, and files for pkg-config and CMake under PREFIX
 # make lint       clang-format, clang-tidy, ruff, mypy and shellcheck; `make format` rewrites the files
 #
 # `run`, `test`, `bench` and `lint` install the packages that they lack, and work on all cores.
@@ -48,10 +50,9 @@ TEST_OBJECTS   := $(call objects,$(filter source/test/%,$(call sources,source)))
 CLI_OBJECTS    := $(call objects,$(call sources,source/cli))
 SAMPLE_OBJECTS := $(call objects,$(call sources,samples))
 SAMPLES        := $(patsubst samples/%.c,$(BIN)/%,$(wildcard samples/*.c))
-CUDA_SAMPLES   := $(patsubst samples/cuda/%.c,$(BIN)/%,$(call sources,samples/cuda))
+CUDA_SAMPLES   := $(patsubst samples/cuda/%,$(BIN)/%,$(basename $(call sources,samples/cuda)))
 LIBRARIES      := $(BUILD)/libxmem.a $(BUILD)/libxmem.so
 TEST_PROGRAM   := $(BUILD)/xmem-test
-TEST_PREFIX    := $(abspath $(BUILD))/test-prefix
 
 TEXT ?= $(wildcard README.md docs/*.md) $(call files,include source samples,*.[ch])
 
@@ -126,11 +127,11 @@ $(BUILD)/libxmem.so: $(BUILD)/$(SONAME)
 $(BIN)/xmem: $(CLI_OBJECTS) $(BUILD)/libxmem.a
 	$(call step,LINK) $(LINK) $^ $(LIBS) -o $@
 
-$(SAMPLES): $(BIN)/%: $(BUILD)/samples/%.c.o $(BUILD)/libxmem.a
-	$(call step,LINK) $(LINK) $^ $(LIBS) -o $@
+$(SAMPLES): $(BIN)/%: $(BUILD)/samples/%.c.o
+$(foreach file,$(call sources,samples/cuda),$(eval $(BIN)/$(basename $(notdir $(file))): $(call objects,$(file))))
 
-$(CUDA_SAMPLES): $(BIN)/%: $(BUILD)/samples/cuda/%.c.o $(BUILD)/libxmem.a
-	$(call step,LINK) $(LINK) $^ $(LIBS) -o $@
+$(SAMPLES) $(CUDA_SAMPLES): $(BUILD)/libxmem.a
+	$(call step,LINK) $(LINK) $(filter %.o,$^) $(BUILD)/libxmem.a $(LIBS) -o $@
 
 # The suites see the internal names, and make the library's allocations fail in turn. Wrapping the allocators
 # in a step of its own spares those of the static CUDA runtime.
@@ -144,7 +145,7 @@ $(TEST_PROGRAM): $(TEST_PROGRAM).o
 
 # ---- using what was built ----
 
-.PHONY: run test test-program test-product install clean FORCE
+.PHONY: run test test-program clean FORCE
 
 run:
 	@$(NEED) compiler openblas lapacke jansson
@@ -161,28 +162,7 @@ test:
 	@$(if $(SUITES)$(SANITIZE),,$(MAKE) --no-print-directory test-numpy)
 	@$(if $(SUITES)$(SANITIZE),,$(MAKE) --no-print-directory test-python)
 
-# Where pkg-config cannot be installed, the checks that need it say "skipped".
-test-product: all
-	@$(NEED) c++
-	-@$(NEED) pkg-config
-	@rm -rf $(TEST_PREFIX)
-	@$(MAKE) --silent install PREFIX=$(TEST_PREFIX) DESTDIR=
-	@CC='$(CC)' CXX='$(CXX)' SANITIZER='$(SANITIZER)' scripts/checks/product.sh $(TEST_PREFIX) $(BIN) $(CUDA_SAMPLES)
-	@scripts/checks/cli.sh $(TEST_PREFIX)/bin/xmem $(BIN)/ngram
-	@CC='$(CC)' SANITIZER='$(SANITIZER)' scripts/checks/checkers.sh $(TEST_PREFIX)
-	@$(MAKE) --no-print-directory test-gpt2
-
-install: $(LIBRARIES) $(BIN)/xmem
-	install -d '$(DESTDIR)$(PREFIX)/bin' '$(DESTDIR)$(PREFIX)/include/xmem' '$(DESTDIR)$(PREFIX)/lib/pkgconfig'
-	install $(BIN)/xmem '$(DESTDIR)$(PREFIX)/bin'
-	install -m 644 include/xmem.h '$(DESTDIR)$(PREFIX)/include'
-	install -m 644 include/xmem/*.h '$(DESTDIR)$(PREFIX)/include/xmem'
-	install -m 644 $(BUILD)/libxmem.a $(BUILD)/$(SONAME) '$(DESTDIR)$(PREFIX)/lib'
-	ln -sf $(SONAME) '$(DESTDIR)$(PREFIX)/lib/libxmem.so'
-	sed -e 's|@PREFIX@|$(abspath $(PREFIX))|' -e 's|@VERSION@|$(VERSION)|' -e 's|@LIBS@|$(LIBS)|' \
-	    mk/xmem.pc.in > '$(DESTDIR)$(PREFIX)/lib/pkgconfig/xmem.pc'
-
 clean:
 	rm -rf $(BUILD) $(BIN)
 
-include mk/bench.mk mk/fuzz.mk mk/gpt2.mk mk/lint.mk mk/numpy.mk mk/python.mk mk/allocator.mk
+include mk/bench.mk mk/fuzz.mk mk/gpt2.mk mk/install.mk mk/lint.mk mk/numpy.mk mk/python.mk mk/allocator.mk
