@@ -25,8 +25,12 @@ exports_are_the_api() { # NM_OPTION LIBRARY
 # ---- headers ----
 
 headers_compile_alone() { # COMPILER...
-    "$@" -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wundef -Werror -fsyntax-only \
-        "$prefix/include/xmem.h" "$prefix"/include/xmem/*.h
+    local header
+    mkdir -p "$scratch/alone"
+    for header in "$prefix/include/xmem.h" "$prefix"/include/xmem/*.h; do
+        echo "#include <${header#"$prefix/include/"}>" >"$scratch/alone/${header##*/}"
+    done
+    "$@" -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wundef -Werror -fsyntax-only -I"$prefix/include" "$scratch"/alone/*
 }
 
 # shellcheck disable=SC2086 # a compiler may be several words
