@@ -51,6 +51,14 @@ resumes_exactly() {
         diff <(losses whole.log) <(losses first.log second.log) && diff -r whole halves
 }
 
+# The first release saved this folder at step 5, with no option at its default, and went on with these losses.
+# Neither is ever made anew. Another CPU rounds otherwise.
+resumes_a_run_of_version_1() {
+    cp -r "$root/scripts/checks/gpt2-version1" old && gpt2 train --resume old --steps 10 text >old.log &&
+        paste <(losses old.log) <(printf '%s\n' 4.559953 4.363402 4.147678 4.014143 3.907194) |
+        awk '{ print; if (!($2 == NR + 5 && ($4 - $5)^2 < 1e-8)) apart = 1 } END { exit apart || NR != 5 }'
+}
+
 # The system kills it in the middle of its first file. A kill after that file would leave a stray one.
 survives_a_crash_in_a_save() {
     gpt2 train "${tiny[@]}" "${recipe[@]}" --steps 2 --save cut text &&
@@ -186,6 +194,7 @@ check "GPT-2 learns a text" learns
 check_refusals >refusals.log &
 refusing=$!
 check "it resumes exactly" resumes_exactly
+check "it resumes a run that version 1 saved" resumes_a_run_of_version_1
 check "a crash during a save loses nothing" survives_a_crash_in_a_save
 check "it scores ids as it does bytes, to the last token" ids_score_as_bytes
 check "it reads a config as an editor saves it" reads_an_edited_config
