@@ -47,8 +47,9 @@ test-pip:
 	@PYTHON='$(PYTHON)' $(NEED) compiler c++ jansson python venv git
 	@CUDA=$(or $(CUDA),0) CFLAGS=-O1 PYTHON='$(PYTHON)' scripts/checks/pip.sh
 
+# The simulated device computes with the same code as the CPU. SUITES=sim adds it.
 test-clang:
 	@$(NEED) $(CLANG) c++ openblas lapacke jansson cunit python
 	@$(MAKE) $(PARALLEL) all test-program python CC=$(CLANG) CXX=$(CLANG:clang%=clang++%) CUDA=0 WERROR=1 CFLAGS=-O1 \
 	    BUILD=$(BUILD)/clang BIN=$(BUILD)/clang/bin
-	$(BUILD)/clang/xmem-test cpu sim --quick $(SUITES)
+	$(BUILD)/clang/xmem-test cpu --quick $(SUITES)
