@@ -53,6 +53,7 @@ typedef struct {
 
 #ifdef __cplusplus
 }
+#pragma GCC system_header /* or g++ warns of each field that the macro leaves at zero */
 #define XM_ALLOCATOR(...) \
     (&static_cast<const XAllocator &>(XAllocator{.struct_size = sizeof(XAllocator), __VA_ARGS__}))
 #else

@@ -126,6 +126,7 @@ XStatus xm_used_on(XMem *pool, void *block, XStream *stream);
 
 #ifdef __cplusplus
 }
+#pragma GCC system_header /* or g++ warns of each field that the macro leaves at zero */
 
 /* In C++, name the fields in their order. The options last until the end of the full expression. */
 #undef XM_POOL_OPTIONS

@@ -10,7 +10,7 @@ import xmem
 
 CALLS = {
     "default_pool": "(device='cpu')",
-    "flush": "(data, to, *, framework=None)",
+    "flush": "(data, device, *, framework=None)",
     "from_dlpack": "(source, /, *, device=None, copy=None)",
     "load": "(path, device='cpu', *, names=None, framework=None)",
     "metadata": "(path)",
@@ -60,6 +60,7 @@ def choices_in(annotation: object) -> set[object]:
 
 def test_the_names_are_those_on_record() -> None:
     assert set(xmem.__all__) == {*CALLS, *ATTRIBUTES, *ERRORS, "gpu_count"}
+    assert set(xmem.__all__) == {name for name in dir(xmem) if not name.startswith("_")}
     assert isinstance(xmem.gpu_count(), int)
     assert isinstance(xmem.__version__, str)
 
@@ -94,3 +95,7 @@ def test_a_tensor_keeps_to_dlpack() -> None:
         parameters_of(xmem.Tensor.__dlpack__)
         == "(self, *, stream=None, max_version=None, dl_device=None, copy=None)"
     )
+
+
+def test_classes_name_no_private_module() -> None:
+    assert {value.__module__ for _, value in inspect.getmembers(xmem, inspect.isclass)} == {"xmem"}

@@ -1,6 +1,7 @@
 """Pooled tensors that move between CPU and GPU at the speed of the bus."""
 
 from . import _core
+from ._allocator import use_in_cupy, use_in_torch
 from ._core import (
     ArgumentError,
     DeviceError,
@@ -18,7 +19,6 @@ from ._files import load, metadata, save
 from ._flush import flush
 from ._pool import Pool, default_pool
 from ._tensor import Sparse, Tensor, from_dlpack
-from .allocator import use_in_cupy, use_in_torch
 
 __version__ = _core.VERSION
 
@@ -47,3 +47,6 @@ __all__ = [
     "use_in_cupy",
     "use_in_torch",
 ]
+
+# A pickle names the module of a class, and the private ones may change.
+Pool.__module__ = Sparse.__module__ = Tensor.__module__ = Traffic.__module__ = __name__

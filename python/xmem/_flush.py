@@ -81,7 +81,7 @@ def _move(batches: list[_Batch], pool: Pool) -> list[Any]:
     return copies
 
 
-def _flush_flat(data: Any, pool: Pool, to: Place) -> Any:
+def _flush_flat(data: Any, pool: Pool, device: Place) -> Any:
     """The usual batch, which needs no sorting out: a list or dict of distinct, plain PyTorch tensors that
     all move. None for any other nest."""
     if type(data) not in (list, dict):
@@ -91,14 +91,14 @@ def _flush_flat(data: Any, pool: Pool, to: Place) -> Any:
         return None
     dev_ids = TORCH.survey(tensors)
     places = set(dev_ids)
-    stays = pool._dev_id in places and pool is not to
+    stays = pool._dev_id in places and pool is not device
     if NO_DEVICE in places or stays or len(set(map(id, tensors))) < len(tensors):
         return None
     copies = _move([_Batch(TORCH, tensors, dev_ids, TORCH)], pool)
     return copies if tensors is data else dict(zip(data, copies, strict=True))
 
 
-def flush(data: Nest, to: Place, *, framework: FrameworkName | None = None) -> Nest:
+def flush(data: Nest, device: Place, *, framework: FrameworkName | None = None) -> Nest:
     """Returns a nest of lists, tuples and dicts with its arrays copied, as one block, to a device or pool.
 
     The call returns when the data has arrived. Arrays that shared memory do so again. Those that are on the
@@ -108,9 +108,9 @@ def flush(data: Nest, to: Place, *, framework: FrameworkName | None = None) -> N
     PyTorch's tensors and xmem's keep their class. NumPy's and CuPy's become NumPy's on the host and CuPy's on
     a GPU, or xmem's if that is not installed. With `framework`, all but PyTorch's become that one's.
     """
-    pool = pool_at(to)
+    pool = pool_at(device)
     wanted = None if framework is None else framework_named(framework, pool._dev_id)
-    if (flat := _flush_flat(data, pool, to)) is not None:
+    if (flat := _flush_flat(data, pool, device)) is not None:
         return cast("Nest", flat)
     if isinstance(data, (Iterator, MappingView)):
         raise TypeError(f"the arrays in a {type(data).__name__} would be left alone: give a list of them")
@@ -127,7 +127,8 @@ def flush(data: Nest, to: Place, *, framework: FrameworkName | None = None) -> N
         else:
             usual = XMEM if source is XMEM else numpy_alike(pool._dev_id)
             batch = _Batch(source, arrays, source.dev_ids(arrays), wanted or usual)
-        batches.append(batch.without(pool._dev_id) if batch.result is source and pool is not to else batch)
+        may_stay = batch.result is source and pool is not device
+        batches.append(batch.without(pool._dev_id) if may_stay else batch)
 
     copies = _move([batch for batch in batches if batch.arrays], pool)
     if len(copies) == len(leaves) and len(batches) == 1 and not peculiar and not holders:

@@ -85,7 +85,7 @@ check_outside_programs() {
     local outside=$root/scripts/checks/outside.c
     check "a C program, on the shared library" builds_and_runs "$CC -std=c11 -Wpedantic" "$outside"
     check "a C program, on the static library" links_the_archive
-    check "a C++ program, by $CXX" builds_and_runs "$CXX -x c++" "$outside"
+    check "a C++ program, by $CXX" builds_and_runs "$CXX -x c++ -Wextra" "$outside"
     # One compiler's sanitizers do not link with another's.
     if [[ -z $SANITIZER ]] && command -v clang++ >/dev/null; then
         check "a C++ program, by clang++" builds_and_runs "clang++ -x c++ -std=c++17" "$outside"
