@@ -1,3 +1,4 @@
+/* The time, for waits that are bounded or measured. */
 #ifndef XMEM_BASE_CLOCK_H
 #define XMEM_BASE_CLOCK_H
 

@@ -37,7 +37,7 @@ void publish_cause(const char *call) {
 
 XStatus publish_missing(const char *call) {
     if (published.status == XM_OK)
-        report_status(call, fail(XM_ERR_ARGUMENT, "a pool, stream or tensor argument is NULL"));
+        report_status(call, fail(XM_ERR_ARGUMENT, "a tensor, pool, stream or other handle is NULL"));
     return published.status;
 }
 

@@ -41,7 +41,7 @@ static inline void *report_result(const char *call, void *result) {
 #define REPORT(status) report_status(__func__, status)
 #define REPORT_RESULT(result) report_result(__func__, result)
 
-/* For a NULL pool, stream or tensor argument: the thread's earlier failure stands, if there was one. */
+/* For a NULL handle, such as a pool or a tensor: the thread's earlier failure stands, if there was one. */
 #define MISSING() publish_missing(__func__)
 #define MISSING_RESULT() (publish_missing(__func__), NULL)
 

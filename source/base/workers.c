@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/fork.h"
 #include "base/size.h"
 #include "base/thread.h"
@@ -13,7 +13,7 @@
 enum { MOST_THREADS = 32 };
 
 /* Long enough to stay awake between the passes of one flush. */
-static const size_t SPIN_NANOSECONDS = 500000;
+static const uint64_t SPIN_NANOSECONDS = 500000;
 
 typedef struct Job {
     void (*work)(void *context);
@@ -41,20 +41,14 @@ static void forget_workers(void) {
 
 AT_FORK(FORK_WORKERS, NULL, NULL, forget_workers)
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 /* Whether the word changed within the spinning time. */
 static bool spin_while(atomic_uint *word, unsigned value) {
-    int64_t deadline = nanoseconds() + (int64_t)SPIN_NANOSECONDS;
+    uint64_t deadline = nanoseconds_now() + SPIN_NANOSECONDS;
     for (unsigned turn = 1; atomic_load(word) == value; turn++) {
         relax();
         if (turn % 32 != 0)
             continue;
-        if (nanoseconds() > deadline)
+        if (nanoseconds_now() > deadline)
             return false;
         sched_yield(); /* to any thread with real work, such as OpenBLAS's */
     }

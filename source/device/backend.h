@@ -106,8 +106,7 @@ struct Backend {
     XStatus (*copy_strided)(Queue queue, const StridedCopy *copy);
     XStatus (*scatter)(Queue queue, const Scatter *scatter);
     XStatus (*fill)(Queue queue, void *memory, unsigned char value, size_t bytes);
-    /* Copies to a lower address or apart, all of it or nothing. Both ends and the size are multiples of 16.
-     */
+    /* Copies to a lower address or apart, all or nothing. Both ends and the size are multiples of 16. */
     XStatus (*slide)(Queue queue, Piece piece);
 };
 

@@ -151,14 +151,18 @@ bool stream_is_behind(const XStream *stream, Stamp stamp) {
     return same_stream(known, stamp) && known >= stamp;
 }
 
+static bool can_wait_on_device(const XStream *stream, Stamp stamp) {
+    return stream && backend_of(stream) == backend_of(owner(stamp));
+}
+
 bool stream_blocks_on(const XStream *stream, Stamp stamp) {
-    return !stamp_passed(stamp) && (!stream || backend_of(stream) != backend_of(owner(stamp)));
+    return !stamp_passed(stamp) && !can_wait_on_device(stream, stamp);
 }
 
 XStatus stream_wait(XStream *stream, Stamp stamp) {
     if (stream_is_behind(stream, stamp))
         return XM_OK;
-    if (!stream || backend_of(stream) != backend_of(owner(stamp)))
+    if (!can_wait_on_device(stream, stamp))
         return block_until(stamp);
     Marker marker;
     TRY(stream_check_ready(stream));

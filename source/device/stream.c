@@ -199,9 +199,7 @@ XStream *stream_default(const Device *device) {
     return &table.defaults[index];
 }
 
-/* A prefetch in the background must end before CUDA is unloaded, which was arranged earlier and comes later.
- */
-static void finish_errands(void) {
+void streams_finish_errands(void) {
     (void)streams_sync(device_host());
 }
 
@@ -215,8 +213,9 @@ static XStream *create_beside(const Device *device) {
         return NULL;
     }
     enrol(stream, queue, true);
+    /* A prefetch must end before CUDA is unloaded, which was arranged earlier and so comes later. */
     if (device_is_host(device))
-        (void)atexit(finish_errands);
+        (void)atexit(streams_finish_errands);
     return stream;
 }
 

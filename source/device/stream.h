@@ -95,4 +95,7 @@ Stamp stream_now_by_number(size_t number);
 /* Waits for all work on a GPU, or on the host's streams. */
 XStatus streams_sync(const Device *device);
 
+/* The same for the host, before a fork or at exit, where nobody can hear of a failure. */
+void streams_finish_errands(void);
+
 #endif

@@ -111,8 +111,4 @@ XStatus xm_sync(int dev_id) {
 }
 
 /* A child has none of the threads that prefetch in the background, so what they have begun must end first. */
-static void finish_prefetches(void) {
-    (void)streams_sync(device_host());
-}
-
-AT_FORK(FORK_ERRANDS, finish_prefetches, NULL, NULL)
+AT_FORK(FORK_ERRANDS, streams_finish_errands, NULL, NULL)

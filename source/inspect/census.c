@@ -19,7 +19,7 @@ static uintptr_t start_of(const Plot *plot) {
 }
 
 static int by_address(const void *a, const void *b) {
-    return (start_of(a) > start_of(b)) - (start_of(a) < start_of(b));
+    return compare_sizes(start_of(a), start_of(b));
 }
 
 static int locate(const void *address, const void *element) {

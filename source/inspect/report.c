@@ -1,8 +1,8 @@
 /* A pool as text for people, on request and at exit. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "base/environment.h"
 #include "inspect/census.h"
 #include "tensor/element.h"
 #include "tensor/layout.h"
@@ -61,9 +61,8 @@ static void put_plot(const Plot *plot, FILE *file) {
 static int largest_first(const void *left, const void *right) {
     const BlockReport *a = &((const Plot *)left)->block;
     const BlockReport *b = &((const Plot *)right)->block;
-    if (a->bytes != b->bytes)
-        return a->bytes > b->bytes ? -1 : 1;
-    return ((uintptr_t)a->address > (uintptr_t)b->address) - ((uintptr_t)a->address < (uintptr_t)b->address);
+    return a->bytes != b->bytes ? compare_sizes(b->bytes, a->bytes)
+                                : compare_sizes((uintptr_t)a->address, (uintptr_t)b->address);
 }
 
 static XStatus write_own_lines(Census *census, FILE *file) {
@@ -101,7 +100,6 @@ static void report_if_alive(XMem *pool, void *file) {
 
 /* A destructor runs after the program's atexit handlers, which may still release tensors. */
 __attribute__((destructor)) static void report_leaks(void) {
-    const char *wanted = getenv("XMEM_LEAKS");
-    if (wanted && strcmp(wanted, "1") == 0)
+    if (environment_asks_for("XMEM_LEAKS"))
         pools_visit(report_if_alive, stderr);
 }

@@ -30,8 +30,7 @@ typedef struct {
 
 typedef struct {
     char *path;  /* from the catalog's folder */
-    Input input; /* open only in a file that stands alone, since a model may have more than a process can open
-                  */
+    Input input; /* kept open only in a lone file: a model may have more than a process can open */
 } Shard;
 
 struct XFile {

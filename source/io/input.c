@@ -9,19 +9,16 @@
 
 enum { PARTS_A_CALL = 256 };
 
-static XStatus check_regular(Input *input) {
+static XStatus examine(Input *input) {
     if (fstat(input->descriptor, &input->as_opened) != 0)
         return fail_system("examined");
-    if (!S_ISREG(input->as_opened.st_mode))
-        return fail(XM_ERR_FILE, "it is %s",
-                    S_ISDIR(input->as_opened.st_mode) ? "a directory" : "not a regular file");
-    return XM_OK;
+    return check_regular(input->as_opened.st_mode);
 }
 
 XStatus input_open(Input *input, int folder, const char *path) {
     /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
     input->descriptor = openat(folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    XStatus status = input->descriptor < 0 ? fail_system("opened") : check_regular(input);
+    XStatus status = input->descriptor < 0 ? fail_system("opened") : examine(input);
     if (status != XM_OK)
         input_close(input);
     return status;
@@ -37,7 +34,7 @@ XStatus input_check_unchanged(const Input *input, const struct stat *before) {
     struct stat now;
     if (fstat(input->descriptor, &now) != 0)
         return fail_system("examined");
-    if (!same_file(&now, before) || now.st_size != before->st_size ||
+    if (now.st_dev != before->st_dev || now.st_ino != before->st_ino || now.st_size != before->st_size ||
         now.st_mtim.tv_sec != before->st_mtim.tv_sec || now.st_mtim.tv_nsec != before->st_mtim.tv_nsec)
         return fail(XM_ERR_FILE, "it has changed since it was opened");
     return XM_OK;

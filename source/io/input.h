@@ -19,10 +19,6 @@ static inline size_t input_bytes(const Input *input) {
     return (size_t)input->as_opened.st_size;
 }
 
-static inline bool same_file(const struct stat *a, const struct stat *b) {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 /* XM_ERR_FILE unless it is the file that `before` describes, and has not been written since. */
 XStatus input_check_unchanged(const Input *input, const struct stat *before);
 

@@ -45,3 +45,9 @@ XStatus in_file(const char *path, XStatus status) {
 XStatus in_tensor(const char *name, XStatus status) {
     return status == XM_OK ? XM_OK : fail(status, "tensor \"%s\": %s", place(name).text, noted_cause()->text);
 }
+
+XStatus check_regular(mode_t mode) {
+    if (!S_ISREG(mode))
+        return fail(XM_ERR_FILE, "it is %s", S_ISDIR(mode) ? "a directory" : "not a regular file");
+    return XM_OK;
+}

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 
@@ -16,6 +17,9 @@ Shown shown(const char *bytes);
 /* Each passes a status on, and if that is a failure, says before the noted cause where it arose. */
 XStatus in_file(const char *path, XStatus status);
 XStatus in_tensor(const char *name, XStatus status);
+
+/* XM_ERR_FILE, saying what it is instead, unless the mode is that of a regular file. */
+XStatus check_regular(mode_t mode);
 
 /* XM_ERR_FILE, as "it cannot be `action`", with errno's text. */
 #define fail_system(action) fail(XM_ERR_FILE, "it cannot be %s: %s", action, strerror(errno))

@@ -98,8 +98,7 @@ static XStatus create_successor(Output *output) {
     struct stat old;
     if (fstatat(output->folder, output->name, &old, 0) != 0)
         return errno == ENOENT ? create(output, DEFFILEMODE) : fail_system("examined");
-    if (!S_ISREG(old.st_mode))
-        return fail(XM_ERR_FILE, "it is %s", S_ISDIR(old.st_mode) ? "a directory" : "not a regular file");
+    TRY(check_regular(old.st_mode));
     if (faccessat(output->folder, output->name, W_OK, AT_EACCESS) != 0)
         return fail_system("written");
     TRY(create(output, old.st_mode & S_IRWXU));

@@ -40,8 +40,7 @@ typedef struct {
 
 void heap_destroy(Heap *heap);
 
-/* Makes sure of `count` records, or returns false. Adding a range, taking and splitting each use up to one.
- */
+/* Makes sure of `count` records, or returns false. Adding a range, taking and splitting each may use one. */
 bool heap_stock(Heap *heap, size_t count);
 
 /* Returns the range's one free block. Only such a block can be removed again. */

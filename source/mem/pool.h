@@ -147,8 +147,7 @@ typedef struct {
     const char *address;
     size_t bytes; /* in whole steps */
     enum { BLOCK_FREE, BLOCK_PENDING, BLOCK_RAW, BLOCK_TENSOR } use;
-    void *owner; /* of a tensor's block: its Buffer, or NULL on its way in or out. Good under the ledger's
-                    lock */
+    void *owner; /* a tensor's Buffer, good under the ledger's lock; NULL on its way in or out */
 } BlockReport;
 
 /* Lists the pool's blocks, range by range in address order, without the free addresses past the last page

@@ -77,7 +77,7 @@ static inline size_t headroom(const XMem *pool) {
     return pool->limit - min_size(pool->limit, pool->reserved_bytes);
 }
 
-/* ---- pool.c ---- */
+/* ---- upkeep.c ---- */
 
 /* As xm_pool_compact. Not under the lock. */
 XStatus pool_compact(XMem *pool);

@@ -2,8 +2,8 @@
 
 #include <search.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "base/environment.h"
 #include "base/sanitizer.h"
 #include "mem/guard.h"
 #include "mem/trace.h"
@@ -21,16 +21,11 @@ typedef struct {
     uint64_t trace_id;
 } Note;
 
-static bool environment_asks_debug(void) {
-    const char *value = secure_getenv("XMEM_DEBUG");
-    return value && *value && strcmp(value, "0") != 0;
-}
-
 XStatus watch_begin(XMem *pool) {
     Watch watch = {0};
     TRY(trace_wants(pool->traits.device, &watch.traced));
     if (!pool->options.placement) {
-        watch.debug = pool->options.debug = pool->options.debug || environment_asks_debug();
+        watch.debug = pool->options.debug = pool->options.debug || environment_asks_for("XMEM_DEBUG");
         watch.sanitized = !watch.debug && device_is_host(pool->traits.device) && sanitizer_is_present();
     }
     if (!watch.traced && !watch.sanitized && !watch.debug)
@@ -58,9 +53,7 @@ void watch_forget(const XMem *pool, void *memory, size_t bytes) {
 }
 
 static int compare_notes(const void *left, const void *right) {
-    uintptr_t a = (uintptr_t)((const Note *)left)->block;
-    uintptr_t b = (uintptr_t)((const Note *)right)->block;
-    return (a > b) - (a < b);
+    return compare_sizes((uintptr_t)((const Note *)left)->block, (uintptr_t)((const Note *)right)->block);
 }
 
 static Note *find_note(const Watch *watch, const Block *block) {

@@ -1,6 +1,8 @@
 /* Moving elements between tensors and the caller's memory. */
 #include "tensor/access.h"
 
+#include <stdlib.h>
+
 #include "device/mistake.h"
 #include "tensor/gate.h"
 #include "tensor/sparse.h"
@@ -73,12 +75,12 @@ XStatus tensor_read(const XTensor *tensor, void *values) {
     return tensor_is_sparse(tensor) ? sparse_read(tensor, values) : read_nearest(tensor, values, read_dense);
 }
 
-XStatus sparse_read_entries(const XTensor *tensor, void *keys_then_values) {
-    return read_nearest(tensor, keys_then_values, read_stored);
-}
-
-XStatus sparse_write_entries(XTensor *tensor, const void *keys_then_values) {
-    return tensor_exchange(tensor, XM_WRITE, 0, (char *)keys_then_values, tensor->storage->bytes);
+int64_t *sparse_fetch_entries(const XTensor *tensor) {
+    int64_t *keys = malloc(tensor->storage->bytes + 1);
+    if ((keys ? read_nearest(tensor, keys, read_stored) : fail_records()) == XM_OK)
+        return keys;
+    free(keys);
+    return NULL;
 }
 
 XStatus tensor_write(XTensor *tensor, const void *values) {
@@ -102,8 +104,8 @@ XStatus tensor_write(XTensor *tensor, const void *values) {
 }
 
 static XStatus check_values(const XTensor *tensor, const void *values, size_t bytes) {
-    TRY(dims_check(tensor->rank, tensor_dims(tensor),
-                   tensor->element_bytes)); /* a sparse one may be too large */
+    /* A sparse tensor may be too large to have a size. */
+    TRY(dims_check(tensor->rank, tensor_dims(tensor), tensor->element_bytes));
     if (bytes != tensor_bytes(tensor))
         return fail(XM_ERR_SHAPE, "%s takes %zu bytes, not the %zu given", tensor_text(tensor).text,
                     tensor_bytes(tensor), bytes);

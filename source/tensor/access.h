@@ -8,9 +8,9 @@
 XStatus tensor_read(const XTensor *tensor, void *values);
 XStatus tensor_write(XTensor *tensor, const void *values);
 
-/* A sparse tensor's data as it is stored: the keys, and the values at sparse_values_offset. */
-XStatus sparse_read_entries(const XTensor *tensor, void *keys_then_values);
-XStatus sparse_write_entries(XTensor *tensor, const void *keys_then_values);
+/* A sparse tensor's data as it is stored: the keys, and the values at sparse_values_offset. For free(); NULL
+ * with a cause. */
+int64_t *sparse_fetch_entries(const XTensor *tensor);
 
 /* Some bytes of a tensor's data, from `start` on, read into the caller's memory or written from it. */
 XStatus tensor_exchange(const XTensor *tensor, XAccess access, size_t start, void *callers, size_t bytes);

@@ -4,7 +4,7 @@
 
 #include "tensor/tensor.h"
 
-/* As xm_lock_strided, for a dense tensor. */
+/* As xm_lock, for any layout: the address of the first element, or of a sparse tensor's keys. */
 char *tensor_lock(XTensor *tensor, XAccess access);
 
 /* As xm_unlock, where the work on the locked data is done at `use`. */

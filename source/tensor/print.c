@@ -175,23 +175,21 @@ static XStatus print_sparse(Printer *printer) {
         put(printer, "%s, 0 entries\n", tensor_text(tensor).text);
         return XM_OK;
     }
-    size_t element_bytes = xm_dtype_size(tensor->dtype);
-    int64_t *keys = malloc(sparse_values_offset(entries) + (size_t)entries * element_bytes);
-    XStatus status = keys ? sparse_read_entries(tensor, keys) : fail_records();
-    if (status == XM_OK) {
-        put(printer, "%s, %" PRId64 " %s\n", tensor_text(tensor).text, entries,
-            entries == 1 ? "entry" : "entries");
-        const char *values = (const char *)keys + sparse_values_offset(entries);
-        Cut cut = cut_if(entries > WHOLE_ENTRIES, entries);
-        for (int64_t i = 0; i < cut_shown(cut); i++) {
-            int64_t entry = cut_index(cut, i);
-            put_entry(printer, keys[entry], values + (size_t)entry * element_bytes);
-            if (cut_gap_follows(cut, i))
-                put(printer, "...\n");
-        }
+    int64_t *keys = sparse_fetch_entries(tensor);
+    if (!keys)
+        return noted_cause()->status;
+    put(printer, "%s, %" PRId64 " %s\n", tensor_text(tensor).text, entries,
+        entries == 1 ? "entry" : "entries");
+    const char *values = (const char *)keys + sparse_values_offset(entries);
+    Cut cut = cut_if(entries > WHOLE_ENTRIES, entries);
+    for (int64_t i = 0; i < cut_shown(cut); i++) {
+        int64_t entry = cut_index(cut, i);
+        put_entry(printer, keys[entry], values + (size_t)entry * tensor->element_bytes);
+        if (cut_gap_follows(cut, i))
+            put(printer, "...\n");
     }
     free(keys);
-    return status;
+    return XM_OK;
 }
 
 static XStatus print(const XTensor *tensor, FILE *file) {

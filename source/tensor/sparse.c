@@ -22,9 +22,8 @@ typedef struct {
 static int compare_entries(const void *left, const void *right) {
     const Entry *a = left;
     const Entry *b = right;
-    if (a->key != b->key)
-        return a->key < b->key ? -1 : 1;
-    return (a->value > b->value) - (a->value < b->value);
+    return a->key != b->key ? compare_sizes((size_t)a->key, (size_t)b->key)
+                            : compare_sizes(a->value, b->value);
 }
 
 /* Returns the number of distinct keys. */
@@ -55,7 +54,7 @@ static XStatus store_entries(XTensor *tensor, const Entry *entries, size_t count
             keys[next++] = entries[i].key;
         }
     }
-    XStatus status = sparse_write_entries(tensor, keys);
+    XStatus status = tensor_exchange(tensor, XM_WRITE, 0, keys, tensor->storage->bytes);
     free(keys);
     return status;
 }
@@ -119,17 +118,8 @@ static int64_t key_of_element(const XTensor *tensor, int64_t element) {
     return key;
 }
 
-/* The stored data, in memory that the caller frees. */
-static int64_t *fetch_entries(const XTensor *tensor) {
-    int64_t *keys = malloc(tensor->storage->bytes + 1);
-    if ((keys ? sparse_read_entries(tensor, keys) : fail_records()) == XM_OK)
-        return keys;
-    free(keys);
-    return NULL;
-}
-
 XStatus sparse_read(const XTensor *tensor, void *values) {
-    int64_t *keys = fetch_entries(tensor);
+    int64_t *keys = sparse_fetch_entries(tensor);
     if (!keys)
         return noted_cause()->status;
     size_t size = tensor->element_bytes;

@@ -93,9 +93,7 @@ static inline XTensor *add_data(XTensor *tensor, XMem *pool, int64_t entries) {
     Storage *storage = tensor->storage;
     storage->pool = pool;
     storage->entries = entries;
-    storage->bytes = entries == STORAGE_DENSE
-                         ? tensor_bytes(tensor)
-                         : sparse_values_offset(entries) + (size_t)entries * tensor->element_bytes;
+    storage->bytes = stored_size(tensor_count(tensor), entries, tensor->element_bytes);
     Request request = {storage->bytes, tensor->element_bytes, stream_current(pool_device(pool))};
     if (buffer_new(pool, &request, &storage->data.buffer) != XM_OK)
         return discard_root(tensor);

@@ -84,6 +84,12 @@ static inline size_t sparse_values_offset(int64_t entries) {
     return round_up((size_t)entries * sizeof(int64_t), 16);
 }
 
+/* The size of a storage with so many entries, or with STORAGE_DENSE so many elements. */
+static inline size_t stored_size(int64_t elements, int64_t entries, size_t element_bytes) {
+    return entries == STORAGE_DENSE ? (size_t)elements * element_bytes
+                                    : sparse_values_offset(entries) + (size_t)entries * element_bytes;
+}
+
 void tensor_layout(const XTensor *tensor, Layout *layout);
 
 /* A row-major tensor with any values; the sparse one has room for `entries` keys and values. */

@@ -4,10 +4,7 @@
 #include <stdlib.h>
 
 static size_t vector_bytes(const Vector *vector) {
-    size_t element_bytes = xm_dtype_size(vector->dtype);
-    if (vector->entries == STORAGE_DENSE)
-        return (size_t)vector->length * element_bytes;
-    return sparse_values_offset(vector->entries) + (size_t)vector->entries * element_bytes;
+    return stored_size(vector->length, vector->entries, xm_dtype_size(vector->dtype));
 }
 
 /* SIZE_MAX if it overflows. */

@@ -58,12 +58,9 @@ static XStatus permute(const XTensor *tensor, Layout *layout, int rank, const in
 static XStatus transpose(const XTensor *tensor, Layout *layout, int axis_a, int axis_b) {
     TRY(axis_resolve(tensor->rank, &axis_a));
     TRY(axis_resolve(tensor->rank, &axis_b));
-    int axes[XM_MAX_RANK];
-    for (int axis = 0; axis < XM_MAX_RANK; axis++)
-        axes[axis] = axis;
-    axes[axis_a] = axis_b;
-    axes[axis_b] = axis_a;
-    return permute(tensor, layout, tensor->rank, axes);
+    tensor_layout(tensor, layout);
+    layout_swap_axes(layout, axis_a, axis_b);
+    return XM_OK;
 }
 
 static XStatus reshape(const XTensor *tensor, Layout *layout, const XShape *shape) {

@@ -1,6 +1,5 @@
 /* The copies between a pool and the one that it spills to. Each takes all its memory first, since that may
  * run a user's callback, and only then sees which members still need it and marks them as moving. */
-#include "base/records.h"
 #include "tensor/spill/record.h"
 #include "transfer/transfer.h"
 
