@@ -31,9 +31,9 @@ XStatus xm_device_info(int dev_id, XDeviceInfo *info);
  *
  * An index or label out of range is found by a GPU only after its call has returned. Such an error is
  * deferred: it is XM_ERR_ARGUMENT, naming the call and the value, from the first xm_sync, xm_stream_sync,
- * xm_read or xm_print for that GPU or for the host, on any thread, that ends after the faulty work. That call
- * has done its own job, and no other fails. Of several errors before one such call, only the first is kept.
- */
+ * xm_read, xm_get_element, xm_print or save to a file for that GPU or for the host, on any thread, that ends
+ * after the faulty work. A save then keeps the old file, the others have done their own job, and no other
+ * call fails. Of several errors before one such call, only the first is kept. */
 XStatus xm_sync(int dev_id);
 
 #ifdef __cplusplus

@@ -3,7 +3,7 @@
  *
  * A file that is missing, cut, lying or past a limit is XM_ERR_FILE, and takes no memory for what it only
  * claims. A save replaces its file in one step, once the new one is on the disk: after any failure, or a
- * kill, the old one is still whole. */
+ * kill, the old one is still whole. The one exception says so: the folder could not be synced afterwards. */
 #ifndef XMEM_FILE_H
 #define XMEM_FILE_H
 
@@ -39,7 +39,7 @@ typedef struct {
 size_t xm_file_count(const XFile *file);
 XStatus xm_file_entry(const XFile *file, size_t index, XFileEntry *entry);
 
-/* The file's own pairs of text: a key, its value, and so on up to NULL. */
+/* The file's own pairs of text: a key, its value, and so on up to NULL. None for NULL. */
 const char *const *xm_file_metadata(const XFile *file);
 
 /* Loads the tensors with the given names, or with NULL for `names` all `count` that the file has, and writes
@@ -54,7 +54,7 @@ XStatus xm_save_safetensors(const char *path, const char *const *names, XTensor 
                             const char *const *metadata);
 
 /* NumPy's format, in versions 1 to 3 and any byte order. Column-major data is loaded as a view. A dtype that
- * the other side lacks is refused by its name. */
+ * the other side lacks is refused by its name. Lanes are saved as one more axis, within XM_MAX_RANK. */
 XTensor *xm_load_npy(const char *path, XMem *to);
 XStatus xm_save_npy(const char *path, const XTensor *tensor);
 

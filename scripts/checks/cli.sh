@@ -79,6 +79,16 @@ explains_itself() {
     has err 'usage: xmem COMMAND'
 }
 
+tells_its_version() {
+    local version
+    version=$(sed -n 's/^#define XM_VERSION_[A-Z]* //p' "$root/include/xmem/version.h" | paste -sd .)
+    exits 0 --version
+    [[ $(<out) == "xmem $version" ]] || mismatch "xmem $version"
+    exits 2 --version now
+    exits 0 --help
+    has out 'xmem --version'
+}
+
 refuses_wrong_arguments() {
     exits 2 rewind
     has err 'no command "rewind"'
@@ -167,6 +177,19 @@ reads_untidy_traces() {
     done
 }
 
+reads_version_1_and_no_later() {
+    local stored=$root/source/test/mem/version1.trace trace
+    cat <(echo 'v 1') "$stored" >marked.trace
+    for trace in "$stored" marked.trace; do
+        exits 0 replay "$trace"
+        has out ': 10 events'
+        figure_is 'peak live' 1280
+    done
+    printf 'v 2\na 0 16 and more\n' >later.trace
+    exits 2 replay later.trace
+    has err 'later.trace:1: the trace is of version 2, and this program reads only version 1'
+}
+
 refuses_line() { # LINE CAUSE
     printf 'a 0 16\r\n\n%b\nf 0\n' "$1" >broken.trace
     exits 2 replay broken.trace
@@ -178,6 +201,7 @@ refuses_line() { # LINE CAUSE
 refuses_broken_traces() {
     refuses_line 'x 1 16' 'not "x"'
     refuses_line 'a 1' 'expected "a ID BYTES"'
+    refuses_line 'v' 'expected "v VERSION"'
     refuses_line 'f 0 16' 'expected "f ID"'
     refuses_line 'a 1 16 16' 'too many words'
     refuses_line 'a 1 -16' 'size "-16"'
@@ -274,10 +298,10 @@ lists_each_format() {
 
 keeps_the_names_of_tensors_as_text() {
     local tensor='{"dtype":"F4\r","shape":[2],"data_offsets":[0,1]}'
-    safetensors $'odd\e' '{"__metadata__":{"\u0007":"a\nb"},"\u001b[2J\u202e\u009b é%s":'"$tensor}" 1
+    safetensors $'odd\e' '{"__metadata__":{"\u0007":"a\nb"},"\u001b[2J\u202e\u200f\u061c\u009b é%s":'"$tensor}" 1
     exits 0 inspect $'odd\e'
     has out 'odd\x1b: 1 tensor, 1 B'
-    has out '\x1b[2J\xe2\x80\xae\xc2\x9b é%s  (xmem lacks F4\x0d)'
+    has out '\x1b[2J\xe2\x80\xae\xe2\x80\x8f\xd8\x9c\xc2\x9b é%s  (xmem lacks F4\x0d)'
     has out '\x07: a\x0ab'
 }
 
@@ -307,6 +331,7 @@ lists_the_devices() {
 }
 
 check "xmem explains itself" explains_itself
+check "xmem tells its version" tells_its_version
 check "xmem refuses wrong arguments" refuses_wrong_arguments
 check "xmem info lists the devices" lists_the_devices
 check "xmem replay reads sizes" reads_sizes
@@ -320,6 +345,7 @@ check "xmem replay keeps to a tight limit" keeps_to_a_tight_limit
 check "xmem replay names the line that fails" names_the_line_that_fails
 check "xmem replay finds the peak of a recorded program" replays_a_recorded_program
 check "xmem replay reads untidy traces" reads_untidy_traces
+check "xmem replay reads version 1 of traces, and no later one" reads_version_1_and_no_later
 check "xmem replay refuses broken traces, by line" refuses_broken_traces
 check "xmem replay refuses what is no trace" refuses_what_is_no_trace
 check "xmem replay draws blocks in their places" draws_blocks_in_place

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <xmem.h>
 
 #include "command.h"
 #include "text.h"
@@ -36,7 +37,7 @@ int next_option(int argc, char **argv, const struct option *known) {
 }
 
 static void print_commands(FILE *file) {
-    fputs("usage: xmem COMMAND [ARGUMENT]...\n\n", file);
+    fputs("usage: xmem COMMAND [ARGUMENT]...\n       xmem --version\n\n", file);
     for (const Command *const *command = commands; *command; command++)
         fprintf(file, "  %-9s%s\n", (*command)->name, (*command)->summary);
     fputs("\nxmem COMMAND --help says more. The exit code is 0 on success, 1 if the work failed, and 2 if\n"
@@ -58,11 +59,20 @@ static const Command *find_command(const char *name) {
     return *command;
 }
 
+static Outcome print_version(int argc, char **argv) {
+    if (argc > 1)
+        return complain(REFUSED, "--version takes no arguments, not \"%s\"", argv[1]);
+    printf("xmem %s\n", xm_version());
+    return DONE;
+}
+
 static Outcome dispatch(int argc, char **argv) {
     if (argc < 1) {
         print_commands(stderr);
         return REFUSED;
     }
+    if (strcmp(argv[0], "--version") == 0)
+        return print_version(argc, argv);
     const Command *command = find_command(argv[0]);
     if (!asks_for_help(argv))
         return command ? command->run(argc, argv)

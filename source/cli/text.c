@@ -7,7 +7,8 @@
 #include <wctype.h>
 
 static bool reorders_text(wchar_t character) {
-    return (character >= 0x202A && character <= 0x202E) || (character >= 0x2066 && character <= 0x2069);
+    return character == 0x61C || character == 0x200E || character == 0x200F ||
+           (character >= 0x202A && character <= 0x202E) || (character >= 0x2066 && character <= 0x2069);
 }
 
 /* Prints the first character and moves past it. Returns how many characters stand for it. */

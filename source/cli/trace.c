@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_WORDS = 3, LONGEST_WORD = 31 };
+enum { VERSION = 1, MOST_WORDS = 3, LONGEST_WORD = 31 };
 
 typedef struct {
     char words[MOST_WORDS][LONGEST_WORD + 1];
@@ -178,10 +178,27 @@ static bool add_event(Reader *reader, const Line *line) {
     return read_number(reader, line->words[2], "size", &bytes) && add_allocation(reader, id, bytes);
 }
 
+static bool check_version(const Reader *reader, const Line *line) {
+    uint64_t version = 0;
+    if (line->count != 2)
+        return refuse(reader, "expected \"v VERSION\"");
+    if (!read_number(reader, line->words[1], "version", &version))
+        return false;
+    return version == VERSION ||
+           refuse(reader, "the trace is of version %" PRIu64 ", and this program reads only version %d",
+                  version, VERSION);
+}
+
+static bool take_line(Reader *reader, const Line *line) {
+    if (line->count == 0)
+        return true;
+    return strcmp(line->words[0], "v") == 0 ? check_version(reader, line) : add_event(reader, line);
+}
+
 static bool read_events(Reader *reader) {
     while (!feof(reader->file)) {
         Line line = {0};
-        if (!read_line(reader, &line) || (line.count > 0 && !add_event(reader, &line)))
+        if (!read_line(reader, &line) || !take_line(reader, &line))
             return false;
     }
     return reader->trace->event_count > 0 || refuse_file(reader, "the trace holds no events");

@@ -1,6 +1,6 @@
 /* Allocation traces. In a file, the line `a ID BYTES` allocates and `f ID` frees. An id is any 64-bit number,
  * and may come again once it has been freed. Lines end in LF, CRLF or CR. A byte order mark, blank lines and
- * extra blanks are passed over. */
+ * extra blanks are passed over. A first line `v N` gives the version of the format, which without it is 1. */
 #ifndef XMEM_CLI_TRACE_H
 #define XMEM_CLI_TRACE_H
 

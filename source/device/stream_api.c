@@ -82,7 +82,9 @@ XStatus xm_stream_call(XStream *stream, void (*function)(void *payload), void *p
         return REPORT(fail(XM_ERR_ARGUMENT, "the function is NULL"));
     TRY(REPORT(stream_check_ready(stream)));
     Queue queue = stream_queue(stream);
-    return REPORT(queue.device->backend->call(queue, function, payload));
+    TRY(REPORT(queue.device->backend->call(queue, function, payload)));
+    (void)stream_last_use(stream); /* a later sync may not touch a wrapped stream, so it needs an event now */
+    return XM_OK;
 }
 
 int xm_stream_dev_id(const XStream *stream) {

@@ -50,6 +50,9 @@ XStatus parse_object(const char *what, const char *text, size_t bytes, json_t **
 /* Reads a member that lists at most `most` whole numbers, none of them negative. */
 XStatus read_numbers(const json_t *object, const char *key, int most, int *count, int64_t *numbers);
 
+/* For free(); NULL without memory. */
+char *compact_text(const json_t *value);
+
 /* ---- types.c: a lane's type by name. The names are NULL, and the dtypes 0, where one side lacks it. ---- */
 
 const char *safetensors_type(XDType lane);

@@ -101,8 +101,7 @@ static XStatus read_metadata(XFile *file, json_t *metadata) {
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach(metadata, key, value) {
-        char *text = json_is_string(value) ? strdup(json_string_value(value))
-                                           : json_dumps(value, JSON_ENCODE_ANY | JSON_COMPACT);
+        char *text = json_is_string(value) ? strdup(json_string_value(value)) : compact_text(value);
         XStatus status = text ? catalog_add_metadata(file, key, text) : fail_records();
         free(text);
         TRY(status);

@@ -1,4 +1,4 @@
-/* Reading JSON that came from a file. */
+/* JSON to and from the text of files. */
 #include <stdlib.h>
 
 #include "io/formats.h"
@@ -39,4 +39,15 @@ XStatus read_numbers(const json_t *object, const char *key, int most, int *count
             return fail(XM_ERR_FILE, "item %d of \"%s\" is negative, or not a whole number", i, key);
     }
     return XM_OK;
+}
+
+/* json_dumps overlooks a malloc that fails while it writes a key, and returns the text without that key. */
+char *compact_text(const json_t *value) {
+    const size_t flags = JSON_COMPACT | JSON_ENCODE_ANY;
+    size_t bytes = json_dumpb(value, NULL, 0, flags);
+    char *text = bytes > 0 ? calloc(bytes + 1, 1) : NULL;
+    if (text && json_dumpb(value, text, bytes, flags) == bytes)
+        return text;
+    free(text);
+    return NULL;
 }

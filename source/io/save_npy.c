@@ -38,6 +38,10 @@ static XStatus save_npy(const char *path, const XTensor *tensor) {
     if (!npy_type(dtype_lane(tensor->dtype)))
         return fail(XM_ERR_UNSUPPORTED, "NumPy lacks the dtype %s: convert it, or save it as safetensors",
                     xm_dtype_name(tensor->dtype));
+    if (tensor->rank == XM_MAX_RANK && dtype_lane_count(tensor->dtype) > 1)
+        return fail(XM_ERR_SHAPE,
+                    "its lanes need an axis past the %d axes that can be loaded: save it as safetensors",
+                    XM_MAX_RANK);
     if (!tensor_is_sparse(tensor))
         return replace_file(path, write_npy, tensor);
     XTensor *dense = tensor_to_dense(tensor);

@@ -50,6 +50,15 @@ static json_t *numbers(Save *save, int count, const int64_t *values) {
     return list;
 }
 
+/* For a string that Jansson has refused, which it also does for lack of memory. */
+static bool is_bad_text(const char *text) {
+    json_error_t error;
+    json_t *string = json_pack_ex(&error, 0, "s", text);
+    bool refused = !string;
+    json_decref(string);
+    return refused && json_error_code(&error) != json_error_out_of_memory;
+}
+
 /* Adds a string of the caller's as a key that the object does not have yet. */
 static XStatus put_distinct(json_t *object, const char *what, const char *key, const char *reserved,
                             json_t *value) {
@@ -58,18 +67,20 @@ static XStatus put_distinct(json_t *object, const char *what, const char *key, c
     if (strcmp(key, reserved) == 0 || json_object_get(object, key))
         return fail(XM_ERR_ARGUMENT, "the %s \"%s\" is %s", what, shown(key).text,
                     json_object_get(object, key) ? "given twice" : "reserved");
-    if (json_object_set(object, key, value) != 0)
-        return fail(XM_ERR_ARGUMENT, "the %s \"%s\" is not UTF-8", what, shown(key).text);
-    return XM_OK;
+    if (json_object_set(object, key, value) == 0)
+        return XM_OK;
+    return is_bad_text(key) ? fail(XM_ERR_ARGUMENT, "the %s \"%s\" is not UTF-8", what, shown(key).text)
+                            : fail_records();
 }
 
 static XStatus put_metadata(json_t *metadata, const char *const *pairs) {
     for (; pairs && pairs[0]; pairs += 2) {
         json_t *value = json_string(pairs[1]);
+        if (!value && is_bad_text(pairs[1]))
+            return fail(XM_ERR_ARGUMENT, "the metadata \"%s\" has a value that is NULL or not UTF-8",
+                        shown(pairs[0]).text);
         XStatus status =
-            value ? put_distinct(metadata, "metadata key", pairs[0], CONVENTION_KEY, value)
-                  : fail(XM_ERR_ARGUMENT, "the metadata \"%s\" has a value that is NULL or not UTF-8",
-                         shown(pairs[0]).text);
+            value ? put_distinct(metadata, "metadata key", pairs[0], CONVENTION_KEY, value) : fail_records();
         json_decref(value);
         TRY(status);
     }
@@ -198,13 +209,13 @@ static XStatus describe_parts(Save *save) {
 /* A file that needs none of the convention does not mention it. */
 static XStatus make_text(Save *save, json_t *metadata) {
     if (json_object_size(save->convention) > 1) {
-        char *convention = json_dumps(save->convention, JSON_COMPACT);
+        char *convention = compact_text(save->convention);
         put(save, metadata, CONVENTION_KEY, json_string(convention));
         free(convention);
     }
     if (json_object_size(metadata) == 0)
         json_object_del(save->header, METADATA_KEY);
-    save->text = json_dumps(save->header, JSON_COMPACT);
+    save->text = compact_text(save->header);
     if (!save->text || save->out_of_memory)
         return fail_records();
     if (strlen(save->text) > MOST_JSON_BYTES)

@@ -1,6 +1,9 @@
-/* Each thread keeps the tensors of all its scopes in one ring, in the order of their making, so a scope needs
- * no memory and cannot fail to begin. */
+/* Each thread keeps the tensors of all its scopes in one ring, in the order of their making, so a scope
+ * cannot fail to begin. */
 #include "tensor/scope.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/thread.h"
 #include "xmem/scope.h"
@@ -10,16 +13,48 @@ static const uint64_t ONE_BEGUN = UINT64_C(1) << 20;
 
 static _Thread_local ScopeLink ring; /* its `scope` is the thread's present state */
 
-/* The open scopes of the first depths, which tell a scope that has ended from a later one as deep. */
-static _Thread_local XScope open_scopes[32];
+/* The open scopes by depth, which tell one that has ended from a later one as deep. One that found no memory
+ * there is 0 or missing, and passes for any. */
+enum { SHALLOW = 32 };
+static _Thread_local struct {
+    XScope shallow[SHALLOW];
+    XScope *deep;
+    size_t deep_room;
+} open_scopes;
 
 static uint64_t depth_of(uint64_t scope) {
     return scope % ONE_BEGUN;
 }
 
+static XScope *open_scope_at(uint64_t depth) {
+    if (depth < SHALLOW)
+        return &open_scopes.shallow[depth];
+    return depth - SHALLOW < open_scopes.deep_room ? &open_scopes.deep[depth - SHALLOW] : NULL;
+}
+
+__attribute__((cold)) static XScope *make_room_at(uint64_t depth) {
+    size_t room = 2 * depth;
+    XScope *deep = realloc(open_scopes.deep, room * sizeof *deep);
+    if (deep) {
+        memset(deep + open_scopes.deep_room, 0, (room - open_scopes.deep_room) * sizeof *deep);
+        open_scopes.deep = deep;
+        open_scopes.deep_room = room;
+    }
+    return open_scope_at(depth);
+}
+
+static bool is_open(XScope scope) {
+    uint64_t depth = depth_of(scope);
+    const XScope *open = open_scope_at(depth);
+    return depth > 0 && depth <= depth_of(ring.scope) && (!open || *open == 0 || *open == scope);
+}
+
 static void end_all(void *unused) {
     (void)unused;
-    xm_scope_end(open_scopes[1]);
+    xm_scope_end(open_scopes.shallow[1]);
+    free(open_scopes.deep);
+    open_scopes.deep = NULL;
+    open_scopes.deep_room = 0;
 }
 
 static Farewell farewell = {end_all, PTHREAD_ONCE_INIT};
@@ -30,16 +65,16 @@ XScope xm_scope_begin(void) {
         ring.older = ring.newer = &ring;
     }
     ring.scope += ONE_BEGUN + 1;
-    if (depth_of(ring.scope) < COUNT_OF(open_scopes))
-        open_scopes[depth_of(ring.scope)] = ring.scope;
+    XScope *open = open_scope_at(depth_of(ring.scope));
+    if (open || (open = make_room_at(depth_of(ring.scope))))
+        *open = ring.scope;
     return ring.scope;
 }
 
 void xm_scope_end(XScope scope) {
-    uint64_t depth = depth_of(scope);
-    if (depth == 0 || depth > depth_of(ring.scope) ||
-        (depth < COUNT_OF(open_scopes) && open_scopes[depth] != scope))
+    if (!is_open(scope))
         return;
+    uint64_t depth = depth_of(scope);
     ledger_lock();
     for (ScopeLink *link = ring.older, *older = NULL; link != &ring && link->scope >= scope - depth;
          link = older) {

@@ -131,7 +131,20 @@ XStatus sparse_read(const XTensor *tensor, void *values) {
     return XM_OK;
 }
 
-XTensor *(*sparse_sorter)(const XTensor *view, XMem *pool);
+XTensor *sparse_sorted_on_host(const XTensor *view, XMem *pool) {
+    size_t count = (size_t)view->storage->entries;
+    int64_t *keys = sparse_fetch_entries(view);
+    Entry *entries = keys ? new_entries(count) : NULL;
+    for (size_t i = 0; entries && i < count; i++)
+        entries[i] = (Entry){element_of_key(view, keys[i]), i};
+    XTensor *sorted = entries ? build(pool, view->dtype, view->rank, tensor_dims(view), entries, count,
+                                      (char *)keys + sparse_values_offset(view->storage->entries))
+                              : NULL;
+    free(keys);
+    return sorted;
+}
+
+XTensor *(*sparse_sorter)(const XTensor *view, XMem *pool) = sparse_sorted_on_host;
 
 /* The keys of `other` are row-major once the axes are in the falling order of its strides. */
 XTensor *sparse_keyed_like(const XTensor *tensor, const XTensor *other) {

@@ -17,7 +17,9 @@ XTensor *sparse_keyed_like(const XTensor *tensor, const XTensor *other);
 /* Gives a sparse tensor, and so its views, the entries of another. */
 void sparse_replace(XTensor *tensor, const XTensor *source);
 
-/* Sorting takes kernels, so core/ hands down its sparse_sorted when the library is loaded. */
+/* A row-major copy of a permuted view. Sorting where the data lies takes kernels, so core/ hands down its
+ * sparse_sorted when the library is loaded. The Python extension lacks core/, and keeps the host's way. */
+XTensor *sparse_sorted_on_host(const XTensor *view, XMem *pool);
 extern XTensor *(*sparse_sorter)(const XTensor *view, XMem *pool);
 
 #endif

@@ -1,5 +1,6 @@
 /* Errors that a GPU finds after the call has returned. */
 #include "test/sim/sim.h"
+#include "test/support/folder.h"
 #include "test/support/sample.h"
 
 SUITE("device/mistake", ON_DEVICES);
@@ -32,6 +33,14 @@ TEST(each_of_the_users_waits_reports_a_mistake_once) {
     fclose(file);
     CHECK_FAILS(printed, XM_ERR_ARGUMENT, "xm_print", "is 15");
     CHECK_I32(assign_at(-1), 0, 1, -1);
+}
+
+TEST(a_save_reports_a_mistake_and_keeps_the_old_file) {
+    const char *path = path_of("mistaken");
+    CHECK_OK(xm_save_npy(path, counting_tensor(test_pool(), XM_SHAPE(2))));
+    CHECK_FAILS(xm_save_npy(path, assign_at(16)), XM_ERR_ARGUMENT, "xm_save_npy", "is 16");
+    CHECK_FAILS(save_one(path, "a", assign_at(17)), XM_ERR_ARGUMENT, "xm_save_safetensors", "is 17");
+    CHECK_I32(xm_load_npy(path, host_pool()), 0, 1);
 }
 
 TEST(the_first_of_several_mistakes_is_kept) {

@@ -1,5 +1,6 @@
 #include <pthread.h>
 
+#include "test/support/by_hand.h"
 #include "test/support/sample.h"
 
 SUITE("device/stream", ON_DEVICES);
@@ -103,6 +104,17 @@ TEST(the_work_of_a_freed_stream_still_runs) {
     CHECK_OK(xm_stream_free(stream));
     CHECK_OK(xm_sync(XM_CPU));
     CHECK_EQUAL(log->digits, 2);
+}
+
+TEST(a_sync_of_the_host_waits_for_a_call_on_a_wrapped_stream_that_is_current_nowhere) {
+    Log *log = log_new();
+    Queue own = own_queue_new();
+    XStream *stream = xm_stream_wrap(test_device(), own.handle);
+    CHECK_OK(xm_stream_call(stream, append_two, log));
+    CHECK_OK(xm_sync(XM_CPU));
+    CHECK_EQUAL(log->digits, 2);
+    CHECK_OK(xm_stream_free(stream));
+    own_queue_destroy(own);
 }
 
 TEST(a_tensor_outlives_the_stream_that_wrote_it) {

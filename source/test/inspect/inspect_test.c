@@ -234,6 +234,43 @@ TEST_WITH(a_report_ends_with_the_lines_of_the_users_allocator, ON_CPU) {
     }
 }
 
+/* That a value has all that a stored one has. Objects may have gained members, and addresses differ. */
+static void check_covers(json_t *value, json_t *stored, const char *place) { // NOLINT(misc-no-recursion)
+    CHECK_THAT(value && json_typeof(value) == json_typeof(stored), "\"%s\" has gone, or has another type",
+               place);
+    CHECK_EQUAL(json_array_size(value), json_array_size(stored));
+    for (size_t i = 0; i < json_array_size(stored); i++)
+        check_covers(json_array_get(value, i), json_array_get(stored, i), place);
+    const char *key = NULL;
+    json_t *member = NULL;
+    json_object_foreach(stored, key, member) {
+        check_covers(json_object_get(value, key), member, key);
+    }
+    if (!json_is_array(stored) && !json_is_object(stored) && strcmp(place, "address") != 0)
+        CHECK_THAT(json_equal(value, stored), "\"%s\" has another value", place);
+}
+
+/* The pool is one segment, so its blocks lie alike on every machine. */
+TEST_WITH(a_dump_has_all_that_the_first_release_wrote, ON_CPU) {
+    XMem *pool =
+        extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = 64 * KIB,
+                                           .source = XM_ALLOCATOR(.allocate = allocate, .free = give_back)));
+    void *raw = xm_alloc(pool, 300);
+    XTensor *image = named(xm_zeros(pool, XM_VEC(XM_U8, 4), XM_SHAPE(10, 20)), "image");
+    CHECK_MADE(xm_clone(image));
+    named(xm_sparse(pool, XM_F32, XM_SHAPE(9, 9), 1, (int64_t[]){4}, (float[]){1}), "graph");
+    CHECK_MADE(xm_lock(image, XM_READ));
+    json_t *dump = dump_of(pool);
+    CHECK_OK(xm_unlock(image));
+    CHECK_OK(xm_free(pool, raw));
+
+    json_t *stored = json_load_file("source/test/inspect/version1.json", 0, NULL);
+    CHECK_MADE(stored);
+    check_covers(dump, stored, "the dump");
+    json_decref(stored);
+    json_decref(dump);
+}
+
 static Writer *const writers[] = {xm_pool_report, xm_pool_dump};
 
 TEST(a_file_that_takes_no_output_is_an_error) {

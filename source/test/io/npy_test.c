@@ -69,3 +69,14 @@ TEST(lanes_become_an_axis_and_sparse_tensors_dense) {
     CHECK_FAILS(xm_save_npy(path, xm_zeros(test_pool(), XM_BF16, XM_SCALAR)), XM_ERR_UNSUPPORTED, "bf16");
     CHECK_I32(xm_load_npy(path, host_pool()), 0, 5, 0);
 }
+
+TEST(lanes_that_would_pass_the_greatest_rank_are_not_saved) {
+    const char *path = path_of("ranks.npy");
+    XShape shape = {XM_MAX_RANK};
+    for (int axis = 0; axis < XM_MAX_RANK; axis++)
+        shape.dim[axis] = 1;
+    CHECK_OK(xm_save_npy(path, xm_zeros(test_pool(), XM_U8, shape)));
+    CHECK_FAILS(xm_save_npy(path, xm_zeros(test_pool(), XM_VEC(XM_U8, 2), shape)), XM_ERR_SHAPE, "lanes",
+                "32 axes");
+    CHECK_SHAPE(xm_load_npy(path, host_pool()), shape);
+}

@@ -1,6 +1,8 @@
 /* A save replaces its file in one step, or not at all. */
 #include <fcntl.h>
+#include <jansson.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -134,6 +136,34 @@ TEST(wrong_names_and_metadata_are_refused) {
                 "reserved");
     CHECK_FAILS(xm_save_safetensors(path, NULL, NULL, 0, NAMES("key", NULL)), XM_ERR_ARGUMENT, "\"key\"");
     check_old_file_alone();
+}
+
+/* Here malloc is the harness's, so that Jansson's allocations fail in turn too. */
+TEST(a_failed_malloc_gives_a_status_and_never_a_wrong_header) {
+    const char *path = path_of("starved");
+    const char *const *names = NAMES("a name that outgrows a small buffer", "its twin", "few");
+    const char *const *metadata = NAMES("key", "value", NULL);
+    XTensor *dense = counting_tensor(host_pool(), XM_SHAPE(2));
+    XTensor *tensors[] = {dense, dense, xm_to_sparse(dense)};
+    CHECK_OK(xm_save_safetensors(path, names, tensors, 3, metadata));
+    Contents whole = contents_of(path);
+
+    json_malloc_t janssons_own = NULL;
+    json_get_alloc_funcs(&janssons_own, NULL);
+    json_set_alloc_funcs(malloc, free);
+    bool reached = true;
+    for (size_t n = 1; reached; n++) {
+        test_context("failure %zu", n);
+        malloc_fail_nth(n);
+        XStatus status = xm_save_safetensors(path, names, tensors, 3, metadata);
+        reached = malloc_stop_failing();
+        Contents written = contents_of(path);
+        CHECK_EQUAL(written.bytes, whole.bytes);
+        CHECK_BYTES(written.data, whole.data, whole.bytes);
+        if (status != XM_OK || !reached)
+            CHECK_EQUAL(status, reached ? XM_ERR_NO_MEMORY : XM_OK);
+    }
+    json_set_alloc_funcs(janssons_own, free);
 }
 
 TEST_WITH(a_header_that_could_not_be_read_is_not_written, HEAVY) {

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "test/support/folder.h"
 #include "test/support/sample.h"
 
 SUITE("mem/trace", ON_SIM);
@@ -49,7 +50,7 @@ static void use_two_devices(void) {
 TEST_WITH(the_requests_of_all_pools_are_traced_with_their_exact_sizes, FRESH) {
     int file = begin_trace();
     use_two_devices();
-    CHECK_TEXT(text_so_far(file), "a 0 1000\na 1 12\nf 0\na 2 12\nf 1\na 3 12\nf 3\na 4 12\nf 2\nf 4\n");
+    CHECK_TEXT(text_so_far(file), contents_of("source/test/mem/version1.trace").data);
 }
 
 TEST_WITH(a_trace_can_keep_to_one_device, FRESH) {

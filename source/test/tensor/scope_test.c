@@ -144,7 +144,7 @@ TEST(scopes_nest_deeply) {
 }
 
 TEST(ending_an_ended_scope_spares_the_scope_that_has_taken_its_place) {
-    for (int depth = 0; depth < 30; depth++) {
+    for (int depth = 0; depth < 200; depth++) {
         test_context("%d scopes deep", depth);
         XScope ended = xm_scope_begin();
         xm_scope_end(ended);

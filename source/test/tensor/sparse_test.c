@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "tensor/sparse.h"
 #include "test/support/window.h"
 
 SUITE("tensor/sparse", ON_ALL);
@@ -189,4 +190,17 @@ TEST(permuted_and_reshaped_views_match_the_model) {
         CHECK_HOLDS(xm_to_dense(view.tensor), expected, window_bytes(&view));
         CHECK_HOLDS(xm_reshape(ordered, XM_SHAPE((int64_t)view.count)), expected, window_bytes(&view));
     }
+}
+
+TEST(a_permuted_view_can_be_sorted_without_kernels) {
+    XTensor *matrix =
+        xm_sparse(test_pool(), XM_I32, XM_SHAPE(2, 3), 3, (int64_t[]){1, 2, 3}, (int32_t[]){7, 8, 9});
+    XTensor *sorted = DELIVER(sparse_sorted_on_host(xm_transpose(matrix, 0, 1), test_pool()));
+    CHECK_SHAPE(sorted, XM_SHAPE(3, 2));
+    CHECK_I32(sorted, 0, 9, 7, 0, 8, 0);
+    CHECK_OK(flush_one(sorted, host_pool()));
+    XEntries entries;
+    CHECK_OK(xm_lock_sparse(sorted, XM_READ, &entries));
+    CHECK_BYTES(entries.keys, ((int64_t[]){1, 2, 4}), 3 * sizeof(int64_t));
+    CHECK_OK(xm_unlock(sorted));
 }
