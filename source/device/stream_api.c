@@ -82,7 +82,9 @@ XStatus xm_stream_call(XStream *stream, void (*function)(void *payload), void *p
         return REPORT(fail(XM_ERR_ARGUMENT, "the function is NULL"));
     TRY(REPORT(stream_check_ready(stream)));
     Queue queue = stream_queue(stream);
-    return REPORT(queue.device->backend->call(queue, function, payload));
+    TRY(REPORT(queue.device->backend->call(queue, function, payload)));
+    (void)stream_last_use(stream); /* a later sync may not touch a wrapped stream, so it needs an event now */
+    return XM_OK;
 }
 
 int xm_stream_dev_id(const XStream *stream) {
@@ -111,8 +113,4 @@ XStatus xm_sync(int dev_id) {
 }
 
 /* A child has none of the threads that prefetch in the background, so what they have begun must end first. */
-static void finish_prefetches(void) {
-    (void)streams_sync(device_host());
-}
-
-AT_FORK(FORK_ERRANDS, finish_prefetches, NULL, NULL)
+AT_FORK(FORK_ERRANDS, streams_finish_errands, NULL, NULL)
