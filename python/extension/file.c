@@ -73,7 +73,7 @@ static PyObject *file_metadata(PyObject *Py_UNUSED(module), PyObject *capsule) {
 /* ---- loading ---- */
 
 /* Copies a sparse tensor's keys and values into two dense vectors. */
-static XStatus split(XTensor *sparse, XTensor *parts[2]) {
+static XStatus split_row_major(XTensor *sparse, XTensor *parts[2]) {
     XEntries entries;
     XStatus status = xm_lock_sparse(sparse, XM_READ, &entries);
     if (status != XM_OK)
@@ -83,6 +83,14 @@ static XStatus split(XTensor *sparse, XTensor *parts[2]) {
     parts[1] = xm_wrap(xm_dev_id(sparse), xm_dtype(sparse), shape, NULL, entries.values, NULL, NULL);
     status = xm_flush(parts, 2, xm_pool_of(sparse));
     (void)xm_unlock(sparse);
+    return status;
+}
+
+/* A C program may have saved a permuted view. */
+static XStatus split(XTensor *sparse, XTensor *parts[2]) {
+    XTensor *sorted = xm_contiguous(sparse);
+    XStatus status = split_row_major(sorted, parts);
+    xm_release(sorted);
     return status;
 }
 

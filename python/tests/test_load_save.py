@@ -54,6 +54,18 @@ def test_sparse_tensors_come_back_as_keys_and_values(path: Path) -> None:
     assert (shape, keys.tolist(), values.tolist()) == ((1000, 1000), [3, 999_999], [2.5, 1.5])
 
 
+def test_a_sparse_tensor_that_was_saved_transposed_loads(path: Path) -> None:
+    turned = {"keys": "k", "values": "v", "shape": [3, 2], "strides": [1, 3]}
+    header = {
+        "__metadata__": {"xmem": json.dumps({"version": 1, "sparse": {"s": turned}})},
+        "k": {"dtype": "I64", "shape": [2], "data_offsets": [0, 16]},
+        "v": {"dtype": "I32", "shape": [2], "data_offsets": [16, 24]},
+    }
+    write_safetensors(path, header, struct.pack("<2q2i", 1, 3, 7, 8))
+    shape, keys, values = xmem.load(path, framework="numpy")["s"]
+    assert (shape, keys.tolist(), values.tolist()) == ((3, 2), [1, 2], [8, 7])
+
+
 def test_a_sharded_model(tmp_path: Path) -> None:
     for name in "ab":
         xmem.save({name: np.array([ord(name)])}, tmp_path / f"{name}.safetensors")
