@@ -26,7 +26,7 @@ fuzz:
 	@$(NEED) compiler jansson clang-14 libfuzzer
 	@$(MAKE) $(PARALLEL) $(FUZZ)/files
 	@mkdir -p $(FUZZ)/corpus
-	@cp source/test/io/*.safetensors $(FUZZ)/corpus
+	@cp source/test/io/*.safetensors source/test/io/stored/* $(FUZZ)/corpus
 	@$(FUZZ)/files -seed=$(FUZZ_SEED) -runs=$(FUZZ_RUNS) -max_len=2048 -timeout=5 -malloc_limit_mb=16 -verbosity=0 \
 	    -print_final_stats=1 -dict=scripts/fuzz/words -artifact_prefix=$(FUZZ)/ $(FUZZ)/corpus scripts/fuzz/seeds \
 	    2> $(FUZZ)/log || { tail -n 100 $(FUZZ)/log >&2; exit 1; }
