@@ -1,5 +1,7 @@
 #include "core/axis_set.h"
 
+#include "tensor/reorder.h"
+
 /* The axes that XM_AXIS has bits for. */
 enum { LEAST_AXIS = -28, MOST_AXIS = XM_MAX_RANK - 1 };
 
@@ -23,4 +25,13 @@ XShape reduced_shape(XShape shape, AxisMask mask, bool keep_axes) {
         if (keep_axes || !mask_has(mask, axis))
             left.dim[left.rank++] = mask_has(mask, axis) ? 1 : shape.dim[axis];
     return left;
+}
+
+void layout_masked_last(Layout *layout, AxisMask mask) {
+    for (int axis = 0, left = layout->rank; left > 0; left--, mask >>= 1) {
+        if (mask & 1)
+            layout_move_last(layout, axis);
+        else
+            axis++;
+    }
 }

@@ -17,4 +17,7 @@ XStatus axis_set_resolve(const XTensor *x, XAxes axes, AxisMask *mask);
 /* What is left of a shape when those axes are reduced. */
 XShape reduced_shape(XShape shape, AxisMask mask, bool keep_axes);
 
+/* Moves those axes behind the others. Both kinds keep their order. */
+void layout_masked_last(Layout *layout, AxisMask mask);
+
 #endif

@@ -1,5 +1,7 @@
 #include "core/check.h"
 
+#include <inttypes.h>
+
 #include "tensor/element.h"
 #include "tensor/lane.h"
 #include "tensor/spill/spill.h"
@@ -29,6 +31,24 @@ XStatus check_floats(const XTensor *tensor) {
     return XM_OK;
 }
 
+XStatus check_integers(const XTensor *tensor, const char *what) {
+    TRY(check_dense(tensor));
+    if (!lane_is_integer(tensor->dtype))
+        return fail(XM_ERR_UNSUPPORTED, "it takes integer %s without lanes, not %s", what,
+                    tensor_text(tensor).text);
+    return XM_OK;
+}
+
+XStatus index_resolve(const XTensor *tensor, int axis, int64_t *index) {
+    int64_t length = tensor_dims(tensor)[axis];
+    if (*index < -length || *index >= length)
+        return fail(XM_ERR_ARGUMENT, "there is no index %" PRId64 " in axis %d of %s", *index, axis,
+                    tensor_text(tensor).text);
+    if (*index < 0)
+        *index += length;
+    return XM_OK;
+}
+
 bool has_dims(const XTensor *tensor, int rank, const int64_t *dims) {
     if (tensor->rank != rank)
         return false;
@@ -36,6 +56,12 @@ bool has_dims(const XTensor *tensor, int rank, const int64_t *dims) {
         if (tensor_dims(tensor)[axis] != dims[axis])
             return false;
     return true;
+}
+
+bool broadcasts_to(const XTensor *tensor, int rank, const int64_t *dims) {
+    Layout layout;
+    tensor_layout(tensor, &layout);
+    return layout_broadcast(&layout, rank, dims);
 }
 
 bool broadcast_dims(int rank_a, const int64_t *a, int rank_b, const int64_t *b, XShape *shape) {

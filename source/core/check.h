@@ -24,8 +24,15 @@ XStatus check_dense(const XTensor *tensor);
 /* Real floats, in any number of lanes. */
 XStatus check_floats(const XTensor *tensor);
 
-/* Whether the tensor's dimensions are these. */
+/* Dense integers without lanes. The message calls them `what`, such as "labels". */
+XStatus check_integers(const XTensor *tensor, const char *what);
+
+/* Turns a negative index along an axis into the one that it names; XM_ERR_ARGUMENT if it is out of range. */
+XStatus index_resolve(const XTensor *tensor, int axis, int64_t *index);
+
+/* Whether the tensor's dimensions are these, or broadcast to them. */
 bool has_dims(const XTensor *tensor, int rank, const int64_t *dims);
+bool broadcasts_to(const XTensor *tensor, int rank, const int64_t *dims);
 
 /* The shape to which two lists of dimensions broadcast; false if there is none. */
 bool broadcast_dims(int rank_a, const int64_t *a, int rank_b, const int64_t *b, XShape *shape);

@@ -8,11 +8,11 @@
 XTensor *tensor_add(const XTensor *a, const XTensor *b);
 XTensor *tensor_multiply(const XTensor *a, const XTensor *b);
 
-/* As xm_sum_to, for tensors that it would take and that are not empty. */
+/* As xm_sum_to, for an x that it would take, into a row-major result that is not empty. */
 XStatus sum_into(XTensor *result, const XTensor *x);
 
-/* As xm_dot over one axis, for tensors of one shape that it would take and that are not empty. The result is
- * row-major, and is filled as if its shape were that of their batch. */
+/* As xm_dot over the last axis, for tensors of one shape that it would take and that are not empty. The
+ * result is row-major, and is filled as if its shape were that of their batch. */
 XStatus dot_into(XTensor *result, const XTensor *a, const XTensor *b);
 
 /* Whether xm_matmul takes the dtype. */

@@ -18,7 +18,7 @@ static inline ElementForm element_form(XDType dtype) {
     return form;
 }
 
-/* The count is not 0. */
+/* As divided_up, for a count that is not 0 and may be as great as INT64_MAX. */
 PORTABLE int64_t parts_to_cover(int64_t count, int64_t part) {
     return (count - 1) / part + 1;
 }

@@ -4,9 +4,6 @@
 
 #include "tensor/tensor.h"
 
-/* As xm_to_sparse. */
-XTensor *tensor_to_sparse(const XTensor *tensor);
-
 /* A copy of a permuted sparse view, in `pool` on the same device, with its keys in the view's row-major
  * order. */
 XTensor *sparse_sorted(const XTensor *view, XMem *pool);
@@ -18,6 +15,9 @@ XStatus sparse_add_into(XTensor *dense, const XTensor *sparse, double factor);
 
 /* dense = sparse, for such operands. */
 XStatus sparse_assign(XTensor *dense, const XTensor *sparse);
+
+/* As scratch_copy, for a tensor that may be sparse. */
+XTensor *scratch_dense_copy(XMem *pool, const XTensor *tensor);
 
 /* As multiply_into, where one factor or both are sparse. */
 XStatus sparse_multiply_into(XTensor *result, const XShape *matrices, const XTensor *a, const XTensor *b);

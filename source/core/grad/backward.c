@@ -174,7 +174,7 @@ static XStatus backward(XTape *tape, const XTensor *loss, XTensor **gradients) {
         return fail(XM_ERR_ARGUMENT, "the tape has ended, or is another thread's");
     TRY(check_loss(loss));
     TRY(check_gradients(tape, gradients));
-    TRY(tape_close(tape, loss));
+    TRY(recording_close(tape, loss));
     TRY(play(tape, loss));
     return hand_over(tape, gradients);
 }

@@ -20,7 +20,7 @@ Backward dot_backward;           /* FACTORS; whole: the AxisMask */
 Backward einsum_backward;        /* FACTORS; text: the spec */
 Backward add_by_labels_backward; /* text: the spec */
 
-/* whole: a bit for each reduced axis; number: what the sum was divided by */
+/* whole: the AxisMask; number: what the sum was divided by */
 Backward sum_backward;
 Backward variance_backward; /* saved: x */
 Backward extreme_backward;  /* saved: x and the result */

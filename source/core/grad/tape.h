@@ -77,21 +77,48 @@ struct XTape {
     Source sources[];
 };
 
+/* A handle of the tape's own. */
+static inline XTensor *same_view(const XTensor *tensor) {
+    Layout layout;
+    tensor_layout(tensor, &layout);
+    return tensor_view(tensor, &layout);
+}
+
 /* ---- tape.c ---- */
+
+/* The calling thread's, or NULL. It stays through the backward pass, when nothing is recorded any more. */
+extern _Thread_local XTape *own_tape;
 
 bool tape_is_mine(const XTape *tape);
 
-/* Ends the recording with a value that passes its gradient on to the loss. */
-XStatus tape_close(XTape *tape, const XTensor *loss);
+/* ---- value.c ---- */
 
-/* Whether the tensor shares an element with a source. */
-bool tape_meets_source(const XTape *tape, const XTensor *tensor);
+/* The newest value, for a storage that holds elements like the model's. Its text is to follow its inputs. */
+Value *value_new(XTape *tape, const char *name, const XTensor *model, const Storage *storage,
+                 size_t input_count, size_t text_bytes);
+
+/* Releases a value's tensors. */
+void value_clear(Value *value);
+
+/* The value of the tensor's storage, or of a pack that holds it; *owner becomes the one of these. */
+Value *value_find(const XTape *tape, const XTensor *tensor, Storage **owner);
+
+/* How many elements lie in the pack before a member's storage. */
+int64_t offset_within(const Storage *member, const Storage *pack, size_t element_bytes);
 
 /* A source's layout within its value. */
 void source_layout(const Source *source, Layout *layout);
 
-/* Releases a value's tensors. */
-void value_clear(Value *value);
+/* Whether the tensor shares an element with a source. */
+bool tape_meets_source(const XTape *tape, const XTensor *tensor);
+
+/* ---- record.c ---- */
+
+/* From now on the thread's operations are recorded on its tape. */
+void recording_begin(void);
+
+/* Ends that with a value that passes its gradient on to the loss. */
+XStatus recording_close(XTape *tape, const XTensor *loss);
 
 /* ---- total.c ---- */
 

@@ -9,6 +9,7 @@
 #include "core/index/selection.h"
 #include "core/sort/sort.h"
 #include "core/sparse.h"
+#include "core/temporaries.h"
 #include "tensor/access.h"
 
 static const Rule ASSIGN_RULE = {"xm_assign_at", "index at place", "elements of the axis"};
@@ -20,22 +21,11 @@ static XStatus check_operands(const XTensor *dst, const XTensor *src) {
     return tensor_check_writable(dst);
 }
 
-static bool broadcasts_to(const XTensor *tensor, int rank, const int64_t *dims) {
-    Layout layout;
-    tensor_layout(tensor, &layout);
-    return layout_broadcast(&layout, rank, dims);
-}
-
-/* Makes an input one that is dense and stays as it is while dst is written. The caller releases `temporary`.
- */
-static XStatus set_apart(const XTensor **input, const XTensor *dst, XTensor **temporary) {
-    const XTensor *given = *input;
-    if (!tensor_is_sparse(given) && !may_overlap(dst, given))
-        return XM_OK;
-    *input = *temporary = tensor_scratch(result_pool(dst), given->dtype, given->rank, tensor_dims(given));
-    if (!*temporary)
-        return noted_cause()->status;
-    return tensor_is_sparse(given) ? sparse_assign(*temporary, given) : tensor_copy_within(*temporary, given);
+/* Makes an input one that is dense and stays as it is while dst is written. */
+static XStatus set_apart(const XTensor **input, const XTensor *dst, Temporaries *made) {
+    if (tensor_is_sparse(*input) || may_overlap(dst, *input))
+        *input = temporaries_keep(made, scratch_dense_copy(result_pool(dst), *input));
+    return *input ? XM_OK : noted_cause()->status;
 }
 
 static XStatus assign(XTensor *dst, const XTensor *src) {
@@ -46,11 +36,12 @@ static XStatus assign(XTensor *dst, const XTensor *src) {
         return XM_OK;
     if (tensor_is_sparse(src) && has_dims(src, dst->rank, tensor_dims(dst)))
         return sparse_assign(dst, src);
-    XTensor *temporary = NULL;
-    XStatus status = set_apart(&src, dst, &temporary);
+    Temporaries made;
+    made.count = 0;
+    XStatus status = set_apart(&src, dst, &made);
     if (status == XM_OK)
         status = tensor_copy_within(dst, src);
-    xm_release(temporary);
+    temporaries_release(&made);
     return status;
 }
 
@@ -76,22 +67,21 @@ static XStatus check_table_size(const XTensor *indices) {
     return XM_OK;
 }
 
-static XStatus assign_selection(const Selection *selection, const XTensor *src) {
+static XStatus assign_selection(const Selection *selection, const XTensor *src, Temporaries *made) {
     Call call;
     begin_update(&call, KERNEL_ASSIGN_AT, selection, src);
     selection_add_indices(selection, &call);
     int64_t count = tensor_count(selection->indices);
-    if (count <= SHORT_INDEX_LIST || device_is_host(tensor_device(src)))
-        return call_run_checking(&call, &ASSIGN_RULE);
-    TRY(check_table_size(selection->indices));
-    XTensor *table =
-        tensor_scratch(result_pool(selection->tensor), XM_U64, 1, (int64_t[]){index_table_slots(count)});
-    if (!table)
-        return noted_cause()->status;
-    call_operand(&call, table, XM_WRITE);
-    XStatus status = call_run_checking(&call, &ASSIGN_RULE);
-    xm_release(table);
-    return status;
+    if (count > SHORT_INDEX_LIST && !device_is_host(tensor_device(src))) {
+        TRY(check_table_size(selection->indices));
+        int64_t slots = index_table_slots(count);
+        XTensor *table =
+            temporaries_keep(made, tensor_scratch(result_pool(selection->tensor), XM_U64, 1, &slots));
+        if (!table)
+            return noted_cause()->status;
+        call_operand(&call, table, XM_WRITE);
+    }
+    return call_run_checking(&call, &ASSIGN_RULE);
 }
 
 static XStatus sort_targets(const Selection *selection, int64_t spare, SortedKeys *sorted) {
@@ -125,8 +115,8 @@ static XStatus add_runs(const Selection *selection, const XTensor *src, SortedKe
     return call_run(&call);
 }
 
-/* Makes src one that can be viewed in the selection's flat shape. The caller releases `temporary`. */
-static XStatus make_flat(const XTensor **src, const Selection *selection, XTensor **temporary) {
+/* Makes src one that can be viewed in the selection's flat shape. */
+static XStatus make_flat(const XTensor **src, const Selection *selection, Temporaries *made) {
     const XShape *shape = &selection->shape;
     Layout layout;
     tensor_layout(*src, &layout);
@@ -134,24 +124,25 @@ static XStatus make_flat(const XTensor **src, const Selection *selection, XTenso
     if (layout_reshape(&layout, selection->flat.rank, selection->flat.dim))
         return XM_OK;
     const XTensor *dst = selection->tensor;
-    const XTensor *strided = *src;
-    *src = *temporary = tensor_scratch(result_pool(dst), dst->dtype, shape->rank, shape->dim);
-    return *temporary ? tensor_copy_within(*temporary, strided) : noted_cause()->status;
+    XTensor *flat =
+        temporaries_keep(made, tensor_scratch(result_pool(dst), dst->dtype, shape->rank, shape->dim));
+    if (!flat)
+        return noted_cause()->status;
+    TRY(tensor_copy_within(flat, *src));
+    *src = flat;
+    return XM_OK;
 }
 
-static XStatus add_to_selection(const Selection *selection, const XTensor *src) {
+static XStatus add_to_selection(const Selection *selection, const XTensor *src, Temporaries *made) {
+    TRY(make_flat(&src, selection, made));
     SortedKeys sorted = {NULL};
-    XTensor *temporary = NULL;
-    XStatus status = make_flat(&src, selection, &temporary);
-    if (status == XM_OK)
-        status = add_runs(selection, src, &sorted);
+    XStatus status = add_runs(selection, src, &sorted);
     sorted_keys_release(&sorted);
-    xm_release(temporary);
     return status;
 }
 
 static XStatus update(Selection *selection, const XTensor *src,
-                      XStatus (*apply)(const Selection *, const XTensor *)) {
+                      XStatus (*apply)(const Selection *, const XTensor *, Temporaries *)) {
     const XTensor *dst = selection->tensor;
     if (!broadcasts_to(src, selection->shape.rank, selection->shape.dim))
         return fail(XM_ERR_SHAPE,
@@ -160,14 +151,14 @@ static XStatus update(Selection *selection, const XTensor *src,
                     tensor_text(dst).text);
     if (tensor_count(selection->indices) == 0)
         return XM_OK;
-    XTensor *temporaries[2] = {NULL};
-    XStatus status = set_apart(&selection->indices, dst, &temporaries[0]);
+    Temporaries made;
+    made.count = 0;
+    XStatus status = set_apart(&selection->indices, dst, &made);
     if (status == XM_OK)
-        status = set_apart(&src, dst, &temporaries[1]);
+        status = set_apart(&src, dst, &made);
     if (status == XM_OK)
-        status = apply(selection, src);
-    xm_release(temporaries[0]);
-    xm_release(temporaries[1]);
+        status = apply(selection, src, &made);
+    temporaries_release(&made);
     return status;
 }
 

@@ -6,10 +6,7 @@
 XStatus select_along(Selection *selection, const XTensor *tensor, int axis, const XTensor *indices) {
     TRY(axis_resolve(tensor->rank, &axis));
     TRY(check_same_device(tensor, indices));
-    TRY(check_dense(indices));
-    if (!lane_is_integer(indices->dtype))
-        return fail(XM_ERR_UNSUPPORTED, "it takes integer indices without lanes, not %s",
-                    tensor_text(indices).text);
+    TRY(check_integers(indices, "indices"));
     if (tensor->rank - 1 + indices->rank > XM_MAX_RANK)
         return fail_pair(XM_ERR_SHAPE, "the picked elements would have too many axes", tensor, indices);
 

@@ -102,10 +102,7 @@ static void take_factors(Job *job, Pass *pass, const XTensor *x, const XTensor *
 static XStatus check_loss(const XTensor *x, const XTensor *weight, const XTensor *labels) {
     TRY(check_factors(x, weight));
     TRY(check_same_device(x, labels));
-    TRY(check_dense(labels));
-    if (!lane_is_integer(labels->dtype))
-        return fail(XM_ERR_UNSUPPORTED, "it takes integer labels without lanes, not %s",
-                    tensor_text(labels).text);
+    TRY(check_integers(labels, "labels"));
     if (!has_dims(labels, x->rank - 1, tensor_dims(x)))
         return fail_pair(XM_ERR_SHAPE, "each row of x needs one label", x, labels);
     if (columns_of(weight) == 0 && tensor_count(labels) > 0)

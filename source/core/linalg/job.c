@@ -5,7 +5,7 @@
 #include <limits.h>
 
 #include "core/blas.h"
-#include "core/compose.h"
+#include "tensor/access.h"
 
 XStatus check_reals(const XTensor *tensor) {
     if (tensor->dtype != XM_F32 && tensor->dtype != XM_F64)
@@ -50,14 +50,9 @@ void job_begin(Job *job, const XTensor *first, int axes) {
 }
 
 XStatus job_end(Job *job, XTensor *const *results, size_t count) {
-    while (job->made_count > 0) {
-        XTensor *made = job->made[--job->made_count];
-        bool is_result = false;
-        for (size_t i = 0; i < count; i++)
-            is_result |= made == results[i];
-        if (!is_result || job->status != XM_OK)
-            xm_release(made);
-    }
+    for (size_t i = 0; i < count && job->status == XM_OK; i++)
+        temporaries_spare(&job->made, results[i]);
+    temporaries_release(&job->made);
     return job->status;
 }
 
@@ -66,11 +61,9 @@ XTensor *job_result(Job *job, XTensor *result) {
 }
 
 XTensor *job_own(Job *job, XTensor *tensor) {
-    if (tensor)
-        job->made[job->made_count++] = tensor;
-    else
+    if (!tensor)
         job->status = noted_cause()->status;
-    return tensor;
+    return temporaries_keep(&job->made, tensor);
 }
 
 XTensor *job_make(Job *job, Maker *make, XDType dtype, int rank, const int64_t *dims) {

@@ -6,14 +6,14 @@
 #include "core/call.h"
 #include "core/check.h"
 #include "core/linalg/chore.h"
+#include "core/temporaries.h"
 
 typedef struct {
     XStatus status;
     XMem *pool;
     XDType dtype;
     XShape batch;
-    XTensor *made[32];
-    size_t made_count;
+    Temporaries made;
 } Job;
 
 /* Dense f32 or f64; also with two axes or more; and also with matrices whose elements LAPACK can count. */

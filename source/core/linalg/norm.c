@@ -13,27 +13,21 @@ typedef struct {
 } Folded;
 
 /* A layout with the other axes first, none of them repeated, and then the folded ones in full. */
-static Layout folded_last(const XTensor *tensor, const Folded *folded) {
-    Layout all;
-    tensor_layout(tensor, &all);
-    layout_broadcast(&all, folded->shape.rank, folded->shape.dim);
-    Layout turned = {.rank = all.rank, .offset = all.offset};
-    int kept = 0;
-    int last = all.rank - __builtin_popcount(folded->mask);
-    for (int axis = 0; axis < all.rank; axis++) {
-        bool folds = mask_has(folded->mask, axis);
-        int place = folds ? last++ : kept++;
-        turned.dim[place] = folds || all.stride[axis] != 0 ? all.dim[axis] : 1;
-        turned.stride[place] = all.stride[axis];
-    }
-    return turned;
+static void folded_last(const XTensor *tensor, const Folded *folded, Layout *layout) {
+    tensor_layout(tensor, layout);
+    layout_broadcast(layout, folded->shape.rank, folded->shape.dim);
+    for (int axis = 0; axis < layout->rank; axis++)
+        if (!mask_has(folded->mask, axis) && layout->stride[axis] == 0)
+            layout->dim[axis] = 1;
+    layout_masked_last(layout, folded->mask);
 }
 
 /* The job's batch, and then the folded axes as one. A copy if the tensor's strides forbid that. */
 static XTensor *as_vectors(Job *job, const XTensor *tensor, const Folded *folded) {
     if (job->status != XM_OK)
         return NULL;
-    Layout layout = folded_last(tensor, folded);
+    Layout layout;
+    folded_last(tensor, folded, &layout);
     XShape shared = job->batch;
     shared.dim[shared.rank++] = dims_count(layout.rank - job->batch.rank, layout.dim + job->batch.rank);
     XShape own = shared;

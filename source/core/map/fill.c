@@ -82,11 +82,8 @@ XTensor *xm_range(XMem *pool, XDType dtype, double start, double stop, double st
 static const Rule ONE_HOT_RULE = {"xm_one_hot", "label at place", "classes"};
 
 static XStatus one_hot_shape(const XTensor *labels, int64_t classes, XDType dtype, XShape *shape) {
-    TRY(check_dense(labels));
+    TRY(check_integers(labels, "labels"));
     TRY(check_single_lane(dtype));
-    if (!lane_is_integer(labels->dtype))
-        return fail(XM_ERR_UNSUPPORTED, "it takes integer labels without lanes, not %s",
-                    tensor_text(labels).text);
     if (classes < 1)
         return fail(XM_ERR_ARGUMENT, "there are %" PRId64 " classes; it needs at least 1", classes);
     TRY(new_axis_resolve(labels->rank, &(int){-1}));

@@ -5,6 +5,7 @@
 #include "core/map/cpu/apply.h"
 #include "core/map/rules.h"
 #include "core/sparse.h"
+#include "core/temporaries.h"
 #include "core/wide.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
@@ -123,27 +124,24 @@ static XStatus run(XTensor *dst, const Map *asked, bool fresh) {
     if (tensor_count(dst) == 0)
         return XM_OK;
     Map map = *asked;
-    XTensor *temporaries[MAX_INPUTS] = {NULL};
+    Temporaries made;
+    made.count = 0;
     XStatus status = XM_OK;
     for (int i = 0; i < MAX_INPUTS && map.input[i] && status == XM_OK; i++) {
         const XTensor *input = map.input[i];
-        if (tensor_is_sparse(input)) {
-            map.input[i] = temporaries[i] = tensor_to_dense(input);
+        if (tensor_is_sparse(input) || (!is_same_view(dst, input) && may_overlap(dst, input))) {
+            map.input[i] = temporaries_keep(&made, scratch_dense_copy(result_pool(dst), input));
+            status = map.input[i] ? XM_OK : noted_cause()->status;
         } else if (fresh && input->dtype == dst->dtype && tensor_count(input) == tensor_count(dst) &&
                    runs_across_memory(input)) {
             status = tensor_copy_within(dst, input);
             map.input[i] = dst;
             fresh = false;
-        } else if (!is_same_view(dst, input) && may_overlap(dst, input)) {
-            map.input[i] = temporaries[i] = scratch_copy(result_pool(dst), input);
         }
-        if (!map.input[i])
-            status = noted_cause()->status;
     }
     if (status == XM_OK)
         status = run_strided(dst, &map);
-    for (int i = 0; i < MAX_INPUTS; i++)
-        xm_release(temporaries[i]);
+    temporaries_release(&made);
     return status;
 }
 

@@ -79,10 +79,8 @@ XStatus map_result_shape(const Map *map, XShape *shape) {
 XStatus map_check_destination(const XTensor *dst, const Map *map) {
     for (int i = 0; i < input_count(map); i++) {
         const XTensor *input = map->input[i];
-        Layout layout;
-        tensor_layout(input, &layout);
         TRY(check_same_device(dst, input));
-        if (!layout_broadcast(&layout, dst->rank, tensor_dims(dst)))
+        if (!broadcasts_to(input, dst->rank, tensor_dims(dst)))
             return fail_pair(XM_ERR_SHAPE, "an input does not broadcast to the destination", input, dst);
     }
     if (dst->dtype != result_dtype(map))

@@ -2,6 +2,7 @@
 #include "core/check.h"
 #include "core/grad/rule.h"
 #include "core/optimize/lists.h"
+#include "flush/flush.h"
 #include "tensor/element.h"
 #include "xmem/optimize.h"
 
@@ -56,13 +57,7 @@ static XTensor *clip_norm(XTensor *const *gradients, size_t count, double most) 
 }
 
 XTensor *xm_clip_norm(XTensor *const *gradients, size_t count, double most) {
-    if (count > 0 && !gradients) {
-        note_cause(XM_ERR_ARGUMENT, "the list of %zu gradients is NULL", count);
-        return DELIVER(NULL);
-    }
-    for (size_t i = 0; i < count; i++)
-        if (!gradients[i])
-            return MISSING_RESULT();
+    TRY_OR_NULL(CHECK_LIST(gradients, count));
     XTensor *norm = RECORD(clip_norm(gradients, count, most), NULL, .list = gradients, .count = count);
     for (size_t i = 0; norm && most < INFINITY && i < count; i++)
         (void)RECORD_WRITE(XM_OK, gradients[i], norm);

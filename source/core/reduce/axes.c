@@ -1,6 +1,6 @@
 #include "core/reduce/axes.h"
 
-#include "core/compose.h"
+#include "tensor/access.h"
 #include "tensor/element.h"
 
 int64_t parts_of(const XTensor *tensor) {

@@ -1,6 +1,7 @@
 #include "core/reduce/rows.h"
 
 #include "core/reduce/axes.h"
+#include "core/temporaries.h"
 
 static int count_operands(const RowJob *job) {
     int count = SOURCE + 1;
@@ -52,29 +53,31 @@ static XStatus launch_rows(const RowJob *job, const AxisList *rows, Axis along) 
     return job->rule ? call_run_checking(&call, job->rule) : call_run(&call);
 }
 
-/* Row-major operands have at most three axes of rows. */
-static XStatus launch_on_copies(XMem *pool, RowJob *job) {
-    XTensor *copies[REDUCE_OPERANDS] = {NULL};
-    XStatus status = XM_OK;
-    for (int i = SOURCE, count = count_operands(job); i < count && status == XM_OK; i++) {
+static XStatus copy_operands(XMem *pool, RowJob *job, Temporaries *copies) {
+    for (int i = SOURCE, count = count_operands(job); i < count; i++) {
         if (job->operand[i].extent == PER_COLUMN)
             continue;
         Layout layout;
         spread(job, i, &layout);
-        copies[i] = copy_as_laid_out(pool, job->operand[i].tensor, &layout);
-        if (copies[i])
-            job->operand[i].tensor = copies[i];
-        else
-            status = noted_cause()->status;
+        job->operand[i].tensor =
+            temporaries_keep(copies, copy_as_laid_out(pool, job->operand[i].tensor, &layout));
+        if (!job->operand[i].tensor)
+            return noted_cause()->status;
     }
+    return XM_OK;
+}
+
+/* Row-major operands have at most three axes of rows. */
+static XStatus launch_on_copies(XMem *pool, RowJob *job) {
+    Temporaries copies = {0};
+    XStatus status = copy_operands(pool, job, &copies);
     if (status == XM_OK) {
         AxisList rows;
         Axis along = {0};
         find_rows(job, &rows, &along);
         status = launch_rows(job, &rows, along);
     }
-    for (int i = 0; i < REDUCE_OPERANDS; i++)
-        xm_release(copies[i]);
+    temporaries_release(&copies);
     return status;
 }
 

@@ -152,13 +152,8 @@ static bool separate_axes(Stage *stage, const XTensor *x, AxisMask mask) {
 static XTensor *copy_in_order(XMem *pool, const XTensor *x, AxisMask *mask) {
     Layout layout;
     tensor_layout(x, &layout);
+    layout_masked_last(&layout, *mask);
     int first_masked = x->rank - __builtin_popcount(*mask);
-    int next[2] = {0, first_masked};
-    for (int axis = 0; axis < x->rank; axis++) {
-        int place = next[mask_has(*mask, axis)]++;
-        layout.dim[place] = tensor_dims(x)[axis];
-        layout.stride[place] = tensor_strides(x)[axis];
-    }
     *mask = (AxisMask)(((uint64_t)1 << x->rank) - ((uint64_t)1 << first_masked));
     return copy_as_laid_out(pool, x, &layout);
 }

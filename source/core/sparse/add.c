@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "core/call.h"
+#include "core/map/map.h"
 #include "core/sparse.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
@@ -42,18 +43,19 @@ static XStatus clear_row_major(XTensor *dense) {
     return status;
 }
 
-static XStatus clear_strided(XTensor *dense) {
-    XTensor *zero = tensor_zeros(result_pool(dense), dense->dtype, 0, NULL);
-    XStatus status = zero ? tensor_copy_within(dense, zero) : noted_cause()->status;
-    xm_release(zero);
-    return status;
-}
-
 XStatus sparse_assign(XTensor *dense, const XTensor *sparse) {
     if (tensor_count(dense) == 0)
         return XM_OK;
-    TRY(tensor_is_row_major(dense) ? clear_row_major(dense) : clear_strided(dense));
+    TRY(tensor_is_row_major(dense) ? clear_row_major(dense)
+                                   : map_into(dense, &(Map){FORMULA_CONSTANT, .dtype = dense->dtype}));
     Call call;
     call_begin(&call, KERNEL_STORE_ENTRIES);
     return run_on_entries(&call, dense, sparse);
+}
+
+XTensor *scratch_dense_copy(XMem *pool, const XTensor *tensor) {
+    if (!tensor_is_sparse(tensor))
+        return scratch_copy(pool, tensor);
+    XTensor *dense = tensor_scratch(pool, tensor->dtype, tensor->rank, tensor_dims(tensor));
+    return dense ? tensor_if_ok(dense, sparse_assign(dense, tensor)) : NULL;
 }

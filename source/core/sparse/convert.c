@@ -20,7 +20,7 @@ static XStatus pass_over(KernelId id, XTensor *target, XTensor *starts, const XT
 }
 
 static XStatus count_entries(const XTensor *dense, XTensor *starts, int64_t *entries) {
-    XTensor *total = tensor_new(result_pool(dense), XM_I64, 1, (int64_t[]){1});
+    XTensor *total = tensor_scratch(result_pool(dense), XM_I64, 1, (int64_t[]){1});
     if (!total)
         return noted_cause()->status;
     XStatus status = pass_over(KERNEL_COUNT_ENTRIES, total, starts, dense);
@@ -41,18 +41,18 @@ static XTensor *collect_entries(const XTensor *dense, XTensor *starts) {
     return tensor_if_ok(sparse, pass_over(KERNEL_COLLECT_ENTRIES, sparse, starts, dense));
 }
 
-XTensor *tensor_to_sparse(const XTensor *tensor) {
+static XTensor *to_sparse(const XTensor *tensor) {
     if (tensor_is_sparse(tensor))
         return tensor_clone(tensor);
     int64_t tiles = (int64_t)divide_up((size_t)tensor_count(tensor), ENTRY_TILE);
-    XTensor *starts = tensor_new(result_pool(tensor), XM_I64, 1, &tiles);
+    XTensor *starts = tensor_scratch(result_pool(tensor), XM_I64, 1, &tiles);
     XTensor *sparse = starts ? collect_entries(tensor, starts) : NULL;
     xm_release(starts);
     return sparse;
 }
 
 XTensor *xm_to_sparse(const XTensor *tensor) {
-    return tensor ? DELIVER(COPIED(tensor_to_sparse(tensor), tensor)) : MISSING_RESULT();
+    return tensor ? DELIVER(COPIED(to_sparse(tensor), tensor)) : MISSING_RESULT();
 }
 
 /* ---- sorting ---- */

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "core/call.h"
+#include "core/check.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
 #include "tensor/sparse.h"
@@ -15,11 +16,9 @@ static XStatus find_offset(const XTensor *tensor, int rank, const int64_t *index
         return fail(XM_ERR_ARGUMENT, "the index is NULL");
     *offset = 0;
     for (int axis = 0; axis < rank; axis++) {
-        int64_t length = tensor_dims(tensor)[axis];
-        if (index[axis] < -length || index[axis] >= length)
-            return fail(XM_ERR_ARGUMENT, "there is no index %" PRId64 " in axis %d of %s", index[axis], axis,
-                        tensor_text(tensor).text);
-        *offset += (index[axis] < 0 ? index[axis] + length : index[axis]) * tensor_strides(tensor)[axis];
+        int64_t along = index[axis];
+        TRY(index_resolve(tensor, axis, &along));
+        *offset += along * tensor_strides(tensor)[axis];
     }
     return XM_OK;
 }

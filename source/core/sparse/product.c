@@ -2,6 +2,7 @@
 #include "core/call.h"
 #include "core/matrices.h"
 #include "core/sparse.h"
+#include "core/temporaries.h"
 
 static void transpose_matrices(Layout *layout) {
     layout_swap_axes(layout, layout->rank - 2, layout->rank - 1);
@@ -11,16 +12,9 @@ static void transpose_matrices(Layout *layout) {
 typedef struct {
     Call call;
     XMem *pool;
-    XTensor *made[5]; /* views, copies and workspace, which last until the kernel is queued */
-    size_t made_count;
-    bool transposed; /* the kernel computes b' a' into the transpose of the result */
+    Temporaries made; /* they last until the kernel is queued */
+    bool transposed;  /* the kernel computes b' a' into the transpose of the result */
 } Product;
-
-static XTensor *keep(Product *product, XTensor *tensor) {
-    if (tensor)
-        product->made[product->made_count++] = tensor;
-    return tensor;
-}
 
 /* Sparse matrices whose keys do not run along the rows are added as a sorted copy. */
 static XStatus add_factor(Product *product, const XTensor *tensor, Side side) {
@@ -29,8 +23,8 @@ static XStatus add_factor(Product *product, const XTensor *tensor, Side side) {
     if (product->transposed)
         transpose_matrices(&matrices);
     if (tensor_is_sparse(tensor) && !strides_are_row_major(matrices.rank, matrices.dim, matrices.stride)) {
-        const XTensor *view = keep(product, tensor_view(tensor, &matrices));
-        tensor = view ? keep(product, sparse_sorted(view, product->pool)) : NULL;
+        const XTensor *view = temporaries_keep(&product->made, tensor_view(tensor, &matrices));
+        tensor = view ? temporaries_keep(&product->made, sparse_sorted(view, product->pool)) : NULL;
         if (!tensor)
             return noted_cause()->status;
         tensor_layout(tensor, &matrices);
@@ -44,8 +38,8 @@ static XStatus add_sums(Product *product) {
     const Operand *result = &product->call.kernel.operand[0];
     if (xm_dtype_size(result->dtype) >= sizeof(float))
         return XM_OK;
-    XTensor *sums =
-        keep(product, tensor_scratch(product->pool, XM_F32, 1, (int64_t[]){operand_count(result)}));
+    XTensor *sums = temporaries_keep(
+        &product->made, tensor_scratch(product->pool, XM_F32, 1, (int64_t[]){operand_count(result)}));
     if (!sums)
         return noted_cause()->status;
     call_operand(&product->call, sums, XM_WRITE);
@@ -66,7 +60,7 @@ static XStatus plan(Product *product, const XTensor *a, const XTensor *b) {
 XStatus sparse_multiply_into(XTensor *result, const XShape *matrices, const XTensor *a, const XTensor *b) {
     Product product;
     product.pool = result_pool(result);
-    product.made_count = 0;
+    product.made.count = 0;
     product.transposed = !tensor_is_sparse(a);
     call_begin(&product.call,
                tensor_is_sparse(a) && tensor_is_sparse(b) ? KERNEL_ENTRY_PRODUCT : KERNEL_SPARSE_PRODUCT);
@@ -74,7 +68,6 @@ XStatus sparse_multiply_into(XTensor *result, const XShape *matrices, const XTen
     XStatus status = plan(&product, a, b);
     if (status == XM_OK)
         status = call_run(&product.call);
-    while (product.made_count > 0)
-        xm_release(product.made[--product.made_count]);
+    temporaries_release(&product.made);
     return status;
 }

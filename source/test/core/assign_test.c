@@ -1,15 +1,11 @@
 #include <string.h>
 
 #include "core/index.h"
+#include "test/core/reference.h"
 #include "test/sim/sim.h"
 #include "test/support/window.h"
 
 SUITE("core/assign", ON_ALL);
-
-static XTensor *i32_vector(const int32_t *values, size_t bytes) {
-    return xm_from_host(test_pool(), XM_I32, XM_SHAPE((int64_t)(bytes / sizeof *values)), values);
-}
-#define I32(...) i32_vector((const int32_t[]){__VA_ARGS__}, sizeof((const int32_t[]){__VA_ARGS__}))
 
 static size_t peak_bytes(void) {
     return xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES);

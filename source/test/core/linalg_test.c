@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "test/core/reference.h"
+#include "test/core/warm.h"
 #include "test/support/sample.h"
 
 SUITE("core/linalg", ON_ALL);
@@ -362,7 +363,6 @@ TEST(copies_of_operands_lie_in_the_pool_for_results) {
 enum { STATUS_READS = 4 }; /* one each for xm_cholesky and xm_lstsq, and two for xm_null_space */
 
 static void compute_all(XTensor *a, XTensor *b, bool waits) {
-    XScope scope = xm_scope_begin();
     XTensor *status = NULL;
     XTensor *q = NULL;
     XTensor *r = NULL;
@@ -372,22 +372,18 @@ static void compute_all(XTensor *a, XTensor *b, bool waits) {
     CHECK_OK(xm_qr(a, &q, &r));
     CHECK_MADE(xm_norm(xm_dot(q, waits ? xm_null_space(a, 0, NULL) : r, XM_AXIS(-1)),
                        XM_AXIS(-2) | XM_AXIS(-1), XM_NORM_2));
-    xm_scope_end(scope);
+}
+
+static void compute_without_waiting(XTensor *const *operands) {
+    compute_all(operands[0], operands[1], false);
+}
+
+static void compute_and_wait(XTensor *const *operands) {
+    compute_all(operands[0], operands[1], true);
 }
 
 TEST(a_warm_loop_takes_no_memory_and_moves_only_the_status) {
-    enum { PASSES = 5 };
-    XTensor *a = definite(XM_F32, 300, 8);
-    XTensor *b = random_view(XM_F32, XM_SHAPE(300, 8, 3));
-    for (int waits = 0; waits < 2; waits++) {
-        compute_all(a, b, waits);
-        compute_all(a, b, waits);
-        size_t system_calls = xm_pool_stat(test_pool(), XM_SYSTEM_CALLS);
-        Traffic before = traffic_now();
-        for (int pass = 0; pass < PASSES; pass++)
-            compute_all(a, b, waits);
-        CHECK_EQUAL(xm_pool_stat(test_pool(), XM_SYSTEM_CALLS), system_calls);
-        CHECK_BETWEEN(traffic_since(before).all_bytes, 0,
-                      sizeof(int64_t) * STATUS_READS * PASSES * (size_t)waits);
-    }
+    XTensor *operands[] = {definite(XM_F32, 300, 8), random_view(XM_F32, XM_SHAPE(300, 8, 3))};
+    CHECK_EQUAL(run_warm(compute_without_waiting, operands, 2), 0);
+    CHECK_BETWEEN(run_warm(compute_and_wait, operands, 2), 0, sizeof(int64_t) * STATUS_READS * WARM_PASSES);
 }

@@ -9,10 +9,6 @@
 
 SUITE("core/map", ON_ALL);
 
-#define VECTOR(dtype, Type, ...) \
-    xm_from_host(test_pool(), dtype, XM_SHAPE(COUNT_OF(((Type[]){__VA_ARGS__}))), (Type[]){__VA_ARGS__})
-#define FLOATS(...) VECTOR(XM_F32, float, __VA_ARGS__)
-
 static XTensor *on_host(const XTensor *tensor) {
     XTensor *copy = xm_clone(tensor);
     CHECK_OK(xm_flush(&copy, 1, host_pool()));

@@ -1,5 +1,6 @@
 #include "tensor/lane.h"
 #include "test/core/reference.h"
+#include "test/core/warm.h"
 #include "test/support/sample.h"
 
 SUITE("core/reduce", ON_ALL);
@@ -138,8 +139,9 @@ TEST(results_do_not_depend_on_where_the_data_lies) {
     CHECK_SAME(xm_standardize(moved, 0), xm_standardize(x, 0));
 }
 
-static void compute_all(XTensor *x, const XTensor *labels) {
-    XScope scope = xm_scope_begin();
+static void compute_all(XTensor *const *operands) {
+    XTensor *x = operands[0];
+    const XTensor *labels = operands[1];
     for (size_t k = 0; k < COUNT_OF(REDUCTIONS); k++) {
         CHECK_MADE(REDUCTIONS[k](x, XM_AXIS(1)));
         CHECK_MADE(REDUCTIONS[k](x, XM_AXIS(0) | XM_AXIS(2)));
@@ -148,21 +150,12 @@ static void compute_all(XTensor *x, const XTensor *labels) {
     CHECK_MADE(xm_layer_norm(xm_log_softmax(xm_softmax(x, 1), -1), row, row, 1e-5));
     XTape *tape = xm_tape_begin(&x, 1);
     CHECK_OK(xm_backward(tape, xm_sum(xm_cross_entropy(x, labels), XM_ALL_AXES), &(XTensor *){NULL}));
-    xm_scope_end(scope);
 }
 
 TEST(a_warm_loop_takes_no_memory_and_moves_nothing) {
-    XTensor *x = uniform(test_pool(), XM_F32, XM_SHAPE(6, 20, 100));
-    XTensor *labels = xm_zeros(test_pool(), XM_I32, XM_SHAPE(6, 20));
-    compute_all(x, labels);
-    size_t system_calls = xm_pool_stat(test_pool(), XM_SYSTEM_CALLS);
-    size_t live = live_bytes(test_pool());
-    Traffic before = traffic_now();
-    for (int pass = 0; pass < 3; pass++)
-        compute_all(x, labels);
-    CHECK_EQUAL(xm_pool_stat(test_pool(), XM_SYSTEM_CALLS), system_calls);
-    CHECK_EQUAL(live_bytes(test_pool()), live);
-    CHECK_EQUAL(traffic_since(before).all_bytes, 0);
+    XTensor *operands[] = {uniform(test_pool(), XM_F32, XM_SHAPE(6, 20, 100)),
+                           xm_zeros(test_pool(), XM_I32, XM_SHAPE(6, 20))};
+    CHECK_EQUAL(run_warm(compute_all, operands, 1), 0);
 }
 
 TEST_WITH(a_tensor_may_have_over_two_billion_elements, ON_GPU | HEAVY) {

@@ -40,6 +40,12 @@ XTensor *random_view(XDType dtype, XShape shape);
 
 XTensor *f32_tensor(XShape shape, const float *values);
 
+/* Vectors of the numbers given. */
+#define VECTOR(dtype, Type, ...) \
+    xm_from_host(test_pool(), dtype, XM_SHAPE(COUNT_OF(((Type[]){__VA_ARGS__}))), (Type[]){__VA_ARGS__})
+#define FLOATS(...) VECTOR(XM_F32, float, __VA_ARGS__)
+#define I32(...) VECTOR(XM_I32, int32_t, __VA_ARGS__)
+
 /* The gap between 1 and the next number of a dtype. */
 double epsilon_of(XDType dtype);
 

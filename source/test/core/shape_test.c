@@ -1,14 +1,12 @@
 /* What the checks against NumPy cannot see of xmem/shape.h and xm_scatter_add. */
 #include "test/core/reference.h"
+#include "test/core/warm.h"
 #include "test/sim/sim.h"
 #include "test/support/sample.h"
 
 SUITE("core/shape", ON_ALL);
 
 #define LIST(...) ((XTensor *[]){__VA_ARGS__}), COUNT_OF(((XTensor *[]){__VA_ARGS__}))
-#define I32(...)                                                                      \
-    xm_from_host(test_pool(), XM_I32, XM_SHAPE(COUNT_OF(((int32_t[]){__VA_ARGS__}))), \
-                 (int32_t[]){__VA_ARGS__})
 
 static XTensor *counting(XShape shape) {
     return counting_tensor(test_pool(), shape);
@@ -264,24 +262,17 @@ TEST_WITH(operands_are_awaited_across_streams, ON_DEVICES) {
     }
 }
 
+static void take_apart_and_join(XTensor *const *operands) {
+    XTensor *table = operands[0];
+    XTensor *indices = operands[1];
+    XTensor *halves[2];
+    CHECK_OK(xm_split(xm_gather(table, 0, indices), 1, NULL, 2, halves));
+    XTensor *square = xm_concatenate(LIST(halves[1], halves[0]), 1);
+    XTensor *pair = xm_stack(LIST(square, xm_add_by_labels("ij,ji", square, square)), 2);
+    CHECK_OK(xm_scatter_add(table, 0, indices, xm_select(xm_einsum("ijp,jkq->kpi", pair, pair), 1, 0)));
+}
+
 TEST(a_warm_loop_needs_neither_the_system_nor_the_bus) {
-    XTensor *table = random_view(XM_F32, XM_SHAPE(70, 6));
-    XTensor *indices = I32(3, 69, 3, 0, 1, 2);
-    size_t calls = 0;
-    Traffic before = {0};
-    for (int step = 0; step < 6; step++) {
-        if (step == 2) {
-            calls = xm_pool_stat(test_pool(), XM_SYSTEM_CALLS);
-            before = traffic_now();
-        }
-        XScope scope = xm_scope_begin();
-        XTensor *halves[2];
-        CHECK_OK(xm_split(xm_gather(table, 0, indices), 1, NULL, 2, halves));
-        XTensor *square = xm_concatenate(LIST(halves[1], halves[0]), 1);
-        XTensor *pair = xm_stack(LIST(square, xm_add_by_labels("ij,ji", square, square)), 2);
-        CHECK_OK(xm_scatter_add(table, 0, indices, xm_select(xm_einsum("ijp,jkq->kpi", pair, pair), 1, 0)));
-        xm_scope_end(scope);
-    }
-    CHECK_EQUAL(xm_pool_stat(test_pool(), XM_SYSTEM_CALLS), calls);
-    CHECK_EQUAL(traffic_since(before).all_bytes, 0);
+    XTensor *operands[] = {random_view(XM_F32, XM_SHAPE(70, 6)), I32(3, 69, 3, 0, 1, 2)};
+    CHECK_EQUAL(run_warm(take_apart_and_join, operands, 2), 0);
 }

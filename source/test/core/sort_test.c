@@ -1,6 +1,7 @@
 /* What the checks against NumPy cannot see of xmem/sort.h. */
 #include "tensor/lane.h"
 #include "test/core/reference.h"
+#include "test/core/warm.h"
 #include "test/support/sample.h"
 
 SUITE("core/sort", ON_ALL);
@@ -68,21 +69,13 @@ TEST(what_cannot_be_sorted_is_named) {
     CHECK_NULL(xm_argsort(endless, 0, XM_RISING), XM_ERR_SHAPE, "overflows");
 }
 
+static void sort_all_ways(XTensor *const *matrix) {
+    XTensor *indices = NULL;
+    CHECK_MADE(xm_top_k(xm_sort(*matrix, 0, XM_RISING), 0, 9, XM_FALLING, &indices));
+    CHECK_MADE(xm_argsort(indices, 1, XM_RISING));
+}
+
 TEST(a_warm_loop_needs_neither_the_system_nor_the_bus) {
     XTensor *matrix = random_view(XM_F32, XM_SHAPE(9000, 3));
-    size_t calls = 0;
-    Traffic before = {0};
-    for (int step = 0; step < 5; step++) {
-        if (step == 2) {
-            calls = xm_pool_stat(test_pool(), XM_SYSTEM_CALLS);
-            before = traffic_now();
-        }
-        XScope scope = xm_scope_begin();
-        XTensor *indices = NULL;
-        CHECK_MADE(xm_top_k(xm_sort(matrix, 0, XM_RISING), 0, 9, XM_FALLING, &indices));
-        CHECK_MADE(xm_argsort(indices, 1, XM_RISING));
-        xm_scope_end(scope);
-    }
-    CHECK_EQUAL(xm_pool_stat(test_pool(), XM_SYSTEM_CALLS), calls);
-    CHECK_EQUAL(traffic_since(before).all_bytes, 0);
+    CHECK_EQUAL(run_warm(sort_all_ways, &matrix, 2), 0);
 }

@@ -5,15 +5,13 @@
 
 #include "tensor/element.h"
 #include "test/core/reference.h"
+#include "test/core/warm.h"
 #include "test/support/sample.h"
 
 SUITE("core/sparse", ON_ALL);
 
 #define AT(...) COUNT_OF(((int64_t[]){__VA_ARGS__})), ((int64_t[]){__VA_ARGS__})
 #define VALUE(number) (&(int32_t){number}), sizeof(int32_t)
-#define I32(...)                                                                      \
-    xm_from_host(test_pool(), XM_I32, XM_SHAPE(COUNT_OF(((int32_t[]){__VA_ARGS__}))), \
-                 (int32_t[]){__VA_ARGS__})
 
 /* 0 1 0
  * 2 0 3 */
@@ -183,24 +181,17 @@ TEST_WITH(an_element_moves_a_few_bytes, ON_DEVICES) {
     CHECK(value == 4);
 }
 
+static void multiply_and_convert(XTensor *const *operands) {
+    XTensor *wide = operands[0];
+    XTensor *small = operands[1];
+    XTensor *tall = xm_contiguous(xm_transpose(wide, 0, 1));
+    CHECK_MADE(xm_matmul(wide, tall));
+    CHECK_OK(xm_to_csr(xm_transpose(tall, 0, 1), &(XCsr){NULL}));
+    CHECK_OK(xm_assign(xm_to_dense(small), small));
+}
+
 TEST(a_warm_loop_needs_neither_the_system_nor_the_bus) {
-    XTensor *wide = huge_matrix(20);
-    XTensor *small = xm_transpose(small_matrix(), 0, 1);
-    size_t calls = 0;
-    Traffic before = {0};
-    for (int step = 0; step < 5; step++) {
-        if (step == 2) {
-            calls = xm_pool_stat(test_pool(), XM_SYSTEM_CALLS);
-            before = traffic_now();
-        }
-        XScope scope = xm_scope_begin();
-        XTensor *tall = xm_contiguous(xm_transpose(wide, 0, 1));
-        CHECK_MADE(xm_matmul(wide, tall));
-        CHECK_OK(xm_to_csr(xm_transpose(tall, 0, 1), &(XCsr){NULL}));
-        CHECK_OK(xm_assign(xm_to_dense(small), small));
-        xm_scope_end(scope);
-    }
-    CHECK_EQUAL(xm_pool_stat(test_pool(), XM_SYSTEM_CALLS), calls);
-    CHECK_EQUAL(traffic_since(before).all_bytes, 0);
+    XTensor *operands[] = {huge_matrix(20), xm_transpose(small_matrix(), 0, 1)};
+    CHECK_EQUAL(run_warm(multiply_and_convert, operands, 2), 0);
     CHECK_BETWEEN(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), 0, MIB);
 }

@@ -1,6 +1,6 @@
 /* The gradients of operations by labels. */
+#include "core/einsum/contract.h"
 #include "core/grad/rules.h"
-#include "core/spec.h"
 #include "xmem.h"
 
 /* Matches the node's spec with its inputs. One that was not saved has a stand-in of its shape. */

@@ -1,21 +1,17 @@
-/* Operations by labels. A contraction is one batched product: the labels fall into the groups of
- * [batch, rows, inner] by [batch, inner, columns], and each group is viewed as one axis. */
-#include "xmem/einsum.h"
+/* A contraction is one batched product: the labels fall into the groups of [batch, rows, inner] by
+ * [batch, inner, columns], and each group is viewed as one axis. */
+#include "core/einsum/contract.h"
 
-#include "core/call.h"
-#include "core/check.h"
+#include <string.h>
+
 #include "core/compose.h"
-#include "core/grad/rules.h"
-#include "core/spec.h"
+#include "core/temporaries.h"
 
 /* Narrower products run so far below a BLAS's speed that a copy of the result is cheaper. */
 enum { FEWEST_COLUMNS = 16 };
 
 /* A GPU takes a launch for each index of the outer batch axis, so those must be few or do much each. */
 enum { FEW_LAUNCHES = 8, MULTIPLICATIONS_IN_A_LAUNCH = 1 << 20 };
-
-/* A sum, a copy and three views; a product and its permuted view. */
-enum { MADE_FOR_A_TERM = 5, MADE_FOR_THE_RESULT = 2 };
 
 /* The groups of labels. The batch is two, so that strides which make no single axis of it force no copy. */
 typedef enum { OUTER, BATCH, ROWS, COLUMNS, INNER, GROUPS } Group;
@@ -25,14 +21,11 @@ typedef struct {
     XMem *pool;
     Term *left, *right;
     Labels group[GROUPS];
-    XTensor *made[2 * MADE_FOR_A_TERM + MADE_FOR_THE_RESULT]; /* they last until the product is queued */
-    size_t made_count;
+    Temporaries made; /* they last until the product is queued */
 } Contraction;
 
 static XTensor *keep(Contraction *contraction, XTensor *tensor) {
-    if (tensor)
-        contraction->made[contraction->made_count++] = tensor;
-    return tensor;
+    return temporaries_keep(&contraction->made, tensor);
 }
 
 /* ---- lists of labels ---- */
@@ -264,7 +257,7 @@ static XStatus contract_into(Contraction *contraction, XTensor *result) {
     return plan(contraction) ? multiply(contraction, result) : multiply_and_permute(contraction, result);
 }
 
-/* ---- the operations ---- */
+/* ---- the whole ---- */
 
 static bool sums_no_label(const Spec *spec) {
     for (int term = 0; term < 2; term++)
@@ -274,26 +267,9 @@ static bool sums_no_label(const Spec *spec) {
     return true;
 }
 
-/* For a spec that sums no label. */
-static XTensor *element_by_element(const Spec *spec,
-                                   XTensor *(*operation)(const XTensor *, const XTensor *)) {
-    XTensor *first = term_view(spec, &spec->term[0], &spec->output);
-    XTensor *second = first ? term_view(spec, &spec->term[1], &spec->output) : NULL;
-    XTensor *result = second ? operation(first, second) : NULL;
-    xm_release(first);
-    xm_release(second);
-    return result;
-}
-
-static XStatus check_factors(const XTensor *a, const XTensor *b) {
-    if (!can_multiply(a->dtype))
-        return fail_pair(XM_ERR_UNSUPPORTED, "it takes f16, bf16, f32, f64, c64 or c128", a, b);
-    return XM_OK;
-}
-
 XTensor *spec_contract(const Spec *spec, XMem *pool) {
     if (sums_no_label(spec))
-        return element_by_element(spec, tensor_multiply);
+        return spec_combine(spec, tensor_multiply);
     const XTensor *a = spec->term[0].tensor;
     XShape shape = spec_shape(spec, &spec->output);
     if (tensor_count(a) == 0 || tensor_count(spec->term[1].tensor) == 0)
@@ -302,32 +278,6 @@ XTensor *spec_contract(const Spec *spec, XMem *pool) {
     XTensor *result = tensor_new(pool, a->dtype, shape.rank, shape.dim);
     if (result)
         result = tensor_if_ok(result, contract_into(&contraction, result));
-    while (contraction.made_count > 0)
-        xm_release(contraction.made[--contraction.made_count]);
+    temporaries_release(&contraction.made);
     return result;
-}
-
-static XTensor *einsum(const char *text, const XTensor *a, const XTensor *b) {
-    Spec spec;
-    TRY_OR_NULL(spec_parse(&spec, SUMS_LABELS, text, a, b));
-    TRY_OR_NULL(check_factors(a, b));
-    return spec_contract(&spec, result_pool(a));
-}
-
-XTensor *xm_einsum(const char *spec, const XTensor *a, const XTensor *b) {
-    if (!a || !b)
-        return MISSING_RESULT();
-    return DELIVER(RECORD(einsum(spec, a, b), einsum_backward, FACTORS(a, b), .text = spec));
-}
-
-static XTensor *add_by_labels(const char *text, const XTensor *a, const XTensor *b) {
-    Spec spec;
-    TRY_OR_NULL(spec_parse(&spec, KEEPS_LABELS, text, a, b));
-    return element_by_element(&spec, tensor_add);
-}
-
-XTensor *xm_add_by_labels(const char *spec, const XTensor *a, const XTensor *b) {
-    if (!a || !b)
-        return MISSING_RESULT();
-    return DELIVER(RECORD(add_by_labels(spec, a, b), add_by_labels_backward, {a, b}, .text = spec));
 }

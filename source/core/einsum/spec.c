@@ -1,4 +1,4 @@
-#include "core/spec.h"
+#include "core/einsum/spec.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -254,4 +254,13 @@ XTensor *term_view(const Spec *spec, const Term *term, const Labels *labels) {
     Layout layout;
     term_layout(spec, term, labels, &layout);
     return tensor_view(term->tensor, &layout);
+}
+
+XTensor *spec_combine(const Spec *spec, XTensor *(*operation)(const XTensor *, const XTensor *)) {
+    XTensor *first = term_view(spec, &spec->term[0], &spec->output);
+    XTensor *second = first ? term_view(spec, &spec->term[1], &spec->output) : NULL;
+    XTensor *result = second ? operation(first, second) : NULL;
+    xm_release(first);
+    xm_release(second);
+    return result;
 }

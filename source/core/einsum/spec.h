@@ -1,6 +1,6 @@
 /* The specs of xmem/einsum.h, matched with their operands. */
-#ifndef XMEM_CORE_SPEC_H
-#define XMEM_CORE_SPEC_H
+#ifndef XMEM_CORE_EINSUM_SPEC_H
+#define XMEM_CORE_EINSUM_SPEC_H
 
 #include "tensor/tensor.h"
 
@@ -51,7 +51,7 @@ XTensor *term_view(const Spec *spec, const Term *term, const Labels *labels);
 /* The term of a tensor whose axes have these labels. */
 void term_set(Term *term, const XTensor *tensor, const Labels *axes);
 
-/* As xm_einsum, for terms of a dtype that it takes. */
-XTensor *spec_contract(const Spec *spec, XMem *pool);
+/* For a spec that sums no label: an element-wise operation on its terms, laid out as the result is. */
+XTensor *spec_combine(const Spec *spec, XTensor *(*operation)(const XTensor *, const XTensor *));
 
 #endif

@@ -5,6 +5,7 @@
 #include "core/call.h"
 #include "core/check.h"
 #include "core/grad/rules.h"
+#include "flush/flush.h"
 #include "tensor/access.h"
 #include "transfer/strided.h"
 #include "xmem/shape.h"
@@ -47,8 +48,8 @@ static XStatus check_part(const Join *join, size_t index) {
 }
 
 static XStatus joined_shape(Join *join, Layout *joined) {
-    if (join->count == 0 || !join->parts)
-        return fail(XM_ERR_ARGUMENT, "the list of tensors is %s", join->count == 0 ? "empty" : "NULL");
+    if (join->count == 0)
+        return fail(XM_ERR_ARGUMENT, "the list of tensors is empty");
     TRY((join->stacks ? new_axis_resolve : axis_resolve)(join->parts[0]->rank, &join->axis));
     int64_t length = 0;
     for (size_t i = 0; i < join->count; i++) {
@@ -166,23 +167,14 @@ static XTensor *join_parts(Join join) {
                                                             : copy_parts(result, &join, join.axis));
 }
 
-static bool any_is_missing(XTensor *const *tensors, size_t count) {
-    for (size_t i = 0; tensors && i < count; i++)
-        if (!tensors[i])
-            return true;
-    return false;
-}
-
 XTensor *xm_concatenate(XTensor *const *tensors, size_t count, int axis) {
-    if (any_is_missing(tensors, count))
-        return MISSING_RESULT();
+    TRY_OR_NULL(CHECK_LIST(tensors, count));
     return DELIVER(RECORD(join_parts((Join){tensors, count, axis, .stacks = false}), concatenate_backward,
                           .whole = {axis}, .list = tensors, .count = count));
 }
 
 XTensor *xm_stack(XTensor *const *tensors, size_t count, int axis) {
-    if (any_is_missing(tensors, count))
-        return MISSING_RESULT();
+    TRY_OR_NULL(CHECK_LIST(tensors, count));
     return DELIVER(RECORD(join_parts((Join){tensors, count, axis, .stacks = true}), stack_backward,
                           .whole = {axis}, .list = tensors, .count = count));
 }

@@ -1,5 +1,4 @@
 /* Views that drop an axis, add one or cut along one, and column-major data. */
-#include <inttypes.h>
 #include <limits.h>
 
 #include "core/call.h"
@@ -19,20 +18,10 @@ static XTensor *view_without_axis(const XTensor *tensor, int axis, int64_t index
     return tensor_view(tensor, &layout);
 }
 
-static XStatus resolve_index(const XTensor *tensor, int axis, int64_t *index) {
-    int64_t length = tensor_dims(tensor)[axis];
-    if (*index < -length || *index >= length)
-        return fail(XM_ERR_ARGUMENT, "there is no index %" PRId64 " in axis %d of %s", *index, axis,
-                    tensor_text(tensor).text);
-    if (*index < 0)
-        *index += length;
-    return XM_OK;
-}
-
 static XTensor *select_index(const XTensor *tensor, int axis, int64_t index) {
     TRY_OR_NULL(check_dense(tensor));
     TRY_OR_NULL(axis_resolve(tensor->rank, &axis));
-    TRY_OR_NULL(resolve_index(tensor, axis, &index));
+    TRY_OR_NULL(index_resolve(tensor, axis, &index));
     return view_without_axis(tensor, axis, index);
 }
 

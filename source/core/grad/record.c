@@ -1,0 +1,216 @@
+/* Recording operations on the thread's tape. */
+#include <string.h>
+
+#include "core/grad/tape.h"
+#include "tensor/element.h"
+#include "tensor/lane.h"
+#include "xmem/view.h"
+
+static bool is_complex(const XTensor *tensor) {
+    return lane_is_complex(dtype_lane(tensor->dtype));
+}
+
+static void note_failure(XTape *tape, XStatus status) {
+    if (status != XM_OK && tape->failure.status == XM_OK)
+        tape->failure = *noted_cause();
+}
+
+bool is_recorded(const XTensor *tensor) {
+    if (!tape_is_open() || !tensor || tensor_count(tensor) == 0)
+        return false;
+    Storage *owner = NULL;
+    return value_find(own_tape, tensor, &owner) ||
+           (tensor->storage->has_members && tape_meets_source(own_tape, tensor));
+}
+
+/* ---- a pack that is used whole, while its members are the sources ---- */
+
+static XStatus pack_backward(Node *node) {
+    const Input *members = ((Value *)node)->input;
+    for (size_t i = 0; i < node->input_count; i++) {
+        int64_t start = members[i].start;
+        TRY(gradient_give(node, i, xm_slice(node->gradient, 0, start, start + members[i].value->count, 1)));
+    }
+    return XM_OK;
+}
+
+static bool is_within(const Storage *storage, const Storage *pack) {
+    while (storage && storage != pack)
+        storage = storage->parent;
+    return storage != NULL;
+}
+
+/* Of the sources that share a value, only the first counts. */
+static bool is_member(const Source *source, const Storage *pack) {
+    return source->value->sources == source && source->value->count > 0 && is_within(source->owner, pack);
+}
+
+static XStatus record_pack(XTape *tape, const XTensor *view) {
+    Storage *pack = view->storage;
+    const Source *end = tape->sources + tape->source_count;
+    size_t count = 0;
+    for (const Source *source = tape->sources; source < end; source++)
+        count += is_member(source, pack);
+    Value *value = value_new(tape, "xm_pack", view, pack, count, 0);
+    if (!value)
+        return XM_ERR_NO_MEMORY;
+    value->backward = pack_backward;
+    layout_row_major(&value->layout, 1, &value->count);
+    Input *input = value->input;
+    for (const Source *source = tape->sources; source < end; source++) {
+        if (!is_member(source, pack))
+            continue;
+        *input = (Input){source->value, .dtype = view->dtype,
+                         .overwritten = storage_version(source->owner) != source->value->version,
+                         .start = offset_within(source->owner, pack, view->element_bytes)};
+        layout_row_major(&input++->layout, 1, &source->value->count);
+    }
+    return table_set(&tape->table, pack, value);
+}
+
+/* ---- recording ---- */
+
+static size_t count_inputs(const Operation *operation) {
+    return operation->list ? operation->count : MAX_NODE_INPUTS;
+}
+
+static const XTensor *input_at(const Operation *operation, size_t index) {
+    return operation->list ? operation->list[index] : operation->input[index];
+}
+
+/* The user may write such data unseen, so the tape keeps a copy of it. */
+static bool is_exposed(const XTensor *tensor) {
+    ledger_lock();
+    bool exposed = storage_root(tensor->storage)->write_locked || tensor_is_borrowed(tensor);
+    ledger_unlock();
+    return exposed;
+}
+
+static XStatus save_tensors(Value *value, const Operation *operation) {
+    for (size_t i = 0; i < MAX_SAVED; i++) {
+        const XTensor *tensor = operation->saved[i];
+        if (!tensor)
+            continue;
+        XTensor *saved = value->node.saved[i] = is_exposed(tensor) ? tensor_clone(tensor) : same_view(tensor);
+        if (!saved)
+            return noted_cause()->status;
+        value->saved_version[i] = storage_version(saved->storage);
+    }
+    return XM_OK;
+}
+
+/* An input's value must be older than the one that reads it. */
+static XStatus record_packs(XTape *tape, const Operation *operation) {
+    Storage *owner = NULL;
+    for (size_t i = 0; i < count_inputs(operation); i++) {
+        const XTensor *input = input_at(operation, i);
+        if (input && input->storage->has_members && is_recorded(input) && !value_find(tape, input, &owner))
+            TRY(record_pack(tape, input));
+    }
+    return XM_OK;
+}
+
+static void set_input(Input *input, const XTensor *tensor, Value *value, const Storage *owner) {
+    input->value = value;
+    input->dtype = tensor->dtype;
+    tensor_layout(tensor, &input->layout);
+    if (value) {
+        input->layout.offset += offset_within(tensor->storage, owner, tensor->element_bytes);
+        input->overwritten = !value->refusal && storage_version(owner) != value->version;
+    }
+}
+
+static XStatus add_value(XTape *tape, const XTensor *result, const Operation *operation) {
+    TRY(record_packs(tape, operation));
+    size_t count = count_inputs(operation);
+    size_t text_bytes = operation->text ? strlen(operation->text) + 1 : 0;
+    Value *value = value_new(tape, operation->name, result, result->storage, count, text_bytes);
+    if (!value)
+        return XM_ERR_NO_MEMORY;
+    memcpy(value->node.number, operation->number, sizeof operation->number);
+    memcpy(value->node.whole, operation->whole, sizeof operation->whole);
+    if (operation->text)
+        value->node.text = memcpy(value->input + count, operation->text, text_bytes);
+    bool has_complex = is_complex(result);
+    for (size_t i = 0; i < count; i++) {
+        const XTensor *input = input_at(operation, i);
+        if (!input)
+            continue;
+        Storage *owner = NULL;
+        Value *read = tensor_count(input) > 0 ? value_find(tape, input, &owner) : NULL;
+        set_input(&value->input[i], input, read, owner);
+        has_complex |= is_complex(input);
+    }
+    value->backward = operation->backward;
+    if (has_complex || !value->backward)
+        value->refusal = has_complex ? "has no gradient for complex numbers" : "has no gradient";
+    return value->refusal ? XM_OK : save_tensors(value, operation);
+}
+
+static bool reads_recorded(const Operation *operation) {
+    for (size_t i = 0; i < count_inputs(operation); i++)
+        if (is_recorded(input_at(operation, i)))
+            return true;
+    return false;
+}
+
+XTensor *tape_record(XTensor *result, const Operation *operation) {
+    XTape *tape = own_tape;
+    if (!result || !lane_is_float(lane_part(dtype_lane(result->dtype))) || tensor_count(result) == 0 ||
+        !reads_recorded(operation))
+        return result;
+    XStatus status = add_value(tape, result, operation);
+    note_failure(tape, status == XM_OK ? table_set(&tape->table, result->storage, tape->newest) : status);
+    return result;
+}
+
+/* The write also shows in the packs that hold dst, and in dst's own members. */
+static XStatus refuse_written(XTape *tape, const char *name, const XTensor *dst) {
+    for (Storage *storage = dst->storage; storage; storage = storage->parent) {
+        const Value *earlier = table_find(&tape->table, storage);
+        Value *value = value_new(tape, name, dst, storage, 0, 0);
+        if (!value)
+            return XM_ERR_NO_MEMORY;
+        value->refusal = "works in place and has no gradient";
+        value->covers_members =
+            (storage == dst->storage && storage->has_members) || (earlier && earlier->covers_members);
+        TRY(table_set(&tape->table, storage, value));
+    }
+    return XM_OK;
+}
+
+XStatus tape_record_write(XStatus status, const char *name, const XTensor *dst,
+                          const XTensor *const input[MAX_NODE_INPUTS]) {
+    if (status == XM_OK && lane_is_float(lane_part(dtype_lane(dst->dtype))) && tensor_count(dst) > 0 &&
+        (is_recorded(dst) || reads_recorded(&(Operation){.input = {input[0], input[1], input[2]}})))
+        note_failure(own_tape, refuse_written(own_tape, name, dst));
+    return status;
+}
+
+/* ---- the calls below core/ ---- */
+
+static XStatus copy_backward(Node *node) {
+    return gradient_add(node, 0, node->gradient);
+}
+
+static void see_copy(const char *call, XTensor *copy, const XTensor *source) {
+    if (copy->storage != source->storage)
+        tape_record(copy, &(Operation){call, copy_backward, {source}});
+}
+
+static void see_write(const char *call, const XTensor *dst, const XTensor *source) {
+    (void)tape_record_write(XM_OK, call, dst, (const XTensor *[MAX_NODE_INPUTS]){source});
+}
+
+/* ---- the two ends of a recording ---- */
+
+void recording_begin(void) {
+    static const Onlooker looking = {see_copy, see_write};
+    onlooker = &looking;
+}
+
+XStatus recording_close(XTape *tape, const XTensor *loss) {
+    note_failure(tape, add_value(tape, loss, &(Operation){"xm_backward", copy_backward, {loss}}));
+    onlooker = NULL;
+    return tape->failure.status == XM_OK ? XM_OK : adopt_cause(&tape->failure);
+}
