@@ -153,7 +153,7 @@ XTensor *xm_leaky_relu(const XTensor *x, double slope);
 XStatus xm_leaky_relu_into(XTensor *dst, const XTensor *x, double slope);
 
 /* factor * x, for all dtypes. A sparse tensor stays sparse, with the same keys, and can be its own `dst`.
- * What it does not store stays 0, even for an infinite factor. */
+ * What it does not store then stays 0, even for an infinite factor. */
 XTensor *xm_scale(const XTensor *x, double factor);
 XStatus xm_scale_into(XTensor *dst, const XTensor *x, double factor);
 

@@ -70,15 +70,16 @@ XTensor *xm_matrix_rank(const XTensor *a, double tolerance);
 XTensor *xm_null_space(const XTensor *a, double tolerance, XTensor **rank);
 
 /* xm_sum(xm_multiply(a, b), axes), without the products in memory, and summed in f64. Like xm_norm, it is
- * fastest over the last axes. */
+ * fastest over the last axes, and copies an operand whose strides cannot make one axis of the set. With
+ * XM_MAX_RANK axes, the empty set is XM_ERR_UNSUPPORTED for both. */
 XTensor *xm_dot(const XTensor *a, const XTensor *b, XAxes axes);
 
 /* The sum of the magnitudes; the root of the sum of the squares, which for matrices is the Frobenius norm;
  * and the largest magnitude. */
 typedef enum { XM_NORM_1 = 1, XM_NORM_2, XM_NORM_MAX } XNorm;
 
-/* The norms of the elements along a set of axes, taken as one vector. That of no elements is 0, and
- * NaN gives NaN. The squares neither overflow nor vanish where the norm itself is in range. */
+/* The norms of the elements along a set of axes, taken as one vector. That of no elements is 0, and NaN gives
+ * NaN. The squares neither overflow nor vanish where the norm itself is in range. */
 XTensor *xm_norm(const XTensor *x, XAxes axes, XNorm norm);
 
 #ifdef __cplusplus

@@ -13,7 +13,7 @@ extern "C" {
 #endif
 
 /* Uniform in [low, high): rounding to the dtype never yields `high`, unless `low` rounds to it too. The
- * bounds are finite and low <= high, or the call is XM_ERR_ARGUMENT. */
+ * difference high - low is finite and at least 0, or the call is XM_ERR_ARGUMENT. */
 XStatus xm_fill_uniform(XTensor *tensor, double low, double high, uint64_t seed);
 
 /* Normal. Both figures are finite and the standard deviation is not negative, or it is XM_ERR_ARGUMENT. */

@@ -1,6 +1,7 @@
 /* The element-wise operations. A new one takes a line here, its arithmetic in arithmetic.inc, its public
- * functions in elementwise.c and its gradient in grad/rules/map.c. Both back ends then have its kernel for
- * every dtype. */
+ * functions in elementwise.c and its gradient in grad/rules/map.c; one that calls a function of
+ * core/cpu/vector.h also joins has_vector_math in cpu/apply.c. Both back ends then have its kernel for every
+ * dtype. */
 #ifndef XMEM_CORE_MAP_FORMULA_H
 #define XMEM_CORE_MAP_FORMULA_H
 

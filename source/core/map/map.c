@@ -166,6 +166,7 @@ static XStatus run_by_entries(XTensor *dst, const Map *map, bool fresh) {
     if (!is_sum || tensor_count(dst) == 0 || !(is_sparse_term(dst, a) || is_sparse_term(dst, b)))
         return run(dst, map, fresh);
     double factor = formula == FORMULA_ADD_SCALED ? map->number[0] : formula == FORMULA_ADD ? 1 : -1;
+    TRY(sparse_check_fit(dst, is_sparse_term(dst, b) ? b : a));
     if (is_sparse_term(dst, b)) {
         TRY(assign_term(dst, a));
         return sparse_add_into(dst, b, factor);

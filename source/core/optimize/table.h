@@ -4,7 +4,7 @@
 #ifndef XMEM_CORE_OPTIMIZE_TABLE_H
 #define XMEM_CORE_OPTIMIZE_TABLE_H
 
-#include "core/kernel.h"
+#include "core/sparse/entries.h"
 
 /* The averages have the wide type of the first two. Only the gradient is never written. */
 enum { VALUE, GRADIENT, MEAN, SQUARE, MOST_ROLES, VELOCITY = MEAN };
@@ -53,23 +53,10 @@ PORTABLE Tile tile_at(const Table *table, int64_t index) {
     return tile;
 }
 
-/* The first of a sparse operand's entries whose key is at least this one. */
-PORTABLE int64_t entry_from(const Operand *sparse, int64_t key) {
-    int64_t low = 0;
-    for (int64_t high = sparse->entries; low < high;) {
-        int64_t middle = low + (high - low) / 2;
-        if (sparse->keys[middle] < key)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 /* The number of a sparse operand that its layout leads to. */
 PORTABLE double sparse_number(const Operand *sparse, int lanes, int64_t offset) {
     int64_t key = offset / lanes;
-    int64_t place = entry_from(sparse, key);
+    int64_t place = first_entry_from(sparse, key);
     bool is_stored = place < sparse->entries && sparse->keys[place] == key;
     return is_stored ? load_f64(sparse->dtype, sparse->data, place * lanes + offset % lanes) : 0;
 }

@@ -43,9 +43,14 @@ static XStatus clear_row_major(XTensor *dense) {
     return status;
 }
 
+XStatus sparse_check_fit(const XTensor *dense, const XTensor *sparse) {
+    return gate_check_fit((Use[]){{dense}, {sparse}}, 2);
+}
+
 XStatus sparse_assign(XTensor *dense, const XTensor *sparse) {
     if (tensor_count(dense) == 0)
         return XM_OK;
+    TRY(sparse_check_fit(dense, sparse));
     TRY(tensor_is_row_major(dense) ? clear_row_major(dense)
                                    : map_into(dense, &(Map){FORMULA_CONSTANT, .dtype = dense->dtype}));
     Call call;

@@ -6,6 +6,7 @@
 #include "tensor/element.h"
 #include "tensor/lane.h"
 #include "test/core/reference.h"
+#include "test/spill/support.h"
 
 SUITE("core/map", ON_ALL);
 
@@ -72,6 +73,25 @@ TEST(a_value_does_not_depend_on_its_place) {
         }
         if (lane_is_float(dtype))
             CHECK_SAME(xm_power(cut, cut), xm_slice(xm_power(rows, rows), 1, 0, 31, 1));
+    }
+}
+
+static XTensor *slope_at(XTensor *(*function)(const XTensor *), XTensor *x) {
+    XTensor *gradient = NULL;
+    XTape *tape = xm_tape_begin(&x, 1);
+    CHECK_OK(xm_backward(tape, xm_sum(function(x), XM_ALL_AXES), &gradient));
+    return gradient;
+}
+
+TEST(a_gradient_does_not_depend_on_its_place) {
+    XTensor *(*const functions[])(const XTensor *) = {xm_gelu, xm_gelu_tanh, xm_silu, xm_softplus};
+    for (XDType dtype = XM_F32; dtype <= XM_F64; dtype++) {
+        XTensor *rows = xm_reshape(xm_range(test_pool(), dtype, -2, 2, 0x1p-9), XM_SHAPE(64, 32));
+        XTensor *cut = xm_slice(rows, 1, 0, 31, 1);
+        for (size_t i = 0; i < COUNT_OF(functions); i++) {
+            test_context("function %zu of %s", i, xm_dtype_name(dtype));
+            CHECK_SAME(slope_at(functions[i], cut), xm_slice(slope_at(functions[i], rows), 1, 0, 31, 1));
+        }
     }
 }
 
@@ -182,6 +202,35 @@ TEST(adding_a_sparse_tensor_in_place_takes_no_memory) {
     CHECK_OK(xm_add_scaled_into(dense, dense, xm_transpose(sparse, 0, 1), -0.5));
     CHECK_EQUAL(xm_pool_stat(pool, XM_PEAK_LIVE_BYTES), xm_pool_stat(pool, XM_LIVE_BYTES));
     CHECK_SAME(dense, f32_tensor(XM_SHAPE(2, 2), (float[]){1, 6, -1.5F, 1}));
+}
+
+TEST(a_sparse_operand_that_cannot_fit_beside_the_destination_leaves_it_alone) {
+    XMem *pool = pool_spilling_to(host_pool());
+    XShape shape = XM_SHAPE(LIMIT / sizeof(float) / 4);
+    XTensor *ones = xm_full(test_pool(), XM_F32, shape, 1);
+    XTensor *sparse = xm_to_sparse(ones);
+    CHECK_OK(xm_flush(&sparse, 1, pool));
+    XTensor *dst = xm_slice(xm_full(pool, XM_F32, XM_SHAPE(2 * shape.dim[0]), 1), 0, 0, shape.dim[0], 1);
+    XTensor *two = xm_scalar_like(ones, 2);
+    CHECK_FAILS(xm_assign(dst, sparse), XM_ERR_NO_MEMORY, "cannot fit");
+    CHECK_SAME(dst, ones);
+    CHECK_FAILS(xm_add_into(dst, two, sparse), XM_ERR_NO_MEMORY, "cannot fit");
+    CHECK_SAME(dst, ones);
+    CHECK_FAILS(xm_subtract_into(dst, sparse, two), XM_ERR_NO_MEMORY, "cannot fit");
+    CHECK_SAME(dst, ones);
+}
+
+TEST(a_sparse_operand_needs_no_room_in_a_full_pool) {
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = LIMIT));
+    XTensor *dst = xm_transpose(xm_full(pool, XM_F32, XM_SHAPE(2, 2), 3), 0, 1);
+    XTensor *sparse = xm_sparse(pool, XM_F32, XM_SHAPE(2, 2), 1, (int64_t[]){1}, (float[]){5});
+    for (int64_t bytes = LIMIT; bytes > 0; bytes /= 2)
+        while (xm_empty(pool, XM_U8, XM_SHAPE(bytes)))
+            continue;
+    CHECK_OK(xm_multiply_into(dst, dst, sparse));
+    CHECK_SAME(dst, f32_tensor(XM_SHAPE(2, 2), (float[]){0, 15, 0, 0}));
+    CHECK_OK(xm_assign(dst, xm_transpose(sparse, 0, 1)));
+    CHECK_SAME(dst, f32_tensor(XM_SHAPE(2, 2), (float[]){0, 0, 5, 0}));
 }
 
 static void compute_in_own_pool(size_t index, void *context) {

@@ -28,8 +28,8 @@ static void *open_sparse(Run run, int lanes, RunBuffer *buffer) {
     int64_t stride = last_stride(sparse, 1);
     int64_t last = run.offset + (run.count - 1) * stride;
     Operand near = *sparse;
-    int64_t first = entry_from(sparse, run.offset / lanes);
-    near.entries = entry_from(sparse, last / lanes + 1) - first;
+    int64_t first = first_entry_from(sparse, run.offset / lanes);
+    near.entries = first_entry_from(sparse, last / lanes + 1) - first;
     memset(buffer, 0, (size_t)run.count * xm_dtype_size(run_dtype(sparse->dtype)));
     if (near.entries == 0)
         return buffer;

@@ -1,7 +1,7 @@
 /* A block takes a tile, in chunks as far as it can and the rest a number at a time. Each kernel is a program
  * for one number of every role, written once for flat and for strided tables. */
 #include "core/optimize/steps.h"
-#include "core/reduce/cuda/chunk.cuh"
+#include "core/cuda/chunk.cuh"
 
 /* ---- programs ---- */
 
@@ -136,15 +136,6 @@ template <typename T, typename Program> __device__ int64_t run_chunks(Program &p
     return tile.begin + count * N;
 }
 
-/* Out of line, as f8 takes many instructions and is rare. */
-static __noinline__ __device__ float load_narrow(XDType dtype, const void *array, int64_t index) {
-    return load_f32(dtype, array, index);
-}
-
-static __noinline__ __device__ void store_narrow(XDType dtype, void *array, int64_t index, float value) {
-    store_f32(dtype, array, index, value);
-}
-
 /* `strided` is null for a flat table. */
 template <typename Real, typename Program>
 __device__ void run_numbers(Program &program, Tile tile, const Operand *strided) {
@@ -164,7 +155,7 @@ __device__ void run_numbers(Program &program, Tile tile, const Operand *strided)
             else if (role >= MEAN || is_wide)
                 x[role] = data[role][offset[role]];
             else
-                x[role] = load_narrow(entry.dtype, data[role], offset[role]);
+                x[role] = load_any(entry.dtype, data[role], offset[role]);
         }
         program(x);
 #pragma unroll
@@ -174,7 +165,7 @@ __device__ void run_numbers(Program &program, Tile tile, const Operand *strided)
             if (role >= MEAN || is_wide)
                 data[role][offset[role]] = x[role];
             else
-                store_narrow(entry.dtype, data[role], offset[role], static_cast<float>(x[role]));
+                store_any(entry.dtype, data[role], offset[role], static_cast<float>(x[role]));
         }
     }
 }

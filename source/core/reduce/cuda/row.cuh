@@ -207,15 +207,6 @@ template <typename T> struct ChunkedRow : RowBase<WARP> {
     }
 };
 
-/* Out of line, as f8 takes many instructions and is rare. */
-static __noinline__ __device__ float load_any(XDType dtype, const void *array, int64_t index) {
-    return load_f32(dtype, array, index);
-}
-
-static __noinline__ __device__ void store_any(XDType dtype, void *array, int64_t index, float value) {
-    store_f32(dtype, array, index, value);
-}
-
 /* Numbers at any stride, of any dtype whose wide type is W. They are held as that. */
 template <typename W> struct StridedRow : RowBase<LARGEST_BLOCK> {
     using Real = W;

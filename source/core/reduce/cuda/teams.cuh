@@ -2,7 +2,7 @@
 #ifndef XMEM_CORE_REDUCE_CUDA_TEAMS_CUH
 #define XMEM_CORE_REDUCE_CUDA_TEAMS_CUH
 
-#include "core/reduce/cuda/chunk.cuh"
+#include "core/cuda/chunk.cuh"
 #include "core/reduce/operands.h"
 
 inline int64_t greater(int64_t a, int64_t b) {

@@ -112,8 +112,8 @@ template <typename Word> struct Tile {
         return bucket;
     }
 
-    /* Sorts the tile's items by their keys, and then by their rows if
-     * `by_row` is set. A barrier comes before it. */
+    /* Sorts the tile's items by their keys, and then by their rows if `by_row` is set. A barrier comes
+     * before it. */
     __device__ void sort(int count, int key_bits, bool by_row) {
 #pragma unroll 1
         for (int shift = 0; shift < key_bits + (by_row ? DIGIT_BITS : 0); shift += DIGIT_BITS)

@@ -2,8 +2,8 @@
  *
  * Kernels are made for each size of float: T is double, float, or Half for both f16 and bf16, which the dtype
  * tells apart at run time. */
-#ifndef XMEM_CORE_REDUCE_CUDA_CHUNK_CUH
-#define XMEM_CORE_REDUCE_CUDA_CHUNK_CUH
+#ifndef XMEM_CORE_CUDA_CHUNK_CUH
+#define XMEM_CORE_CUDA_CHUNK_CUH
 
 #include "core/cuda/pack.cuh"
 
@@ -77,6 +77,15 @@ template <typename T> __device__ Chunk narrow_chunk(XDType dtype, const Numbers<
                 narrow_pair(dtype, at[4], at[5]), narrow_pair(dtype, at[6], at[7])};
     else
         return same_bits<Chunk>(numbers);
+}
+
+/* One number of any float under f64. Out of line, as f8 takes many instructions and is rare. */
+[[maybe_unused]] static __noinline__ __device__ float load_any(XDType dtype, const void *array, int64_t index) {
+    return load_f32(dtype, array, index);
+}
+
+[[maybe_unused]] static __noinline__ __device__ void store_any(XDType dtype, void *array, int64_t index, float value) {
+    store_f32(dtype, array, index, value);
 }
 
 inline __host__ __device__ bool starts_chunk(const void *address) {
