@@ -80,11 +80,13 @@ template <typename T> __device__ Chunk narrow_chunk(XDType dtype, const Numbers<
 }
 
 /* One number of any float under f64. Out of line, as f8 takes many instructions and is rare. */
-[[maybe_unused]] static __noinline__ __device__ float load_any(XDType dtype, const void *array, int64_t index) {
+[[maybe_unused]] static __noinline__ __device__ float load_any(XDType dtype, const void *array,
+                                                               int64_t index) {
     return load_f32(dtype, array, index);
 }
 
-[[maybe_unused]] static __noinline__ __device__ void store_any(XDType dtype, void *array, int64_t index, float value) {
+[[maybe_unused]] static __noinline__ __device__ void store_any(XDType dtype, void *array, int64_t index,
+                                                               float value) {
     store_f32(dtype, array, index, value);
 }
 

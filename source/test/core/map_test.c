@@ -83,7 +83,7 @@ static XTensor *slope_at(XTensor *(*function)(const XTensor *), XTensor *x) {
     return gradient;
 }
 
-TEST(a_gradient_does_not_depend_on_its_place) {
+TEST_WITH(a_gradient_does_not_depend_on_its_place, ON_CPU) {
     XTensor *(*const functions[])(const XTensor *) = {xm_gelu, xm_gelu_tanh, xm_silu, xm_softplus};
     for (XDType dtype = XM_F32; dtype <= XM_F64; dtype++) {
         XTensor *rows = xm_reshape(xm_range(test_pool(), dtype, -2, 2, 0x1p-9), XM_SHAPE(64, 32));

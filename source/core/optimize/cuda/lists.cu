@@ -1,7 +1,7 @@
 /* A block takes a tile, in chunks as far as it can and the rest a number at a time. Each kernel is a program
  * for one number of every role, written once for flat and for strided tables. */
-#include "core/optimize/steps.h"
 #include "core/cuda/chunk.cuh"
+#include "core/optimize/steps.h"
 
 /* ---- programs ---- */
 
