@@ -1,7 +1,5 @@
 #include "core/axis_set.h"
 
-#include "tensor/reorder.h"
-
 /* The axes that XM_AXIS has bits for. */
 enum { LEAST_AXIS = -28, MOST_AXIS = XM_MAX_RANK - 1 };
 

@@ -6,6 +6,7 @@
 #include "core/linalg/product.h"
 #include "core/matrices.h"
 #include "core/sparse.h"
+#include "core/temporaries.h"
 #include "xmem/ops.h"
 
 /* ---- shapes ---- */
@@ -41,15 +42,8 @@ static XStatus product_shape(const XTensor *a, const XTensor *b, XShape *shape) 
 typedef struct {
     Call call;
     XMem *pool;
-    XTensor *made[3]; /* views, copies and workspace, which last until the kernel is queued */
-    size_t made_count;
+    Temporaries made; /* they last until the kernel is queued */
 } Product;
-
-static XTensor *keep(Product *product, XTensor *tensor) {
-    if (tensor)
-        product->made[product->made_count++] = tensor;
-    return tensor;
-}
 
 static Layout *result_layout(Product *product) {
     return &product->call.kernel.operand[0].layout;
@@ -66,7 +60,7 @@ static XStatus add_blas_factor(Product *product, const XTensor *tensor, Side sid
     Layout matrices;
     matrix_layout(tensor, side, &matrices);
     if (blas_matrix(&matrices).lead == 0) {
-        tensor = keep(product, scratch_copy(product->pool, tensor));
+        tensor = temporaries_keep(&product->made, scratch_copy(product->pool, tensor));
         if (!tensor)
             return noted_cause()->status;
         matrix_layout(tensor, side, &matrices);
@@ -81,7 +75,7 @@ static XStatus plan_dense(Product *product, const XTensor *a, const XTensor *b) 
     int64_t bytes = (int64_t)product_plan(&product->call, 1, 0);
     if (bytes == 0)
         return XM_OK;
-    XTensor *workspace = keep(product, tensor_scratch(product->pool, XM_U8, 1, &bytes));
+    XTensor *workspace = temporaries_keep(&product->made, tensor_scratch(product->pool, XM_U8, 1, &bytes));
     if (!workspace)
         return noted_cause()->status;
     call_operand(&product->call, workspace, XM_WRITE);
@@ -95,14 +89,13 @@ XStatus multiply_into(XTensor *result, const XShape *matrices, const XTensor *a,
         return sparse_multiply_into(result, matrices, a, b);
     Product product;
     product.pool = result_pool(result);
-    product.made_count = 0;
+    product.made.count = 0;
     call_begin(&product.call, KERNEL_PRODUCT);
     layout_row_major(call_operand(&product.call, result, XM_WRITE), matrices->rank, matrices->dim);
     XStatus status = plan_dense(&product, a, b);
     if (status == XM_OK)
         status = call_run(&product.call);
-    while (product.made_count > 0)
-        xm_release(product.made[--product.made_count]);
+    temporaries_release(&product.made);
     return status;
 }
 

@@ -9,7 +9,6 @@
 #include "tensor/element.h"
 #include "tensor/gate.h"
 #include "tensor/onlooker.h"
-#include "tensor/reorder.h"
 #include "tensor/sparse.h"
 
 /* A key, and which of the caller's values belongs to it. */

@@ -150,7 +150,7 @@ XTensor *tensor_scratch(XMem *pool, XDType dtype, int rank, const int64_t *dims)
     return other && other != pool ? tensor_new(other, dtype, rank, dims) : tensor;
 }
 
-static XStatus clear(XTensor *tensor) {
+XStatus tensor_clear(XTensor *tensor) {
     XStream *stream = stream_current(tensor_device(tensor));
     Queue queue = stream_queue(stream);
     size_t bytes = tensor_bytes(tensor);
@@ -163,7 +163,12 @@ static XStatus clear(XTensor *tensor) {
 
 XTensor *tensor_zeros(XMem *pool, XDType dtype, int rank, const int64_t *dims) {
     XTensor *tensor = tensor_new(pool, dtype, rank, dims);
-    return tensor ? tensor_if_ok(tensor, clear(tensor)) : NULL;
+    return tensor ? tensor_if_ok(tensor, tensor_clear(tensor)) : NULL;
+}
+
+XTensor *tensor_scratch_zeros(XMem *pool, XDType dtype, int rank, const int64_t *dims) {
+    XTensor *tensor = tensor_scratch(pool, dtype, rank, dims);
+    return tensor ? tensor_if_ok(tensor, tensor_clear(tensor)) : NULL;
 }
 
 static XTensor *new_view(Storage *storage, XDType dtype, const Layout *layout) {

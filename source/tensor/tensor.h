@@ -105,6 +105,10 @@ XTensor *tensor_borrow(const Device *device, XDType dtype, const Layout *layout,
 
 /* For a passing use: in the pool if that has room or spills, else in its device's default one. */
 XTensor *tensor_scratch(XMem *pool, XDType dtype, int rank, const int64_t *dims);
+XTensor *tensor_scratch_zeros(XMem *pool, XDType dtype, int rank, const int64_t *dims);
+
+/* Writes zeros over a dense, row-major tensor. */
+XStatus tensor_clear(XTensor *tensor);
 
 /* Another handle on the source's storage. */
 XTensor *tensor_view(const XTensor *source, const Layout *layout);

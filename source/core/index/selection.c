@@ -1,7 +1,6 @@
 #include "core/index/selection.h"
 
 #include "core/check.h"
-#include "tensor/reorder.h"
 
 XStatus select_along(Selection *selection, const XTensor *tensor, int axis, const XTensor *indices) {
     TRY(axis_resolve(tensor->rank, &axis));

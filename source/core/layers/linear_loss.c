@@ -93,8 +93,8 @@ static void begin_kernel(Call *call, KernelId id, const Pass *pass, Part part, X
 /* Without terms every logit is 0, as it is with one term of zeros. */
 static void take_factors(Job *job, Pass *pass, const XTensor *x, const XTensor *weight) {
     bool has_terms = rows_of(weight) > 0;
-    pass->x = has_terms ? job_rows(job, x) : job_matrices(job, tensor_zeros, leading_count(x), 1);
-    pass->weight = has_terms ? weight : job_matrices(job, tensor_zeros, 1, columns_of(weight));
+    pass->x = has_terms ? job_rows(job, x) : job_matrices(job, tensor_scratch_zeros, leading_count(x), 1);
+    pass->weight = has_terms ? weight : job_matrices(job, tensor_scratch_zeros, 1, columns_of(weight));
 }
 
 /* ---- forward ---- */

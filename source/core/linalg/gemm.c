@@ -54,7 +54,7 @@ static const XTensor *usable_factor(Job *job, const XTensor *factor, const XTens
 static const XTensor *zero_factor(Job *job, int64_t rows, int64_t columns) {
     if (job->status != XM_OK)
         return NULL;
-    return job_own(job, tensor_zeros(job->pool, job->dtype, 2, (int64_t[]){rows, columns}));
+    return job_own(job, tensor_scratch_zeros(job->pool, job->dtype, 2, (int64_t[]){rows, columns}));
 }
 
 static void accumulate(Job *job, XTensor *c, double alpha, const XTensor *a, const XTensor *b, double beta) {

@@ -53,7 +53,7 @@ XTensor *job_own(Job *job, XTensor *tensor);
 
 /* ---- tensors ---- */
 
-/* tensor_new for a result, tensor_scratch for a temporary, or tensor_zeros. */
+/* tensor_new or tensor_zeros for a result, and tensor_scratch or tensor_scratch_zeros for a temporary. */
 typedef XTensor *Maker(XMem *pool, XDType dtype, int rank, const int64_t *dims);
 
 /* The batch, followed by `rank` more axes. */

@@ -91,7 +91,7 @@ static XTensor *fold_axes(Fold fold, const XTensor *a, const XTensor *b, const F
 
 XTensor *job_rescale(Job *job, XTensor *matrices) {
     if (job->status != XM_OK || tensor_count(matrices) == 0)
-        return job_make(job, tensor_zeros, job->dtype, 0, NULL);
+        return job_make(job, tensor_scratch_zeros, job->dtype, 0, NULL);
     XTensor *largest = job_make(job, tensor_scratch, job->dtype, 0, NULL);
     Folded each_matrix = {xm_shape(matrices), (AxisMask)3 << (matrices->rank - 2)};
     fold_vectors(job, FOLD_LARGEST, largest, as_vectors(job, matrices, &each_matrix), NULL);

@@ -78,7 +78,7 @@ static XTensor *make_solutions(Job *job, int64_t n, const XTensor *b) {
 static XTensor *stack_sides(Job *job, const XTensor *b, int64_t height) {
     int64_t given = b->rank == 1 ? columns_of(b) : rows_of(b);
     int64_t sides = b->rank == 1 ? 1 : columns_of(b);
-    XTensor *stack = job_matrices(job, height > given ? tensor_zeros : tensor_scratch, sides, height);
+    XTensor *stack = job_matrices(job, height > given ? tensor_scratch_zeros : tensor_scratch, sides, height);
     XTensor *top = job_corner(job, stack, sides, given);
     job_assign(job, top, b->rank == 1 ? b : job_transposed(job, b));
     return stack;

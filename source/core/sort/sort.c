@@ -8,7 +8,6 @@
 #include "core/check.h"
 #include "core/sort/sorting.h"
 #include "tensor/access.h"
-#include "tensor/reorder.h"
 #include "xmem/sort.h"
 
 enum { VALUES, PLACES, RESULTS };

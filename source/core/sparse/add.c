@@ -33,16 +33,6 @@ XStatus sparse_add_into(XTensor *dense, const XTensor *sparse, double factor) {
     return run_on_entries(&call, dense, sparse);
 }
 
-static XStatus clear_row_major(XTensor *dense) {
-    XStream *stream = stream_current(tensor_device(dense));
-    Queue queue = stream_queue(stream);
-    Use use = {dense, XM_WRITE};
-    TRY(gate_enter(&use, 1, stream));
-    XStatus status = queue.device->backend->fill(queue, use.data, 0, tensor_bytes(dense));
-    gate_leave(&use, 1, stream);
-    return status;
-}
-
 XStatus sparse_check_fit(const XTensor *dense, const XTensor *sparse) {
     return gate_check_fit((Use[]){{dense}, {sparse}}, 2);
 }
@@ -51,7 +41,7 @@ XStatus sparse_assign(XTensor *dense, const XTensor *sparse) {
     if (tensor_count(dense) == 0)
         return XM_OK;
     TRY(sparse_check_fit(dense, sparse));
-    TRY(tensor_is_row_major(dense) ? clear_row_major(dense)
+    TRY(tensor_is_row_major(dense) ? tensor_clear(dense)
                                    : map_into(dense, &(Map){FORMULA_CONSTANT, .dtype = dense->dtype}));
     Call call;
     call_begin(&call, KERNEL_STORE_ENTRIES);

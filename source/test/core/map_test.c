@@ -220,13 +220,25 @@ TEST(a_sparse_operand_that_cannot_fit_beside_the_destination_leaves_it_alone) {
     CHECK_SAME(dst, ones);
 }
 
+static void fill_up(XMem *pool) {
+    for (int64_t bytes = LIMIT; bytes > 0; bytes /= 2)
+        while (xm_empty(pool, XM_U8, XM_SHAPE(bytes)))
+            continue;
+}
+
+TEST(a_product_without_terms_needs_no_room_in_a_full_pool) {
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = LIMIT));
+    XTensor *c = xm_full(pool, XM_F32, XM_SHAPE(2, 2), 3);
+    fill_up(pool);
+    CHECK_OK(xm_gemm(c, c, c, 0, 2));
+    CHECK_SAME(c, f32_tensor(XM_SHAPE(2, 2), (float[]){6, 6, 6, 6}));
+}
+
 TEST(a_sparse_operand_needs_no_room_in_a_full_pool) {
     XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = LIMIT));
     XTensor *dst = xm_transpose(xm_full(pool, XM_F32, XM_SHAPE(2, 2), 3), 0, 1);
     XTensor *sparse = xm_sparse(pool, XM_F32, XM_SHAPE(2, 2), 1, (int64_t[]){1}, (float[]){5});
-    for (int64_t bytes = LIMIT; bytes > 0; bytes /= 2)
-        while (xm_empty(pool, XM_U8, XM_SHAPE(bytes)))
-            continue;
+    fill_up(pool);
     CHECK_OK(xm_multiply_into(dst, dst, sparse));
     CHECK_SAME(dst, f32_tensor(XM_SHAPE(2, 2), (float[]){0, 15, 0, 0}));
     CHECK_OK(xm_assign(dst, xm_transpose(sparse, 0, 1)));
