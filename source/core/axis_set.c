@@ -24,3 +24,12 @@ XShape reduced_shape(XShape shape, AxisMask mask, bool keep_axes) {
             left.dim[left.rank++] = mask_has(mask, axis) ? 1 : shape.dim[axis];
     return left;
 }
+
+void layout_masked_last(Layout *layout, AxisMask mask) {
+    for (int axis = 0, left = layout->rank; left > 0; left--, mask >>= 1) {
+        if (mask & 1)
+            layout_move_last(layout, axis);
+        else
+            axis++;
+    }
+}

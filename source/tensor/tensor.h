@@ -84,6 +84,12 @@ static inline size_t sparse_values_offset(int64_t entries) {
     return round_up((size_t)entries * sizeof(int64_t), 16);
 }
 
+/* The size of a storage with so many entries, or with STORAGE_DENSE so many elements. */
+static inline size_t stored_size(int64_t elements, int64_t entries, size_t element_bytes) {
+    return entries == STORAGE_DENSE ? (size_t)elements * element_bytes
+                                    : sparse_values_offset(entries) + (size_t)entries * element_bytes;
+}
+
 void tensor_layout(const XTensor *tensor, Layout *layout);
 
 /* A row-major tensor with any values; the sparse one has room for `entries` keys and values. */
@@ -99,6 +105,10 @@ XTensor *tensor_borrow(const Device *device, XDType dtype, const Layout *layout,
 
 /* For a passing use: in the pool if that has room or spills, else in its device's default one. */
 XTensor *tensor_scratch(XMem *pool, XDType dtype, int rank, const int64_t *dims);
+XTensor *tensor_scratch_zeros(XMem *pool, XDType dtype, int rank, const int64_t *dims);
+
+/* Writes zeros over a dense, row-major tensor. */
+XStatus tensor_clear(XTensor *tensor);
 
 /* Another handle on the source's storage. */
 XTensor *tensor_view(const XTensor *source, const Layout *layout);

@@ -6,14 +6,14 @@
 #include "core/call.h"
 #include "core/check.h"
 #include "core/linalg/chore.h"
+#include "core/temporaries.h"
 
 typedef struct {
     XStatus status;
     XMem *pool;
     XDType dtype;
     XShape batch;
-    XTensor *made[32];
-    size_t made_count;
+    Temporaries made;
 } Job;
 
 /* Dense f32 or f64; also with two axes or more; and also with matrices whose elements LAPACK can count. */
@@ -53,7 +53,7 @@ XTensor *job_own(Job *job, XTensor *tensor);
 
 /* ---- tensors ---- */
 
-/* tensor_new for a result, tensor_scratch for a temporary, or tensor_zeros. */
+/* tensor_new or tensor_zeros for a result, and tensor_scratch or tensor_scratch_zeros for a temporary. */
 typedef XTensor *Maker(XMem *pool, XDType dtype, int rank, const int64_t *dims);
 
 /* The batch, followed by `rank` more axes. */

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "core/call.h"
+#include "core/map/map.h"
 #include "core/sparse.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
@@ -32,28 +33,24 @@ XStatus sparse_add_into(XTensor *dense, const XTensor *sparse, double factor) {
     return run_on_entries(&call, dense, sparse);
 }
 
-static XStatus clear_row_major(XTensor *dense) {
-    XStream *stream = stream_current(tensor_device(dense));
-    Queue queue = stream_queue(stream);
-    Use use = {dense, XM_WRITE};
-    TRY(gate_enter(&use, 1, stream));
-    XStatus status = queue.device->backend->fill(queue, use.data, 0, tensor_bytes(dense));
-    gate_leave(&use, 1, stream);
-    return status;
-}
-
-static XStatus clear_strided(XTensor *dense) {
-    XTensor *zero = tensor_zeros(result_pool(dense), dense->dtype, 0, NULL);
-    XStatus status = zero ? tensor_copy_within(dense, zero) : noted_cause()->status;
-    xm_release(zero);
-    return status;
+XStatus sparse_check_fit(const XTensor *dense, const XTensor *sparse) {
+    return gate_check_fit((Use[]){{dense}, {sparse}}, 2);
 }
 
 XStatus sparse_assign(XTensor *dense, const XTensor *sparse) {
     if (tensor_count(dense) == 0)
         return XM_OK;
-    TRY(tensor_is_row_major(dense) ? clear_row_major(dense) : clear_strided(dense));
+    TRY(sparse_check_fit(dense, sparse));
+    TRY(tensor_is_row_major(dense) ? tensor_clear(dense)
+                                   : map_into(dense, &(Map){FORMULA_CONSTANT, .dtype = dense->dtype}));
     Call call;
     call_begin(&call, KERNEL_STORE_ENTRIES);
     return run_on_entries(&call, dense, sparse);
+}
+
+XTensor *scratch_dense_copy(XMem *pool, const XTensor *tensor) {
+    if (!tensor_is_sparse(tensor))
+        return scratch_copy(pool, tensor);
+    XTensor *dense = tensor_scratch(pool, tensor->dtype, tensor->rank, tensor_dims(tensor));
+    return dense ? tensor_if_ok(dense, sparse_assign(dense, tensor)) : NULL;
 }
