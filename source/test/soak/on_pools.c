@@ -112,13 +112,16 @@ ACTION(compact_and_see_a_tensor_move, 4) {
     return moved;
 }
 
-/* Takes and overwrites most of what a limit leaves, for which the pool has to compact or to spill. */
-ACTION(squeeze, 15) {
+/* Takes and overwrites most of what a limit leaves, for which the pool has to compact; or more, if it spills.
+ */
+ACTION(squeeze, 20) {
     const Home *home = any_home(actor, 1);
-    if (home->limit == 0 || (home->limit > MIB && random_below(4) != 0))
+    if (home->limit == 0)
         return false;
-    size_t room = home->limit - (home->spills ? 0 : xm_pool_stat(home->pool, XM_LIVE_BYTES));
-    size_t bytes = room - random_below(room / 4 + 1);
+    size_t live = xm_pool_stat(home->pool, XM_LIVE_BYTES);
+    size_t left = home->limit - live;
+    size_t bytes =
+        home->spills ? left + random_below(live + 1) : left - random_below(min_size(left / 4, live) + 1);
     calls_excuse(XM_ERR_NO_MEMORY);
     XTensor *crowd = MADE(xm_zeros(home->pool, XM_U8, XM_SHAPE((int64_t)bytes)));
     call_release(crowd);
