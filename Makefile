@@ -9,6 +9,7 @@
 # make bench      the tables of docs/performance.md, for LISTS="files..." and TRACES="files...";
 #                 `make bench-memory` prints only those on the memory that pools hold
 # make bench-gpt2 GPT-2 under memory limits beside PyTorch, and its plot
+# make soak       random calls against a model, under faults: on the simulated device under the sanitizers, then on a GPU
 # make fuzz       a short, seeded run of libFuzzer on the readers of files; FUZZ_RUNS=n FUZZ_SEED=n for another
 # make install    the command, headers, libraries, and files for pkg-config and CMake under PREFIX
 # make lint       clang-format, clang-tidy, ruff, mypy and shellcheck; `make format` rewrites the files
@@ -133,10 +134,10 @@ $(foreach file,$(call sources,samples/cuda),$(eval $(BIN)/$(basename $(notdir $(
 $(SAMPLES) $(CUDA_SAMPLES): $(BUILD)/libxmem.a
 	$(call step,LINK) $(LINK) $(filter %.o,$^) $(BUILD)/libxmem.a $(LIBS) -o $@
 
-# The suites see the internal names, and make the library's allocations fail in turn. Wrapping the allocators
+# The suites see the internal names, weigh the library's allocations and make them fail. Wrapping the allocators
 # in a step of its own spares those of the static CUDA runtime.
 $(TEST_PROGRAM).o: $(TEST_OBJECTS) $(LIB_OBJECTS) $(BUILD)/link.stamp
-	$(call step,LD) $(LD) -r $(addprefix --wrap=,malloc calloc realloc aligned_alloc) $(filter %.o,$^) -o $@
+	$(call step,LD) $(LD) -r $(addprefix --wrap=,malloc calloc realloc aligned_alloc free) $(filter %.o,$^) -o $@
 
 $(TEST_PROGRAM): $(TEST_PROGRAM).o
 	$(call step,LINK) $(LINK) $< -lcunit $(LIBS) -o $@
@@ -165,4 +166,5 @@ test:
 clean:
 	rm -rf $(BUILD) $(BIN)
 
-include mk/bench.mk mk/fuzz.mk mk/gpt2.mk mk/install.mk mk/lint.mk mk/numpy.mk mk/python.mk mk/allocator.mk
+include mk/bench.mk mk/fuzz.mk mk/gpt2.mk mk/install.mk mk/lint.mk mk/numpy.mk mk/python.mk mk/allocator.mk \
+        mk/soak.mk

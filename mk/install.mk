@@ -38,6 +38,7 @@ test-product: all
 	@$(MAKE) --silent install PREFIX=$(TEST_PREFIX) DESTDIR=
 	@CC='$(CC)' CXX='$(CXX)' NVCC='$(if $(WITH_CUDA),$(NVCC))' SANITIZER='$(SANITIZER)' \
 	    scripts/checks/product.sh $(TEST_PREFIX) $(BIN) $(CUDA_SAMPLES)
+	@python3 scripts/checks/manual.py '$(CC) $(SANITIZER)' $(TEST_PREFIX)
 	@scripts/checks/cli.sh $(TEST_PREFIX)/bin/xmem $(BIN)/ngram
 	@CC='$(CC)' SANITIZER='$(SANITIZER)' scripts/checks/checkers.sh $(TEST_PREFIX)
 	@$(MAKE) --no-print-directory test-gpt2

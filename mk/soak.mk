@@ -11,9 +11,6 @@ COMPUTE_SANITIZER ?= $(firstword $(wildcard $(dir $(NVCC))compute-sanitizer) com
 
 SOAK := soak/threads --seed=$(SOAK_SEED)
 
-# The soak weighs the records that the library holds, so the suites see each free too.
-$(TEST_PROGRAM).o: private LD += --wrap=free
-
 # $(call soak_under,sanitizers,folder)
 define soak_under
 +@$(MAKE) $(PARALLEL) test-program CUDA=0 SANITIZE=$1 CFLAGS='-O1 -g1' BUILD=$2

@@ -67,20 +67,6 @@ own_kernel_runs() {
         $(pkg-config --cflags --libs xmem) -o "$scratch/own_kernel" && runs "$scratch/own_kernel"
 }
 
-readme_programs_run() {
-    local program count=0
-    awk -v folder="$scratch" '/^```/ { file = $0 == "```c" ? folder "/readme-line-" NR ".c" : ""; next }
-                              file { print > file }' "$root/README.md" || return
-    for program in "$scratch"/readme-line-*.c; do
-        grep -qs 'main(' "$program" || continue
-        echo "${program##*/}"
-        builds_and_runs "$CC -std=c11 -Wextra" "$program" "$(pkg-config --static --libs xmem)" || return
-        count=$((count + 1))
-    done
-    echo "$count programs"
-    ((count > 0))
-}
-
 check_outside_programs() {
     local outside=$root/scripts/checks/outside.c
     check "a C program, on the shared library" builds_and_runs "$CC -std=c11 -Wpedantic" "$outside"
@@ -90,7 +76,6 @@ check_outside_programs() {
     if [[ -z $SANITIZER ]] && command -v clang++ >/dev/null; then
         check "a C++ program, by clang++" builds_and_runs "clang++ -x c++ -std=c++17" "$outside"
     fi
-    check "the README's programs" readme_programs_run
     check_sample "the sample prefetch" builds_and_runs "$CC -std=c11 -Wextra" "$root/samples/prefetch.c"
     if [[ -n $NVCC && -z $SANITIZER ]]; then
         check_sample "the sample own_kernel, by nvcc on the shared library" own_kernel_runs

@@ -97,7 +97,7 @@ Stamp stream_mark(XStream *stream) {
     return stamp;
 }
 
-Stamp stream_leave(XStream *stream) {
+Stamp stream_sign_off(XStream *stream) {
     Stamp stamp = stream->now;
     if (find_marker(stamp, &(Marker){0}) == XM_OK || stream_check_ready(stream) != XM_OK)
         return stamp;
@@ -108,8 +108,9 @@ Stamp stream_leave(XStream *stream) {
 }
 
 Stamp stream_last_use(XStream *stream) {
-    return stream && stream->wrapped && stream != stream_current(stream->queue.device) ? stream_leave(stream)
-                                                                                       : stream_now(stream);
+    return stream && stream->wrapped && stream != stream_current(stream->queue.device)
+               ? stream_sign_off(stream)
+               : stream_now(stream);
 }
 
 const Device *stamp_device(Stamp stamp) {

@@ -241,7 +241,7 @@ static void leave_all(void *unused) {
     (void)unused;
     for (size_t device = 0; device < MAX_DEVICES; device++) {
         if (current[device] && current[device]->wrapped)
-            (void)stream_leave(current[device]);
+            (void)stream_sign_off(current[device]);
         set_current(device, NULL);
     }
 }
