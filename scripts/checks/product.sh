@@ -130,7 +130,7 @@ fi
 if command -v pkg-config >/dev/null; then
     check_outside_programs
 else
-    echo "skipped  outside programs and the README's: there is no pkg-config"
+    echo "skipped  outside programs: there is no pkg-config"
 fi
 if command -v cmake >/dev/null; then
     check_sample "the CMake sample, on both libraries" cmake_sample_runs
