@@ -3,6 +3,8 @@
 #ifndef XMEM_CORE_BLAS_H
 #define XMEM_CORE_BLAS_H
 
+#include <stdalign.h>
+
 #include "core/kernel.h"
 
 /* Its parameters. */
@@ -10,7 +12,7 @@ enum { PRODUCT_ALPHA, PRODUCT_BETA, PRODUCT_TF32 };
 
 /* A real number to be passed by its address, for any dtype. */
 typedef union {
-    _Alignas(16) float f32[2];
+    alignas(16) float f32[2];
     double f64[2];
 } BlasScalar;
 

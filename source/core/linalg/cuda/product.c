@@ -1,5 +1,6 @@
-/* Dense products through cuBLAS. */
+/* Dense products: by a kernel of our own if they are tiny, and otherwise through cuBLAS. */
 #include "core/linalg/cuda/recipes.h"
+#include "core/linalg/cuda/tiny.h"
 #include "core/linalg/cuda/types.h"
 #include "core/linalg/kernels.h"
 
@@ -61,6 +62,8 @@ static XStatus run_product(Handle *handle, Queue queue, const KernelCall *call) 
 }
 
 XStatus cuda_product(Queue queue, const KernelCall *call) {
+    if (product_is_tiny(call))
+        return tiny_product(queue, call);
     Handle *handle;
     TRY(borrow_handle(queue.device, &handle));
     XStatus status = run_product(handle, queue, call);
