@@ -37,7 +37,14 @@ XStream *stream_current(const Device *device);
 /* The library's own streams, made on first use, for work beside the computation. NULL, with a cause, if one
  * cannot be made. On the host each is a thread. */
 enum { SIDE_LANES = 16 };
-enum { SIDE_INWARD, SIDE_OUTWARD, SIDE_GUARDS, SIDE_FIRST_LANE, SIDE_STREAMS = SIDE_FIRST_LANE + SIDE_LANES };
+enum {
+    SIDE_INWARD,
+    SIDE_OUTWARD,
+    SIDE_GUARDS,
+    SIDE_RETURNS,
+    SIDE_FIRST_LANE,
+    SIDE_STREAMS = SIDE_FIRST_LANE + SIDE_LANES
+};
 XStream *stream_beside(const Device *device, size_t which);
 
 /* A stream for the user. It takes the place of a closed one whose work has ended, if there is one. */

@@ -82,7 +82,7 @@ static void free_vacated(const Plan *plan, XMem *pool, size_t begin, size_t end)
             pool_join(pool, &plan->blocks[first], next - first);
         runs[count++] = plan->blocks[first];
     }
-    pool_give(pool, runs, count, pool_stamp(pool, done_with(plan, begin)));
+    pool_give_many(pool, runs, count, pool_stamp(pool, done_with(plan, begin)));
 }
 
 void plan_commit(Plan *plan) {

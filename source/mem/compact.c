@@ -19,7 +19,7 @@ void owners_catch_up(void) {
 }
 
 void *block_owner(const Block *block) {
-    void *owner = block->free || block->shared ? NULL : block->owner;
+    void *owner = block->free || block->pending || block->shared ? NULL : block->owner;
     return owner && owners->owns(owner, block) ? owner : NULL;
 }
 

@@ -18,6 +18,7 @@ typedef struct Block {
     struct Block *next;           /* in its free list; while the block is taken, its holder's to use */
     union {
         struct Block *previous; /* in its free list */
+        struct Block *later;    /* the holder's, while the block is pending and not shared */
         void *_Atomic owner;    /* the holder's; NULL when the block is taken */
     };
     uint64_t tag;   /* the holder's; both parts of a split block keep it, */

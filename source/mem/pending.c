@@ -6,6 +6,7 @@
  * user would have to block its thread, which is in host memory and behind the host's own streams. In the
  * annex it stays pending so that a prefetch finds idle memory. A raw block that other streams share stays
  * pending until their work has ended, so that none of them holds up its next user. */
+#include "base/cache.h"
 #include "mem/watch.h"
 
 /* Below this, pending blocks never hold a request up. */
@@ -58,8 +59,6 @@ static bool join_heap(XMem *pool, Block *block, const XStream *asking) {
 static void append(XMem *pool, Block *block) {
     block->next = NULL;
     block->pending = true;
-    if (!block->shared)
-        block_set_owner(block, NULL);
     *(pool->pending.oldest ? &pool->pending.newest->next : &pool->pending.oldest) = block;
     pool->pending.newest = block;
     pool->pending.bytes += block->size;
@@ -67,12 +66,33 @@ static void append(XMem *pool, Block *block) {
 
 void retire_block(XMem *pool, Block *block, Stamp last_use) {
     block->tag = last_use;
-    if (!join_heap(pool, block, NULL))
-        append(pool, block);
+    if (join_heap(pool, block, NULL))
+        return;
+    if (!block->shared)
+        block->later = NULL;
+    append(pool, block);
+}
+
+void pending_foresee(Block *block, Block *later) {
+    if (block && block->pending && !block->shared)
+        block->later = later;
+}
+
+/* A walk along a long list would meet each record cold, and then its neighbours'. The hints are of records
+ * in the same pool, which last as long as that does, so one that is out of date does no harm. */
+static void look_ahead(const Block *block) {
+    const Block *later = block->shared ? NULL : block->later;
+    if (!later)
+        return;
+    fetch_early(later->before ? later->before : later, 1);
+    fetch_early(later->after ? later->after : later, 1);
+    if (later->pending && !later->shared && later->later)
+        fetch_early(later->later, 1);
 }
 
 void pending_reclaim_oldest(XMem *pool) {
     for (Block *block; (block = pool->pending.oldest) && stamp_passed(block->tag);) {
+        look_ahead(block);
         Block *next = block->next;
         size_t size = block->size;
         if (!join_heap(pool, block, NULL))
@@ -95,6 +115,7 @@ void pending_reclaim(XMem *pool, XStream *stream) {
     Stamp unfinished = 0;
     for (Block *next = NULL; block; block = next) {
         next = block->next;
+        look_ahead(block);
         if (block->shared && !sharing_settle(block, true)) {
             append(pool, block);
             continue;

@@ -159,25 +159,32 @@ void pool_join(XMem *pool, Block *const *blocks, size_t count) {
     latch_unlock(&pool->lock);
 }
 
+static const size_t LEAD = 8;
+
 /* Asks early for the records of a long list's blocks, and then for their neighbours'. */
 static void look_ahead(Block *const *blocks, size_t left) {
-    const size_t lead = 8;
-    if (left > 2 * lead && blocks[lead] && blocks[2 * lead]) {
-        fetch_early(blocks[2 * lead], 1);
-        fetch_early(blocks[lead]->before ? blocks[lead]->before : blocks[lead], 1);
-        fetch_early(blocks[lead]->after ? blocks[lead]->after : blocks[lead], 1);
+    if (left > 2 * LEAD && blocks[LEAD] && blocks[2 * LEAD]) {
+        fetch_early(blocks[2 * LEAD], 1);
+        fetch_early(blocks[LEAD]->before ? blocks[LEAD]->before : blocks[LEAD], 1);
+        fetch_early(blocks[LEAD]->after ? blocks[LEAD]->after : blocks[LEAD], 1);
     }
 }
 
-void pool_give(XMem *pool, Block *const *blocks, size_t count, Stamp last_use) {
-    latch_lock(&pool->lock);
+void unplace_blocks(XMem *pool, Block *const *blocks, size_t count, Stamp last_use) {
     for (size_t i = 0; i < count; i++) {
         look_ahead(blocks + i, count - i);
         if (blocks[i])
             unplace_block(pool, blocks[i], last_use);
         else
             pool->empty_blocks--;
+        if (i >= LEAD)
+            pending_foresee(blocks[i - LEAD], blocks[i]);
     }
+}
+
+void pool_give(XMem *pool, Block *const *blocks, size_t count, Stamp last_use) {
+    latch_lock(&pool->lock);
+    unplace_blocks(pool, blocks, count, last_use);
     if (pool->spent)
         placement_return(pool, NULL);
     latch_unlock(&pool->lock);

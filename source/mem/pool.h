@@ -99,6 +99,9 @@ void pool_join(XMem *pool, Block *const *blocks, size_t count);
 /* Gives blocks back. They are reused only in order behind `last_use`. This cannot fail. */
 void pool_give(XMem *pool, Block *const *blocks, size_t count, Stamp last_use);
 
+/* The same for a caller that is unlikely to use the pool next. Another thread may do the work. */
+void pool_give_many(XMem *pool, Block *const *blocks, size_t count, Stamp last_use);
+
 /* As fence_wait. A pool that spills counts the time as a stall. */
 XStatus pool_wait(XMem *pool, XStream *stream, const Fence *fence);
 

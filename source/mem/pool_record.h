@@ -103,6 +103,7 @@ XStatus place_block(XMem *pool, const Request *request, Block **block);
 
 /* Counts a block as freed, and lets it go. */
 void unplace_block(XMem *pool, Block *block, Stamp last_use);
+void unplace_blocks(XMem *pool, Block *const *blocks, size_t count, Stamp last_use);
 
 /* Takes the best fit among the free blocks that have memory, if there is one. */
 bool take_cached(XMem *pool, Heap *heap, size_t size, Block **taken);
@@ -146,6 +147,9 @@ bool pressure_relieve(XMem *pool, size_t bytes);
 
 /* Puts a taken block into the heap, or else on the pending list. */
 void retire_block(XMem *pool, Block *block, Stamp last_use);
+
+/* Tells a block that has just been retired, if it is pending, of one that will be some way behind it. */
+void pending_foresee(Block *block, Block *later);
 
 /* Moves pending blocks into the heap: those at the head of the list whose work is known to have ended, or
  * all that can go for a request on `stream` once the device has been asked. */

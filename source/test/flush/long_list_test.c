@@ -57,6 +57,25 @@ TEST(repeats_views_clones_and_mirrors_move_with_the_rest) {
     CHECK_EQUAL(all_live_blocks(), live_blocks(pinned_pool()));
 }
 
+/* Another thread may still be giving them back. */
+TEST(scattered_sources_are_free_when_the_flush_returns) {
+    for (size_t round = 0; round < 4; round++) {
+        XMem *from = xm_pool_new(XM_CPU, XM_POOL_OPTIONS(.kind = round % 2 ? XM_PINNED : XM_PLAIN));
+        List list = samples_with_room(LONG);
+        while (list.count < LONG)
+            samples_add(&list, sample_new(from, 1 + random_below(LONGEST_MEMBER)));
+        XTensor **backwards = test_buffer(LONG * sizeof(XTensor *));
+        for (size_t i = 0; i < LONG; i++)
+            backwards[i] = list.tensors[LONG - 1 - i];
+
+        CHECK_OK(xm_flush(backwards, LONG, test_pool()));
+        if (round < 2)
+            CHECK_EQUAL(live_blocks(from), 0);
+        CHECK_OK(xm_pool_free(from));
+        CHECK_LIST(list, test_pool());
+    }
+}
+
 TEST(members_land_at_their_first_place_in_the_list) {
     List list = samples_scattered(pinned_pool(), LONG / 2, 1, LONGEST_MEMBER);
     XTensor **twice = test_buffer(LONG * sizeof(XTensor *));
