@@ -7,51 +7,59 @@
 #include "common/tensors.h"
 #include "common/timing.h"
 
-enum { COPIES = 10, FEWEST_SAMPLES = 5 };
+enum { COPIES = 10, TRIPS = 15, LARGE_TRIPS = 5 };
+enum { OUT, BACK, LEGS };
 
-static const double budget_seconds = 0.3;
 static const double most_slowdown = 1.5;
 
 /* A smaller list lies in a core's cache, as ten of it do not, so it has no target. */
 static const size_t least_bytes_with_target = 10000000;
 
 typedef struct {
-    const char *name;
+    const char *names[LEGS];
     XMemKind home; /* the host's memory in which the tensors begin and end, */
     int away;      /* and the device that they visit */
-    bool times_return;
 } Route;
 
 static const Route routes[] = {
-    {"pinned, up", XM_PINNED, 0},       {"pinned, down", XM_PINNED, 0, true},
-    {"pageable, up", XM_PLAIN, 0},      {"pageable, down", XM_PLAIN, 0, true},
-    {"host to host", XM_PLAIN, XM_CPU},
+    {{"pinned, up", "pinned, down"}, XM_PINNED, 0},
+    {{"pageable, up", "pageable, down"}, XM_PLAIN, 0},
+    {{"host, out", "host, back"}, XM_PLAIN, XM_CPU},
 };
 
-typedef struct {
-    const Route *route;
-    XMem *home, *away;
-    Tensors tensors;
-} Trip;
-
-static double sample_trip(void *context) {
-    Trip *trip = context;
-    tensors_scatter(&trip->tensors, trip->home);
-    tensors_write(&trip->tensors);
-    double out = tensors_flush(&trip->tensors, trip->away);
-    double back = tensors_flush(&trip->tensors, trip->home);
-    return trip->route->times_return ? back : out;
+static void measure(const List *list, const Route *route, size_t trips, double medians[LEGS]) {
+    XMem *home = list_pool_new(XM_CPU, route->home);
+    XMem *away = list_pool_new(route->away, XM_PLAIN);
+    Tensors tensors = tensors_new(list, home);
+    double seconds[LEGS][TRIPS];
+    for (size_t trip = 0; trip < trips; trip++) {
+        if (trip > 0)
+            tensors_scatter(&tensors, home);
+        tensors_write(&tensors);
+        seconds[OUT][trip] = tensors_flush(&tensors, away);
+        seconds[BACK][trip] = tensors_flush(&tensors, home);
+    }
+    for (size_t leg = 0; leg < LEGS; leg++)
+        medians[leg] = median_of(seconds[leg], trips);
+    tensors_check(&tensors, tensors.version, "xm_flush");
+    tensors_free(&tensors);
+    succeed(xm_pool_free(home));
+    succeed(xm_pool_free(away));
 }
 
-static double measure(const List *list, const Route *route) {
-    Trip trip = {route, list_pool_new(XM_CPU, route->home), list_pool_new(route->away, XM_PLAIN)};
-    trip.tensors = tensors_new(list, trip.home);
-    double seconds = median_of_at_least(FEWEST_SAMPLES, sample_trip, &trip, budget_seconds);
-    tensors_check(&trip.tensors, trip.tensors.version, "xm_flush");
-    tensors_free(&trip.tensors);
-    succeed(xm_pool_free(trip.home));
-    succeed(xm_pool_free(trip.away));
-    return seconds;
+static void print_row(Table *table, const List *large, const char *leg, double once, double tenfold) {
+    double slowdown = tenfold / COPIES / once;
+    table_cell(table, "%s", large->name);
+    table_cell(table, "%zu", large->count);
+    table_cell(table, "%.0f", (double)large->bytes / 1e6);
+    table_cell(table, "%s", leg);
+    table_microseconds(table, once);
+    table_microseconds(table, tenfold);
+    table_cell(table, "%.2f", slowdown);
+    if (large->bytes / COPIES >= least_bytes_with_target)
+        table_cell(table, "%.1f: %s", most_slowdown, verdict(slowdown <= most_slowdown));
+    else
+        table_cell(table, "-");
 }
 
 static void print_rows(Table *table, const List *list) {
@@ -59,20 +67,12 @@ static void print_rows(Table *table, const List *list) {
     for (const Route *route = routes; route < routes + sizeof routes / sizeof *routes; route++) {
         if (route->away >= xm_gpu_count())
             continue;
-        double once = measure(list, route);
-        double tenfold = measure(&large, route);
-        double slowdown = tenfold / COPIES / once;
-        table_cell(table, "%s", list->name);
-        table_cell(table, "%zu", large.count);
-        table_cell(table, "%.0f", (double)large.bytes / 1e6);
-        table_cell(table, "%s", route->name);
-        table_microseconds(table, once);
-        table_microseconds(table, tenfold);
-        table_cell(table, "%.2f", slowdown);
-        if (list->bytes >= least_bytes_with_target)
-            table_cell(table, "%.1f: %s", most_slowdown, verdict(slowdown <= most_slowdown));
-        else
-            table_cell(table, "-");
+        double once[LEGS];
+        double tenfold[LEGS];
+        measure(list, route, TRIPS, once);
+        measure(&large, route, LARGE_TRIPS, tenfold);
+        for (size_t leg = 0; leg < LEGS; leg++)
+            print_row(table, &large, route->names[leg], once[leg], tenfold[leg]);
     }
     free(large.entries);
 }

@@ -25,6 +25,11 @@ static int compare_seconds(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+double median_of(double *seconds, size_t count) {
+    qsort(seconds, count, sizeof *seconds, compare_seconds);
+    return seconds[(count - 1) / 2];
+}
+
 double median_of_at_least(size_t fewest, Sample *sample, void *context, double budget) {
     double seconds[MOST_SAMPLES];
     size_t count = 0;
@@ -32,8 +37,7 @@ double median_of_at_least(size_t fewest, Sample *sample, void *context, double b
     double deadline = now() + budget;
     while (count < MOST_SAMPLES && (count < fewest || now() < deadline))
         seconds[count++] = sample(context);
-    qsort(seconds, count, sizeof *seconds, compare_seconds);
-    return seconds[(count - 1) / 2];
+    return median_of(seconds, count);
 }
 
 double median_seconds(Sample *sample, void *context, double budget) {

@@ -17,4 +17,7 @@ double median_seconds(Sample *sample, void *context, double budget);
 /* The same with another least number of samples, for runs whose preparation would use up the budget. */
 double median_of_at_least(size_t fewest, Sample *sample, void *context, double budget);
 
+/* It sorts them. */
+double median_of(double *seconds, size_t count);
+
 #endif
