@@ -143,6 +143,24 @@ static void linear_loops(const Case *it, const Arrays *a) {
     }
 }
 
+/* With so many terms a GPU asks cuBLASLt, and remembers the kernel from the first of them. */
+TEST(a_bias_may_lie_at_any_address) {
+    enum { SIDE = 16, TERMS = 136 };
+    const int64_t starts[] = {0, 8, 4, 2, 1, 0};
+    for (size_t i = 0; i < COUNT_OF(DTYPES); i++) {
+        XTensor *x = row_major(DTYPES[i], XM_SHAPE(SIDE, TERMS));
+        XTensor *weight = row_major(DTYPES[i], XM_SHAPE(TERMS, SIDE));
+        XTensor *given = row_major(DTYPES[i], XM_SHAPE(SIDE, SIDE));
+        XTensor *biases = row_major(DTYPES[i], XM_SHAPE(SIDE + 8));
+        for (size_t j = 0; j < COUNT_OF(starts); j++) {
+            test_context("%s, from element %d", xm_dtype_name(DTYPES[i]), (int)starts[j]);
+            XTensor *bias = xm_slice(biases, 0, starts[j], starts[j] + SIDE, 1);
+            Case it = {linear, linear_loops, 3, {x, weight, bias}, given, .terms = TERMS};
+            CHECK_CLOSE(linear(&it), run_loops(&it).result, tolerance_of(&it));
+        }
+    }
+}
+
 static XShape with_last(XShape rows, int64_t last) {
     rows.dim[rows.rank++] = last;
     return rows;

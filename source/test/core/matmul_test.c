@@ -78,20 +78,51 @@ TEST(products_of_views_batch_and_broadcast_as_numpy_does) {
     }
 }
 
+/* A matrix that begins at or just past an aligned address, with or without gaps, either way round. */
+static XTensor *matrix_in_any_way(XDType dtype, int64_t rows, int64_t columns) {
+    enum { MARGIN = 8 };
+    int turned = (int)random_below(2);
+    int64_t length = turned ? rows : columns;
+    int64_t first = (int64_t)random_below(2);
+    XShape shape = XM_SHAPE(turned ? columns : rows, length + (random_below(2) ? MARGIN : first));
+    XTensor *wide = array_to_tensor(dtype, array_random(dtype, shape));
+    return xm_transpose(xm_slice(wide, 1, first, first + length, 1), 0, turned);
+}
+
 /* A GPU remembers the kernel for a product, which suits no other type, order, spacing or alignment. */
 TEST(products_of_one_shape_may_lie_in_any_way) {
-    enum { SIDE = 16, MARGIN = 8 };
-    for (size_t round = 0; round < 50 * COUNT_OF(DTYPES); round++) {
+    enum { SIDE = 8, TERMS = 136 };
+    for (size_t round = 0; round < 40 * COUNT_OF(DTYPES); round++) {
         XDType dtype = DTYPES[round % COUNT_OF(DTYPES)];
         test_context("%s, round %zu", xm_dtype_name(dtype), round);
-        XTensor *factor[2];
-        for (size_t i = 0; i < COUNT_OF(factor); i++) {
-            int64_t first = (int64_t)random_below(2);
-            int64_t width = SIDE + (random_below(2) ? MARGIN : first);
-            XTensor *wide = array_to_tensor(dtype, array_random(dtype, XM_SHAPE(SIDE, width)));
-            factor[i] = xm_transpose(xm_slice(wide, 1, first, first + SIDE, 1), 0, (int)random_below(2));
+        check_product(matrix_in_any_way(dtype, SIDE, TERMS), matrix_in_any_way(dtype, TERMS, SIDE));
+    }
+}
+
+/* On a GPU these are tiny, up to the last, which has one term too many. */
+TEST(small_products_end_anywhere_in_a_tile) {
+    static const int64_t sizes[][3] = {{16, 16, 16}, {17, 1, 33}, {1, 17, 40}, {33, 128, 18}, {15, 129, 17}};
+    for (size_t round = 0; round < COUNT_OF(sizes) * COUNT_OF(DTYPES); round++) {
+        XDType dtype = DTYPES[round % COUNT_OF(DTYPES)];
+        const int64_t *mkn = sizes[round / COUNT_OF(DTYPES)];
+        test_context("%s, round %zu", xm_dtype_name(dtype), round);
+        check_product(matrix_in_any_way(dtype, mkn[0], mkn[1]), matrix_in_any_way(dtype, mkn[1], mkn[2]));
+    }
+}
+
+/* Few multiplications, but more rows, terms or columns than a GPU's grid has tiles of 32. */
+TEST_WITH(a_small_product_may_have_one_very_long_side, ON_GPU) {
+    const int64_t length = INT64_C(1) << 22;
+    for (int64_t width = 1; width <= 2; width++) {
+        XTensor *tall = xm_full(test_pool(), XM_F32, XM_SHAPE(length, width), 1);
+        XTensor *wide = xm_full(test_pool(), XM_F32, XM_SHAPE(width, length), 1);
+        XTensor *square = xm_full(test_pool(), XM_F32, XM_SHAPE(width, width), 1);
+        XTensor *products[] = {xm_matmul(tall, square), xm_matmul(square, wide), xm_matmul(wide, tall)};
+        for (size_t i = 0; i < COUNT_OF(products); i++) {
+            double total = 0;
+            CHECK_OK(xm_read(xm_sum(xm_cast(products[i], XM_F64), XM_ALL_AXES), &total, sizeof total));
+            CHECK_EQUAL((int64_t)total, length * width * width);
         }
-        check_product(factor[0], factor[1]);
     }
 }
 

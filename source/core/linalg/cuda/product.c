@@ -35,12 +35,19 @@ static XStatus multiply(cublasHandle_t cublas, const KernelCall *call, int outer
                         "cublasGemmStridedBatchedEx");
 }
 
-/* Whether the time that cuBLAS takes to choose a kernel could show. */
+/* Vectors and very long sides have ways of their own in cuBLAS. */
+static bool is_usual_side(int64_t length) {
+    return length > 1 && length <= 1 << 20;
+}
+
+/* Whether the time that cuBLAS takes to prepare could show. */
 static bool is_worth_a_recipe(const KernelCall *call) {
     const int64_t most_multiplications = INT64_C(1) << 30;
     const Operand *c = &call->operand[0];
-    return c->layout.rank == 2 && !lane_is_complex(c->dtype) &&
-           operand_count(c) <= most_multiplications / last_dim(&call->operand[1], 1);
+    int64_t terms = last_dim(&call->operand[1], 1);
+    return c->layout.rank == 2 && !lane_is_complex(c->dtype) && is_usual_side(last_dim(c, 2)) &&
+           is_usual_side(last_dim(c, 1)) && is_usual_side(terms) &&
+           operand_count(c) * terms <= most_multiplications;
 }
 
 static XStatus run_product(Handle *handle, Queue queue, const KernelCall *call) {

@@ -104,13 +104,13 @@ static XStatus describe_wishes(cublasLtMatmulPreference_t wishes, const Problem 
     return XM_OK;
 }
 
-static XStatus point_at_bias(Recipe *recipe, const KernelCall *call) {
-    if (has_bias(call))
-        SET(Desc, &recipe->operation, DESC_BIAS_POINTER, call->operand[BIAS].data);
+static XStatus point_at_bias(Recipe *recipe, uintptr_t address) {
+    SET(Desc, &recipe->operation, DESC_BIAS_POINTER, address);
     return XM_OK;
 }
 
-static XStatus write_recipe(Handle *handle, Recipe *recipe, const Problem *problem, const KernelCall *call) {
+/* cuBLASLt takes the bias's alignment from its address, so it is shown one that has just the problem's. */
+static XStatus write_recipe(Handle *handle, Recipe *recipe, const Problem *problem) {
     cublasLtMatrixLayoutOpaque_t *layout = recipe->layout;
     for (size_t i = 0; i < MATRICES; i++) {
         Matrix matrix = problem->matrix[i];
@@ -118,7 +118,8 @@ static XStatus write_recipe(Handle *handle, Recipe *recipe, const Problem *probl
     }
     cublasLtMatmulPreferenceOpaque_t wishes;
     TRY(describe_operation(&recipe->operation, problem));
-    TRY(point_at_bias(recipe, call));
+    if (problem->epilogue == CUBLASLT_EPILOGUE_BIAS)
+        TRY(point_at_bias(recipe, problem->matrix[C].alignment));
     TRY(describe_wishes(&wishes, problem));
 
     cublasLtMatmulHeuristicResult_t best = {0};
@@ -143,7 +144,7 @@ XStatus recipe_find(Handle *handle, const KernelCall *call, Recipe **recipe) {
     Recipe *slot = &handle->recipes[slot_of(&problem)];
     if (memcmp(&slot->problem, &problem, sizeof problem) != 0) {
         slot->problem = (Problem){0};
-        TRY(write_recipe(handle, slot, &problem, call));
+        TRY(write_recipe(handle, slot, &problem));
     }
     *recipe = slot->has_kernel ? slot : NULL;
     return XM_OK;
@@ -154,7 +155,8 @@ XStatus recipe_run(Handle *handle, Recipe *recipe, Queue queue, const KernelCall
     cublasLtMatrixLayoutOpaque_t *layout = recipe->layout;
     BlasScalar alpha = blas_scalar(operand[C].dtype, call->parameter[PRODUCT_ALPHA]);
     BlasScalar beta = blas_scalar(operand[C].dtype, call->parameter[PRODUCT_BETA]);
-    TRY(point_at_bias(recipe, call));
+    if (has_bias(call))
+        TRY(point_at_bias(recipe, (uintptr_t)operand[BIAS].data));
     return cublas_check(cublasLtMatmul((cublasLtHandle_t)handle->cublas, &recipe->operation, &alpha,
                                        operand[B].data, &layout[B], operand[A].data, &layout[A], &beta,
                                        operand[C].data, &layout[C], operand[C].data, &layout[C],
