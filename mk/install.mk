@@ -34,6 +34,7 @@ install: $(LIBRARIES) $(BIN)/xmem
 test-product: all
 	@$(NEED) c++
 	-@$(NEED) pkg-config cmake
+	@scripts/checks/folders.sh $(LIB_OBJECTS)
 	@rm -rf $(TEST_PREFIX)
 	@$(MAKE) --silent install PREFIX=$(TEST_PREFIX) DESTDIR=
 	@CC='$(CC)' CXX='$(CXX)' NVCC='$(if $(WITH_CUDA),$(NVCC))' SANITIZER='$(SANITIZER)' \

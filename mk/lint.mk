@@ -11,17 +11,20 @@ PYTHON_FILES  := $(call files,$(CODE_FOLDERS),*.py) $(call files,python,*.pyi) s
 SHELL_SCRIPTS := $(call files,$(CODE_FOLDERS),*.sh) .ci/run
 TIDY_TARGETS  := $(addprefix tidy/,$(filter-out $(UNBUILT),$(filter %.c,$(call sources,$(CODE_FOLDERS)))) $(call files,python,*.cpp))
 
-.PHONY: lint lint-format lint-tidy lint-scripts lint-folders lint-interface record-interface format $(TIDY_TARGETS)
+.PHONY: lint lint-format lint-tidy lint-scripts lint-folders lint-interface lint-guards record-interface format $(TIDY_TARGETS)
 
 lint:
 	@$(NEED) $(CLANG) $(CLANG_FORMAT) $(CLANG_TIDY) c++ python venv openblas lapacke jansson cunit mimalloc mpi
-	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-folders lint-interface lint-format lint-scripts lint-tidy
+	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-folders lint-interface lint-guards lint-format lint-scripts lint-tidy
 
 lint-folders:
 	@scripts/checks/folders.sh
 
 lint-interface:
 	@python3 scripts/checks/interface.py $(CLANG)
+
+lint-guards:
+	@CC='$(CC)' scripts/checks/guards.sh $(CLANG)
 
 record-interface:
 	@$(NEED) $(CLANG)

@@ -70,8 +70,9 @@ XTensor *xm_matrix_rank(const XTensor *a, double tolerance);
 XTensor *xm_null_space(const XTensor *a, double tolerance, XTensor **rank);
 
 /* xm_sum(xm_multiply(a, b), axes), without the products in memory, and summed in f64. Like xm_norm, it is
- * fastest over the last axes, and copies an operand whose strides cannot make one axis of the set. With
- * XM_MAX_RANK axes, the empty set is XM_ERR_UNSUPPORTED for both. */
+ * fastest over the last axes, and copies an operand whose strides cannot make one axis of the set. One that
+ * is broadcast along only a part of the set is copied with those repeats, which may be as many as the
+ * products. With XM_MAX_RANK axes, the empty set is XM_ERR_UNSUPPORTED for both. */
 XTensor *xm_dot(const XTensor *a, const XTensor *b, XAxes axes);
 
 /* The sum of the magnitudes; the root of the sum of the squares, which for matrices is the Frobenius norm;

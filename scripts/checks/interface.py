@@ -18,6 +18,7 @@ Node = dict[str, Any]
 INCLUDE = Path(__file__).resolve().parents[2] / "include"
 RECORD = INCLUDE / "interface.txt"
 PUBLIC = re.compile(r"xm_|XM_|X[A-Z]")
+CXX = ("-x", "c++", "-std=c++11")
 GROWING = {"XAllocator", "XMemOptions", "XRequest"}  # they may gain fields, so their sizes are not recorded
 
 
@@ -56,10 +57,20 @@ def say_declarations(declarations: list[Node]) -> Iterator[str]:
                 yield say(f"type {name}: {node['type']['qualType']}")
 
 
-def macros(clang: str) -> Iterator[str]:
-    definitions = output_of(clang, "-std=c11", "-dM", "-E", INCLUDE / "xmem.h")
+def macros(clang: str, *language: str) -> Iterator[str]:
+    definitions = output_of(clang, *language, "-dM", "-E", INCLUDE / "xmem.h")
     for name, body in re.findall(r"^#define (XM_\S+) (.*)", definitions, re.MULTILINE):
         yield f"macro {name}" if name.startswith("XM_VERSION_") else f"macro {name}: {body}"
+
+
+def as_seen_from_cxx(clang: str, lines: set[str]) -> set[str]:
+    """The macros that differ there. It fails unless each function has C's linkage."""
+    functions = re.findall(r"^function (\w+)", "\n".join(lines), re.MULTILINE)
+    again = "".join(f'extern "C" decltype({name}) {name};\n' for name in functions)
+    command = [clang, *CXX, "-fsyntax-only", "-include", str(INCLUDE / "xmem.h"), "-"]
+    if subprocess.run(command, input=again, text=True, check=False).returncode:
+        sys.exit("C++ programs could not link to these functions.")
+    return {f"C++ {line}" for line in macros(clang, *CXX) if line not in lines}
 
 
 def present_interface(clang: str) -> set[str]:
@@ -71,7 +82,23 @@ def present_interface(clang: str) -> set[str]:
         output_of(clang, "-std=c11", "-I", INCLUDE, source, "-o", program)
         declared = output_of(program).splitlines()
     headers = [f"header {header.relative_to(INCLUDE)}" for header in INCLUDE.rglob("*.h")]
-    return {*declared, *macros(clang), *headers}
+    lines = {*declared, *macros(clang, "-std=c11"), *headers}
+    return lines | as_seen_from_cxx(clang, lines)
+
+
+def fields_in(lines: set[str]) -> Iterator[tuple[str, int, str]]:
+    """Each one's struct, offset and line."""
+    for line in lines:
+        if field := re.fullmatch(r"field (\w+)\..* at (\d+)", line):
+            yield field[1], int(field[2]), line
+
+
+def fields_in_padding(recorded: set[str], present: set[str]) -> Iterator[str]:
+    """New fields that a built program leaves undefined, where no struct_size tells that it lacks them."""
+    last_offset = {struct: offset for struct, offset, _ in sorted(fields_in(recorded))}
+    for struct, offset, line in fields_in(present - recorded):
+        if struct in last_offset and (struct not in GROWING or offset // 8 <= last_offset[struct] // 8):
+            yield line
 
 
 def main() -> None:
@@ -84,6 +111,8 @@ def main() -> None:
     present = present_interface(arguments.clang)
     if broken := sorted(recorded - present):
         sys.exit("\n    ".join(["Programs may rely on these, which have gone or changed:", *broken]))
+    if hidden := sorted(fields_in_padding(recorded, present)):
+        sys.exit("\n    ".join(["These lie in the padding of a recorded struct:", *hidden]))
     if arguments.record:
         RECORD.write_text("".join(f"{line}\n" for line in sorted(present)), encoding="utf-8")
     elif new := sorted(present - recorded):
