@@ -43,6 +43,10 @@ class Problem(ctypes.Structure):
     )
 
 
+class OurProduct(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_void_p) for name in ("multiply", "release", "a", "b"))
+
+
 @cache
 def direct_library() -> ctypes.CDLL:
     calls = ctypes.CDLL(
@@ -130,6 +134,9 @@ class Maker:
         case = self.case(f"Product {m}x{k} by {k}x{n}", count, self.ours("xm_matmul", a, b), lambda: a @ b)
         if self.on_gpu:
             case.direct = [self.direct("product", (count, m, n, k, 1, 0), lambda: c, a=a, b=b, result=c)]
+            fields = library.xm_matmul, library.xm_release, wrap(a), wrap(b)
+            ours = OurProduct(*(ctypes.cast(field, ctypes.c_void_p) for field in fields))
+            case.ours.run = partial(direct_library().our_product, ctypes.byref(ours))
         return case
 
     def gemm(self, count: int, n: int) -> Case:

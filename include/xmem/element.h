@@ -1,9 +1,9 @@
 /* Single elements of any tensor, dense or sparse, on any device.
  *
  * `index` has one number for each of the tensor's `rank` axes, and may be NULL for a scalar. Negative ones
- * count from the end, and one out of range is XM_ERR_ARGUMENT. `bytes` must be the size of the dtype. Only
- * the element and at most 16 more bytes cross the bus, but a GPU is waited for, so these calls are not for
- * inner loops. */
+ * count from the end, and one out of range is XM_ERR_ARGUMENT. `rank` must be the tensor's and `bytes` the
+ * size of its dtype, or the call is XM_ERR_SHAPE. Only the element and at most 16 more bytes cross the bus,
+ * but a GPU is waited for, so these calls are not for inner loops. */
 #ifndef XMEM_ELEMENT_H
 #define XMEM_ELEMENT_H
 

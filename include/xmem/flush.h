@@ -13,7 +13,7 @@ extern "C" {
  * pools. Flushing a view moves all of its source's data, once, and every view of it follows; a clone that is
  * not listed stays behind. Handles stay valid, and each member is later freed on its own. All move or none
  * does; locked data that would have to move is XM_ERR_IN_USE. If `to` spills, a list for which it cannot make
- * room arrives spilled. */
+ * room arrives spilled, if two or more tensors move and none is larger than its limit. */
 XStatus xm_flush(XTensor *const *tensors, size_t count, XMem *to);
 
 /* The same, beside the computation: only the first later use of a tensor waits for it. */
@@ -28,15 +28,16 @@ XStatus xm_copy_many(XTensor *const *dst, XTensor *const *src, size_t count);
 /* Keeps a copy of each tensor's data in the host pool `host`, counted there, until the tensor is next
  * written. Data that lies in `host` already stays as that copy when it is flushed away. xm_read uses the
  * copy, and a flush to `host` takes it over where it lies, so read-only weights only ever travel up. Data
- * locked for writing is XM_ERR_IN_USE, and the caller's own memory XM_ERR_UNSUPPORTED. */
+ * locked for writing is XM_ERR_IN_USE, and the caller's own memory XM_ERR_UNSUPPORTED. Data has one mirror at
+ * most: one in another pool is replaced. */
 XStatus xm_mirror(XTensor *const *tensors, size_t count, XMem *host);
 
 /* Drops the tensors' mirrors. A tensor without one is passed over. */
 XStatus xm_unmirror(XTensor *const *tensors, size_t count);
 
 /* The host address of a dense, row-major tensor's elements in its mirror, once they have arrived. It is for
- * reading, and good until a write, xm_unmirror, xm_pack or the release of the data drops the mirror.
- * XM_ERR_ARGUMENT if the tensor has no mirror. */
+ * reading, and good until the mirror is dropped: by a write, xm_unmirror, xm_pack, xm_mirror to another pool,
+ * or the release of the data. XM_ERR_ARGUMENT if the tensor has no mirror. */
 const void *xm_mirror_address(const XTensor *tensor);
 
 /* Packs dense tensors of one dtype and one pool into one block of that pool, laid out as by xm_flush, and

@@ -28,8 +28,8 @@ const char *xm_name(const XTensor *tensor);
  * a control character or of broken UTF-8 as \xNN. XM_ERR_FILE if `file` takes no output. */
 XStatus xm_pool_report(XMem *pool, FILE *file);
 
-/* Writes a pool's options, its counters and every block, free ones too, as one JSON object. The manual's page
- * on inspecting memory gives the format, to which members are only ever added. */
+/* Writes a pool's main options and counters and every block, free ones too, as one JSON object. The manual's
+ * page on inspecting memory gives the format, to which members are only ever added. */
 XStatus xm_pool_dump(XMem *pool, FILE *file);
 
 #ifdef __cplusplus

@@ -46,7 +46,7 @@ XTensor *xm_lstsq(const XTensor *a, const XTensor *b);
 XTensor *xm_cholesky_nowait(const XTensor *a, XTensor **status);
 XTensor *xm_lstsq_nowait(const XTensor *a, const XTensor *b, XTensor **status);
 
-/* a = q r for a [..., m, n] of any rank. With p = min(m, n), q [..., m, p] has orthonormal columns and
+/* a = q r for a [..., m, n], singular too. With p = min(m, n), q [..., m, p] has orthonormal columns and
  * r [..., p, n] has zeros below its diagonal, whose signs may differ between devices. It does not wait. */
 XStatus xm_qr(const XTensor *a, XTensor **q, XTensor **r);
 

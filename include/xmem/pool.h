@@ -62,11 +62,13 @@ XStatus xm_pool_set_results(XMem *pool);
 XStatus xm_pool_reset_results(int dev_id);
 
 /* A new, empty pool; `options` may be NULL. A pinned pool lies on XM_CPU, and is XM_ERR_UNSUPPORTED, with the
- * system's reason, where there is a GPU but memory cannot be pinned. */
+ * system's reason, where there is a GPU but memory cannot be pinned. A NULL `spill_to` means none, so check
+ * the call that made that pool. */
 XMem *xm_pool_new(int dev_id, const XMemOptions *options);
 
-/* Gives all of the pool's memory back. XM_ERR_IN_USE while a block, a tensor or a mirror lives in it, while
- * another pool spills to it, or if it has been made the default. */
+/* Gives all of the pool's memory back. XM_ERR_IN_USE while a block, a tensor or a mirror lives in it, a
+ * scratch stack uses it, another pool spills to it, or it has been made the default or a thread's pool for
+ * results. The library's own pools are XM_ERR_ARGUMENT. */
 XStatus xm_pool_free(XMem *pool);
 
 /* Waits for pending frees and gives cached memory back to the system. */
@@ -81,7 +83,8 @@ XStatus xm_pool_compact(XMem *pool);
  * beside the computation. A pass that goes otherwise is only slower. Other pools take no notice. */
 XStatus xm_pool_step(XMem *pool);
 
-/* From 0 to 1: the live bytes as a share of the limit, or what the pool's placement says. 0 for NULL. */
+/* From 0 to 1: the live bytes as a share of the limit, which by default is the device's memory; or what the
+ * pool's placement says. 0 for NULL. */
 double xm_pool_pressure(const XMem *pool);
 
 /* Called with the size of a request. It may release, flush, free and trim, but not what the call that made
@@ -107,7 +110,8 @@ size_t xm_pool_stat(const XMem *pool, XMemStat which);
 int xm_pool_dev_id(const XMem *pool);
 
 /* A raw block, aligned to the pool's step, that never moves; 0 bytes gives a valid, unique block. Host memory
- * is ready at once; GPU memory is ready for work on the current stream. */
+ * is ready at once; GPU memory is ready for work on the current stream. Here and in every call, a block
+ * from a `placement` has only the alignment that this gave it. */
 void *xm_alloc(XMem *pool, size_t bytes);
 
 /* Takes a raw block back. Work on the current stream of the pool's GPU may still be using it; any other work

@@ -24,7 +24,7 @@ typedef struct XScratch XScratch;
 
 /* An empty stack. It grows by raw blocks of the pool, each of `chunk_bytes`, or of a request's size if that
  * is more; 0 means 1 MiB. It keeps them, live in the pool, so a loop that repeats its requests soon stops
- * calling the pool. Free the stack before the pool. */
+ * calling the pool. Until the stack is freed, the pool cannot be. */
 XScratch *xm_scratch_new(XMem *pool, size_t chunk_bytes);
 
 /* Gives all of its memory back to the pool, whatever is still taken or marked. */

@@ -32,8 +32,8 @@ typedef struct {
 XStatus xm_lock_sparse(XTensor *tensor, XAccess access, XEntries *entries);
 
 /* The same values in the other layout, made on the tensor's own device and placed as an operation's result
- * is; a clone if it has that layout already. xm_to_sparse stores the elements that are not zero, and waits to
- * learn their number. */
+ * is; a clone, in its own pool, if it has that layout already. xm_to_sparse stores the elements that are not
+ * zero, and waits to learn their number. */
 XTensor *xm_to_dense(const XTensor *tensor);
 XTensor *xm_to_sparse(const XTensor *tensor);
 

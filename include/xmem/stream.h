@@ -27,7 +27,8 @@ XStream *xm_stream_wrap_lasting(int dev_id, void *cuda_stream);
  * A default or lasting stream cannot be freed. */
 XStatus xm_stream_free(XStream *stream);
 
-/* CUDA's default stream on a GPU, and the stream on which this thread's calls for that GPU are queued. */
+/* CUDA's default stream on a GPU, and the stream on which this thread's calls for that GPU are queued. The
+ * host has none: XM_ERR_UNSUPPORTED. */
 XStream *xm_stream_default(int dev_id);
 XStream *xm_stream_current(int dev_id);
 

@@ -51,7 +51,8 @@ XStatus xm_backward(XTape *tape, const XTensor *loss, XTensor **gradients);
 /* A clone, as by xm_clone, that counts as a constant. */
 XTensor *xm_stop_gradient(const XTensor *tensor);
 
-/* Ends the thread's tape without a backward pass. NULL, or a tape that is not its open one, is ignored. */
+/* Ends the thread's tape without a backward pass. NULL, or a tape that is not its open one, is ignored.
+ * The handle of a tape that has ended may become that of the thread's next, so do not keep it that long. */
 void xm_tape_end(XTape *tape);
 
 #ifdef __cplusplus

@@ -32,7 +32,7 @@ XTensor *xm_from_host(XMem *pool, XDType dtype, XShape shape, const void *values
  * current stream. The memory never moves unasked and counts in no pool; xm_pool_of gives the device's default
  * pool, where clones, which are copied at once, and results lie. When the last view is released or the data
  * is flushed into any pool, the call waits for pending work, and then calls deleter(payload) unless that is
- * NULL. A failed call does not. */
+ * NULL. A failed call does not. `data` must be aligned to the size of one lane, or it is XM_ERR_ARGUMENT. */
 XTensor *xm_wrap(int dev_id, XDType dtype, XShape shape, const int64_t *strides, void *data,
                  void (*deleter)(void *payload), void *payload);
 
@@ -43,7 +43,8 @@ XTensor *xm_clone(const XTensor *tensor);
 /* Lets the handle go, and takes it out of its scope; the data goes with its last view. NULL is ignored. */
 void xm_release(XTensor *tensor);
 
-/* A spilled tensor still reports its own pool and device. For NULL: XM_NO_DEVICE, NULL, 0 and rank -1. */
+/* A spilled tensor still reports its own pool and device. For NULL: XM_NO_DEVICE, NULL, 0 and rank -1. Of
+ * those only the NULL pool carries an earlier failure on; the others give a new cause. */
 int xm_dev_id(const XTensor *tensor);
 XMem *xm_pool_of(const XTensor *tensor);
 XDType xm_dtype(const XTensor *tensor);

@@ -15,7 +15,8 @@ XTensor *xm_slice(XTensor *tensor, int axis, int64_t start, int64_t stop, int64_
 /* Swaps two axes. */
 XTensor *xm_transpose(XTensor *tensor, int axis_a, int axis_b);
 
-/* Axis i of the view is axes[i] of the tensor; `axes` names each of its `rank` axes once. */
+/* Axis i of the view is axes[i] of the tensor; `axes` names each of its `rank` axes once. Another rank
+ * than the tensor's is XM_ERR_SHAPE. */
 XTensor *xm_permute(XTensor *tensor, int rank, const int *axes);
 
 /* The same elements in another shape. Always a view: XM_ERR_SHAPE where strides forbid one. */

@@ -44,12 +44,12 @@ bool take_any_cached(XMem *pool, size_t size, Block **taken) {
 }
 
 XStatus place_with(XMem *pool, const Request *request, size_t size, Effort effort, Block **block) {
-    if (size > pool->limit - min_size(pool->limit, pool->live_bytes))
-        return fail(XM_ERR_NO_MEMORY, "only %zu are left",
-                    pool->limit - min_size(pool->limit, pool->live_bytes));
+    size += pool->guard_bytes;
+    size_t left = pool->limit - min_size(pool->limit, pool->live_bytes);
+    if (size > left)
+        return fail(XM_ERR_NO_MEMORY, "its block takes %zu, and only %zu are left", size, left);
     if (pool->options.placement)
         return placement_take(pool, request, size, block);
-    size += pool->guard_bytes;
     if (pool->pending.oldest)
         pending_reclaim_oldest(pool);
     /* Data on its way cannot be compacted, so it keeps together, apart from what the computation takes. */

@@ -160,16 +160,23 @@ static XStatus check_unused(XMem *pool) {
         return fail(XM_ERR_IN_USE, "a thread puts its results in the pool: call xm_pool_reset_results first");
     if (pool->spilling_pools > 0)
         return fail(XM_ERR_IN_USE, "another pool spills to it: free that one first");
+    if (pool->scratch_stacks > 0)
+        return fail(XM_ERR_IN_USE, "a scratch stack uses the pool: call xm_scratch_free first");
     latch_lock(&pool->lock);
-    size_t blocks = pool->live_blocks + pool->empty_blocks;
+    size_t blocks = pool->live_blocks;
     size_t bytes = pool->live_bytes;
+    size_t blockless = pool->empty_blocks;
     latch_unlock(&pool->lock);
-    bytes += evicting_counter(pool, XM_SPILLED_BYTES);
-    return blocks == 0
-               ? XM_OK
-               : fail(XM_ERR_IN_USE,
-                      "%zu blocks of %zu bytes in all still live in the pool: xm_pool_report lists them",
-                      blocks, bytes);
+    if (blocks > 0)
+        return fail(XM_ERR_IN_USE,
+                    "%zu blocks of %zu bytes in all still live in the pool: xm_pool_report lists them",
+                    blocks, bytes);
+    if (blockless > 0)
+        return fail(XM_ERR_IN_USE,
+                    "%zu tensors that have no elements or are spilled still live in the pool, with %zu bytes "
+                    "spilled in all",
+                    blockless, evicting_counter(pool, XM_SPILLED_BYTES));
+    return XM_OK;
 }
 
 XStatus xm_pool_free(XMem *pool) {

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "mem/pool.h"
+#include "mem/pool_record.h"
 
 static const size_t DEFAULT_CHUNK_BYTES = MIB;
 
@@ -145,20 +145,22 @@ XScratch *xm_scratch_new(XMem *pool, size_t chunk_bytes) {
     if (!pool)
         return MISSING_RESULT();
     XScratch *scratch = malloc(sizeof *scratch);
-    if (scratch)
-        *scratch =
-            (XScratch){.pool = pool,
-                       .chunk_bytes = whole_steps(pool, chunk_bytes ? chunk_bytes : DEFAULT_CHUNK_BYTES),
-                       .top = {&scratch->bottom}};
-    else
-        (void)fail_records();
-    return REPORT_RESULT(scratch);
+    if (!scratch) {
+        (void)REPORT(fail_records());
+        return NULL;
+    }
+    *scratch = (XScratch){.pool = pool,
+                          .chunk_bytes = whole_steps(pool, chunk_bytes ? chunk_bytes : DEFAULT_CHUNK_BYTES),
+                          .top = {&scratch->bottom}};
+    pool->scratch_stacks++;
+    return scratch;
 }
 
 XStatus xm_scratch_free(XScratch *scratch) {
     if (!scratch)
         return MISSING();
     TRY(REPORT(drop_all_after(scratch, &scratch->bottom)));
+    scratch->pool->scratch_stacks--;
     free(scratch->marks);
     free(scratch);
     return XM_OK;

@@ -37,7 +37,7 @@ static XStatus slice(const XTensor *tensor, Layout *layout, int axis, int64_t st
 
 static XStatus permute(const XTensor *tensor, Layout *layout, int rank, const int *axes) {
     if (rank != tensor->rank)
-        return fail(XM_ERR_ARGUMENT, "%d axes are given for %s", rank, tensor_text(tensor).text);
+        return fail(XM_ERR_SHAPE, "%d axes are given for %s", rank, tensor_text(tensor).text);
     if (rank > 0 && !axes)
         return fail(XM_ERR_ARGUMENT, "the list of axes is NULL");
     layout->rank = rank;

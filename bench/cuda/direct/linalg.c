@@ -23,6 +23,14 @@ typedef struct {
     Batch a, b, result, factors;
 } Problem;
 
+/* xmem's side of a product, so that it too crosses from Python once. Mirrored in linalg.py. */
+typedef struct {
+    void *(*multiply)(const void *a, const void *b);
+    void (*release)(void *tensor);
+    const void *a, *b;
+} OurProduct;
+
+void our_product(const OurProduct *p);
 void direct_open(void);
 void direct_product(const Problem *p);
 void direct_cholesky_by_rows(const Problem *p);
@@ -84,6 +92,10 @@ static void check_status(int count) {
     for (int i = 0; i < count; i++)
         failures |= pinned_status[i];
     must(failures, "a factorization");
+}
+
+void our_product(const OurProduct *p) {
+    p->release(p->multiply(p->a, p->b));
 }
 
 /* Row-major: result [m, n] = alpha a [m, k] b [k, n] + beta result. */

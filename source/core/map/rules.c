@@ -52,8 +52,8 @@ XStatus map_check_inputs(const Map *map) {
                                    : check_alike(values, map->input[i]));
     const XTensor *condition = condition_of(map) < 0 ? NULL : map->input[condition_of(map)];
     if (condition && condition->dtype != with_lane(values->dtype, XM_BOOL))
-        return fail_pair(XM_ERR_ARGUMENT, "a condition is booleans, with as many lanes as the values",
-                         condition, values);
+        return fail_pair(dtype_lane(condition->dtype) == XM_BOOL ? XM_ERR_ARGUMENT : XM_ERR_UNSUPPORTED,
+                         "a condition is booleans, with as many lanes as the values", condition, values);
     TRY(check_dtype(map, values));
     return map_check_numbers(map, values);
 }

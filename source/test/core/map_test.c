@@ -350,7 +350,7 @@ TEST(bad_operands_are_named_and_nothing_is_written) {
     XTensor *bytes = VECTOR(XM_U8, uint8_t, 1, 2, 3);
     XTensor *two = xm_zeros(test_pool(), XM_BOOL, XM_SHAPE(2));
     CHECK_NULL(xm_where(two, xm_scalar_like(x, 0), x), XM_ERR_SHAPE, "xm_where", "bool[2]", "f32[3]");
-    CHECK_NULL(xm_where(x, x, x), XM_ERR_ARGUMENT, "booleans", "f32[3]");
+    CHECK_NULL(xm_where(x, x, x), XM_ERR_UNSUPPORTED, "booleans", "f32[3]");
     CHECK_NULL(xm_where(two, x, bytes), XM_ERR_ARGUMENT, "dtypes", "f32[3]", "u8[3]");
     CHECK_NULL(xm_divide(bytes, bytes), XM_ERR_UNSUPPORTED, "floats or complex", "u8[3]");
     CHECK_NULL(xm_cast(x, 99), XM_ERR_ARGUMENT, "99");

@@ -129,7 +129,7 @@ TEST(a_pool_cannot_be_freed_while_something_lives_in_it) {
     xm_release(sample.tensor);
 
     XTensor *hollow = xm_empty(pool, XM_F32, XM_SHAPE(5, 0));
-    CHECK_FAILS(xm_pool_free(pool), XM_ERR_IN_USE, "xm_pool_free");
+    CHECK_FAILS(xm_pool_free(pool), XM_ERR_IN_USE, "xm_pool_free", "no elements");
     xm_release(hollow);
     CHECK_OK(xm_pool_free(pool));
 }

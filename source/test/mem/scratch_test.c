@@ -26,6 +26,14 @@ TEST(requests_follow_each_other_in_whole_steps) {
     CHECK_EQUAL(live_bytes(pool), 0);
 }
 
+TEST(a_stack_without_chunks_still_holds_its_pool) {
+    XMem *pool = xm_pool_new(test_device(), NULL);
+    XScratch *scratch = scratch_of(pool, 0);
+    CHECK_FAILS(xm_pool_free(pool), XM_ERR_IN_USE, "xm_scratch_free");
+    CHECK_OK(xm_scratch_free(scratch));
+    CHECK_OK(xm_pool_free(pool));
+}
+
 TEST(marks_nest_across_chunks) {
     enum { DEPTH = 50 };
     XScratch *scratch = scratch_of(test_pool(), 3 * STEP);

@@ -303,7 +303,7 @@ TEST(neither_pool_is_freed_while_it_is_needed) {
     XMem *pool = xm_pool_new(test_device(), XM_POOL_OPTIONS(.limit = LIMIT, .spill_to = to));
     Sample sample = sample_new(pool, PART);
     crowd_out(pool);
-    CHECK_FAILS(xm_pool_free(pool), XM_ERR_IN_USE, "1 blocks of 262144 bytes");
+    CHECK_FAILS(xm_pool_free(pool), XM_ERR_IN_USE, "1 tensors", "262144 bytes spilled");
     xm_release(sample.tensor);
     CHECK_FAILS(xm_pool_free(to), XM_ERR_IN_USE, "spills to it");
     CHECK_OK(xm_pool_free(pool));

@@ -60,7 +60,7 @@ TEST(bad_axes_steps_and_shapes_are_refused) {
     CHECK_NULL(xm_transpose(matrix, 0, 7), XM_ERR_ARGUMENT, "xm_transpose", "7");
     CHECK_NULL(xm_permute(matrix, 2, ((int[]){1, -1})), XM_ERR_ARGUMENT, "xm_permute", "1");
     CHECK_NULL(xm_permute(matrix, 2, ((int[]){0, 5})), XM_ERR_ARGUMENT, "5");
-    CHECK_NULL(xm_permute(matrix, 3, ((int[]){0, 1, 2})), XM_ERR_ARGUMENT, "3");
+    CHECK_NULL(xm_permute(matrix, 3, ((int[]){0, 1, 2})), XM_ERR_SHAPE, "3");
     CHECK_NULL(xm_permute(matrix, 2, NULL), XM_ERR_ARGUMENT, "xm_permute");
     CHECK_NULL(xm_reshape(matrix, XM_SHAPE(7)), XM_ERR_SHAPE, "xm_reshape", "[2, 3]", "[7]");
     CHECK_NULL(xm_reshape(matrix, XM_SHAPE(-2, -3)), XM_ERR_SHAPE, "-2");
