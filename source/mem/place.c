@@ -184,7 +184,10 @@ void unplace_blocks(XMem *pool, Block *const *blocks, size_t count, Stamp last_u
 
 void pool_give(XMem *pool, Block *const *blocks, size_t count, Stamp last_use) {
     latch_lock(&pool->lock);
-    unplace_blocks(pool, blocks, count, last_use);
+    if (count == 1 && blocks[0]) /* as in every release */
+        unplace_block(pool, blocks[0], last_use);
+    else
+        unplace_blocks(pool, blocks, count, last_use);
     if (pool->spent)
         placement_return(pool, NULL);
     latch_unlock(&pool->lock);

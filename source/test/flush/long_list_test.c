@@ -57,22 +57,40 @@ TEST(repeats_views_clones_and_mirrors_move_with_the_rest) {
     CHECK_EQUAL(all_live_blocks(), live_blocks(pinned_pool()));
 }
 
+/* No member follows its neighbour in memory, so each is freed alone. */
+static List listed_backwards(XMem *pool) {
+    List forwards = samples_new(pool, LONG, 1, LONGEST_MEMBER);
+    List list = samples_with_room(LONG);
+    while (list.count < LONG)
+        samples_add(&list, forwards.samples[LONG - 1 - list.count]);
+    return list;
+}
+
 /* Another thread may still be giving them back. */
 TEST(scattered_sources_are_free_when_the_flush_returns) {
     for (size_t round = 0; round < 4; round++) {
         XMem *from = xm_pool_new(XM_CPU, XM_POOL_OPTIONS(.kind = round % 2 ? XM_PINNED : XM_PLAIN));
-        List list = samples_with_room(LONG);
-        while (list.count < LONG)
-            samples_add(&list, sample_new(from, 1 + random_below(LONGEST_MEMBER)));
-        XTensor **backwards = test_buffer(LONG * sizeof(XTensor *));
-        for (size_t i = 0; i < LONG; i++)
-            backwards[i] = list.tensors[LONG - 1 - i];
-
-        CHECK_OK(xm_flush(backwards, LONG, test_pool()));
+        List list = listed_backwards(from);
+        CHECK_OK(xm_flush(list.tensors, LONG, test_pool()));
         if (round < 2)
             CHECK_EQUAL(live_blocks(from), 0);
         CHECK_OK(xm_pool_free(from));
         CHECK_LIST(list, test_pool());
+    }
+}
+
+/* The first round warms the pools. The last allocations are for that thread, and the flush does without. */
+TEST_WITH(scattered_sources_are_freed_or_kept_whichever_allocation_fails, ON_CPU) {
+    bool reached = true;
+    for (size_t n = 0; reached; n++) {
+        List list = listed_backwards(host_pool());
+        malloc_fail_nth(n);
+        XStatus status = xm_flush(list.tensors, LONG, test_pool());
+        reached = malloc_stop_failing() || n == 0;
+        CHECK(reached || status == XM_OK);
+        CHECK_EQUAL(live_blocks(host_pool()), status == XM_OK ? 0 : LONG);
+        CHECK_LIST(list, status == XM_OK ? test_pool() : host_pool());
+        samples_release(&list);
     }
 }
 
