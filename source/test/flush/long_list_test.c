@@ -79,10 +79,12 @@ TEST(scattered_sources_are_free_when_the_flush_returns) {
     }
 }
 
-/* The first round warms the pools. The last allocations are for that thread, and the flush does without. */
+/* The first round warms the pools. The last allocations are for that thread, and the flush does without.
+ * Under a checker of addresses each block has a note, and the sweep ends long before those do. */
 TEST_WITH(scattered_sources_are_freed_or_kept_whichever_allocation_fails, ON_CPU) {
+    enum { MOST_ALLOCATIONS = 8 };
     bool reached = true;
-    for (size_t n = 0; reached; n++) {
+    for (size_t n = 0; reached && n <= MOST_ALLOCATIONS; n++) {
         List list = listed_backwards(host_pool());
         malloc_fail_nth(n);
         XStatus status = xm_flush(list.tensors, LONG, test_pool());
