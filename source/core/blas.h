@@ -44,6 +44,19 @@ static inline char *matrix_at(const Operand *operand, int rank, int64_t index) {
     return operand->data + (size_t)offset_over(&operand->layout, rank, index) * xm_dtype_size(operand->dtype);
 }
 
+/* A GPU multiplies two real matrices this small with a kernel of our own, whose tiles all run at once. */
+enum { TINY_TILE = 16, TINY_MOST_TILES = 256, TINY_MOST_TERMS = 128 };
+
+static inline int64_t count_tiny_tiles(const Operand *c) {
+    return ((last_dim(c, 2) - 1) / TINY_TILE + 1) * ((last_dim(c, 1) - 1) / TINY_TILE + 1);
+}
+
+static inline bool product_is_tiny(const KernelCall *call) {
+    const Operand *c = &call->operand[0];
+    return c->layout.rank == 2 && !lane_is_complex(c->dtype) &&
+           last_dim(&call->operand[1], 1) <= TINY_MOST_TERMS && count_tiny_tiles(c) <= TINY_MOST_TILES;
+}
+
 /* A workspace lies between these sizes. A GPU always gets one, and the host if it says that it needs one. */
 #define LEAST_WORKSPACE (256 * KIB)
 #define MOST_WORKSPACE (32 * MIB)

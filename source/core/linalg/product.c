@@ -66,7 +66,7 @@ static size_t gpu_workspace(const KernelCall *kernel) {
     enum { FEW_TERMS = 128, FEW_MULTIPLICATIONS = 1 << 22 };
     int64_t terms = last_dim(&kernel->operand[1], 1);
     bool is_small = terms <= FEW_TERMS && operand_count(&kernel->operand[0]) <= FEW_MULTIPLICATIONS / terms;
-    return (is_small ? LEAST_WORKSPACE : MOST_WORKSPACE) + WORKSPACE_ALIGNMENT;
+    return (is_small || product_is_tiny(kernel) ? LEAST_WORKSPACE : MOST_WORKSPACE) + WORKSPACE_ALIGNMENT;
 }
 
 size_t product_plan(Call *call, double alpha, double beta) {

@@ -168,6 +168,12 @@ TEST(transposed_and_sliced_factors_are_not_copied) {
     CHECK_BETWEEN(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), least, least + 512 * KIB);
 }
 
+TEST(a_tiny_product_takes_no_large_workspace) {
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 8 * MIB, .spill_to = pinned_pool()));
+    XTensor *tall = xm_full(pool, XM_F32, XM_SHAPE(256, 128), 1);
+    CHECK_SAME(xm_matmul(tall, xm_transpose(tall, 0, 1)), xm_full(pool, XM_F32, XM_SHAPE(256, 256), 128));
+}
+
 /* Only the pages of two rows are touched. */
 TEST_WITH(rows_may_lie_further_apart_than_blas_can_count, ON_CPU) {
     const int64_t lead = (int64_t)INT32_MAX + 9;

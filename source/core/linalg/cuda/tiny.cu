@@ -6,9 +6,7 @@
 
 namespace {
 
-constexpr int TILE = 16;
-constexpr int MOST_TERMS = 128;
-constexpr int64_t MOST_TILES = 256; /* which all run at once */
+constexpr int TILE = TINY_TILE;
 static_assert(TILE * TILE == BLOCK, "a thread has one element of the tile");
 
 /* Lines of a matrix: the rows of c and of a, and the columns of b. */
@@ -34,7 +32,7 @@ template <typename Real> __device__ Real number_at(XDType dtype, const char *dat
 }
 
 /* The odd length of a strip's lines keeps them in different banks. */
-template <typename Real> using Strip = Real[TILE][MOST_TERMS + 1];
+template <typename Real> using Strip = Real[TILE][TINY_MOST_TERMS + 1];
 
 /* Neighbouring threads read neighbouring numbers, whichever way the matrix lies. */
 template <typename Real> __device__ void load_strip(Strip<Real> &strip, Lines lines, int first, int terms) {
@@ -79,10 +77,6 @@ template <typename Real> __global__ void __launch_bounds__(BLOCK) product_kernel
         store_f32(c.dtype, c.data, at, sum);
 }
 
-int64_t count_tiles(const Operand &c) {
-    return ((c.layout.dim[0] - 1) / TILE + 1) * ((c.layout.dim[1] - 1) / TILE + 1);
-}
-
 Lines lines_of(const Operand &matrix, int axis) {
     const Layout &layout = matrix.layout;
     return {matrix.data, layout.stride[axis], layout.stride[1 - axis], static_cast<int>(layout.dim[axis]),
@@ -98,16 +92,10 @@ template <typename Real> XStatus launch_product(Queue queue, const KernelCall &c
                              static_cast<int>(operand[1].layout.dim[1]),
                              static_cast<Real>(call.parameter[PRODUCT_ALPHA]),
                              static_cast<Real>(call.parameter[PRODUCT_BETA])};
-    return launch(queue, product_kernel<Real>, count_tiles(operand[0]), 1, product);
+    return launch(queue, product_kernel<Real>, count_tiny_tiles(&operand[0]), 1, product);
 }
 
 } // namespace
-
-bool product_is_tiny(const KernelCall *call) {
-    const Operand &c = call->operand[0];
-    return c.layout.rank == 2 && !lane_is_complex(c.dtype) && call->operand[1].layout.dim[1] <= MOST_TERMS &&
-           count_tiles(c) <= MOST_TILES;
-}
 
 XStatus tiny_product(Queue queue, const KernelCall *call) {
     return call->operand[0].dtype == XM_F64 ? launch_product<double>(queue, *call)

@@ -8,8 +8,7 @@
 extern "C" {
 #endif
 
-/* For a call of KERNEL_PRODUCT or KERNEL_BIASED_PRODUCT. It never rounds to TF32. */
-bool product_is_tiny(const KernelCall *call);
+/* For a tiny call of KERNEL_PRODUCT or KERNEL_BIASED_PRODUCT. It never rounds to TF32. */
 XStatus tiny_product(Queue queue, const KernelCall *call);
 
 #ifdef __cplusplus
