@@ -17,12 +17,12 @@ static inline void matrix_layout(const XTensor *tensor, Side side, Layout *layou
     }
 }
 
-/* Gives the layout the leading axes of the product's. */
-static inline void broadcast_batch(Layout *layout, const Layout *product) {
+/* Gives the layout the leading axes of the product's, if its own broadcast to them. */
+static inline bool broadcast_batch(Layout *layout, const Layout *product) {
     int64_t dims[XM_MAX_RANK];
     memcpy(dims, product->dim, (size_t)(product->rank - 2) * sizeof *dims);
     memcpy(dims + product->rank - 2, layout->dim + layout->rank - 2, 2 * sizeof *dims);
-    layout_broadcast(layout, product->rank, dims);
+    return layout_broadcast(layout, product->rank, dims);
 }
 
 #endif

@@ -11,6 +11,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/cache.h"
+
 typedef struct Block {
     size_t offset;
     size_t size;
@@ -59,6 +61,12 @@ void heap_take(Heap *heap, Block *block, size_t size);
 
 /* Frees a taken block, and returns the free block that it has become part of. */
 Block *heap_give(Heap *heap, Block *block);
+
+/* Asks for the records that freeing the block will read beside its own. */
+static inline void heap_fetch_neighbours(const Block *block) {
+    fetch_early(block->before ? block->before : block, 1);
+    fetch_early(block->after ? block->after : block, 1);
+}
 
 /* For taken blocks: cuts one after `size` bytes and returns the rest, or joins the one after it to it. */
 Block *heap_split(Heap *heap, Block *block, size_t size);

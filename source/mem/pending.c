@@ -84,8 +84,7 @@ static void look_ahead(const Block *block) {
     const Block *later = block->shared ? NULL : block->later;
     if (!later)
         return;
-    fetch_early(later->before ? later->before : later, 1);
-    fetch_early(later->after ? later->after : later, 1);
+    heap_fetch_neighbours(later);
     if (later->pending && !later->shared && later->later)
         fetch_early(later->later, 1);
 }

@@ -165,8 +165,7 @@ static const size_t LEAD = 8;
 static void look_ahead(Block *const *blocks, size_t left) {
     if (left > 2 * LEAD && blocks[LEAD] && blocks[2 * LEAD]) {
         fetch_early(blocks[2 * LEAD], 1);
-        fetch_early(blocks[LEAD]->before ? blocks[LEAD]->before : blocks[LEAD], 1);
-        fetch_early(blocks[LEAD]->after ? blocks[LEAD]->after : blocks[LEAD], 1);
+        heap_fetch_neighbours(blocks[LEAD]);
     }
 }
 

@@ -4,21 +4,17 @@
 #include "core/grad/rules.h"
 #include "core/linalg/job.h"
 #include "core/linalg/product.h"
+#include "core/matrices.h"
 #include "xmem/linalg.h"
-
-/* Gives a factor's layout the leading axes of c, if they broadcast. */
-static bool take_batch(Layout *layout, const XTensor *c) {
-    XShape shape = xm_shape(c);
-    memcpy(shape.dim + shape.rank - 2, layout->dim + layout->rank - 2, 2 * sizeof *shape.dim);
-    return layout_broadcast(layout, shape.rank, shape.dim);
-}
 
 static XStatus check_factor(const XTensor *factor, const XTensor *c) {
     TRY(check_alike(c, factor));
     TRY(check_matrices(factor));
     Layout layout;
+    Layout product;
     tensor_layout(factor, &layout);
-    if (!take_batch(&layout, c))
+    tensor_layout(c, &product);
+    if (!broadcast_batch(&layout, &product))
         return fail_pair(XM_ERR_SHAPE, "a factor's leading axes do not broadcast to the destination's",
                          factor, c);
     if (rows_of(factor) > INT_MAX || columns_of(factor) > INT_MAX)
@@ -62,9 +58,9 @@ static void accumulate(Job *job, XTensor *c, double alpha, const XTensor *a, con
         return;
     Call call;
     call_begin(&call, KERNEL_PRODUCT);
-    call_operand(&call, c, XM_READ_WRITE);
-    take_batch(call_operand(&call, a, XM_READ), c);
-    take_batch(call_operand(&call, b, XM_READ), c);
+    const Layout *product = call_operand(&call, c, XM_READ_WRITE);
+    broadcast_batch(call_operand(&call, a, XM_READ), product);
+    broadcast_batch(call_operand(&call, b, XM_READ), product);
     job_run(job, &call, product_plan(&call, alpha, beta));
 }
 
