@@ -37,7 +37,8 @@ XTensor *xm_wrap(int dev_id, XDType dtype, XShape shape, const int64_t *strides,
                  void (*deleter)(void *payload), void *payload);
 
 /* An independent value in the same pool. It takes no memory until the first write to either tensor, except
- * that locked data, and a view that repeats elements, are copied at once. */
+ * that locked data, and a view that repeats elements, are copied at once. So may be a view beside one that
+ * another thread is writing. */
 XTensor *xm_clone(const XTensor *tensor);
 
 /* Lets the handle go, and takes it out of its scope; the data goes with its last view. NULL is ignored. */

@@ -52,4 +52,11 @@ static inline void *report_result(const char *call, void *result) {
             return tried;       \
     } while (0)
 
+/* For a function that returns a pointer. */
+#define TRY_OR_NULL(call)    \
+    do {                     \
+        if ((call) != XM_OK) \
+            return NULL;     \
+    } while (0)
+
 #endif

@@ -46,11 +46,4 @@ XStatus kernel_launch(XStream *stream, const KernelCall *kernel);
  * the user's next wait. */
 XStatus call_run_checking(Call *call, const Rule *rule);
 
-/* For a function that returns a tensor. */
-#define TRY_OR_NULL(call)    \
-    do {                     \
-        if ((call) != XM_OK) \
-            return NULL;     \
-    } while (0)
-
 #endif

@@ -13,8 +13,9 @@ XTensor *sparse_sorted(const XTensor *view, XMem *pool);
  * that is not whole is XM_ERR_ARGUMENT. */
 XStatus sparse_add_into(XTensor *dense, const XTensor *sparse, double factor);
 
-/* Whether their pools' limits let those two meet. A call that writes `dense` beforehand asks this first. */
-XStatus sparse_check_fit(const XTensor *dense, const XTensor *sparse);
+/* For a call that writes `dense` beforehand: tensors_begin_writes, if their pools' limits let those two meet.
+ */
+XStatus sparse_begin_writes(XTensor *dense, const XTensor *sparse);
 
 /* dense = sparse, for such operands. */
 XStatus sparse_assign(XTensor *dense, const XTensor *sparse);

@@ -9,6 +9,7 @@
 #include "tensor/gate.h"
 #include "tensor/onlooker.h"
 #include "tensor/sparse.h"
+#include "tensor/unshare.h"
 #include "transfer/transfer.h"
 #include "xmem/flush.h"
 
@@ -154,6 +155,9 @@ static XStatus finish_pair(XTensor *dst, const XTensor *arrived) {
 /* All memory is taken before the first destination is written. */
 static XStatus send_by_detours(Detours *detours, XTensor *const *dst, XTensor *const *src, size_t count) {
     for (size_t i = 0; i < count; i++)
+        if (!tensor_is_sparse(dst[i]))
+            TRY(gate_check_fit((Use[]){{dst[i]}, {src[i]}}, 2));
+    for (size_t i = 0; i < count; i++)
         if (tensor_count(dst[i]) > 0)
             TRY(make_plain(detours, dst[i], src[i], i));
     TRY(send_plain(detours->dst, detours->src, detours->count));
@@ -168,18 +172,19 @@ XStatus copy_tensors(XTensor *const *dst, XTensor *const *src, size_t count) {
     if (copy_usual_pairs(dst, src, count, &status))
         return status;
     TRY(pairs_check(dst, src, count));
-    for (size_t i = 0; i < count; i++) {
-        if (tensor_is_sparse(dst[i]))
-            continue;
-        TRY(storage_unshare(storage_root(dst[i]->storage)));
-        TRY(gate_check_fit((Use[]){{dst[i]}, {src[i]}}, 2));
-    }
-    XTensor **lists = list_new(4 * count);
+    XTensor **lists = list_new(5 * count);
     if (!lists)
         return XM_ERR_NO_MEMORY;
     Detours detours = {
         .gathered = lists, .arrived = lists + count, .dst = lists + 2 * count, .src = lists + 3 * count};
-    status = send_by_detours(&detours, dst, src, count);
+    XTensor **in_place = lists + 4 * count;
+    for (size_t i = 0; i < count; i++)
+        in_place[i] = tensor_is_sparse(dst[i]) || tensor_count(dst[i]) == 0 ? NULL : dst[i];
+    status = tensors_begin_writes(in_place, count);
+    if (status == XM_OK) {
+        status = send_by_detours(&detours, dst, src, count);
+        tensors_end_writes(in_place, count);
+    }
     list_release(lists, 2 * count);
     return status;
 }

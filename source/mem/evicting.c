@@ -82,11 +82,16 @@ XStatus evicting_take(XMem *pool, const Request *request, size_t size, Block **b
     uint64_t give_up_at = 0;
     XStatus status = XM_ERR_NO_MEMORY;
     for (size_t turn = 0; turn < (request->ahead ? 2 : COUNT_OF(ROUND));) {
+        size_t live = pool->live_blocks;
+        size_t freed = pool->freed_blocks;
         status = place_with(pool, request, size, adapt(pool, request, ROUND[turn].effort), block);
         if (status != XM_ERR_NO_MEMORY)
             return status;
         status = evict(pool, ROUND[turn].whom);
-        if (status == XM_ERR_IN_USE) {
+        /* Both have let the lock go, so their last refusal holds only if no block came or went meanwhile. */
+        bool outdated =
+            turn + 1 == COUNT_OF(ROUND) && (pool->live_blocks != live || pool->freed_blocks != freed);
+        if (status == XM_ERR_IN_USE || (status == XM_ERR_NO_MEMORY && outdated)) {
             give_up_at = give_up_at ? give_up_at : nanoseconds_now() + patience;
             status =
                 nanoseconds_now() < give_up_at ? XM_OK : fail(XM_ERR_NO_MEMORY, "%s", noted_cause()->text);

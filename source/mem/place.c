@@ -98,6 +98,7 @@ void unplace_block(XMem *pool, Block *block, Stamp last_use) {
     if (pool->watch)
         watch_freed(pool, block, last_use);
     pool->live_blocks--;
+    pool->freed_blocks++;
     pool->live_bytes -= counted_bytes(pool, block);
     retire_block(pool, block, last_use);
 }

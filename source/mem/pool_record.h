@@ -41,6 +41,7 @@ struct XMem {
     atomic_uint scratch_stacks; /* that take their chunks from it */
     _Atomic uint64_t stall_nanoseconds;
     size_t live_bytes, live_blocks, reserved_bytes, peak_live_bytes, peak_reserved_bytes, system_calls;
+    size_t freed_blocks; /* ever */
     size_t empty_blocks; /* the NULL blocks of tensors that have no elements, or are spilled */
     struct {
         XPressureCallback *callback;

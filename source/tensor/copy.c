@@ -3,6 +3,7 @@
 #include "tensor/gate.h"
 #include "tensor/onlooker.h"
 #include "tensor/sparse.h"
+#include "tensor/unshare.h"
 #include "transfer/strided.h"
 #include "xmem/view.h"
 
@@ -41,21 +42,17 @@ XTensor *tensor_copy(const XTensor *tensor, XMem *pool,
     return copy ? tensor_if_ok(copy, tensor_copy_within(copy, tensor)) : NULL;
 }
 
-static bool is_locked(const XTensor *tensor) {
-    ledger_lock();
-    bool locked = storage_root(tensor->storage)->locks > 0;
-    ledger_unlock();
-    return locked;
-}
-
 /* The user may write locked or borrowed data unseen. A lazy clone of a view that repeats elements would
  * repeat them too, and could never be written. */
 XTensor *tensor_clone(const XTensor *tensor) {
-    if (!is_locked(tensor) && !tensor_is_borrowed(tensor) && !tensor_repeats(tensor))
-        return tensor_twin(tensor, false);
+    XTensor *twin = NULL;
+    if (!tensor_is_borrowed(tensor) && !tensor_repeats(tensor))
+        TRY_OR_NULL(tensor_try_twin(tensor, &twin));
+    if (twin)
+        return twin;
     if (!tensor_is_sparse(tensor))
         return tensor_copy(tensor, tensor_pool(tensor), tensor_new);
-    XTensor *twin = tensor_twin(tensor, false);
+    twin = tensor_twin(tensor, false);
     return twin ? tensor_if_ok(twin, storage_unshare(twin->storage)) : NULL;
 }
 

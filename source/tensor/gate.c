@@ -1,6 +1,7 @@
 #include "tensor/gate.h"
 
 #include "tensor/spill/spill.h"
+#include "tensor/unshare.h"
 
 static Storage *find_shared_output(const Use *uses, size_t count) {
     for (size_t i = 0; i < count; i++) {

@@ -32,20 +32,31 @@ static void tell_placement(const XTensor *tensor, bool locked) {
     pool_note_lock(pool, block, locked);
 }
 
+/* Ends the use. False if, while it waited, a write to another view has left the held data to the clones. */
+static bool trade_hold_for_lock(XTensor *tensor, const Use *use, XStream *stream) {
+    Storage *root = storage_root(tensor->storage);
+    Buffer *buffer = use->hold.buffer;
+    ledger_lock();
+    bool is_current = root->data.buffer == buffer;
+    if (is_current) {
+        tensor->locks++;
+        root->locks++;
+        root->write_locked |= (use->access & XM_WRITE) != 0;
+        buffer->locks++;
+        spill_note_locks(buffer);
+    }
+    buffer_let_go(use->hold, is_current ? use->access : 0, stream_now(stream));
+    ledger_unlock();
+    return is_current;
+}
+
 char *tensor_lock(XTensor *tensor, XAccess access) {
+    TRY_OR_NULL(check_access(tensor, access));
     XStream *stream = stream_current(tensor_device(tensor));
     Use use = {tensor, access};
-    if (check_access(tensor, access) != XM_OK || gate_enter(&use, 1, stream) != XM_OK)
-        return NULL;
-    Storage *root = storage_root(tensor->storage);
-    ledger_lock();
-    tensor->locks++;
-    root->locks++;
-    root->write_locked |= (access & XM_WRITE) != 0;
-    use.hold.buffer->locks++;
-    spill_note_locks(use.hold.buffer);
-    buffer_let_go(use.hold, access, stream_now(stream));
-    ledger_unlock();
+    do
+        TRY_OR_NULL(gate_enter(&use, 1, stream));
+    while (!trade_hold_for_lock(tensor, &use, stream));
     tell_placement(tensor, true);
     return use.data;
 }

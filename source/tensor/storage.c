@@ -76,8 +76,9 @@ void storage_assign(Storage *root, Storage *source) {
     root->may_share = source->may_share = true;
 }
 
+/* Within a span of writes there is no clone, and any other reference is that of a call on another view. */
 bool storage_is_shared(const Storage *root) {
     const Buffer *buffer = root->data.buffer;
-    return root->may_share &&
+    return root->may_share && root->write_spans == 0 &&
            (buffer->read_only || buffer->forsaken || buffer->refs > 1U + (root->mirror.buffer == buffer));
 }

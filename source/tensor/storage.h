@@ -27,6 +27,7 @@ typedef struct Storage {
     Place data;
     _Atomic uint64_t mark; /* for a pass over a list to find it again */
     uint32_t locks;
+    uint32_t write_spans; /* open ones, of tensors_begin_writes */
     bool write_locked;    /* by one of the present locks */
     bool may_share;       /* false if its data surely has neither a clone nor a mirror */
     bool mirror_lent;     /* the user has the mirror's address */
@@ -94,8 +95,5 @@ void storage_assign(Storage *root, Storage *source);
 
 /* Whether a write would show in a clone, in another storage's mirror, or in read-only memory. */
 bool storage_is_shared(const Storage *root);
-
-/* Ends that with a copy, if it is so. Not under the lock. */
-XStatus storage_unshare(Storage *root);
 
 #endif

@@ -65,7 +65,7 @@ static inline XTensor *add_storage(XTensor *tensor) {
     storage->parent = NULL;
     storage->data = storage->mirror = (Place){0};
     atomic_init(&storage->mark, 0);
-    storage->locks = 0;
+    storage->locks = storage->write_spans = 0;
     storage->write_locked = storage->may_share = storage->mirror_lent = storage->has_members = false;
     storage->writes = storage->member_writes = 0;
     atomic_init(&storage->serial, 0);
@@ -195,7 +195,8 @@ XTensor *tensor_whole(const XTensor *tensor) {
     return new_view(root, tensor->dtype, &flat);
 }
 
-XTensor *tensor_twin(const XTensor *tensor, bool from_mirror) {
+/* It has no data until share_data. */
+static XTensor *new_twin(const XTensor *tensor) {
     Layout layout;
     tensor_layout(tensor, &layout);
     layout.offset = 0;
@@ -208,13 +209,38 @@ XTensor *tensor_twin(const XTensor *tensor, bool from_mirror) {
     storage->bytes = tensor_is_sparse(tensor) ? root->bytes
                                               : (size_t)strides_span(layout.rank, layout.dim, layout.stride) *
                                                     tensor->element_bytes;
-    ledger_lock();
-    Place place = from_mirror && root->mirror.buffer ? root->mirror : root->data;
+    return twin;
+}
+
+static void share_data(XTensor *twin, const XTensor *tensor, Place place) {
     place.start += tensor_start(tensor);
-    storage_move(storage, place);
-    storage->may_share = root->may_share = true;
+    storage_move(twin->storage, place);
+    twin->storage->may_share = storage_root(tensor->storage)->may_share = true;
+}
+
+XTensor *tensor_twin(const XTensor *tensor, bool from_mirror) {
+    XTensor *twin = new_twin(tensor);
+    if (!twin)
+        return NULL;
+    const Storage *root = storage_root(tensor->storage);
+    ledger_lock();
+    share_data(twin, tensor, from_mirror && root->mirror.buffer ? root->mirror : root->data);
     ledger_unlock();
     return twin;
+}
+
+XStatus tensor_try_twin(const XTensor *tensor, XTensor **twin) {
+    if (!(*twin = new_twin(tensor)))
+        return XM_ERR_NO_MEMORY;
+    const Storage *root = storage_root(tensor->storage);
+    ledger_lock();
+    bool may_share = root->locks == 0 && root->write_spans == 0;
+    if (may_share)
+        share_data(*twin, tensor, root->data);
+    ledger_unlock();
+    if (!may_share)
+        *twin = discard_root(*twin);
+    return XM_OK;
 }
 
 void tensor_drop(XTensor *tensor) {

@@ -136,6 +136,9 @@ XTensor *tensor_to_dense(const XTensor *tensor);
  * locks: a write through one would show in both. */
 XTensor *tensor_twin(const XTensor *tensor, bool from_mirror);
 
+/* A lazy clone of its data; or NULL and no failure, while that is locked or within tensors_begin_writes. */
+XStatus tensor_try_twin(const XTensor *tensor, XTensor **twin);
+
 /* Whether two indices may lead to one element: in a broadcast view, or by a caller's strides that interleave.
  */
 bool tensor_repeats(const XTensor *tensor);

@@ -1,4 +1,5 @@
-/* The copy that lets a storage be written while its data is shared. */
+#include "tensor/unshare.h"
+
 #include "tensor/spill/spill.h"
 #include "transfer/transfer.h"
 
@@ -123,10 +124,10 @@ static XStatus unshare_in_turn(Storage *root, bool *has_regrouped) {
     return status;
 }
 
-XStatus storage_unshare(Storage *root) {
+/* Under the lock. May unlock. */
+static XStatus unshare(Storage *root) {
     XStatus status = XM_OK;
     bool has_regrouped = false;
-    ledger_lock();
     while (status == XM_OK && storage_is_shared(root)) {
         if (root->data.buffer->writers > 0) /* a write that began before the clone was made */
             ledger_yield();
@@ -135,6 +136,39 @@ XStatus storage_unshare(Storage *root) {
         else
             status = try_to_unshare(root);
     }
+    return status;
+}
+
+XStatus storage_unshare(Storage *root) {
+    ledger_lock();
+    XStatus status = unshare(root);
     ledger_unlock();
     return status;
+}
+
+static XStatus open_span(Storage *root) {
+    TRY(unshare(root));
+    root->write_spans++;
+    return XM_OK;
+}
+
+XStatus tensors_begin_writes(XTensor *const *tensors, size_t count) {
+    XStatus status = XM_OK;
+    size_t begun = 0;
+    ledger_lock();
+    while (begun < count &&
+           (!tensors[begun] || (status = open_span(storage_root(tensors[begun]->storage))) == XM_OK))
+        begun++;
+    ledger_unlock();
+    if (status != XM_OK)
+        tensors_end_writes(tensors, begun);
+    return status;
+}
+
+void tensors_end_writes(XTensor *const *tensors, size_t count) {
+    ledger_lock();
+    for (size_t i = 0; i < count; i++)
+        if (tensors[i])
+            storage_root(tensors[i]->storage)->write_spans--;
+    ledger_unlock();
 }

@@ -1,12 +1,16 @@
 /* The backward pass. The caller's tensors change only after the last rule has run. */
+#include <stdlib.h>
+
 #include "core/call.h"
 #include "core/check.h"
 #include "core/grad/tape.h"
 #include "core/map/map.h"
 #include "device/profile.h"
+#include "flush/flush.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
 #include "tensor/gate.h"
+#include "tensor/unshare.h"
 #include "xmem/fill.h"
 #include "xmem/scope.h"
 
@@ -140,27 +144,46 @@ static XStatus make_result(Source *source) {
     return source->gradient ? XM_OK : noted_cause()->status;
 }
 
-/* Whatever could make the sum fail for want of memory. */
-static XStatus prepare_sum(const XTensor *given, const XTensor *gradient) {
-    if (!gradient)
-        return XM_OK;
-    TRY(storage_unshare(storage_root(given->storage)));
-    return gate_check_fit((Use[]){{given}, {gradient}}, 2);
-}
-
-/* All memory is taken before the first of the caller's tensors is written. */
-static XStatus hand_over(XTape *tape, XTensor **gradients) {
-    TRY(view_gradients(tape));
+/* `sums` has the caller's tensors that a gradient is added to, and NULL elsewhere. All memory is taken before
+ * the first of them is written. */
+static XStatus make_and_add(XTape *tape, XTensor *const *gradients, XTensor *const *sums) {
     Source *sources = tape->sources;
-    for (size_t i = 0; i < tape->source_count; i++)
-        TRY(gradients[i] ? prepare_sum(gradients[i], sources[i].gradient) : make_result(&sources[i]));
     for (size_t i = 0; i < tape->source_count; i++) {
-        if (!gradients[i] || !sources[i].gradient)
+        if (!gradients[i])
+            TRY(make_result(&sources[i]));
+        else if (sums[i])
+            TRY(gate_check_fit((Use[]){{sums[i]}, {sources[i].gradient}}, 2));
+    }
+    for (size_t i = 0; i < tape->source_count; i++) {
+        if (!sums[i])
             continue;
-        TRY(map_into(gradients[i], &(Map){FORMULA_ADD, {gradients[i], sources[i].gradient}}));
+        TRY(map_into(sums[i], &(Map){FORMULA_ADD, {sums[i], sources[i].gradient}}));
         xm_release(sources[i].gradient);
         sources[i].gradient = NULL;
     }
+    return XM_OK;
+}
+
+static XStatus finish_gradients(XTape *tape, XTensor *const *gradients) {
+    size_t count = tape->source_count;
+    XTensor **sums = list_new(count);
+    if (!sums)
+        return XM_ERR_NO_MEMORY;
+    for (size_t i = 0; i < count; i++)
+        sums[i] = tape->sources[i].gradient ? gradients[i] : NULL;
+    XStatus status = tensors_begin_writes(sums, count);
+    if (status == XM_OK) {
+        status = make_and_add(tape, gradients, sums);
+        tensors_end_writes(sums, count);
+    }
+    free(sums);
+    return status;
+}
+
+static XStatus hand_over(XTape *tape, XTensor **gradients) {
+    TRY(view_gradients(tape));
+    TRY(finish_gradients(tape, gradients));
+    Source *sources = tape->sources;
     for (size_t i = 0; i < tape->source_count; i++) {
         if (!gradients[i])
             gradients[i] = tensor_deliver("xm_backward", sources[i].gradient);

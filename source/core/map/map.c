@@ -9,6 +9,7 @@
 #include "core/wide.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
+#include "tensor/unshare.h"
 
 /* ---- the kernel's call ---- */
 
@@ -157,16 +158,12 @@ static XStatus assign_term(XTensor *dst, const XTensor *term) {
     return is_same_view(dst, term) ? XM_OK : run(dst, &(Map){FORMULA_COPY, {term}}, false);
 }
 
-/* As run, but a sum takes its other term first, and then only the entries of a sparse one. */
-static XStatus run_by_entries(XTensor *dst, const Map *map, bool fresh) {
+/* Takes the other term first, and then only the entries of the sparse one. */
+static XStatus sum_by_entries(XTensor *dst, const Map *map, bool fresh) {
     FormulaId formula = map->formula;
     const XTensor *a = map->input[0];
     const XTensor *b = map->input[1];
-    bool is_sum = formula == FORMULA_ADD || formula == FORMULA_SUBTRACT || formula == FORMULA_ADD_SCALED;
-    if (!is_sum || tensor_count(dst) == 0 || !(is_sparse_term(dst, a) || is_sparse_term(dst, b)))
-        return run(dst, map, fresh);
     double factor = formula == FORMULA_ADD_SCALED ? map->number[0] : formula == FORMULA_ADD ? 1 : -1;
-    TRY(sparse_check_fit(dst, is_sparse_term(dst, b) ? b : a));
     if (is_sparse_term(dst, b)) {
         TRY(assign_term(dst, a));
         return sparse_add_into(dst, b, factor);
@@ -178,6 +175,19 @@ static XStatus run_by_entries(XTensor *dst, const Map *map, bool fresh) {
                 fresh));
     /* A boolean is its own negative, so a - b is b - a. */
     return sparse_add_into(dst, a, dtype_lane(dst->dtype) == XM_BOOL && factor < 0 ? -1 : 1);
+}
+
+static XStatus run_by_entries(XTensor *dst, const Map *map, bool fresh) {
+    FormulaId formula = map->formula;
+    const XTensor *a = map->input[0];
+    const XTensor *b = map->input[1];
+    bool is_sum = formula == FORMULA_ADD || formula == FORMULA_SUBTRACT || formula == FORMULA_ADD_SCALED;
+    if (!is_sum || tensor_count(dst) == 0 || !(is_sparse_term(dst, a) || is_sparse_term(dst, b)))
+        return run(dst, map, fresh);
+    TRY(sparse_begin_writes(dst, is_sparse_term(dst, b) ? b : a));
+    XStatus status = sum_by_entries(dst, map, fresh);
+    tensors_end_writes(&dst, 1);
+    return status;
 }
 
 /* ---- sparse results ---- */

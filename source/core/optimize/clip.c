@@ -28,16 +28,22 @@ static XStatus total_norm(XTensor *norm, XTensor *sums, double most) {
     return call_run(&call);
 }
 
+static XStatus measure(XTensor *norm, XTensor *sums, XTensor *const *gradients, size_t count, double most) {
+    TRY(lists_run(&(Lists){KERNEL_SUM_SQUARES, 1, count, {gradients}, .sums = sums}, 0, count));
+    return total_norm(norm, sums, most);
+}
+
 static XStatus measure_and_scale(XTensor *norm, XTensor *sums, XTensor *const *gradients, size_t count,
                                  double most) {
-    Lists measuring = {KERNEL_SUM_SQUARES, 1, count, {gradients}, .sums = sums};
+    if (most == INFINITY)
+        return measure(norm, sums, gradients, count, most);
     Lists scaling = {KERNEL_RESCALE, 1, count, {gradients}, .sums = sums};
-    bool may_scale = most < INFINITY;
-    if (may_scale)
-        TRY(lists_prepare(&scaling));
-    TRY(lists_run(&measuring, 0, count));
-    TRY(total_norm(norm, sums, most));
-    return may_scale ? lists_run(&scaling, 0, count) : XM_OK;
+    TRY(lists_begin(&scaling));
+    XStatus status = measure(norm, sums, gradients, count, most);
+    if (status == XM_OK)
+        status = lists_run(&scaling, 0, count);
+    lists_end(&scaling);
+    return status;
 }
 
 static XTensor *clip_norm(XTensor *const *gradients, size_t count, double most) {

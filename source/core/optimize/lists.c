@@ -4,6 +4,7 @@
 
 #include "core/cpu/vector.h"
 #include "tensor/element.h"
+#include "tensor/unshare.h"
 
 enum { MOST_USES = TABLE_ROOM * MOST_ROLES + 1 };
 
@@ -51,12 +52,9 @@ static TableEntry entry_of(const XTensor *first, int64_t first_tile) {
                         .lanes = (int)dtype_lane_count(first->dtype)};
 }
 
-/* Clones count once towards the limit until they are parted, so that comes first. */
-XStatus lists_prepare(const Lists *lists) {
-    for (size_t i = 0; i < lists->count; i++)
-        for (int role = 0; role < lists->roles; role++)
-            if (role != GRADIENT)
-                TRY(storage_unshare(storage_root(lists->list[role][i]->storage)));
+/* ---- before and after ---- */
+
+static XStatus check_fit(const Lists *lists) {
     for (size_t i = 0; i < lists->count; i++) {
         Use uses[MOST_ROLES + 1];
         size_t count = 0;
@@ -67,6 +65,30 @@ XStatus lists_prepare(const Lists *lists) {
         TRY(gate_check_fit(uses, count));
     }
     return XM_OK;
+}
+
+static void end_roles_before(const Lists *lists, int end) {
+    for (int role = 0; role < end; role++)
+        if (role != GRADIENT)
+            tensors_end_writes(lists->list[role], lists->count);
+}
+
+/* Clones count once towards the limit until they are parted, so that comes first. */
+XStatus lists_begin(const Lists *lists) {
+    XStatus status = XM_OK;
+    int role = 0;
+    while (role < lists->roles &&
+           (role == GRADIENT || (status = tensors_begin_writes(lists->list[role], lists->count)) == XM_OK))
+        role++;
+    if (status == XM_OK)
+        status = check_fit(lists);
+    if (status != XM_OK)
+        end_roles_before(lists, role);
+    return status;
+}
+
+void lists_end(const Lists *lists) {
+    end_roles_before(lists, lists->roles);
 }
 
 /* ---- groups ---- */

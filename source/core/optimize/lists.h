@@ -18,8 +18,9 @@ typedef struct {
 int64_t tiles_of(const XTensor *tensor);
 
 /* Parts what is to be written from its clones, and makes sure that each index fits its pools. So too low a
- * limit shows before any value changes. */
-XStatus lists_prepare(const Lists *lists);
+ * limit shows before any value changes. lists_end follows a success, once all is written. */
+XStatus lists_begin(const Lists *lists);
+void lists_end(const Lists *lists);
 
 /* Runs the kernel on the indices from `begin` to before `end`, which take effect in their order. */
 XStatus lists_run(const Lists *lists, size_t begin, size_t end);

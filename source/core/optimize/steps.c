@@ -52,7 +52,7 @@ static XStatus check_role(const Lists *lists, size_t index, int role) {
     return role == GRADIENT ? XM_OK : tensor_check_writable(tensor);
 }
 
-static XStatus check_and_prepare(const Lists *lists) {
+static XStatus check_lists(const Lists *lists) {
     for (int role = 0; role < lists->roles; role++)
         if (lists->count > 0 && !lists->list[role])
             return fail(XM_ERR_ARGUMENT, "the list of %zu %s is NULL", lists->count, role_name(lists, role));
@@ -61,7 +61,19 @@ static XStatus check_and_prepare(const Lists *lists) {
         for (int role = 0; role < lists->roles; role++)
             TRY(check_role(lists, i, role));
     }
-    return lists_prepare(lists);
+    return XM_OK;
+}
+
+static XStatus run_all(const Lists *lists) {
+    return lists_run(lists, 0, lists->count);
+}
+
+static XStatus take_step(const Lists *lists, XStatus (*run)(const Lists *lists)) {
+    TRY(check_lists(lists));
+    TRY(lists_begin(lists));
+    XStatus status = run(lists);
+    lists_end(lists);
+    return status;
 }
 
 static bool lacks_tensor(const Lists *lists) {
@@ -88,27 +100,29 @@ static XStatus record_step(XStatus status, const char *call, const Lists *lists)
 
 /* ---- SGD ---- */
 
-static XStatus sgd(Lists *lists, const XSgd *settings) {
-    TRY(check_setting("rate", settings->rate));
-    TRY(check_setting("momentum", settings->momentum));
-    TRY(check_setting("weight decay", settings->weight_decay));
-    TRY(check_and_prepare(lists));
-    lists->parameter[SGD_RATE] = settings->rate;
-    lists->parameter[SGD_DECAY] = settings->weight_decay;
-    lists->parameter[SGD_MOMENTUM] = settings->momentum;
-    lists->parameter[SGD_NESTEROV] = settings->nesterov;
-
-    /* Without momentum and decay, a weight moves only where its gradient has an entry. */
-    bool follows_entries = settings->momentum == 0 && settings->weight_decay == 0;
+/* Without momentum and decay, a weight moves only where its gradient has an entry. */
+static XStatus run_plain_sgd(const Lists *lists) {
     size_t done = 0;
-    for (size_t i = 0; follows_entries && i < lists->count; i++) {
+    for (size_t i = 0; i < lists->count; i++) {
         if (tensor_is_sparse(lists->list[GRADIENT][i])) {
             TRY(lists_run(lists, done, i));
-            TRY(sparse_add_into(lists->list[VALUE][i], lists->list[GRADIENT][i], -settings->rate));
+            TRY(sparse_add_into(lists->list[VALUE][i], lists->list[GRADIENT][i],
+                                -lists->parameter[SGD_RATE]));
             done = i + 1;
         }
     }
     return lists_run(lists, done, lists->count);
+}
+
+static XStatus sgd(Lists *lists, const XSgd *settings) {
+    TRY(check_setting("rate", settings->rate));
+    TRY(check_setting("momentum", settings->momentum));
+    TRY(check_setting("weight decay", settings->weight_decay));
+    lists->parameter[SGD_RATE] = settings->rate;
+    lists->parameter[SGD_DECAY] = settings->weight_decay;
+    lists->parameter[SGD_MOMENTUM] = settings->momentum;
+    lists->parameter[SGD_NESTEROV] = settings->nesterov;
+    return take_step(lists, settings->momentum == 0 && settings->weight_decay == 0 ? run_plain_sgd : run_all);
 }
 
 XStatus xm_sgd(XTensor *const *weights, XTensor *const *gradients, XTensor *const *velocities, size_t count,
@@ -137,7 +151,6 @@ static XStatus check_adamw(int64_t step, const XAdamW *settings) {
 
 static XStatus adamw(Lists *lists, int64_t step, const XAdamW *settings) {
     TRY(check_adamw(step, settings));
-    TRY(check_and_prepare(lists));
     double *p = lists->parameter;
     p[ADAMW_SHRINK] = 1 - settings->rate * settings->weight_decay;
     p[ADAMW_MEAN_KEPT] = settings->beta1;
@@ -147,7 +160,7 @@ static XStatus adamw(Lists *lists, int64_t step, const XAdamW *settings) {
     p[ADAMW_STEP_SIZE] = settings->rate / (1 - pow(settings->beta1, (double)step));
     p[ADAMW_ROOT_SCALE] = 1 / sqrt(1 - pow(settings->beta2, (double)step));
     p[ADAMW_EPSILON] = settings->epsilon;
-    return lists_run(lists, 0, lists->count);
+    return take_step(lists, run_all);
 }
 
 XStatus xm_adamw(XTensor *const *weights, XTensor *const *gradients, XTensor *const *means,

@@ -6,6 +6,7 @@
 #include "core/sparse.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
+#include "tensor/unshare.h"
 
 static XStatus run_on_entries(Call *call, XTensor *dense, const XTensor *sparse) {
     if (sparse->storage->entries == 0)
@@ -33,19 +34,26 @@ XStatus sparse_add_into(XTensor *dense, const XTensor *sparse, double factor) {
     return run_on_entries(&call, dense, sparse);
 }
 
-XStatus sparse_check_fit(const XTensor *dense, const XTensor *sparse) {
-    return gate_check_fit((Use[]){{dense}, {sparse}}, 2);
+XStatus sparse_begin_writes(XTensor *dense, const XTensor *sparse) {
+    TRY(gate_check_fit((Use[]){{dense}, {sparse}}, 2));
+    return tensors_begin_writes(&dense, 1);
 }
 
-XStatus sparse_assign(XTensor *dense, const XTensor *sparse) {
-    if (tensor_count(dense) == 0)
-        return XM_OK;
-    TRY(sparse_check_fit(dense, sparse));
+static XStatus clear_and_store(XTensor *dense, const XTensor *sparse) {
     TRY(tensor_is_row_major(dense) ? tensor_clear(dense)
                                    : map_into(dense, &(Map){FORMULA_CONSTANT, .dtype = dense->dtype}));
     Call call;
     call_begin(&call, KERNEL_STORE_ENTRIES);
     return run_on_entries(&call, dense, sparse);
+}
+
+XStatus sparse_assign(XTensor *dense, const XTensor *sparse) {
+    if (tensor_count(dense) == 0)
+        return XM_OK;
+    TRY(sparse_begin_writes(dense, sparse));
+    XStatus status = clear_and_store(dense, sparse);
+    tensors_end_writes(&dense, 1);
+    return status;
 }
 
 XTensor *scratch_dense_copy(XMem *pool, const XTensor *tensor) {

@@ -1,4 +1,5 @@
 /* Calls whose own operands fit, but only just, and spilling where it meets other features. */
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -169,6 +170,44 @@ TEST_WITH(a_call_waits_for_data_that_it_has_used_and_another_thread_still_holds,
         CHECK_OK(xm_pool_on_pressure(peer_pool(), 0, NULL, NULL));
         CHECK_SAMPLE(contest.sample);
     }
+}
+
+/* A source that has nothing large until it has been trimmed more often than one request does that. */
+typedef struct {
+    XMem *pool;
+    int trims_to_go;
+    bool is_busy; /* whether another thread uses the pool during each trim */
+} Miser;
+
+static void *allocate_grudgingly(void *payload, const XRequest *request) {
+    bool refuses = request->bytes > LIMIT && ((Miser *)payload)->trims_to_go > 0;
+    return refuses ? NULL : aligned_alloc(STEP, request->bytes);
+}
+
+static void free_to_miser(void *payload, void *block, size_t bytes, XStream *stream) {
+    (void)payload, (void)bytes, (void)stream;
+    free(block);
+}
+
+static void use_a_block(size_t index, void *pool) {
+    (void)index;
+    CHECK_OK(xm_free(pool, xm_alloc(pool, STEP)));
+}
+
+static void trim_miser(void *payload) {
+    Miser *miser = payload;
+    if (miser->trims_to_go-- > 0 && miser->is_busy)
+        run_threads(1, use_a_block, miser->pool);
+}
+
+TEST_WITH(a_refusal_counts_only_if_no_block_came_or_went_meanwhile, ON_CPU) {
+    Miser *miser = test_buffer(sizeof *miser);
+    const XAllocator *source = XM_ALLOCATOR(.payload = miser, .allocate = allocate_grudgingly,
+                                            .free = free_to_miser, .trim = trim_miser);
+    *miser = (Miser){extra_pool(XM_CPU, XM_POOL_OPTIONS(.source = source, .spill_to = host_pool())), 10};
+    CHECK_NULL(xm_empty(miser->pool, XM_U8, XM_SHAPE(2 * LIMIT)), XM_ERR_NO_MEMORY, "no room");
+    miser->is_busy = true;
+    CHECK_MADE(xm_empty(miser->pool, XM_U8, XM_SHAPE(2 * LIMIT)));
 }
 
 static List learnt_loop(XMem *pool) {

@@ -17,6 +17,8 @@ typedef struct Race {
     sem_t rival_may_start, rival_has_ended;
     XMem *pool;
     XTensor *front, *back;
+    XStream *stream;
+    void *locked;
 } Race;
 
 /* For the leader. A rival that rightly waits for the leader never ends meanwhile, so the leader goes on. */
@@ -111,6 +113,30 @@ TEST(memory_that_readers_still_hold_is_not_the_last_sharers_to_write_or_to_free)
     check_reader_is_spared(overwrite);
     check_reader_is_spared(copy_over);
     check_reader_is_spared(flush_away);
+}
+
+static void lock_the_front_behind_a_write(Race *race) {
+    CHECK_OK(xm_stream_set_current(race->stream));
+    sim_before_next(SIM_WAIT, let_rival_run, race);
+    race->locked = xm_lock(race->front, XM_READ);
+}
+
+static void write_the_back(Race *race) {
+    CHECK_OK(xm_write(race->back, bytes_of(7, HALF), HALF));
+}
+
+TEST_WITH(a_lock_follows_data_that_is_split_from_a_clone_while_it_waits, ON_SIM) {
+    XTensor *whole = xm_full(test_pool(), XM_U8, XM_SHAPE(WHOLE), 5);
+    XTensor *clone = xm_clone(whole);
+    Race race = {lock_the_front_behind_a_write, write_the_back, .front = xm_slice(whole, 0, 0, HALF, 1),
+                 .back = xm_slice(whole, 0, HALF, WHOLE, 1), .stream = xm_stream_new(test_device())};
+    run_race(&race);
+    CHECK_EQUAL((uintptr_t)race.locked, address_of(race.front));
+    xm_release(clone);
+    CHECK_MADE(xm_zeros(test_pool(), XM_U8, XM_SHAPE(WHOLE)));
+    CHECK_RAW(current_queue(test_device()), race.locked, bytes_of(5, HALF), HALF);
+    CHECK_OK(xm_unlock(race.front));
+    CHECK_OK(xm_stream_free(race.stream));
 }
 
 static void allocate(Race *race) {
