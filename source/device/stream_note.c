@@ -9,9 +9,11 @@ StreamNote stream_note(XStream *stream) {
 /* The record of one of the library's own streams covers its work even after it has been freed or reused. */
 bool stream_cover(const StreamNote *note, Stamp *cover) {
     XStream *stream = note->stream;
-    bool there = !note->wrapped ||
-                 (stream_current(stream->queue.device) == stream && stream->queue.handle == note->handle);
+    bool is_current = !stream || stream_current(stream->queue.device) == stream;
+    bool there = !note->wrapped || (is_current && stream->queue.handle == note->handle);
     *cover = there ? stream_now(stream) : 0;
+    if (there && !is_current) /* it may take no more events */
+        *cover = stream_now_by_number(stamp_stream_number(*cover));
     /* After any other failure the device is lost, and its work with it. */
     return there || streams_sync(stream->queue.device) != XM_ERR_UNSUPPORTED;
 }

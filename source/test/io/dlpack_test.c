@@ -210,6 +210,18 @@ TEST_WITH(stream_order_is_kept_both_ways, ON_DEVICES) {
     }
 }
 
+TEST_WITH(a_deleter_may_run_after_the_librarys_stream_has_been_freed, ON_DEVICES) {
+    XTensor *tensor = MATRIX(4, 4, 4, 4, 4, 4);
+    XStream *stream = xm_stream_new(test_device());
+    CHECK_OK(xm_stream_set_current(stream));
+    DLManagedTensorVersioned *managed = xm_to_dlpack(tensor, XM_READ_WRITE);
+    queue_slow_work();
+    CHECK_OK(xm_fill(xm_wrap(test_device(), XM_F32, XM_SHAPE(6), NULL, managed->tensor.data, NULL, NULL), 5));
+    CHECK_OK(xm_stream_free(stream));
+    managed->deleter(managed);
+    CHECK_SAME(tensor, MATRIX(5, 5, 5, 5, 5, 5));
+}
+
 TEST_WITH(a_deleter_that_a_capture_keeps_from_waiting_leaves_the_data_until_later, ON_SIM) {
     XTensor *tensor = MATRIX(4, 4, 4, 4, 4, 4);
     XTensor *seen = xm_empty(extra_pool(test_device(), NULL), XM_F32, XM_SHAPE(2, 3));
