@@ -63,8 +63,13 @@ static XStatus find_marker(Stamp stamp, Marker *marker) {
     return status;
 }
 
-XStatus stream_record(XStream *stream) {
-    return find_marker(stream->now, &(Marker){0});
+/* Both under one lock, or a stamp taken between them would need an event when the handle may be gone. */
+XStatus stream_leave(XStream *stream) {
+    lock_briefly(&stream->lock);
+    XStatus status = record_marker(stream);
+    stream->users -= status == XM_OK;
+    pthread_mutex_unlock(&stream->lock);
+    return status;
 }
 
 XStatus stream_seal(XStream *stream) {

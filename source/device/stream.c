@@ -158,8 +158,12 @@ XStatus stream_check_last_use(const XStream *stream) {
 }
 
 /* The last chance to record an event on a wrapped stream is when it is let go. */
-static XStatus let_go(XStream *stream) {
-    return stream && stream->wrapped ? stream_record(stream) : XM_OK;
+static XStatus let_go(size_t device) {
+    if (current[device] && current[device]->wrapped) {
+        TRY(stream_leave(current[device]));
+        current[device] = NULL;
+    }
+    return XM_OK;
 }
 
 static void set_current(size_t device, XStream *stream) {
@@ -240,7 +244,7 @@ XStream *stream_current(const Device *device) {
 static void leave_all(void *unused) {
     (void)unused;
     for (size_t device = 0; device < MAX_DEVICES; device++) {
-        if (current[device] && current[device]->wrapped)
+        if (let_go(device) != XM_OK)
             (void)stream_sign_off(current[device]);
         set_current(device, NULL);
     }
@@ -253,7 +257,7 @@ XStatus stream_make_current(XStream *stream) {
         return fail_records();
     size_t device = device_index(stream->queue.device);
     if (current[device] != stream)
-        TRY(let_go(current[device]));
+        TRY(let_go(device));
     set_current(device, stream);
     return XM_OK;
 }

@@ -1,4 +1,8 @@
 /* Streams that the caller owns, raw blocks on a named stream, and streams that are being captured. */
+#include <sched.h>
+#include <semaphore.h>
+#include <unistd.h>
+
 #include "test/sim/sim.h"
 #include "test/support/by_hand.h"
 #include "test/support/sample.h"
@@ -71,6 +75,48 @@ TEST(a_wrapped_stream_may_be_destroyed_after_its_thread_has_ended) {
     own_queue_destroy(own);
     CHECK_SAMPLE(errand.sample);
     CHECK_OK(xm_stream_free(errand.stream));
+}
+
+/* Two threads on one core, of which the leaver gives way whenever the asker can run. */
+typedef struct {
+    XStream *stream;
+    bool by_exit;
+    cpu_set_t core;
+    sem_t is_recording;
+    Stamp stamp;
+} Parting;
+
+static void let_the_asker_queue_up(void *context) {
+    sem_post(&((Parting *)context)->is_recording);
+    usleep(2000);
+}
+
+static void leave_or_ask(size_t index, void *context) {
+    Parting *parting = context;
+    (void)sched_setaffinity(0, sizeof parting->core, &parting->core);
+    if (index == 0) {
+        sem_wait(&parting->is_recording);
+        parting->stamp = stream_now_by_number(stamp_stream_number(stream_now(parting->stream)));
+        return;
+    }
+    (void)sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0});
+    sim_before_next(SIM_RECORD, let_the_asker_queue_up, parting);
+    CHECK_OK(xm_stream_set_current(parting->stream));
+    if (!parting->by_exit)
+        CHECK_OK(xm_stream_set_current(xm_stream_default(test_device())));
+}
+
+TEST_WITH(a_stamp_taken_while_a_wrapped_stream_is_left_needs_no_later_event, ON_SIM) {
+    for (int round = 0; round < 8; round++) {
+        Queue own = own_queue_new();
+        Parting parting = {xm_stream_wrap(test_device(), own.handle), round % 2};
+        CPU_SET((size_t)sched_getcpu(), &parting.core);
+        sem_init(&parting.is_recording, 0, 0);
+        run_threads(2, leave_or_ask, &parting);
+        own_queue_destroy(own);
+        CHECK_OK(stream_wait(NULL, parting.stamp));
+        CHECK_OK(xm_stream_free(parting.stream));
+    }
 }
 
 TEST(only_one_stream_of_a_gpu_can_be_wrapped) {
