@@ -152,6 +152,18 @@ static XStatus finish_pair(XTensor *dst, const XTensor *arrived) {
     return XM_OK;
 }
 
+/* The gate would find a capture on one device only after the pairs of another have been written. */
+static XStatus check_streams(XTensor *const *dst, XTensor *const *src, size_t count) {
+    const Device *checked = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const Device *device =
+            transfer_device(pool_side(tensor_place(dst[i])), pool_side(tensor_place(src[i])));
+        if (device != checked && tensor_count(dst[i]) > 0)
+            TRY(stream_check_ready(stream_current(checked = device)));
+    }
+    return XM_OK;
+}
+
 /* All memory is taken before the first destination is written. */
 static XStatus send_by_detours(Detours *detours, XTensor *const *dst, XTensor *const *src, size_t count) {
     for (size_t i = 0; i < count; i++)
@@ -172,6 +184,7 @@ XStatus copy_tensors(XTensor *const *dst, XTensor *const *src, size_t count) {
     if (copy_usual_pairs(dst, src, count, &status))
         return status;
     TRY(pairs_check(dst, src, count));
+    TRY(check_streams(dst, src, count));
     XTensor **lists = list_new(5 * count);
     if (!lists)
         return XM_ERR_NO_MEMORY;

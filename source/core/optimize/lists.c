@@ -73,8 +73,19 @@ static void end_roles_before(const Lists *lists, int end) {
             tensors_end_writes(lists->list[role], lists->count);
 }
 
+/* The gate finds a capture on the first device in time, and on any other too late. */
+static XStatus check_later_streams(const Lists *lists) {
+    for (size_t i = 1; i < lists->count; i++) {
+        const Device *device = tensor_device(lists->list[VALUE][i]);
+        if (device != tensor_device(lists->list[VALUE][i - 1]))
+            TRY(stream_check_ready(stream_current(device)));
+    }
+    return XM_OK;
+}
+
 /* Clones count once towards the limit until they are parted, so that comes first. */
 XStatus lists_begin(const Lists *lists) {
+    TRY(check_later_streams(lists));
     XStatus status = XM_OK;
     int role = 0;
     while (role < lists->roles &&

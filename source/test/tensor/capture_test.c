@@ -53,3 +53,20 @@ TEST(a_deleter_is_put_off_until_the_capture_has_ended) {
     CHECK_EQUAL(*calls, 1);
     CHECK_OK(xm_free(test_pool(), memory));
 }
+
+TEST(a_list_over_several_devices_is_refused_before_its_first_write) {
+    XTensor *written[] = {xm_zeros(host_pool(), XM_F32, XM_SHAPE(1)),
+                          xm_zeros(test_pool(), XM_F32, XM_SHAPE(1))};
+    XTensor *ones[] = {xm_full(host_pool(), XM_F32, XM_SHAPE(1), 1),
+                       xm_full(test_pool(), XM_F32, XM_SHAPE(1), 1)};
+    XTensor *on_host[] = {written[0], xm_zeros(host_pool(), XM_F32, XM_SHAPE(1))};
+    XStream *stream = extra_stream();
+    CHECK_OK(xm_stream_set_current(stream));
+    sim_set_capturing(stream_queue(stream), true);
+    CHECK_FAILS(xm_sgd(written, ones, NULL, 2, (XSgd){.rate = 1}), XM_ERR_UNSUPPORTED, "captured");
+    CHECK_HOLDS(written[0], &(float){0}, sizeof(float));
+    CHECK_FAILS(xm_copy_many(written, ones, 2), XM_ERR_UNSUPPORTED, "captured");
+    CHECK_FAILS(xm_copy_many(on_host, ones, 2), XM_ERR_UNSUPPORTED, "captured");
+    CHECK_HOLDS(written[0], &(float){0}, sizeof(float));
+    sim_set_capturing(stream_queue(stream), false);
+}
