@@ -2,7 +2,7 @@
 #ifndef XMEM_CORE_SPARSE_H
 #define XMEM_CORE_SPARSE_H
 
-#include "tensor/tensor.h"
+#include "tensor/gate.h"
 
 /* A copy of a permuted sparse view, in `pool` on the same device, with its keys in the view's row-major
  * order. */
@@ -13,9 +13,15 @@ XTensor *sparse_sorted(const XTensor *view, XMem *pool);
  * that is not whole is XM_ERR_ARGUMENT. */
 XStatus sparse_add_into(XTensor *dense, const XTensor *sparse, double factor);
 
-/* For a call that writes `dense` beforehand: tensors_begin_writes, if their pools' limits let those two meet.
- */
-XStatus sparse_begin_writes(XTensor *dense, const XTensor *sparse);
+/* For a call that writes `dense` beforehand, perhaps from `other`. The first parts `dense` from its clones
+ * and keeps all three in their pools, so that no later step needs room. The second follows a success. */
+typedef struct {
+    XTensor *dense;
+    Use uses[3];
+} SparseWrites;
+XStatus sparse_begin_writes(SparseWrites *writes, XTensor *dense, const XTensor *sparse,
+                            const XTensor *other);
+void sparse_end_writes(SparseWrites *writes);
 
 /* dense = sparse, for such operands. */
 XStatus sparse_assign(XTensor *dense, const XTensor *sparse);

@@ -9,7 +9,6 @@
 #include "core/wide.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
-#include "tensor/unshare.h"
 
 /* ---- the kernel's call ---- */
 
@@ -105,6 +104,10 @@ static bool is_same_view(const XTensor *a, const XTensor *b) {
            a->rank == b->rank && memcmp(a->axes, b->axes, 2 * (size_t)a->rank * sizeof *a->axes) == 0;
 }
 
+static bool needs_copy(const XTensor *dst, const XTensor *input) {
+    return tensor_is_sparse(input) || (!is_same_view(dst, input) && may_overlap(dst, input));
+}
+
 /* Whether reading it in row-major order would use a sliver of each cache line, and so cost more than a copy
  * by tiles. */
 static bool runs_across_memory(const XTensor *input) {
@@ -130,7 +133,7 @@ static XStatus run(XTensor *dst, const Map *asked, bool fresh) {
     XStatus status = XM_OK;
     for (int i = 0; i < MAX_INPUTS && map.input[i] && status == XM_OK; i++) {
         const XTensor *input = map.input[i];
-        if (tensor_is_sparse(input) || (!is_same_view(dst, input) && may_overlap(dst, input))) {
+        if (needs_copy(dst, input)) {
             map.input[i] = temporaries_keep(&made, scratch_dense_copy(result_pool(dst), input));
             status = map.input[i] ? XM_OK : noted_cause()->status;
         } else if (fresh && input->dtype == dst->dtype && tensor_count(input) == tensor_count(dst) &&
@@ -177,6 +180,24 @@ static XStatus sum_by_entries(XTensor *dst, const Map *map, bool fresh) {
     return sparse_add_into(dst, a, dtype_lane(dst->dtype) == XM_BOOL && factor < 0 ? -1 : 1);
 }
 
+/* All memory is taken before the first step. */
+static XStatus sum_in_steps(XTensor *dst, Map map, bool fresh) {
+    int sparse = is_sparse_term(dst, map.input[1]);
+    const XTensor **other = &map.input[!sparse];
+    XTensor *copy = NULL;
+    if (!is_sparse_term(dst, *other) && needs_copy(dst, *other) &&
+        !(*other = copy = scratch_dense_copy(result_pool(dst), *other)))
+        return noted_cause()->status;
+    SparseWrites writes;
+    XStatus status = sparse_begin_writes(&writes, dst, map.input[sparse], *other);
+    if (status == XM_OK) {
+        status = sum_by_entries(dst, &map, fresh);
+        sparse_end_writes(&writes);
+    }
+    xm_release(copy);
+    return status;
+}
+
 static XStatus run_by_entries(XTensor *dst, const Map *map, bool fresh) {
     FormulaId formula = map->formula;
     const XTensor *a = map->input[0];
@@ -184,10 +205,8 @@ static XStatus run_by_entries(XTensor *dst, const Map *map, bool fresh) {
     bool is_sum = formula == FORMULA_ADD || formula == FORMULA_SUBTRACT || formula == FORMULA_ADD_SCALED;
     if (!is_sum || tensor_count(dst) == 0 || !(is_sparse_term(dst, a) || is_sparse_term(dst, b)))
         return run(dst, map, fresh);
-    TRY(sparse_begin_writes(dst, is_sparse_term(dst, b) ? b : a));
-    XStatus status = sum_by_entries(dst, map, fresh);
-    tensors_end_writes(&dst, 1);
-    return status;
+    /* A sum into its own first term takes one step. */
+    return is_same_view(dst, a) ? sum_by_entries(dst, map, fresh) : sum_in_steps(dst, *map, fresh);
 }
 
 /* ---- sparse results ---- */

@@ -34,9 +34,19 @@ XStatus sparse_add_into(XTensor *dense, const XTensor *sparse, double factor) {
     return run_on_entries(&call, dense, sparse);
 }
 
-XStatus sparse_begin_writes(XTensor *dense, const XTensor *sparse) {
-    TRY(gate_check_fit((Use[]){{dense}, {sparse}}, 2));
-    return tensors_begin_writes(&dense, 1);
+XStatus sparse_begin_writes(SparseWrites *writes, XTensor *dense, const XTensor *sparse,
+                            const XTensor *other) {
+    *writes = (SparseWrites){dense, {{dense, XM_READ}, {sparse, XM_READ}, {other, XM_READ}}};
+    TRY(tensors_begin_writes(&dense, 1));
+    XStatus status = gate_enter(writes->uses, COUNT_OF(writes->uses), stream_current(tensor_device(dense)));
+    if (status != XM_OK)
+        tensors_end_writes(&dense, 1);
+    return status;
+}
+
+void sparse_end_writes(SparseWrites *writes) {
+    gate_leave(writes->uses, COUNT_OF(writes->uses), stream_current(tensor_device(writes->dense)));
+    tensors_end_writes(&writes->dense, 1);
 }
 
 static XStatus clear_and_store(XTensor *dense, const XTensor *sparse) {
@@ -50,9 +60,10 @@ static XStatus clear_and_store(XTensor *dense, const XTensor *sparse) {
 XStatus sparse_assign(XTensor *dense, const XTensor *sparse) {
     if (tensor_count(dense) == 0)
         return XM_OK;
-    TRY(sparse_begin_writes(dense, sparse));
+    SparseWrites writes;
+    TRY(sparse_begin_writes(&writes, dense, sparse, sparse));
     XStatus status = clear_and_store(dense, sparse);
-    tensors_end_writes(&dense, 1);
+    sparse_end_writes(&writes);
     return status;
 }
 

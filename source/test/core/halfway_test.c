@@ -101,3 +101,55 @@ TEST(a_clone_of_another_view_stops_no_call_between_its_writes) {
         CHECK(finished);
     }
 }
+
+/* ---- a sparse term that cannot be brought back ---- */
+
+static XStatus assign_term(XTensor *dense, XTensor *sparse) {
+    return xm_assign(dense, sparse);
+}
+
+static XStatus add_terms(XTensor *dense, XTensor *sparse) {
+    return xm_add_into(dense, all_of(test_pool(), 2), sparse);
+}
+
+/* It takes 3 * BYTES. */
+static XTensor *all_entries(XMem *pool) {
+    int64_t keys[COUNT];
+    float values[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        keys[i] = i;
+        values[i] = 3;
+    }
+    return xm_sparse(pool, XM_F32, XM_SHAPE(COUNT), COUNT, keys, values);
+}
+
+static void check_beside_a_locked_clone(XStatus (*call)(XTensor *, XTensor *)) {
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 4 * BYTES, .spill_to = host_pool()));
+    XTensor *sparse = all_entries(pool);
+    XTensor *locked = all_of(pool, 1);
+    XTensor *dense = xm_clone(locked);
+    CHECK_MADE(xm_lock(locked, XM_READ));
+    CHECK_FAILS(call(dense, sparse), XM_ERR_NO_MEMORY, "cannot fit");
+    CHECK_OK(xm_unlock(locked));
+    CHECK(is_one(dense));
+}
+
+TEST(a_sparse_term_must_fit_beside_the_clone_that_the_destination_leaves) {
+    check_beside_a_locked_clone(assign_term);
+    check_beside_a_locked_clone(add_terms);
+}
+
+static void check_with_nowhere_to_spill(XStatus (*call)(XTensor *, XTensor *)) {
+    XMem *full = extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = 3 * BYTES));
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 4 * BYTES, .spill_to = full));
+    XTensor *sparse = all_entries(pool);
+    XTensor *dense = all_of(pool, 1);
+    CHECK_MADE(all_of(pool, 1));
+    CHECK_FAILS(call(dense, sparse), XM_ERR_NO_MEMORY, "spills to");
+    CHECK(is_one(dense));
+}
+
+TEST(a_sparse_term_is_brought_back_before_the_first_write) {
+    check_with_nowhere_to_spill(assign_term);
+    check_with_nowhere_to_spill(add_terms);
+}
