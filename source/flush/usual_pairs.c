@@ -14,7 +14,7 @@ typedef struct {
     Piece *pieces; /* with their padding */
     Stamp done;
 
-    pthread_mutex_t lock; /* guards the sums of the parts */
+    pthread_mutex_t lock; /* guards the sums of the parts, and the ledger's list of the dead */
     size_t held, payload;
     Fence earlier;
 } Pass;
@@ -68,13 +68,19 @@ static bool hold_all(Pass *pass, size_t count) {
     return pass->held == count;
 }
 
+/* A buffer dies here if a write to another view has taken its storage away meanwhile. */
 static void let_pairs_go(void *context, size_t begin, size_t end) {
     const size_t lead = 12;
-    const Pass *pass = context;
+    Pass *pass = context;
     for (size_t i = 2 * begin; i < 2 * end; i++) {
         if (i + lead < 2 * end)
             fetch_early(pass->uses[i + lead].hold.buffer, offsetof(Buffer, mark));
+        bool may_die = pass->uses[i].hold.buffer->refs == 0;
+        if (may_die)
+            lock_briefly(&pass->lock);
         buffer_let_go(pass->uses[i].hold, pass->uses[i].access, pass->done);
+        if (may_die)
+            pthread_mutex_unlock(&pass->lock);
     }
 }
 

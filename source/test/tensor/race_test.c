@@ -154,3 +154,34 @@ TEST_WITH(a_thread_waits_for_the_segment_that_another_is_pinning_up_to_the_limit
     run_race(&(Race){allocate_while_pinning, allocate, .pool = pool});
     CHECK_EQUAL(xm_pool_stat(pool, XM_PEAK_RESERVED_BYTES), 4 * MIB);
 }
+
+/* Each source is left to the copy that holds it, and so dies as that ends. */
+static void split_every_source(void *context) {
+    const List *wholes = context;
+    for (size_t i = 0; i < wholes->count; i++) {
+        XTensor *back = xm_slice(wholes->tensors[i], 0, 1, 2, 1);
+        XTensor *clone = xm_clone(back);
+        CHECK_OK(xm_fill(back, 7));
+        xm_release(clone);
+    }
+}
+
+/* It takes two workers that run at the same moment to fail. */
+TEST_WITH(no_block_is_lost_that_dies_at_the_end_of_a_long_copy, ON_SIM | HEAVY) {
+    enum { PAIRS = 20000, ROUNDS = 4 };
+    XTensor **fronts = test_buffer(PAIRS * sizeof(XTensor *));
+    for (int round = 0; round < ROUNDS; round++) {
+        XScope scope = xm_scope_begin();
+        List wholes = samples_new(host_pool(), PAIRS, 2, 2);
+        List copies = samples_new(pinned_pool(), PAIRS, 1, 1);
+        for (size_t i = 0; i < PAIRS; i++)
+            fronts[i] = xm_slice(wholes.tensors[i], 0, 0, 1, 1);
+        CHECK_OK(xm_flush(copies.tensors, PAIRS, test_pool()));
+        CHECK_OK(xm_stream_set_current(extra_stream()));
+        sim_before_next(SIM_WAIT, split_every_source, &wholes);
+        CHECK_OK(xm_copy_many(copies.tensors, fronts, PAIRS));
+        CHECK_HOLDS(xm_slice(wholes.tensors[0], 0, 1, 2, 1), bytes_of(7, 1), 1);
+        xm_scope_end(scope);
+        CHECK_EQUAL(live_blocks(host_pool()), 0);
+    }
+}
