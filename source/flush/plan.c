@@ -102,8 +102,6 @@ static void add_unusual(Plan *plan, Storage *root, uint64_t mark) {
             source->place_in_list = plan->member_count;
         }
         from = place_at_hand(from);
-        if (from.buffer->residence)
-            from.buffer->residence->thread = this_thread();
         uint32_t route = route_from(plan, from.buffer->pool);
         plan->all_vacate &= vacates(plan, root, from.buffer);
         plan->block_bytes +=

@@ -181,11 +181,6 @@ __attribute__((constructor)) static void let_pools_compact(void) {
     pools_set_owners(&buffers);
 }
 
-void buffer_leave_to_others(Buffer *buffer) {
-    if (buffer->residence->pins == 0)
-        buffer->residence->thread = NULL;
-}
-
 void buffer_bury(Buffer *buffer) {
     if (buffer->residence)
         spill_dismiss(buffer);

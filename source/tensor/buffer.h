@@ -105,9 +105,15 @@ typedef struct {
     bool writes;
 } Hold;
 
+/* For a buffer of a pool that spills, which waits for other threads' holds and must not for the caller's. */
+void buffer_note_hold(Buffer *buffer);
+void buffer_note_end_of_hold(Buffer *buffer);
+
 /* Keeps the buffer alive and in place, and adds the work that the access must wait for to `earlier`. */
 static inline Hold buffer_hold(Buffer *buffer, XAccess access, Fence *earlier) {
     buffer->holds++;
+    if (buffer->residence)
+        buffer_note_hold(buffer);
     fence_join(earlier, &buffer->writes);
     if (access & XM_WRITE) {
         fence_join(earlier, &buffer->reads);
@@ -123,10 +129,6 @@ static inline void buffer_stamp(Buffer *buffer, XAccess access, Stamp use) {
     buffer->version++;
 }
 
-/* Tells a pool that spills that the holds which remain may be those of other threads, and worth waiting for.
- */
-void buffer_leave_to_others(Buffer *buffer);
-
 /* Ends a hold whose access waited as it had to, and is done at `use`. With no access it leaves no trace. */
 static inline void buffer_let_go(Hold hold, XAccess access, Stamp use) {
     Buffer *buffer = hold.buffer;
@@ -138,8 +140,8 @@ static inline void buffer_let_go(Hold hold, XAccess access, Stamp use) {
     buffer->writers -= hold.writes;
     if (--buffer->holds == 0)
         buffer->forsaken = false;
-    else if (buffer->residence)
-        buffer_leave_to_others(buffer);
+    if (buffer->residence)
+        buffer_note_end_of_hold(buffer);
     if (buffer->holds == 0 && buffer->refs == 0)
         buffer_bury(buffer);
 }

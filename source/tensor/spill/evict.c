@@ -118,8 +118,7 @@ static size_t count_fixed(const Ring *ring) {
     size_t count = 0;
     FOR_EACH_RESIDENCE(residence, ring) {
         const Buffer *buffer = residence->buffer;
-        count +=
-            buffer->block && (buffer->locks > 0 || (buffer->holds > 0 && residence->thread == this_thread()));
+        count += buffer->block && (buffer->locks > 0 || residence_is_held_by_caller(residence));
     }
     return count;
 }

@@ -66,6 +66,9 @@ void residence_list(Residence *residence, Ring *ring);
 void residence_pin(Residence *residence);
 void residence_unpin(Residence *residence);
 
+/* Whether this thread surely has a hold or a pin on it. */
+bool residence_is_held_by_caller(const Residence *residence);
+
 void residence_set_stash(Residence *residence, Place stash);
 
 /* ---- travel.c ---- */

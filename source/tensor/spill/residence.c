@@ -21,15 +21,30 @@ void residence_list(Residence *residence, Ring *ring) {
     ring->older = ring->older->newer = &residence->link;
 }
 
-const void *this_thread(void) {
+/* Differs between any two threads that are running. */
+static const void *this_thread(void) {
     static _Thread_local char anchor;
     return &anchor;
+}
+
+bool residence_is_held_by_caller(const Residence *residence) {
+    return residence->own_holds > 0 && residence->holder == this_thread();
+}
+
+void buffer_note_hold(Buffer *buffer) {
+    Residence *residence = buffer->residence;
+    residence->own_holds = residence->holder == this_thread() ? residence->own_holds + 1 : 1;
+    residence->holder = this_thread();
+}
+
+void buffer_note_end_of_hold(Buffer *buffer) {
+    buffer->residence->own_holds -= residence_is_held_by_caller(buffer->residence);
 }
 
 void residence_pin(Residence *residence) {
     residence->buffer->holds++;
     residence->pins++;
-    residence->thread = this_thread();
+    buffer_note_hold(residence->buffer);
 }
 
 void residence_unpin(Residence *residence) {
@@ -110,7 +125,7 @@ void spill_forget_other_threads(const XMem *pool) {
     Ring *rings[] = {&spill->staying, &spill->due, &spill->leaving, &spill->away};
     for (size_t i = 0; i < COUNT_OF(rings); i++) {
         FOR_EACH_RESIDENCE(residence, rings[i]) {
-            residence->buffer->holds = residence->pins = 0;
+            residence->buffer->holds = residence->own_holds = residence->pins = 0;
             residence->moving = false;
         }
     }

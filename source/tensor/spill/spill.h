@@ -16,7 +16,8 @@ typedef struct Residence {
     Ring link;
     Buffer *buffer;
     Place stash;        /* in `spill_to`. It outlasts a write, for the next copy */
-    const void *thread; /* that began its latest hold, or NULL if that may have ended */
+    const void *holder; /* the thread that began the buffer's latest hold, */
+    uint32_t own_holds; /* which has at least so many of the present ones */
     uint32_t pins;      /* those of the buffer's holds that let it be compacted */
     bool away;
     bool saved;     /* the stash has its present values */
@@ -32,9 +33,6 @@ typedef struct Residence {
         bool used;
     } track;
 } Residence;
-
-/* Differs between any two threads that are running. */
-const void *this_thread(void);
 
 static inline bool buffer_is_away(const Buffer *buffer) {
     return buffer->residence && buffer->residence->away;

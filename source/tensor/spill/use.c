@@ -104,7 +104,6 @@ bool spill_take_turn(Buffer *buffer, Turn *turn) {
     }
     if (turn->taken)
         has_turn = spill->turn_taken = true;
-    buffer->residence->thread = this_thread();
     return true;
 }
 
@@ -126,7 +125,6 @@ XStatus spill_bring_back(Use *uses, size_t count) {
 bool spill_note_use(Buffer *buffer, XAccess access, uint64_t mark) {
     Residence *residence = buffer->residence;
     Spill *spill = spill_of(residence);
-    residence->thread = this_thread();
     if (access & XM_WRITE) {
         residence->saved = false;
         residence->track.written_pass = spill->pass;

@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tensor/gate.h"
+#include "tensor/spill/record.h"
 #include "test/sim/sim.h"
 #include "test/spill/support.h"
 #include "test/support/by_hand.h"
@@ -126,7 +126,7 @@ TEST_WITH(a_segment_that_leaves_no_room_to_split_a_clone_is_given_up, ON_CPU | H
 typedef struct {
     XMem *pool;
     Sample sample;
-    bool flushes;
+    enum Holding { BY_A_CALL, BY_A_FLUSH, BY_A_PIN, HOLDINGS } holding;
     atomic_bool is_held;
 } Contest;
 
@@ -150,10 +150,19 @@ static void hold_or_crowd(size_t index, void *context) {
             usleep(100);
         CHECK_SAMPLE(contest->sample);
         crowd_out(contest->pool);
-    } else if (contest->flushes) {
+    } else if (contest->holding == BY_A_FLUSH) {
         XTensor *clone = xm_clone(use.tensor);
         CHECK_OK(flush_one(clone, peer_pool()));
         xm_release(clone);
+    } else if (contest->holding == BY_A_PIN) {
+        Residence *residence = use.tensor->storage->data.buffer->residence;
+        ledger_lock();
+        residence_pin(residence);
+        ledger_unlock();
+        linger(contest);
+        ledger_lock();
+        residence_unpin(residence);
+        ledger_unlock();
     } else {
         CHECK_OK(gate_enter(&use, 1, NULL));
         linger(contest);
@@ -162,9 +171,9 @@ static void hold_or_crowd(size_t index, void *context) {
 }
 
 TEST_WITH(a_call_waits_for_data_that_it_has_used_and_another_thread_still_holds, ON_CPU) {
-    for (int flushes = 0; flushes < 2; flushes++) {
+    for (enum Holding holding = 0; holding < HOLDINGS; holding++) {
         XMem *pool = pool_spilling_to(host_pool());
-        Contest contest = {pool, sample_new(pool, PART), flushes};
+        Contest contest = {pool, sample_new(pool, PART), holding};
         CHECK_OK(xm_pool_on_pressure(peer_pool(), 0, linger_under_pressure, &contest));
         run_threads(2, hold_or_crowd, &contest);
         CHECK_OK(xm_pool_on_pressure(peer_pool(), 0, NULL, NULL));
