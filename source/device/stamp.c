@@ -64,7 +64,7 @@ static XStatus find_marker(Stamp stamp, Marker *marker) {
 }
 
 /* Both under one lock, or a stamp taken between them would need an event when the handle may be gone. */
-XStatus stream_leave(XStream *stream) {
+XStatus stream_drop_user(XStream *stream) {
     lock_briefly(&stream->lock);
     XStatus status = record_marker(stream);
     stream->users -= status == XM_OK;

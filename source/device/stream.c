@@ -160,7 +160,7 @@ XStatus stream_check_last_use(const XStream *stream) {
 /* The last chance to record an event on a wrapped stream is when it is let go. */
 static XStatus let_go(size_t device) {
     if (current[device] && current[device]->wrapped) {
-        TRY(stream_leave(current[device]));
+        TRY(stream_drop_user(current[device]));
         current[device] = NULL;
     }
     return XM_OK;

@@ -45,7 +45,7 @@ static inline bool stream_is_at_rest(const XStream *stream) {
 
 /* Each records an event behind all work so far. After a success, the first has taken one from the stream's
  * users, and the second refuses more work. */
-XStatus stream_leave(XStream *stream);
+XStatus stream_drop_user(XStream *stream);
 XStatus stream_seal(XStream *stream);
 
 /* Covers the work so far on a wrapped stream whose handle may be destroyed next, for a caller that cannot
