@@ -23,6 +23,7 @@ void *block_owner(const Block *block) {
     return owner && owners->owns(owner, block) ? owner : NULL;
 }
 
+/* Even under both locks a block can become movable, as it gets its owner or its work ends. */
 static bool is_movable(const XMem *pool, const Block *block, Fence *pending) {
     void *owner = block_owner(block);
     Fence own = {0};
@@ -120,6 +121,8 @@ static Block *end_of_run(const XMem *pool, const Block *gap, Fence *pending) {
 /* Takes as much of a gap's end as the limit lets have pages. A block that slides over that leaves pages idle
  * behind it, with which it gets further in the next round. */
 static Block *take_end_of_gap(XMem *pool, Block *gap) {
+    if (!pool->pages.base)
+        return NULL;
     Heap *heap = heap_of(pool, gap);
     size_t page = pool->pages.page;
     size_t bytes =

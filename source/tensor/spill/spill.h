@@ -80,7 +80,7 @@ bool spill_take_turn(Buffer *buffer, Turn *turn);
 void spill_end_turn(Turn turn);
 
 /* Brings back the buffers in the uses' holds, which have not begun, so that all are there at once; or only
- * lets another thread get on with its own. So the caller looks again. May unlock. */
+ * lets another thread get on with its own. So the caller looks again, and sets the holds anew. May unlock. */
 XStatus spill_bring_back(Use *uses, size_t count);
 
 /* Sends it away and brings it back, so that it lies in a segment of its own size. May unlock. */

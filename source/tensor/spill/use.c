@@ -39,8 +39,7 @@ static XStatus fetch_all(const Use *uses, size_t count) {
 
 static void for_each_residence(const Use *uses, size_t count, void (*act)(Residence *)) {
     for (size_t i = 0; i < count; i++)
-        if (residence_of(&uses[i]))
-            act(residence_of(&uses[i]));
+        act(residence_of(&uses[i]));
 }
 
 static void trade_pin_for_reference(Residence *residence) {
@@ -59,7 +58,7 @@ static XStatus regroup(XMem *pool, const Use *uses, size_t count) {
     for_each_residence(uses, count, trade_pin_for_reference);
     XStatus status = XM_OK;
     for (size_t i = 0; status == XM_OK && i < count; i++)
-        if (residence_of(&uses[i]) && uses[i].hold.buffer->pool == pool)
+        if (uses[i].hold.buffer->pool == pool)
             status = residence_evict(residence_of(&uses[i]));
     for_each_residence(uses, count, trade_reference_for_pin);
     TRY(status);
@@ -112,12 +111,21 @@ void spill_end_turn(Turn turn) {
         has_turn = turn.taken->turn_taken = false;
 }
 
+/* Any other buffer gets no pin, and so may die once the lock is let go. */
+static size_t keep_those_that_spill(Use *uses, size_t count) {
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+        if (residence_of(&uses[i]))
+            uses[kept++].hold.buffer = uses[i].hold.buffer;
+    return kept;
+}
+
 XStatus spill_bring_back(Use *uses, size_t count) {
     Buffer *absent = first_absent(uses, count);
     Turn turn;
     if (!absent || !spill_take_turn(absent, &turn))
         return XM_OK;
-    XStatus status = pin_and_fetch(uses, count);
+    XStatus status = pin_and_fetch(uses, keep_those_that_spill(uses, count));
     spill_end_turn(turn);
     return status;
 }

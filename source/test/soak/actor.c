@@ -36,7 +36,8 @@ static Item *chosen_item(Item *item) {
 
 const Home *any_home(const Actor *actor, size_t room) {
     for (;;) {
-        const Home *home = &actor->world->homes[random_below(HOMES)];
+        const Home *home =
+            random_below(2) == 0 ? actor->world->favourite : &actor->world->homes[random_below(HOMES)];
         if (room <= home->largest)
             return chosen_home(home);
     }
@@ -54,7 +55,7 @@ View *any_view(const Actor *actor) {
 }
 
 const View *any_target(const Actor *actor) {
-    if (random_below(8) != 0)
+    if (random_below(actor->world->band_odds) != 0)
         return any_view(actor);
     calls_excuse(XM_ERR_IN_USE); /* other threads may have locked both their bands and a clone */
     return chosen_item(actor->band)->views;

@@ -19,6 +19,8 @@ enum { MOST_ITEMS = 40, MOST_RAW = 4, OWN_STREAMS = 3, COMMON_ITEMS = 8, MAIL_SL
 /* What the threads share. */
 typedef struct {
     Home homes[HOMES];
+    const Home *favourite;      /* of the round, so that threads meet there */
+    size_t band_odds;           /* of the round: one target in so many is the band */
     Item *common[COMMON_ITEMS]; /* which all may read, and none changes */
     pthread_mutex_t mail_lock;
     Item *mail[MAIL_SLOTS]; /* on their way from one thread to another */

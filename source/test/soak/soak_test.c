@@ -93,6 +93,8 @@ static void run_round(Soak *soak) {
     test_note_progress();
     test_context("the start of a round");
     calls_begin(0);
+    world->favourite = &world->homes[random_below(HOMES)];
+    world->band_odds = random_below(2) == 0 ? 2 : 8;
     for (size_t i = 0; i < COMMON_ITEMS; i++)
         world->common[i] = item_make_dense(&world->homes[random_below(HOMES)], 2 * KIB);
     deal_bands(soak);

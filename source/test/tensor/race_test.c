@@ -16,7 +16,7 @@ typedef struct Race {
     void (*leader)(struct Race *race), (*rival)(struct Race *race);
     sem_t rival_may_start, rival_has_ended;
     XMem *pool;
-    XTensor *front, *back;
+    XTensor *front, *back, *clone, *spilled;
     XStream *stream;
     void *locked;
 } Race;
@@ -137,6 +137,36 @@ TEST_WITH(a_lock_follows_data_that_is_split_from_a_clone_while_it_waits, ON_SIM)
     CHECK_RAW(current_queue(test_device()), race.locked, bytes_of(5, HALF), HALF);
     CHECK_OK(xm_unlock(race.front));
     CHECK_OK(xm_stream_free(race.stream));
+}
+
+static void split_and_drop_the_clone(Race *race) {
+    write_the_back(race);
+    xm_release(race->clone);
+    race->clone = xm_detach(xm_full(race->pool, XM_U8, XM_SHAPE(HALF), 3));
+}
+
+static void add_while_fetching(Race *race) {
+    sim_before_next(SIM_COPY, let_rival_run, race);
+    CHECK_OK(xm_add_into(race->spilled, race->spilled, race->front));
+}
+
+/* The record of the operand's old buffer serves a new tensor at once. */
+TEST_WITH(an_operand_may_lose_its_buffer_while_another_is_brought_back, ON_SIM) {
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 2 * MIB, .spill_to = pinned_pool()));
+    XTensor *whole = xm_full(test_pool(), XM_U8, XM_SHAPE(WHOLE), 5);
+    Race race = {add_while_fetching,
+                 split_and_drop_the_clone,
+                 .pool = pool,
+                 .front = xm_slice(whole, 0, 0, HALF, 1),
+                 .back = xm_slice(whole, 0, HALF, WHOLE, 1),
+                 .clone = xm_detach(xm_clone(whole)),
+                 .spilled = xm_full(pool, XM_U8, XM_SHAPE(HALF), 1)};
+    xm_release(xm_empty(pool, XM_U8, XM_SHAPE(2 * MIB)));
+    run_race(&race);
+    CHECK_HOLDS(race.spilled, bytes_of(6, HALF), HALF);
+    CHECK_HOLDS(race.clone, bytes_of(3, HALF), HALF);
+    xm_release(race.clone);
+    CHECK_EQUAL(live_blocks(pool), 1);
 }
 
 static void allocate(Race *race) {
