@@ -261,13 +261,24 @@ static XTensor *wrap_span(const Group *group, const Layout *flat) {
     return tensor_borrow(tensor_device(first), first->dtype, flat, memory, (Loan){0});
 }
 
+static bool has_one_root(const Group *group) {
+    const Storage *root = storage_root(group->members->tensor->storage);
+    for (size_t i = 1; i < group->count; i++)
+        if (storage_root(group->members[i].tensor->storage) != root)
+            return false;
+    return true;
+}
+
+/* A view wherever one will do, since that follows the data: the lock that keeps it at its address may be
+ * another thread's, and end at any time. */
 static XTensor *make_span(const Group *group) {
     const XTensor *first = group->members->tensor;
     Layout flat;
     layout_row_major(&flat, 1, (int64_t[]){(int64_t)((group->end - group->begin) / first->element_bytes)});
-    if (group->members->space == tensor_device(first))
+    if (!has_one_root(group))
         return wrap_span(group, &flat);
-    flat.offset = (int64_t)(group->begin / first->element_bytes);
+    flat.offset = (int64_t)(tensor_start(first) / first->element_bytes) -
+                  elements_between(group->begin, group->members);
     XTensor *whole = tensor_whole(first);
     XTensor *span = whole ? tensor_view(whole, &flat) : NULL;
     xm_release(whole);

@@ -6,6 +6,7 @@
 #include "tensor/gate.h"
 #include "test/sim/sim.h"
 #include "test/support/by_hand.h"
+#include "test/support/folder.h"
 #include "test/support/sample.h"
 
 SUITE("tensor/race", ON_ALL);
@@ -19,6 +20,7 @@ typedef struct Race {
     XTensor *front, *back, *clone, *spilled;
     XStream *stream;
     void *locked;
+    const char *path;
 } Race;
 
 /* For the leader. A rival that rightly waits for the leader never ends meanwhile, so the leader goes on. */
@@ -167,6 +169,35 @@ TEST_WITH(an_operand_may_lose_its_buffer_while_another_is_brought_back, ON_SIM) 
     CHECK_HOLDS(race.clone, bytes_of(3, HALF), HALF);
     xm_release(race.clone);
     CHECK_EQUAL(live_blocks(pool), 1);
+}
+
+static void save_two_windows(Race *race) {
+    XTensor *windows[] = {xm_slice(race->back, 0, 0, HALF - 1, 1), xm_slice(race->back, 0, 1, HALF, 1)};
+    sim_before_next(SIM_COPY, let_rival_run, race);
+    CHECK_OK(xm_save_safetensors(race->path, NAMES("early", "late"), windows, 2, NULL));
+    xm_release(windows[0]);
+    xm_release(windows[1]);
+}
+
+static void unlock_the_front_and_compact(Race *race) {
+    CHECK_OK(xm_unlock(race->front));
+    CHECK_OK(xm_pool_compact(race->pool));
+    xm_release(xm_zeros(race->pool, XM_U8, XM_SHAPE(WHOLE)));
+}
+
+TEST_WITH(a_save_does_not_rely_on_the_lock_that_another_thread_has_on_another_view, ON_SIM) {
+    XTensor *gap = xm_empty(test_pool(), XM_U8, XM_SHAPE(WHOLE));
+    Sample whole = sample_new(test_pool(), WHOLE);
+    xm_release(gap);
+    Race race = {save_two_windows,
+                 unlock_the_front_and_compact,
+                 .pool = test_pool(),
+                 .front = xm_slice(whole.tensor, 0, 0, HALF, 1),
+                 .back = xm_slice(whole.tensor, 0, HALF, WHOLE, 1),
+                 .path = path_of("windows")};
+    CHECK_MADE(xm_lock(race.front, XM_READ));
+    run_race(&race);
+    CHECK_HOLDS(load_one(race.path, "late", host_pool()), whole.values + HALF + 1, HALF - 1);
 }
 
 static void allocate(Race *race) {
