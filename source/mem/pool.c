@@ -179,15 +179,25 @@ static XStatus check_unused(XMem *pool) {
     return XM_OK;
 }
 
+/* For a pool that has been trimmed. A block no longer counts as live while another thread hands it back. */
+static XStatus check_all_returned(XMem *pool) {
+    latch_lock(&pool->lock);
+    user_await_calls(pool);
+    bool kept = pool->options.placement && pool->reserved_bytes > 0;
+    latch_unlock(&pool->lock);
+    if (kept)
+        return fail(XM_ERR_IN_USE,
+                    "its blocks cannot go back to the allocator while a stream is being captured");
+    return XM_OK;
+}
+
 XStatus xm_pool_free(XMem *pool) {
     if (!pool)
         return MISSING();
     owners_catch_up();
     TRY(REPORT(check_unused(pool)));
     TRY(REPORT(pool_trim(pool)));
-    if (xm_pool_stat(pool, XM_RESERVED_BYTES) > 0 && pool->options.placement)
-        return REPORT(fail(XM_ERR_IN_USE,
-                           "its blocks cannot go back to the allocator while a stream is being captured"));
+    TRY(REPORT(check_all_returned(pool)));
     registry_remove(pool);
     if (pool->allocator.shutdown)
         pool->allocator.shutdown(pool->allocator.payload);

@@ -54,6 +54,7 @@ struct XMem {
         size_t bytes;
     } pending;
     Block *spent;             /* whole blocks of a placement, on their way back to it */
+    int allocator_calls;      /* under way, on all threads */
     bool growing;             /* a thread is getting a segment */
     bool compacts_promptly;   /* as compact_for was asked to, while it runs */
     BlockIndex raw;           /* the blocks of xm_alloc */
@@ -241,6 +242,9 @@ bool user_order_free(XMem *pool, Stamp last_use, XStream *stream);
 
 /* Whether this thread is inside one of those. */
 bool user_is_calling(void);
+
+/* Waits until no thread is inside one for this pool. */
+void user_await_calls(XMem *pool);
 
 /* ---- placement.c ---- */
 

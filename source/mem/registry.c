@@ -25,6 +25,7 @@ static void forget_other_threads(void) {
     for (XMem *pool = registry.first; pool; pool = pool->next_pool) {
         pool->lock.sleepers = 0;
         pool->growing = false;
+        pool->allocator_calls = 0;
         pool->visitors = 0;
     }
     unlock_all();

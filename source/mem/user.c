@@ -7,7 +7,13 @@ bool user_is_calling(void) {
     return calls_open > 0;
 }
 
+void user_await_calls(XMem *pool) {
+    while (pool->allocator_calls > 0)
+        latch_pause(&pool->lock);
+}
+
 static void begin_call(XMem *pool) {
+    pool->allocator_calls++;
     latch_unlock(&pool->lock);
     calls_open++;
 }
@@ -15,6 +21,7 @@ static void begin_call(XMem *pool) {
 static void end_call(XMem *pool) {
     calls_open--;
     latch_lock(&pool->lock);
+    pool->allocator_calls--;
 }
 
 /* A copy's stream need not be one of the pool's device. */

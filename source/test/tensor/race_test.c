@@ -16,7 +16,7 @@ enum { HALF = 1024, WHOLE = 2 * HALF };
 typedef struct Race {
     void (*leader)(struct Race *race), (*rival)(struct Race *race);
     sem_t rival_may_start, rival_has_ended;
-    XMem *pool;
+    XMem *pool, *source;
     XTensor *front, *back, *clone, *spilled;
     XStream *stream;
     void *locked;
@@ -214,6 +214,41 @@ TEST_WITH(a_thread_waits_for_the_segment_that_another_is_pinning_up_to_the_limit
     CHECK_EQUAL(reserved_bytes(pool), 0);
     run_race(&(Race){allocate_while_pinning, allocate, .pool = pool});
     CHECK_EQUAL(xm_pool_stat(pool, XM_PEAK_RESERVED_BYTES), 4 * MIB);
+}
+
+static void *place_in_host_pool(void *race, const XRequest *request) {
+    return xm_alloc(((Race *)race)->source, request->bytes);
+}
+
+static void take_back_slowly(void *context, void *block, size_t bytes, XStream *stream) {
+    Race *race = context;
+    (void)bytes;
+    (void)stream;
+    let_rival_run(race);
+    CHECK_OK(xm_free(race->source, block));
+}
+
+static void check_all_is_back(void *race) {
+    CHECK_EQUAL(live_blocks(((Race *)race)->source), 0);
+}
+
+static void release_the_clone(Race *race) {
+    xm_release(race->clone);
+}
+
+static void free_the_pool(Race *race) {
+    CHECK_OK(xm_pool_free(race->pool));
+}
+
+/* The last block may go on any thread, as it does with the deleter of a DLPack export. */
+TEST_WITH(a_pool_outlasts_the_return_of_its_last_block_to_its_placement, ON_SIM) {
+    Race race = {release_the_clone, free_the_pool, .source = host_pool()};
+    race.pool = xm_pool_new(
+        XM_CPU,
+        XM_POOL_OPTIONS(.placement = XM_ALLOCATOR(.payload = &race, .allocate = place_in_host_pool,
+                                                  .free = take_back_slowly, .shutdown = check_all_is_back)));
+    race.clone = xm_detach(xm_empty(race.pool, XM_U8, XM_SHAPE(WHOLE)));
+    run_race(&race);
 }
 
 /* Each source is left to the copy that holds it, and so dies as that ends. */
