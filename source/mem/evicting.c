@@ -80,6 +80,7 @@ XStatus evicting_take(XMem *pool, const Request *request, size_t size, Block **b
     /* Other threads' calls end soon, unless they are waiting for room as well. */
     const uint64_t patience = 10 * NANOSECONDS_A_SECOND;
     uint64_t give_up_at = 0;
+    size_t doubts_left = 32; /* a request that can never fit must not wait for a busy pool to fall still */
     XStatus status = XM_ERR_NO_MEMORY;
     for (size_t turn = 0; turn < (request->ahead ? 2 : COUNT_OF(ROUND));) {
         size_t live = pool->live_blocks;
@@ -91,7 +92,7 @@ XStatus evicting_take(XMem *pool, const Request *request, size_t size, Block **b
         /* Both have let the lock go, so their last refusal holds only if no block came or went meanwhile. */
         bool outdated =
             turn + 1 == COUNT_OF(ROUND) && (pool->live_blocks != live || pool->freed_blocks != freed);
-        if (status == XM_ERR_IN_USE || (status == XM_ERR_NO_MEMORY && outdated)) {
+        if (status == XM_ERR_IN_USE || (status == XM_ERR_NO_MEMORY && outdated && doubts_left-- > 0)) {
             give_up_at = give_up_at ? give_up_at : nanoseconds_now() + patience;
             status =
                 nanoseconds_now() < give_up_at ? XM_OK : fail(XM_ERR_NO_MEMORY, "%s", noted_cause()->text);

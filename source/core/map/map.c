@@ -182,14 +182,14 @@ static XStatus sum_by_entries(XTensor *dst, const Map *map, bool fresh) {
 
 /* All memory is taken before the first step. */
 static XStatus sum_in_steps(XTensor *dst, Map map, bool fresh) {
-    int sparse = is_sparse_term(dst, map.input[1]);
-    const XTensor **other = &map.input[!sparse];
+    int sparse_place = is_sparse_term(dst, map.input[1]) ? 1 : 0;
+    const XTensor **other = &map.input[1 - sparse_place];
     XTensor *copy = NULL;
     if (!is_sparse_term(dst, *other) && needs_copy(dst, *other) &&
         !(*other = copy = scratch_dense_copy(result_pool(dst), *other)))
         return noted_cause()->status;
     SparseWrites writes;
-    XStatus status = sparse_begin_writes(&writes, dst, map.input[sparse], *other);
+    XStatus status = sparse_begin_writes(&writes, dst, map.input[sparse_place], *other);
     if (status == XM_OK) {
         status = sum_by_entries(dst, &map, fresh);
         sparse_end_writes(&writes);

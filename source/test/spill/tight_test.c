@@ -217,6 +217,9 @@ TEST_WITH(a_refusal_counts_only_if_no_block_came_or_went_meanwhile, ON_CPU) {
     CHECK_NULL(xm_empty(miser->pool, XM_U8, XM_SHAPE(2 * LIMIT)), XM_ERR_NO_MEMORY, "no room");
     miser->is_busy = true;
     CHECK_MADE(xm_empty(miser->pool, XM_U8, XM_SHAPE(2 * LIMIT)));
+    miser->trims_to_go = 1000;
+    CHECK_NULL(xm_empty(miser->pool, XM_U8, XM_SHAPE(4 * LIMIT)), XM_ERR_NO_MEMORY, "no room");
+    miser->is_busy = false;
 }
 
 static List learnt_loop(XMem *pool) {
