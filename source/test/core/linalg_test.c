@@ -341,6 +341,29 @@ TEST(tf32_is_a_threads_choice) {
     }
 }
 
+static XTensor *solve_and_square(XTensor *a) {
+    XTensor *x = xm_cholesky_solve(xm_cholesky_nowait(a, &(XTensor *){NULL}), a);
+    XTensor *y = xm_lstsq_nowait(a, x, &(XTensor *){NULL});
+    return xm_matmul(y, y);
+}
+
+/* One handle of each library serves both streams, while the other's work is still queued. */
+TEST_WITH(two_streams_take_turns_without_waiting, ON_DEVICES) {
+    enum { TURNS = 8 };
+    XStream *streams[] = {extra_stream(), extra_stream()};
+    for (int64_t count = 1; count <= 16; count *= 16) {
+        XTensor *matrices[] = {definite(XM_F32, count, 200), definite(XM_F32, count, 200)};
+        XTensor *expected[] = {solve_and_square(matrices[0]), solve_and_square(matrices[1])};
+        XTensor *results[TURNS];
+        for (int turn = 0; turn < TURNS; turn++) {
+            CHECK_OK(xm_stream_set_current(streams[turn % 2]));
+            results[turn] = solve_and_square(matrices[turn % 2]);
+        }
+        for (int turn = 0; turn < TURNS; turn++)
+            CHECK_SAME(results[turn], expected[turn % 2]);
+    }
+}
+
 /* ---- costs ---- */
 
 TEST(copies_of_operands_lie_in_the_pool_for_results) {
