@@ -54,7 +54,7 @@ static void run_line(Loop *loop, Line line) {
                 continue;
         break;
     case LOCK:
-        if (MADE(xm_lock(to, XM_READ)))
+        if (!loop->shares_pool && MADE(xm_lock(to, XM_READ)))
             CHECK_OK(xm_unlock(to));
         break;
     case SWITCH_STREAM:

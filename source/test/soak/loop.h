@@ -17,6 +17,7 @@ typedef struct {
     XMem *elsewhere[2];
     XStream *streams[LOOP_STREAMS]; /* NULL on the host */
     int64_t width;
+    bool shares_pool; /* then it locks nothing, since a pool does not wait for another thread's lock */
     XTensor *tensors[LOOP_SLOTS];
     int64_t values[LOOP_SLOTS];
     Line program[LOOP_LINES];

@@ -54,8 +54,10 @@ TEST(threads_take_turns_in_a_pool_that_is_just_large_enough) {
     const size_t limit = 64 * KIB;
     XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = limit, .spill_to = pinned_pool()));
     Loop loops[THREADS];
-    for (size_t i = 0; i < THREADS; i++)
+    for (size_t i = 0; i < THREADS; i++) {
         loops[i] = loop_new(pool, limit / 4);
+        loops[i].shares_pool = true;
+    }
     run_threads(THREADS, run_own_loop, loops);
     check_spilled(pool, limit);
 }
