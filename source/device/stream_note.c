@@ -9,11 +9,15 @@ StreamNote stream_note(XStream *stream) {
 /* The record of one of the library's own streams covers its work even after it has been freed or reused. */
 bool stream_cover(const StreamNote *note, Stamp *cover) {
     XStream *stream = note->stream;
-    bool is_current = !stream || stream_current(stream->queue.device) == stream;
-    bool there = !note->wrapped || (is_current && stream->queue.handle == note->handle);
-    *cover = there ? stream_now(stream) : 0;
-    if (there && !is_current) /* it may take no more events */
-        *cover = stream_now_by_number(stamp_stream_number(*cover));
+    *cover = 0;
+    if (!stream)
+        return true;
+    bool is_current = stream_current(stream->queue.device) == stream;
+    if (!note->wrapped || (is_current && stream->queue.handle == note->handle)) {
+        /* One that is not current may take no more events. */
+        *cover = is_current ? stream->now : stream_now_by_number(stamp_stream_number(stream->now));
+        return true;
+    }
     /* After any other failure the device is lost, and its work with it. */
-    return there || streams_sync(stream->queue.device) != XM_ERR_UNSUPPORTED;
+    return streams_sync(stream->queue.device) != XM_ERR_UNSUPPORTED;
 }

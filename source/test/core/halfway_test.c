@@ -5,7 +5,8 @@
 
 SUITE("core/halfway", ON_SIM);
 
-enum { COUNT = 256, BYTES = COUNT * sizeof(float), MOST_STEPS = 20 };
+enum { COUNT = 256, TWICE = 2 * COUNT, MOST_STEPS = 20 };
+#define BYTES (COUNT * sizeof(float))
 
 static XTensor *all_of(XMem *pool, double value) {
     return xm_full(pool, XM_F32, XM_SHAPE(COUNT), value);
@@ -73,7 +74,7 @@ static bool is_one(const XTensor *tensor) {
  * although the clone was made. */
 static bool meddle(XStatus (*call)(XTensor **), XMem *tight, int kernels_before) {
     XTensor *whole = xm_full(tight, XM_F32, XM_SHAPE(2, COUNT), 1);
-    XTensor *written[] = {xm_slice(xm_full(test_pool(), XM_F32, XM_SHAPE(2 * COUNT), 1), 0, 0, 2 * COUNT, 2),
+    XTensor *written[] = {xm_slice(xm_full(test_pool(), XM_F32, XM_SHAPE(TWICE), 1), 0, 0, TWICE, 2),
                           xm_select(whole, 0, 1)};
     Meddler meddler = {kernels_before, xm_select(whole, 0, 0)};
     sim_before_next(SIM_KERNEL, count_down_and_clone, &meddler);
