@@ -98,7 +98,7 @@ uint64_t ledger_new_marks(size_t count) {
 
 static void begin_record(Buffer *record) {
     record->refs = 1;
-    record->locks = record->version = record->writes_begun = record->writers = 0;
+    record->locks = record->version = record->writers = 0;
     record->forsaken = record->read_only = false;
     record->residence = NULL;
     record->mark = 0;

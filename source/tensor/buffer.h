@@ -16,9 +16,8 @@ typedef struct Buffer {
     uint32_t holds; /* calls that are using it now */
     Fence writes, reads;
     Block *block;
-    uint32_t locks;   /* addresses in it that are in the user's hands */
-    uint32_t version; /* counts the uses that have been stamped */
-    uint32_t writes_begun;
+    uint32_t locks;              /* addresses in it that are in the user's hands */
+    uint32_t version;            /* counts the uses that have been stamped */
     uint32_t writers;            /* the holds that write */
     bool read_only;              /* the caller's own memory, which counts as shared with them */
     bool forsaken;               /* by a storage whose readers are among the holds */
@@ -117,7 +116,6 @@ static inline Hold buffer_hold(Buffer *buffer, XAccess access, Fence *earlier) {
     fence_join(earlier, &buffer->writes);
     if (access & XM_WRITE) {
         fence_join(earlier, &buffer->reads);
-        buffer->writes_begun++;
         buffer->writers++;
     }
     return (Hold){buffer, buffer->version, access & XM_WRITE};

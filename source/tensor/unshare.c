@@ -60,8 +60,9 @@ static XStatus move_the_others(Storage *root, Buffer *copy) {
     return XM_OK;
 }
 
-/* Under the lock, which it lets go while it copies. Other threads may use other views meanwhile; if that
- * spoils the copy, the root stays as it is. */
+/* Under the lock, which it lets go while it copies. Its own reference keeps the data shared, and so
+ * unwritten, though the clones go. If a call on another view moves or locks the root meanwhile, the copy is
+ * dropped. */
 static XStatus try_to_unshare(Storage *root) {
     Fence earlier = {0};
     Buffer *shared = root->data.buffer;
@@ -70,7 +71,7 @@ static XStatus try_to_unshare(Storage *root) {
                     "the tensor's %zu bytes are read-only, and locked, so a write cannot go to a copy",
                     root->bytes);
     Hold source = buffer_hold(shared, XM_READ, &earlier);
-    uint32_t writes_begun = shared->writes_begun;
+    shared->refs++;
     bool locked = root->locks > 0;
     size_t start = locked ? 0 : root->data.start;
     XMem *pool = shared->read_only ? pool_default(pool_device(shared->pool)) : shared->pool;
@@ -86,12 +87,10 @@ static XStatus try_to_unshare(Storage *root) {
         status = fill_copy(copy, from, earlier, stream);
 
     ledger_lock();
-    shared->refs++;
     buffer_let_go(source, XM_READ, stream_now(stream));
     while (locked && shared->holds > 0)
         ledger_yield();
-    bool unspoilt =
-        root->data.buffer == shared && shared->writes_begun == writes_begun && locked == (root->locks > 0);
+    bool unspoilt = root->data.buffer == shared && locked == (root->locks > 0);
     if (status == XM_OK && unspoilt && locked) {
         status = move_the_others(root, copy);
     } else if (status == XM_OK && unspoilt) {

@@ -141,6 +141,28 @@ TEST_WITH(a_lock_follows_data_that_is_split_from_a_clone_while_it_waits, ON_SIM)
     CHECK_OK(xm_stream_free(race.stream));
 }
 
+static void write_the_front_with_a_pause_in_its_split(Race *race) {
+    sim_before_next(SIM_COPY, let_rival_run, race);
+    CHECK_OK(xm_write(race->front, bytes_of(9, HALF), HALF));
+}
+
+static void drop_the_clone_and_write_the_back(Race *race) {
+    xm_release(race->clone);
+    CHECK_OK(xm_stream_set_current(race->stream));
+    write_the_back(race);
+}
+
+TEST_WITH(a_write_to_one_view_survives_a_split_that_is_needed_no_more, ON_SIM) {
+    XTensor *whole = xm_full(test_pool(), XM_U8, XM_SHAPE(WHOLE), 5);
+    Race race = {write_the_front_with_a_pause_in_its_split, drop_the_clone_and_write_the_back,
+                 .front = xm_slice(whole, 0, 0, HALF, 1),   .back = xm_slice(whole, 0, HALF, WHOLE, 1),
+                 .clone = xm_detach(xm_clone(whole)),       .stream = extra_stream()};
+    run_race(&race);
+    CHECK_HOLDS(race.front, bytes_of(9, HALF), HALF);
+    CHECK_HOLDS(race.back, bytes_of(7, HALF), HALF);
+    CHECK_EQUAL(live_bytes(test_pool()), WHOLE);
+}
+
 static void split_and_drop_the_clone(Race *race) {
     write_the_back(race);
     xm_release(race->clone);
