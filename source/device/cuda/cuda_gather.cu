@@ -112,7 +112,8 @@ cudaError_t launch_list(Cursor &next, unsigned most_blocks, cudaStream_t stream)
     }
     unsigned blocks = min(tiles / WARPS_A_BLOCK + 1, most_blocks);
     void *arguments[] = {&list};
-    return cudaLaunchKernel(gather<Capacity>, blocks, WARP * WARPS_A_BLOCK, arguments, 0, stream);
+    return cudaLaunchKernel(reinterpret_cast<const void *>(gather<Capacity>), blocks, WARP * WARPS_A_BLOCK,
+                            arguments, 0, stream);
 }
 
 } // namespace

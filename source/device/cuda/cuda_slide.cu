@@ -34,6 +34,6 @@ cudaError_t launch_slide(Queue queue, Piece piece) {
     size_t blocks = min(count / (size_t{THREADS} * WORDS_A_THREAD) + 1,
                         static_cast<size_t>(cuda_multiprocessors(queue.device)));
     void *arguments[] = {&piece.to, &piece.from, &count};
-    return cudaLaunchCooperativeKernel(slide, static_cast<unsigned>(blocks), THREADS, arguments, 0,
-                                       static_cast<cudaStream_t>(queue.handle));
+    return cudaLaunchCooperativeKernel(reinterpret_cast<const void *>(slide), static_cast<unsigned>(blocks),
+                                       THREADS, arguments, 0, static_cast<cudaStream_t>(queue.handle));
 }

@@ -22,8 +22,8 @@ cudaError_t launch(void (*kernel)(Work, size_t), Work work, size_t tasks, Queue 
     size_t blocks =
         min(tasks / THREADS + 1, size_t{32} * static_cast<size_t>(cuda_multiprocessors(queue.device)));
     void *arguments[] = {&work, &tasks};
-    return cudaLaunchKernel(kernel, static_cast<unsigned>(blocks), THREADS, arguments, 0,
-                            static_cast<cudaStream_t>(queue.handle));
+    return cudaLaunchKernel(reinterpret_cast<const void *>(kernel), static_cast<unsigned>(blocks), THREADS,
+                            arguments, 0, static_cast<cudaStream_t>(queue.handle));
 }
 
 /* Index is 32 bits wide where that is enough, since a 64-bit division costs several times as much. */

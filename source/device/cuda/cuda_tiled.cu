@@ -141,8 +141,8 @@ bool launch_tiled_copy(Queue queue, const StridedCopy *copy, cudaError_t *error)
             min(tiling.tile_count,
                 BLOCKS_A_MULTIPROCESSOR * static_cast<unsigned>(cuda_multiprocessors(queue.device)));
         void *arguments[] = {const_cast<char **>(&copy->to), const_cast<const char **>(&copy->from), &tiling};
-        *error = cudaLaunchKernel(copy_tiles<Word>, blocks, THREADS, arguments, 0,
-                                  static_cast<cudaStream_t>(queue.handle));
+        *error = cudaLaunchKernel(reinterpret_cast<const void *>(copy_tiles<Word>), blocks, THREADS,
+                                  arguments, 0, static_cast<cudaStream_t>(queue.handle));
         return true;
     });
 }
