@@ -6,6 +6,7 @@
 # make test-clients the checks that need PyTorch, CuPy or a downloaded model; `make bench-python` times the package
 # make test-pip   installs the last commit's package with pip, from a wheel and from a git URL
 # make test-clang builds with clang and without CUDA, and runs the quick suites
+# make test-toolkit compiles the CUDA code with the oldest supported toolkit, which micromamba fetches
 # make bench      the tables of docs/performance.md, for LISTS="files..." and TRACES="files...";
 #                 `make bench-memory` prints only those on the memory that pools hold
 # make bench-gpt2 GPT-2 under memory limits beside PyTorch, and its plot
@@ -167,4 +168,4 @@ clean:
 	rm -rf $(BUILD) $(BIN)
 
 include mk/bench.mk mk/fuzz.mk mk/gpt2.mk mk/install.mk mk/lint.mk mk/numpy.mk mk/python.mk mk/allocator.mk \
-        mk/soak.mk
+        mk/soak.mk mk/platforms.mk

@@ -14,18 +14,22 @@ endif
 endif
 
 ifdef WITH_CUDA
-# NVIDIA's packages keep the toolkit in a folder of its own. Debian's spread it over /usr, where the
-# compiler, the linker and the loader look already.
+# NVIDIA's packages keep the toolkit in a folder of its own, and conda's under targets/ there. Debian's spread it over
+# /usr, where the compiler, the linker and the loader look already.
 CUDA_ROOT    := $(patsubst %/bin/nvcc.profile,%,$(firstword $(wildcard $(NVCC).profile $(realpath $(NVCC)).profile)))
-CUDA_INCLUDE := $(wildcard $(CUDA_ROOT:%=%/include))
+CUDA_ROOT    := $(patsubst %/include/cuda.h,%,$(firstword \
+                    $(wildcard $(CUDA_ROOT:%=%/include/cuda.h) $(CUDA_ROOT:%=%/targets/*/include/cuda.h))))
+CUDA_INCLUDE := $(CUDA_ROOT:%=%/include)
 CUDA_LIBDIR  := $(firstword $(wildcard $(CUDA_ROOT:%=%/lib64) $(CUDA_ROOT:%=%/lib)))
 
-# Machine code for one generation also runs on its later minor versions; PTX covers what is newer than all. The
-# kernels use nothing later than generation 90, so all from there on share one pass of the compiler's front end.
-CUDA_ARCHS   ?= $(filter 70 75 80 90 100 120,$(shell $(NVCC) --list-gpu-arch | sed 's/compute_//' | sort -n))
-cuda_ptx      = compute_$(or $(filter 7% 8%,$1),90)
+# Machine code for one generation also runs on its later minor versions, but not on a Jetson, so Arm hosts get code for
+# Orin (87) and Thor (101 before CUDA 13, then 110). Any other GPU compiles the latest PTX that is not newer than itself.
+# The kernels use nothing later than generation 90, so all from there on share one pass of the compiler's front end.
+CUDA_JETSONS := $(if $(filter aarch64,$(shell uname -m)),87 101 110)
+CUDA_ARCHS   ?= $(filter 70 75 80 90 100 120 $(CUDA_JETSONS),$(shell $(NVCC) --list-gpu-arch | sed 's/compute_//'))
+cuda_ptx      = compute_$(or $(filter 7%,$1),$(if $(filter 8%,$1),80,90))
 CUDA_TARGETS := $(foreach arch,$(CUDA_ARCHS),-gencode arch=$(call cuda_ptx,$(arch)),code=sm_$(arch)) \
-                $(foreach ptx,$(call cuda_ptx,$(lastword $(CUDA_ARCHS))),-gencode arch=$(ptx),code=$(ptx))
+                $(foreach ptx,$(sort $(foreach arch,$(CUDA_ARCHS),$(call cuda_ptx,$(arch)))),-gencode arch=$(ptx),code=$(ptx))
 
 NVCCFLAGS     ?= -O3 -lineinfo
 CUDA_WARNINGS := -Wno-deprecated-gpu-targets -Xcompiler -Wall,-Wextra,-Wshadow,-Wno-missing-field-initializers \

@@ -108,11 +108,12 @@ static __device__ __forceinline__ void widen(Wide (&x)[PACKS * PACK], const Stre
                                              const Bytes<ROOM> (&raw)[PACKS]) {
 #define WIDEN_CASE(LANE, bytes)                                             \
     case LANE:                                                              \
-        if constexpr (is_at_home<Wide>(LANE))                               \
+        if constexpr (is_at_home<Wide>(LANE)) {                             \
             _Pragma("unroll") for (int i = 0; i < PACKS * PACK; i++) x[i] = \
                 Arithmetic<Wide>::widen(LANE, &raw[i / PACK], i % PACK);    \
-        else                                                                \
+        } else {                                                            \
             __builtin_unreachable();                                        \
+        }                                                                   \
         break;
     switch (input.lane) {
         LANES(WIDEN_CASE)

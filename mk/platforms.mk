@@ -1,0 +1,29 @@
+# Checks against other builds of what xmem stands on.
+
+.PHONY: test-toolkit cuda-objects check-cuda-archs
+
+# ---- the oldest CUDA toolkit ----
+
+OLDEST_CUDA := 12.1
+TOOLKIT     := $(abspath $(BUILD))/cuda-$(OLDEST_CUDA)
+FETCH_CONDA := micromamba create --quiet --yes --no-deps --override-channels --channel conda-forge --prefix
+
+# The compiler and the headers alone. NVTX is only headers, and may come from any toolkit.
+$(TOOLKIT)/fetched:
+	$(FETCH_CONDA) $(TOOLKIT) cuda-version=$(OLDEST_CUDA) cuda-nvcc-tools cuda-nvcc-impl cuda-nvcc-dev_linux-64 \
+	    cuda-cudart-dev_linux-64 cuda-cccl_linux-64 libcublas-dev libcusolver-dev libcusparse-dev
+	$(FETCH_CONDA) $(TOOLKIT)/nvtx cuda-nvtx-dev=12.4
+	@touch $@
+
+# Generation 90 has every feature that the kernels use, and -G spares the optimizer.
+test-toolkit: $(TOOLKIT)/fetched
+	@env -u CUDA_ARCHS $(MAKE) --no-print-directory check-cuda-archs CUDA=1
+	@$(MAKE) $(PARALLEL) cuda-objects CUDA=1 NVCC=$(TOOLKIT)/bin/nvcc CUDA_ARCHS=90 NVCCFLAGS=-G CFLAGS=-O0 WERROR=1 \
+	    CPPFLAGS='-isystem $(TOOLKIT)/nvtx/targets/x86_64-linux/include' BUILD=$(TOOLKIT)/build
+
+cuda-objects: $(call objects,$(shell grep -rlE --include='*.c' --include='*.cu' 'cuda|CUDA' source samples/cuda))
+
+# A GPU runs PTX of its own generation or an earlier one, so that of the oldest supported GPU serves them all.
+check-cuda-archs:
+	@$(COMPILE_CUDA) --dryrun -c source/device/cuda/cuda_slide.cu 2>&1 | grep -q 'kind=ptx,sm=75,' || \
+	    { echo 'The kernels lack PTX for compute capability 7.5, so some supported GPUs cannot run them.' >&2; exit 1; }
