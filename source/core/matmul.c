@@ -114,7 +114,7 @@ static XTensor *matmul(const XTensor *a, const XTensor *b) {
 }
 
 XTensor *xm_matmul(const XTensor *a, const XTensor *b) {
-    if (!a || !b)
+    if (!LIVE(a) || !LIVE(b))
         return MISSING_RESULT();
     return DELIVER(tape_is_open() ? record_matmul(matmul(a, b), a, b) : matmul(a, b));
 }

@@ -183,6 +183,8 @@ XStatus copy_tensors(XTensor *const *dst, XTensor *const *src, size_t count) {
     XStatus status = XM_OK;
     if (copy_usual_pairs(dst, src, count, &status))
         return status;
+    TRY(list_check_live(dst, count));
+    TRY(list_check_live(src, count));
     TRY(pairs_check(dst, src, count));
     TRY(check_streams(dst, src, count));
     XTensor **lists = list_new(5 * count);
@@ -203,8 +205,8 @@ XStatus copy_tensors(XTensor *const *dst, XTensor *const *src, size_t count) {
 }
 
 XStatus xm_copy_many(XTensor *const *dst, XTensor *const *src, size_t count) {
-    TRY(CHECK_LIST(dst, count));
-    TRY(CHECK_LIST(src, count));
+    TRY(list_check_present(__func__, dst, count));
+    TRY(list_check_present(__func__, src, count));
     TRY(REPORT(PROFILED("xmem copy_many", copy_tensors(dst, src, count))));
     for (size_t i = 0; onlooker && i < count; i++)
         tell_wrote(__func__, dst[i], src[i]);

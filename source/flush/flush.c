@@ -93,11 +93,11 @@ XStatus flush_tensors(XTensor *const *tensors, size_t count, XMem *to, FlushMode
 }
 
 XStatus xm_flush(XTensor *const *tensors, size_t count, XMem *to) {
-    TRY(to ? CHECK_LIST(tensors, count) : MISSING());
+    TRY(to ? list_check_present(__func__, tensors, count) : MISSING());
     return REPORT(PROFILED("xmem flush", flush_tensors(tensors, count, to, ON_CURRENT_STREAM)));
 }
 
 XStatus xm_prefetch(XTensor *const *tensors, size_t count, XMem *to) {
-    TRY(to ? CHECK_LIST(tensors, count) : MISSING());
+    TRY(to ? list_check_present(__func__, tensors, count) : MISSING());
     return REPORT(PROFILED("xmem prefetch", flush_tensors(tensors, count, to, BESIDE_COMPUTATION)));
 }

@@ -14,9 +14,15 @@ XStatus flush_overflowing(XTensor *const *tensors, size_t count, XMem *to, Flush
 
 XStatus copy_tensors(XTensor *const *dst, XTensor *const *src, size_t count);
 
-/* Begins a public call on a list: reports a NULL list, or lets the earlier failure stand for a NULL in it. */
+/* Begins a public call on a list: reports a NULL list or a released tensor, or lets the earlier failure stand
+ * for a NULL in it. */
 XStatus list_check(const char *call, XTensor *const *tensors, size_t count);
 #define CHECK_LIST(tensors, count) list_check(__func__, tensors, count)
+
+/* Its two halves. Only the second reads the handles, so flush_tensors and copy_tensors see to that within the
+ * pass that their workers share. It publishes nothing. */
+XStatus list_check_present(const char *call, XTensor *const *tensors, size_t count);
+XStatus list_check_live(XTensor *const *tensors, size_t count);
 
 /* Flat views of the distinct storages of a list, in its order, or NULL. There are `*distinct` of them. */
 XTensor **list_wholes(XTensor *const *tensors, size_t count, size_t *distinct);

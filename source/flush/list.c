@@ -8,13 +8,25 @@ static const size_t LONG_LIST = 3000;
 static const size_t TENSORS_A_TASK = 320;
 static const size_t LIST_THREADS = 12;
 
-XStatus list_check(const char *call, XTensor *const *tensors, size_t count) {
+XStatus list_check_present(const char *call, XTensor *const *tensors, size_t count) {
     if (!tensors && count > 0)
         return report_status(call, fail(XM_ERR_ARGUMENT, "the list of %zu tensors is NULL", count));
     for (size_t i = 0; i < count; i++)
         if (!tensors[i])
             return publish_missing(call);
     return XM_OK;
+}
+
+XStatus list_check_live(XTensor *const *tensors, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (tensors[i]->released && fail_released(tensors[i]) != XM_OK)
+            return fail(XM_ERR_ARGUMENT, "at place %zu of the list, %s", i, noted_cause()->text);
+    return XM_OK;
+}
+
+XStatus list_check(const char *call, XTensor *const *tensors, size_t count) {
+    TRY(list_check_present(call, tensors, count));
+    return report_status(call, list_check_live(tensors, count));
 }
 
 XTensor **list_new(size_t count) {

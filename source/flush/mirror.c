@@ -89,7 +89,7 @@ static XStatus lend_mirror(const XTensor *tensor, const char **address) {
 }
 
 const void *xm_mirror_address(const XTensor *tensor) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING_RESULT();
     const char *address = NULL;
     return REPORT(lend_mirror(tensor, &address)) == XM_OK ? address : NULL;

@@ -74,8 +74,8 @@ static void add_usual(void *context, size_t begin, size_t end) {
         list_look_ahead(planner->tensors + i, end - i);
         Storage *root = storage_root(planner->tensors[i]->storage);
         plan->members[i].storage = NULL;
-        if (root->pool == planner->usual_pool && root->locks == 0 && !root->mirror.buffer &&
-            vacates(plan, root, root->data.buffer) &&
+        if (!planner->tensors[i]->released && root->pool == planner->usual_pool && root->locks == 0 &&
+            !root->mirror.buffer && vacates(plan, root, root->data.buffer) &&
             storage_claim(root, planner->first_mark, planner->first_mark + i)) {
             bytes += set_member(plan, i, root, root->data, 0, &earlier);
             members++;
@@ -128,6 +128,10 @@ static XStatus add_the_rest(const Planner *planner, size_t count) {
             close_up(plan, i);
             continue;
         }
+        if (planner->tensors[i]->released) {
+            status = status == XM_OK ? list_check_live(planner->tensors, count) : status;
+            continue;
+        }
         Storage *root = storage_root(planner->tensors[i]->storage);
         uint64_t mark = planner->first_mark + i;
         if (root->pool == plan->to || (root->mark >= planner->first_mark && root->mark <= mark))
@@ -147,6 +151,7 @@ XStatus plan_make(Plan *plan, XTensor *const *tensors, size_t count, XMem *to) {
     plan->to = to;
     plan->all_vacate = true;
     plan->block_bytes = plan->member_count = plan->follower_count = plan->route_count = 0;
+    TRY(list_check_live(tensors, 1));
     TRY(allocate_lists(plan, count));
     XMem *first_pool = tensor_place(tensors[0]);
     Planner planner = {plan, tensors, first_pool == to ? NULL : first_pool,

@@ -22,8 +22,9 @@ typedef struct {
 /* Once claimed, the tensor's records are this thread's alone. */
 static bool claim(const XTensor *tensor, const XMem *pool, uint64_t mark) {
     Storage *root = storage_root(tensor->storage);
-    return root->pool == pool && tensor->row_major && !tensor_is_sparse(tensor) && !root->mirror.buffer &&
-           root->locks == 0 && buffer_is_private(root->data.buffer) && storage_claim(root, mark, mark);
+    return !tensor->released && root->pool == pool && tensor->row_major && !tensor_is_sparse(tensor) &&
+           !root->mirror.buffer && root->locks == 0 && buffer_is_private(root->data.buffer) &&
+           storage_claim(root, mark, mark);
 }
 
 static void hold_pairs(void *context, size_t begin, size_t end) {
@@ -108,6 +109,8 @@ static XStatus send_held(Pass *pass, size_t count) {
 bool copy_usual_pairs(XTensor *const *dst, XTensor *const *src, size_t count, XStatus *status) {
     if (count == 0)
         return true;
+    if (dst[0]->released || src[0]->released)
+        return false;
     if (pool_traits(tensor_place(dst[0]))->spill || pool_traits(tensor_place(src[0]))->spill)
         return false;
     Use *uses = malloc(count * (2 * sizeof(Use) + sizeof(Piece)));

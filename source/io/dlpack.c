@@ -198,7 +198,7 @@ static Lending *lend(const XTensor *tensor, XAccess access, DLTensor *descriptio
 }
 
 DLManagedTensorVersioned *xm_to_dlpack(XTensor *tensor, XAccess access) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING_RESULT();
     DLTensor description;
     Lending *lending = REPORT_RESULT(lend(tensor, access, &description));
@@ -211,7 +211,7 @@ DLManagedTensorVersioned *xm_to_dlpack(XTensor *tensor, XAccess access) {
 }
 
 DLManagedTensor *xm_to_dlpack_legacy(XTensor *tensor) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING_RESULT();
     DLTensor description;
     Lending *lending = REPORT_RESULT(lend(tensor, XM_READ_WRITE, &description));

@@ -51,5 +51,5 @@ static XStatus save_npy(const char *path, const XTensor *tensor) {
 }
 
 XStatus xm_save_npy(const char *path, const XTensor *tensor) {
-    return tensor ? REPORT(save_npy(path, tensor)) : MISSING();
+    return LIVE(tensor) ? REPORT(save_npy(path, tensor)) : MISSING();
 }

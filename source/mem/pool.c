@@ -41,6 +41,7 @@ static void set_traits(XMem *pool) {
     /* The library's own segments on the host never touch, so blocks that do lie in one. */
     bool own_segments = !options->source && !options->placement && options->kind != XM_MANAGED;
     traits->seamless = pool->pages.base || (device_is_host(traits->device) && own_segments);
+    traits->debug = options->debug;
     traits->joins = traits->seamless && !pool->watch;
     traits->padding_mask = options->placement || watch_minds_padding(pool) ? 0 : traits->step - 1;
     traits->hears_locks = options->placement && (pool->allocator.lock || pool->allocator.unlock);

@@ -21,7 +21,8 @@ typedef struct {
     bool seamless;    /* whether one copy may run across any two blocks that touch */
     bool joins;       /* whether pool_join may be used on them */
     bool hears_locks; /* whether pool_note_lock has anyone to tell */
-    bool foreign;     /* it stands for the caller's own memory, and has no blocks */
+    bool debug;
+    bool foreign; /* it stands for the caller's own memory, and has no blocks */
 } PoolTraits;
 
 static inline const PoolTraits *pool_traits(const XMem *pool) {

@@ -115,7 +115,7 @@ static XStatus check_values(const XTensor *tensor, const void *values, size_t by
 }
 
 XStatus xm_read(const XTensor *tensor, void *values, size_t bytes) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING();
     TRY(REPORT(check_values(tensor, values, bytes)));
     TRY(REPORT(tensor_read(tensor, values)));
@@ -123,7 +123,7 @@ XStatus xm_read(const XTensor *tensor, void *values, size_t bytes) {
 }
 
 XStatus xm_write(XTensor *tensor, const void *values, size_t bytes) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING();
     TRY(REPORT(check_values(tensor, values, bytes)));
     return REPORT(tensor_write(tensor, values));

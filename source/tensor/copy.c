@@ -66,9 +66,9 @@ XTensor *tensor_contiguous(const XTensor *tensor) {
 }
 
 XTensor *xm_clone(const XTensor *tensor) {
-    return tensor ? DELIVER(COPIED(tensor_clone(tensor), tensor)) : MISSING_RESULT();
+    return LIVE(tensor) ? DELIVER(COPIED(tensor_clone(tensor), tensor)) : MISSING_RESULT();
 }
 
 XTensor *xm_contiguous(XTensor *tensor) {
-    return tensor ? DELIVER(COPIED(tensor_contiguous(tensor), tensor)) : MISSING_RESULT();
+    return LIVE(tensor) ? DELIVER(COPIED(tensor_contiguous(tensor), tensor)) : MISSING_RESULT();
 }

@@ -41,7 +41,7 @@ static Label *label_new(const XTensor *tensor, const char *name) {
 }
 
 XStatus xm_set_name(XTensor *tensor, const char *name) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING();
     Label *label = NULL;
     if (name && *name && !(label = label_new(tensor, name)))
@@ -56,5 +56,5 @@ XStatus xm_set_name(XTensor *tensor, const char *name) {
 }
 
 const char *xm_name(const XTensor *tensor) {
-    return tensor && tensor->storage->label ? tensor->storage->label->name : "";
+    return LIVE(tensor) && tensor->storage->label ? tensor->storage->label->name : "";
 }

@@ -77,7 +77,7 @@ static XStatus unlock(XTensor *tensor, Stamp use) {
 }
 
 void *xm_lock(XTensor *tensor, XAccess access) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING_RESULT();
     return REPORT_RESULT(tensor_check_addressable(tensor) == XM_OK ? tensor_lock(tensor, access) : NULL);
 }
@@ -89,7 +89,7 @@ static XStatus check_strided(const XTensor *tensor, const int64_t *strides) {
 }
 
 void *xm_lock_strided(XTensor *tensor, XAccess access, int64_t *strides) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING_RESULT();
     void *data = check_strided(tensor, strides) == XM_OK ? tensor_lock(tensor, access) : NULL;
     for (int axis = 0; data && axis < tensor->rank; axis++)
@@ -113,7 +113,7 @@ static XStatus lock_entries(XTensor *tensor, XAccess access, XEntries *entries) 
 }
 
 XStatus xm_lock_sparse(XTensor *tensor, XAccess access, XEntries *entries) {
-    return tensor ? REPORT(lock_entries(tensor, access, entries)) : MISSING();
+    return LIVE(tensor) ? REPORT(lock_entries(tensor, access, entries)) : MISSING();
 }
 
 XStatus tensor_unlock(XTensor *tensor, Stamp use) {
@@ -125,6 +125,8 @@ XStatus tensor_unlock(XTensor *tensor, Stamp use) {
 }
 
 XStatus xm_unlock(XTensor *tensor) {
-    return tensor ? REPORT(tensor_unlock(tensor, stream_now(stream_current(tensor_device(tensor)))))
-                  : MISSING();
+    bool is_kept_by_lock = tensor && tensor->released && tensor->locks > 0;
+    if (!is_kept_by_lock && !LIVE(tensor))
+        return MISSING();
+    return REPORT(tensor_unlock(tensor, stream_now(stream_current(tensor_device(tensor)))));
 }

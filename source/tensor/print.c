@@ -206,5 +206,5 @@ static XStatus print(const XTensor *tensor, FILE *file) {
 }
 
 XStatus xm_print(const XTensor *tensor, FILE *file) {
-    return tensor ? REPORT(print(tensor, file)) : MISSING();
+    return LIVE(tensor) ? REPORT(print(tensor, file)) : MISSING();
 }

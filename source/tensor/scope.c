@@ -6,10 +6,12 @@
 #include <string.h>
 
 #include "base/thread.h"
-#include "xmem/scope.h"
 
-/* An XScope is the number of scopes that the thread has begun, above the depth of the nesting. */
+/* An XScope is a serial number above the depth of the nesting. A thread's numbers rise, and it takes them
+ * from the process in batches, so no two scopes are equal. */
 static const uint64_t ONE_BEGUN = UINT64_C(1) << 20;
+static const uint64_t ONE_BATCH = UINT64_C(1) << 28;
+static _Atomic uint64_t next_batch;
 
 static _Thread_local ScopeLink ring; /* its `scope` is the thread's present state */
 
@@ -20,6 +22,7 @@ static _Thread_local struct {
     XScope shallow[SHALLOW];
     XScope *deep;
     size_t deep_room;
+    uint64_t private_depth; /* of the outermost private one, or 0 */
 } open_scopes;
 
 static uint64_t depth_of(uint64_t scope) {
@@ -51,7 +54,8 @@ static bool is_open(XScope scope) {
 
 static void end_all(void *unused) {
     (void)unused;
-    xm_scope_end(open_scopes.shallow[1]);
+    if (is_open(open_scopes.shallow[1]))
+        xm_scope_end(open_scopes.shallow[1]);
     free(open_scopes.deep);
     open_scopes.deep = NULL;
     open_scopes.deep_room = 0;
@@ -64,6 +68,8 @@ XScope xm_scope_begin(void) {
         (void)at_thread_exit(&farewell); /* without it they would only outlast the thread */
         ring.older = ring.newer = &ring;
     }
+    if (ring.scope == 0 || (ring.scope + ONE_BEGUN) % ONE_BATCH < ONE_BEGUN)
+        ring.scope = atomic_fetch_add(&next_batch, ONE_BATCH) + depth_of(ring.scope);
     ring.scope += ONE_BEGUN + 1;
     XScope *open = open_scope_at(depth_of(ring.scope));
     if (open || (open = make_room_at(depth_of(ring.scope))))
@@ -71,34 +77,58 @@ XScope xm_scope_begin(void) {
     return ring.scope;
 }
 
-void xm_scope_end(XScope scope) {
-    if (!is_open(scope))
-        return;
+XScope scope_begin_private(void) {
+    XScope scope = xm_scope_begin();
+    if (open_scopes.private_depth == 0)
+        open_scopes.private_depth = depth_of(scope);
+    return scope;
+}
+
+/* The oldest go first, so the results, which a program is the likeliest to hold on to, are the last to leave
+ * the quarantine. */
+static void release_owned(XScope scope) {
     uint64_t depth = depth_of(scope);
     ledger_lock();
-    for (ScopeLink *link = ring.older, *older = NULL; link != &ring && link->scope >= scope - depth;
-         link = older) {
-        older = link->older;
+    ScopeLink *first = &ring;
+    while (first->older != &ring && first->older->scope >= scope - depth)
+        first = first->older;
+    for (ScopeLink *link = first, *newer = NULL; link != &ring; link = newer) {
+        newer = link->newer;
         if (depth_of(link->scope) >= depth)
             tensor_drop((XTensor *)link);
     }
     ledger_unlock();
+}
+
+void xm_scope_end(XScope scope) {
+    if (!is_open(scope)) {
+        if (scope != 0)
+            (void)REPORT(fail(XM_ERR_ARGUMENT, "the scope has ended, or is another thread's"));
+        return;
+    }
+    release_owned(scope);
+    uint64_t depth = depth_of(scope);
+    if (depth <= open_scopes.private_depth)
+        open_scopes.private_depth = 0;
     ring.scope += depth - 1 - depth_of(ring.scope);
 }
 
 XTensor *tensor_deliver(const char *call, XTensor *tensor) {
-    if (tensor && depth_of(ring.scope) > 0) {
+    if (!tensor)
+        return report_result(call, NULL);
+    tensor->is_users = depth_of(ring.scope) == 0 || open_scopes.private_depth == 0;
+    if (depth_of(ring.scope) > 0) {
         ledger_lock();
         tensor->link = (ScopeLink){ring.older, &ring, ring.scope};
         ring.older->newer = &tensor->link;
         ring.older = &tensor->link;
         ledger_unlock();
     }
-    return report_result(call, tensor);
+    return tensor;
 }
 
 XTensor *xm_keep(XTensor *tensor) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING_RESULT();
     ledger_lock();
     if (depth_of(tensor->link.scope) > 1)
@@ -110,7 +140,7 @@ XTensor *xm_keep(XTensor *tensor) {
 }
 
 XTensor *xm_detach(XTensor *tensor) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING_RESULT();
     ledger_lock();
     scope_forget(tensor);

@@ -233,13 +233,15 @@ XTensor *tensor_to_dense(const XTensor *tensor) {
 }
 
 XTensor *xm_to_dense(const XTensor *tensor) {
-    return tensor ? DELIVER(COPIED(tensor_to_dense(tensor), tensor)) : MISSING_RESULT();
+    return LIVE(tensor) ? DELIVER(COPIED(tensor_to_dense(tensor), tensor)) : MISSING_RESULT();
 }
 
 bool xm_is_sparse(const XTensor *tensor) {
-    return tensor && tensor_is_sparse(tensor);
+    return LIVE(tensor) && tensor_is_sparse(tensor);
 }
 
 int64_t xm_stored_count(const XTensor *tensor) {
-    return xm_is_sparse(tensor) ? tensor->storage->entries : xm_element_count(tensor);
+    if (!LIVE(tensor))
+        return 0;
+    return tensor_is_sparse(tensor) ? tensor->storage->entries : tensor_count(tensor);
 }

@@ -4,6 +4,7 @@
 #include "base/records.h"
 #include "tensor/element.h"
 #include "tensor/gate.h"
+#include "tensor/quarantine.h"
 #include "tensor/scope.h"
 #include "tensor/spill/spill.h"
 
@@ -14,12 +15,6 @@ void tensor_layout(const XTensor *tensor, Layout *layout) {
         layout->dim[axis] = tensor_dims(tensor)[axis];
         layout->stride[axis] = tensor_strides(tensor)[axis];
     }
-}
-
-static size_t handle_bytes(int rank) {
-    _Static_assert(sizeof(XTensor) + sizeof(int64_t[2][XM_MAX_RANK]) <= LARGEST_RECORD,
-                   "a handle is a record");
-    return sizeof(XTensor) + 2 * (size_t)rank * sizeof(int64_t);
 }
 
 static void free_handle(XTensor *tensor) {
@@ -163,12 +158,12 @@ XStatus tensor_clear(XTensor *tensor) {
 
 XTensor *tensor_zeros(XMem *pool, XDType dtype, int rank, const int64_t *dims) {
     XTensor *tensor = tensor_new(pool, dtype, rank, dims);
-    return tensor ? tensor_if_ok(tensor, tensor_clear(tensor)) : NULL;
+    return LIVE(tensor) ? tensor_if_ok(tensor, tensor_clear(tensor)) : NULL;
 }
 
 XTensor *tensor_scratch_zeros(XMem *pool, XDType dtype, int rank, const int64_t *dims) {
     XTensor *tensor = tensor_scratch(pool, dtype, rank, dims);
-    return tensor ? tensor_if_ok(tensor, tensor_clear(tensor)) : NULL;
+    return LIVE(tensor) ? tensor_if_ok(tensor, tensor_clear(tensor)) : NULL;
 }
 
 static XTensor *new_view(Storage *storage, XDType dtype, const Layout *layout) {
@@ -245,20 +240,31 @@ XStatus tensor_try_twin(const XTensor *tensor, XTensor **twin) {
 
 void tensor_drop(XTensor *tensor) {
     scope_forget(tensor);
-    if (tensor->locks > 0) {
-        tensor->released = true;
+    tensor->released = true;
+    if (tensor->locks > 0)
         return;
-    }
-    storage_unref(tensor->storage);
-    free_handle(tensor);
+    Storage *storage = tensor->storage;
+    if (tensor->is_users)
+        quarantine_admit(tensor);
+    else
+        free_handle(tensor);
+    storage_unref(storage);
 }
 
+/* The check is under the lock, since the end of another thread's scope may be the other release. */
 void xm_release(XTensor *tensor) {
-    if (tensor) {
-        ledger_lock();
+    if (!tensor)
+        return;
+    ledger_lock();
+    if (LIVE(tensor))
         tensor_drop(tensor);
-        ledger_unlock();
-    }
+    ledger_unlock();
+}
+
+XStatus fail_released(const XTensor *tensor) {
+    return fail(XM_ERR_ARGUMENT,
+                "the tensor %s%s has been released, by xm_release or by the end of its scope",
+                dtype_text(tensor->dtype).text, dims_text(tensor->rank, tensor_dims(tensor)).text);
 }
 
 XTensor *xm_empty(XMem *pool, XDType dtype, XShape shape) {
@@ -270,26 +276,26 @@ XTensor *xm_zeros(XMem *pool, XDType dtype, XShape shape) {
 }
 
 int xm_dev_id(const XTensor *tensor) {
-    return tensor ? tensor_device(tensor)->id : XM_NO_DEVICE;
+    return LIVE(tensor) ? tensor_device(tensor)->id : XM_NO_DEVICE;
 }
 
 XMem *xm_pool_of(const XTensor *tensor) {
-    return tensor ? tensor_pool(tensor) : NULL;
+    return LIVE(tensor) ? tensor_pool(tensor) : NULL;
 }
 
 XDType xm_dtype(const XTensor *tensor) {
-    return tensor ? tensor->dtype : 0;
+    return LIVE(tensor) ? tensor->dtype : 0;
 }
 
 XShape xm_shape(const XTensor *tensor) {
-    XShape shape = {tensor ? tensor->rank : -1};
-    if (tensor)
+    XShape shape = {LIVE(tensor) ? tensor->rank : -1};
+    if (shape.rank > 0)
         memcpy(shape.dim, tensor_dims(tensor), (size_t)tensor->rank * sizeof(int64_t));
     return shape;
 }
 
 int64_t xm_element_count(const XTensor *tensor) {
-    return tensor ? tensor_count(tensor) : 0;
+    return LIVE(tensor) ? tensor_count(tensor) : 0;
 }
 
 TensorText tensor_text(const XTensor *tensor) {

@@ -20,9 +20,22 @@ struct XTensor {
     uint32_t locks;
     int16_t rank;
     bool row_major;
-    bool released;  /* while locked */
-    int64_t axes[]; /* the dimensions, then the strides */
+    bool released : 1; /* then it has no data, unless it is still locked */
+    bool is_users : 1; /* the user has been given it */
+    int64_t axes[];    /* the dimensions, then the strides */
 };
+
+XStatus fail_released(const XTensor *tensor) __attribute__((cold));
+
+/* A public function begins with LIVE for each tensor that it takes, and ends with MISSING if one is not. A
+ * released one is then the failure that stands. */
+static inline bool tensor_is_live(const char *call, const XTensor *tensor) {
+    if (!tensor || !tensor->released)
+        return tensor != NULL;
+    (void)report_status(call, fail_released(tensor));
+    return false;
+}
+#define LIVE(tensor) tensor_is_live(__func__, tensor)
 
 static inline const int64_t *tensor_dims(const XTensor *tensor) {
     return tensor->axes;

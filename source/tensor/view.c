@@ -93,35 +93,35 @@ static XTensor *view_if_ok(const XTensor *tensor, const Layout *layout, XStatus 
 }
 
 XTensor *xm_slice(XTensor *tensor, int axis, int64_t start, int64_t stop, int64_t step) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING_RESULT();
     Layout layout;
     return DELIVER(view_if_ok(tensor, &layout, slice(tensor, &layout, axis, start, stop, step)));
 }
 
 XTensor *xm_transpose(XTensor *tensor, int axis_a, int axis_b) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING_RESULT();
     Layout layout;
     return DELIVER(view_if_ok(tensor, &layout, transpose(tensor, &layout, axis_a, axis_b)));
 }
 
 XTensor *xm_permute(XTensor *tensor, int rank, const int *axes) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING_RESULT();
     Layout layout;
     return DELIVER(view_if_ok(tensor, &layout, permute(tensor, &layout, rank, axes)));
 }
 
 XTensor *xm_reshape(XTensor *tensor, XShape shape) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING_RESULT();
     Layout layout;
     return DELIVER(view_if_ok(tensor, &layout, reshape(tensor, &layout, &shape)));
 }
 
 XTensor *xm_expand(XTensor *tensor, XShape shape) {
-    if (!tensor)
+    if (!LIVE(tensor))
         return MISSING_RESULT();
     Layout layout;
     return DELIVER(view_if_ok(tensor, &layout, expand(tensor, &layout, &shape)));

@@ -177,7 +177,7 @@ static XTensor *attend(const XTensor *q, const XTensor *k, const XTensor *v, XAt
 }
 
 XTensor *xm_attention(const XTensor *q, const XTensor *k, const XTensor *v, XAttention keys) {
-    if (!q || !k || !v)
+    if (!LIVE(q) || !LIVE(k) || !LIVE(v))
         return MISSING_RESULT();
     XTensor *log_sums = NULL;
     XTensor *result = attend(q, k, v, keys, &log_sums);

@@ -21,7 +21,7 @@ static XTensor *einsum(const char *text, const XTensor *a, const XTensor *b) {
 }
 
 XTensor *xm_einsum(const char *spec, const XTensor *a, const XTensor *b) {
-    if (!a || !b)
+    if (!LIVE(a) || !LIVE(b))
         return MISSING_RESULT();
     return DELIVER(RECORD(einsum(spec, a, b), einsum_backward, FACTORS(a, b), .text = spec));
 }
@@ -33,7 +33,7 @@ static XTensor *add_by_labels(const char *text, const XTensor *a, const XTensor 
 }
 
 XTensor *xm_add_by_labels(const char *spec, const XTensor *a, const XTensor *b) {
-    if (!a || !b)
+    if (!LIVE(a) || !LIVE(b))
         return MISSING_RESULT();
     return DELIVER(RECORD(add_by_labels(spec, a, b), add_by_labels_backward, {a, b}, .text = spec));
 }

@@ -10,9 +10,9 @@
 #include "tensor/access.h"
 #include "tensor/element.h"
 #include "tensor/gate.h"
+#include "tensor/scope.h"
 #include "tensor/unshare.h"
 #include "xmem/fill.h"
-#include "xmem/scope.h"
 
 /* ---- checks ---- */
 
@@ -27,6 +27,8 @@ static XStatus check_loss(const XTensor *loss) {
 }
 
 static XStatus check_gradient(const XTape *tape, const XTensor *gradient, const XTensor *source) {
+    if (gradient->released)
+        return fail_released(gradient);
     TRY(check_alike(gradient, source));
     TRY(check_dense(gradient));
     if (!has_dims(gradient, source->rank, tensor_dims(source)))
@@ -92,7 +94,7 @@ static XStatus run_rule(Value *value) {
 static XStatus pass_back(Value *value, XMem *pool) {
     TRY(check_value(value));
     value->node.pool = pool;
-    XScope scope = xm_scope_begin();
+    XScope scope = scope_begin_private();
     XStatus status = run_rule(value);
     xm_scope_end(scope);
     return status == XM_OK ? XM_OK
@@ -192,9 +194,9 @@ static XStatus hand_over(XTape *tape, XTensor **gradients) {
     return XM_OK;
 }
 
-static XStatus backward(XTape *tape, const XTensor *loss, XTensor **gradients) {
-    if (!tape_is_mine(tape))
-        return fail(XM_ERR_ARGUMENT, "the tape has ended, or is another thread's");
+static XStatus backward(const XTape *handle, const XTensor *loss, XTensor **gradients) {
+    TRY(tape_check_handle(handle));
+    XTape *tape = own_tape;
     TRY(check_loss(loss));
     TRY(check_gradients(tape, gradients));
     TRY(recording_close(tape, loss));
@@ -204,7 +206,7 @@ static XStatus backward(XTape *tape, const XTensor *loss, XTensor **gradients) {
 
 XStatus xm_backward(XTape *tape, const XTensor *loss, XTensor **gradients) {
     XStatus status =
-        tape && loss ? REPORT(PROFILED("xmem backward", backward(tape, loss, gradients))) : MISSING();
-    xm_tape_end(tape);
+        tape && LIVE(loss) ? REPORT(PROFILED("xmem backward", backward(tape, loss, gradients))) : MISSING();
+    tape_end_after(tape, status);
     return status;
 }

@@ -10,6 +10,9 @@
 
 _Thread_local XTape *own_tape;
 
+/* Code that cleans up may end it again before it reads why the backward pass failed, so that cause stands. */
+static _Thread_local const XTape *ended_by_failure;
+
 static XStatus check_source(const XTensor *source, size_t place) {
     if (!lane_is_float(dtype_lane(source->dtype)))
         return fail(XM_ERR_UNSUPPORTED, "source %zu, %s, does not hold real floats", place,
@@ -68,11 +71,16 @@ static void free_tape(XTape *tape) {
 
 static void end_own_tape(void *unused) {
     (void)unused;
-    xm_tape_end(own_tape);
+    XTape *tape = own_tape;
+    own_tape = NULL;
+    onlooker = NULL;
+    if (tape)
+        free_tape(tape);
 }
 
 static XStatus begin(XTensor *const *sources, size_t count) {
     static Farewell farewell = {end_own_tape, PTHREAD_ONCE_INIT};
+    static _Atomic uintptr_t last_serial;
     if (own_tape)
         return fail(XM_ERR_IN_USE, "this thread has a tape open: end it with xm_backward or xm_tape_end");
     for (size_t i = 0; i < count; i++)
@@ -80,6 +88,7 @@ static XStatus begin(XTensor *const *sources, size_t count) {
     XTape *tape = at_thread_exit(&farewell) ? calloc(1, sizeof *tape + count * sizeof(Source)) : NULL;
     if (!tape)
         return fail_records();
+    tape->serial = ++last_serial;
     tape->source_count = count;
     ValueTable listed = {0};
     XStatus status = add_sources(tape, sources, &listed);
@@ -94,21 +103,31 @@ static XStatus begin(XTensor *const *sources, size_t count) {
 }
 
 XTape *xm_tape_begin(XTensor *const *sources, size_t count) {
-    return CHECK_LIST(sources, count) == XM_OK && REPORT(begin(sources, count)) == XM_OK ? own_tape : NULL;
+    TRY_OR_NULL(CHECK_LIST(sources, count));
+    TRY_OR_NULL(REPORT(begin(sources, count)));
+    return (XTape *)own_tape->serial; // NOLINT(performance-no-int-to-ptr): it is never followed
 }
 
-bool tape_is_mine(const XTape *tape) {
-    return tape && tape == own_tape;
+static bool is_own(const XTape *handle) {
+    return own_tape && own_tape->serial == (uintptr_t)handle;
+}
+
+XStatus tape_check_handle(const XTape *handle) {
+    return is_own(handle) ? XM_OK : fail(XM_ERR_ARGUMENT, "the tape has ended, or is another thread's");
+}
+
+void tape_end_after(const XTape *handle, XStatus status) {
+    if (!is_own(handle))
+        return;
+    ended_by_failure = status == XM_OK ? NULL : handle;
+    end_own_tape(NULL);
 }
 
 void xm_tape_end(XTape *tape) {
-    if (!tape_is_mine(tape))
-        return;
-    own_tape = NULL;
-    onlooker = NULL;
-    free_tape(tape);
+    if (tape && tape != ended_by_failure && REPORT(tape_check_handle(tape)) == XM_OK)
+        end_own_tape(NULL);
 }
 
 XTensor *xm_stop_gradient(const XTensor *tensor) {
-    return tensor ? DELIVER(tensor_clone(tensor)) : MISSING_RESULT();
+    return LIVE(tensor) ? DELIVER(tensor_clone(tensor)) : MISSING_RESULT();
 }

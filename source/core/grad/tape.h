@@ -69,7 +69,9 @@ typedef struct {
 Value *table_find(const ValueTable *table, const Storage *storage);
 XStatus table_set(ValueTable *table, Storage *storage, Value *value);
 
+/* The user's XTape * is no address but a serial number, so that of a tape which has ended names no other. */
 struct XTape {
+    uintptr_t serial;
     Value *newest;
     ValueTable table;
     Cause failure; /* of the first recording that failed */
@@ -89,7 +91,11 @@ static inline XTensor *same_view(const XTensor *tensor) {
 /* The calling thread's, or NULL. It stays through the backward pass, when nothing is recorded any more. */
 extern _Thread_local XTape *own_tape;
 
-bool tape_is_mine(const XTape *tape);
+/* XM_ERR_ARGUMENT unless the user's handle names own_tape. */
+XStatus tape_check_handle(const XTape *handle);
+
+/* Ends own_tape if the handle names it, after a backward pass with this status. */
+void tape_end_after(const XTape *handle, XStatus status);
 
 /* ---- value.c ---- */
 

@@ -46,7 +46,7 @@ static XStatus assign(XTensor *dst, const XTensor *src) {
 }
 
 XStatus xm_assign(XTensor *dst, const XTensor *src) {
-    return dst && src ? REPORT(RECORD_WRITE(assign(dst, src), dst, src)) : MISSING();
+    return LIVE(dst) && LIVE(src) ? REPORT(RECORD_WRITE(assign(dst, src), dst, src)) : MISSING();
 }
 
 /* ---- at indices ---- */
@@ -172,8 +172,9 @@ static XStatus assign_at(XTensor *dst, int axis, const XTensor *indices, const X
 }
 
 XStatus xm_assign_at(XTensor *dst, int axis, const XTensor *indices, const XTensor *src) {
-    return dst && indices && src ? REPORT(RECORD_WRITE(assign_at(dst, axis, indices, src), dst, src))
-                                 : MISSING();
+    return LIVE(dst) && LIVE(indices) && LIVE(src)
+               ? REPORT(RECORD_WRITE(assign_at(dst, axis, indices, src), dst, src))
+               : MISSING();
 }
 
 static XStatus scatter_add(XTensor *dst, int axis, const XTensor *indices, const XTensor *src) {
@@ -184,6 +185,7 @@ static XStatus scatter_add(XTensor *dst, int axis, const XTensor *indices, const
 }
 
 XStatus xm_scatter_add(XTensor *dst, int axis, const XTensor *indices, const XTensor *src) {
-    return dst && indices && src ? REPORT(RECORD_WRITE(scatter_add(dst, axis, indices, src), dst, src))
-                                 : MISSING();
+    return LIVE(dst) && LIVE(indices) && LIVE(src)
+               ? REPORT(RECORD_WRITE(scatter_add(dst, axis, indices, src), dst, src))
+               : MISSING();
 }

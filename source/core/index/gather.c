@@ -27,7 +27,7 @@ static XTensor *gather(const XTensor *x, int axis, const XTensor *indices) {
 }
 
 XTensor *xm_gather(const XTensor *x, int axis, const XTensor *indices) {
-    if (!x || !indices)
+    if (!LIVE(x) || !LIVE(indices))
         return MISSING_RESULT();
     return DELIVER(RECORD(gather(x, axis, indices), gather_backward, {x}, {indices}, .whole = {axis}));
 }

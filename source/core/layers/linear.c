@@ -88,7 +88,7 @@ static XStatus linear_backward(Node *node) {
 }
 
 XTensor *xm_linear(const XTensor *x, const XTensor *weight, const XTensor *bias) {
-    if (!x || !weight || !bias)
+    if (!LIVE(x) || !LIVE(weight) || !LIVE(bias))
         return MISSING_RESULT();
     XTensor *result = linear(x, weight, bias);
     return DELIVER(RECORD(result, linear_backward, .input = {x, weight, bias},

@@ -195,7 +195,7 @@ static XStatus linear_loss_backward(Node *node) {
 }
 
 XTensor *xm_linear_cross_entropy(const XTensor *x, const XTensor *weight, const XTensor *labels) {
-    if (!x || !weight || !labels)
+    if (!LIVE(x) || !LIVE(weight) || !LIVE(labels))
         return MISSING_RESULT();
     XTensor *totals = NULL;
     XTensor *losses = linear_loss(x, weight, labels, &totals);

@@ -32,7 +32,7 @@ static XStatus decompose_qr(const XTensor *a, XTensor **q, XTensor **r) {
 XStatus xm_qr(const XTensor *a, XTensor **q, XTensor **r) {
     clear_output(q);
     clear_output(r);
-    if (!a)
+    if (!LIVE(a))
         return MISSING();
     TRY(REPORT(decompose_qr(a, q, r)));
     (void)RECORD(*q, NULL, {a});
@@ -143,7 +143,7 @@ XStatus xm_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor **vt) {
     clear_output(u);
     clear_output(s);
     clear_output(vt);
-    if (!a)
+    if (!LIVE(a))
         return MISSING();
     TRY(REPORT(decompose_svd(a, u, s, vt)));
     (void)RECORD(*u, NULL, {a});
@@ -160,7 +160,7 @@ static XTensor *singular_values(const XTensor *a) {
 }
 
 XTensor *xm_singular_values(const XTensor *a) {
-    return a ? DELIVER(RECORD(singular_values(a), NULL, {a})) : MISSING_RESULT();
+    return LIVE(a) ? DELIVER(RECORD(singular_values(a), NULL, {a})) : MISSING_RESULT();
 }
 
 /* ---- ranks ---- */
@@ -188,7 +188,7 @@ static XTensor *matrix_rank(const XTensor *a, double tolerance) {
 }
 
 XTensor *xm_matrix_rank(const XTensor *a, double tolerance) {
-    return a ? DELIVER(matrix_rank(a, tolerance)) : MISSING_RESULT();
+    return LIVE(a) ? DELIVER(matrix_rank(a, tolerance)) : MISSING_RESULT();
 }
 
 static XTensor *null_space(const XTensor *a, double tolerance, XTensor **rank) {
@@ -207,5 +207,5 @@ static XTensor *null_space(const XTensor *a, double tolerance, XTensor **rank) {
 
 XTensor *xm_null_space(const XTensor *a, double tolerance, XTensor **rank) {
     clear_output(rank);
-    return a ? DELIVER(RECORD(null_space(a, tolerance, rank), NULL, {a})) : MISSING_RESULT();
+    return LIVE(a) ? DELIVER(RECORD(null_space(a, tolerance, rank), NULL, {a})) : MISSING_RESULT();
 }

@@ -99,5 +99,6 @@ static XStatus gemm(XTensor *c, double alpha, const XTensor *a, const XTensor *b
 }
 
 XStatus xm_gemm(XTensor *c, const XTensor *a, const XTensor *b, double alpha, double beta) {
-    return c && a && b ? REPORT(RECORD_WRITE(gemm(c, alpha, a, b, beta), c, a, b)) : MISSING();
+    return LIVE(c) && LIVE(a) && LIVE(b) ? REPORT(RECORD_WRITE(gemm(c, alpha, a, b, beta), c, a, b))
+                                         : MISSING();
 }

@@ -108,7 +108,7 @@ XStatus dot_into(XTensor *result, const XTensor *a, const XTensor *b) {
 }
 
 XTensor *xm_dot(const XTensor *a, const XTensor *b, XAxes axes) {
-    if (!a || !b)
+    if (!LIVE(a) || !LIVE(b))
         return MISSING_RESULT();
     Folded folded;
     TRY_OR_NULL(REPORT(find_folded(a, b, axes, &folded)));
@@ -124,7 +124,7 @@ static XStatus check_norm(XNorm norm) {
 XTensor *xm_norm(const XTensor *x, XAxes axes, XNorm norm) {
     static const Fold folds[] = {
         [XM_NORM_1] = FOLD_MAGNITUDES, [XM_NORM_2] = FOLD_SQUARES, [XM_NORM_MAX] = FOLD_LARGEST};
-    if (!x)
+    if (!LIVE(x))
         return MISSING_RESULT();
     Folded folded;
     TRY_OR_NULL(REPORT(find_folded(x, x, axes, &folded)));

@@ -34,12 +34,12 @@ static XTensor *cholesky(const XTensor *a, XTensor **output) {
 }
 
 XTensor *xm_cholesky(const XTensor *a) {
-    return a ? DELIVER(RECORD(cholesky(a, NULL), NULL, {a})) : MISSING_RESULT();
+    return LIVE(a) ? DELIVER(RECORD(cholesky(a, NULL), NULL, {a})) : MISSING_RESULT();
 }
 
 XTensor *xm_cholesky_nowait(const XTensor *a, XTensor **status) {
     clear_output(status);
-    if (!a)
+    if (!LIVE(a))
         return MISSING_RESULT();
     return DELIVER(check_output(status, "the status") == XM_OK ? RECORD(cholesky(a, status), NULL, {a})
                                                                : NULL);
@@ -116,7 +116,7 @@ static XTensor *cholesky_solve(const XTensor *l, const XTensor *b) {
 }
 
 XTensor *xm_cholesky_solve(const XTensor *l, const XTensor *b) {
-    return l && b ? DELIVER(RECORD(cholesky_solve(l, b), NULL, {l, b})) : MISSING_RESULT();
+    return LIVE(l) && LIVE(b) ? DELIVER(RECORD(cholesky_solve(l, b), NULL, {l, b})) : MISSING_RESULT();
 }
 
 /* A tall a = Q R has x = R \ Q' b, and a wide a = R' Q' has x = Q (R' \ b). What is not finite in a spreads
@@ -168,12 +168,12 @@ static XTensor *lstsq(const XTensor *a, const XTensor *b, XTensor **output) {
 }
 
 XTensor *xm_lstsq(const XTensor *a, const XTensor *b) {
-    return a && b ? DELIVER(RECORD(lstsq(a, b, NULL), NULL, {a, b})) : MISSING_RESULT();
+    return LIVE(a) && LIVE(b) ? DELIVER(RECORD(lstsq(a, b, NULL), NULL, {a, b})) : MISSING_RESULT();
 }
 
 XTensor *xm_lstsq_nowait(const XTensor *a, const XTensor *b, XTensor **status) {
     clear_output(status);
-    if (!a || !b)
+    if (!LIVE(a) || !LIVE(b))
         return MISSING_RESULT();
     return DELIVER(check_output(status, "the status") == XM_OK ? RECORD(lstsq(a, b, status), NULL, {a, b})
                                                                : NULL);

@@ -15,20 +15,21 @@ static inline XStatus apply_into(const char *call, XTensor *dst, const Map *map)
 
 #define UNWRAP(...) __VA_ARGS__
 
-/* Defines xm_NAME and xm_NAME_into from their parameters, the test that no tensor is NULL, and a Map's
+/* Defines xm_NAME and xm_NAME_into from their parameters, the test that each tensor is live, and a Map's
  * fields. */
 // NOLINTBEGIN(bugprone-macro-parentheses): a definition cannot stand in them
-#define OPERATION(name, parameters, present, ...)                                                     \
-    XTensor *xm_##name(UNWRAP parameters) {                                                           \
-        return (present) ? DELIVER(apply(__func__, &(Map){__VA_ARGS__})) : MISSING_RESULT();          \
-    }                                                                                                 \
-    XStatus xm_##name##_into(XTensor *dst, UNWRAP parameters) {                                       \
-        return dst && (present) ? REPORT(apply_into(__func__, dst, &(Map){__VA_ARGS__})) : MISSING(); \
+#define OPERATION(name, parameters, present, ...)                                                           \
+    XTensor *xm_##name(UNWRAP parameters) {                                                                 \
+        return (present) ? DELIVER(apply(__func__, &(Map){__VA_ARGS__})) : MISSING_RESULT();                \
+    }                                                                                                       \
+    XStatus xm_##name##_into(XTensor *dst, UNWRAP parameters) {                                             \
+        return LIVE(dst) && (present) ? REPORT(apply_into(__func__, dst, &(Map){__VA_ARGS__})) : MISSING(); \
     }
 // NOLINTEND(bugprone-macro-parentheses)
 
-#define UNARY(name, ID) OPERATION(name, (const XTensor *x), x, FORMULA_##ID, {x})
-#define BINARY(name, ID) OPERATION(name, (const XTensor *a, const XTensor *b), a &&b, FORMULA_##ID, {a, b})
+#define UNARY(name, ID) OPERATION(name, (const XTensor *x), LIVE(x), FORMULA_##ID, {x})
+#define BINARY(name, ID) \
+    OPERATION(name, (const XTensor *a, const XTensor *b), LIVE(a) && LIVE(b), FORMULA_##ID, {a, b})
 
 BINARY(add, ADD)
 BINARY(subtract, SUBTRACT)
@@ -80,25 +81,27 @@ UNARY(gelu, GELU)
 UNARY(gelu_tanh, GELU_TANH)
 
 // clang-format off
-OPERATION(leaky_relu, (const XTensor *x, double slope), x, FORMULA_LEAKY_RELU, {x}, {slope})
-OPERATION(scale, (const XTensor *x, double factor), x, FORMULA_SCALE, {x}, {factor})
-OPERATION(affine, (const XTensor *x, double factor, double shift), x, FORMULA_AFFINE, {x}, {factor, shift})
-OPERATION(clip, (const XTensor *x, double low, double high), x, FORMULA_CLIP, {x}, {low, high})
-OPERATION(add_scaled, (const XTensor *a, const XTensor *b, double factor), a && b,
+OPERATION(leaky_relu, (const XTensor *x, double slope), LIVE(x), FORMULA_LEAKY_RELU, {x}, {slope})
+OPERATION(scale, (const XTensor *x, double factor), LIVE(x), FORMULA_SCALE, {x}, {factor})
+OPERATION(affine, (const XTensor *x, double factor, double shift), LIVE(x),
+          FORMULA_AFFINE, {x}, {factor, shift})
+OPERATION(clip, (const XTensor *x, double low, double high), LIVE(x), FORMULA_CLIP, {x}, {low, high})
+OPERATION(add_scaled, (const XTensor *a, const XTensor *b, double factor), LIVE(a) && LIVE(b),
           FORMULA_ADD_SCALED, {a, b}, {factor})
-OPERATION(mask, (const XTensor *x, const XTensor *keep, double fill), x && keep,
+OPERATION(mask, (const XTensor *x, const XTensor *keep, double fill), LIVE(x) && LIVE(keep),
           FORMULA_MASK, {x, keep}, {fill})
-OPERATION(where, (const XTensor *condition, const XTensor *a, const XTensor *b), condition && a && b,
-          FORMULA_WHERE, {condition, a, b})
+OPERATION(where, (const XTensor *condition, const XTensor *a, const XTensor *b),
+          LIVE(condition) && LIVE(a) && LIVE(b), FORMULA_WHERE, {condition, a, b})
 // clang-format on
 
 XTensor *xm_cast(const XTensor *x, XDType dtype) {
-    return x ? DELIVER(apply(__func__, &(Map){FORMULA_COPY, {x}, .dtype = dtype})) : MISSING_RESULT();
+    return LIVE(x) ? DELIVER(apply(__func__, &(Map){FORMULA_COPY, {x}, .dtype = dtype})) : MISSING_RESULT();
 }
 
 XStatus xm_cast_into(XTensor *dst, const XTensor *x) {
-    return dst && x ? REPORT(apply_into(__func__, dst, &(Map){FORMULA_COPY, {x}, .dtype = dst->dtype}))
-                    : MISSING();
+    return LIVE(dst) && LIVE(x)
+               ? REPORT(apply_into(__func__, dst, &(Map){FORMULA_COPY, {x}, .dtype = dst->dtype}))
+               : MISSING();
 }
 
 XTensor *tensor_add(const XTensor *a, const XTensor *b) {

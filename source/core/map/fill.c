@@ -21,7 +21,7 @@ static XTensor *full(XMem *pool, XDType dtype, const XShape *shape, double value
 }
 
 XStatus xm_fill(XTensor *tensor, double value) {
-    return tensor ? REPORT(fill(tensor, value)) : MISSING();
+    return LIVE(tensor) ? REPORT(fill(tensor, value)) : MISSING();
 }
 
 XTensor *xm_full(XMem *pool, XDType dtype, XShape shape, double value) {
@@ -29,7 +29,7 @@ XTensor *xm_full(XMem *pool, XDType dtype, XShape shape, double value) {
 }
 
 XTensor *xm_scalar_like(const XTensor *like, double value) {
-    return like ? DELIVER(full(result_pool(like), like->dtype, &XM_SCALAR, value)) : MISSING_RESULT();
+    return LIVE(like) ? DELIVER(full(result_pool(like), like->dtype, &XM_SCALAR, value)) : MISSING_RESULT();
 }
 
 /* ---- ranges ---- */
@@ -107,5 +107,5 @@ static XTensor *one_hot(const XTensor *labels, int64_t classes, XDType dtype) {
 }
 
 XTensor *xm_one_hot(const XTensor *labels, int64_t classes, XDType dtype) {
-    return labels ? DELIVER(one_hot(labels, classes, dtype)) : MISSING_RESULT();
+    return LIVE(labels) ? DELIVER(one_hot(labels, classes, dtype)) : MISSING_RESULT();
 }

@@ -54,11 +54,11 @@ static XStatus fill_normal(XTensor *tensor, double mean, double deviation, uint6
 }
 
 XStatus xm_fill_uniform(XTensor *tensor, double low, double high, uint64_t seed) {
-    return tensor ? REPORT(fill_uniform(tensor, low, high, seed)) : MISSING();
+    return LIVE(tensor) ? REPORT(fill_uniform(tensor, low, high, seed)) : MISSING();
 }
 
 XStatus xm_fill_normal(XTensor *tensor, double mean, double deviation, uint64_t seed) {
-    return tensor ? REPORT(fill_normal(tensor, mean, deviation, seed)) : MISSING();
+    return LIVE(tensor) ? REPORT(fill_normal(tensor, mean, deviation, seed)) : MISSING();
 }
 
 static XStatus drop_into(XTensor *result, const XTensor *x, double rate, uint64_t seed) {
@@ -94,7 +94,7 @@ static XTensor *dropout(const XTensor *x, double rate, uint64_t seed) {
 }
 
 XTensor *xm_dropout(const XTensor *x, double rate, uint64_t seed) {
-    if (!x)
+    if (!LIVE(x))
         return MISSING_RESULT();
     return DELIVER(
         RECORD(dropout(x, rate, seed), dropout_backward, {x}, .number = {rate}, .whole = {(int64_t)seed}));

@@ -76,10 +76,10 @@ static XStatus take_step(const Lists *lists, XStatus (*run)(const Lists *lists))
     return status;
 }
 
-static bool lacks_tensor(const Lists *lists) {
+static bool lacks_tensor(const char *call, const Lists *lists) {
     for (int role = 0; role < lists->roles; role++)
         for (size_t i = 0; lists->list[role] && i < lists->count; i++)
-            if (!lists->list[role][i])
+            if (!tensor_is_live(call, lists->list[role][i]))
                 return true;
     return false;
 }
@@ -132,7 +132,8 @@ XStatus xm_sgd(XTensor *const *weights, XTensor *const *gradients, XTensor *cons
         lists.id = KERNEL_MOMENTUM;
         lists.roles = VELOCITY + 1;
     }
-    return lacks_tensor(&lists) ? MISSING() : REPORT(record_step(sgd(&lists, &settings), __func__, &lists));
+    return lacks_tensor(__func__, &lists) ? MISSING()
+                                          : REPORT(record_step(sgd(&lists, &settings), __func__, &lists));
 }
 
 /* ---- AdamW ---- */
@@ -166,6 +167,7 @@ static XStatus adamw(Lists *lists, int64_t step, const XAdamW *settings) {
 XStatus xm_adamw(XTensor *const *weights, XTensor *const *gradients, XTensor *const *means,
                  XTensor *const *squares, size_t count, int64_t step, XAdamW settings) {
     Lists lists = {KERNEL_ADAMW, MOST_ROLES, count, {weights, gradients, means, squares}};
-    return lacks_tensor(&lists) ? MISSING()
-                                : REPORT(record_step(adamw(&lists, step, &settings), __func__, &lists));
+    return lacks_tensor(__func__, &lists)
+               ? MISSING()
+               : REPORT(record_step(adamw(&lists, step, &settings), __func__, &lists));
 }

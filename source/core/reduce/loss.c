@@ -35,7 +35,7 @@ static XStatus cross_entropy_backward(Node *node) {
 }
 
 XTensor *xm_cross_entropy(const XTensor *logits, const XTensor *labels) {
-    if (!logits || !labels)
+    if (!LIVE(logits) || !LIVE(labels))
         return MISSING_RESULT();
     return DELIVER(RECORD(cross_entropy(logits, labels), cross_entropy_backward, {logits}, {logits, labels}));
 }

@@ -19,14 +19,14 @@ static XTensor *softmax(const XTensor *x, int *axis, bool logarithm) {
 }
 
 XTensor *xm_softmax(const XTensor *x, int axis) {
-    if (!x)
+    if (!LIVE(x))
         return MISSING_RESULT();
     XTensor *result = softmax(x, &axis, false);
     return DELIVER(RECORD(result, softmax_backward, .input = {x}, .saved = {result}, .whole = {axis, false}));
 }
 
 XTensor *xm_log_softmax(const XTensor *x, int axis) {
-    if (!x)
+    if (!LIVE(x))
         return MISSING_RESULT();
     XTensor *result = softmax(x, &axis, true);
     return DELIVER(RECORD(result, softmax_backward, .input = {x}, .saved = {result}, .whole = {axis, true}));
@@ -61,14 +61,14 @@ static XTensor *layer_norm(const XTensor *x, const XTensor *weight, const XTenso
 }
 
 XTensor *xm_standardize(const XTensor *x, double epsilon) {
-    if (!x)
+    if (!LIVE(x))
         return MISSING_RESULT();
     XTensor *result = layer_norm(x, NULL, NULL, epsilon);
     return DELIVER(RECORD(result, layer_norm_backward, .input = {x}, .saved = {x}, .number = {epsilon}));
 }
 
 XTensor *xm_layer_norm(const XTensor *x, const XTensor *weight, const XTensor *bias, double epsilon) {
-    if (!x || !weight || !bias)
+    if (!LIVE(x) || !LIVE(weight) || !LIVE(bias))
         return MISSING_RESULT();
     XTensor *result = layer_norm(x, weight, bias, epsilon);
     bool needs_x = tape_is_open() && (is_recorded(x) || is_recorded(weight));

@@ -70,7 +70,7 @@ static XTensor *reduce(const char *call, const XTensor *x, XAxes axes, Goal goal
 }
 
 #define REDUCE(x, axes, ...) \
-    ((x) ? DELIVER(reduce(__func__, x, axes, (Goal){__VA_ARGS__})) : MISSING_RESULT())
+    (LIVE(x) ? DELIVER(reduce(__func__, x, axes, (Goal){__VA_ARGS__})) : MISSING_RESULT())
 
 XTensor *xm_sum(const XTensor *x, XAxes axes) {
     return REDUCE(x, axes, REDUCE_SUM);
@@ -132,5 +132,5 @@ static XTensor *sum_to(const XTensor *x, const XShape *shape) {
 }
 
 XTensor *xm_sum_to(const XTensor *x, XShape shape) {
-    return x ? DELIVER(RECORD(sum_to(x, &shape), sum_to_backward, {x})) : MISSING_RESULT();
+    return LIVE(x) ? DELIVER(RECORD(sum_to(x, &shape), sum_to_backward, {x})) : MISSING_RESULT();
 }

@@ -26,7 +26,7 @@ static XTensor *select_index(const XTensor *tensor, int axis, int64_t index) {
 }
 
 XTensor *xm_select(XTensor *tensor, int axis, int64_t index) {
-    return tensor ? DELIVER(select_index(tensor, axis, index)) : MISSING_RESULT();
+    return LIVE(tensor) ? DELIVER(select_index(tensor, axis, index)) : MISSING_RESULT();
 }
 
 static XStatus check_unit_axis(const XTensor *tensor, int axis) {
@@ -42,7 +42,7 @@ static XTensor *squeeze(const XTensor *tensor, int axis) {
 }
 
 XTensor *xm_squeeze(XTensor *tensor, int axis) {
-    return tensor ? DELIVER(squeeze(tensor, axis)) : MISSING_RESULT();
+    return LIVE(tensor) ? DELIVER(squeeze(tensor, axis)) : MISSING_RESULT();
 }
 
 static XTensor *unsqueeze(const XTensor *tensor, int axis) {
@@ -54,7 +54,7 @@ static XTensor *unsqueeze(const XTensor *tensor, int axis) {
 }
 
 XTensor *xm_unsqueeze(XTensor *tensor, int axis) {
-    return tensor ? DELIVER(unsqueeze(tensor, axis)) : MISSING_RESULT();
+    return LIVE(tensor) ? DELIVER(unsqueeze(tensor, axis)) : MISSING_RESULT();
 }
 
 /* ---- splitting ---- */
@@ -104,7 +104,7 @@ static XStatus split(const XTensor *tensor, int axis, const int64_t *lengths, si
 }
 
 XStatus xm_split(XTensor *tensor, int axis, const int64_t *lengths, size_t count, XTensor **parts) {
-    XStatus status = tensor ? REPORT(split(tensor, axis, lengths, count, parts)) : MISSING();
+    XStatus status = LIVE(tensor) ? REPORT(split(tensor, axis, lengths, count, parts)) : MISSING();
     for (size_t i = 0; parts && i < count; i++)
         parts[i] = status == XM_OK ? DELIVER(parts[i]) : NULL;
     return status;

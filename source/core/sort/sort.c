@@ -179,11 +179,11 @@ static XTensor *sort_whole(const XTensor *x, int axis, XOrder order, int which) 
 }
 
 XTensor *xm_sort(const XTensor *x, int axis, XOrder order) {
-    return x ? DELIVER(sort_whole(x, axis, order, VALUES)) : MISSING_RESULT();
+    return LIVE(x) ? DELIVER(sort_whole(x, axis, order, VALUES)) : MISSING_RESULT();
 }
 
 XTensor *xm_argsort(const XTensor *x, int axis, XOrder order) {
-    return x ? DELIVER(sort_whole(x, axis, order, PLACES)) : MISSING_RESULT();
+    return LIVE(x) ? DELIVER(sort_whole(x, axis, order, PLACES)) : MISSING_RESULT();
 }
 
 static XStatus check_k(const XTensor *x, int axis, int64_t k) {
@@ -209,7 +209,7 @@ static XTensor *top_k(const XTensor *x, int axis, int64_t k, XOrder order, XTens
 
 XTensor *xm_top_k(const XTensor *x, int axis, int64_t k, XOrder order, XTensor **indices) {
     clear_output(indices);
-    XTensor *values = x ? DELIVER(top_k(x, axis, k, order, indices)) : MISSING_RESULT();
+    XTensor *values = LIVE(x) ? DELIVER(top_k(x, axis, k, order, indices)) : MISSING_RESULT();
     if (values && indices)
         DELIVER(*indices);
     return values;

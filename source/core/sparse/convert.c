@@ -52,7 +52,7 @@ static XTensor *to_sparse(const XTensor *tensor) {
 }
 
 XTensor *xm_to_sparse(const XTensor *tensor) {
-    return tensor ? DELIVER(COPIED(to_sparse(tensor), tensor)) : MISSING_RESULT();
+    return LIVE(tensor) ? DELIVER(COPIED(to_sparse(tensor), tensor)) : MISSING_RESULT();
 }
 
 /* ---- sorting ---- */

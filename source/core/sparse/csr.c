@@ -66,7 +66,7 @@ static XStatus to_csr(const XTensor *matrix, XCsr *csr) {
 XStatus xm_to_csr(const XTensor *matrix, XCsr *csr) {
     if (csr)
         *csr = (XCsr){NULL};
-    if (!matrix)
+    if (!LIVE(matrix))
         return MISSING();
     TRY(REPORT(to_csr(matrix, csr)));
     XTensor *values = RECORD(csr->values, to_csr_backward, {matrix}, {csr->row_starts, csr->columns});
@@ -153,7 +153,7 @@ static XTensor *from_csr(XCsr csr, int64_t width) {
 }
 
 XTensor *xm_from_csr(XCsr csr, int64_t width) {
-    if (!csr.row_starts || !csr.columns || !csr.values)
+    if (!LIVE(csr.row_starts) || !LIVE(csr.columns) || !LIVE(csr.values))
         return MISSING_RESULT();
     XTensor *matrix = from_csr(csr, width);
     return DELIVER(RECORD(matrix, from_csr_backward, {csr.values}, {matrix}));

@@ -124,7 +124,7 @@ static XStatus get_element(const XTensor *tensor, int rank, const int64_t *index
 }
 
 XStatus xm_get_element(const XTensor *tensor, int rank, const int64_t *index, void *value, size_t bytes) {
-    return tensor ? REPORT(get_element(tensor, rank, index, value, bytes)) : MISSING();
+    return LIVE(tensor) ? REPORT(get_element(tensor, rank, index, value, bytes)) : MISSING();
 }
 
 static XStatus set_element(XTensor *tensor, int rank, const int64_t *index, void *value, size_t bytes) {
@@ -138,5 +138,5 @@ static XStatus set_element(XTensor *tensor, int rank, const int64_t *index, void
 }
 
 XStatus xm_set_element(XTensor *tensor, int rank, const int64_t *index, const void *value, size_t bytes) {
-    return tensor ? REPORT(set_element(tensor, rank, index, (void *)value, bytes)) : MISSING();
+    return LIVE(tensor) ? REPORT(set_element(tensor, rank, index, (void *)value, bytes)) : MISSING();
 }

@@ -2,6 +2,7 @@
 
 #include "base/records.h"
 #include "device/stream_record.h"
+#include "tensor/quarantine.h"
 #include "test/sim/sim.h"
 #include "test/support/sample.h"
 
@@ -51,6 +52,7 @@ Holdings holdings_measure(XMem *const *pools, size_t count) {
         holdings.of[PEAK_BYTES] += xm_pool_stat(pools[i], XM_PEAK_RESERVED_BYTES);
     }
     records_drop_spares();
+    quarantine_forget_debugged();
     holdings.of[STREAM_RECORDS] = stream_count();
     holdings.of[HOST_BYTES] = malloc_held_bytes() - stream_count() * sizeof(XStream);
     if (test_backend() == ON_SIM) {
