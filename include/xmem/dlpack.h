@@ -1,6 +1,9 @@
 /* Exchanging dense tensors with other libraries through DLPack, with no copy. Both of its structs are taken:
  * the versioned one of 1.x, and the older one. Include dlpack.h yourself to look inside them.
  *
+ * XM_F4_E2M1X2 is two lanes of 4 bits, as PyTorch has it. The types with one value of 4 or 6 bits in a byte
+ * are marked as padded, which only the versioned struct can say.
+ *
  * On a GPU, data that is handed over is ready for work on the calling thread's current stream, in either
  * direction. To hand it to another stream, make that one current for the call. */
 #ifndef XMEM_DLPACK_H

@@ -27,7 +27,17 @@ enum {
     XM_F32,
     XM_F64,
     XM_C64,
-    XM_C128
+    XM_C128,
+
+    /* These are stored, moved, viewed, loaded and saved bit for bit, one byte each. An operation that would
+     * compute in one is XM_ERR_UNSUPPORTED. */
+    XM_F8_E8M0,
+    XM_F8_E4M3FNUZ,
+    XM_F8_E5M2FNUZ,
+    XM_F4_E2M1X2, /* two values, the first in the low bits, as PyTorch's float4_e2m1fn_x2 */
+    XM_F4_E2M1,   /* this and the next two have one value, in the low bits */
+    XM_F6_E2M3,
+    XM_F6_E3M2
 };
 
 /* An element of 1 to 65,536 lanes: XM_VEC(XM_U8, 4) is uchar4. */

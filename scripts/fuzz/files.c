@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "io/formats.h"
+#include "io/packing.h"
 
 int LLVMFuzzerInitialize(const int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t bytes);
@@ -70,8 +71,8 @@ static void check_item(const XFile *file, const Item *item) {
     int64_t span = strides_span(layout->rank, layout->dim, layout->stride);
     assert(layout->offset >= 0 && layout->offset + span <= body->length);
     bool dense = body->entries == STORAGE_DENSE;
-    assert(!item->dtype ||
-           body->bytes == (size_t)(dense ? body->length : body->entries) * xm_dtype_size(item->dtype));
+    size_t bytes = (size_t)(dense ? body->length : body->entries) * xm_dtype_size(item->dtype);
+    assert(!item->dtype || (packed_size(item->dtype, bytes, &bytes) && bytes == body->bytes));
     assert(dense || body->keys_position + (size_t)body->entries * sizeof(int64_t) <= file_bytes);
     for (int axis = 0; axis < layout->rank; axis++)
         assert(layout->stride[axis] >= (dense ? 0 : 1));

@@ -40,16 +40,19 @@ XStatus convention_parse(const json_t *metadata, json_t **convention) {
     return check_sections(*convention);
 }
 
-XStatus convention_fold(const json_t *convention, const char *name, XDType *dtype, int *rank,
-                        const int64_t *dims) {
-    const json_t *element = json_object_get(json_object_get(convention, "elements"), name);
-    if (!element)
-        return XM_OK;
+XStatus convention_fold(const json_t *convention, const char *name, XDType *dtype, int *rank, int64_t *dims) {
+    json_t *element = json_object_get(json_object_get(convention, "elements"), name);
     int complex = 0;
+    int unpaired = 0;
     json_int_t lanes = 1;
-    if (json_unpack((json_t *)element, "{s?b s?I}", "complex", &complex, "lanes", &lanes) != 0 || !*dtype ||
-        lanes < 1 || lanes > MOST_LANES)
+    if (element && (json_unpack(element, "{s?b s?b s?I}", "complex", &complex, "unpaired", &unpaired, "lanes",
+                                &lanes) != 0 ||
+                    !*dtype || lanes < 1 || lanes > MOST_LANES))
         return fail(XM_ERR_FILE, ABOUT " gives it elements that cannot be");
+    if (*dtype == XM_F4_E2M1 && !unpaired && *rank > 0 && dims[*rank - 1] % 2 == 0) {
+        *dtype = XM_F4_E2M1X2;
+        dims[*rank - 1] /= 2;
+    }
     if (complex && (*dtype != XM_F64 || *rank == 0 || dims[--*rank] != 2))
         return fail(XM_ERR_FILE, "it is said to be complex, but is not F64 with a last axis of 2");
     if (lanes > 1 && (*rank == 0 || dims[--*rank] != lanes))

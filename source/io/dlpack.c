@@ -4,7 +4,7 @@
 #include "device/stream_note.h"
 #include "flush/flush.h"
 #include "io/dlpack_abi.h"
-#include "tensor/element.h"
+#include "io/packing.h"
 #include "tensor/lock.h"
 #include "tensor/wrap.h"
 
@@ -26,14 +26,39 @@ static const uint8_t codes[] = {
     [XM_F64] = DL_FLOAT,
     [XM_C64] = DL_COMPLEX,
     [XM_C128] = DL_COMPLEX,
+    [XM_F8_E8M0] = DL_FLOAT8_E8M0FNU,
+    [XM_F8_E4M3FNUZ] = DL_FLOAT8_E4M3FNUZ,
+    [XM_F8_E5M2FNUZ] = DL_FLOAT8_E5M2FNUZ,
+    [XM_F4_E2M1X2] = DL_FLOAT4_E2M1FN,
+    [XM_F4_E2M1] = DL_FLOAT4_E2M1FN,
+    [XM_F6_E2M3] = DL_FLOAT6_E2M3FN,
+    [XM_F6_E3M2] = DL_FLOAT6_E3M2FN,
 };
+
+static bool is_padded(XDType dtype) {
+    return packed_bits(dtype) > 0;
+}
+
+/* To DLPack, a pair of f4 is two lanes. */
+static DLDataType type_of_lane(XDType lane) {
+    if (lane == XM_F4_E2M1X2)
+        return (DLDataType){codes[lane], 4, 2};
+    return (DLDataType){codes[lane], (uint8_t)(is_padded(lane) ? packed_bits(lane) : 8 * xm_dtype_size(lane)),
+                        1};
+}
+
+static size_t count_lanes(XDType dtype) {
+    return dtype_lane_count(dtype) * type_of_lane(dtype_lane(dtype)).lanes;
+}
 
 /* ---- taking a tensor ---- */
 
-static XStatus find_dtype(DLDataType type, XDType *dtype) {
-    for (XDType lane = XM_C128; lane >= XM_BOOL && type.lanes > 0; lane--) {
-        if (codes[lane] == type.code && 8 * xm_dtype_size(lane) == type.bits) {
-            *dtype = XM_VEC(lane, type.lanes);
+static XStatus find_dtype(DLDataType type, bool padded, XDType *dtype) {
+    for (XDType lane = XM_BOOL; lane < COUNT_OF(codes) && type.lanes > 0; lane++) {
+        DLDataType own = type_of_lane(lane);
+        if (own.code == type.code && own.bits == type.bits && type.lanes % own.lanes == 0 &&
+            (type.bits >= 8 || is_padded(lane) == padded)) {
+            *dtype = XM_VEC(lane, type.lanes / own.lanes);
             return XM_OK;
         }
     }
@@ -61,10 +86,10 @@ static XTensor *take_copy(const Device *device, XDType dtype, const Layout *layo
     return tensor;
 }
 
-static XTensor *take(const DLTensor *foreign, Loan loan) {
+static XTensor *take(const DLTensor *foreign, bool padded, Loan loan) {
     const Device *device = find_device(foreign->device);
     XDType dtype = 0;
-    if (!device || find_dtype(foreign->dtype, &dtype) != XM_OK)
+    if (!device || find_dtype(foreign->dtype, padded, &dtype) != XM_OK)
         return NULL;
     if (foreign->ndim > 0 && !foreign->shape) {
         note_cause(XM_ERR_ARGUMENT, "the shape of %d dimensions is NULL", foreign->ndim);
@@ -92,7 +117,8 @@ static void return_legacy(void *payload) {
 
 static XTensor *take_versioned(DLManagedTensorVersioned *managed) {
     if (managed->major == DL_MAJOR)
-        return take(&managed->tensor, (Loan){return_versioned, managed, managed->flags & DL_READ_ONLY});
+        return take(&managed->tensor, managed->flags & DL_IS_PADDED,
+                    (Loan){return_versioned, managed, managed->flags & DL_READ_ONLY});
     note_cause(XM_ERR_UNSUPPORTED, "the struct is of DLPack %u.%u, and xmem knows version %d", managed->major,
                managed->minor, DL_MAJOR);
     return NULL;
@@ -103,7 +129,8 @@ XTensor *xm_from_dlpack(DLManagedTensorVersioned *managed) {
 }
 
 XTensor *xm_from_dlpack_legacy(DLManagedTensor *managed) {
-    return managed ? DELIVER(take(&managed->tensor, (Loan){return_legacy, managed})) : MISSING_RESULT();
+    return managed ? DELIVER(take(&managed->tensor, false, (Loan){return_legacy, managed}))
+                   : MISSING_RESULT();
 }
 
 /* ---- lending one ---- */
@@ -156,21 +183,20 @@ static void delete_legacy(DLManagedTensor *managed) {
 }
 
 static XStatus check_lendable(const XTensor *tensor) {
-    if (tensor_is_sparse(tensor) || dtype_lane_count(tensor->dtype) > UINT16_MAX)
+    if (tensor_is_sparse(tensor) || count_lanes(tensor->dtype) > UINT16_MAX)
         return fail(XM_ERR_UNSUPPORTED, "DLPack cannot describe %s", tensor_text(tensor).text);
     return XM_OK;
 }
 
 static DLTensor describe(XTensor *view, char *data) {
     const Device *device = tensor_device(view);
-    XDType lane = dtype_lane(view->dtype);
-    return (DLTensor){
-        .data = tensor_count(view) > 0 ? data : NULL,
-        .device = device_is_host(device) ? (DLDevice){DL_CPU} : (DLDevice){DL_CUDA, device->id},
-        .ndim = view->rank,
-        .dtype = {codes[lane], (uint8_t)(8 * xm_dtype_size(lane)), (uint16_t)dtype_lane_count(view->dtype)},
-        .shape = view->axes,
-        .strides = view->axes + view->rank};
+    DLDataType type = type_of_lane(dtype_lane(view->dtype));
+    return (DLTensor){.data = tensor_count(view) > 0 ? data : NULL,
+                      .device = device_is_host(device) ? (DLDevice){DL_CPU} : (DLDevice){DL_CUDA, device->id},
+                      .ndim = view->rank,
+                      .dtype = {type.code, type.bits, (uint16_t)count_lanes(view->dtype)},
+                      .shape = view->axes,
+                      .strides = view->axes + view->rank};
 }
 
 static Lending *lend(const XTensor *tensor, XAccess access, DLTensor *description) {
@@ -204,7 +230,7 @@ DLManagedTensorVersioned *xm_to_dlpack(XTensor *tensor, XAccess access) {
     Lending *lending = REPORT_RESULT(lend(tensor, access, &description));
     if (!lending)
         return NULL;
-    uint64_t flags = access & XM_WRITE ? 0 : DL_READ_ONLY;
+    uint64_t flags = (access & XM_WRITE ? 0 : DL_READ_ONLY) | (is_padded(tensor->dtype) ? DL_IS_PADDED : 0);
     lending->versioned =
         (DLManagedTensorVersioned){DL_MAJOR, DL_MINOR, lending, delete_versioned, flags, description};
     return &lending->versioned;
@@ -213,6 +239,11 @@ DLManagedTensorVersioned *xm_to_dlpack(XTensor *tensor, XAccess access) {
 DLManagedTensor *xm_to_dlpack_legacy(XTensor *tensor) {
     if (!LIVE(tensor))
         return MISSING_RESULT();
+    if (is_padded(tensor->dtype)) {
+        (void)REPORT(fail(XM_ERR_UNSUPPORTED, "only DLPack's versioned struct can describe %s",
+                          tensor_text(tensor).text));
+        return NULL;
+    }
     DLTensor description;
     Lending *lending = REPORT_RESULT(lend(tensor, XM_READ_WRITE, &description));
     if (!lending)

@@ -14,9 +14,15 @@ enum {
     DL_COMPLEX = 5,
     DL_BOOL = 6,
     DL_FLOAT8_E4M3FN = 10,
-    DL_FLOAT8_E5M2 = 12
+    DL_FLOAT8_E4M3FNUZ = 11,
+    DL_FLOAT8_E5M2 = 12,
+    DL_FLOAT8_E5M2FNUZ = 13,
+    DL_FLOAT8_E8M0FNU = 14,
+    DL_FLOAT6_E2M3FN = 15,
+    DL_FLOAT6_E3M2FN = 16,
+    DL_FLOAT4_E2M1FN = 17
 };
-enum { DL_READ_ONLY = 1, DL_IS_COPIED = 2 };
+enum { DL_READ_ONLY = 1, DL_IS_COPIED = 2, DL_IS_PADDED = 4 /* values of under 8 bits have a byte each */ };
 
 typedef struct {
     int32_t type, id;

@@ -17,6 +17,9 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are written a
 #define CONVENTION_KEY "xmem"
 enum { CONVENTION_VERSION = 1 };
 
+/* Lanes and the halves of a c128 each take an axis. */
+enum { MOST_STORED_RANK = XM_MAX_RANK + 2 };
+
 typedef enum { ANY_FORMAT, NPY_ONLY } Formats;
 
 /* As xm_file_open. */
@@ -35,9 +38,9 @@ bool is_convention(const char *key, const json_t *value);
 /* The object that a header's metadata holds, or NULL if it holds none. */
 XStatus convention_parse(const json_t *metadata, json_t **convention);
 
-/* Turns a stored tensor's last axes into the parts of its elements, if the convention says that they are. */
-XStatus convention_fold(const json_t *convention, const char *name, XDType *dtype, int *rank,
-                        const int64_t *dims);
+/* Turns a stored tensor's last axes into the parts of its elements, if the convention says that they are.
+ * Unless it says otherwise, values of F4 are paired where the last axis allows it. */
+XStatus convention_fold(const json_t *convention, const char *name, XDType *dtype, int *rank, int64_t *dims);
 
 /* Turns the items from `first` on, which are stored tensors, into those that were saved. */
 XStatus convention_apply(json_t *convention, XFile *file, size_t first);

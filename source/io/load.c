@@ -6,6 +6,7 @@
 #include "flush/flush.h"
 #include "io/formats.h"
 #include "io/message.h"
+#include "io/packing.h"
 #include "tensor/gate.h"
 #include "tensor/together.h"
 
@@ -87,7 +88,30 @@ static XStatus check_keys(const Input *input, const Body *body) {
     return XM_OK;
 }
 
-static XStatus add_member(Transfer *transfer, const Input *input, Member member) {
+typedef struct {
+    const Input *input;
+    const Item *item;
+} Packed;
+
+/* The parts' positions count values. */
+static XStatus read_packed_parts(const void *context, const Piece *parts, size_t count) {
+    const Packed *packed = context;
+    for (const Piece *part = parts; part < parts + count; part++)
+        TRY(read_unpacking(packed->input, packed->item->body.position, packed_bits(packed->item->dtype),
+                           (size_t)part->from, (uint8_t *)part->to, part->bytes));
+    return XM_OK;
+}
+
+static XStatus read_packed(const Load *load, const Input *input, Member member) {
+    Piece piece;
+    Transfer transfer = {pool_side(load->to), caller_side(), &piece,
+                         .feed = {read_packed_parts, &(Packed){input, member.item}}};
+    size_t values = member.item->body.bytes * 8 / packed_bits(member.item->dtype);
+    transfer_add(&transfer, (Piece){member.data, feed_position(0), values}, 0);
+    return transfer_run(&transfer, stream_current(pool_device(load->to)));
+}
+
+static XStatus add_member(const Load *load, Transfer *transfer, const Input *input, Member member) {
     const Body *body = &member.item->body;
     if (body->entries != STORAGE_DENSE) {
         TRY(in_tensor(member.item->name, check_keys(input, body)));
@@ -95,6 +119,8 @@ static XStatus add_member(Transfer *transfer, const Input *input, Member member)
         transfer_add(transfer, (Piece){member.data, feed_position(body->keys_position), bytes}, 0);
         member.data += sparse_values_offset(body->entries);
     }
+    if (packed_bits(member.item->dtype) > 0)
+        return read_packed(load, input, member);
     transfer_add(transfer, (Piece){member.data, feed_position(body->position), body->bytes}, 0);
     return XM_OK;
 }
@@ -104,7 +130,7 @@ static XStatus read_members(const Load *load, const Source *source, const Shard 
     TRY(input_check_unchanged(&source->input, &shard->input.as_opened));
     Transfer transfer = {pool_side(load->to), caller_side(), load->pieces, .feed = {read_parts, source}};
     for (size_t i = 0; i < count; i++)
-        TRY(add_member(&transfer, &source->input, members[i]));
+        TRY(add_member(load, &transfer, &source->input, members[i]));
     TRY(transfer_run(&transfer, stream_current(pool_device(load->to))));
     return input_check_unchanged(&source->input, &shard->input.as_opened);
 }

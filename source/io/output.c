@@ -151,6 +151,10 @@ XStatus output_claim(Output *output, size_t bytes, void **room) {
     return XM_OK;
 }
 
+void output_unclaim(Output *output, size_t bytes) {
+    output->buffered -= bytes;
+}
+
 XStatus output_write(Output *output, const void *data, size_t bytes) {
     if (bytes >= MOST_CLAIMED / 8) {
         TRY(drain(output));

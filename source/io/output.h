@@ -18,4 +18,7 @@ XStatus output_write(Output *output, const void *data, size_t bytes);
 #define MOST_CLAIMED (8 * MIB)
 XStatus output_claim(Output *output, size_t bytes, void **room);
 
+/* Gives back the last bytes of that room. */
+void output_unclaim(Output *output, size_t bytes);
+
 #endif

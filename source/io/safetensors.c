@@ -5,10 +5,7 @@
 
 #include "io/formats.h"
 #include "io/message.h"
-#include "tensor/element.h"
-
-/* Lanes and the halves of a c128 each take an axis. */
-enum { MOST_STORED_RANK = XM_MAX_RANK + 2 };
+#include "io/packing.h"
 
 /* Each view takes a copy of its base's. */
 enum { MOST_TYPE_BYTES = 64 };
@@ -82,7 +79,10 @@ static XStatus read_shape(const Reader *reader, const char *name, const json_t *
     TRY(check_claimed_dims(rank, dims, max_size(element_bytes, 1)));
     layout_row_major(&item->layout, rank, dims);
     item->body.length = dims_count(rank, dims);
-    size_t bytes = (size_t)item->body.length * element_bytes;
+    size_t bytes = 0;
+    if (!packed_size(item->dtype, (size_t)item->body.length * element_bytes, &bytes))
+        return fail(XM_ERR_FILE, "the values of %s%s do not fill a whole number of bytes",
+                    dtype_text(item->dtype).text, dims_text(rank, dims).text);
     if (item->dtype && bytes != item->body.bytes)
         return fail(XM_ERR_FILE, "%s%s takes %zu bytes, but its offsets hold %zu",
                     dtype_text(item->dtype).text, dims_text(rank, dims).text, bytes, item->body.bytes);

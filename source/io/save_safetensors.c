@@ -4,6 +4,7 @@
 #include "flush/flush.h"
 #include "io/formats.h"
 #include "io/message.h"
+#include "io/packing.h"
 #include "io/stream_out.h"
 #include "io/ties.h"
 #include "tensor/element.h"
@@ -156,9 +157,8 @@ static XDType stored_dtype(const Part *part) {
     return lane == XM_C128 ? XM_F64 : lane;
 }
 
-static size_t part_bytes(const Part *part) {
-    int64_t count = part->content == ELEMENTS ? tensor_count(part->tensor) : part->tensor->storage->entries;
-    return (size_t)count * xm_dtype_size(part_dtype(part));
+static size_t part_length(const Part *part) {
+    return (size_t)(part->content == ELEMENTS ? tensor_count(part->tensor) : part->tensor->storage->entries);
 }
 
 /* The format allows no padding, so the widest types go first, and readers that map the file find all aligned.
@@ -170,39 +170,63 @@ static int compare_parts(const void *left, const void *right) {
     return widths != 0 ? widths : compare_sizes(a->arrival, b->arrival);
 }
 
-/* Lanes, and the halves of a c128, become further axes. */
-static json_t *stored_shape(Save *save, const Part *part) {
+/* Lanes, and the halves of a c128, become further axes. The format counts single values of F4. */
+static XStatus stored_shape(const Part *part, int *rank, int64_t *dims) {
     const XTensor *tensor = part->tensor;
-    json_t *shape = part->content == ELEMENTS ? numbers(save, tensor->rank, tensor_dims(tensor))
-                                              : numbers(save, 1, &tensor->storage->entries);
     XDType dtype = part_dtype(part);
-    if (dtype == stored_dtype(part))
-        return shape;
+    *rank = part->content == ELEMENTS ? tensor->rank : 1;
+    memcpy(dims, part->content == ELEMENTS ? tensor_dims(tensor) : &tensor->storage->entries,
+           (size_t)*rank * sizeof *dims);
+    if (dtype_lane_count(dtype) > 1)
+        dims[(*rank)++] = (int64_t)dtype_lane_count(dtype);
+    if (dtype_lane(dtype) == XM_C128)
+        dims[(*rank)++] = 2;
+    if (dtype_lane(dtype) == XM_F4_E2M1X2 &&
+        (*rank == 0 || !checked_multiply(dims[*rank - 1], 2, &dims[*rank - 1])))
+        return fail(XM_ERR_SHAPE, "%s has no last axis that can hold the values of its pairs",
+                    tensor_text(tensor).text);
+    return XM_OK;
+}
+
+static void describe_element(Save *save, const Part *part) {
+    XDType dtype = part_dtype(part);
+    if (dtype == stored_dtype(part) && dtype != XM_F4_E2M1)
+        return;
     json_t *element = json_object();
-    json_int_t lanes = (json_int_t)dtype_lane_count(dtype);
-    if (lanes > 1) {
-        put(save, element, "lanes", json_integer(lanes));
-        save->out_of_memory |= json_array_append_new(shape, json_integer(lanes)) != 0;
-    }
-    if (dtype_lane(dtype) == XM_C128) {
+    if (dtype_lane_count(dtype) > 1)
+        put(save, element, "lanes", json_integer((json_int_t)dtype_lane_count(dtype)));
+    if (dtype_lane(dtype) == XM_C128)
         put(save, element, "complex", json_true());
-        save->out_of_memory |= json_array_append_new(shape, json_integer(2)) != 0;
-    }
+    if (dtype_lane(dtype) == XM_F4_E2M1)
+        put(save, element, "unpaired", json_true());
     put(save, section(save, "elements", json_object), part->name, element);
-    return shape;
+}
+
+/* `offsets` are those of the part before it, and become its own. */
+static XStatus describe_part(Save *save, const Part *part, int64_t *offsets) {
+    int rank = 0;
+    int64_t dims[MOST_STORED_RANK];
+    TRY(stored_shape(part, &rank, dims));
+    size_t bytes = 0;
+    if (!packed_size(part_dtype(part), part_length(part) * xm_dtype_size(part_dtype(part)), &bytes))
+        return fail(XM_ERR_SHAPE,
+                    "the values of %s do not fill a whole number of bytes, as the format demands",
+                    tensor_text(part->tensor).text);
+    offsets[0] = offsets[1];
+    if (__builtin_add_overflow(offsets[0], bytes, &offsets[1]))
+        return fail(XM_ERR_SHAPE, "the size of the tensors together overflows 64 bits");
+    describe_element(save, part);
+    put(save, save->header, part->name,
+        json_pack("{ss so so}", "dtype", safetensors_type(stored_dtype(part)), "shape",
+                  numbers(save, rank, dims), "data_offsets", numbers(save, 2, offsets)));
+    return XM_OK;
 }
 
 static XStatus describe_parts(Save *save) {
     qsort(save->parts, save->part_count, sizeof *save->parts, compare_parts);
     int64_t offsets[2] = {0};
-    for (const Part *part = save->parts; part < save->parts + save->part_count; part++) {
-        offsets[0] = offsets[1];
-        if (__builtin_add_overflow(offsets[0], part_bytes(part), &offsets[1]))
-            return fail(XM_ERR_SHAPE, "the size of the tensors together overflows 64 bits");
-        put(save, save->header, part->name,
-            json_pack("{ss so so}", "dtype", safetensors_type(stored_dtype(part)), "shape",
-                      stored_shape(save, part), "data_offsets", numbers(save, 2, offsets)));
-    }
+    for (const Part *part = save->parts; part < save->parts + save->part_count; part++)
+        TRY(in_tensor(part->name, describe_part(save, part, offsets)));
     return XM_OK;
 }
 
@@ -230,7 +254,7 @@ static XStatus write_part(Output *output, const Part *part) {
     if (part->content == ELEMENTS)
         return write_elements(output, part->tensor);
     size_t start = part->content == KEYS ? 0 : sparse_values_offset(part->tensor->storage->entries);
-    return write_stored(output, part->tensor, start, part_bytes(part));
+    return write_stored(output, part->tensor, part_dtype(part), start, part_length(part));
 }
 
 static XStatus write_file(Output *output, const void *context) {

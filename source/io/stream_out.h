@@ -8,7 +8,7 @@
 /* A dense tensor's elements, in row-major order. */
 XStatus write_elements(Output *output, const XTensor *tensor);
 
-/* Some bytes of a tensor's data as they are stored. */
-XStatus write_stored(Output *output, const XTensor *tensor, size_t start, size_t bytes);
+/* `count` elements of `dtype`, which lie in a tensor's data from the byte `start` on. */
+XStatus write_stored(Output *output, const XTensor *tensor, XDType dtype, size_t start, size_t count);
 
 #endif

@@ -13,12 +13,31 @@ static const struct {
     const char *name;
     size_t bytes;
 } lanes[] = {
-    [0] = {"unknown", 0},  [XM_BOOL] = {"bool", 1},       [XM_I8] = {"i8", 1},
-    [XM_U8] = {"u8", 1},   [XM_I16] = {"i16", 2},         [XM_U16] = {"u16", 2},
-    [XM_I32] = {"i32", 4}, [XM_U32] = {"u32", 4},         [XM_I64] = {"i64", 8},
-    [XM_U64] = {"u64", 8}, [XM_F8_E4M3] = {"f8_e4m3", 1}, [XM_F8_E5M2] = {"f8_e5m2", 1},
-    [XM_F16] = {"f16", 2}, [XM_BF16] = {"bf16", 2},       [XM_F32] = {"f32", 4},
-    [XM_F64] = {"f64", 8}, [XM_C64] = {"c64", 8},         [XM_C128] = {"c128", 16},
+    [0] = {"unknown", 0},
+    [XM_BOOL] = {"bool", 1},
+    [XM_I8] = {"i8", 1},
+    [XM_U8] = {"u8", 1},
+    [XM_I16] = {"i16", 2},
+    [XM_U16] = {"u16", 2},
+    [XM_I32] = {"i32", 4},
+    [XM_U32] = {"u32", 4},
+    [XM_I64] = {"i64", 8},
+    [XM_U64] = {"u64", 8},
+    [XM_F8_E4M3] = {"f8_e4m3", 1},
+    [XM_F8_E5M2] = {"f8_e5m2", 1},
+    [XM_F16] = {"f16", 2},
+    [XM_BF16] = {"bf16", 2},
+    [XM_F32] = {"f32", 4},
+    [XM_F64] = {"f64", 8},
+    [XM_C64] = {"c64", 8},
+    [XM_C128] = {"c128", 16},
+    [XM_F8_E8M0] = {"f8_e8m0", 1},
+    [XM_F8_E4M3FNUZ] = {"f8_e4m3fnuz", 1},
+    [XM_F8_E5M2FNUZ] = {"f8_e5m2fnuz", 1},
+    [XM_F4_E2M1X2] = {"f4_e2m1x2", 1},
+    [XM_F4_E2M1] = {"f4_e2m1", 1},
+    [XM_F6_E2M3] = {"f6_e2m3", 1},
+    [XM_F6_E3M2] = {"f6_e3m2", 1},
 };
 
 static XDType known_lane(XDType dtype) {
@@ -36,6 +55,13 @@ const char *xm_dtype_name(XDType dtype) {
 XStatus dtype_check(XDType dtype) {
     if (!known_lane(dtype))
         return fail(XM_ERR_ARGUMENT, "unknown dtype %" PRIu32 " (0x%" PRIx32 ")", dtype, dtype);
+    return XM_OK;
+}
+
+XStatus dtype_check_computable(XDType dtype) {
+    if (lane_is_opaque(dtype_lane(dtype)))
+        return fail(XM_ERR_UNSUPPORTED, "xmem stores and moves %s, but does not compute in it",
+                    xm_dtype_name(dtype));
     return XM_OK;
 }
 
@@ -119,6 +145,8 @@ LaneText lane_text(XDType lane, const void *value) {
         snprintf(out.text, sizeof out.text, "%" PRId64, (int64_t)load_u64(lane, &first, 0));
     } else if (lane_is_integer(lane)) {
         snprintf(out.text, sizeof out.text, "%" PRIu64, load_u64(lane, &first, 0));
+    } else if (lane_is_opaque(lane)) {
+        snprintf(out.text, sizeof out.text, "0x%02x", first.u8);
     } else {
         snprintf(out.text, sizeof out.text, "%s", first.u8 ? "true" : "false");
     }

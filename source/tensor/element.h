@@ -18,6 +18,9 @@ static inline size_t dtype_lane_count(XDType dtype) {
 /* XM_ERR_ARGUMENT for an unknown dtype. */
 XStatus dtype_check(XDType dtype);
 
+/* XM_ERR_UNSUPPORTED for a known dtype whose lanes are opaque. */
+XStatus dtype_check_computable(XDType dtype);
+
 /* For messages: "f32", "u8x4". */
 typedef struct {
     char text[24];
@@ -30,7 +33,8 @@ bool element_is_zero(XDType dtype, const void *element);
 /* sum += term, lane by lane. Integers wrap, booleans take "or", and floats round to nearest, ties to even. */
 void element_add(XDType dtype, void *sum, const void *term);
 
-/* One lane as text that reads back as the same value: "true", "-3", "0.1", "1+2i". */
+/* One lane as text that reads back as the same value: "true", "-3", "0.1", "1+2i". An opaque one is
+ * given as its bits: "0x7f". */
 typedef struct {
     char text[64];
 } LaneText;

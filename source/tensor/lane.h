@@ -24,6 +24,11 @@ PORTABLE bool lane_is_complex(XDType lane) {
     return lane == XM_C64 || lane == XM_C128;
 }
 
+/* Its bits are moved, and never read as a number. */
+PORTABLE bool lane_is_opaque(XDType lane) {
+    return lane > XM_C128;
+}
+
 /* A complex lane has two parts, and any other is its own single part. */
 PORTABLE XDType lane_part(XDType lane) {
     return lane_is_complex(lane) ? (XDType)(lane == XM_C64 ? XM_F32 : XM_F64) : lane;

@@ -112,7 +112,7 @@ TEST(what_cannot_be_taken_stays_the_callers) {
     CHECK_REFUSED(managed->tensor.device.type = 10, XM_ERR_UNSUPPORTED, "type 10");
     CHECK_REFUSED((managed->tensor.device = (DLDevice){DL_CUDA, -1}), XM_ERR_UNSUPPORTED, "device -1");
     CHECK_REFUSED((managed->tensor.device = (DLDevice){DL_CUDA, 31}), XM_ERR_DEVICE, "31");
-    CHECK_REFUSED((managed->tensor.dtype = (DLDataType){11, 8, 1}), XM_ERR_UNSUPPORTED, "code 11");
+    CHECK_REFUSED((managed->tensor.dtype = (DLDataType){9, 8, 1}), XM_ERR_UNSUPPORTED, "code 9");
     CHECK_REFUSED(managed->tensor.dtype.lanes = 0, XM_ERR_UNSUPPORTED, "0 lanes");
     CHECK_REFUSED(managed->tensor.ndim = 33, XM_ERR_SHAPE, "33");
     CHECK_REFUSED(managed->tensor.shape = NULL, XM_ERR_ARGUMENT, "shape");
@@ -246,4 +246,31 @@ TEST_WITH(a_deleter_that_a_capture_keeps_from_waiting_leaves_the_data_until_late
     CHECK_EQUAL(xm_pool_stat(test_pool(), XM_LIVE_BLOCKS), 1);
     managed->deleter(managed);
     CHECK_SAME(seen, MATRIX(4, 4, 4, 4, 4, 4));
+}
+
+TEST(the_types_that_are_only_stored_have_the_codes_of_the_specification) {
+    static const struct {
+        XDType dtype;
+        DLDataType type;
+        bool padded;
+    } cases[] = {{XM_F8_E8M0, {14, 8, 1}},
+                 {XM_F8_E4M3FNUZ, {11, 8, 1}},
+                 {XM_F8_E5M2FNUZ, {13, 8, 1}},
+                 {XM_F4_E2M1X2, {17, 4, 2}},
+                 {XM_VEC(XM_F4_E2M1X2, 2), {17, 4, 4}},
+                 {XM_VEC(XM_F4_E2M1, 2), {17, 4, 2}, true},
+                 {XM_F6_E2M3, {15, 6, 1}, true},
+                 {XM_F6_E3M2, {16, 6, 1}, true}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        XTensor *tensor = xm_from_host(test_pool(), cases[i].dtype, XM_SHAPE(2), "\1\2\3\4");
+        DLManagedTensorVersioned *managed = xm_to_dlpack(tensor, XM_READ_WRITE);
+        CHECK_BYTES(&managed->tensor.dtype, &cases[i].type, sizeof(DLDataType));
+        CHECK_EQUAL(managed->flags, cases[i].padded ? DL_IS_PADDED : 0);
+        XTensor *back = xm_from_dlpack(managed);
+        CHECK_EQUAL(xm_dtype(back), cases[i].dtype);
+        CHECK_HOLDS(back, "\1\2\3\4", 2 * xm_dtype_size(cases[i].dtype));
+        xm_release(back);
+    }
+    CHECK_NULL(xm_to_dlpack_legacy(xm_zeros(test_pool(), XM_F6_E2M3, XM_SHAPE(4))), XM_ERR_UNSUPPORTED,
+               "f6_e2m3");
 }

@@ -172,11 +172,11 @@ TEST(entries_and_metadata_tell_what_was_saved) {
 }
 
 TEST(a_type_that_xmem_lacks_is_refused_by_name_and_the_rest_loads) {
-    const char *path = put_safetensors("fp4",
-                                       "{'q':{'dtype':'F4','shape':[4],'data_offsets':[0,2]},"
+    const char *path = put_safetensors("int4",
+                                       "{'q':{'dtype':'I4','shape':[4],'data_offsets':[0,2]},"
                                        "'a':{'dtype':'U8','shape':[1],'data_offsets':[2,3]}}",
                                        "xyz", 3);
-    CHECK_NULL(load_one(path, "q", test_pool()), XM_ERR_UNSUPPORTED, "\"q\"", "F4");
+    CHECK_NULL(load_one(path, "q", test_pool()), XM_ERR_UNSUPPORTED, "\"q\"", "I4");
     CHECK_HOLDS(load_one(path, "a", test_pool()), "z", 1);
 }
 

@@ -75,7 +75,7 @@ TEST(dtypes_have_sizes_and_names) {
     CHECK_EQUAL(xm_dtype_size(XM_VEC(XM_BF16, 65536)), 131072);
     CHECK_TEXT(xm_dtype_name(XM_VEC(XM_U8, 4)), "u8");
     CHECK_TEXT(dtype_text(XM_VEC(XM_F8_E4M3, 65536)).text, "f8_e4m3x65536");
-    const XDType unknown[] = {0, XM_C128 + 1, XM_VEC(0, 4), UINT32_MAX};
+    const XDType unknown[] = {0, XM_F6_E3M2 + 1, XM_VEC(0, 4), UINT32_MAX};
     for (size_t i = 0; i < COUNT_OF(unknown); i++) {
         CHECK_EQUAL(xm_dtype_size(unknown[i]), 0);
         CHECK_TEXT(xm_dtype_name(unknown[i]), "unknown");

@@ -146,7 +146,7 @@ TEST(a_size_that_overflows_is_refused) {
 TEST(an_unknown_dtype_is_refused) {
     XMem *pool = test_pool();
     CHECK_NULL(xm_empty(pool, 0, XM_SHAPE(4)), XM_ERR_ARGUMENT, "xm_empty", "dtype");
-    CHECK_NULL(xm_zeros(pool, XM_C128 + 1, XM_SHAPE(4)), XM_ERR_ARGUMENT, "xm_zeros", "18");
+    CHECK_NULL(xm_zeros(pool, XM_F6_E3M2 + 1, XM_SHAPE(4)), XM_ERR_ARGUMENT, "xm_zeros", "25");
     CHECK_NULL(xm_from_host(pool, 99, XM_SHAPE(0), ""), XM_ERR_ARGUMENT, "xm_from_host", "99");
     CHECK_NULL(xm_sparse(pool, XM_VEC(99, 4), XM_SHAPE(4), 0, NULL, NULL), XM_ERR_ARGUMENT, "xm_sparse",
                "dtype");
