@@ -32,6 +32,7 @@ class Sgd(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_double) for name in ("rate", "momentum", "decay")),
         ("nesterov", ctypes.c_bool),
+        ("step", ctypes.c_int64),
     )
 
 

@@ -4,6 +4,10 @@
  * state is tensors of that shape and device too, which start as zeros and are f64 for f64 weights and f32 for
  * all others. They can be flushed or saved like any tensor. Indices may differ in dtype and device.
  *
+ * Weights under 32 bits are rounded stochastically, so that steps below their precision add up. The random
+ * bits follow from the step's number and from each element's place in the list, value and gradient. So a run
+ * repeats bit for bit, and one that numbers its steps does so after a resume too.
+ *
  * The whole list is checked before anything changes. A setting out of range, or a written tensor that
  * overlaps itself or another at its index, is XM_ERR_ARGUMENT. Indices take effect in their order. A pool
  * that spills needs room for one index at a time, and its limit changes no bit of the results. If the pool
@@ -25,6 +29,7 @@ typedef struct {
     double momentum;
     double weight_decay; /* times the weight, it is added to the gradient */
     bool nesterov;
+    int64_t step; /* from 1, for the rounding; at 0 the library counts, and a saved weight loses that count */
 } XSgd;
 
 /* One step of SGD, as PyTorch defines it without dampening. Without momentum `velocities` is ignored, and may

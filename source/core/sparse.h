@@ -13,6 +13,9 @@ XTensor *sparse_sorted(const XTensor *view, XMem *pool);
  * that is not whole is XM_ERR_ARGUMENT. */
 XStatus sparse_add_into(XTensor *dense, const XTensor *sparse, double factor);
 
+/* The same for real floats, of which those under 32 bits are rounded stochastically. */
+XStatus sparse_step_into(XTensor *weight, const XTensor *sparse, double factor, uint64_t seed);
+
 /* For a call that writes `dense`, perhaps from `other`, and then puts the entries in. The first parts `dense`
  * from its clones and keeps all three in their pools, so that no later step needs room. The second follows a
  * success. */

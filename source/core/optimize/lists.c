@@ -195,6 +195,7 @@ static size_t fill_table(Table *table, Group *group, size_t next) {
 static void begin_call(Call *call, const Lists *lists, const Table *table) {
     call_begin(call, lists->id);
     memcpy(call->kernel.parameter, lists->parameter, sizeof lists->parameter);
+    call->kernel.seed = lists->seed;
     call->kernel.table = table;
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     XTensor *const *list[MOST_ROLES];
     double parameter[MAX_PARAMETERS];
     XTensor *sums; /* for a kernel that takes them */
+    uint64_t seed; /* for one that rounds weights */
 } Lists;
 
 /* The tiles that a tensor takes as the first role. A sparse one counts its stored values. */

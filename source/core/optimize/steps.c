@@ -68,9 +68,21 @@ static XStatus run_all(const Lists *lists) {
     return lists_run(lists, 0, lists->count);
 }
 
-static XStatus take_step(const Lists *lists, XStatus (*run)(const Lists *lists)) {
+/* For a step without a number. Each weight has a count of its own, which no other run can disturb. */
+static uint64_t seed_from_counts(const Lists *lists) {
+    uint64_t seed = 0;
+    for (size_t i = 0; i < lists->count; i++) {
+        const XTensor *weight = lists->list[VALUE][i];
+        if (lane_is_narrow(dtype_lane(weight->dtype)))
+            seed = next_seed(seed, storage_version(weight->storage));
+    }
+    return seed;
+}
+
+static XStatus take_step(Lists *lists, int64_t step, XStatus (*run)(const Lists *lists)) {
     TRY(check_lists(lists));
     TRY(lists_begin(lists));
+    lists->seed = step > 0 ? next_seed(0, (uint64_t)step) : seed_from_counts(lists);
     XStatus status = run(lists);
     lists_end(lists);
     return status;
@@ -100,21 +112,28 @@ static XStatus record_step(XStatus status, const char *call, const Lists *lists)
 
 /* ---- SGD ---- */
 
-/* Without momentum and decay, a weight moves only where its gradient has an entry. */
+/* Without momentum and decay, a weight moves only where its gradient has an entry. Places are counted from
+ * the start of each stretch of the list, so each has a seed of its own. */
 static XStatus run_plain_sgd(const Lists *lists) {
+    Lists stretch = *lists;
     size_t done = 0;
     for (size_t i = 0; i < lists->count; i++) {
         if (tensor_is_sparse(lists->list[GRADIENT][i])) {
-            TRY(lists_run(lists, done, i));
-            TRY(sparse_add_into(lists->list[VALUE][i], lists->list[GRADIENT][i],
-                                -lists->parameter[SGD_RATE]));
+            TRY(lists_run(&stretch, done, i));
+            TRY(sparse_step_into(lists->list[VALUE][i], lists->list[GRADIENT][i], -lists->parameter[SGD_RATE],
+                                 next_seed(stretch.seed, 0)));
+            stretch.seed = next_seed(stretch.seed, 1);
             done = i + 1;
         }
     }
-    return lists_run(lists, done, lists->count);
+    return lists_run(&stretch, done, lists->count);
 }
 
 static XStatus sgd(Lists *lists, const XSgd *settings) {
+    if (settings->step < 0)
+        return fail(XM_ERR_ARGUMENT,
+                    "the step is %" PRId64 ", but steps count from 1, and 0 leaves that to the library",
+                    settings->step);
     TRY(check_setting("rate", settings->rate));
     TRY(check_setting("momentum", settings->momentum));
     TRY(check_setting("weight decay", settings->weight_decay));
@@ -122,7 +141,8 @@ static XStatus sgd(Lists *lists, const XSgd *settings) {
     lists->parameter[SGD_DECAY] = settings->weight_decay;
     lists->parameter[SGD_MOMENTUM] = settings->momentum;
     lists->parameter[SGD_NESTEROV] = settings->nesterov;
-    return take_step(lists, settings->momentum == 0 && settings->weight_decay == 0 ? run_plain_sgd : run_all);
+    bool is_plain = settings->momentum == 0 && settings->weight_decay == 0;
+    return take_step(lists, settings->step, is_plain ? run_plain_sgd : run_all);
 }
 
 XStatus xm_sgd(XTensor *const *weights, XTensor *const *gradients, XTensor *const *velocities, size_t count,
@@ -161,7 +181,7 @@ static XStatus adamw(Lists *lists, int64_t step, const XAdamW *settings) {
     p[ADAMW_STEP_SIZE] = settings->rate / (1 - pow(settings->beta1, (double)step));
     p[ADAMW_ROOT_SCALE] = 1 / sqrt(1 - pow(settings->beta2, (double)step));
     p[ADAMW_EPSILON] = settings->epsilon;
-    return take_step(lists, run_all);
+    return take_step(lists, step, run_all);
 }
 
 XStatus xm_adamw(XTensor *const *weights, XTensor *const *gradients, XTensor *const *means,

@@ -5,6 +5,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "core/optimize/rounding.h"
 #include "core/optimize/table.h"
 
 /* The parameters. */
@@ -52,6 +53,16 @@ enum {
 
 DEFINE_STEPS(f32, float, f, FLT_MIN)
 DEFINE_STEPS(f64, double, , DBL_MIN)
+
+/* Narrow weights are rounded stochastically, by the call's seed. Gradients that are rescaled are not. */
+PORTABLE bool rounds_stochastically(int roles, XDType lane) {
+    return roles > GRADIENT && lane_is_narrow(lane);
+}
+
+/* The counter of step_noise for one of an entry's numbers. */
+PORTABLE uint32_t noise_counter(uint64_t seed, const TableEntry *entry, int64_t index) {
+    return (uint32_t)seed + (uint32_t)(entry->first_tile * TILE + index);
+}
 
 /* X(name, roles) */
 #define STEPS(X) X(rescale, 1) X(sgd, 2) X(momentum, 3) X(adamw, 4)

@@ -4,6 +4,7 @@
 #include "core/call.h"
 #include "core/map/map.h"
 #include "core/sparse.h"
+#include "core/sparse/steps.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
 #include "tensor/unshare.h"
@@ -25,13 +26,22 @@ static uint64_t wrapped(double whole) {
 XStatus sparse_add_into(XTensor *dense, const XTensor *sparse, double factor) {
     Call call;
     call_begin(&call, KERNEL_ADD_ENTRIES);
-    call.kernel.parameter[0] = factor;
+    call.kernel.parameter[ENTRIES_FACTOR] = factor;
     if (lane_wide(dtype_lane(dense->dtype)) == XM_U64) {
         if (!isfinite(factor) || factor != trunc(factor))
             return fail(XM_ERR_ARGUMENT, "%s takes a whole factor, not %g", tensor_text(sparse).text, factor);
         call.kernel.seed = wrapped(factor);
     }
     return run_on_entries(&call, dense, sparse);
+}
+
+XStatus sparse_step_into(XTensor *weight, const XTensor *sparse, double factor, uint64_t seed) {
+    Call call;
+    call_begin(&call, KERNEL_ADD_ENTRIES);
+    call.kernel.parameter[ENTRIES_FACTOR] = factor;
+    call.kernel.parameter[ENTRIES_ROUND_STOCHASTICALLY] = true;
+    call.kernel.seed = seed;
+    return run_on_entries(&call, weight, sparse);
 }
 
 XStatus sparse_begin_writes(SparseWrites *writes, XTensor *dense, const XTensor *sparse,

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "core/index.h"
+#include "core/optimize/rounding.h"
 #include "core/sparse/entries.h"
 
 #define STEP(name) \
@@ -24,16 +25,26 @@ static inline int64_t step_count(const KernelCall *call) {
 
 /* ---- into a dense view of the same shape ---- */
 
-/* The factor is parameter 0, and for integers the seed. */
+/* The factor of integers is the seed. Floats may be rounded by it, as the optimizers' weights are. */
+enum { ENTRIES_FACTOR, ENTRIES_ROUND_STOCHASTICALLY };
+
+PORTABLE double entry_sum(const KernelCall *call, XDType part, int64_t at, int64_t term) {
+    double before = load_f64(part, call->operand[0].data, at);
+    double value = load_f64(part, call->operand[1].data, term);
+    double sum = fma(call->parameter[ENTRIES_FACTOR], value, before);
+    if (!lane_is_narrow(part) || call->parameter[ENTRIES_ROUND_STOCHASTICALLY] == 0)
+        return sum;
+    uint32_t noise = step_noise((uint32_t)call->seed + (uint32_t)term, (float)before, (float)value);
+    return round_stochastically(precision_of(part), (float)sum, noise);
+}
+
 STEP(add_entries) {
     const Operand *dense = &call->operand[0];
     const Operand *sparse = &call->operand[1];
     int64_t at = entry_offset(sparse, i, dense->layout.stride) * form.parts;
     for (int64_t term = i * form.parts; term < (i + 1) * form.parts; term++, at++) {
         if (lane_is_float(form.part))
-            store_f64(form.part, dense->data, at,
-                      fma(call->parameter[0], load_f64(form.part, sparse->data, term),
-                          load_f64(form.part, dense->data, at)));
+            store_f64(form.part, dense->data, at, entry_sum(call, form.part, at, term));
         else
             store_u64(form.part, dense->data, at,
                       call->seed * load_u64(form.part, sparse->data, term) +

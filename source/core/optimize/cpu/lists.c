@@ -50,7 +50,15 @@ static void for_tiles(const KernelCall *call, KernelPart *body) {
 
 /* ---- steps ---- */
 
-typedef void Update(void *const *arrays, const double *parameters, int64_t count);
+/* A run of each role, in the wide type. */
+typedef struct {
+    void *array[MOST_ROLES];
+    int64_t count;
+    XDType dtype;     /* of the first role as it is stored */
+    uint32_t counter; /* for the noise of its first number */
+} Numbers;
+
+typedef void Update(const Numbers *numbers, const double *parameters);
 
 static void update_tile(const KernelCall *call, Tile tile, Update *update) {
     const double factor[MAX_PARAMETERS] = {call->id == KERNEL_RESCALE ? sums_of(call)[FACTOR] : 0};
@@ -58,51 +66,59 @@ static void update_tile(const KernelCall *call, Tile tile, Update *update) {
     const Operand *operands = operands_of(call, tile, flat);
     RunBuffer buffers[MOST_ROLES];
     Run runs[MOST_ROLES];
-    void *arrays[MOST_ROLES];
-    for (int64_t index = tile.begin, count = 0; index < tile.end; index += count) {
-        count = run_length(&operands[VALUE], index, tile.end);
+    Numbers numbers = {.dtype = tile.entry->dtype};
+    for (int64_t index = tile.begin; index < tile.end; index += numbers.count) {
+        numbers.count = run_length(&operands[VALUE], index, tile.end);
+        numbers.counter = noise_counter(call->seed, tile.entry, index);
         for (int role = 0; role < call->table->roles; role++) {
-            runs[role] = (Run){&operands[role], operand_offset(&operands[role], index), count};
-            arrays[role] = operands[role].entries < 0
-                               ? run_open(runs[role], &buffers[role])
-                               : open_sparse(runs[role], tile.entry->lanes, &buffers[role]);
+            runs[role] = (Run){&operands[role], operand_offset(&operands[role], index), numbers.count};
+            numbers.array[role] = operands[role].entries < 0
+                                      ? run_open(runs[role], &buffers[role])
+                                      : open_sparse(runs[role], tile.entry->lanes, &buffers[role]);
         }
-        update(arrays, call->id == KERNEL_RESCALE ? factor : call->parameter, count);
+        update(&numbers, call->id == KERNEL_RESCALE ? factor : call->parameter);
         for (int role = 0; role < call->table->roles; role++)
             run_close(runs[role], &buffers[role]);
     }
 }
 
-#define DEFINE_UPDATE(step, roles, Real)                                                                 \
-    VECTORIZED static void update_##step(void *const *arrays, const double *parameters, int64_t count) { \
+#define DEFINE_UPDATE(name, step, roles, Real, rounds)                                                   \
+    VECTORIZED static void name(const Numbers *numbers, const double *parameters) {                      \
+        const Numbers run = *numbers;                                                                    \
+        const Precision precision = precision_of(run.dtype);                                             \
         Real p[MAX_PARAMETERS];                                                                          \
         for (int k = 0; k < MAX_PARAMETERS; k++)                                                         \
             p[k] = (Real)parameters[k];                                                                  \
-        INDEPENDENT_TURNS for (int64_t i = 0; i < count; i++) {                                          \
-            Real x[MOST_ROLES];                                                                          \
+        INDEPENDENT_TURNS for (int i = 0; i < (int)run.count; i++) {                                     \
+            Real x[MOST_ROLES] = {0};                                                                    \
             for (int role = 0; role < (roles); role++)                                                   \
-                x[role] = ((const Real *)arrays[role])[i];                                               \
+                x[role] = ((const Real *)run.array[role])[i];                                            \
+            uint32_t noise = step_noise(run.counter + (uint32_t)i, (float)x[VALUE], (float)x[GRADIENT]); \
             step(x, p);                                                                                  \
+            if (rounds)                                                                                  \
+                x[VALUE] = round_stochastically(precision, (float)x[VALUE], noise);                      \
             for (int role = 0; role < (roles); role++)                                                   \
                 if (role != GRADIENT)                                                                    \
-                    ((Real *)arrays[role])[i] = x[role];                                                 \
+                    ((Real *)run.array[role])[i] = x[role];                                              \
         }                                                                                                \
     }
 
-#define DEFINE_KERNEL(name, roles)                                                                \
-    DEFINE_UPDATE(name##_f32, roles, float)                                                       \
-    DEFINE_UPDATE(name##_f64, roles, double)                                                      \
-    static void name##_tiles(const KernelCall *call, int64_t begin, int64_t end) {                \
-        for (int64_t index = begin; index < end; index++) {                                       \
-            Tile tile = tile_at(call->table, index);                                              \
-            update_tile(call, tile,                                                               \
-                        tile.entry->dtype == XM_F64 ? update_##name##_f64 : update_##name##_f32); \
-        }                                                                                         \
-    }                                                                                             \
-    XStatus cpu_##name(const KernelCall *call) {                                                  \
-        if (call->id != KERNEL_RESCALE || sums_of(call)[FACTOR] != 1)                             \
-            for_tiles(call, name##_tiles);                                                        \
-        return XM_OK;                                                                             \
+#define DEFINE_KERNEL(name, roles)                                                                   \
+    DEFINE_UPDATE(name##_narrow_run, name##_f32, roles, float, true)                                 \
+    DEFINE_UPDATE(name##_f32_run, name##_f32, roles, float, false)                                   \
+    DEFINE_UPDATE(name##_f64_run, name##_f64, roles, double, false)                                  \
+    static void name##_tiles(const KernelCall *call, int64_t begin, int64_t end) {                   \
+        for (int64_t index = begin; index < end; index++) {                                          \
+            Tile tile = tile_at(call->table, index);                                                 \
+            Update *wide = tile.entry->dtype == XM_F64 ? name##_f64_run : name##_f32_run;            \
+            update_tile(call, tile,                                                                  \
+                        rounds_stochastically(roles, tile.entry->dtype) ? name##_narrow_run : wide); \
+        }                                                                                            \
+    }                                                                                                \
+    XStatus cpu_##name(const KernelCall *call) {                                                     \
+        if (call->id != KERNEL_RESCALE || sums_of(call)[FACTOR] != 1)                                \
+            for_tiles(call, name##_tiles);                                                           \
+        return XM_OK;                                                                                \
     }
 
 STEPS(DEFINE_KERNEL)

@@ -11,6 +11,7 @@ struct Plan {
     double f64[MAX_PARAMETERS];
     float f32[MAX_PARAMETERS];
     double *sums;
+    uint64_t seed;
 };
 
 struct Operands {
@@ -72,6 +73,18 @@ struct SumSquares {
 
 /* ---- tiles ---- */
 
+/* Runs the program on one number of every role, the index-th of an entry whose dtype is narrow. */
+template <typename Program>
+__device__ void run_narrow(Program &program, const TableEntry &entry, int64_t index, float *x) {
+    if constexpr (Program::ROLES > GRADIENT) {
+        uint32_t noise = step_noise(noise_counter(program.plan.seed, &entry, index), x[VALUE], x[GRADIENT]);
+        program(x);
+        x[VALUE] = round_stochastically(precision_of(entry.dtype), x[VALUE], noise);
+    } else {
+        program(x);
+    }
+}
+
 /* One thread's numbers of all roles, from the `first` on. */
 template <typename T, typename Program> struct Chunks {
     static constexpr int N = IN_A_CHUNK<T>, ROLES = Program::ROLES;
@@ -104,7 +117,10 @@ template <typename T, typename Program> struct Chunks {
             Wide<T> x[MOST_ROLES];
             for (int role = 0; role < ROLES; role++)
                 x[role] = numbers[role].at[k];
-            program(x);
+            if constexpr (std::is_same_v<T, Half>)
+                run_narrow(program, entry, first + k, x);
+            else
+                program(x);
             for (int role = 0; role < ROLES; role++)
                 numbers[role].at[k] = x[role];
         }
@@ -157,7 +173,10 @@ __device__ void run_numbers(Program &program, Tile tile, const Operand *strided)
             else
                 x[role] = load_any(entry.dtype, data[role], offset[role]);
         }
-        program(x);
+        if (is_wide)
+            program(x);
+        else if constexpr (std::is_same_v<Real, float>)
+            run_narrow(program, entry, i, x);
 #pragma unroll
         for (int role = 0; role < Program::ROLES; role++) {
             if (!Program::WRITES || role == GRADIENT)
@@ -216,6 +235,7 @@ template <typename Program> static XStatus run_program(Queue queue, const Kernel
     for (int k = 0; k < MAX_PARAMETERS; k++)
         plan.f32[k] = static_cast<float>(plan.f64[k] = call->parameter[k]);
     plan.sums = Program::ROLES == 1 ? sums_of(call) : nullptr;
+    plan.seed = call->seed;
     if (!plan.table.is_strided)
         return launch(queue, flat_kernel<Program>, tiles_in(&plan.table), 1, plan);
     Operands operands = {};
