@@ -14,8 +14,8 @@ extern "C" {
 XTensor *xm_linear(const XTensor *x, const XTensor *weight, const XTensor *bias);
 
 /* xm_cross_entropy(xm_matmul(x, weight), labels), for x [..., k], weight [k, classes] and labels [...].
- * Neither this nor its gradient holds more than some 23 million of the logits at a time. Labels are
- * checked as loss.h describes. */
+ * Neither this nor its gradient holds more than some 23 million of the logits at a time. Sums over
+ * those parts are kept in f32 at least. Labels are checked as loss.h describes. */
 XTensor *xm_linear_cross_entropy(const XTensor *x, const XTensor *weight, const XTensor *labels);
 
 #ifdef __cplusplus

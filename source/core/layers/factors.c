@@ -52,14 +52,14 @@ XTensor *job_block(Job *job, const XTensor *matrix, Range rows, Range columns) {
     return job_view(job, matrix, &layout);
 }
 
-XTensor *job_padded(Job *job, int64_t rows, int64_t columns, bool transposed) {
+XTensor *job_padded(Job *job, XDType dtype, int64_t rows, int64_t columns, bool transposed) {
     int64_t across = transposed ? columns : rows;
     int64_t along = transposed ? rows : columns;
-    size_t item = xm_dtype_size(job->dtype);
+    size_t item = xm_dtype_size(dtype);
     size_t bytes = (size_t)along * item;
     size_t lead = round_up(bytes, bytes >= KIB ? BEST_ALIGNMENT : LEAST_ALIGNMENT) / item;
-    XTensor *padded =
-        job_corner(job, job_matrices(job, tensor_scratch, across, (int64_t)lead), across, along);
+    XTensor *whole = job_make(job, tensor_scratch, dtype, 2, (int64_t[]){across, (int64_t)lead});
+    XTensor *padded = job_corner(job, whole, across, along);
     return transposed ? job_transposed(job, padded) : padded;
 }
 
@@ -73,7 +73,7 @@ static bool is_aligned(const XTensor *matrix) {
 }
 
 static XTensor *padded_like(Job *job, const XTensor *matrix) {
-    return job_padded(job, rows_of(matrix), columns_of(matrix), lies_transposed(matrix));
+    return job_padded(job, matrix->dtype, rows_of(matrix), columns_of(matrix), lies_transposed(matrix));
 }
 
 const XTensor *job_aligned(Job *job, const XTensor *matrix) {
@@ -90,7 +90,7 @@ const XTensor *job_terms_adjacent(Job *job, const XTensor *left, int64_t columns
     if (job->status != XM_OK || columns < FEWEST_COLUMNS || left->dtype != XM_F32 || !tf32_is_allowed() ||
         device_is_host(tensor_device(left)) || !lies_transposed(left))
         return left;
-    XTensor *copy = job_padded(job, rows_of(left), columns_of(left), false);
+    XTensor *copy = job_padded(job, left->dtype, rows_of(left), columns_of(left), false);
     job_assign(job, copy, left);
     return copy;
 }

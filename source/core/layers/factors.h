@@ -26,7 +26,7 @@ typedef struct {
 XTensor *job_block(Job *job, const XTensor *matrix, Range rows, Range columns);
 
 /* A temporary matrix whose rows, or if it is to lie transposed whose columns, are aligned. */
-XTensor *job_padded(Job *job, int64_t rows, int64_t columns, bool transposed);
+XTensor *job_padded(Job *job, XDType dtype, int64_t rows, int64_t columns, bool transposed);
 
 /* The matrix itself if a BLAS takes it at full speed, or else a padded copy. */
 const XTensor *job_aligned(Job *job, const XTensor *matrix);
@@ -35,7 +35,7 @@ const XTensor *job_aligned(Job *job, const XTensor *matrix);
  * or a row-major copy where that saves more time than it takes. */
 const XTensor *job_terms_adjacent(Job *job, const XTensor *left, int64_t columns);
 
-/* c += a b, or c = a b if it is fresh, for a matrix c with any strides. */
+/* c += a b, or c = a b if it is fresh, for a matrix c with any strides. It may be f32 for 16-bit factors. */
 void job_add_product(Job *job, XTensor *c, bool fresh, const XTensor *a, const XTensor *b);
 
 #endif

@@ -6,6 +6,7 @@
 #include "core/layers/factors.h"
 #include "core/layers/logits.h"
 #include "core/linalg/product.h"
+#include "core/map/map.h"
 #include "xmem.h"
 
 /* The inputs, and then what else the tape keeps. */
@@ -41,6 +42,7 @@ struct Pass {
     const XTensor *vector[PICKED + 1];     /* the kernel's operands after the first */
     const XTensor *x_turned;               /* for the weight's gradient */
     XTensor *x_gradient, *weight_gradient; /* each NULL unless it is wanted */
+    XTensor *weight_sums; /* NULL, or the f32 in which one part's classes add up over the rows */
     bool weight_is_fresh;
 };
 
@@ -53,12 +55,16 @@ static int64_t classes_in_part(int64_t rows, int64_t left) {
     return left > TILE ? left - left % ALIGNED_COUNT : left;
 }
 
+static int64_t rows_in_part(int64_t classes) {
+    return lesser(PART_LOGITS / lesser(classes, FEWEST_CLASSES), MOST_ROWS);
+}
+
 static XStatus run_part(const Job *whole, const Pass *pass, Part part) {
     Job job = {.pool = whole->pool, .dtype = whole->dtype};
     Range terms = {0, rows_of(pass->weight)};
     const XTensor *x = job_block(&job, pass->x, part.rows, terms);
     const XTensor *weight = job_aligned(&job, job_block(&job, pass->weight, terms, part.classes));
-    XTensor *logits = job_padded(&job, part.rows.count, part.classes.count, false);
+    XTensor *logits = job_padded(&job, job.dtype, part.rows.count, part.classes.count, false);
     job_product(&job, logits, 1, x, weight, 0);
     if (job.status == XM_OK)
         pass->work(&job, pass, part, logits, weight);
@@ -70,7 +76,7 @@ static void run_pass(Job *job, const Pass *pass) {
         return;
     int64_t rows = rows_of(pass->x);
     int64_t classes = columns_of(pass->weight);
-    int64_t most_rows = lesser(PART_LOGITS / lesser(classes, FEWEST_CLASSES), MOST_ROWS);
+    int64_t most_rows = rows_in_part(classes);
     for (Range some = {0, 0}; some.first < classes; some.first += some.count) {
         some.count = classes_in_part(rows, classes - some.first);
         for (int64_t row = 0; row < rows && job->status == XM_OK; row += most_rows)
@@ -125,7 +131,8 @@ static XTensor *linear_loss(const XTensor *x, const XTensor *weight, const XTens
     Job job;
     job_begin(&job, x, x->rank);
     XTensor *losses = job_make(&job, tensor_new, x->dtype, labels->rank, tensor_dims(labels));
-    XTensor *log_totals = job_make(&job, tensor_scratch, XM_F64, 1, &rows);
+    XTensor *log_totals =
+        job_make(&job, tensor_scratch, XM_F64, 2, (int64_t[]){rows, sizeof(LogTotal) / sizeof(double)});
     if (rows > 0) {
         Pass pass = {.work = survey_part};
         take_factors(&job, &pass, x, weight);
@@ -142,24 +149,49 @@ static XTensor *linear_loss(const XTensor *x, const XTensor *weight, const XTens
 
 /* ---- backward ---- */
 
+static void job_convert(Job *job, XTensor *to, const XTensor *from) {
+    if (job->status == XM_OK)
+        job->status = map_into(to, &(Map){FORMULA_COPY, {from}, .dtype = to->dtype});
+}
+
+/* A gradient of 16 bits would lose the later parts of the rows beside the sum of the earlier ones. */
+static XTensor *weight_sums_for(Job *job, const XTensor *gradient, int64_t rows) {
+    int64_t classes = columns_of(gradient);
+    if (gradient->dtype == lane_wide(gradient->dtype) || rows <= rows_in_part(classes))
+        return NULL;
+    return job_padded(job, XM_F32, rows_of(gradient), classes_in_part(rows, classes),
+                      lies_transposed(gradient));
+}
+
+static void add_weight_gradient(Job *job, const Pass *pass, Part part, const XTensor *logits) {
+    Range terms = {0, rows_of(pass->weight)};
+    bool is_first = part.rows.first == 0;
+    XTensor *gradient = job_block(job, pass->weight_gradient, terms, part.classes);
+    XTensor *sums = pass->weight_sums
+                        ? job_block(job, pass->weight_sums, terms, (Range){0, part.classes.count})
+                        : gradient;
+    if (sums != gradient && is_first && !pass->weight_is_fresh)
+        job_convert(job, sums, gradient);
+    const XTensor *turned = job_block(job, pass->x_turned, terms, part.rows);
+    job_add_product(job, sums, is_first && pass->weight_is_fresh, turned, logits);
+    if (sums != gradient && part.rows.first + part.rows.count == rows_of(pass->x))
+        job_convert(job, gradient, sums);
+}
+
 static void differentiate_part(Job *job, const Pass *pass, Part part, XTensor *logits,
                                const XTensor *weight) {
     Call call;
     begin_kernel(&call, KERNEL_LOGITS_GRADIENT, pass, part, logits);
     job->status = call_run(&call);
-    Range terms = {0, rows_of(weight)};
     if (pass->x_gradient) {
-        XTensor *sums = job_block(job, pass->x_gradient, part.rows, terms);
+        XTensor *sums = job_block(job, pass->x_gradient, part.rows, (Range){0, rows_of(weight)});
         job_product(job, sums, 1, logits, job_transposed(job, weight), part.classes.first == 0 ? 0 : 1);
     }
-    if (pass->weight_gradient) {
-        const XTensor *turned = job_block(job, pass->x_turned, terms, part.rows);
-        XTensor *sums = job_block(job, pass->weight_gradient, terms, part.classes);
-        job_add_product(job, sums, pass->weight_is_fresh && part.rows.first == 0, turned, logits);
-    }
+    if (pass->weight_gradient)
+        add_weight_gradient(job, pass, part, logits);
 }
 
-/* The logits have to come out as they did, so TF32 is allowed as it was then. The gradient of x is summed in
+/* The logits have to come out as they did, so TF32 is allowed as it was then. Both gradients are summed in
  * 32 bits at least. */
 static XStatus linear_loss_backward(Node *node) {
     const XTensor *x = node->saved[X];
@@ -178,9 +210,11 @@ static XStatus linear_loss_backward(Node *node) {
     }
     take_factors(&job, &pass, x, node->saved[WEIGHT]);
     bool allowed = xm_allow_tf32(node->whole[0]);
-    if (pass.weight_gradient)
+    if (pass.weight_gradient) {
         pass.x_turned =
             job_terms_adjacent(&job, job_transposed(&job, pass.x), columns_of(node->saved[WEIGHT]));
+        pass.weight_sums = weight_sums_for(&job, pass.weight_gradient, rows);
+    }
     pass.vector[ROW_LABELS] = job_reshaped(&job, node->saved[SAVED_LABELS], 1, &rows);
     pass.vector[LOG_TOTALS] = node->saved[SAVED_TOTALS];
     pass.vector[LOSSES] = job_reshaped(&job, node->gradient, 1, &rows);

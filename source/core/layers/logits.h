@@ -13,7 +13,7 @@
 enum {
     LOGITS,
     ROW_LABELS,
-    LOG_TOTALS, /* f64; NaN where the label is no class */
+    LOG_TOTALS, /* f64, with a second axis for the members of a LogTotal */
     LOSSES,     /* or their gradient */
     PICKED,     /* f64: the label's logit, for the survey alone */
     LOGITS_OPERANDS
@@ -28,6 +28,16 @@ PORTABLE int64_t row_place(const KernelCall *call, int operand, int64_t row) {
 
 PORTABLE double *row_number(const KernelCall *call, int operand, int64_t row) {
     return (double *)call->operand[operand].data + row_place(call, operand, row);
+}
+
+/* A log-sum-exp in two terms, since their sum would lose the second beside a huge first. */
+typedef struct {
+    double greatest; /* logit */
+    double excess;   /* -infinity if all logits are, and NaN where the label is no class */
+} LogTotal;
+
+PORTABLE LogTotal *row_log_total(const KernelCall *call, int64_t row) {
+    return (LogTotal *)row_number(call, LOG_TOTALS, row);
 }
 
 PORTABLE uint64_t row_label(const KernelCall *call, int64_t row) {
@@ -63,22 +73,37 @@ PORTABLE double log_of_both(double a, double b) {
     return fmax(a, b) + log1p(exp(-fabs(a - b)));
 }
 
+PORTABLE LogTotal join_log_totals(LogTotal a, LogTotal b) {
+    if (a.excess == -INFINITY || b.excess == -INFINITY)
+        return a.excess == -INFINITY ? b : a;
+    double greatest = fmax(a.greatest, b.greatest);
+    LogTotal both = {greatest,
+                     log_of_both(a.greatest - greatest + a.excess, b.greatest - greatest + b.excess)};
+    return both;
+}
+
+PORTABLE double loss_of_logit(LogTotal total, double logit) {
+    return total.greatest - logit + total.excess;
+}
+
 /* Ends the survey of a row, whose logits in this part have that log-sum-exp. */
-PORTABLE void finish_survey(const KernelCall *call, int64_t row, double log_total) {
+PORTABLE void finish_survey(const KernelCall *call, int64_t row, LogTotal log_total) {
     const Operand *logits = &call->operand[LOGITS];
-    double *so_far = row_number(call, LOG_TOTALS, row);
+    LogTotal *so_far = row_log_total(call, row);
     double *picked = row_number(call, PICKED, row);
     if (call->parameter[FIRST_CLASS] == 0) {
-        *so_far = label_is_class(call, row) ? log_total : NAN;
+        so_far->greatest = log_total.greatest;
+        so_far->excess = label_is_class(call, row) ? log_total.excess : NAN;
         *picked = 0;
     } else {
-        *so_far = log_of_both(*so_far, log_total);
+        *so_far = join_log_totals(*so_far, log_total);
     }
     int64_t column = label_column(call, row);
     if (column >= 0)
         *picked = load_f64(logits->dtype, logits->data, row * logits->layout.stride[0] + column);
     if (call->parameter[FIRST_CLASS] + (double)logits->layout.dim[1] == call->parameter[CLASS_COUNT])
-        store_f64(logits->dtype, call->operand[LOSSES].data, row_place(call, LOSSES, row), *so_far - *picked);
+        store_f64(logits->dtype, call->operand[LOSSES].data, row_place(call, LOSSES, row),
+                  loss_of_logit(*so_far, *picked));
 }
 
 #endif

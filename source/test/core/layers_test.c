@@ -289,6 +289,27 @@ TEST(logits_may_be_huge_and_a_whole_part_may_be_ruled_out) {
                 ((Array){XM_SHAPE(4), 4, (Value[]){log(2), log(2), INFINITY, NAN}}), 1e-6);
 }
 
+TEST(equal_logits_share_the_gradient_however_far_they_are_from_zero) {
+    const double logits[] = {-1e300, -1e30, 1e30, -6e4};
+    for (size_t i = 0; i < 2 * COUNT_OF(DTYPES); i++) {
+        test_context("case %zu", i);
+        XDType dtype = DTYPES[i / 2];
+        int64_t classes = i % 2 ? 8192 + 11 : 11;
+        XTensor *weight = xm_full(test_pool(), dtype, XM_SHAPE(1, classes), logits[i / 2]);
+        XTensor *gradient = NULL;
+        XTape *tape = xm_tape_begin(&weight, 1);
+        XTensor *loss =
+            xm_linear_cross_entropy(xm_full(test_pool(), dtype, XM_SHAPE(1, 1), 1), weight, I32(3));
+        CHECK_OK(xm_backward(tape, loss, &gradient));
+        Array expected = array_zeros(xm_shape(weight));
+        for (int64_t k = 0; k < classes; k++)
+            expected.at[k] = 1 - (double)(k == 3 ? classes : 0);
+        double tolerance = epsilon_of(dtype) + 16 * epsilon_of(lane_wide(dtype));
+        CHECK_CLOSE(loss, ((Array){XM_SHAPE(1), 1, (Value[]){log((double)classes)}}), tolerance);
+        CHECK_CLOSE(xm_scale(xm_cast(gradient, XM_F64), (double)classes), expected, tolerance);
+    }
+}
+
 TEST(a_label_out_of_range_is_an_error_at_once_or_at_the_next_wait) {
     XTensor *x = xm_zeros(test_pool(), XM_F32, XM_SHAPE(3, 2));
     XTensor *weight = xm_zeros(test_pool(), XM_F32, XM_SHAPE(2, 301));

@@ -2,7 +2,7 @@
  * apart. */
 
 /* Each position in a run keeps its own greatest number and total, so that the loops are plain ones. */
-VECTORIZED static double NAMED(log_total)(const KernelCall *call, int64_t row) {
+VECTORIZED static LogTotal NAMED(log_total)(const KernelCall *call, int64_t row) {
     int64_t length = last_dim(&call->operand[LOGITS], 1);
     int64_t used = lesser(RUN, length);
     RunBuffer buffer;
@@ -29,14 +29,13 @@ VECTORIZED static double NAMED(log_total)(const KernelCall *call, int64_t row) {
     double total = 0;
     for (int64_t i = 0; i < used; i++)
         total += totals[i];
-    return most + log(total);
+    return (LogTotal){most, log(total)};
 }
 
-/* The log-sum-exp is subtracted in two pieces, since Real may not hold it. */
 VECTORIZED static void NAMED(gradient)(const KernelCall *call, int64_t row) {
-    double log_total = *row_number(call, LOG_TOTALS, row);
-    Real high = (Real)log_total;
-    Real low = (Real)(log_total - high);
+    LogTotal log_total = *row_log_total(call, row);
+    Real greatest = (Real)log_total.greatest;
+    Real excess = (Real)log_total.excess;
     Real given = (Real)loss_gradient(call, row);
     int64_t label = label_column(call, row);
     RunBuffer buffer;
@@ -46,9 +45,9 @@ VECTORIZED static void NAMED(gradient)(const KernelCall *call, int64_t row) {
         bool has_label = label >= column && label < column + run.count;
         double picked = has_label ? x[label - column] : 0;
         for (int64_t i = 0; i < run.count; i++)
-            x[i] = given * EXP(x[i] - high - low);
+            x[i] = given * EXP(x[i] - greatest - excess);
         if (has_label)
-            x[label - column] = (Real)(given * expm1(picked - log_total));
+            x[label - column] = (Real)(given * expm1(-loss_of_logit(log_total, picked)));
         run_close(run, &buffer);
     }
 }

@@ -74,12 +74,12 @@ static __global__ void __launch_bounds__(BLOCK) survey_kernel(CALL_PARAMETER_OF(
         powers.total += from_lane_across(powers.total, distance);
     if (threadIdx.x % WARP != 0)
         return;
-    finish_survey(&call, row, most + log(static_cast<double>(powers.total)));
+    finish_survey(&call, row, LogTotal{most, log(static_cast<double>(powers.total))});
     if (call.rule && !label_is_class(&call, row))
         leave_mistake(call, label_mistake(&call, row));
 }
 
-/* A warp takes one stretch. The log-sum-exp is subtracted in two pieces, since Real cannot hold it. */
+/* A warp takes one stretch. */
 template <typename T>
 static __global__ void __launch_bounds__(BLOCK)
     gradient_kernel(CALL_PARAMETER_OF(LOGITS_OPERANDS), Divisor stretches) {
@@ -91,12 +91,12 @@ static __global__ void __launch_bounds__(BLOCK)
     if (row >= logits.layout.dim[0])
         return;
     Stretch<T> stretch(logits, row, static_cast<int>(warp - row * stretches.value) * Stretch<T>::LENGTH);
-    double log_total = *row_number(&call, LOG_TOTALS, row);
-    auto high = static_cast<Real>(log_total), low = static_cast<Real>(log_total - high);
+    LogTotal log_total = *row_log_total(&call, row);
+    auto greatest = static_cast<Real>(log_total.greatest), excess = static_cast<Real>(log_total.excess);
     auto given = static_cast<Real>(loss_gradient(&call, row));
     auto label = static_cast<int>(label_column(&call, row));
     stretch.each([=](Real &x, int column) {
-        x = given * (exp_of_deficit(x - high - low) - (column == label ? 1 : 0));
+        x = given * (exp_of_deficit(x - greatest - excess) - (column == label ? 1 : 0));
     });
     stretch.store();
 }
