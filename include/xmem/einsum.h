@@ -18,9 +18,9 @@ extern "C" {
 
 /* The products of a and b, summed over the labels that the result lacks. Without an arrow, the result has the
  * axes of "...", and then the letters that occur just once, in ASCII order. For the dtypes of xm_matmul;
- * nothing is conjugated. A label that only one operand has is summed first, and that sum is rounded to the
- * dtype. Workspace holds such sums, and a copy of an operand or the result where a BLAS cannot take it as it
- * lies. */
+ * nothing is conjugated. A label that only one operand has is summed first; for 16-bit floats all is then
+ * computed on f32 copies, and rounded once. Workspace holds such sums and copies, and a copy of an operand or
+ * the result where a BLAS cannot take it as it lies. */
 XTensor *xm_einsum(const char *spec, const XTensor *a, const XTensor *b);
 
 /* a + b as by xm_add, with the axes matched by their labels: "ij,ji" adds the transpose of b. An operand is

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/compose.h"
+#include "core/map/map.h"
 #include "core/temporaries.h"
 
 /* Narrower products run so far below a BLAS's speed that a copy of the result is cheaper. */
@@ -80,7 +81,12 @@ static void order_shared(const Spec *spec, Labels *labels) {
 
 /* ---- planning ---- */
 
-/* Replaces a term with its sum over the labels that occur nowhere else. */
+/* Whether a term's label occurs nowhere else. */
+static bool is_lone(const Spec *spec, AxisLabel label, const Term *other) {
+    return !has(other, label) && !labels_contain(&spec->output, label);
+}
+
+/* Replaces a term with its sum over its lone labels. */
 static XStatus sum_lone_labels(Contraction *contraction, Term *term, const Term *other) {
     const Spec *spec = &contraction->spec;
     Labels order = {0};
@@ -88,7 +94,7 @@ static XStatus sum_lone_labels(Contraction *contraction, Term *term, const Term 
     sort_by_stride(&term->labels, term);
     for (int i = 0; i < term->labels.count; i++) {
         AxisLabel label = term->labels.at[i];
-        labels_add(has(other, label) || labels_contain(&spec->output, label) ? &kept : &order, label);
+        labels_add(is_lone(spec, label, other) ? &order : &kept, label);
     }
     if (order.count == 0)
         return XM_OK;
@@ -257,6 +263,45 @@ static XStatus contract_into(Contraction *contraction, XTensor *result) {
     return plan(contraction) ? multiply(contraction, result) : multiply_and_permute(contraction, result);
 }
 
+/* ---- sums that are factors: 16 bits would round them, or overflow, on the way ---- */
+
+static bool has_lone_label(const Spec *spec) {
+    for (int term = 0; term < 2; term++)
+        for (int i = 0; i < spec->term[term].labels.count; i++)
+            if (is_lone(spec, spec->term[term].labels.at[i], &spec->term[!term]))
+                return true;
+    return false;
+}
+
+static XTensor *keep_f32_like(Contraction *contraction, const XTensor *model) {
+    return keep(contraction, tensor_scratch(contraction->pool, XM_F32, model->rank, tensor_dims(model)));
+}
+
+static XStatus convert(XTensor *to, const XTensor *from) {
+    return map_into(to, &(Map){FORMULA_COPY, {from}, .dtype = to->dtype});
+}
+
+static XStatus widen_term(Contraction *contraction, Term *term) {
+    Labels labels = term->labels;
+    sort_by_stride(&labels, term);
+    const XTensor *narrow = keep(contraction, term_view(&contraction->spec, term, &labels));
+    XTensor *wide = narrow ? keep_f32_like(contraction, narrow) : NULL;
+    if (!wide)
+        return noted_cause()->status;
+    term_set(term, wide, &labels);
+    return convert(wide, narrow);
+}
+
+static XStatus contract_in_f32(Contraction *contraction, XTensor *result) {
+    for (int term = 0; term < 2; term++)
+        TRY(widen_term(contraction, &contraction->spec.term[term]));
+    XTensor *wide = keep_f32_like(contraction, result);
+    if (!wide)
+        return noted_cause()->status;
+    TRY(contract_into(contraction, wide));
+    return convert(result, wide);
+}
+
 /* ---- the whole ---- */
 
 static bool sums_no_label(const Spec *spec) {
@@ -276,8 +321,9 @@ XTensor *spec_contract(const Spec *spec, XMem *pool) {
         return tensor_zeros(pool, a->dtype, shape.rank, shape.dim);
     Contraction contraction = {*spec, pool};
     XTensor *result = tensor_new(pool, a->dtype, shape.rank, shape.dim);
+    bool widens = a->element_bytes < sizeof(float) && has_lone_label(spec);
     if (result)
-        result = tensor_if_ok(result, contract_into(&contraction, result));
+        result = tensor_if_ok(result, (widens ? contract_in_f32 : contract_into)(&contraction, result));
     temporaries_release(&contraction.made);
     return result;
 }
