@@ -101,6 +101,14 @@ static XStatus pass_back(Value *value, XMem *pool) {
                            : fail(status, "in the gradient of %s, %s", value->name, noted_cause()->text);
 }
 
+/* Only uses that the loss depends on count. */
+static void count_uses(Value *last) {
+    for (const Value *value = last; value; value = value->older)
+        for (size_t i = 0; i < value->node.input_count; i++)
+            if (value->input[i].value && (value == last || value->node.uses_left > 0))
+                value->input[i].value->node.uses_left++;
+}
+
 static XStatus play(XTape *tape, const XTensor *loss) {
     Value *last = tape->newest;
     XTensor *one = last->total.tensor = tensor_new(result_pool(loss), loss->dtype, 0, NULL);
@@ -109,6 +117,7 @@ static XStatus play(XTape *tape, const XTensor *loss) {
     last->count = 1;
     layout_row_major(&last->layout, loss->rank, tensor_dims(loss));
     TRY(map_into(one, &(Map){FORMULA_CONSTANT, .number = {1}, .dtype = one->dtype}));
+    count_uses(last);
     for (Value *value = last; value && !value->sources; value = value->older) {
         if (value->total.tensor)
             TRY(pass_back(value, pool_on(value->device, tape, loss)));

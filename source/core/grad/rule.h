@@ -27,7 +27,8 @@ typedef struct {
     int64_t whole[MAX_SETTINGS];
     const char *text;
     size_t input_count;
-    XMem *pool; /* for temporaries */
+    XMem *pool;        /* for temporaries */
+    int64_t uses_left; /* for the pass: the inputs that have yet to give this result a gradient */
 } Node;
 
 typedef XStatus Backward(Node *node);
@@ -95,7 +96,7 @@ XStatus gradient_give(Node *node, size_t input, XTensor *gradient);
 XTensor *gradient_target(Node *node, size_t input);
 
 /* 3. The same, for a rule that can add to what is there. It does so unless *fresh becomes true, and then
- * there are no values yet. */
+ * there are no values yet. Otherwise the tensor may be f32 for a narrower input. */
 XTensor *gradient_accumulator(Node *node, size_t input, bool *fresh);
 
 #endif

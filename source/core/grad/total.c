@@ -1,10 +1,14 @@
-/* Summing the gradients of a value, with as few copies and passes over memory as their layouts allow. */
+/* Summing the gradients of a value, with as few copies and passes over memory as their layouts allow.
+ *
+ * A sum of narrow floats is rounded once. So the total becomes f32 at an addition that another may follow,
+ * and stays so until it is read. One use or two, as in a residual branch, need no such total. */
 #include <string.h>
 
 #include "core/call.h"
 #include "core/check.h"
 #include "core/grad/tape.h"
 #include "core/map/map.h"
+#include "core/map/rules.h"
 #include "flush/flush.h"
 #include "tensor/access.h"
 #include "xmem/reduce.h"
@@ -33,6 +37,8 @@ Node *maker_of(const Node *node, size_t input, Backward *rule) {
     if (maker->backward != rule || maker->refusal || maker->input[0].overwritten)
         return NULL;
     maker->node.pool = node->pool;
+    if (maker->input[0].value)
+        maker->input[0].value->node.uses_left++;
     return &maker->node;
 }
 
@@ -70,15 +76,19 @@ static int64_t layout_count(const Layout *layout) {
     return dims_count(layout->rank, layout->dim);
 }
 
-/* Whether the layout takes each of the value's elements once. It sorts the axes by their strides, and those
- * of `follower` with them. */
-static bool sorts_into_whole(Layout *layout, const Value *value, Layout *follower) {
+/* Sorts the axes by their strides, and those of `follower` with them. */
+static void sort_axes(Layout *layout, Layout *follower) {
     for (int sorted = 1; sorted < layout->rank; sorted++) {
         for (int axis = sorted; axis > 0 && layout->stride[axis - 1] < layout->stride[axis]; axis--) {
             layout_swap_axes(layout, axis - 1, axis);
             layout_swap_axes(follower, axis - 1, axis);
         }
     }
+}
+
+/* Whether the layout, which it sorts in that way, takes each of the value's elements once. */
+static bool sorts_into_whole(Layout *layout, const Value *value, Layout *follower) {
+    sort_axes(layout, follower);
     return layout_count(layout) == value->count &&
            strides_are_row_major(layout->rank, layout->dim, layout->stride);
 }
@@ -106,9 +116,20 @@ static XTensor *view_within(const Total *total, Layout layout) {
     return tensor_view(total->tensor, &layout);
 }
 
+static XStatus convert_total(Total *total, XDType lane, XMem *pool) {
+    const XTensor *old = total->tensor;
+    if (dtype_lane(old->dtype) == lane)
+        return XM_OK;
+    XTensor *copy = tensor_new(pool, with_lane(old->dtype, lane), old->rank, tensor_dims(old));
+    if (copy)
+        copy = tensor_if_ok(copy, map_into(copy, &(Map){FORMULA_COPY, {old}, .dtype = copy->dtype}));
+    return replace(&total->tensor, copy);
+}
+
 XTensor *total_view(Value *value, const Layout *layout, XMem *pool) {
     Total *total = &value->total;
     TRY_OR_NULL(bring_to_device(&total->tensor, pool));
+    TRY_OR_NULL(convert_total(total, dtype_lane(value->dtype), pool));
     if (!total->tensor->row_major) {
         Layout own;
         tensor_layout(total->tensor, &own);
@@ -166,6 +187,22 @@ static bool claim_part(Total *total, const Layout *part) {
     return total->knows_parts;
 }
 
+static bool is_unwritten(const Total *total, const Layout *part) {
+    Total trial = *total;
+    return !total->tensor || claim_part(&trial, part);
+}
+
+/* Counts off a use that is about to give its gradient, and widens the total if that is due. */
+static XStatus begin_use(const Node *node, const Input *input) {
+    Value *value = input->value;
+    XDType lane = dtype_lane(value->dtype);
+    TRY(bring_to_device(&value->total.tensor, node->pool));
+    if (--value->node.uses_left <= 0 || lane == lane_wide(lane) ||
+        is_unwritten(&value->total, &input->layout))
+        return XM_OK;
+    return convert_total(&value->total, lane_wide(lane), pool_for(value, node->pool));
+}
+
 /* The input's part of the total, without its repeats, for writing. */
 static XTensor *open_part(const Node *node, const Input *input, bool *fresh) {
     TRY_OR_NULL(own_total(node, input->value));
@@ -194,10 +231,25 @@ static XStatus add_whole(Total *total, const XTensor *gradient, const Layout *or
     return status;
 }
 
+/* The kernel widens each operand by itself, so a narrow gradient needs no copy. */
+static XStatus add_part(XTensor *part, const XTensor *gradient) {
+    if (part->dtype == gradient->dtype)
+        return map_into(part, &(Map){FORMULA_ADD, {part, gradient}});
+    Call call;
+    call_begin(&call, KERNEL_MAP);
+    call.kernel.formula = FORMULA_ADD;
+    Layout *sum = call_operand(&call, part, XM_WRITE);
+    Layout *earlier = call_operand(&call, part, XM_READ);
+    sort_axes(sum, call_operand(&call, gradient, XM_READ));
+    *earlier = *sum;
+    TRY(call_flatten_lanes(&call));
+    return call_run(&call);
+}
+
 /* For a gradient in the shape of `distinct`, which is the input's layout without its repeats. */
 static XStatus add_distinct(const Node *node, const Input *input, Layout *distinct, const XTensor *gradient) {
     Total *total = &input->value->total;
-    TRY(bring_to_device(&total->tensor, node->pool));
+    TRY(begin_use(node, input));
     bool is_shared =
         total->tensor && total->tensor->row_major && !total->is_owned && !is_spare(total->tensor);
     Layout order;
@@ -208,8 +260,7 @@ static XStatus add_distinct(const Node *node, const Input *input, Layout *distin
     XTensor *part = open_part(node, input, &fresh);
     if (!part)
         return noted_cause()->status;
-    XStatus status =
-        fresh ? tensor_copy_within(part, gradient) : map_into(part, &(Map){FORMULA_ADD, {part, gradient}});
+    XStatus status = fresh ? tensor_copy_within(part, gradient) : add_part(part, gradient);
     xm_release(part);
     return status;
 }
@@ -258,14 +309,15 @@ static XTensor *open_detour(const Node *node, Input *input) {
 XTensor *gradient_accumulator(Node *node, size_t input, bool *fresh) {
     Input *own = input_of(node, input);
     *fresh = true;
-    return is_aliased(node, own) ? open_detour(node, own) : (own->place = open_part(node, own, fresh));
+    if (is_aliased(node, own))
+        return open_detour(node, own);
+    TRY_OR_NULL(begin_use(node, own));
+    return own->place = open_part(node, own, fresh);
 }
 
 XTensor *gradient_target(Node *node, size_t input) {
     Input *own = input_of(node, input);
-    const Total *total = &own->value->total;
-    Total trial = *total;
-    bool fresh = !total->tensor || claim_part(&trial, &own->layout);
+    bool fresh = is_unwritten(&own->value->total, &own->layout);
     return fresh ? gradient_accumulator(node, input, &fresh) : open_detour(node, own);
 }
 

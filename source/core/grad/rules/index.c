@@ -32,7 +32,9 @@ XStatus gather_backward(Node *node) {
         return noted_cause()->status;
     if (fresh)
         TRY(xm_fill(sum, 0));
-    return xm_scatter_add(sum, (int)node->whole[0], node->saved[0], node->gradient);
+    const XTensor *terms =
+        sum->dtype == node->gradient->dtype ? node->gradient : xm_cast(node->gradient, sum->dtype);
+    return xm_scatter_add(sum, (int)node->whole[0], node->saved[0], terms);
 }
 
 /* The row-major numbers of the elements that the places name along an axis of the shape. */
