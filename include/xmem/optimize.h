@@ -53,8 +53,8 @@ XStatus xm_adamw(XTensor *const *weights, XTensor *const *gradients, XTensor *co
 /* Returns the 2-norm of all the gradients together, and if that is above `most`, multiplies them by
  * most / norm. They lie on one device, which is not waited for. `most` is at least 0; infinity only measures.
  *
- * The norm is a scalar: f64 if any gradient is, and otherwise f32; for an empty list, 0 on the host. Its
- * squares are summed in f64, and if that sum is not finite the gradients stay as they are. An element that is
+ * The norm is a scalar: f64 if any gradient is, and otherwise f32; for an empty list, 0 on the host. It is
+ * worked out in f64, and if it is not finite there the gradients stay as they are. An element that is
  * listed twice is counted and scaled twice. */
 XTensor *xm_clip_norm(XTensor *const *gradients, size_t count, double most);
 

@@ -61,7 +61,7 @@ PORTABLE double sparse_number(const Operand *sparse, int lanes, int64_t offset) 
     return is_stored ? load_f64(sparse->dtype, sparse->data, place * lanes + offset % lanes) : 0;
 }
 
-/* ---- the sums ---- */
+/* ---- the sums: each tile has the root of its own, which is in range if the norm is ---- */
 
 enum { FACTOR, FIRST_SUM };
 
@@ -69,9 +69,14 @@ PORTABLE double *sums_of(const KernelCall *call) {
     return (double *)call->operand[call->operand_count - 1].data;
 }
 
+/* 1 if a sum of squares is good, and else the factor by which its numbers are to be summed again, so that
+ * their squares neither overflow nor vanish. */
+PORTABLE double scale_for_squares(double squares) {
+    return squares == INFINITY ? 0x1p-600 : squares < 0x1p-900 ? 0x1p600 : 1;
+}
+
 /* Ends KERNEL_TOTAL_NORM. */
-PORTABLE void deliver_norm(const KernelCall *call, double squares) {
-    double norm = sqrt(squares);
+PORTABLE void deliver_norm(const KernelCall *call, double norm) {
     double most = call->parameter[0];
     store_f64(call->operand[0].dtype, call->operand[0].data, 0, norm);
     sums_of(call)[FACTOR] = norm > most && norm < INFINITY ? most / norm : 1;

@@ -203,6 +203,19 @@ TEST(clipping_meets_extremes) {
     CHECK_HOLDS(xm_clip_norm(NULL, 0, 1), (float[]){0}, sizeof(float));
 }
 
+TEST(clipping_takes_f64_whose_squares_are_out_of_range) {
+    const double sizes[] = {1e155, 1e300, 1e-170, 1e-300};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        test_context("%g", sizes[i]);
+        XTensor *list[] = {xm_full(test_pool(), XM_F64, XM_SHAPE(99 * 99), sizes[i]),
+                           xm_zeros(test_pool(), XM_F32, XM_SHAPE(5)), scattered_view(XM_F64, XM_SHAPE(199))};
+        CHECK_OK(xm_fill(list[2], -sizes[i]));
+        XTensor *norm = xm_clip_norm(list, COUNT_OF(list), 50 * sizes[i]);
+        CHECK_NEAR(creal(array_of(norm).at[0]) / sizes[i], 100, 1e-10);
+        CHECK_NEAR(creal(array_of(list[0]).at[TILE]) / sizes[i], 0.5, 1e-12);
+    }
+}
+
 TEST(clipping_names_what_is_wrong_and_changes_nothing) {
     XTensor *list[] = {f32_tensor(XM_SCALAR, (float[]){5}), xm_zeros(test_pool(), XM_I32, XM_SCALAR)};
     CHECK_NULL(xm_clip_norm(list, 1, -1), XM_ERR_ARGUMENT, "xm_clip_norm", "at most -1");

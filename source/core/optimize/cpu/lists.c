@@ -125,8 +125,8 @@ STEPS(DEFINE_KERNEL)
 
 /* ---- the norm ---- */
 
-/* Each position in a run has a sum of its own. */
-VECTORIZED static double squares_in(const Operand *operand, Tile tile) {
+/* Each position in a run has a sum of its own. Only f64 needs the scale. */
+VECTORIZED static double squares_in(const Operand *operand, Tile tile, double scale) {
     int64_t used = lesser(RUN, tile.end - tile.begin);
     double sums[RUN];
     memset(sums, 0, (size_t)used * sizeof *sums);
@@ -138,7 +138,7 @@ VECTORIZED static double squares_in(const Operand *operand, Tile tile) {
         const float *narrow = array;
         if (operand->dtype == XM_F64)
             for (int64_t i = 0; i < count; i++)
-                sums[i] += wide[i] * wide[i];
+                sums[i] += (wide[i] * scale) * (wide[i] * scale);
         else
             for (int64_t i = 0; i < count; i++)
                 sums[i] += (double)narrow[i] * narrow[i];
@@ -153,7 +153,11 @@ static void sum_tiles(const KernelCall *call, int64_t begin, int64_t end) {
     Operand flat[MOST_ROLES];
     for (int64_t index = begin; index < end; index++) {
         Tile tile = tile_at(call->table, index);
-        sums_of(call)[FIRST_SUM + tile.number] = squares_in(operands_of(call, tile, flat), tile);
+        const Operand *operand = operands_of(call, tile, flat);
+        double squares = squares_in(operand, tile, 1);
+        double scale = operand->dtype == XM_F64 ? scale_for_squares(squares) : 1;
+        sums_of(call)[FIRST_SUM + tile.number] =
+            sqrt(scale == 1 ? squares : squares_in(operand, tile, scale)) / scale;
     }
 }
 
@@ -162,10 +166,17 @@ XStatus cpu_sum_squares(const KernelCall *call) {
     return XM_OK;
 }
 
-XStatus cpu_total_norm(const KernelCall *call) {
+static double squares_of_tiles(const KernelCall *call, double scale) {
+    const double *norms = sums_of(call);
     double squares = 0;
     for (int64_t i = FIRST_SUM, length = operand_count(&call->operand[1]); i < length; i++)
-        squares += sums_of(call)[i];
-    deliver_norm(call, squares);
+        squares += (norms[i] * scale) * (norms[i] * scale);
+    return squares;
+}
+
+XStatus cpu_total_norm(const KernelCall *call) {
+    double squares = squares_of_tiles(call, 1);
+    double scale = scale_for_squares(squares);
+    deliver_norm(call, sqrt(scale == 1 ? squares : squares_of_tiles(call, scale)) / scale);
     return XM_OK;
 }

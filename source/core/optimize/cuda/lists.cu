@@ -34,10 +34,12 @@ template <int COUNT, void in_f32(float *, const float *), void in_f64(double *, 
     __device__ void operator()(double *x) const {
         in_f64(x, RESCALES ? &factor : plan.f64);
     }
-    __device__ void finish(Tile) const {}
+    __device__ bool finish(Tile) const {
+        return true;
+    }
 };
 
-/* For the block's first thread. */
+/* All threads get the same bits. */
 static __device__ double sum_over_block(double value) {
     __shared__ double of_warp[BLOCK / WARP];
     for (int distance = 1; distance < WARP; distance *= 2)
@@ -46,7 +48,8 @@ static __device__ double sum_over_block(double value) {
     if (threadIdx.x % WARP == 0)
         of_warp[threadIdx.x / WARP] = value;
     __syncthreads();
-    for (int warp = 1; threadIdx.x == 0 && warp < BLOCK / WARP; warp++)
+    value = of_warp[0];
+    for (int warp = 1; warp < BLOCK / WARP; warp++)
         value += of_warp[warp];
     return value;
 }
@@ -55,19 +58,27 @@ struct SumSquares {
     static constexpr int ROLES = 1;
     static constexpr bool WRITES = false;
     const Plan &plan;
-    double sum = 0;
+    double sum = 0, scale = 1;
 
     __device__ bool is_idle() const {
         return false;
     }
-    template <typename Real> __device__ void operator()(const Real *x) {
+    __device__ void operator()(const double *x) {
+        sum += (*x * scale) * (*x * scale);
+    }
+    __device__ void operator()(const float *x) {
         sum += static_cast<double>(*x) * *x;
     }
-    __device__ void finish(Tile tile) {
-        double total = sum_over_block(sum);
-        if (threadIdx.x == 0)
-            plan.sums[FIRST_SUM + tile.number] = total;
+    /* False if the tile is to be run again. */
+    __device__ bool finish(Tile tile) {
+        double squares = sum_over_block(sum);
         sum = 0;
+        if (tile.entry->dtype == XM_F64 && scale == 1 && (scale = scale_for_squares(squares)) != 1)
+            return false;
+        if (threadIdx.x == 0)
+            plan.sums[FIRST_SUM + tile.number] = scale == 1 ? sqrt(squares) : sqrt(squares) / scale;
+        scale = 1;
+        return true;
     }
 };
 
@@ -205,7 +216,7 @@ template <typename Program> __device__ void run_table(const Plan &plan, const Op
     Program program{plan};
     if (program.is_idle())
         return;
-    for (int64_t index = blockIdx.x; index < tiles_in(&plan.table); index += gridDim.x) {
+    for (int64_t index = blockIdx.x; index < tiles_in(&plan.table);) {
         Tile tile = tile_at(&plan.table, index);
         if (!strided)
             tile.begin = run_whole_chunks(program, tile);
@@ -213,7 +224,8 @@ template <typename Program> __device__ void run_table(const Plan &plan, const Op
             run_numbers<double>(program, tile, strided);
         else
             run_numbers<float>(program, tile, strided);
-        program.finish(tile);
+        if (program.finish(tile))
+            index += gridDim.x;
     }
 }
 
@@ -254,16 +266,22 @@ XStatus cuda_sum_squares(Queue queue, const KernelCall *call) {
     return run_program<SumSquares>(queue, call);
 }
 
-static __global__ void total_norm_kernel(CALL_PARAMETER, int64_t length) {
-    const KernelCall &call = descriptor;
-    const double *sums = sums_of(&call);
+static __device__ double squares_of_tiles(const double *norms, int64_t length, double scale) {
     double squares = 0;
 #pragma unroll 16
     for (int64_t i = FIRST_SUM + threadIdx.x; i < length; i += BLOCK)
-        squares += sums[i];
-    squares = sum_over_block(squares);
+        squares += (norms[i] * scale) * (norms[i] * scale);
+    return sum_over_block(squares);
+}
+
+static __global__ void total_norm_kernel(CALL_PARAMETER, int64_t length) {
+    const KernelCall &call = descriptor;
+    double squares = squares_of_tiles(sums_of(&call), length, 1);
+    double scale = scale_for_squares(squares);
+    if (scale != 1)
+        squares = squares_of_tiles(sums_of(&call), length, scale);
     if (threadIdx.x == 0)
-        deliver_norm(&call, squares);
+        deliver_norm(&call, sqrt(squares) / scale);
 }
 
 XStatus cuda_total_norm(Queue queue, const KernelCall *call) {
