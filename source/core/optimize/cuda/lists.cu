@@ -84,13 +84,13 @@ struct SumSquares {
 
 /* ---- tiles ---- */
 
-/* Runs the program on one number of every role, the index-th of an entry whose dtype is narrow. */
+/* Runs the program on one number of every role, the index-th of an entry of a narrow dtype. */
 template <typename Program>
-__device__ void run_narrow(Program &program, const TableEntry &entry, int64_t index, float *x) {
+__device__ void run_narrow(Program &program, const TableEntry &entry, XDType dtype, int64_t index, float *x) {
     if constexpr (Program::ROLES > GRADIENT) {
         uint32_t noise = step_noise(noise_counter(program.plan.seed, &entry, index), x[VALUE], x[GRADIENT]);
         program(x);
-        x[VALUE] = round_stochastically(precision_of(entry.dtype), x[VALUE], noise);
+        x[VALUE] = round_stochastically(precision_of(dtype), x[VALUE], noise);
     } else {
         program(x);
     }
@@ -119,24 +119,24 @@ template <typename T, typename Program> struct Chunks {
         }
     }
 
-    __device__ void run(Program &program, const TableEntry &entry, int64_t first) {
+    __device__ void run(Program &program, const TableEntry &entry, XDType dtype, int64_t first) {
 #pragma unroll
         for (int role = 0; role < ROLES && role < MEAN; role++)
-            numbers[role] = widen_chunk<T>(entry.dtype, stored[role]);
+            numbers[role] = widen_chunk<T>(dtype, stored[role]);
 #pragma unroll
         for (int k = 0; k < N; k++) {
             Wide<T> x[MOST_ROLES];
             for (int role = 0; role < ROLES; role++)
                 x[role] = numbers[role].at[k];
             if constexpr (std::is_same_v<T, Half>)
-                run_narrow(program, entry, first + k, x);
+                run_narrow(program, entry, dtype, first + k, x);
             else
                 program(x);
             for (int role = 0; role < ROLES; role++)
                 numbers[role].at[k] = x[role];
         }
         if constexpr (Program::WRITES) {
-            *stored_at(entry, VALUE, first) = narrow_chunk<T>(entry.dtype, numbers[VALUE]);
+            *stored_at(entry, VALUE, first) = narrow_chunk<T>(dtype, numbers[VALUE]);
 #pragma unroll
             for (int role = MEAN; role < ROLES; role++)
                 *average_at(entry, role, first) = numbers[role];
@@ -145,7 +145,8 @@ template <typename T, typename Program> struct Chunks {
 };
 
 /* Returns where the whole chunks end. A thread has 64 bytes under way, or nearly. */
-template <typename T, typename Program> __device__ int64_t run_chunks(Program &program, Tile tile) {
+template <typename T, XDType DTYPE, typename Program>
+__device__ int64_t run_chunks(Program &program, Tile tile) {
     constexpr int N = IN_A_CHUNK<T>, AT_ONCE = MOST_ROLES / Program::ROLES;
     int count = static_cast<int>(tile.end - tile.begin) / N;
 #pragma unroll 1
@@ -158,7 +159,7 @@ template <typename T, typename Program> __device__ int64_t run_chunks(Program &p
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++)
             if (chunk + i * BLOCK < count)
-                held[i].run(program, *tile.entry, tile.begin + (chunk + i * BLOCK) * N);
+                held[i].run(program, *tile.entry, DTYPE, tile.begin + (chunk + i * BLOCK) * N);
     }
     return tile.begin + count * N;
 }
@@ -187,7 +188,7 @@ __device__ void run_numbers(Program &program, Tile tile, const Operand *strided)
         if (is_wide)
             program(x);
         else if constexpr (std::is_same_v<Real, float>)
-            run_narrow(program, entry, i, x);
+            run_narrow(program, entry, entry.dtype, i, x);
 #pragma unroll
         for (int role = 0; role < Program::ROLES; role++) {
             if (!Program::WRITES || role == GRADIENT)
@@ -206,10 +207,12 @@ template <typename Program> __device__ int64_t run_whole_chunks(Program &program
         if (!starts_chunk(tile.entry->data[role]))
             return tile.begin;
     if (dtype == XM_F32)
-        return run_chunks<float>(program, tile);
+        return run_chunks<float, XM_F32>(program, tile);
     if (dtype == XM_F64)
-        return run_chunks<double>(program, tile);
-    return dtype == XM_F16 || dtype == XM_BF16 ? run_chunks<Half>(program, tile) : tile.begin;
+        return run_chunks<double, XM_F64>(program, tile);
+    if (dtype == XM_BF16)
+        return run_chunks<Half, XM_BF16>(program, tile);
+    return dtype == XM_F16 ? run_chunks<Half, XM_F16>(program, tile) : tile.begin;
 }
 
 template <typename Program> __device__ void run_table(const Plan &plan, const Operand *strided) {
