@@ -207,7 +207,7 @@ TEST(clipping_takes_f64_whose_squares_are_out_of_range) {
     const double sizes[] = {1e155, 1e300, 1e-170, 1e-300};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         test_context("%g", sizes[i]);
-        XTensor *list[] = {xm_full(test_pool(), XM_F64, XM_SHAPE(99 * 99), sizes[i]),
+        XTensor *list[] = {xm_full(test_pool(), XM_F64, XM_SHAPE(10000 - 199), sizes[i]),
                            xm_zeros(test_pool(), XM_F32, XM_SHAPE(5)), scattered_view(XM_F64, XM_SHAPE(199))};
         CHECK_OK(xm_fill(list[2], -sizes[i]));
         XTensor *norm = xm_clip_norm(list, COUNT_OF(list), 50 * sizes[i]);
