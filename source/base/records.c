@@ -25,7 +25,7 @@ static void end_thread(void *unused) {
 
 static Farewell farewell = {end_thread, PTHREAD_ONCE_INIT};
 
-/* A sanitizer has to see each record freed, to tell of a handle that is used after its release. */
+/* A sanitizer has to see each record freed, to tell of one that is used afterwards. */
 bool records_make_room(void) {
     if (spare_records.state == UNWATCHED)
         spare_records.state = !sanitizer_is_present() && at_thread_exit(&farewell) ? KEEPING : NOT_KEEPING;

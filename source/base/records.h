@@ -20,6 +20,13 @@ typedef struct {
 
 extern _Thread_local Spares spare_records;
 
+/* In a shared library, finding a thread's variable takes a call, which GCC would make again at each use. */
+static inline Spares *own_spares(void) {
+    Spares *spares = &spare_records;
+    __asm__("" : "+r"(spares));
+    return spares;
+}
+
 /* The sizes fill malloc's chunks, which have a header of 8 bytes. */
 static inline size_t record_size(size_t bytes) {
     return (bytes + 7) / RECORD_GRAIN * RECORD_GRAIN + 8;
@@ -27,12 +34,13 @@ static inline size_t record_size(size_t bytes) {
 
 /* NULL if there is no memory. */
 static inline void *record_take(size_t bytes) {
-    Spare **list = &spare_records.lists[record_size(bytes) / RECORD_GRAIN];
+    Spares *spares = own_spares();
+    Spare **list = &spares->lists[record_size(bytes) / RECORD_GRAIN];
     Spare *spare = *list;
     if (!spare)
         return malloc(record_size(bytes));
     *list = spare->next;
-    spare_records.room += record_size(bytes);
+    spares->room += record_size(bytes);
     return spare;
 }
 
@@ -42,14 +50,15 @@ bool records_make_room(void);
 
 /* By any thread, with the size that it was taken with. */
 static inline void record_give(void *record, size_t bytes) {
-    if (spare_records.room < record_size(bytes) && !records_make_room()) {
+    Spares *spares = own_spares();
+    if (spares->room < record_size(bytes) && !records_make_room()) {
         free(record);
         return;
     }
-    Spare **list = &spare_records.lists[record_size(bytes) / RECORD_GRAIN];
+    Spare **list = &spares->lists[record_size(bytes) / RECORD_GRAIN];
     ((Spare *)record)->next = *list;
     *list = record;
-    spare_records.room -= record_size(bytes);
+    spares->room -= record_size(bytes);
 }
 
 /* Frees what the calling thread has kept. */

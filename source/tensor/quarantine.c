@@ -39,6 +39,12 @@ __attribute__((cold, noinline)) static void admit_to_short(Line *line, XTensor *
     }
 }
 
+/* The next record to leave has waited long enough to drop out of the first cache. */
+static void warm_up(const ScopeLink *record) {
+    __builtin_prefetch(record, 1);
+    __builtin_prefetch((const char *)record + CACHE_LINE, 1);
+}
+
 void quarantine_admit(XTensor *tensor) {
     bool in_debug_pool = pool_traits(tensor_place(tensor))->debug;
     tensor->storage = &no_storage;
@@ -53,7 +59,7 @@ void quarantine_admit(XTensor *tensor) {
         line->newest->newer = &tensor->link;
         line->newest = &tensor->link;
         line->oldest = leaving->newer;
-        fetch_early(line->oldest, handle_bytes(0)); /* it has waited long enough to be cold */
+        warm_up(line->oldest);
         record_give(leaving, bytes);
     }
 }

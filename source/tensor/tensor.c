@@ -267,6 +267,10 @@ XStatus fail_released(const XTensor *tensor) {
                 dtype_text(tensor->dtype).text, dims_text(tensor->rank, tensor_dims(tensor)).text);
 }
 
+void publish_released(const char *call, const XTensor *tensor) {
+    (void)report_status(call, fail_released(tensor));
+}
+
 XTensor *xm_empty(XMem *pool, XDType dtype, XShape shape) {
     return pool ? DELIVER(tensor_new(pool, dtype, shape.rank, shape.dim)) : MISSING_RESULT();
 }

@@ -25,14 +25,16 @@ struct XTensor {
     int64_t axes[];    /* the dimensions, then the strides */
 };
 
+/* Each says that the tensor has been released. The first only notes it. */
 XStatus fail_released(const XTensor *tensor) __attribute__((cold));
+void publish_released(const char *call, const XTensor *tensor) __attribute__((cold));
 
 /* A public function begins with LIVE for each tensor that it takes, and ends with MISSING if one is not. A
  * released one is then the failure that stands. */
 static inline bool tensor_is_live(const char *call, const XTensor *tensor) {
     if (!tensor || !tensor->released)
         return tensor != NULL;
-    (void)report_status(call, fail_released(tensor));
+    publish_released(call, tensor);
     return false;
 }
 #define LIVE(tensor) tensor_is_live(__func__, tensor)
