@@ -10,8 +10,8 @@
 extern "C" {
 #endif
 
-/* `keys` are row-major element numbers, in any order; values with equal keys are summed, booleans by "or".
- * A key outside the shape is XM_ERR_ARGUMENT. */
+/* `keys` are row-major element numbers, in any order; values with equal keys are summed, floats in f64 and
+ * booleans by "or". A key outside the shape is XM_ERR_ARGUMENT. */
 XTensor *xm_sparse(XMem *pool, XDType dtype, XShape shape, size_t count, const int64_t *keys,
                    const void *values);
 

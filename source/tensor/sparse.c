@@ -8,6 +8,7 @@
 #include "tensor/access.h"
 #include "tensor/element.h"
 #include "tensor/gate.h"
+#include "tensor/lane.h"
 #include "tensor/onlooker.h"
 #include "tensor/sparse.h"
 
@@ -38,20 +39,41 @@ static int64_t sort_entries(Entry *entries, size_t count) {
     return distinct;
 }
 
+/* Adds the entries' values to an aligned sum. Floats are summed in f64, since a narrow sum soon stops
+ * growing. */
+static void add_values(XDType dtype, char *sum, const Entry *entries, size_t count, const char *values) {
+    size_t size = xm_dtype_size(dtype);
+    XDType part = lane_part(dtype_lane(dtype));
+    if (!lane_is_float(part)) {
+        for (size_t i = 0; i < count; i++)
+            element_add(dtype, sum, values + entries[i].value * size);
+        return;
+    }
+    size_t part_bytes = xm_dtype_size(part);
+    for (size_t at = 0; at < size; at += part_bytes) {
+        double total = load_f64(part, sum + at, 0);
+        for (size_t i = 0; i < count; i++) {
+            Number term = {0};
+            memcpy(&term, values + entries[i].value * size + at, part_bytes);
+            total += load_f64(part, &term, 0);
+        }
+        store_f64(part, sum + at, 0, total);
+    }
+}
+
 static XStatus store_entries(XTensor *tensor, const Entry *entries, size_t count, const char *values) {
     size_t size = tensor->element_bytes;
     int64_t *keys = calloc(tensor->storage->bytes + 1, 1);
     if (!keys)
         return fail_records();
     char *stored = (char *)keys + sparse_values_offset(tensor->storage->entries);
-    for (size_t i = 0, next = 0; i < count; i++) {
-        const char *value = values + entries[i].value * size;
-        if (next > 0 && keys[next - 1] == entries[i].key) {
-            element_add(tensor->dtype, stored + (next - 1) * size, value);
-        } else {
-            memcpy(stored + next * size, value, size);
-            keys[next++] = entries[i].key;
-        }
+    for (size_t first = 0, end = 0, next = 0; first < count; first = end, next++) {
+        while (end < count && entries[end].key == entries[first].key)
+            end++;
+        keys[next] = entries[first].key;
+        memcpy(stored + next * size, values + entries[first].value * size, size);
+        if (end > first + 1)
+            add_values(tensor->dtype, stored + next * size, entries + first + 1, end - first - 1, values);
     }
     XStatus status = tensor_exchange(tensor, XM_WRITE, 0, keys, tensor->storage->bytes);
     free(keys);

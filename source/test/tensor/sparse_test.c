@@ -204,3 +204,17 @@ TEST(a_permuted_view_can_be_sorted_without_kernels) {
     CHECK_BYTES(entries.keys, ((int64_t[]){1, 2, 4}), 3 * sizeof(int64_t));
     CHECK_OK(xm_unlock(sorted));
 }
+
+TEST(values_with_one_key_are_summed_before_they_are_rounded) {
+    enum { COUNT = 4096 };
+    const XDType dtypes[] = {XM_BF16, XM_F16, XM_VEC(XM_BF16, 2)};
+    for (size_t i = 0; i < COUNT_OF(dtypes); i++) {
+        size_t size = xm_dtype_size(dtypes[i]);
+        void *ones = test_buffer(COUNT * size);
+        void *sum = test_buffer(size);
+        CHECK_OK(xm_read(xm_full(host_pool(), dtypes[i], XM_SHAPE(COUNT), 1), ones, COUNT * size));
+        CHECK_OK(xm_read(xm_full(host_pool(), dtypes[i], XM_SCALAR, COUNT), sum, size));
+        const int64_t *keys = test_buffer(COUNT * sizeof *keys);
+        CHECK_HOLDS(xm_sparse(test_pool(), dtypes[i], XM_SHAPE(1), COUNT, keys, ones), sum, size);
+    }
+}
