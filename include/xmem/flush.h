@@ -22,7 +22,8 @@ XStatus xm_prefetch(XTensor *const *tensors, size_t count, XMem *to);
 /* Copies the elements of src[i] into dst[i] for every i as one packed transfer, ordered as xm_flush is. Each
  * pair has one dtype, and src[i] broadcasts to the shape of dst[i]. Only the elements in view travel.
  * Destinations that overlap themselves, each other or a source are XM_ERR_ARGUMENT. A sparse destination
- * needs a sparse source of its own shape. */
+ * needs a sparse source of its own shape. Where two destinations were wrapped separately over the same
+ * memory, that may go unseen, and then either is written last. */
 XStatus xm_copy_many(XTensor *const *dst, XTensor *const *src, size_t count);
 
 /* Keeps a copy of each tensor's data in the host pool `host`, counted there, until the tensor is next

@@ -58,15 +58,34 @@ static void hold_pairs(void *context, size_t begin, size_t end) {
     pthread_mutex_unlock(&pass->lock);
 }
 
+/* The caller's own memory may lie under two storages. False if all that is read lies to one side of all that
+ * is written. */
+static bool may_alias(const Pass *pass, size_t count) {
+    if (pass->to != pass->from || !pool_traits(pass->to)->foreign)
+        return false;
+    uintptr_t first_to = UINTPTR_MAX;
+    uintptr_t first_from = UINTPTR_MAX;
+    uintptr_t end_to = 0;
+    uintptr_t end_from = 0;
+    for (const Piece *piece = pass->pieces; piece < pass->pieces + count; piece++) {
+        first_to = min_size(first_to, (uintptr_t)piece->to);
+        first_from = min_size(first_from, (uintptr_t)piece->from);
+        end_to = max_size(end_to, (uintptr_t)piece->to + piece->bytes);
+        end_from = max_size(end_from, (uintptr_t)piece->from + piece->bytes);
+    }
+    return first_to < end_from && first_from < end_to;
+}
+
 static bool hold_all(Pass *pass, size_t count) {
     ledger_lock();
     pass->mark = ledger_new_marks(1);
     list_for(count, hold_pairs, pass);
     ledger_unlock();
-    for (size_t i = 0; pass->held < count && i < count; i++)
+    bool usual = pass->held == count && !may_alias(pass, count);
+    for (size_t i = 0; !usual && i < count; i++)
         if (pass->uses[2 * i].tensor)
             gate_back_out(&pass->uses[2 * i], 2);
-    return pass->held == count;
+    return usual;
 }
 
 /* A buffer dies here if a write to another view has taken its storage away meanwhile. */

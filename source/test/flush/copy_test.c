@@ -245,3 +245,31 @@ TEST(a_sparse_destination_needs_a_sparse_source_of_its_shape) {
     CHECK_FAILS(copy_one(sparse, xm_transpose(sparse, 0, 1)), XM_ERR_ARGUMENT, "overlap");
     CHECK_I32(sparse, 0, 7, 0, 0);
 }
+
+static XTensor *wrap_i32(int dev_id, int32_t *first, int64_t count, int64_t stride) {
+    return xm_wrap(dev_id, XM_I32, XM_SHAPE(count), &stride, first, NULL, NULL);
+}
+
+TEST(an_overlap_is_found_between_separate_tensors_over_the_same_memory) {
+    int device = test_device();
+    XTensor *owner = counting_tensor(test_pool(), XM_SHAPE(6));
+    int32_t *data = xm_lock(owner, XM_READ_WRITE);
+    CHECK_MADE(data);
+    CHECK_FAILS(copy_one(wrap_i32(device, data + 1, 5, 1), wrap_i32(device, data, 5, 1)), XM_ERR_ARGUMENT,
+                "overlaps");
+    CHECK_FAILS(copy_one(wrap_i32(device, data, 3, 1), xm_slice(owner, 0, 2, 5, 1)), XM_ERR_ARGUMENT,
+                "overlaps");
+    XTensor *halves[] = {wrap_i32(device, data, 3, 1), wrap_i32(device, data + 3, 3, 1)};
+    XTensor *swapped[] = {wrap_i32(device, data + 3, 3, 1), wrap_i32(device, data, 3, 1)};
+    CHECK_FAILS(xm_copy_many(halves, swapped, 2), XM_ERR_ARGUMENT, "overlaps");
+    CHECK_I32(owner, 0, 1, 2, 3, 4, 5);
+
+    XTensor *odd = wrap_i32(device, data + 1, 3, 2);
+    CHECK_OK(copy_one(wrap_i32(device, data, 3, 2), odd));
+    CHECK_I32(odd, 1, 3, 5);
+    CHECK_OK(xm_sync(device));
+    CHECK_I32(owner, 1, 1, 3, 3, 5, 5);
+    CHECK_OK(copy_one(halves[0], halves[1]));
+    CHECK_I32(halves[0], 3, 5, 5);
+    CHECK_OK(xm_unlock(owner));
+}
