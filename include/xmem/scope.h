@@ -15,7 +15,8 @@ typedef size_t XScope;
 XScope xm_scope_begin(void);
 
 /* Ends the scope and those inside it, and releases their tensors. A thread's scopes also end with it.
- * A scope that has ended already is ignored. */
+ * One that has ended already, or is another thread's, is XM_ERR_ARGUMENT in xm_last_status, and nothing ends.
+ * 0 is no scope, and is ignored. */
 void xm_scope_end(XScope scope);
 
 /* Hands the tensor to the scope that encloses its own, or to the caller if there is none. Returns it. */

@@ -37,7 +37,8 @@ XTape *xm_tape_begin(XTensor *const *sources, size_t count);
  * A gradient is dense, even for a sparse source, and has its source's dtype, shape and device. It is zero
  * where the loss does not depend on the source. Where gradients[i] is NULL it becomes a new tensor, like the
  * result of an operation on that source. Elsewhere the gradient is added to it, once the whole pass has
- * succeeded; it must overlap no source.
+ * succeeded; it must overlap no source. A new one belongs to the thread's scope, so a sum that is to outlast
+ * that needs xm_keep, or is made beforehand by xm_zeros.
  *
  * If the loss depends on an operation whose gradient would be wrong or missing, the failure names it:
  * - XM_ERR_IN_USE if data that its gradient needs has been written since, through any view of that data, or
@@ -51,8 +52,9 @@ XStatus xm_backward(XTape *tape, const XTensor *loss, XTensor **gradients);
 /* A clone, as by xm_clone, that counts as a constant. */
 XTensor *xm_stop_gradient(const XTensor *tensor);
 
-/* Ends the thread's tape without a backward pass. NULL, or a tape that is not its open one, is ignored.
- * The handle of a tape that has ended may become that of the thread's next, so do not keep it that long. */
+/* Ends the thread's tape without a backward pass. NULL is ignored. For a tape that is not its open one,
+ * nothing ends, and xm_last_status is XM_ERR_ARGUMENT; but if xm_backward has just failed on that tape, its
+ * failure stands. No two tapes have the same handle. */
 void xm_tape_end(XTape *tape);
 
 #ifdef __cplusplus

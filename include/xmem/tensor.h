@@ -41,11 +41,12 @@ XTensor *xm_wrap(int dev_id, XDType dtype, XShape shape, const int64_t *strides,
  * another thread is writing. */
 XTensor *xm_clone(const XTensor *tensor);
 
-/* Lets the handle go, and takes it out of its scope; the data goes with its last view. NULL is ignored. */
+/* Lets the handle go, and takes it out of its scope; the data goes with its last view. NULL is ignored.
+ * A second release does nothing, and is XM_ERR_ARGUMENT in xm_last_status. */
 void xm_release(XTensor *tensor);
 
-/* A spilled tensor still reports its own pool and device. For NULL: XM_NO_DEVICE, NULL, 0 and rank -1. Of
- * those only the NULL pool carries an earlier failure on; the others give a new cause. */
+/* A spilled tensor still reports its own pool and device. For NULL or a released tensor: XM_NO_DEVICE, NULL,
+ * 0 and rank -1. Of those only the NULL pool carries an earlier failure on; the others give a new cause. */
 int xm_dev_id(const XTensor *tensor);
 XMem *xm_pool_of(const XTensor *tensor);
 XDType xm_dtype(const XTensor *tensor);

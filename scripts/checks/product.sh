@@ -123,6 +123,7 @@ sample_learns() {
 
 check "libxmem.a exports the declared functions and nothing else" exports_are_the_api -g libxmem.a
 check "libxmem.so exports the declared functions and nothing else" exports_are_the_api -D libxmem.so
+check "every call refuses a released tensor" python3 "$root/scripts/checks/released.py" "$CC $SANITIZER" "$prefix"
 check_headers "$CC" "$CXX"
 if command -v clang++ >/dev/null; then
     check_headers clang clang++
