@@ -8,8 +8,12 @@
  *            or prints unasked.
  * Ownership  Each XTensor a call returns is released once, by xm_release or by the end of its scope. So is
  *            each that it stores through a pointer; after a failure those are NULL. What an xm_THING_new
- *            makes, xm_THING_free ends, and may refuse to. Calls that return nothing cannot fail, and ignore
- *            NULL. A caller's buffer can be reused as soon as the call returns.
+ *            makes, xm_THING_free ends, and may refuse to. Calls that return nothing ignore NULL. A
+ *            caller's buffer can be reused as soon as the call returns.
+ * Released   A released tensor, or a scope or tape that has ended, is XM_ERR_ARGUMENT in every call, and is
+ *            otherwise treated as NULL is. A call without a status leaves that in xm_last_status. This holds
+ *            for all scopes and tapes, and for the last 4,096 tensors that the process has released; under
+ *            XMEM_DEBUG=1, or for data that lay in a `debug` pool, it holds for all tensors.
  * Arguments  What is written in place comes first, or else what is worked on. Settings follow the operands,
  *            and pointers for further results come last. A list of tensors is followed by its count. Sizes
  *            are in bytes, strides in elements, and a negative axis counts from the end.
@@ -18,8 +22,9 @@
  * Threads    Any call may come from any thread, and many may read one tensor at once. The caller orders a
  *            write, flush or release against other threads' calls on that tensor; the library orders the
  *            device work.
- * Versions   A later one only adds functions, constants, and fields at the end of XMemOptions, XAllocator and
- *            XRequest. Programs keep working with it, rebuilt or not.
+ * Versions   A program that follows the manual keeps working with a later one, unless a break gains users
+ *            something. CHANGELOG.md has each break, with its upgrade step. Where a built program would
+ *            misbehave, the shared library has a new SONAME.
  */
 #ifndef XMEM_H
 #define XMEM_H

@@ -21,14 +21,15 @@ lint-folders:
 	@scripts/checks/folders.sh
 
 lint-interface:
-	@python3 scripts/checks/interface.py $(CLANG)
+	@python3 -B scripts/checks/interface.py $(CLANG) $(SONAME)
+	@python3 -B scripts/checks/interface_test.py $(CLANG)
 
 lint-guards:
 	@CC='$(CC)' scripts/checks/guards.sh $(CLANG)
 
 record-interface:
 	@$(NEED) $(CLANG)
-	@python3 scripts/checks/interface.py $(CLANG) --record
+	$(call with_package,numpy,$(NUMPY_VENV),-B scripts/checks/interface.py $(CLANG) $(SONAME) --record)
 
 lint-format:
 	@$(CLANG_FORMAT) --dry-run --Werror $(FORMATTED)

@@ -1,7 +1,8 @@
-"""Compares the public headers with include/interface.txt, the record of what programs may rely on.
+"""Compares the public headers with include/interface.txt, and fails if they differ in any way.
 
-It fails if a recorded line no longer holds, or if something new is not recorded. --record adds what is new,
-and never removes a line. product.sh checks that the libraries export just the declared functions."""
+With --record it rewrites that file and Python's record, from the package that it can import. It rewrites
+neither if that would drop a promise against the rules of record.py. product.sh checks that the libraries
+export just the declared functions."""
 
 import argparse
 import json
@@ -13,10 +14,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from record import Release, breaks_in_c, breaks_in_python, objections
+
 Node = dict[str, Any]
 
-INCLUDE = Path(__file__).resolve().parents[2] / "include"
-RECORD = INCLUDE / "interface.txt"
+ROOT = Path(__file__).resolve().parents[2]
+INCLUDE = ROOT / "include"
+CHANGELOG = ROOT / "CHANGELOG.md"
+C_RECORD = INCLUDE / "interface.txt"
+PYTHON_RECORD = ROOT / "python/tests/interface.txt"
+PYTHON_DESCRIBER = ROOT / "python/tests/describe_interface.py"
+LAST_RELEASE = ROOT / "scripts/checks/release.txt"
 PUBLIC = re.compile(r"xm_|XM_|X[A-Z]")
 CXX = ("-x", "c++", "-std=c++11")
 GROWING = {"XAllocator", "XMemOptions", "XRequest"}  # they may gain fields, so their sizes are not recorded
@@ -42,6 +50,14 @@ def say_struct(name: str, struct: Node) -> Iterator[str]:
         yield say(line, f"offsetof({name}, {field['name']})")
 
 
+def say_function(name: str, function: Node) -> Iterator[str]:
+    """The parameters' names tell when two of one type have been swapped."""
+    yield say(f"function {name}: {function['type']['qualType']}")
+    names = [node["name"] for node in function.get("inner", []) if node["kind"] == "ParmVarDecl"]
+    if len(names) > 1:
+        yield say(f"parameters {name}: {', '.join(names)}")
+
+
 def say_declarations(declarations: list[Node]) -> Iterator[str]:
     for previous, node in zip([{}, *declarations], declarations, strict=False):
         name, kind = node.get("name", ""), node["kind"]
@@ -49,7 +65,7 @@ def say_declarations(declarations: list[Node]) -> Iterator[str]:
             constants = [constant["name"] for constant in node["inner"] if PUBLIC.match(constant["name"])]
             yield from (say(f"constant {constant}: %lld", constant) for constant in constants)
         elif kind == "FunctionDecl" and PUBLIC.match(name):
-            yield say(f"function {name}: {node['type']['qualType']}")
+            yield from say_function(name, node)
         elif kind == "TypedefDecl" and PUBLIC.match(name):
             if previous.get("completeDefinition") and node["type"]["qualType"] == f"struct {name}":
                 yield from say_struct(name, previous)
@@ -78,7 +94,9 @@ def present_interface(clang: str) -> set[str]:
     statements = "\n".join(say_declarations(json.loads(tree)["inner"]))
     with tempfile.TemporaryDirectory() as folder:
         source, program = Path(folder, "describe.c"), Path(folder, "describe")
-        source.write_text(f"#include <xmem.h>\nint main(void) {{\n{statements}\n}}\n", encoding="utf-8")
+        source.write_text(
+            f"#include <stdio.h>\n#include <xmem.h>\nint main(void) {{\n{statements}\n}}\n", encoding="utf-8"
+        )
         output_of(clang, "-std=c11", "-I", INCLUDE, source, "-o", program)
         declared = output_of(program).splitlines()
     headers = [f"header {header.relative_to(INCLUDE)}" for header in INCLUDE.rglob("*.h")]
@@ -86,37 +104,56 @@ def present_interface(clang: str) -> set[str]:
     return lines | as_seen_from_cxx(clang, lines)
 
 
-def fields_in(lines: set[str]) -> Iterator[tuple[str, int, str]]:
-    """Each one's struct, offset and line."""
-    for line in lines:
-        if field := re.fullmatch(r"field (\w+)\..* at (\d+)", line):
-            yield field[1], int(field[2]), line
+def present_release(soname: str) -> Release:
+    header = (INCLUDE / "xmem/version.h").read_text(encoding="utf-8")
+    return Release(".".join(re.findall(r"^#define XM_VERSION_\w+ (\d+)", header, re.MULTILINE)), soname)
 
 
-def fields_in_padding(recorded: set[str], present: set[str]) -> Iterator[str]:
-    """New fields that a built program leaves undefined, where no struct_size tells that it lacks them."""
-    last_offset = {struct: offset for struct, offset, _ in sorted(fields_in(recorded))}
-    for struct, offset, line in fields_in(present - recorded):
-        if struct in last_offset and (struct not in GROWING or offset // 8 <= last_offset[struct] // 8):
-            yield line
+def last_release() -> Release:
+    return Release(*LAST_RELEASE.read_text(encoding="utf-8").split())
+
+
+def read(path: Path) -> set[str]:
+    return set(path.read_text(encoding="utf-8").splitlines())
+
+
+def write(path: Path, lines: set[str]) -> None:
+    path.write_text("".join(f"{line}\n" for line in sorted(lines)), encoding="utf-8")
+
+
+def check(in_c: set[str], now: Release) -> None:
+    recorded = read(C_RECORD)
+    changes = [f"{'-' if line in recorded else '+'} {line}" for line in sorted(recorded ^ in_c)]
+    if now.version != last_release().version:
+        changes.append(f"+ version {now.version}")
+    if changes:
+        sys.exit(
+            "\n    ".join(
+                ["The interface has changed. If that is meant, run `make record-interface`:", *changes]
+            )
+        )
+
+
+def record(in_c: set[str], now: Release) -> None:
+    in_python = set(output_of(sys.executable, PYTHON_DESCRIBER).splitlines())
+    breaks = [*breaks_in_c(read(C_RECORD), in_c), *breaks_in_python(read(PYTHON_RECORD), in_python)]
+    last = last_release()
+    if unmet := list(objections(breaks, CHANGELOG.read_text(encoding="utf-8"), last, now)):
+        sys.exit("\n    ".join(["Nothing was recorded, since these would break programs:", *unmet]))
+    write(C_RECORD, in_c)
+    write(PYTHON_RECORD, in_python)
+    if now.version != last.version:
+        write(LAST_RELEASE, {" ".join(now)})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clang", help="the compiler that reads the headers")
+    parser.add_argument("soname", help="that of the shared library")
     parser.add_argument("--record", action="store_true")
     arguments = parser.parse_args()
-
-    recorded = set(RECORD.read_text(encoding="utf-8").splitlines())
-    present = present_interface(arguments.clang)
-    if broken := sorted(recorded - present):
-        sys.exit("\n    ".join(["Programs may rely on these, which have gone or changed:", *broken]))
-    if hidden := sorted(fields_in_padding(recorded, present)):
-        sys.exit("\n    ".join(["These lie in the padding of a recorded struct:", *hidden]))
-    if arguments.record:
-        RECORD.write_text("".join(f"{line}\n" for line in sorted(present)), encoding="utf-8")
-    elif new := sorted(present - recorded):
-        sys.exit("\n    ".join(["These are new. `make record-interface` records them for good:", *new]))
+    action = record if arguments.record else check
+    action(present_interface(arguments.clang), present_release(arguments.soname))
 
 
 if __name__ == "__main__":
