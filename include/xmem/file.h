@@ -3,7 +3,9 @@
  *
  * A file that is missing, cut, lying or past a limit is XM_ERR_FILE, and takes no memory for what it only
  * claims. A save replaces its file in one step, once the new one is on the disk: after any failure, or a
- * kill, the old one is still whole. The one exception says so: the folder could not be synced afterwards. */
+ * kill, the old one is still whole. The one exception says so: the folder could not be synced afterwards. A
+ * symbolic link at the path is itself replaced, and its target stays as it is. Saving tensors under the
+ * ending of another format, such as .pt or .npz, is XM_ERR_ARGUMENT. */
 #ifndef XMEM_FILE_H
 #define XMEM_FILE_H
 
@@ -19,7 +21,8 @@ extern "C" {
 typedef struct XFile XFile;
 
 /* Reads and checks the header of a safetensors file, a sharded model's index or an npy file, which are told
- * apart by their contents. An npy file holds one tensor, named "". */
+ * apart by their contents. An npy file holds one tensor, named "". Given a model's folder, it opens the
+ * weights or the index in it, and fails with the candidates' names if there are several. */
 XFile *xm_file_open(const char *path);
 
 /* Tensors that were loaded stay. NULL is ignored. */
@@ -28,11 +31,12 @@ void xm_file_close(XFile *file);
 typedef struct {
     const char *name; /* good until the file is closed, like the other strings */
     const char *type; /* as the file spells it */
-    XDType dtype;     /* 0 if xmem lacks that type, and then loading this tensor fails */
+    XDType dtype;     /* 0 if xmem lacks that type or the shard is missing; loading it then fails */
     XShape shape;
-    size_t bytes; /* that it takes in the file; 0 if it is tied to another */
+    size_t bytes; /* that it takes in the file */
     bool sparse;
-    const char *tied_to; /* the name of a tensor whose data it shares, or NULL */
+    bool missing;        /* an index names it, but its shard is not there */
+    const char *tied_to; /* the name of a tensor whose data it shared when it was saved, or NULL */
 } XFileEntry;
 
 /* The tensors, in the order of their data. The count is 0 for NULL. */
@@ -44,13 +48,13 @@ const char *const *xm_file_metadata(const XFile *file);
 
 /* Loads the tensors with the given names, or with NULL for `names` all `count` that the file has, and writes
  * them to `tensors`. They land in `to` as a flush's do, in one block, each aligned and later freed on its
- * own, and no whole copy of them is made on the way. Those that were saved tied share their data again. An
- * unknown name is XM_ERR_ARGUMENT. A name that is given twice gives two views of one tensor. After a failure
- * all of `tensors` are NULL. */
+ * own. Those that were saved tied share their data again, unless another program has since stored values for
+ * them that differ. An unknown name is XM_ERR_ARGUMENT. A name that is given twice gives two views of one
+ * tensor. After a failure all of `tensors` are NULL. */
 XStatus xm_file_load(const XFile *file, const char *const *names, size_t count, XMem *to, XTensor **tensors);
 
 /* Saves tensors of any devices and layouts under distinct UTF-8 names. `metadata` is NULL, or pairs as above.
- */
+ * If the file has any metadata and they name no "format", the pair "format", "pt" is added after them. */
 XStatus xm_save_safetensors(const char *path, const char *const *names, XTensor *const *tensors, size_t count,
                             const char *const *metadata);
 
@@ -58,6 +62,9 @@ XStatus xm_save_safetensors(const char *path, const char *const *names, XTensor 
  * the other side lacks is refused by its name. Lanes are saved as one more axis, within XM_MAX_RANK. */
 XTensor *xm_load_npy(const char *path, XMem *to);
 XStatus xm_save_npy(const char *path, const XTensor *tensor);
+
+/* Any other contents, such as a model's configuration, with the same care for the old file. */
+XStatus xm_save_bytes(const char *path, const void *data, size_t bytes);
 
 #ifdef __cplusplus
 }

@@ -259,7 +259,7 @@ keeps_names_as_text() {
 
 reports_output_that_fails() {
     exits 1 replay small.trace --plot missing/plot.svg
-    has err 'missing/plot.svg: No such file'
+    has err 'missing/plot.svg: it cannot be created: No such file'
     exits 1 replay small.trace --plot /dev/full
     has err 'No space left'
     exits 2 replay small.trace --plot ./small.trace
@@ -267,6 +267,19 @@ reports_output_that_fails() {
     local status=0
     "$xmem" replay small.trace >/dev/full 2>err || status=$?
     ((status == 1))
+}
+
+replaces_a_plot_in_one_step() {
+    echo old >kept.svg
+    (ulimit -f 1 && exits 1 replay small.trace --plot kept.svg)
+    has err 'File too large'
+    [[ $(<kept.svg) == old ]]
+    ln -s kept.svg link.svg
+    exits 0 replay small.trace --plot link.svg
+    has link.svg '</svg>'
+    [[ $(<kept.svg) == old ]]
+    "$xmem" replay small.trace --plot /dev/stdout | cat >piped
+    has piped '</svg>'
 }
 
 # ---- inspect ----
@@ -294,6 +307,39 @@ lists_each_format() {
     printf '\x93NUMPY\1\0\x36\0%-54s%1200s' "{'descr':'>i2','fortran_order':True,'shape':(600,)}" '' >array
     exits 0 inspect array
     has out 'i16    [600]  1,200'
+}
+
+lists_a_folder() {
+    mkdir folder
+    cp "$root/source/test/io/stored/ties.safetensors" folder/weights.safetensors
+    exits 0 inspect folder
+    has out '24  turned  (tied to weight)'
+    echo '{"weight_map": {"few": "weights.safetensors", "lost": "other"}}' >folder/model.safetensors.index.json
+    exits 2 inspect folder
+    has out 'lost  (its shard is missing)'
+}
+
+# Many empty objects take the most memory for their size, and one long string takes it in the largest parts.
+reads_a_large_header_or_lacks_memory() {
+    export OPENBLAS_NUM_THREADS=1
+    local least=8192 file limit status seen
+    until (ulimit -v "$least" && "$xmem" inspect "$root/source/test/io/version1.safetensors") &>/dev/null; do
+        if (((least += 4096) > 1 << 19)); then
+            return 0 # a sanitizer's build starts under no limit
+        fi
+    done
+    awk 'BEGIN { printf "{\"weight_map\":{},\"a\":["; for (i = 0; i < 60000; i++) printf "{},"; print "0]}" }' >objects
+    awk 'BEGIN { printf "{\"weight_map\":{},\"a\":\""; for (i = 0; i < 300000; i++) printf "0123456789"; print "\"}" }' >string
+    for file in objects string; do
+        seen=''
+        for ((limit = least; limit < least + 32768; limit += 2048)); do
+            status=0
+            (ulimit -v "$limit" && "$xmem" inspect "$file" >out 2>err) || status=$?
+            ((status == 0)) || has err 'no memory'
+            seen+=$status
+        done
+        [[ $seen == 1*0 ]] || mismatch "failures and then results, not $seen"
+    done
 }
 
 keeps_the_names_of_tensors_as_text() {
@@ -352,7 +398,10 @@ check "xmem replay draws blocks in their places" draws_blocks_in_place
 check "xmem replay draws long traces compactly" draws_long_traces_compactly
 check "xmem replay keeps names as text" keeps_names_as_text
 check "xmem replay reports output that fails" reports_output_that_fails
+check "xmem replay replaces a plot in one step" replaces_a_plot_in_one_step
 check "xmem inspect lists each format" lists_each_format
+check "xmem inspect lists a folder" lists_a_folder
+check "xmem inspect reads a large header or lacks memory" reads_a_large_header_or_lacks_memory
 check "xmem inspect keeps names as text" keeps_the_names_of_tensors_as_text
 check "xmem inspect refuses what holds no tensors" refuses_what_holds_no_tensors
 ((failures == 0))

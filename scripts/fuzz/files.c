@@ -66,6 +66,8 @@ static void check_item(const XFile *file, const Item *item) {
     const Layout *layout = &item->layout;
     assert(catalog_find(file, item->name) == item);
     assert(body->shard < file->shard_count && body->number < file->arrivals);
+    if (file->shards[body->shard].missing)
+        return;
     size_t file_bytes = input_bytes(&file->shards[body->shard].input);
     assert(body->position <= file_bytes && body->bytes <= file_bytes - body->position);
     int64_t span = strides_span(layout->rank, layout->dim, layout->stride);
@@ -76,6 +78,8 @@ static void check_item(const XFile *file, const Item *item) {
     assert(dense || body->keys_position + (size_t)body->entries * sizeof(int64_t) <= file_bytes);
     for (int axis = 0; axis < layout->rank; axis++)
         assert(layout->stride[axis] >= (dense ? 0 : 1));
+    const Layout *tied = item->sharing ? &item->sharing->view : layout;
+    assert(tied->offset >= 0 && dims_count(tied->rank, tied->dim) == dims_count(layout->rank, layout->dim));
     assert(!item->tied_to || catalog_find(file, item->tied_to)->dtype == item->dtype);
 }
 

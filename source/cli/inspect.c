@@ -8,10 +8,10 @@
 #include "units.h"
 
 static const char help[] =
-    "usage: xmem inspect FILE\n"
+    "usage: xmem inspect FILE|FOLDER\n"
     "\n"
     "Lists the tensors and the metadata of a safetensors file, a sharded model's index or an npy file.\n"
-    "Only headers are read.\n";
+    "In a model's folder, it finds the weights or the index. Only headers are read.\n";
 
 enum { TYPE, SHAPE, BYTES, COLUMNS };
 
@@ -69,7 +69,9 @@ static void print_tensors(const XFile *file, const char *path) {
         text_print(stdout, entry.name);
         if (entry.tied_to)
             print_note("tied to", entry.tied_to);
-        if (!entry.dtype)
+        if (entry.missing)
+            fputs("  (its shard is missing)", stdout);
+        else if (!entry.dtype)
             print_note("xmem lacks", entry.type);
         putchar('\n');
     }
@@ -87,6 +89,14 @@ static void print_metadata(const char *const *pairs) {
     }
 }
 
+static size_t count_missing(const XFile *file) {
+    size_t missing = 0;
+    XFileEntry entry;
+    for (size_t i = 0; i < xm_file_count(file) && xm_file_entry(file, i, &entry) == XM_OK; i++)
+        missing += entry.missing;
+    return missing;
+}
+
 static Outcome run(int argc, char **argv) {
     if (next_option(argc, argv, (const struct option[]){{0}}) != -1)
         return REFUSED;
@@ -97,8 +107,10 @@ static Outcome run(int argc, char **argv) {
         return complain(xm_last_status() == XM_ERR_FILE ? REFUSED : FAILED, "%s", xm_last_error());
     print_tensors(file, argv[optind]);
     print_metadata(xm_file_metadata(file));
+    size_t missing = count_missing(file);
     xm_file_close(file);
-    return DONE;
+    return missing == 0 ? DONE
+                        : complain(REFUSED, "%s: tensors whose shard is missing: %zu", argv[optind], missing);
 }
 
 const Command inspect_command = {"inspect", "lists the tensors of a safetensors or npy file", help, run};

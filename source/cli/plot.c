@@ -245,15 +245,20 @@ static void draw_page(FILE *svg, const Plot *plot, Extent *extents) {
     fputs("</svg>\n", svg);
 }
 
-bool plot_write(const Plot *plot, const char *path) {
+char *plot_draw(const Plot *plot) {
+    char *text = NULL;
+    size_t bytes = 0;
     Extent *extents = calloc(plot->player->trace->block_count, sizeof *extents);
-    FILE *svg = extents ? fopen(path, "w") : NULL;
-    bool written = false;
+    FILE *svg = extents ? open_memstream(&text, &bytes) : NULL;
+    bool drawn = false;
     if (svg) {
         draw_page(svg, plot, extents);
-        written = !ferror(svg);
-        written &= fclose(svg) == 0;
+        drawn = !ferror(svg);
+        drawn &= fclose(svg) == 0;
     }
     free(extents);
-    return written;
+    if (drawn)
+        return text;
+    free(text);
+    return NULL;
 }

@@ -12,7 +12,7 @@ typedef struct {
     size_t limit; /* 0 for none */
 } Plot;
 
-/* False, with errno, if the file cannot be written. */
-bool plot_write(const Plot *plot, const char *path);
+/* The file's text, for free(); NULL without memory. */
+char *plot_draw(const Plot *plot);
 
 #endif

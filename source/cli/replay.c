@@ -109,6 +109,19 @@ static void print_figures(const Options *options, const Player *player) {
            seconds_label(player->seconds).text);
 }
 
+/* A file is replaced in one step. A pipe or a terminal can only be written to. */
+static Outcome save_text(const char *path, const char *text) {
+    struct stat status;
+    if (stat(path, &status) != 0 || S_ISREG(status.st_mode))
+        return xm_save_bytes(path, text, strlen(text)) == XM_OK ? DONE
+                                                                : complain(FAILED, "%s", xm_last_error());
+    FILE *stream = fopen(path, "w");
+    bool written = stream && fputs(text, stream) != EOF;
+    if (stream)
+        written &= fclose(stream) == 0;
+    return written ? DONE : complain(FAILED, "%s: %s", path, strerror(errno));
+}
+
 static Outcome draw(const Options *options, const Player *player, const History *history) {
     size_t live = xm_pool_stat(player->pool, XM_PEAK_LIVE_BYTES);
     size_t reserved = xm_pool_stat(player->pool, XM_PEAK_RESERVED_BYTES);
@@ -126,9 +139,10 @@ static Outcome draw(const Options *options, const Player *player, const History 
              size_label(live).text, size_label(reserved).text, verdict);
 
     Plot plot = {basename(options->trace_path), subtitle, player, history, STEP, options->limit};
-    return plot_write(&plot, options->plot_path)
-               ? DONE
-               : complain(FAILED, "%s: %s", options->plot_path, strerror(errno));
+    char *svg = plot_draw(&plot);
+    Outcome outcome = svg ? save_text(options->plot_path, svg) : complain(FAILED, "%s", strerror(ENOMEM));
+    free(svg);
+    return outcome;
 }
 
 /* ---- the replay ---- */

@@ -1,5 +1,6 @@
 #include "io/catalog.h"
 
+#include <jansson.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -24,7 +25,9 @@ XStatus catalog_add(XFile *file, Item item, const char *name, const char *type) 
 void item_drop(Item *item) {
     free(item->name);
     free(item->type);
+    free(item->sharing);
     item->name = item->type = NULL;
+    item->sharing = NULL;
 }
 
 XStatus catalog_add_metadata(XFile *file, const char *key, const char *value) {
@@ -54,6 +57,22 @@ static int compare_names(const void *left, const void *right) {
     return strcmp((*(const Item *const *)left)->name, (*(const Item *const *)right)->name);
 }
 
+static XStatus name_leaders(const XFile *file) {
+    const Item **leaders = calloc(file->group_count + 1, sizeof(Item *));
+    if (!leaders)
+        return fail_records();
+    for (const Item *item = file->items; item < file->items + file->count; item++) {
+        const Item **leader = item->sharing ? &leaders[item->sharing->group] : NULL;
+        if (leader && (!*leader || item->sharing->rank < (*leader)->sharing->rank))
+            *leader = item;
+    }
+    for (Item *item = file->items; item < file->items + file->count; item++)
+        if (item->sharing && leaders[item->sharing->group] != item)
+            item->tied_to = leaders[item->sharing->group]->name;
+    free(leaders);
+    return XM_OK;
+}
+
 XStatus catalog_finish(XFile *file) {
     size_t kept = 0;
     for (size_t i = 0; i < file->count; i++)
@@ -75,7 +94,7 @@ XStatus catalog_finish(XFile *file) {
     for (size_t i = 1; i < kept; i++)
         if (compare_names(&file->by_name[i - 1], &file->by_name[i]) == 0)
             return fail(XM_ERR_FILE, "two tensors are named \"%s\"", shown(file->by_name[i]->name).text);
-    return XM_OK;
+    return name_leaders(file);
 }
 
 static int compare_with_name(const void *name, const void *item) {
@@ -86,6 +105,24 @@ const Item *catalog_find(const XFile *file, const char *name) {
     const Item **found =
         file->count > 0 ? bsearch(name, file->by_name, file->count, sizeof(Item *), compare_with_name) : NULL;
     return found ? *found : NULL;
+}
+
+XStatus shard_enter(const XFile *file, size_t shard, Input *input) {
+    const Shard *known = &file->shards[shard];
+    *input = known->input;
+    if (known->path)
+        TRY(input_open(input, file->folder, known->path));
+    return input_check_unchanged(input, &known->input.as_opened);
+}
+
+XStatus shard_leave(const XFile *file, size_t shard, Input *input, XStatus status) {
+    const Shard *known = &file->shards[shard];
+    if (status == XM_OK)
+        status = input_check_unchanged(input, &known->input.as_opened);
+    if (!known->path)
+        return status;
+    input_close(input);
+    return in_file(known->path, status);
 }
 
 void catalog_free(XFile *file) {
@@ -101,6 +138,7 @@ void catalog_free(XFile *file) {
     }
     if (file->folder >= 0)
         close(file->folder);
+    json_decref(file->stale);
     free(file->items);
     free(file->by_name);
     free(file->metadata);

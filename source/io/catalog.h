@@ -18,6 +18,13 @@ typedef struct {
     size_t keys_position;
 } Body;
 
+/* Where a stored tensor lay in the memory that it shared with the others of its group. */
+typedef struct {
+    size_t group; /* from 1 */
+    size_t rank;  /* within the group */
+    Layout view;
+} Sharing;
+
 typedef struct {
     char *name; /* NULL once it is dropped */
     char *type;
@@ -25,12 +32,14 @@ typedef struct {
     Body body;
     Layout layout;
     size_t arrival;
+    Sharing *sharing; /* or NULL */
     const char *tied_to;
 } Item;
 
 typedef struct {
     char *path;  /* from the catalog's folder */
     Input input; /* kept open only in a lone file: a model may have more than a process can open */
+    bool missing;
 } Shard;
 
 struct XFile {
@@ -41,6 +50,9 @@ struct XFile {
     Item *items;
     size_t count, room, arrivals;
     const Item **by_name;
+    size_t group_count, gap_bytes; /* of the ties */
+    struct json_t
+        *stale; /* the names that an index has and its shards have not, each with its shard's path */
     char **metadata;
     size_t metadata_count; /* keys and values */
     size_t swapped_bytes;  /* the size of the numbers if their bytes are in reverse order, or 0 */
@@ -57,6 +69,11 @@ XStatus catalog_finish(XFile *file);
 
 /* NULL if there is none. */
 const Item *catalog_find(const XFile *file, const char *name);
+
+/* Gives the shard's input, if it is as it was when the file was opened. After a failure too, shard_leave
+ * comes next: it passes a status on, says where that arose, and fails if the shard has changed meanwhile. */
+XStatus shard_enter(const XFile *file, size_t shard, Input *input);
+XStatus shard_leave(const XFile *file, size_t shard, Input *input, XStatus status);
 
 /* Frees the file too. NULL is ignored. */
 void catalog_free(XFile *file);

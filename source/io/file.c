@@ -32,13 +32,23 @@ static XStatus read_any(XFile *file, Input *input, Formats formats) {
     return XM_OK;
 }
 
+static XStatus find_file(const char *path, Formats formats, char **found) {
+    struct stat status;
+    if (formats == ANY_FORMAT && stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        return find_model_in(path, found);
+    *found = strdup(path);
+    return *found ? XM_OK : fail_records();
+}
+
 static XStatus read_path(XFile *file, const char *path, Formats formats) {
-    *file = (XFile){strdup(path), .folder = -1};
+    *file = (XFile){.folder = -1};
+    TRY(in_file(path, find_file(path, formats, &file->path)));
     Input input;
-    TRY(file->path ? input_open(&input, AT_FDCWD, path) : fail_records());
-    XStatus status = read_any(file, &input, formats);
+    XStatus status = input_open(&input, AT_FDCWD, file->path);
+    if (status == XM_OK)
+        status = read_any(file, &input, formats);
     input_close(&input);
-    return status;
+    return in_file(file->path, status);
 }
 
 XFile *catalog_open(const char *path, Formats formats) {
@@ -47,7 +57,7 @@ XFile *catalog_open(const char *path, Formats formats) {
         return NULL;
     }
     XFile *file = malloc(sizeof *file);
-    if (in_file(path, file ? read_path(file, path, formats) : fail_records()) == XM_OK)
+    if ((file ? read_path(file, path, formats) : fail_records()) == XM_OK)
         return file;
     catalog_free(file);
     return NULL;
@@ -73,9 +83,15 @@ static XStatus describe(const XFile *file, size_t index, XFileEntry *entry) {
     const Item *item = &file->items[index];
     bool sparse = item->body.entries != STORAGE_DENSE;
     size_t bytes = item->body.bytes + (sparse ? (size_t)item->body.entries * sizeof(int64_t) : 0);
-    *entry =
-        (XFileEntry){item->name, item->type,   item->dtype, {item->layout.rank}, item->tied_to ? 0 : bytes,
-                     sparse,     item->tied_to};
+    bool is_view = index > 0 && item[-1].body.number == item->body.number;
+    *entry = (XFileEntry){item->name,
+                          item->type,
+                          item->dtype,
+                          {item->layout.rank},
+                          is_view ? 0 : bytes,
+                          sparse,
+                          file->shards[item->body.shard].missing,
+                          item->tied_to};
     memcpy(entry->shape.dim, item->layout.dim, (size_t)item->layout.rank * sizeof(int64_t));
     return XM_OK;
 }

@@ -8,8 +8,11 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are written as they lie in memory");
 
-/* The most bytes of JSON in a header or an index, since Jansson takes many times as much memory. */
-#define MOST_JSON_BYTES (32 * MIB)
+/* The most bytes of JSON in a header, as the format has it, and in an index. */
+#define MOST_JSON_BYTES ((size_t)100000000)
+
+#define SAFETENSORS_ENDING ".safetensors"
+#define NPY_ENDING ".npy"
 
 #define NPY_MAGIC "\x93NUMPY"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
@@ -29,6 +32,16 @@ XFile *catalog_open(const char *path, Formats formats);
 XStatus npy_read(XFile *file, const Input *input);
 XStatus safetensors_read(XFile *file, const Input *input, size_t shard);
 XStatus index_read(XFile *file, const Input *input);
+
+/* ---- endings.c ---- */
+
+/* XM_ERR_ARGUMENT if the path ends as those of a format other than `own` do. */
+XStatus check_ending(const char *path, const char *own);
+
+/* ---- folder.c ---- */
+
+/* The path of the weights or the index in a model's folder, for free(). */
+XStatus find_model_in(const char *folder, char **path);
 
 /* ---- convention.c: what xmem adds to safetensors ---- */
 

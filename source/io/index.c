@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "io/formats.h"
 #include "io/message.h"
@@ -28,7 +29,7 @@ static XStatus open_folder(XFile *file) {
     return status;
 }
 
-/* Adds each file that the map names to `paths`, in the order of their first mention. */
+/* Adds each file that the map names to `paths`, numbered in the order of their first mention. */
 static XStatus list_paths(json_t *map, json_t *paths) {
     const char *name = NULL;
     json_t *value = NULL;
@@ -39,10 +40,15 @@ static XStatus list_paths(json_t *map, json_t *paths) {
         if (!stays_in_folder(path))
             return in_tensor(name, fail(XM_ERR_FILE, "its shard \"%s\" is not inside the index's folder",
                                         shown(path).text));
-        if (json_object_set(paths, path, json_true()) != 0)
+        if (!json_object_get(paths, path) &&
+            json_object_set_new(paths, path, json_integer((json_int_t)json_object_size(paths))) != 0)
             return fail_records();
     }
     return XM_OK;
+}
+
+static const Shard *shard_at(const XFile *file, const json_t *paths, const char *path) {
+    return &file->shards[json_integer_value(json_object_get(paths, path))];
 }
 
 /* Else a small index could have one large header read any number of times. `seen` has the paths so far. */
@@ -56,44 +62,73 @@ static XStatus check_new(json_t *seen, const Shard *shard) {
     return json_object_set_new(seen, identity, json_string(shard->path)) == 0 ? XM_OK : fail_records();
 }
 
-/* Where shards repeat a name, the map says which of them counts. */
-static void drop_superseded(XFile *file, size_t first, const json_t *map, const char *path) {
-    for (size_t i = first; i < file->count; i++) {
-        Item *item = &file->items[i];
-        const char *mapped = item->name ? json_string_value(json_object_get(map, item->name)) : NULL;
-        if (mapped && strcmp(mapped, path) != 0)
-            item_drop(item);
-    }
+static XStatus add_missing(XFile *file, const char *name, size_t shard) {
+    Item item = {.body = {.number = file->arrivals, .shard = shard, .entries = STORAGE_DENSE}};
+    return catalog_add(file, item, name, "");
 }
 
-static XStatus read_shard(XFile *file, const json_t *map, json_t *seen, const char *path) {
+static XStatus read_shard(XFile *file, json_t *seen, const char *path) {
     Shard *shard = &file->shards[file->shard_count++];
     *shard = (Shard){strdup(path), {.descriptor = -1}};
-    TRY(shard->path ? input_open(&shard->input, file->folder, path) : fail_records());
+    shard->missing = faccessat(file->folder, path, F_OK, AT_EACCESS) != 0 && errno == ENOENT;
+    if (!shard->path || shard->missing)
+        return shard->path ? XM_OK : fail_records();
+    TRY(input_open(&shard->input, file->folder, path));
     TRY(check_new(seen, shard));
-    size_t first = file->count;
     TRY(safetensors_read(file, &shard->input, file->shard_count - 1));
     input_close(&shard->input);
-    drop_superseded(file, first, map, path);
+    return XM_OK;
+}
+
+static bool is_where_mapped(const XFile *file, const Item *item, const json_t *map) {
+    const char *mapped = json_string_value(json_object_get(map, item->name));
+    return !mapped || strcmp(mapped, file->shards[item->body.shard].path) == 0;
+}
+
+/* Else nothing shows that the index belongs to these files. */
+static XStatus check_some_found(const XFile *file, const json_t *map, const json_t *paths) {
+    void *first = json_object_iter(file->stale);
+    if (!first || json_object_size(file->stale) < json_object_size(map))
+        return XM_OK;
+    const char *path = json_string_value(json_object_iter_value(first));
+    return fail_absent(json_object_iter_key(first), path, shard_at(file, paths, path)->missing);
+}
+
+/* Where shards repeat a name, the map says which of them counts. A name whose shard is missing is listed, so
+ * that no one takes the rest for the whole model. */
+static XStatus settle_names(XFile *file, json_t *map, const json_t *paths) {
+    for (const Item *item = file->items; item < file->items + file->count; item++)
+        if (item->name && is_where_mapped(file, item, map))
+            json_object_del(file->stale, item->name);
+    TRY(check_some_found(file, map, paths));
+    const char *name = NULL;
+    json_t *path = NULL;
+    void *next = NULL;
+    json_object_foreach_safe(file->stale, next, name, path) {
+        const Shard *shard = shard_at(file, paths, json_string_value(path));
+        if (shard->missing) {
+            TRY(add_missing(file, name, (size_t)(shard - file->shards)));
+            json_object_del(file->stale, name);
+        }
+    }
+    for (Item *item = file->items; item < file->items + file->count; item++)
+        if (item->name && !is_where_mapped(file, item, map) && !json_object_get(file->stale, item->name))
+            item_drop(item);
     return XM_OK;
 }
 
 static XStatus read_shards(XFile *file, json_t *map, json_t *paths, json_t *seen) {
     TRY(list_paths(map, paths));
     file->shards = calloc(json_object_size(paths) + 1, sizeof *file->shards);
-    TRY(file->shards ? open_folder(file) : fail_records());
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(paths, key, value) {
-        TRY(in_file(key, read_shard(file, map, seen, key)));
+    file->stale = json_object();
+    TRY(file->shards && json_object_update(file->stale, map) == 0 ? open_folder(file) : fail_records());
+    const char *path = NULL;
+    json_t *number = NULL;
+    json_object_foreach(paths, path, number) {
+        TRY(in_file(path, read_shard(file, seen, path)));
     }
-    TRY(catalog_finish(file));
-    json_object_foreach(map, key, value) {
-        if (!catalog_find(file, key))
-            return in_tensor(
-                key, fail(XM_ERR_FILE, "it is not in its shard, %s", shown(json_string_value(value)).text));
-    }
-    return XM_OK;
+    TRY(settle_names(file, map, paths));
+    return catalog_finish(file);
 }
 
 /* What is not a string, such as "total_size", is given as its JSON. */

@@ -6,22 +6,25 @@
 #include "flush/flush.h"
 #include "io/formats.h"
 #include "io/message.h"
+#include "io/overlay.h"
 #include "io/packing.h"
 #include "tensor/gate.h"
 #include "tensor/together.h"
 
 enum { KEYS_A_READ = 4096 };
 
-/* A body on its way. */
+/* A body on its way, or several that are laid over each other. */
 typedef struct {
-    const Item *item; /* the first that asked for it */
+    const Item *item;       /* the first that asked for it */
+    const Overlay *overlay; /* of dense items, or NULL */
     char *data;
 } Member;
 
 /* A tensor that is asked for. */
 typedef struct Wish {
     const Item *item;
-    const struct Wish *first; /* that has the same body */
+    const struct Wish *first; /* that has the same body or overlay */
+    Overlay overlay;          /* in the first, if it is one of dense items */
     size_t member;
 } Wish;
 
@@ -30,6 +33,7 @@ typedef struct {
     XMem *to;
     Wish *wishes;
     Wish **by_body;
+    const Item **overlaid; /* room for the overlays' lists */
     size_t member_count;
     Member *members;
     Vector *vectors;
@@ -111,7 +115,26 @@ static XStatus read_packed(const Load *load, const Input *input, Member member) 
     return transfer_run(&transfer, stream_current(pool_device(load->to)));
 }
 
+static XStatus add_overlay(const Load *load, Transfer *transfer, const Input *input, Member member) {
+    if (overlay_add_stretches(member.overlay, NULL, NULL)) {
+        overlay_add_stretches(member.overlay, transfer, member.data);
+        return XM_OK;
+    }
+    char *image = NULL;
+    XStatus status = overlay_assemble(member.overlay, input, &image);
+    if (status == XM_OK) {
+        Piece piece;
+        Transfer own = {pool_side(load->to), caller_side(), &piece};
+        transfer_add(&own, (Piece){member.data, image, overlay_bytes(member.overlay)}, 0);
+        status = transfer_run(&own, stream_current(pool_device(load->to)));
+    }
+    free(image);
+    return status;
+}
+
 static XStatus add_member(const Load *load, Transfer *transfer, const Input *input, Member member) {
+    if (member.overlay)
+        return add_overlay(load, transfer, input, member);
     const Body *body = &member.item->body;
     if (body->entries != STORAGE_DENSE) {
         TRY(in_tensor(member.item->name, check_keys(input, body)));
@@ -125,26 +148,20 @@ static XStatus add_member(const Load *load, Transfer *transfer, const Input *inp
     return XM_OK;
 }
 
-static XStatus read_members(const Load *load, const Source *source, const Shard *shard, const Member *members,
-                            size_t count) {
-    TRY(input_check_unchanged(&source->input, &shard->input.as_opened));
+static XStatus read_members(const Load *load, const Source *source, const Member *members, size_t count) {
     Transfer transfer = {pool_side(load->to), caller_side(), load->pieces, .feed = {read_parts, source}};
     for (size_t i = 0; i < count; i++)
         TRY(add_member(load, &transfer, &source->input, members[i]));
-    TRY(transfer_run(&transfer, stream_current(pool_device(load->to))));
-    return input_check_unchanged(&source->input, &shard->input.as_opened);
+    return transfer_run(&transfer, stream_current(pool_device(load->to)));
 }
 
 static XStatus read_shard(const Load *load, const Member *members, size_t count) {
-    const Shard *shard = &load->file->shards[members->item->body.shard];
-    Source source = {shard->input, load->file->swapped_bytes};
-    if (source.input.descriptor >= 0)
-        return read_members(load, &source, shard, members, count);
-    XStatus status = input_open(&source.input, load->file->folder, shard->path);
+    size_t shard = members->item->body.shard;
+    Source source = {.swapped_bytes = load->file->swapped_bytes};
+    XStatus status = shard_enter(load->file, shard, &source.input);
     if (status == XM_OK)
-        status = read_members(load, &source, shard, members, count);
-    input_close(&source.input);
-    return in_file(shard->path, status);
+        status = read_members(load, &source, members, count);
+    return shard_leave(load->file, shard, &source.input, status);
 }
 
 static int compare_members(const void *a, const void *b) {
@@ -177,23 +194,91 @@ static XStatus fill_wholes(const Load *load) {
 
 /* ---- planning ---- */
 
+static XStatus find_named(const XFile *file, const char *name, const Item **item) {
+    *item = catalog_find(file, name);
+    if (*item)
+        return XM_OK;
+    const char *shard = json_string_value(json_object_get(file->stale, name));
+    return shard ? fail_absent(name, shard, false)
+                 : fail(XM_ERR_ARGUMENT, "it has no tensor \"%s\"", shown(name).text);
+}
+
 static XStatus find_item(const XFile *file, const char *const *names, size_t index, const Item **item) {
     if (names && !names[index])
         return fail(XM_ERR_ARGUMENT, "name %zu of the list is NULL", index);
-    *item = names ? catalog_find(file, names[index]) : &file->items[index];
-    if (!*item)
-        return fail(XM_ERR_ARGUMENT, "it has no tensor \"%s\"", shown(names ? names[index] : "").text);
+    if (names)
+        TRY(find_named(file, names[index], item));
+    else
+        *item = &file->items[index];
+    if (file->shards[(*item)->body.shard].missing)
+        return fail_absent((*item)->name, file->shards[(*item)->body.shard].path, true);
     if (!(*item)->dtype)
         return in_tensor((*item)->name,
                          fail(XM_ERR_UNSUPPORTED, "xmem lacks its dtype, %s", shown((*item)->type).text));
     return XM_OK;
 }
 
+static size_t group_of(const Item *item) {
+    return item->sharing ? item->sharing->group : 0;
+}
+
 static int compare_wishes(const void *left, const void *right) {
     const Wish *a = *(const Wish *const *)left;
     const Wish *b = *(const Wish *const *)right;
-    int bodies = compare_sizes(a->item->body.number, b->item->body.number);
-    return bodies != 0 ? bodies : (a > b) - (a < b);
+    int order = compare_sizes(group_of(a->item), group_of(b->item));
+    if (order == 0 && a->item->sharing)
+        order = compare_sizes((size_t)a->item->sharing->view.offset, (size_t)b->item->sharing->view.offset);
+    if (order == 0)
+        order = compare_sizes(a->item->body.number, b->item->body.number);
+    return order != 0 ? order : (a > b) - (a < b);
+}
+
+/* Takes the sorted wishes from `begin` on as far as they lie over each other, and returns where that ends. */
+static size_t gather_overlay(const Load *load, size_t begin, size_t count, Overlay *overlay) {
+    const Sharing *first = load->by_body[begin]->item->sharing;
+    *overlay = (Overlay){&load->overlaid[begin], 0, first->view.offset, first->view.offset + 1};
+    size_t end = begin;
+    for (; end < count; end++) {
+        const Item *item = load->by_body[end]->item;
+        if (group_of(item) != first->group || item->sharing->view.offset >= overlay->end)
+            break;
+        const Layout *view = &item->sharing->view;
+        int64_t reach = view->offset + strides_span(view->rank, view->dim, view->stride);
+        overlay->end = reach > overlay->end ? reach : overlay->end;
+        if (overlay->count == 0 || overlay->items[overlay->count - 1] != item)
+            overlay->items[overlay->count++] = item;
+    }
+    return end;
+}
+
+static XStatus tie_if_agreed(const XFile *file, const Overlay *overlay, Wish **wishes, size_t count) {
+    const Body *body = &overlay->items[0]->body;
+    Input input;
+    bool agrees = false;
+    XStatus status = shard_enter(file, body->shard, &input);
+    if (status == XM_OK)
+        status = overlay_check(overlay, &input, &agrees);
+    TRY(shard_leave(file, body->shard, &input, status));
+    if (!agrees)
+        return XM_OK;
+    Wish *first = wishes[0];
+    for (size_t i = 1; i < count; i++)
+        first = wishes[i] < first ? wishes[i] : first;
+    for (size_t i = 0; i < count; i++)
+        wishes[i]->first = first;
+    if (body->entries == STORAGE_DENSE)
+        first->overlay = *overlay;
+    return XM_OK;
+}
+
+static XStatus restore_ties(const Load *load, size_t count) {
+    for (size_t begin = 0, end = 0; begin < count; begin = end) {
+        Overlay overlay = {0};
+        end = load->by_body[begin]->item->sharing ? gather_overlay(load, begin, count, &overlay) : begin + 1;
+        if (overlay.count > 1)
+            TRY(tie_if_agreed(load->file, &overlay, &load->by_body[begin], end - begin));
+    }
+    return XM_OK;
 }
 
 /* Its time does not depend on how many other tensors the file has. */
@@ -205,10 +290,12 @@ static XStatus list_wishes(const Load *load, const char *const *names, size_t co
     }
     qsort(sorted, count, sizeof(Wish *), compare_wishes);
     for (size_t i = 0; i < count; i++) {
-        bool tied = i > 0 && sorted[i]->item->body.number == sorted[i - 1]->item->body.number;
-        sorted[i]->first = tied ? sorted[i - 1]->first : sorted[i];
+        const Item *item = sorted[i]->item;
+        const Item *before = i > 0 ? sorted[i - 1]->item : NULL;
+        bool same = before && item->body.number == before->body.number && item->sharing == before->sharing;
+        sorted[i]->first = same ? sorted[i - 1]->first : sorted[i];
     }
-    return XM_OK;
+    return restore_ties(load, count);
 }
 
 static void list_members(Load *load, size_t count) {
@@ -216,10 +303,21 @@ static void list_members(Load *load, size_t count) {
         if (wish->first != wish)
             continue;
         const Item *item = wish->item;
+        const Overlay *overlay = wish->overlay.count > 0 ? &wish->overlay : NULL;
+        int64_t length = overlay ? overlay->end - overlay->begin : item->body.length;
         wish->member = load->member_count++;
-        load->members[wish->member] = (Member){item};
-        load->vectors[wish->member] = (Vector){item->dtype, item->body.length, item->body.entries};
+        load->members[wish->member] = (Member){item, overlay};
+        load->vectors[wish->member] = (Vector){item->dtype, length, item->body.entries};
     }
+}
+
+static XTensor *view_for(const Load *load, const Wish *wish) {
+    const XTensor *whole = load->wholes[wish->first->member];
+    if (wish->first->overlay.count == 0)
+        return tensor_view(whole, &wish->item->layout);
+    Layout view = wish->item->sharing->view;
+    view.offset -= wish->first->overlay.begin;
+    return tensor_view(whole, &view);
 }
 
 /* What a pool that spills cannot hold at once is read into the pool that it spills to. */
@@ -241,11 +339,9 @@ static XStatus run_load(Load *load, const char *const *names, size_t count, XTen
     list_members(load, count);
     XMem *home = load->to;
     TRY(make_wholes(load));
-    for (size_t i = 0; i < count; i++) {
-        const Wish *wish = &load->wishes[i];
-        if (!(tensors[i] = tensor_view(load->wholes[wish->first->member], &wish->item->layout)))
+    for (size_t i = 0; i < count; i++)
+        if (!(tensors[i] = view_for(load, &load->wishes[i])))
             return noted_cause()->status;
-    }
     TRY(fill_wholes(load));
     return home == load->to ? XM_OK
                             : flush_tensors(load->wholes, load->member_count, home, ON_CURRENT_STREAM);
@@ -262,13 +358,14 @@ static XStatus load_tensors(const XFile *file, const char *const *names, size_t 
                  to,
                  .wishes = calloc(count, sizeof(Wish)),
                  .by_body = calloc(count, sizeof(Wish *)),
+                 .overlaid = calloc(count, sizeof(Item *)),
                  .members = calloc(count, sizeof(Member)),
                  .vectors = calloc(count, sizeof(Vector)),
                  .wholes = list_new(count),
                  .uses = calloc(count, sizeof(Use)),
                  .pieces = calloc(count, 2 * sizeof(Piece))};
-    bool made = load.wishes && load.by_body && load.members && load.vectors && load.wholes && load.uses &&
-                load.pieces;
+    bool made = load.wishes && load.by_body && load.overlaid && load.members && load.vectors && load.wholes &&
+                load.uses && load.pieces;
     XStatus status = made ? PROFILED("xmem load", run_load(&load, names, count, tensors)) : fail_records();
     for (size_t i = 0; status != XM_OK && i < count; i++) {
         xm_release(tensors[i]);
@@ -277,6 +374,7 @@ static XStatus load_tensors(const XFile *file, const char *const *names, size_t 
     list_release(load.wholes, count);
     free(load.wishes);
     free(load.by_body);
+    free(load.overlaid);
     free(load.members);
     free(load.vectors);
     free(load.uses);

@@ -46,6 +46,12 @@ XStatus in_tensor(const char *name, XStatus status) {
     return status == XM_OK ? XM_OK : fail(status, "tensor \"%s\": %s", place(name).text, noted_cause()->text);
 }
 
+void note_absent(const char *name, const char *shard, bool shard_is_missing) {
+    (void)in_tensor(name, shard_is_missing
+                              ? in_file(shard, fail(XM_ERR_FILE, "it cannot be opened: %s", strerror(ENOENT)))
+                              : fail(XM_ERR_FILE, "it is not in its shard, %s", shown(shard).text));
+}
+
 XStatus check_regular(mode_t mode) {
     if (!S_ISREG(mode))
         return fail(XM_ERR_FILE, "it is %s", S_ISDIR(mode) ? "a directory" : "not a regular file");

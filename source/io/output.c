@@ -9,9 +9,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/link.h"
 #include "io/message.h"
-
-enum { MOST_LINKS = 40 };
+#include "xmem/file.h"
 
 struct Output {
     int folder;
@@ -25,8 +25,13 @@ struct Output {
 
 /* ---- the target ---- */
 
-/* Moves on to the path, which counts from the present folder, and is cut in two. */
-static XStatus enter_path(Output *output, char *path) {
+static XStatus find_target(Output *output, const char *given) {
+    char path[PATH_MAX];
+    if (!(link_names_open_file(given) && realpath(given, path)) &&
+        snprintf(path, sizeof path, "%s", given) >= PATH_MAX)
+        return fail(XM_ERR_FILE, "the path is too long");
+    if (link_names_open_file(path))
+        return fail(XM_ERR_FILE, "it is not a regular file with a name");
     char *slash = strrchr(path, '/');
     const char *name = slash ? slash + 1 : path;
     if (!*name || strlen(name) > NAME_MAX)
@@ -34,28 +39,8 @@ static XStatus enter_path(Output *output, char *path) {
     memcpy(output->name, name, strlen(name) + 1);
     if (slash)
         slash[1] = '\0';
-    int folder = openat(output->folder, slash ? path : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0)
-        return fail_system("created");
-    if (output->folder >= 0)
-        close(output->folder);
-    output->folder = folder;
-    return XM_OK;
-}
-
-/* Follows symbolic links, also to a file that is not there yet, where realpath would fail. */
-static XStatus find_target(Output *output, const char *path) {
-    char next[PATH_MAX];
-    if (snprintf(next, sizeof next, "%s", path) >= PATH_MAX)
-        return fail(XM_ERR_FILE, "the path is too long");
-    for (int links = 0; links <= MOST_LINKS; links++) {
-        TRY(enter_path(output, next));
-        ssize_t length = readlinkat(output->folder, output->name, next, sizeof next - 1);
-        if (length < 0)
-            return errno == EINVAL || errno == ENOENT ? XM_OK : fail_system("examined");
-        next[length] = '\0';
-    }
-    return fail(XM_ERR_FILE, "it leads through more than %d symbolic links", MOST_LINKS);
+    output->folder = open(slash ? path : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return output->folder >= 0 ? XM_OK : fail_system("created");
 }
 
 /* ---- the new file ---- */
@@ -94,13 +79,19 @@ static XStatus create(Output *output, mode_t mode) {
     return output->descriptor >= 0 ? XM_OK : fail_system("created");
 }
 
+/* The successor of a link is as private as its target was. But it is the caller's own and writable, since
+ * what protects the target is no concern of a file that leaves it alone. */
 static XStatus create_successor(Output *output) {
     struct stat old;
     if (fstatat(output->folder, output->name, &old, 0) != 0)
         return errno == ENOENT ? create(output, DEFFILEMODE) : fail_system("examined");
     TRY(check_regular(old.st_mode));
-    if (faccessat(output->folder, output->name, W_OK, AT_EACCESS) != 0)
+    if (readlinkat(output->folder, output->name, &(char){0}, 1) > 0) {
+        old.st_uid = geteuid();
+        old.st_mode |= S_IRUSR | S_IWUSR;
+    } else if (faccessat(output->folder, output->name, W_OK, AT_EACCESS) != 0) {
         return fail_system("written");
+    }
     TRY(create(output, old.st_mode & S_IRWXU));
     /* Only root may give a file away, and some file systems have neither owners nor modes. */
     bool keeps_group = fchown(output->descriptor, old.st_uid, old.st_gid) == 0 ||
@@ -189,7 +180,7 @@ XStatus replace_file(const char *path, XStatus (*write)(Output *output, const vo
                      const void *context) {
     if (!path)
         return fail(XM_ERR_ARGUMENT, "the path is NULL");
-    Output output = {.folder = AT_FDCWD, .descriptor = -1, .buffer = malloc(MOST_CLAIMED)};
+    Output output = {.folder = -1, .descriptor = -1, .buffer = malloc(MOST_CLAIMED)};
     XStatus status = begin(&output, path);
     if (status == XM_OK)
         status = write(&output, context);
@@ -203,4 +194,20 @@ XStatus replace_file(const char *path, XStatus (*write)(Output *output, const vo
         close(output.folder);
     free(output.buffer);
     return in_file(path, status);
+}
+
+typedef struct {
+    const void *data;
+    size_t bytes;
+} Contents;
+
+static XStatus write_contents(Output *output, const void *context) {
+    const Contents *contents = context;
+    return contents->bytes > 0 ? output_write(output, contents->data, contents->bytes) : XM_OK;
+}
+
+XStatus xm_save_bytes(const char *path, const void *data, size_t bytes) {
+    if (!data && bytes > 0)
+        return REPORT(fail(XM_ERR_ARGUMENT, "the address of the %zu bytes is NULL", bytes));
+    return REPORT(replace_file(path, write_contents, &(Contents){data, bytes}));
 }

@@ -35,6 +35,7 @@ static XStatus write_npy(Output *output, const void *tensor) {
 }
 
 static XStatus save_npy(const char *path, const XTensor *tensor) {
+    TRY(check_ending(path, NPY_ENDING));
     if (!npy_type(dtype_lane(tensor->dtype)))
         return fail(XM_ERR_UNSUPPORTED, "NumPy lacks the dtype %s: convert it, or save it as safetensors",
                     xm_dtype_name(tensor->dtype));

@@ -25,7 +25,7 @@ typedef struct {
     json_t *header;
     bool out_of_memory; /* while building those, which is checked once */
     Tie *ties;
-    const char **bases; /* for each leader, the name of what is stored for it */
+    json_t **groups; /* for each leader, its member of the convention's ties */
     Part *parts;
     size_t part_count;
     char *text;
@@ -112,38 +112,41 @@ static void put_layout(Save *save, json_t *description, const Layout *layout) {
     put(save, description, "strides", numbers(save, layout->rank, layout->stride));
 }
 
-/* Returns the name by which views refer to it. */
-static const char *add_leader(Save *save, const char *name, const XTensor *tensor, const Tie *tie) {
-    if (tie->span) {
-        const char *base = add_part(save, derive_name(save, name, "base"), tie->span, ELEMENTS);
-        save->out_of_memory |=
-            json_array_append_new(section(save, "unlisted", json_array), json_string(base)) != 0;
-        return base;
-    }
-    if (!tensor_is_sparse(tensor))
-        return add_part(save, name, tensor, ELEMENTS);
+static void add_sparse(Save *save, const char *name, const XTensor *tensor, const Layout *layout) {
     const char *keys = add_part(save, derive_name(save, name, "keys"), tensor, KEYS);
     const char *values = add_part(save, derive_name(save, name, "values"), tensor, VALUES);
     json_t *sparse = json_pack("{ss ss}", "keys", keys, "values", values);
-    put_layout(save, sparse, &tie->view);
+    put_layout(save, sparse, layout);
     put(save, section(save, "sparse", json_object), name, sparse);
-    return name;
-}
-
-static void add_view(Save *save, const char *name, const Tie *tie) {
-    json_t *view =
-        json_pack("{ss sI}", "base", save->bases[tie->leader], "offset", (json_int_t)tie->view.offset);
-    put_layout(save, view, &tie->view);
-    put(save, section(save, "views", json_object), name, view);
 }
 
 static void list_parts(Save *save, const char *const *names, XTensor *const *tensors, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (save->ties[i].leader == i)
-            save->bases[i] = add_leader(save, names[i], tensors[i], &save->ties[i]);
-    for (size_t i = 0; i < count; i++)
-        if (save->ties[i].leader != i || save->ties[i].span)
-            add_view(save, names[i], &save->ties[i]);
+    for (size_t i = 0; i < count; i++) {
+        if (tensor_is_sparse(tensors[i]))
+            add_sparse(save, names[i], tensors[i], &save->ties[i].view);
+        else
+            add_part(save, names[i], tensors[i], ELEMENTS);
+    }
+}
+
+static void add_tie(Save *save, const char *name, const Tie *tie) {
+    json_t *place = json_pack("{sI}", "offset", (json_int_t)tie->view.offset);
+    put_layout(save, place, &tie->view);
+    put(save, save->groups[tie->leader], name, place);
+}
+
+/* Each group begins with its leader. */
+static void list_ties(Save *save, const char *const *names, size_t count) {
+    for (size_t i = 0; i < count && !save->out_of_memory; i++) {
+        if (!save->ties[i].shares || save->ties[i].leader != i)
+            continue;
+        save->groups[i] = json_object();
+        add_tie(save, names[i], &save->ties[i]);
+        save->out_of_memory |= json_array_append_new(section(save, "ties", json_array), save->groups[i]) != 0;
+    }
+    for (size_t i = 0; i < count && !save->out_of_memory; i++)
+        if (save->ties[i].leader != i)
+            add_tie(save, names[i], &save->ties[i]);
 }
 
 /* ---- from parts to a header ---- */
@@ -230,7 +233,8 @@ static XStatus describe_parts(Save *save) {
     return XM_OK;
 }
 
-/* A file that needs none of the convention does not mention it. */
+/* A file that needs none of the convention does not mention it. Hugging Face's loaders take a file without
+ * metadata, but refuse one whose metadata names no format. */
 static XStatus make_text(Save *save, json_t *metadata) {
     if (json_object_size(save->convention) > 1) {
         char *convention = compact_text(save->convention);
@@ -239,6 +243,8 @@ static XStatus make_text(Save *save, json_t *metadata) {
     }
     if (json_object_size(metadata) == 0)
         json_object_del(save->header, METADATA_KEY);
+    else if (!json_object_get(metadata, "format"))
+        put(save, metadata, "format", json_string("pt"));
     save->text = compact_text(save->header);
     if (!save->text || save->out_of_memory)
         return fail_records();
@@ -271,7 +277,7 @@ static XStatus write_file(Output *output, const void *context) {
 
 static XStatus prepare(Save *save, const char *const *names, XTensor *const *tensors, size_t count,
                        const char *const *pairs) {
-    if (!save->names || !save->convention || !save->header || !save->ties || !save->bases || !save->parts)
+    if (!save->names || !save->convention || !save->header || !save->ties || !save->groups || !save->parts)
         return fail_records();
     if (!names && count > 0)
         return fail(XM_ERR_ARGUMENT, "the list of %zu names is NULL", count);
@@ -281,6 +287,7 @@ static XStatus prepare(Save *save, const char *const *names, XTensor *const *ten
     TRY(put_metadata(metadata, pairs));
     TRY(ties_find(tensors, count, save->ties));
     list_parts(save, names, tensors, count);
+    list_ties(save, names, count);
     TRY(describe_parts(save));
     return make_text(save, metadata);
 }
@@ -288,22 +295,21 @@ static XStatus prepare(Save *save, const char *const *names, XTensor *const *ten
 XStatus xm_save_safetensors(const char *path, const char *const *names, XTensor *const *tensors, size_t count,
                             const char *const *metadata) {
     TRY(CHECK_LIST(tensors, count));
+    TRY(REPORT(check_ending(path, SAFETENSORS_ENDING)));
     Save save = {.names = json_object(),
                  .convention = json_pack("{si}", "version", CONVENTION_VERSION),
                  .header = json_pack("{s{}}", METADATA_KEY),
                  .ties = calloc(count + 1, sizeof(Tie)),
-                 .bases = calloc(count + 1, sizeof(char *)),
+                 .groups = calloc(count + 1, sizeof(json_t *)),
                  .parts = calloc(count + 1, 2 * sizeof(Part))};
     XStatus status = prepare(&save, names, tensors, count, metadata);
     if (status == XM_OK)
         status = replace_file(path, write_file, &save);
-    for (size_t i = 0; save.ties && i < count; i++)
-        xm_release(save.ties[i].span);
     json_decref(save.names);
     json_decref(save.convention);
     json_decref(save.header);
     free(save.ties);
-    free(save.bases);
+    free(save.groups);
     free(save.parts);
     free(save.text);
     return REPORT(status);

@@ -207,6 +207,7 @@ static void follow(const Group *group, const Extent *leader, Tie *ties) {
     for (const Extent *member = group->members; member < group->members + group->count; member++) {
         Tie *tie = &ties[member->place];
         tie->leader = leader->place;
+        tie->shares = group->count > 1;
         tensor_layout(member->tensor, &tie->view);
         tie->view.offset = elements_between(group->begin, member);
     }
@@ -247,56 +248,11 @@ static bool try_leader(const Group *group, const Extent *leader, Tie *ties) {
     return true;
 }
 
-/* The span stands for several storages, so the current stream first waits for what is pending on each. */
-static XTensor *wrap_span(const Group *group, const Layout *flat) {
-    const XTensor *first = group->members->tensor;
-    XStream *stream = stream_current(tensor_device(first));
-    for (size_t i = 0; i < group->count; i++) {
-        Use use = {group->members[i].tensor, XM_READ};
-        if (gate_enter(&use, 1, stream) != XM_OK)
-            return NULL;
-        gate_leave(&use, 1, stream);
-    }
-    void *memory = (void *)group->begin; // NOLINT(performance-no-int-to-ptr)
-    return tensor_borrow(tensor_device(first), first->dtype, flat, memory, (Loan){0});
-}
-
-static bool has_one_root(const Group *group) {
-    const Storage *root = storage_root(group->members->tensor->storage);
-    for (size_t i = 1; i < group->count; i++)
-        if (storage_root(group->members[i].tensor->storage) != root)
-            return false;
-    return true;
-}
-
-/* A view wherever one will do, since that follows the data: the lock that keeps it at its address may be
- * another thread's, and end at any time. */
-static XTensor *make_span(const Group *group) {
-    const XTensor *first = group->members->tensor;
-    Layout flat;
-    layout_row_major(&flat, 1, (int64_t[]){(int64_t)((group->end - group->begin) / first->element_bytes)});
-    if (!has_one_root(group))
-        return wrap_span(group, &flat);
-    flat.offset = (int64_t)(tensor_start(first) / first->element_bytes) -
-                  elements_between(group->begin, group->members);
-    XTensor *whole = tensor_whole(first);
-    XTensor *span = whole ? tensor_view(whole, &flat) : NULL;
-    xm_release(whole);
-    return span;
-}
-
-static XStatus tie_group(const Group *group, Tie *ties) {
-    const Extent *first = group->members;
-    if (group->count == 1 || tensor_is_sparse(first->tensor)) {
-        follow(group, first, ties);
-        return XM_OK;
-    }
-    const Extent *leader = choose_leader(group);
-    if (leader && try_leader(group, leader, ties))
-        return XM_OK;
-    follow(group, first, ties);
-    ties[first->place].span = make_span(group);
-    return ties[first->place].span ? XM_OK : noted_cause()->status;
+static void tie_group(const Group *group, Tie *ties) {
+    bool is_plain = group->count == 1 || tensor_is_sparse(group->members->tensor);
+    const Extent *leader = is_plain ? NULL : choose_leader(group);
+    if (!leader || !try_leader(group, leader, ties))
+        follow(group, group->members, ties);
 }
 
 static Group group_at(const Extent *first, const Extent *end) {
@@ -319,12 +275,11 @@ XStatus ties_find(XTensor *const *tensors, size_t count, Tie *ties) {
     ledger_unlock();
     find_groups(extents, count, 0, XM_MAX_RANK);
     qsort(extents, count, sizeof *extents, compare_groups);
-    XStatus status = XM_OK;
-    for (size_t done = 0; status == XM_OK && done < count;) {
+    for (size_t done = 0; done < count;) {
         Group group = group_at(&extents[done], &extents[count]);
-        status = tie_group(&group, ties);
+        tie_group(&group, ties);
         done += group.count;
     }
     free(extents);
-    return status;
+    return XM_OK;
 }

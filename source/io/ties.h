@@ -1,19 +1,18 @@
-/* Finding the tensors of a list that share elements, so that a file holds those once. */
+/* Finding the tensors of a list that share elements, so that a file can say how. */
 #ifndef XMEM_IO_TIES_H
 #define XMEM_IO_TIES_H
 
 #include "tensor/tensor.h"
 
-/* Of each group, one tensor leads, and the others are views of what is stored for it. That is the leader
- * itself, in row-major order, unless no member holds all the others. Then it is `span`, and the leader too is
- * a view of that. */
+/* The views of a group lie over a row-major copy of its leader, if that holds all the others. Else they lie
+ * over the memory from the group's first element to its last. */
 typedef struct {
     size_t leader; /* its place in the list; a tensor that shares nothing leads itself */
-    XTensor *span; /* the memory from the group's first element to its last, or NULL */
+    bool shares;
     Layout view;
 } Tie;
 
-/* Sets ties[i] for tensors[i]. They begin zeroed, and the caller releases the spans, after a failure too. */
+/* Sets ties[i] for tensors[i]. */
 XStatus ties_find(XTensor *const *tensors, size_t count, Tie *ties);
 
 #endif

@@ -1,4 +1,5 @@
-/* XMEM_TRACE=FILE records the requests of all pools, or of those on XMEM_TRACE_DEVICE. */
+/* XMEM_TRACE=FILE records the requests of all pools, or of those on XMEM_TRACE_DEVICE. A process that
+ * finds FILE taken by another records in FILE.PID. */
 #ifndef XMEM_MEM_TRACE_H
 #define XMEM_MEM_TRACE_H
 

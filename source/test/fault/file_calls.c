@@ -44,4 +44,5 @@ static XStatus through_npy(Scene *scene) {
 
 SWEEP(safetensors, 0, through_safetensors(scene))
 SWEEP(sharded, 0, load_sharded(scene))
+SWEEP(bytes, 0, xm_save_bytes(path_of("sweep"), "text", 4))
 SWEEP(npy, 0, through_npy(scene))

@@ -82,6 +82,54 @@ TEST(a_false_index_is_refused_with_its_cause) {
     empty_the_folder();
 }
 
+TEST(a_stale_name_fails_only_those_who_ask_for_it) {
+    put_two_shards();
+    const char *index = put_json("index", "{'weight_map':{'b':'two','old':'one','a':'two'}}");
+    CHECK_I32(load_one(index, "b", test_pool()), 2);
+    CHECK_I32(load_one(index, "a", test_pool()), 1);
+    CHECK_NULL(load_one(index, "old", test_pool()), XM_ERR_FILE, "\"old\": it is not in its shard, one");
+    CHECK_OK(load_from(index, NULL, 3, test_pool(), (XTensor *[3]){0}));
+}
+
+TEST(a_missing_shard_fails_its_tensors_and_the_whole) {
+    put_two_shards();
+    const char *index = put_json("index", "{'weight_map':{'b':'three','a':'one'}}");
+    CHECK_I32(load_one(index, "a", test_pool()), 1);
+    CHECK_NULL(load_one(index, "b", test_pool()), XM_ERR_FILE, "\"b\": three: ", "No such file");
+    CHECK_FAILS(load_from(index, NULL, 3, test_pool(), (XTensor *[3]){0}), XM_ERR_FILE, "three: ");
+    XFile *file = xm_file_open(index);
+    XFileEntry entry;
+    CHECK_OK(xm_file_entry(file, 2, &entry));
+    CHECK(entry.missing && !entry.dtype && strcmp(entry.name, "b") == 0);
+    xm_file_close(file);
+}
+
+static void check_folder_gives(int32_t value) {
+    CHECK_I32(load_one(path_of("."), "a", test_pool()), value);
+}
+
+TEST(a_folder_gives_its_model_or_names_the_candidates) {
+    empty_the_folder();
+    CHECK_OK(save_one(path_of("model-00001-of-00002.safetensors"), "a", number(1)));
+    CHECK_NULL(xm_file_open(path_of(".")), XM_ERR_FILE, "00002.safetensors, but no index");
+    put_json("model.safetensors.index.json", "{'weight_map':{'a':'model-00001-of-00002.safetensors'}}");
+    check_folder_gives(1);
+    CHECK_OK(save_one(path_of("model.safetensors"), "a", number(2)));
+    check_folder_gives(2);
+    CHECK_OK(save_one(path_of("adapter_model.safetensors"), "a", number(3)));
+    CHECK_NULL(xm_file_open(path_of(".")), XM_ERR_FILE, "adapter_model.safetensors, model.safetensors");
+
+    empty_the_folder();
+    put_json("._weights.safetensors", "what macOS leaves beside a file");
+    CHECK_OK(save_one(path_of("weights.safetensors"), "a", number(4)));
+    check_folder_gives(4);
+    CHECK_OK(save_one(path_of("diffusion_pytorch_model.fp16.safetensors"), "a", number(5)));
+    CHECK_NULL(xm_file_open(path_of(".")), XM_ERR_FILE, "fp16.safetensors, weights.safetensors");
+    CHECK_OK(save_one(path_of("diffusion_pytorch_model.safetensors"), "a", number(6)));
+    check_folder_gives(6);
+    empty_the_folder();
+}
+
 TEST(a_shard_that_is_replaced_after_opening_is_refused) {
     put_two_shards();
     XFile *file = xm_file_open(put_json("index", "{'weight_map':{'b':'two'}}"));

@@ -58,18 +58,20 @@ TEST(a_file_that_is_cut_anywhere_is_refused) {
 }
 
 TEST(a_header_past_the_limit_is_refused_unread) {
-    static const char *const starts[] = {"\1\0\0\2\0\0\0\0{}\0", "{\"weight_map", "\x93NUMPY\2\0\1\0\x10"};
+    static const char *const starts[] = {"\1\xe1\xf5\5\0\0\0\0{}\0", "{\"weight_map",
+                                         "\x93NUMPY\2\0\1\0\x10"};
     for (size_t i = 0; i < COUNT_OF(starts); i++) {
         const char *path = put_file("large", starts[i], 12);
-        CHECK_EQUAL(truncate(path, 40 * MIB), 0);
-        CHECK_REFUSED(path, "limit", i < 2 ? "33554432" : "1048576");
+        CHECK_EQUAL(truncate(path, 100 * MIB), 0);
+        CHECK_REFUSED(path, "limit", i < 2 ? "100000000" : "1048576");
     }
 }
 
 TEST(what_is_no_file_of_tensors_is_refused_at_once) {
     CHECK_EQUAL(mkfifo(path_of("fifo"), 0600), 0);
     CHECK_REFUSED(path_of("fifo"), "not a regular file");
-    CHECK_REFUSED(path_of("."), "a directory");
+    CHECK_EQUAL(mkdir(path_of("bare"), 0700), 0);
+    CHECK_REFUSED(path_of("bare"), "a directory", "no safetensors file");
     CHECK_REFUSED(path_of("missing\n"), "missing\\x0a", "No such file");
     CHECK_REFUSED(path_of("%0250d/%0250d/%0250d", 1, 2, 3), "003: ", "No such file");
     CHECK_REFUSED(put_json("pointer", "version of a pointer"), "Git LFS");
@@ -105,13 +107,15 @@ TEST(false_claims_of_the_convention_are_refused) {
         {ONE("'views':[]"), "not an object"},
         {ONE("'unlisted':'m'"), "not a list"},
         {ONE("'unlisted':['m']"), "no view's base"},
-        {ONE("'elements':{'m':{'lanes':2}}"), "2 lanes"},
+        {ONE("'elements':{'m':{'lanes':2}},'views':{}"), "does not fit"},
         {ONE("'elements':{'m':{'lanes':0}}"), "cannot be"},
-        {ONE("'elements':{'v':{'complex':true}}"), "not F64"},
-        {ONE("'elements':{'x':{}}"), "no tensor \"x\""},
+        {ONE("'elements':{'v':{'complex':true}},'views':{}"), "does not fit"},
+        {ONE("'ties':{}"), "not a list"},
+        {ONE("'ties':[1]"), "not an object"},
+        {ONE("'ties':[{'v':{'offset':-1,'shape':[2],'strides':[1]}}]"), "not within"},
+        {ONE("'ties':[{'v':{'offset':1,'shape':[2],'strides':[9223372036854775807]}}]"), "not within"},
         {ONE(VIEW("w", "x", "'offset':0,'shape':[],'strides':[]")), "no tensor \"x\""},
         {ONE(VIEW("w", "w", "'offset':0,'shape':[],'strides':[]")), "no tensor \"w\""},
-        {ONE(VIEW("v", "m", "'offset':0,'shape':[],'strides':[]")), "two tensors are named \"v\""},
         {ONE(VIEW("w", "m", "'shape':[],'strides':[]")), "\"offset\""},
         {ONE(VIEW("w", "m", "'offset':6,'shape':[],'strides':[]")), "not within the 6"},
         {ONE(VIEW("w", "m", "'offset':0,'shape':[0],'strides':[1]")), "not within"},
@@ -132,6 +136,35 @@ TEST(false_claims_of_the_convention_are_refused) {
     for (size_t i = 0; i < COUNT_OF(lies); i++) {
         test_context("%s", lies[i][0]);
         CHECK_REFUSED(claiming(lies[i][0], 0, 1), lies[i][1]);
+    }
+}
+
+#define AT_START(name, layout) "'" name "':{'offset':0," layout "}"
+#define PAIR "'shape':[2],'strides':[1]"
+
+/* Such as a program leaves that drops, casts, reshapes or adds tensors, and keeps the metadata. */
+TEST(outdated_claims_give_way_to_the_stored_tensors) {
+    static const char *const claims[] = {
+        ONE("'elements':{'m':{'lanes':2},'v':{'complex':true},'x':{}}"),
+        ONE(VIEW("v", "m", "'offset':0,'shape':[],'strides':[]")),
+        ONE(SPARSE("k", "x", SQUARE)),
+        ONE("'sparse':{'m':{'keys':'k','values':'v'," SQUARE "}}"),
+        ONE("'ties':[{" AT_START("x", PAIR) "," AT_START("k", PAIR) "," AT_START("v", PAIR) "}]"),
+        ONE("'ties':[{" AT_START("v", PAIR) "," AT_START("m", PAIR) "}]"),
+        ONE("'ties':[{" AT_START("v", "'shape':[2],'strides':[2000000000]") "," AT_START(
+            "m", "'shape':[2,3],'strides':[3,1]") "}]"),
+    };
+    for (size_t i = 0; i < COUNT_OF(claims); i++) {
+        test_context("%s", claims[i]);
+        XFile *file = xm_file_open(claiming(claims[i], 0, 1));
+        CHECK_EQUAL(xm_file_count(file), 3);
+        XFileEntry entry;
+        for (size_t at = 0; at < 3; at++) {
+            CHECK_OK(xm_file_entry(file, at, &entry));
+            CHECK(entry.name[0] == "kvm"[at] && entry.dtype == (at == 0 ? XM_I64 : XM_U8) && !entry.tied_to);
+            CHECK(entry.shape.rank == (at == 2 ? 2 : 1) && !entry.sparse);
+        }
+        xm_file_close(file);
     }
 }
 

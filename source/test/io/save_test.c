@@ -96,15 +96,52 @@ TEST(a_new_file_follows_the_umask_and_a_replaced_one_keeps_its_mode) {
     CHECK_EQUAL(mode_of(path), S_IFREG | 0606);
 }
 
-TEST(symbolic_links_lead_to_the_real_file_even_before_it_exists) {
-    empty_the_folder();
-    CHECK_EQUAL(mkdir(path_of("runs"), 0700), 0);
-    CHECK(!symlink("runs/best", path_of("latest")) && !symlink("../real", path_of("runs/best")));
-    for (int64_t length = 1; length <= 2; length++) {
-        CHECK_OK(save_one(path_of("latest"), "a", counting_tensor(host_pool(), XM_SHAPE(length))));
-        CHECK_SHAPE(load_one(path_of("real"), "a", host_pool()), XM_SHAPE(length));
-        CHECK(S_ISLNK(mode_of(path_of("latest"))) && S_ISLNK(mode_of(path_of("runs/best"))));
+TEST(a_link_is_replaced_and_its_target_is_untouched) {
+    const char *blob = put_old_file();
+    const char *link = path_of("link");
+    CHECK_EQUAL(chmod(blob, 0440), 0);
+    XTensor *tensor = counting_tensor(host_pool(), XM_SHAPE(1));
+    for (int saver = 0; saver < 3; saver++) {
+        CHECK_EQUAL(symlink("model", link), 0);
+        CHECK_OK(saver == 0   ? save_one(link, "a", tensor)
+                 : saver == 1 ? xm_save_npy(link, tensor)
+                              : xm_save_bytes(link, "text", 4));
+        CHECK(mode_of(link) == (S_IFREG | 0640) && mode_of(blob) == (S_IFREG | 0440));
+        CHECK_EQUAL(unlink(link), 0);
+        check_old_file_alone();
     }
+    CHECK_EQUAL(symlink("nowhere", link), 0);
+    CHECK_OK(xm_save_bytes(link, "text", 4));
+    CHECK_TEXT(contents_of(link).data, "text");
+    CHECK(S_ISREG(mode_of(link)) && count_files(path_of(".")) == 2);
+    CHECK_FAILS(xm_save_bytes(link, NULL, 4), XM_ERR_ARGUMENT, "NULL");
+}
+
+TEST(the_name_of_an_open_file_leads_to_that_file) {
+    const char *path = put_old_file();
+    int descriptor = open(path, O_WRONLY | O_CLOEXEC);
+    char name[32];
+    sprintf(name, "/proc/self/fd/%d", descriptor);
+    CHECK_EQUAL(symlink(name, path_of("stdout")), 0);
+    CHECK_OK(xm_save_bytes(path_of("stdout"), "text", 4));
+    CHECK_TEXT(contents_of(path).data, "text");
+    CHECK(S_ISLNK(mode_of(path_of("stdout"))) && close(descriptor) == 0);
+}
+
+TEST(a_name_that_promises_another_format_is_refused) {
+    empty_the_folder();
+    XTensor *tensor = counting_tensor(host_pool(), XM_SCALAR);
+    static const char *const endings[] = {".npz", ".pt", ".PTH", ".bin", ".Ckpt", ".gguf", ".h5"};
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        const char *path = path_of("model%s", endings[i]);
+        CHECK_FAILS(save_one(path, "a", tensor), XM_ERR_ARGUMENT, "stands for", ".safetensors", ".npy");
+        CHECK_FAILS(xm_save_npy(path, tensor), XM_ERR_ARGUMENT, "stands for", ".safetensors", ".npy");
+    }
+    CHECK_FAILS(save_one(path_of("a.NPY"), "a", tensor), XM_ERR_ARGUMENT, "would be safetensors");
+    CHECK_FAILS(xm_save_npy(path_of("a.safetensors"), tensor), XM_ERR_ARGUMENT, "would be npy");
+    CHECK_EQUAL(count_files(path_of(".")), 0);
+    CHECK_OK(save_one(path_of("a.pt.SafeTensors"), "a", tensor));
+    CHECK_OK(xm_save_npy(path_of("a.npy.tmp"), tensor));
 }
 
 TEST(only_a_regular_file_is_replaced) {
@@ -168,7 +205,7 @@ TEST(a_failed_malloc_gives_a_status_and_never_a_wrong_header) {
 
 TEST_WITH(a_header_that_could_not_be_read_is_not_written, HEAVY) {
     const char *path = put_old_file();
-    char *essay = memset(test_buffer(32 * MIB + 1), 'x', 32 * MIB);
+    char *essay = memset(test_buffer(100000001), 'x', 100000000);
     CHECK_FAILS(xm_save_safetensors(path, NULL, NULL, 0, NAMES("essay", essay, NULL)), XM_ERR_FILE, "limit");
     check_old_file_alone();
 }

@@ -1,5 +1,5 @@
-/* Files that the first release wrote, which every later one must load. Add to them, and never change one.
- * ties_test.c has version1.safetensors. */
+/* Files that a release wrote, which every later one must load. Add to them, and never change one.
+ * ties_test.c has version1.safetensors and ties.safetensors. */
 #include <string.h>
 
 #include "test/support/folder.h"
@@ -36,7 +36,7 @@ TEST(saves_write_the_stored_bytes) {
     XTensor *sparse[] = {xm_transpose(matrix, 0, 1), xm_reshape(matrix, XM_SHAPE(6)),
                          xm_sparse(test_pool(), XM_VEC(XM_C128, 2), XM_SHAPE(1), 1, (int64_t[]){0}, WAVE)};
     CHECK_OK(xm_save_safetensors(path, sparse_names, sparse, SPARSES, NULL));
-    check_is_stored(path, STORED("sparse.safetensors"));
+    check_is_stored(path, STORED("sparse-ties.safetensors"));
 
     CHECK_OK(xm_save_npy(path, xm_from_host(test_pool(), XM_F32, XM_SHAPE(2, 3), MATRIX)));
     check_is_stored(path, STORED("matrix.npy"));
@@ -68,6 +68,7 @@ static void check_sparse_in(const char *path) {
 TEST(the_stored_safetensors_load) {
     check_dtypes_in(STORED("dtypes.safetensors"));
     check_sparse_in(STORED("sparse.safetensors"));
+    check_sparse_in(STORED("sparse-ties.safetensors"));
 }
 
 TEST(the_stored_index_loads_as_its_shards) {

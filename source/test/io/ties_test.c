@@ -47,26 +47,85 @@ static void check_tied_alike(XTensor *const *saved, XTensor *const *loaded, size
     }
 }
 
-static size_t stored_bytes(XTensor *const *saved, size_t count) {
-    XTensor *loaded[MOST];
-    size_t bytes = round_trip(saved, count, loaded);
-    check_tied_alike(saved, loaded, count);
-    return bytes;
+static size_t own_bytes(const XTensor *tensor) {
+    size_t key_bytes = xm_is_sparse(tensor) ? sizeof(int64_t) : 0;
+    size_t bytes = (size_t)xm_stored_count(tensor) * (tensor->element_bytes + key_bytes);
+    return xm_dtype(tensor) == XM_F6_E2M3 ? bytes * 6 / 8 : bytes;
 }
 
-#define STORED_BYTES(...) stored_bytes((XTensor *[]){__VA_ARGS__}, COUNT_OF(((XTensor *[]){__VA_ARGS__})))
+/* Returns the bytes of memory that the loaded tensors take. The file has each whole, and nothing else. */
+static size_t loaded_bytes(XTensor *const *saved, size_t count) {
+    XTensor *loaded[MOST];
+    size_t in_file = round_trip(saved, count, loaded);
+    size_t in_memory = 0;
+    for (size_t i = 0; i < count; i++) {
+        in_file -= own_bytes(saved[i]);
+        size_t first = 0;
+        while (loaded[first]->storage != loaded[i]->storage)
+            first++;
+        if (first == i)
+            in_memory += xm_is_sparse(loaded[i]) ? own_bytes(loaded[i]) : loaded[i]->storage->bytes;
+    }
+    CHECK_EQUAL(in_file, 0);
+    check_tied_alike(saved, loaded, count);
+    return in_memory;
+}
 
-TEST(shared_elements_are_stored_once_and_others_not_at_all) {
+#define LOADED_BYTES(...) loaded_bytes((XTensor *[]){__VA_ARGS__}, COUNT_OF(((XTensor *[]){__VA_ARGS__})))
+
+TEST(shared_elements_are_loaded_once_and_others_not_at_all) {
     XTensor *matrix = sample_of(test_pool(), XM_U8, XM_SHAPE(6, 10)).tensor;
     XTensor *left = xm_slice(matrix, 1, 0, 4, 1);
-    CHECK_EQUAL(STORED_BYTES(matrix, matrix), 60);
-    CHECK_EQUAL(STORED_BYTES(xm_transpose(matrix, 0, 1), left, matrix), 60);
-    CHECK_EQUAL(STORED_BYTES(left), 24);
-    CHECK_EQUAL(STORED_BYTES(left, left, xm_transpose(left, 0, 1), xm_slice(left, 0, 1, 6, 2)), 24);
-    CHECK_EQUAL(STORED_BYTES(left, xm_slice(matrix, 1, 4, 6, 1)), 36);
-    CHECK_EQUAL(STORED_BYTES(xm_slice(matrix, 0, 1, 3, 1), xm_slice(matrix, 0, 2, 5, 1)), 40);
-    CHECK_EQUAL(STORED_BYTES(matrix, xm_expand(matrix, XM_SHAPE(9, 6, 10)), xm_slice(matrix, 0, 3, 3, 1)),
+    CHECK_EQUAL(LOADED_BYTES(matrix, matrix), 60);
+    CHECK_EQUAL(LOADED_BYTES(xm_transpose(matrix, 0, 1), left, matrix), 60);
+    CHECK_EQUAL(LOADED_BYTES(left), 24);
+    CHECK_EQUAL(LOADED_BYTES(left, left, xm_transpose(left, 0, 1), xm_slice(left, 0, 1, 6, 2)), 24);
+    CHECK_EQUAL(LOADED_BYTES(left, xm_slice(matrix, 1, 4, 6, 1)), 36);
+    CHECK_EQUAL(LOADED_BYTES(xm_slice(matrix, 0, 1, 3, 1), xm_slice(matrix, 0, 2, 5, 1)), 40);
+    CHECK_EQUAL(LOADED_BYTES(matrix, xm_expand(matrix, XM_SHAPE(9, 6, 10)), xm_slice(matrix, 0, 3, 3, 1)),
                 60);
+}
+
+TEST(gaps_repeats_and_packed_values_come_back_tied) {
+    XTensor *matrix = sample_of(test_pool(), XM_U8, XM_SHAPE(6, 10)).tensor;
+    XTensor *row = xm_select(matrix, 0, 2);
+    CHECK_EQUAL(LOADED_BYTES(row, xm_select(matrix, 1, 3)), 51);
+    CHECK_EQUAL(LOADED_BYTES(xm_expand(row, XM_SHAPE(3, 10)), xm_expand(row, XM_SHAPE(2, 10))), 10);
+    XTensor *narrow = xm_from_host(test_pool(), XM_F6_E2M3, XM_SHAPE(5), "\1\2\3\4\5");
+    CHECK_EQUAL(LOADED_BYTES(xm_slice(narrow, 0, 1, 5, 1), xm_slice(narrow, 0, 0, 4, 1)), 5);
+}
+
+static bool are_tied(const XTensor *a, const XTensor *b) {
+    return a->storage == b->storage;
+}
+
+/* The last byte of the file is changed, as by a program that keeps the metadata. */
+TEST(stored_values_that_differ_undo_a_tie) {
+    XTensor *matrix = sample_of(test_pool(), XM_U8, XM_SHAPE(1100, 1000)).tensor;
+    XTensor *corner = xm_slice(xm_slice(matrix, 0, 0, 3, 1), 1, 0, 4, 1);
+    XTensor *sparse = xm_sparse(test_pool(), XM_U8, XM_SHAPE(2, 2), 1, (int64_t[]){1}, "x");
+    XTensor *pairs[][2] = {{matrix, matrix},
+                           {xm_slice(matrix, 0, 1, 3, 1), xm_slice(matrix, 0, 0, 2, 1)},
+                           {corner, xm_transpose(corner, 0, 1)},
+                           {corner, xm_expand(corner, XM_SHAPE(2, 3, 4))},
+                           {sparse, sparse}};
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        test_context("pair %zu", i);
+        XTensor *loaded[2];
+        round_trip(pairs[i], 2, loaded);
+        CHECK(are_tied(loaded[0], loaded[1]));
+        Contents contents = contents_of(path_of("ties"));
+        contents.data[contents.bytes - 1] ^= 1;
+        const char *path = put_file("changed", contents.data, contents.bytes);
+        CHECK_OK(load_from(path, letters, 2, test_pool(), loaded));
+        CHECK(!are_tied(loaded[0], loaded[1]));
+        check_same(loaded[0], pairs[i][0]);
+        size_t bytes = tensor_bytes(loaded[1]);
+        if (xm_is_sparse(loaded[1]))
+            CHECK_HOLDS(loaded[1], "\0y\0\0", bytes);
+        else
+            CHECK_HOLDS(loaded[1], contents.data + contents.bytes - bytes, bytes);
+    }
 }
 
 TEST(clones_and_the_members_of_a_pack_are_not_tied) {
@@ -77,9 +136,9 @@ TEST(clones_and_the_members_of_a_pack_are_not_tied) {
     CHECK_EQUAL(round_trip((XTensor *[]){members[0], clone}, 2, (XTensor *[2]){0}), 10);
     CHECK(xm_unlock(clone) == XM_OK && xm_unlock(members[0]) == XM_OK);
     XTensor *flat = xm_pack(members, 2);
-    CHECK_EQUAL(STORED_BYTES(members[0], members[1]), 12);
-    CHECK_EQUAL(STORED_BYTES(members[1], flat), xm_element_count(flat));
-    CHECK_EQUAL(STORED_BYTES(xm_slice(members[1], 0, 1, 4, 1), xm_slice(members[1], 0, 3, 6, 1)), 5);
+    CHECK_EQUAL(LOADED_BYTES(members[0], members[1]), 12);
+    CHECK_EQUAL(LOADED_BYTES(members[1], flat), xm_element_count(flat));
+    CHECK_EQUAL(LOADED_BYTES(xm_slice(members[1], 0, 1, 4, 1), xm_slice(members[1], 0, 3, 6, 1)), 5);
 }
 
 static XTensor *random_view(XTensor *tensor) {
@@ -103,7 +162,11 @@ TEST(random_views_come_back_tied_as_they_were) {
         for (size_t i = 1; i < COUNT_OF(views); i++)
             views[i] =
                 random_view(random_below(4) ? views[random_below(i)] : xm_reshape(whole, XM_SHAPE(5, 6, 2)));
-        stored_bytes(views, COUNT_OF(views));
+        loaded_bytes(views, COUNT_OF(views));
+        CHECK_OK(xm_save_safetensors(path_of("ties"), letters, views, COUNT_OF(views), NULL));
+        XTensor *some[2];
+        CHECK_OK(load_from(path_of("ties"), NAMES("d", "b"), 2, test_pool(), some));
+        check_tied_alike((XTensor *[]){views[3], views[1]}, some, 2);
         xm_scope_end(scope);
     }
 }
@@ -119,7 +182,6 @@ TEST_WITH(long_lists_of_views_of_one_matrix_are_tied_rightly, ON_CPU) {
             views[i] = xm_slice(matrix, 1, i, i + width, 1);
         memset(ties, 0, COUNT * sizeof(Tie));
         CHECK_OK(ties_find(views, COUNT, ties));
-        xm_release(ties[0].span);
         for (size_t i = 0; i < COUNT; i++)
             CHECK_EQUAL(ties[i].leader, width == 1 ? i : 0);
     }
@@ -129,7 +191,7 @@ TEST_WITH(long_lists_of_views_of_one_matrix_are_tied_rightly, ON_CPU) {
     memset(ties, 0, COUNT * sizeof(Tie));
     CHECK_OK(ties_find(views, COUNT, ties));
     for (size_t i = 0; i < COUNT; i++)
-        CHECK(ties[i].leader == i % 2 && !ties[i].span);
+        CHECK(ties[i].leader == i % 2 && ties[i].shares);
 }
 
 static XTensor *random_box(XTensor *tensor) {
@@ -163,7 +225,6 @@ TEST_WITH(groups_are_those_that_all_pairs_give, ON_CPU) {
         Tie ties[MOST] = {0};
         CHECK_OK(ties_find(views, MOST, ties));
         for (size_t i = 0; i < MOST; i++) {
-            xm_release(ties[i].span);
             for (size_t j = 0; j < i; j++)
                 CHECK_EQUAL(ties[i].leader == ties[j].leader, groups[i] == groups[j]);
         }
@@ -182,8 +243,8 @@ TEST(wrapped_tensors_are_tied_by_their_addresses) {
     XTensor *turned = wrapped(XM_I32, XM_SHAPE(4, 3), (int64_t[]){1, 4}, data);
     XTensor *head = wrapped(XM_I32, XM_SHAPE(5), NULL, data + 4);
     XTensor *tail = wrapped(XM_I32, XM_SHAPE(5), NULL, data + 16);
-    CHECK_EQUAL(STORED_BYTES(turned, matrix, owner), 48);
-    CHECK_EQUAL(STORED_BYTES(tail, head), 32);
+    CHECK_EQUAL(LOADED_BYTES(turned, matrix, owner), 48);
+    CHECK_EQUAL(LOADED_BYTES(tail, head), 32);
     XTensor *as_bytes = wrapped(XM_U8, XM_SHAPE(48), NULL, data);
     CHECK_EQUAL(round_trip((XTensor *[]){matrix, as_bytes}, 2, (XTensor *[2]){0}), 96);
     CHECK_EQUAL(round_trip((XTensor *[]){matrix, xm_clone(matrix)}, 2, (XTensor *[2]){0}), 96);
@@ -194,7 +255,7 @@ TEST(wrapped_tensors_are_tied_by_their_addresses) {
 TEST(sparse_tensors_come_back_sparse_and_tied) {
     XTensor *sparse =
         xm_sparse(test_pool(), XM_I16, XM_SHAPE(3, 1, 4), 3, (int64_t[]){11, 0, 6}, (int16_t[]){1, 2, 3});
-    CHECK_EQUAL(STORED_BYTES(xm_transpose(sparse, 0, 2), xm_reshape(sparse, XM_SHAPE(2, 6))), 30);
+    CHECK_EQUAL(LOADED_BYTES(xm_transpose(sparse, 0, 2), xm_reshape(sparse, XM_SHAPE(2, 6))), 30);
     XTensor *saved[] = {
         xm_sparse(test_pool(), XM_VEC(XM_C128, 2), XM_SHAPE(2), 1, (int64_t[]){1}, (double[]){1, 2, 3, 4}),
         xm_sparse(test_pool(), XM_F32, XM_SHAPE(4, 4), 0, NULL, NULL),
@@ -218,6 +279,7 @@ TEST(a_vast_sparse_tensor_with_a_rival_for_the_name_of_its_keys_comes_back) {
 /* ---- version 1, which must load for good ---- */
 
 static const char FIXTURE[] = "source/test/io/version1.safetensors";
+static const char FIXTURE_OF_TIES[] = "source/test/io/stored/ties.safetensors";
 static const char *const fixture_names[MOST] = {"weight", "tied", "turned", "head",
                                                 "tail",   "few",  "pixels", "wave"};
 
@@ -242,30 +304,38 @@ TEST(the_fixture_has_the_bytes_that_a_save_writes) {
     CHECK_OK(
         xm_save_safetensors(path_of("fixture"), fixture_names, tensors, MOST, NAMES("note", "text", NULL)));
     Contents written = contents_of(path_of("fixture"));
-    Contents fixture = contents_of(FIXTURE);
+    Contents fixture = contents_of(FIXTURE_OF_TIES);
     CHECK_EQUAL(written.bytes, fixture.bytes);
     CHECK_BYTES(written.data, fixture.data, fixture.bytes);
 }
 
-TEST(the_fixture_loads_with_its_values_and_ties) {
+static void check_fixture(const char *path, const char *expected_listing) {
     XTensor *expected[MOST];
     XTensor *loaded[MOST];
     make_fixture_tensors(expected);
-    CHECK_OK(load_from(FIXTURE, fixture_names, MOST, test_pool(), loaded));
+    CHECK_OK(load_from(path, fixture_names, MOST, test_pool(), loaded));
     for (size_t i = 0; i < MOST; i++)
         check_same(loaded[i], expected[i]);
     check_tied_alike(expected, loaded, 5);
-    CHECK_I32(load_one(FIXTURE, "tail", test_pool()), 3, 5);
+    CHECK_I32(load_one(path, "tail", test_pool()), 3, 5);
 
-    XFile *file = xm_file_open(FIXTURE);
+    XFile *file = xm_file_open(path);
     char *listing = test_buffer(KIB);
     XFileEntry entry;
     for (size_t i = 0; i < xm_file_count(file) && xm_file_entry(file, i, &entry) == XM_OK; i++)
         sprintf(strchr(listing, '\0'), "%s %zu%s%s, ", entry.name, entry.bytes, entry.sparse ? "s" : " ",
                 entry.tied_to ? entry.tied_to : "");
-    CHECK_TEXT(listing,
-               "wave 16 , weight 24 , tied 0 weight, turned 0 weight, head 20 , tail 0 head, few 24s, "
-               "pixels 8 , ");
-    CHECK(xm_file_metadata(file)[1] && !xm_file_metadata(file)[2]);
+    for (const char *const *text = xm_file_metadata(file); *text; text++)
+        sprintf(strchr(listing, '\0'), "%s;", *text);
+    CHECK_TEXT(listing, expected_listing);
     xm_file_close(file);
+}
+
+TEST(the_fixtures_load_with_their_values_and_ties) {
+    check_fixture(FIXTURE,
+                  "wave 16 , weight 24 , tied 0 weight, turned 0 weight, head 20 , tail 0 head, few 24s, "
+                  "pixels 8 , note;text;");
+    check_fixture(FIXTURE_OF_TIES,
+                  "wave 16 , weight 24 , tied 24 weight, turned 24 weight, head 12 , tail 8 head, "
+                  "few 24s, pixels 8 , note;text;format;pt;");
 }

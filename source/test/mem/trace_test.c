@@ -1,7 +1,11 @@
 /* XMEM_TRACE. The library reads it once, so each test has a process of its own. */
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "test/support/folder.h"
@@ -99,4 +103,51 @@ TEST_WITH(a_forked_child_adds_nothing_to_its_parents_trace, FRESH) {
     CHECK_EQUAL(status, 0);
     CHECK_OK(xm_free(host_pool(), block));
     CHECK_TEXT(text_so_far(file), "a 0 7\nf 0\n");
+}
+
+static const char *text_at(const char *path) {
+    fflush(NULL);
+    return contents_of(path).data;
+}
+
+TEST_WITH(a_forked_child_has_a_trace_of_its_own, FRESH) {
+    CHECK_EQUAL(setenv("XMEM_TRACE", path_of("trace"), 1), 0);
+    void *block = xm_alloc(host_pool(), 7);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(xm_free(host_pool(), xm_alloc(host_pool(), 8)) != XM_OK ||
+              xm_free(host_pool(), block) != XM_OK);
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    CHECK_OK(xm_free(host_pool(), block));
+    CHECK_TEXT(text_at(path_of("trace")), "a 0 7\nf 0\n");
+    CHECK_TEXT(text_at(path_of("trace.%d", child)), "a 1 8\nf 1\n");
+}
+
+static void check_records_beside(const char *path, const char *others_text) {
+    CHECK_EQUAL(setenv("XMEM_TRACE", path, 1), 0);
+    CHECK_OK(xm_free(host_pool(), xm_alloc(host_pool(), 7)));
+    CHECK_TEXT(text_at(path), others_text);
+    CHECK_TEXT(text_at(path_of("trace.%d", getpid())), "a 0 7\nf 0\n");
+}
+
+TEST_WITH(the_trace_of_a_running_program_is_left_alone, FRESH) {
+    const char *path = put_file("trace", "", 0);
+    CHECK_EQUAL(flock(open(path, O_RDONLY | O_CLOEXEC), LOCK_EX), 0);
+    check_records_beside(path, "");
+}
+
+TEST_WITH(a_trace_that_was_written_since_the_start_is_left_alone, FRESH) {
+    const char *path = put_file("trace", "a 0 1\n", 6);
+    struct timespec now;
+    CHECK(timespec_get(&now, TIME_UTC) && utimensat(AT_FDCWD, path, (struct timespec[]){now, now}, 0) == 0);
+    check_records_beside(path, "a 0 1\n");
+}
+
+TEST_WITH(a_trace_replaces_a_link_and_not_its_target, FRESH) {
+    CHECK_EQUAL(symlink(put_file("target", "kept", 4), path_of("trace")), 0);
+    CHECK_EQUAL(setenv("XMEM_TRACE", path_of("trace"), 1), 0);
+    CHECK_OK(xm_free(host_pool(), xm_alloc(host_pool(), 7)));
+    CHECK_TEXT(text_at(path_of("trace")), "a 0 7\nf 0\n");
+    CHECK_TEXT(text_at(path_of("target")), "kept");
 }

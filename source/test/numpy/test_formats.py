@@ -1,13 +1,15 @@
 """Files, against NumPy and the safetensors package: each side reads what the other writes."""
 
 import json
+import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pytest
 from numpy.lib import format as npy_format
-from safetensors import safe_open
+from safetensors import deserialize, safe_open
 from safetensors.numpy import load_file, save_file
 from xmem_ctypes import CODES, Array, Device, Status, Tensor, XmemError, assert_same, call, library, make
 from xmem_files import load, save
@@ -98,7 +100,7 @@ def test_the_package_sees_sensible_tensors_where_we_go_beyond_it(device: Device,
     }
     save(tmp_path / "ours", tensors)
     halves = wave_values.view(np.float64).reshape(2, 2)
-    expected = {"matrix": values, "waves": halves, "few.keys": keys, "few.values": entries}
+    expected = {"matrix": values, "turned": values.T, "waves": halves, "few.keys": keys, "few.values": entries}
     np.testing.assert_equal(load_file(tmp_path / "ours"), expected)
 
     with safe_open(tmp_path / "ours", "numpy") as file:
@@ -106,6 +108,76 @@ def test_the_package_sees_sensible_tensors_where_we_go_beyond_it(device: Device,
     again = load(tmp_path / "again", device.pool)
     assert_all_same(again, {name: tensor.numpy() for name, tensor in tensors.items()})
     assert library.xm_stored_count(again["few"]) == len(keys)
+
+
+def tied_views(device: Device) -> dict[str, Tensor]:
+    matrix, _ = device.random((4, 4), np.float32)
+    line, _ = device.random((6,), np.int16)
+    return {
+        "embedding": matrix,
+        "head": matrix,
+        "turned": make("xm_transpose", matrix, 0, 1),
+        "repeated": make("xm_expand", make("xm_select", matrix, 0, 1), (2, 4)),
+        "early": make("xm_slice", line, 0, 0, 4, 1),
+        "late": make("xm_slice", line, 0, 3, 6, 2),
+    }
+
+
+def test_the_package_sees_every_tied_name_and_no_other(device: Device, tmp_path: Path) -> None:
+    tensors = tied_views(device)
+    save(tmp_path / "ours", tensors)
+    assert_all_same(tensors, load_file(tmp_path / "ours"))
+
+
+CHANGES: dict[str, Callable[[Array], Array | None]] = {
+    "kept": lambda array: array,
+    "tuned": lambda array: array + 1,
+    "cast": lambda array: array.astype(np.float64),
+    "reshaped": lambda array: array.reshape(-1, 1),
+    "turned": lambda array: array.T.copy(),
+    "dropped": lambda _: None,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_file_that_the_package_changed_gives_its_values(device: Device, tmp_path: Path, change: str) -> None:
+    save(tmp_path / "ours", tied_views(device))
+    with safe_open(tmp_path / "ours", "numpy") as file:
+        metadata = file.metadata()
+    for name, array in load_file(tmp_path / "ours").items():
+        arrays = load_file(tmp_path / "ours")
+        arrays["renamed"] = arrays.pop(name)
+        if (changed := CHANGES[change](array)) is not None:
+            arrays[name] = changed
+        save_file(arrays, tmp_path / "theirs", metadata)
+        assert_all_same(load(tmp_path / "theirs", device.pool), arrays)
+
+
+def test_metadata_names_a_format_as_accelerate_demands(device: Device, tmp_path: Path) -> None:
+    def metadata_of(tensors: dict[str, Tensor], given: dict[str, str] | None) -> object:
+        save(tmp_path / "ours", tensors, given)
+        with safe_open(tmp_path / "ours", "numpy") as file:
+            return file.metadata() and {key: text for key, text in file.metadata().items() if key != "xmem"}
+
+    assert metadata_of({}, None) is None
+    assert metadata_of({}, {"step": "3"}) == {"step": "3", "format": "pt"}
+    assert metadata_of(tied_views(device), None) == {"format": "pt"}
+
+
+@pytest.mark.parametrize("shape", [(3, 8), (8, 3), (0, 3)])
+def test_the_narrow_types_of_the_package_are_saved_as_they_came(
+    device: Device, tmp_path: Path, shape: tuple[int, int]
+) -> None:
+    bits = {"F8_E8M0": 8, "F8_E4M3FNUZ": 8, "F8_E5M2FNUZ": 8, "F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
+    header, end = {}, 0
+    for name, width in bits.items():
+        start, end = end, end + shape[0] * shape[1] * width // 8
+        header[name] = {"dtype": name, "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    theirs = struct.pack("<Q", len(text)) + text + device.rng.bytes(end)
+    (tmp_path / "theirs").write_bytes(theirs)
+    save(tmp_path / "ours", load(tmp_path / "theirs", device.pool))
+    assert dict(deserialize((tmp_path / "ours").read_bytes())) == dict(deserialize(theirs))
 
 
 def test_shards_of_the_package_load_by_their_index(device: Device, tmp_path: Path) -> None:
@@ -116,5 +188,6 @@ def test_shards_of_the_package_load_by_their_index(device: Device, tmp_path: Pat
     index = tmp_path / "model.safetensors.index.json"
     index.write_text(json.dumps({"metadata": {"total_size": 1}, "weight_map": places}, indent=2))
     assert_all_same(load(index, device.pool), arrays)
+    assert_all_same(load(tmp_path, device.pool), arrays)
     chosen = ["layer.5", "layer.1", "layer.2"]
     assert_all_same(load(index, device.pool, chosen), {name: arrays[name] for name in chosen})

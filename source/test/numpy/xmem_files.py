@@ -16,6 +16,7 @@ class Entry(ctypes.Structure):
         ("shape", Shape),
         ("bytes", ctypes.c_size_t),
         ("sparse", ctypes.c_bool),
+        ("missing", ctypes.c_bool),
         ("tied_to", ctypes.c_char_p),
     )
 
