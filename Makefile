@@ -7,6 +7,7 @@
 # make test-pip   installs the last commit's package with pip, from a wheel and from a git URL
 # make test-clang builds with clang and without CUDA, and runs the quick suites
 # make test-toolkit compiles the CUDA code with the oldest supported toolkit, which micromamba fetches
+# make test-openblas runs the suites that call OpenBLAS with each of Debian's three builds of it
 # make bench      the tables of docs/performance.md, for LISTS="files..." and TRACES="files...";
 #                 `make bench-memory` prints only those on the memory that pools hold
 # make bench-gpt2 GPT-2 under memory limits beside PyTorch, and its plot
@@ -69,7 +70,7 @@ C_DIALECT := -std=c11 -D_GNU_SOURCE $(CUDA_CPPFLAGS) $(CPPFLAGS)
 COMPILE   := $(CC) $(C_DIALECT) $(WARNINGS) -pthread -fPIC -fno-semantic-interposition -fno-math-errno \
              -fno-trapping-math $(SANITIZER) $(CFLAGS)
 LINK      := $(CC) $(SANITIZER) $(CFLAGS) $(LDFLAGS)
-LIBS      := $(strip $(CUDA_LIBS) -llapacke -lopenblas -ljansson -lm -pthread $(LDLIBS))
+LIBS      := $(strip $(CUDA_LIBS) -llapacke -lopenblas -ljansson -ldl -lm -pthread $(LDLIBS))
 
 # The suites spend their time in the library, so optimizing them further would only slow the build.
 $(TEST_OBJECTS): private COMPILE += -O1

@@ -22,8 +22,15 @@ typedef struct {
     size_t free_bytes; /* what the system could still give; no pool's cache counts as free */
 } XDeviceInfo;
 
-/* Describes a device as it is now. Asking about a GPU opens it, which takes some of its memory. */
+/* Describes a device as it is now; the host, within the limits of the process's cgroup. Asking about a GPU
+ * opens it, which takes some of its memory. */
 XStatus xm_device_info(int dev_id, XDeviceInfo *info);
+
+/* The most threads that work on one call on the host, the caller and OpenBLAS's included. By default it is
+ * XMEM_THREADS in the environment, or else the cores that the process's affinity and cgroup allow. A setting
+ * holds for all threads, and 0 goes back to the default. */
+int xm_thread_count(void);
+XStatus xm_set_thread_count(int count);
 
 /* Waits for all work queued on a GPU, prefetches included. XM_CPU waits for everything that the library has
  * queued anywhere, since any of it may touch host memory. An unknown id is XM_ERR_DEVICE, here and in every

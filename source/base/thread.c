@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/cores.h"
+
 int thread_start(const char *name, void *(*run)(void *argument), void *argument) {
     sigset_t all;
     sigset_t callers;
@@ -16,6 +18,9 @@ int thread_start(const char *name, void *(*run)(void *argument), void *argument)
     int error = pthread_create(&thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
     if (error == 0) {
+        cpu_set_t cores;
+        if (cores_find(&cores))
+            pthread_setaffinity_np(thread, sizeof cores, &cores);
         pthread_setname_np(thread, name);
         pthread_detach(thread);
     }

@@ -7,7 +7,8 @@
 #include <stdbool.h>
 #include <time.h>
 
-/* Starts a detached thread that takes none of the program's signals. Returns 0 or an errno value. */
+/* Starts a detached thread that takes none of the program's signals, and may run on any of the process's
+ * cores, whichever its creator is bound to. Returns 0 or an errno value. */
 int thread_start(const char *name, void *(*run)(void *argument), void *argument);
 
 /* Sleeps if the word has the value: until woken, for at most `longest` unless that is NULL, or for no reason.

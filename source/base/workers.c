@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/cores.h"
 #include "base/fork.h"
 #include "base/size.h"
 #include "base/thread.h"
@@ -113,13 +113,7 @@ static void close_job(Job *job) {
 }
 
 size_t workers_available(void) {
-    static atomic_size_t available;
-    if (available == 0) {
-        cpu_set_t cores;
-        bool known = sched_getaffinity(getpid(), sizeof cores, &cores) == 0;
-        available = known ? min_size((size_t)CPU_COUNT(&cores), MOST_THREADS) : MOST_THREADS;
-    }
-    return available;
+    return min_size(cores_thread_count(), MOST_THREADS);
 }
 
 void workers_run(size_t threads, void (*work)(void *context), void *context) {

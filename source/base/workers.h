@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-/* How many threads can work at once, the caller included: the cores that this process may use, at most 32. */
+/* How many threads can work at once, the caller included: xm_thread_count, but at most 32. */
 size_t workers_available(void);
 
 /* Runs work(context) on the calling thread and on up to threads - 1 idle workers, and returns when all have

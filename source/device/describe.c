@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cgroup.h"
 #include "base/error.h"
 #include "base/size.h"
 #include "device/device.h"
@@ -37,7 +38,11 @@ static XStatus describe_host(XDeviceInfo *info) {
     *info = (XDeviceInfo){.name = "unnamed CPU"};
     TRY(look_up("/proc/cpuinfo", "model name", info->name, sizeof info->name));
     TRY(look_up_bytes("MemTotal", &info->total_bytes));
-    return look_up_bytes("MemAvailable", &info->free_bytes);
+    TRY(look_up_bytes("MemAvailable", &info->free_bytes));
+    Cgroup group = cgroup_read();
+    info->total_bytes = min_size(info->total_bytes, group.memory);
+    info->free_bytes = min_size(info->free_bytes, group.free_memory);
+    return XM_OK;
 }
 
 static XStatus describe(int dev_id, XDeviceInfo *info) {

@@ -5,8 +5,10 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include "base/cgroup.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/size.h"
 
 #ifdef XMEM_CUDA
 #include "device/cuda/cuda_device.h"
@@ -34,9 +36,12 @@ XStatus device_check_usable(const Device *device) {
 static void describe_host(void) {
     struct sysinfo system = {0};
     sysinfo(&system);
+    Cgroup group = cgroup_read();
+    size_t memory = min_size(system.totalram * system.mem_unit, group.memory);
+    size_t swap = min_size(system.totalswap * system.mem_unit, group.swap);
     host = (Device){.backend = &cpu_backend,
                     .id = XM_CPU,
-                    .capacity = (system.totalram + system.totalswap) * system.mem_unit,
+                    .capacity = min_size(memory + swap, group.memory_and_swap),
                     .page = (size_t)getpagesize()};
 }
 

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/cores.h"
 #include "base/size.h"
 #include "device/pinned.h"
 
@@ -76,6 +77,7 @@ XStatus options_read(const Device *device, const XMemOptions *given, XMemOptions
     *allocator = (XAllocator){0};
     if (given)
         TRY(read_struct(given, options, sizeof *options, "XM_POOL_OPTIONS"));
+    TRY(cores_check_environment());
     TRY(read_allocator(options, allocator));
     TRY(check_options(device, options));
     options->struct_size = sizeof *options;

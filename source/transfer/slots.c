@@ -14,9 +14,14 @@ static struct {
     Slot idle[MOST_SLOTS]; /* in the order of their return */
 } ring = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
+/* They are never given back, so they take no more than a sixteenth of the host's memory. */
+static size_t most_slots(void) {
+    return clamp_size(device_host()->capacity / 16 / SLOT_BYTES, SLOTS_A_STREAM, MOST_SLOTS);
+}
+
 /* Under the lock, which it lets go while it pins. */
 static bool pin_slots(size_t count) {
-    count = min_size(count, MOST_SLOTS - ring.pinned - ring.pinning);
+    count = min_size(count, most_slots() - ring.pinned - ring.pinning);
     if (count == 0)
         return false;
     ring.pinning += count;
