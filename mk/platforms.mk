@@ -1,6 +1,6 @@
 # Checks against other builds of what xmem stands on.
 
-.PHONY: test-toolkit cuda-objects check-cuda-archs
+.PHONY: test-toolkit cuda-objects check-cuda-archs test-openblas
 
 # ---- the oldest CUDA toolkit ----
 
@@ -21,9 +21,29 @@ test-toolkit: $(TOOLKIT)/fetched
 	@$(MAKE) $(PARALLEL) cuda-objects CUDA=1 NVCC=$(TOOLKIT)/bin/nvcc CUDA_ARCHS=90 NVCCFLAGS=-G CFLAGS=-O0 WERROR=1 \
 	    CPPFLAGS='-isystem $(TOOLKIT)/nvtx/targets/x86_64-linux/include' BUILD=$(TOOLKIT)/build
 
-cuda-objects: $(call objects,$(shell grep -rlE --include='*.c' --include='*.cu' 'cuda|CUDA' source samples/cuda))
+cuda-objects: $(call objects,$(shell grep -rlE --include='*.c' --include='*.cu' 'cuda|CUDA|nvtx' source samples/cuda))
 
 # A GPU runs PTX of its own generation or an earlier one, so that of the oldest supported GPU serves them all.
 check-cuda-archs:
 	@$(COMPILE_CUDA) --dryrun -c source/device/cuda/cuda_slide.cu 2>&1 | grep -q 'kind=ptx,sm=75,' || \
 	    { echo 'The kernels lack PTX for compute capability 7.5, so some supported GPUs cannot run them.' >&2; exit 1; }
+
+# ---- Debian's three builds of OpenBLAS ----
+
+OPENBLAS_BUILDS := pthread openmp serial
+OPENBLAS_SUITES := base/cores core/openblas core/matmul core/linalg core/attention
+
+# They are unpacked here, so the system's own choice stays as it is.
+$(BUILD)/openblas/%/unpacked:
+	@rm -rf $(@D); mkdir -p $(@D)
+	cd $(@D) && apt-get download -qq libopenblas0-$* && dpkg --extract *.deb . && ln -s usr/lib/*/openblas-$* lib
+	@touch $@
+
+test-openblas: $(OPENBLAS_BUILDS:%=$(BUILD)/openblas/%/unpacked)
+	@$(NEED) compiler openblas lapacke jansson cunit
+	@$(MAKE) $(PARALLEL) test-program
+	@set -e; for build in $(OPENBLAS_BUILDS); do \
+	    export LD_LIBRARY_PATH=$(abspath $(BUILD))/openblas/$$build/lib; \
+	    ldd $(TEST_PROGRAM) | grep "$$LD_LIBRARY_PATH/libopenblas"; \
+	    $(TEST_PROGRAM) cpu $(OPENBLAS_SUITES); \
+	done

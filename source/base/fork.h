@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 /* Locks are taken from the last of these to the first, as the library always takes them. */
+#define FORK_BLAS 200
 #define FORK_WORKERS 201
 #define FORK_DEVICES 202
 #define FORK_STREAMS 203

@@ -13,6 +13,9 @@ KERNELS(DECLARE_KERNEL)
 typedef void KernelPart(const KernelCall *call, int64_t begin, int64_t end);
 void cpu_for(const KernelCall *call, int64_t count, int64_t cost, KernelPart *body);
 
+/* How many items of that cost are worth a thread. */
+size_t cpu_grain(int64_t cost);
+
 /* What a kernel returns when it has found a mistake in its data. */
 XStatus cpu_mistake(const KernelCall *call, Mistake mistake);
 

@@ -22,12 +22,15 @@ static void run_part(void *context, size_t begin, size_t end) {
     loop->body(loop->call, (int64_t)begin, (int64_t)end);
 }
 
+size_t cpu_grain(int64_t cost) {
+    return divide_up(ADDITIONS_IN_A_PART, max_size((size_t)cost, 1));
+}
+
 void cpu_for(const KernelCall *call, int64_t count, int64_t cost, KernelPart *body) {
     if (count <= 1 || (double)count * (double)cost <= ADDITIONS_IN_A_PART)
         body(call, 0, count);
     else
-        workers_for((size_t)count, divide_up(ADDITIONS_IN_A_PART, (size_t)cost), run_part,
-                    &(Loop){call, body});
+        workers_for((size_t)count, cpu_grain(cost), run_part, &(Loop){call, body});
 }
 
 XStatus cpu_mistake(const KernelCall *call, Mistake mistake) {

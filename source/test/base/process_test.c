@@ -1,47 +1,14 @@
 /* The ends of a process's life: forks, and calls from atexit. */
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "tensor/gate.h"
-#include "test/support/sample.h"
+#include "test/support/child.h"
 
 SUITE("base/process", ON_ALL);
 
 /* Large enough for the workers, and for a prefetch to go into the background. */
 #define LARGE (6 * MIB)
-
-enum { CHILD_PATIENCE_SECONDS = 60 };
-
-/* For where the harness cannot report: in a child, and after main. */
-#define REQUIRE(condition) ((condition) ? (void)0 : give_up(__LINE__, #condition))
-
-static _Noreturn void give_up(int line, const char *condition) {
-    fprintf(stderr, "%s:%d: %s does not hold: %s\n", __FILE__, line, condition, xm_last_error());
-    _exit(EXIT_FAILURE);
-}
-
-static bool holds_its_values(const Sample *sample) {
-    uint8_t *values = uncounted_alloc(sample->bytes);
-    bool same = xm_read(sample->tensor, values, sample->bytes) == XM_OK &&
-                memcmp(values, sample->values, sample->bytes) == 0;
-    free(values);
-    return same;
-}
-
-static void check_child(void (*body)(const List *list), const List *list) {
-    pid_t child = fork();
-    if (child == 0) {
-        alarm(CHILD_PATIENCE_SECONDS);
-        body(list);
-        _exit(EXIT_SUCCESS);
-    }
-    int status = -1;
-    CHECK_EQUAL(waitpid(child, &status, 0), child);
-    CHECK_EQUAL(status, 0);
-}
 
 /* Of the list, the first lies in a host pool and the last on the device under test. */
 static void use_the_host(const List *list) {

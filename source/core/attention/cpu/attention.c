@@ -3,10 +3,10 @@
 #include <cblas.h>
 
 #include "core/attention/heads.h"
-#include "core/cpu/kernels.h"
+#include "core/cpu/openblas.h"
 #include "core/cpu/vector.h"
 
-enum { TILE = 64, MULTIPLICATIONS_ON_ONE_THREAD = 1 << 18 };
+enum { TILE = 64 };
 
 /* Some queries and some keys of one head. Its scores lie key by key, TILE apart, so that the loops of the
  * softmax run across the queries and need no sums across a vector. */
@@ -64,8 +64,7 @@ static void attend_part(const KernelCall *call, int64_t begin, int64_t end) {
 XStatus cpu_attention(const KernelCall *call) {
     Heads heads = heads_of(call);
     int64_t cost = lesser(TILE, heads.queries) * heads.keys * heads.width;
-    cpu_for(call, heads.all_heads * divided_up(heads.queries, TILE), cost, attend_part);
-    return XM_OK;
+    return blas_for(call, heads.all_heads * divided_up(heads.queries, TILE), cost, attend_part);
 }
 
 static void differentiate_part(const KernelCall *call, int64_t begin, int64_t end) {
@@ -78,7 +77,6 @@ static void differentiate_part(const KernelCall *call, int64_t begin, int64_t en
 /* All the queries of a head add to the gradients of its keys, so one thread takes them, in order. */
 XStatus cpu_attention_gradient(const KernelCall *call) {
     Heads heads = heads_of(call);
-    cpu_for(call, heads.all_heads, lesser(TILE, heads.queries) * heads.keys * heads.width,
-            differentiate_part);
-    return XM_OK;
+    return blas_for(call, heads.all_heads, lesser(TILE, heads.queries) * heads.keys * heads.width,
+                    differentiate_part);
 }

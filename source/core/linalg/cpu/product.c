@@ -4,7 +4,7 @@
 #include <limits.h>
 
 #include "core/blas.h"
-#include "core/cpu/kernels.h"
+#include "core/cpu/openblas.h"
 #include "core/cpu/run.h"
 
 typedef struct {
@@ -116,13 +116,24 @@ static void multiply_in_tiles(const KernelCall *call, int64_t batch) {
     }
 }
 
-XStatus cpu_product(const KernelCall *call) {
+static XStatus multiply(const KernelCall *call) {
     const Layout *result = &call->operand[0].layout;
     bool tiled = cpu_product_needs_workspace(call);
     int64_t batches = count_over(result, result->rank - 2);
     for (int64_t batch = 0; batch < batches; batch++)
         (tiled ? multiply_in_tiles : multiply_whole)(call, batch);
     return XM_OK;
+}
+
+/* OpenBLAS turns to threads for a complex product of an eighth of the size. */
+static bool is_small(const KernelCall *call) {
+    Extent whole = whole_extent(call);
+    double weight = lane_is_complex(call->operand[0].dtype) ? 8 : 1;
+    return weight * (double)whole.m * (double)whole.n * (double)whole.k <= MULTIPLICATIONS_ON_ONE_THREAD;
+}
+
+XStatus cpu_product(const KernelCall *call) {
+    return blas_run(call, is_small(call), multiply);
 }
 
 static void copy_bias(const KernelCall *call, int64_t begin, int64_t end) {

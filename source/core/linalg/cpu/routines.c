@@ -4,7 +4,7 @@
 #include <limits.h>
 
 #include "core/blas.h"
-#include "core/cpu/kernels.h"
+#include "core/cpu/openblas.h"
 #include "core/cpu/run.h"
 #include "core/linalg/chore.h"
 
@@ -74,7 +74,7 @@ static bool has_sound_pivots(Reals factor, int64_t n) {
 }
 
 /* A row-major lower triangle is a column-major upper one, so the result is factored where it lies. */
-XStatus cpu_cholesky(const KernelCall *call) {
+static XStatus cholesky(const KernelCall *call) {
     const Operand *factors = &call->operand[0];
     int32_t *status = stack_at(&call->operand[2], 0);
     int n = stack_rows(factors);
@@ -90,7 +90,7 @@ XStatus cpu_cholesky(const KernelCall *call) {
     return XM_OK;
 }
 
-XStatus cpu_cholesky_solve(const KernelCall *call) {
+static XStatus cholesky_solve(const KernelCall *call) {
     const Operand *x = &call->operand[0];
     const Operand *l = &call->operand[1];
     BlasMatrix form = blas_matrix(&l->layout);
@@ -131,7 +131,7 @@ static char *copy_by_columns(char *array, const Operand *from, int64_t index) {
 }
 
 /* The workspace begins with the reflectors' scales. */
-XStatus cpu_least_squares(const KernelCall *call) {
+static XStatus least_squares(const KernelCall *call) {
     const Operand *stack = &call->operand[0];
     int m = stack_rows(stack);
     int n = (int)last_dim(&call->operand[1], 1);
@@ -155,7 +155,7 @@ XStatus cpu_least_squares(const KernelCall *call) {
     return XM_OK;
 }
 
-XStatus cpu_householder(const KernelCall *call) {
+static XStatus householder(const KernelCall *call) {
     const Operand *a = &call->operand[0];
     void *work = workspace_start(call);
     for (int64_t i = 0; i < stack_count(a); i++)
@@ -166,7 +166,7 @@ XStatus cpu_householder(const KernelCall *call) {
     return XM_OK;
 }
 
-XStatus cpu_reflect(const KernelCall *call) {
+static XStatus reflect(const KernelCall *call) {
     const Operand *c = &call->operand[0];
     const Operand *q = &call->operand[1];
     char orientation = call->parameter[0] != 0 ? 'T' : 'N';
@@ -180,7 +180,7 @@ XStatus cpu_reflect(const KernelCall *call) {
     return XM_OK;
 }
 
-XStatus cpu_solve_triangle(const KernelCall *call) {
+static XStatus solve_triangle(const KernelCall *call) {
     const Operand *b = &call->operand[0];
     const Operand *r = &call->operand[1];
     for (int64_t i = 0; i < stack_count(b); i++)
@@ -190,7 +190,7 @@ XStatus cpu_solve_triangle(const KernelCall *call) {
     return XM_OK;
 }
 
-XStatus cpu_svd(const KernelCall *call) {
+static XStatus svd(const KernelCall *call) {
     const Operand *squares = &call->operand[0];
     const Operand *values = &call->operand[1];
     int32_t *status = stack_at(&call->operand[2], 0);
@@ -206,6 +206,31 @@ XStatus cpu_svd(const KernelCall *call) {
                      stack_at(squares, 2 * count + i), n, work, work_length(call), integers);
     return XM_OK;
 }
+
+/* Whether no operand has a matrix that any routine would share between threads. */
+static bool is_small(const KernelCall *call) {
+    enum { LARGEST_SIDE = 16 };
+    for (size_t i = 0; i < call->operand_count; i++) {
+        const Operand *stack = &call->operand[i];
+        if (stack->layout.rank == 3 &&
+            (last_dim(stack, 1) > LARGEST_SIDE || last_dim(stack, 2) > LARGEST_SIDE))
+            return false;
+    }
+    return true;
+}
+
+#define THROUGH_BLAS(routine)                           \
+    XStatus cpu_##routine(const KernelCall *call) {     \
+        return blas_run(call, is_small(call), routine); \
+    }
+
+THROUGH_BLAS(cholesky)
+THROUGH_BLAS(cholesky_solve)
+THROUGH_BLAS(least_squares)
+THROUGH_BLAS(householder)
+THROUGH_BLAS(reflect)
+THROUGH_BLAS(solve_triangle)
+THROUGH_BLAS(svd)
 
 /* ---- the library's own kernels ---- */
 
