@@ -16,7 +16,8 @@ typedef struct XMem XMem;
 
 /* XM_PLAIN is pageable memory on the host and device memory on a GPU. XM_PINNED is host memory that GPUs
  * reach directly. XM_MANAGED is CUDA's managed memory, which both sides can address; the pool's device is the
- * one that computes on it. Without a GPU, every kind is plain. */
+ * one that computes on it. Without a GPU, every kind is plain. In a forked child, any use of inherited memory
+ * that is not plain is XM_ERR_DEVICE. */
 typedef enum { XM_PLAIN = 0, XM_PINNED, XM_MANAGED } XMemKind;
 
 /* Zero means the default. Fields are only ever appended; struct_size tells which ones the caller knows. */
@@ -83,8 +84,8 @@ XStatus xm_pool_compact(XMem *pool);
  * beside the computation. A pass that goes otherwise is only slower. Other pools take no notice. */
 XStatus xm_pool_step(XMem *pool);
 
-/* From 0 to 1: the live bytes as a share of the limit, which by default is the device's memory; or what the
- * pool's placement says. 0 for NULL. */
+/* From 0 to 1: the live bytes as a share of the limit, which by default is the device's memory, or the
+ * cgroup's; or what the pool's placement says. 0 for NULL. */
 double xm_pool_pressure(const XMem *pool);
 
 /* Called with the size of a request. It may release, flush, free and trim, but not what the call that made

@@ -74,6 +74,7 @@ static XStatus take_after_relief(XMem *pool, const Request *request, size_t size
 }
 
 XStatus place_block(XMem *pool, const Request *request, Block **block) {
+    TRY(pool_check_present(pool));
     size_t bytes = request->bytes;
     if (bytes > pool->limit) {
         note_cause(XM_ERR_NO_MEMORY, "the pool can never hold more than %zu", pool->limit);

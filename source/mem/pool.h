@@ -11,7 +11,7 @@
 
 typedef struct Spill Spill;
 
-/* What never changes about a pool. It is the pool's first member. */
+/* What never changes about a pool, but for a fork. It is the pool's first member. */
 typedef struct {
     const Device *device;
     Spill *spill; /* NULL unless it spills */
@@ -23,6 +23,7 @@ typedef struct {
     bool hears_locks; /* whether pool_note_lock has anyone to tell */
     bool debug;
     bool foreign; /* it stands for the caller's own memory, and has no blocks */
+    bool lost;    /* its memory, pinned or managed, has stayed with the parent of this forked process */
 } PoolTraits;
 
 static inline const PoolTraits *pool_traits(const XMem *pool) {
@@ -31,6 +32,13 @@ static inline const PoolTraits *pool_traits(const XMem *pool) {
 
 static inline const Device *pool_device(const XMem *pool) {
     return pool_traits(pool)->device;
+}
+
+/* XM_ERR_DEVICE, for any use of a lost pool's memory. */
+XStatus fail_lost_memory(void) __attribute__((cold));
+
+static inline XStatus pool_check_present(const XMem *pool) {
+    return pool_traits(pool)->lost ? fail_lost_memory() : XM_OK;
 }
 
 /* How many bytes of a pool's tensors a call on a list should take through the gate at once, where it can

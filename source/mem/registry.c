@@ -1,5 +1,6 @@
 /* All pools of the process. */
 #include "base/fork.h"
+#include "device/pinned.h"
 #include "mem/pool_record.h"
 
 static struct {
@@ -20,6 +21,19 @@ static void unlock_all(void) {
     pthread_mutex_unlock(&registry.lock);
 }
 
+XStatus fail_lost_memory(void) {
+    return fail(XM_ERR_DEVICE,
+                "pinned and managed memory cannot be used in a forked child: keep what it needs in "
+                "a plain pool on the host");
+}
+
+static void lose_memory(XMem *pool) {
+    pool->traits.lost = true;
+    for (uint32_t i = 0; pool->traits.pinned && !pool->allocator.allocate && i < pool->range_count; i++)
+        if (pool->ranges[i].first)
+            pinned_fence_off(pool->ranges[i].memory, pool->ranges[i].bytes);
+}
+
 static void forget_other_threads(void) {
     pthread_cond_init(&registry.visit_ended, NULL);
     for (XMem *pool = registry.first; pool; pool = pool->next_pool) {
@@ -27,6 +41,8 @@ static void forget_other_threads(void) {
         pool->growing = false;
         pool->allocator_calls = 0;
         pool->visitors = 0;
+        if (device_is_host(pool->traits.device) && pool->options.kind != XM_PLAIN)
+            lose_memory(pool);
     }
     unlock_all();
 }

@@ -94,7 +94,7 @@ static Chunk *next_chunk(XScratch *scratch, size_t size) {
 
 static void *take(XScratch *scratch, size_t size) {
     Level *top = &scratch->top;
-    if (follow_current_stream(scratch) != XM_OK)
+    if (pool_check_present(scratch->pool) != XM_OK || follow_current_stream(scratch) != XM_OK)
         return NULL;
     if (size > top->chunk->bytes - top->offset) {
         Chunk *next = next_chunk(scratch, size);

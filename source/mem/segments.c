@@ -44,6 +44,8 @@ static XStatus acquire(XMem *pool, Range *segment, XStream *stream, Stamp *ready
 /* For a segment that is idle, or that has just been got on `stream`. */
 static void release(XMem *pool, Range segment, XStream *stream) {
     watch_forget(pool, segment.memory, segment.bytes);
+    if (pool->traits.lost)
+        return;
     if (pool->options.source) {
         user_free(pool, segment, stream);
         return;

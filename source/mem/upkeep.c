@@ -31,6 +31,7 @@ XStatus xm_pool_trim(XMem *pool) {
 /* Segments are emptied one a round, and into an empty one that could go on for ever. */
 static XStatus compact(XMem *pool) {
     TRY(device_check_usable(pool->traits.device));
+    TRY(pool_check_present(pool));
     if (pool->pending.oldest)
         TRY(pending_wait_all(pool));
     bool moved = true;

@@ -53,7 +53,7 @@ bool user_order_free(XMem *pool, Stamp last_use, XStream *stream) {
 }
 
 void user_free(XMem *pool, Range range, XStream *stream) {
-    if (device_check_usable(pool->traits.device) != XM_OK)
+    if (pool->traits.lost || device_check_usable(pool->traits.device) != XM_OK)
         return;
     begin_call(pool);
     pool->allocator.free(pool->allocator.payload, range.memory, range.bytes, own_stream(pool, stream));

@@ -155,7 +155,7 @@ void watch_freed(XMem *pool, Block *block, Stamp last_use) {
     Watch *watch = pool->watch;
     Note note = drop_note(watch, block);
     Guarded guarded = {block_address(block), note.has_guards ? note.bytes : block->size, block->size};
-    if (!watch->debug)
+    if (!watch->debug || pool->traits.lost)
         return;
     const Device *device = pool->traits.device;
     Cause earlier = *noted_cause();
@@ -199,6 +199,7 @@ XStatus xm_pool_check(XMem *pool) {
         return REPORT(fail(XM_ERR_UNSUPPORTED,
                            "the pool has no guards: make it with .debug = true, or set XMEM_DEBUG=1"));
     TRY(REPORT(device_check_usable(pool->traits.device)));
+    TRY(REPORT(pool_check_present(pool)));
     TRY(REPORT(streams_sync(pool->traits.device)));
     latch_lock(&pool->lock);
     XStatus status = check_guards(pool);

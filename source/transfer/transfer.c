@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "transfer/routes.h"
+
 static bool is_on_host(const Transfer *transfer) {
     return device_is_host(transfer->to.device) && device_is_host(transfer->from.device);
 }
@@ -13,6 +14,10 @@ static bool is_pageable(Side side) {
 
 static bool needs_staging(const Transfer *transfer) {
     return !is_on_host(transfer) && (is_pageable(transfer->to) || is_pageable(transfer->from));
+}
+
+static XStatus check_present(const Transfer *transfer) {
+    return transfer->to.lost || transfer->from.lost ? fail_lost_memory() : XM_OK;
 }
 
 static XStatus take_route(Transfer *transfer, XStream *stream, size_t *transfers) {
@@ -32,6 +37,7 @@ static XStatus take_route(Transfer *transfer, XStream *stream, size_t *transfers
 XStatus transfer_run(Transfer *transfer, XStream *stream) {
     if (transfer->count == 0)
         return XM_OK;
+    TRY(check_present(transfer));
     if (transfer->feed.read && is_on_host(transfer))
         return feed_host(transfer);
     size_t transfers = 0;
@@ -91,6 +97,7 @@ static bool is_worth_an_errand(const Transfer *transfer) {
 
 XStatus transfer_beside(Transfer *transfer, const Fence *after, Stamp *done) {
     *done = 0;
+    TRY(check_present(transfer));
     size_t side = device_is_host(transfer->to.device) ? SIDE_OUTWARD : SIDE_INWARD;
     XStream *stream = NULL;
     if (!is_on_host(transfer) &&

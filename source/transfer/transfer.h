@@ -8,11 +8,12 @@ typedef struct {
     const Device *device;
     bool pinned;
     bool seamless; /* whether one copy may run across any two ranges that touch */
+    bool lost;     /* as its pool is */
 } Side;
 
 static inline Side pool_side(const XMem *pool) {
     const PoolTraits *traits = pool_traits(pool);
-    return (Side){traits->device, traits->pinned, traits->seamless};
+    return (Side){traits->device, traits->pinned, traits->seamless, traits->lost};
 }
 
 /* Any memory of the host, treated as pageable. */
@@ -21,7 +22,7 @@ static inline Side caller_side(void) {
 }
 
 static inline bool same_side(Side a, Side b) {
-    return a.device == b.device && a.pinned == b.pinned && a.seamless == b.seamless;
+    return a.device == b.device && a.pinned == b.pinned && a.seamless == b.seamless && a.lost == b.lost;
 }
 
 /* Other work of the caller's. Where the workers stage a transfer, one of them does this first. */
