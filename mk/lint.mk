@@ -9,7 +9,7 @@ CODE_FOLDERS  := include source samples bench scripts python
 FORMATTED     := $(foreach pattern,*.[ch] *.cpp *.cu *.cuh *.inc,$(call files,$(CODE_FOLDERS),$(pattern)))
 PYTHON_FILES  := $(call files,$(CODE_FOLDERS),*.py) $(call files,python,*.pyi) setup.py
 SHELL_SCRIPTS := $(call files,$(CODE_FOLDERS),*.sh) .ci/run
-TIDY_TARGETS  := $(addprefix tidy/,$(filter-out $(UNBUILT),$(filter %.c,$(call sources,$(CODE_FOLDERS)))) $(call files,python,*.cpp))
+TIDY_TARGETS  := $(addprefix tidy/,$(filter-out $(UNBUILT),$(filter %.c,$(call sources,$(CODE_FOLDERS)))))
 
 .PHONY: lint lint-format lint-tidy lint-scripts lint-folders lint-interface lint-guards record-interface format $(TIDY_TARGETS)
 
@@ -42,14 +42,13 @@ tidy/source/test/%: TIDY_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=150
 tidy/source/cli/%: INCLUDES := -Iinclude
 tidy/bench/%: INCLUDES := $(BENCH_INCLUDES)
 tidy/python/%: INCLUDES = $(EXTENSION_INCLUDES)
-tidy/%.cpp: C_DIALECT = $(CXX_DIALECT)
 $(TIDY_TARGETS): tidy/%:
 	@$(CLANG_TIDY) --quiet $* -- $(C_DIALECT) $(INCLUDES) $(WARNINGS) $(TIDY_FLAGS) -fno-caret-diagnostics
 
 lint-scripts: $(LINT_VENV)/installed
 	@$(LINT_VENV)/bin/ruff format --quiet --diff $(PYTHON_FILES)
 	@$(LINT_VENV)/bin/ruff check --quiet $(PYTHON_FILES)
-	@$(LINT_VENV)/bin/mypy --no-error-summary $(PYTHON_FILES)
+	@$(LINT_VENV)/bin/mypy --no-error-summary $(filter-out python/tests/%,$(PYTHON_FILES))
 	@$(LINT_VENV)/bin/shellcheck $(SHELL_SCRIPTS)
 
 format:

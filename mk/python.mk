@@ -1,30 +1,26 @@
 # The Python package. `make python` leaves it in $(BUILD)/python, for PYTHONPATH and the interpreter $(PYTHON).
 
 PACKAGE       := $(BUILD)/python/xmem
-PACKAGE_FILES := $(patsubst %,$(BUILD)/%,$(wildcard $(addprefix python/xmem/,*.py *.pyi py.typed))) $(PACKAGE)/_core.so
+PACKAGE_FILES := $(patsubst %,$(BUILD)/%,$(wildcard $(addprefix python/xmem/,*.py *.pyi py.typed _bridge/*.*))) $(PACKAGE)/_core.so
 CLIENTS_VENV  := $(BUILD)/clients-venv
 
 # Without the operations, it needs no BLAS and compiles few kernels.
-EXTENSION_OBJECTS := $(call objects,$(wildcard python/extension/*.c python/extension/*.cpp))
+EXTENSION_OBJECTS := $(call objects,$(wildcard python/extension/*.c))
 EXTENSION_LINKED  := $(EXTENSION_OBJECTS) $(filter-out $(CORE_OBJECTS),$(LIB_OBJECTS))
-EXTENSION_LIBS    := $(if $(WITH_CUDA),$(CUDA_LIBDIR:%=-L%) -lcudart_static -ldl -lrt) -ljansson -lstdc++ -lm -pthread $(LDLIBS)
+EXTENSION_LIBS    := $(if $(WITH_CUDA),$(CUDA_LIBDIR:%=-L%) -lcudart_static -lstdc++ -ldl -lrt) -ljansson -lm -pthread $(LDLIBS)
 
 # Of the library's internal headers it takes only DLPack's structs. Python is asked only when they are needed.
 PYTHON_HEADERS     = $(shell '$(PYTHON)' -c 'import sysconfig; print(sysconfig.get_path("include"))')
-EXTENSION_INCLUDES = -Iinclude -iquote source/io -isystem '$(PYTHON_HEADERS)'
-CXX_DIALECT       := -std=c++17 $(CUDA_CPPFLAGS) $(CPPFLAGS)
+EXTENSION_INCLUDES = -Iinclude -iquote source/io -iquote python/xmem/_bridge -isystem '$(PYTHON_HEADERS)'
 CXX_WARNINGS      := $(filter-out %-prototypes -Wold-style-definition,$(WARNINGS))
 
 $(EXTENSION_OBJECTS): private INCLUDES = $(EXTENSION_INCLUDES)
 $(EXTENSION_OBJECTS): $(BUILD)/python.stamp
 
 $(BUILD)/python.stamp: FORCE
-	@PYTHON='$(PYTHON)' $(NEED) --check c++ python
+	@PYTHON='$(PYTHON)' $(NEED) --check python
 	@mkdir -p $(@D); stamp="$(EXTENSION_INCLUDES) $(EXTENSION_LINKED) $(EXTENSION_LIBS)"; \
 	    echo "$$stamp" | cmp -s - $@ || echo "$$stamp" > $@
-
-$(BUILD)/%.cpp.o: %.cpp $(BUILD)/compile.stamp
-	$(call step,CXX) $(CXX) $(CXX_DIALECT) $(CXX_WARNINGS) -fPIC $(SANITIZER) $(CFLAGS) $(INCLUDES) -MMD -MP -c $< -o $@
 
 $(PACKAGE)/_core.so: $(EXTENSION_LINKED) python/extension/exports.map
 	$(call step,LINK) $(LINK) -shared -Wl,--version-script=python/extension/exports.map,-z,nodelete \
@@ -35,7 +31,7 @@ $(PACKAGE)/%: python/xmem/%
 
 -include $(EXTENSION_OBJECTS:.o=.d)
 
-.PHONY: python test-python test-clients bench-python
+.PHONY: python test-python test-clients bench-python lint-bridge
 
 python: $(PACKAGE_FILES)
 
@@ -55,14 +51,20 @@ PYTEST := -m pytest --quiet -p no:cacheprovider -rs
 test-python:
 	$(call with_package,numpy pytest,$(NUMPY_VENV),$(PYTEST) python/tests --ignore=python/tests/clients $(PYTEST_FLAGS))
 
+test-clients bench-python bench-allocator: export XMEM_CACHE := $(abspath $(BUILD))/bridge
 test-clients: export XMEM_BIN := $(abspath $(BIN))
+test-clients: export CXX := $(CXX) $(CXX_WARNINGS)
 test-clients:
 	@$(NEED) compiler openblas lapacke jansson
 	@$(MAKE) $(PARALLEL) --silent gpt2-programs
-	$(call with_package,huggingface_hub numpy pytest safetensors torch transformers,$(CLIENTS_VENV),$(PYTEST) python/tests/clients $(PYTEST_FLAGS))
+	$(call with_package,accelerate huggingface_hub numpy pytest safetensors torch transformers,$(CLIENTS_VENV),$(PYTEST) python/tests/clients $(PYTEST_FLAGS))
 
 bench-python:
 	$(call with_package,torch,$(CLIENTS_VENV),bench/python/flush.py $(LISTS))
+
+# The bridge is compiled on the user's machine, so its linter needs PyTorch's headers.
+lint-bridge:
+	$(call with_package,torch,$(CLIENTS_VENV),scripts/checks/bridge.py $(CLANG_TIDY) $(CXX_WARNINGS))
 
 $(CLIENTS_VENV)/installed: mk/clients-requirements.txt
 	@$(NEED) venv

@@ -2,15 +2,6 @@
 
 #include "dlpack.h"
 
-void array_make_row_major(Array *array) {
-    int rank = array_rank(array);
-    int64_t stride = 1;
-    for (int axis = rank - 1; axis >= 0; axis--) {
-        array->axes[rank + axis] = stride;
-        stride *= Py_MAX(array->axes[axis], 1);
-    }
-}
-
 Array *array_like(const DLTensor *model) {
     Array *array = (Array *)PyType_GenericAlloc(&array_type, model->ndim);
     if (!array)
@@ -18,15 +9,9 @@ Array *array_like(const DLTensor *model) {
     array->dtype = model->dtype;
     for (int axis = 0; axis < model->ndim; axis++) {
         array->axes[axis] = model->shape[axis];
-        array->axes[model->ndim + axis] = model->strides ? model->strides[axis] : 0;
+        array->axes[model->ndim + axis] = model->strides[axis];
     }
-    if (!model->strides)
-        array_make_row_major(array);
     return array;
-}
-
-Array *array_of_bytes(int64_t count) {
-    return array_like(&(DLTensor){.ndim = 1, .dtype = {DL_UINT, 8, 1}, .shape = &count});
 }
 
 static bool repeats_elements(const DLTensor *view) {
@@ -58,7 +43,7 @@ Array *array_of(XTensor *tensor, SharedPool *pool) {
  * would be slow beside a busy thread. */
 static void delete_array(PyObject *self) {
     Array *array = (Array *)self;
-    if (!array->pool && xm_dev_id(array->tensor) > XM_CPU)
+    if (array->tensor && !array->pool && xm_dev_id(array->tensor) > XM_CPU)
         WITHOUT_GIL(xm_release(array->tensor));
     else
         xm_release(array->tensor);
@@ -77,6 +62,17 @@ PyObject *tuple_of(const int64_t *values, int count) {
             Py_CLEAR(tuple);
     }
     return tuple;
+}
+
+int as_shape(PyObject *tuple, void *address) {
+    XShape *shape = address;
+    if (!PyTuple_Check(tuple) || PyTuple_GET_SIZE(tuple) > XM_MAX_RANK) {
+        PyErr_Format(PyExc_ValueError, "%R is no shape of at most %d dimensions", tuple, XM_MAX_RANK);
+        return false;
+    }
+    for (shape->rank = 0; shape->rank < PyTuple_GET_SIZE(tuple) && !PyErr_Occurred(); shape->rank++)
+        shape->dim[shape->rank] = PyLong_AsLongLong(PyTuple_GET_ITEM(tuple, shape->rank));
+    return !PyErr_Occurred();
 }
 
 static PyObject *get_shape(PyObject *self, void *Py_UNUSED(closure)) {
@@ -110,21 +106,28 @@ static PyObject *get_address(PyObject *self, void *Py_UNUSED(closure)) {
     return address;
 }
 
-/* The caller vouches that they lie in the array's block, all of which any view of it keeps alive. */
-static PyObject *leading_bytes(PyObject *self, PyObject *count) {
+/* The caller vouches that the view's elements stay alive for as long as it is used. */
+static PyObject *view(PyObject *self, PyObject *arguments) {
     const Array *array = (Array *)self;
-    int64_t bytes = PyLong_AsLongLong(count);
-    Array *view = PyErr_Occurred() ? NULL : array_of_bytes(bytes);
-    if (view) {
-        view->whole = (Array *)Py_NewRef(array->whole ? (PyObject *)array->whole : self);
-        view->offset = array->offset;
-        view->read_only = array->read_only;
+    Py_ssize_t offset = 0;
+    DLDataType dtype;
+    XShape shape;
+    XShape strides;
+    if (!PyArg_ParseTuple(arguments, "n(BBH)O&O&", &offset, &dtype.code, &dtype.bits, &dtype.lanes, as_shape,
+                          &shape, as_shape, &strides))
+        return NULL;
+    Array *result = array_like(
+        &(DLTensor){.ndim = shape.rank, .dtype = dtype, .shape = shape.dim, .strides = strides.dim});
+    if (result) {
+        result->whole = (Array *)Py_NewRef(array_owner(array));
+        result->offset = array->offset + offset;
+        result->read_only = array->read_only;
     }
-    return (PyObject *)view;
+    return (PyObject *)result;
 }
 
 static PyMethodDef methods[] = {
-    {"leading_bytes", leading_bytes, METH_O, "A view of this many bytes, from its first element on."},
+    {"view", view, METH_VARARGS, "A view that begins `offset` bytes from the first element."},
     {NULL},
 };
 

@@ -11,7 +11,7 @@ typedef struct Array {
     XTensor *tensor;     /* NULL in a view */
     SharedPool *pool;    /* NULL in a view, and for another library's memory */
     struct Array *whole; /* of a view */
-    size_t offset;       /* of a view, in bytes */
+    ptrdiff_t offset;    /* of a view, in bytes */
     DLDataType dtype;
     bool read_only;
     int64_t axes[]; /* the dimensions, and then the strides */
@@ -22,17 +22,15 @@ extern PyTypeObject array_type;
 /* With the dtype, shape and strides of the model, and no data yet. */
 Array *array_like(const DLTensor *model);
 
-/* A vector of bytes, with no data yet. */
-Array *array_of_bytes(int64_t count);
-
 /* An array of all of a dense tensor, which it takes over even if it fails. NULL raises the last error. */
 Array *array_of(XTensor *tensor, SharedPool *pool);
 
 PyObject *tuple_of(const int64_t *values, int count);
 
-/* These need no GIL. */
-void array_make_row_major(Array *array);
+/* A converter for "O&" from a tuple of integers to an XShape. */
+int as_shape(PyObject *tuple, void *address);
 
+/* These need no GIL. */
 static inline int array_rank(const Array *array) {
     return (int)array->ob_base.ob_size;
 }

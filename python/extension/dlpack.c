@@ -1,31 +1,10 @@
-/* Arrays to and from other libraries: in DLPack's capsules, or through its table of C functions. */
+/* Arrays to and from other libraries, in DLPack's capsules. */
 #include "dlpack.h"
 
 #include "stream.h"
 
 static const char VERSIONED[] = "dltensor_versioned";
 static const char LEGACY[] = "dltensor";
-
-/* A table lasts as long as the process. The last class that was asked is kept, since lists seldom mix them.
- */
-const Exchange *exchange_of(PyObject *type) {
-    static PyObject *known_type;
-    static const Exchange *known;
-    if (type == known_type)
-        return known;
-    PyObject *capsule = PyObject_GetAttrString(type, "__dlpack_c_exchange_api__");
-    const Exchange *exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
-    Py_XDECREF(capsule);
-    if (exchange && (exchange->major != DL_MAJOR || !exchange->describe)) {
-        PyErr_Format(PyExc_BufferError, "%R lacks the functions of DLPack %d", type, DL_MAJOR);
-        return NULL;
-    }
-    if (exchange) {
-        known = exchange;
-        Py_XSETREF(known_type, Py_NewRef(type));
-    }
-    return exchange;
-}
 
 /* ---- lending ---- */
 
@@ -37,27 +16,11 @@ typedef struct {
     };
     DLManagedTensorVersioned *bytes; /* the library's own loan */
     SharedPool *pool;
-    const Exchange *consumer; /* if it is known */
-    Stream stream;
     int64_t axes[];
 } Loan;
 
-/* A consumer that is still on the stream of the loan frees in that stream's order. One that has moved on has
- * probably taken the array along, so its present stream is waited for too. */
-static void return_bytes(const Loan *loan) {
-    Stream present = loan->stream;
-    bool known = loan->consumer && present.dev_id != XM_CPU &&
-                 loan->consumer->current_stream(DL_CUDA, present.dev_id, &present.handle) == 0;
-    bool same = known && present.handle == loan->stream.handle;
-    if (known)
-        (void)(same ? stream_enter(present) : stream_finish(present));
-    dlpack_return(loan->bytes);
-    if (same)
-        stream_leave(present);
-}
-
 static void end_loan(Loan *loan) {
-    return_bytes(loan);
+    dlpack_return(loan->bytes);
     shared_pool_release(loan->pool);
     free(loan);
 }
@@ -68,6 +31,10 @@ static void end_versioned(DLManagedTensorVersioned *managed) {
 
 static void end_legacy(DLManagedTensor *managed) {
     end_loan(managed->context);
+}
+
+static bool is_padded(const Array *array) {
+    return array->dtype.bits * array->dtype.lanes < 8;
 }
 
 /* On the current stream. */
@@ -90,7 +57,8 @@ static Loan *lend(const Array *array, bool read_only) {
                      array->dtype,
                      loan->axes,
                      loan->axes + rank};
-    *loan = (Loan){.versioned = {DL_MAJOR, DL_MINOR, loan, end_versioned, bytes->flags, view},
+    uint64_t flags = (read_only ? DL_READ_ONLY : 0) | (is_padded(array) ? DL_IS_PADDED : 0);
+    *loan = (Loan){.versioned = {DL_MAJOR, DL_MINOR, loan, end_versioned, flags, view},
                    .bytes = bytes,
                    .pool = shared_pool_retain(owner->pool)};
     memcpy(loan->axes, array->axes, axes_bytes);
@@ -112,6 +80,8 @@ static PyObject *to_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int copied = false;
     if (!PyArg_ParseTuple(arguments, "O!O&pp", &array_type, &array, as_stream, &stream, &versioned, &copied))
         return NULL;
+    if (!versioned && is_padded(array))
+        return PyErr_Format(PyExc_BufferError, "DLPack before 1.0 cannot describe values of under 8 bits");
     Loan *loan = stream_enter(stream) == XM_OK ? lend(array, array->read_only) : (Loan *)raise_last_error();
     stream_leave(stream);
     if (!loan)
@@ -126,48 +96,13 @@ static PyObject *to_capsule(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return capsule;
 }
 
-static PyObject *to_object(PyObject *array, const Exchange *consumer, Stream stream) {
-    if (!Py_IS_TYPE(array, &array_type))
-        return PyErr_Format(PyExc_TypeError, "expected an Array, not %s", Py_TYPE(array)->tp_name);
-    Loan *loan = lend((Array *)array, ((Array *)array)->read_only);
-    if (!loan)
-        return NULL;
-    loan->consumer = consumer;
-    loan->stream = stream;
-    void *object = NULL;
-    return consumer->to_object(&loan->versioned, &object) == 0 ? object : NULL;
-}
-
-static PyObject *to_objects(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *arrays = NULL;
-    PyObject *type = NULL;
-    Stream stream;
-    if (!PyArg_ParseTuple(arguments, "O!OO&", &PyList_Type, &arrays, &type, as_stream, &stream))
-        return NULL;
-    const Exchange *consumer = exchange_of(type);
-    if (!consumer)
-        return NULL;
-    stream.lasts = true;
-    PyObject *objects = stream_enter(stream) == XM_OK ? PyList_New(0) : raise_last_error();
-    bool collects = PyGC_Disable(); /* one pass over the new objects is enough */
-    for (Py_ssize_t i = 0; objects && i < PyList_GET_SIZE(arrays); i++)
-        append(&objects, to_object(PyList_GET_ITEM(arrays, i), consumer, stream));
-    if (collects)
-        (void)PyGC_Enable();
-    stream_leave(stream);
-    return objects;
-}
-
 /* ---- borrowing ---- */
 
-DLManagedTensorVersioned *dlpack_borrow(PyObject *source) {
-    if (Py_IS_TYPE(source, &array_type)) {
-        Loan *loan = lend((Array *)source, true);
-        return loan ? &loan->versioned : NULL;
-    }
-    const Exchange *producer = exchange_of((PyObject *)Py_TYPE(source));
-    DLManagedTensorVersioned *managed = NULL;
-    return producer && producer->from_object(source, &managed) == 0 ? managed : NULL;
+DLManagedTensorVersioned *dlpack_borrow(PyObject *array) {
+    if (!Py_IS_TYPE(array, &array_type))
+        return (void *)PyErr_Format(PyExc_TypeError, "expected an Array, not %s", Py_TYPE(array)->tp_name);
+    Loan *loan = lend((Array *)array, true);
+    return loan ? &loan->versioned : NULL;
 }
 
 void dlpack_return(DLManagedTensorVersioned *managed) {
@@ -210,7 +145,6 @@ bool add_dlpack(PyObject *module) {
     static PyMethodDef functions[] = {
         {"from_capsule", from_capsule, METH_VARARGS},
         {"to_capsule", to_capsule, METH_VARARGS},
-        {"to_objects", to_objects, METH_VARARGS},
         {NULL},
     };
     return PyModule_AddFunctions(module, functions) == 0;

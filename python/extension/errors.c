@@ -14,6 +14,11 @@ PyObject *raise_last_error(void) {
     return NULL;
 }
 
+PyObject *refuse(const char *cause) {
+    PyErr_SetString(classes[XM_ERR_ARGUMENT], cause);
+    return NULL;
+}
+
 PyObject *none_or_raise(XStatus status) {
     return status == XM_OK ? Py_NewRef(Py_None) : raise_last_error();
 }

@@ -5,11 +5,8 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include "core.h"
 #include "xmem.h"
-
-#ifdef __cplusplus
-extern "C" {
-#endif
 
 /* Each part adds its names to the module. False comes with an exception. */
 bool add_arrays(PyObject *module);
@@ -23,10 +20,16 @@ bool add_torch(PyObject *module);
 bool add_pools(PyObject *module);
 bool add_torch_allocator(PyObject *module);
 
+/* Adds a table of functions for other extensions, under the last part of its dotted name. */
+bool add_capsule(PyObject *module, const char *name, void *table);
+
 /* Raises the thread's latest failure in xmem as an exception of its class, and returns NULL. */
 PyObject *raise_last_error(void);
 
-/* None, or as above. */
+/* Raises an ArgumentError, and returns NULL. */
+PyObject *refuse(const char *cause);
+
+/* None, or the last error. */
 PyObject *none_or_raise(XStatus status);
 
 /* Takes the item over. If it is NULL or does not fit, the list is cleared. */
@@ -50,13 +53,14 @@ typedef struct SharedPool SharedPool;
 /* A converter for "O&" from a Pool object to its `SharedPool *`, which lasts as long as the object. */
 int as_pool(PyObject *object, void *pool);
 
+/* A new Pool object. */
+PyObject *pool_with(int dev_id, const XMemOptions *options);
+
 /* These need no GIL. The last two pass over NULL. */
 XMem *shared_pool_memory(const SharedPool *pool);
+bool shared_pool_is_plain(const SharedPool *pool);
+void *shared_pool_placement(const SharedPool *pool); /* its payload, or NULL */
 SharedPool *shared_pool_retain(SharedPool *pool);
 void shared_pool_release(SharedPool *pool);
-
-#ifdef __cplusplus
-}
-#endif
 
 #endif

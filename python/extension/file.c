@@ -162,17 +162,6 @@ static XTensor *dense_tensor_of(PyObject *source) {
     return tensor;
 }
 
-static int as_shape(PyObject *tuple, void *address) {
-    XShape *shape = address;
-    if (!PyTuple_Check(tuple) || PyTuple_GET_SIZE(tuple) > XM_MAX_RANK) {
-        PyErr_Format(PyExc_ValueError, "%R is no shape of at most %d dimensions", tuple, XM_MAX_RANK);
-        return false;
-    }
-    for (shape->rank = 0; shape->rank < PyTuple_GET_SIZE(tuple) && !PyErr_Occurred(); shape->rank++)
-        shape->dim[shape->rank] = PyLong_AsLongLong(PyTuple_GET_ITEM(tuple, shape->rank));
-    return !PyErr_Occurred();
-}
-
 /* The elements in row-major order, for PyMem_Free; NULL with an exception. */
 static void *read_elements(const XTensor *tensor) {
     size_t bytes = (size_t)xm_element_count(tensor) * xm_dtype_size(xm_dtype(tensor));

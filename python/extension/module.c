@@ -15,6 +15,13 @@ static PyObject *traffic(PyObject *Py_UNUSED(module), PyObject *arguments) {
                          (unsigned long long)xm_transfer_count((XDirection)direction));
 }
 
+bool add_capsule(PyObject *module, const char *name, void *table) {
+    PyObject *capsule = PyCapsule_New(table, name, NULL);
+    bool added = PyModule_AddObjectRef(module, strrchr(name, '.') + 1, capsule) == 0;
+    Py_XDECREF(capsule);
+    return added;
+}
+
 static PyMethodDef functions[] = {
     {"gpu_count", gpu_count, METH_NOARGS, "The number of GPUs: 0 without one, a driver or a CUDA build."},
     {"traffic", traffic, METH_VARARGS},

@@ -6,6 +6,8 @@
 struct SharedPool {
     XMem *memory;
     bool owned; /* false for a device's default pool */
+    XMemKind kind;
+    void *placement;
     atomic_size_t users;
 };
 
@@ -18,6 +20,14 @@ static PyTypeObject pool_type;
 
 XMem *shared_pool_memory(const SharedPool *pool) {
     return pool->memory;
+}
+
+bool shared_pool_is_plain(const SharedPool *pool) {
+    return pool->kind == XM_PLAIN;
+}
+
+void *shared_pool_placement(const SharedPool *pool) {
+    return pool->placement;
 }
 
 SharedPool *shared_pool_retain(SharedPool *pool) {
@@ -52,7 +62,28 @@ static int as_size(PyObject *object, void *size) {
     return !PyErr_Occurred();
 }
 
-/* With only a device, it stands for the default pool there. */
+/* Without options, it stands for the device's default pool. */
+static PyObject *open_pool(PyTypeObject *type, int dev_id, const XMemOptions *options) {
+    PoolObject *self = (PoolObject *)type->tp_alloc(type, 0);
+    SharedPool *pool = self ? self->pool = malloc(sizeof *pool) : NULL;
+    if (pool) {
+        *pool = (SharedPool){.owned = options != NULL,
+                             .kind = options ? options->kind : XM_PLAIN,
+                             .placement = options && options->placement ? options->placement->payload : NULL,
+                             .users = 1};
+        WITHOUT_GIL(pool->memory = options ? xm_pool_new(dev_id, options) : xm_pool(dev_id));
+    }
+    if (pool && pool->memory)
+        return (PyObject *)self;
+    PyObject *failure = pool ? raise_last_error() : PyErr_NoMemory();
+    Py_XDECREF(self);
+    return failure;
+}
+
+PyObject *pool_with(int dev_id, const XMemOptions *options) {
+    return open_pool(&pool_type, dev_id, options);
+}
+
 static PyObject *new_pool(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     int dev_id = 0;
     int kind = 0;
@@ -65,17 +96,7 @@ static PyObject *new_pool(PyTypeObject *type, PyObject *arguments, PyObject *Py_
     options.kind = (XMemKind)kind;
     options.debug = debug;
     options.peer_access = peer_access;
-    PoolObject *self = (PoolObject *)type->tp_alloc(type, 0);
-    SharedPool *pool = self ? self->pool = malloc(sizeof *pool) : NULL;
-    if (pool) {
-        *pool = (SharedPool){.owned = PyTuple_GET_SIZE(arguments) > 1, .users = 1};
-        WITHOUT_GIL(pool->memory = pool->owned ? xm_pool_new(dev_id, &options) : xm_pool(dev_id));
-    }
-    if (pool && pool->memory)
-        return (PyObject *)self;
-    PyObject *failure = pool ? raise_last_error() : PyErr_NoMemory();
-    Py_XDECREF(self);
-    return failure;
+    return open_pool(type, dev_id, PyTuple_GET_SIZE(arguments) > 1 ? &options : NULL);
 }
 
 static void delete_pool(PyObject *self) {

@@ -1,71 +1,155 @@
-/* The questions that a flush asks of every tensor of PyTorch's. Asking them in Python, or in several passes,
- * would take longer than moving a small tensor. */
-#include "dlpack.h"
+/* The library's side of the bridge to PyTorch: copying bytes, and leasing a pool's to PyTorch's storages. */
+#include "array.h"
+#include "stream.h"
 
-static PyObject *requires_grad;
-static PyObject *is_neg;
-static PyObject *dtype;
-
-/* Takes the answer over. A failure counts as a yes, and shows again at the closer look. */
-static bool may_hold(PyObject *answer) {
-    bool holds = answer != Py_False;
-    Py_XDECREF(answer);
-    return holds;
+static Stream lasting(TorchStream stream) {
+    return (Stream){stream.dev_id, stream.handle, .lasts = true};
 }
 
-/* Complex numbers may be conjugated, and integers of under 8 bits are described as bytes. */
-static bool is_exact(PyObject *tensor, DLDataType type, PyObject *byte_dtypes) {
-    if (type.code > DL_UINT || type.bits > 8)
-        return type.code != DL_COMPLEX;
-    PyObject *actual = PyObject_GetAttr(tensor, dtype);
-    bool exact = actual && PySequence_Contains(byte_dtypes, actual) == 1;
-    Py_XDECREF(actual);
-    return exact;
+static bool finish(TorchStream stream) {
+    return stream_finish(lasting(stream)) == XM_OK;
 }
 
-/* The device of a tensor that is all that DLPack says it is, or else XM_NO_DEVICE. */
-static int survey_one(PyObject *tensor, const Exchange *exchange, PyObject *byte_dtypes) {
-    DLTensor view;
-    if (exchange->describe(tensor, &view) != 0 ||
-        (view.device.type != DL_CPU && view.device.type != DL_CUDA) ||
-        !is_exact(tensor, view.dtype, byte_dtypes) || may_hold(PyObject_GetAttr(tensor, requires_grad)) ||
-        may_hold(PyObject_CallMethodNoArgs(tensor, is_neg))) {
-        PyErr_Clear();
-        return XM_NO_DEVICE;
+static bool ran_out_of_memory(void) {
+    return xm_last_status() == XM_ERR_NO_MEMORY;
+}
+
+/* ---- leases ---- */
+
+/* A tensor can die in the middle of other work, so the thread gets its own stream back. */
+static void on_stream(TorchStream stream, void (*step)(XTensor *tensor), XTensor *tensor) {
+    XStream *own = stream.dev_id == XM_CPU ? NULL : xm_stream_current(stream.dev_id);
+    (void)stream_enter(lasting(stream));
+    step(tensor);
+    if (own)
+        (void)xm_stream_set_current(own);
+}
+
+/* A lock for reading keeps the data in place, and orders its reuse, as well as one for writing does. */
+static void *lock(XTensor *tensor) {
+    int64_t strides[XM_MAX_RANK];
+    return xm_lock_strided(tensor, XM_READ, strides);
+}
+
+static void touch(XTensor *tensor) {
+    if (lock(tensor))
+        (void)xm_unlock(tensor);
+}
+
+static void let_go(XTensor *tensor) {
+    (void)xm_unlock(tensor);
+    xm_release(tensor);
+}
+
+static void used_on(const Lease *lease, TorchStream stream) {
+    if (stream.dev_id == lease->stream.dev_id)
+        on_stream(stream, touch, lease->tensor);
+    else
+        (void)finish(stream);
+}
+
+static void end_lease(const Lease *lease) {
+    on_stream(lease->stream, let_go, lease->tensor);
+    shared_pool_release(lease->pool);
+}
+
+static bool take(PyObject *object, TorchStream stream, Lease *lease, Axes *axes) {
+    Array *array = (Array *)object;
+    Array *owner = array->whole ? array->whole : array;
+    char *data = stream_enter(lasting(stream)) == XM_OK ? lock(owner->tensor) : NULL;
+    stream_leave(lasting(stream));
+    if (!data)
+        return raise_last_error();
+    *lease = (Lease){data + array->offset, owner->tensor, owner->pool, stream};
+    *axes = (Axes){array_rank(array), array->axes, array->axes + array_rank(array)};
+    owner->tensor = NULL;
+    owner->pool = NULL;
+    return true;
+}
+
+/* ---- copying ---- */
+
+static XTensor *wrap_bytes(int dev_id, const void *data, size_t bytes) {
+    return xm_wrap(dev_id, XM_U8, XM_SHAPE((int64_t)bytes), NULL, (void *)data, NULL, NULL);
+}
+
+static bool send(const Batch *batch, XTensor **sources, XTensor **destinations) {
+    for (size_t i = 0; i < batch->count; i++) {
+        const Copy *copy = &batch->copies[i];
+        sources[i] = wrap_bytes(copy->from_dev_id, copy->from, copy->bytes);
+        destinations[i] = batch->pool ? NULL : wrap_bytes(batch->dev_id, copy->to.data, copy->bytes);
     }
-    return view.device.type == DL_CPU ? XM_CPU : view.device.id;
+    XStatus status = batch->pool ? xm_flush(sources, batch->count, shared_pool_memory(batch->pool))
+                                 : xm_copy_many(destinations, sources, batch->count);
+    return status == XM_OK && finish(batch->stream);
 }
 
-static PyObject *survey(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *tensors = NULL;
-    PyTypeObject *type = NULL;
-    PyObject *byte_dtypes = NULL;
-    if (!PyArg_ParseTuple(arguments, "O!O!O", &PyList_Type, &tensors, &PyType_Type, &type, &byte_dtypes))
-        return NULL;
-    const Exchange *exchange = exchange_of((PyObject *)type);
-    PyObject *dev_ids = exchange ? PyList_New(0) : NULL;
-    for (Py_ssize_t i = 0; dev_ids && i < PyList_GET_SIZE(tensors); i++) {
-        PyObject *tensor = PyList_GET_ITEM(tensors, i);
-        int dev_id = Py_IS_TYPE(tensor, type) ? survey_one(tensor, exchange, byte_dtypes) : XM_NO_DEVICE;
-        append(&dev_ids, PyLong_FromLong(dev_id));
+/* Takes the flushed tensors over, all or none. */
+static bool lease_all(const Batch *batch, XTensor **tensors) {
+    TorchStream home = batch->dev_id == XM_CPU ? (TorchStream){XM_CPU} : batch->stream;
+    for (size_t i = 0; i < batch->count; i++) {
+        void *data = xm_lock(tensors[i], XM_READ);
+        if (!data) {
+            while (i > 0)
+                end_lease(&batch->copies[--i].to);
+            return false;
+        }
+        batch->copies[i].to = (Lease){data, tensors[i], shared_pool_retain(batch->pool), home};
+        tensors[i] = NULL;
     }
-    return dev_ids;
+    return true;
 }
 
-static PyObject *current_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *type = NULL;
-    int gpu = 0;
-    void *handle = NULL;
-    const Exchange *exchange = PyArg_ParseTuple(arguments, "Oi", &type, &gpu) ? exchange_of(type) : NULL;
-    return exchange && exchange->current_stream(DL_CUDA, gpu, &handle) == 0 ? PyLong_FromVoidPtr(handle)
-                                                                            : NULL;
+static bool copy(const Batch *batch) {
+    XTensor **handles = batch->handles;
+    bool arrived = stream_enter(lasting(batch->stream)) == XM_OK &&
+                   send(batch, handles, handles + batch->count) &&
+                   (!batch->pool || lease_all(batch, handles));
+    for (size_t i = 0; i < 2 * batch->count; i++)
+        xm_release(handles[i]);
+    stream_leave(lasting(batch->stream));
+    return arrived;
+}
+
+/* ---- pools that PyTorch places ---- */
+
+static void *place(void *placement, const XRequest *request) {
+    return ((Placement *)placement)->allocate(placement, request->bytes);
+}
+
+static void unplace(void *placement, void *block, size_t Py_UNUSED(bytes), XStream *Py_UNUSED(stream)) {
+    ((Placement *)placement)->free(placement, block);
+}
+
+static void shut_down(void *placement) {
+    ((Placement *)placement)->shutdown(placement);
+}
+
+static PyObject *new_pool(int gpu, Placement *placement) {
+    const XAllocator *allocator =
+        XM_ALLOCATOR(.payload = placement, .shutdown = shut_down, .allocate = place, .free = unplace);
+    return pool_with(gpu, XM_POOL_OPTIONS(.placement = allocator));
+}
+
+static Placement *placement_of(const SharedPool *pool) {
+    return shared_pool_placement(pool);
 }
 
 bool add_torch(PyObject *module) {
-    static PyMethodDef functions[] = {
-        {"survey", survey, METH_VARARGS}, {"current_stream", current_stream, METH_VARARGS}, {NULL}};
-    requires_grad = PyUnicode_InternFromString("requires_grad");
-    is_neg = PyUnicode_InternFromString("is_neg");
-    dtype = PyUnicode_InternFromString("dtype");
-    return requires_grad && is_neg && dtype && PyModule_AddFunctions(module, functions) == 0;
+    static Core table = {
+        .raise_last_error = raise_last_error,
+        .refuse = refuse,
+        .as_pool = as_pool,
+        .new_pool = new_pool,
+        .take = take,
+        .last_error = xm_last_error,
+        .ran_out_of_memory = ran_out_of_memory,
+        .is_pageable = shared_pool_is_plain,
+        .placement_of = placement_of,
+        .finish = finish,
+        .copy = copy,
+        .used_on = used_on,
+        .end_lease = end_lease,
+    };
+    return add_capsule(module, CORE_CAPSULE, &table);
 }

@@ -1,14 +1,11 @@
 """What the frameworks' allocators do before they need a GPU. clients/test_allocator.py has the rest."""
 
-import ctypes
-import subprocess
 import sys
 from types import SimpleNamespace
 
 import pytest
 
 import xmem
-from xmem import _core
 
 without_gpu = pytest.mark.skipif(xmem.gpu_count() > 0, reason="there is a GPU")
 
@@ -47,23 +44,3 @@ def test_the_lack_of_a_gpu_is_named(monkeypatch: pytest.MonkeyPatch, name: str) 
     pretend_torch(monkeypatch)
     with pytest.raises(xmem.DeviceError, match="finds no GPU"):
         getattr(xmem, name)()
-
-
-def test_a_tensor_without_bytes_needs_no_pool() -> None:
-    library = ctypes.CDLL(_core.__file__)
-    library.xmem_torch_allocate.restype = ctypes.c_void_p
-    assert library.xmem_torch_allocate(ctypes.c_size_t(0), 0, None) is None
-    library.xmem_torch_record_stream(None, ctypes.c_void_p(64))
-    library.xmem_torch_free(None, ctypes.c_size_t(0), 0, None)
-    library.xmem_torch_empty_cache()
-
-
-def test_a_request_that_fails_throws_and_never_gives_null() -> None:
-    """ctypes catches nothing, so the C++ runtime prints the exception and ends the process."""
-    program = (
-        "import ctypes, resource, xmem; resource.setrlimit(resource.RLIMIT_CORE, (0, 0));"
-        "ctypes.CDLL(xmem._core.__file__).xmem_torch_allocate(ctypes.c_size_t(1), 3, None)"
-    )
-    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
-    assert "std::runtime_error" in run.stderr
-    assert "no pool for PyTorch on cuda:3" in run.stderr

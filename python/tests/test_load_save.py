@@ -106,7 +106,7 @@ def test_bad_files_and_names(path: Path) -> None:
     with pytest.raises(TypeError, match="list of names"):
         xmem.load(path, names="w")
     with pytest.raises(ValueError, match="no framework"):
-        xmem.load(path, framework="jax")  # type: ignore[arg-type]
+        xmem.load(path, framework="jax")
 
 
 ONE = np.ones(1)

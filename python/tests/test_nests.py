@@ -17,8 +17,9 @@ def pool(request: pytest.FixtureRequest) -> xmem.Pool:
     return xmem.Pool(request.param)
 
 
-def there_and_back(data: Any, pool: xmem.Pool) -> Any:
-    return xmem.flush(xmem.flush(data, pool, framework="xmem"), "cpu", framework="numpy")
+def there_and_back(data: Any, pool: xmem.Pool, *, keep_ties: bool = False) -> Any:
+    there = xmem.flush(data, pool, framework="xmem", keep_ties=keep_ties)
+    return xmem.flush(there, "cpu", framework="numpy", keep_ties=keep_ties)
 
 
 class Pair(NamedTuple):
@@ -34,7 +35,7 @@ def test_a_nest_keeps_its_types_and_its_other_leaves(pool: xmem.Pool) -> None:
         user=UserDict(a=array),
         empty=[[], (), {}],
     )
-    moved: Any = xmem.flush(nest, pool, framework="xmem")
+    moved: Any = xmem.flush(nest, pool, framework="xmem", keep_ties=True)
     assert [type(value) for value in (moved, *moved.values())] == [
         OrderedDict,
         Pair,
@@ -79,10 +80,15 @@ def test_arrays_that_would_be_passed_over_are_refused() -> None:
             xmem.flush(data, xmem.Pool())
 
 
-def test_a_broadcast_array_stays_read_only() -> None:
-    repeated, lifted = xmem.flush([np.broadcast_to(np.arange(3), (2, 3)), np.arange(3)[None]], xmem.Pool())
-    assert repeated.tolist() == [[0, 1, 2]] * 2
-    assert (repeated.flags.writeable, lifted.flags.writeable) == (False, True)
+def test_a_broadcast_array_gets_rows_of_its_own_unless_it_is_tied() -> None:
+    row = np.arange(3)
+    sources = [np.broadcast_to(row, (2, 3)), row[None]]
+    repeated, _ = xmem.flush(sources, xmem.Pool())
+    repeated[0, 0] = 7
+    assert (repeated.tolist(), repeated.flags.c_contiguous) == ([[7, 1, 2], [0, 1, 2]], True)
+    repeated, lifted = xmem.flush(sources, xmem.Pool(), keep_ties=True)
+    lifted[0, 0] = 7
+    assert (repeated.tolist(), repeated.flags.writeable) == ([[7, 1, 2]] * 2, False)
 
 
 @pytest.mark.parametrize("dtype", [*"?bBhHiIqQefdFD", ">i4"])
@@ -103,7 +109,7 @@ def test_random_views_keep_their_values_and_share_what_they_shared(pool: xmem.Po
     rng = np.random.default_rng(seed)
     bases = [rng.integers(100, size=(7, 8, 6), dtype=np.int64) for _ in range(2)]
     sources = [random_view(rng, bases[rng.integers(2)].view(rng.choice([*"BHIQ"]))) for _ in range(8)]
-    results = there_and_back(sources, pool)
+    results = there_and_back(sources, pool, keep_ties=True)
     for written in range(len(sources)):
         for result, source in zip(results, sources, strict=True):
             np.testing.assert_array_equal(result, source, strict=True)
@@ -111,6 +117,18 @@ def test_random_views_keep_their_values_and_share_what_they_shared(pool: xmem.Po
             assert not np.shares_memory(result, source)
         sources[written] += 1
         results[written] += 1
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_views_arrive_as_numpys_own_copies_would(pool: xmem.Pool, seed: int) -> None:
+    rng = np.random.default_rng(seed)
+    base = rng.integers(100, size=(7, 8, 6), dtype=np.int64)
+    sources = [base, base, base.T, base[::-1].T, *(random_view(rng, base.view(code)) for code in "BHIQ")]
+    results = there_and_back(sources, pool)
+    for place, (result, source) in enumerate(zip(results, sources, strict=True)):
+        np.testing.assert_array_equal(result, source, strict=True)
+        assert result.squeeze().strides == source.copy("K").squeeze().strides
+        assert not any(np.may_share_memory(result, other) for other in [base, *results[:place]])
 
 
 def test_awkward_arrays_arrive_as_writable_copies(pool: xmem.Pool) -> None:
@@ -125,11 +143,11 @@ def test_awkward_arrays_arrive_as_writable_copies(pool: xmem.Pool) -> None:
         assert result.flags.writeable
 
 
-def test_gaps_and_repeats_take_no_room(pool: xmem.Pool) -> None:
-    repeated = np.lib.stride_tricks.as_strided(np.arange(32), (1000, 32), (0, 8))
-    sources = [np.arange(1 << 16).reshape(32, -1)[:, 5], repeated]
+def test_gaps_take_no_room(pool: xmem.Pool) -> None:
+    table = np.arange(1 << 16).reshape(32, -1)
+    sources = [table[:, 5], table[:, 5:7]]
     moved = xmem.flush(sources, pool, framework="xmem")
-    assert pool.live_bytes == 2 * 256
+    assert pool.live_bytes == 3 * 256
     for result, source in zip(xmem.flush(moved, "cpu", framework="numpy"), sources, strict=True):
         np.testing.assert_array_equal(result, source)
 

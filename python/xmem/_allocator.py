@@ -1,7 +1,6 @@
 """xmem's pools as the GPU memory of PyTorch and of CuPy. docs/frameworks.md says what is not supported."""
 
 import contextlib
-import ctypes
 import gc
 import importlib
 import weakref
@@ -44,14 +43,7 @@ def use_in_torch(device: Device | None = None, *, limit: int | None = None) -> d
     if torch.version.cuda is None:
         raise _core.UnsupportedError(f"PyTorch {torch.__version__} was built without CUDA")
     pools = _new_pools(device, limit)
-
-    def address(name: str) -> int | None:
-        return ctypes.cast(ctypes.CDLL(_core.__file__)[name], ctypes.c_void_p).value
-
-    allocator = torch.cuda.CUDAPluggableAllocator(_core.__file__, "xmem_torch_allocate", "xmem_torch_free")
-    allocator.allocator().set_record_stream_fn(address("xmem_torch_record_stream"))
-    allocator.allocator().set_reset_fn(address("xmem_torch_empty_cache"))
-    torch.cuda.change_current_allocator(allocator)
+    importlib.import_module("xmem._bridge").allocator().install()
     for pool in pools.values():
         _core.serve_torch(pool)
     _torch_pools.update(pools)

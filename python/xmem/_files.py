@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from . import _core
-from ._frameworks import Framework, FrameworkName, numpy_alike, settle
+from ._frameworks import Framework, FrameworkName, is_installed, numpy_alike, settle
 from ._known import framework_named, framework_of
-from ._pool import Place, pool_at
+from ._pool import Place, Target
 from ._tensor import Sparse
-from ._torch import TORCH
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -38,21 +37,19 @@ def metadata(path: FilePath) -> dict[str, str]:
     return dict(_core.file_metadata(_open(path)))
 
 
-def _share_storages(tensors: dict[str, Any], loaded: dict[str, Any], tied_to: dict[str, str | None]) -> None:
-    """Gives tied tensors one storage, though none of them may hold all the others."""
+def _adopt(result: Framework, loaded: dict[str, Any], tied_to: dict[str, str | None]) -> dict[str, Any]:
+    """Tied tensors are adopted together, though none of them may hold all the others."""
+    tensors = dict.fromkeys(loaded)
     groups: dict[str, list[str]] = {}
     for name, item in loaded.items():
-        if isinstance(item, _core.Array) and 0 not in item.shape:
+        if isinstance(item, _core.Array):
             whole = tied_to[name]
             groups.setdefault(name if whole is None else whole, []).append(name)
+        else:
+            tensors[name] = result.adopt_sparse(*item)
     for names in groups.values():
-        if len(names) > 1:
-            views = [tensors[name] for name in names]
-            first = loaded[min(names, key=lambda name: tensors[name].data_ptr())]
-            end = max(view.data_ptr() + view.untyped_storage().nbytes() for view in views)
-            (span,) = TORCH.adopt([first.leading_bytes(end - first.address)])
-            for view in views:
-                TORCH.share_storage(view, span)
+        tensors.update(zip(names, result.adopt_tied([loaded[name] for name in names]), strict=True))
+    return tensors
 
 
 def load(
@@ -62,52 +59,44 @@ def load(
     names: Iterable[str] | None = None,
     framework: FrameworkName | None = None,
 ) -> Any:
-    """Loads a safetensors file or a sharded model's index as a dict, or an npy file as one array.
+    """Loads a safetensors file, a model's folder or its index as a dict, or an npy file as one array.
 
-    The tensors, all or those in `names`, land in one block on a device or in a pool. Without `framework`,
-    those of a dict are PyTorch's if it is installed, and others are NumPy's or CuPy's, as in flush.
+    The tensors, all or those in `names`, land on a device or in a pool. Without `framework`, those of a dict
+    are PyTorch's if it is installed, and others are NumPy's or CuPy's, as in flush.
     """
     if isinstance(names, str):
         raise TypeError(f"names is a list of names: give [{names!r}]")
-    pool = pool_at(device)
+    target = Target.at(device)
     file = _open(path)
     tied_to = dict(_core.file_entries(file))
     is_npy = list(tied_to) == [""] and _suffix(path) != ".safetensors" and names is None
-    if framework is not None:
-        result = framework_named(framework, pool._dev_id)
-    else:
-        result = TORCH if not is_npy and TORCH.installed else numpy_alike(pool._dev_id)
+    if framework is None and not is_npy and is_installed("torch"):
+        framework = "torch"
+    result = numpy_alike(target.dev_id) if framework is None else framework_named(framework, target.dev_id)
 
     wanted = tuple(tied_to if names is None else dict.fromkeys(names))
-    loaded = _core.load(file, wanted, pool, settle([(result, pool._dev_id)]))
-    dense = iter(result.adopt([item for item in loaded if isinstance(item, _core.Array)]))
-    tensors = {
-        name: next(dense) if isinstance(item, _core.Array) else result.adopt_sparse(*item)
-        for name, item in zip(wanted, loaded, strict=True)
-    }
-    if result is TORCH:
-        _share_storages(tensors, dict(zip(wanted, loaded, strict=True)), tied_to)
+    tensors = _adopt(result, dict(zip(wanted, result.load(file, wanted, target), strict=True)), tied_to)
     return tensors[""] if is_npy else tensors
 
 
 def _source_of(value: Any, users: set[tuple[Framework, int]]) -> object:
     """What the extension saves. The value's framework and device are added to `users`."""
-    if TORCH.owns(type(value)):
-        value = TORCH.values_of(value)
-    if isinstance(value, Sparse):
-        return tuple(value.shape), _source_of(value.keys, users), _source_of(value.values, users)
     kind: type = type(value)
     framework = framework_of(kind)
+    if framework:
+        value = framework.values_of(value)
+    if isinstance(value, Sparse):
+        return tuple(value.shape), _source_of(value.keys, users), _source_of(value.values, users)
     if framework is None:
         raise TypeError(f"expected an array of PyTorch, NumPy, CuPy or xmem, not {kind.__name__}")
-    users.add((framework, framework.dev_ids([value])[0]))
-    return framework.lend([value])[0]
+    users.add((framework, framework.dev_id(value)))
+    return framework.lend(value)
 
 
 def _named_source(name: str, value: Any, users: set[tuple[Framework, int]]) -> object:
     try:
         return _source_of(value, users)
-    except (TypeError, _core.UnsupportedError) as error:
+    except (TypeError, _core.ArgumentError, _core.UnsupportedError) as error:
         raise type(error)(f"{name!r}: {error}") from None
 
 

@@ -9,8 +9,11 @@ from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias
 
 from . import _core
+from ._arrays import ArrayMover
 from ._devices import CPU
-from ._tensor import Sparse, Tensor, borrow, dtype_name, stream_handle
+from ._pool import Target
+from ._tensor import NARROW_FLOATS, Sparse, Tensor, borrow, dtype_name, stream_handle
+from ._ties import copy_with_ties
 
 FrameworkName: TypeAlias = Literal["torch", "numpy", "cupy", "xmem"]
 
@@ -20,36 +23,29 @@ NUMPY_DTYPES = {
 }
 
 
-class Framework(ABC):
-    """Its methods take whole lists, so that what they do for each array can stay out of the interpreter."""
+@functools.cache
+def is_installed(name: FrameworkName) -> bool:
+    return importlib.util.find_spec(name) is not None
 
+
+class Framework(ABC):
     name: FrameworkName
 
-    @functools.cached_property
-    def module(self) -> Any:
-        return importlib.import_module(self.name)
-
-    @functools.cached_property
-    def installed(self) -> bool:
-        return importlib.util.find_spec(self.name) is not None
+    @abstractmethod
+    def dev_id(self, array: Any) -> int: ...
 
     @abstractmethod
-    def owns(self, kind: type) -> bool:
-        """Whether this is one of its classes of arrays."""
+    def lend(self, array: Any) -> _core.Array: ...
 
     @abstractmethod
-    def dev_ids(self, arrays: list[Any]) -> list[int]: ...
+    def adopt(self, array: _core.Array) -> Any:
+        """An array of its own over the same memory."""
 
-    @abstractmethod
-    def lend(self, arrays: list[Any]) -> list[Any]:
-        """Sources for the extension, in which the arrays' bytes lie."""
-
-    @abstractmethod
-    def adopt(self, arrays: list[_core.Array]) -> list[Any]:
-        """Arrays of its own over the same memory, which lies on one device."""
+    def adopt_tied(self, arrays: list[_core.Array]) -> list[Any]:
+        return list(map(self.adopt, arrays))
 
     def adopt_sparse(self, shape: tuple[int, ...], keys: _core.Array, values: _core.Array) -> Any:
-        return Sparse(shape, *self.adopt([keys, values]))
+        return Sparse(shape, self.adopt(keys), self.adopt(values))
 
     def stream(self, gpu: int) -> int:
         """Its current cudaStream_t."""
@@ -58,45 +54,101 @@ class Framework(ABC):
     def reaches(self, dev_id: int) -> bool:
         return True
 
+    def is_data(self, array: Any) -> bool:
+        """Whether a flush takes this for an array, and not for some other leaf."""
+        return True
+
+    def values_of(self, array: Any) -> Any:
+        """What is saved in its place: an array that can be lent, or a Sparse of two."""
+        return array
+
+    def stays(self, array: Any, target: Target, wanted: "Framework | None") -> bool:
+        return not target.takes_from(self.dev_id(array)) and self.becomes(target, wanted) is self
+
+    def becomes(self, target: Target, wanted: "Framework | None") -> "Framework":
+        return wanted or self
+
+    def flush(
+        self, arrays: list[Any], target: Target, wanted: "Framework | None", keep_ties: bool
+    ) -> list[Any]:
+        """What each of its arrays comes back as."""
+        results = list(arrays)
+        places = [at for at, x in enumerate(arrays) if self.is_data(x) and not self.stays(x, target, wanted)]
+        if places:
+            result = self.becomes(target, wanted)
+            sources = [self.lend(arrays[place]) for place in places]
+            stream = settle([(result, target.dev_id), *((self, x) for x in {x.dev_id for x in sources})])
+            copies = result.receive(sources, target, stream, keep_ties)
+            for place, copy in zip(places, copies, strict=True):
+                results[place] = result.like(arrays[place], copy)
+        return results
+
+    def receive(
+        self, sources: list[_core.Array], target: Target, stream: tuple[int, int], keep_ties: bool
+    ) -> list[Any]:
+        """Copies of other arrays, as its own."""
+        mover = ArrayMover(target.pool, stream)
+        copies = copy_with_ties(mover, sources) if keep_ties else mover.copy(sources)
+        return list(map(self.adopt, copies))
+
+    def like(self, source: Any, copy: Any) -> Any:
+        """The copy, with whatever it could not learn from an array of the extension's."""
+        return copy
+
+    def load(self, file: object, names: tuple[str, ...], target: Target) -> list[Any]:
+        """What `_core.load` gives, in memory that it can adopt."""
+        return _core.load(file, names, target.pool, settle([(self, target.dev_id)]))
+
 
 class Xmem(Framework):
     name = "xmem"
 
-    def owns(self, kind: type) -> bool:
-        return issubclass(kind, Tensor)
+    def dev_id(self, array: Any) -> int:
+        return self.lend(array).dev_id
 
-    def dev_ids(self, arrays: list[Any]) -> list[int]:
-        return [tensor._array.dev_id for tensor in arrays]
+    def lend(self, array: Tensor) -> _core.Array:
+        return array._array
 
-    def lend(self, arrays: list[Any]) -> list[Any]:
-        return [tensor._array for tensor in arrays]
-
-    def adopt(self, arrays: list[_core.Array]) -> list[Any]:
-        return list(map(Tensor, arrays))
+    def adopt(self, array: _core.Array) -> Any:
+        return Tensor(array)
 
 
 class _NumPyAlike(Framework):
+    @functools.cached_property
+    def module(self) -> Any:
+        return importlib.import_module(self.name)
+
     def owns(self, kind: type) -> bool:
         return sys.modules.get(self.name) is not None and issubclass(kind, self.module.ndarray)
 
-    def lend(self, arrays: list[Any]) -> list[Any]:
-        return list(map(self._lend_one, arrays))
+    def becomes(self, target: Target, wanted: Framework | None) -> Framework:
+        return wanted or numpy_alike(target.dev_id)
 
-    def _lend_one(self, array: Any) -> _core.Array:
+    def lend(self, array: Any) -> _core.Array:
         if hasattr(array, "mask"):
             raise TypeError("a masked array would lose its mask: give its data and its mask")
         try:
             return borrow(array)
-        except BufferError:  # DLPack or xmem cannot describe its strides or its byte order
+        except BufferError:  # DLPack or xmem cannot describe its dtype, its strides or its byte order
             pass
+        if array.dtype.name in NARROW_FLOATS:
+            bits = self.lend(array.view(f"{array.dtype.byteorder}u{array.itemsize}"))
+            return bits.view(0, NARROW_FLOATS[array.dtype.name], bits.shape, bits.strides)
         try:
-            return borrow(array.astype(array.dtype.newbyteorder("="), order="C"))
+            return borrow(array.astype(array.dtype.newbyteorder("="), order="K"))
         except BufferError as error:
             raise TypeError(f"an array of {array.dtype} cannot be handed to xmem: {error}") from None
 
-    def adopt(self, arrays: list[_core.Array]) -> list[Any]:
+    def adopt(self, array: _core.Array) -> Any:
         """An array of a dtype that NumPy lacks stays an xmem.Tensor."""
-        return [self._view(x) if dtype_name(x) in NUMPY_DTYPES else Tensor(x) for x in arrays]
+        return self._view(array) if dtype_name(array) in NUMPY_DTYPES else Tensor(array)
+
+    def like(self, source: Any, copy: Any) -> Any:
+        """One that came with a dtype of ml_dtypes' gets it again."""
+        if not isinstance(copy, Tensor) or isinstance(source, Tensor):
+            return copy
+        bits = copy._array.view(0, (1, 8 * source.itemsize, 1), copy.shape, copy.strides)
+        return self._view(bits).view(source.dtype.newbyteorder("="))
 
     @abstractmethod
     def _view(self, array: _core.Array) -> Any: ...
@@ -121,8 +173,11 @@ class _HostLoan:
 class NumPy(_NumPyAlike):
     name = "numpy"
 
-    def dev_ids(self, arrays: list[Any]) -> list[int]:
-        return [CPU] * len(arrays)
+    def dev_id(self, array: Any) -> int:
+        return CPU
+
+    def is_data(self, array: Any) -> bool:
+        return array.dtype.kind not in "OSTU"
 
     def _view(self, array: _core.Array) -> Any:
         numpy = self.module
@@ -136,8 +191,8 @@ class NumPy(_NumPyAlike):
 class CuPy(_NumPyAlike):
     name = "cupy"
 
-    def dev_ids(self, arrays: list[Any]) -> list[int]:
-        return [array.device.id for array in arrays]
+    def dev_id(self, array: Any) -> int:
+        return int(array.device.id)
 
     def _view(self, array: _core.Array) -> Any:
         with self.module.cuda.Device(array.dev_id):
@@ -156,7 +211,7 @@ XMEM, NUMPY, CUPY = Xmem(), NumPy(), CuPy()
 def numpy_alike(dev_id: int) -> Framework:
     """NumPy on the host and CuPy on a GPU, if they are installed."""
     framework = NUMPY if dev_id == CPU else CUPY
-    return framework if framework.installed else XMEM
+    return framework if is_installed(framework.name) else XMEM
 
 
 def settle(users: Iterable[tuple[Framework, int]]) -> tuple[int, int]:

@@ -1,37 +1,42 @@
 """PyTorch's modules and optimizers, whose tensors are replaced in place once all of them have been copied."""
 
-import functools
+import importlib
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-from . import _nest
+from ._nest import Nest
 
 
 class Module:
-    """The objects in `kept` stay, and only their data is replaced."""
+    """The objects in `kept` stay, and only their data is replaced. Subclasses are left to their own .to()."""
 
     def __init__(self, module: Any) -> None:
+        torch = sys.modules["torch"]
         self._module = module
         parameters = list(module.parameters())
         self.kept = [*parameters, *(p.grad for p in parameters if p.grad is not None)]
-        self._buffers = list(module.buffers())
         self._former_data = {id(tensor): tensor.data for tensor in self.kept}
         self._former_buffers: dict[int, Any] = {}
+        self._buffers = list(module.buffers())
+        plain = [self._former_data[id(x)] for x in self.kept if type(x) in (torch.Tensor, torch.nn.Parameter)]
+        self.nest = Nest(plain + self._buffers, f"the tensors of {type(module).__qualname__}")
 
-    def tensors(self) -> list[Any]:
-        return self.kept + self._buffers
-
-    def commit(self, new: Mapping[int, Any], device: str) -> None:
+    def commit(self, new: Mapping[int, Any], device: Any) -> None:
         """It goes through _apply, as Module.to does, since recurrent layers and others override that."""
 
         def convert(tensor: Any) -> Any:
-            if id(tensor) not in new:
-                return tensor.to(device)
-            return new[id(tensor)].data if id(tensor) in self._former_data else new[id(tensor)]
+            moved = new.get(id(self._former_data.get(id(tensor), tensor)))
+            return tensor.to(device) if moved is None else moved
 
-        self._former_buffers = {id(new.get(id(buffer))): buffer for buffer in self._buffers}
+        self._former_buffers = {id(new[id(buffer)]): buffer for buffer in self._buffers}
         self._module._apply(convert)
+        for tensor in self.kept:
+            moved = new.get(id(self._former_data[id(tensor)]))
+            if moved is not None and moved._base is not None:  # it is tied to another
+                importlib.import_module("._bridge", __package__).tensors().share_version(tensor, moved)
+        if type(self._module).to is not sys.modules["torch"].nn.Module.to:
+            self._module.to(device)  # for whatever else its class moves
 
     def undo(self) -> None:
         former = self._former_data | self._former_buffers
@@ -49,41 +54,36 @@ class Optimizer:
             if group.get("fused") or group.get("capturable")
             for parameter in group["params"]
         }
-        self._entries = [
-            (state, key, value)
+        self._states = [state for state in optimizer.state.values() if isinstance(state, dict)]
+        self._former = [
+            {key: value for key, value in state.items() if key != "step" or parameter in steps_move}
             for parameter, state in optimizer.state.items()
             if isinstance(state, dict)
-            for key, value in state.items()
-            if key != "step" or parameter in steps_move
         ]
+        self.nest = Nest(self._former, f"the states of {type(optimizer).__qualname__}")
 
-    def tensors(self) -> list[Any]:
-        return _nest.leaves([value for _, _, value in self._entries])
-
-    def commit(self, new: Mapping[int, Any], device: str) -> None:
-        for state, key, value in self._entries:
-            state[key] = _nest.replace(value, new)
+    def commit(self, new: Mapping[int, Any], device: Any) -> None:
+        self._update(self.nest.with_leaves([new[id(leaf)] for leaf in self.nest.leaves]))
 
     def undo(self) -> None:
-        for state, key, value in self._entries:
-            state[key] = value
+        self._update(self._former)
+
+    def _update(self, entries: list[dict[Any, Any]]) -> None:
+        for state, own in zip(self._states, entries, strict=True):
+            state.update(own)
 
 
-@functools.lru_cache
-def _holder_for(kind: type) -> type[Module | Optimizer] | None:
+Holder = Module | Optimizer
+
+
+def holder_for(kind: type) -> type[Holder] | None:
     torch = sys.modules.get("torch")
     if torch and issubclass(kind, torch.nn.Module):
         return Module
     return Optimizer if torch and issubclass(kind, torch.optim.Optimizer) else None
 
 
-def holders_among(leaves: list[Any]) -> list[Module | Optimizer]:
-    holders = {kind: holder for kind in set(map(type, leaves)) if (holder := _holder_for(kind))}
-    found = {id(leaf): leaf for leaf in leaves if type(leaf) in holders} if holders else {}
-    return [holders[type(leaf)](leaf) for leaf in found.values()]
-
-
-def commit_all(holders: list[Module | Optimizer], new: Mapping[int, Any], device: str) -> None:
+def commit_all(holders: list[Holder], new: Mapping[int, Any], device: Any) -> None:
     try:
         for holder in holders:
             holder.commit(new, device)

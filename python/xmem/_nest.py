@@ -1,75 +1,63 @@
-"""Nests of lists, tuples and dicts. A container without others inside is handled with no loop in Python."""
+"""Nests of containers. One that has no others inside is handled with no loop in Python."""
 
-import copy
-import functools
 import itertools
-from collections import UserDict
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ._containers import Parts, opener_of
 
 
-@functools.lru_cache
-def _is_container(kind: type) -> bool:
-    return issubclass(kind, list | tuple | dict | UserDict)
+class _Branch(NamedTuple):
+    node: Any
+    parts: Parts
+    branches: "list[_Branch | None] | None"  # one for each child, if any child is a container
 
 
-def _children(node: Any) -> list[Any]:
-    return list(node if isinstance(node, (list, tuple)) else node.values())
+class Nest:
+    """A container that turns up inside itself counts as a leaf there."""
 
+    def __init__(self, data: Any, name: str) -> None:
+        self.leaves: list[Any] = []
+        self._name = name
+        self._root = self._open(data, ())
 
-def _is_leaf(node: object) -> bool:
-    kind: type = type(node)
-    return not _is_container(kind)
+    def _open(self, node: Any, above: tuple[int, ...]) -> _Branch | None:
+        opener = opener_of(type(node))
+        if opener is None or id(node) in above:
+            self.leaves.append(node)
+            return None
+        parts = opener(node)
+        if any(map(opener_of, set(map(type, parts.children)))):
+            above = (*above, id(node))
+            return _Branch(node, parts, [self._open(child, above) for child in parts.children])
+        self.leaves += parts.children
+        return _Branch(node, parts, None)
 
+    def with_leaves(self, leaves: list[Any]) -> Any:
+        """A copy of the nest with other leaves."""
+        return self._assemble(self._root, iter(leaves))
 
-def _are_leaves(nodes: list[Any]) -> bool:
-    return not any(map(_is_container, set(map(type, nodes))))
+    def _assemble(self, branch: _Branch | None, leaves: Iterator[Any]) -> Any:
+        if branch is None:
+            return next(leaves)
+        if branch.branches is None:
+            children = list(itertools.islice(leaves, len(branch.parts.children)))
+        else:
+            children = [self._assemble(inner, leaves) for inner in branch.branches]
+        try:
+            return branch.parts.assemble(children)
+        except TypeError as error:
+            raise TypeError(f"{self.describe(branch.node)}, cannot be made anew: {error}") from error
 
+    def describe(self, node: Any) -> str:
+        """Its place in the nest, and its type."""
+        place = self._root and self._place(self._root, node)
+        return f"{self._name}{place or ''}, a {type(node).__qualname__}"
 
-def leaves(node: Any) -> list[Any]:
-    if _is_leaf(node):
-        return [node]
-    children = _children(node)
-    return children if _are_leaves(children) else [leaf for child in children for leaf in leaves(child)]
-
-
-def _copy_with(node: Any, children: list[Any]) -> Any:
-    """Attributes are kept, such as a defaultdict's factory, and those that stand for items follow them."""
-    twin = copy.copy(node)
-    for key, child in zip(range(len(node)) if isinstance(node, list) else node, children, strict=True):
-        twin[key] = child
-    attributes = getattr(node, "__dict__", {})
-    if attributes is node:
-        object.__setattr__(twin, "__dict__", twin)
-    elif not isinstance(node, list):
-        for name, value in attributes.items():
-            if name in node and node[name] is value:
-                vars(twin)[name] = twin[name]
-    return twin
-
-
-def rebuild(node: Any, new_leaves: Iterator[Any]) -> Any:
-    """A copy of the nest with other leaves, which come in the order of `leaves`."""
-    if _is_leaf(node):
-        return next(new_leaves)
-    old = _children(node)
-    if _are_leaves(old):
-        children = list(itertools.islice(new_leaves, len(old)))
-    else:
-        children = [rebuild(child, new_leaves) for child in old]
-    if type(node) is list:
-        return children
-    if isinstance(node, tuple):
-        if all(child is before for child, before in zip(children, old, strict=True)):
-            return node
-        return getattr(node, "_make", type(node))(children)
-    try:
-        return _copy_with(node, children)
-    except TypeError:  # it is immutable, as torch.fx's are
-        return type(node)(children if isinstance(node, list) else zip(node, children, strict=True))
-
-
-def replace(node: Any, new: Mapping[int, Any]) -> Any:
-    """A copy of the nest in which each leaf whose id is in `new` is replaced."""
-    old = leaves(node)
-    return rebuild(node, map(new.get, map(id, old), old))
+    def _place(self, branch: _Branch, node: Any) -> str | None:
+        inners = branch.branches or itertools.repeat(None)
+        for step, child, inner in zip(branch.parts.steps(), branch.parts.children, inners, strict=False):
+            rest = "" if child is node else inner and self._place(inner, node)
+            if rest is not None:
+                return step + rest
+        return None

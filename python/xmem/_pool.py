@@ -3,7 +3,7 @@
 import functools
 import operator
 import sys
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from . import _core
 from ._devices import Device, device_id, device_name
@@ -66,9 +66,25 @@ def _default_pool(dev_id: int) -> Pool:
 
 
 def default_pool(device: Device = "cpu") -> Pool:
-    """The pool that data lands in when only its device is named. It has no limit."""
+    """The pool that data lands in when only its device is named, but for PyTorch's tensors on a GPU."""
     return _default_pool(device_id(device))
 
 
 def pool_at(place: Place) -> Pool:
     return place if isinstance(place, Pool) else default_pool(place)
+
+
+class Target(NamedTuple):
+    """Where a flush or a load puts its results. A `named` pool takes even arrays on its own device."""
+
+    pool: Pool
+    dev_id: int
+    named: bool
+
+    @classmethod
+    def at(cls, place: Place) -> "Target":
+        pool = pool_at(place)
+        return cls(pool, pool._dev_id, pool is place)
+
+    def takes_from(self, dev_id: int) -> bool:
+        return self.named or dev_id != self.dev_id

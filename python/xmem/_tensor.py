@@ -1,6 +1,8 @@
 """xmem's own tensors, and both sides of DLPack's protocol."""
 
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeAlias
 
 from . import _core
 from ._devices import CPU, device_name
@@ -12,17 +14,33 @@ DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_CUDA_MANAGED = 1, 2, 3, 13
 # DLPack's names for streams. Work on CUDA's default stream is in order with that on each thread's own.
 NO_ORDER, LEGACY_STREAM, PER_THREAD_STREAM = -1, 1, 2
 
+DType: TypeAlias = tuple[int, int, int]  # DLPack's code, bits and lanes
+
+BYTE = (1, 8, 1)
+
 _SIZED_TYPES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_OTHER_TYPES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
+
+# The floats of machine learning, by the names that PyTorch and ml_dtypes have for them.
+NARROW_FLOATS = {
+    "bfloat16": (4, 16, 1),
+    "float8_e4m3fn": (10, 8, 1),
+    "float8_e4m3fnuz": (11, 8, 1),
+    "float8_e5m2": (12, 8, 1),
+    "float8_e5m2fnuz": (13, 8, 1),
+    "float8_e8m0fnu": (14, 8, 1),
+    "float6_e2m3fn": (15, 6, 1),
+    "float6_e3m2fn": (16, 6, 1),
+    "float4_e2m1fn": (17, 4, 1),
+    "float4_e2m1fn_x2": (17, 4, 2),
+}
+_NAMES = {(6, 8, 1): "bool"} | {dtype: name for name, dtype in NARROW_FLOATS.items()}
 
 
 def dtype_name(array: _core.Array) -> str:
-    code, bits, lanes = array.dtype
-    lane = (
-        f"{_SIZED_TYPES[code]}{bits}"
-        if code in _SIZED_TYPES
-        else _OTHER_TYPES.get(code, f"dlpack{code}_{bits}")
-    )
+    code, bits, lanes = dtype = array.dtype
+    if dtype in _NAMES:
+        return _NAMES[dtype]
+    lane = _NAMES.get((code, bits, 1)) or f"{_SIZED_TYPES.get(code, f'dlpack{code}_')}{bits}"
     return lane if lanes == 1 else f"{lane}x{lanes}"
 
 
@@ -47,7 +65,7 @@ def _dev_id_of(dl_device: tuple[int, int]) -> int:
 
 
 def _copy(array: _core.Array, pool: _core.Pool) -> _core.Array:
-    return _core.move((array,), pool, (max(array.dev_id, pool._dev_id), 0))[0][0]
+    return _core.move((array,), pool, (max(array.dev_id, pool._dev_id), 0))[0]
 
 
 def _check_may_copy(array: _core.Array, copy: bool | None, where: str) -> None:
@@ -125,10 +143,41 @@ class Sparse(NamedTuple):
     values: Any
 
 
+def is_torch_tensor(kind: type) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and issubclass(kind, torch.Tensor)
+
+
+def span_of(shape: Iterable[int], strides: Iterable[int]) -> int:
+    """The elements from an array's first to its last."""
+    axes = list(zip(shape, strides, strict=True))
+    return 1 + sum((length - 1) * stride for length, stride in axes) if all(n for n, _ in axes) else 0
+
+
+def _check_lendable(tensor: Any) -> None:
+    """PyTorch would lend memory that the tensor has lost, or bytes that are not its values."""
+    if tensor.layout is sys.modules["torch"].strided and not tensor.is_nested:
+        check_storage(tensor)
+    if tensor.is_neg():
+        raise BufferError("DLPack cannot describe a tensor that is lazily negated: call resolve_neg() first")
+
+
+def check_storage(tensor: Any) -> None:
+    span = span_of(tensor.shape, tensor.stride())
+    needed, held = (tensor.storage_offset() + span) * tensor.element_size(), tensor.untyped_storage().nbytes()
+    if span and held < needed:
+        raise _core.ArgumentError(
+            f"a tensor of shape {list(tensor.shape)} needs {needed} bytes, "
+            f"and its storage has been shrunk to {held}"
+        )
+
+
 def borrow(source: Any, may_copy: bool = True) -> _core.Array:
     """An array over the memory of a DLPack producer or capsule, ready on CUDA's default stream."""
     if not hasattr(source, "__dlpack__"):
         return _core.from_capsule(source, may_copy)
+    if is_torch_tensor(type(source)):
+        _check_lendable(source)
     order = {} if _dev_id_of(source.__dlpack_device__()) == CPU else {"stream": LEGACY_STREAM}
     try:
         capsule = source.__dlpack__(max_version=DLPACK_VERSION, **order)

@@ -58,8 +58,10 @@ XStatus vectors_new_together(XMem *pool, const Vector *vectors, size_t count, XT
             return noted_cause()->status;
     size_t *bytes = calloc(count, sizeof *bytes);
     Block **members = calloc(count, sizeof(Block *));
-    XStatus status =
-        bytes && members ? share_block(pool, vectors, count, tensors, bytes, members) : fail_records();
+    size_t together = pool_options(pool)->placement ? 1 : count;
+    XStatus status = bytes && members ? XM_OK : fail_records();
+    for (size_t i = 0; i < count && status == XM_OK; i += together)
+        status = share_block(pool, vectors + i, together, tensors + i, bytes, members);
     free(bytes);
     free(members);
     return status;

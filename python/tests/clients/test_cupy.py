@@ -29,8 +29,10 @@ def stream(request: pytest.FixtureRequest) -> Any:
 def test_numpy_and_cupy_become_each_other() -> None:
     matrix = np.arange(12.0).reshape(3, 4)
     sources = [matrix, matrix.T, np.array(True), np.zeros((5, 0), np.int16), np.arange(9)[::-2]]
+    tied: Any = xmem.flush(sources, "cuda", keep_ties=True)
     moved: Any = xmem.flush(sources, "cuda")
-    assert moved[0].data.ptr == moved[1].data.ptr
+    assert (tied[0].data.ptr == tied[1].data.ptr, moved[0].data.ptr == moved[1].data.ptr) == (True, False)
+    assert moved[1].strides == matrix.T.strides
     assert xmem.flush(moved, "cuda")[0] is moved[0]
     for there, back, source in zip(moved, xmem.flush(moved, "cpu"), sources, strict=True):
         assert (type(there), type(back)) == (cupy.ndarray, np.ndarray)

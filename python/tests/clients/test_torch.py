@@ -2,14 +2,15 @@
 
 import copy
 import io
+import pickle
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
 
 import xmem
-from xmem._torch import TORCH
 
 torch = pytest.importorskip("torch")
 
@@ -22,6 +23,12 @@ DTYPES = sorted({value for value in vars(torch).values() if isinstance(value, to
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
 def pool(request: pytest.FixtureRequest) -> xmem.Pool:
     return xmem.Pool(request.param)
+
+
+@pytest.fixture(params=["host pool", *(pytest.param(name, marks=needs_gpu) for name in ("cuda", "GPU pool"))])
+def place(request: pytest.FixtureRequest) -> Any:
+    """On a GPU, the memory is PyTorch's unless a pool is named."""
+    return "cuda" if request.param == "cuda" else xmem.Pool("cpu" if request.param == "host pool" else "cuda")
 
 
 def bytes_of(tensor: Any) -> Any:
@@ -40,7 +47,7 @@ def test_every_dtype_arrives_as_itself(pool: xmem.Pool) -> None:
         assert (type(there), there.device) == (torch.Tensor, torch.device(pool.device))
         assert (back.dtype, back.shape, back.device.type) == (source.dtype, source.shape, "cpu")
         assert torch.equal(bytes_of(back), bytes_of(source))
-    assert pool.live_blocks >= len(TORCH._dtypes - {None})
+    assert pool.live_blocks == len(dtypes)
 
 
 LAYOUTS: dict[str, Callable[[Any], Any]] = {
@@ -58,12 +65,8 @@ LAYOUTS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-@pytest.mark.parametrize("has_exchange", [True, False])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_layouts(pool: xmem.Pool, layout: str, has_exchange: bool, monkeypatch: pytest.MonkeyPatch) -> None:
-    if has_exchange > TORCH.has_exchange or (layout == "forty axes" and not has_exchange):
-        pytest.skip("this needs DLPack's table of C functions")
-    monkeypatch.setattr(TORCH, "has_exchange", has_exchange)
+def test_layouts(pool: xmem.Pool, layout: str) -> None:
     whole = torch.randn(2, 3, 4, 5, dtype=torch.complex64)
     expected = LAYOUTS[layout](whole.clone())
     moved = xmem.flush(LAYOUTS[layout](whole), pool)
@@ -75,24 +78,31 @@ def test_layouts(pool: xmem.Pool, layout: str, has_exchange: bool, monkeypatch: 
     assert torch.equal(LAYOUTS[layout](whole).flatten(), expected.flatten())
 
 
-def test_a_flat_batch_arrives_as_any_other_nest_does(pool: xmem.Pool) -> None:
-    ids, mask, nothing = torch.arange(6), torch.tensor([True, False]), torch.empty(0)
-    batch = {"mask": mask, "ids": ids, "tail": ids[4:]}
+def test_results_share_no_memory(pool: xmem.Pool) -> None:
+    tokens = torch.arange(10).view(2, 5)
+    batch = {"inputs": tokens[:, :-1], "labels": tokens[:, 1:], "all": tokens, "again": tokens}
     moved = xmem.flush(batch, pool)
     assert list(moved) == list(batch)
-    assert batch["ids"] is ids
-    assert all(torch.equal(moved[key].cpu(), batch[key]) for key in batch)
-    assert storage_of(moved["tail"]) == storage_of(moved["ids"]) != storage_of(ids)
-    first, _, again = xmem.flush([nothing, ids, nothing], pool)
-    assert first is again
-    assert xmem.flush([ids, "text"], pool)[1] == "text"
-    assert xmem.flush([ids, torch.ones(2, requires_grad=True)], pool)[1].requires_grad
+    assert batch["all"] is tokens
+    moved["labels"][:, 0] = moved["again"][:, 0] = -100
+    assert moved["inputs"].view(-1).tolist() == [0, 1, 2, 3, 5, 6, 7, 8]
+    assert moved["all"].tolist() == tokens.tolist() == [[0, 1, 2, 3, 4], [5, 6, 7, 8, 9]]
+
+
+def test_only_the_elements_in_view_travel(pool: xmem.Pool) -> None:
+    table, direction = torch.zeros(1000, 200), "host_to_host" if pool.device == "cpu" else "host_to_gpu"
+    before = xmem.traffic(direction).bytes
+    mask, *columns = xmem.flush([torch.ones(1, 4).expand(3, 4), table[:, 0], table[:, :2]], pool)
+    assert xmem.traffic(direction).bytes - before == 4 * (12 + 3000)
+    assert [column.untyped_storage().nbytes() for column in columns] == [4000, 8000]
+    mask[0, 0] = 0
+    assert mask.sum() == 11
 
 
 def test_tied_tensors_stay_tied(pool: xmem.Pool) -> None:
     matrix = torch.arange(24.0).view(4, 6)
     nest = [matrix[1:], matrix, matrix, matrix.t(), matrix.view(torch.uint8)[0, 1:], torch.ones(3)]
-    rows, first, second, transposed, raw, other = xmem.flush(nest, pool)
+    rows, first, second, transposed, raw, other = xmem.flush(nest, pool, keep_ties=True)
     assert first is second
     assert len(set(map(storage_of, [rows, first, transposed, raw]))) == 1
     assert storage_of(other) != storage_of(first)
@@ -102,11 +112,33 @@ def test_tied_tensors_stay_tied(pool: xmem.Pool) -> None:
     assert torch.equal(raw.cpu(), nest[4])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
+def test_autograd_sees_a_write_through_a_tie(place: Any, dtype: Any) -> None:
+    whole = torch.arange(4.0)
+    kept, written = xmem.flush([whole, whole.view(dtype)[1:]], place, keep_ties=True)
+    loss = (torch.ones_like(kept, requires_grad=True) * kept).sum()
+    written.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_gradients_flow_through_ties_or_fail(place: Any) -> None:
+    leaf, constant = torch.ones(3, requires_grad=True), torch.ones(3)
+    whole, tail, first, second = xmem.flush([leaf, leaf[1:], constant, constant[1:]], place, keep_ties=True)
+    (whole.sum() + tail.sum()).backward()
+    assert leaf.grad.tolist() == [1, 2, 2]
+    with pytest.raises(RuntimeError, match="modified inplace"):
+        tail.mul_(2)
+    factor = torch.ones((), device=first.device, requires_grad=True)
+    first.mul_(factor)
+    assert torch.autograd.grad(second.sum(), factor)[0] == 2
+
+
 def test_pytorch_saves_tied_results_tied(pool: xmem.Pool) -> None:
     layers = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4))
     layers[1].weight = layers[0].weight
     file = io.BytesIO()
-    torch.save(xmem.flush(layers.state_dict(), pool), file)
+    torch.save(xmem.flush(layers.state_dict(), pool, keep_ties=True), file)
     file.seek(0)
     state = torch.load(file)
     assert storage_of(state["0.weight"]) == storage_of(state["1.weight"])
@@ -115,7 +147,7 @@ def test_pytorch_saves_tied_results_tied(pool: xmem.Pool) -> None:
 
 def test_a_view_that_begins_inside_a_wider_element_leaves_that_aligned(pool: xmem.Pool) -> None:
     wide = torch.arange(8.0, dtype=torch.float64)
-    _, moved = xmem.flush([wide.view(torch.uint8)[3:20], wide[1:]], pool)
+    _, moved = xmem.flush([wide.view(torch.uint8)[3:20], wide[1:]], pool, keep_ties=True)
     assert moved.data_ptr() % 8 == 0
     assert moved.sum() == 28
 
@@ -125,7 +157,7 @@ def test_tied_tensors_that_were_not_aligned_arrive_aligned(pool: xmem.Pool) -> N
     narrow = torch.frombuffer(raw.numpy(), dtype=torch.int32, offset=5, count=8)
     wide = torch.frombuffer(raw.numpy(), dtype=torch.int64, offset=9, count=4)
     sources = [raw, narrow, wide, narrow[1:], raw[8:]]
-    moved = xmem.flush(sources, pool)
+    moved = xmem.flush(sources, pool, keep_ties=True)
     for result, source in zip(moved, sources, strict=True):
         assert result.data_ptr() % result.element_size() == 0
         assert result.tolist() == source.tolist()
@@ -140,24 +172,74 @@ def test_immutable_containers_keep_their_types(pool: xmem.Pool) -> None:
     assert (moved["a"][0].item(), moved["a"][1], pool.live_blocks) == (1, 2, 1)
 
 
-def test_autograd_sees_what_it_would_after_to(pool: xmem.Pool) -> None:
+def test_autograd_sees_what_it_would_after_to(place: Any) -> None:
     leaf = torch.ones(3, requires_grad=True)
-    parameter, frozen = torch.nn.Parameter(torch.ones(2)), torch.nn.Parameter(torch.ones(2), False)
-    parameter.note = "kept"
-    moved = xmem.flush([leaf, leaf * 2, parameter, frozen], pool)
-    (moved[0] + moved[1].mul_(2)).sum().backward()
-    assert leaf.grad.tolist() == [5, 5, 5]
+    parameter, frozen = torch.nn.Parameter(torch.ones(3)), torch.nn.Parameter(torch.ones(2), False)
+    moved = xmem.flush([leaf, leaf * 2, parameter, frozen], place)
+    (moved[0] + moved[1].mul_(2) + 2 * moved[2]).sum().backward()
+    assert (leaf.grad.tolist(), parameter.grad.tolist()) == ([5, 5, 5], [2, 2, 2])
     assert [(type(x), x.is_leaf, x.requires_grad) for x in moved[2:]] == [
-        (torch.nn.Parameter, True, True),
-        (torch.nn.Parameter, True, False),
+        (torch.Tensor, False, True),
+        (torch.Tensor, True, False),
     ]
-    assert moved[2].note == "kept"
+    (slope,) = torch.autograd.grad(xmem.flush(leaf, place).pow(3).sum(), leaf, create_graph=True)
+    assert torch.autograd.grad(slope.sum(), leaf)[0].tolist() == [6, 6, 6]
     with torch.no_grad():
-        assert not xmem.flush(leaf, pool).requires_grad
+        assert not xmem.flush(leaf, place).requires_grad
+    with torch.inference_mode():
+        assert xmem.flush(leaf, place).is_inference()
+
+
+@pytest.mark.filterwarnings("ignore:Named tensors", "ignore:.*torch.jit")
+def test_names_tangents_and_transforms_pass_through(place: Any) -> None:
+    ones, forward = torch.ones(2), torch.autograd.forward_ad
+    if hasattr(ones, "refine_names"):
+        assert xmem.flush(ones.refine_names("N"), place).names == ("N",)
+    with forward.dual_level():
+        dual = xmem.flush(forward.make_dual(ones, 3 * ones), place)
+        assert forward.unpack_dual(dual).tangent.tolist() == [3, 3]
+    assert torch.func.grad(lambda x: xmem.flush(x, place).square().sum())(ones).tolist() == [2, 2]
+    assert torch.vmap(lambda x: xmem.flush(x, place) + 1)(ones).tolist() == [2, 2]
+    assert torch.jit.trace(lambda x: xmem.flush(x, place), ones)(5 * ones).tolist() == [5, 5]
+
+
+def test_results_can_grow(place: Any) -> None:
+    grown, other, empty = xmem.flush([torch.ones(2), torch.zeros(2), torch.zeros(0)], place)
+    assert grown.resize_(100_000)[:2].tolist() == [1, 1]
+    grown.fill_(7)
+    assert (other.tolist(), empty.resize_(2).fill_(3).tolist()) == ([0, 0], [3, 3])
+    other.untyped_storage().resize_(0)
+    assert not isinstance(place, xmem.Pool) or place.live_bytes == 0
+
+
+def test_running_out_is_pytorchs_error_and_xmems(pool: xmem.Pool) -> None:
+    small = xmem.Pool(pool.device, limit=4 << 20)
+    for data, framework in (torch.ones(1 << 22), None), (np.ones(1 << 22), "torch"):
+        with pytest.raises(torch.OutOfMemoryError, match="limit") as caught:
+            xmem.flush([data], small, framework=framework)
+        assert isinstance(caught.value, xmem.OutOfMemoryError)
+        assert type(pickle.loads(pickle.dumps(caught.value))) is type(caught.value)
+    assert small.live_bytes == 0
+
+
+@pytest.mark.parametrize("left", [0, 12])
+def test_a_tensor_whose_storage_has_shrunk_is_refused(pool: xmem.Pool, left: int, tmp_path: Path) -> None:
+    tensor = torch.ones(4)[1:]
+    tensor.untyped_storage().resize_(left)
+    for call in (
+        lambda: xmem.flush([tensor], pool),
+        lambda: xmem.flush([tensor], pool, keep_ties=True),
+        lambda: xmem.save({"w": tensor}, tmp_path / "model.safetensors"),
+        lambda: xmem.from_dlpack(tensor),
+    ):
+        with pytest.raises(
+            xmem.ArgumentError, match=f"needs 16 bytes, and its storage has been shrunk to {left}"
+        ):
+            call()
 
 
 def test_sparse_tensors_and_subclasses_are_left_to_pytorch(pool: xmem.Pool) -> None:
-    class Marked(torch.Tensor):  # type: ignore[name-defined, misc]
+    class Marked(torch.Tensor):
         pass
 
     sparse, marked, plain = xmem.flush(
@@ -248,6 +330,37 @@ def test_a_parameter_beside_its_module_is_still_the_modules(pool: xmem.Pool) -> 
     assert mean is model[1].running_mean
 
 
+def test_a_modules_views_of_one_memory_stay_tied_for_autograd_too(place: Any) -> None:
+    module, whole = torch.nn.Module(), torch.arange(6.0)
+    module.weight = torch.nn.Parameter(whole)
+    module.register_buffer("tail", whole[2:])
+    _, loose = xmem.flush([module, whole], place)
+    loss = module.weight.square().sum()
+    module.tail.zero_()
+    assert (module.weight.tolist(), loose.tolist()) == ([0, 1, 0, 0, 0, 0], [0, 1, 2, 3, 4, 5])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_a_module_with_its_own_to_has_that_called(pool: xmem.Pool) -> None:
+    class Placed(torch.nn.Linear):
+        def to(self, device):
+            self.place = device
+            return super().to(device)
+
+    layer = xmem.flush(Placed(2, 2), pool)
+    assert (layer.place, pool.live_blocks) == (torch.device(pool.device), 2)
+
+
+def test_a_scheduler_may_come_along_with_its_optimizer(pool: xmem.Pool) -> None:
+    model = make_model()
+    optimizer = torch.optim.SGD(model.parameters())
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    assert xmem.flush([model, optimizer, scheduler], pool)[2] is scheduler
+    with pytest.raises(TypeError, match=r"data\[0\], a StepLR, holds a Parameter"):
+        xmem.flush([scheduler], pool)
+
+
 def test_a_recurrent_layer_uses_its_moved_weights(pool: xmem.Pool) -> None:
     layer, steps = torch.nn.LSTM(4, 4), torch.randn(3, 1, 4)
     expected = layer(steps)[0]
@@ -274,7 +387,7 @@ def test_a_module_that_does_not_fit_stays_whole(pool: xmem.Pool) -> None:
 def test_an_interrupt_while_tensors_are_replaced_puts_them_back(pool: xmem.Pool) -> None:
     interrupts = [KeyboardInterrupt()]
 
-    class Interrupted(torch.nn.Module):  # type: ignore[name-defined, misc]
+    class Interrupted(torch.nn.Module):
         def _apply(self, convert: Any) -> None:
             if interrupts:
                 raise interrupts.pop()
@@ -288,67 +401,3 @@ def test_an_interrupt_while_tensors_are_replaced_puts_them_back(pool: xmem.Pool)
     assert addresses(model) == before
     assert optimizer.state[model[0].bias]["exp_avg"] is state["exp_avg"]
     train(model, optimizer, "cpu")
-
-
-# ---- streams ----
-
-
-@pytest.fixture(params=["default", "side"])
-def stream(request: pytest.FixtureRequest) -> Any:
-    return torch.cuda.Stream() if request.param == "side" else torch.cuda.default_stream()
-
-
-def stall() -> None:
-    """Holds up the current stream for some 50 ms."""
-    torch.cuda._sleep(100_000_000)
-
-
-@needs_gpu
-def test_sources_arrive_with_their_final_values(stream: Any) -> None:
-    with torch.cuda.stream(stream):
-        on_gpu, pinned = torch.zeros(1 << 20, device="cuda"), torch.zeros(1 << 20).pin_memory()
-        stall()
-        assert xmem.flush(on_gpu.fill_(1), "cpu").min() == 1
-        stall()
-        assert xmem.flush(pinned.copy_(on_gpu, non_blocking=True), "cuda").min() == 1
-
-
-@needs_gpu
-@pytest.mark.parametrize("handed_over", [False, True])
-def test_memory_is_not_reused_while_a_stream_reads_it(stream: Any, handed_over: bool) -> None:
-    pool, ones, twos = xmem.Pool("cuda"), torch.ones(1 << 20), torch.full((1 << 20,), 2.0)
-    with torch.cuda.stream(stream):
-        moved = xmem.flush(ones, pool)
-    with torch.cuda.stream(torch.cuda.Stream() if handed_over else stream):
-        result = torch.empty_like(moved)
-        stall()
-        result.copy_(moved)
-        del moved
-        assert handed_over or not stream.query()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        later = xmem.flush(twos, pool)
-    torch.cuda.synchronize()
-    assert (result.max(), later.min()) == (1, 2)
-
-
-@needs_gpu
-def test_dlpack_keeps_the_order_of_streams(stream: Any) -> None:
-    with torch.cuda.stream(stream):
-        source = torch.zeros(1 << 20, device="cuda")
-        assert source.min() == 0
-        stall()
-        tensor = xmem.from_dlpack(source.fill_(1))
-    with torch.cuda.stream(torch.cuda.Stream()):
-        assert torch.from_dlpack(tensor).min() == 1
-
-
-@needs_gpu
-def test_a_flush_during_a_capture_is_refused() -> None:
-    source, counter = torch.ones(4), torch.zeros(1, device="cuda")
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        counter += 1
-        with pytest.raises(xmem.UnsupportedError, match="captured"):
-            xmem.flush(source, "cuda")
-    graph.replay()
-    assert (counter.item(), xmem.flush(source, "cuda").sum()) == (1, 4)

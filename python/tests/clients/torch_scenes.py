@@ -114,11 +114,27 @@ def lets_forked_workers_free() -> None:
     assert (inherited[0] + inherited[1]).tolist() == [2] * 9
 
 
-def passes_over_memory_from_elsewhere(pool: xmem.Pool) -> None:
-    (flushed,) = xmem.flush([torch.ones(9)], "cuda")
-    flushed.record_stream(torch.cuda.Stream())
-    assert pool.live_blocks == 0
-    assert xmem.flush([flushed + flushed], "cpu")[0].tolist() == [2] * 9
+def serves_flushes_and_passes_over_other_memory(pool: xmem.Pool) -> None:
+    for place, blocks in ("cuda", 1), (xmem.Pool("cuda"), 0):
+        (flushed,) = xmem.flush([torch.ones(9)], place)
+        flushed.record_stream(torch.cuda.Stream())
+        assert pool.live_blocks == blocks
+        assert xmem.flush([flushed + flushed], "cpu")[0].tolist() == [2] * 9
+        del flushed
+
+
+def answers_pytorchs_questions(pool: xmem.Pool) -> None:
+    torch.cuda.reset_peak_memory_stats()
+    kept = torch.ones(MIB, device="cuda")
+    torch.ones(2 * MIB, device="cuda")
+    assert torch.cuda.memory_allocated() == torch.accelerator.memory_allocated() == kept.nbytes
+    assert torch.cuda.max_memory_allocated() == 3 * kept.nbytes
+    assert torch.cuda.memory_reserved() == pool.reserved_bytes > 0
+    del kept
+    torch.accelerator.empty_cache()
+    assert pool.reserved_bytes == 0
+    with pytest.raises(RuntimeError, match="give use_in_torch a limit"):
+        torch.cuda.set_per_process_memory_fraction(0.5)
 
 
 def basics() -> None:
@@ -130,7 +146,8 @@ def basics() -> None:
     refuses_to_allocate_in_a_graph(pool)
     lets_forked_workers_free()
     gc.collect()
-    passes_over_memory_from_elsewhere(pool)
+    serves_flushes_and_passes_over_other_memory(pool)
+    answers_pytorchs_questions(pool)
     with pytest.raises(xmem.InUseError, match="once"):
         xmem.use_in_torch()
     survivors.append(torch.ones(9, device="cuda"))

@@ -1,0 +1,47 @@
+"""The bridge: what needs PyTorch's C++ API. Importing this imports PyTorch, and compiles nothing yet."""
+
+import functools
+from typing import Any, Protocol, cast
+
+from .. import _core
+from . import build
+
+
+class Tensors(Protocol):
+    """A tensor is plain if its bytes, its layout and its place in autograd are all that there is to it."""
+
+    def flush(
+        self, tensors: list[Any], dev_id: int, pool: _core.Pool | None, always: bool, /
+    ) -> tuple[list[Any], list[int], list[int]]:
+        """Copies the plain tensors into the pool, or else into PyTorch's memory. Those on the device stay,
+        unless `always`. Returns the list with the copies, the places of the tensors that are not plain, and
+        the places of the copies that gradients have yet to flow through."""
+
+    def extent(self, tensor: Any, /) -> tuple[int, int, int, int] | None:
+        """A plain tensor's device, address, span in bytes, and element's size."""
+
+    def bytes_at(self, dev_id: int, address: int, count: int, /) -> Any:
+        """A vector of bytes that owns nothing."""
+
+    def share_version(self, tensor: Any, model: Any, /) -> None:
+        """Gives the tensor the model's version counter."""
+
+    def new_pool(self, gpu: int, /) -> _core.Pool:
+        """A pool whose blocks come from PyTorch's allocator, and leave the pool when they are adopted."""
+
+    def adopt(self, array: _core.Array, dev_id: int, dtype: Any, /) -> Any:
+        """A tensor that takes the memory of a loaded array over. The array is of no use afterwards."""
+
+
+class Allocator(Protocol):
+    def install(self) -> None:
+        """Has PyTorch take its GPU memory from the pools of `_core.serve_torch`."""
+
+
+@functools.cache
+def tensors() -> Tensors:
+    return cast("Tensors", build.load("tensors"))
+
+
+def allocator() -> Allocator:
+    return cast("Allocator", build.load("allocator", with_cuda=True))

@@ -1,0 +1,295 @@
+/* Flushing PyTorch's tensors, and making ordinary ones of loaded arrays. _bridge/__init__.py has the types.
+ */
+#include <ATen/EmptyTensor.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <torch/csrc/Dtype.h>
+#include <torch/csrc/autograd/python_variable.h>
+
+#include <set>
+
+#include "storage.h"
+
+namespace {
+
+using c10::DispatchKey;
+using c10::DispatchKeySet;
+
+/* ---- looking at tensors ---- */
+
+/* Tracing, torch.func's transforms and dispatch modes all have to see the copy. */
+bool is_watched() {
+    return c10::impl::tls_local_dispatch_key_set().included_.raw_repr() &
+           ~c10::default_included_set.raw_repr();
+}
+
+/* Whether its bytes, its layout and its place in the backward pass are all that there is to it. */
+bool is_plain(PyObject *object) {
+    static constexpr DispatchKeySet USUAL(
+        {DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::ADInplaceOrView, DispatchKey::AutogradCPU,
+         DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA, DispatchKey::Conjugate, DispatchKey::Negative});
+    if (!THPVariable_CheckExact(object) || is_watched())
+        return false;
+    const at::Tensor &tensor = THPVariable_Unpack(object);
+    return (tensor.key_set().raw_repr() & ~USUAL.raw_repr()) == 0 && !tensor._fw_grad(0).defined();
+}
+
+/* From its first element to the end of its last. */
+size_t span_bytes(const at::Tensor &tensor) {
+    int64_t span = 1;
+    for (int64_t axis = 0; axis < tensor.dim(); axis++)
+        span += (tensor.size(axis) - 1) * tensor.stride(axis);
+    return tensor.numel() > 0 ? static_cast<size_t>(span) * tensor.itemsize() : 0;
+}
+
+void check_storage(const at::Tensor &tensor) {
+    const size_t bytes = span_bytes(tensor);
+    const size_t needed = static_cast<size_t>(tensor.storage_offset()) * tensor.itemsize() + bytes;
+    if (bytes > 0 && tensor.storage().nbytes() < needed) {
+        core->refuse(c10::str("a tensor of shape ", tensor.sizes(), " needs ", needed,
+                              " bytes, and its storage has been shrunk to ", tensor.storage().nbytes())
+                         .c_str());
+        throw python_error();
+    }
+}
+
+/* ---- making tensors ---- */
+
+at::TensorBase tensor_over(c10::Storage storage, caffe2::TypeMeta dtype, at::IntArrayRef sizes,
+                           at::IntArrayRef strides, int64_t offset = 0) {
+    const DispatchKeySet keys(storage.device().is_cpu() ? DispatchKey::CPU : DispatchKey::CUDA);
+    at::TensorBase tensor = at::detail::make_tensor_base<c10::TensorImpl>(std::move(storage), keys, dtype);
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
+    return tensor;
+}
+
+/* ---- flushing ---- */
+
+struct Move {
+    Py_ssize_t place;
+    at::Tensor source;
+    c10::Storage held; /* another thread may give the source a new one meanwhile */
+    at::TensorBase result;
+};
+
+/* It runs without the GIL. False leaves xmem's last error. */
+class Flush {
+  public:
+    Flush(int to, SharedPool *into) : dev_id(to), pool(into) {}
+
+    bool run(std::vector<Move> &moves) {
+        for (Move &move : moves)
+            make_dense(move);
+        if (!settle_streams())
+            return false;
+        const c10::DeviceGuard guard(device_of(dev_id));
+        return pool ? flush_to_pool(moves) : copy_to_torch(moves);
+    }
+
+  private:
+    /* This gives the strides that .to() gives. */
+    void make_dense(Move &move) {
+        const at::Tensor &source = move.source;
+        if (!source.is_non_overlapping_and_dense() || source.is_conj() || source.is_neg())
+            move.source = source.detach().clone();
+        move.held = source.storage();
+        if (source.is_cuda())
+            gpus.insert(source.get_device());
+        if (source.numel() > 0)
+            copies.push_back({source.const_data_ptr(), id_of(source.device()), source.nbytes(), {}});
+    }
+
+    /* The host's threads read the sources, and one of these streams may still be writing to pinned memory. */
+    bool settle_streams() {
+        stream = current_stream(dev_id != HOST || gpus.empty() ? dev_id : *gpus.begin());
+        gpus.erase(stream.dev_id);
+        return core->finish(stream) && std::all_of(gpus.begin(), gpus.end(),
+                                                   [](int gpu) { return core->finish(current_stream(gpu)); });
+    }
+
+    bool send() {
+        std::vector<XTensor *> handles(2 * copies.size());
+        const Batch batch = {copies.data(), copies.size(), dev_id, pool, stream, handles.data()};
+        return copies.empty() || core->copy(&batch);
+    }
+
+    static void give_memory(Move &move, c10::DataPtr memory) {
+        const at::Tensor &source = move.source;
+        move.result = tensor_over(storage_over(std::move(memory), source.nbytes()), source.dtype(),
+                                  source.sizes(), source.strides());
+    }
+
+    bool flush_to_pool(std::vector<Move> &moves) {
+        if (!send())
+            return false;
+        const Copy *copy = copies.data();
+        for (Move &move : moves)
+            give_memory(move, move.source.numel() > 0 ? Leased::memory((copy++)->to)
+                                                      : c10::DataPtr(nullptr, device_of(dev_id)));
+        return true;
+    }
+
+    bool copy_to_torch(std::vector<Move> &moves) {
+        c10::Allocator *allocator = allocator_of(device_of(dev_id));
+        Copy *copy = copies.data();
+        for (Move &move : moves) {
+            give_memory(move, allocator->allocate(move.source.nbytes()));
+            if (move.source.numel() > 0)
+                (copy++)->to.data = move.result.mutable_data_ptr();
+        }
+        return send();
+    }
+
+    const int dev_id;
+    SharedPool *const pool; /* or none, for PyTorch's allocator */
+    TorchStream stream = {};
+    std::set<int> gpus;
+    std::vector<Copy> copies;
+};
+
+int as_optional_pool(PyObject *object, void *pool) {
+    return object == Py_None || core->as_pool(object, pool);
+}
+
+/* One pass of the collector over the new objects is enough. */
+void hand_out(const std::vector<Move> &moves, const py::list &results) {
+    const std::unique_ptr<const void, void (*)(const void *)> resume(PyGC_Disable() ? &moves : nullptr,
+                                                                     [](const void *) { PyGC_Enable(); });
+    for (const Move &move : moves)
+        results[static_cast<size_t>(move.place)] =
+            py::reinterpret_steal<py::object>(THPVariable_Wrap(move.result));
+}
+
+PyObject *flush(PyObject * /* module */, PyObject *arguments) {
+    HANDLE_TH_ERRORS
+    PyObject *tensors = nullptr;
+    int dev_id = HOST;
+    SharedPool *pool = nullptr;
+    int always = 0;
+    if (!PyArg_ParseTuple(arguments, "O!iO&p", &PyList_Type, &tensors, &dev_id, as_optional_pool, &pool,
+                          &always))
+        return nullptr;
+    const auto results = py::reinterpret_steal<py::list>(PySequence_List(tensors));
+    py::list refused;
+    py::list differentiable;
+    std::vector<Move> moves;
+    moves.reserve(results.size());
+    for (Py_ssize_t place = 0; place < PyList_GET_SIZE(results.ptr()); place++) {
+        PyObject *object = PyList_GET_ITEM(results.ptr(), place);
+        if (!is_plain(object)) {
+            refused.append(place);
+            continue;
+        }
+        const at::Tensor &tensor = THPVariable_Unpack(object);
+        if (!always && id_of(tensor.device()) == dev_id)
+            continue;
+        check_storage(tensor);
+        moves.push_back({place, tensor, {}, {}});
+        if (tensor.requires_grad() && c10::GradMode::is_enabled())
+            differentiable.append(place);
+    }
+    bool arrived = moves.empty();
+    if (!arrived) {
+        const py::gil_scoped_release without_gil;
+        arrived = Flush(dev_id, pool).run(moves);
+    }
+    if (!arrived)
+        return core->raise_last_error();
+    hand_out(moves, results);
+    return PyTuple_Pack(3, results.ptr(), refused.ptr(), differentiable.ptr());
+    END_HANDLE_TH_ERRORS
+}
+
+/* ---- ties ---- */
+
+PyObject *extent(PyObject * /* module */, PyObject *object) {
+    HANDLE_TH_ERRORS
+    if (!is_plain(object))
+        Py_RETURN_NONE;
+    const at::Tensor &tensor = THPVariable_Unpack(object);
+    check_storage(tensor);
+    return Py_BuildValue(
+        "iNnn", id_of(tensor.device()), PyLong_FromVoidPtr(const_cast<void *>(tensor.const_data_ptr())),
+        static_cast<Py_ssize_t>(span_bytes(tensor)), static_cast<Py_ssize_t>(tensor.itemsize()));
+    END_HANDLE_TH_ERRORS
+}
+
+PyObject *bytes_at(PyObject * /* module */, PyObject *arguments) {
+    HANDLE_TH_ERRORS
+    int dev_id = HOST;
+    PyObject *address = nullptr;
+    Py_ssize_t count = 0;
+    if (!PyArg_ParseTuple(arguments, "iO!n", &dev_id, &PyLong_Type, &address, &count))
+        return nullptr;
+    c10::DataPtr borrowed(PyLong_AsVoidPtr(address), device_of(dev_id));
+    return THPVariable_Wrap(tensor_over(storage_over(std::move(borrowed), static_cast<size_t>(count)),
+                                        caffe2::TypeMeta::Make<uint8_t>(), {count}, {1}));
+    END_HANDLE_TH_ERRORS
+}
+
+PyObject *share_version(PyObject * /* module */, PyObject *arguments) {
+    HANDLE_TH_ERRORS
+    PyObject *pair[2] = {};
+    if (!PyArg_ParseTuple(arguments, "O!O!", THPVariableClass, &pair[0], THPVariableClass, &pair[1]))
+        return nullptr;
+    c10::TensorImpl *tensor = THPVariable_Unpack(pair[0]).unsafeGetTensorImpl();
+    const c10::TensorImpl *model = THPVariable_Unpack(pair[1]).unsafeGetTensorImpl();
+    if (!tensor->is_inference() && model->version_counter().enabled())
+        tensor->set_version_counter(model->version_counter());
+    Py_RETURN_NONE;
+    END_HANDLE_TH_ERRORS
+}
+
+/* ---- loading ---- */
+
+PyObject *new_pool(PyObject * /* module */, PyObject *arguments) {
+    HANDLE_TH_ERRORS
+    int gpu = 0;
+    return PyArg_ParseTuple(arguments, "i", &gpu) ? core->new_pool(gpu, new TorchPlacement(gpu)) : nullptr;
+    END_HANDLE_TH_ERRORS
+}
+
+PyObject *adopt(PyObject * /* module */, PyObject *arguments) {
+    HANDLE_TH_ERRORS
+    PyObject *array = nullptr;
+    int dev_id = HOST;
+    THPDtype *torch_dtype = nullptr;
+    Lease lease = {};
+    Axes axes = {};
+    if (!PyArg_ParseTuple(arguments, "OiO!", &array, &dev_id, &THPDtypeType, &torch_dtype) ||
+        !core->take(array, current_stream(dev_id), &lease, &axes))
+        return nullptr;
+    c10::DataPtr memory = Leased::memory(lease);
+    const auto dtype = c10::scalarTypeToTypeMeta(torch_dtype->scalar_type);
+    const at::IntArrayRef sizes(axes.dims, static_cast<size_t>(axes.rank));
+    const at::IntArrayRef strides(axes.strides, sizes.size());
+    const size_t bytes = at::detail::computeStorageNbytes(sizes, strides, dtype.itemsize());
+    auto *placement = static_cast<TorchPlacement *>(core->placement_of(lease.pool));
+    if (bytes == 0)
+        memory = c10::DataPtr(nullptr, device_of(dev_id));
+    if (bytes == 0 || !placement)
+        return THPVariable_Wrap(tensor_over(storage_over(std::move(memory), bytes), dtype, sizes, strides));
+    const c10::Storage block = placement->take(lease.data);
+    const auto offset = static_cast<const char *>(lease.data) - static_cast<const char *>(block.data());
+    return THPVariable_Wrap(
+        tensor_over(block, dtype, sizes, strides, offset / static_cast<int64_t>(dtype.itemsize())));
+    END_HANDLE_TH_ERRORS
+}
+
+PyMethodDef functions[] = {
+    {"flush", flush, METH_VARARGS, nullptr},
+    {"extent", extent, METH_O, nullptr},
+    {"bytes_at", bytes_at, METH_VARARGS, nullptr},
+    {"share_version", share_version, METH_VARARGS, nullptr},
+    {"new_pool", new_pool, METH_VARARGS, nullptr},
+    {"adopt", adopt, METH_VARARGS, nullptr},
+    {},
+};
+
+PyModuleDef definition = {PyModuleDef_HEAD_INIT, "xmem._bridge.tensors", nullptr, -1, functions};
+
+} // namespace
+
+PyMODINIT_FUNC PyInit_tensors() {
+    core = static_cast<const Core *>(PyCapsule_Import(CORE_CAPSULE, 0));
+    return core ? PyModule_Create(&definition) : nullptr;
+}
