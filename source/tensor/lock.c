@@ -125,8 +125,9 @@ XStatus tensor_unlock(XTensor *tensor, Stamp use) {
 }
 
 XStatus xm_unlock(XTensor *tensor) {
-    bool is_kept_by_lock = tensor && tensor->released && tensor->locks > 0;
-    if (!is_kept_by_lock && !LIVE(tensor))
+    if (!tensor)
         return MISSING();
+    if (tensor->released && tensor->locks == 0)
+        return REPORT(fail_released(tensor));
     return REPORT(tensor_unlock(tensor, stream_now(stream_current(tensor_device(tensor)))));
 }

@@ -62,6 +62,8 @@ static void add_values(XDType dtype, char *sum, const Entry *entries, size_t cou
 }
 
 static XStatus store_entries(XTensor *tensor, const Entry *entries, size_t count, const char *values) {
+    if ((size_t)tensor->storage->entries < count) /* some values are to be added */
+        TRY(dtype_check_computable(tensor->dtype));
     size_t size = tensor->element_bytes;
     int64_t *keys = calloc(tensor->storage->bytes + 1, 1);
     if (!keys)

@@ -218,3 +218,8 @@ TEST(values_with_one_key_are_summed_before_they_are_rounded) {
         CHECK_HOLDS(xm_sparse(test_pool(), dtypes[i], XM_SHAPE(1), COUNT, keys, ones), sum, size);
     }
 }
+
+TEST(values_with_one_key_are_refused_in_a_dtype_that_is_only_stored) {
+    CHECK_NULL(xm_sparse(test_pool(), XM_F8_E8M0, XM_SHAPE(3), 2, (int64_t[]){1, 1}, "\x7f\x7f"),
+               XM_ERR_UNSUPPORTED, "xm_sparse");
+}
