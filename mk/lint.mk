@@ -22,10 +22,10 @@ lint-folders:
 
 lint-interface:
 	@python3 -B scripts/checks/interface.py $(CLANG) $(SONAME)
-	@python3 -B scripts/checks/interface_test.py $(CLANG)
 
 lint-guards:
-	@CC='$(CC)' scripts/checks/guards.sh $(CLANG)
+	@CC='$(CC)' scripts/checks/guards.sh
+	@python3 -B scripts/checks/interface_test.py $(CLANG)
 
 record-interface:
 	@$(NEED) $(CLANG)

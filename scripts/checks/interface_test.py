@@ -21,8 +21,11 @@ typedef struct { double rate; int flag; } XSettings;
 typedef struct { size_t struct_size; int kind; } XMemOptions;
 int xm_clip(int *values, double low, double high);
 void xm_spare(void);
+int xm_count(void);
+#define XM_TWICE(x) (2 * (x))
 #ifdef __cplusplus
 }
+#define XM_NOTHING nullptr
 #endif
 """
 FILES = {
@@ -93,6 +96,17 @@ class InterfaceTest(unittest.TestCase):
         self.assertIn("- parameters xm_clip: values, low, high", self.check())
         self.assertEqual(self.record(changelog, "so.1"), "")
         self.assertEqual(self.check(), "")
+
+    def test_any_other_change_of_a_promise_is_refused(self) -> None:
+        self.change("int xm_count", "long xm_count")
+        self.change("(2 * (x))", "((x) + (x))")
+        self.change("#define XM_NOTHING nullptr", "")
+        self.change("int kind;", "size_t before; int kind;")
+        complaint = self.record()
+        for line in ("function xm_count", "macro XM_TWICE", "C++ macro XM_NOTHING", "field XMemOptions.kind"):
+            self.assertIn(line, complaint)
+        self.change('extern "C"', 'extern "C++"')
+        self.assertIn("could not link", self.check())
 
     def test_only_a_new_item_with_the_name_and_an_upgrade_step_announces_a_break(self) -> None:
         self.change("XM_FIRST", "XM_ZERO")
