@@ -336,7 +336,7 @@ reads_a_large_header_or_lacks_memory() {
             status=0
             (ulimit -v "$limit" && "$xmem" inspect "$file" >out 2>err) || status=$?
             ((status == 0)) || has err 'no memory'
-            seen+=$status
+            seen+="$status"
         done
         [[ $seen == 1*0 ]] || mismatch "failures and then results, not $seen"
     done

@@ -80,9 +80,9 @@ static XStatus read_shard(XFile *file, json_t *seen, const char *path) {
     return XM_OK;
 }
 
-static bool is_where_mapped(const XFile *file, const Item *item, const json_t *map) {
+static bool is_where_mapped(const XFile *file, const Item *item, const json_t *map, const json_t *paths) {
     const char *mapped = json_string_value(json_object_get(map, item->name));
-    return !mapped || strcmp(mapped, file->shards[item->body.shard].path) == 0;
+    return !mapped || shard_at(file, paths, mapped) == &file->shards[item->body.shard];
 }
 
 /* Else nothing shows that the index belongs to these files. */
@@ -97,9 +97,11 @@ static XStatus check_some_found(const XFile *file, const json_t *map, const json
 /* Where shards repeat a name, the map says which of them counts. A name whose shard is missing is listed, so
  * that no one takes the rest for the whole model. */
 static XStatus settle_names(XFile *file, json_t *map, const json_t *paths) {
-    for (const Item *item = file->items; item < file->items + file->count; item++)
-        if (item->name && is_where_mapped(file, item, map))
+    for (size_t i = 0; i < file->count; i++) {
+        const Item *item = &file->items[i];
+        if (item->name && is_where_mapped(file, item, map, paths))
             json_object_del(file->stale, item->name);
+    }
     TRY(check_some_found(file, map, paths));
     const char *name = NULL;
     json_t *path = NULL;
@@ -111,9 +113,12 @@ static XStatus settle_names(XFile *file, json_t *map, const json_t *paths) {
             json_object_del(file->stale, name);
         }
     }
-    for (Item *item = file->items; item < file->items + file->count; item++)
-        if (item->name && !is_where_mapped(file, item, map) && !json_object_get(file->stale, item->name))
+    for (size_t i = 0; i < file->count; i++) {
+        Item *item = &file->items[i];
+        if (item->name && !is_where_mapped(file, item, map, paths) &&
+            !json_object_get(file->stale, item->name))
             item_drop(item);
+    }
     return XM_OK;
 }
 

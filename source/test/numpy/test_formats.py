@@ -100,7 +100,13 @@ def test_the_package_sees_sensible_tensors_where_we_go_beyond_it(device: Device,
     }
     save(tmp_path / "ours", tensors)
     halves = wave_values.view(np.float64).reshape(2, 2)
-    expected = {"matrix": values, "turned": values.T, "waves": halves, "few.keys": keys, "few.values": entries}
+    expected = {
+        "matrix": values,
+        "turned": values.T,
+        "waves": halves,
+        "few.keys": keys,
+        "few.values": entries,
+    }
     np.testing.assert_equal(load_file(tmp_path / "ours"), expected)
 
     with safe_open(tmp_path / "ours", "numpy") as file:
@@ -140,7 +146,9 @@ CHANGES: dict[str, Callable[[Array], Array | None]] = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_file_that_the_package_changed_gives_its_values(device: Device, tmp_path: Path, change: str) -> None:
+def test_a_file_that_the_package_changed_gives_its_values(
+    device: Device, tmp_path: Path, change: str
+) -> None:
     save(tmp_path / "ours", tied_views(device))
     with safe_open(tmp_path / "ours", "numpy") as file:
         metadata = file.metadata()
@@ -177,7 +185,8 @@ def test_the_narrow_types_of_the_package_are_saved_as_they_came(
     theirs = struct.pack("<Q", len(text)) + text + device.rng.bytes(end)
     (tmp_path / "theirs").write_bytes(theirs)
     save(tmp_path / "ours", load(tmp_path / "theirs", device.pool))
-    assert dict(deserialize((tmp_path / "ours").read_bytes())) == dict(deserialize(theirs))
+    read: Callable[[bytes], list[tuple[str, object]]] = deserialize
+    assert dict(read((tmp_path / "ours").read_bytes())) == dict(read(theirs))
 
 
 def test_shards_of_the_package_load_by_their_index(device: Device, tmp_path: Path) -> None:
