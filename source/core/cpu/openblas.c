@@ -54,7 +54,7 @@ static XStatus run_on_own_threads(const KernelCall *call, int most, Kernel *kern
 /* ---- the build with OpenMP: a setting and a team of threads for each caller ---- */
 
 /* So many of the program's threads may keep their teams between calls. */
-enum { MOST_TEAMS = 8 };
+enum { MOST_TEAMS = 32 };
 
 static struct {
     int (*get_threads)(void); /* NULL for the other builds */

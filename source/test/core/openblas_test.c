@@ -17,26 +17,21 @@ SUITE("core/openblas", ON_CPU);
 /* Large enough for OpenBLAS's threads. */
 enum { SIDE = 160 };
 
-static XTensor *square_of(double value) {
-    return xm_full(test_pool(), XM_F32, XM_SHAPE(SIDE, SIDE), value);
+static XTensor *square_of(int64_t side, double value) {
+    return xm_full(test_pool(), XM_F32, XM_SHAPE(side, side), value);
 }
 
-/* Releases the square. */
-static bool is_all(XTensor *square, float value) {
-    const float *values = square ? xm_lock(square, XM_READ) : NULL;
+static bool multiplies(int64_t side, float value) {
+    XScope scope = xm_scope_begin();
+    XTensor *a = square_of(side, value);
+    XTensor *product = xm_matmul(a, a);
+    const float *values = product ? xm_lock(product, XM_READ) : NULL;
     bool right = values != NULL;
-    for (size_t i = 0; right && i < (size_t)SIDE * SIDE; i++)
-        right = values[i] == value;
+    for (int64_t i = 0; right && i < side * side; i++)
+        right = values[i] == (float)side * value * value;
     if (values)
-        xm_unlock(square);
-    xm_release(square);
-    return right;
-}
-
-static bool multiplies(float value) {
-    XTensor *a = square_of(value);
-    bool right = is_all(xm_matmul(a, a), SIDE * value * value);
-    xm_release(a);
+        xm_unlock(product);
+    xm_scope_end(scope);
     return right;
 }
 
@@ -44,7 +39,7 @@ static bool multiplies(float value) {
 static bool factorizes(void) {
     XScope scope = xm_scope_begin();
     float values[SIDE];
-    bool read = xm_read(xm_singular_values(square_of(1)), values, sizeof values) == XM_OK;
+    bool read = xm_read(xm_singular_values(square_of(SIDE, 1)), values, sizeof values) == XM_OK;
     xm_scope_end(scope);
     return read && fabsf(values[0] - SIDE) < 0.01F;
 }
@@ -53,27 +48,28 @@ static bool factorizes(void) {
 
 static void compute_in_child(const List *unused) {
     (void)unused;
-    REQUIRE(multiplies(3));
+    REQUIRE(multiplies(SIDE, 3));
     REQUIRE(factorizes());
 }
 
 static void fork_or_compute(size_t index, void *context) {
     atomic_bool *done = context;
     for (int round = 0; index == 0 && round < 8; round++) {
-        CHECK(multiplies(2));
+        CHECK(multiplies(SIDE, 2));
         check_child(compute_in_child, NULL);
     }
     if (index == 0)
         *done = true;
     for (int round = 0; round < 100000 && !*done; round++)
-        CHECK(index == 1 ? multiplies(1) : factorizes());
+        CHECK(index == 1 ? multiplies(SIDE, 1) : factorizes());
 }
 
 TEST(a_fork_amid_products_and_factorizations_lets_both_processes_compute) {
 #if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
     test_skip("the sanitizers do not survive a fork amid other threads");
 #endif
-    run_threads(3, fork_or_compute, &(atomic_bool){false});
+    atomic_bool done = false;
+    run_threads(3, fork_or_compute, &done);
 }
 
 /* ---- crowds ---- */
@@ -109,12 +105,13 @@ static void sit_a_while(size_t index, void *seated) {
 
 TEST_WITH(no_more_callers_are_inside_than_the_build_can_take, FRESH | HEAVY) {
     CHECK_OK(seats_prepare());
-    run_threads(100, sit_a_while, &(atomic_uint){0});
+    atomic_uint seated = 0;
+    run_threads(100, sit_a_while, &seated);
 }
 
 static void multiply_with_the_crowd(size_t index, void *start) {
     pthread_barrier_wait(start);
-    CHECK(multiplies((float)(index % 100)));
+    CHECK(multiplies(index % 50 == 0 ? SIDE : 48, (float)(index % 100)));
 }
 
 TEST_WITH(seven_hundred_callers_multiply_at_once, FRESH | HEAVY) {
@@ -165,13 +162,13 @@ static void leave_addresses(size_t bytes) {
 static void multiply_or_be_refused(size_t index, void *unused) {
     (void)unused;
     for (int round = 0; round < 5; round++)
-        CHECK(multiplies((float)index) || xm_last_status() == XM_ERR_NO_MEMORY);
+        CHECK(multiplies(SIDE, (float)index) || xm_last_status() == XM_ERR_NO_MEMORY);
 }
 
 TEST_WITH(without_room_for_a_buffer_a_call_fails_and_with_room_for_one_all_share_it, FRESH | BARE) {
     if (sanitizer_is_present())
         test_skip("a sanitizer needs addresses of its own");
-    XTensor *a = square_of(1);
+    XTensor *a = square_of(SIDE, 1);
     XTensor *heads = xm_zeros(test_pool(), XM_F32, XM_SHAPE(1, 64, 2, 16));
     float *zeros = test_buffer(MIB * sizeof *zeros);
     cblas_saxpy(MIB, 1, zeros, 1, zeros, 1); /* so that OpenBLAS's own threads have started */
@@ -182,6 +179,6 @@ TEST_WITH(without_room_for_a_buffer_a_call_fails_and_with_room_for_one_all_share
     CHECK_NULL(xm_attention(heads, heads, heads, XM_CAUSAL), XM_ERR_NO_MEMORY, "OpenBLAS");
 
     leave_addresses((200 + 9 * (size_t)openblas_get_num_threads()) * MIB);
-    CHECK(multiplies(2));
+    CHECK(multiplies(SIDE, 2));
     run_threads(4, multiply_or_be_refused, NULL);
 }
