@@ -32,6 +32,7 @@ typedef struct Storage {
     bool may_share;       /* false if its data surely has neither a clone nor a mirror */
     bool mirror_lent;     /* the user has the mirror's address */
     bool has_members;     /* others have been packed into it */
+    uint32_t steps;       /* that optimizers have counted for it; a lazy clone goes on from there */
     Place mirror;         /* without a buffer if there is none */
     size_t refs;          /* tensors, and storages packed into it */
     size_t element_bytes; /* for the pool's placement */

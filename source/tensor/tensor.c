@@ -60,7 +60,7 @@ static inline XTensor *add_storage(XTensor *tensor) {
     storage->parent = NULL;
     storage->data = storage->mirror = (Place){0};
     atomic_init(&storage->mark, 0);
-    storage->locks = storage->write_spans = 0;
+    storage->locks = storage->write_spans = storage->steps = 0;
     storage->write_locked = storage->may_share = storage->mirror_lent = storage->has_members = false;
     storage->writes = storage->member_writes = 0;
     atomic_init(&storage->serial, 0);
@@ -210,6 +210,7 @@ static XTensor *new_twin(const XTensor *tensor) {
 static void share_data(XTensor *twin, const XTensor *tensor, Place place) {
     place.start += tensor_start(tensor);
     storage_move(twin->storage, place);
+    twin->storage->steps = tensor->storage->steps;
     twin->storage->may_share = storage_root(tensor->storage)->may_share = true;
 }
 

@@ -69,20 +69,22 @@ static XStatus run_all(const Lists *lists) {
 }
 
 /* For a step without a number. Each weight has a count of its own, which no other run can disturb. */
-static uint64_t seed_from_counts(const Lists *lists) {
+static uint64_t count_step(const Lists *lists) {
     uint64_t seed = 0;
+    ledger_lock();
     for (size_t i = 0; i < lists->count; i++) {
         const XTensor *weight = lists->list[VALUE][i];
         if (lane_is_narrow(dtype_lane(weight->dtype)))
-            seed = next_seed(seed, storage_version(weight->storage));
+            seed = next_seed(seed, ++weight->storage->steps);
     }
+    ledger_unlock();
     return seed;
 }
 
 static XStatus take_step(Lists *lists, int64_t step, XStatus (*run)(const Lists *lists)) {
     TRY(check_lists(lists));
     TRY(lists_begin(lists));
-    lists->seed = step > 0 ? next_seed(0, (uint64_t)step) : seed_from_counts(lists);
+    lists->seed = step > 0 ? next_seed(0, (uint64_t)step) : count_step(lists);
     XStatus status = run(lists);
     lists_end(lists);
     return status;

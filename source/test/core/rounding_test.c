@@ -190,6 +190,19 @@ TEST(runs_that_take_turns_give_the_same_bits_whatever_the_limit_and_the_flushes)
     check_same_weights(&runs[2], &runs[0]);
 }
 
+TEST(the_count_of_steps_owes_nothing_to_other_writes_and_passes_to_a_clone) {
+    Run whole = run_in(test_pool());
+    Run cloned = run_in(test_pool());
+    CHECK_OK(xm_fill(whole.weights[0], 1));
+    for (int step = 1; step <= 3; step++) {
+        take_steps(&whole, step, false);
+        for (int i = 0; i < WEIGHTS; i++)
+            cloned.weights[i] = xm_clone(cloned.weights[i]);
+        take_steps(&cloned, step, false);
+    }
+    check_same_weights(&cloned, &whole);
+}
+
 TEST(a_run_that_numbers_its_steps_resumes_from_the_values_alone) {
     Run whole = run_in(test_pool());
     Run resumed = run_in(test_pool());
