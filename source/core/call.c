@@ -153,7 +153,34 @@ XStatus kernel_launch(XStream *stream, const KernelCall *kernel) {
     return launch(queue, kernel);
 }
 
+/* Whether the kernel leaves the bits of elements as they are. */
+static bool only_moves(KernelId id) {
+    switch (id) {
+    case KERNEL_GATHER:
+    case KERNEL_ASSIGN_AT:
+    case KERNEL_STORE_ENTRIES:
+    case KERNEL_VIEW_KEYS:
+    case KERNEL_PICK_ENTRIES:
+    case KERNEL_FIND_ENTRY:
+    case KERNEL_ROW_STARTS:
+    case KERNEL_COLUMNS:
+        return true;
+    default:
+        return false;
+    }
+}
+
+static XStatus check_computable(const Call *call) {
+    for (size_t i = 0; i < call->kernel.operand_count; i++) {
+        XDType dtype = call->use[i].tensor->dtype;
+        if (lane_is_opaque(dtype_lane(dtype)) && !only_moves(call->kernel.id))
+            return dtype_check_computable(dtype);
+    }
+    return XM_OK;
+}
+
 XStatus call_run(Call *call) {
+    TRY(check_computable(call));
     XStream *stream = stream_current(tensor_device(call->use[0].tensor));
     size_t count = call->kernel.operand_count;
     TRY(gate_enter(call->use, count, stream));

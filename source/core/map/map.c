@@ -62,7 +62,8 @@ static bool is_usual(const Map *map) {
     bool plain = formulas[map->formula].gives == GIVES_SAME && map->formula != FORMULA_COPY &&
                  map->formula != FORMULA_CLIP && condition_of(map) < 0;
     bool valid = lane_is_float(a->dtype) ||
-                 (formulas[map->formula].takes == ALL_KINDS && map->number[0] == 0 && map->number[1] == 0);
+                 (formulas[map->formula].takes == ALL_KINDS && !lane_is_opaque(dtype_lane(a->dtype)) &&
+                  map->number[0] == 0 && map->number[1] == 0);
     return plain && valid && is_flat(a) && is_flat(b) && a->dtype == b->dtype &&
            tensor_device(a) == tensor_device(b) && has_dims(b, a->rank, tensor_dims(a));
 }

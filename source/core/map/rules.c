@@ -32,6 +32,7 @@ static XStatus check_dtype(const Map *map, const XTensor *values) {
     static const char *const names[] = {[INTEGERS | FLOATS] = "real numbers",
                                         [FLOATS] = "real floats",
                                         [FLOATS | COMPLEX_NUMBERS] = "floats or complex numbers"};
+    TRY(dtype_check_computable(values->dtype));
     XDType lane = dtype_lane(values->dtype);
     unsigned takes = formulas[map->formula].takes;
     if (!(takes & (lane_is_complex(lane) ? COMPLEX_NUMBERS : lane_is_float(lane) ? FLOATS : INTEGERS)))
