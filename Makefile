@@ -26,7 +26,7 @@
 # V=1                          shows the commands
 
 VERSION   := $(shell awk '/define XM_VERSION_/ { print $$3 }' include/xmem/version.h | paste -sd .)
-SONAME    := libxmem.so.0
+SONAME    := libxmem.so.1
 
 BUILD     ?= build
 BIN       ?= $(if $(filter build,$(BUILD)),bin,$(BUILD)/bin)

@@ -48,9 +48,9 @@ const char *const *xm_file_metadata(const XFile *file);
 
 /* Loads the tensors with the given names, or with NULL for `names` all `count` that the file has, and writes
  * them to `tensors`. They land in `to` as a flush's do, in one block, each aligned and later freed on its
- * own. Those that were saved tied share their data again, unless another program has since stored values for
- * them that differ. An unknown name is XM_ERR_ARGUMENT. A name that is given twice gives two views of one
- * tensor. After a failure all of `tensors` are NULL. */
+ * own; a pool's placement is asked for each in turn. Those that were saved tied share their data again,
+ * unless another program has since stored values for them that differ. An unknown name is XM_ERR_ARGUMENT. A
+ * name that is given twice gives two views of one tensor. After a failure all of `tensors` are NULL. */
 XStatus xm_file_load(const XFile *file, const char *const *names, size_t count, XMem *to, XTensor **tensors);
 
 /* Saves tensors of any devices and layouts under distinct UTF-8 names. `metadata` is NULL, or pairs as above.

@@ -47,19 +47,19 @@ static PyObject *open_file(PyObject *Py_UNUSED(module), PyObject *bytes) {
     return capsule;
 }
 
-static PyObject *entry_of(const XFile *file, size_t index) {
+static PyObject *name_of(const XFile *file, size_t index) {
     XFileEntry entry;
     if (xm_file_entry(file, index, &entry) != XM_OK)
         return raise_last_error();
-    return Py_BuildValue("sz", entry.name, entry.tied_to);
+    return PyUnicode_FromString(entry.name);
 }
 
-static PyObject *file_entries(PyObject *Py_UNUSED(module), PyObject *capsule) {
+static PyObject *file_names(PyObject *Py_UNUSED(module), PyObject *capsule) {
     XFile *file = NULL;
-    PyObject *entries = as_file(capsule, (void *)&file) ? PyList_New(0) : NULL;
-    for (size_t i = 0; entries && i < xm_file_count(file); i++)
-        append(&entries, entry_of(file, i));
-    return entries;
+    PyObject *names = as_file(capsule, (void *)&file) ? PyList_New(0) : NULL;
+    for (size_t i = 0; names && i < xm_file_count(file); i++)
+        append(&names, name_of(file, i));
+    return names;
 }
 
 static PyObject *file_metadata(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -254,7 +254,7 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments) {
 bool add_files(PyObject *module) {
     static PyMethodDef functions[] = {
         {"open_file", open_file, METH_O},
-        {"file_entries", file_entries, METH_O},
+        {"file_names", file_names, METH_O},
         {"file_metadata", file_metadata, METH_O},
         {"load", load, METH_VARARGS},
         {"save", save, METH_VARARGS},

@@ -35,7 +35,7 @@ def test_a_dict_comes_back_with_its_metadata(path: Path) -> None:
     for name, array in arrays.items():
         np.testing.assert_array_equal(loaded[name], array, strict=True)
     assert pool.live_blocks == 3
-    assert xmem.metadata(path) == {"step": "7"}
+    assert xmem.metadata(path) == {"step": "7", "format": "pt"}
     assert list(xmem.load(path, names=iter(["back", "", "back"]), framework="xmem")) == ["back", ""]
     assert xmem.load(path, names=[], framework="numpy") == {}
 
@@ -75,6 +75,19 @@ def test_a_sharded_model(tmp_path: Path) -> None:
         "a": [97],
         "b": [98],
     }
+
+
+def test_a_models_folder_loads(path: Path) -> None:
+    xmem.save({"w": np.arange(3)}, path.with_name("model.safetensors"))
+    assert xmem.load(path.parent, framework="numpy")["w"].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["model.npz", "model.pt", "pytorch_model.BIN"])
+def test_a_name_that_would_lie_is_refused(tmp_path: Path, name: str) -> None:
+    for tensors in {"w": np.ones(1)}, np.ones(1):
+        with pytest.raises(xmem.ArgumentError, match=r"safetensors.*npy"):
+            xmem.save(tensors, tmp_path / name)
+    assert not list(tmp_path.iterdir())
 
 
 def test_npy_both_ways(tmp_path: Path) -> None:

@@ -25,7 +25,8 @@ class ArrayMover:
         self._loans.append(_core.to_capsule(array, self._stream, True, False))
         return extent_of(array)
 
-    def bytes_of(self, span: Span, members: list[_core.Array]) -> _core.Array:
+    @staticmethod
+    def bytes_of(span: Span, members: list[_core.Array]) -> _core.Array:
         return members[0].view(-span.offsets[0], BYTE, (span.end - span.begin,), (1,))
 
     def views(self, copy: _core.Array, members: list[_core.Array], offsets: list[int]) -> list[_core.Array]:

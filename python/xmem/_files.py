@@ -37,19 +37,9 @@ def metadata(path: FilePath) -> dict[str, str]:
     return dict(_core.file_metadata(_open(path)))
 
 
-def _adopt(result: Framework, loaded: dict[str, Any], tied_to: dict[str, str | None]) -> dict[str, Any]:
-    """Tied tensors are adopted together, though none of them may hold all the others."""
-    tensors = dict.fromkeys(loaded)
-    groups: dict[str, list[str]] = {}
-    for name, item in loaded.items():
-        if isinstance(item, _core.Array):
-            whole = tied_to[name]
-            groups.setdefault(name if whole is None else whole, []).append(name)
-        else:
-            tensors[name] = result.adopt_sparse(*item)
-    for names in groups.values():
-        tensors.update(zip(names, result.adopt_tied([loaded[name] for name in names]), strict=True))
-    return tensors
+def _adopt(result: Framework, loaded: list[Any]) -> list[Any]:
+    dense = iter(result.adopt_all([item for item in loaded if isinstance(item, _core.Array)]))
+    return [next(dense) if isinstance(item, _core.Array) else result.adopt_sparse(*item) for item in loaded]
 
 
 def load(
@@ -68,14 +58,14 @@ def load(
         raise TypeError(f"names is a list of names: give [{names!r}]")
     target = Target.at(device)
     file = _open(path)
-    tied_to = dict(_core.file_entries(file))
-    is_npy = list(tied_to) == [""] and _suffix(path) != ".safetensors" and names is None
+    listed = _core.file_names(file)
+    is_npy = listed == [""] and _suffix(path) != ".safetensors" and names is None
     if framework is None and not is_npy and is_installed("torch"):
         framework = "torch"
     result = numpy_alike(target.dev_id) if framework is None else framework_named(framework, target.dev_id)
 
-    wanted = tuple(tied_to if names is None else dict.fromkeys(names))
-    tensors = _adopt(result, dict(zip(wanted, result.load(file, wanted, target), strict=True)), tied_to)
+    wanted = tuple(listed if names is None else dict.fromkeys(names))
+    tensors = dict(zip(wanted, _adopt(result, result.load(file, wanted, target)), strict=True))
     return tensors[""] if is_npy else tensors
 
 
@@ -109,7 +99,7 @@ def _check_texts(what: str, texts: Iterable[object]) -> None:
 def save(tensors: Mapping[str, Any] | Any, path: FilePath, metadata: Mapping[str, str] | None = None) -> None:
     """Saves a mapping of arrays as safetensors, or one array as npy, from any devices.
 
-    Tied arrays are stored once. The old file stays whole until the new one is on the disk.
+    Tied arrays come back tied. The old file stays whole until the new one is on the disk.
     """
     users: set[tuple[Framework, int]] = set()
     if not isinstance(tensors, Mapping):

@@ -41,7 +41,8 @@ class Framework(ABC):
     def adopt(self, array: _core.Array) -> Any:
         """An array of its own over the same memory."""
 
-    def adopt_tied(self, arrays: list[_core.Array]) -> list[Any]:
+    def adopt_all(self, arrays: list[_core.Array]) -> list[Any]:
+        """Those that overlap stay tied."""
         return list(map(self.adopt, arrays))
 
     def adopt_sparse(self, shape: tuple[int, ...], keys: _core.Array, values: _core.Array) -> Any:

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from . import _bridge, _core
-from ._arrays import extent_of
+from ._arrays import ArrayMover, extent_of
 from ._devices import CPU
 from ._frameworks import NUMPY_DTYPES, Framework, settle
 from ._pool import Target
-from ._tensor import BYTE, NARROW_FLOATS, Sparse, Tensor, check_storage, dtype_name
-from ._ties import copy_with_ties
+from ._tensor import NARROW_FLOATS, Sparse, Tensor, check_storage, dtype_name
+from ._ties import copy_with_ties, overlapping
 from ._torch_mover import SHORTAGES, OutOfMemoryError, TorchMover, views_of
 
 # Those that both PyTorch and xmem have, by their names.
@@ -26,6 +26,9 @@ class Torch(Framework):
 
     def stream(self, gpu: int) -> int:
         return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+    def _stream_on(self, dev_id: int) -> tuple[int, int]:
+        return dev_id, 0 if dev_id == CPU else self.stream(dev_id)
 
     def stays(self, array: Any, target: Target, wanted: Framework | None) -> bool:
         return not target.named and array.device == torch.device(target.pool.device)
@@ -48,8 +51,7 @@ class Torch(Framework):
         """PyTorch has no read-only tensors, so DLPack's older struct will do even for those that are."""
         if dtype_name(array) not in _DTYPES:
             raise TypeError(f"PyTorch {torch.__version__} has no dtype for {dtype_name(array)}")
-        stream = array.dev_id, 0 if array.dev_id == CPU else self.stream(array.dev_id)
-        return torch.from_dlpack(_core.to_capsule(array, stream, False, False))
+        return torch.from_dlpack(_core.to_capsule(array, self._stream_on(array.dev_id), False, False))
 
     # ---- loading ----
 
@@ -66,19 +68,21 @@ class Torch(Framework):
         dtype = _DTYPES.get(dtype_name(array))
         return _bridge.tensors().adopt(array, array.dev_id, dtype) if dtype else Tensor(array)
 
-    def adopt_tied(self, arrays: list[_core.Array]) -> list[Any]:
-        if len(arrays) == 1 or dtype_name(arrays[0]) not in _DTYPES:
-            return super().adopt_tied(arrays)
-        _loan = self._borrow(arrays[0])  # which keeps them all in place
-        extents = list(map(extent_of, arrays))
-        begin, end = min(x.address for x in extents), max(x.address + x.bytes for x in extents)
-        layouts = [
-            (_DTYPES[dtype_name(array)], array.shape, array.strides, extent.address - begin)
-            for array, extent in zip(arrays, extents, strict=True)
-        ]
-        return views_of(
-            self.adopt(arrays[0].view(begin - extents[0].address, BYTE, (end - begin,), (1,))), layouts
-        )
+    def adopt_all(self, arrays: list[_core.Array]) -> list[Any]:
+        known = {place: array for place, array in enumerate(arrays) if dtype_name(array) in _DTYPES}
+        loans = [_core.to_capsule(x, self._stream_on(x.dev_id), True, False) for x in known.values()]
+        spans = overlapping((place, extent_of(array)) for place, array in known.items())
+        del loans  # which kept the addresses true
+        tied: dict[int, Any] = {}
+        for span in spans:
+            members = [known[place] for place in span.addresses]
+            data = self.adopt(ArrayMover.bytes_of(span, members))
+            layouts = [
+                (_DTYPES[dtype_name(x)], x.shape, x.strides, offset)
+                for x, offset in zip(members, span.offsets, strict=True)
+            ]
+            tied.update(zip(span.addresses, views_of(data, layouts), strict=True))
+        return [tied[place] if place in tied else self.adopt(array) for place, array in enumerate(arrays)]
 
     def adopt_sparse(self, shape: tuple[int, ...], keys: _core.Array, values: _core.Array) -> Any:
         rest = self._borrow(keys)

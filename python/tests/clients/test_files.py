@@ -18,13 +18,8 @@ pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", ma
 SHARED_DTYPES = [
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
     *("float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64", "complex64"),
+    *("float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu", "float4_e2m1fn_x2"),
 ]
-LACKED_DTYPES = {
-    "float8_e4m3fnuz": "F8_E4M3FNUZ",
-    "float8_e5m2fnuz": "F8_E5M2FNUZ",
-    "float8_e8m0fnu": "F8_E8M0",
-    "float4_e2m1fn_x2": "F4",
-}
 
 
 def random_tensors(*dtypes: str) -> dict[str, Any]:
@@ -77,15 +72,3 @@ def test_a_model_that_the_hub_library_has_sharded_loads(tmp_path: Path, device: 
 def test_every_dtype_that_both_have_goes_both_ways(tmp_path: Path, device: str) -> None:
     reference.save_file(random_tensors(*SHARED_DTYPES), tmp_path / "all.safetensors")
     assert_both_ways(tmp_path / "all.safetensors", device, tmp_path / "copy.safetensors")
-
-
-@pytest.mark.parametrize(("dtype", "spelling"), LACKED_DTYPES.items())
-def test_another_dtype_is_refused_by_name_and_the_rest_loads(
-    tmp_path: Path, device: str, dtype: str, spelling: str
-) -> None:
-    path = tmp_path / "mixed.safetensors"
-    usual = random_tensors("float32")
-    reference.save_file(random_tensors(dtype) | usual, path)
-    with pytest.raises(xmem.UnsupportedError, match=f'"{dtype}".*{spelling}'):
-        xmem.load(path, device)
-    assert_same_bytes(xmem.load(path, device, names=list(usual)), usual)

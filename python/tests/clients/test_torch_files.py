@@ -150,3 +150,11 @@ def test_values_of_under_a_byte_are_packed_in_the_file(path: Path, name: str, bi
     assert saved.endswith(packed.to_bytes(bits, "little"))
     xmem.save(xmem.load(path), path)
     assert path.read_bytes() == saved
+
+
+@on_each_device
+def test_parts_of_a_tie_that_do_not_meet_load_without_their_whole(path: Path, device: str) -> None:
+    whole = torch.arange(8.0)
+    xmem.save({"whole": whole, "head": whole[:2], "tail": whole[5:]}, path)
+    loaded = xmem.load(path, device, names=["tail", "head"])
+    assert (loaded["head"].tolist(), loaded["tail"].tolist()) == ([0, 1], [5, 6, 7])

@@ -27,7 +27,7 @@ class Tensors(Protocol):
         """Gives the tensor the model's version counter."""
 
     def new_pool(self, gpu: int, /) -> _core.Pool:
-        """A pool whose blocks come from PyTorch's allocator, and leave the pool when they are adopted."""
+        """A pool whose blocks come from PyTorch's allocator, and stay with the tensors that adopt them."""
 
     def adopt(self, array: _core.Array, dev_id: int, dtype: Any, /) -> Any:
         """A tensor that takes the memory of a loaded array over. The array is of no use afterwards."""

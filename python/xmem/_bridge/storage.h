@@ -116,15 +116,15 @@ class Leased {
     std::map<std::pair<c10::DeviceIndex, c10::StreamId>, c10::Event> last_copies;
 };
 
-/* A pool's placement by PyTorch's allocator, whose blocks can then be taken out of the pool as they are. */
+/* A pool's placement by PyTorch's allocator, in storages that can outlive the pool. */
 class TorchPlacement : public Placement {
   public:
     explicit TorchPlacement(int dev_id) : Placement{place, unplace, shut_down}, device(device_of(dev_id)) {}
 
     /* The storage of the block in which an address lies. */
-    c10::Storage take(const void *address) {
+    c10::Storage storage_at(const void *address) {
         const std::lock_guard<std::mutex> lock(mutex);
-        return std::move(std::prev(blocks.upper_bound(address))->second);
+        return std::prev(blocks.upper_bound(address))->second;
     }
 
   private:

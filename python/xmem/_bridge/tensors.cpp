@@ -268,7 +268,7 @@ PyObject *adopt(PyObject * /* module */, PyObject *arguments) {
         memory = c10::DataPtr(nullptr, device_of(dev_id));
     if (bytes == 0 || !placement)
         return THPVariable_Wrap(tensor_over(storage_over(std::move(memory), bytes), dtype, sizes, strides));
-    const c10::Storage block = placement->take(lease.data);
+    const c10::Storage block = placement->storage_at(lease.data);
     const auto offset = static_cast<const char *>(lease.data) - static_cast<const char *>(block.data());
     return THPVariable_Wrap(
         tensor_over(block, dtype, sizes, strides, offset / static_cast<int64_t>(dtype.itemsize())));

@@ -51,7 +51,7 @@ static XTensor *random_values(XDType dtype, int64_t rows, int64_t columns) {
     uint8_t *values = test_buffer(bytes);
     random_fill(values, bytes);
     for (size_t i = 0; packed_bits(dtype) > 0 && i < bytes; i++)
-        values[i] >>= 8 - packed_bits(dtype);
+        values[i] = (uint8_t)(values[i] >> (8 - packed_bits(dtype)));
     return xm_from_host(test_pool(), dtype, XM_SHAPE(rows, columns), values);
 }
 
