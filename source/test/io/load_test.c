@@ -4,6 +4,7 @@
 
 #include "test/sim/sim.h"
 #include "test/support/folder.h"
+#include "test/support/recorder.h"
 #include "test/support/sample.h"
 
 SUITE("io/load", ON_ALL);
@@ -43,6 +44,20 @@ static void round_trip(XMem *from, XMem *to) {
 
 TEST(a_list_goes_from_any_pool_into_one_block_of_any_other) {
     for_each_direction(round_trip);
+}
+
+TEST(a_placement_gives_each_tensor_a_block_that_it_can_free) {
+    Recorder *recorder = recorder_new(test_pool());
+    XMem *placed =
+        xm_pool_new(xm_pool_dev_id(test_pool()), XM_POOL_OPTIONS(.placement = &recorder->allocator));
+    List saved = samples_new(test_pool(), 5, 1, 3000);
+    List loaded = load_list(save_list(&saved), &saved, placed);
+    CHECK_LIST(loaded, placed);
+    CHECK_EQUAL(recorder->grant_count, 5);
+    for (size_t i = 0; i < loaded.count; i++)
+        xm_release(loaded.tensors[i]);
+    CHECK_OK(xm_pool_free(placed));
+    CHECK_EQUAL(recorder->frees, 5);
 }
 
 static List large_among_small(XMem *pool) {
