@@ -44,6 +44,12 @@ static bool factorizes(void) {
     return read && fabsf(values[0] - SIDE) < 0.01F;
 }
 
+static void skip_under_thread_sanitizer(void) {
+#ifdef __SANITIZE_THREAD__
+    test_skip("ThreadSanitizer does not see how OpenBLAS's threads meet");
+#endif
+}
+
 /* ---- forks ---- */
 
 static void compute_in_child(const List *unused) {
@@ -65,9 +71,10 @@ static void fork_or_compute(size_t index, void *context) {
 }
 
 TEST(a_fork_amid_products_and_factorizations_lets_both_processes_compute) {
-#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
-    test_skip("the sanitizers do not survive a fork amid other threads");
+#ifdef __SANITIZE_ADDRESS__
+    test_skip("AddressSanitizer's malloc can keep its own lock across a fork");
 #endif
+    skip_under_thread_sanitizer();
     atomic_bool done = false;
     run_threads(3, fork_or_compute, &done);
 }
@@ -116,6 +123,7 @@ static void multiply_with_the_crowd(size_t index, void *start) {
 
 TEST_WITH(seven_hundred_callers_multiply_at_once, FRESH | HEAVY) {
     enum { CALLERS = 700 };
+    skip_under_thread_sanitizer();
     pthread_barrier_t start;
     pthread_barrier_init(&start, NULL, CALLERS);
     run_threads(CALLERS, multiply_with_the_crowd, &start);
@@ -138,6 +146,7 @@ static XStatus note_threads(const KernelCall *call) {
 TEST_WITH(the_count_of_threads_governs_products_and_the_programs_setting_stays, FRESH) {
     if (openblas_get_parallel() == OPENBLAS_SEQUENTIAL)
         test_skip("this build has no threads");
+    skip_under_thread_sanitizer();
     openblas_set_num_threads(3);
     for (int count = 2; count <= 4; count++) {
         CHECK_OK(xm_set_thread_count(count));
@@ -166,6 +175,7 @@ static void multiply_or_be_refused(size_t index, void *unused) {
 }
 
 TEST_WITH(without_room_for_a_buffer_a_call_fails_and_with_room_for_one_all_share_it, FRESH | BARE) {
+    skip_under_thread_sanitizer();
     if (sanitizer_is_present())
         test_skip("a sanitizer needs addresses of its own");
     XTensor *a = square_of(SIDE, 1);
