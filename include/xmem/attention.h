@@ -16,7 +16,8 @@ typedef enum { XM_ALL_KEYS = 0, XM_CAUSAL } XAttention;
 
 /* softmax(q k' / sqrt(width)) v for each head. The operands and the result are floats without lanes, of shape
  * [..., positions, heads, width]. k and v have one shape, which may differ from that of q and the result in
- * its positions, of which there are at most 2^29. A query that sees no key gives zeros.
+ * its positions, of which there are at most 2^29. A query that sees no key gives zeros. An infinity or NaN
+ * does not pass between a query and a key that it does not see, in the result or in a gradient.
  *
  * Neither this nor its gradient makes a matrix of positions by positions. Both follow what xm_allow_tf32 says
  * at the time of this call. */

@@ -97,10 +97,9 @@ static XStatus run(const Attention *attention, KernelId id) {
 
 /* ---- backward ---- */
 
-/* Workspace like a saved tensor, which goes with the rule's scope. */
-static XTensor *spare_like(const Node *node, int saved) {
-    const XTensor *model = node->saved[saved];
-    XTensor *spare = tensor_scratch(node->pool, model->dtype, model->rank, tensor_dims(model));
+/* Workspace in the dtype of a saved tensor, which goes with the rule's scope. */
+static XTensor *spare_for(const Node *node, int saved, XShape shape) {
+    XTensor *spare = tensor_scratch(node->pool, node->saved[saved]->dtype, shape.rank, shape.dim);
     return spare ? DELIVER(spare) : NULL;
 }
 
@@ -110,16 +109,17 @@ static XStatus attention_backward(Node *node) {
         return gradient_give(
             node, Q, tensor_zeros(node->pool, saved[Q]->dtype, saved[Q]->rank, tensor_dims(saved[Q])));
 
+    const int64_t *dims = tensor_dims(saved[LOG_SUMS]);
     Attention attention = {node->pool,
                            node->whole[ATTENTION_IS_CAUSAL],
                            node->whole[ATTENTION_IN_TF32],
                            {saved[Q], saved[K], saved[V], saved[ATTENDED], saved[LOG_SUMS], node->gradient,
-                            spare_like(node, LOG_SUMS)}};
+                            spare_for(node, LOG_SUMS, XM_SHAPE(dims[0], dims[2]))}};
     if (!attention.tensor[MEANS])
         return noted_cause()->status;
     for (int i = Q; i <= V; i++) {
-        attention.tensor[D_Q + i] =
-            wants_gradient(node, (size_t)i) ? gradient_target(node, (size_t)i) : spare_like(node, i);
+        attention.tensor[D_Q + i] = wants_gradient(node, (size_t)i) ? gradient_target(node, (size_t)i)
+                                                                    : spare_for(node, i, xm_shape(saved[i]));
         if (!attention.tensor[D_Q + i])
             return noted_cause()->status;
     }
@@ -170,7 +170,7 @@ static XTensor *attend(const XTensor *q, const XTensor *k, const XTensor *v, XAt
 
     int64_t queries = tensor_dims(q)[q->rank - 3];
     int64_t all_heads = dims_count(q->rank - 1, tensor_dims(q)) / queries;
-    *log_sums = tensor_new(pool, working_dtype(q), 2, (int64_t[]){all_heads, queries});
+    *log_sums = tensor_new(pool, working_dtype(q), 3, (int64_t[]){all_heads, 2, queries});
     XTensor *result = *log_sums ? tensor_new(pool, q->dtype, q->rank, tensor_dims(q)) : NULL;
     Attention attention = {pool, keys == XM_CAUSAL, tf32_is_allowed(), {q, k, v, result, *log_sums}};
     return result ? tensor_if_ok(result, run(&attention, KERNEL_ATTENTION)) : NULL;

@@ -1,6 +1,6 @@
 /* What both back ends share of attention. Each head of each sequence is a problem of its own:
  *
- *     scores = q k' / sqrt(width)      weights = exp(scores - log_sums)      result = weights v
+ *     scores = q k' / sqrt(width)      weights = exp(scores - bases) / totals      result = weights v
  *
  * The backward pass works the weights out again, a tile at a time. With d for a gradient:
  *
@@ -16,9 +16,10 @@
 enum { ATTENTION_IS_CAUSAL, ATTENTION_IN_TF32 };
 
 /* The operands, of which the forward kernel has those before D_ATTENDED. All are f32 or all f64, none is
- * empty, and each is [sequences, positions, heads, width] with rows that a BLAS takes. LOG_SUMS and the
- * workspace MEANS are row-major [sequences * heads, queries]; the base of the logarithms is the back end's
- * affair. */
+ * empty, and each is [sequences, positions, heads, width] with rows that a BLAS takes, but for two that are
+ * row-major. The workspace MEANS is [sequences * heads, queries]. LOG_SUMS is [sequences * heads, 2,
+ * queries]: the bases and then the totals, in the form that the back end likes. They stay apart, since a base
+ * of 1e30 would swallow the logarithm of its total. */
 enum { Q, K, V, ATTENDED, LOG_SUMS, D_ATTENDED, MEANS, D_Q, D_K, D_V, ATTENTION_OPERANDS };
 
 PORTABLE bool has_row_per_key(int operand) {
@@ -46,7 +47,7 @@ static inline Heads heads_of(const KernelCall *call) {
     heads.scale = 1 / sqrt(heads.width);
     for (size_t i = 0; i < call->operand_count; i++) {
         const int64_t *stride = call->operand[i].layout.stride;
-        HeadStack per_query = {call->operand[i].data, heads.heads * heads.queries, 1, heads.queries};
+        HeadStack per_query = {call->operand[i].data, heads.heads * stride[0], 1, stride[0]};
         HeadStack rows = {call->operand[i].data, stride[0], stride[1], stride[2]};
         heads.operand[i] = i == LOG_SUMS || i == MEANS ? per_query : rows;
     }
@@ -72,6 +73,10 @@ PORTABLE int64_t row_offset(const Heads *heads, int operand, Head head, int row)
 /* How many keys the queries before `end` see between them; 0 or less for none. */
 PORTABLE int keys_seen_before(const Heads *heads, int end) {
     return end + heads->reach < heads->keys ? end + heads->reach : heads->keys;
+}
+
+PORTABLE bool sees_a_key(const Heads *heads, int query) {
+    return query + heads->reach >= 0;
 }
 
 PORTABLE int first_query_to_see(const Heads *heads, int key) {

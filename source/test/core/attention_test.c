@@ -258,7 +258,141 @@ TEST(nan_reaches_the_queries_that_see_it) {
         inputs[input] = array_to_tensor(XM_F32, spoilt);
         Array result = array_of(xm_attention(inputs[Q], inputs[K], inputs[V], XM_CAUSAL));
         CHECK(isnan(creal(row_of(result, 0, 2)[0])));
-        CHECK(input == V || isfinite(creal(row_of(result, 0, 1)[0])));
+        CHECK(isfinite(creal(row_of(result, 0, 1)[0])));
+    }
+}
+
+/* ---- the ends of the range, on each kernel ---- */
+
+typedef struct {
+    XDType dtype;
+    int width;
+    bool in_tf32;
+    double tolerance;
+} Variant;
+
+static const Variant variants[] = {
+    {XM_F32, 8, false, 3e-5}, {XM_F32, 8, true, 1e-2},   {XM_F32, 68, false, 3e-5}, {XM_F32, 68, true, 1e-2},
+    {XM_F32, 5, false, 3e-5}, {XM_F64, 8, false, 1e-13}, {XM_BF16, 8, false, 2e-2}};
+
+static Outcome attend_as(Variant variant, XTensor *const *inputs, const XTensor *d_result) {
+    bool before = xm_allow_tf32(variant.in_tf32);
+    Outcome outcome = attend(inputs, INPUTS, inputs, XM_CAUSAL, d_result);
+    xm_allow_tf32(before);
+    return outcome;
+}
+
+static XTensor *positions(XTensor *tensor, int begin, int end) {
+    return xm_slice(tensor, 1, begin, end, 1);
+}
+
+static XTensor *column(XTensor *tensor, int index) {
+    return xm_select(tensor, 3, index);
+}
+
+#define EACH_VARIANT(variant) \
+    for (const Variant *(variant) = variants; (variant) < variants + COUNT_OF(variants); (variant)++)
+
+/* Scores that are all equal give the weights that scores of 0 give. */
+TEST(vast_equal_scores_keep_their_total) {
+    EACH_VARIANT(variant) {
+        Size size = {1, 37, 70, 1, variant->width};
+        XTensor *inputs[INPUTS];
+        draw_inputs(variant->dtype, size, 0, inputs);
+        XTensor *d_result = random_tensor(variant->dtype, shape_of(size, Q), 1);
+        Reference expected = work_out(XM_CAUSAL, inputs, d_result);
+        for (int sign = -1; sign <= 1; sign += 2) {
+            test_context("variant %td, sign %d", variant - variants, sign);
+            CHECK_OK(xm_fill(column(inputs[Q], 0), 1));
+            CHECK_OK(xm_fill(column(inputs[K], 0), sign * 1e30));
+            Outcome outcome = attend_as(*variant, inputs, d_result);
+            CHECK_CLOSE(outcome.result, expected.result, variant->tolerance);
+            CHECK_CLOSE(outcome.gradient[V], expected.gradient[V], variant->tolerance);
+            CHECK_OK(xm_fill(column(inputs[K], 0), 0));
+            CHECK_CLOSE(outcome.gradient[K], work_out(XM_CAUSAL, inputs, d_result).gradient[K],
+                        variant->tolerance);
+        }
+    }
+}
+
+TEST(the_mean_of_vast_values_does_not_overflow) {
+    EACH_VARIANT(variant) {
+        test_context("variant %td", variant - variants);
+        XTensor *inputs[INPUTS];
+        draw_inputs(variant->dtype, (Size){1, 40, 40, 1, variant->width}, 1, inputs);
+        CHECK_OK(xm_fill(inputs[V], variant->dtype == XM_F64 ? 1e308 : 2e38));
+        CHECK_CLOSE(attend_as(*variant, inputs, inputs[Q]).result, array_of(inputs[V]), variant->tolerance);
+    }
+}
+
+static const double not_finite[] = {INFINITY, -INFINITY, NAN};
+
+static XTensor *spoilt_at(XTensor *tensor, int position, double value) {
+    XTensor *copy = xm_clone(tensor);
+    CHECK_OK(xm_fill(column(positions(copy, position, position + 1), 1), value));
+    return copy;
+}
+
+static void check_positions(XTensor *tensor, XTensor *expected, int begin, int end, double tolerance) {
+    CHECK_CLOSE(positions(tensor, begin, end), array_of(positions(expected, begin, end)), tolerance);
+}
+
+/* With as many queries as keys, with a cache of keys, and with queries that see none. */
+static Size draw_size(Variant variant) {
+    return (Size){1, 70, 70 + 9 * (int)random_between(-1, 1), 2, variant.width};
+}
+
+TEST(a_hidden_key_or_value_does_not_reach_a_query_or_its_gradient) {
+    EACH_VARIANT(variant) {
+        Size size = draw_size(*variant);
+        XTensor *inputs[INPUTS];
+        draw_inputs(variant->dtype, size, 1, inputs);
+        XTensor *d_result = random_tensor(variant->dtype, shape_of(size, Q), 1);
+        Outcome clean = attend_as(*variant, inputs, d_result);
+        for (int round = 0; round < 6; round++) {
+            int input = K + round % 2;
+            double value = not_finite[round / 2];
+            int first_to_see = (int)random_between(9, size.queries - 1);
+            test_context("variant %td, %g in input %d for query %d", variant - variants, value, input,
+                         first_to_see);
+            XTensor *spoilt[] = {inputs[Q], inputs[K], inputs[V]};
+            spoilt[input] = spoilt_at(inputs[input], first_to_see + size.keys - size.queries, value);
+            Outcome outcome = attend_as(*variant, spoilt, d_result);
+            check_positions(outcome.result, clean.result, 0, first_to_see, variant->tolerance);
+            check_positions(outcome.gradient[Q], clean.gradient[Q], 0, first_to_see, variant->tolerance);
+
+            Array result = array_of(outcome.result);
+            Array expected = work_out(XM_CAUSAL, spoilt, d_result).result;
+            for (int64_t i = 0; i < result.count; i++) {
+                double got = creal(result.at[i]);
+                double right = creal(expected.at[i]);
+                CHECK_THAT(isnan(right) ? isnan(got)
+                                        : got == right || fabs(got - right) <= 2 * variant->tolerance,
+                           "number %d is %g, not %g", (int)i, got, right);
+            }
+        }
+    }
+}
+
+TEST(nor_does_a_query_or_its_gradient_reach_a_hidden_key) {
+    EACH_VARIANT(variant) {
+        Size size = draw_size(*variant);
+        XTensor *inputs[INPUTS];
+        draw_inputs(variant->dtype, size, 1, inputs);
+        XTensor *d_result = random_tensor(variant->dtype, shape_of(size, Q), 1);
+        Outcome clean = attend_as(*variant, inputs, d_result);
+        for (int round = 0; round < 6; round++) {
+            double value = not_finite[round / 2];
+            int query = (int)random_between(8, size.queries - 2);
+            test_context("variant %td, round %d, query %d", variant - variants, round, query);
+            XTensor *spoilt[] = {round % 2 ? spoilt_at(inputs[Q], query, value) : inputs[Q], inputs[K],
+                                 inputs[V]};
+            Outcome outcome =
+                attend_as(*variant, spoilt, round % 2 ? d_result : spoilt_at(d_result, query, value));
+            for (int i = K; i <= V; i++)
+                check_positions(outcome.gradient[i], clean.gradient[i], query + 1 + size.keys - size.queries,
+                                size.keys, variant->tolerance);
+        }
     }
 }
 

@@ -19,8 +19,37 @@ static void NAMED(compare)(const Tile *tile, Real *products, Real scale, int of_
          lead(tile, of_queries), 0, products, TILE);
 }
 
-/* Adds to each row of one operand the other side's rows in another, by these weights. */
+VECTORIZED static bool NAMED(is_finite)(const Tile *tile, int operand) {
+    const Real *row = NAMED(rows)(tile, operand);
+    int rows = has_row_per_key(operand) ? tile->keys : tile->queries;
+    int others = 0;
+    for (int i = 0; i < rows; i++, row += lead(tile, operand))
+        for (int j = 0; j < tile->heads->width; j++)
+            others |= !(MATH(fabs)(row[j]) < INFINITY);
+    return !others;
+}
+
+/* As `gather`, but it reads no weight of a hidden key. */
+static void NAMED(gather_seen)(const Tile *tile, int to, const Real *weights, int from) {
+    bool to_keys = has_row_per_key(to);
+    for (int64_t key = 0; key < tile->keys; key++) {
+        int blind = blind_queries(tile, (int)key);
+        for (int64_t i = blind > 0 ? blind : 0; i < tile->queries; i++) {
+            Real *sums = NAMED(rows)(tile, to) + (to_keys ? key : i) * lead(tile, to);
+            const Real *terms = NAMED(rows)(tile, from) + (to_keys ? i : key) * lead(tile, from);
+            for (int j = 0; j < tile->heads->width; j++)
+                sums[j] += weights[key * TILE + i] * terms[j];
+        }
+    }
+}
+
+/* Adds to each row of one operand the other side's rows in another, by these weights. A hidden key has the
+ * weight 0, which hides only what is finite. */
 static void NAMED(gather)(const Tile *tile, int to, const Real *weights, int from) {
+    if (blind_queries(tile, tile->keys - 1) > 0 && !NAMED(is_finite)(tile, from)) {
+        NAMED(gather_seen)(tile, to, weights, from);
+        return;
+    }
     bool to_keys = has_row_per_key(to);
     GEMM(CblasRowMajor, to_keys ? CblasNoTrans : CblasTrans, CblasNoTrans,
          to_keys ? tile->keys : tile->queries, tile->heads->width, to_keys ? tile->queries : tile->keys, 1,
@@ -33,11 +62,27 @@ static inline Real NAMED(weight)(Real exponent) {
     return exponent < LEAST_EXPONENT ? 0 : weight;
 }
 
+/* Gives a value to each pair of a query and a key that it does not see. */
+VECTORIZED static void NAMED(hide)(const Tile *tile, Real *pairs, Real value) {
+    for (int key = tile->keys - 1; key >= 0 && blind_queries(tile, key) > 0; key--)
+        for (int i = 0, blind = blind_queries(tile, key); i < blind; i++)
+            pairs[key * TILE + i] = value;
+}
+
 static void NAMED(score)(const Tile *tile, Real *scores) {
     NAMED(compare)(tile, scores, (Real)tile->heads->scale, K, Q);
-    for (int key = 0; key < tile->keys; key++)
-        for (int i = 0, blind = blind_queries(tile, key); i < blind; i++)
-            scores[key * TILE + i] = -INFINITY;
+    NAMED(hide)(tile, scores, -INFINITY);
+}
+
+/* The weights, from the log sums: each query's greatest score, and the logarithm of its total. */
+VECTORIZED static void NAMED(weigh_again)(const Tile *tile, Real *restrict weights) {
+    const Real *most = NAMED(rows)(tile, LOG_SUMS);
+    const Real *log_totals = most + tile->heads->queries;
+    NAMED(compare)(tile, weights, (Real)tile->heads->scale, K, Q);
+    for (int key = 0, queries = tile->queries; key < tile->keys; key++)
+        for (int i = 0; i < queries; i++)
+            weights[key * TILE + i] = NAMED(weight)(weights[key * TILE + i] - most[i] - log_totals[i]);
+    NAMED(hide)(tile, weights, 0);
 }
 
 /* ---- forward ---- */
@@ -87,10 +132,21 @@ static void NAMED(attend)(Tile *tile) {
     Real *result = NAMED(rows)(tile, ATTENDED);
     Real *log_sums = NAMED(rows)(tile, LOG_SUMS);
     for (int64_t i = 0; i < tile->queries; i++) {
-        Real total = tally.total[i] == 0 ? 1 : tally.total[i];
-        log_sums[i] = tally.most[i] + MATH(log)(total);
+        Real total = sees_a_key(tile->heads, tile->query + (int)i) ? tally.total[i] : 1;
+        log_sums[i] = tally.most[i];
+        log_sums[tile->heads->queries + i] = MATH(log)(total);
         for (int j = 0; j < tile->heads->width; j++)
             result[i * lead(tile, ATTENDED) + j] /= total;
+    }
+    if (NAMED(is_finite)(tile, ATTENDED))
+        return;
+
+    /* Sums may have overflowed before the division, which they cannot under weights that add up to 1. */
+    *tile = first_tile(tile->heads, tile->head, tile->query);
+    NAMED(clear)(tile, ATTENDED, tile->queries);
+    while (next_keys(tile)) {
+        NAMED(weigh_again)(tile, scores);
+        NAMED(gather)(tile, ATTENDED, scores, V);
     }
 }
 
@@ -108,22 +164,19 @@ static void NAMED(find_means)(const Tile *tile) {
     }
 }
 
-/* Turns scores into weights, and the weights' gradients into those of the products q k'. */
-VECTORIZED static void NAMED(weigh_again)(const Tile *tile, Real *restrict scores, Real *restrict slopes) {
-    const Real *log_sums = NAMED(rows)(tile, LOG_SUMS);
+/* The gradients of the products q k'. */
+VECTORIZED static void NAMED(find_slopes)(const Tile *tile, const Real *weights, Real *restrict slopes) {
     const Real *means = NAMED(rows)(tile, MEANS);
     Real scale = (Real)tile->heads->scale;
-    for (int key = 0, queries = tile->queries; key < tile->keys; key++) {
-        for (int i = 0; i < queries; i++) {
-            int at = key * TILE + i;
-            scores[at] = NAMED(weight)(scores[at] - log_sums[i]);
-            slopes[at] = scores[at] * (slopes[at] - means[i]) * scale;
-        }
-    }
+    NAMED(compare)(tile, slopes, 1, V, D_ATTENDED);
+    for (int key = 0, queries = tile->queries; key < tile->keys; key++)
+        for (int i = 0; i < queries; i++)
+            slopes[key * TILE + i] = weights[key * TILE + i] * (slopes[key * TILE + i] - means[i]) * scale;
+    NAMED(hide)(tile, slopes, 0);
 }
 
 static void NAMED(differentiate)(const Heads *heads, Head head) {
-    _Alignas(64) Real scores[TILE * TILE];
+    _Alignas(64) Real weights[TILE * TILE];
     _Alignas(64) Real slopes[TILE * TILE];
     Tile tile = first_tile(heads, head, 0);
     NAMED(clear)(&tile, D_K, heads->keys);
@@ -133,10 +186,9 @@ static void NAMED(differentiate)(const Heads *heads, Head head) {
         NAMED(find_means)(&tile);
         NAMED(clear)(&tile, D_Q, tile.queries);
         while (next_keys(&tile)) {
-            NAMED(score)(&tile, scores);
-            NAMED(compare)(&tile, slopes, 1, V, D_ATTENDED);
-            NAMED(weigh_again)(&tile, scores, slopes);
-            NAMED(gather)(&tile, D_V, scores, D_ATTENDED);
+            NAMED(weigh_again)(&tile, weights);
+            NAMED(find_slopes)(&tile, weights, slopes);
+            NAMED(gather)(&tile, D_V, weights, D_ATTENDED);
             NAMED(gather)(&tile, D_K, slopes, Q);
             NAMED(gather)(&tile, D_Q, slopes, K);
         }

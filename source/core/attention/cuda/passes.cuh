@@ -6,6 +6,7 @@
 
 #include <float.h>
 
+#include "core/attention/cuda/mend.cuh"
 #include "core/attention/cuda/strip.cuh"
 
 /* A block has four strips, and fetches the other side's rows a step at a time. The first IN_REGISTERS of its
@@ -16,9 +17,9 @@ template <typename Strip_, int IN_REGISTERS, int BLOCKS_> struct Plan : Strip_ {
     using First = typename Strip_::template Held<(IN_REGISTERS > 0)>;
     using Second = typename Strip_::template Held<(IN_REGISTERS > 1)>;
 
-    struct Step {
+    struct alignas(128) Step {
         float a[Strip_::STEP * Strip_::WIDTH], b[Strip_::STEP * Strip_::WIDTH];
-        float log_sums[Strip_::STEP], means[Strip_::STEP];
+        float bases[Strip_::STEP], shares[Strip_::STEP], means[Strip_::STEP];
     };
 
     /* Shared memory has two steps, and then what is held there. In fours: */
@@ -27,7 +28,7 @@ template <typename Strip_, int IN_REGISTERS, int BLOCKS_> struct Plan : Strip_ {
     static constexpr int END = SECOND_AT + WARPS * Second::SHARED_FOURS;
 };
 
-extern __shared__ float4 shared_fours[];
+extern __shared__ __align__(128) float4 shared_fours[];
 
 /* ---- streaming ---- */
 
@@ -61,10 +62,10 @@ template <typename P> __device__ void fetch_rows(float *to, const Matrix &matrix
         copy_later<16>(to + P::place(row + i % 8, column) + i / 8 * 8 * P::WIDTH, from, i < rows_left);
 }
 
-template <typename P> __device__ void fetch_numbers(float *to, const Matrix &vector, int first) {
+template <typename P> __device__ void fetch_numbers(float *to, const float *from, int count, int first) {
     static_assert(P::STEP <= P::THREADS, "a thread fetches one");
     if (int row = threadIdx.x; row < P::STEP)
-        copy_later<4>(to + row, vector.data + first + row, first + row < vector.rows);
+        copy_later<4>(to + row, from + first + row, first + row < count);
 }
 
 /* The rows from `begin` to `end` of two operands, and for queries their log sums and means too. One step
@@ -90,8 +91,9 @@ template <typename P, int A, int B> struct Stream {
         fetch_rows<P>(step.a, a, first);
         fetch_rows<P>(step.b, b, first);
         if (A == Q) {
-            fetch_numbers<P>(step.log_sums, log_sums, first);
-            fetch_numbers<P>(step.means, means, first);
+            fetch_numbers<P>(step.bases, log_sums.data, a.rows, first);
+            fetch_numbers<P>(step.shares, log_sums.data + a.rows, a.rows, first);
+            fetch_numbers<P>(step.means, means.data, a.rows, first);
         }
     }
 
@@ -214,26 +216,32 @@ template <typename P> __device__ void attend(const Launch &launch, Task<P> task)
     });
 
     Matrix result(heads, ATTENDED, task.head), log_sums(heads, LOG_SUMS, task.head);
+    unsigned spoilt = 0;
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
+        int row = query + P::row(i);
         float total = quad_sum(softmax.total[i]);
-        total = total == 0 ? 1 : total;
-        P::write(result, query, softmax.result, i, __fdividef(1, total));
-        if (log_sums.has(query + P::row(i), 0) && place_in_quad() == 0)
-            log_sums.data[query + P::row(i)] = softmax.base[i] + __log2f(total);
+        float share = sees_a_key(&heads, row) ? __fdividef(1, total) : 1;
+        spoilt |= P::write(result, query, softmax.result, i, share);
+        if (row < heads.queries && place_in_quad() == 0) {
+            log_sums.data[row] = softmax.base[i];
+            log_sums.data[heads.queries + row] = share;
+        }
     }
+    mend<mend_result>(heads, task.head, query, spoilt);
 }
 
 /* ---- backward ---- */
 
+/* A query's share is a factor of its whole row, and is left until the end. */
 template <typename P> __device__ void differentiate_queries(const Launch &launch, Task<P> task) {
     const Heads &heads = launch.heads;
     int query = task.strip_row;
     Stream<P, K, V> keys(heads, task.head, 0, keys_seen_before(&heads, task.block_row + P::BLOCK_ROWS));
-    float log_sum[P::OWN_ROWS], mean[P::OWN_ROWS];
+    float base[P::OWN_ROWS], mean[P::OWN_ROWS];
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
         int row = query + P::row(i);
         mean[i] = row < heads.queries ? keys.means.data[row] : 0;
-        log_sum[i] = row < heads.queries ? keys.log_sums.data[row] : 0;
+        base[i] = row < heads.queries ? keys.log_sums.data[row] : 0;
     }
     typename P::First q(Matrix(heads, Q, task.head), query, shared_fours + P::FIRST_AT,
                         launch.scale_in_base_2);
@@ -245,12 +253,17 @@ template <typename P> __device__ void differentiate_queries(const Launch &launch
         auto slopes = P::compare(d, step.b);
         UNROLLED (int i = 0; i < P::OWN_ROWS; i++)
             UNROLLED (int j = 0; j < P::OWN_COLUMNS; j++)
-                slopes(i, j) = power_of_2(scores(i, j) - log_sum[i]) * (slopes(i, j) - mean[i]);
+                slopes(i, j) = power_of_2(scores(i, j) - base[i]) * (slopes(i, j) - mean[i]);
         P::gather(d_q, slopes, step.a);
     });
     Matrix gradient(heads, D_Q, task.head);
-    UNROLLED (int i = 0; i < P::OWN_ROWS; i++)
-        P::write(gradient, query, d_q, i, launch.scale);
+    unsigned spoilt = 0;
+    UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
+        int row = query + P::row(i);
+        float share = row < heads.queries ? keys.log_sums.data[heads.queries + row] : 0;
+        spoilt |= P::write(gradient, query, d_q, i, launch.scale * share);
+    }
+    mend<mend_query_gradient>(heads, task.head, query, spoilt);
 }
 
 /* Its scores are the others' transposed, to the bit, so that no weight exceeds 1 however great they are. */
@@ -269,18 +282,22 @@ template <typename P> __device__ void differentiate_keys(const Launch &launch, T
                           auto slopes = P::compare(v, step.b);
                           UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
                               UNROLLED (int j = 0; j < P::OWN_COLUMNS; j++) {
-                                  weights(i, j) = power_of_2(weights(i, j) - step.log_sums[P::column(j)]);
+                                  weights(i, j) =
+                                      P::factor(power_of_2(weights(i, j) - step.bases[P::column(j)]),
+                                                step.shares[P::column(j)]);
                                   slopes(i, j) = weights(i, j) * (slopes(i, j) - step.means[P::column(j)]);
                               }
                           }
-                          P::gather(d_v, weights, step.b);
-                          P::gather(d_k, slopes, step.a);
+                          P::template gather<true>(d_v, weights, step.b);
+                          P::template gather<true>(d_k, slopes, step.a);
                       });
     Matrix of_keys(heads, D_K, task.head), of_values(heads, D_V, task.head);
+    unsigned spoilt = 0;
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
-        P::write(of_keys, key, d_k, i, launch.scale);
-        P::write(of_values, key, d_v, i, 1);
+        spoilt |= P::write(of_keys, key, d_k, i, launch.scale);
+        spoilt |= P::write(of_values, key, d_v, i, 1);
     }
+    mend<mend_key_gradients>(heads, task.head, key, spoilt);
 }
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "core/kernel.h"
 
-/* Either kernel. The log sums are in base 2, as those of the tensor cores are, so the passes can be mixed. */
+/* Either kernel. The log sums have the form that the tensor cores give them, so the passes can be mixed. */
 Launcher launch_by_rows;
 
 #endif

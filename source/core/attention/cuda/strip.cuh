@@ -177,7 +177,8 @@ template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
         return scores;
     }
 
-    /* Adds the step's rows to the strip's, by these weights. */
+    /* Adds the step's rows to the strip's, by these weights, which if READY are factors already. */
+    template <bool READY = false>
     static __device__ void gather(Rows &sums, const Scores &weights, const float *step) {
         UNROLLED (int j = 0; j < STEP / 8; j++) {
             UNROLLED (int i = 0; i < WIDTH / 32; i++) {
@@ -186,7 +187,8 @@ template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
                 float4 c = *reinterpret_cast<const float4 *>(corner + place(column(1), 4 * riffled(quad())));
                 UNROLLED (int level = 0; level < STACK; level++) {
                     const float *w = weights.part[level][j];
-                    float4 a = {factor(w[0]), factor(w[2]), factor(w[1]), factor(w[3])};
+                    float4 a = READY ? float4{w[0], w[2], w[1], w[3]}
+                                     : float4{factor(w[0]), factor(w[2]), factor(w[1]), factor(w[3])};
                     multiply(sums.part[level][4 * i], a, {factor(b.x), factor(c.x)});
                     multiply(sums.part[level][4 * i + 1], a, {factor(b.y), factor(c.y)});
                     multiply(sums.part[level][4 * i + 2], a, {factor(b.z), factor(c.z)});
@@ -196,15 +198,20 @@ template <int WIDTH_, bool EXACT, int STACK, int STEP_> struct Strip {
         }
     }
 
-    /* One of the lane's rows. Without the intrinsic, the compiler splits these stores. */
-    static __device__ void write(const Matrix &matrix, int first, Rows &sums, int own_row, float scale) {
+    /* One of the lane's rows. Returns the row's bit in the strip if a number is not finite, and otherwise 0.
+     * Without the intrinsic, the compiler splits these stores. */
+    static __device__ unsigned write(const Matrix &matrix, int first, Rows &sums, int own_row, float scale) {
+        static_assert(ROWS <= WARP, "a word has a bit for each");
+        float probe = 0;
         UNROLLED (int i = 0; i < WIDTH / 16; i++) {
             int at = i / 2 * 8 + i % 2;
+            float4 x = {sums(own_row, at) * scale, sums(own_row, at + 2) * scale,
+                        sums(own_row, at + 4) * scale, sums(own_row, at + 6) * scale};
             if (matrix.has(first + row(own_row), four(i)))
-                __stwb(&matrix.four(first + row(own_row), four(i)),
-                       float4{sums(own_row, at) * scale, sums(own_row, at + 2) * scale,
-                              sums(own_row, at + 4) * scale, sums(own_row, at + 6) * scale});
+                __stwb(&matrix.four(first + row(own_row), four(i)), x);
+            probe = fmaf(x.x, 0, fmaf(x.y, 0, fmaf(x.z, 0, fmaf(x.w, 0, probe))));
         }
+        return isnan(probe) && matrix.has(first + row(own_row), 0) ? 1U << row(own_row) : 0;
     }
 };
 
