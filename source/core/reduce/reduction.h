@@ -35,12 +35,17 @@ typedef union {
 } Word;
 
 /* What is known of some terms. An extreme is kept as a key, which is greater for the better term. A variance
- * measures from an origin, one of the terms, so that a large mean cancels before anything is rounded. */
+ * measures from an origin, one of the terms, so that a large mean cancels before anything is rounded.
+ *
+ * A sum or variance of f64 that would overflow is shrunk: it is that of its terms times SHRINK, and says so
+ * by the complement of its number. */
 typedef struct {
     Word value;           /* the sum, the key or the origin */
     int64_t number;       /* the place, or a variance's count */
     double mean, squares; /* of the distances from the origin, and from the mean */
 } Partial;
+
+#define SHRINK 0x1p-600
 
 /* An integer's key is its bits with these flipped, and a float's is its value times this sign. */
 PORTABLE uint64_t key_flips(const Reduction *how) {
@@ -104,28 +109,56 @@ PORTABLE Partial merge_variances(Partial a, Partial b) {
     return a;
 }
 
-PORTABLE Partial partial_merge(const Reduction *how, Partial a, Partial b) {
+/* For sums and variances of floats. */
+
+PORTABLE double partial_total(const Reduction *how, Partial partial) {
+    return how->kind == REDUCE_VARIANCE ? partial.squares : partial.value.real;
+}
+
+PORTABLE Partial merge_totals(const Reduction *how, Partial a, Partial b) {
     if (how->kind == REDUCE_VARIANCE)
         return merge_variances(a, b);
-    if (seeks_extreme(how))
-        return partial_beats(how, b, a) || (!partial_beats(how, a, b) && b.number < a.number) ? b : a;
-    if (how->is_whole)
-        a.value.whole = (int64_t)((uint64_t)a.value.whole + (uint64_t)b.value.whole);
-    else
-        a.value.real += b.value.real;
+    a.value.real += b.value.real;
     return a;
 }
 
-/* Workspace holds only the words that the kind needs. */
-PORTABLE int partial_words(ReductionKind kind) {
-    if (kind == REDUCE_VARIANCE)
-        return 4;
-    return kind == REDUCE_PLACE ? 2 : 1;
+/* What a shrunk one holds, without its mark. */
+PORTABLE Partial in_shrunk_terms(Partial partial) {
+    if (partial.number < 0) {
+        partial.number = ~partial.number;
+    } else {
+        partial.value.real *= SHRINK;
+        partial.mean *= SHRINK;
+        partial.squares = partial.squares * SHRINK * SHRINK;
+    }
+    return partial;
 }
 
-PORTABLE Partial partial_load(ReductionKind kind, const void *partials, int64_t offset) {
-    const Word *word = (const Word *)partials + offset * partial_words(kind);
-    Partial partial = {word[0], partial_words(kind) > 1 ? word[1].whole : 0, 0, 0};
+PORTABLE Partial partial_merge(const Reduction *how, Partial a, Partial b) {
+    if (seeks_extreme(how))
+        return partial_beats(how, b, a) || (!partial_beats(how, a, b) && b.number < a.number) ? b : a;
+    if (how->is_whole) {
+        a.value.whole = (int64_t)((uint64_t)a.value.whole + (uint64_t)b.value.whole);
+        return a;
+    }
+    Partial merged = merge_totals(how, a, b);
+    if (how->lane != XM_F64 || (a.number >= 0 && b.number >= 0 && isfinite(partial_total(how, merged))))
+        return merged;
+    merged = merge_totals(how, in_shrunk_terms(a), in_shrunk_terms(b));
+    merged.number = ~merged.number;
+    return merged;
+}
+
+/* Workspace holds only the words that the reduction needs. */
+PORTABLE int partial_words(ReductionKind kind, XDType lane) {
+    if (kind == REDUCE_VARIANCE)
+        return 4;
+    return kind == REDUCE_PLACE || (kind == REDUCE_SUM && lane == XM_F64) ? 2 : 1;
+}
+
+PORTABLE Partial partial_load(ReductionKind kind, XDType lane, const void *partials, int64_t offset) {
+    const Word *word = (const Word *)partials + offset * partial_words(kind, lane);
+    Partial partial = {word[0], partial_words(kind, lane) > 1 ? word[1].whole : 0, 0, 0};
     if (kind == REDUCE_VARIANCE) {
         partial.mean = word[2].real;
         partial.squares = word[3].real;
@@ -133,10 +166,10 @@ PORTABLE Partial partial_load(ReductionKind kind, const void *partials, int64_t 
     return partial;
 }
 
-PORTABLE void partial_store(ReductionKind kind, void *partials, int64_t offset, Partial partial) {
-    Word *word = (Word *)partials + offset * partial_words(kind);
+PORTABLE void partial_store(ReductionKind kind, XDType lane, void *partials, int64_t offset, Partial partial) {
+    Word *word = (Word *)partials + offset * partial_words(kind, lane);
     word[0] = partial.value;
-    if (partial_words(kind) > 1)
+    if (partial_words(kind, lane) > 1)
         word[1].whole = partial.number;
     if (kind == REDUCE_VARIANCE) {
         word[2].real = partial.mean;
@@ -155,18 +188,27 @@ PORTABLE XDType reduced_lane(const Reduction *how) {
     return how->lane == XM_BOOL || lane_is_signed_integer(how->lane) ? XM_I64 : XM_U64;
 }
 
+/* The result of a reduction in floats. */
+PORTABLE double partial_result(const Reduction *how, Partial partial) {
+    double result = partial_total(how, partial) * key_sign(how);
+    if (how->divisor != 1)
+        result /= how->divisor;
+    if (partial.number >= 0)
+        return result;
+    return how->kind == REDUCE_VARIANCE ? result / SHRINK / SHRINK : result / SHRINK;
+}
+
 /* Writes what the stage makes of a whole stretch. */
 PORTABLE void partial_deliver(const Reduction *how, void *results, int64_t offset, Partial partial) {
     uint64_t bits = (uint64_t)partial.value.whole;
-    double real = how->kind == REDUCE_VARIANCE ? partial.squares : partial.value.real * key_sign(how);
     if (how->writes_partials)
-        partial_store(how->kind, results, offset, partial);
+        partial_store(how->kind, how->lane, results, offset, partial);
     else if (how->kind == REDUCE_PLACE)
         store_u64(XM_I64, results, offset, (uint64_t)partial.number);
     else if (how->is_whole)
         store_u64(reduced_lane(how), results, offset, seeks_extreme(how) ? bits ^ key_flips(how) : bits);
     else
-        store_f64(reduced_lane(how), results, offset, how->divisor == 1 ? real : real / how->divisor);
+        store_f64(reduced_lane(how), results, offset, partial_result(how, partial));
 }
 
 #endif

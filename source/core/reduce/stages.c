@@ -51,7 +51,7 @@ typedef struct {
 } Stage;
 
 static XDType partial_dtype(const Reduction *how) {
-    return XM_VEC(XM_U64, partial_words(how->kind));
+    return XM_VEC(XM_U64, partial_words(how->kind, how->lane));
 }
 
 static XDType term_dtype(const Reduction *how) {

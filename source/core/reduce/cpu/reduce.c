@@ -121,6 +121,27 @@ static inline const void *open_terms(const Reduction *how, const Band *band, int
     return buffer;
 }
 
+/* Only terms of f64 can overflow the loops' sums. */
+static bool can_overflow(const Reduction *how) {
+    return how->lane == XM_F64 && !seeks_extreme(how);
+}
+
+/* Term by term, which is slow but shrinks what would overflow. */
+static Partial reduce_with_care(const Reduction *how, const Band *band, int64_t row) {
+    Partial partial = partial_empty(how);
+    for (int64_t i = 0; i < band->length && !isnan(partial_total(how, partial)); i++) {
+        int64_t offset = band_offset(band, SOURCE, row, band->first_column + i);
+        partial = partial_merge(how, partial, partial_of_term(how, band->line[SOURCE].data, offset, 0));
+    }
+    return partial;
+}
+
+static inline void deliver(const Reduction *how, const Band *band, int64_t row, Partial partial) {
+    if (can_overflow(how) && !isfinite(partial_total(how, partial)))
+        partial = reduce_with_care(how, band, row);
+    partial_deliver(how, band->line[RESULT].data, band_offset(band, RESULT, row, band->stretch), partial);
+}
+
 static void reduce_along(const Band *band) {
     Reduction how = reduction_of(band->call);
     TermBuffer buffer;
@@ -135,7 +156,7 @@ static void reduce_along(const Band *band) {
         else
             add_array_u64(&how, &partial, terms, count, step_column(band, step));
     }
-    partial_deliver(&how, band->line[RESULT].data, band_offset(band, RESULT, 0, band->stretch), partial);
+    deliver(&how, band, 0, partial);
 }
 
 static void add_band(const Reduction *how, Tally *tally, const Band *band, int64_t lanes) {
@@ -190,6 +211,13 @@ VECTORIZED static void deliver_values(const Reduction *how, const double *values
             ((float *)results.operand->data)[results.offset + i] = (float)(values[i] * sign / divisor);
 }
 
+VECTORIZED static bool are_finite(const double *values, int64_t count) {
+    int64_t others = 0;
+    for (int64_t i = 0; i < count; i++)
+        others |= !(fabs(values[i]) < INFINITY);
+    return !others;
+}
+
 static void reduce_across(const Band *band) {
     Reduction how = reduction_of(band->call);
     const Operand *results = &band->line[RESULT];
@@ -198,13 +226,13 @@ static void reduce_across(const Band *band) {
     clear_tally(&how, &tally, rows);
     add_band(&how, &tally, band, rows);
 
-    if ((results->dtype == XM_F32 || results->dtype == XM_F64) && last_stride(results, 1) == 1) {
-        deliver_values(&how, how.kind == REDUCE_VARIANCE ? tally.squares : tally.real,
-                       (Run){results, band->offset[RESULT], rows});
+    const double *totals = how.kind == REDUCE_VARIANCE ? tally.squares : tally.real;
+    bool is_array = (results->dtype == XM_F32 || results->dtype == XM_F64) && last_stride(results, 1) == 1;
+    if (is_array && (!can_overflow(&how) || are_finite(totals, rows))) {
+        deliver_values(&how, totals, (Run){results, band->offset[RESULT], rows});
     } else {
         for (int64_t row = 0; row < rows; row++)
-            partial_deliver(&how, results->data, band_offset(band, RESULT, row, band->stretch),
-                            lane_partial(&how, &tally, band, row));
+            deliver(&how, band, row, lane_partial(&how, &tally, band, row));
     }
 }
 
@@ -221,7 +249,7 @@ static void reduce_partials(const Band *band) {
         for (int64_t row = 0; row < band->rows; row++)
             partial[row] = partial_merge(
                 &how, partial[row],
-                partial_load(how.kind, band->line[SOURCE].data, band_offset(band, SOURCE, row, column)));
+                partial_load(how.kind, how.lane, band->line[SOURCE].data, band_offset(band, SOURCE, row, column)));
     for (int64_t row = 0; row < band->rows; row++)
         partial_deliver(&how, band->line[RESULT].data, band_offset(band, RESULT, row, band->stretch),
                         partial[row]);
@@ -232,6 +260,6 @@ XStatus cpu_reduce(const KernelCall *call) {
     if (how.reads_partials)
         for_each_band(call, how.stretch, RUN, RUN, 8, reduce_partials);
     else
-        for_each_band(call, how.stretch, MOST_LANES, MOST_LANES, partial_words(how.kind), reduce_terms);
+        for_each_band(call, how.stretch, MOST_LANES, MOST_LANES, partial_words(how.kind, how.lane), reduce_terms);
     return XM_OK;
 }

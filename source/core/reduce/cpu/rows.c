@@ -1,6 +1,7 @@
 /* Softmax, layer norm and cross-entropy. Their sums are kept in f64. */
 #include "core/cpu/vector.h"
 #include "core/reduce/cpu/band.h"
+#include "core/reduce/moments.h"
 
 enum { EXP_COST = 16, NORM_COST = 4, NORM_GRADIENT_COST = 8 };
 

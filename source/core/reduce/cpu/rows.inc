@@ -43,28 +43,51 @@ VECTORIZED static void NAMED(survey_exponentials)(const Band *band, Real *restri
     add_lanes(band, total);
 }
 
-/* (x - rough_mean - rest) * scale is standardized. The second pass finds what the first one's mean was off
- * by. */
-VECTORIZED static void NAMED(survey_moments)(const Band *band, Real *restrict rough_mean, Real *restrict rest,
-                                             Real *restrict scale) {
+/* For each lane, as moments.h describes. */
+typedef struct {
+    Real rough_mean[RUN], rest[RUN], scale[RUN];
+    Real unit[RUN]; /* if it has_units, and otherwise all are 1 */
+    bool has_units;
+} NAMED(Moments);
+
+/* A step of x, times the units. */
+INLINED const Real *NAMED(open_in_units)(const Band *band, int64_t step, const NAMED(Moments) *moments,
+                                         RunBuffer *buffer) {
+    const Real *x = step_open(band, SOURCE, step, buffer);
+    if (!moments->has_units)
+        return x;
+    Real *scaled = (Real *)buffer;
+    for (int64_t i = 0, lanes = step_lanes(band, step); i < lanes; i++)
+        scaled[i] = x[i] * moments->unit[i];
+    return scaled;
+}
+
+INLINED void NAMED(find_means)(const Band *band, NAMED(Moments) *restrict moments) {
+    RunBuffer buffer;
+    double sum[RUN];
+    for (int64_t i = 0; i < band->lanes; i++)
+        sum[i] = 0;
+    EACH_STEP(band, step, lanes) {
+        const Real *x = NAMED(open_in_units)(band, step, moments, &buffer);
+        for (int64_t i = 0; i < lanes; i++)
+            sum[i] += x[i];
+    }
+    NAMED(total)(band, sum, 1 / (double)band->length, moments->rough_mean);
+}
+
+/* For each row, with its rest. */
+INLINED void NAMED(find_variances)(const Band *band, NAMED(Moments) *restrict moments,
+                                   double *restrict variances) {
     RunBuffer buffer;
     double sum[RUN];
     double squares[RUN];
     double share = 1 / (double)band->length;
     for (int64_t i = 0; i < band->lanes; i++)
-        sum[i] = 0;
-    EACH_STEP(band, step, lanes) {
-        const Real *x = step_open(band, SOURCE, step, &buffer);
-        for (int64_t i = 0; i < lanes; i++)
-            sum[i] += x[i];
-    }
-    NAMED(total)(band, sum, share, rough_mean);
-    for (int64_t i = 0; i < band->lanes; i++)
         sum[i] = squares[i] = 0;
     EACH_STEP(band, step, lanes) {
-        const Real *x = step_open(band, SOURCE, step, &buffer);
+        const Real *x = NAMED(open_in_units)(band, step, moments, &buffer);
         for (int64_t i = 0; i < lanes; i++) {
-            double distance = x[i] - rough_mean[i];
+            double distance = x[i] - moments->rough_mean[i];
             sum[i] += distance;
             squares[i] += distance * distance;
         }
@@ -73,11 +96,71 @@ VECTORIZED static void NAMED(survey_moments)(const Band *band, Real *restrict ro
     add_lanes(band, squares);
     for (int64_t i = 0; i < band->rows; i++) {
         double variance = (squares[i] - sum[i] * share * sum[i]) * share;
-        rest[i] = (Real)(sum[i] * share);
-        scale[i] = (Real)(1 / sqrt((variance < 0 ? 0 : variance) + band->call->parameter[0]));
+        variances[i] = variance < 0 ? 0 : variance;
+        moments->rest[i] = (Real)(sum[i] * share);
     }
-    NAMED(spread)(band, rest);
-    NAMED(spread)(band, scale);
+}
+
+/* Replaces the moments of those rows whose spreads show that they are not sound. */
+__attribute__((noinline)) static void NAMED(survey_with_care)(const Band *band, NAMED(Moments) *moments,
+                                                              const double *spreads) {
+    double root_of_epsilon = sqrt(band->call->parameter[0]);
+    double variances[RUN];
+    NAMED(Moments) careful = {.has_units = true};
+    for (int64_t row = 0; row < band->rows; row++) {
+        double largest = root_of_epsilon;
+        for (int64_t column = 0; column < band->length; column++)
+            largest = fmax(largest, fabs(get(band, SOURCE, row, column)));
+        careful.unit[row] = NAMED(unit_for)((Real)largest);
+    }
+    NAMED(spread)(band, careful.unit);
+    NAMED(find_means)(band, &careful);
+    NAMED(find_variances)(band, &careful, variances);
+    for (int64_t row = 0; row < band->rows; row++)
+        careful.rough_mean[row] += careful.rest[row];
+    NAMED(spread)(band, careful.rough_mean);
+    NAMED(find_variances)(band, &careful, variances);
+
+    moments->has_units = true;
+    for (int64_t row = 0; row < band->rows; row++) {
+        moments->unit[row] = 1;
+        if (NAMED(moments_are_sound)(moments->rest[row], (Real)spreads[row]))
+            continue;
+        double root = root_of_epsilon * careful.unit[row];
+        if (variances[row] == 0 && root < 1) {
+            moments->rough_mean[row] = careful.rough_mean[row] / careful.unit[row];
+            moments->rest[row] = 0;
+            moments->scale[row] = (Real)(1 / root_of_epsilon);
+        } else {
+            moments->unit[row] = careful.unit[row];
+            moments->rough_mean[row] = careful.rough_mean[row];
+            moments->rest[row] = careful.rest[row];
+            moments->scale[row] = (Real)(1 / sqrt(variances[row] + root * root));
+        }
+    }
+    NAMED(spread)(band, moments->unit);
+    NAMED(spread)(band, moments->rough_mean);
+}
+
+VECTORIZED static void NAMED(survey_moments)(const Band *band, NAMED(Moments) *restrict moments) {
+    double spreads[RUN];
+    int unsound = 0;
+    moments->has_units = false;
+    NAMED(find_means)(band, moments);
+    NAMED(find_variances)(band, moments, spreads);
+    for (int64_t i = 0; i < band->rows; i++) {
+        spreads[i] += band->call->parameter[0];
+        moments->scale[i] = (Real)(1 / sqrt(spreads[i]));
+        unsound |= !NAMED(moments_are_sound)(moments->rest[i], (Real)spreads[i]);
+    }
+    if (unsound)
+        NAMED(survey_with_care)(band, moments, spreads);
+    NAMED(spread)(band, moments->rest);
+    NAMED(spread)(band, moments->scale);
+}
+
+INLINED Real NAMED(standardized)(const NAMED(Moments) *moments, const Real *x, int64_t lane) {
+    return (x[lane] - moments->rough_mean[lane] - moments->rest[lane]) * moments->scale[lane];
 }
 
 /* ---- programs ---- */
@@ -125,15 +208,13 @@ VECTORIZED static void NAMED(log_softmax)(const Band *band) {
 
 VECTORIZED static void NAMED(layer_norm)(const Band *band) {
     RunBuffer buffer[REDUCE_OPERANDS];
-    Real rough_mean[RUN];
-    Real rest[RUN];
-    Real scale[RUN];
-    NAMED(survey_moments)(band, rough_mean, rest, scale);
+    NAMED(Moments) moments;
+    NAMED(survey_moments)(band, &moments);
     EACH_STEP(band, step, lanes) {
-        const Real *x = step_open(band, SOURCE, step, &buffer[SOURCE]);
+        const Real *x = NAMED(open_in_units)(band, step, &moments, &buffer[SOURCE]);
         Real *y = step_open(band, RESULT, step, &buffer[RESULT]);
         for (int64_t i = 0; i < lanes; i++)
-            y[i] = (x[i] - rough_mean[i] - rest[i]) * scale[i];
+            y[i] = NAMED(standardized)(&moments, x, i);
         if (band->call->operand_count > WEIGHT) {
             const Real *weight = step_open(band, WEIGHT, step, &buffer[WEIGHT]);
             const Real *bias = step_open(band, BIAS, step, &buffer[BIAS]);
@@ -187,28 +268,26 @@ INLINED const Real *NAMED(weighted)(const Band *band, int64_t step, const Real *
 /* Takes from the gradient its mean, and its part along the standardized row. */
 VECTORIZED static void NAMED(layer_norm_backward)(const Band *band) {
     RunBuffer buffer[RESULT_GRADIENT + 1];
-    Real rough_mean[RUN];
-    Real rest[RUN];
-    Real scale[RUN];
+    NAMED(Moments) moments;
     Real products[RUN];
     double sums[2][RUN];
-    NAMED(survey_moments)(band, rough_mean, rest, scale);
+    NAMED(survey_moments)(band, &moments);
     for (int64_t i = 0; i < band->lanes; i++)
         sums[0][i] = sums[1][i] = 0;
     EACH_STEP(band, step, lanes) {
-        const Real *x = step_open(band, SOURCE, step, &buffer[SOURCE]);
+        const Real *x = NAMED(open_in_units)(band, step, &moments, &buffer[SOURCE]);
         const Real *given = step_open(band, RESULT_GRADIENT, step, &buffer[RESULT_GRADIENT]);
         const Real *slope = NAMED(weighted)(band, step, given, products);
         for (int64_t i = 0; i < lanes; i++) {
             sums[0][i] += slope[i];
-            sums[1][i] += slope[i] * (x[i] - rough_mean[i] - rest[i]) * scale[i];
+            sums[1][i] += slope[i] * NAMED(standardized)(&moments, x, i);
         }
         if (band->call->id != KERNEL_LAYER_NORM_GRADIENTS)
             continue;
         float *restrict of_weight = shares_of_part(band->call, band->part) + step_column(band, step);
         float *restrict of_bias = of_weight + band->length;
         for (int64_t i = 0; i < lanes; i++) {
-            of_weight[i] += (float)(given[i] * (x[i] - rough_mean[i] - rest[i]) * scale[i]);
+            of_weight[i] += (float)(given[i] * NAMED(standardized)(&moments, x, i));
             of_bias[i] += (float)given[i];
         }
     }
@@ -217,13 +296,15 @@ VECTORIZED static void NAMED(layer_norm_backward)(const Band *band) {
     NAMED(total)(band, sums[0], 1 / (double)band->length, mean);
     NAMED(total)(band, sums[1], 1 / (double)band->length, along);
     EACH_STEP(band, step, lanes) {
-        const Real *x = step_open(band, SOURCE, step, &buffer[SOURCE]);
+        const Real *x = NAMED(open_in_units)(band, step, &moments, &buffer[SOURCE]);
         const Real *given = step_open(band, RESULT_GRADIENT, step, &buffer[RESULT_GRADIENT]);
         const Real *slope = NAMED(weighted)(band, step, given, products);
         Real *restrict result = step_open(band, RESULT, step, &buffer[RESULT]);
         for (int64_t i = 0; i < lanes; i++)
             result[i] =
-                (slope[i] - mean[i] - (x[i] - rough_mean[i] - rest[i]) * scale[i] * along[i]) * scale[i];
+                (slope[i] - mean[i] - NAMED(standardized)(&moments, x, i) * along[i]) * moments.scale[i];
+        for (int64_t i = 0; moments.has_units && i < lanes; i++)
+            result[i] *= moments.unit[i];
         step_close(band, step, &buffer[RESULT]);
     }
 }

@@ -42,8 +42,8 @@ static __global__ void __launch_bounds__(BLOCK) along_kernel(const __grid_consta
     if (member < cut.tail)
         tally.add(state, widen(lane, tail), tail_place);
     state = stage.teams.combine<WARP>(state, tally);
-    if (has_row && member == 0)
-        stage.deliver<T>(tally, offset.at[RESULT], state);
+    if (has_row && member == 0 && !stage.deliver<T>(tally, offset.at[RESULT], state))
+        stage.deliver_with_care<T, Tally>(offset.at[RESULT], terms);
 }
 
 /* ---- short rows, one behind the other ---- */
@@ -70,17 +70,26 @@ static __global__ void __launch_bounds__(BLOCK) tile_kernel(const __grid_constan
     await_copies();
     __syncthreads();
 
+    auto offset_of = [&](int row) { return (first_row + row) * stage.rows.stride[0][RESULT]; };
     int member = stage.teams.member(), team = stage.teams.team();
+    uint64_t refused = 0; /* a bit for each of the team's rows, the last one lowest */
+    static_assert(TILE_CHUNKS * IN_A_CHUNK<T> / BLOCK <= 64);
+    int row = team;
 #pragma unroll 1
-    for (int row = team; row - team < rows; row += stage.teams.in_a_block) {
+    for (; row - team < rows; row += stage.teams.in_a_block) {
         int first = min(row, rows - 1) * length;
         auto state = tally.start(widen(stage.how.lane, tile[first]));
 #pragma unroll 1
         for (int place = member; place < length; place += stage.teams.size)
             tally.add(state, widen(stage.how.lane, tile[first + place]), place);
         state = stage.teams.within_warp(state, stage.teams.size, tally);
-        if (row < rows && member == 0)
-            stage.deliver<T>(tally, (first_row + row) * stage.rows.stride[0][RESULT], state);
+        refused = refused << 1 | (row < rows && member == 0 && !stage.deliver<T>(tally, offset_of(row), state));
+    }
+#pragma unroll 1
+    for (; refused; refused >>= 1) {
+        row -= stage.teams.in_a_block;
+        if (refused & 1)
+            stage.deliver_with_care<T, Tally>(offset_of(row), terms + row * length);
     }
 }
 
@@ -150,11 +159,13 @@ static __global__ void __launch_bounds__(BLOCK) across_kernel(const __grid_const
     /* The members share the merging, and then the whole block delivers neighbouring columns. */
     __shared__ State shares[N][BLOCK + WARP / N];
     __shared__ int64_t destinations[BLOCK];
+    __shared__ const T *sources[BLOCK];
     __shared__ uint8_t widths[BLOCK];
     for (int k = 0; k < N; k++)
         shares[k][threadIdx.x] = state[k];
     if (member == 0) {
         destinations[teams.team()] = offset.at[RESULT] + column * stage.column_stride[RESULT];
+        sources[teams.team()] = terms;
         widths[teams.team()] = static_cast<uint8_t>(has_bundle ? width : 0);
     }
     __syncthreads();
@@ -173,9 +184,9 @@ static __global__ void __launch_bounds__(BLOCK) across_kernel(const __grid_const
     for (unsigned index = threadIdx.x; index < teams.in_a_block * N; index += BLOCK) {
         int team = stage.in_chunks ? index / N : index & (teams.in_a_block - 1);
         int k = stage.in_chunks ? index % N : (index << teams.size_bits) / BLOCK;
-        if (k < widths[team])
-            stage.deliver<T>(tally, destinations[team] + k * apart * stage.column_stride[RESULT],
-                             shares[k][teams.leader_of(team)]);
+        int64_t destination = destinations[team] + k * apart * stage.column_stride[RESULT];
+        if (k < widths[team] && !stage.deliver<T>(tally, destination, shares[k][teams.leader_of(team)]))
+            stage.deliver_with_care<T, Tally>(destination, sources[team] + k * next);
     }
 }
 

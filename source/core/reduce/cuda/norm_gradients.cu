@@ -1,6 +1,7 @@
 /* All three gradients of layer norm in one pass. A block takes a part of the rows, and its teams of whole
  * warps take those in turn. A thread keeps to its columns, so their sums stay in its registers until the end.
  * A second kernel adds up the blocks' shares. */
+#include "core/reduce/cuda/moments.cuh"
 #include "core/reduce/cuda/teams.cuh"
 
 constexpr int MOST_THREADS = 512, MOST_WARPS = MOST_THREADS / WARP;
@@ -12,7 +13,8 @@ struct NormPlan {
     int length, parts;
     int team_size, teams;
     XDType dtype;
-    float epsilon, share; /* the second is 1 / length */
+    float epsilon, root_of_epsilon;
+    float share; /* 1 / length */
 };
 
 /* Sums each of the values over a team. The whole block calls it together. Two calls with the same COUNT need
@@ -80,6 +82,51 @@ template <typename T, int OWN, bool WHOLE> struct Columns {
     }
 };
 
+/* ---- rows whose moments are not sound ---- */
+
+/* A row as one warp reads it from memory, so that no other has to wait. */
+template <typename T> struct WarpRow {
+    const NormPlan &plan;
+    int64_t index;
+
+    __device__ float at(int operand, int column) const {
+        return widen(plan.dtype, reinterpret_cast<const T *>(plan.data[operand])[index * plan.stride[operand] + column]);
+    }
+
+    template <typename Value, typename Merge, typename Term, typename... Operands>
+    __device__ Value fold(Value value, Merge merge, Term term, Operands... operands) const {
+#pragma unroll 1
+        for (int column = static_cast<int>(threadIdx.x) % WARP; column < plan.length; column += WARP)
+            value = merge(value, term(at(SOURCE, column), at(operands, column)...));
+#pragma unroll 1
+        for (int distance = 1; distance < WARP; distance *= 2)
+            value = merge(value, from_lane_across(value, distance));
+        return value;
+    }
+};
+
+/* What the gradients need of a row: its moments, and the means of the slopes and of their products with the
+ * standardized numbers. */
+struct Survey {
+    Moments<float> moments;
+    float mean, along;
+};
+
+template <typename T> __device__ __noinline__ Survey survey_with_care(const NormPlan &plan, int64_t index) {
+    WarpRow<T> row = {plan, index};
+    Moments<float> moments;
+    moments.survey_with_care(row, plan.share, plan.root_of_epsilon);
+    Pair<float> sums = row.fold(
+        Pair<float>{0, 0}, Plus(),
+        [&](float x, float given, float weight) {
+            return Pair<float>{given * weight, given * weight * moments.standardized(x)};
+        },
+        RESULT_GRADIENT, NORM_WEIGHT);
+    return {moments, sums.first * plan.share, sums.second * plan.share};
+}
+
+/* ---- kernels ---- */
+
 /* Adds the teams' sums in their order, and writes them as the block's share. */
 template <typename T, int OWN, bool WHOLE>
 __device__ void write_share(const NormPlan &plan, Columns<T, OWN, WHOLE> own, const float *sums, int which) {
@@ -142,14 +189,28 @@ static __global__ void __launch_bounds__(MOST_THREADS, 16 / OWN)
             continue;
 
         float rest = sums.at[DISTANCES] * plan.share; /* what the first mean was off by */
-        float scale = rsqrtf(fmaxf(sums.at[SQUARES] * plan.share - rest * rest, 0) + plan.epsilon);
+        float variance = sums.at[SQUARES] * plan.share - rest * rest;
+        float spread = (variance < 0 ? 0 : variance) + plan.epsilon;
+        float scale = rsqrtf(spread), unit = 1;
         float mean = sums.at[SLOPES] * plan.share;
         float along = (sums.at[SLOPES_BY_DISTANCES] * plan.share - mean * rest) * scale;
+        if (__any_sync(WHOLE_WARP, !moments_are_sound_f32(rest, spread))) {
+            Survey survey = survey_with_care<T>(plan, row);
+            unit = survey.moments.unit, rest = survey.moments.rest, scale = survey.moments.scale;
+            mean = survey.mean, along = survey.along;
+            own.widen(own.load(SOURCE, row, length), x);
+            own.widen(own.load(RESULT_GRADIENT, row, length), given);
+            own.widen(own.load(NORM_WEIGHT, 0, length), slope);
+            for (int i = 0; i < OWN; i++) {
+                x[i] = x[i] * unit - survey.moments.rough_mean;
+                slope[i] *= given[i];
+            }
+        }
         for (int i = 0; i < OWN; i++) {
             float standardized = (x[i] - rest) * scale;
             of_weight[i] += given[i] * standardized;
             of_bias[i] += given[i];
-            slope[i] = (slope[i] - mean - standardized * along) * scale;
+            slope[i] = (slope[i] - mean - standardized * along) * scale * unit;
         }
         own.store(row, length, slope);
     }
@@ -206,6 +267,7 @@ XStatus cuda_layer_norm_gradients(Queue queue, const KernelCall *call) {
     plan.teams = MOST_THREADS / plan.team_size;
     plan.dtype = source.dtype;
     plan.epsilon = static_cast<float>(call->parameter[0]);
+    plan.root_of_epsilon = static_cast<float>(sqrt(call->parameter[0]));
     plan.share = 1 / static_cast<float>(plan.length);
 
     auto kernel = (source.dtype == XM_F32 ? choose_kernel<float> : choose_kernel<Half>)(is_whole, own);

@@ -21,7 +21,7 @@ static __global__ void __launch_bounds__(BLOCK) general_kernel(const __grid_cons
     for (; how->reads_partials && place + (UNDER_WAY - 1) * size < end; place += UNDER_WAY * size) {
         Partial loaded[UNDER_WAY];
         for (int i = 0; i < UNDER_WAY; i++)
-            loaded[i] = partial_load(how->kind, stage.terms, offset_of(place + i * size));
+            loaded[i] = partial_load(how->kind, how->lane, stage.terms, offset_of(place + i * size));
 #pragma unroll
         for (Partial next : loaded)
             partial = merge(partial, next);
@@ -29,7 +29,7 @@ static __global__ void __launch_bounds__(BLOCK) general_kernel(const __grid_cons
 #pragma unroll 1
     for (; place < end; place += size)
         partial =
-            merge(partial, how->reads_partials ? partial_load(how->kind, stage.terms, offset_of(place))
+            merge(partial, how->reads_partials ? partial_load(how->kind, how->lane, stage.terms, offset_of(place))
                                                : partial_of_term(how, stage.terms, offset_of(place), place));
     partial = stage.teams.combine<BLOCK>(partial, merge);
     if (has_row && member == 0)

@@ -4,6 +4,7 @@
  *
  *     row.fold(start, merge, term, operands...)  merges term(x, ...) over the row, for all members
  *     row.write(value, operands...)              writes value(column, x, ...) to the result's row
+ *     row.any_beside(condition)                  whether it holds for any row that folds together with this
  *     row.expect(operand)                        says that its row will be read soon
  *     row.change(value)                          makes each x value(x), if all are held, in f32 or f64
  *
@@ -29,6 +30,7 @@ struct RowPlan {
 
     /* For the programs. */
     double parameter, share; /* the second is 1 / length */
+    double root;             /* of the parameter */
     size_t operand_count;
     XDType label_dtype;
     const Rule *rule;
@@ -57,6 +59,12 @@ template <int SHARES> struct RowBase {
 
     __device__ bool leads() const {
         return member == 0 && length > 0;
+    }
+
+    /* The members of a team all have one condition, so the blocks of a cluster agree. */
+    __device__ bool any_beside(bool condition) const {
+        bool within_warp = plan.teams.size * plan.teams.gap <= WARP && plan.cluster_bits == 0;
+        return within_warp ? __any_sync(WHOLE_WARP, condition) : __syncthreads_or(condition);
     }
 
     template <typename Value, typename Merge> __device__ Value combine(Value value, Merge merge) const {

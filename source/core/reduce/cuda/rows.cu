@@ -1,23 +1,10 @@
 /* Softmax, layer norm and cross-entropy. Each is a program for one row, written once for both kinds of row.
  */
 #include "core/cuda/mistake.cuh"
+#include "core/reduce/cuda/moments.cuh"
 #include "core/reduce/cuda/row.cuh"
 
 /* ---- programs ---- */
-
-struct Plus {
-    template <typename T> __device__ T operator()(T a, T b) const {
-        return a + b;
-    }
-};
-
-/* Two sums that are taken in one pass. */
-template <typename Real> struct Pair {
-    Real first, second;
-    __device__ Pair operator+(Pair other) const {
-        return {first + other.first, second + other.second};
-    }
-};
 
 template <typename Row, typename Real = typename Row::Real> __device__ Real greatest(const Row &row) {
     return row.fold(
@@ -59,28 +46,23 @@ struct Softmax {
     }
 };
 
-/* The second pass also finds what the first one's mean was off by. */
-template <typename Real> struct Moments {
-    Real rough_mean, rest, scale;
-
-    template <typename Row> __device__ Moments(const Row &row) {
-        auto share = static_cast<Real>(row.plan.share), epsilon = static_cast<Real>(row.plan.parameter);
-        rough_mean = row.fold(Real{0}, Plus(), [](Real x) { return x; }) * share;
-        auto [distances, squares] = row.fold(Pair<Real>{0, 0}, Plus(), [this](Real x) {
-            return Pair<Real>{x - rough_mean, (x - rough_mean) * (x - rough_mean)};
-        });
-        rest = distances * share;
-        scale = rsqrt(fmax(squares * share - rest * rest, Real{0}) + epsilon);
+template <typename Row, typename Real = typename Row::Real> __device__ Moments<Real> moments_of(const Row &row) {
+    auto share = static_cast<Real>(row.plan.share);
+    Moments<Real> moments;
+    bool needs_care = !moments.survey(row, share, static_cast<Real>(row.plan.parameter)) && row.length > 0;
+    if (row.any_beside(needs_care)) {
+        Moments<Real> careful;
+        careful.survey_with_care(row, share, static_cast<Real>(row.plan.root));
+        if (needs_care)
+            moments = careful;
     }
-    __device__ Real standardized(Real x) const {
-        return (x - rough_mean - rest) * scale;
-    }
-};
+    return moments;
+}
 
 struct LayerNorm {
     template <typename Row, typename Real = typename Row::Real>
     __device__ void operator()(const Row &row) const {
-        Moments<Real> moments(row);
+        Moments<Real> moments = moments_of(row);
         if (row.plan.operand_count > WEIGHT)
             row.write(
                 [&](auto, Real x, Real weight, Real bias) { return moments.standardized(x) * weight + bias; },
@@ -111,7 +93,7 @@ struct LayerNormBackward {
     template <typename Row, typename Real = typename Row::Real>
     __device__ void operator()(const Row &row) const {
         row.expect(RESULT_GRADIENT);
-        Moments<Real> moments(row);
+        Moments<Real> moments = moments_of(row);
         if (row.plan.operand_count > NORM_WEIGHT)
             project(row, moments, RESULT_GRADIENT, NORM_WEIGHT);
         else
@@ -131,7 +113,7 @@ struct LayerNormBackward {
         Real mean = sums.first * share, along = sums.second * share;
         row.write(
             [&](auto, Real x, auto... factors) {
-                return ((factors * ...) - mean - moments.standardized(x) * along) * moments.scale;
+                return ((factors * ...) - mean - moments.standardized(x) * along) * moments.scale * moments.unit;
             },
             operands...);
     }
@@ -252,6 +234,7 @@ static XStatus launch_rows(Queue queue, const KernelCall *call, RowKernel kernel
         plan.stride[i] = last_stride(&call->operand[i], 1);
     }
     plan.parameter = call->parameter[0];
+    plan.root = sqrt(plan.parameter);
     plan.share = 1 / static_cast<double>(plan.length);
     plan.operand_count = call->operand_count;
     plan.label_dtype = call->rule ? call->operand[LABELS].dtype : 0;

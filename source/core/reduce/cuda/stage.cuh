@@ -2,8 +2,8 @@
 #ifndef XMEM_CORE_REDUCE_CUDA_STAGE_CUH
 #define XMEM_CORE_REDUCE_CUDA_STAGE_CUH
 
+#include "core/reduce/cuda/tally.cuh"
 #include "core/reduce/cuda/teams.cuh"
-#include "core/reduce/reduction.h"
 
 constexpr int UNDER_WAY = 4; /* loads that a thread starts before it uses the first */
 
@@ -35,16 +35,44 @@ struct Stage {
         return reinterpret_cast<const T *>(terms) + offset + first_place() * term_stride;
     }
 
-    /* As partial_deliver, for terms of the type T. */
+    /* As partial_deliver, for terms of the type T. It refuses a sum or variance that is not finite. */
     template <typename T, typename Tally>
-    __device__ void deliver(const Tally &tally, int64_t offset, typename Tally::State state) const {
+    __device__ bool deliver(const Tally &tally, int64_t offset, typename Tally::State state) const {
+        if constexpr (CAN_OVERFLOW<Tally>)
+            if (!isfinite(tally.total(state)))
+                return false;
         if (how.writes_partials)
-            partial_store(Tally::KIND, results, offset + blockIdx.y * stretch_stride,
-                          tally.partial(state, first_place()));
+            store<T, Tally>(offset, tally.partial(state, first_place()));
         else if constexpr (Tally::KIND == REDUCE_PLACE)
             reinterpret_cast<int64_t *>(results)[offset] = state.place;
         else
             reinterpret_cast<T *>(results)[offset] = narrow<T>(how.lane, tally.result(state));
+        return true;
+    }
+
+    /* For such a stretch. One thread takes it again in f64, shrunk if its terms are f64 already. Kernels leave
+     * this until their end, where it costs them no registers. */
+    template <typename T, typename Tally> __device__ void deliver_with_care(int64_t offset, const T *term) const {
+        constexpr double UNIT = sizeof(T) == sizeof(double) ? SHRINK : 1;
+        std::conditional_t<Tally::KIND == REDUCE_SUM, SumTally<double>, VarianceTally<double>> tally(how);
+        auto state = tally.start(widen(how.lane, *term) * UNIT);
+#pragma unroll 1
+        for (int left = terms_in_stretch(); left > 0 && !isnan(tally.total(state)); left--, term += term_stride)
+            tally.add(state, widen(how.lane, *term) * UNIT, 0);
+        if (how.writes_partials) {
+            Partial partial = tally.partial(state, 0);
+            partial.number = UNIT == 1 ? partial.number : ~partial.number;
+            store<T, Tally>(offset, partial);
+        } else {
+            double result = tally.result(state) * (1 / UNIT) * (Tally::KIND == REDUCE_SUM ? 1 : 1 / UNIT);
+            reinterpret_cast<T *>(results)[offset] = narrow<T>(how.lane, static_cast<Wide<T>>(result));
+        }
+    }
+
+  private:
+    template <typename T, typename Tally> __device__ void store(int64_t offset, Partial partial) const {
+        partial_store(Tally::KIND, sizeof(T) == sizeof(double) ? XM_F64 : XM_F32, results,
+                      offset + blockIdx.y * stretch_stride, partial);
     }
 };
 

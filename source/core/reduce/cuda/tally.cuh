@@ -7,6 +7,9 @@
 
 #include "core/reduce/reduction.h"
 
+/* Those that can have a `total`. */
+template <typename Tally> constexpr bool CAN_OVERFLOW = Tally::KIND == REDUCE_SUM || Tally::KIND == REDUCE_VARIANCE;
+
 template <typename W> struct SumTally {
     static constexpr ReductionKind KIND = REDUCE_SUM;
     using State = W;
@@ -22,6 +25,9 @@ template <typename W> struct SumTally {
     }
     __device__ State operator()(State a, State b) const {
         return a + b;
+    }
+    __device__ W total(State sum) const {
+        return sum;
     }
     __device__ Partial partial(State sum, int64_t) const {
         return {{sum}};
@@ -65,6 +71,9 @@ template <typename W> struct VarianceTally {
         W gap = b.mean - a.mean;
         W shift = gap * (b.count * reciprocal(max(count, W{1})));
         return {a.origin, count, a.mean + shift, a.squares + b.squares + gap * (shift * a.count)};
+    }
+    __device__ W total(State state) const {
+        return state.squares;
     }
     __device__ Partial partial(State state, int64_t) const {
         return {{state.origin}, static_cast<int>(state.count), state.mean, state.squares};
