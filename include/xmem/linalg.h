@@ -42,7 +42,8 @@ XTensor *xm_lstsq(const XTensor *a, const XTensor *b);
 
 /* As xm_cholesky and xm_lstsq, but without waiting. *status becomes a new i32 tensor of the batch's shape,
  * beside the result, with XM_OK or XM_ERR_NUMERIC for each matrix. The result of one at fault is all NaN, and
- * the others are unaffected. */
+ * the others are unaffected. A system is also at fault if its solution is not finite, and may be if it lies
+ * so near an end of the dtype's range that xm_lstsq would rescale it. */
 XTensor *xm_cholesky_nowait(const XTensor *a, XTensor **status);
 XTensor *xm_lstsq_nowait(const XTensor *a, const XTensor *b, XTensor **status);
 

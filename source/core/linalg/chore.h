@@ -1,6 +1,6 @@
 /* KERNEL_CHORE: the small steps between the libraries' calls, written once so that the devices judge alike.
  * Parameter 0 is the ChoreId and parameter 1 its tolerance. Operand 0 is row-major [count, rows, columns],
- * and operand 1 has a number for each of its matrices. */
+ * and operand 1 has a number for each of its matrices, unless a chore says otherwise. */
 #ifndef XMEM_CORE_LINALG_CHORE_H
 #define XMEM_CORE_LINALG_CHORE_H
 
@@ -10,12 +10,14 @@ typedef enum {
     /* These write the matrices. */
     CHORE_IDENTITY,
     CHORE_KEEP_LOWER,
-    CHORE_KEEP_UPPER,
     CHORE_TRANSPOSE,   /* of squares */
     CHORE_VOID_FAILED, /* fills with NaN where the status is a failure */
     CHORE_CLEAR_RANGE, /* zeroes as many columns as the rank */
     CHORE_RESCALE,     /* by safe_scale; operand 1 has the largest magnitudes, in the same dtype */
     CHORE_UNSCALE,
+    CHORE_UNSCALE_UPPER,     /* by a magnitude for each column; and zeroes what lies below the diagonal */
+    CHORE_UNSCALE_SOLUTIONS, /* each row, by the magnitude of its right-hand side in operand 2 and of its
+                                matrix */
     /* These write the numbers. */
     CHORE_JUDGE_FINITE,
     CHORE_JUDGE_RANK, /* of the reflectors of tall matrices */
@@ -32,18 +34,34 @@ typedef struct {
     Reals matrices;
     int64_t count, rows, columns;
     int64_t width; /* the places in each row that have work */
-    void *numbers;
+    void *numbers, *row_numbers;
     double tolerance;
 } Chore;
+
+/* Scaling is rare, so one place answers for so many, which lie the width apart. */
+enum { SCALED_IN_A_PLACE = 32 };
+
+static inline int64_t chore_width(const Chore *chore) {
+    switch (chore->id) {
+    case CHORE_COUNT_RANK:
+        return 1;
+    case CHORE_JUDGE_RANK:
+        return chore->rows;
+    case CHORE_RESCALE:
+    case CHORE_UNSCALE:
+        return divided_up(chore->columns, SCALED_IN_A_PLACE);
+    default:
+        return chore->columns;
+    }
+}
 
 static inline Chore chore_of(const KernelCall *call) {
     const Operand *matrices = &call->operand[0];
     Chore chore = {(ChoreId)(int)call->parameter[0], reals_of(matrices), stack_count(matrices),
                    last_dim(matrices, 2), last_dim(matrices, 1)};
-    chore.width = chore.id == CHORE_COUNT_RANK   ? 1
-                  : chore.id == CHORE_JUDGE_RANK ? chore.rows
-                                                 : chore.columns;
-    chore.numbers = call->operand[call->operand_count - 1].data;
+    chore.width = chore_width(&chore);
+    chore.numbers = call->operand[call->operand_count > 1].data;
+    chore.row_numbers = call->operand[call->operand_count - 1].data;
     chore.tolerance = call->parameter[1];
     return chore;
 }
@@ -67,13 +85,24 @@ PORTABLE void swap_reals(Reals reals, int64_t a, int64_t b) {
     set_real(reals, b, kept);
 }
 
-PORTABLE void rescale_at(const Chore *chore, int64_t matrix, int64_t place) {
-    Reals largest = {chore->numbers, chore->matrices.dtype};
-    double scale = safe_scale(real_at(largest, matrix));
-    if (scale == 1)
-        return;
-    double value = real_at(chore->matrices, place);
-    set_real(chore->matrices, place, chore->id == CHORE_RESCALE ? value * scale : value / scale);
+PORTABLE double scale_at(const Chore *chore, void *magnitudes, int64_t index) {
+    Reals largest = {magnitudes, chore->matrices.dtype};
+    return safe_scale(real_at(largest, index));
+}
+
+PORTABLE void rescale_at(const Chore *chore, int64_t magnitude, int64_t place, int64_t end) {
+    double scale = scale_at(chore, chore->numbers, magnitude);
+    for (; scale != 1 && place < end; place += chore->width) {
+        double value = real_at(chore->matrices, place);
+        set_real(chore->matrices, place, chore->id == CHORE_RESCALE ? value * scale : value / scale);
+    }
+}
+
+/* The ratio of the two scales may be out of range. */
+PORTABLE void unscale_solution(const Chore *chore, int64_t matrix, int64_t row, int64_t place) {
+    int exponent = ilogb(scale_at(chore, chore->numbers, matrix)) -
+                   ilogb(scale_at(chore, chore->row_numbers, matrix * chore->rows + row));
+    set_real(chore->matrices, place, ldexp(real_at(chore->matrices, place), exponent));
 }
 
 /* The places may be done in any order. */
@@ -86,8 +115,7 @@ PORTABLE void chore_at(const Chore *chore, int64_t matrix, int64_t row, int64_t 
         set_real(matrices, place, row == column);
         break;
     case CHORE_KEEP_LOWER:
-    case CHORE_KEEP_UPPER:
-        if (chore->id == CHORE_KEEP_LOWER ? column > row : column < row)
+        if (column > row)
             set_real(matrices, place, 0);
         break;
     case CHORE_TRANSPOSE:
@@ -104,7 +132,16 @@ PORTABLE void chore_at(const Chore *chore, int64_t matrix, int64_t row, int64_t 
         break;
     case CHORE_RESCALE:
     case CHORE_UNSCALE:
-        rescale_at(chore, matrix, place);
+        rescale_at(chore, matrix, place, place - column + chore->columns);
+        break;
+    case CHORE_UNSCALE_UPPER:
+        if (column < row)
+            set_real(matrices, place, 0);
+        else
+            rescale_at(chore, matrix * chore->columns + column, place, place + 1);
+        break;
+    case CHORE_UNSCALE_SOLUTIONS:
+        unscale_solution(chore, matrix, row, place);
         break;
     case CHORE_JUDGE_FINITE:
         if (!isfinite(real_at(matrices, place)))

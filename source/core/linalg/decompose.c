@@ -9,6 +9,7 @@ static XTensor *identities(Job *job, int64_t rows, int64_t columns) {
     return matrices;
 }
 
+/* To scale a column leaves Q as it is, and scales that column of R. */
 static XStatus decompose_qr(const XTensor *a, XTensor **q, XTensor **r) {
     TRY(check_factorable(a));
     TRY(check_output(q, "q"));
@@ -16,10 +17,12 @@ static XStatus decompose_qr(const XTensor *a, XTensor **q, XTensor **r) {
     Job job;
     job_begin(&job, a, 2);
     int64_t order = lesser(rows_of(a), columns_of(a));
-    Reflectors qr = job_householder(&job, job_copy(&job, tensor_scratch, job_transposed(&job, a)));
+    XTensor *columns = job_copy(&job, tensor_scratch, job_transposed(&job, a));
+    XTensor *largest = job_rescale_columns(&job, columns);
+    Reflectors qr = job_householder(&job, columns);
     XTensor *triangles =
         job_copy(&job, tensor_new, job_transposed(&job, job_corner(&job, qr.stack, columns_of(a), order)));
-    job_chore(&job, CHORE_KEEP_UPPER, triangles, NULL, 0);
+    job_chore(&job, CHORE_UNSCALE_UPPER, triangles, largest, 0);
     XTensor *stack = identities(&job, order, rows_of(a));
     job_reflect(&job, stack, qr, AS_IT_IS);
     XTensor *bases = job_copy(&job, tensor_new, job_transposed(&job, stack));
@@ -67,13 +70,6 @@ static XTensor *svd_stack(Job *job, const Svd *svd, SvdStack which) {
     return job_view(job, svd->squares, &layout);
 }
 
-/* As the chores take them: [count, 1, length]. */
-static XTensor *as_rows(Job *job, const XTensor *vectors, int64_t length) {
-    Layout rows;
-    layout_row_major(&rows, 3, (int64_t[]){batch_count(job), 1, length});
-    return job_view(job, vectors, &rows);
-}
-
 /* The libraries print or fail as a whole on a matrix that is not finite, so they never see one. */
 static Svd begin_svd(Job *job, const XTensor *a, bool with_vectors) {
     job_begin(job, a, 2);
@@ -82,7 +78,7 @@ static Svd begin_svd(Job *job, const XTensor *a, bool with_vectors) {
     svd.qr.stack = job_copy(job, tensor_scratch, svd.tall ? job_transposed(job, a) : a);
     svd.largest = job_rescale(job, svd.qr.stack);
     XTensor *status = job_status(job);
-    job_chore(job, CHORE_JUDGE_FINITE, as_rows(job, svd.largest, 1), status, 0);
+    job_chore(job, CHORE_JUDGE_FINITE, job_vectors(job, svd.largest, 1), status, 0);
     job_require(job, status, a, "is not finite");
 
     if (svd.length > svd.order)
@@ -102,7 +98,7 @@ static Svd begin_svd(Job *job, const XTensor *a, bool with_vectors) {
 }
 
 static XTensor *true_values(Job *job, const Svd *svd) {
-    job_chore(job, CHORE_UNSCALE, as_rows(job, svd->values, svd->order), svd->largest, 0);
+    job_chore(job, CHORE_UNSCALE, job_vectors(job, svd->values, svd->order), svd->largest, 0);
     return svd->values;
 }
 
@@ -176,7 +172,7 @@ static XStatus resolve_tolerance(const XTensor *a, double *tolerance) {
 
 static XTensor *count_ranks(Job *job, const Svd *svd, double tolerance) {
     XTensor *ranks = job_make(job, tensor_zeros, XM_I64, 0, NULL);
-    job_chore(job, CHORE_COUNT_RANK, as_rows(job, svd->values, svd->order), ranks, tolerance);
+    job_chore(job, CHORE_COUNT_RANK, job_vectors(job, svd->values, svd->order), ranks, tolerance);
     return ranks;
 }
 

@@ -106,6 +106,12 @@ XTensor *job_corner(Job *job, const XTensor *matrices, int64_t rows, int64_t col
     return job_view(job, matrices, &layout);
 }
 
+XTensor *job_vectors(Job *job, const XTensor *tensor, int64_t length) {
+    Layout rows;
+    layout_row_major(&rows, 3, (int64_t[]){batch_count(job), 1, length});
+    return job_view(job, tensor, &rows);
+}
+
 XTensor *job_packed(Job *job, const XTensor *tensor) {
     return job->status == XM_OK ? job_own(job, scratch_copy(job->pool, tensor)) : NULL;
 }

@@ -68,6 +68,9 @@ XTensor *job_view(Job *job, const XTensor *tensor, const Layout *layout);
 XTensor *job_transposed(Job *job, const XTensor *matrices);
 XTensor *job_corner(Job *job, const XTensor *matrices, int64_t rows, int64_t columns);
 
+/* A view of a row-major tensor as the chores take vectors: [count, 1, length]. */
+XTensor *job_vectors(Job *job, const XTensor *tensor, int64_t length);
+
 /* A row-major copy in the tensor's own shape. */
 XTensor *job_packed(Job *job, const XTensor *tensor);
 
@@ -112,6 +115,15 @@ void job_chore(Job *job, ChoreId id, XTensor *matrices, XTensor *numbers, double
 /* Multiplies each row-major matrix by its safe_scale. Returns their largest magnitudes, as the chores take
  * them. */
 XTensor *job_rescale(Job *job, XTensor *matrices);
+
+/* The same for each column of a stack. */
+XTensor *job_rescale_columns(Job *job, XTensor *stack);
+
+/* Undoes both for a stack of solutions, given the magnitudes of the matrices and of the right-hand sides. */
+void job_unscale_solutions(Job *job, XTensor *stack, const XTensor *of_matrices, const XTensor *of_sides);
+
+/* Waits for a status. The index of its first failure, or else the count of the batch. */
+int64_t job_first_failure(Job *job, const XTensor *status);
 
 /* Waits for a status, and fails with "matrix 3 of f32[9, 2, 2] on cpu " and the fault if it holds a failure.
  */

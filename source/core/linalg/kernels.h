@@ -24,6 +24,7 @@
 #ifndef XMEM_CORE_LINALG_KERNELS_H
 #define XMEM_CORE_LINALG_KERNELS_H
 
+#include <float.h>
 #include <math.h>
 
 #include "core/kernel.h"
@@ -117,13 +118,14 @@ PORTABLE double safe_scale(double largest) {
 }
 
 /* Whether the pivot of a column of R stands out beside the i-th pivot, and beside the i-th element above it.
- */
+ * A subnormal one does not: it lacks digits, and its inverse may overflow. */
 PORTABLE bool pivot_stands_out(Reals r, int64_t start, int64_t lead, int64_t column, int64_t i,
                                double tolerance) {
     double pivot = fabs(real_at(r, start + column * lead + column));
     double other = fabs(real_at(r, start + i * lead + i));
     double above = fabs(real_at(r, start + column * lead + lesser(i, column)));
-    return pivot > tolerance * larger_or_nan(other, above);
+    return pivot >= (r.dtype == XM_F32 ? FLT_MIN : DBL_MIN) &&
+           pivot > tolerance * larger_or_nan(other, above);
 }
 
 /* Whether so many matrices of so many rows go to a GPU's batched routines for reflections. */

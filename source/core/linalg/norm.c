@@ -99,6 +99,22 @@ XTensor *job_rescale(Job *job, XTensor *matrices) {
     return largest;
 }
 
+XTensor *job_rescale_columns(Job *job, XTensor *stack) {
+    if (job->status != XM_OK)
+        return NULL;
+    XTensor *largest = job_make(job, tensor_count(stack) > 0 ? tensor_scratch : tensor_scratch_zeros,
+                                job->dtype, 1, (int64_t[]){rows_of(stack)});
+    if (!largest || tensor_count(stack) == 0)
+        return largest;
+    Job columns;
+    job_begin(&columns, stack, 1);
+    columns.pool = job->pool;
+    fold_vectors(&columns, FOLD_LARGEST, largest, stack, NULL);
+    job_chore(&columns, CHORE_RESCALE, job_vectors(&columns, stack, columns_of(stack)), largest, 0);
+    job->status = job_end(&columns, NULL, 0);
+    return largest;
+}
+
 XStatus dot_into(XTensor *result, const XTensor *a, const XTensor *b) {
     Job job;
     job_begin(&job, a, 1);

@@ -119,13 +119,18 @@ XTensor *xm_cholesky_solve(const XTensor *l, const XTensor *b) {
     return LIVE(l) && LIVE(b) ? DELIVER(RECORD(cholesky_solve(l, b), NULL, {l, b})) : MISSING_RESULT();
 }
 
+typedef enum { AS_GIVEN, RESCALED } Scaling;
+
 /* A tall a = Q R has x = R \ Q' b, and a wide a = R' Q' has x = Q (R' \ b). What is not finite in a spreads
- * to R. It returns a stack. */
-static XTensor *solve_in_steps(Job *job, const XTensor *a, const XTensor *b, XTensor *status) {
+ * to R. */
+static XTensor *solve_in_steps(Job *job, const XTensor *a, const XTensor *b, XTensor *status,
+                               Scaling scaling) {
     bool tall = rows_of(a) >= columns_of(a);
     int64_t height = tall ? rows_of(a) : columns_of(a);
     XTensor *stack = job_copy(job, tensor_scratch, tall ? job_transposed(job, a) : a);
     XTensor *sides = stack_sides(job, b, height);
+    XTensor *of_matrices = scaling == RESCALED ? job_rescale(job, stack) : NULL;
+    XTensor *of_sides = scaling == RESCALED ? job_rescale_columns(job, sides) : NULL;
     Reflectors qr = job_householder(job, stack);
     job_chore(job, CHORE_JUDGE_RANK, qr.stack, status, rank_tolerance(a));
     if (tall) {
@@ -135,7 +140,9 @@ static XTensor *solve_in_steps(Job *job, const XTensor *a, const XTensor *b, XTe
         job_solve_triangle(job, sides, qr.stack, TRANSPOSED);
         job_reflect(job, sides, qr, AS_IT_IS);
     }
-    return sides;
+    if (scaling == RESCALED)
+        job_unscale_solutions(job, sides, of_matrices, of_sides);
+    return unstack_solutions(job, sides, columns_of(a), b);
 }
 
 /* Whether KERNEL_LEAST_SQUARES can take the systems, and gains by it. */
@@ -145,6 +152,17 @@ static bool are_many_tall_systems(const Job *job, const XTensor *a, const XTenso
            is_worth_batching(batch_count(job), rows_of(a)) && columns < INT32_MAX / rows_of(a);
 }
 
+static XTensor *lstsq_rescaled(const XTensor *a, const XTensor *b) {
+    Job job;
+    TRY_OR_NULL(begin_system(&job, a, b));
+    XTensor *status = job_status(&job);
+    XTensor *x = solve_in_steps(&job, a, b, status, RESCALED);
+    job_require(&job, status, a, "lacks full rank or is not finite");
+    return job_result(&job, x);
+}
+
+/* Numbers at the ends of the range show as a subnormal pivot or a solution that is not finite. So only
+ * systems that have failed pay for being rescaled. */
 static XTensor *lstsq(const XTensor *a, const XTensor *b, XTensor **output) {
     Job job;
     TRY_OR_NULL(begin_system(&job, a, b));
@@ -156,15 +174,18 @@ static XTensor *lstsq(const XTensor *a, const XTensor *b, XTensor **output) {
         job_least_squares(&job, x, a, as_columns(&job, b), status);
     } else {
         status = job_status(&job);
-        XTensor *solutions = solve_in_steps(&job, a, b, status);
-        if (output)
-            job_chore(&job, CHORE_VOID_FAILED, solutions, status, 0);
-        x = unstack_solutions(&job, solutions, columns_of(a), b);
+        x = solve_in_steps(&job, a, b, status, AS_GIVEN);
     }
-    if (output)
+    XTensor *vectors = job_vectors(&job, x, columns_of(a) * (b->rank == 1 ? 1 : columns_of(b)));
+    job_chore(&job, CHORE_JUDGE_FINITE, vectors, status, 0);
+    if (output) {
+        job_chore(&job, CHORE_VOID_FAILED, vectors, status, 0);
         return end_with_status(&job, x, status, output);
-    job_require(&job, status, a, "lacks full rank or is not finite");
-    return job_result(&job, x);
+    }
+    if (job_first_failure(&job, status) == batch_count(&job))
+        return job_result(&job, x);
+    job_end(&job, NULL, 0);
+    return lstsq_rescaled(a, b);
 }
 
 XTensor *xm_lstsq(const XTensor *a, const XTensor *b) {

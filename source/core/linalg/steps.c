@@ -193,6 +193,16 @@ void job_chore(Job *job, ChoreId id, XTensor *matrices, XTensor *numbers, double
     job->status = call_run(&call);
 }
 
+void job_unscale_solutions(Job *job, XTensor *stack, const XTensor *of_matrices, const XTensor *of_sides) {
+    if (!has_work(job, stack))
+        return;
+    Call call;
+    begin_on_stack(&call, KERNEL_CHORE, stack, CHORE_UNSCALE_SOLUTIONS);
+    add_list(job, &call, of_matrices, XM_READ);
+    add_list(job, &call, of_sides, XM_READ);
+    job->status = call_run(&call);
+}
+
 /* A short status is quicker to read whole than to search where it lies. */
 static XStatus find_first_failure(const Job *job, const XTensor *status, int64_t *index) {
     int32_t whole[256];
@@ -215,6 +225,13 @@ static XStatus find_first_failure(const Job *job, const XTensor *status, int64_t
     return found;
 }
 
+int64_t job_first_failure(Job *job, const XTensor *status) {
+    int64_t index = 0;
+    if (has_work(job, status))
+        job->status = find_first_failure(job, status, &index);
+    return job->status == XM_OK ? index : batch_count(job);
+}
+
 /* Which of an operand's own matrices stands at an index of the batch. */
 static int64_t own_index(const Job *job, const XTensor *matrices, int64_t index) {
     Layout layout;
@@ -224,11 +241,8 @@ static int64_t own_index(const Job *job, const XTensor *matrices, int64_t index)
 }
 
 void job_require(Job *job, const XTensor *status, const XTensor *subject, const char *fault) {
-    if (!has_work(job, status))
-        return;
-    int64_t index = 0;
-    job->status = find_first_failure(job, status, &index);
-    if (job->status == XM_OK && index < batch_count(job))
+    int64_t index = job_first_failure(job, status);
+    if (index < batch_count(job))
         job->status = fail(XM_ERR_NUMERIC, "matrix %" PRId64 " of %s %s", own_index(job, subject, index),
                            tensor_text(subject).text, fault);
 }
