@@ -159,19 +159,28 @@ LONG_FORMULA(softplus_backward, a * WIDE(logistic)(b))
 #define TRUTH(condition) COMPLEX((condition) ? 1 : 0, 0)
 #define IS_TRUE(a) ((a).re != 0 || (a).im != 0)
 
-/* Smith's method (1962), whose squares cannot overflow. */
+/* Smith's method (1962), which squares nothing. A power of two, which cancels, keeps its sums from overflowing
+ * and from losing the digits of subnormal numbers. */
 PORTABLE Wide WIDE(quotient)(Wide a, Wide b) {
     if (MATH(fabs)(b.re) < MATH(fabs)(b.im)) {
         a = COMPLEX(a.im, -a.re);
         b = COMPLEX(b.im, -b.re);
     }
     Part ratio = b.im == 0 ? 0 : b.im / b.re;
-    Part divisor = b.re + b.im * ratio;
+    Part size = MATH(fabs)(a.re) + MATH(fabs)(a.im) + MATH(fabs)(b.re);
+    Part unit = size < (Part)0x1p60 ? (Part)0x1p60 : MATH(fabs)(b.re) > (Part)0x1p-60 ? (Part)0.5 : 1;
+    a = COMPLEX(a.re * unit, a.im * unit);
+    Part divisor = b.re * unit + b.im * unit * ratio;
     return COMPLEX((a.re + a.im * ratio) / divisor, (a.im - a.re * ratio) / divisor);
 }
 
-PORTABLE Wide WIDE(polar)(Part radius, Part angle) {
-    return COMPLEX(radius * MATH(cos)(angle), angle == 0 || radius == 0 ? 0 : radius * MATH(sin)(angle));
+/* A radius that could overflow is taken as two factors, since a part may still be in range. */
+PORTABLE Wide WIDE(exponential)(Wide a) {
+    bool is_vast = a.re > (sizeof(Part) == sizeof(float) ? 88 : 709);
+    Part radius = MATH(exp)(is_vast ? a.re / 2 : a.re);
+    Part more = is_vast ? radius : 1;
+    return COMPLEX(radius * MATH(cos)(a.im) * more,
+                   a.im == 0 || radius == 0 ? 0 : radius * MATH(sin)(a.im) * more);
 }
 
 FORMULA(negate, COMPLEX(-a.re, -a.im))
@@ -187,7 +196,7 @@ FORMULA(multiply, COMPLEX(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re))
 FORMULA(add_scaled, COMPLEX(a.re + b.re * p.re, a.im + b.im * p.re))
 LONG_FORMULA(divide, WIDE(quotient)(a, b))
 LONG_FORMULA(reciprocal, WIDE(quotient)(COMPLEX(1, 0), a))
-LONG_FORMULA(exp, WIDE(polar)(MATH(exp)(a.re), a.im))
+LONG_FORMULA(exp, WIDE(exponential)(a))
 FORMULA(is_nan, TRUTH(isnan(a.re) || isnan(a.im)))
 FORMULA(is_finite, TRUTH(isfinite(a.re) && isfinite(a.im)))
 FORMULA(equal, TRUTH(a.re == b.re && a.im == b.im))

@@ -1,5 +1,7 @@
 #include "core/map/map.h"
 
+#include <float.h>
+
 #include "core/call.h"
 #include "core/check.h"
 #include "core/map/cpu/apply.h"
@@ -248,15 +250,58 @@ static XTensor *map_entries(const Map *map) {
     return result;
 }
 
+/* ---- factors that f32 cannot hold, though it may hold the products ---- */
+
+static bool needs_f64(const Map *map) {
+    FormulaId formula = map->formula;
+    double size = fabs(map->number[0]);
+    if (size == 0 || (size >= FLT_MIN && size <= FLT_MAX) || !isfinite(size))
+        return false;
+    bool is_factor = formula == FORMULA_SCALE || formula == FORMULA_AFFINE || formula == FORMULA_ADD_SCALED ||
+                     formula == FORMULA_LEAKY_RELU || formula == FORMULA_LEAKY_RELU_BACKWARD;
+    return is_factor && wide_of(lane_part(dtype_lane(map->input[0]->dtype))) == XM_F32;
+}
+
+static XTensor *cast(const XTensor *x, XDType dtype) {
+    return x ? map_new(&(Map){FORMULA_COPY, {x}, .dtype = dtype}) : NULL;
+}
+
+static XTensor *new_through_f64(const Map *map) {
+    XDType dtype = map->input[0]->dtype;
+    XDType wider = with_lane(dtype, lane_is_complex(dtype_lane(dtype)) ? XM_C128 : XM_F64);
+    Temporaries made = {0};
+    Map widened = *map;
+    bool has_inputs = true;
+    for (int i = 0; i < input_count(map) && has_inputs; i++) {
+        widened.input[i] = temporaries_keep(&made, cast(map->input[i], wider));
+        has_inputs = widened.input[i] != NULL;
+    }
+    XTensor *result = has_inputs ? cast(temporaries_keep(&made, map_new(&widened)), dtype) : NULL;
+    temporaries_release(&made);
+    return result;
+}
+
+static XStatus run_through_f64(XTensor *dst, const Map *map) {
+    XTensor *result = new_through_f64(map);
+    if (!result)
+        return noted_cause()->status;
+    Map copy = {FORMULA_COPY, {result}, .dtype = dst->dtype};
+    XStatus status = tensor_is_sparse(dst) ? run_on_entries(dst, &copy, false) : run(dst, &copy, false);
+    xm_release(result);
+    return status;
+}
+
 /* ---- the two forms ---- */
 
 XTensor *map_new(const Map *map) {
     const XTensor *first = map->input[0];
-    if (__builtin_expect(is_usual(map), true)) {
+    if (__builtin_expect(is_usual(map) && !needs_f64(map), true)) {
         XTensor *result = tensor_new_like(result_pool(first), first);
         return result ? tensor_if_ok(result, run_usual(result, map)) : NULL;
     }
     TRY_OR_NULL(map_check_inputs(map));
+    if (needs_f64(map))
+        return new_through_f64(map);
     if (stays_sparse(map))
         return map_entries(map);
     XShape shape;
@@ -268,8 +313,10 @@ XTensor *map_new(const Map *map) {
 XStatus map_into(XTensor *dst, const Map *map) {
     TRY(input_count(map) > 0 ? map_check_inputs(map) : map_check_numbers(map, dst));
     TRY(map_check_destination(dst, map));
-    if (stays_sparse(map) && is_same_view(dst, map->input[0]))
-        return run_on_entries(dst, map, false);
-    TRY(check_dense(dst));
-    return run_by_entries(dst, map, false);
+    bool keeps_keys = stays_sparse(map) && is_same_view(dst, map->input[0]);
+    if (!keeps_keys)
+        TRY(check_dense(dst));
+    if (needs_f64(map))
+        return run_through_f64(dst, map);
+    return keeps_keys ? run_on_entries(dst, map, false) : run_by_entries(dst, map, false);
 }

@@ -166,7 +166,8 @@ PORTABLE Partial partial_load(ReductionKind kind, XDType lane, const void *parti
     return partial;
 }
 
-PORTABLE void partial_store(ReductionKind kind, XDType lane, void *partials, int64_t offset, Partial partial) {
+PORTABLE void partial_store(ReductionKind kind, XDType lane, void *partials, int64_t offset,
+                            Partial partial) {
     Word *word = (Word *)partials + offset * partial_words(kind, lane);
     word[0] = partial.value;
     if (partial_words(kind, lane) > 1)

@@ -247,9 +247,9 @@ static void reduce_partials(const Band *band) {
         partial[row] = partial_empty(&how);
     for (int64_t column = band->first_column; column < band->first_column + band->length; column++)
         for (int64_t row = 0; row < band->rows; row++)
-            partial[row] = partial_merge(
-                &how, partial[row],
-                partial_load(how.kind, how.lane, band->line[SOURCE].data, band_offset(band, SOURCE, row, column)));
+            partial[row] = partial_merge(&how, partial[row],
+                                         partial_load(how.kind, how.lane, band->line[SOURCE].data,
+                                                      band_offset(band, SOURCE, row, column)));
     for (int64_t row = 0; row < band->rows; row++)
         partial_deliver(&how, band->line[RESULT].data, band_offset(band, RESULT, row, band->stretch),
                         partial[row]);
@@ -260,6 +260,7 @@ XStatus cpu_reduce(const KernelCall *call) {
     if (how.reads_partials)
         for_each_band(call, how.stretch, RUN, RUN, 8, reduce_partials);
     else
-        for_each_band(call, how.stretch, MOST_LANES, MOST_LANES, partial_words(how.kind, how.lane), reduce_terms);
+        for_each_band(call, how.stretch, MOST_LANES, MOST_LANES, partial_words(how.kind, how.lane),
+                      reduce_terms);
     return XM_OK;
 }

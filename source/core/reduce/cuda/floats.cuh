@@ -83,7 +83,8 @@ static __global__ void __launch_bounds__(BLOCK) tile_kernel(const __grid_constan
         for (int place = member; place < length; place += stage.teams.size)
             tally.add(state, widen(stage.how.lane, tile[first + place]), place);
         state = stage.teams.within_warp(state, stage.teams.size, tally);
-        refused = refused << 1 | (row < rows && member == 0 && !stage.deliver<T>(tally, offset_of(row), state));
+        refused =
+            refused << 1 | (row < rows && member == 0 && !stage.deliver<T>(tally, offset_of(row), state));
     }
 #pragma unroll 1
     for (; refused; refused >>= 1) {

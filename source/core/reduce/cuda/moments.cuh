@@ -37,7 +37,8 @@ template <typename Real> struct Moments {
             return moments_are_sound_f64(rest, spread);
     }
 
-    template <typename Row> __device__ void survey_with_care(const Row &row, Real share, Real root_of_epsilon) {
+    template <typename Row>
+    __device__ void survey_with_care(const Row &row, Real share, Real root_of_epsilon) {
         Real largest = row.fold(
             root_of_epsilon, [](Real a, Real b) { return fmax(a, b); }, [](Real x) { return fabs(x); });
         if constexpr (sizeof(Real) == sizeof(float))

@@ -90,7 +90,8 @@ template <typename T> struct WarpRow {
     int64_t index;
 
     __device__ float at(int operand, int column) const {
-        return widen(plan.dtype, reinterpret_cast<const T *>(plan.data[operand])[index * plan.stride[operand] + column]);
+        return widen(plan.dtype,
+                     reinterpret_cast<const T *>(plan.data[operand])[index * plan.stride[operand] + column]);
     }
 
     template <typename Value, typename Merge, typename Term, typename... Operands>

@@ -28,9 +28,9 @@ static __global__ void __launch_bounds__(BLOCK) general_kernel(const __grid_cons
     }
 #pragma unroll 1
     for (; place < end; place += size)
-        partial =
-            merge(partial, how->reads_partials ? partial_load(how->kind, how->lane, stage.terms, offset_of(place))
-                                               : partial_of_term(how, stage.terms, offset_of(place), place));
+        partial = merge(partial, how->reads_partials
+                                     ? partial_load(how->kind, how->lane, stage.terms, offset_of(place))
+                                     : partial_of_term(how, stage.terms, offset_of(place), place));
     partial = stage.teams.combine<BLOCK>(partial, merge);
     if (has_row && member == 0)
         partial_deliver(how, stage.results, offset.at[RESULT] + blockIdx.y * stage.stretch_stride, partial);

@@ -46,7 +46,8 @@ struct Softmax {
     }
 };
 
-template <typename Row, typename Real = typename Row::Real> __device__ Moments<Real> moments_of(const Row &row) {
+template <typename Row, typename Real = typename Row::Real>
+__device__ Moments<Real> moments_of(const Row &row) {
     auto share = static_cast<Real>(row.plan.share);
     Moments<Real> moments;
     bool needs_care = !moments.survey(row, share, static_cast<Real>(row.plan.parameter)) && row.length > 0;
@@ -113,7 +114,8 @@ struct LayerNormBackward {
         Real mean = sums.first * share, along = sums.second * share;
         row.write(
             [&](auto, Real x, auto... factors) {
-                return ((factors * ...) - mean - moments.standardized(x) * along) * moments.scale * moments.unit;
+                return ((factors * ...) - mean - moments.standardized(x) * along) * moments.scale *
+                       moments.unit;
             },
             operands...);
     }

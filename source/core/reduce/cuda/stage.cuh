@@ -50,14 +50,16 @@ struct Stage {
         return true;
     }
 
-    /* For such a stretch. One thread takes it again in f64, shrunk if its terms are f64 already. Kernels leave
-     * this until their end, where it costs them no registers. */
-    template <typename T, typename Tally> __device__ void deliver_with_care(int64_t offset, const T *term) const {
+    /* For such a stretch. One thread takes it again in f64, shrunk if its terms are f64 already. Kernels
+     * leave this until their end, where it costs them no registers. */
+    template <typename T, typename Tally>
+    __device__ void deliver_with_care(int64_t offset, const T *term) const {
         constexpr double UNIT = sizeof(T) == sizeof(double) ? SHRINK : 1;
         std::conditional_t<Tally::KIND == REDUCE_SUM, SumTally<double>, VarianceTally<double>> tally(how);
         auto state = tally.start(widen(how.lane, *term) * UNIT);
 #pragma unroll 1
-        for (int left = terms_in_stretch(); left > 0 && !isnan(tally.total(state)); left--, term += term_stride)
+        for (int left = terms_in_stretch(); left > 0 && !isnan(tally.total(state));
+             left--, term += term_stride)
             tally.add(state, widen(how.lane, *term) * UNIT, 0);
         if (how.writes_partials) {
             Partial partial = tally.partial(state, 0);

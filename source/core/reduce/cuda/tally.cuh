@@ -8,7 +8,8 @@
 #include "core/reduce/reduction.h"
 
 /* Those that can have a `total`. */
-template <typename Tally> constexpr bool CAN_OVERFLOW = Tally::KIND == REDUCE_SUM || Tally::KIND == REDUCE_VARIANCE;
+template <typename Tally>
+constexpr bool CAN_OVERFLOW = Tally::KIND == REDUCE_SUM || Tally::KIND == REDUCE_VARIANCE;
 
 template <typename W> struct SumTally {
     static constexpr ReductionKind KIND = REDUCE_SUM;
