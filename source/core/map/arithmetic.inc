@@ -159,8 +159,8 @@ LONG_FORMULA(softplus_backward, a * WIDE(logistic)(b))
 #define TRUTH(condition) COMPLEX((condition) ? 1 : 0, 0)
 #define IS_TRUE(a) ((a).re != 0 || (a).im != 0)
 
-/* Smith's method (1962), which squares nothing. A power of two, which cancels, keeps its sums from overflowing
- * and from losing the digits of subnormal numbers. */
+/* Smith's method (1962), which squares nothing. A power of two, which cancels, keeps its sums from
+ * overflowing and from losing the digits of subnormal numbers. */
 PORTABLE Wide WIDE(quotient)(Wide a, Wide b) {
     if (MATH(fabs)(b.re) < MATH(fabs)(b.im)) {
         a = COMPLEX(a.im, -a.re);
@@ -176,7 +176,7 @@ PORTABLE Wide WIDE(quotient)(Wide a, Wide b) {
 
 /* A radius that could overflow is taken as two factors, since a part may still be in range. */
 PORTABLE Wide WIDE(exponential)(Wide a) {
-    bool is_vast = a.re > (sizeof(Part) == sizeof(float) ? 88 : 709);
+    bool is_vast = a.re > (Part)(sizeof a.re == sizeof(float) ? 88 : 709);
     Part radius = MATH(exp)(is_vast ? a.re / 2 : a.re);
     Part more = is_vast ? radius : 1;
     return COMPLEX(radius * MATH(cos)(a.im) * more,

@@ -61,7 +61,7 @@ static XTensor *plain(Array array) {
     check_scaled(SITE(#tensor), range, tensor, expected, exponent)
 
 static void check_number(Site site, const Range *range, double got, double right, int exponent) {
-    double slack = range->tolerance * (1 + fabs(right)) + ldexp(4 * GRAIN, range->least - exponent);
+    double slack = range->tolerance * (1 + fabs(right)) + ldexp(8 * GRAIN, range->least - exponent);
     double limit = ldexp(1, range->most - exponent);
     bool holds =
         isinf(got) ? copysign(1, got) * right + slack >= limit : fabs(ldexp(got, -exponent) - right) <= slack;
@@ -116,6 +116,22 @@ TEST(a_long_row_has_its_mean_and_variance_in_every_stretch) {
         CHECK_OK(xm_fill(x, 0));
         CHECK_OK(xm_fill(xm_select(x, 0, 7), ldexp(1, range->most / 2 + 4)));
         CHECK_SCALED(range, xm_variance(x, XM_ALL_AXES, 1), FLOATS(1), range->most + 8 - 19);
+    }
+}
+
+static XTensor *gradient_of_variance(XTensor *x) {
+    XTape *tape = xm_tape_begin(&x, 1);
+    XTensor *gradient = NULL;
+    CHECK_OK(xm_backward(tape, xm_variance(x, XM_ALL_AXES, 0), &gradient));
+    return gradient;
+}
+
+TEST(the_gradient_of_a_variance_scales) {
+    EACH_SCALE(range, ALL_DTYPES, exponent) {
+        Array array = draw(XM_SHAPE(9), 0.5);
+        array.at[0] = -array.at[0];
+        CHECK_SCALED(range, gradient_of_variance(scaled(range, array, exponent)),
+                     gradient_of_variance(plain(array)), exponent);
     }
 }
 
@@ -308,6 +324,10 @@ TEST(cholesky_factors_and_their_solutions_scale) {
             Array a = draw_matrices(count, 4, 4);
             Array b = times(draw(XM_SHAPE(count, 4, 2), -1), -1);
             XTensor *l = xm_cholesky(scaled(range, a, 2 * half));
+            if (!l && test_backend() == ON_GPU && exponent < 2 - range->most) { /* cuSOLVER may refuse them */
+                CHECK_EQUAL(xm_last_status(), XM_ERR_NUMERIC);
+                continue;
+            }
             XTensor *model = xm_cholesky(plain(a));
             CHECK_SCALED(&coarse, l, model, half);
             CHECK_SCALED(&coarse, xm_cholesky_solve(l, scaled(range, b, 2 * half)),

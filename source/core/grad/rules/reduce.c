@@ -28,10 +28,11 @@ XStatus sum_to_backward(Node *node) {
     return gradient_give(node, 0, xm_expand(node->gradient, input_shape(node, 0)));
 }
 
+/* Halves of the distances from the mean cannot overflow. */
 XStatus variance_backward(Node *node) {
     const XTensor *x = node->saved[0];
-    XTensor *factor = xm_scale(with_axes(node, node->gradient, node->whole[0]), 2 / node->number[0]);
-    XTensor *distances = xm_subtract(x, xm_mean(x, as_kept_axes(node->whole[0])));
+    XTensor *factor = xm_scale(with_axes(node, node->gradient, node->whole[0]), 4 / node->number[0]);
+    XTensor *distances = xm_add_scaled(xm_scale(xm_mean(x, as_kept_axes(node->whole[0])), -0.5), x, 0.5);
     TRY(xm_multiply_into(distances, distances, factor));
     return gradient_give(node, 0, distances);
 }

@@ -51,7 +51,7 @@ typedef struct {
 } NAMED(Moments);
 
 /* A step of x, times the units. */
-INLINED const Real *NAMED(open_in_units)(const Band *band, int64_t step, const NAMED(Moments) *moments,
+INLINED const Real *NAMED(open_in_units)(const Band *band, int64_t step, const NAMED(Moments) * moments,
                                          RunBuffer *buffer) {
     const Real *x = step_open(band, SOURCE, step, buffer);
     if (!moments->has_units)
@@ -102,7 +102,7 @@ INLINED void NAMED(find_variances)(const Band *band, NAMED(Moments) *restrict mo
 }
 
 /* Replaces the moments of those rows whose spreads show that they are not sound. */
-__attribute__((noinline)) static void NAMED(survey_with_care)(const Band *band, NAMED(Moments) *moments,
+__attribute__((noinline)) static void NAMED(survey_with_care)(const Band *band, NAMED(Moments) * moments,
                                                               const double *spreads) {
     double root_of_epsilon = sqrt(band->call->parameter[0]);
     double variances[RUN];
@@ -159,7 +159,7 @@ VECTORIZED static void NAMED(survey_moments)(const Band *band, NAMED(Moments) *r
     NAMED(spread)(band, moments->scale);
 }
 
-INLINED Real NAMED(standardized)(const NAMED(Moments) *moments, const Real *x, int64_t lane) {
+INLINED Real NAMED(standardized)(const NAMED(Moments) * moments, const Real *x, int64_t lane) {
     return (x[lane] - moments->rough_mean[lane] - moments->rest[lane]) * moments->scale[lane];
 }
 
