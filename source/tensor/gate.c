@@ -80,6 +80,8 @@ static bool find_absent(Use *uses, size_t count) {
 
 /* Under the lock, which it lets go to mend whatever keeps the uses from being held. */
 static XStatus make_ready(Use *uses, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        TRY(pool_check_present(tensor_place(uses[i].tensor)));
     for (;;) {
         Storage *shared = find_shared_output(uses, count);
         if (shared) {

@@ -32,7 +32,8 @@ static inline bool gate_enter_idle(const XTensor *const *tensors, size_t count, 
     bool idle = true;
     for (size_t i = 0; i < count; i++) {
         Place place = storage_root(tensors[i]->storage)->data;
-        idle &= fence_is_empty(&place.buffer->writes) & !place.buffer->residence;
+        idle &= fence_is_empty(&place.buffer->writes) & !place.buffer->residence &
+                !pool_traits(place.buffer->pool)->lost;
         addresses[i] = place_address(place) + tensor_start(tensors[i]);
     }
     if (!idle)

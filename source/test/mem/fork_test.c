@@ -6,6 +6,7 @@
 
 #include "device/pinned.h"
 #include "test/support/child.h"
+#include "test/support/folder.h"
 
 SUITE("mem/fork", ON_DEVICES);
 
@@ -109,4 +110,20 @@ TEST(a_child_is_told_of_data_that_was_spilled_to_pinned_memory) {
     List list = samples_new(pool, 8, 256 * KIB, 256 * KIB);
     check_child(read_what_is_there, &list);
     CHECK_LIST(list, pool);
+}
+
+static void compute_and_lock(const List *list) {
+    XTensor *lost = list->tensors[0];
+    XTensor *plain = list->tensors[1];
+    LOST_RESULT(xm_add(plain, lost));
+    LOST_RESULT(xm_lock(lost, XM_READ));
+    LOST_RESULT(xm_lock(xm_clone(lost), XM_WRITE));
+    LOST(xm_read(xm_slice(lost, 0, 0, 64, 2), list->samples[0].values, 32));
+    LOST(xm_add_into(lost, plain, plain));
+    LOST(save_one(path_of("lost.safetensors"), "lost", lost));
+}
+
+TEST(a_child_can_neither_compute_on_it_nor_lock_it) {
+    CHECK_MADE(path_of("."));
+    check_child_of_each_kind(compute_and_lock);
 }
