@@ -78,6 +78,12 @@ template <typename Value> __device__ Value from_lane_across(Value value, int dis
     return same_bits<Value>(words);
 }
 
+/* One array of each size in a kernel, however many of its steps ask for one in turn. */
+template <size_t BYTES> __device__ void *shared_room() {
+    __shared__ __align__(16) char room[BYTES];
+    return room;
+}
+
 /* A block is split into teams of `size` threads, whose members lie `gap` threads apart. Both are powers of
  * two, and the gap is at most a warp. Neighbouring threads should read neighbouring memory, so the gap is 1
  * for a row of adjacent numbers, and more for rows that lie side by side. */
@@ -110,7 +116,7 @@ struct Teams {
         value = within_warp(value, span, merge);
         if (span <= WARP)
             return value;
-        __shared__ Value shares[SHARES];
+        auto *shares = static_cast<Value *>(shared_room<SHARES * sizeof(Value)>());
         int lane = static_cast<int>(threadIdx.x % WARP);
         int warp = static_cast<int>(threadIdx.x / WARP);
         int count = span / WARP * gap; /* the shares of the teams that lie between one another */
