@@ -183,10 +183,10 @@ XStatus call_run(Call *call) {
     TRY(check_computable(call));
     XStream *stream = stream_current(tensor_device(call->use[0].tensor));
     size_t count = call->kernel.operand_count;
-    TRY(gate_enter(call->use, count, stream));
+    TRY(uses_acquire(call->use, count, stream));
     for (size_t i = 0; i < count; i++)
         set_address(&call->kernel.operand[i], call->use[i].data);
     XStatus status = kernel_launch(stream, &call->kernel);
-    gate_leave(call->use, count, stream);
+    uses_release(call->use, count, stream);
     return status;
 }

@@ -10,7 +10,7 @@
 #define XMEM_CORE_CALL_H
 
 #include "core/kernel.h"
-#include "tensor/gate.h"
+#include "tensor/acquire.h"
 
 typedef struct {
     KernelCall kernel;

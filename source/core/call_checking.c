@@ -6,10 +6,10 @@
 static XStatus run_and_wait(Call *call, const Device *gpu, XTensor *lent) {
     XStream *stream = stream_current(gpu);
     Use use = {lent, XM_WRITE};
-    TRY(gate_enter(&use, 1, stream));
+    TRY(uses_acquire(&use, 1, stream));
     call->kernel.mistakes = (MistakeRecord *)use.data;
     XStatus status = call_run(call);
-    gate_leave(&use, 1, stream);
+    uses_release(&use, 1, stream);
     TRY(status);
 
     MistakeRecord record;

@@ -2,7 +2,7 @@
 #ifndef XMEM_CORE_SPARSE_H
 #define XMEM_CORE_SPARSE_H
 
-#include "tensor/gate.h"
+#include "tensor/acquire.h"
 
 /* A copy of a permuted sparse view, in `pool` on the same device, with its keys in the view's row-major
  * order. */

@@ -6,9 +6,9 @@
 #include "flush/flush.h"
 #include "flush/pairs.h"
 #include "tensor/access.h"
-#include "tensor/gate.h"
-#include "tensor/onlooker.h"
+#include "tensor/acquire.h"
 #include "tensor/sparse.h"
+#include "tensor/tape_hook.h"
 #include "tensor/unshare.h"
 #include "transfer/transfer.h"
 #include "xmem/flush.h"
@@ -25,12 +25,12 @@ static XStatus send_batch(Batch *batch) {
     XStream *stream = stream_current(transfer_device(batch->to, batch->from));
     size_t count = batch->count;
     batch->count = 0;
-    TRY(gate_enter(batch->uses, 2 * count, stream));
+    TRY(uses_acquire(batch->uses, 2 * count, stream));
     Transfer transfer = {batch->to, batch->from, batch->pieces};
     for (const Use *pair = batch->uses; pair < batch->uses + 2 * count; pair += 2)
         transfer_add(&transfer, pair_piece(pair), pair_padding(pair));
     XStatus status = transfer_run(&transfer, stream);
-    gate_leave(batch->uses, 2 * count, stream);
+    uses_release(batch->uses, 2 * count, stream);
     return status;
 }
 
@@ -208,7 +208,7 @@ XStatus xm_copy_many(XTensor *const *dst, XTensor *const *src, size_t count) {
     TRY(list_check_present(__func__, dst, count));
     TRY(list_check_present(__func__, src, count));
     TRY(REPORT(PROFILED("xmem copy_many", copy_tensors(dst, src, count))));
-    for (size_t i = 0; onlooker && i < count; i++)
+    for (size_t i = 0; tape_hook && i < count; i++)
         tell_wrote(__func__, dst[i], src[i]);
     return XM_OK;
 }

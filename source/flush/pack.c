@@ -1,7 +1,7 @@
 /* Packing a list into one flat tensor. */
 #include "device/profile.h"
 #include "flush/flush.h"
-#include "tensor/onlooker.h"
+#include "tensor/tape_hook.h"
 #include "xmem/flush.h"
 
 static XStatus check_member(const XTensor *tensor, size_t place, const XTensor *first) {

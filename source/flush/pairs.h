@@ -2,7 +2,7 @@
 #ifndef XMEM_FLUSH_PAIRS_H
 #define XMEM_FLUSH_PAIRS_H
 
-#include "tensor/gate.h"
+#include "tensor/acquire.h"
 
 static inline bool same_dims(const XTensor *a, const XTensor *b) {
     bool same = a->rank == b->rank;

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <jansson.h>
 
-#include "inspect/census.h"
+#include "inspect/snapshot.h"
 #include "tensor/element.h"
 #include "xmem/inspect.h"
 
@@ -58,10 +58,10 @@ static json_t *plot_json(const Plot *plot) {
                      "tensors", tenants_json(plot->tenants));
 }
 
-static json_t *plots_json(const Census *census) {
+static json_t *plots_json(const Snapshot *snapshot) {
     json_t *plots = json_array();
-    for (size_t i = 0; plots && i < census->plot_count; i++)
-        plots = appended(plots, plot_json(&census->plots[i]));
+    for (size_t i = 0; plots && i < snapshot->plot_count; i++)
+        plots = appended(plots, plot_json(&snapshot->plots[i]));
     return plots;
 }
 
@@ -87,20 +87,20 @@ static json_t *counters_json(const size_t *counters) {
                      "spilled_bytes", size_json(counters[XM_SPILLED_BYTES]));
 }
 
-static XStatus write_dump(Census *census, FILE *file) {
-    json_t *dump = json_pack("{s:i, s:i, s:o, s:o, s:o}",                 //
-                             "version", FORMAT_VERSION,                   //
-                             "device", pool_device(census->pool)->id,     //
-                             "options", options_json(census->pool),       //
-                             "counters", counters_json(census->counters), //
-                             "blocks", plots_json(census));
+static XStatus write_dump(Snapshot *snapshot, FILE *file) {
+    json_t *dump = json_pack("{s:i, s:i, s:o, s:o, s:o}",                   //
+                             "version", FORMAT_VERSION,                     //
+                             "device", pool_device(snapshot->pool)->id,     //
+                             "options", options_json(snapshot->pool),       //
+                             "counters", counters_json(snapshot->counters), //
+                             "blocks", plots_json(snapshot));
     bool written = dump && json_dumpf(dump, file, JSON_INDENT(2)) == 0 && fputc('\n', file) != EOF;
     json_decref(dump);
     return written ? XM_OK
                    : fail(XM_ERR_NO_MEMORY, "the host has no memory left for the JSON of %zu blocks",
-                          census->plot_count);
+                          snapshot->plot_count);
 }
 
 XStatus xm_pool_dump(XMem *pool, FILE *file) {
-    return pool ? REPORT(census_write(pool, write_dump, file)) : MISSING();
+    return pool ? REPORT(snapshot_write(pool, write_dump, file)) : MISSING();
 }

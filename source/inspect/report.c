@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/environment.h"
-#include "inspect/census.h"
+#include "inspect/snapshot.h"
 #include "tensor/element.h"
 #include "tensor/layout.h"
 #include "xmem/inspect.h"
@@ -24,9 +24,9 @@ static SizeText size_text(size_t bytes) {
     return size;
 }
 
-static void put_counters(const Census *census, FILE *file) {
-    const XMem *pool = census->pool;
-    const size_t *counters = census->counters;
+static void put_counters(const Snapshot *snapshot, FILE *file) {
+    const XMem *pool = snapshot->pool;
+    const size_t *counters = snapshot->counters;
     size_t limit = pool_options(pool)->limit;
     fprintf(file, "xmem pool on %s: %s, step %s, limit %s\n", device_name(pool_device(pool)).text,
             pool_kind_name(pool), size_text(pool_traits(pool)->step).text,
@@ -65,18 +65,18 @@ static int largest_first(const void *left, const void *right) {
                                 : compare_sizes((uintptr_t)a->address, (uintptr_t)b->address);
 }
 
-static XStatus write_own_lines(Census *census, FILE *file) {
-    put_counters(census, file);
-    qsort(census->plots, census->plot_count, sizeof *census->plots, largest_first);
-    for (size_t i = 0; i < census->plot_count; i++)
-        if (plot_is_live(&census->plots[i]))
-            put_plot(&census->plots[i], file);
+static XStatus write_own_lines(Snapshot *snapshot, FILE *file) {
+    put_counters(snapshot, file);
+    qsort(snapshot->plots, snapshot->plot_count, sizeof *snapshot->plots, largest_first);
+    for (size_t i = 0; i < snapshot->plot_count; i++)
+        if (plot_is_live(&snapshot->plots[i]))
+            put_plot(&snapshot->plots[i], file);
     return XM_OK;
 }
 
-static XStatus write_report(Census *census, FILE *file) {
-    TRY(write_own_lines(census, file));
-    const XMemOptions *options = pool_options(census->pool);
+static XStatus write_report(Snapshot *snapshot, FILE *file) {
+    TRY(write_own_lines(snapshot, file));
+    const XMemOptions *options = pool_options(snapshot->pool);
     const XAllocator *allocator = options->source ? options->source : options->placement;
     if (allocator && allocator->report)
         allocator->report(allocator->payload, file);
@@ -84,7 +84,7 @@ static XStatus write_report(Census *census, FILE *file) {
 }
 
 XStatus xm_pool_report(XMem *pool, FILE *file) {
-    return pool ? REPORT(census_write(pool, write_report, file)) : MISSING();
+    return pool ? REPORT(snapshot_write(pool, write_report, file)) : MISSING();
 }
 
 /* ---- at exit ---- */
@@ -94,7 +94,7 @@ static void report_if_alive(XMem *pool, void *file) {
     if (xm_pool_stat(pool, XM_LIVE_BLOCKS) == 0)
         return;
     fputs("XMEM_LEAKS: blocks are still alive at exit\n", file);
-    if (census_write(pool, write_own_lines, file) != XM_OK)
+    if (snapshot_write(pool, write_own_lines, file) != XM_OK)
         fprintf(file, "  they cannot be listed: %s\n", noted_cause()->text);
 }
 

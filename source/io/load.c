@@ -8,7 +8,7 @@
 #include "io/message.h"
 #include "io/overlay.h"
 #include "io/packing.h"
-#include "tensor/gate.h"
+#include "tensor/acquire.h"
 #include "tensor/together.h"
 
 enum { KEYS_A_READ = 4096 };
@@ -184,11 +184,11 @@ static XStatus fill_wholes(const Load *load) {
     XStream *stream = stream_current(pool_device(load->to));
     for (size_t i = 0; i < load->member_count; i++)
         load->uses[i] = (Use){load->wholes[i], XM_WRITE};
-    TRY(gate_enter(load->uses, load->member_count, stream));
+    TRY(uses_acquire(load->uses, load->member_count, stream));
     for (size_t i = 0; i < load->member_count; i++)
         load->members[i].data = load->uses[i].data;
     XStatus status = read_shards(load);
-    gate_leave(load->uses, load->member_count, stream);
+    uses_release(load->uses, load->member_count, stream);
     return status;
 }
 

@@ -3,7 +3,7 @@
 #include "device/mistake.h"
 #include "io/packing.h"
 #include "tensor/access.h"
-#include "tensor/gate.h"
+#include "tensor/acquire.h"
 
 typedef struct {
     Output *output;
@@ -18,9 +18,9 @@ static void pack_claimed(Sink *sink, void *room, size_t bytes) {
 
 static XStatus write_in_place(Sink *sink, const XTensor *tensor, size_t start, size_t bytes) {
     Use use = {tensor, XM_READ};
-    TRY(gate_enter(&use, 1, NULL));
+    TRY(uses_acquire(&use, 1, NULL));
     XStatus status = output_write(sink->output, use.data + start, bytes);
-    gate_leave(&use, 1, NULL);
+    uses_release(&use, 1, NULL);
     return status;
 }
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "tensor/gate.h"
+#include "tensor/acquire.h"
 
 /* The bytes that a tensor reaches over. Memory whose address the user has may be wrapped any number of times,
  * so its extents count within their device. All others count within their root storage. */

@@ -3,7 +3,7 @@
  * It runs under the owners' lock and the pool's, so nothing can begin to use a block while it moves. A GPU's
  * moves are only queued. Each is one call that does all or nothing, and the records follow it. */
 #include "device/profile.h"
-#include "mem/watch.h"
+#include "mem/instrument.h"
 
 static const Owners *owners;
 
@@ -85,10 +85,10 @@ static XStatus move_bytes(XMem *pool, Block *room, Block *first, Block *last, Fe
     fence_add(pending, room->tag);
     TRY(fence_wait(stream, pending));
     TRY(paging_map(pool, room->offset, min_size(piece.bytes, room->size)));
-    if (pool->watch) {
-        watch_open(pool, room, true);
+    if (pool->instruments) {
+        instrument_open(pool, room, true);
         for (Block *block = first; block != last->after; block = block->after)
-            watch_open(pool, block, false);
+            instrument_open(pool, block, false);
     }
     Queue queue = stream_queue(stream);
     return queue.device->backend->slide(queue, piece);
@@ -100,8 +100,8 @@ static void settle(XMem *pool, Block *first, const Block *last, XStream *stream)
         pool->ranges[first->range].first = first;
     for (Block *block = first; block != last->after; block = block->after) {
         owners->follow(block->owner, stream_now(stream));
-        if (pool->watch)
-            watch_close(pool, block, false);
+        if (pool->instruments)
+            instrument_close(pool, block, false);
     }
 }
 
@@ -159,8 +159,8 @@ static XStatus slide_over(XMem *pool, Block **gap, XStream *stream) {
         room->tag = stream_now(stream);
     }
     Stamp tag = room->tag;
-    if (pool->watch)
-        watch_close(pool, room, true);
+    if (pool->instruments)
+        instrument_close(pool, room, true);
     *gap = heap_give(heap, room);
     (*gap)->tag = tag;
     return status;

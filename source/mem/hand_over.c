@@ -28,7 +28,7 @@ static void take_back(void *argument) {
  * that is not the user's. */
 static bool is_worth_handing_over(const XMem *pool, size_t count) {
     return count >= MANY_BLOCKS && device_is_host(pool->traits.device) && !pool->traits.pinned &&
-           !pool->watch && !pool->options.placement && workers_available() > 1;
+           !pool->instruments && !pool->options.placement && workers_available() > 1;
 }
 
 static bool hand_over(XMem *pool, Block *const *blocks, size_t count, Stamp last_use) {

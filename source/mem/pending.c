@@ -7,7 +7,7 @@
  * annex it stays pending so that a prefetch finds idle memory. A raw block that other streams share stays
  * pending until their work has ended, so that none of them holds up its next user. */
 #include "base/cache.h"
-#include "mem/watch.h"
+#include "mem/instrument.h"
 
 /* Below this, pending blocks never hold a request up. */
 static const size_t SMALL_BACKLOG = 4 * MIB;
@@ -31,7 +31,7 @@ static bool may_join_heap(XMem *pool, const Block *block, const XStream *asking)
     if (stamp_passed(block->tag))
         return true;
     if (device_is_host(pool->traits.device))
-        return pool->traits.pinned && !pool->watch && same_stream(block->tag, stream_now(asking));
+        return pool->traits.pinned && !pool->instruments && same_stream(block->tag, stream_now(asking));
     return !device_is_host(stamp_device(block->tag)) && heap_of(pool, block) == &pool->heap;
 }
 
@@ -42,8 +42,8 @@ static bool join_heap(XMem *pool, Block *block, const XStream *asking) {
     if ((joint != 0 && !may_join_heap(pool, block, asking)) || !cover(&joint, tag_if_free(block->before)) ||
         !cover(&joint, tag_if_free(block->after)))
         return false;
-    if (pool->watch)
-        watch_close(pool, block, true);
+    if (pool->instruments)
+        instrument_close(pool, block, true);
     block->pending = false;
     block = heap_give(heap_of(pool, block), block);
     block->tag = joint;

@@ -1,6 +1,6 @@
 /* Taking blocks from a pool and giving them back. */
 #include "base/cache.h"
-#include "mem/watch.h"
+#include "mem/instrument.h"
 
 /* It counts the memory that the pool has, and what a limit that the user has set still allows. */
 static size_t largest_free(XMem *pool) {
@@ -90,14 +90,14 @@ XStatus place_block(XMem *pool, const Request *request, Block **block) {
     pool->live_blocks++;
     pool->live_bytes += size;
     pool->peak_live_bytes = max_size(pool->peak_live_bytes, pool->live_bytes);
-    if (pool->watch)
-        watch_taken(pool, *block, bytes);
+    if (pool->instruments)
+        instrument_taken(pool, *block, bytes);
     return XM_OK;
 }
 
 void unplace_block(XMem *pool, Block *block, Stamp last_use) {
-    if (pool->watch)
-        watch_freed(pool, block, last_use);
+    if (pool->instruments)
+        instrument_freed(pool, block, last_use);
     pool->live_blocks--;
     pool->freed_blocks++;
     pool->live_bytes -= counted_bytes(pool, block);
@@ -148,8 +148,8 @@ XStatus pool_split(XMem *pool, Block *whole, const size_t *bytes, size_t count, 
     bool stocked = !whole || heap_stock(heap_of(pool, whole), count);
     if (stocked)
         split_block(pool, whole, bytes, count, members);
-    if (stocked && whole && pool->watch)
-        watch_split(pool, whole, bytes, count, members);
+    if (stocked && whole && pool->instruments)
+        instrument_split(pool, whole, bytes, count, members);
     latch_unlock(&pool->lock);
     return stocked ? XM_OK : fail_records();
 }

@@ -1,8 +1,8 @@
 /* Making and ending pools, the default ones, and what a pool tells of itself. */
 #include <stdlib.h>
 
+#include "mem/instrument.h"
 #include "mem/options.h"
-#include "mem/watch.h"
 
 static XMem *_Atomic builtin_pools[MAX_DEVICES];
 static XMem *_Atomic chosen_defaults[MAX_DEVICES];
@@ -12,8 +12,8 @@ static XMem *_Atomic foreign_pools[MAX_DEVICES];
 static void destroy(XMem *pool) {
     /* A sanitizer is also told of the step after the last block, which may lie past the last page. */
     size_t watched = pool->pages.used_pages * pool->pages.page + pool->traits.step;
-    watch_forget(pool, pool->pages.base, min_size(watched, pool->pages.bytes));
-    watch_end(pool);
+    instrument_forget(pool, pool->pages.base, min_size(watched, pool->pages.bytes));
+    instrument_end(pool);
     evicting_end(pool);
     pages_unreserve(&pool->pages);
     block_index_destroy(&pool->raw);
@@ -42,8 +42,8 @@ static void set_traits(XMem *pool) {
     bool own_segments = !options->source && !options->placement && options->kind != XM_MANAGED;
     traits->seamless = pool->pages.base || (device_is_host(traits->device) && own_segments);
     traits->debug = options->debug;
-    traits->joins = traits->seamless && !pool->watch;
-    traits->padding_mask = options->placement || watch_minds_padding(pool) ? 0 : traits->step - 1;
+    traits->joins = traits->seamless && !pool->instruments;
+    traits->padding_mask = options->placement || instrument_minds_padding(pool) ? 0 : traits->step - 1;
     traits->hears_locks = options->placement && (pool->allocator.lock || pool->allocator.unlock);
 }
 
@@ -56,7 +56,7 @@ static XStatus start(XMem *pool, const XMemOptions *given) {
     pool->traits.step = options->step;
     pool->traits.pinned = options->kind == XM_PINNED;
     pool->limit = options->limit ? min_size(options->limit, device->capacity) : device->capacity;
-    TRY(watch_begin(pool));
+    TRY(instrument_begin(pool));
     TRY(paging_begin(pool));
     TRY(evicting_begin(pool));
     set_traits(pool);

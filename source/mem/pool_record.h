@@ -31,8 +31,8 @@ struct XMem {
     XAllocator allocator; /* the options' source or placement */
     size_t limit;         /* the user's or the device's capacity, in whole pages if the pool has pages */
     size_t guard_bytes;   /* that follow each request */
-    struct Watch *watch;  /* NULL unless blocks are traced, guarded or shown to a sanitizer */
-    XMem *next_pool;      /* the registry's lock guards these two */
+    struct Instruments *instruments; /* NULL unless blocks are traced, guarded or shown to a sanitizer */
+    XMem *next_pool;                 /* the registry's lock guards these two */
     size_t visitors;
 
     Latch lock;                 /* guards the rest */

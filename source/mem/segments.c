@@ -2,7 +2,7 @@
  * can be reserved. */
 #include "device/pinned.h"
 #include "device/profile.h"
-#include "mem/watch.h"
+#include "mem/instrument.h"
 
 static const size_t LEAST_SEGMENT = 2 * MIB;
 static const size_t SEGMENT_GRAIN = 64 * KIB;
@@ -43,7 +43,7 @@ static XStatus acquire(XMem *pool, Range *segment, XStream *stream, Stamp *ready
 
 /* For a segment that is idle, or that has just been got on `stream`. */
 static void release(XMem *pool, Range segment, XStream *stream) {
-    watch_forget(pool, segment.memory, segment.bytes);
+    instrument_forget(pool, segment.memory, segment.bytes);
     if (pool->traits.lost)
         return;
     if (pool->options.source) {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "device/mistake.h"
-#include "tensor/gate.h"
+#include "tensor/acquire.h"
 #include "tensor/sparse.h"
 #include "transfer/strided.h"
 #include "transfer/transfer.h"
@@ -12,7 +12,7 @@
 XStatus tensor_exchange(const XTensor *tensor, XAccess access, size_t start, void *callers, size_t bytes) {
     XStream *stream = stream_current(tensor_device(tensor));
     Use use = {tensor, access};
-    TRY(gate_enter(&use, 1, stream));
+    TRY(uses_acquire(&use, 1, stream));
     Side own = pool_side(tensor_place(tensor));
     char *data = use.data + start;
     Piece piece;
@@ -21,7 +21,7 @@ XStatus tensor_exchange(const XTensor *tensor, XAccess access, size_t start, voi
     transfer_add(&transfer, access == XM_READ ? (Piece){callers, data, bytes} : (Piece){data, callers, bytes},
                  0);
     XStatus status = transfer_run(&transfer, stream);
-    gate_leave(&use, 1, stream);
+    uses_release(&use, 1, stream);
     return status;
 }
 
@@ -31,12 +31,12 @@ static XStatus exchange_strided(const XTensor *tensor, XAccess access, char *cal
     layout_row_major(&packed, tensor->rank, tensor_dims(tensor));
     const int64_t *strides = tensor_strides(tensor);
     Use use = {tensor, access};
-    TRY(gate_enter(&use, 1, NULL));
+    TRY(uses_acquire(&use, 1, NULL));
     XStatus status = access == XM_READ ? strided_copy(NULL, callers, packed.stride, use.data, strides,
                                                       packed.rank, packed.dim, tensor->element_bytes)
                                        : strided_copy(NULL, use.data, strides, callers, packed.stride,
                                                       packed.rank, packed.dim, tensor->element_bytes);
-    gate_leave(&use, 1, NULL);
+    uses_release(&use, 1, NULL);
     return status;
 }
 

@@ -1,13 +1,13 @@
 /* Copies within a device: clones and contiguous forms. */
 #include "tensor/access.h"
-#include "tensor/gate.h"
-#include "tensor/onlooker.h"
+#include "tensor/acquire.h"
 #include "tensor/sparse.h"
+#include "tensor/tape_hook.h"
 #include "tensor/unshare.h"
 #include "transfer/strided.h"
 #include "xmem/view.h"
 
-_Thread_local const Onlooker *onlooker;
+_Thread_local const TapeHook *tape_hook;
 
 XStatus tensor_copy_within(XTensor *to, const XTensor *from) {
     Layout source;
@@ -15,10 +15,10 @@ XStatus tensor_copy_within(XTensor *to, const XTensor *from) {
     layout_broadcast(&source, to->rank, tensor_dims(to));
     XStream *stream = stream_current(tensor_device(to));
     Use uses[] = {{to, XM_WRITE}, {from, XM_READ}};
-    TRY(gate_enter(uses, 2, stream));
+    TRY(uses_acquire(uses, 2, stream));
     XStatus status = strided_copy(stream, uses[0].data, tensor_strides(to), uses[1].data, source.stride,
                                   to->rank, tensor_dims(to), to->element_bytes);
-    gate_leave(uses, 2, stream);
+    uses_release(uses, 2, stream);
     return status;
 }
 
@@ -26,13 +26,13 @@ XStatus tensor_copy_ranges(XTensor *to, const XTensor *from, const ByteRange *ra
     static const int64_t unit = 1;
     XStream *stream = stream_current(tensor_device(to));
     Use uses[] = {{to, XM_WRITE}, {from, XM_READ}};
-    TRY(gate_enter(uses, 2, stream));
+    TRY(uses_acquire(uses, 2, stream));
     XStatus status = XM_OK;
     for (const ByteRange *range = ranges; status == XM_OK && range < ranges + count; range++)
         if (range->bytes > 0)
             status = strided_copy(stream, uses[0].data + range->to, &unit, uses[1].data + range->from, &unit,
                                   1, (int64_t[]){(int64_t)range->bytes}, 1);
-    gate_leave(uses, 2, stream);
+    uses_release(uses, 2, stream);
     return status;
 }
 

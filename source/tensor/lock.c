@@ -55,7 +55,7 @@ char *tensor_lock(XTensor *tensor, XAccess access) {
     XStream *stream = stream_current(tensor_device(tensor));
     Use use = {tensor, access};
     do
-        TRY_OR_NULL(gate_enter(&use, 1, stream));
+        TRY_OR_NULL(uses_acquire(&use, 1, stream));
     while (!trade_hold_for_lock(tensor, &use, stream));
     tell_placement(tensor, true);
     return use.data;

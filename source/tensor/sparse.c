@@ -6,11 +6,11 @@
 #include <string.h>
 
 #include "tensor/access.h"
+#include "tensor/acquire.h"
 #include "tensor/element.h"
-#include "tensor/gate.h"
 #include "tensor/lane.h"
-#include "tensor/onlooker.h"
 #include "tensor/sparse.h"
+#include "tensor/tape_hook.h"
 
 /* A key, and which of the caller's values belongs to it. */
 typedef struct {
@@ -234,11 +234,11 @@ static XStatus scatter_entries(XTensor *dense, const XTensor *sparse) {
     XStream *stream = stream_current(tensor_device(sparse));
     Queue queue = stream_queue(stream);
     Use uses[] = {{dense, XM_WRITE}, {sparse, XM_READ}};
-    TRY(gate_enter(uses, 2, stream));
+    TRY(uses_acquire(uses, 2, stream));
     Scatter scatter = {uses[0].data, (const int64_t *)uses[1].data,
                        uses[1].data + sparse_values_offset(entries), (size_t)entries, sparse->element_bytes};
     XStatus status = entries > 0 ? queue.device->backend->scatter(queue, &scatter) : XM_OK;
-    gate_leave(uses, 2, stream);
+    uses_release(uses, 2, stream);
     return status;
 }
 

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/records.h"
+#include "tensor/acquire.h"
 #include "tensor/element.h"
-#include "tensor/gate.h"
 #include "tensor/quarantine.h"
 #include "tensor/scope.h"
 #include "tensor/spill/spill.h"
@@ -150,9 +150,9 @@ XStatus tensor_clear(XTensor *tensor) {
     Queue queue = stream_queue(stream);
     size_t bytes = tensor_bytes(tensor);
     Use use = {tensor, XM_WRITE};
-    TRY(gate_enter(&use, 1, stream));
+    TRY(uses_acquire(&use, 1, stream));
     XStatus status = bytes > 0 ? queue.device->backend->fill(queue, use.data, 0, bytes) : XM_OK;
-    gate_leave(&use, 1, stream);
+    uses_release(&use, 1, stream);
     return status;
 }
 

@@ -205,12 +205,12 @@ static void see_write(const char *call, const XTensor *dst, const XTensor *sourc
 /* ---- the two ends of a recording ---- */
 
 void recording_begin(void) {
-    static const Onlooker looking = {see_copy, see_write};
-    onlooker = &looking;
+    static const TapeHook looking = {see_copy, see_write};
+    tape_hook = &looking;
 }
 
 XStatus recording_close(XTape *tape, const XTensor *loss) {
     note_failure(tape, add_value(tape, loss, &(Operation){"xm_backward", copy_backward, {loss}}));
-    onlooker = NULL;
+    tape_hook = NULL;
     return tape->failure.status == XM_OK ? XM_OK : adopt_cause(&tape->failure);
 }

@@ -15,7 +15,7 @@
 #ifndef XMEM_CORE_GRAD_RULE_H
 #define XMEM_CORE_GRAD_RULE_H
 
-#include "tensor/onlooker.h"
+#include "tensor/tape_hook.h"
 
 enum { MAX_NODE_INPUTS = 3, MAX_SAVED = 6, MAX_SETTINGS = 2 };
 
@@ -48,7 +48,7 @@ typedef struct {
 } Operation;
 
 static inline bool tape_is_open(void) {
-    return __builtin_expect(onlooker != NULL, false);
+    return __builtin_expect(tape_hook != NULL, false);
 }
 
 /* Whether the thread has a tape open, and the tensor depends on one of its sources. False for NULL. */

@@ -73,7 +73,7 @@ static void end_own_tape(void *unused) {
     (void)unused;
     XTape *tape = own_tape;
     own_tape = NULL;
-    onlooker = NULL;
+    tape_hook = NULL;
     if (tape)
         free_tape(tape);
 }

@@ -221,9 +221,9 @@ static XStatus run_group(Group *group) {
     if (group->count == group->first)
         return XM_OK;
     XStream *stream = stream_current(group->device);
-    TRY(gate_enter(group->use, group->count, stream));
+    TRY(uses_acquire(group->use, group->count, stream));
     XStatus status = launch_tables(group, stream);
-    gate_leave(group->use, group->count, stream);
+    uses_release(group->use, group->count, stream);
     group->count = group->first;
     return status;
 }

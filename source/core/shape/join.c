@@ -98,9 +98,9 @@ static XStatus copy_through_gate(XTensor *whole, const Join *join, int axis, Use
     for (size_t i = 0; i < join->count; i++)
         uses[i + 1] = (Use){.tensor = join->parts[i], .access = XM_READ};
     XStream *stream = stream_current(tensor_device(whole));
-    TRY(gate_enter(uses, join->count + 1, stream));
+    TRY(uses_acquire(uses, join->count + 1, stream));
     XStatus status = queue_copies(join, axis, uses, pieces, stream);
-    gate_leave(uses, join->count + 1, stream);
+    uses_release(uses, join->count + 1, stream);
     return status;
 }
 
@@ -135,11 +135,11 @@ static XStatus interleave(XTensor *result, const Join *join, const XTensor *pack
     int64_t width = tensor_count(join->parts[0]) / rows;
     XStream *stream = stream_current(tensor_device(result));
     Use uses[] = {{result, XM_WRITE}, {packed, XM_READ}};
-    TRY(gate_enter(uses, 2, stream));
+    TRY(uses_acquire(uses, 2, stream));
     XStatus status = strided_copy(stream, uses[0].data, (int64_t[]){count * width, width, 1}, uses[1].data,
                                   (int64_t[]){width, rows * width, 1}, 3, (int64_t[]){rows, count, width},
                                   result->element_bytes);
-    gate_leave(uses, 2, stream);
+    uses_release(uses, 2, stream);
     return status;
 }
 

@@ -48,14 +48,14 @@ XStatus sparse_begin_writes(SparseWrites *writes, XTensor *dense, const XTensor 
                             const XTensor *other) {
     *writes = (SparseWrites){dense, {{dense, XM_READ}, {sparse, XM_READ}, {other, XM_READ}}};
     TRY(tensors_begin_writes(&dense, 1));
-    XStatus status = gate_enter(writes->uses, COUNT_OF(writes->uses), stream_current(tensor_device(dense)));
+    XStatus status = uses_acquire(writes->uses, COUNT_OF(writes->uses), stream_current(tensor_device(dense)));
     if (status != XM_OK)
         tensors_end_writes(&dense, 1);
     return status;
 }
 
 void sparse_end_writes(SparseWrites *writes) {
-    gate_leave(writes->uses, COUNT_OF(writes->uses), stream_current(tensor_device(writes->dense)));
+    uses_release(writes->uses, COUNT_OF(writes->uses), stream_current(tensor_device(writes->dense)));
     tensors_end_writes(&writes->dense, 1);
 }
 

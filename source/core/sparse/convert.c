@@ -4,8 +4,8 @@
 #include "core/sparse.h"
 #include "core/sparse/entries.h"
 #include "tensor/access.h"
-#include "tensor/onlooker.h"
 #include "tensor/sparse.h"
+#include "tensor/tape_hook.h"
 #include "xmem/sparse.h"
 
 /* Both passes over a dense tensor take a target, the counts before its tiles, and the tensor. */

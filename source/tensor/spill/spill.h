@@ -6,7 +6,7 @@
 #ifndef XMEM_TENSOR_SPILL_SPILL_H
 #define XMEM_TENSOR_SPILL_SPILL_H
 
-#include "tensor/gate.h"
+#include "tensor/acquire.h"
 
 typedef struct Ring {
     struct Ring *older, *newer;

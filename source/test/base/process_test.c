@@ -2,7 +2,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "tensor/gate.h"
+#include "tensor/acquire.h"
 #include "test/support/child.h"
 
 SUITE("base/process", ON_ALL);
@@ -105,9 +105,9 @@ static void write_a_locked_clone(const List *list) {
 TEST_WITH(a_child_does_not_wait_for_a_call_that_was_under_way_at_the_fork, ON_CPU) {
     List list = samples_new(host_pool(), 1, 5000, 5000);
     Use use = {list.tensors[0], XM_READ};
-    CHECK_OK(gate_enter(&use, 1, NULL));
+    CHECK_OK(uses_acquire(&use, 1, NULL));
     check_child(write_a_locked_clone, &list);
-    gate_leave(&use, 1, NULL);
+    uses_release(&use, 1, NULL);
 }
 
 /* ---- exit ---- */

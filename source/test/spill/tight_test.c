@@ -164,9 +164,9 @@ static void hold_or_crowd(size_t index, void *context) {
         residence_unpin(residence);
         ledger_unlock();
     } else {
-        CHECK_OK(gate_enter(&use, 1, NULL));
+        CHECK_OK(uses_acquire(&use, 1, NULL));
         linger(contest);
-        gate_leave(&use, 1, NULL);
+        uses_release(&use, 1, NULL);
     }
 }
 

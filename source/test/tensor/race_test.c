@@ -3,7 +3,7 @@
 #include <semaphore.h>
 #include <time.h>
 
-#include "tensor/gate.h"
+#include "tensor/acquire.h"
 #include "test/sim/sim.h"
 #include "test/support/by_hand.h"
 #include "test/support/folder.h"
@@ -58,11 +58,11 @@ static XStream *current_stream(void) {
 
 static void fill_the_back(Race *race) {
     Use use = {race->back, XM_WRITE};
-    XStatus entered = gate_enter(&use, 1, current_stream());
+    XStatus entered = uses_acquire(&use, 1, current_stream());
     let_rival_run(race);
     CHECK_OK(entered);
     raw_fill(current_queue(test_device()), use.data, 7, HALF);
-    gate_leave(&use, 1, current_stream());
+    uses_release(&use, 1, current_stream());
 }
 
 static void clone_and_write_the_front(Race *race) {
@@ -87,12 +87,12 @@ static void check_reader_is_spared(void (*use_clone)(XTensor *clone)) {
     Sample sample = sample_new(test_pool(), WHOLE);
     XTensor *clone = xm_clone(sample.tensor);
     Use reader = {xm_slice(sample.tensor, 0, 0, HALF, 1), XM_READ};
-    CHECK_OK(gate_enter(&reader, 1, current_stream()));
+    CHECK_OK(uses_acquire(&reader, 1, current_stream()));
     CHECK_OK(xm_write(xm_slice(sample.tensor, 0, HALF, WHOLE, 1), bytes_of(7, HALF), HALF));
     use_clone(clone);
     CHECK_MADE(xm_zeros(test_pool(), XM_U8, XM_SHAPE(WHOLE)));
     CHECK_RAW(current_queue(test_device()), reader.data, sample.values, HALF);
-    gate_leave(&reader, 1, current_stream());
+    uses_release(&reader, 1, current_stream());
 }
 
 static void overwrite(XTensor *clone) {

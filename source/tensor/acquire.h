@@ -1,8 +1,8 @@
 /* The gate, through which all work on tensors' data passes: "these tensors, to read or to write, on this
  * stream". It orders streams, splits lazy clones, drops outdated mirrors and brings spilled data back, and
  * what it holds stays put. */
-#ifndef XMEM_TENSOR_GATE_H
-#define XMEM_TENSOR_GATE_H
+#ifndef XMEM_TENSOR_ACQUIRE_H
+#define XMEM_TENSOR_ACQUIRE_H
 
 #include "tensor/tensor.h"
 
@@ -13,16 +13,16 @@ typedef struct {
     Hold hold;  /* the gate's own */
 } Use;
 
-/* Takes all operands at once. On success, work queued on `stream` may use their data until gate_leave; with a
- * NULL stream, the calling thread may. A tensor may appear more than once; list outputs first. */
-XStatus gate_enter(Use *uses, size_t count, XStream *stream);
+/* Takes all operands at once. On success, work queued on `stream` may use their data until uses_release; with
+ * a NULL stream, the calling thread may. A tensor may appear more than once; list outputs first. */
+XStatus uses_acquire(Use *uses, size_t count, XStream *stream);
 
 /* XM_ERR_NO_MEMORY if the operands cannot lie in their pools at once, beside what is locked or raw. A call
  * that enters the gate several times asks this before it changes anything. */
 XStatus gate_check_fit(const Use *uses, size_t count);
 
-/* Follows every successful gate_enter, once the work is queued or has failed. */
-void gate_leave(Use *uses, size_t count, XStream *stream);
+/* Follows every successful uses_acquire, once the work is queued or has failed. */
+void uses_release(Use *uses, size_t count, XStream *stream);
 
 /* A shorter way, for work on the host that is over in a moment and writes only new tensors. If nothing is
  * pending on the operands, it sets their addresses and returns true with the ledger's lock held, which keeps
@@ -41,9 +41,9 @@ static inline bool gate_enter_idle(const XTensor *const *tensors, size_t count, 
     return idle;
 }
 
-/* The parts of gate_enter, for a pass that enters a long list by itself. gate_hold takes one use that shares
- * nothing it writes and whose pool does not spill, under the ledger's lock. gate_back_out ends uses for which
- * no work was queued. */
+/* The parts of uses_acquire, for a pass that enters a long list by itself. gate_hold takes one use that
+ * shares nothing it writes and whose pool does not spill, under the ledger's lock. gate_back_out ends uses
+ * for which no work was queued. */
 static inline void gate_hold(Use *use, Fence *earlier) {
     Storage *root = storage_root(use->tensor->storage);
     if (use->access & XM_WRITE && root->may_share) {

@@ -1,4 +1,4 @@
-#include "inspect/census.h"
+#include "inspect/snapshot.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -29,33 +29,33 @@ static int locate(const void *address, const void *element) {
 }
 
 /* Under the ledger's lock, as are the next three. */
-static XStatus list_plots(Census *census, XMem *pool) {
+static XStatus list_plots(Snapshot *snapshot, XMem *pool) {
     BlockReport *blocks = NULL;
     size_t count = 0;
     TRY(pool_list_blocks(pool, &blocks, &count));
-    census->plots = calloc(max_size(count, 1), sizeof *census->plots);
-    for (size_t i = 0; census->plots && i < count; i++) {
+    snapshot->plots = calloc(max_size(count, 1), sizeof *snapshot->plots);
+    for (size_t i = 0; snapshot->plots && i < count; i++) {
         const Buffer *buffer = blocks[i].use == BLOCK_TENSOR ? blocks[i].owner : NULL;
-        census->plots[census->plot_count++] =
+        snapshot->plots[snapshot->plot_count++] =
             (Plot){blocks[i], buffer ? buffer->locks : 0, buffer ? buffer->refs : 0};
     }
     free(blocks);
-    if (!census->plots)
+    if (!snapshot->plots)
         return fail_records();
-    qsort(census->plots, count, sizeof *census->plots, by_address);
+    qsort(snapshot->plots, count, sizeof *snapshot->plots, by_address);
     return XM_OK;
 }
 
 /* The place is that of the root storage, of which the labelled one may be a packed part. */
-static XStatus add_tenant(Census *census, const Label *label, Place place, bool mirror) {
+static XStatus add_tenant(Snapshot *snapshot, const Label *label, Place place, bool mirror) {
     if (!place.buffer)
         return XM_OK;
     bool spilled = buffer_is_away(place.buffer);
     place = place_at_hand(place);
-    if (place.buffer->pool != census->pool || !place.buffer->block || label->storage->bytes == 0)
+    if (place.buffer->pool != snapshot->pool || !place.buffer->block || label->storage->bytes == 0)
         return XM_OK;
     const char *address = place_address(place) + storage_offset(label->storage);
-    Plot *plot = bsearch(address, census->plots, census->plot_count, sizeof *plot, locate);
+    Plot *plot = bsearch(address, snapshot->plots, snapshot->plot_count, sizeof *plot, locate);
     if (!plot || !plot_is_live(plot))
         return XM_OK;
     Tenant *tenant = malloc(sizeof *tenant);
@@ -75,56 +75,56 @@ static XStatus add_tenant(Census *census, const Label *label, Place place, bool 
     return tenant->name ? XM_OK : fail_records();
 }
 
-static XStatus add_tenants(Census *census) {
+static XStatus add_tenants(Snapshot *snapshot) {
     for (const Label *label = label_newest(); label; label = label->older) {
         const Storage *root = storage_root(label->storage);
-        TRY(add_tenant(census, label, root->data, false));
+        TRY(add_tenant(snapshot, label, root->data, false));
         if (root->mirror.buffer != root->data.buffer)
-            TRY(add_tenant(census, label, root->mirror, true));
+            TRY(add_tenant(snapshot, label, root->mirror, true));
     }
     return XM_OK;
 }
 
-static XStatus survey(Census *census, XMem *pool) {
-    TRY(list_plots(census, pool));
-    return add_tenants(census);
+static XStatus survey(Snapshot *snapshot, XMem *pool) {
+    TRY(list_plots(snapshot, pool));
+    return add_tenants(snapshot);
 }
 
-static XStatus take(Census *census, XMem *pool) {
+static XStatus take(Snapshot *snapshot, XMem *pool) {
     for (int which = 0; which < COUNTERS; which++)
-        census->counters[which] = xm_pool_stat(pool, (XMemStat)which);
+        snapshot->counters[which] = xm_pool_stat(pool, (XMemStat)which);
     ledger_lock();
-    XStatus status = survey(census, pool);
+    XStatus status = survey(snapshot, pool);
     ledger_unlock();
     return status;
 }
 
-static void destroy(Census *census) {
-    for (size_t i = 0; i < census->plot_count; i++) {
-        for (Tenant *tenant = census->plots[i].tenants, *next = NULL; tenant; tenant = next) {
+static void destroy(Snapshot *snapshot) {
+    for (size_t i = 0; i < snapshot->plot_count; i++) {
+        for (Tenant *tenant = snapshot->plots[i].tenants, *next = NULL; tenant; tenant = next) {
             next = tenant->next;
             free(tenant->name);
             free(tenant);
         }
     }
-    free(census->plots);
+    free(snapshot->plots);
 }
 
-static XStatus write_out(Census *census, CensusWriter *writer, FILE *file) {
+static XStatus write_out(Snapshot *snapshot, SnapshotWriter *writer, FILE *file) {
     errno = 0;
-    XStatus status = writer(census, file);
+    XStatus status = writer(snapshot, file);
     if (fflush(file) != 0 || ferror(file))
         return fail(XM_ERR_FILE, "cannot write to the file: %s", strerror(errno ? errno : EIO));
     return status;
 }
 
-XStatus census_write(XMem *pool, CensusWriter *writer, FILE *file) {
+XStatus snapshot_write(XMem *pool, SnapshotWriter *writer, FILE *file) {
     if (!file)
         return fail(XM_ERR_ARGUMENT, "the file is NULL");
-    Census census = {pool};
-    XStatus status = take(&census, pool);
+    Snapshot snapshot = {pool};
+    XStatus status = take(&snapshot, pool);
     if (status == XM_OK)
-        status = write_out(&census, writer, file);
-    destroy(&census);
+        status = write_out(&snapshot, writer, file);
+    destroy(&snapshot);
     return status;
 }

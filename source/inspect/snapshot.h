@@ -1,6 +1,6 @@
 /* What lies in a pool at one moment, copied out so that it can be written with no lock held. */
-#ifndef XMEM_INSPECT_CENSUS_H
-#define XMEM_INSPECT_CENSUS_H
+#ifndef XMEM_INSPECT_SNAPSHOT_H
+#define XMEM_INSPECT_SNAPSHOT_H
 
 #include <stdio.h>
 
@@ -32,7 +32,7 @@ typedef struct {
     size_t counters[COUNTERS]; /* by XMemStat */
     Plot *plots;               /* in address order */
     size_t plot_count;
-} Census;
+} Snapshot;
 
 static inline bool plot_is_live(const Plot *plot) {
     return plot->block.use == BLOCK_RAW || plot->block.use == BLOCK_TENSOR;
@@ -41,8 +41,8 @@ static inline bool plot_is_live(const Plot *plot) {
 /* "plain", "pinned" or "managed". */
 const char *pool_kind_name(const XMem *pool);
 
-/* Takes a census and has it written. XM_ERR_FILE if the file has not taken all of the output. */
-typedef XStatus CensusWriter(Census *census, FILE *file);
-XStatus census_write(XMem *pool, CensusWriter *writer, FILE *file);
+/* Takes a snapshot and has it written. XM_ERR_FILE if the file has not taken all of the output. */
+typedef XStatus SnapshotWriter(Snapshot *snapshot, FILE *file);
+XStatus snapshot_write(XMem *pool, SnapshotWriter *writer, FILE *file);
 
 #endif

@@ -1,4 +1,4 @@
-#include "tensor/gate.h"
+#include "tensor/acquire.h"
 
 #include "tensor/spill/spill.h"
 #include "tensor/unshare.h"
@@ -108,7 +108,7 @@ static XMem *note_uses(const Use *uses, size_t count) {
     return delaying;
 }
 
-XStatus gate_enter(Use *uses, size_t count, XStream *stream) {
+XStatus uses_acquire(Use *uses, size_t count, XStream *stream) {
     TRY(stream_check_ready(stream));
     ledger_lock();
     XStatus status = make_ready(uses, count);
@@ -144,7 +144,7 @@ static void advance_pools(const Use *uses, size_t count) {
     }
 }
 
-void gate_leave(Use *uses, size_t count, XStream *stream) {
+void uses_release(Use *uses, size_t count, XStream *stream) {
     Stamp now = stream_now(stream);
     bool in_users_hands = false;
     bool spills = false;

@@ -1,4 +1,4 @@
-#include "mem/watch.h"
+#include "mem/instrument.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -8,11 +8,11 @@
 #include "mem/guard.h"
 #include "mem/trace.h"
 
-typedef struct Watch {
+typedef struct Instruments {
     bool traced, sanitized, debug;
     void *notes;   /* a tree of them, by block */
     Cause overrun; /* the first that a free has found since the last check */
-} Watch;
+} Instruments;
 
 /* What a block's own record has no room for. A block whose note could not be made goes unwatched. */
 typedef struct {
@@ -22,34 +22,36 @@ typedef struct {
     uint64_t trace_id;
 } Note;
 
-XStatus watch_begin(XMem *pool) {
-    Watch watch = {0};
-    TRY(trace_wants(pool->traits.device, &watch.traced));
+XStatus instrument_begin(XMem *pool) {
+    Instruments instruments = {0};
+    TRY(trace_wants(pool->traits.device, &instruments.traced));
     if (!pool->options.placement) {
-        watch.debug = pool->options.debug = pool->options.debug || environment_asks_for("XMEM_DEBUG");
-        watch.sanitized = !watch.debug && device_is_host(pool->traits.device) && sanitizer_is_present();
+        instruments.debug = pool->options.debug = pool->options.debug || environment_asks_for("XMEM_DEBUG");
+        instruments.sanitized =
+            !instruments.debug && device_is_host(pool->traits.device) && sanitizer_is_present();
     }
-    if (!watch.traced && !watch.sanitized && !watch.debug)
+    if (!instruments.traced && !instruments.sanitized && !instruments.debug)
         return XM_OK;
-    pool->watch = malloc(sizeof watch);
-    if (!pool->watch)
+    pool->instruments = malloc(sizeof instruments);
+    if (!pool->instruments)
         return fail_records();
-    *pool->watch = watch;
+    *pool->instruments = instruments;
     /* A sanitizer alone must not make a program miss a limit that it meets without one. */
-    pool->guard_bytes = watch.debug || (watch.sanitized && !pool->options.limit) ? pool->traits.step : 0;
+    pool->guard_bytes =
+        instruments.debug || (instruments.sanitized && !pool->options.limit) ? pool->traits.step : 0;
     return XM_OK;
 }
 
-void watch_end(XMem *pool) {
-    free(pool->watch);
+void instrument_end(XMem *pool) {
+    free(pool->instruments);
 }
 
-bool watch_minds_padding(const XMem *pool) {
-    return pool->watch && (pool->watch->sanitized || pool->watch->debug);
+bool instrument_minds_padding(const XMem *pool) {
+    return pool->instruments && (pool->instruments->sanitized || pool->instruments->debug);
 }
 
-void watch_forget(const XMem *pool, void *memory, size_t bytes) {
-    if (pool->watch && pool->watch->sanitized && memory)
+void instrument_forget(const XMem *pool, void *memory, size_t bytes) {
+    if (pool->instruments && pool->instruments->sanitized && memory)
         sanitizer_allow(memory, bytes);
 }
 
@@ -57,81 +59,82 @@ static int compare_notes(const void *left, const void *right) {
     return compare_sizes((uintptr_t)((const Note *)left)->block, (uintptr_t)((const Note *)right)->block);
 }
 
-static Note *find_note(const Watch *watch, const Block *block) {
-    Note **found = tfind(&(Note){block}, &watch->notes, compare_notes);
+static Note *find_note(const Instruments *instruments, const Block *block) {
+    Note **found = tfind(&(Note){block}, &instruments->notes, compare_notes);
     return found ? *found : NULL;
 }
 
-static void add_note(Watch *watch, const Block *block, size_t bytes, bool has_guards) {
+static void add_note(Instruments *instruments, const Block *block, size_t bytes, bool has_guards) {
     Note *note = malloc(sizeof *note);
     if (note)
         *note = (Note){block, bytes, has_guards};
-    if (!note || !tsearch(note, &watch->notes, compare_notes))
+    if (!note || !tsearch(note, &instruments->notes, compare_notes))
         free(note);
-    else if (watch->traced)
+    else if (instruments->traced)
         note->trace_id = trace_allocation(bytes);
 }
 
 /* Returns what it said. */
-static Note drop_note(Watch *watch, const Block *block) {
-    Note *note = find_note(watch, block);
+static Note drop_note(Instruments *instruments, const Block *block) {
+    Note *note = find_note(instruments, block);
     if (!note)
         return (Note){block};
-    if (watch->traced)
+    if (instruments->traced)
         trace_free(note->trace_id);
     Note dropped = *note;
-    tdelete(note, &watch->notes, compare_notes);
+    tdelete(note, &instruments->notes, compare_notes);
     free(note);
     return dropped;
 }
 
-static size_t bytes_in_use(const Watch *watch, const Block *block, bool idle) {
-    const Note *note = idle ? NULL : find_note(watch, block);
+static size_t bytes_in_use(const Instruments *instruments, const Block *block, bool idle) {
+    const Note *note = idle ? NULL : find_note(instruments, block);
     return note ? note->bytes : idle ? 0 : block->size;
 }
 
 static void mark_unused(XMem *pool, const Block *block, bool idle, void (*mark)(const void *, size_t)) {
-    if (!pool->watch->sanitized)
+    if (!pool->instruments->sanitized)
         return;
-    size_t used = bytes_in_use(pool->watch, block, idle);
+    size_t used = bytes_in_use(pool->instruments, block, idle);
     mark(block_address(block) + used, block->size - used);
 }
 
-void watch_open(XMem *pool, const Block *block, bool idle) {
+void instrument_open(XMem *pool, const Block *block, bool idle) {
     mark_unused(pool, block, idle, sanitizer_allow);
 }
 
-void watch_close(XMem *pool, const Block *block, bool idle) {
+void instrument_close(XMem *pool, const Block *block, bool idle) {
     mark_unused(pool, block, idle, sanitizer_forbid);
 }
 
 /* All of a new block gets guard bytes, which leaves them in the padding of any members too. */
-void watch_taken(XMem *pool, Block *block, size_t bytes) {
-    Watch *watch = pool->watch;
+void instrument_taken(XMem *pool, Block *block, size_t bytes) {
+    Instruments *instruments = pool->instruments;
     block->guarded = pool->guard_bytes > 0;
     bool has_guards = false;
-    if (watch->debug) {
+    if (instruments->debug) {
         latch_unlock(&pool->lock);
         has_guards = guard_fill(pool->traits.device, block_address(block), GUARD_BYTE, block->size,
                                 block->tag) == XM_OK;
         latch_lock(&pool->lock);
     }
-    add_note(watch, block, bytes, has_guards);
-    watch_open(pool, block, true);
-    watch_close(pool, block, false);
-    if (watch->sanitized && block->after && block->after->free && stamp_passed(block->after->tag))
+    add_note(instruments, block, bytes, has_guards);
+    instrument_open(pool, block, true);
+    instrument_close(pool, block, false);
+    if (instruments->sanitized && block->after && block->after->free && stamp_passed(block->after->tag))
         sanitizer_forbid(block_address(block->after), pool->traits.step);
 }
 
-void watch_split(XMem *pool, const Block *whole, const size_t *bytes, size_t count, Block *const *members) {
-    bool has_guards = drop_note(pool->watch, whole).has_guards;
+void instrument_split(XMem *pool, const Block *whole, const size_t *bytes, size_t count,
+                      Block *const *members) {
+    bool has_guards = drop_note(pool->instruments, whole).has_guards;
     for (size_t i = 0; i < count; i++) {
         if (members[i]) {
             /* The end of the whole is closed, and without a note nothing would open it for a move. */
-            if (pool->watch->sanitized)
+            if (pool->instruments->sanitized)
                 sanitizer_allow(block_address(members[i]) + bytes[i], members[i]->size - bytes[i]);
-            add_note(pool->watch, members[i], bytes[i], has_guards);
-            watch_close(pool, members[i], false);
+            add_note(pool->instruments, members[i], bytes[i], has_guards);
+            instrument_close(pool, members[i], false);
         }
     }
 }
@@ -151,11 +154,11 @@ static XStatus check_guard(const Device *device, Guarded block) {
     return XM_OK;
 }
 
-void watch_freed(XMem *pool, Block *block, Stamp last_use) {
-    Watch *watch = pool->watch;
-    Note note = drop_note(watch, block);
+void instrument_freed(XMem *pool, Block *block, Stamp last_use) {
+    Instruments *instruments = pool->instruments;
+    Note note = drop_note(instruments, block);
     Guarded guarded = {block_address(block), note.has_guards ? note.bytes : block->size, block->size};
-    if (!watch->debug || pool->traits.lost)
+    if (!instruments->debug || pool->traits.lost)
         return;
     const Device *device = pool->traits.device;
     Cause earlier = *noted_cause();
@@ -167,23 +170,23 @@ void watch_freed(XMem *pool, Block *block, Stamp last_use) {
     Cause found = *noted_cause();
     (void)guard_fill(device, block_address(block), POISON_BYTE, block->size, last_use);
     latch_lock(&pool->lock);
-    if (overrun && watch->overrun.status == XM_OK)
-        watch->overrun = found;
+    if (overrun && instruments->overrun.status == XM_OK)
+        instruments->overrun = found;
     adopt_cause(&earlier);
 }
 
 /* It keeps the lock, and so holds other threads up: a debug pool is not made for speed. */
 static XStatus check_guards(XMem *pool) {
-    Watch *watch = pool->watch;
-    if (watch->overrun.status != XM_OK) {
-        adopt_cause(&watch->overrun);
-        watch->overrun.status = XM_OK;
+    Instruments *instruments = pool->instruments;
+    if (instruments->overrun.status != XM_OK) {
+        adopt_cause(&instruments->overrun);
+        instruments->overrun.status = XM_OK;
         return XM_ERR_ARGUMENT;
     }
     TRY(streams_sync(pool->traits.device));
     for (uint32_t range = 0; range < pool->range_count; range++) {
         for (const Block *block = pool->ranges[range].first; block; block = block->after) {
-            const Note *note = find_note(watch, block);
+            const Note *note = find_note(instruments, block);
             if (note && note->has_guards)
                 TRY(check_guard(pool->traits.device,
                                 (Guarded){block_address(block), note->bytes, block->size}));

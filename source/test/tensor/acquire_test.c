@@ -6,7 +6,7 @@
 #include "test/sim/sim.h"
 #include "test/support/sample.h"
 
-SUITE("tensor/gate", ON_DEVICES);
+SUITE("tensor/acquire", ON_DEVICES);
 
 enum { BYTES = 10000 };
 
