@@ -20,7 +20,7 @@
 #
 # CUDA=0                       builds without CUDA; by default it is used where nvcc is found
 # CUDA_ARCHS="80 90"           GPU generations to compile for; by default all current ones
-# SANITIZE=address,undefined   or thread
+# SANITIZE=address,undefined   or thread; it also turns on the library's assertions, which otherwise only the C suites run
 # WERROR=1                     makes warnings errors
 # BUILD=dir BIN=dir            keeps several builds side by side
 # V=1                          shows the commands
@@ -57,6 +57,12 @@ CUDA_SAMPLES   := $(patsubst samples/cuda/%,$(BIN)/%,$(basename $(call sources,s
 LIBRARIES      := $(BUILD)/libxmem.a $(BUILD)/libxmem.so
 TEST_PROGRAM   := $(BUILD)/xmem-test
 
+# The C files outside core/ have assertions. The suites link a second build of them, in which those are active; under a
+# sanitizer it is the only one.
+ASSERTING      := $(filter %.c.o,$(filter-out $(CORE_OBJECTS),$(LIB_OBJECTS)))
+ASSERT_OBJECTS := $(if $(SANITIZE),$(ASSERTING),$(ASSERTING:$(BUILD)/%=$(BUILD)/assert/%))
+TESTED_OBJECTS := $(ASSERT_OBJECTS) $(filter-out $(ASSERTING),$(LIB_OBJECTS))
+
 TEXT ?= $(wildcard README.md docs/*.md) $(call files,include source samples,*.[ch])
 
 # ---- flags ----
@@ -74,10 +80,11 @@ LIBS      := $(strip $(CUDA_LIBS) -llapacke -lopenblas -ljansson -ldl -lm -pthre
 
 # The suites spend their time in the library, so optimizing them further would only slow the build.
 $(TEST_OBJECTS): private COMPILE += -O1
+$(TEST_OBJECTS) $(ASSERT_OBJECTS): private COMPILE += -DXMEM_ASSERTIONS
 
 # Only the library and its suites see the internal headers.
 INCLUDES  := -Iinclude
-$(BUILD)/source/%: INCLUDES := -Iinclude -Isource
+$(BUILD)/source/% $(BUILD)/assert/%: INCLUDES := -Iinclude -Isource
 $(BUILD)/source/cli/%: INCLUDES := -Iinclude
 
 step     = $(if $(filter 1,$(V)),,@printf '  %-6s %s\n' $1 $@;) mkdir -p $(@D);
@@ -102,10 +109,13 @@ $(BUILD)/basics.found $(BUILD)/libraries.found:
 	@$(NEED) --check $(WANTED)
 	@mkdir -p $(@D); touch $@
 
-$(filter-out $(CORE_OBJECTS),$(LIB_OBJECTS)): | $(BUILD)/basics.found
+$(filter-out $(CORE_OBJECTS),$(LIB_OBJECTS)) $(ASSERT_OBJECTS): | $(BUILD)/basics.found
 $(CORE_OBJECTS) $(TEST_OBJECTS): | $(BUILD)/libraries.found
 
 $(BUILD)/%.c.o: %.c $(BUILD)/compile.stamp
+	$(call step,CC) $(COMPILE) $(INCLUDES) -MMD -MP -c $< -o $@
+
+$(BUILD)/assert/%.c.o: %.c $(BUILD)/compile.stamp
 	$(call step,CC) $(COMPILE) $(INCLUDES) -MMD -MP -c $< -o $@
 
 $(BUILD)/%.cu.o: %.cu $(BUILD)/compile.stamp
@@ -138,13 +148,13 @@ $(SAMPLES) $(CUDA_SAMPLES): $(BUILD)/libxmem.a
 
 # The suites see the internal names, weigh the library's allocations and make them fail. Wrapping the allocators
 # in a step of its own spares those of the static CUDA runtime.
-$(TEST_PROGRAM).o: $(TEST_OBJECTS) $(LIB_OBJECTS) $(BUILD)/link.stamp
+$(TEST_PROGRAM).o: $(TEST_OBJECTS) $(TESTED_OBJECTS) $(BUILD)/link.stamp
 	$(call step,LD) $(LD) -r $(addprefix --wrap=,malloc calloc realloc aligned_alloc free) $(filter %.o,$^) -o $@
 
 $(TEST_PROGRAM): $(TEST_PROGRAM).o
 	$(call step,LINK) $(LINK) $< -lcunit $(LIBS) -o $@
 
--include $(patsubst %.o,%.d,$(LIB_OBJECTS) $(TEST_OBJECTS) $(CLI_OBJECTS) $(SAMPLE_OBJECTS))
+-include $(patsubst %.o,%.d,$(sort $(LIB_OBJECTS) $(ASSERT_OBJECTS)) $(TEST_OBJECTS) $(CLI_OBJECTS) $(SAMPLE_OBJECTS))
 
 # ---- using what was built ----
 

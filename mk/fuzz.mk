@@ -13,7 +13,7 @@ FUZZ_OBJECTS := $(FUZZ_SOURCES:%=$(FUZZ)/%.o)
 tidy/scripts/fuzz/%: INCLUDES := -Iinclude -Isource
 
 $(FUZZ_OBJECTS): $(FUZZ)/%.o: %
-	$(call step,CLANG) $(FUZZ_CC) -std=c11 -D_GNU_SOURCE $(CPPFLAGS) -Iinclude -Isource -MMD -MP -c $< -o $@
+	$(call step,CLANG) $(FUZZ_CC) -std=c11 -D_GNU_SOURCE -DXMEM_ASSERTIONS $(CPPFLAGS) -Iinclude -Isource -MMD -MP -c $< -o $@
 
 $(FUZZ)/files: $(FUZZ_OBJECTS)
 	$(call step,LINK) $(FUZZ_CC) $(LDFLAGS) $^ -ljansson -lm -o $@

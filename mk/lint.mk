@@ -36,7 +36,7 @@ lint-format:
 
 # `make tidy/source/mem/pool.c` checks one file.
 lint-tidy: $(TIDY_TARGETS)
-tidy/source/%: INCLUDES := -Iinclude -Isource
+tidy/source/%: INCLUDES := -Iinclude -Isource -DXMEM_ASSERTIONS
 # The suites also run under the sanitizers, so the analyzer gets less time for their many paths.
 tidy/source/test/%: TIDY_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=15000
 tidy/source/cli/%: INCLUDES := -Iinclude
