@@ -12,7 +12,7 @@
 bool add_arrays(PyObject *module);
 bool add_dlpack(PyObject *module);
 bool add_errors(PyObject *module);
-bool add_lanes(PyObject *module);
+bool add_stream_allocator(PyObject *module);
 bool add_files(PyObject *module);
 bool add_move(PyObject *module);
 bool add_streams(PyObject *module);

@@ -50,25 +50,27 @@ def use_in_torch(device: Device | None = None, *, limit: int | None = None) -> d
     return pools
 
 
-class _Lane(_core.Lane):
+class _StreamAllocator(_core.StreamAllocator):
     """A pool and a CuPy stream, which it keeps alive for the blocks that are yet to be freed on it."""
 
 
 class _Block:
     """The owner of an array's memory."""
 
-    __slots__ = ("_address", "_lane", "_postponed")
+    __slots__ = ("_address", "_allocator", "_postponed")
 
-    def __init__(self, lane: _Lane, address: int, postponed: list[tuple[_Lane, int]]) -> None:
-        self._lane = lane
+    def __init__(
+        self, allocator: _StreamAllocator, address: int, postponed: list[tuple[_StreamAllocator, int]]
+    ) -> None:
+        self._allocator = allocator
         self._address = address
         self._postponed = postponed
 
     def __del__(self, refusal: type[Exception] = _core.Error) -> None:  # the module may be gone by then
         try:
-            self._lane.give(self._address)
+            self._allocator.give(self._address)
         except refusal:  # the stream is being captured, or this is a forked child
-            self._postponed.append((self._lane, self._address))
+            self._postponed.append((self._allocator, self._address))
 
 
 class _CupyAllocator:
@@ -76,21 +78,23 @@ class _CupyAllocator:
         self._cuda = cuda
         self._pools = pools
         self._limit = limit or 0
-        self._default_lanes = {gpu: _Lane(pool, 0, None) for gpu, pool in pools.items()}
-        self._lanes: weakref.WeakValueDictionary[tuple[int, int], _Lane] = weakref.WeakValueDictionary()
-        self._postponed: list[tuple[_Lane, int]] = []
+        self._default_allocators = {gpu: _StreamAllocator(pool, 0, None) for gpu, pool in pools.items()}
+        self._allocators: weakref.WeakValueDictionary[tuple[int, int], _StreamAllocator] = (
+            weakref.WeakValueDictionary()
+        )
+        self._postponed: list[tuple[_StreamAllocator, int]] = []
 
-    def _current_lane(self, gpu: int) -> _Lane:
+    def _current_allocator(self, gpu: int) -> _StreamAllocator:
         if gpu not in self._pools:
             raise _core.DeviceError(
                 f"xmem has no pool for CuPy on cuda:{gpu}, since use_in_cupy was given another device"
             )
         stream = self._cuda.get_current_stream(gpu)
         if not stream.ptr:
-            return self._default_lanes[gpu]
+            return self._default_allocators[gpu]
         key = gpu, id(stream)
-        return self._lanes.get(key) or self._lanes.setdefault(
-            key, _Lane(self._pools[gpu], stream.ptr, stream)
+        return self._allocators.get(key) or self._allocators.setdefault(
+            key, _StreamAllocator(self._pools[gpu], stream.ptr, stream)
         )
 
     def _retry_frees(self) -> None:
@@ -99,11 +103,11 @@ class _CupyAllocator:
             with contextlib.suppress(IndexError):  # another thread was first
                 _Block(*self._postponed.pop(0), self._postponed)
 
-    def _take_after_collecting(self, lane: _Lane, size: int, gpu: int) -> int:
+    def _take_after_collecting(self, allocator: _StreamAllocator, size: int, gpu: int) -> int:
         """Arrays may be waiting in cycles of garbage, and CuPy's own pool looks there too."""
         gc.collect()
         try:
-            return lane.take(size)
+            return allocator.take(size)
         except _core.OutOfMemoryError as cause:
             raise self._cuda.memory.OutOfMemoryError(
                 size, self._pools[gpu].live_bytes, self._limit
@@ -116,12 +120,12 @@ class _CupyAllocator:
         if self._postponed:
             self._retry_frees()
         gpu = cuda.runtime.getDevice()
-        lane = self._current_lane(gpu)
+        allocator = self._current_allocator(gpu)
         try:
-            address = lane.take(size)
+            address = allocator.take(size)
         except _core.OutOfMemoryError:
-            address = self._take_after_collecting(lane, size, gpu)
-        owner = _Block(lane, address, self._postponed)
+            address = self._take_after_collecting(allocator, size, gpu)
+        owner = _Block(allocator, address, self._postponed)
         return cuda.MemoryPointer(cuda.UnownedMemory(address, size, owner, gpu), 0)
 
 

@@ -1,6 +1,6 @@
 from typing import TypeAlias, TypeVar, final
 
-_Lane = TypeVar("_Lane", bound=Lane)
+_StreamAllocator = TypeVar("_StreamAllocator", bound=StreamAllocator)
 _Pool = TypeVar("_Pool", bound=Pool)
 
 # A GPU and one of its cudaStream_t, or (-1, 0).
@@ -66,8 +66,10 @@ def save(
     /,
 ) -> None: ...
 
-class Lane:
-    def __new__(cls: type[_Lane], pool: Pool, cuda_stream: int, owner: object, /) -> _Lane: ...
+class StreamAllocator:
+    def __new__(
+        cls: type[_StreamAllocator], pool: Pool, cuda_stream: int, owner: object, /
+    ) -> _StreamAllocator: ...
     def take(self, size: int, /) -> int: ...
     def give(self, address: int, /) -> None: ...
 

@@ -17,7 +17,7 @@ typedef union {
 } BlasScalar;
 
 static inline BlasScalar blas_scalar(XDType dtype, double value) {
-    return lane_wide(dtype) == XM_F64 ? (BlasScalar){.f64 = {value}} : (BlasScalar){.f32 = {(float)value}};
+    return scalar_wide(dtype) == XM_F64 ? (BlasScalar){.f64 = {value}} : (BlasScalar){.f32 = {(float)value}};
 }
 
 /* A matrix in the terms of a row-major BLAS. */
@@ -53,7 +53,7 @@ static inline int64_t count_tiny_tiles(const Operand *c) {
 
 static inline bool product_is_tiny(const KernelCall *call) {
     const Operand *c = &call->operand[0];
-    return c->layout.rank == 2 && !lane_is_complex(c->dtype) &&
+    return c->layout.rank == 2 && !scalar_is_complex(c->dtype) &&
            last_dim(&call->operand[1], 1) <= TINY_MOST_TERMS && count_tiny_tiles(c) <= TINY_MOST_TILES;
 }
 

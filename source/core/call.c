@@ -42,7 +42,7 @@ void call_begin(Call *call, KernelId id) {
     kernel->seed = 0;
     memset(kernel->parameter, 0, sizeof kernel->parameter);
     kernel->rule = NULL;
-    kernel->mistakes = NULL;
+    kernel->errors = NULL;
     kernel->table = NULL;
     kernel->operand_count = 0;
 }
@@ -66,9 +66,9 @@ Layout *call_operand(Call *call, const XTensor *tensor, XAccess access) {
 
 void call_vector(Call *call, const XTensor *tensor, XAccess access, int64_t count) {
     Operand *operand = add_operand(call, tensor, access);
-    operand->dtype = dtype_lane(tensor->dtype);
+    operand->dtype = dtype_scalar(tensor->dtype);
     operand->layout.rank = 1;
-    operand->layout.dim[0] = count * (int64_t)dtype_lane_count(tensor->dtype);
+    operand->layout.dim[0] = count * (int64_t)dtype_components(tensor->dtype);
     operand->layout.stride[0] = 1;
 }
 
@@ -111,8 +111,8 @@ static void append_parts_axis(Layout *layout, int64_t parts) {
 
 static XStatus flatten(Call *call, bool split_complex) {
     const Operand *first = &call->kernel.operand[0];
-    int64_t parts = (int64_t)dtype_lane_count(first->dtype) *
-                    (split_complex ? lane_part_count(dtype_lane(first->dtype)) : 1);
+    int64_t parts = (int64_t)dtype_components(first->dtype) *
+                    (split_complex ? scalar_part_count(dtype_scalar(first->dtype)) : 1);
     call_merge_axes(call, first->layout.rank);
     if (parts == 1 && first->layout.rank > 0)
         return XM_OK;
@@ -122,7 +122,8 @@ static XStatus flatten(Call *call, bool split_complex) {
     for (size_t i = 0; i < call->kernel.operand_count; i++) {
         Operand *operand = &call->kernel.operand[i];
         append_parts_axis(&operand->layout, parts);
-        operand->dtype = split_complex ? lane_part(dtype_lane(operand->dtype)) : dtype_lane(operand->dtype);
+        operand->dtype =
+            split_complex ? scalar_part(dtype_scalar(operand->dtype)) : dtype_scalar(operand->dtype);
     }
     if (parts > 1)
         call_merge_axes(call, first->layout.rank);
@@ -133,7 +134,7 @@ XStatus call_flatten(Call *call) {
     return flatten(call, true);
 }
 
-XStatus call_flatten_lanes(Call *call) {
+XStatus call_flatten_components(Call *call) {
     return flatten(call, false);
 }
 
@@ -173,7 +174,7 @@ static bool only_moves(KernelId id) {
 static XStatus check_computable(const Call *call) {
     for (size_t i = 0; i < call->kernel.operand_count; i++) {
         XDType dtype = call->use[i].tensor->dtype;
-        if (lane_is_opaque(dtype_lane(dtype)) && !only_moves(call->kernel.id))
+        if (scalar_is_opaque(dtype_scalar(dtype)) && !only_moves(call->kernel.id))
             return dtype_check_computable(dtype);
     }
     return XM_OK;

@@ -22,7 +22,7 @@ void call_begin(Call *call, KernelId id);
 /* Adds the next operand, and returns its layout, which may be rearranged until the call is run. */
 Layout *call_operand(Call *call, const XTensor *tensor, XAccess access);
 
-/* Adds a row-major operand of `count` elements as one vector of their lanes. */
+/* Adds a row-major operand of `count` elements as one vector of their components. */
 void call_vector(Call *call, const XTensor *tensor, XAccess access, int64_t count);
 
 /* Makes the operands' first `rank` axes, which have equal dimensions, as few as their strides allow. The
@@ -30,11 +30,11 @@ void call_vector(Call *call, const XTensor *tensor, XAccess access, int64_t coun
 void call_merge_axes(Call *call, int rank);
 
 /* For operands of equal dimensions: makes each an array of real numbers, with at least one axis and otherwise
- * as few as possible. The lanes of a vector and the parts of a complex number become the last axis. */
+ * as few as possible. The components of a vector and the parts of a complex number become the last axis. */
 XStatus call_flatten(Call *call);
 
 /* The same, but a complex number stays whole. */
-XStatus call_flatten_lanes(Call *call);
+XStatus call_flatten_components(Call *call);
 
 /* Takes the operands through the gate and launches the kernel, on their device's current stream. */
 XStatus call_run(Call *call);

@@ -7,15 +7,15 @@ static XStatus run_and_wait(Call *call, const Device *gpu, XTensor *lent) {
     XStream *stream = stream_current(gpu);
     Use use = {lent, XM_WRITE};
     TRY(uses_acquire(&use, 1, stream));
-    call->kernel.mistakes = (MistakeRecord *)use.data;
+    call->kernel.errors = (ErrorRecord *)use.data;
     XStatus status = call_run(call);
     uses_release(&use, 1, stream);
     TRY(status);
 
-    MistakeRecord record;
+    ErrorRecord record;
     TRY(tensor_read(lent, &record));
     if (record.state == RECORD_FILLED)
-        mistake_forward(gpu, &record.mistake);
+        deferred_error_forward(gpu, &record.error);
     return XM_OK;
 }
 
@@ -25,12 +25,12 @@ XStatus call_run_checking(Call *call, const Rule *rule) {
     if (device_is_host(device))
         return call_run(call);
     TRY(stream_check_ready(stream_current(device)));
-    call->kernel.mistakes = mistake_record(device);
-    if (call->kernel.mistakes)
+    call->kernel.errors = deferred_error_record(device);
+    if (call->kernel.errors)
         return call_run(call);
 
     XMem *pool = pool_default(device);
-    XTensor *lent = pool ? tensor_zeros(pool, XM_U8, 1, (int64_t[]){sizeof(MistakeRecord)}) : NULL;
+    XTensor *lent = pool ? tensor_zeros(pool, XM_U8, 1, (int64_t[]){sizeof(ErrorRecord)}) : NULL;
     XStatus status = lent ? run_and_wait(call, device, lent) : noted_cause()->status;
     xm_release(lent);
     return status;

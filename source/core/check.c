@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "tensor/element.h"
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 #include "tensor/spill/spill.h"
 
 XStatus check_same_device(const XTensor *a, const XTensor *b) {
@@ -26,14 +26,14 @@ XStatus check_dense(const XTensor *tensor) {
 }
 
 XStatus check_floats(const XTensor *tensor) {
-    if (!lane_is_float(dtype_lane(tensor->dtype)))
+    if (!scalar_is_float(dtype_scalar(tensor->dtype)))
         return fail(XM_ERR_UNSUPPORTED, "it takes real floats, not %s", tensor_text(tensor).text);
     return XM_OK;
 }
 
 XStatus check_integers(const XTensor *tensor, const char *what) {
     TRY(check_dense(tensor));
-    if (!lane_is_integer(tensor->dtype))
+    if (!scalar_is_integer(tensor->dtype))
         return fail(XM_ERR_UNSUPPORTED, "it takes integer %s without lanes, not %s", what,
                     tensor_text(tensor).text);
     return XM_OK;

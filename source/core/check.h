@@ -21,10 +21,10 @@ XStatus check_alike(const XTensor *a, const XTensor *b);
 
 XStatus check_dense(const XTensor *tensor);
 
-/* Real floats, in any number of lanes. */
+/* Real floats, or vectors of them. */
 XStatus check_floats(const XTensor *tensor);
 
-/* Dense integers without lanes. The message calls them `what`, such as "labels". */
+/* Dense scalar integers. The message calls them `what`, such as "labels". */
 XStatus check_integers(const XTensor *tensor, const char *what);
 
 /* Turns a negative index along an axis into the one that it names; XM_ERR_ARGUMENT if it is out of range. */

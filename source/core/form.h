@@ -12,7 +12,7 @@ typedef struct {
 
 static inline ElementForm element_form(XDType dtype) {
     static const XDType words[] = {XM_U8, XM_U16, XM_U32, XM_U64};
-    XDType part = lane_part(dtype & 0xffffU);
+    XDType part = scalar_part(dtype & 0xffffU);
     size_t bytes = xm_dtype_size(part);
     ElementForm form = {part, words[floor_log2(bytes)], (int64_t)(xm_dtype_size(dtype) / bytes)};
     return form;

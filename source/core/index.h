@@ -13,13 +13,14 @@ PORTABLE uint64_t index_at(const Operand *indices, int64_t place) {
  */
 PORTABLE uint64_t index_target(const Operand *indices, int64_t place, int64_t length) {
     uint64_t index = index_at(indices, place);
-    return lane_is_signed_integer(indices->dtype) && (int64_t)index < 0 ? index + (uint64_t)length : index;
+    return scalar_is_signed_integer(indices->dtype) && (int64_t)index < 0 ? index + (uint64_t)length : index;
 }
 
-PORTABLE Mistake index_mistake(const KernelCall *call, const Operand *indices, int64_t place, int64_t bound) {
-    Mistake mistake = {call->rule, place, index_at(indices, place), bound,
-                       lane_is_signed_integer(indices->dtype)};
-    return mistake;
+PORTABLE DeferredError index_error(const KernelCall *call, const Operand *indices, int64_t place,
+                                   int64_t bound) {
+    DeferredError error = {call->rule, place, index_at(indices, place), bound,
+                           scalar_is_signed_integer(indices->dtype)};
+    return error;
 }
 
 /* A GPU finds the last of equal indices in a hash table of 64-bit slots. That of a short list fits a block's

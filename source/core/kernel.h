@@ -15,17 +15,17 @@
 #include "core/reduce/list.h"
 #include "core/sort/list.h"
 #include "core/sparse/list.h"
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 #include "xmem/tensor.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-#include "device/mistake.h"
+#include "device/deferred_error.h"
 #include "tensor/layout.h"
 
-/* Each family lists its kernels, with their operands in their order. The dtypes there have one lane. */
+/* Each family lists its kernels, with their operands in their order. The dtypes there are scalar. */
 // clang-format off
 #define KERNELS(X)      \
     MAP_KERNELS(X)      \
@@ -59,9 +59,9 @@ typedef struct {
     FormulaId formula;
     uint64_t seed;
     double parameter[MAX_PARAMETERS];
-    const Rule *rule;        /* of a kernel that checks its data, */
-    MistakeRecord *mistakes; /* and where it leaves a mistake; NULL on the host, where it fails instead */
-    const Table *table;      /* of a kernel over lists; whoever copies the call must copy this too */
+    const Rule *rule;    /* of a kernel that checks its data, */
+    ErrorRecord *errors; /* and where it leaves an error; NULL on the host, where it fails instead */
+    const Table *table;  /* of a kernel over lists; whoever copies the call must copy this too */
     size_t operand_count;
     Operand operand[MAX_OPERANDS];
 } KernelCall;

@@ -13,7 +13,7 @@
 
 bool can_multiply(XDType dtype) {
     return dtype == XM_F16 || dtype == XM_BF16 || dtype == XM_F32 || dtype == XM_F64 ||
-           lane_is_complex(dtype);
+           scalar_is_complex(dtype);
 }
 
 /* The product's shape as matrices, [..., m, n]. */

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 
 typedef struct {
     float re, im;
@@ -31,11 +31,11 @@ typedef struct {
 enum { WIDE_TYPES(NAME_DTYPE) };
 #undef NAME_DTYPE
 
-/* The dtype of a lane's wide type. */
-PORTABLE_CONSTANT XDType wide_of(XDType lane) {
-    if (lane < XM_U64)
-        return lane <= XM_I32 ? XM_I32 : XM_I64;
-    return lane == XM_U64 || lane > XM_F32 ? lane : (XDType)XM_F32;
+/* The dtype of a scalar's wide type. */
+PORTABLE_CONSTANT XDType wide_of(XDType scalar) {
+    if (scalar < XM_U64)
+        return scalar <= XM_I32 ? XM_I32 : XM_I64;
+    return scalar == XM_U64 || scalar > XM_F32 ? scalar : (XDType)XM_F32;
 }
 
 #define FOR_EACH_WIDE "core/wide.inc"

@@ -1,6 +1,6 @@
 /* The public calls on streams. */
 #include "base/fork.h"
-#include "device/mistake.h"
+#include "device/deferred_error.h"
 #include "device/stream.h"
 
 static const Device *find_gpu(int dev_id) {
@@ -71,7 +71,7 @@ XStatus xm_stream_sync(XStream *stream) {
         return MISSING();
     TRY(REPORT(stream_check_open(stream)));
     TRY(REPORT(stream_wait(NULL, stream_now(stream))));
-    return REPORT(mistake_collect(stream_queue(stream).device));
+    return REPORT(deferred_error_collect(stream_queue(stream).device));
 }
 
 XStatus xm_stream_call(XStream *stream, void (*function)(void *payload), void *payload) {
@@ -109,7 +109,7 @@ XStatus xm_sync(int dev_id) {
     if (!device)
         return REPORT(XM_ERR_DEVICE);
     TRY(REPORT(sync_device(device)));
-    return REPORT(mistake_collect(device));
+    return REPORT(deferred_error_collect(device));
 }
 
 /* A child has none of the threads that prefetch in the background, so what they have begun must end first. */

@@ -40,25 +40,25 @@ static bool is_padded(XDType dtype) {
 }
 
 /* To DLPack, a pair of f4 is two lanes. */
-static DLDataType type_of_lane(XDType lane) {
-    if (lane == XM_F4_E2M1X2)
-        return (DLDataType){codes[lane], 4, 2};
-    return (DLDataType){codes[lane], (uint8_t)(is_padded(lane) ? packed_bits(lane) : 8 * xm_dtype_size(lane)),
-                        1};
+static DLDataType type_of_scalar(XDType scalar) {
+    if (scalar == XM_F4_E2M1X2)
+        return (DLDataType){codes[scalar], 4, 2};
+    return (DLDataType){codes[scalar],
+                        (uint8_t)(is_padded(scalar) ? packed_bits(scalar) : 8 * xm_dtype_size(scalar)), 1};
 }
 
 static size_t count_lanes(XDType dtype) {
-    return dtype_lane_count(dtype) * type_of_lane(dtype_lane(dtype)).lanes;
+    return dtype_components(dtype) * type_of_scalar(dtype_scalar(dtype)).lanes;
 }
 
 /* ---- taking a tensor ---- */
 
 static XStatus find_dtype(DLDataType type, bool padded, XDType *dtype) {
-    for (XDType lane = XM_BOOL; lane < COUNT_OF(codes) && type.lanes > 0; lane++) {
-        DLDataType own = type_of_lane(lane);
+    for (XDType scalar = XM_BOOL; scalar < COUNT_OF(codes) && type.lanes > 0; scalar++) {
+        DLDataType own = type_of_scalar(scalar);
         if (own.code == type.code && own.bits == type.bits && type.lanes % own.lanes == 0 &&
-            (type.bits >= 8 || is_padded(lane) == padded)) {
-            *dtype = XM_VEC(lane, type.lanes / own.lanes);
+            (type.bits >= 8 || is_padded(scalar) == padded)) {
+            *dtype = XM_VEC(scalar, type.lanes / own.lanes);
             return XM_OK;
         }
     }
@@ -190,7 +190,7 @@ static XStatus check_lendable(const XTensor *tensor) {
 
 static DLTensor describe(XTensor *view, char *data) {
     const Device *device = tensor_device(view);
-    DLDataType type = type_of_lane(dtype_lane(view->dtype));
+    DLDataType type = type_of_scalar(dtype_scalar(view->dtype));
     return (DLTensor){.data = tensor_count(view) > 0 ? data : NULL,
                       .device = device_is_host(device) ? (DLDevice){DL_CPU} : (DLDevice){DL_CUDA, device->id},
                       .ndim = view->rank,

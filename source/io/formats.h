@@ -69,13 +69,13 @@ XStatus read_numbers(const json_t *object, const char *key, int most, int *count
 /* For free(); NULL without memory. */
 char *compact_text(const json_t *value);
 
-/* ---- types.c: a lane's type by name. The names are NULL, and the dtypes 0, where one side lacks it. ---- */
+/* ---- types.c: a scalar type by name. The names are NULL, and the dtypes 0, where one side lacks it. ---- */
 
-const char *safetensors_type(XDType lane);
+const char *safetensors_type(XDType scalar);
 XDType safetensors_dtype(const char *type);
 
 /* Without the mark of byte order: "f4". */
-const char *npy_type(XDType lane);
+const char *npy_type(XDType scalar);
 XDType npy_dtype(const char *type);
 
 #endif

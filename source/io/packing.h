@@ -8,8 +8,8 @@
 
 /* The bits of such a value, or 0 for a dtype that lies in a file as it does in memory. */
 static inline unsigned packed_bits(XDType dtype) {
-    XDType lane = dtype_lane(dtype);
-    return lane == XM_F4_E2M1 ? 4 : lane == XM_F6_E2M3 || lane == XM_F6_E3M2 ? 6 : 0;
+    XDType scalar = dtype_scalar(dtype);
+    return scalar == XM_F4_E2M1 ? 4 : scalar == XM_F6_E2M3 || scalar == XM_F6_E3M2 ? 6 : 0;
 }
 
 /* What takes `bytes` in memory takes in a file; false if that is no whole number of bytes. */

@@ -11,15 +11,15 @@ enum { DICT_POSITION = 10, DATA_ALIGNMENT = 64, HEADER_ROOM = 1024 };
 /* Lanes become a last axis. */
 static XStatus write_header(Output *output, const XTensor *tensor) {
     char header[HEADER_ROOM] = NPY_MAGIC "\1";
-    XDType lane = dtype_lane(tensor->dtype);
+    XDType scalar = dtype_scalar(tensor->dtype);
     char *end = header + DICT_POSITION;
     end += sprintf(end, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-                   xm_dtype_size(lane) > 1 ? '<' : '|', npy_type(lane));
-    int rank = tensor->rank + (lane != tensor->dtype);
+                   xm_dtype_size(scalar) > 1 ? '<' : '|', npy_type(scalar));
+    int rank = tensor->rank + (scalar != tensor->dtype);
     for (int axis = 0; axis < rank; axis++)
         end += sprintf(end, "%s%" PRId64, axis > 0 ? ", " : "",
                        axis < tensor->rank ? tensor_dims(tensor)[axis]
-                                           : (int64_t)dtype_lane_count(tensor->dtype));
+                                           : (int64_t)dtype_components(tensor->dtype));
     end += sprintf(end, "%s), }", rank == 1 ? "," : "");
     size_t bytes = round_up((size_t)(end - header) + 1, DATA_ALIGNMENT);
     memset(end, ' ', (size_t)(header + bytes - end));
@@ -36,10 +36,10 @@ static XStatus write_npy(Output *output, const void *tensor) {
 
 static XStatus save_npy(const char *path, const XTensor *tensor) {
     TRY(check_ending(path, NPY_ENDING));
-    if (!npy_type(dtype_lane(tensor->dtype)))
+    if (!npy_type(dtype_scalar(tensor->dtype)))
         return fail(XM_ERR_UNSUPPORTED, "NumPy lacks the dtype %s: convert it, or save it as safetensors",
                     xm_dtype_name(tensor->dtype));
-    if (tensor->rank == XM_MAX_RANK && dtype_lane_count(tensor->dtype) > 1)
+    if (tensor->rank == XM_MAX_RANK && dtype_components(tensor->dtype) > 1)
         return fail(XM_ERR_SHAPE,
                     "its lanes need an axis past the %d axes that can be loaded: save it as safetensors",
                     XM_MAX_RANK);

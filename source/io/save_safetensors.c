@@ -156,8 +156,8 @@ static XDType part_dtype(const Part *part) {
 }
 
 static XDType stored_dtype(const Part *part) {
-    XDType lane = dtype_lane(part_dtype(part));
-    return lane == XM_C128 ? XM_F64 : lane;
+    XDType scalar = dtype_scalar(part_dtype(part));
+    return scalar == XM_C128 ? XM_F64 : scalar;
 }
 
 static size_t part_length(const Part *part) {
@@ -180,11 +180,11 @@ static XStatus stored_shape(const Part *part, int *rank, int64_t *dims) {
     *rank = part->content == ELEMENTS ? tensor->rank : 1;
     memcpy(dims, part->content == ELEMENTS ? tensor_dims(tensor) : &tensor->storage->entries,
            (size_t)*rank * sizeof *dims);
-    if (dtype_lane_count(dtype) > 1)
-        dims[(*rank)++] = (int64_t)dtype_lane_count(dtype);
-    if (dtype_lane(dtype) == XM_C128)
+    if (dtype_components(dtype) > 1)
+        dims[(*rank)++] = (int64_t)dtype_components(dtype);
+    if (dtype_scalar(dtype) == XM_C128)
         dims[(*rank)++] = 2;
-    if (dtype_lane(dtype) == XM_F4_E2M1X2 &&
+    if (dtype_scalar(dtype) == XM_F4_E2M1X2 &&
         (*rank == 0 || !checked_multiply(dims[*rank - 1], 2, &dims[*rank - 1])))
         return fail(XM_ERR_SHAPE, "%s has no last axis that can hold the values of its pairs",
                     tensor_text(tensor).text);
@@ -196,11 +196,11 @@ static void describe_element(Save *save, const Part *part) {
     if (dtype == stored_dtype(part) && dtype != XM_F4_E2M1)
         return;
     json_t *element = json_object();
-    if (dtype_lane_count(dtype) > 1)
-        put(save, element, "lanes", json_integer((json_int_t)dtype_lane_count(dtype)));
-    if (dtype_lane(dtype) == XM_C128)
+    if (dtype_components(dtype) > 1)
+        put(save, element, "lanes", json_integer((json_int_t)dtype_components(dtype)));
+    if (dtype_scalar(dtype) == XM_C128)
         put(save, element, "complex", json_true());
-    if (dtype_lane(dtype) == XM_F4_E2M1)
+    if (dtype_scalar(dtype) == XM_F4_E2M1)
         put(save, element, "unpaired", json_true());
     put(save, section(save, "elements", json_object), part->name, element);
 }

@@ -1,6 +1,6 @@
 #include "io/stream_out.h"
 
-#include "device/mistake.h"
+#include "device/deferred_error.h"
 #include "io/packing.h"
 #include "tensor/access.h"
 #include "tensor/acquire.h"
@@ -42,7 +42,7 @@ XStatus write_stored(Output *output, const XTensor *tensor, XDType dtype, size_t
     if (count > 0)
         TRY((as_it_lies ? write_in_place : write_fetched)(&sink, tensor, start,
                                                           count * xm_dtype_size(dtype)));
-    return mistake_collect(device);
+    return deferred_error_collect(device);
 }
 
 static XStatus write_slab(Sink *sink, const XTensor *tensor, const Layout *layout, size_t bytes) {
@@ -78,5 +78,5 @@ XStatus write_elements(Output *output, const XTensor *tensor) {
     Layout layout;
     tensor_layout(tensor, &layout);
     TRY(write_slabs(&(Sink){output, {packed_bits(tensor->dtype)}}, tensor, &layout, 0));
-    return mistake_collect(tensor_device(tensor));
+    return deferred_error_collect(tensor_device(tensor));
 }

@@ -32,22 +32,22 @@ static const char *const names[][2] = {
 };
 
 static XDType find_dtype(const char *type, int format) {
-    for (XDType lane = 0; lane < COUNT_OF(names); lane++)
-        if (names[lane][format] && strcmp(names[lane][format], type) == 0)
-            return lane;
+    for (XDType scalar = 0; scalar < COUNT_OF(names); scalar++)
+        if (names[scalar][format] && strcmp(names[scalar][format], type) == 0)
+            return scalar;
     return 0;
 }
 
-const char *safetensors_type(XDType lane) {
-    return names[lane == XM_F4_E2M1X2 ? XM_F4_E2M1 : lane][SAFETENSORS];
+const char *safetensors_type(XDType scalar) {
+    return names[scalar == XM_F4_E2M1X2 ? XM_F4_E2M1 : scalar][SAFETENSORS];
 }
 
 XDType safetensors_dtype(const char *type) {
     return find_dtype(type, SAFETENSORS);
 }
 
-const char *npy_type(XDType lane) {
-    return names[lane][NPY];
+const char *npy_type(XDType scalar) {
+    return names[scalar][NPY];
 }
 
 XDType npy_dtype(const char *type) {

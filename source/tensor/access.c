@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "device/mistake.h"
+#include "device/deferred_error.h"
 #include "tensor/acquire.h"
 #include "tensor/sparse.h"
 #include "transfer/strided.h"
@@ -119,7 +119,7 @@ XStatus xm_read(const XTensor *tensor, void *values, size_t bytes) {
         return MISSING();
     TRY(REPORT(check_values(tensor, values, bytes)));
     TRY(REPORT(tensor_read(tensor, values)));
-    return REPORT(mistake_collect(tensor_device(tensor)));
+    return REPORT(deferred_error_collect(tensor_device(tensor)));
 }
 
 XStatus xm_write(XTensor *tensor, const void *values, size_t bytes) {

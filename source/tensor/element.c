@@ -7,12 +7,12 @@
 #include <stdlib.h>
 
 #include "base/size.h"
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 
 static const struct {
     const char *name;
     size_t bytes;
-} lanes[] = {
+} scalars[] = {
     [0] = {"unknown", 0},
     [XM_BOOL] = {"bool", 1},
     [XM_I8] = {"i8", 1},
@@ -40,26 +40,26 @@ static const struct {
     [XM_F6_E3M2] = {"f6_e3m2", 1},
 };
 
-static XDType known_lane(XDType dtype) {
-    return dtype_lane(dtype) < COUNT_OF(lanes) ? dtype_lane(dtype) : 0;
+static XDType known_scalar(XDType dtype) {
+    return dtype_scalar(dtype) < COUNT_OF(scalars) ? dtype_scalar(dtype) : 0;
 }
 
 size_t xm_dtype_size(XDType dtype) {
-    return lanes[known_lane(dtype)].bytes * dtype_lane_count(dtype);
+    return scalars[known_scalar(dtype)].bytes * dtype_components(dtype);
 }
 
 const char *xm_dtype_name(XDType dtype) {
-    return lanes[known_lane(dtype)].name;
+    return scalars[known_scalar(dtype)].name;
 }
 
 XStatus dtype_check(XDType dtype) {
-    if (!known_lane(dtype))
+    if (!known_scalar(dtype))
         return fail(XM_ERR_ARGUMENT, "unknown dtype %" PRIu32 " (0x%" PRIx32 ")", dtype, dtype);
     return XM_OK;
 }
 
 XStatus dtype_check_computable(XDType dtype) {
-    if (lane_is_opaque(dtype_lane(dtype)))
+    if (scalar_is_opaque(dtype_scalar(dtype)))
         return fail(XM_ERR_UNSUPPORTED, "xmem stores and moves %s, but does not compute in it",
                     xm_dtype_name(dtype));
     return XM_OK;
@@ -67,26 +67,26 @@ XStatus dtype_check_computable(XDType dtype) {
 
 DTypeText dtype_text(XDType dtype) {
     DTypeText name;
-    if (dtype_lane_count(dtype) == 1)
+    if (dtype_components(dtype) == 1)
         snprintf(name.text, sizeof name.text, "%s", xm_dtype_name(dtype));
     else
-        snprintf(name.text, sizeof name.text, "%sx%zu", xm_dtype_name(dtype), dtype_lane_count(dtype));
+        snprintf(name.text, sizeof name.text, "%sx%zu", xm_dtype_name(dtype), dtype_components(dtype));
     return name;
 }
 
 /* An aligned copy of one of an element's parts. */
 static Number part_at(XDType part, const void *element, size_t index) {
     Number number = {.u64 = 0};
-    memcpy(&number, (const char *)element + index * lanes[part].bytes, lanes[part].bytes);
+    memcpy(&number, (const char *)element + index * scalars[part].bytes, scalars[part].bytes);
     return number;
 }
 
 static size_t part_count(XDType dtype) {
-    return dtype_lane_count(dtype) * (size_t)lane_part_count(dtype_lane(dtype));
+    return dtype_components(dtype) * (size_t)scalar_part_count(dtype_scalar(dtype));
 }
 
 bool element_is_zero(XDType dtype, const void *element) {
-    XDType part = lane_part(dtype_lane(dtype));
+    XDType part = scalar_part(dtype_scalar(dtype));
     for (size_t i = 0; i < part_count(dtype); i++) {
         Number number = part_at(part, element, i);
         if (!part_is_zero(part, &number, 0))
@@ -97,15 +97,15 @@ bool element_is_zero(XDType dtype, const void *element) {
 
 /* Each float on the way down has over twice the digits of the next, so rounding twice changes no sum. */
 void element_add(XDType dtype, void *sum, const void *term) {
-    XDType part = lane_part(dtype_lane(dtype));
+    XDType part = scalar_part(dtype_scalar(dtype));
     for (size_t i = 0; i < part_count(dtype); i++) {
         Number a = part_at(part, sum, i);
         Number b = part_at(part, term, i);
-        if (lane_is_float(part))
+        if (scalar_is_float(part))
             store_f64(part, &a, 0, load_f64(part, &a, 0) + load_f64(part, &b, 0));
         else
             store_u64(part, &a, 0, load_u64(part, &a, 0) + load_u64(part, &b, 0));
-        memcpy((char *)sum + i * lanes[part].bytes, &a, lanes[part].bytes);
+        memcpy((char *)sum + i * scalars[part].bytes, &a, scalars[part].bytes);
     }
 }
 
@@ -125,27 +125,27 @@ static FloatText float_text(XDType part, Number number) {
     }
     for (int digits = 1; digits <= DBL_DECIMAL_DIG; digits++) {
         snprintf(shortest.text, sizeof shortest.text, "%.*g", digits, value);
-        if (lane_round(part, strtod(shortest.text, NULL)) == value)
+        if (scalar_round(part, strtod(shortest.text, NULL)) == value)
             break;
     }
     return shortest;
 }
 
-LaneText lane_text(XDType lane, const void *value) {
-    XDType part = lane_part(lane);
+ScalarText scalar_text(XDType scalar, const void *value) {
+    XDType part = scalar_part(scalar);
     Number first = part_at(part, value, 0);
-    LaneText out;
-    if (lane_is_complex(lane)) {
+    ScalarText out;
+    if (scalar_is_complex(scalar)) {
         FloatText imaginary = float_text(part, part_at(part, value, 1));
         snprintf(out.text, sizeof out.text, "%s%s%si", float_text(part, first).text,
                  imaginary.text[0] == '-' ? "" : "+", imaginary.text);
-    } else if (lane_is_float(lane)) {
+    } else if (scalar_is_float(scalar)) {
         snprintf(out.text, sizeof out.text, "%s", float_text(part, first).text);
-    } else if (lane_is_signed_integer(lane)) {
-        snprintf(out.text, sizeof out.text, "%" PRId64, (int64_t)load_u64(lane, &first, 0));
-    } else if (lane_is_integer(lane)) {
-        snprintf(out.text, sizeof out.text, "%" PRIu64, load_u64(lane, &first, 0));
-    } else if (lane_is_opaque(lane)) {
+    } else if (scalar_is_signed_integer(scalar)) {
+        snprintf(out.text, sizeof out.text, "%" PRId64, (int64_t)load_u64(scalar, &first, 0));
+    } else if (scalar_is_integer(scalar)) {
+        snprintf(out.text, sizeof out.text, "%" PRIu64, load_u64(scalar, &first, 0));
+    } else if (scalar_is_opaque(scalar)) {
         snprintf(out.text, sizeof out.text, "0x%02x", first.u8);
     } else {
         snprintf(out.text, sizeof out.text, "%s", first.u8 ? "true" : "false");

@@ -7,18 +7,19 @@
 #include "base/error.h"
 #include "xmem/dtype.h"
 
-static inline XDType dtype_lane(XDType dtype) {
+/* An element is one scalar, or a vector of them. The public interface calls its components lanes. */
+static inline XDType dtype_scalar(XDType dtype) {
     return dtype & 0xffffU;
 }
 
-static inline size_t dtype_lane_count(XDType dtype) {
+static inline size_t dtype_components(XDType dtype) {
     return (size_t)(dtype >> 16) + 1;
 }
 
 /* XM_ERR_ARGUMENT for an unknown dtype. */
 XStatus dtype_check(XDType dtype);
 
-/* XM_ERR_UNSUPPORTED for a known dtype whose lanes are opaque. */
+/* XM_ERR_UNSUPPORTED for a known dtype whose scalars are opaque. */
 XStatus dtype_check_computable(XDType dtype);
 
 /* For messages: "f32", "u8x4". */
@@ -27,17 +28,18 @@ typedef struct {
 } DTypeText;
 DTypeText dtype_text(XDType dtype);
 
-/* Whether every lane equals zero, as -0.0 does and NaN does not. No address here needs alignment. */
+/* Whether every component equals zero, as -0.0 does and NaN does not. No address here needs alignment. */
 bool element_is_zero(XDType dtype, const void *element);
 
-/* sum += term, lane by lane. Integers wrap, booleans take "or", and floats round to nearest, ties to even. */
+/* sum += term, component by component. Integers wrap, booleans take "or", and floats round to nearest, ties
+ * to even. */
 void element_add(XDType dtype, void *sum, const void *term);
 
-/* One lane as text that reads back as the same value: "true", "-3", "0.1", "1+2i". An opaque one is
+/* One scalar as text that reads back as the same value: "true", "-3", "0.1", "1+2i". An opaque one is
  * given as its bits: "0x7f". */
 typedef struct {
     char text[64];
-} LaneText;
-LaneText lane_text(XDType lane, const void *value);
+} ScalarText;
+ScalarText scalar_text(XDType scalar, const void *value);
 
 #endif

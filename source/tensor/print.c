@@ -5,15 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "device/mistake.h"
+#include "device/deferred_error.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
 #include "tensor/tensor.h"
 
 enum {
-    EDGE = 3,           /* items at each end of a run that is cut */
-    WHOLE_LANES = 16,   /* an element with more lanes is cut */
-    WHOLE_ENTRIES = 40, /* a sparse tensor with more entries is cut */
+    EDGE = 3,              /* items at each end of a run that is cut */
+    WHOLE_COMPONENTS = 16, /* an element with more components is cut */
+    WHOLE_ENTRIES = 40,    /* a sparse tensor with more entries is cut */
     WHOLE_ELEMENTS = 1000,
     MOST_ELEMENTS = 1500
 };
@@ -56,16 +56,16 @@ __attribute__((format(printf, 2, 3))) static void put(Printer *printer, const ch
 }
 
 static void put_element(Printer *printer, const char *element) {
-    XDType lane = dtype_lane(printer->tensor->dtype);
-    int64_t lanes = (int64_t)dtype_lane_count(printer->tensor->dtype);
-    if (lanes == 1) {
-        put(printer, "%s", lane_text(lane, element).text);
+    XDType scalar = dtype_scalar(printer->tensor->dtype);
+    int64_t components = (int64_t)dtype_components(printer->tensor->dtype);
+    if (components == 1) {
+        put(printer, "%s", scalar_text(scalar, element).text);
         return;
     }
-    Cut cut = cut_if(lanes > WHOLE_LANES, lanes);
+    Cut cut = cut_if(components > WHOLE_COMPONENTS, components);
     for (int64_t i = 0; i < cut_shown(cut); i++) {
-        const char *value = element + (size_t)cut_index(cut, i) * xm_dtype_size(lane);
-        put(printer, "%s%s%s", i == 0 ? "(" : ", ", lane_text(lane, value).text,
+        const char *value = element + (size_t)cut_index(cut, i) * xm_dtype_size(scalar);
+        put(printer, "%s%s%s", i == 0 ? "(" : ", ", scalar_text(scalar, value).text,
             cut_gap_follows(cut, i) ? ", ..." : "");
     }
     put(printer, ")");
@@ -202,7 +202,7 @@ static XStatus print(const XTensor *tensor, FILE *file) {
         printer.error = errno ? errno : EIO;
     if (printer.error)
         return fail(XM_ERR_FILE, "cannot write to the file: %s", strerror(printer.error));
-    return mistake_collect(tensor_device(tensor));
+    return deferred_error_collect(tensor_device(tensor));
 }
 
 XStatus xm_print(const XTensor *tensor, FILE *file) {

@@ -8,7 +8,7 @@
 #include "tensor/access.h"
 #include "tensor/acquire.h"
 #include "tensor/element.h"
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 #include "tensor/sparse.h"
 #include "tensor/tape_hook.h"
 
@@ -43,8 +43,8 @@ static int64_t sort_entries(Entry *entries, size_t count) {
  * growing. */
 static void add_values(XDType dtype, char *sum, const Entry *entries, size_t count, const char *values) {
     size_t size = xm_dtype_size(dtype);
-    XDType part = lane_part(dtype_lane(dtype));
-    if (!lane_is_float(part)) {
+    XDType part = scalar_part(dtype_scalar(dtype));
+    if (!scalar_is_float(part)) {
         for (size_t i = 0; i < count; i++)
             element_add(dtype, sum, values + entries[i].value * size);
         return;

@@ -37,7 +37,7 @@ XStatus wrap_layout(Layout *layout, XDType dtype, int rank, const int64_t *dims,
 }
 
 bool wrap_is_aligned(XDType dtype, const Layout *layout, const void *data) {
-    return ((uintptr_t)data & (xm_dtype_size(dtype_lane(dtype)) - 1)) == 0 ||
+    return ((uintptr_t)data & (xm_dtype_size(dtype_scalar(dtype)) - 1)) == 0 ||
            dims_count(layout->rank, layout->dim) == 0;
 }
 
@@ -46,7 +46,7 @@ static XStatus check_wrap(XDType dtype, const XShape *shape, const int64_t *stri
     TRY(wrap_layout(layout, dtype, shape->rank, shape->dim, strides, data));
     if (!wrap_is_aligned(dtype, layout, data))
         return fail(XM_ERR_ARGUMENT, "the data at %p is not aligned to the %zu bytes of %s", data,
-                    xm_dtype_size(dtype_lane(dtype)), xm_dtype_name(dtype));
+                    xm_dtype_size(dtype_scalar(dtype)), xm_dtype_name(dtype));
     return XM_OK;
 }
 

@@ -131,7 +131,7 @@ static XStatus attention_backward(Node *node) {
 static XStatus check_heads(const XTensor *tensor, const XTensor *q) {
     TRY(check_alike(q, tensor));
     TRY(check_dense(tensor));
-    if (!lane_is_float(tensor->dtype))
+    if (!scalar_is_float(tensor->dtype))
         return fail(XM_ERR_UNSUPPORTED, "it takes real floats without lanes, not %s",
                     tensor_text(tensor).text);
     if (tensor->rank < 3)

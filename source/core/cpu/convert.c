@@ -6,12 +6,12 @@
 #include "core/kernel.h"
 #include "core/wide.h"
 
-enum { STRETCH = 256, LONGEST_LANE = 16 };
+enum { STRETCH = 256, LONGEST_SCALAR = 16 };
 
-typedef void Conversion(XDType lane, void *restrict to, const void *restrict from, int64_t count);
+typedef void Conversion(XDType scalar, void *restrict to, const void *restrict from, int64_t count);
 
-static inline bool can_widen(XDType lane, XDType wide) {
-    return lane == XM_BOOL || wide_of(lane) == wide || (lane_is_integer(lane) && wide == XM_U64);
+static inline bool can_widen(XDType scalar, XDType wide) {
+    return scalar == XM_BOOL || wide_of(scalar) == wide || (scalar_is_integer(scalar) && wide == XM_U64);
 }
 
 #define FOR_EACH_WIDE "core/cpu/convert.inc"
@@ -45,33 +45,33 @@ VECTORIZED static void gather(char *to, const char *from, int64_t stride, int64_
         move(to, 1, from, stride, bytes, count);
 }
 
-void widen_array(XDType wide, void *to, XDType lane, const void *from, int64_t stride, int64_t count) {
-    int64_t bytes = (int64_t)xm_dtype_size(lane);
-    if (lane == wide) {
+void widen_array(XDType wide, void *to, XDType scalar, const void *from, int64_t stride, int64_t count) {
+    int64_t bytes = (int64_t)xm_dtype_size(scalar);
+    if (scalar == wide) {
         gather(to, from, stride, bytes, count);
     } else if (stride == 1) {
-        conversions[wide].widen(lane, to, from, count);
+        conversions[wide].widen(scalar, to, from, count);
     } else {
-        _Alignas(64) char packed[STRETCH * LONGEST_LANE];
+        _Alignas(64) char packed[STRETCH * LONGEST_SCALAR];
         for (int64_t done = 0; done < count; done += STRETCH) {
             int64_t part = lesser(count - done, STRETCH);
             gather(packed, (const char *)from + done * stride * bytes, stride, bytes, part);
-            conversions[wide].widen(lane, (char *)to + (size_t)done * xm_dtype_size(wide), packed, part);
+            conversions[wide].widen(scalar, (char *)to + (size_t)done * xm_dtype_size(wide), packed, part);
         }
     }
 }
 
-void narrow_array(XDType lane, void *to, int64_t stride, XDType wide, const void *from, int64_t count) {
-    int64_t bytes = (int64_t)xm_dtype_size(lane);
-    if (lane == wide) {
+void narrow_array(XDType scalar, void *to, int64_t stride, XDType wide, const void *from, int64_t count) {
+    int64_t bytes = (int64_t)xm_dtype_size(scalar);
+    if (scalar == wide) {
         move(to, stride, from, 1, bytes, count);
     } else if (stride == 1) {
-        conversions[wide].narrow(lane, to, from, count);
+        conversions[wide].narrow(scalar, to, from, count);
     } else {
-        _Alignas(64) char packed[STRETCH * LONGEST_LANE];
+        _Alignas(64) char packed[STRETCH * LONGEST_SCALAR];
         for (int64_t done = 0; done < count; done += STRETCH) {
             int64_t part = lesser(count - done, STRETCH);
-            conversions[wide].narrow(lane, packed, (const char *)from + (size_t)done * xm_dtype_size(wide),
+            conversions[wide].narrow(scalar, packed, (const char *)from + (size_t)done * xm_dtype_size(wide),
                                      part);
             move((char *)to + done * stride * bytes, stride, packed, 1, bytes, part);
         }

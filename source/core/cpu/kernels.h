@@ -16,7 +16,7 @@ void cpu_for(const KernelCall *call, int64_t count, int64_t cost, KernelPart *bo
 /* How many items of that cost are worth a thread. */
 size_t cpu_grain(int64_t cost);
 
-/* What a kernel returns when it has found a mistake in its data. */
-XStatus cpu_mistake(const KernelCall *call, Mistake mistake);
+/* What a kernel returns when it has found an error in its data. */
+XStatus cpu_defer_error(const KernelCall *call, DeferredError error);
 
 #endif

@@ -33,9 +33,9 @@ void cpu_for(const KernelCall *call, int64_t count, int64_t cost, KernelPart *bo
         workers_for((size_t)count, cpu_grain(cost), run_part, &(Loop){call, body});
 }
 
-XStatus cpu_mistake(const KernelCall *call, Mistake mistake) {
-    if (!call->mistakes)
-        return mistake_fail(&mistake);
-    mistake_leave(call->mistakes, &mistake);
+XStatus cpu_defer_error(const KernelCall *call, DeferredError error) {
+    if (!call->errors)
+        return deferred_error_fail(&error);
+    deferred_error_post(call->errors, &error);
     return XM_OK;
 }

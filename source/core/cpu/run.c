@@ -7,13 +7,13 @@ static char *run_address(Run run) {
 }
 
 void run_widen(Run run, void *array) {
-    XDType lane = run.operand->dtype;
-    widen_array(run_dtype(lane), array, lane, run_address(run), last_stride(run.operand, 1), run.count);
+    XDType scalar = run.operand->dtype;
+    widen_array(run_dtype(scalar), array, scalar, run_address(run), last_stride(run.operand, 1), run.count);
 }
 
 void run_narrow(Run run, const void *array) {
-    XDType lane = run.operand->dtype;
-    narrow_array(lane, run_address(run), last_stride(run.operand, 1), run_dtype(lane), array, run.count);
+    XDType scalar = run.operand->dtype;
+    narrow_array(scalar, run_address(run), last_stride(run.operand, 1), run_dtype(scalar), array, run.count);
 }
 
 static bool is_array(Run run) {

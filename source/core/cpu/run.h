@@ -31,7 +31,7 @@ static inline int64_t run_length(const Operand *operand, int64_t index, int64_t 
 
 /* The dtype of the arrays. */
 static inline XDType run_dtype(XDType dtype) {
-    return lane_is_complex(dtype) ? dtype : lane_wide(dtype);
+    return scalar_is_complex(dtype) ? dtype : scalar_wide(dtype);
 }
 
 /* Each copies the run, of any length, to or from an array. */

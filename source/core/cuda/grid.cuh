@@ -51,10 +51,10 @@ template <typename Wide> __device__ Wide load(const Operand &operand, int64_t of
 
 #define DEFINE_ACCESS(wide, Wide)                                                           \
     template <> inline __device__ Wide load<Wide>(const Operand &operand, int64_t offset) { \
-        return load_##wide(lane_part(operand.dtype), operand.data, offset);                 \
+        return load_##wide(scalar_part(operand.dtype), operand.data, offset);               \
     }                                                                                       \
     inline __device__ void store(const Operand &operand, int64_t offset, Wide value) {      \
-        store_##wide(lane_part(operand.dtype), operand.data, offset, value);                \
+        store_##wide(scalar_part(operand.dtype), operand.data, offset, value);              \
     }
 
 DEFINE_ACCESS(u64, uint64_t)

@@ -8,12 +8,12 @@
 #include "core/cuda/grid.cuh"
 
 /* The type that holds a float of a dtype in memory, and the one in which it is computed. */
-template <XDType LANE>
+template <XDType SCALAR>
 using Stored = std::conditional_t<
-    LANE == XM_F64, double,
-    std::conditional_t<LANE == XM_F32, float,
-                       std::conditional_t<LANE == XM_F16 || LANE == XM_BF16, uint16_t, uint8_t>>>;
-template <XDType LANE> using Computed = std::conditional_t<LANE == XM_F64, double, float>;
+    SCALAR == XM_F64, double,
+    std::conditional_t<SCALAR == XM_F32, float,
+                       std::conditional_t<SCALAR == XM_F16 || SCALAR == XM_BF16, uint16_t, uint8_t>>>;
+template <XDType SCALAR> using Computed = std::conditional_t<SCALAR == XM_F64, double, float>;
 
 template <typename T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack { T at[N]; };
 

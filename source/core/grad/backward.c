@@ -17,7 +17,7 @@
 /* ---- checks ---- */
 
 static XStatus check_loss(const XTensor *loss) {
-    if (!lane_is_float(loss->dtype))
+    if (!scalar_is_float(loss->dtype))
         return fail(XM_ERR_UNSUPPORTED, "a loss is a real float without lanes, not %s",
                     tensor_text(loss).text);
     if (tensor_count(loss) != 1)

@@ -3,11 +3,11 @@
 
 #include "core/grad/tape.h"
 #include "tensor/element.h"
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 #include "xmem/view.h"
 
 static bool is_complex(const XTensor *tensor) {
-    return lane_is_complex(dtype_lane(tensor->dtype));
+    return scalar_is_complex(dtype_scalar(tensor->dtype));
 }
 
 static void note_failure(XTape *tape, XStatus status) {
@@ -156,7 +156,7 @@ static bool reads_recorded(const Operation *operation) {
 
 XTensor *tape_record(XTensor *result, const Operation *operation) {
     XTape *tape = own_tape;
-    if (!result || !lane_is_float(lane_part(dtype_lane(result->dtype))) || tensor_count(result) == 0 ||
+    if (!result || !scalar_is_float(scalar_part(dtype_scalar(result->dtype))) || tensor_count(result) == 0 ||
         !reads_recorded(operation))
         return result;
     XStatus status = add_value(tape, result, operation);
@@ -181,7 +181,7 @@ static XStatus refuse_written(XTape *tape, const char *name, const XTensor *dst)
 
 XStatus tape_record_write(XStatus status, const char *name, const XTensor *dst,
                           const XTensor *const input[MAX_NODE_INPUTS]) {
-    if (status == XM_OK && lane_is_float(lane_part(dtype_lane(dst->dtype))) && tensor_count(dst) > 0 &&
+    if (status == XM_OK && scalar_is_float(scalar_part(dtype_scalar(dst->dtype))) && tensor_count(dst) > 0 &&
         (is_recorded(dst) || reads_recorded(&(Operation){.input = {input[0], input[1], input[2]}})))
         note_failure(own_tape, refuse_written(own_tape, name, dst));
     return status;

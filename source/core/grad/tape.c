@@ -6,7 +6,7 @@
 #include "base/thread.h"
 #include "flush/flush.h"
 #include "tensor/element.h"
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 
 _Thread_local XTape *own_tape;
 
@@ -14,7 +14,7 @@ _Thread_local XTape *own_tape;
 static _Thread_local const XTape *ended_by_failure;
 
 static XStatus check_source(const XTensor *source, size_t place) {
-    if (!lane_is_float(dtype_lane(source->dtype)))
+    if (!scalar_is_float(dtype_scalar(source->dtype)))
         return fail(XM_ERR_UNSUPPORTED, "source %zu, %s, does not hold real floats", place,
                     tensor_text(source).text);
     if (tensor_count(source) > 0 && tensor_repeats(source))

@@ -116,11 +116,11 @@ static XTensor *view_within(const Total *total, Layout layout) {
     return tensor_view(total->tensor, &layout);
 }
 
-static XStatus convert_total(Total *total, XDType lane, XMem *pool) {
+static XStatus convert_total(Total *total, XDType scalar, XMem *pool) {
     const XTensor *old = total->tensor;
-    if (dtype_lane(old->dtype) == lane)
+    if (dtype_scalar(old->dtype) == scalar)
         return XM_OK;
-    XTensor *copy = tensor_new(pool, with_lane(old->dtype, lane), old->rank, tensor_dims(old));
+    XTensor *copy = tensor_new(pool, with_scalar(old->dtype, scalar), old->rank, tensor_dims(old));
     if (copy)
         copy = tensor_if_ok(copy, map_into(copy, &(Map){FORMULA_COPY, {old}, .dtype = copy->dtype}));
     return replace(&total->tensor, copy);
@@ -129,7 +129,7 @@ static XStatus convert_total(Total *total, XDType lane, XMem *pool) {
 XTensor *total_view(Value *value, const Layout *layout, XMem *pool) {
     Total *total = &value->total;
     TRY_OR_NULL(bring_to_device(&total->tensor, pool));
-    TRY_OR_NULL(convert_total(total, dtype_lane(value->dtype), pool));
+    TRY_OR_NULL(convert_total(total, dtype_scalar(value->dtype), pool));
     if (!total->tensor->row_major) {
         Layout own;
         tensor_layout(total->tensor, &own);
@@ -195,12 +195,12 @@ static bool is_unwritten(const Total *total, const Layout *part) {
 /* Counts off a use that is about to give its gradient, and widens the total if that is due. */
 static XStatus begin_use(const Node *node, const Input *input) {
     Value *value = input->value;
-    XDType lane = dtype_lane(value->dtype);
+    XDType scalar = dtype_scalar(value->dtype);
     TRY(bring_to_device(&value->total.tensor, node->pool));
-    if (--value->node.uses_left <= 0 || lane == lane_wide(lane) ||
+    if (--value->node.uses_left <= 0 || scalar == scalar_wide(scalar) ||
         is_unwritten(&value->total, &input->layout))
         return XM_OK;
-    return convert_total(&value->total, lane_wide(lane), pool_for(value, node->pool));
+    return convert_total(&value->total, scalar_wide(scalar), pool_for(value, node->pool));
 }
 
 /* The input's part of the total, without its repeats, for writing. */
@@ -242,7 +242,7 @@ static XStatus add_part(XTensor *part, const XTensor *gradient) {
     Layout *earlier = call_operand(&call, part, XM_READ);
     sort_axes(sum, call_operand(&call, gradient, XM_READ));
     *earlier = *sum;
-    TRY(call_flatten_lanes(&call));
+    TRY(call_flatten_components(&call));
     return call_run(&call);
 }
 

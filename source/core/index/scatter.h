@@ -153,7 +153,7 @@ PORTABLE uint64_t *sums_of(const KernelCall *call, const Scattering *scattering,
 /* ---- totals: the bits of an f64 for floats, and a u64 for the other parts ---- */
 
 PORTABLE uint64_t empty_total(XDType part) {
-    return lane_is_float(part) ? UINT64_C(1) << 63 : 0; /* adding -0.0 changes no float */
+    return scalar_is_float(part) ? UINT64_C(1) << 63 : 0; /* adding -0.0 changes no float */
 }
 
 PORTABLE uint64_t bits_of_f64(double value) {
@@ -169,18 +169,18 @@ PORTABLE double f64_of_bits(uint64_t bits) {
 }
 
 PORTABLE uint64_t load_total(XDType part, const void *array, int64_t index) {
-    return lane_is_float(part) ? bits_of_f64(load_f64(part, array, index)) : load_u64(part, array, index);
+    return scalar_is_float(part) ? bits_of_f64(load_f64(part, array, index)) : load_u64(part, array, index);
 }
 
 PORTABLE void store_total(XDType part, void *array, int64_t index, uint64_t total) {
-    if (lane_is_float(part))
+    if (scalar_is_float(part))
         store_f64(part, array, index, f64_of_bits(total));
     else
         store_u64(part, array, index, total);
 }
 
 PORTABLE uint64_t add_totals(XDType part, uint64_t a, uint64_t b) {
-    return lane_is_float(part) ? bits_of_f64(f64_of_bits(a) + f64_of_bits(b)) : a + b;
+    return scalar_is_float(part) ? bits_of_f64(f64_of_bits(a) + f64_of_bits(b)) : a + b;
 }
 
 #endif

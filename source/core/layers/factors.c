@@ -13,7 +13,7 @@ XStatus check_factors(const XTensor *x, const XTensor *weight) {
     TRY(check_alike(x, weight));
     TRY(check_dense(x));
     TRY(check_dense(weight));
-    if (!can_multiply(x->dtype) || !lane_is_float(x->dtype))
+    if (!can_multiply(x->dtype) || !scalar_is_float(x->dtype))
         return fail_pair(XM_ERR_UNSUPPORTED, "it takes f16, bf16, f32 or f64", x, weight);
     if (x->rank == 0 || weight->rank != 2 || tensor_dims(x)[x->rank - 1] != rows_of(weight))
         return fail_pair(XM_ERR_SHAPE, "it takes x [..., k] and a weight [k, n]", x, weight);

@@ -157,7 +157,7 @@ static void job_convert(Job *job, XTensor *to, const XTensor *from) {
 /* A gradient of 16 bits would lose the later parts of the rows beside the sum of the earlier ones. */
 static XTensor *weight_sums_for(Job *job, const XTensor *gradient, int64_t rows) {
     int64_t classes = columns_of(gradient);
-    if (gradient->dtype == lane_wide(gradient->dtype) || rows <= rows_in_part(classes))
+    if (gradient->dtype == scalar_wide(gradient->dtype) || rows <= rows_in_part(classes))
         return NULL;
     return job_padded(job, XM_F32, rows_of(gradient), classes_in_part(rows, classes),
                       lies_transposed(gradient));
@@ -205,7 +205,7 @@ static XStatus linear_loss_backward(Node *node) {
     Job job = {.pool = node->pool, .dtype = x->dtype};
     XTensor *sums = NULL;
     if (wants_gradient(node, X)) {
-        sums = job_make(&job, tensor_new, lane_wide(x->dtype), x->rank, tensor_dims(x));
+        sums = job_make(&job, tensor_new, scalar_wide(x->dtype), x->rank, tensor_dims(x));
         pass.x_gradient = job_rows(&job, sums);
     }
     take_factors(&job, &pass, x, node->saved[WEIGHT]);

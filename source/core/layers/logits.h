@@ -49,11 +49,11 @@ PORTABLE bool label_is_class(const KernelCall *call, int64_t row) {
     return row_label(call, row) < (uint64_t)call->parameter[CLASS_COUNT];
 }
 
-PORTABLE Mistake label_mistake(const KernelCall *call, int64_t row) {
-    Mistake mistake = {call->rule, (int64_t)call->parameter[FIRST_ROW] + row, row_label(call, row),
-                       (int64_t)call->parameter[CLASS_COUNT],
-                       lane_is_signed_integer(call->operand[ROW_LABELS].dtype)};
-    return mistake;
+PORTABLE DeferredError label_error(const KernelCall *call, int64_t row) {
+    DeferredError error = {call->rule, (int64_t)call->parameter[FIRST_ROW] + row, row_label(call, row),
+                           (int64_t)call->parameter[CLASS_COUNT],
+                           scalar_is_signed_integer(call->operand[ROW_LABELS].dtype)};
+    return error;
 }
 
 /* The label's column within the part, or -1. */

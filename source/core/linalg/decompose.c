@@ -5,7 +5,7 @@
 
 static XTensor *identities(Job *job, int64_t rows, int64_t columns) {
     XTensor *matrices = job_matrices(job, tensor_scratch, rows, columns);
-    job_chore(job, CHORE_IDENTITY, matrices, NULL, 0);
+    job_auxiliary(job, AUX_IDENTITY, matrices, NULL, 0);
     return matrices;
 }
 
@@ -22,7 +22,7 @@ static XStatus decompose_qr(const XTensor *a, XTensor **q, XTensor **r) {
     Reflectors qr = job_householder(&job, columns);
     XTensor *triangles =
         job_copy(&job, tensor_new, job_transposed(&job, job_corner(&job, qr.stack, columns_of(a), order)));
-    job_chore(&job, CHORE_UNSCALE_UPPER, triangles, largest, 0);
+    job_auxiliary(&job, AUX_UNSCALE_UPPER, triangles, largest, 0);
     XTensor *stack = identities(&job, order, rows_of(a));
     job_reflect(&job, stack, qr, AS_IT_IS);
     XTensor *bases = job_copy(&job, tensor_new, job_transposed(&job, stack));
@@ -78,7 +78,7 @@ static Svd begin_svd(Job *job, const XTensor *a, bool with_vectors) {
     svd.qr.stack = job_copy(job, tensor_scratch, svd.tall ? job_transposed(job, a) : a);
     svd.largest = job_rescale(job, svd.qr.stack);
     XTensor *status = job_status(job);
-    job_chore(job, CHORE_JUDGE_FINITE, job_vectors(job, svd.largest, 1), status, 0);
+    job_auxiliary(job, AUX_JUDGE_FINITE, job_vectors(job, svd.largest, 1), status, 0);
     job_require(job, status, a, "is not finite");
 
     if (svd.length > svd.order)
@@ -91,14 +91,14 @@ static Svd begin_svd(Job *job, const XTensor *a, bool with_vectors) {
     XTensor *r = svd_stack(job, &svd, STACK_OF_R);
     job_assign(job, r, job_corner(job, svd.qr.stack, svd.order, svd.order));
     if (svd.qr.scales)
-        job_chore(job, CHORE_KEEP_LOWER, r, NULL, 0);
+        job_auxiliary(job, AUX_KEEP_LOWER, r, NULL, 0);
     job_svd(job, svd.squares, svd.values, status, with_vectors);
     job_require(job, status, a, "has singular values that do not converge");
     return svd;
 }
 
 static XTensor *true_values(Job *job, const Svd *svd) {
-    job_chore(job, CHORE_UNSCALE, job_vectors(job, svd->values, svd->order), svd->largest, 0);
+    job_auxiliary(job, AUX_UNSCALE, job_vectors(job, svd->values, svd->order), svd->largest, 0);
     return svd->values;
 }
 
@@ -172,7 +172,7 @@ static XStatus resolve_tolerance(const XTensor *a, double *tolerance) {
 
 static XTensor *count_ranks(Job *job, const Svd *svd, double tolerance) {
     XTensor *ranks = job_make(job, tensor_zeros, XM_I64, 0, NULL);
-    job_chore(job, CHORE_COUNT_RANK, job_vectors(job, svd->values, svd->order), ranks, tolerance);
+    job_auxiliary(job, AUX_COUNT_RANK, job_vectors(job, svd->values, svd->order), ranks, tolerance);
     return ranks;
 }
 
@@ -194,7 +194,7 @@ static XTensor *null_space(const XTensor *a, double tolerance, XTensor **rank) {
     XTensor *ranks = count_ranks(&job, &svd, tolerance);
     XTensor *v = svd.tall ? short_vectors(&job, &svd) : long_vectors(&job, &svd, svd.length);
     XTensor *bases = job_copy(&job, tensor_new, v);
-    job_chore(&job, CHORE_CLEAR_RANGE, bases, ranks, 0);
+    job_auxiliary(&job, AUX_CLEAR_RANGE, bases, ranks, 0);
     TRY_OR_NULL(job_end(&job, (XTensor *[]){bases, ranks}, rank ? 2 : 1));
     if (rank)
         *rank = DELIVER(ranks);

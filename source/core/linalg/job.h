@@ -5,7 +5,7 @@
 
 #include "core/call.h"
 #include "core/check.h"
-#include "core/linalg/chore.h"
+#include "core/linalg/auxiliary.h"
 #include "core/temporaries.h"
 
 typedef struct {
@@ -68,7 +68,7 @@ XTensor *job_view(Job *job, const XTensor *tensor, const Layout *layout);
 XTensor *job_transposed(Job *job, const XTensor *matrices);
 XTensor *job_corner(Job *job, const XTensor *matrices, int64_t rows, int64_t columns);
 
-/* A view of a row-major tensor as the chores take vectors: [count, 1, length]. */
+/* A view of a row-major tensor as the auxiliary routines take vectors: [count, 1, length]. */
 XTensor *job_vectors(Job *job, const XTensor *tensor, int64_t length);
 
 /* A row-major copy in the tensor's own shape. */
@@ -87,7 +87,7 @@ bool lies_transposed(const XTensor *matrices);
 /* c = alpha a b + beta c, for matrices that suit a BLAS and are not empty. Neither factor overlaps c. */
 void job_product(Job *job, XTensor *c, double alpha, const XTensor *a, const XTensor *b, double beta);
 
-/* ---- kernels, as kernels.h and chore.h describe them; their tensors are row-major ---- */
+/* ---- kernels, as kernels.h and auxiliary.h describe them; their tensors are row-major ---- */
 
 /* Runs a call with so many bytes of workspace as its last operand, or with none. */
 void job_run(Job *job, Call *call, size_t workspace);
@@ -109,11 +109,11 @@ void job_reflect(Job *job, XTensor *stack, Reflectors q, Orientation orientation
 void job_solve_triangle(Job *job, XTensor *stack, const XTensor *r, Orientation orientation);
 void job_svd(Job *job, XTensor *squares, XTensor *values, XTensor *status, bool with_vectors);
 
-/* `numbers` is NULL for a chore without them. */
-void job_chore(Job *job, ChoreId id, XTensor *matrices, XTensor *numbers, double tolerance);
+/* `numbers` is NULL for a routine without them. */
+void job_auxiliary(Job *job, AuxId id, XTensor *matrices, XTensor *numbers, double tolerance);
 
-/* Multiplies each row-major matrix by its safe_scale. Returns their largest magnitudes, as the chores take
- * them. */
+/* Multiplies each row-major matrix by its safe_scale. Returns their largest magnitudes, as the auxiliary
+ * routines take them. */
 XTensor *job_rescale(Job *job, XTensor *matrices);
 
 /* The same for each column of a stack. */

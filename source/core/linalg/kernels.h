@@ -17,7 +17,7 @@
  *
  * SOLUTIONS       Row-major results as from xm_lstsq_nowait; the stack of LEAST_SQUARES; and a status.
  *                 Parameter 0 is the tolerance.
- * CHORE           See chore.h.
+ * AUXILIARY       See auxiliary.h.
  * FIRST_FAILURE   One i64, for the index of the first failure or else the count; and a status.
  * FOLD_VECTORS    See fold.h.
  */

@@ -20,7 +20,7 @@
     X(REFLECT, reflect)               \
     X(SOLVE_TRIANGLE, solve_triangle) \
     X(SVD, svd)                       \
-    X(CHORE, chore)                   \
+    X(AUXILIARY, auxiliary)           \
     X(FIRST_FAILURE, first_failure)   \
     X(FOLD_VECTORS, fold_vectors)
 

@@ -95,7 +95,7 @@ XTensor *job_rescale(Job *job, XTensor *matrices) {
     XTensor *largest = job_make(job, tensor_scratch, job->dtype, 0, NULL);
     Folded each_matrix = {xm_shape(matrices), (AxisMask)3 << (matrices->rank - 2)};
     fold_vectors(job, FOLD_LARGEST, largest, as_vectors(job, matrices, &each_matrix), NULL);
-    job_chore(job, CHORE_RESCALE, matrices, largest, 0);
+    job_auxiliary(job, AUX_RESCALE, matrices, largest, 0);
     return largest;
 }
 
@@ -110,7 +110,7 @@ XTensor *job_rescale_columns(Job *job, XTensor *stack) {
     job_begin(&columns, stack, 1);
     columns.pool = job->pool;
     fold_vectors(&columns, FOLD_LARGEST, largest, stack, NULL);
-    job_chore(&columns, CHORE_RESCALE, job_vectors(&columns, stack, columns_of(stack)), largest, 0);
+    job_auxiliary(&columns, AUX_RESCALE, job_vectors(&columns, stack, columns_of(stack)), largest, 0);
     job->status = job_end(&columns, NULL, 0);
     return largest;
 }

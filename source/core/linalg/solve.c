@@ -132,7 +132,7 @@ static XTensor *solve_in_steps(Job *job, const XTensor *a, const XTensor *b, XTe
     XTensor *of_matrices = scaling == RESCALED ? job_rescale(job, stack) : NULL;
     XTensor *of_sides = scaling == RESCALED ? job_rescale_columns(job, sides) : NULL;
     Reflectors qr = job_householder(job, stack);
-    job_chore(job, CHORE_JUDGE_RANK, qr.stack, status, rank_tolerance(a));
+    job_auxiliary(job, AUX_JUDGE_RANK, qr.stack, status, rank_tolerance(a));
     if (tall) {
         job_reflect(job, sides, qr, TRANSPOSED);
         job_solve_triangle(job, sides, qr.stack, AS_IT_IS);
@@ -177,9 +177,9 @@ static XTensor *lstsq(const XTensor *a, const XTensor *b, XTensor **output) {
         x = solve_in_steps(&job, a, b, status, AS_GIVEN);
     }
     XTensor *vectors = job_vectors(&job, x, columns_of(a) * (b->rank == 1 ? 1 : columns_of(b)));
-    job_chore(&job, CHORE_JUDGE_FINITE, vectors, status, 0);
+    job_auxiliary(&job, AUX_JUDGE_FINITE, vectors, status, 0);
     if (output) {
-        job_chore(&job, CHORE_VOID_FAILED, vectors, status, 0);
+        job_auxiliary(&job, AUX_VOID_FAILED, vectors, status, 0);
         return end_with_status(&job, x, status, output);
     }
     if (job_first_failure(&job, status) == batch_count(&job))

@@ -179,12 +179,12 @@ void job_svd(Job *job, XTensor *squares, XTensor *values, XTensor *status, bool 
     run_routine(job, &call);
 }
 
-void job_chore(Job *job, ChoreId id, XTensor *matrices, XTensor *numbers, double tolerance) {
+void job_auxiliary(Job *job, AuxId id, XTensor *matrices, XTensor *numbers, double tolerance) {
     if (!has_work(job, matrices))
         return;
-    bool writes_matrices = chore_writes_matrices(id);
+    bool writes_matrices = aux_writes_matrices(id);
     Call call;
-    call_begin(&call, KERNEL_CHORE);
+    call_begin(&call, KERNEL_AUXILIARY);
     call.kernel.parameter[0] = id;
     call.kernel.parameter[1] = tolerance;
     add_stack(&call, matrices, writes_matrices ? XM_READ_WRITE : XM_READ);
@@ -197,7 +197,7 @@ void job_unscale_solutions(Job *job, XTensor *stack, const XTensor *of_matrices,
     if (!has_work(job, stack))
         return;
     Call call;
-    begin_on_stack(&call, KERNEL_CHORE, stack, CHORE_UNSCALE_SOLUTIONS);
+    begin_on_stack(&call, KERNEL_AUXILIARY, stack, AUX_UNSCALE_SOLUTIONS);
     add_list(job, &call, of_matrices, XM_READ);
     add_list(job, &call, of_sides, XM_READ);
     job->status = call_run(&call);

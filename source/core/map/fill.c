@@ -34,16 +34,16 @@ XTensor *xm_scalar_like(const XTensor *like, double value) {
 
 /* ---- ranges ---- */
 
-static XStatus check_single_lane(XDType dtype) {
+static XStatus check_not_vector(XDType dtype) {
     TRY(dtype_check(dtype));
-    if (dtype_lane_count(dtype) > 1)
+    if (dtype_components(dtype) > 1)
         return fail(XM_ERR_UNSUPPORTED, "it takes a dtype without lanes, not %s", dtype_text(dtype).text);
     return XM_OK;
 }
 
 static XStatus range_length(XDType dtype, double start, double stop, double step, int64_t *length) {
     const double exact = 0x1p53;
-    TRY(check_single_lane(dtype));
+    TRY(check_not_vector(dtype));
     if (!isfinite(start) || !isfinite(stop) || !isfinite(step) || step == 0)
         return fail(XM_ERR_ARGUMENT, "there is no range from %g to %g in steps of %g", start, stop, step);
     double count = fmax(ceil((stop - start) / step), 0);
@@ -83,7 +83,7 @@ static const Rule ONE_HOT_RULE = {"xm_one_hot", "label at place", "classes"};
 
 static XStatus one_hot_shape(const XTensor *labels, int64_t classes, XDType dtype, XShape *shape) {
     TRY(check_integers(labels, "labels"));
-    TRY(check_single_lane(dtype));
+    TRY(check_not_vector(dtype));
     if (classes < 1)
         return fail(XM_ERR_ARGUMENT, "there are %" PRId64 " classes; it needs at least 1", classes);
     TRY(new_axis_resolve(labels->rank, &(int){-1}));

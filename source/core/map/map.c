@@ -31,10 +31,10 @@ static void follow_destination(KernelCall *kernel) {
 
 /* A number that is stored as it is passes through f32, and must not be rounded twice on its way. */
 static void round_numbers_once(KernelCall *kernel) {
-    XDType lane = kernel->operand[0].dtype;
+    XDType scalar = kernel->operand[0].dtype;
     bool stored = kernel->formula == FORMULA_CONSTANT || kernel->formula == FORMULA_MASK ||
                   kernel->formula == FORMULA_CLIP;
-    if (stored && lane_is_float(lane) && lane < XM_F32)
+    if (stored && scalar_is_float(scalar) && scalar < XM_F32)
         for (int i = 0; i < MAX_NUMBERS; i++)
             kernel->parameter[i] = f32_rounded_to_odd(kernel->parameter[i]);
 }
@@ -47,7 +47,7 @@ static XStatus run_strided(XTensor *dst, const Map *map) {
     for (int i = 0; i < input_count(map); i++)
         layout_broadcast(call_operand(&call, map->input[i], XM_READ), dst->rank, tensor_dims(dst));
     follow_destination(&call.kernel);
-    TRY(call_flatten_lanes(&call));
+    TRY(call_flatten_components(&call));
     round_numbers_once(&call.kernel);
     return call_run(&call);
 }
@@ -63,8 +63,8 @@ static bool is_usual(const Map *map) {
     const XTensor *b = map->input[input_count(map) - 1];
     bool plain = formulas[map->formula].gives == GIVES_SAME && map->formula != FORMULA_COPY &&
                  map->formula != FORMULA_CLIP && condition_of(map) < 0;
-    bool valid = lane_is_float(a->dtype) ||
-                 (formulas[map->formula].takes == ALL_KINDS && !lane_is_opaque(dtype_lane(a->dtype)) &&
+    bool valid = scalar_is_float(a->dtype) ||
+                 (formulas[map->formula].takes == ALL_KINDS && !scalar_is_opaque(dtype_scalar(a->dtype)) &&
                   map->number[0] == 0 && map->number[1] == 0);
     return plain && valid && is_flat(a) && is_flat(b) && a->dtype == b->dtype &&
            tensor_device(a) == tensor_device(b) && has_dims(b, a->rank, tensor_dims(a));
@@ -73,7 +73,7 @@ static bool is_usual(const Map *map) {
 /* Most small operations on the host can be done without a kernel call, which would cost more than they do. */
 static bool is_trifle(const XTensor *result, int64_t count) {
     enum { FEW = 256 };
-    return count <= FEW && result->dtype == wide_of(dtype_lane(result->dtype)) &&
+    return count <= FEW && result->dtype == wide_of(dtype_scalar(result->dtype)) &&
            device_is_host(tensor_device(result));
 }
 
@@ -180,7 +180,7 @@ static XStatus sum_by_entries(XTensor *dst, const Map *map, bool fresh) {
         TRY(run(dst, &(Map){formula == FORMULA_SUBTRACT ? FORMULA_NEGATE : FORMULA_SCALE, {b}, {factor}},
                 fresh));
     /* A boolean is its own negative, so a - b is b - a. */
-    return sparse_add_into(dst, a, dtype_lane(dst->dtype) == XM_BOOL && factor < 0 ? -1 : 1);
+    return sparse_add_into(dst, a, dtype_scalar(dst->dtype) == XM_BOOL && factor < 0 ? -1 : 1);
 }
 
 /* All memory is taken before the first step. */
@@ -259,7 +259,7 @@ static bool needs_f64(const Map *map) {
         return false;
     bool is_factor = formula == FORMULA_SCALE || formula == FORMULA_AFFINE || formula == FORMULA_ADD_SCALED ||
                      formula == FORMULA_LEAKY_RELU || formula == FORMULA_LEAKY_RELU_BACKWARD;
-    return is_factor && wide_of(lane_part(dtype_lane(map->input[0]->dtype))) == XM_F32;
+    return is_factor && wide_of(scalar_part(dtype_scalar(map->input[0]->dtype))) == XM_F32;
 }
 
 static XTensor *cast(const XTensor *x, XDType dtype) {
@@ -268,7 +268,7 @@ static XTensor *cast(const XTensor *x, XDType dtype) {
 
 static XTensor *new_through_f64(const Map *map) {
     XDType dtype = map->input[0]->dtype;
-    XDType wider = with_lane(dtype, lane_is_complex(dtype_lane(dtype)) ? XM_C128 : XM_F64);
+    XDType wider = with_scalar(dtype, scalar_is_complex(dtype_scalar(dtype)) ? XM_C128 : XM_F64);
     Temporaries made = {0};
     Map widened = *map;
     bool has_inputs = true;

@@ -22,10 +22,11 @@ static XStatus fill(Call *call, XTensor *tensor, uint64_t seed) {
     return call_run(call);
 }
 
-/* A value that the lane rounds to its greatest one below `high`; `low` if there is none between them. */
-static double most_below(XDType lane, double low, double high) {
+/* A value that the scalar type rounds to its greatest one below `high`; `low` if there is none between them.
+ */
+static double most_below(XDType scalar, double low, double high) {
     double gap = high - nextafter(high, -INFINITY);
-    while (high - gap > low && !(lane_round(lane, high - gap) < high))
+    while (high - gap > low && !(scalar_round(scalar, high - gap) < high))
         gap *= 2;
     return fmax(high - gap, low);
 }
@@ -38,7 +39,7 @@ static XStatus fill_uniform(XTensor *tensor, double low, double high, uint64_t s
     call_begin(&call, KERNEL_UNIFORM);
     call.kernel.parameter[RANDOM_ORIGIN] = low;
     call.kernel.parameter[RANDOM_SCALE] = high - low;
-    call.kernel.parameter[RANDOM_MOST] = most_below(dtype_lane(tensor->dtype), low, high);
+    call.kernel.parameter[RANDOM_MOST] = most_below(dtype_scalar(tensor->dtype), low, high);
     return fill(&call, tensor, seed);
 }
 

@@ -5,11 +5,12 @@
 #include "core/check.h"
 
 bool dtype_holds(XDType dtype, double number) {
-    XDType lane = dtype_lane(dtype);
-    if (lane > XM_U64)
+    XDType scalar = dtype_scalar(dtype);
+    if (scalar > XM_U64)
         return true;
-    double limit = ldexp(1, (int)lane_value_bits(lane));
-    return number == floor(number) && number < limit && number >= (lane_is_signed_integer(lane) ? -limit : 0);
+    double limit = ldexp(1, (int)scalar_value_bits(scalar));
+    return number == floor(number) && number < limit &&
+           number >= (scalar_is_signed_integer(scalar) ? -limit : 0);
 }
 
 XStatus map_check_numbers(const Map *map, const XTensor *values) {
@@ -33,14 +34,16 @@ static XStatus check_dtype(const Map *map, const XTensor *values) {
                                         [FLOATS] = "real floats",
                                         [FLOATS | COMPLEX_NUMBERS] = "floats or complex numbers"};
     TRY(dtype_check_computable(values->dtype));
-    XDType lane = dtype_lane(values->dtype);
+    XDType scalar = dtype_scalar(values->dtype);
     unsigned takes = formulas[map->formula].takes;
-    if (!(takes & (lane_is_complex(lane) ? COMPLEX_NUMBERS : lane_is_float(lane) ? FLOATS : INTEGERS)))
+    if (!(takes & (scalar_is_complex(scalar) ? COMPLEX_NUMBERS
+                   : scalar_is_float(scalar) ? FLOATS
+                                             : INTEGERS)))
         return fail(XM_ERR_UNSUPPORTED, "it takes %s, not %s", names[takes], tensor_text(values).text);
     if (map->formula != FORMULA_COPY)
         return XM_OK;
     TRY(dtype_check(map->dtype));
-    if (dtype_lane_count(map->dtype) != dtype_lane_count(values->dtype))
+    if (dtype_components(map->dtype) != dtype_components(values->dtype))
         return fail(XM_ERR_ARGUMENT, "the lanes differ: %s and %s", tensor_text(values).text,
                     dtype_text(map->dtype).text);
     return XM_OK;
@@ -52,8 +55,8 @@ XStatus map_check_inputs(const Map *map) {
         TRY(i == condition_of(map) ? check_same_device(values, map->input[i])
                                    : check_alike(values, map->input[i]));
     const XTensor *condition = condition_of(map) < 0 ? NULL : map->input[condition_of(map)];
-    if (condition && condition->dtype != with_lane(values->dtype, XM_BOOL))
-        return fail_pair(dtype_lane(condition->dtype) == XM_BOOL ? XM_ERR_ARGUMENT : XM_ERR_UNSUPPORTED,
+    if (condition && condition->dtype != with_scalar(values->dtype, XM_BOOL))
+        return fail_pair(dtype_scalar(condition->dtype) == XM_BOOL ? XM_ERR_ARGUMENT : XM_ERR_UNSUPPORTED,
                          "a condition is booleans, with as many lanes as the values", condition, values);
     TRY(check_dtype(map, values));
     return map_check_numbers(map, values);

@@ -4,7 +4,7 @@
 
 #include "core/map/map.h"
 #include "tensor/element.h"
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 
 enum { INTEGERS = 1, FLOATS = 2, COMPLEX_NUMBERS = 4, ALL_KINDS = 7 };
 
@@ -37,8 +37,8 @@ static inline const XTensor *first_values(const Map *map) {
     return map->input[condition_of(map) == 0];
 }
 
-static inline XDType with_lane(XDType dtype, XDType lane) {
-    return XM_VEC(lane, dtype_lane_count(dtype));
+static inline XDType with_scalar(XDType dtype, XDType scalar) {
+    return XM_VEC(scalar, dtype_components(dtype));
 }
 
 static inline XDType result_dtype(const Map *map) {
@@ -48,7 +48,7 @@ static inline XDType result_dtype(const Map *map) {
     Gives gives = formulas[map->formula].gives;
     return gives == GIVES_SAME
                ? dtype
-               : with_lane(dtype, gives == GIVES_TRUTH ? XM_BOOL : lane_part(dtype_lane(dtype)));
+               : with_scalar(dtype, gives == GIVES_TRUTH ? XM_BOOL : scalar_part(dtype_scalar(dtype)));
 }
 
 /* Whether a boolean or integer dtype has exactly this value. Any other takes all numbers, by rounding. */

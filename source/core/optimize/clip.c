@@ -51,7 +51,7 @@ static XTensor *clip_norm(XTensor *const *gradients, size_t count, double most) 
     XDType dtype = XM_F32;
     int64_t length = FIRST_SUM;
     for (size_t i = 0; i < count; i++) {
-        dtype = dtype_lane(gradients[i]->dtype) == XM_F64 ? XM_F64 : dtype;
+        dtype = dtype_scalar(gradients[i]->dtype) == XM_F64 ? XM_F64 : dtype;
         length += tiles_of(gradients[i]);
     }
     XMem *pool = count > 0 ? result_pool(gradients[0]) : pool_default(device_host());

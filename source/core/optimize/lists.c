@@ -12,7 +12,7 @@ enum { MOST_USES = TABLE_ROOM * MOST_ROLES + 1 };
 
 static int64_t numbers_in(const XTensor *tensor) {
     int64_t elements = tensor_is_sparse(tensor) ? tensor->storage->entries : tensor_count(tensor);
-    return elements * (int64_t)dtype_lane_count(tensor->dtype);
+    return elements * (int64_t)dtype_components(tensor->dtype);
 }
 
 int64_t tiles_of(const XTensor *tensor) {
@@ -48,8 +48,8 @@ static bool is_flat(const Lists *lists, size_t index) {
 static TableEntry entry_of(const XTensor *first, int64_t first_tile) {
     return (TableEntry){.count = numbers_in(first),
                         .first_tile = first_tile,
-                        .dtype = dtype_lane(first->dtype),
-                        .lanes = (int)dtype_lane_count(first->dtype)};
+                        .dtype = dtype_scalar(first->dtype),
+                        .components = (int)dtype_components(first->dtype)};
 }
 
 /* ---- before and after ---- */

@@ -5,10 +5,10 @@
 
 #include <math.h>
 
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 
-PORTABLE bool lane_is_narrow(XDType lane) {
-    return lane_is_float(lane) && lane < XM_F32;
+PORTABLE bool scalar_is_narrow(XDType scalar) {
+    return scalar_is_float(scalar) && scalar < XM_F32;
 }
 
 /* ---- the random bits ---- */
@@ -35,22 +35,22 @@ PORTABLE uint32_t step_noise(uint32_t counter, float weight, float gradient) {
 
 /* ---- rounding ---- */
 
-/* The numbers that a narrow lane holds. */
+/* The numbers that a narrow type holds. */
 typedef struct {
     unsigned kept_bits; /* of an f32, from the top */
     float least_normal; /* 0 where its subnormals are f32's */
     float greatest;
 } Precision;
 
-PORTABLE Precision precision_of(XDType lane) {
+PORTABLE Precision precision_of(XDType scalar) {
     const Precision bf16 = {16, 0, 0x1.fep127F};
     const Precision f16 = {19, 0x1p-14F, 65504};
     const Precision e5m2 = {11, 0x1p-14F, 57344};
     const Precision e4m3 = {12, 0x1p-6F, 448};
-    return lane == XM_BF16 ? bf16 : lane == XM_F16 ? f16 : lane == XM_F8_E5M2 ? e5m2 : e4m3;
+    return scalar == XM_BF16 ? bf16 : scalar == XM_F16 ? f16 : scalar == XM_F8_E5M2 ? e5m2 : e4m3;
 }
 
-/* Gives a number that the lane holds. NaN and whatever lies past the greatest are left for the store to
+/* Gives a number that the type holds. NaN and whatever lies past the greatest are left for the store to
  * round, so that chance makes no infinity. Subnormals are as far apart as the least normal numbers, and are
  * rounded among those. */
 PORTABLE float round_stochastically(Precision precision, float value, uint32_t noise) {

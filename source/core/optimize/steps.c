@@ -37,7 +37,8 @@ static XStatus check_role(const Lists *lists, size_t index, int role) {
         TRY(check_dense(tensor));
     if (tensor_device(tensor) != tensor_device(weight))
         return fail_roles(XM_ERR_ARGUMENT, "the devices differ", lists, index, VALUE, role);
-    if (tensor->dtype != XM_VEC(role_dtype(dtype_lane(weight->dtype), role), dtype_lane_count(weight->dtype)))
+    if (tensor->dtype !=
+        XM_VEC(role_dtype(dtype_scalar(weight->dtype), role), dtype_components(weight->dtype)))
         return fail_roles(XM_ERR_ARGUMENT,
                           role == GRADIENT ? "the dtypes differ"
                                            : "averages are f64 for f64 weights and f32 for others",
@@ -74,7 +75,7 @@ static uint64_t count_step(const Lists *lists) {
     ledger_lock();
     for (size_t i = 0; i < lists->count; i++) {
         const XTensor *weight = lists->list[VALUE][i];
-        if (lane_is_narrow(dtype_lane(weight->dtype)))
+        if (scalar_is_narrow(dtype_scalar(weight->dtype)))
             seed = next_seed(seed, ++weight->storage->steps);
     }
     ledger_unlock();

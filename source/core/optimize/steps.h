@@ -55,8 +55,8 @@ DEFINE_STEPS(f32, float, f, FLT_MIN)
 DEFINE_STEPS(f64, double, , DBL_MIN)
 
 /* Narrow weights are rounded stochastically, by the call's seed. Gradients that are rescaled are not. */
-PORTABLE bool rounds_stochastically(int roles, XDType lane) {
-    return roles > GRADIENT && lane_is_narrow(lane);
+PORTABLE bool rounds_stochastically(int roles, XDType scalar) {
+    return roles > GRADIENT && scalar_is_narrow(scalar);
 }
 
 /* The counter of step_noise for one of an entry's numbers. */

@@ -15,7 +15,7 @@ typedef struct {
     char *data[MOST_ROLES];
     int64_t count, first_tile;
     XDType dtype;
-    int lanes;
+    int components;
 } TableEntry;
 
 /* An index whose numbers do not all lie in the same order and without gaps has a table to itself. Its tensors
@@ -27,7 +27,7 @@ struct Table {
 };
 
 PORTABLE XDType role_dtype(XDType dtype, int role) {
-    return role < MEAN ? dtype : lane_wide(dtype);
+    return role < MEAN ? dtype : scalar_wide(dtype);
 }
 
 PORTABLE int64_t tiles_in(const Table *table) {
@@ -54,11 +54,11 @@ PORTABLE Tile tile_at(const Table *table, int64_t index) {
 }
 
 /* The number of a sparse operand that its layout leads to. */
-PORTABLE double sparse_number(const Operand *sparse, int lanes, int64_t offset) {
-    int64_t key = offset / lanes;
+PORTABLE double sparse_number(const Operand *sparse, int components, int64_t offset) {
+    int64_t key = offset / components;
     int64_t place = first_entry_from(sparse, key);
     bool is_stored = place < sparse->entries && sparse->keys[place] == key;
-    return is_stored ? load_f64(sparse->dtype, sparse->data, place * lanes + offset % lanes) : 0;
+    return is_stored ? load_f64(sparse->dtype, sparse->data, place * components + offset % components) : 0;
 }
 
 /* ---- the sums: each tile has the root of its own, which is in range if the norm is ---- */

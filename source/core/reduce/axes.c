@@ -4,11 +4,11 @@
 #include "tensor/element.h"
 
 int64_t parts_of(const XTensor *tensor) {
-    return (int64_t)dtype_lane_count(tensor->dtype) * lane_part_count(dtype_lane(tensor->dtype));
+    return (int64_t)dtype_components(tensor->dtype) * scalar_part_count(dtype_scalar(tensor->dtype));
 }
 
 XDType part_dtype(const XTensor *tensor) {
-    return lane_part(dtype_lane(tensor->dtype));
+    return scalar_part(dtype_scalar(tensor->dtype));
 }
 
 static bool continues(const Axis *outer, const Axis *inner) {

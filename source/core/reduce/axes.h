@@ -1,5 +1,5 @@
 /* Lists of axes that several operands walk together, from which this family's calls are made. Their strides
- * count real numbers: the lanes of a vector and the parts of a complex number are one more axis. */
+ * count real numbers: the components of a vector and the parts of a complex number are one more axis. */
 #ifndef XMEM_CORE_REDUCE_AXES_H
 #define XMEM_CORE_REDUCE_AXES_H
 

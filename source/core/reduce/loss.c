@@ -10,7 +10,7 @@ static XStatus check_rows(const XTensor *logits, const XTensor *labels) {
     TRY(check_same_device(logits, labels));
     TRY(check_dense(logits));
     TRY(check_dense(labels));
-    if (!lane_is_float(logits->dtype) || !lane_is_integer(labels->dtype))
+    if (!scalar_is_float(logits->dtype) || !scalar_is_integer(labels->dtype))
         return fail_pair(XM_ERR_UNSUPPORTED, "it takes float logits and integer labels, without lanes",
                          logits, labels);
     if (logits->rank == 0 || !has_dims(labels, logits->rank - 1, tensor_dims(logits)))

@@ -24,7 +24,7 @@ typedef struct {
 
 static XStatus check_goal(const XTensor *x, Goal goal, int64_t terms) {
     TRY(check_dense(x));
-    if (goal.kind != REDUCE_SUM && lane_is_complex(dtype_lane(x->dtype)))
+    if (goal.kind != REDUCE_SUM && scalar_is_complex(dtype_scalar(x->dtype)))
         return fail(XM_ERR_UNSUPPORTED, "it takes real numbers, not %s", tensor_text(x).text);
     if (!isfinite(goal.correction))
         return fail(XM_ERR_ARGUMENT, "the correction is %g, and must be finite", goal.correction);
@@ -36,9 +36,9 @@ static XStatus check_goal(const XTensor *x, Goal goal, int64_t terms) {
 
 static Reduction plan_reduction(const XTensor *x, Goal goal, int64_t terms) {
     return (Reduction){.kind = goal.kind,
-                       .lane = part_dtype(x),
+                       .scalar = part_dtype(x),
                        .least = goal.least,
-                       .is_whole = !lane_is_float(part_dtype(x)) && !goal.averages,
+                       .is_whole = !scalar_is_float(part_dtype(x)) && !goal.averages,
                        .divisor = goal.averages ? fmax((double)terms - goal.correction, 0) : 1};
 }
 
@@ -59,8 +59,8 @@ static XTensor *reduce(const char *call, const XTensor *x, XAxes axes, Goal goal
     int64_t terms = count_terms(x, mask);
     TRY_OR_NULL(check_goal(x, goal, terms));
     Reduction how = plan_reduction(x, goal, terms);
-    XDType lane = reduced_lane(&how);
-    XDType dtype = lane == how.lane ? x->dtype : XM_VEC(lane, dtype_lane_count(x->dtype));
+    XDType scalar = reduced_scalar(&how);
+    XDType dtype = scalar == how.scalar ? x->dtype : XM_VEC(scalar, dtype_components(x->dtype));
     XShape shape = reduced_shape(xm_shape(x), mask, axes & XM_KEEP_AXES);
     XTensor *result = tensor_new(result_pool(x), dtype, shape.rank, shape.dim);
     if (!result || tensor_count(result) == 0)
@@ -104,7 +104,7 @@ XTensor *xm_argmin(const XTensor *x, XAxes axes) {
 
 static XStatus check_sum_to(const XTensor *x, const XShape *shape) {
     TRY(check_dense(x));
-    if (!lane_is_float(part_dtype(x)))
+    if (!scalar_is_float(part_dtype(x)))
         return fail(XM_ERR_UNSUPPORTED, "it takes floats or complex numbers, not %s", tensor_text(x).text);
     TRY(dims_check(shape->rank, shape->dim, xm_dtype_size(x->dtype)));
     XShape both;

@@ -14,7 +14,7 @@ typedef enum { REDUCE_SUM, REDUCE_VARIANCE, REDUCE_EXTREME, REDUCE_PLACE } Reduc
 
 typedef struct {
     ReductionKind kind;
-    XDType lane;   /* of the first stage's terms */
+    XDType scalar; /* of the first stage's terms */
     bool least;    /* the extreme is */
     bool is_whole; /* the arithmetic is that of integers */
     bool reads_partials, writes_partials;
@@ -49,7 +49,7 @@ typedef struct {
 
 /* An integer's key is its bits with these flipped, and a float's is its value times this sign. */
 PORTABLE uint64_t key_flips(const Reduction *how) {
-    return (how->lane == XM_U64 ? (uint64_t)1 << 63 : 0) ^ (how->least ? UINT64_MAX : 0);
+    return (how->scalar == XM_U64 ? (uint64_t)1 << 63 : 0) ^ (how->least ? UINT64_MAX : 0);
 }
 
 PORTABLE double key_sign(const Reduction *how) {
@@ -70,23 +70,23 @@ PORTABLE Partial partial_empty(const Reduction *how) {
     return empty;
 }
 
-PORTABLE double integer_to_real(XDType lane, uint64_t bits) {
-    return lane == XM_U64 ? (double)bits : (double)(int64_t)bits;
+PORTABLE double integer_to_real(XDType scalar, uint64_t bits) {
+    return scalar == XM_U64 ? (double)bits : (double)(int64_t)bits;
 }
 
 /* Of the one term at an offset, which has this place in its row. */
 PORTABLE Partial partial_of_term(const Reduction *how, const void *terms, int64_t offset, int64_t place) {
     Partial one = {{0}, how->kind == REDUCE_VARIANCE ? 1 : place, 0, 0};
-    if (lane_is_float(how->lane)) {
-        one.value.real = load_f64(how->lane, terms, offset) * key_sign(how);
+    if (scalar_is_float(how->scalar)) {
+        one.value.real = load_f64(how->scalar, terms, offset) * key_sign(how);
         one.squares = one.value.real * 0; /* NaN for an infinity */
         return one;
     }
-    uint64_t bits = load_u64(how->lane, terms, offset);
+    uint64_t bits = load_u64(how->scalar, terms, offset);
     if (how->is_whole)
         one.value.whole = (int64_t)(seeks_extreme(how) ? bits ^ key_flips(how) : bits);
     else
-        one.value.real = integer_to_real(how->lane, bits);
+        one.value.real = integer_to_real(how->scalar, bits);
     return one;
 }
 
@@ -142,7 +142,7 @@ PORTABLE Partial partial_merge(const Reduction *how, Partial a, Partial b) {
         return a;
     }
     Partial merged = merge_totals(how, a, b);
-    if (how->lane != XM_F64 || (a.number >= 0 && b.number >= 0 && isfinite(partial_total(how, merged))))
+    if (how->scalar != XM_F64 || (a.number >= 0 && b.number >= 0 && isfinite(partial_total(how, merged))))
         return merged;
     merged = merge_totals(how, in_shrunk_terms(a), in_shrunk_terms(b));
     merged.number = ~merged.number;
@@ -150,15 +150,15 @@ PORTABLE Partial partial_merge(const Reduction *how, Partial a, Partial b) {
 }
 
 /* Workspace holds only the words that the reduction needs. */
-PORTABLE int partial_words(ReductionKind kind, XDType lane) {
+PORTABLE int partial_words(ReductionKind kind, XDType scalar) {
     if (kind == REDUCE_VARIANCE)
         return 4;
-    return kind == REDUCE_PLACE || (kind == REDUCE_SUM && lane == XM_F64) ? 2 : 1;
+    return kind == REDUCE_PLACE || (kind == REDUCE_SUM && scalar == XM_F64) ? 2 : 1;
 }
 
-PORTABLE Partial partial_load(ReductionKind kind, XDType lane, const void *partials, int64_t offset) {
-    const Word *word = (const Word *)partials + offset * partial_words(kind, lane);
-    Partial partial = {word[0], partial_words(kind, lane) > 1 ? word[1].whole : 0, 0, 0};
+PORTABLE Partial partial_load(ReductionKind kind, XDType scalar, const void *partials, int64_t offset) {
+    const Word *word = (const Word *)partials + offset * partial_words(kind, scalar);
+    Partial partial = {word[0], partial_words(kind, scalar) > 1 ? word[1].whole : 0, 0, 0};
     if (kind == REDUCE_VARIANCE) {
         partial.mean = word[2].real;
         partial.squares = word[3].real;
@@ -166,11 +166,11 @@ PORTABLE Partial partial_load(ReductionKind kind, XDType lane, const void *parti
     return partial;
 }
 
-PORTABLE void partial_store(ReductionKind kind, XDType lane, void *partials, int64_t offset,
+PORTABLE void partial_store(ReductionKind kind, XDType scalar, void *partials, int64_t offset,
                             Partial partial) {
-    Word *word = (Word *)partials + offset * partial_words(kind, lane);
+    Word *word = (Word *)partials + offset * partial_words(kind, scalar);
     word[0] = partial.value;
-    if (partial_words(kind, lane) > 1)
+    if (partial_words(kind, scalar) > 1)
         word[1].whole = partial.number;
     if (kind == REDUCE_VARIANCE) {
         word[2].real = partial.mean;
@@ -178,15 +178,15 @@ PORTABLE void partial_store(ReductionKind kind, XDType lane, void *partials, int
     }
 }
 
-/* The dtype of a result's lanes. */
-PORTABLE XDType reduced_lane(const Reduction *how) {
+/* The dtype of a result's components. */
+PORTABLE XDType reduced_scalar(const Reduction *how) {
     if (how->kind == REDUCE_PLACE)
         return XM_I64;
-    if (how->kind == REDUCE_EXTREME || lane_is_float(how->lane))
-        return how->lane;
+    if (how->kind == REDUCE_EXTREME || scalar_is_float(how->scalar))
+        return how->scalar;
     if (!how->is_whole)
         return XM_F64;
-    return how->lane == XM_BOOL || lane_is_signed_integer(how->lane) ? XM_I64 : XM_U64;
+    return how->scalar == XM_BOOL || scalar_is_signed_integer(how->scalar) ? XM_I64 : XM_U64;
 }
 
 /* The result of a reduction in floats. */
@@ -203,13 +203,13 @@ PORTABLE double partial_result(const Reduction *how, Partial partial) {
 PORTABLE void partial_deliver(const Reduction *how, void *results, int64_t offset, Partial partial) {
     uint64_t bits = (uint64_t)partial.value.whole;
     if (how->writes_partials)
-        partial_store(how->kind, how->lane, results, offset, partial);
+        partial_store(how->kind, how->scalar, results, offset, partial);
     else if (how->kind == REDUCE_PLACE)
         store_u64(XM_I64, results, offset, (uint64_t)partial.number);
     else if (how->is_whole)
-        store_u64(reduced_lane(how), results, offset, seeks_extreme(how) ? bits ^ key_flips(how) : bits);
+        store_u64(reduced_scalar(how), results, offset, seeks_extreme(how) ? bits ^ key_flips(how) : bits);
     else
-        store_f64(reduced_lane(how), results, offset, partial_result(how, partial));
+        store_f64(reduced_scalar(how), results, offset, partial_result(how, partial));
 }
 
 #endif

@@ -23,10 +23,10 @@ static bool find_rows(const RowJob *job, AxisList *rows, Axis *along) {
     int count = count_operands(job);
     int64_t parts = parts_of(x);
     Layout layout[REDUCE_OPERANDS];
-    Axis lanes = {parts};
+    Axis components = {parts};
     for (int i = 0; i < count; i++) {
         spread(job, i, &layout[i]);
-        lanes.stride[i] = 1;
+        components.stride[i] = 1;
     }
     rows->count = 0;
     for (int axis = 0; axis < x->rank; axis++) {
@@ -38,7 +38,7 @@ static bool find_rows(const RowJob *job, AxisList *rows, Axis *along) {
         else
             axes_append(rows, next);
     }
-    axes_append(rows, lanes);
+    axes_append(rows, components);
     if (!job->rule)
         axes_sort(rows);
     return rows->count <= ROW_AXES;

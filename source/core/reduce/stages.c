@@ -51,11 +51,11 @@ typedef struct {
 } Stage;
 
 static XDType partial_dtype(const Reduction *how) {
-    return XM_VEC(XM_U64, partial_words(how->kind, how->lane));
+    return XM_VEC(XM_U64, partial_words(how->kind, how->scalar));
 }
 
 static XDType term_dtype(const Reduction *how) {
-    return how->reads_partials ? partial_dtype(how) : how->lane;
+    return how->reads_partials ? partial_dtype(how) : how->scalar;
 }
 
 static Axis take_longest(AxisList *list) {
@@ -94,7 +94,7 @@ static XStatus launch_stage(const Stage *stage, XTensor *into, const AxisList *r
     Call call;
     call_begin(&call, KERNEL_REDUCE);
     memcpy(call.kernel.parameter, how, sizeof *how);
-    call_rows(&call, into, how->writes_partials ? partial_dtype(how) : reduced_lane(how), rows,
+    call_rows(&call, into, how->writes_partials ? partial_dtype(how) : reduced_scalar(how), rows,
               (Axis){stretches, {axes_volume(rows)}});
     call_rows(&call, stage->source, term_dtype(how), rows, along);
     return call_run(&call);

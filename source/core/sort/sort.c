@@ -146,7 +146,7 @@ void sorted_keys_release(SortedKeys *sorted) {
 /* Checks the arguments, and plans to sort the whole axis. */
 static XStatus begin(Sort *sort, const XTensor *x, int axis, XOrder order) {
     TRY(check_dense(x));
-    if (x->dtype != XM_BOOL && !lane_is_integer(x->dtype) && !lane_is_float(x->dtype))
+    if (x->dtype != XM_BOOL && !scalar_is_integer(x->dtype) && !scalar_is_float(x->dtype))
         return fail(XM_ERR_UNSUPPORTED, "it takes real numbers without lanes, not %s", tensor_text(x).text);
     TRY(axis_resolve(x->rank, &axis));
     if (order != XM_RISING && order != XM_FALLING)

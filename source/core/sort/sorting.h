@@ -27,8 +27,8 @@ typedef struct {
     uint64_t nan_key;
 } KeyForm;
 
-static inline uint64_t greatest_magnitude(XDType lane) {
-    switch (lane) {
+static inline uint64_t greatest_magnitude(XDType scalar) {
+    switch (scalar) {
     case XM_F8_E4M3:
         return 0x7e;
     case XM_F8_E5M2:
@@ -38,19 +38,20 @@ static inline uint64_t greatest_magnitude(XDType lane) {
     case XM_BF16:
         return F32_INFINITY >> 16;
     default:
-        return lane == XM_F32 ? F32_INFINITY : UINT64_C(0x7ff) << 52;
+        return scalar == XM_F32 ? F32_INFINITY : UINT64_C(0x7ff) << 52;
     }
 }
 
-static inline KeyForm key_form(XDType lane, bool falls, bool nan_first) {
-    size_t bytes = xm_dtype_size(lane);
+static inline KeyForm key_form(XDType scalar, bool falls, bool nan_first) {
+    size_t bytes = xm_dtype_size(scalar);
     uint64_t top = UINT64_C(1) << (8 * bytes - 1);
     uint64_t all = top | (top - 1);
-    KeyForm form = {element_form(lane).word, (lane_is_signed_integer(lane) ? top : 0) ^ (falls ? all : 0)};
-    if (lane_is_float(lane)) {
+    KeyForm form = {element_form(scalar).word,
+                    (scalar_is_signed_integer(scalar) ? top : 0) ^ (falls ? all : 0)};
+    if (scalar_is_float(scalar)) {
         form.flip = falls ? top : 0;
         form.sign = top;
-        form.greatest = greatest_magnitude(lane);
+        form.greatest = greatest_magnitude(scalar);
         form.nan_key = nan_first ? 0 : all;
     }
     return form;
@@ -98,8 +99,8 @@ static inline int64_t shortest_sieved(bool wide, int64_t k) {
     return SORT_TILE_BYTES / item_bytes(wide) + 8 * k;
 }
 
-static inline SortPlan sort_plan(XDType lane, int64_t rows, int64_t length, int64_t k) {
-    SortPlan plan = {rows,          length, k,      xm_dtype_size(lane) > 4 || length > UINT32_MAX,
+static inline SortPlan sort_plan(XDType scalar, int64_t rows, int64_t length, int64_t k) {
+    SortPlan plan = {rows,          length, k,      xm_dtype_size(scalar) > 4 || length > UINT32_MAX,
                      SORT_IN_TILES, rows,   length, 1};
     int64_t tile = SORT_TILE_BYTES / item_bytes(plan.wide);
     if (length <= tile)

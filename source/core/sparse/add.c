@@ -27,7 +27,7 @@ XStatus sparse_add_into(XTensor *dense, const XTensor *sparse, double factor) {
     Call call;
     call_begin(&call, KERNEL_ADD_ENTRIES);
     call.kernel.parameter[ENTRIES_FACTOR] = factor;
-    if (lane_wide(dtype_lane(dense->dtype)) == XM_U64) {
+    if (scalar_wide(dtype_scalar(dense->dtype)) == XM_U64) {
         if (!isfinite(factor) || factor != trunc(factor))
             return fail(XM_ERR_ARGUMENT, "%s takes a whole factor, not %g", tensor_text(sparse).text, factor);
         call.kernel.seed = wrapped(factor);

@@ -89,7 +89,7 @@ static XStatus check_csr(XCsr csr) {
     TRY(check_vector(csr.row_starts, "row starts"));
     TRY(check_vector(csr.columns, "columns"));
     TRY(check_vector(csr.values, "values"));
-    if (!lane_is_integer(csr.row_starts->dtype) || !lane_is_integer(csr.columns->dtype))
+    if (!scalar_is_integer(csr.row_starts->dtype) || !scalar_is_integer(csr.columns->dtype))
         return fail_pair(XM_ERR_UNSUPPORTED, "row starts and columns are integers without lanes",
                          csr.row_starts, csr.columns);
     if (tensor_count(csr.row_starts) == 0)

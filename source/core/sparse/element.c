@@ -120,7 +120,7 @@ static XStatus get_element(const XTensor *tensor, int rank, const int64_t *index
     TRY(check_value(tensor, value, bytes));
     TRY(tensor_is_sparse(tensor) ? get_entry(tensor, offset, value)
                                  : tensor_exchange(tensor, XM_READ, (size_t)offset * bytes, value, bytes));
-    return mistake_collect(tensor_device(tensor));
+    return deferred_error_collect(tensor_device(tensor));
 }
 
 XStatus xm_get_element(const XTensor *tensor, int rank, const int64_t *index, void *value, size_t bytes) {

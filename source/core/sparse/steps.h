@@ -32,7 +32,7 @@ PORTABLE double entry_sum(const KernelCall *call, XDType part, int64_t at, int64
     double before = load_f64(part, call->operand[0].data, at);
     double value = load_f64(part, call->operand[1].data, term);
     double sum = fma(call->parameter[ENTRIES_FACTOR], value, before);
-    if (!lane_is_narrow(part) || call->parameter[ENTRIES_ROUND_STOCHASTICALLY] == 0)
+    if (!scalar_is_narrow(part) || call->parameter[ENTRIES_ROUND_STOCHASTICALLY] == 0)
         return sum;
     uint32_t noise = step_noise((uint32_t)call->seed + (uint32_t)term, (float)before, (float)value);
     return round_stochastically(precision_of(part), (float)sum, noise);
@@ -43,7 +43,7 @@ STEP(add_entries) {
     const Operand *sparse = &call->operand[1];
     int64_t at = entry_offset(sparse, i, dense->layout.stride) * form.parts;
     for (int64_t term = i * form.parts; term < (i + 1) * form.parts; term++, at++) {
-        if (lane_is_float(form.part))
+        if (scalar_is_float(form.part))
             store_f64(form.part, dense->data, at, entry_sum(call, form.part, at, term));
         else
             store_u64(form.part, dense->data, at,

@@ -1,4 +1,4 @@
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 #include "test/core/reference.h"
 
 SUITE("core/adamw", ON_ALL);
@@ -27,8 +27,8 @@ TEST(steps_over_a_mixed_list_of_views_match_the_definition) {
     XTensor *squares[COUNT];
     for (int i = 0; i < COUNT; i++) {
         weights[i] = random_view(dtypes[i], shapes[i]);
-        means[i] = scattered_view(lane_wide(dtypes[i]), shapes[i]);
-        squares[i] = scattered_view(lane_wide(dtypes[i]), shapes[i]);
+        means[i] = scattered_view(scalar_wide(dtypes[i]), shapes[i]);
+        squares[i] = scattered_view(scalar_wide(dtypes[i]), shapes[i]);
     }
     for (int step = 1; step <= 4; step++) {
         Array expected[COUNT][3];
@@ -42,7 +42,7 @@ TEST(steps_over_a_mixed_list_of_views_match_the_definition) {
         CHECK_OK(xm_adamw(weights, gradients, means, squares, COUNT, step, SETTINGS));
         for (int i = 0; i < COUNT; i++) {
             test_context("step %d, tensor %d", step, i);
-            double tolerance = 4 * epsilon_of(lane_wide(dtypes[i]));
+            double tolerance = 4 * epsilon_of(scalar_wide(dtypes[i]));
             CHECK_CLOSE(weights[i], expected[i][0], epsilon_of(dtypes[i]) / 2 + tolerance);
             CHECK_CLOSE(means[i], expected[i][1], tolerance);
             CHECK_CLOSE(squares[i], expected[i][2], tolerance);

@@ -112,7 +112,7 @@ TEST(a_sparse_source_counts_as_dense) {
 static XTensor *encode_indices(XDType dtype, const int64_t *targets, int64_t count, int64_t length) {
     void *encoded = test_buffer(2 * (size_t)count * xm_dtype_size(dtype));
     for (int64_t place = 0; place < count; place++) {
-        bool from_end = lane_is_signed_integer(dtype) && random_below(2);
+        bool from_end = scalar_is_signed_integer(dtype) && random_below(2);
         store_u64(dtype, encoded, 2 * place, (uint64_t)(targets[place] - (from_end ? length : 0)));
     }
     return xm_slice(xm_from_host(test_pool(), dtype, XM_SHAPE(2 * count), encoded), 0, 0, INT64_MAX, 2);

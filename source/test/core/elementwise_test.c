@@ -1,5 +1,5 @@
 #include "tensor/element.h"
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 #include "test/core/reference.h"
 
 SUITE("core/elementwise", ON_ALL);
@@ -40,14 +40,14 @@ TEST(add_broadcasts_both_sides_at_once) {
 
 TEST(add_takes_integers_and_booleans_lane_by_lane) {
     enum { ROWS = 5, COLUMNS = 7 };
-    for (XDType lane = XM_BOOL; lane <= XM_U64; lane++) {
+    for (XDType scalar = XM_BOOL; scalar <= XM_U64; scalar++) {
         for (int lanes = 1; lanes <= 3; lanes += 2) {
-            XDType dtype = XM_VEC(lane, lanes);
+            XDType dtype = XM_VEC(scalar, lanes);
             test_context("%s", dtype_text(dtype).text);
             size_t size = xm_dtype_size(dtype);
             unsigned char *bytes = test_buffer(size * (ROWS + 1) * COLUMNS);
             for (size_t i = 0; i < size * (ROWS + 1) * COLUMNS; i++)
-                bytes[i] = (unsigned char)random_below(lane == XM_BOOL ? 2 : 256);
+                bytes[i] = (unsigned char)random_below(scalar == XM_BOOL ? 2 : 256);
             const unsigned char *row = bytes + size * ROWS * COLUMNS;
             XTensor *matrix = scattered_view(dtype, XM_SHAPE(ROWS, COLUMNS));
             CHECK_OK(xm_write(matrix, bytes, size * ROWS * COLUMNS));
@@ -114,7 +114,7 @@ static void check_sum(XDType dtype, XShape shape, XShape target) {
     Array expected = array_zeros(target);
     for (int64_t i = 0; i < terms.count; i++)
         expected.at[broadcast_source(target, shape, i)] += terms.at[i];
-    CHECK_CLOSE(xm_sum_to(x, target), expected, epsilon_of(dtype) + 64 * epsilon_of(lane_wide(dtype)));
+    CHECK_CLOSE(xm_sum_to(x, target), expected, epsilon_of(dtype) + 64 * epsilon_of(scalar_wide(dtype)));
 }
 
 TEST(sum_to_undoes_any_broadcast) {

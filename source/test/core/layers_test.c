@@ -1,6 +1,6 @@
 /* The fused layers, and their gradients and those of softmax and layer norm: against plain loops in f64, and
  * against finite differences. */
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 #include "test/core/reference.h"
 
 SUITE("core/layers", ON_ALL);
@@ -61,7 +61,7 @@ static Arrays run_loops(const Case *it) {
 
 static double tolerance_of(const Case *it) {
     XDType dtype = it->in_tf32 ? XM_F16 : xm_dtype(it->given); /* which has as many bits */
-    return (epsilon_of(dtype) / 2 + 16 * epsilon_of(lane_wide(dtype))) * (2 + sqrt(it->terms));
+    return (epsilon_of(dtype) / 2 + 16 * epsilon_of(scalar_wide(dtype))) * (2 + sqrt(it->terms));
 }
 
 static void check_against_loops(const Case *it) {
@@ -304,7 +304,7 @@ TEST(equal_logits_share_the_gradient_however_far_they_are_from_zero) {
         Array expected = array_zeros(xm_shape(weight));
         for (int64_t k = 0; k < classes; k++)
             expected.at[k] = 1 - (double)(k == 3 ? classes : 0);
-        double tolerance = epsilon_of(dtype) + 16 * epsilon_of(lane_wide(dtype));
+        double tolerance = epsilon_of(dtype) + 16 * epsilon_of(scalar_wide(dtype));
         CHECK_CLOSE(loss, ((Array){XM_SHAPE(1), 1, (Value[]){log((double)classes)}}), tolerance);
         CHECK_CLOSE(xm_scale(xm_cast(gradient, XM_F64), (double)classes), expected, tolerance);
     }

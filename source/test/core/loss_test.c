@@ -1,5 +1,5 @@
-#include "tensor/lane.h"
 #include "tensor/layout.h"
+#include "tensor/scalar.h"
 #include "test/core/reference.h"
 
 SUITE("core/loss", ON_ALL);
@@ -45,7 +45,7 @@ static void check_rows(XDType dtype, XDType label_dtype, XShape rows, int64_t cl
                            (exp(creal(x.at[i])) / total - (i % classes == labels[row]));
     }
     XTensor *label_tensor = labels_from(label_dtype, rows, labels);
-    double tolerance = epsilon_of(dtype) + 32 * epsilon_of(lane_wide(dtype));
+    double tolerance = epsilon_of(dtype) + 32 * epsilon_of(scalar_wide(dtype));
     CHECK_CLOSE(xm_cross_entropy(logits, label_tensor), losses, tolerance);
     CHECK_CLOSE(logit_gradient(gradient, logits, label_tensor), slopes, tolerance);
 }

@@ -4,7 +4,7 @@
 
 #include "base/sanitizer.h"
 #include "tensor/element.h"
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 #include "test/core/reference.h"
 #include "test/spill/support.h"
 
@@ -22,7 +22,7 @@ TEST(every_narrow_float_survives_a_wider_type) {
     for (size_t i = 0; i < COUNT_OF(narrow) * COUNT_OF(wider); i++) {
         XDType dtype = narrow[i % COUNT_OF(narrow)];
         XDType bits = xm_dtype_size(dtype) == 1 ? XM_U8 : XM_U16;
-        int64_t count = INT64_C(1) << lane_value_bits(bits);
+        int64_t count = INT64_C(1) << scalar_value_bits(bits);
         void *codes = test_buffer(2 * (size_t)count);
         for (int64_t code = 0; code < count; code++) {
             store_u64(bits, codes, code, (uint64_t)code);
@@ -67,11 +67,11 @@ TEST(a_value_does_not_depend_on_its_place) {
     for (XDType dtype = XM_F32; dtype <= XM_C128; dtype++) {
         XTensor *rows = xm_reshape(xm_range(test_pool(), dtype, 1, 3, 0x1p-9), XM_SHAPE(32, 32));
         XTensor *cut = xm_slice(rows, 1, 0, 31, 1);
-        for (size_t i = 0; i < (lane_is_complex(dtype) ? 1 : COUNT_OF(functions)); i++) {
+        for (size_t i = 0; i < (scalar_is_complex(dtype) ? 1 : COUNT_OF(functions)); i++) {
             test_context("function %zu of %s", i, xm_dtype_name(dtype));
             CHECK_SAME(functions[i](cut), xm_slice(functions[i](rows), 1, 0, 31, 1));
         }
-        if (lane_is_float(dtype))
+        if (scalar_is_float(dtype))
             CHECK_SAME(xm_power(cut, cut), xm_slice(xm_power(rows, rows), 1, 0, 31, 1));
     }
 }
@@ -106,7 +106,7 @@ TEST_WITH(a_device_casts_and_drops_as_the_host_does, ON_DEVICES) {
             CHECK_SAME(xm_mask(ours, xm_equal(ours, ours), 0), xm_mask(hosts, xm_equal(hosts, hosts), 0));
         }
         XTensor *odd = xm_slice(xm_cast(random_view(XM_F32, XM_SHAPE(9000)), from), 0, 1, 9000, 1);
-        if (lane_is_float(from)) {
+        if (scalar_is_float(from)) {
             CHECK_SAME(xm_dropout(odd, 0.3, 7), xm_dropout(on_host(odd), 0.3, 7));
             CHECK_SAME(xm_dropout(xm_negate(odd), 0.3, 7), xm_dropout(xm_negate(on_host(odd)), 0.3, 7));
             CHECK_SAME(xm_range(test_pool(), from, -3, 90, 0.37), xm_range(host_pool(), from, -3, 90, 0.37));

@@ -52,7 +52,7 @@ static void check_product(const XTensor *a, const XTensor *b) {
     double terms = (double)xm_shape(a).dim[xm_shape(a).rank - 1];
     XTensor *product = xm_matmul(a, b);
     CHECK_CLOSE(product, reference_product(array_of(a), array_of(b)),
-                epsilon_of(dtype) + 4 * terms * epsilon_of(lane_wide(dtype)));
+                epsilon_of(dtype) + 4 * terms * epsilon_of(scalar_wide(dtype)));
     CHECK(!xm_is_sparse(product) && xm_dtype(product) == dtype);
 }
 

@@ -75,7 +75,7 @@ TEST(sgd_over_a_mixed_list_matches_the_definition) {
     for (int i = 0; i < MIXED; i++) {
         weights[i] = CASES[i].weight(CASES[i].dtype, shape_of(i));
         gradients[i] = CASES[i].gradient(CASES[i].dtype, shape_of(i));
-        velocities[i] = CASES[i].weight(lane_wide(CASES[i].dtype), shape_of(i));
+        velocities[i] = CASES[i].weight(scalar_wide(CASES[i].dtype), shape_of(i));
     }
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
         Array expected[MIXED][2];
@@ -87,7 +87,7 @@ TEST(sgd_over_a_mixed_list_matches_the_definition) {
         CHECK_OK(xm_sgd(weights, gradients, kind == 0 ? NULL : velocities, MIXED, kinds[kind]));
         for (int i = 0; i < MIXED; i++) {
             test_context("settings %zu, tensor %d", kind, i);
-            double tolerance = 4 * epsilon_of(lane_wide(CASES[i].dtype));
+            double tolerance = 4 * epsilon_of(scalar_wide(CASES[i].dtype));
             CHECK_CLOSE(weights[i], expected[i][0], epsilon_of(CASES[i].dtype) / 2 + tolerance);
             CHECK_CLOSE(velocities[i], expected[i][1], tolerance);
         }

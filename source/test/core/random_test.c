@@ -22,10 +22,10 @@ TEST_WITH(the_portable_functions_agree_with_the_c_library, ON_CPU) {
 
 TEST(a_fill_has_the_hosts_bits_in_any_layout) {
     Fill *const fills[] = {xm_fill_uniform, xm_fill_normal};
-    for (XDType lane = XM_F8_E4M3; lane <= XM_F64; lane++) {
+    for (XDType scalar = XM_F8_E4M3; scalar <= XM_F64; scalar++) {
         for (int round = 0; round < 8; round++) {
-            test_context("%s, round %d", xm_dtype_name(lane), round);
-            XDType dtype = XM_VEC(lane, round < 6 ? 1 : 3);
+            test_context("%s, round %d", xm_dtype_name(scalar), round);
+            XDType dtype = XM_VEC(scalar, round < 6 ? 1 : 3);
             XShape shape = random_shape(round / 2, 20);
             uint64_t seed = random_bits();
             XTensor *here = scattered_view(dtype, shape);

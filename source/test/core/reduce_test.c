@@ -1,4 +1,4 @@
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 #include "test/core/reference.h"
 #include "test/core/warm.h"
 #include "test/support/sample.h"
@@ -36,7 +36,7 @@ static void check_agrees(const XTensor *actual, const XTensor *expected, double 
         CHECK_SAME(actual, expected);
     else
         CHECK_CLOSE(actual, array_of(expected),
-                    epsilon_of(xm_dtype(actual)) + slack * epsilon_of(lane_wide(xm_dtype(actual))));
+                    epsilon_of(xm_dtype(actual)) + slack * epsilon_of(scalar_wide(xm_dtype(actual))));
 }
 
 TEST(axes_are_dropped_or_kept) {

@@ -1,7 +1,7 @@
 #include "test/core/reference.h"
 
-#include "tensor/lane.h"
 #include "tensor/layout.h"
+#include "tensor/scalar.h"
 
 static size_t bytes_of(const XTensor *tensor) {
     return (size_t)xm_element_count(tensor) * xm_dtype_size(xm_dtype(tensor));
@@ -23,7 +23,7 @@ Array array_random(XDType dtype, XShape shape) {
     Array array = array_zeros(shape);
     for (int64_t i = 0; i < array.count; i++) {
         array.at[i] = 2 * random_unit() - 1;
-        if (lane_is_complex(dtype))
+        if (scalar_is_complex(dtype))
             array.at[i] += (2 * random_unit() - 1) * I;
     }
     return array;
@@ -31,10 +31,10 @@ Array array_random(XDType dtype, XShape shape) {
 
 static void *encode(XDType dtype, Array array) {
     void *bytes = test_buffer(((size_t)array.count + 1) * xm_dtype_size(dtype));
-    int parts = lane_part_count(dtype);
+    int parts = scalar_part_count(dtype);
     for (int64_t i = 0; i < array.count; i++)
         for (int part = 0; part < parts; part++)
-            store_f64(lane_part(dtype), bytes, i * parts + part,
+            store_f64(scalar_part(dtype), bytes, i * parts + part,
                       part ? cimag(array.at[i]) : creal(array.at[i]));
     return bytes;
 }
@@ -47,10 +47,10 @@ XTensor *array_to_tensor(XDType dtype, Array array) {
 
 Array array_of(const XTensor *tensor) {
     const void *bytes = read_all(tensor);
-    XDType part = lane_part(xm_dtype(tensor));
+    XDType part = scalar_part(xm_dtype(tensor));
     Array array = array_zeros(xm_shape(tensor));
     for (int64_t i = 0; i < array.count; i++) {
-        if (lane_is_complex(xm_dtype(tensor)))
+        if (scalar_is_complex(xm_dtype(tensor)))
             array.at[i] = load_f64(part, bytes, 2 * i) + load_f64(part, bytes, 2 * i + 1) * I;
         else
             array.at[i] = load_f64(part, bytes, i);
@@ -119,7 +119,7 @@ XTensor *f32_tensor(XShape shape, const float *values) {
 double epsilon_of(XDType dtype) {
     static const double epsilons[] = {[XM_F8_E4M3] = 0x1p-3, [XM_F8_E5M2] = 0x1p-2, [XM_F16] = 0x1p-10,
                                       [XM_BF16] = 0x1p-7,    [XM_F32] = 0x1p-23,    [XM_F64] = 0x1p-52};
-    return epsilons[lane_part(dtype)];
+    return epsilons[scalar_part(dtype)];
 }
 
 static void check_shape(Site site, const XTensor *tensor, XShape expected) {

@@ -24,10 +24,10 @@ static double share_alike(const XTensor *a, const XTensor *b) {
 
 /* ---- one number ---- */
 
-static float value_of(XDType lane, uint32_t code) {
+static float value_of(XDType scalar, uint32_t code) {
     Number number = {0};
-    store_u64(xm_dtype_size(lane) == 1 ? XM_U8 : XM_U16, &number, 0, code);
-    return load_f32(lane, &number, 0);
+    store_u64(xm_dtype_size(scalar) == 1 ? XM_U8 : XM_U16, &number, 0, code);
+    return load_f32(scalar, &number, 0);
 }
 
 TEST_WITH(a_number_goes_to_each_neighbour_by_its_share_of_the_noise, ON_CPU) {

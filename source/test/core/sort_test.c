@@ -1,5 +1,5 @@
 /* What the checks against NumPy cannot see of xmem/sort.h. */
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 #include "test/core/reference.h"
 #include "test/core/warm.h"
 #include "test/support/sample.h"

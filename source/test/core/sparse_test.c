@@ -30,7 +30,7 @@ TEST(entries_of_any_dtype_are_added_to_any_view) {
         uint8_t *sums = test_buffer(size * ROWS * COLUMNS);
         uint8_t *values = test_buffer(size * ENTRIES);
         for (size_t i = 0; i < size * ROWS * COLUMNS; i++) /* no such bytes make a NaN */
-            sums[i] = (uint8_t)(random_bits() & (dtype_lane(dtype) == XM_BOOL ? 1 : 0xbf));
+            sums[i] = (uint8_t)(random_bits() & (dtype_scalar(dtype) == XM_BOOL ? 1 : 0xbf));
         memcpy(values, sums + size, size * ENTRIES);
         XTensor *dense = scattered_view(dtype, XM_SHAPE(ROWS, COLUMNS));
         CHECK_OK(xm_write(dense, sums, size * ROWS * COLUMNS));

@@ -24,9 +24,9 @@ static void check_round_trip(XDType dtype, XShape shape, double density) {
 }
 
 TEST(views_of_every_dtype_keep_their_values) {
-    for (XDType lane = XM_BOOL; lane <= XM_C128; lane++) {
+    for (XDType scalar = XM_BOOL; scalar <= XM_C128; scalar++) {
         for (int rank = 0; rank < 4; rank++) {
-            XDType dtype = XM_VEC(lane, rank % 2 ? 3 : 1);
+            XDType dtype = XM_VEC(scalar, rank % 2 ? 3 : 1);
             test_context("%s, rank %d", dtype_text(dtype).text, rank);
             check_round_trip(dtype, random_shape(rank, 9), random_unit());
         }

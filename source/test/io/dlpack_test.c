@@ -125,12 +125,12 @@ TEST(what_cannot_be_taken_stays_the_callers) {
 }
 
 TEST(views_of_every_dtype_go_out_and_come_back_on_the_same_memory) {
-    for (XDType lane = XM_BOOL; lane <= XM_C128; lane++) {
-        XDType dtype = XM_VEC(lane, 1 + lane % 3);
-        XTensor *view = scattered_view(dtype, random_shape((int)lane % 4, 5));
+    for (XDType scalar = XM_BOOL; scalar <= XM_C128; scalar++) {
+        XDType dtype = XM_VEC(scalar, 1 + scalar % 3);
+        XTensor *view = scattered_view(dtype, random_shape((int)scalar % 4, 5));
         CHECK_OK(xm_fill(view, 0));
-        XTensor *back = lane % 2 ? xm_from_dlpack(xm_to_dlpack(view, XM_READ_WRITE))
-                                 : xm_from_dlpack_legacy(xm_to_dlpack_legacy(view));
+        XTensor *back = scalar % 2 ? xm_from_dlpack(xm_to_dlpack(view, XM_READ_WRITE))
+                                   : xm_from_dlpack_legacy(xm_to_dlpack_legacy(view));
         CHECK_EQUAL(xm_dtype(back), dtype);
         CHECK_OK(xm_fill(back, 1));
         xm_release(back);

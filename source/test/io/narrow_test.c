@@ -66,12 +66,12 @@ static void check_comes_back(XTensor *saved) {
 }
 
 TEST(views_lanes_and_sparse_tensors_come_back_as_they_were) {
-    for (XDType lane = XM_F8_E8M0; lane <= XM_F6_E3M2; lane++) {
-        test_context("%s", xm_dtype_name(lane));
-        check_comes_back(xm_transpose(random_values(lane, 4, 5), 0, 1));
-        check_comes_back(random_values(XM_VEC(lane, 2), 2, 3));
-        check_comes_back(random_values(lane, 0, 3));
-        check_comes_back(xm_sparse(test_pool(), lane, XM_SHAPE(9), 4, (int64_t[]){0, 3, 4, 8}, "\1\2\3\4"));
+    for (XDType scalar = XM_F8_E8M0; scalar <= XM_F6_E3M2; scalar++) {
+        test_context("%s", xm_dtype_name(scalar));
+        check_comes_back(xm_transpose(random_values(scalar, 4, 5), 0, 1));
+        check_comes_back(random_values(XM_VEC(scalar, 2), 2, 3));
+        check_comes_back(random_values(scalar, 0, 3));
+        check_comes_back(xm_sparse(test_pool(), scalar, XM_SHAPE(9), 4, (int64_t[]){0, 3, 4, 8}, "\1\2\3\4"));
     }
 }
 

@@ -14,13 +14,13 @@ static void translate(Operand *operand) {
 }
 
 /* As on a GPU, the call has returned by now, and what the kernel thinks of its data shows in its results
- * and its record of mistakes alone. */
+ * and its record of errors alone. */
 static void run(void *argument) {
     KernelCall *call = argument;
     for (size_t i = 0; i < call->operand_count; i++)
         translate(&call->operand[i]);
-    if (call->mistakes && memory_classify(call->mistakes, sizeof *call->mistakes) != HOST_PINNED)
-        call->mistakes = sim_translate(call->mistakes, sizeof *call->mistakes);
+    if (call->errors && memory_classify(call->errors, sizeof *call->errors) != HOST_PINNED)
+        call->errors = sim_translate(call->errors, sizeof *call->errors);
     (void)cpu_launch((Queue){0}, call);
 }
 

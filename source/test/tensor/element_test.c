@@ -2,13 +2,13 @@
 #include <stdlib.h>
 
 #include "tensor/element.h"
-#include "tensor/lane.h"
+#include "tensor/scalar.h"
 #include "test/harness.h"
 
 SUITE("tensor/element", ON_CPU);
 
 typedef struct {
-    XDType lane;
+    XDType scalar;
     int fraction_bits, bias;
     uint32_t greatest; /* the code of the greatest finite value */
     uint32_t sign;
@@ -32,18 +32,18 @@ static double value_of(const Format *format, uint32_t code) {
 static float widen(const Format *format, uint32_t code) {
     Number number = {.u64 = 0};
     store_u64(format->sign == 0x80 ? XM_U8 : XM_U16, &number, 0, code);
-    return load_f32(format->lane, &number, 0);
+    return load_f32(format->scalar, &number, 0);
 }
 
 static uint32_t narrow(const Format *format, float value) {
     Number number = {.u64 = 0};
-    store_f32(format->lane, &number, 0, value);
+    store_f32(format->scalar, &number, 0, value);
     return format->sign == 0x80 ? number.u8 : number.u16;
 }
 
 TEST(every_small_float_widens_exactly_and_narrows_to_nearest_even) {
     for (const Format *format = FORMATS; format < FORMATS + COUNT_OF(FORMATS); format++) {
-        test_context("%s", xm_dtype_name(format->lane));
+        test_context("%s", xm_dtype_name(format->scalar));
         for (uint32_t code = 0; code <= format->greatest; code++) {
             float value = (float)value_of(format, code);
             float tie = (float)((value_of(format, code) + value_of(format, code + 1)) / 2);
@@ -59,7 +59,7 @@ TEST(every_small_float_widens_exactly_and_narrows_to_nearest_even) {
 
 TEST(small_floats_keep_nan_and_infinity) {
     for (const Format *format = FORMATS; format < FORMATS + COUNT_OF(FORMATS); format++) {
-        test_context("%s", xm_dtype_name(format->lane));
+        test_context("%s", xm_dtype_name(format->scalar));
         float overflow = widen(format, narrow(format, -INFINITY));
         CHECK(format->has_infinity ? overflow == -INFINITY : isnan(overflow));
         CHECK(isnan(widen(format, narrow(format, NAN))));
@@ -110,23 +110,23 @@ TEST(sums_wrap_or_round_at_any_address) {
 }
 
 TEST(lanes_read_as_people_write_them) {
-    CHECK_TEXT(lane_text(XM_BOOL, (uint8_t[]){1}).text, "true");
-    CHECK_TEXT(lane_text(XM_I8, (int8_t[]){-3}).text, "-3");
-    CHECK_TEXT(lane_text(XM_U64, (uint64_t[]){UINT64_MAX}).text, "18446744073709551615");
-    CHECK_TEXT(lane_text(XM_F32, (float[]){0.1F}).text, "0.1");
-    CHECK_TEXT(lane_text(XM_F32, (float[]){1000}).text, "1000");
-    CHECK_TEXT(lane_text(XM_F64, (double[]){-INFINITY}).text, "-inf");
-    CHECK_TEXT(lane_text(XM_BF16, (uint16_t[]){bf16_from_float(0.3F)}).text, "0.3");
-    CHECK_TEXT(lane_text(XM_C64, (float[]){1, 2}).text, "1+2i");
-    CHECK_TEXT(lane_text(XM_C128, (double[]){NAN, -1e300}).text, "nan-1e+300i");
+    CHECK_TEXT(scalar_text(XM_BOOL, (uint8_t[]){1}).text, "true");
+    CHECK_TEXT(scalar_text(XM_I8, (int8_t[]){-3}).text, "-3");
+    CHECK_TEXT(scalar_text(XM_U64, (uint64_t[]){UINT64_MAX}).text, "18446744073709551615");
+    CHECK_TEXT(scalar_text(XM_F32, (float[]){0.1F}).text, "0.1");
+    CHECK_TEXT(scalar_text(XM_F32, (float[]){1000}).text, "1000");
+    CHECK_TEXT(scalar_text(XM_F64, (double[]){-INFINITY}).text, "-inf");
+    CHECK_TEXT(scalar_text(XM_BF16, (uint16_t[]){bf16_from_float(0.3F)}).text, "0.3");
+    CHECK_TEXT(scalar_text(XM_C64, (float[]){1, 2}).text, "1+2i");
+    CHECK_TEXT(scalar_text(XM_C128, (double[]){NAN, -1e300}).text, "nan-1e+300i");
 }
 
 TEST(the_text_of_a_float_reads_back_as_the_same_value) {
-    for (XDType lane = XM_F8_E4M3; lane <= XM_F64; lane++) {
+    for (XDType scalar = XM_F8_E4M3; scalar <= XM_F64; scalar++) {
         for (int i = 0; i < 300; i++) {
             Number number = {.u64 = random_bits()};
-            double value = load_f64(lane, &number, 0);
-            double read = lane_round(lane, strtod(lane_text(lane, &number).text, NULL));
+            double value = load_f64(scalar, &number, 0);
+            double read = scalar_round(scalar, strtod(scalar_text(scalar, &number).text, NULL));
             CHECK(read == value || (isnan(read) && isnan(value)));
         }
     }

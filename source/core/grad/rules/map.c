@@ -228,7 +228,7 @@ XTensor *record_map(const char *call, XTensor *result, const Map *map) {
     unsigned keep = 0;
     for (size_t input = A; input <= C; input++)
         keep |= is_recorded(map->input[input]) ? needs[map->formula][input] : 0;
-    if (keep & FLAT && !lane_is_complex(dtype_lane(map->input[A]->dtype)))
+    if (keep & FLAT && !scalar_is_complex(dtype_scalar(map->input[A]->dtype)))
         return result;
     const XTensor *const *in = map->input;
     return tape_record(

@@ -89,7 +89,7 @@ static XStatus check_and_copy(const KernelCall *call, const Operand *indexed) {
         read = read_targets(indices, place, count, length, targets);
         for (int64_t i = 0; i < read; i++)
             if (targets[i] >= (uint64_t)length)
-                return cpu_mistake(call, index_mistake(call, indices, place + i, length));
+                return cpu_defer_error(call, index_error(call, indices, place + i, length));
     }
     int64_t rows = count_over(&indexed->layout, indexed->layout.rank - 1);
     bool rows_are_inner = last_stride(indexed, 2) < last_stride(indexed, 1);

@@ -20,8 +20,9 @@ XStatus cpu_find_targets(const KernelCall *call) {
         }
         run_narrow((Run){&call->operand[0], place, read}, targets);
     }
-    return first_wrong < count ? cpu_mistake(call, index_mistake(call, indices, first_wrong, (int64_t)length))
-                               : XM_OK;
+    return first_wrong < count
+               ? cpu_defer_error(call, index_error(call, indices, first_wrong, (int64_t)length))
+               : XM_OK;
 }
 
 enum { WIDTH = 1024 };

@@ -10,7 +10,7 @@ static inline int64_t read_targets(const Operand *indices, int64_t first, int64_
                                    uint64_t *targets) {
     int64_t count = run_length(indices, first, end);
     run_widen((Run){indices, operand_offset(indices, first), count}, targets);
-    if (lane_is_signed_integer(indices->dtype))
+    if (scalar_is_signed_integer(indices->dtype))
         for (int64_t i = 0; i < count; i++)
             targets[i] += -(targets[i] >> 63) & (uint64_t)length;
     return count;

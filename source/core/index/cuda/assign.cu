@@ -1,5 +1,5 @@
 /* Assignment at indices. Of equal indices only the last one writes, so no two threads meet in an element. */
-#include "core/cuda/mistake.cuh"
+#include "core/cuda/deferred_error.cuh"
 #include "core/index/cuda/word.cuh"
 
 using Slot = unsigned long long;
@@ -37,7 +37,7 @@ struct LastPlaces {
         uint64_t target = target_of(place);
         if (!is_in_range(target)) {
             if (reports)
-                leave_mistake(call, index_mistake(&call, &call.operand[2], place, length()));
+                defer_error(call, index_error(&call, &call.operand[2], place, length()));
             return;
         }
         Slot own = static_cast<Slot>(place) + 1;

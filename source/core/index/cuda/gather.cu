@@ -1,6 +1,6 @@
 /* Gathering from indices. The result is row-major, and is made of pieces that are contiguous in the source
  * too: single elements, or whole rows such as those of an embedding. */
-#include "core/cuda/mistake.cuh"
+#include "core/cuda/deferred_error.cuh"
 #include "core/form.h"
 #include "core/index/cuda/word.cuh"
 
@@ -26,7 +26,7 @@ static __global__ void gather_kernel(CALL_PARAMETER, Extent extent) {
         int64_t place = stretch - outer * extent.places;
         uint64_t target = index_target(&indices, place, length);
         if (target >= static_cast<uint64_t>(length)) {
-            leave_mistake(call, index_mistake(&call, &indices, place, length));
+            defer_error(call, index_error(&call, &indices, place, length));
             continue;
         }
         int64_t offset =
@@ -44,7 +44,7 @@ static __global__ void check_kernel(CALL_PARAMETER) {
     int64_t length = last_dim(&call.operand[1], 1);
     for (int64_t place = grid_thread(); place < last_dim(&call.operand[0], 1); place += grid_threads())
         if (index_target(&call.operand[2], place, length) >= static_cast<uint64_t>(length))
-            leave_mistake(call, index_mistake(&call, &call.operand[2], place, length));
+            defer_error(call, index_error(&call, &call.operand[2], place, length));
 }
 
 XStatus cuda_gather(Queue queue, const KernelCall *call) {

@@ -1,5 +1,5 @@
 /* Adding at indices, as scatter.h describes. No two threads meet in an element. */
-#include "core/cuda/mistake.cuh"
+#include "core/cuda/deferred_error.cuh"
 #include "core/cuda/pack.cuh"
 #include "core/index/scatter.h"
 
@@ -10,7 +10,7 @@ static __global__ void find_targets_kernel(CALL_PARAMETER) {
     for (int64_t place = grid_thread(); place < last_dim(&keys, 1); place += grid_threads()) {
         uint64_t target = index_target(&call.operand[1], place, length);
         if (target >= call.seed)
-            leave_mistake(call, index_mistake(&call, &call.operand[1], place, length));
+            defer_error(call, index_error(&call, &call.operand[1], place, length));
         store(keys, place, target < call.seed ? target : call.seed);
     }
 }

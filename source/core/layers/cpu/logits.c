@@ -36,7 +36,7 @@ XStatus cpu_survey_logits(const KernelCall *call) {
     cpu_for(call, last_dim(logits, 2), EXP_COST * last_dim(logits, 1), survey_rows);
     for (int64_t row = 0; call->rule && row < last_dim(logits, 2); row++)
         if (!label_is_class(call, row))
-            return cpu_mistake(call, label_mistake(call, row));
+            return cpu_defer_error(call, label_error(call, row));
     return XM_OK;
 }
 

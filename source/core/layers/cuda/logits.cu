@@ -1,7 +1,7 @@
 /* A warp takes a row of the part, in stretches of a few chunks for each of its threads. */
 #include <cfloat>
 
-#include "core/cuda/mistake.cuh"
+#include "core/cuda/deferred_error.cuh"
 #include "core/layers/logits.h"
 #include "core/reduce/cuda/teams.cuh"
 
@@ -76,7 +76,7 @@ static __global__ void __launch_bounds__(BLOCK) survey_kernel(CALL_PARAMETER_OF(
         return;
     finish_survey(&call, row, LogTotal{most, log(static_cast<double>(powers.total))});
     if (call.rule && !label_is_class(&call, row))
-        leave_mistake(call, label_mistake(&call, row));
+        defer_error(call, label_error(&call, row));
 }
 
 /* A warp takes one stretch. */

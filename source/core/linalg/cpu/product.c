@@ -128,7 +128,7 @@ static XStatus multiply(const KernelCall *call) {
 /* OpenBLAS turns to threads for a complex product of an eighth of the size. */
 static bool is_small(const KernelCall *call) {
     Extent whole = whole_extent(call);
-    double weight = lane_is_complex(call->operand[0].dtype) ? 8 : 1;
+    double weight = scalar_is_complex(call->operand[0].dtype) ? 8 : 1;
     return weight * (double)whole.m * (double)whole.n * (double)whole.k <= MULTIPLICATIONS_ON_ONE_THREAD;
 }
 

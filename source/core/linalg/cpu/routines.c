@@ -6,7 +6,7 @@
 #include "core/blas.h"
 #include "core/cpu/openblas.h"
 #include "core/cpu/run.h"
-#include "core/linalg/chore.h"
+#include "core/linalg/auxiliary.h"
 
 /* ---- workspace ---- */
 
@@ -254,16 +254,16 @@ XStatus cpu_solutions(const KernelCall *call) {
     return XM_OK;
 }
 
-static void do_chore(const KernelCall *call, int64_t begin, int64_t end) {
-    const Chore chore = chore_of(call);
+static void do_auxiliary(const KernelCall *call, int64_t begin, int64_t end) {
+    const AuxArgs args = aux_args_of(call);
     for (int64_t matrix = begin; matrix < end; matrix++)
-        for (int64_t row = 0; row < chore.rows; row++)
-            for (int64_t column = 0; column < chore.width; column++)
-                chore_at(&chore, matrix, row, column);
+        for (int64_t row = 0; row < args.rows; row++)
+            for (int64_t column = 0; column < args.width; column++)
+                aux_at(&args, matrix, row, column);
 }
 
-XStatus cpu_chore(const KernelCall *call) {
-    cpu_for(call, stack_count(&call->operand[0]), last_stride(&call->operand[0], 3), do_chore);
+XStatus cpu_auxiliary(const KernelCall *call) {
+    cpu_for(call, stack_count(&call->operand[0]), last_stride(&call->operand[0], 3), do_auxiliary);
     return XM_OK;
 }
 

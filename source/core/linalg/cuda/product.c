@@ -45,7 +45,7 @@ static bool is_worth_a_recipe(const KernelCall *call) {
     const int64_t most_multiplications = INT64_C(1) << 30;
     const Operand *c = &call->operand[0];
     int64_t terms = last_dim(&call->operand[1], 1);
-    return c->layout.rank == 2 && !lane_is_complex(c->dtype) && is_usual_side(last_dim(c, 2)) &&
+    return c->layout.rank == 2 && !scalar_is_complex(c->dtype) && is_usual_side(last_dim(c, 2)) &&
            is_usual_side(last_dim(c, 1)) && is_usual_side(terms) &&
            operand_count(c) * terms <= most_multiplications;
 }

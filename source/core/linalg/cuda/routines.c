@@ -4,7 +4,7 @@
  * A workspace begins with LEAST_WORKSPACE bytes for cuBLAS, and room for the statuses that nobody reads. The
  * rest holds the pointer tables of a batched call, or else cuSOLVER's work. */
 #include "core/blas.h"
-#include "core/linalg/chore.h"
+#include "core/linalg/auxiliary.h"
 #include "core/linalg/cuda/handles.h"
 #include "core/linalg/cuda/stacks.h"
 
@@ -287,11 +287,11 @@ XStatus cuda_svd(Queue queue, const KernelCall *call) {
     TRY(run(queue, call, fill_tables, svd));
     if (call->parameter[0] == 0)
         return XM_OK;
-    KernelCall turn = {.id = KERNEL_CHORE,
-                       .parameter = {CHORE_TRANSPOSE},
+    KernelCall turn = {.id = KERNEL_AUXILIARY,
+                       .parameter = {AUX_TRANSPOSE},
                        .operand_count = 1,
                        .operand = {call->operand[0]}};
     turn.operand[0].data = stack_at(&call->operand[0], 2 * matrix_count(call));
     turn.operand[0].layout.dim[0] = matrix_count(call);
-    return cuda_chore(queue, &turn);
+    return cuda_auxiliary(queue, &turn);
 }

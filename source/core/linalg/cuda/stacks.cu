@@ -1,7 +1,7 @@
 /* The kernels around the libraries' calls. They are short, so they take just what they need and not a whole
  * descriptor, which is slower to launch with. */
 #include "core/cuda/pack.cuh"
-#include "core/linalg/chore.h"
+#include "core/linalg/auxiliary.h"
 #include "core/linalg/cuda/stacks.h"
 
 namespace {
@@ -383,14 +383,14 @@ template <typename Real> XStatus reflect_of(Queue queue, const KernelCall *call)
                   reinterpret_cast<const Real *>(call->operand[2].data), call->parameter[0] != 0);
 }
 
-/* ---- chores and failures ---- */
+/* ---- auxiliary routines and failures ---- */
 
 /* Index is as narrow as the number of places allows, since its divisions are most of the work. */
-template <typename Index> __global__ void chore_kernel(Chore chore, int64_t places) {
-    auto rows = static_cast<Index>(chore.rows);
+template <typename Index> __global__ void auxiliary_kernel(AuxArgs args, int64_t places) {
+    auto rows = static_cast<Index>(args.rows);
     for (int64_t place = grid_thread(); place < places; place += grid_threads()) {
-        Index line = static_cast<Index>(place) / static_cast<Index>(chore.width);
-        chore_at(&chore, line / rows, line % rows, place - line * chore.width);
+        Index line = static_cast<Index>(place) / static_cast<Index>(args.width);
+        aux_at(&args, line / rows, line % rows, place - line * args.width);
     }
 }
 
@@ -457,11 +457,11 @@ XStatus reflect_by_warps(Queue queue, const KernelCall *call) {
     return FOR_DTYPE(reflect_of, queue, call);
 }
 
-XStatus cuda_chore(Queue queue, const KernelCall *call) {
-    Chore chore = chore_of(call);
-    int64_t places = chore.count * chore.rows * chore.width;
-    auto kernel = places <= UINT32_MAX ? chore_kernel<uint32_t> : chore_kernel<int64_t>;
-    return launch(queue, kernel, places, places < MOST_BLOCKS * 16 ? BLOCK : 4 * BLOCK, chore, places);
+XStatus cuda_auxiliary(Queue queue, const KernelCall *call) {
+    AuxArgs args = aux_args_of(call);
+    int64_t places = args.count * args.rows * args.width;
+    auto kernel = places <= UINT32_MAX ? auxiliary_kernel<uint32_t> : auxiliary_kernel<int64_t>;
+    return launch(queue, kernel, places, places < MOST_BLOCKS * 16 ? BLOCK : 4 * BLOCK, args, places);
 }
 
 XStatus cuda_first_failure(Queue queue, const KernelCall *call) {

@@ -16,9 +16,9 @@ static inline cudaDataType_t cublas_type(XDType dtype) {
 
 static inline cublasComputeType_t cublas_compute_type(const KernelCall *call) {
     XDType dtype = call->operand[0].dtype;
-    if (lane_wide(dtype) == XM_F64)
+    if (scalar_wide(dtype) == XM_F64)
         return CUBLAS_COMPUTE_64F;
-    bool in_tf32 = call->parameter[PRODUCT_TF32] != 0 && lane_part(dtype) == XM_F32;
+    bool in_tf32 = call->parameter[PRODUCT_TF32] != 0 && scalar_part(dtype) == XM_F32;
     return in_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
 }
 

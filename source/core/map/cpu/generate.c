@@ -70,7 +70,7 @@ XStatus cpu_one_hot(const KernelCall *call) {
     for (int64_t row = 0; row < last_dim(result, 2); row++) {
         uint64_t label = index_at(labels, row);
         if (label >= (uint64_t)classes)
-            return cpu_mistake(call, index_mistake(call, labels, row, classes));
+            return cpu_defer_error(call, index_error(call, labels, row, classes));
         narrow_i32(result->dtype, result->data, row * classes + (int64_t)label, 1);
     }
     return XM_OK;

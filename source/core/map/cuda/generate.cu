@@ -1,5 +1,5 @@
 /* Values that follow from an element's place: fills, dropout and one-hot rows. */
-#include "core/cuda/mistake.cuh"
+#include "core/cuda/deferred_error.cuh"
 #include "core/cuda/pack.cuh"
 #include "core/map/random.h"
 #include "core/wide.h"
@@ -25,27 +25,27 @@ DEFINE_FILL(range)
 
 constexpr int GROUPS_AT_ONCE = 4;
 
-template <XDType LANE> struct Dropout {
-    using Group = Pack<Stored<LANE>, DROPOUT_GROUP>;
+template <XDType SCALAR> struct Dropout {
+    using Group = Pack<Stored<SCALAR>, DROPOUT_GROUP>;
 
-    Stored<LANE> *result;
-    const Stored<LANE> *input;
+    Stored<SCALAR> *result;
+    const Stored<SCALAR> *input;
     int64_t count;
     int64_t packed_groups; /* those before this one are whole, and aligned */
     uint64_t seed;
     uint32_t threshold;
-    Computed<LANE> scale;
+    Computed<SCALAR> scale;
 
     __device__ void drop(Group &values, int64_t group) const {
         uint32_t draws[DROPOUT_GROUP];
         dropout_draws(seed, group, draws);
 #pragma unroll
         for (int i = 0; i < DROPOUT_GROUP; i++) {
-            if constexpr (LANE == XM_F64)
+            if constexpr (SCALAR == XM_F64)
                 values.at[i] = draws[i] >= threshold ? values.at[i] * scale : 0;
             else
-                store_f32(LANE, values.at, i,
-                          draws[i] >= threshold ? load_f32(LANE, values.at, i) * scale : 0);
+                store_f32(SCALAR, values.at, i,
+                          draws[i] >= threshold ? load_f32(SCALAR, values.at, i) * scale : 0);
         }
     }
 
@@ -76,7 +76,7 @@ template <XDType LANE> struct Dropout {
     }
 };
 
-template <XDType LANE> static __global__ void dropout_kernel(Dropout<LANE> dropout) {
+template <XDType SCALAR> static __global__ void dropout_kernel(Dropout<SCALAR> dropout) {
     for (int64_t first = int64_t{blockIdx.x} * GROUPS_AT_ONCE * BLOCK + threadIdx.x;
          first * DROPOUT_GROUP < dropout.count; first += GROUPS_AT_ONCE * grid_threads()) {
         if (first + (GROUPS_AT_ONCE - 1) * BLOCK < dropout.packed_groups)
@@ -88,19 +88,19 @@ template <XDType LANE> static __global__ void dropout_kernel(Dropout<LANE> dropo
     }
 }
 
-template <XDType LANE> static XStatus launch_dropout(Queue queue, const KernelCall *call) {
+template <XDType SCALAR> static XStatus launch_dropout(Queue queue, const KernelCall *call) {
     char *result = call->operand[0].data;
     char *input = call->operand[1].data;
     int64_t count = last_dim(&call->operand[0], 1);
     bool aligned = (reinterpret_cast<uintptr_t>(result) | reinterpret_cast<uintptr_t>(input)) % 16 == 0;
-    Dropout<LANE> dropout = {reinterpret_cast<Stored<LANE> *>(result),
-                             reinterpret_cast<Stored<LANE> *>(input),
-                             count,
-                             aligned ? count / DROPOUT_GROUP : 0,
-                             call->seed,
-                             static_cast<uint32_t>(call->parameter[DROPOUT_THRESHOLD]),
-                             static_cast<Computed<LANE>>(call->parameter[DROPOUT_SCALE])};
-    return launch(queue, dropout_kernel<LANE>, count, DROPOUT_GROUP * GROUPS_AT_ONCE * BLOCK, dropout);
+    Dropout<SCALAR> dropout = {reinterpret_cast<Stored<SCALAR> *>(result),
+                               reinterpret_cast<Stored<SCALAR> *>(input),
+                               count,
+                               aligned ? count / DROPOUT_GROUP : 0,
+                               call->seed,
+                               static_cast<uint32_t>(call->parameter[DROPOUT_THRESHOLD]),
+                               static_cast<Computed<SCALAR>>(call->parameter[DROPOUT_SCALE])};
+    return launch(queue, dropout_kernel<SCALAR>, count, DROPOUT_GROUP * GROUPS_AT_ONCE * BLOCK, dropout);
 }
 
 XStatus cuda_dropout(Queue queue, const KernelCall *call) {
@@ -122,7 +122,7 @@ static __global__ void one_hot_kernel(CALL_PARAMETER) {
         if (label < static_cast<uint64_t>(classes))
             narrow_i32(result.dtype, result.data, row * classes + static_cast<int64_t>(label), 1);
         else
-            leave_mistake(call, index_mistake(&call, &labels, row, classes));
+            defer_error(call, index_error(&call, &labels, row, classes));
     }
 }
 

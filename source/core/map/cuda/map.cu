@@ -27,11 +27,11 @@ template <typename Wide> struct Arithmetic;
         static Wide number(double value) {                                                              \
             return number_##w(value);                                                                   \
         }                                                                                               \
-        static __device__ Wide widen(XDType lane, const void *array, int index) {                       \
-            return widen_##w(lane, array, index);                                                       \
+        static __device__ Wide widen(XDType scalar, const void *array, int index) {                     \
+            return widen_##w(scalar, array, index);                                                     \
         }                                                                                               \
-        static __device__ void narrow(XDType lane, void *array, int index, Wide value) {                \
-            narrow_##w(lane, array, index, value);                                                      \
+        static __device__ void narrow(XDType scalar, void *array, int index, Wide value) {              \
+            narrow_##w(scalar, array, index, value);                                                    \
         }                                                                                               \
         template <int INPUTS, int N>                                                                    \
         static __device__ __forceinline__ void apply(FormulaId formula, Wide (*x)[N], Wide p, Wide q) { \
@@ -44,7 +44,7 @@ WIDE_TYPES(DEFINE_ARITHMETIC)
 
 struct Stream {
     char *data;
-    uint8_t lane;
+    uint8_t scalar;
     uint8_t bytes; /* of one access */
     bool repeats;  /* one number stands for a whole pack */
 };
@@ -99,24 +99,24 @@ static __device__ __forceinline__ void fetch(Bytes<ROOM> (&raw)[PACKS], const St
         fetch_all<1>(raw, input.data, offset);
 }
 
-template <typename Wide> __device__ constexpr bool is_at_home(XDType lane) {
-    return lane == XM_BOOL || wide_of(lane) == Arithmetic<Wide>::dtype;
+template <typename Wide> __device__ constexpr bool is_at_home(XDType scalar) {
+    return scalar == XM_BOOL || wide_of(scalar) == Arithmetic<Wide>::dtype;
 }
 
 template <typename Wide, int PACK, int ROOM>
 static __device__ __forceinline__ void widen(Wide (&x)[PACKS * PACK], const Stream &input,
                                              const Bytes<ROOM> (&raw)[PACKS]) {
-#define WIDEN_CASE(LANE, bytes)                                             \
-    case LANE:                                                              \
-        if constexpr (is_at_home<Wide>(LANE)) {                             \
+#define WIDEN_CASE(SCALAR, bytes)                                           \
+    case SCALAR:                                                            \
+        if constexpr (is_at_home<Wide>(SCALAR)) {                           \
             _Pragma("unroll") for (int i = 0; i < PACKS * PACK; i++) x[i] = \
-                Arithmetic<Wide>::widen(LANE, &raw[i / PACK], i % PACK);    \
+                Arithmetic<Wide>::widen(SCALAR, &raw[i / PACK], i % PACK);  \
         } else {                                                            \
             __builtin_unreachable();                                        \
         }                                                                   \
         break;
-    switch (input.lane) {
-        LANES(WIDEN_CASE)
+    switch (input.scalar) {
+        SCALAR_TYPES(WIDEN_CASE)
     default:
         __builtin_unreachable();
     }
@@ -126,7 +126,7 @@ static __device__ __forceinline__ void widen(Wide (&x)[PACKS * PACK], const Stre
             x[i] = x[i - i % PACK];
 }
 
-template <XDType LANE, int BYTES, typename Wide, int PACK>
+template <XDType SCALAR, int BYTES, typename Wide, int PACK>
 static __device__ __forceinline__ void store_all(char *data, const uint32_t (&offset)[PACKS],
                                                  const Wide (&x)[PACKS * PACK], int packs_left) {
 #pragma unroll
@@ -134,7 +134,7 @@ static __device__ __forceinline__ void store_all(char *data, const uint32_t (&of
         Bytes<BYTES * PACK> narrowed;
 #pragma unroll
         for (int i = 0; i < PACK; i++)
-            Arithmetic<Wide>::narrow(LANE, &narrowed, i, x[u * PACK + i]);
+            Arithmetic<Wide>::narrow(SCALAR, &narrowed, i, x[u * PACK + i]);
         if (u * MAP_BLOCK < packs_left)
             *reinterpret_cast<Bytes<BYTES * PACK> *>(data + offset[u]) = narrowed;
     }
@@ -190,12 +190,12 @@ static __global__ void __launch_bounds__(MAP_BLOCK, LEAST_BLOCKS<Wide, INPUTS>)
     Arithmetic<Wide>::template apply<INPUTS>(plan.formula, x, plan.p, plan.q);
 
     int packs_left = static_cast<int>(plan.packs - first);
-#define STORE_CASE(LANE, bytes)                                                                    \
-    case LANE:                                                                                     \
-        if constexpr (INPUTS == 1 || is_at_home<Wide>(LANE))                                       \
-            store_all<LANE, bytes, Wide, PACK>(plan.operand[0].data, offset[0], x[0], packs_left); \
+#define STORE_CASE(SCALAR, bytes)                                                                    \
+    case SCALAR:                                                                                     \
+        if constexpr (INPUTS == 1 || is_at_home<Wide>(SCALAR))                                       \
+            store_all<SCALAR, bytes, Wide, PACK>(plan.operand[0].data, offset[0], x[0], packs_left); \
         return;
-    switch (plan.operand[0].lane) { LANES(STORE_CASE) }
+    switch (plan.operand[0].scalar) { SCALAR_TYPES(STORE_CASE) }
 }
 
 /* ---- launching ---- */

@@ -23,20 +23,21 @@ static const Operand *operands_of(const KernelCall *call, Tile tile, Operand fla
 }
 
 /* Most runs of a sparse gradient lie between two of its entries. */
-static void *open_sparse(Run run, int lanes, RunBuffer *buffer) {
+static void *open_sparse(Run run, int components, RunBuffer *buffer) {
     const Operand *sparse = run.operand;
     int64_t stride = last_stride(sparse, 1);
     int64_t last = run.offset + (run.count - 1) * stride;
     Operand near = *sparse;
-    int64_t first = first_entry_from(sparse, run.offset / lanes);
-    near.entries = first_entry_from(sparse, last / lanes + 1) - first;
+    int64_t first = first_entry_from(sparse, run.offset / components);
+    near.entries = first_entry_from(sparse, last / components + 1) - first;
     memset(buffer, 0, (size_t)run.count * xm_dtype_size(run_dtype(sparse->dtype)));
     if (near.entries == 0)
         return buffer;
     near.keys += first;
-    near.data += (size_t)(first * lanes) * xm_dtype_size(sparse->dtype);
+    near.data += (size_t)(first * components) * xm_dtype_size(sparse->dtype);
     for (int64_t i = 0; i < run.count; i++)
-        store_f64(run_dtype(sparse->dtype), buffer, i, sparse_number(&near, lanes, run.offset + i * stride));
+        store_f64(run_dtype(sparse->dtype), buffer, i,
+                  sparse_number(&near, components, run.offset + i * stride));
     return buffer;
 }
 
@@ -74,7 +75,7 @@ static void update_tile(const KernelCall *call, Tile tile, Update *update) {
             runs[role] = (Run){&operands[role], operand_offset(&operands[role], index), numbers.count};
             numbers.array[role] = operands[role].entries < 0
                                       ? run_open(runs[role], &buffers[role])
-                                      : open_sparse(runs[role], tile.entry->lanes, &buffers[role]);
+                                      : open_sparse(runs[role], tile.entry->components, &buffers[role]);
         }
         update(&numbers, call->id == KERNEL_RESCALE ? factor : call->parameter);
         for (int role = 0; role < call->table->roles; role++)

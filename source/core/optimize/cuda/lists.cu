@@ -179,7 +179,7 @@ __device__ void run_numbers(Program &program, Tile tile, const Operand *strided)
             data[role] = reinterpret_cast<Real *>(strided ? strided[role].data : entry.data[role]);
             offset[role] = strided ? operand_offset(&strided[role], i) : i;
             if (role == GRADIENT && strided && strided[role].entries >= 0)
-                x[role] = static_cast<Real>(sparse_number(&strided[role], entry.lanes, offset[role]));
+                x[role] = static_cast<Real>(sparse_number(&strided[role], entry.components, offset[role]));
             else if (role >= MEAN || is_wide)
                 x[role] = data[role][offset[role]];
             else

@@ -96,7 +96,7 @@ VECTORIZED static void add_array_u64(const Reduction *how, Partial *partial, con
 
 /* The dtype of the arrays that the loops take. */
 static XDType wide_dtype(const Reduction *how) {
-    return how->is_whole || lane_is_float(how->lane) ? lane_wide(how->lane) : XM_F64;
+    return how->is_whole || scalar_is_float(how->scalar) ? scalar_wide(how->scalar) : XM_F64;
 }
 
 typedef union {
@@ -106,7 +106,7 @@ typedef union {
 } TermBuffer;
 
 static inline bool terms_are_arrays(const Reduction *how, const Band *band) {
-    return band->is_array[SOURCE] && wide_dtype(how) == how->lane;
+    return band->is_array[SOURCE] && wide_dtype(how) == how->scalar;
 }
 
 static inline const void *open_terms(const Reduction *how, const Band *band, int64_t step,
@@ -115,15 +115,15 @@ static inline const void *open_terms(const Reduction *how, const Band *band, int
         return step_address(band, SOURCE, step);
     Run run = step_run(band, SOURCE, step);
     run_widen(run, buffer);
-    if (!how->is_whole && !lane_is_float(how->lane))
+    if (!how->is_whole && !scalar_is_float(how->scalar))
         for (int64_t i = 0; i < run.count; i++)
-            buffer->f64[i] = integer_to_real(how->lane, buffer->u64[i]);
+            buffer->f64[i] = integer_to_real(how->scalar, buffer->u64[i]);
     return buffer;
 }
 
 /* Only terms of f64 can overflow the loops' sums. */
 static bool can_overflow(const Reduction *how) {
-    return how->lane == XM_F64 && !seeks_extreme(how);
+    return how->scalar == XM_F64 && !seeks_extreme(how);
 }
 
 /* Term by term, which is slow but shrinks what would overflow. */
@@ -248,7 +248,7 @@ static void reduce_partials(const Band *band) {
     for (int64_t column = band->first_column; column < band->first_column + band->length; column++)
         for (int64_t row = 0; row < band->rows; row++)
             partial[row] = partial_merge(&how, partial[row],
-                                         partial_load(how.kind, how.lane, band->line[SOURCE].data,
+                                         partial_load(how.kind, how.scalar, band->line[SOURCE].data,
                                                       band_offset(band, SOURCE, row, column)));
     for (int64_t row = 0; row < band->rows; row++)
         partial_deliver(&how, band->line[RESULT].data, band_offset(band, RESULT, row, band->stretch),
@@ -260,7 +260,7 @@ XStatus cpu_reduce(const KernelCall *call) {
     if (how.reads_partials)
         for_each_band(call, how.stretch, RUN, RUN, 8, reduce_partials);
     else
-        for_each_band(call, how.stretch, MOST_LANES, MOST_LANES, partial_words(how.kind, how.lane),
+        for_each_band(call, how.stretch, MOST_LANES, MOST_LANES, partial_words(how.kind, how.scalar),
                       reduce_terms);
     return XM_OK;
 }

@@ -75,8 +75,8 @@ static XStatus check_labels(const KernelCall *call) {
         uint64_t label =
             load_u64(labels->dtype, labels->data, offset_over(&labels->layout, labels->layout.rank - 1, row));
         if (label >= (uint64_t)classes)
-            return cpu_mistake(
-                call, (Mistake){call->rule, row, label, classes, lane_is_signed_integer(labels->dtype)});
+            return cpu_defer_error(call, (DeferredError){call->rule, row, label, classes,
+                                                         scalar_is_signed_integer(labels->dtype)});
     }
     return XM_OK;
 }

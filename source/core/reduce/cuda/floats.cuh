@@ -10,7 +10,7 @@
 template <typename T, typename Tally>
 static __global__ void __launch_bounds__(BLOCK) along_kernel(const __grid_constant__ Stage stage) {
     Tally tally(stage.how);
-    XDType lane = stage.how.lane;
+    XDType scalar = stage.how.scalar;
     int member = stage.teams.member(), size = stage.teams.size;
     int64_t row = stage.team_in_grid();
     bool has_row = row < stage.rows.count;
@@ -21,9 +21,9 @@ static __global__ void __launch_bounds__(BLOCK) along_kernel(const __grid_consta
 
     int tail_place = cut.start_of(cut.chunks) + member;
     T tail = member < cut.tail ? __ldg(terms + tail_place) : 0;
-    auto state = tally.start(widen(lane, *terms));
+    auto state = tally.start(widen(scalar, *terms));
     if (member < cut.head)
-        tally.add(state, widen(lane, __ldg(terms + member)), member);
+        tally.add(state, widen(scalar, __ldg(terms + member)), member);
 #pragma unroll 1
     for (int first = member; first < cut.chunks; first += UNDER_WAY * size) {
         Chunk loaded[UNDER_WAY];
@@ -34,13 +34,13 @@ static __global__ void __launch_bounds__(BLOCK) along_kernel(const __grid_consta
         for (int i = 0; i < UNDER_WAY; i++) {
             if (first + i * size >= cut.chunks)
                 break;
-            Numbers<T> numbers = widen_chunk<T>(lane, loaded[i]);
+            Numbers<T> numbers = widen_chunk<T>(scalar, loaded[i]);
             for (int k = 0; k < IN_A_CHUNK<T>; k++)
                 tally.add(state, numbers.at[k], cut.start_of(first + i * size) + k);
         }
     }
     if (member < cut.tail)
-        tally.add(state, widen(lane, tail), tail_place);
+        tally.add(state, widen(scalar, tail), tail_place);
     state = stage.teams.combine<WARP>(state, tally);
     if (has_row && member == 0 && !stage.deliver<T>(tally, offset.at[RESULT], state))
         stage.deliver_with_care<T, Tally>(offset.at[RESULT], terms);
@@ -78,10 +78,10 @@ static __global__ void __launch_bounds__(BLOCK) tile_kernel(const __grid_constan
 #pragma unroll 1
     for (; row - team < rows; row += stage.teams.in_a_block) {
         int first = min(row, rows - 1) * length;
-        auto state = tally.start(widen(stage.how.lane, tile[first]));
+        auto state = tally.start(widen(stage.how.scalar, tile[first]));
 #pragma unroll 1
         for (int place = member; place < length; place += stage.teams.size)
-            tally.add(state, widen(stage.how.lane, tile[first + place]), place);
+            tally.add(state, widen(stage.how.scalar, tile[first + place]), place);
         state = stage.teams.within_warp(state, stage.teams.size, tally);
         refused =
             refused << 1 | (row < rows && member == 0 && !stage.deliver<T>(tally, offset_of(row), state));
@@ -106,7 +106,7 @@ static __global__ void __launch_bounds__(BLOCK) across_kernel(const __grid_const
     constexpr int STEPS = N <= 4 || sizeof(State) == sizeof(float) ? UNDER_WAY : 2;
     Tally tally(stage.how);
     const Teams &teams = stage.teams;
-    XDType lane = stage.how.lane;
+    XDType scalar = stage.how.scalar;
     int member = teams.member();
 
     int64_t outer = stage.bundles.quotient(stage.team_in_grid());
@@ -123,7 +123,7 @@ static __global__ void __launch_bounds__(BLOCK) across_kernel(const __grid_const
 
     State state[N];
     for (int k = 0; k < N; k++)
-        state[k] = tally.start(widen(lane, k < width ? terms[k * next] : T{0}));
+        state[k] = tally.start(widen(scalar, k < width ? terms[k * next] : T{0}));
     if (stage.in_chunks) {
 #pragma unroll 1
         for (int first = member; first < count; first += UNDER_WAY * teams.size) {
@@ -135,7 +135,7 @@ static __global__ void __launch_bounds__(BLOCK) across_kernel(const __grid_const
             for (int i = 0; i < UNDER_WAY; i++) {
                 if (first + i * teams.size >= count)
                     break;
-                Numbers<T> numbers = widen_chunk<T>(lane, loaded[i]);
+                Numbers<T> numbers = widen_chunk<T>(scalar, loaded[i]);
                 for (int k = 0; k < N; k++)
                     tally.add(state[k], numbers.at[k], first + i * teams.size);
             }
@@ -153,7 +153,7 @@ static __global__ void __launch_bounds__(BLOCK) across_kernel(const __grid_const
             for (int i = 0; i < STEPS; i++)
                 if (first + i * teams.size < count)
                     for (int k = 0; k < N; k++)
-                        tally.add(state[k], widen(lane, loaded[i][k]), first + i * teams.size);
+                        tally.add(state[k], widen(scalar, loaded[i][k]), first + i * teams.size);
         }
     }
 

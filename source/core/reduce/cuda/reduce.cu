@@ -21,7 +21,7 @@ static __global__ void __launch_bounds__(BLOCK) general_kernel(const __grid_cons
     for (; how->reads_partials && place + (UNDER_WAY - 1) * size < end; place += UNDER_WAY * size) {
         Partial loaded[UNDER_WAY];
         for (int i = 0; i < UNDER_WAY; i++)
-            loaded[i] = partial_load(how->kind, how->lane, stage.terms, offset_of(place + i * size));
+            loaded[i] = partial_load(how->kind, how->scalar, stage.terms, offset_of(place + i * size));
 #pragma unroll
         for (Partial next : loaded)
             partial = merge(partial, next);
@@ -29,7 +29,7 @@ static __global__ void __launch_bounds__(BLOCK) general_kernel(const __grid_cons
 #pragma unroll 1
     for (; place < end; place += size)
         partial = merge(partial, how->reads_partials
-                                     ? partial_load(how->kind, how->lane, stage.terms, offset_of(place))
+                                     ? partial_load(how->kind, how->scalar, stage.terms, offset_of(place))
                                      : partial_of_term(how, stage.terms, offset_of(place), place));
     partial = stage.teams.combine<BLOCK>(partial, merge);
     if (has_row && member == 0)
@@ -92,7 +92,7 @@ static int64_t count_stretches(const KernelCall *call) {
 
 static XStatus reduce_along(Queue queue, const KernelCall *call, StageKernel kernel) {
     Stage stage = begin_stage(call);
-    int n = in_a_chunk(stage.how.lane);
+    int n = in_a_chunk(stage.how.scalar);
     stage.teams = choose_teams(stage.rows.count * count_stretches(call), stage.how.stretch / n, 1,
                                lies_in_packs(call->operand[SOURCE], n) ? 1 : n);
     return launch_grid(queue, kernel,
@@ -109,7 +109,7 @@ static bool suits_tiles(const Operand &terms) {
 
 static XStatus reduce_tiles(Queue queue, const KernelCall *call, StageKernel kernel) {
     Stage stage = begin_stage(call);
-    int fit = TILE_CHUNKS * in_a_chunk(stage.how.lane) / static_cast<int>(stage.length);
+    int fit = TILE_CHUNKS * in_a_chunk(stage.how.scalar) / static_cast<int>(stage.length);
     stage.teams = Teams(power_of_two(divided_up(BLOCK, fit), 1, WARP), 1);
     stage.rows_in_a_tile = fit - fit % stage.teams.in_a_block;
     return launch_grid(queue, kernel, {divided_up(stage.rows.count, stage.rows_in_a_tile), 1}, stage);

@@ -34,7 +34,7 @@ struct RowPlan {
     size_t operand_count;
     XDType label_dtype;
     const Rule *rule;
-    MistakeRecord *mistakes;
+    ErrorRecord *errors;
 };
 
 extern __shared__ Chunk held_rows[];

@@ -1,6 +1,6 @@
 /* Softmax, layer norm and cross-entropy. Each is a program for one row, written once for both kinds of row.
  */
-#include "core/cuda/mistake.cuh"
+#include "core/cuda/deferred_error.cuh"
 #include "core/reduce/cuda/moments.cuh"
 #include "core/reduce/cuda/row.cuh"
 
@@ -130,8 +130,8 @@ struct CrossEntropy {
         uint64_t label = load_u64(label_dtype, row.plan.data[LABELS], row.offset.at[LABELS]);
         bool is_class = label < static_cast<uint64_t>(row.plan.length);
         if (!is_class && row.leads())
-            leave_mistake(row.plan.mistakes, {row.plan.rule, row.index, label, row.plan.length,
-                                              lane_is_signed_integer(label_dtype)});
+            defer_error(row.plan.errors, {row.plan.rule, row.index, label, row.plan.length,
+                                          scalar_is_signed_integer(label_dtype)});
         Real given = NAN; /* the loss's gradient, or the label's logit */
         if (is_class)
             given = is_backward ? row.at(LOSS_GRADIENT, 0) : row.at(SOURCE, static_cast<int64_t>(label));
@@ -241,7 +241,7 @@ static XStatus launch_rows(Queue queue, const KernelCall *call, RowKernel kernel
     plan.operand_count = call->operand_count;
     plan.label_dtype = call->rule ? call->operand[LABELS].dtype : 0;
     plan.rule = call->rule;
-    plan.mistakes = call->mistakes;
+    plan.errors = call->errors;
     Grid grid = {divided_up(plan.rows.count, plan.teams.in_a_block) * cluster, 1, threads, slots * slot_bytes,
                  cluster};
     return launch_grid(queue, kernel, grid, plan);
@@ -256,7 +256,7 @@ static Sharing share_chunks(const Operand &source) {
 
 static Sharing share_numbers(const Operand &source) {
     int64_t length = last_dim(&source, 1);
-    size_t wide_bytes = xm_dtype_size(lane_wide(source.dtype));
+    size_t wide_bytes = xm_dtype_size(scalar_wide(source.dtype));
     int gap =
         last_stride(&source, 2) < last_stride(&source, 1) ? power_of_two(last_dim(&source, 2), 1, WARP) : 1;
     /* Fewer long rows lie abreast, so that they can be held, but still a sector's worth. */

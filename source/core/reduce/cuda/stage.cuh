@@ -46,7 +46,7 @@ struct Stage {
         else if constexpr (Tally::KIND == REDUCE_PLACE)
             reinterpret_cast<int64_t *>(results)[offset] = state.place;
         else
-            reinterpret_cast<T *>(results)[offset] = narrow<T>(how.lane, tally.result(state));
+            reinterpret_cast<T *>(results)[offset] = narrow<T>(how.scalar, tally.result(state));
         return true;
     }
 
@@ -56,18 +56,18 @@ struct Stage {
     __device__ void deliver_with_care(int64_t offset, const T *term) const {
         constexpr double UNIT = sizeof(T) == sizeof(double) ? SHRINK : 1;
         std::conditional_t<Tally::KIND == REDUCE_SUM, SumTally<double>, VarianceTally<double>> tally(how);
-        auto state = tally.start(widen(how.lane, *term) * UNIT);
+        auto state = tally.start(widen(how.scalar, *term) * UNIT);
 #pragma unroll 1
         for (int left = terms_in_stretch(); left > 0 && !isnan(tally.total(state));
              left--, term += term_stride)
-            tally.add(state, widen(how.lane, *term) * UNIT, 0);
+            tally.add(state, widen(how.scalar, *term) * UNIT, 0);
         if (how.writes_partials) {
             Partial partial = tally.partial(state, 0);
             partial.number = UNIT == 1 ? partial.number : ~partial.number;
             store<T, Tally>(offset, partial);
         } else {
             double result = tally.result(state) * (1 / UNIT) * (Tally::KIND == REDUCE_SUM ? 1 : 1 / UNIT);
-            reinterpret_cast<T *>(results)[offset] = narrow<T>(how.lane, static_cast<Wide<T>>(result));
+            reinterpret_cast<T *>(results)[offset] = narrow<T>(how.scalar, static_cast<Wide<T>>(result));
         }
     }
 

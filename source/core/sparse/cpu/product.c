@@ -24,7 +24,7 @@ DEFINE_ADD_SCALED(c64, float _Complex, ((const float _Complex *)sparse->data)[en
 DEFINE_ADD_SCALED(c128, double _Complex, ((const double _Complex *)sparse->data)[entry])
 
 static AddScaled *choose_add_scaled(XDType wide) {
-    if (lane_is_complex(wide))
+    if (scalar_is_complex(wide))
         return wide == XM_C64 ? add_scaled_c64 : add_scaled_c128;
     return wide == XM_F32 ? add_scaled_f32 : add_scaled_f64;
 }

@@ -3,7 +3,7 @@
 #include "test/support/folder.h"
 #include "test/support/sample.h"
 
-SUITE("device/mistake", ON_DEVICES);
+SUITE("device/deferred_error", ON_DEVICES);
 
 /* Returns a vector of three elements, to which an assignment at `index` is queued. */
 static XTensor *assign_at(int32_t index) {
@@ -14,7 +14,7 @@ static XTensor *assign_at(int32_t index) {
     return row;
 }
 
-TEST(each_of_the_users_waits_reports_a_mistake_once) {
+TEST(each_of_the_users_waits_reports_an_error_once) {
     int32_t values[3] = {0};
     CHECK_FAILS(xm_read(assign_at(11), values, sizeof values), XM_ERR_ARGUMENT, "xm_read",
                 "earlier xm_assign_at", "on gpu", "is 11");
@@ -35,22 +35,22 @@ TEST(each_of_the_users_waits_reports_a_mistake_once) {
     CHECK_I32(assign_at(-1), 0, 1, -1);
 }
 
-TEST(a_save_reports_a_mistake_and_keeps_the_old_file) {
-    const char *path = path_of("mistaken");
+TEST(a_save_reports_an_error_and_keeps_the_old_file) {
+    const char *path = path_of("deferred");
     CHECK_OK(xm_save_npy(path, counting_tensor(test_pool(), XM_SHAPE(2))));
     CHECK_FAILS(xm_save_npy(path, assign_at(16)), XM_ERR_ARGUMENT, "xm_save_npy", "is 16");
     CHECK_FAILS(save_one(path, "a", assign_at(17)), XM_ERR_ARGUMENT, "xm_save_safetensors", "is 17");
     CHECK_I32(xm_load_npy(path, host_pool()), 0, 1);
 }
 
-TEST(the_first_of_several_mistakes_is_kept) {
+TEST(the_first_of_several_errors_is_kept) {
     assign_at(21);
     assign_at(22);
     CHECK_FAILS(xm_sync(test_device()), XM_ERR_ARGUMENT, "is 21");
     CHECK_OK(xm_sync(test_device()));
 }
 
-TEST(other_calls_go_on_and_the_mistake_follows_the_data_to_the_host) {
+TEST(other_calls_go_on_and_the_error_follows_the_data_to_the_host) {
     XTensor *row = assign_at(31);
     CHECK_MADE(xm_to_sparse(row));
     CHECK_OK(flush_one(row, host_pool()));
@@ -61,7 +61,7 @@ TEST(other_calls_go_on_and_the_mistake_follows_the_data_to_the_host) {
     CHECK_FAILS(xm_read(row, values, sizeof values), XM_ERR_ARGUMENT, "is 31");
 }
 
-TEST_WITH(a_mistake_belongs_to_its_device, ON_SIM) {
+TEST_WITH(an_error_belongs_to_its_device, ON_SIM) {
     CHECK_OK(flush_one(assign_at(41), host_pool()));
     CHECK_OK(xm_sync(peer_device()));
     CHECK_FAILS(xm_sync(test_device()), XM_ERR_ARGUMENT, "is 41");
@@ -77,7 +77,7 @@ TEST_WITH(a_kernel_that_checks_is_not_waited_for, ON_SIM) {
     CHECK_EQUAL(sim_call_count(SIM_SYNC) + sim_call_count(SIM_DEVICE_SYNC), waits);
 }
 
-TEST_WITH(mistakes_are_reported_where_pinning_is_refused, ON_SIM | FRESH) {
+TEST_WITH(errors_are_reported_where_pinning_is_refused, ON_SIM | FRESH) {
     sim_set_quirks((SimQuirks){.refuses_to_pin = true});
     CHECK_I32(assign_at(1), 0, 1, 2);
     assign_at(51);

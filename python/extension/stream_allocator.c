@@ -1,4 +1,4 @@
-/* A lane gives a pool's raw blocks to work on one stream. CuPy's allocator is built on it. */
+/* A stream allocator gives a pool's raw blocks to work on one stream. CuPy's allocator is built on it. */
 #include "extension.h"
 
 typedef struct {
@@ -8,14 +8,14 @@ typedef struct {
     bool wrapped;
     PyObject
         *owner; /* of the cudaStream_t. The collector is not told of it, so it cannot be finalized first */
-} Lane;
+} StreamAllocator;
 
-static void delete_lane(PyObject *self) {
-    Lane *lane = (Lane *)self;
-    if (lane->stream && lane->wrapped)
-        (void)xm_stream_free(lane->stream);
-    WITHOUT_GIL(shared_pool_release(lane->pool));
-    Py_XDECREF(lane->owner);
+static void delete_allocator(PyObject *self) {
+    StreamAllocator *allocator = (StreamAllocator *)self;
+    if (allocator->stream && allocator->wrapped)
+        (void)xm_stream_free(allocator->stream);
+    WITHOUT_GIL(shared_pool_release(allocator->pool));
+    Py_XDECREF(allocator->owner);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -24,44 +24,44 @@ static int as_address(PyObject *object, void *address) {
     return !PyErr_Occurred();
 }
 
-static PyObject *new_lane(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
+static PyObject *new_allocator(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     SharedPool *pool = NULL;
     void *handle = NULL;
     PyObject *owner = NULL;
     if (!PyArg_ParseTuple(arguments, "O&O&O", as_pool, &pool, as_address, &handle, &owner))
         return NULL;
-    Lane *lane = (Lane *)type->tp_alloc(type, 0);
-    if (!lane)
+    StreamAllocator *allocator = (StreamAllocator *)type->tp_alloc(type, 0);
+    if (!allocator)
         return NULL;
     int dev_id = xm_pool_dev_id(shared_pool_memory(pool));
-    lane->pool = shared_pool_retain(pool);
-    lane->owner = Py_NewRef(owner);
-    lane->wrapped = handle != NULL;
-    lane->stream = handle ? xm_stream_wrap(dev_id, handle) : xm_stream_default(dev_id);
-    if (lane->stream)
-        return &lane->ob_base;
+    allocator->pool = shared_pool_retain(pool);
+    allocator->owner = Py_NewRef(owner);
+    allocator->wrapped = handle != NULL;
+    allocator->stream = handle ? xm_stream_wrap(dev_id, handle) : xm_stream_default(dev_id);
+    if (allocator->stream)
+        return &allocator->ob_base;
     raise_last_error();
-    Py_DECREF(lane);
+    Py_DECREF(allocator);
     return NULL;
 }
 
 static PyObject *take(PyObject *self, PyObject *size) {
-    const Lane *lane = (Lane *)self;
+    const StreamAllocator *allocator = (StreamAllocator *)self;
     size_t bytes = PyLong_AsSize_t(size);
     if (PyErr_Occurred())
         return NULL;
     void *block = NULL;
-    WITHOUT_GIL(block = xm_alloc_on(shared_pool_memory(lane->pool), bytes, lane->stream));
+    WITHOUT_GIL(block = xm_alloc_on(shared_pool_memory(allocator->pool), bytes, allocator->stream));
     return block ? PyLong_FromVoidPtr(block) : raise_last_error();
 }
 
 static PyObject *give(PyObject *self, PyObject *address) {
-    const Lane *lane = (Lane *)self;
+    const StreamAllocator *allocator = (StreamAllocator *)self;
     void *block = NULL;
     if (!as_address(address, (void *)&block))
         return NULL;
     XStatus status = XM_OK;
-    WITHOUT_GIL(status = xm_free_on(shared_pool_memory(lane->pool), block, lane->stream));
+    WITHOUT_GIL(status = xm_free_on(shared_pool_memory(allocator->pool), block, allocator->stream));
     return none_or_raise(status);
 }
 
@@ -71,16 +71,16 @@ static PyMethodDef methods[] = {
     {NULL},
 };
 
-static PyTypeObject lane_type = {
+static PyTypeObject allocator_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "xmem._core.Lane",
-    .tp_basicsize = sizeof(Lane),
+    .tp_name = "xmem._core.StreamAllocator",
+    .tp_basicsize = sizeof(StreamAllocator),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-    .tp_new = new_lane,
-    .tp_dealloc = delete_lane,
+    .tp_new = new_allocator,
+    .tp_dealloc = delete_allocator,
     .tp_methods = methods,
 };
 
-bool add_lanes(PyObject *module) {
-    return PyModule_AddType(module, &lane_type) == 0;
+bool add_stream_allocator(PyObject *module) {
+    return PyModule_AddType(module, &allocator_type) == 0;
 }
