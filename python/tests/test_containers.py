@@ -1,9 +1,10 @@
 """What xmem.flush makes of each kind of container, and of other objects that hold arrays."""
 
 import dataclasses
+import enum
 import functools
 import logging
-from collections import ChainMap, OrderedDict, UserDict, UserList, UserString, deque
+from collections import ChainMap, OrderedDict, UserDict, UserList, UserString, defaultdict, deque
 from collections.abc import Mapping, MutableMapping, Sequence
 from types import MappingProxyType, SimpleNamespace
 
@@ -69,6 +70,57 @@ class NotedTuple(tuple):
         return super().__new__(cls, (first, second))
 
 
+class ByAttribute(dict):
+    __getattr__ = dict.__getitem__  # its KeyError breaks copy.copy
+
+
+class Ordered(OrderedDict):
+    def __init__(self, x):
+        super().__init__(x=x)
+
+
+class Defaulting(defaultdict):
+    def __init__(self, x):
+        super().__init__(lambda: "x", x=x)
+
+
+class Window(deque):
+    def __init__(self, x):
+        super().__init__([x], 1)
+
+
+class LockedList(list):
+    def __setitem__(self, key, value):
+        raise RuntimeError("it is locked")
+
+
+class OwnCopy(dict):
+    def __copy__(self):
+        return self
+
+
+class Indexed(dict):
+    """copy.copy would give its twin the same index."""
+
+    def __init__(self, x):
+        self.index = {}
+        self["x"] = x
+
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value)
+        self.index[key] = value
+
+
+class Boxing(dict):
+    """It stores other items than it shows."""
+
+    def __init__(self, items):
+        super().__init__({key: [value] for key, value in items.items()})
+
+    def values(self):
+        return [box[0] for box in super().values()]
+
+
 def noted(container, x):
     container.note, container.name = x, "kept"
     return container
@@ -87,6 +139,14 @@ CONTAINERS = {
     "own mapping": (lambda x: Table("kept", x), lambda node: node["x"]),
     "own sequence": (Single, lambda node: node[0]),
     "own tuple": (lambda x: NotedTuple(1, x), lambda node: node[1]),
+    "dict with items for attributes": (lambda x: noted(ByAttribute(x=x), 1), lambda node: node.x),
+    "OrderedDict with its own arguments": (Ordered, lambda node: node["x"]),
+    "defaultdict with its own arguments": (Defaulting, lambda node: node[node.default_factory()]),
+    "deque with its own arguments": (Window, lambda node: node[node.maxlen - 1]),
+    "locked list": (lambda x: LockedList([x]), lambda node: node[0]),
+    "dict that is its own copy": (lambda x: OwnCopy(x=x), lambda node: node["x"]),
+    "dict with an index": (Indexed, lambda node: node.index["x"]),
+    "dict of boxes": (lambda x: Boxing({"x": x}), lambda node: node["x"][0]),
     "attribute of a list": (lambda x: noted(NotedList([1]), x), lambda node: node.note),
     "attribute of a tuple": (lambda x: noted(NotedTuple(1, 2), x), lambda node: node.note),
     "attribute of a dict": (lambda x: noted(OrderedDict(a=1), x), lambda node: node.note),
@@ -161,6 +221,19 @@ def test_objects_without_arrays_are_left_alone():
         np.float32(1),
     ]
     assert all(a is b for a, b in zip(xmem.flush(leaves, xmem.Pool()), leaves, strict=True))
+
+
+def test_an_object_without_arrays_keeps_its_identity_though_it_could_hold_some():
+    @dataclasses.dataclass
+    class RefusalError(Exception):
+        reasons: list
+
+    member = enum.Enum("Size", {"SMALL": (1, 2)}, type=tuple).SMALL
+    objects, plain = [member, Frozen(1), RefusalError(["late"]), SimpleNamespace()], {"x": 1}
+    *moved, other, _ = xmem.flush([*objects, plain, np.ones(1)], xmem.Pool())
+    assert all(a is b for a, b in zip(moved, objects, strict=True))
+    assert other == plain
+    assert other is not plain
 
 
 def test_a_nest_inside_itself_is_refused_if_it_holds_an_array():

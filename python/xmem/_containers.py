@@ -1,7 +1,6 @@
 """Taking one container apart, and making another of its type with other contents."""
 
 import array
-import copy
 import dataclasses
 import functools
 import itertools
@@ -72,23 +71,25 @@ def _construct(node: Any, items: list[Any]) -> Any:
 
 
 def _copy_with(node: Any, items: list[Any]) -> Any:
-    """A copy keeps what the constructor may not, such as a defaultdict's factory."""
-    if isinstance(node, tuple):
-        return node if _are_same(node, items) and not hasattr(node, "__dict__") else _tuple_like(node, items)
-    try:
-        twin = copy.copy(node)
-        for key, item in zip(_keys_of(node), items, strict=True):
-            twin[key] = item
-    except TypeError:  # it is immutable
+    """Where it can, it runs none of a subclass's code, which may refuse, or write to the original."""
+    base: Any = next(x for x in (tuple, OrderedDict, dict, deque, list) if isinstance(node, x))
+    stored = base.values(node) if isinstance(node, dict) else base.__iter__(node)
+    if type(node) not in _STANDARD and not _are_same(stored, _items_of(node)):
         return _construct(node, items)
-    return twin
-
-
-def _tuple_like(node: Any, items: list[Any]) -> Any:
     try:
-        return tuple.__new__(type(node), items)
+        twin = base.__new__(type(node), items)
     except TypeError:  # its class is written in C
         return _construct(node, items)
+    if isinstance(node, defaultdict):
+        defaultdict.__init__(twin, node.default_factory)
+    if isinstance(node, dict):
+        for key, item in zip(base.keys(node), items, strict=True):
+            base.__setitem__(twin, key, item)
+    elif isinstance(node, deque):
+        deque.__init__(twin, items, node.maxlen)
+    elif isinstance(node, list):
+        list.extend(twin, items)
+    return twin
 
 
 def _of_list(node: list[Any]) -> Parts:
@@ -144,13 +145,11 @@ def _of_collection(node: Any) -> Parts:
 
 def _of_pytree(rule: Any, node: Any) -> Parts:
     children, context = rule.flatten_fn(node)
-    old = list(children)
-
-    def assemble(new: list[Any]) -> Any:
-        """Some rules give a plain tuple back, as that for torch.Size does."""
-        return node if isinstance(node, tuple) and _are_same(old, new) else rule.unflatten_fn(new, context)
-
-    return Parts(old, lambda: map("<child {}>".format, itertools.count()), assemble)
+    return Parts(
+        list(children),
+        lambda: map("<child {}>".format, itertools.count()),
+        lambda new: rule.unflatten_fn(new, context),
+    )
 
 
 Opener = Callable[[Any], Parts]

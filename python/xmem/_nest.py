@@ -1,16 +1,17 @@
 """Nests of containers. One that has no others inside is handled with no loop in Python."""
 
-import itertools
-from collections.abc import Iterator
+from collections import deque
 from typing import Any, NamedTuple
 
 from ._containers import Parts, opener_of
+from ._known import framework_of
 
 
 class _Branch(NamedTuple):
     node: Any
     parts: Parts
-    branches: "list[_Branch | None] | None"  # one for each child, if any child is a container
+    places: range  # of the leaves within it
+    branches: "list[_Branch | int] | None"  # if any child is a container, each one's branch or leaf's place
 
 
 class Nest:
@@ -21,27 +22,36 @@ class Nest:
         self._name = name
         self._root = self._open(data, ())
 
-    def _open(self, node: Any, above: tuple[int, ...]) -> _Branch | None:
-        opener = opener_of(type(node))
+    def _open(self, node: Any, above: tuple[int, ...]) -> _Branch | int:
+        opener, first = opener_of(type(node)), len(self.leaves)
         if opener is None or id(node) in above:
             self.leaves.append(node)
-            return None
-        parts = opener(node)
+            return first
+        parts, branches = opener(node), None
         if any(map(opener_of, set(map(type, parts.children)))):
             above = (*above, id(node))
-            return _Branch(node, parts, [self._open(child, above) for child in parts.children])
-        self.leaves += parts.children
-        return _Branch(node, parts, None)
+            branches = [self._open(child, above) for child in parts.children]
+        else:
+            self.leaves += parts.children
+        return _Branch(node, parts, range(first, len(self.leaves)), branches)
 
     def with_leaves(self, leaves: list[Any]) -> Any:
         """A copy of the nest with other leaves."""
-        return self._assemble(self._root, iter(leaves))
+        return self._assemble(self._root, leaves)
 
-    def _assemble(self, branch: _Branch | None, leaves: Iterator[Any]) -> Any:
-        if branch is None:
-            return next(leaves)
+    def _is_bystander(self, branch: _Branch, leaves: list[Any]) -> bool:
+        """An object without arrays keeps its identity: it may be an enum's member, or own a resource."""
+        return not isinstance(branch.node, (list, dict, deque)) and all(
+            leaves[at] is self.leaves[at] and not framework_of(type(leaves[at])) for at in branch.places
+        )
+
+    def _assemble(self, branch: _Branch | int, leaves: list[Any]) -> Any:
+        if isinstance(branch, int):
+            return leaves[branch]
+        if self._is_bystander(branch, leaves):
+            return branch.node
         if branch.branches is None:
-            children = list(itertools.islice(leaves, len(branch.parts.children)))
+            children = leaves[branch.places.start : branch.places.stop]
         else:
             children = [self._assemble(inner, leaves) for inner in branch.branches]
         try:
@@ -51,13 +61,14 @@ class Nest:
 
     def describe(self, node: Any) -> str:
         """Its place in the nest, and its type."""
-        place = self._root and self._place(self._root, node)
-        return f"{self._name}{place or ''}, a {type(node).__qualname__}"
+        return f"{self._name}{self._place(self._root, node) or ''}, a {type(node).__qualname__}"
 
-    def _place(self, branch: _Branch, node: Any) -> str | None:
-        inners = branch.branches or itertools.repeat(None)
+    def _place(self, branch: _Branch | int, node: Any) -> str | None:
+        if isinstance(branch, int):
+            return None
+        inners = branch.branches or branch.places
         for step, child, inner in zip(branch.parts.steps(), branch.parts.children, inners, strict=False):
-            rest = "" if child is node else inner and self._place(inner, node)
+            rest = "" if child is node else self._place(inner, node)
             if rest is not None:
                 return step + rest
         return None
