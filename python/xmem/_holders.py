@@ -22,12 +22,16 @@ class Module:
         plain = [self._former_data[id(x)] for x in self.kept if type(x) in (torch.Tensor, torch.nn.Parameter)]
         self.nest = Nest(plain + self._buffers, f"the tensors of {type(module).__qualname__}")
 
+    def _in_place_of(self, tensor: Any, other: Any) -> Any:
+        """_apply may swap the contents of the two objects, and it visits a tied parameter twice."""
+        return other.data if id(tensor) in self._former_data else other
+
     def commit(self, new: Mapping[int, Any], device: Any) -> None:
         """It goes through _apply, as Module.to does, since recurrent layers and others override that."""
 
         def convert(tensor: Any) -> Any:
             moved = new.get(id(self._former_data.get(id(tensor), tensor)))
-            return tensor.to(device) if moved is None else moved
+            return tensor.to(device) if moved is None else self._in_place_of(tensor, moved)
 
         self._former_buffers = {id(new[id(buffer)]): buffer for buffer in self._buffers}
         self._module._apply(convert)
@@ -40,7 +44,7 @@ class Module:
 
     def undo(self) -> None:
         former = self._former_data | self._former_buffers
-        self._module._apply(lambda tensor: former.get(id(tensor), tensor))
+        self._module._apply(lambda tensor: self._in_place_of(tensor, former.get(id(tensor), tensor)))
 
 
 class Optimizer:

@@ -28,22 +28,24 @@ class Flush(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, source: Any, copy: list[Any]) -> Any:
         context.device = source.device
+        context.set_materialize_grads(False)  # an optimizer skips a gradient of None, but not one of zeros
         return copy[0]
 
     @staticmethod
     def backward(context: Any, gradient: Any) -> tuple[Any, None]:
-        return gradient.to(context.device), None
+        return None if gradient is None else gradient.to(context.device), None
 
 
 def views_of(data: Any, layouts: list[tuple[Any, Any, Any, int]]) -> list[Any]:
     """Tensors in a vector of bytes, each with a dtype, a shape, strides and an offset in bytes. All have one
     version counter, and to autograd those of one dtype are views of one tensor."""
     dtypes = {layout[0] for layout in layouts}
-    bases = {dtype: data[: len(data) - len(data) % dtype.itemsize].view(dtype) for dtype in dtypes}
-    return [
-        bases[dtype].as_strided(shape, strides, (data.storage_offset() + offset) // dtype.itemsize)
-        for dtype, shape, strides, offset in layouts
-    ]
+    with torch.enable_grad():  # autograd forbids some writes to views that were made without it
+        bases = {dtype: data[: len(data) - len(data) % dtype.itemsize].view(dtype) for dtype in dtypes}
+        return [
+            bases[dtype].as_strided(shape, strides, (data.storage_offset() + offset) // dtype.itemsize)
+            for dtype, shape, strides, offset in layouts
+        ]
 
 
 class TorchMover:
@@ -84,8 +86,9 @@ class TorchMover:
 
     @staticmethod
     def _like(source: Any, view: Any) -> Any:
-        view = view.conj() if source.is_conj() else view
-        view = view._neg_view() if source.is_neg() else view
+        with torch.enable_grad():
+            view = view.conj() if source.is_conj() else view
+            view = view._neg_view() if source.is_neg() else view
         return Flush.apply(source, [view]) if source.requires_grad and torch.is_grad_enabled() else view
 
 

@@ -190,6 +190,25 @@ def test_autograd_sees_what_it_would_after_to(place: Any) -> None:
         assert xmem.flush(leaf, place).is_inference()
 
 
+def test_a_gradient_of_none_stays_none(place: Any) -> None:
+    class Stop(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(lambda *_: None)
+
+    leaf = torch.ones(2, requires_grad=True)
+    Stop.apply(xmem.flush(leaf, place)).sum().backward()
+    assert leaf.grad is None
+
+
+def test_ties_that_were_made_without_gradients_can_take_them_later(place: Any) -> None:
+    whole = torch.ones(3, dtype=torch.complex64)
+    for view in whole[1:], whole.conj():
+        with torch.no_grad():
+            _, moved = xmem.flush([whole, view], place, keep_ties=True)
+        factor = torch.ones((), device=moved.device, requires_grad=True)
+        assert torch.autograd.grad(moved.mul_(factor).real.sum(), factor)[0] == len(view)
+
+
 @pytest.mark.filterwarnings("ignore:Named tensors", "ignore:.*torch.jit")
 def test_names_tangents_and_transforms_pass_through(place: Any) -> None:
     ones, forward = torch.ones(2), torch.autograd.forward_ad
@@ -200,7 +219,8 @@ def test_names_tangents_and_transforms_pass_through(place: Any) -> None:
         assert forward.unpack_dual(dual).tangent.tolist() == [3, 3]
     assert torch.func.grad(lambda x: xmem.flush(x, place).square().sum())(ones).tolist() == [2, 2]
     assert torch.vmap(lambda x: xmem.flush(x, place) + 1)(ones).tolist() == [2, 2]
-    assert torch.jit.trace(lambda x: xmem.flush(x, place), ones)(5 * ones).tolist() == [5, 5]
+    if hasattr(torch.jit, "trace"):
+        assert torch.jit.trace(lambda x: xmem.flush(x, place), ones)(5 * ones).tolist() == [5, 5]
 
 
 def test_results_can_grow(place: Any) -> None:
@@ -321,6 +341,20 @@ def test_training_goes_on_after_a_flush_each_way(pool: xmem.Pool, fused: bool) -
     assert pool.live_blocks == 0
     losses += [train(model, optimizer, "cpu") for _ in range(2)]
     assert losses == pytest.approx(expected, rel=1e-3)
+
+
+def test_tied_gradients_move_when_pytorch_swaps_tensors(pool: xmem.Pool) -> None:
+    model = make_model()
+    train(model, torch.optim.SGD(model.parameters()), "cpu")
+    weight, gradient = model[0].weight, model[0].weight.grad.clone()
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        xmem.flush(model, pool)
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+    assert model[0].weight is model[2].weight is weight
+    assert torch.equal(weight.grad.cpu(), gradient)
+    assert pool.live_blocks == 5 * 2 + 3
 
 
 def test_a_parameter_beside_its_module_is_still_the_modules(pool: xmem.Pool) -> None:
