@@ -86,7 +86,7 @@ def _source_of(value: Any, users: set[tuple[Framework, int]]) -> object:
 def _named_source(name: str, value: Any, users: set[tuple[Framework, int]]) -> object:
     try:
         return _source_of(value, users)
-    except (TypeError, _core.ArgumentError, _core.UnsupportedError) as error:
+    except (TypeError, BufferError, _core.ArgumentError, _core.UnsupportedError) as error:
         raise type(error)(f"{name!r}: {error}") from None
 
 

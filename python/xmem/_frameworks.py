@@ -6,6 +6,7 @@ import importlib.util
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any, Literal, TypeAlias
 
 from . import _core
@@ -125,11 +126,14 @@ class _NumPyAlike(Framework):
     def becomes(self, target: Target, wanted: Framework | None) -> Framework:
         return wanted or numpy_alike(target.dev_id)
 
+    def _borrow(self, array: Any) -> _core.Array:
+        return borrow(array)
+
     def lend(self, array: Any) -> _core.Array:
         if hasattr(array, "mask"):
             raise TypeError("a masked array would lose its mask: give its data and its mask")
         try:
-            return borrow(array)
+            return self._borrow(array)
         except BufferError:  # DLPack or xmem cannot describe its dtype, its strides or its byte order
             pass
         if array.dtype.name in NARROW_FLOATS:
@@ -179,6 +183,14 @@ class NumPy(_NumPyAlike):
 
     def is_data(self, array: Any) -> bool:
         return array.dtype.kind not in "OSTU"
+
+    def _borrow(self, array: Any) -> _core.Array:
+        """NumPy before 2.1 lends no read-only array, and a copy would lose its ties. xmem only reads it."""
+        if not array.flags.writeable and array.dtype.kind in "biufc":
+            interface = array.__array_interface__
+            interface["data"] = interface["data"][0], False
+            array = self.module.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+        return borrow(array)
 
     def _view(self, array: _core.Array) -> Any:
         numpy = self.module

@@ -10,12 +10,15 @@ from ._arrays import ArrayMover, extent_of
 from ._devices import CPU
 from ._frameworks import NUMPY_DTYPES, Framework, settle
 from ._pool import Target
-from ._tensor import NARROW_FLOATS, Sparse, Tensor, check_storage, dtype_name
+from ._tensor import BYTE, NARROW_FLOATS, Sparse, Tensor, check_storage, dtype_name
 from ._ties import copy_with_ties, overlapping
 from ._torch_mover import SHORTAGES, OutOfMemoryError, TorchMover, views_of
 
 # Those that both PyTorch and xmem have, by their names.
 _DTYPES = {name: getattr(torch, name) for name in (*NUMPY_DTYPES, *NARROW_FLOATS) if hasattr(torch, name)}
+
+# Older releases of PyTorch keep these out of DLPack, so they cross as bytes.
+_FLOAT8 = {dtype: NARROW_FLOATS[name] for name, dtype in _DTYPES.items() if name.startswith("float8")}
 
 
 class Torch(Framework):
@@ -49,7 +52,10 @@ class Torch(Framework):
 
     def _borrow(self, array: _core.Array) -> Any:
         """PyTorch has no read-only tensors, so DLPack's older struct will do even for those that are."""
-        if dtype_name(array) not in _DTYPES:
+        dtype = _DTYPES.get(dtype_name(array))
+        if dtype in _FLOAT8:
+            return self._borrow(array.view(0, BYTE, array.shape, array.strides)).view(dtype)
+        if dtype is None:
             raise TypeError(f"PyTorch {torch.__version__} has no dtype for {dtype_name(array)}")
         return torch.from_dlpack(_core.to_capsule(array, self._stream_on(array.dev_id), False, False))
 
@@ -90,7 +96,9 @@ class Torch(Framework):
         for axis in reversed(range(len(shape))):
             indices[axis], rest = rest % shape[axis], rest // shape[axis]
         stored = self._borrow(values).clone()
-        return torch.sparse_coo_tensor(indices, stored, shape, is_coalesced=True, check_invariants=False)
+        return torch.sparse_coo_tensor(
+            indices, stored, shape, device=stored.device, is_coalesced=True, check_invariants=False
+        )
 
     # ---- saving ----
 
@@ -119,6 +127,9 @@ class Torch(Framework):
         return Sparse(tuple(tensor.shape), keys.flatten(), entries.values().flatten())
 
     def lend(self, array: Any) -> _core.Array:
+        if array.dtype in _FLOAT8:
+            bits = self.lend(array.view(torch.uint8))
+            return bits.view(0, _FLOAT8[array.dtype], bits.shape, bits.strides)
         return _core.from_capsule(torch.utils.dlpack.to_dlpack(array))
 
 

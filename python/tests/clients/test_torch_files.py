@@ -23,7 +23,8 @@ def path(tmp_path: Path) -> Path:
 @on_each_device
 def test_both_libraries_read_what_the_other_writes(path: Path, device: str) -> None:
     dtypes = [torch.bool, torch.uint16, torch.int64, torch.float8_e4m3fn, torch.bfloat16, torch.complex64]
-    dtypes += [torch.float8_e8m0fnu, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz, torch.float4_e2m1fn_x2]
+    dtypes += [torch.float8_e4m3fnuz, torch.float8_e5m2fnuz]
+    dtypes += [getattr(torch, x) for x in ("float8_e8m0fnu", "float4_e2m1fn_x2") if hasattr(torch, x)]
     tensors = {str(dtype): torch.randint(2, (3, 8), dtype=torch.uint8).view(dtype) for dtype in dtypes}
     reference.save_file(tensors, path)
     loaded = xmem.load(path, device)
@@ -91,6 +92,21 @@ def test_sparse_tensors_come_back_sparse(path: Path, device: str) -> None:
     for name, tensor in xmem.load(path, device).items():
         assert tensor.is_sparse
         assert torch.equal(tensor.to_dense(), tensors[name].to_dense())
+
+
+@on_each_device
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_pytorchs_default_device_has_no_say(path: Path, device: str) -> None:
+    dense = torch.eye(2)
+    xmem.save({"dense": dense, "tied": dense.t(), "sparse": dense.to_sparse()}, path)
+    with torch.device("meta"):
+        loaded = xmem.load(path, device)
+    assert {tensor.device for tensor in loaded.values()} == {torch.device(device)}
+
+
+def test_too_many_axes_are_refused_by_name(path: Path) -> None:
+    with pytest.raises(BufferError, match=r"'deep'.*rank is 40"):
+        xmem.save({"deep": torch.ones((1,) * 40)}, path)
 
 
 def test_a_tensor_without_data_is_refused_by_name(path: Path) -> None:
