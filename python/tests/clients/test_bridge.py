@@ -1,5 +1,6 @@
 """Compiling and caching the module that uses PyTorch's C++ API."""
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -38,6 +39,23 @@ def test_it_is_compiled_once_for_each_pytorch(compiler, monkeypatch):
 
 def test_a_cache_that_cannot_be_written_costs_only_time(compiler, tmp_path):
     (tmp_path / "cache").touch()
+    assert bridge.build.load("tensors").extent(torch.ones(3))[2:] == (12, 4)
+    assert compiler() == 1
+
+
+def test_a_user_without_a_home_gets_no_folder_named_for_it(compiler, tmp_path, monkeypatch):
+    monkeypatch.setenv("XMEM_CACHE", "~/cache")
+    monkeypatch.setattr(os.path, "expanduser", lambda path: path)
+    monkeypatch.chdir(tmp_path)
+    bridge.build.load("tensors")
+    assert (compiler(), (tmp_path / "~").exists()) == (1, False)
+
+
+def test_a_module_that_does_not_load_is_explained_and_then_replaced(compiler, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("CXX", """sh -c 'while [ "$1" != -o ]; do shift; done; echo >"$2"' sh""")
+        with pytest.raises(xmem.UnsupportedError, match=r"(?s)cannot load.*Set CXX"):
+            bridge.build.load("tensors")
     assert bridge.build.load("tensors").extent(torch.ones(3))[2:] == (12, 4)
     assert compiler() == 1
 

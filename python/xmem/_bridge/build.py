@@ -1,5 +1,6 @@
 """Compiling a part of the bridge against the installed PyTorch, whose C++ ABI changes between releases."""
 
+import contextlib
 import fcntl
 import hashlib
 import importlib
@@ -37,7 +38,10 @@ def _fingerprint() -> str:
 
 def _cache() -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "xmem"
-    return Path(os.path.expanduser(os.environ.get("XMEM_CACHE") or usual))  # noqa: PTH111, as HOME may be unknown
+    try:
+        return Path(os.environ.get("XMEM_CACHE") or usual).expanduser()
+    except RuntimeError as error:  # the user has no home
+        raise FileNotFoundError(error) from None
 
 
 def options(*, with_cuda: bool) -> list[str]:
@@ -86,23 +90,37 @@ def _compile(source: Path, module: Path, *, with_cuda: bool) -> None:
     draft.replace(module)
 
 
-def _load_from(folder: Path, name: str, *, with_cuda: bool) -> ModuleType:
-    path = folder / f"{name}-{_fingerprint()}.so"
-    if not path.exists():
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        with path.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # of the processes of one job, one compiles
-            if not path.exists():
-                _compile(_SOURCES / f"{name}.cpp", path, with_cuda=with_cuda)
+def _import(name: str, path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(f"{__package__}.{name}", path)
     assert spec is not None
     return importlib.util.module_from_spec(spec)
 
 
+def _load_from(folder: Path, name: str, *, with_cuda: bool) -> ModuleType:
+    """A cached module that does not load, as one from a machine with other libraries may not, is replaced."""
+    path = folder / f"{name}-{_fingerprint()}.so"
+    with contextlib.suppress(ImportError):
+        return _import(name, path)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # of the processes of one job, one compiles
+        with contextlib.suppress(ImportError):
+            return _import(name, path)
+        _compile(_SOURCES / f"{name}.cpp", path, with_cuda=with_cuda)
+        return _import(name, path)
+
+
 def load(name: str, *, with_cuda: bool = False) -> ModuleType:
     """The module of `name`.cpp. Where the cache cannot be written, each process compiles its own."""
     try:
-        return _load_from(_cache(), name, with_cuda=with_cuda)
-    except OSError:
-        with tempfile.TemporaryDirectory() as folder:
-            return _load_from(Path(folder), name, with_cuda=with_cuda)
+        try:
+            return _load_from(_cache(), name, with_cuda=with_cuda)
+        except OSError:
+            with tempfile.TemporaryDirectory() as folder:
+                return _load_from(Path(folder), name, with_cuda=with_cuda)
+    except ImportError as error:
+        raise UnsupportedError(
+            f"xmem cannot load the module that it has compiled: {error}\n"
+            "Set CXX to a compiler that is no newer than this Python's libstdc++, "
+            "and XMEM_CACHE to a folder from which programs may run"
+        ) from error

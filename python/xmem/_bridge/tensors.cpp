@@ -16,10 +16,14 @@ using c10::DispatchKeySet;
 
 /* ---- looking at tensors ---- */
 
+/* DispatchKeySet's own difference keeps the bits of the back ends. */
+bool has_other_keys(DispatchKeySet keys, DispatchKeySet usual) {
+    return keys.raw_repr() & ~usual.raw_repr();
+}
+
 /* Tracing, torch.func's transforms and dispatch modes all have to see the copy. */
 bool is_watched() {
-    return c10::impl::tls_local_dispatch_key_set().included_.raw_repr() &
-           ~c10::default_included_set.raw_repr();
+    return has_other_keys(c10::impl::tls_local_dispatch_key_set().included_, c10::default_included_set);
 }
 
 /* Whether its bytes, its layout and its place in the backward pass are all that there is to it. */
@@ -30,7 +34,7 @@ bool is_plain(PyObject *object) {
     if (!THPVariable_CheckExact(object) || is_watched())
         return false;
     const at::Tensor &tensor = THPVariable_Unpack(object);
-    return (tensor.key_set().raw_repr() & ~USUAL.raw_repr()) == 0 && !tensor._fw_grad(0).defined();
+    return !has_other_keys(tensor.key_set(), USUAL) && !tensor._fw_grad(0).defined();
 }
 
 /* From its first element to the end of its last. */
