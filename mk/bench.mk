@@ -1,6 +1,6 @@
 # The benchmarks. `make bench` prints markdown on standard output, and everything else on standard error.
 
-LISTS  ?= $(patsubst %,bench/lists/%.tsv,batch tiny densenet201 resnet50 gpt2)
+LISTS  ?= $(patsubst %,bench/lists/%.tsv,batch tiny densenet201 dinov2 resnet50 smollm2 whisper gpt2)
 SCALED ?= $(patsubst %,bench/lists/%.tsv,tiny gpt2)
 TRACES ?= $(wildcard bench/traces/*.trace)
 PYTHON ?= python3
@@ -10,8 +10,8 @@ BENCH_COMMON   := $(filter $(BUILD)/bench/common/%,$(BENCH_OBJECTS))
 MEMORY_COMMON  := $(call objects,$(wildcard bench/memory/*.c) $(patsubst %,source/cli/%.c,trace player units))
 MEMORY_BENCHES := $(addprefix $(BIN)/bench-memory-,host $(if $(WITH_CUDA),gpu))
 ADD_BENCHES    := $(addprefix $(BIN)/bench-add-,host $(if $(WITH_CUDA),gpu))
-BENCH_PROGRAMS := $(addprefix $(BIN)/bench-,host-copy overhead scale allocate-host $(if $(WITH_CUDA),flush allocate-gpu)) \
-                  $(MEMORY_BENCHES) $(ADD_BENCHES)
+BENCH_PROGRAMS := $(addprefix $(BIN)/bench-,host-copy overhead scale threads allocate-host) \
+                  $(if $(WITH_CUDA),$(BIN)/bench-flush $(BIN)/bench-allocate-gpu) $(MEMORY_BENCHES) $(ADD_BENCHES)
 
 # The benchmarks read and play traces with the command's code.
 BENCH_INCLUDES := -Iinclude -Ibench -Isource/cli
@@ -20,6 +20,7 @@ $(BUILD)/bench/%: INCLUDES := $(BENCH_INCLUDES)
 $(BIN)/bench-host-copy:     $(call objects,bench/host_copy.c)
 $(BIN)/bench-overhead:      $(call objects,bench/overhead.c)
 $(BIN)/bench-scale:         $(call objects,bench/scale.c)
+$(BIN)/bench-threads:       $(call objects,bench/threads.c)
 $(BIN)/bench-allocate-host: $(call objects,bench/allocate_host.c)
 $(BIN)/bench-allocate-host: PEER_LIBS := -lmimalloc
 $(BIN)/bench-allocate-gpu:  $(call objects,bench/cuda/gpu.c bench/cuda/allocate_gpu.c)
@@ -52,6 +53,7 @@ ifdef WITH_CUDA
 	@$(BIN)/bench-allocate-gpu
 endif
 	@$(BIN)/bench-allocate-host
+	@$(BIN)/bench-threads
 	@$(BIN)/bench-host-copy $(LISTS)
 	@$(BIN)/bench-scale $(SCALED)
 	@$(BIN)/bench-overhead $(LISTS)

@@ -151,6 +151,5 @@ List list_as_one_block(const List *list, Entry *entry) {
 }
 
 bool list_is_model(const List *list) {
-    return strcmp(list->name, "resnet50") == 0 || strcmp(list->name, "densenet201") == 0 ||
-           strcmp(list->name, "gpt2") == 0;
+    return list->bytes >= 80000000;
 }

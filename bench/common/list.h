@@ -35,7 +35,7 @@ List list_repeated(const List *list, size_t times);
 /* The same bytes as a single tensor, described by `entry`, which must outlive the result. */
 List list_as_one_block(const List *list, Entry *entry);
 
-/* Whether this is one of the state dictionaries of real models for which xmem has targets. */
+/* Whether the targets for models hold for it: they do from 80 MB on, whatever its name. */
 bool list_is_model(const List *list);
 
 size_t round_to_step(size_t bytes);

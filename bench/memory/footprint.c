@@ -68,7 +68,7 @@ Table footprint_begin(void) {
     return table_begin(columns);
 }
 
-void footprint_print(Table *table, const Workload *workload, int dev_id) {
+double footprint_print(Table *table, const Workload *workload, int dev_id) {
     Unlimited unlimited = play_twice(workload, dev_id);
     double peak_live = (double)unlimited.peak_live;
     double held = (double)unlimited.peak_reserved / peak_live;
@@ -83,6 +83,7 @@ void footprint_print(Table *table, const Workload *workload, int dev_id) {
     table_cell(table, tight_seconds > 0 ? "%.1f" : "fails", tight_seconds * 1e3);
     table_cell(table, smallest > 0 ? "%g" : "none", smallest);
     table_cell(table, "%s", verdict(held <= most_held && unlimited.repeat_calls == 0 && tight_seconds > 0));
+    return unlimited.seconds;
 }
 
 void footprint_print_peer(Table *table, const Workload *workload, const PeerFootprint *peer) {

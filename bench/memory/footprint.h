@@ -8,8 +8,8 @@
 /* Explains the columns and prints their titles. */
 Table footprint_begin(void);
 
-/* Measures xmem, and prints its row. */
-void footprint_print(Table *table, const Workload *workload, int dev_id);
+/* Measures xmem, and prints its row. Returns the seconds of the first play, in which the pool grows. */
+double footprint_print(Table *table, const Workload *workload, int dev_id);
 
 /* A peer's figures, as text; "-" for what was not measured. */
 typedef struct {

@@ -15,13 +15,12 @@ static const double most_peer_lead = 1.03;
 
 /* The least share of the limit's speed; 0 for a list without a target. */
 static double target_share(const Cell *cell) {
-    static const double models[DIRECTION_COUNT][SIDE_COUNT] = {
-        [UP] = {0.92, 0.85, 0.70}, [DOWN] = {0.92, 0.85, 0.60}};
+    static const double models[SIDE_COUNT] = {0.92, 0.85, 0.80};
     static const double tiny[SIDE_COUNT] = {0.70, 0.65, 0.50};
     static const double batch[SIDE_COUNT] = {1 / 1.6, 1 / 2.0, 1 / 4.5};
 
     if (list_is_model(cell->list))
-        return models[cell->direction][cell->side];
+        return models[cell->side];
     if (strcmp(cell->list->name, "tiny") == 0)
         return tiny[cell->side];
     if (strcmp(cell->list->name, "batch") == 0)

@@ -1,10 +1,18 @@
 #include "peers.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/timing.h"
 #include "common/tsv.h"
 #include "cuda/gpu.h"
+
+static void note_time(Fastest *fastest, const char *allocator, double seconds) {
+    if (fastest->seconds > 0 && fastest->seconds <= seconds)
+        return;
+    snprintf(fastest->allocator, sizeof fastest->allocator, "%s", allocator);
+    fastest->seconds = seconds;
+}
 
 static cudaMemPool_t async_pool_new(void) {
     struct cudaMemPoolProps properties = {.allocType = cudaMemAllocationTypePinned,
@@ -41,7 +49,7 @@ static double async_play(const Workload *workload, cudaMemPool_t pool, cudaStrea
     return seconds;
 }
 
-void print_malloc_async(Table *table, const Workload *workload) {
+void print_malloc_async(Table *table, const Workload *workload, Fastest *fastest) {
     cudaMemPool_t pool = async_pool_new();
     cudaStream_t stream = NULL;
     CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
@@ -57,16 +65,23 @@ void print_malloc_async(Table *table, const Workload *workload) {
     snprintf(held, sizeof held, "%.3f", (double)reserved / (double)workload->trace.peak_bytes);
     snprintf(milliseconds, sizeof milliseconds, "%.1f", seconds * 1e3);
     footprint_print_peer(table, workload, &(PeerFootprint){"cudaMallocAsync", held, "-", milliseconds, "-"});
+    note_time(fastest, "cudaMallocAsync", seconds);
 }
 
-void print_torch(Table *table, const Workload *workload, const char *path) {
+void print_torch(Table *table, const Workload *workload, const char *path, Fastest *fastest) {
     enum { TRACE, ALLOCATOR, HELD, REPEAT_CALLS, MILLISECONDS, TIGHT_MILLISECONDS, FIELD_COUNT };
     Tsv tsv = tsv_open(path);
     for (char *fields[FIELD_COUNT]; tsv_next(&tsv, fields, FIELD_COUNT);) {
         PeerFootprint peer = {fields[ALLOCATOR], fields[HELD], fields[REPEAT_CALLS], fields[MILLISECONDS],
                               fields[TIGHT_MILLISECONDS]};
-        if (strcmp(fields[TRACE], workload->name) == 0)
-            footprint_print_peer(table, workload, &peer);
+        if (strcmp(fields[TRACE], workload->name) != 0)
+            continue;
+        char *end = NULL;
+        double milliseconds = strtod(peer.milliseconds, &end);
+        if (*end != '\0' || !(milliseconds >= 0))
+            tsv_refuse(&tsv, peer.milliseconds, "is not a time in milliseconds");
+        footprint_print_peer(table, workload, &peer);
+        note_time(fastest, peer.allocator, milliseconds / 1e3);
     }
     tsv_close(&tsv);
 }
