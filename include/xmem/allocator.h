@@ -23,7 +23,11 @@ typedef struct {
  * sees every request with its exact size, and every free; a packed block is one request, freed with its last
  * member. The pool copies this struct. Only allocate and free are needed, and the last four serve a placement
  * alone. Callbacks come from any thread, at the same time too, and with no lock of the library held. They may
- * use other pools, but not the one that called. */
+ * use other pools, but not the one that called.
+ *
+ * A source is asked for 2 MiB or more, unless the limit is less. Over a placement the pool only counts, and
+ * keeps frees in stream order. A host block comes back once all work on it has ended, which after a transfer
+ * can be as late as the pool's next request or trim. */
 typedef struct {
     size_t struct_size;
     void *payload; /* the first argument of each callback */
@@ -32,7 +36,7 @@ typedef struct {
     XStatus (*start)(void *payload, int dev_id);
     void (*shutdown)(void *payload);
 
-    /* Memory of the pool's device and kind, or NULL if there is none. */
+    /* Memory of the pool's device and kind, which is taken on trust, or NULL if there is none. */
     void *(*allocate)(void *payload, const XRequest *request);
     /* `bytes` is what was asked for. Only work already queued on `stream` may still be using the block. */
     void (*free)(void *payload, void *block, size_t bytes, XStream *stream);

@@ -4,7 +4,7 @@
  * all views of its data. A clone is copied by its first assignment, as by any write. An operand that overlaps
  * the destination is read as it was before the call, through a temporary; a sparse source counts as the dense
  * tensor that it stands for, which is a temporary too, unless xm_assign gets one of the destination's shape.
- * To assign across devices, use xm_copy_many. */
+ * Nothing else is allocated, except as said below. To assign across devices, use xm_copy_many. */
 #ifndef XMEM_ASSIGN_H
 #define XMEM_ASSIGN_H
 

@@ -27,8 +27,9 @@ typedef struct {
 XStatus xm_device_info(int dev_id, XDeviceInfo *info);
 
 /* The most threads that work on one call on the host, the caller and OpenBLAS's included. By default it is
- * XMEM_THREADS in the environment, or else the cores that the process's affinity and cgroup allow. A setting
- * holds for all threads, and 0 goes back to the default. */
+ * XMEM_THREADS in the environment, or else the cores that the process's affinity and cgroup allow. The
+ * library's own workers number at most 32. A setting holds for all threads, and 0 goes back to the
+ * default. */
 int xm_thread_count(void);
 XStatus xm_set_thread_count(int count);
 
@@ -39,8 +40,10 @@ XStatus xm_set_thread_count(int count);
  * An index or label out of range is found by a GPU only after its call has returned. Such an error is
  * deferred: it is XM_ERR_ARGUMENT, naming the call and the value, from the first xm_sync, xm_stream_sync,
  * xm_read, xm_get_element, xm_print or save to a file for that GPU or for the host, on any thread, that ends
- * after the faulty work. A save then keeps the old file, the others have done their own job, and no other
- * call fails. Of several errors before one such call, only the first is kept. */
+ * after the faulty work. A save then keeps the old file, the others have done their own job, no other call
+ * fails, and the GPU stays usable. Of several errors before one such call, only the first is kept. Where
+ * memory cannot be pinned, calls that take indices or labels wait for their kernel, and the error is deferred
+ * all the same. */
 XStatus xm_sync(int dev_id);
 
 #ifdef __cplusplus

@@ -20,7 +20,13 @@ extern "C" {
  * axes of "...", and then the letters that occur just once, in ASCII order. For the dtypes of xm_matmul;
  * nothing is conjugated. A label that only one operand has is summed first; for 16-bit floats all is then
  * computed on f32 copies, and rounded once. Workspace holds such sums and copies, and a copy of an operand or
- * the result where a BLAS cannot take it as it lies. */
+ * the result where a BLAS cannot take it as it lies.
+ *
+ * It is one batched product. An operand is copied if its batch, free or contracted labels do not make one
+ * axis, or if its matrices have no stride of 1. The result is copied unless its labels are the batch's, then
+ * one operand's, then the other's. Spared are a batch of two axes whose outer one is short or whose products
+ * are large, as in "bqhd,bkhd->bhqk"; and one free label in front if the last ones span 16 elements, as in
+ * "ijk,jl->ilk". "bi,bi->b" runs as xm_dot in f32 and f64, and "ij,ij->ij" as xm_multiply. */
 XTensor *xm_einsum(const char *spec, const XTensor *a, const XTensor *b);
 
 /* a + b as by xm_add, with the axes matched by their labels: "ij,ji" adds the transpose of b. An operand is

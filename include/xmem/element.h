@@ -18,7 +18,7 @@ XStatus xm_get_element(const XTensor *tensor, int rank, const int64_t *index, vo
 
 /* The write shows through all views, and in no clone. In a sparse tensor it changes an entry, inserts one or,
  * for zero, removes one. The last two copy the other entries into a new block on their own device, and are
- * XM_ERR_IN_USE while the tensor is locked. */
+ * XM_ERR_IN_USE while the tensor is locked. To set many entries, make the tensor anew. */
 XStatus xm_set_element(XTensor *tensor, int rank, const int64_t *index, const void *value, size_t bytes);
 
 #ifdef __cplusplus

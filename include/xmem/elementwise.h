@@ -3,6 +3,8 @@
  * Shapes    Inputs broadcast as in NumPy, or the call is XM_ERR_SHAPE.
  * Integers  They wrap. Booleans count as 0 and 1, and any result but 0 is true. A double that is given with
  *           either must be one of the dtype's values, or the call is XM_ERR_ARGUMENT.
+ * Accuracy  The functions of math.h are within 4 units in the last place, so devices may differ in the last
+ *           bits. On one device, a value gives the same bits in every place and layout.
  * Sparse    A sparse input counts as the dense tensor that it stands for, and the result is dense. Adding or
  *           subtracting one of the result's shape touches only its entries; elsewhere it is made dense first.
  * In place  xm_NAME_into writes the result into `dst`: a dense view of the result's dtype, to whose shape the

@@ -1,11 +1,18 @@
-/* Tensors in files: safetensors, sharded or not, and npy. The manual's page on files gives the limits, and
- * how tied and sparse tensors are stored.
+/* Tensors in files: safetensors, sharded or not, and npy. The manual's page on file formats gives the limits,
+ * and how tied and sparse tensors are stored.
  *
  * A file that is missing, cut, lying or past a limit is XM_ERR_FILE, and takes no memory for what it only
  * claims. A save replaces its file in one step, once the new one is on the disk: after any failure, or a
  * kill, the old one is still whole. The one exception says so: the folder could not be synced afterwards. A
  * symbolic link at the path is itself replaced, and its target stays as it is. Saving tensors under the
- * ending of another format, such as .pt or .npz, is XM_ERR_ARGUMENT. */
+ * ending of another format, in upper or lower case, is XM_ERR_ARGUMENT: .pt, .pth, .bin, .ckpt, .npz, .gguf,
+ * .h5 and the like, and .npy or .safetensors for the other of the two.
+ *
+ * Other hard links keep the old contents, and only the system's names for open files, such as /dev/stdout,
+ * are followed. A write-protected file, or anything but a regular one, is refused. The new file has the old
+ * one's permissions, and its owner and group where the process may set them; a group that is lost loses its
+ * rights. Extended attributes and access control lists are not kept. In place of a link, the file is the
+ * caller's, with the target's permissions and the owner's right to read and write. */
 #ifndef XMEM_FILE_H
 #define XMEM_FILE_H
 
@@ -50,7 +57,11 @@ const char *const *xm_file_metadata(const XFile *file);
  * them to `tensors`. They land in `to` as a flush's do, in one block, each aligned and later freed on its
  * own; a pool's placement is asked for each in turn. Those that were saved tied share their data again,
  * unless another program has since stored values for them that differ. An unknown name is XM_ERR_ARGUMENT. A
- * name that is given twice gives two views of one tensor. After a failure all of `tensors` are NULL. */
+ * name that is given twice gives two views of one tensor. After a failure all of `tensors` are NULL.
+ *
+ * Nothing is mapped, so the tensors never depend on the file. A file that has been written or cut since it
+ * was opened fails to load, as does a shard that has been replaced; a single file that has been replaced
+ * gives its old contents. */
 XStatus xm_file_load(const XFile *file, const char *const *names, size_t count, XMem *to, XTensor **tensors);
 
 /* Saves tensors of any devices and layouts under distinct UTF-8 names. `metadata` is NULL, or pairs as above.

@@ -11,19 +11,28 @@ extern "C" {
 /* Moves the tensors' data into `to`. Data already there stays where it is; the rest lands in one contiguous
  * block, in list order, each member aligned to the pool's step. Sources may be dense or sparse and lie in any
  * pools. Flushing a view moves all of its source's data, once, and every view of it follows; a clone that is
- * not listed stays behind. Handles stay valid, and each member is later freed on its own. All move or none
- * does; locked data that would have to move is XM_ERR_IN_USE. If `to` spills, a list for which it cannot make
- * room arrives spilled, if two or more tensors move and none is larger than its limit. */
+ * not listed stays behind, and clones that are listed together still share their data. Handles stay valid,
+ * and each member is later freed on its own. All move or none does; locked data that would have to move is
+ * XM_ERR_IN_USE. If `to` spills, a list for which it cannot make room arrives spilled, if two or more tensors
+ * move and none is larger than its limit. Spilled data is taken from where it lies.
+ *
+ * From or to pinned memory, or within a GPU, it returns once the copy is queued on the current stream. With
+ * pageable memory it returns when the host's side is copied. */
 XStatus xm_flush(XTensor *const *tensors, size_t count, XMem *to);
 
-/* The same, beside the computation: only the first later use of a tensor waits for it. */
+/* The same, beside the computation: it runs on the library's own streams, a background thread stages pageable
+ * memory, and only the first later use of a tensor waits for it. Where queued work still uses the best place
+ * in a GPU's pool, it lands in a region that is kept for prefetches, and holds about two. A pool with a limit
+ * has no such region, so there call it before the work that it should overlap. */
 XStatus xm_prefetch(XTensor *const *tensors, size_t count, XMem *to);
 
 /* Copies the elements of src[i] into dst[i] for every i as one packed transfer, ordered as xm_flush is. Each
- * pair has one dtype, and src[i] broadcasts to the shape of dst[i]. Only the elements in view travel.
- * Destinations that overlap themselves, each other or a source are XM_ERR_ARGUMENT. A sparse destination
- * needs a sparse source of its own shape. Where two destinations were wrapped separately over the same
- * memory, that may go unseen, and then either is written last. */
+ * pair has one dtype, and src[i] broadcasts to the shape of dst[i]. Only the distinct elements in view
+ * travel: a strided side is gathered or spread on its own device, through a temporary in its pool, or in the
+ * device's default one if that is full and does not spill. Destinations that overlap themselves, each other
+ * or a source are XM_ERR_ARGUMENT; the test is exact, and finds a source that was wrapped separately. A
+ * sparse destination needs a sparse source of its own shape. Where two destinations were wrapped separately
+ * over the same memory, that may go unseen, and then either is written last. */
 XStatus xm_copy_many(XTensor *const *dst, XTensor *const *src, size_t count);
 
 /* Keeps a copy of each tensor's data in the host pool `host`, counted there, until the tensor is next
@@ -44,7 +53,8 @@ const void *xm_mirror_address(const XTensor *tensor);
 /* Packs dense tensors of one dtype and one pool into one block of that pool, laid out as by xm_flush, and
  * returns the block as a flat tensor, for a fused update or one all-reduce. The members and all their views
  * become views of it, and the padding between them is zero. As in a flush, a view stands for all of its
- * source, so a member of an earlier pack brings all of that along. Mirrors are dropped. Locked data is
+ * source, so a member of an earlier pack brings all of that along. They move together, and their memory goes
+ * with the last of them. The call needs room for a second copy. Mirrors are dropped. Locked data is
  * XM_ERR_IN_USE. Where the step is no whole number of elements, each member begins at a multiple of both. */
 XTensor *xm_pack(XTensor *const *tensors, size_t count);
 

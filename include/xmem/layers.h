@@ -10,12 +10,16 @@
 extern "C" {
 #endif
 
-/* x weight + bias, for x [..., k], weight [k, n] and bias [n]. */
+/* x weight + bias, for x [..., k], weight [k, n] and bias [n]. Pass a weight that is stored as [n, k] as its
+ * transposed view: nothing is copied, and its gradient has the stored layout. A tape keeps x and the
+ * weight. */
 XTensor *xm_linear(const XTensor *x, const XTensor *weight, const XTensor *bias);
 
 /* xm_cross_entropy(xm_matmul(x, weight), labels), for x [..., k], weight [k, classes] and labels [...].
- * Neither this nor its gradient holds more than some 23 million of the logits at a time. Sums over
- * those parts are kept in f32 at least. Labels are checked as loss.h describes. */
+ * Neither this nor its gradient holds more than some 23 million of the logits at a time (88 MiB in f32), so
+ * the backward pass computes them again: four products in place of three. The parts follow from the shapes
+ * alone, and the classes need no padding. Sums over the parts are kept in f32 at least. A tape keeps the
+ * operands and 8 bytes a row. Labels are checked as loss.h describes. */
 XTensor *xm_linear_cross_entropy(const XTensor *x, const XTensor *weight, const XTensor *labels);
 
 #ifdef __cplusplus

@@ -4,9 +4,16 @@
  *          two operands broadcast as in NumPy. A batch or a matrix may be empty. Operands are dense.
  * Sizes    A matrix to be factored or solved for has fewer than 2^31 elements, or it is XM_ERR_UNSUPPORTED.
  *          The same goes for a solution and a null space.
- * Failure  A call that can fail with XM_ERR_NUMERIC waits for its device, and names the first matrix at
- *          fault by its row-major index in its own batch. The _nowait forms give a status for each instead.
+ * Failure  A call that can fail with XM_ERR_NUMERIC waits for its device, and names the first matrix at fault
+ *          by its row-major index in its own batch. It reads back at most 1 KiB, once or twice. The _nowait
+ *          forms give a status for each instead.
  * Rank     The default tolerance for m by n matrices is 8 sqrt(max(m, n)) times the dtype's epsilon.
+ * Range    xm_lstsq, QR, the SVD and xm_norm hold for any finite numbers, subnormal ones too: a result is
+ *          infinite only if its value is out of range. A Cholesky factor cannot overflow, and that of a
+ *          subnormal matrix has no more digits than it. xm_gemm, xm_dot and xm_cholesky_solve are plain sums
+ *          of products, in which an overflow gives infinity or NaN.
+ * Memory   What a factorization overwrites is copied first. A matrix that broadcasts is factored once for
+ *          each place in the batch: to share one, put its right-hand sides side by side.
  */
 #ifndef XMEM_LINALG_H
 #define XMEM_LINALG_H
@@ -37,7 +44,8 @@ XTensor *xm_cholesky_solve(const XTensor *l, const XTensor *b);
  *
  * XM_ERR_NUMERIC if a matrix of a is not finite or lacks full rank. It lacks it if, in the R of its QR
  * factorization (of its transpose if m < n), a diagonal element is within the default tolerance of zero,
- * relative to the largest element on the diagonal or in its column. */
+ * relative to the largest element on the diagonal or in its column. The QR has no pivoting, so a nearly
+ * singular matrix can pass: xm_matrix_rank is the reliable test. */
 XTensor *xm_lstsq(const XTensor *a, const XTensor *b);
 
 /* As xm_cholesky and xm_lstsq, but without waiting. *status becomes a new i32 tensor of the batch's shape,
@@ -55,7 +63,8 @@ XStatus xm_qr(const XTensor *a, XTensor **q, XTensor **r);
  * vt [..., p, n] has orthonormal rows, and s [..., p] descends and is not negative. The signs of the vectors
  * may differ between devices. XM_ERR_NUMERIC if a matrix is not finite or the iteration does not converge;
  * the same goes for the three calls that follow. On a GPU with p over 32, cuSOLVER also waits after each
- * sweep of the iteration, and reads back one number that no counter of traffic shows. */
+ * sweep of the iteration, and reads back one number that no counter of traffic shows. A GPU's vectors are
+ * orthogonal only to about 10 p epsilons. */
 XStatus xm_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor **vt);
 
 /* The s of xm_svd, without the cost of the vectors. */
@@ -80,8 +89,8 @@ XTensor *xm_dot(const XTensor *a, const XTensor *b, XAxes axes);
  * and the largest magnitude. */
 typedef enum { XM_NORM_1 = 1, XM_NORM_2, XM_NORM_MAX } XNorm;
 
-/* The norms of the elements along a set of axes, taken as one vector. That of no elements is 0, and NaN gives
- * NaN. The squares neither overflow nor vanish where the norm itself is in range. */
+/* The norms of the elements along a set of axes, taken as one vector and summed in f64. That of no elements
+ * is 0, and NaN gives NaN. The squares neither overflow nor vanish where the norm itself is in range. */
 XTensor *xm_norm(const XTensor *x, XAxes axes, XNorm norm);
 
 #ifdef __cplusplus

@@ -4,14 +4,18 @@
  * state is tensors of that shape and device too, which start as zeros and are f64 for f64 weights and f32 for
  * all others. They can be flushed or saved like any tensor. Indices may differ in dtype and device.
  *
- * Weights under 32 bits are rounded stochastically, so that steps below their precision add up. The random
- * bits follow from the step's number and from each element's place in the list, value and gradient. So a run
- * repeats bit for bit, and one that numbers its steps does so after a resume too.
+ * Weights under 32 bits are rounded stochastically, so that steps below their precision add up. A result that
+ * the dtype holds stays exact, and one past its greatest number is rounded to nearest. The random bits follow
+ * from the step's number and from each element's place in the list, value and gradient. So a run repeats bit
+ * for bit, and one that numbers its steps does so after a resume too.
  *
  * The whole list is checked before anything changes. A setting out of range, or a written tensor that
- * overlaps itself or another at its index, is XM_ERR_ARGUMENT. Indices take effect in their order. A pool
- * that spills needs room for one index at a time, and its limit changes no bit of the results. If the pool
- * cannot make that room on the way, as when `spill_to` runs full, earlier indices may have changed. */
+ * overlaps itself or another at its index, is XM_ERR_ARGUMENT. Indices take effect in their order, so a
+ * weight that is listed twice takes two steps. A pool that spills needs room for one index at a time, and its
+ * limit changes no bit of the results. For want of room, all indices change or none.
+ *
+ * A sparse gradient is never made dense. One launch takes up to 64 weights that lie in one order with their
+ * gradients and state, without gaps; any other takes a slower launch of its own. */
 #ifndef XMEM_OPTIMIZE_H
 #define XMEM_OPTIMIZE_H
 
@@ -33,7 +37,11 @@ typedef struct {
 } XSgd;
 
 /* One step of SGD, as PyTorch defines it without dampening. Without momentum `velocities` is ignored, and may
- * be NULL. Without decay too, a sparse gradient costs only its entries. */
+ * be NULL. Without decay too, a sparse gradient costs only its entries.
+ *
+ * With a `step` of 0, the count goes with each weight's data through flushes, spills and clones, and any
+ * other copy starts afresh. So give it if the run is to be resumed, or if the weights are wrapped anew for
+ * each step. */
 XStatus xm_sgd(XTensor *const *weights, XTensor *const *gradients, XTensor *const *velocities, size_t count,
                XSgd settings);
 
@@ -51,11 +59,13 @@ XStatus xm_adamw(XTensor *const *weights, XTensor *const *gradients, XTensor *co
                  XTensor *const *squares, size_t count, int64_t step, XAdamW settings);
 
 /* Returns the 2-norm of all the gradients together, and if that is above `most`, multiplies them by
- * most / norm. They lie on one device, which is not waited for. `most` is at least 0; infinity only measures.
+ * most / norm; PyTorch adds 1e-6 to the norm there. They lie on one device, which is not waited for. `most`
+ * is at least 0; infinity only measures.
  *
  * The norm is a scalar: f64 if any gradient is, and otherwise f32; for an empty list, 0 on the host. It is
- * worked out in f64, and if it is not finite there the gradients stay as they are. An element that is
- * listed twice is counted and scaled twice. */
+ * worked out in f64, and if it is not finite there the gradients stay as they are. One that is only too large
+ * for f32 reads as infinite, and is clipped as usual. A sparse gradient costs only its entries. An element
+ * that is listed twice is counted and scaled twice. */
 XTensor *xm_clip_norm(XTensor *const *gradients, size_t count, double most);
 
 #ifdef __cplusplus

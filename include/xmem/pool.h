@@ -15,16 +15,17 @@ extern "C" {
 typedef struct XMem XMem;
 
 /* XM_PLAIN is pageable memory on the host and device memory on a GPU. XM_PINNED is host memory that GPUs
- * reach directly. XM_MANAGED is CUDA's managed memory, which both sides can address; the pool's device is the
- * one that computes on it. Without a GPU, every kind is plain. In a forked child, any use of inherited memory
- * that is not plain is XM_ERR_DEVICE. */
+ * reach directly. XM_MANAGED is CUDA's managed memory, which the caller can address from either side after
+ * xm_sync; the pool's device is the one that computes on it. All managed memory together is at most what the
+ * GPU has free. Without a GPU, every kind is plain. In a forked child, any use of inherited memory that is
+ * not plain, or of data spilled to it, is XM_ERR_DEVICE; it can still be released. */
 typedef enum { XM_PLAIN = 0, XM_PINNED, XM_MANAGED } XMemKind;
 
 /* Zero means the default. Fields are only ever appended; struct_size tells which ones the caller knows. */
 typedef struct {
     size_t struct_size;
     XMemKind kind;
-    size_t limit;   /* most bytes the pool may hold from the system */
+    size_t limit;   /* most bytes the pool may hold from the system; by default, the device's memory */
     size_t step;    /* blocks are rounded and aligned to this power of two, 16 B to 2 MiB; default 256 */
     XMem *spill_to; /* any pool; idle tensors go there at the limit, and any use brings them back */
     const XAllocator *source;    /* gives the pool its segments, in place of the system */
@@ -37,7 +38,7 @@ typedef struct {
 
 typedef enum {
     XM_LIVE_BYTES,     /* handed out now, in whole steps; shared data counts once */
-    XM_LIVE_BLOCKS,    /* each member of a packed block counts as one */
+    XM_LIVE_BLOCKS,    /* each member of a packed block counts as one; an empty tensor, as none */
     XM_RESERVED_BYTES, /* held from the system: live, cached, or freed and awaiting a stream */
     XM_PEAK_LIVE_BYTES,
     XM_PEAK_RESERVED_BYTES,
@@ -63,8 +64,8 @@ XStatus xm_pool_set_results(XMem *pool);
 XStatus xm_pool_reset_results(int dev_id);
 
 /* A new, empty pool; `options` may be NULL. A pinned pool lies on XM_CPU, and is XM_ERR_UNSUPPORTED, with the
- * system's reason, where there is a GPU but memory cannot be pinned. A NULL `spill_to` means none, so check
- * the call that made that pool. */
+ * system's reason, where there is a GPU but memory cannot be pinned. `large_page` speeds up a large pool's
+ * growth on a GPU. A NULL `spill_to` means none, so check the call that made that pool. */
 XMem *xm_pool_new(int dev_id, const XMemOptions *options);
 
 /* Gives all of the pool's memory back. XM_ERR_IN_USE while a block, a tensor or a mirror lives in it, a
@@ -72,16 +73,17 @@ XMem *xm_pool_new(int dev_id, const XMemOptions *options);
  * results. The library's own pools are XM_ERR_ARGUMENT. */
 XStatus xm_pool_free(XMem *pool);
 
-/* Waits for pending frees and gives cached memory back to the system. */
+/* Waits for pending frees, and gives the system each page, piece or segment that no block touches. */
 XStatus xm_pool_trim(XMem *pool);
 
-/* Closes gaps by moving unlocked tensors, in order on the current stream. Handles and views stay valid. A
- * pool does this by itself at its limit. */
+/* Closes gaps by moving unlocked tensors, in order on the current stream. Handles and views stay valid. Raw
+ * blocks, and tensors that another thread is using, stay put. A pool does this by itself at its limit. */
 XStatus xm_pool_compact(XMem *pool);
 
 /* Marks the end of one pass of a repeating loop. A pool that spills expects the next pass to use its tensors
  * in the same order. It evicts those that are needed latest, and moves them out and back ahead of time,
- * beside the computation. A pass that goes otherwise is only slower. Other pools take no notice. */
+ * beside the computation. A pass that goes otherwise is only slower. A lock counts as a use that lasts. A
+ * pass of more than 262,144 operands gets no schedule. Other pools take no notice. */
 XStatus xm_pool_step(XMem *pool);
 
 /* From 0 to 1: the live bytes as a share of the limit, which by default is the device's memory, or the

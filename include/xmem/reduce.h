@@ -2,6 +2,16 @@
  *
  *     xm_sum(x, XM_ALL_AXES)
  *     xm_mean(x, XM_AXIS(0) | XM_AXIS(-1) | XM_KEEP_AXES)
+ *
+ * Accuracy   The host accumulates in f64. A GPU accumulates floats under 64 bits in f32: a reduction over
+ *            stretches of a row, which it adds in f64; softmax, layer norm and cross-entropy over the whole
+ *            row. The order follows from the device, dtype, shape, strides and address modulo 16, so two
+ *            layouts may differ in the last bits. On a GPU a probability under 2^-126 is 0, except in f64.
+ * Range      A sum, mean, variance or layer norm is infinite only if its value is out of range. Rows that
+ *            need rescaling for that, or hold an infinity or NaN, are slower.
+ * Workspace  Long rows, and reduced axes that do not form one in memory, take 8 to 32 bytes a stretch. x is
+ *            copied if more than five axes cannot be merged, and by xm_argmax and xm_argmin if their axes do
+ *            not form one in row-major order.
  */
 #ifndef XMEM_REDUCE_H
 #define XMEM_REDUCE_H
@@ -13,7 +23,8 @@ extern "C" {
 #endif
 
 /* A set of axes, joined with |. The result lacks them, or with XM_KEEP_AXES has them with length 1. The empty
- * set, 0, reduces each element alone. An axis that the tensor lacks is XM_ERR_ARGUMENT. */
+ * set, 0, reduces each element alone. An axis that is named twice counts once. One that the tensor lacks is
+ * XM_ERR_ARGUMENT. */
 typedef uint64_t XAxes;
 
 /* An axis from -28 to 31; a negative one counts from the end. The argument is evaluated twice. */
@@ -50,8 +61,8 @@ XTensor *xm_argmin(const XTensor *x, XAxes axes);
 XTensor *xm_softmax(const XTensor *x, int axis);
 XTensor *xm_log_softmax(const XTensor *x, int axis);
 
-/* (x - mean) / sqrt(variance + epsilon) along the last axis of floats, with no correction of the variance.
- * `epsilon` is finite and at least 0; 1e-5 is usual. */
+/* (x - mean) / sqrt(variance + epsilon) along the last axis of floats, with no correction of the variance. A
+ * large mean costs no accuracy. `epsilon` is finite and at least 0; 1e-5 is usual. */
 XTensor *xm_standardize(const XTensor *x, double epsilon);
 
 /* The same, times `weight` plus `bias`: vectors of x's dtype, as long as its last axis. */

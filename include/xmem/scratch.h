@@ -7,8 +7,8 @@
  *
  * One thread at a time uses a stack. On a GPU its memory serves work on the current stream, and may be
  * rewound while that work is queued. When a call comes on another stream than the one before it, the new
- * stream waits for the old one, on the device. Any other work must have ended before its memory is rewound. A
- * NULL stack fails a call as a NULL pool does. */
+ * stream waits for the old one, on the device. So give streams that should overlap a stack each. Any other
+ * work must have ended before its memory is rewound. A NULL stack fails a call as a NULL pool does. */
 #ifndef XMEM_SCRATCH_H
 #define XMEM_SCRATCH_H
 
@@ -23,8 +23,9 @@ extern "C" {
 typedef struct XScratch XScratch;
 
 /* An empty stack. It grows by raw blocks of the pool, each of `chunk_bytes`, or of a request's size if that
- * is more; 0 means 1 MiB. It keeps them, live in the pool, so a loop that repeats its requests soon stops
- * calling the pool. Until the stack is freed, the pool cannot be. */
+ * is more; 0 means 1 MiB. It keeps them, live in the pool, and replaces a spare one that is too small. So a
+ * loop that repeats its requests soon stops calling the pool. Until the stack is freed, the pool cannot
+ * be. */
 XScratch *xm_scratch_new(XMem *pool, size_t chunk_bytes);
 
 /* Gives all of its memory back to the pool, whatever is still taken or marked. */

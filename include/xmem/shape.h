@@ -29,7 +29,8 @@ XStatus xm_split(XTensor *tensor, int axis, const int64_t *lengths, size_t count
 XTensor *xm_from_column_major(XMem *pool, XDType dtype, XShape shape, const void *values);
 
 /* Joins dense tensors of any one dtype, at least one, along an axis that they have. XM_ERR_SHAPE unless their
- * other axes are equal. The result lies in the first one's pool. */
+ * other axes are equal. The result lies in the first one's pool. On a GPU, many small parts share launches,
+ * which may take workspace of the result's size. */
 XTensor *xm_concatenate(XTensor *const *tensors, size_t count, int axis);
 
 /* The same for tensors of one shape, along a new axis. `axis` is its place in the result. */

@@ -1,4 +1,7 @@
-/* Sparse tensors store sorted keys and their values; every other element is zero. */
+/* Sparse tensors store sorted keys and their values; every other element is zero. Both lie in one block, so
+ * memory and transfers follow the entries, whatever the shape. They can be transposed, permuted, reshaped,
+ * squeezed and unsqueezed as views; slicing and expanding are XM_ERR_UNSUPPORTED. xm_sparse, xm_read and
+ * xm_write sort or spread the entries on the host, and other calls work on the tensor's own device. */
 #ifndef XMEM_SPARSE_H
 #define XMEM_SPARSE_H
 
@@ -33,7 +36,7 @@ XStatus xm_lock_sparse(XTensor *tensor, XAccess access, XEntries *entries);
 
 /* The same values in the other layout, made on the tensor's own device and placed as an operation's result
  * is; a clone, in its own pool, if it has that layout already. xm_to_sparse stores the elements that are not
- * zero, and waits to learn their number. */
+ * zero, and waits to learn their number. xm_to_dense of a permuted view takes twice its result's memory. */
 XTensor *xm_to_dense(const XTensor *tensor);
 XTensor *xm_to_sparse(const XTensor *tensor);
 
@@ -49,8 +52,9 @@ typedef struct {
 XStatus xm_to_csr(const XTensor *matrix, XCsr *csr);
 
 /* The reverse, for a matrix of `width` columns, from dense vectors on one device. The first two hold integers
- * of any width. Row starts or columns that break the rule above are XM_ERR_ARGUMENT from this call, which
- * waits for an 8-byte verdict on them. */
+ * of any width. A matrix of SciPy's needs sum_duplicates first. Row starts or columns that break the rule
+ * above are XM_ERR_ARGUMENT from this call, which waits for an 8-byte verdict on them and names the first
+ * place at fault. */
 XTensor *xm_from_csr(XCsr csr, int64_t width);
 
 #ifdef __cplusplus

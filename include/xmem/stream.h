@@ -15,7 +15,9 @@ XStream *xm_stream_new(int dev_id);
 
 /* A stream over the caller's own cudaStream_t, which stays the caller's. Destroy that only once it is no
  * thread's current stream. cudaStreamPerThread names no one stream, and is XM_ERR_UNSUPPORTED. While any
- * stream is being captured in a CUDA graph, calls that would queue work on it are XM_ERR_UNSUPPORTED too. */
+ * stream is being captured in a CUDA graph, calls that would queue work on it, or that need data or memory
+ * that it has yet to finish with, are XM_ERR_UNSUPPORTED too, and leave the capture unharmed. Raw blocks can
+ * be freed meanwhile, except on a stream from this call. */
 XStream *xm_stream_wrap(int dev_id, void *cuda_stream);
 
 /* The same for a cudaStream_t that is never destroyed, as PyTorch's are not. Frees on it record no event. One

@@ -7,7 +7,15 @@
  *
  * Without a tape nothing is recorded or kept. Every operation that returns real floats has a gradient, but
  * for the factorizations, the solves, xm_clip_norm and xm_pack. Integers and booleans are constants, and so
- * is what another thread computes, or the caller's own code. */
+ * is what another thread computes, what the caller's own code does, and what comes back from a file, xm_wrap
+ * or DLPack, even over a source's own memory. The backward pass is not recorded, so there are no second
+ * derivatives.
+ *
+ * Where there is no slope, the gradient is 0 for xm_relu, xm_abs and xm_norm at 0, and for xm_sign and all
+ * that rounds to whole numbers. xm_leaky_relu takes the negative side's, and xm_clip the inside's. Ties of a
+ * maximum or minimum share it equally, and a sort gives it to the element that was taken. xm_power gives the
+ * base 0 where the exponent is 0, and the exponent 0 where the base is 0 and the power finite. What xm_where,
+ * xm_mask, xm_relu, xm_clip or a maximum passes over gets 0, even from an infinite gradient. */
 #ifndef XMEM_TAPE_H
 #define XMEM_TAPE_H
 
@@ -34,17 +42,25 @@ XTape *xm_tape_begin(XTensor *const *sources, size_t count);
 /* Works out the gradient of `loss`, which is one real float, for each source, and ends the tape, whether it
  * succeeds or not. What the tape has kept is freed as the pass leaves it.
  *
- * A gradient is dense, even for a sparse source, and has its source's dtype, shape and device. It is zero
- * where the loss does not depend on the source. Where gradients[i] is NULL it becomes a new tensor, like the
- * result of an operation on that source. Elsewhere the gradient is added to it, once the whole pass has
- * succeeded; it must overlap no source. A new one belongs to the thread's scope, so a sum that is to outlast
- * that needs xm_keep, or is made beforehand by xm_zeros.
+ * A gradient is dense and row-major, even for a sparse source, and has its source's dtype, shape and device.
+ * It is zero where the loss does not depend on the source. Where gradients[i] is NULL it becomes a new
+ * tensor, like the result of an operation on that source. Elsewhere the gradient is added to it, once the
+ * whole pass has succeeded; it must overlap no source. A new one belongs to the thread's scope, so a sum that
+ * is to outlast that needs xm_keep, or is made beforehand by xm_zeros.
+ *
+ * Within a pass, 16-bit gradients are summed in f32 and rounded once. That takes an f32 total for a tensor
+ * where three or more uses may meet in an element; more than eight slices are taken to meet.
  *
  * If the loss depends on an operation whose gradient would be wrong or missing, the failure names it:
  * - XM_ERR_IN_USE if data that its gradient needs has been written since, through any view of that data, or
  *   if it read a source or a recorded result that had been overwritten.
  * - XM_ERR_UNSUPPORTED if it has no gradient, if it took or gave complex numbers, or if it wrote in place and
  *   read or overwrote something recorded.
+ *
+ * A failure changes no gradient. The members of a pack count their writes apart. Locking or lending for
+ * writing is a write; a flush, a spill or a write to a clone is not. The caller's own writes to a source that
+ * is wrapped, or was locked before the tape, go unseen: each gradient is then taken at the values that its
+ * operation read.
  *
  * A tape that is not the thread's open one is XM_ERR_ARGUMENT, and is left alone. */
 XStatus xm_backward(XTape *tape, const XTensor *loss, XTensor **gradients);

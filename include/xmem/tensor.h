@@ -29,16 +29,18 @@ XTensor *xm_from_host(XMem *pool, XDType dtype, XShape shape, const void *values
 
 /* A tensor over the caller's own memory on a device, with nothing copied. Strides count elements, and a
  * negative one is XM_ERR_UNSUPPORTED; NULL means row-major. On a GPU the values are taken to be ready on the
- * current stream. The memory never moves unasked and counts in no pool; xm_pool_of gives the device's default
- * pool, where clones, which are copied at once, and results lie. When the last view is released or the data
- * is flushed into any pool, the call waits for pending work, and then calls deleter(payload) unless that is
- * NULL. A failed call does not. `data` must be aligned to the size of one lane, or it is XM_ERR_ARGUMENT. */
+ * current stream. Strides under which two indices may meet make it read-only. The caller may write the memory
+ * at any time. It never moves unasked and counts in no pool; xm_pool_of gives the device's default pool,
+ * where clones, which are copied at once, and results lie. When the last view is released or the data is
+ * flushed into any pool, the call waits for pending work, and then calls deleter(payload) unless that is
+ * NULL. A failed call does not. A flush copies from the first element to the last. `data` must be aligned to
+ * the size of one lane, or it is XM_ERR_ARGUMENT. */
 XTensor *xm_wrap(int dev_id, XDType dtype, XShape shape, const int64_t *strides, void *data,
                  void (*deleter)(void *payload), void *payload);
 
 /* An independent value in the same pool. It takes no memory until the first write to either tensor, except
  * that locked data, and a view that repeats elements, are copied at once. So may be a view beside one that
- * another thread is writing. */
+ * another thread is writing. The copy of a slice takes the stretch from its first element to its last. */
 XTensor *xm_clone(const XTensor *tensor);
 
 /* Lets the handle go, and takes it out of its scope; the data goes with its last view. NULL is ignored.
@@ -69,10 +71,10 @@ typedef uint32_t XAccess;
 enum { XM_READ = 1, XM_WRITE = 2, XM_READ_WRITE = 3 };
 
 /* The address of a dense, row-major tensor on its own device, for the caller's own code; other layouts are
- * XM_ERR_UNSUPPORTED. Locks nest, and until the last unlock the data stays put under all its views. Locking
- * brings spilled data back, and for writing unshares a clone, which is XM_ERR_IN_USE while both are locked;
- * cloning locked data copies it at once. On the host a lock waits for pending work; on a GPU, lock and unlock
- * are ordered on the current stream. */
+ * XM_ERR_UNSUPPORTED. Locks nest, and until the last unlock the data stays put under all its views: it is
+ * neither compacted, spilled nor flushed. Locking brings spilled data back, and for writing unshares a clone,
+ * which is XM_ERR_IN_USE while both are locked; cloning locked data copies it at once. On the host a lock
+ * waits for pending work; on a GPU, lock and unlock are ordered on the current stream. */
 void *xm_lock(XTensor *tensor, XAccess access);
 
 /* The same for any dense view. It also writes the stride of each axis, in elements, to `strides`. A view that

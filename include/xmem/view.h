@@ -1,5 +1,6 @@
-/* Views share their source's data, keep it alive, and follow it when it moves. Negative axes count from
- * the end; an axis out of range is XM_ERR_ARGUMENT. */
+/* Views share their source's data, keep it alive, and follow it when it moves. A write shows through all
+ * views; one that repeats elements can only be read. Negative axes count from the end; an axis out of range
+ * is XM_ERR_ARGUMENT. */
 #ifndef XMEM_VIEW_H
 #define XMEM_VIEW_H
 
@@ -19,14 +20,15 @@ XTensor *xm_transpose(XTensor *tensor, int axis_a, int axis_b);
  * than the tensor's is XM_ERR_SHAPE. */
 XTensor *xm_permute(XTensor *tensor, int rank, const int *axes);
 
-/* The same elements in another shape. Always a view: XM_ERR_SHAPE where strides forbid one. */
+/* The same elements in another shape. Always a view: XM_ERR_SHAPE where strides forbid one, so call
+ * xm_contiguous first. */
 XTensor *xm_reshape(XTensor *tensor, XShape shape);
 
 /* Repeats the tensor along new leading axes and axes of length 1, as NumPy broadcasts. Dense only. */
 XTensor *xm_expand(XTensor *tensor, XShape shape);
 
 /* A view if the tensor is already row-major, else a row-major copy, placed as an operation's result is.
- * Sparse stays sparse. */
+ * Sparse stays sparse, and a permuted view costs a sort of its entries. */
 XTensor *xm_contiguous(XTensor *tensor);
 
 #ifdef __cplusplus
