@@ -73,7 +73,7 @@ static XTensor *wrap_bytes(int dev_id, const void *data, size_t bytes) {
     return xm_wrap(dev_id, XM_U8, XM_SHAPE((int64_t)bytes), NULL, (void *)data, NULL, NULL);
 }
 
-static bool send(const Batch *batch, XTensor **sources, XTensor **destinations) {
+static bool queue_copies(const Batch *batch, XTensor **sources, XTensor **destinations) {
     for (size_t i = 0; i < batch->count; i++) {
         const Copy *copy = &batch->copies[i];
         sources[i] = wrap_bytes(copy->from_dev_id, copy->from, copy->bytes);
@@ -81,7 +81,7 @@ static bool send(const Batch *batch, XTensor **sources, XTensor **destinations) 
     }
     XStatus status = batch->pool ? xm_flush(sources, batch->count, shared_pool_memory(batch->pool))
                                  : xm_copy_many(destinations, sources, batch->count);
-    return status == XM_OK && finish(batch->stream);
+    return status == XM_OK;
 }
 
 /* Takes the flushed tensors over, all or none. */
@@ -100,15 +100,26 @@ static bool lease_all(const Batch *batch, XTensor **tensors) {
     return true;
 }
 
-static bool copy(const Batch *batch) {
-    XTensor **handles = batch->handles;
-    bool arrived = stream_enter(lasting(batch->stream)) == XM_OK &&
-                   send(batch, handles, handles + batch->count) &&
-                   (!batch->pool || lease_all(batch, handles));
+static void release_handles(const Batch *batch) {
     for (size_t i = 0; i < 2 * batch->count; i++)
-        xm_release(handles[i]);
+        xm_release(batch->handles[i]);
+}
+
+static bool send_batch(const Batch *batch) {
+    XTensor **handles = batch->handles;
+    bool sent = stream_enter(lasting(batch->stream)) == XM_OK &&
+                queue_copies(batch, handles, handles + batch->count) &&
+                (!batch->pool || lease_all(batch, handles));
+    if (!sent)
+        release_handles(batch);
     stream_leave(lasting(batch->stream));
-    return arrived;
+    return sent;
+}
+
+/* Releasing a wrapped destination waits for its copy, so the sources go first. */
+static bool await_batch(const Batch *batch) {
+    release_handles(batch);
+    return finish(batch->stream);
 }
 
 /* ---- pools that PyTorch places ---- */
@@ -147,7 +158,8 @@ bool add_torch(PyObject *module) {
         .is_pageable = shared_pool_is_plain,
         .placement_of = placement_of,
         .finish = finish,
-        .copy = copy,
+        .send = send_batch,
+        .await = await_batch,
         .used_on = used_on,
         .end_lease = end_lease,
     };

@@ -156,11 +156,19 @@ def test_random_ties_are_kept(source, device, named):
         results, givens = [x for _, x in pairs], [x for x, _ in pairs]
         assert gradients(results, bases) == gradients(givens, bases), seed
         for written, its_copy in pairs:
-            assert all(torch.equal(result.cpu(), given.cpu()) for given, result in pairs), seed
+            assert all(torch.equal(x.detach().cpu(), given.detach().cpu()) for given, x in pairs), seed
             if written.numel():
                 corner = (0,) * written.dim()
                 if written.numel() == 1 or written.is_contiguous():  # or a lone view's repeats would differ
                     written.detach()[corner] = its_copy.detach()[corner] = 0
+
+
+def test_a_write_that_a_tied_results_gradient_would_miss_is_refused():
+    whole = torch.ones(4, requires_grad=True) * 2
+    front, back = xmem.flush([whole[:3], whole[1:]], xmem.Pool("cpu"), keep_ties=True)
+    with pytest.raises(RuntimeError, match="is a view"):
+        front.mul_(2)
+    assert back.tolist() == [2, 2, 2]
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])

@@ -57,7 +57,7 @@ def prefetch(place: Any, *, recorded: bool) -> list[float]:
         for value in range(20):
             batch = xmem.flush(torch.full((1 << 16,), float(value)), place)
             with torch.cuda.stream(reader):
-                torch.cuda._sleep(10_000_000)
+                stall()
                 sums.append(batch.max())
             if recorded:
                 batch.record_stream(reader)

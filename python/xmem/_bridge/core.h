@@ -72,7 +72,8 @@ typedef struct {
     Placement *(*placement_of)(const struct SharedPool *pool);
 
     bool (*finish)(TorchStream stream);
-    bool (*copy)(const Batch *batch); /* it returns when the bytes have arrived */
+    bool (*send)(const Batch *batch);
+    bool (*await)(const Batch *batch); /* follows each batch that was sent, and returns when it has arrived */
 
     /* The bytes are not reused before the work that is queued on the stream now has ended. */
     void (*used_on)(const Lease *lease, TorchStream stream);

@@ -6,6 +6,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include <set>
+#include <utility>
 
 #include "storage.h"
 
@@ -72,21 +73,32 @@ struct Move {
     Py_ssize_t place;
     at::Tensor source;
     c10::Storage held; /* another thread may give the source a new one meanwhile */
-    at::TensorBase result;
+    c10::DataPtr memory;
 };
 
-/* It runs without the GIL. False leaves xmem's last error. */
+/* The results are made between `start` and `finish`, while the bytes travel. Both run without the GIL, and
+ * false leaves xmem's last error. */
 class Flush {
   public:
-    Flush(int to, SharedPool *into) : dev_id(to), pool(into) {}
+    Flush(int dev_id, SharedPool *pool) : batch{nullptr, 0, dev_id, pool, {}, nullptr} {}
+    Flush(const Flush &) = delete;
+    Flush &operator=(const Flush &) = delete;
+    ~Flush() {
+        finish();
+    }
 
-    bool run(std::vector<Move> &moves) {
+    bool start(std::vector<Move> &moves) {
+        copies.reserve(moves.size());
         for (Move &move : moves)
             make_dense(move);
         if (!settle_streams())
             return false;
-        const c10::DeviceGuard guard(device_of(dev_id));
-        return pool ? flush_to_pool(moves) : copy_to_torch(moves);
+        const c10::DeviceGuard guard(device_of(batch.dev_id));
+        return batch.pool ? flush_to_pool(moves) : copy_to_torch(moves);
+    }
+
+    bool finish() {
+        return !std::exchange(under_way, false) || core->await(&batch);
     }
 
   private:
@@ -104,22 +116,20 @@ class Flush {
 
     /* The host's threads read the sources, and one of these streams may still be writing to pinned memory. */
     bool settle_streams() {
-        stream = current_stream(dev_id != HOST || gpus.empty() ? dev_id : *gpus.begin());
-        gpus.erase(stream.dev_id);
-        return core->finish(stream) && std::all_of(gpus.begin(), gpus.end(),
-                                                   [](int gpu) { return core->finish(current_stream(gpu)); });
+        batch.stream = current_stream(batch.dev_id != HOST || gpus.empty() ? batch.dev_id : *gpus.begin());
+        gpus.erase(batch.stream.dev_id);
+        return core->finish(batch.stream) && std::all_of(gpus.begin(), gpus.end(), [](int gpu) {
+                   return core->finish(current_stream(gpu));
+               });
     }
 
     bool send() {
-        std::vector<XTensor *> handles(2 * copies.size());
-        const Batch batch = {copies.data(), copies.size(), dev_id, pool, stream, handles.data()};
-        return copies.empty() || core->copy(&batch);
-    }
-
-    static void give_memory(Move &move, c10::DataPtr memory) {
-        const at::Tensor &source = move.source;
-        move.result = tensor_over(storage_over(std::move(memory), source.nbytes()), source.dtype(),
-                                  source.sizes(), source.strides());
+        handles.resize(2 * copies.size());
+        batch.copies = copies.data();
+        batch.count = copies.size();
+        batch.handles = handles.data();
+        under_way = !copies.empty() && core->send(&batch);
+        return under_way || copies.empty();
     }
 
     bool flush_to_pool(std::vector<Move> &moves) {
@@ -127,27 +137,27 @@ class Flush {
             return false;
         const Copy *copy = copies.data();
         for (Move &move : moves)
-            give_memory(move, move.source.numel() > 0 ? Leased::memory((copy++)->to)
-                                                      : c10::DataPtr(nullptr, device_of(dev_id)));
+            move.memory = move.source.numel() > 0 ? Leased::memory((copy++)->to)
+                                                  : c10::DataPtr(nullptr, device_of(batch.dev_id));
         return true;
     }
 
     bool copy_to_torch(std::vector<Move> &moves) {
-        c10::Allocator *allocator = allocator_of(device_of(dev_id));
+        c10::Allocator *allocator = allocator_of(device_of(batch.dev_id));
         Copy *copy = copies.data();
         for (Move &move : moves) {
-            give_memory(move, allocator->allocate(move.source.nbytes()));
+            move.memory = allocator->allocate(move.source.nbytes());
             if (move.source.numel() > 0)
-                (copy++)->to.data = move.result.mutable_data_ptr();
+                (copy++)->to.data = move.memory.get();
         }
         return send();
     }
 
-    const int dev_id;
-    SharedPool *const pool; /* or none, for PyTorch's allocator */
-    TorchStream stream = {};
+    Batch batch; /* without a pool for PyTorch's allocator */
+    bool under_way = false;
     std::set<int> gpus;
     std::vector<Copy> copies;
+    std::vector<XTensor *> handles;
 };
 
 int as_optional_pool(PyObject *object, void *pool) {
@@ -155,12 +165,28 @@ int as_optional_pool(PyObject *object, void *pool) {
 }
 
 /* One pass of the collector over the new objects is enough. */
-void hand_out(const std::vector<Move> &moves, const py::list &results) {
+void hand_out(std::vector<Move> &moves, const py::list &results) {
     const std::unique_ptr<const void, void (*)(const void *)> resume(PyGC_Disable() ? &moves : nullptr,
                                                                      [](const void *) { PyGC_Enable(); });
-    for (const Move &move : moves)
-        results[static_cast<size_t>(move.place)] =
-            py::reinterpret_steal<py::object>(THPVariable_Wrap(move.result));
+    for (Move &move : moves) {
+        const at::Tensor &source = move.source;
+        results[static_cast<size_t>(move.place)] = py::reinterpret_steal<py::object>(
+            THPVariable_Wrap(tensor_over(storage_over(std::move(move.memory), source.nbytes()),
+                                         source.dtype(), source.sizes(), source.strides())));
+    }
+}
+
+template <typename Step> bool without_gil(Step step) {
+    const py::gil_scoped_release released;
+    return step();
+}
+
+bool move_all(std::vector<Move> &moves, int dev_id, SharedPool *pool, const py::list &results) {
+    Flush flush(dev_id, pool);
+    if (!without_gil([&] { return flush.start(moves); }))
+        return false;
+    hand_out(moves, results);
+    return without_gil([&] { return flush.finish(); });
 }
 
 PyObject *flush(PyObject * /* module */, PyObject *arguments) {
@@ -191,14 +217,8 @@ PyObject *flush(PyObject * /* module */, PyObject *arguments) {
         if (tensor.requires_grad() && c10::GradMode::is_enabled())
             differentiable.append(place);
     }
-    bool arrived = moves.empty();
-    if (!arrived) {
-        const py::gil_scoped_release without_gil;
-        arrived = Flush(dev_id, pool).run(moves);
-    }
-    if (!arrived)
+    if (!moves.empty() && !move_all(moves, dev_id, pool, results))
         return core->raise_last_error();
-    hand_out(moves, results);
     return PyTuple_Pack(3, results.ptr(), refused.ptr(), differentiable.ptr());
     END_HANDLE_TH_ERRORS
 }
