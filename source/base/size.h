@@ -51,6 +51,15 @@ static inline size_t divide_up(size_t value, size_t divisor) {
     return value / divisor + (value % divisor != 0);
 }
 
+static inline int64_t greatest_common_divisor(int64_t a, int64_t b) {
+    while (b != 0) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
 /* False if the product passes INT64_MAX. */
 static inline bool checked_multiply(int64_t a, int64_t b, int64_t *product) {
     return !__builtin_mul_overflow(a, b, product);

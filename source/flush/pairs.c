@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "tensor/sparse.h"
+#include "tensor/view_index.h"
 
 static bool broadcasts(const XTensor *src, const XTensor *dst) {
     Layout layout;
@@ -32,91 +33,45 @@ static bool is_exposed(const XTensor *tensor) {
            (tensor_is_borrowed(tensor) || storage_root(tensor->storage)->locks > 0);
 }
 
-/* The bytes from a tensor's first element to its last, within its root storage or, by their addresses, within
- * its device. */
-typedef struct {
-    uintptr_t space;
-    size_t begin, end;
-    const XTensor *tensor;
-    size_t place;
-    bool written;
-} Extent;
-
-static Extent extent_of(const XTensor *tensor, size_t place, bool written, bool by_address) {
-    const Storage *root = storage_root(tensor->storage);
-    uintptr_t space = (uintptr_t)root;
-    size_t begin = tensor_start(tensor);
-    if (by_address && is_exposed(tensor)) {
-        space = (uintptr_t)tensor_device(tensor);
-        begin += (uintptr_t)place_address(root->data);
-    }
-    size_t span = (size_t)strides_span(tensor->rank, tensor_dims(tensor), tensor_strides(tensor));
-    size_t end = tensor_is_sparse(tensor) ? span : begin + span * tensor->element_bytes;
-    return (Extent){space, begin, end, tensor, place, written};
+/* Within its root storage or, by its address, within its device. Under the lock. */
+static Extent extent_of(const XTensor *tensor, size_t id, bool by_address) {
+    return by_address && is_exposed(tensor) ? extent_by_address(tensor, id)
+                                            : extent_within(storage_root(tensor->storage), tensor, id);
 }
 
-static int compare_extents(const void *left, const void *right) {
-    const Extent *a = left;
-    const Extent *b = right;
-    if (a->space != b->space)
-        return a->space < b->space ? -1 : 1;
-    return (a->begin > b->begin) - (a->begin < b->begin);
+/* The ids count the destinations and then the sources. */
+static XStatus fail_overlap(const Extent *one, const Extent *other, size_t count) {
+    const Extent *a =
+        one->begin < other->begin || (one->begin == other->begin && one->id < other->id) ? one : other;
+    const Extent *b = a == one ? other : one;
+    return fail(XM_ERR_ARGUMENT, "%s[%zu], %s, overlaps %s[%zu], %s", a->id < count ? "dst" : "src",
+                a->id % count, tensor_text(a->tensor).text, b->id < count ? "dst" : "src", b->id % count,
+                tensor_text(b->tensor).text);
 }
 
-/* For two that have bytes in common, of which `a` begins first. */
-static bool share_elements(const Extent *a, const Extent *b) {
-    if (storage_root(a->tensor->storage) == storage_root(b->tensor->storage))
-        return tensors_overlap(a->tensor, b->tensor);
-    if (tensor_count(b->tensor) == 0)
-        return false;
-    size_t size = a->tensor->element_bytes;
-    size_t between = b->begin - a->begin;
-    return b->tensor->element_bytes != size || between % size != 0 ||
-           tensors_meet(a->tensor, b->tensor, (int64_t)(between / size));
-}
-
-static XStatus check_extents(const Extent *extents, size_t count) {
-    for (const Extent *a = extents; a < extents + count; a++)
-        for (const Extent *b = a + 1; b < extents + count && b->space == a->space && b->begin < a->end; b++)
-            if ((a->written || b->written) && share_elements(a, b))
-                return fail(XM_ERR_ARGUMENT, "%s[%zu], %s, overlaps %s[%zu], %s", a->written ? "dst" : "src",
-                            a->place, tensor_text(a->tensor).text, b->written ? "dst" : "src", b->place,
-                            tensor_text(b->tensor).text);
-    return XM_OK;
-}
-
-static bool is_among(uintptr_t space, const Extent *sorted, size_t count) {
-    size_t first = 0;
-    for (size_t end = count; first < end;) {
-        size_t middle = (first + end) / 2;
-        if (sorted[middle].space < space)
-            first = middle + 1;
-        else
-            end = middle;
-    }
-    return first < count && sorted[first].space == space;
-}
-
-/* Sources in spaces that nothing writes are left out: any number of them may overlap each other. */
+/* Only the destinations are indexed: any number of sources may overlap each other. */
 static XStatus check_overlaps(XTensor *const *dst, XTensor *const *src, size_t count, bool by_address) {
+    ViewIndex written;
+    TRY(view_index_init(&written, count));
     Extent *extents = malloc(2 * count * sizeof *extents);
-    if (!extents)
+    if (!extents) {
+        view_index_free(&written);
         return fail_records();
-    ledger_lock();
-    for (size_t i = 0; i < count; i++) {
-        extents[i] = extent_of(dst[i], i, true, by_address);
-        extents[count + i] = extent_of(src[i], i, false, by_address);
     }
+    ledger_lock();
+    for (size_t i = 0; i < 2 * count; i++)
+        extents[i] = extent_of(i < count ? dst[i] : src[i - count], i, by_address);
     ledger_unlock();
-    qsort(extents, count, sizeof *extents, compare_extents);
-    size_t all = count;
-    for (size_t i = count; i < 2 * count; i++)
-        if (is_among(extents[i].space, extents, count))
-            extents[all++] = extents[i];
-    if (all > count)
-        qsort(extents, all, sizeof *extents, compare_extents);
-    XStatus status = check_extents(extents, all);
+    for (size_t i = 0; i < count; i++)
+        view_index_add(&written, extents[i]);
+    view_index_build(&written);
+    XStatus status = XM_OK;
+    for (size_t i = 0; i < 2 * count && status == XM_OK; i++) {
+        const Extent *met = view_index_find(&written, &extents[i]);
+        status = met ? fail_overlap(met, &extents[i], count) : XM_OK;
+    }
     free(extents);
+    view_index_free(&written);
     return status;
 }
 

@@ -3,38 +3,22 @@
 #include <stdlib.h>
 
 #include "tensor/acquire.h"
+#include "tensor/view_index.h"
 
-/* The bytes that a tensor reaches over. Memory whose address the user has may be wrapped any number of times,
- * so its extents count within their device. All others count within their root storage. */
-typedef struct {
-    const XTensor *tensor;
-    size_t place; /* in the list */
-    const void *space;
-    size_t begin, end;
-    size_t low, high; /* the same, or what they come to within a period */
-    size_t group;
-} Extent;
-
-/* Under the ledger's lock. */
+/* An extent's id is its tensor's place in the list. Memory whose address the user has may be wrapped any
+ * number of times, so its extents count within their device. Under the ledger's lock. */
 static Extent extent_of(const XTensor *tensor, size_t place) {
-    Storage *root = storage_root(tensor->storage);
-    Extent extent = {tensor, place, root, .end = 1};
-    if (tensor_is_sparse(tensor))
-        return extent;
-    if (tensor_count(tensor) == 0)
-        return (Extent){tensor, place};
-    extent.begin = tensor_start(tensor);
-    if (tensor_is_borrowed(tensor) || (root->locks > 0 && !storage_is_shared(root))) {
-        extent.space = tensor_device(tensor);
-        extent.begin += (size_t)place_address(root->data);
-    }
-    int64_t span = strides_span(tensor->rank, tensor_dims(tensor), tensor_strides(tensor));
-    extent.end = extent.begin + (size_t)span * tensor->element_bytes;
-    return extent;
+    const Storage *root = storage_root(tensor->storage);
+    bool is_exposed = tensor_is_borrowed(tensor) || (root->locks > 0 && !storage_is_shared(root));
+    return is_exposed && !tensor_is_sparse(tensor) && tensor_count(tensor) > 0
+               ? extent_by_address(tensor, place)
+               : extent_within(root, tensor, place);
 }
 
 /* Zero if the two could be views of one tensor. */
-static int compare_kinds(const Extent *a, const Extent *b) {
+static int compare_kinds(const void *left, const void *right) {
+    const Extent *a = left;
+    const Extent *b = right;
     if (a->space != b->space)
         return compare_sizes((size_t)a->space, (size_t)b->space);
     if (a->tensor->dtype != b->tensor->dtype)
@@ -42,116 +26,12 @@ static int compare_kinds(const Extent *a, const Extent *b) {
     return compare_sizes(a->begin % a->tensor->element_bytes, b->begin % b->tensor->element_bytes);
 }
 
-static int compare_lows(const void *left, const void *right) {
-    const Extent *a = left;
-    const Extent *b = right;
-    int kinds = compare_kinds(a, b);
-    return kinds != 0 ? kinds : compare_sizes(a->low, b->low);
-}
-
-static int compare_groups(const void *left, const void *right) {
-    const Extent *a = left;
-    const Extent *b = right;
-    return a->group != b->group ? compare_sizes(a->group, b->group) : compare_sizes(a->place, b->place);
+static int compare_places(const void *left, const void *right) {
+    return compare_sizes(((const Extent *)left)->id, ((const Extent *)right)->id);
 }
 
 static int64_t elements_between(size_t from, const Extent *to) {
     return (int64_t)((to->begin - from) / to->tensor->element_bytes);
-}
-
-/* ---- groups: a forest, in which `group` leads towards each one's root ---- */
-
-static size_t find_root(Extent *extents, size_t at) {
-    while (extents[at].group != at)
-        at = extents[at].group = extents[extents[at].group].group;
-    return at;
-}
-
-static bool share_elements(const Extent *a, const Extent *b) {
-    if (tensor_is_sparse(a->tensor))
-        return true;
-    return a->begin <= b->begin ? tensors_meet(a->tensor, b->tensor, elements_between(a->begin, b))
-                                : tensors_meet(b->tensor, a->tensor, elements_between(b->begin, a));
-}
-
-/* Compares the pairs of a sorted run that overlap, and gives each group the place of one of its members. */
-static void join_pairs(Extent *run, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        run[i].group = i;
-    size_t joined = 0; /* those from i up to here are of one group already */
-    for (size_t i = 0; i < count; i++) {
-        size_t root = find_root(run, i);
-        joined = max_size(joined, i + 1);
-        for (size_t j = joined; j < count && run[j].low < run[i].high; j++) {
-            size_t other = find_root(run, j);
-            if (other == root || share_elements(&run[i], &run[j])) {
-                run[other].group = root;
-                joined += j == joined;
-            }
-        }
-    }
-    for (size_t i = 0; i < count; i++)
-        run[i].group = find_root(run, i);
-    for (size_t i = 0; i < count; i++)
-        run[i].group = run[run[i].group].place;
-}
-
-/* Where a tensor's bytes fall if memory is cut into rows of `period` elements, one of which starts at
- * `origin`. Tensors that are apart there share nothing, however they interleave. A period of 0 cuts nothing.
- */
-static void fold(Extent *extent, size_t origin, int64_t period) {
-    extent->low = extent->begin;
-    extent->high = extent->end;
-    if (period == 0)
-        return;
-    const XTensor *tensor = extent->tensor;
-    size_t low = (size_t)(elements_between(origin, extent) % period);
-    size_t high = low + 1;
-    for (int axis = 0; axis < tensor->rank; axis++)
-        high += (size_t)((tensor_dims(tensor)[axis] - 1) * (tensor_strides(tensor)[axis] % period));
-    extent->low = high <= (size_t)period ? low : 0;
-    extent->high = min_size(high, (size_t)period);
-}
-
-static void sort_folded(Extent *run, size_t count, int64_t period) {
-    size_t origin = SIZE_MAX;
-    for (size_t i = 0; i < count; i++)
-        origin = min_size(origin, run[i].begin);
-    for (size_t i = 0; i < count; i++)
-        fold(&run[i], origin, period);
-    qsort(run, count, sizeof *run, compare_lows);
-}
-
-/* The greatest stride of a dense run that is below `bound` and above 1, or 0. */
-static int64_t next_period(const Extent *run, size_t count, int64_t bound) {
-    int64_t period = 0;
-    for (size_t i = 0; i < count && !tensor_is_sparse(run->tensor); i++) {
-        for (int axis = 0; axis < run[i].tensor->rank; axis++) {
-            int64_t stride = tensor_strides(run[i].tensor)[axis];
-            if (tensor_dims(run[i].tensor)[axis] > 1 && stride > 1 && stride < bound && stride > period)
-                period = stride;
-        }
-    }
-    return period;
-}
-
-/* Comparing all columns of a matrix in pairs would take quadratic time. So the list is first split into runs
- * that lie apart, and those again as they lie within each of their strides. */
-static void find_groups(Extent *extents, size_t count, int64_t period, // NOLINT(misc-no-recursion)
-                        int folds_left) {
-    sort_folded(extents, count, period);
-    for (Extent *run = extents, *end = run; run < extents + count; run = end) {
-        size_t high = end++->high;
-        for (; end < extents + count && compare_kinds(run, end) == 0 && end->low < high; end++)
-            high = max_size(high, end->high);
-        size_t length = (size_t)(end - run);
-        int64_t finer =
-            length > 1 && folds_left > 0 ? next_period(run, length, period > 0 ? period : INT64_MAX) : 0;
-        if (finer > 0)
-            find_groups(run, length, finer, folds_left - 1);
-        else
-            join_pairs(run, length);
-    }
 }
 
 /* ---- views ---- */
@@ -197,7 +77,7 @@ static bool view_within_copy(const XTensor *base, Layout *view) {
 }
 
 typedef struct {
-    const Extent *members;
+    Extent *members;
     size_t count;
     size_t begin, end;
 } Group;
@@ -205,8 +85,8 @@ typedef struct {
 /* Sets each member's view of the group's memory. */
 static void follow(const Group *group, const Extent *leader, Tie *ties) {
     for (const Extent *member = group->members; member < group->members + group->count; member++) {
-        Tie *tie = &ties[member->place];
-        tie->leader = leader->place;
+        Tie *tie = &ties[member->id];
+        tie->leader = leader->id;
         tie->shares = group->count > 1;
         tensor_layout(member->tensor, &tie->view);
         tie->view.offset = elements_between(group->begin, member);
@@ -243,7 +123,7 @@ static bool try_leader(const Group *group, const Extent *leader, Tie *ties) {
     const XTensor *base = leader->tensor;
     follow(group, leader, ties);
     for (size_t i = 0; !tensor_is_row_major(base) && i < group->count; i++)
-        if (!view_within_copy(base, &ties[group->members[i].place].view))
+        if (!view_within_copy(base, &ties[group->members[i].id].view))
             return false;
     return true;
 }
@@ -255,31 +135,75 @@ static void tie_group(const Group *group, Tie *ties) {
         follow(group, group->members, ties);
 }
 
-static Group group_at(const Extent *first, const Extent *end) {
-    Group group = {first, 0, first->begin, first->end};
-    for (const Extent *member = first; member < end && member->group == first->group;
-         member++, group.count++) {
-        group.begin = min_size(group.begin, member->begin);
-        group.end = max_size(group.end, member->end);
+/* ---- groups: the tensors that share elements, directly or through others ---- */
+
+typedef struct {
+    ViewIndex ungrouped;
+    bool *is_grouped; /* by place */
+    Group group;      /* that is being gathered */
+} Grouping;
+
+/* A group's first member stays in the index until another finds it. */
+static Visit join_group(const Extent *found, void *context) {
+    Grouping *grouping = context;
+    Group *group = &grouping->group;
+    if (!grouping->is_grouped[found->id]) {
+        grouping->is_grouped[found->id] = true;
+        group->members[group->count++] = *found;
+        group->begin = min_size(group->begin, found->begin);
+        group->end = max_size(group->end, found->end);
     }
-    return group;
+    return VISIT_REMOVE;
+}
+
+static void gather_group(Grouping *grouping, const Extent *first) {
+    Group *group = &grouping->group;
+    *group = (Group){group->members, .begin = SIZE_MAX};
+    join_group(first, grouping);
+    for (size_t i = 0; i < group->count; i++)
+        view_index_search(&grouping->ungrouped, &group->members[i], join_group, grouping);
+    qsort(group->members, group->count, sizeof *group->members, compare_places);
+}
+
+static void tie_one_kind(Grouping *grouping, const Extent *extents, size_t count, Tie *ties) {
+    view_index_clear(&grouping->ungrouped);
+    for (size_t i = 0; i < count; i++)
+        view_index_add(&grouping->ungrouped, extents[i]);
+    view_index_build(&grouping->ungrouped);
+    for (size_t i = 0; i < count; i++) {
+        if (grouping->is_grouped[extents[i].id])
+            continue;
+        gather_group(grouping, &extents[i]);
+        tie_group(&grouping->group, ties);
+    }
+}
+
+static void tie_all(Grouping *grouping, Extent *extents, size_t count, Tie *ties) {
+    qsort(extents, count, sizeof *extents, compare_kinds);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && compare_kinds(&extents[first], &extents[end]) == 0)
+            end++;
+        tie_one_kind(grouping, extents + first, end - first, ties);
+    }
 }
 
 XStatus ties_find(XTensor *const *tensors, size_t count, Tie *ties) {
     Extent *extents = calloc(count + 1, sizeof *extents);
-    if (!extents)
-        return fail_records();
-    ledger_lock();
-    for (size_t i = 0; i < count; i++)
-        extents[i] = extent_of(tensors[i], i);
-    ledger_unlock();
-    find_groups(extents, count, 0, XM_MAX_RANK);
-    qsort(extents, count, sizeof *extents, compare_groups);
-    for (size_t done = 0; done < count;) {
-        Group group = group_at(&extents[done], &extents[count]);
-        tie_group(&group, ties);
-        done += group.count;
+    Grouping grouping = {.is_grouped = calloc(count + 1, sizeof(bool)),
+                         .group.members = calloc(count + 1, sizeof *extents)};
+    XStatus status = extents && grouping.is_grouped && grouping.group.members
+                         ? view_index_init(&grouping.ungrouped, count)
+                         : fail_records();
+    if (status == XM_OK) {
+        ledger_lock();
+        for (size_t i = 0; i < count; i++)
+            extents[i] = extent_of(tensors[i], i);
+        ledger_unlock();
+        tie_all(&grouping, extents, count, ties);
     }
+    view_index_free(&grouping.ungrouped);
+    free(grouping.group.members);
+    free(grouping.is_grouped);
     free(extents);
-    return XM_OK;
+    return status;
 }

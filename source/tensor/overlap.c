@@ -54,15 +54,6 @@ static void add_axes(Sum *sum, int rank, const int64_t *dims, const int64_t *str
             add_term(sum, strides[axis], dims[axis] - 1);
 }
 
-static int64_t gcd(int64_t a, int64_t b) {
-    while (b != 0) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 /* The terms after a stride reach little further than it does, so each level has few counts to try. */
 static bool can_make(const Term *term, int64_t target) { // NOLINT(misc-no-recursion): at most 64 deep
     if (target == 0)
@@ -81,7 +72,7 @@ static bool sum_can_be(Sum *sum, int64_t target) {
     for (int i = sum->count - 1; i >= 0; i--) {
         Term *term = &sum->terms[i];
         term->reach = term[1].reach + term->stride * term->most;
-        term->divisor = gcd(term->stride, term[1].divisor);
+        term->divisor = greatest_common_divisor(term->stride, term[1].divisor);
     }
     return can_make(sum->terms, target);
 }

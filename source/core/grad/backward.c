@@ -118,9 +118,13 @@ static XStatus play(XTape *tape, const XTensor *loss) {
     layout_row_major(&last->layout, loss->rank, tensor_dims(loss));
     TRY(map_into(one, &(Map){FORMULA_CONSTANT, .number = {1}, .dtype = one->dtype}));
     count_uses(last);
+    XMem *pools[MAX_DEVICES] = {0};
     for (Value *value = last; value && !value->sources; value = value->older) {
-        if (value->total.tensor)
-            TRY(pass_back(value, pool_on(value->device, tape, loss)));
+        if (value->total.tensor) {
+            XMem **pool = &pools[device_index(value->device)];
+            *pool = *pool ? *pool : pool_on(value->device, tape, loss);
+            TRY(pass_back(value, *pool));
+        }
         value_clear(value);
     }
     return XM_OK;
@@ -207,6 +211,7 @@ static XStatus backward(const XTape *handle, const XTensor *loss, XTensor **grad
     TRY(tape_check_handle(handle));
     XTape *tape = own_tape;
     TRY(check_loss(loss));
+    tape_index_sources(tape);
     TRY(check_gradients(tape, gradients));
     TRY(recording_close(tape, loss));
     TRY(play(tape, loss));

@@ -40,32 +40,48 @@ static bool is_within(const Storage *storage, const Storage *pack) {
     return storage != NULL;
 }
 
-/* Of the sources that share a value, only the first counts. */
-static bool is_member(const Source *source, const Storage *pack) {
-    return source->value->sources == source && source->value->count > 0 && is_within(source->owner, pack);
+typedef struct {
+    XTape *tape;
+    const Storage *storage;
+    Value *value; /* NULL while its sources are only counted */
+    size_t count;
+} Pack;
+
+/* Sources that share a value make one input. */
+static Visit add_member(const Extent *found, void *context) {
+    Pack *pack = context;
+    const Source *source = &pack->tape->sources[found->id];
+    Value *member = source->value;
+    if (!is_within(source->owner, pack->storage))
+        return VISIT_NEXT;
+    if (!pack->value) {
+        pack->count++;
+    } else if (member->pack != pack->value) {
+        member->pack = pack->value;
+        Input *input = &pack->value->input[pack->value->node.input_count++];
+        *input = (Input){member, .dtype = member->dtype,
+                         .overwritten = storage_version(source->owner) != member->version,
+                         .start = offset_within(source->owner, pack->storage, source->tensor->element_bytes)};
+        layout_row_major(&input->layout, 1, &member->count);
+    }
+    return VISIT_NEXT;
 }
 
 static XStatus record_pack(XTape *tape, const XTensor *view) {
-    Storage *pack = view->storage;
-    const Source *end = tape->sources + tape->source_count;
-    size_t count = 0;
-    for (const Source *source = tape->sources; source < end; source++)
-        count += is_member(source, pack);
-    Value *value = value_new(tape, "xm_pack", view, pack, count, 0);
-    if (!value)
+    Layout all;
+    layout_row_major(&all, 1, &(int64_t){(int64_t)(view->storage->bytes / view->element_bytes)});
+    XTensor *whole = tensor_view(view, &all);
+    if (!whole)
         return XM_ERR_NO_MEMORY;
-    value->backward = pack_backward;
-    layout_row_major(&value->layout, 1, &value->count);
-    Input *input = value->input;
-    for (const Source *source = tape->sources; source < end; source++) {
-        if (!is_member(source, pack))
-            continue;
-        *input = (Input){source->value, .dtype = view->dtype,
-                         .overwritten = storage_version(source->owner) != source->value->version,
-                         .start = offset_within(source->owner, pack, view->element_bytes)};
-        layout_row_major(&input++->layout, 1, &source->value->count);
+    Pack pack = {tape, view->storage};
+    tape_visit_sources(tape, whole, add_member, &pack);
+    if ((pack.value = value_new(tape, "xm_pack", whole, view->storage, pack.count, 0))) {
+        pack.value->backward = pack_backward;
+        pack.value->node.input_count = 0;
+        tape_visit_sources(tape, whole, add_member, &pack);
     }
-    return table_set(&tape->table, pack, value);
+    xm_release(whole);
+    return pack.value ? table_set(&tape->table, view->storage, pack.value) : XM_ERR_NO_MEMORY;
 }
 
 /* ---- recording ---- */

@@ -35,15 +35,14 @@ static XStatus add_source(XTape *tape, Source *source, const ValueTable *listed)
         return XM_ERR_NO_MEMORY;
     value->covers_members = true;
     source->value = value;
-    source->next = value->sources;
     value->sources = source;
-    storage_number(storage_root(tensor->storage));
     return table_set(&tape->table, source->owner, value);
 }
 
 static XStatus add_sources(XTape *tape, XTensor *const *sources, ValueTable *listed) {
     static Value any;
     size_t count = tape->source_count;
+    TRY(view_index_init(&tape->source_index, count));
     for (size_t i = 0; i < count; i++)
         TRY(table_set(listed, sources[i]->storage, &any));
     for (size_t i = 0; i < count; i++) {
@@ -51,6 +50,7 @@ static XStatus add_sources(XTape *tape, XTensor *const *sources, ValueTable *lis
             return XM_ERR_NO_MEMORY;
         TRY(add_source(tape, &tape->sources[i], listed));
     }
+    tape_index_sources(tape);
     return XM_OK;
 }
 
@@ -65,6 +65,7 @@ static void free_tape(XTape *tape) {
         xm_release(tape->sources[i].tensor);
         xm_release(tape->sources[i].gradient);
     }
+    view_index_free(&tape->source_index);
     free(tape->table.slots);
     free(tape);
 }

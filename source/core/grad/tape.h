@@ -4,6 +4,7 @@
 #define XMEM_CORE_GRAD_TAPE_H
 
 #include "core/grad/rule.h"
+#include "tensor/view_index.h"
 #include "xmem/tape.h"
 
 typedef struct Value Value;
@@ -18,11 +19,11 @@ typedef struct {
     bool is_detour;   /* the place is a temporary, to be added when the rule is done */
 } Input;
 
-typedef struct Source {
+typedef struct {
     XTensor *tensor;
     Value *value;
     Storage *owner;      /* that the value stands for */
-    struct Source *next; /* within the same value */
+    const Storage *root; /* within which it has been indexed */
     XTensor *gradient;
 } Source;
 
@@ -50,7 +51,8 @@ struct Value {
     Layout layout; /* of the call's result */
     uint32_t version, saved_version[MAX_SAVED];
     bool covers_members; /* it also stands for the storages that are packed into its own */
-    Source *sources;     /* that lie in it */
+    Source *sources;     /* one of those that lie in it */
+    const Value *pack;   /* the newest that takes it as an input */
     Total total;
     Input input[];
 };
@@ -74,7 +76,8 @@ struct XTape {
     uintptr_t serial;
     Value *newest;
     ValueTable table;
-    Cause failure; /* of the first recording that failed */
+    ViewIndex source_index; /* the ids are places among the sources */
+    Cause failure;          /* of the first recording that failed */
     size_t source_count;
     Source sources[];
 };
@@ -115,7 +118,13 @@ int64_t offset_within(const Storage *member, const Storage *pack, size_t element
 /* A source's layout within its value. */
 void source_layout(const Source *source, Layout *layout);
 
-/* Whether the tensor shares an element with a source. */
+/* Brings the index up to date. Until then, no view of a newer pack meets the sources that it has taken in. */
+void tape_index_sources(XTape *tape);
+
+/* Visits the sources that share an element with the tensor. */
+void tape_visit_sources(const XTape *tape, const XTensor *tensor, Visitor *visit, void *context);
+
+/* Whether there is any. */
 bool tape_meets_source(const XTape *tape, const XTensor *tensor);
 
 /* ---- record.c ---- */

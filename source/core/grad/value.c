@@ -37,23 +37,50 @@ void value_clear(Value *value) {
     }
 }
 
+/* ---- finding the sources that a tensor meets ---- */
+
+void tape_index_sources(XTape *tape) {
+    bool is_stale = false;
+    for (Source *source = tape->sources; source < tape->sources + tape->source_count; source++) {
+        const Storage *root = storage_root(source->tensor->storage);
+        is_stale |= source->root != root;
+        source->root = root;
+    }
+    if (!is_stale)
+        return;
+    view_index_clear(&tape->source_index);
+    for (size_t i = 0; i < tape->source_count; i++)
+        view_index_add(&tape->source_index, extent_within(tape->sources[i].root, tape->sources[i].tensor, i));
+    view_index_build(&tape->source_index);
+}
+
+/* A source's root may have been packed since it was indexed, so each storage round the tensor is tried. */
+void tape_visit_sources(const XTape *tape, const XTensor *tensor, Visitor *visit, void *context) {
+    for (const Storage *storage = tensor->storage; storage; storage = storage->parent) {
+        Extent extent = extent_within(storage, tensor, SIZE_MAX);
+        view_index_search(&tape->source_index, &extent, visit, context);
+    }
+}
+
+static Visit note_meeting(const Extent *found, void *meets) {
+    (void)found;
+    *(bool *)meets = true;
+    return VISIT_STOP;
+}
+
+bool tape_meets_source(const XTape *tape, const XTensor *tensor) {
+    bool meets = false;
+    tape_visit_sources(tape, tensor, note_meeting, &meets);
+    return meets;
+}
+
 /* ---- finding a tensor's value ---- */
-
-static bool meet(const XTensor *a, const XTensor *b) {
-    return tensor_is_sparse(a) || tensor_is_sparse(b) ? a->storage == b->storage : tensors_overlap(a, b);
-}
-
-static bool meets_any(const Source *source, const XTensor *tensor) {
-    while (source && !meet(source->tensor, tensor))
-        source = source->next;
-    return source != NULL;
-}
 
 Value *value_find(const XTape *tape, const XTensor *tensor, Storage **owner) {
     for (*owner = tensor->storage; *owner; *owner = (*owner)->parent) {
         Value *value = table_find(&tape->table, *owner);
         if (value && (*owner == tensor->storage || value->covers_members) &&
-            (!value->sources || meets_any(value->sources, tensor)))
+            (!value->sources || tape_meets_source(tape, tensor)))
             return value;
     }
     return NULL;
@@ -67,13 +94,4 @@ void source_layout(const Source *source, Layout *layout) {
     const XTensor *tensor = source->tensor;
     tensor_layout(tensor, layout);
     layout->offset += offset_within(tensor->storage, source->owner, tensor->element_bytes);
-}
-
-bool tape_meets_source(const XTape *tape, const XTensor *tensor) {
-    if (storage_root(tensor->storage)->serial == 0)
-        return false;
-    for (size_t i = 0; i < tape->source_count; i++)
-        if (meet(tape->sources[i].tensor, tensor))
-            return true;
-    return false;
 }
