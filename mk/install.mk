@@ -35,6 +35,7 @@ test-product: all
 	@$(NEED) c++
 	-@$(NEED) pkg-config cmake
 	@scripts/checks/folders.sh $(LIB_OBJECTS)
+	@python3 -B scripts/checks/circles.py $(LIB_OBJECTS)
 	@rm -rf $(TEST_PREFIX)
 	@$(MAKE) --silent install PREFIX=$(TEST_PREFIX) DESTDIR=
 	@CC='$(CC)' CXX='$(CXX)' NVCC='$(if $(WITH_CUDA),$(NVCC))' SANITIZER='$(SANITIZER)' \

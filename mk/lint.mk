@@ -19,6 +19,7 @@ lint:
 
 lint-folders:
 	@scripts/checks/folders.sh
+	@python3 -B scripts/checks/circles.py
 
 lint-interface:
 	@python3 -B scripts/checks/interface.py $(CLANG) $(SONAME)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: guards.sh
-# Checks that folders.sh notices what it is there for, in a copy of the tree.
+# Checks that folders.sh and circles.py notice what they are there for, in a copy of the tree.
 set -uo pipefail
 
 CC=${CC:-cc}
@@ -24,12 +24,17 @@ refuses() { # TEXT COMMAND...
     ! output=$("${@:2}" 2>&1) && grep -F -- "$1" <<<"$output"
 }
 
-folders_by_symbols() { # SOURCE...
-    local file
-    for file; do
+by_symbols() { # CHECK SOURCE...
+    local file objects=()
+    for file in "${@:2}"; do
         $CC -std=c11 -D_GNU_SOURCE -Iinclude -Isource -c "$file" -o "$file.o" || return
+        objects+=("$file.o")
     done
-    scripts/checks/folders.sh "${@/%/.o}"
+    "$1" "${objects[@]}"
+}
+
+circles() { # [OBJECT]...
+    python3 -B scripts/checks/circles.py "$@"
 }
 
 for header in '"core/check.h"' '<core/check.h>' '"../core/check.h"' '"test/harness.h"'; do
@@ -38,6 +43,16 @@ for header in '"core/check.h"' '<core/check.h>' '"../core/check.h"' '"test/harne
 done
 check "the folders: base/ calls core/ by a public name" with_edit source/base/version.c \
     '1a #include "xmem/ops.h"\nvoid added(void) { xm_allow_tf32(true); }' \
-    refuses "xm_allow_tf32 uses core/" folders_by_symbols source/base/version.c source/core/linalg/product.c
+    refuses "xm_allow_tf32 uses core/" by_symbols scripts/checks/folders.sh source/base/version.c source/core/linalg/product.c
+
+check "the circles: between two folders" with_edit source/core/map/fill.c '1a #include "core/grad/rule.h"' \
+    refuses "source/core/ has a circle" circles
+check "the circles: between a module and a subfolder" with_edit source/core/sort/sorting.h '1a #include "cuda/tile.cuh"' \
+    refuses "source/core/sort/ has a circle" circles
+check "the circles: between two modules" with_edit source/device/stamp.c '1a #include <device/stream.h>' \
+    refuses "source/device/ has a circle" circles
+check "the circles: by a public name" with_edit source/core/map/fill.c \
+    '1a #include "xmem.h"\nvoid added(void) { xm_exp(0); }' \
+    refuses "needs xm_exp" by_symbols circles source/core/map/fill.c source/core/math/elementwise.c
 
 ((failures == 0))

@@ -72,6 +72,15 @@ void call_vector(Call *call, const XTensor *tensor, XAccess access, int64_t coun
     operand->layout.stride[0] = 1;
 }
 
+void call_follow_first(Call *call) {
+    KernelCall *kernel = &call->kernel;
+    const Layout *first = &kernel->operand[0].layout;
+    for (int sorted = 1; sorted < first->rank; sorted++)
+        for (int axis = sorted; axis > 0 && first->stride[axis - 1] < first->stride[axis]; axis--)
+            for (size_t k = 0; k < kernel->operand_count; k++)
+                layout_swap_axes(&kernel->operand[k].layout, axis - 1, axis);
+}
+
 /* Whether, in every operand, a step along `outer` is a whole pass along `inner`. */
 static bool axes_continue(const KernelCall *kernel, int outer, int inner) {
     for (size_t i = 0; i < kernel->operand_count; i++) {

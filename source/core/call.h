@@ -25,6 +25,9 @@ Layout *call_operand(Call *call, const XTensor *tensor, XAccess access);
 /* Adds a row-major operand of `count` elements as one vector of their components. */
 void call_vector(Call *call, const XTensor *tensor, XAccess access, int64_t count);
 
+/* Orders the axes of all operands, which have one rank, so that they run along the first one's memory. */
+void call_follow_first(Call *call);
+
 /* Makes the operands' first `rank` axes, which have equal dimensions, as few as their strides allow. The
  * row-major order of the elements stays, and so do the later axes. */
 void call_merge_axes(Call *call, int rank);

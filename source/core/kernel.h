@@ -5,16 +5,15 @@
 
 #include <math.h>
 
-#include "core/attention/list.h"
-#include "core/index/list.h"
-#include "core/layers/list.h"
-#include "core/linalg/list.h"
-#include "core/map/formula.h"
-#include "core/map/list.h"
-#include "core/optimize/list.h"
-#include "core/reduce/list.h"
-#include "core/sort/list.h"
-#include "core/sparse/list.h"
+#include "core/kernels/attention.h"
+#include "core/kernels/index.h"
+#include "core/kernels/layers.h"
+#include "core/kernels/linalg.h"
+#include "core/kernels/map.h"
+#include "core/kernels/optimize.h"
+#include "core/kernels/reduce.h"
+#include "core/kernels/sort.h"
+#include "core/kernels/sparse.h"
 #include "tensor/scalar.h"
 #include "xmem/tensor.h"
 
@@ -25,7 +24,7 @@ extern "C" {
 #include "device/deferred_error.h"
 #include "tensor/layout.h"
 
-/* Each family lists its kernels, with their operands in their order. The dtypes there are scalar. */
+/* kernels/ lists each family's, with their operands in their order. The dtypes there are scalar. */
 // clang-format off
 #define KERNELS(X)      \
     MAP_KERNELS(X)      \
@@ -56,7 +55,7 @@ typedef struct {
 
 typedef struct {
     KernelId id;
-    FormulaId formula;
+    int formula; /* of KERNEL_MAP: a FormulaId */
     uint64_t seed;
     double parameter[MAX_PARAMETERS];
     const Rule *rule;    /* of a kernel that checks its data, */

@@ -1,7 +1,6 @@
 #include "device/device.h"
 
 #include <pthread.h>
-#include <stdio.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
@@ -18,20 +17,13 @@ static Device host;
 static Device gpus[MAX_GPUS];
 static int gpu_count;
 
-static bool gpus_lost;
-
 /* CUDA does not work in the child of a process that has used it. */
 static void lose_gpus(void) {
-    gpus_lost = gpu_count > 0;
+    if (gpu_count > 0)
+        devices_lose_gpus();
 }
 
 AT_FORK(FORK_DEVICES, NULL, NULL, lose_gpus)
-
-XStatus device_check_usable(const Device *device) {
-    if (gpus_lost && !device_is_host(device))
-        return fail(XM_ERR_DEVICE, "%s cannot be used in a forked child", device_name(device).text);
-    return XM_OK;
-}
 
 static void describe_host(void) {
     struct sysinfo system = {0};
@@ -54,7 +46,7 @@ static void find_gpus(void) {
 int xm_gpu_count(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_gpus);
-    return gpus_lost ? 0 : gpu_count;
+    return devices_have_lost_gpus() ? 0 : gpu_count;
 }
 
 const Device *device_host(void) {
@@ -80,11 +72,4 @@ int device_add(Device device) {
     device.id = gpu_count++;
     gpus[device.id] = device;
     return device.id;
-}
-
-DeviceName device_name(const Device *device) {
-    DeviceName name = {"cpu"};
-    if (!device_is_host(device))
-        (void)snprintf(name.text, sizeof name.text, "gpu %d", device->id);
-    return name;
 }

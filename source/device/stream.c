@@ -1,4 +1,5 @@
-/* The life of streams: the table of records, the library's own streams, and each thread's current one. */
+#include "device/stream.h"
+
 #include <stdlib.h>
 
 #include "base/fork.h"
@@ -7,8 +8,6 @@
 
 static struct {
     pthread_mutex_t lock; /* guards additions */
-    XStream *by_number[MAX_STREAMS];
-    atomic_size_t count;
     XStream *_Atomic beside[MAX_DEVICES][SIDE_STREAMS];
     XStream defaults[MAX_DEVICES]; /* not allocated, so that a thread always has a current stream */
     atomic_bool has_default[MAX_DEVICES];
@@ -26,9 +25,9 @@ static void unlock_table(void) {
 
 /* A child can wait for none of its parent's work, so all of it counts as ended. */
 static void forget_streams(void) {
-    for (size_t number = 1; number <= table.count; number++) {
-        table.by_number[number]->passed = UINT64_MAX;
-        pthread_mutex_init(&table.by_number[number]->lock, NULL);
+    for (size_t number = 1; number <= stream_count(); number++) {
+        stream_by_number(number)->passed = UINT64_MAX;
+        pthread_mutex_init(&stream_by_number(number)->lock, NULL);
     }
     for (size_t which = 0; which < SIDE_STREAMS; which++)
         table.beside[device_index(device_host())][which] = NULL;
@@ -37,28 +36,19 @@ static void forget_streams(void) {
 
 AT_FORK(FORK_STREAMS, lock_table, unlock_table, forget_streams)
 
-size_t stream_count(void) {
-    return table.count;
-}
-
-XStream *stream_by_number(size_t number) {
-    return table.by_number[number];
-}
-
 /* Under the table's lock. */
 static void enrol(XStream *stream, Queue queue, bool permanent) {
-    size_t number = table.count + 1;
+    size_t number = stream_count() + 1;
     stream->queue = queue;
     stream->now = MAX_STREAMS + number;
     stream->permanent = permanent;
     pthread_mutex_init(&stream->lock, NULL);
-    table.by_number[number] = stream;
-    table.count = number;
+    stream_take_number(stream);
 }
 
 static XStatus check_room(void) {
     size_t most = MAX_STREAMS - 1 - MAX_DEVICES;
-    return table.count < most
+    return stream_count() < most
                ? XM_OK
                : fail(XM_ERR_NO_MEMORY, "at most %zu streams can be open or busy at once", most);
 }
@@ -75,8 +65,8 @@ static XStream *add_record(Queue queue, bool permanent) {
 }
 
 static XStream *find_retired(const Device *device) {
-    for (size_t number = 1; number <= table.count; number++) {
-        XStream *stream = table.by_number[number];
+    for (size_t number = 1; number <= stream_count(); number++) {
+        XStream *stream = stream_by_number(number);
         if (stream->closed && stream->queue.device == device && stamp_poll(stream_now_by_number(number)))
             return stream;
     }
@@ -115,8 +105,8 @@ XStream *stream_wrap(const Device *device, void *handle) {
 
 /* It needs no lock, since a permanent record keeps its queue. */
 static XStream *find_permanent(Queue queue) {
-    for (size_t number = table.count; number > 0; number--) {
-        XStream *stream = table.by_number[number];
+    for (size_t number = stream_count(); number > 0; number--) {
+        XStream *stream = stream_by_number(number);
         if (stream->permanent && stream->queue.handle == queue.handle && stream->queue.device == queue.device)
             return stream;
     }
@@ -140,21 +130,15 @@ XStatus stream_check_open(const XStream *stream) {
     return stream->closed ? fail(XM_ERR_ARGUMENT, "the stream has been freed") : XM_OK;
 }
 
-XStatus stream_check_ready(const XStream *stream) {
-    if (!stream || device_is_host(stream->queue.device))
-        return XM_OK;
-    TRY(device_check_usable(stream->queue.device));
-    if (stream->queue.device->backend->is_capturing(stream->queue))
-        return fail(XM_ERR_UNSUPPORTED,
-                    "the stream on %s is being captured in a CUDA graph, whose replays would "
-                    "use memory that has moved or been freed",
-                    device_name(stream->queue.device).text);
-    return XM_OK;
-}
-
 XStatus stream_check_last_use(const XStream *stream) {
     TRY(stream_check_open(stream));
     return stream->wrapped ? stream_check_ready(stream) : XM_OK;
+}
+
+Stamp stream_last_use(XStream *stream) {
+    return stream && stream->wrapped && stream != stream_current(stream->queue.device)
+               ? stream_sign_off(stream)
+               : stream_now(stream);
 }
 
 /* The last chance to record an event on a wrapped stream is when it is let go. */

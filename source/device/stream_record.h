@@ -5,7 +5,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "device/stream.h"
+#include "base/error.h"
+#include "device/backend.h"
+#include "device/stamp.h"
 
 /* A wait for work older than the kept events lasts too long. A pool that spills has hundreds of copies
  * queued. */
@@ -35,21 +37,9 @@ struct XStream {
     Cause poison;
 };
 
-/* The record with a number from 1 to stream_count(). */
-XStream *stream_by_number(size_t number);
-
 /* Whether its latest event covers all of its work, and the handle must be left alone. */
 static inline bool stream_is_at_rest(const XStream *stream) {
     return stream->closed || (stream->wrapped && stream->users == 0);
 }
-
-/* Each records an event behind all work so far. After a success, the first has taken one from the stream's
- * users, and the second refuses more work. */
-XStatus stream_drop_user(XStream *stream);
-XStatus stream_seal(XStream *stream);
-
-/* Covers the work so far on a wrapped stream whose handle may be destroyed next, for a caller that cannot
- * fail. If no event can be had, it waits for the work. */
-Stamp stream_sign_off(XStream *stream);
 
 #endif

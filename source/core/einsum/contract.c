@@ -4,9 +4,12 @@
 
 #include <string.h>
 
-#include "core/compose.h"
+#include "core/linalg/multiply.h"
+#include "core/linalg/norm.h"
 #include "core/map/map.h"
+#include "core/reduce/sum.h"
 #include "core/temporaries.h"
+#include "tensor/access.h"
 
 /* Narrower products run so far below a BLAS's speed that a copy of the result is cheaper. */
 enum { FEWEST_COLUMNS = 16 };
@@ -314,7 +317,7 @@ static bool sums_no_label(const Spec *spec) {
 
 XTensor *spec_contract(const Spec *spec, XMem *pool) {
     if (sums_no_label(spec))
-        return spec_combine(spec, tensor_multiply);
+        return spec_combine(spec, FORMULA_MULTIPLY);
     const XTensor *a = spec->term[0].tensor;
     XShape shape = spec_shape(spec, &spec->output);
     if (tensor_count(a) == 0 || tensor_count(spec->term[1].tensor) == 0)

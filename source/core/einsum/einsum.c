@@ -3,9 +3,9 @@
 
 #include "core/call.h"
 #include "core/check.h"
-#include "core/compose.h"
+#include "core/einsum/backward.h"
 #include "core/einsum/contract.h"
-#include "core/grad/rules.h"
+#include "core/linalg/multiply.h"
 
 static XStatus check_factors(const XTensor *a, const XTensor *b) {
     if (!can_multiply(a->dtype))
@@ -29,7 +29,7 @@ XTensor *xm_einsum(const char *spec, const XTensor *a, const XTensor *b) {
 static XTensor *add_by_labels(const char *text, const XTensor *a, const XTensor *b) {
     Spec spec;
     TRY_OR_NULL(spec_parse(&spec, KEEPS_LABELS, text, a, b));
-    return spec_combine(&spec, tensor_add);
+    return spec_combine(&spec, FORMULA_ADD);
 }
 
 XTensor *xm_add_by_labels(const char *spec, const XTensor *a, const XTensor *b) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/check.h"
+#include "core/map/map.h"
 
 /* In a term as it is written, until the number of its axes is known. */
 enum { ELLIPSIS = '.' };
@@ -256,10 +257,10 @@ XTensor *term_view(const Spec *spec, const Term *term, const Labels *labels) {
     return tensor_view(term->tensor, &layout);
 }
 
-XTensor *spec_combine(const Spec *spec, XTensor *(*operation)(const XTensor *, const XTensor *)) {
+XTensor *spec_combine(const Spec *spec, FormulaId formula) {
     XTensor *first = term_view(spec, &spec->term[0], &spec->output);
     XTensor *second = first ? term_view(spec, &spec->term[1], &spec->output) : NULL;
-    XTensor *result = second ? operation(first, second) : NULL;
+    XTensor *result = second ? map_new(&(Map){formula, {first, second}}) : NULL;
     xm_release(first);
     xm_release(second);
     return result;

@@ -2,6 +2,7 @@
 #ifndef XMEM_CORE_EINSUM_SPEC_H
 #define XMEM_CORE_EINSUM_SPEC_H
 
+#include "core/map/formula.h"
 #include "tensor/tensor.h"
 
 /* A label is a letter's ASCII code or, for an axis of "...", its number from the last one, which is less. */
@@ -52,6 +53,6 @@ XTensor *term_view(const Spec *spec, const Term *term, const Labels *labels);
 void term_set(Term *term, const XTensor *tensor, const Labels *axes);
 
 /* For a spec that sums no label: an element-wise operation on its terms, laid out as the result is. */
-XTensor *spec_combine(const Spec *spec, XTensor *(*operation)(const XTensor *, const XTensor *));
+XTensor *spec_combine(const Spec *spec, FormulaId formula);
 
 #endif

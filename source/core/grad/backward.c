@@ -4,6 +4,7 @@
 #include "core/call.h"
 #include "core/check.h"
 #include "core/grad/tape.h"
+#include "core/grad/total.h"
 #include "core/map/map.h"
 #include "device/profile.h"
 #include "flush/flush.h"

@@ -1,10 +1,12 @@
 /* Recording operations on the thread's tape. */
 #include <string.h>
 
-#include "core/grad/tape.h"
+#include "core/grad/record.h"
 #include "tensor/element.h"
 #include "tensor/scalar.h"
 #include "xmem/view.h"
+
+_Thread_local XTape *own_tape;
 
 static bool is_complex(const XTensor *tensor) {
     return scalar_is_complex(dtype_scalar(tensor->dtype));

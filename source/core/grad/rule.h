@@ -61,6 +61,9 @@ XTensor *tape_record(XTensor *result, const Operation *operation);
 #define RECORD(result, ...) \
     (tape_is_open() ? tape_record(result, &(Operation){__func__, __VA_ARGS__}) : (result))
 
+/* The inputs of a product, each of which is saved if the other wants a gradient. */
+#define FACTORS(a, b) .input = {a, b}, .saved = {is_recorded(b) ? (a) : NULL, is_recorded(a) ? (b) : NULL}
+
 /* Passes on the status of a call that has written `dst` in place from up to three inputs. If any of these was
  * recorded, the loss must not depend on `dst` from now on. */
 XStatus tape_record_write(XStatus status, const char *name, const XTensor *dst,

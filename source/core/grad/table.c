@@ -1,7 +1,7 @@
 /* A storage's address may be reused while the tape is open, so the table goes by serial numbers. */
 #include <stdlib.h>
 
-#include "core/grad/tape.h"
+#include "core/grad/table.h"
 
 enum { FIRST_ROOM = 64 };
 

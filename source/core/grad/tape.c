@@ -8,8 +8,6 @@
 #include "tensor/element.h"
 #include "tensor/scalar.h"
 
-_Thread_local XTape *own_tape;
-
 /* Code that cleans up may end it again before it reads why the backward pass failed, so that cause stands. */
 static _Thread_local const XTape *ended_by_failure;
 

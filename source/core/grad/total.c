@@ -6,12 +6,12 @@
 
 #include "core/call.h"
 #include "core/check.h"
-#include "core/grad/tape.h"
+#include "core/grad/total.h"
 #include "core/map/map.h"
 #include "core/map/rules.h"
+#include "core/reduce/sum.h"
 #include "flush/flush.h"
 #include "tensor/access.h"
-#include "xmem/reduce.h"
 
 static Input *input_of(const Node *node, size_t input) {
     return &((Value *)node)->input[input];
@@ -238,10 +238,10 @@ static XStatus add_part(XTensor *part, const XTensor *gradient) {
     Call call;
     call_begin(&call, KERNEL_MAP);
     call.kernel.formula = FORMULA_ADD;
-    Layout *sum = call_operand(&call, part, XM_WRITE);
-    Layout *earlier = call_operand(&call, part, XM_READ);
-    sort_axes(sum, call_operand(&call, gradient, XM_READ));
-    *earlier = *sum;
+    call_operand(&call, part, XM_WRITE);
+    call_operand(&call, part, XM_READ);
+    call_operand(&call, gradient, XM_READ);
+    call_follow_first(&call);
     TRY(call_flatten_components(&call));
     return call_run(&call);
 }
@@ -276,7 +276,7 @@ XStatus gradient_add(Node *node, size_t input, const XTensor *gradient) {
         return add_distinct(node, input_of(node, input), &distinct, gradient);
     XShape shape = {distinct.rank};
     memcpy(shape.dim, distinct.dim, (size_t)shape.rank * sizeof *shape.dim);
-    XTensor *sum = xm_sum_to(gradient, shape);
+    XTensor *sum = sum_to(gradient, &shape);
     XStatus status = sum ? add_distinct(node, input_of(node, input), &distinct, sum) : noted_cause()->status;
     xm_release(sum);
     return status;

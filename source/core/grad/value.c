@@ -1,7 +1,7 @@
 /* A tape's values, and the way from a tensor to its own. */
 #include <stdlib.h>
 
-#include "core/grad/tape.h"
+#include "core/grad/value.h"
 
 Value *value_new(XTape *tape, const char *name, const XTensor *model, const Storage *storage,
                  size_t input_count, size_t text_bytes) {

@@ -3,12 +3,12 @@
 
 #include "core/call.h"
 #include "core/check.h"
-#include "core/grad/rules.h"
+#include "core/grad/rule.h"
 #include "core/index.h"
 #include "core/index/scatter.h"
 #include "core/index/selection.h"
+#include "core/map/entries.h"
 #include "core/sort/sort.h"
-#include "core/sparse.h"
 #include "core/temporaries.h"
 #include "tensor/access.h"
 

@@ -1,8 +1,8 @@
 /* Picking elements by their indices along an axis. */
 #include "core/check.h"
-#include "core/grad/rules.h"
+#include "core/grad/rule.h"
 #include "core/index/selection.h"
-#include "xmem/shape.h"
+#include "xmem.h"
 
 static const Rule GATHER_RULE = {"xm_gather", "index at place", "elements of the axis"};
 
@@ -24,6 +24,19 @@ static XTensor *gather(const XTensor *x, int axis, const XTensor *indices) {
     TRY_OR_NULL(select_along(&selection, x, axis, indices));
     XTensor *result = tensor_new(result_pool(x), x->dtype, selection.shape.rank, selection.shape.dim);
     return result ? tensor_if_ok(result, gather_into(result, &selection)) : NULL;
+}
+
+/* It has saved the indices, and its whole number is the axis. */
+static XStatus gather_backward(Node *node) {
+    bool fresh = false;
+    XTensor *sum = gradient_accumulator(node, 0, &fresh);
+    if (!sum)
+        return noted_cause()->status;
+    if (fresh)
+        TRY(xm_fill(sum, 0));
+    const XTensor *terms =
+        sum->dtype == node->gradient->dtype ? node->gradient : xm_cast(node->gradient, sum->dtype);
+    return xm_scatter_add(sum, (int)node->whole[0], node->saved[0], terms);
 }
 
 XTensor *xm_gather(const XTensor *x, int axis, const XTensor *indices) {

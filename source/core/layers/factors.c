@@ -3,8 +3,9 @@
 #include <limits.h>
 
 #include "core/blas.h"
-#include "core/compose.h"
+#include "core/linalg/multiply.h"
 #include "core/linalg/product.h"
+#include "tensor/access.h"
 
 /* cuBLAS is several times slower on rows that are not aligned to the first, and best with the second. */
 enum { LEAST_ALIGNMENT = 16, BEST_ALIGNMENT = 128 };

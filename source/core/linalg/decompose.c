@@ -1,5 +1,5 @@
 /* QR and singular value decompositions, ranks and null spaces. */
-#include "core/grad/rules.h"
+#include "core/grad/rule.h"
 #include "core/linalg/job.h"
 #include "xmem/linalg.h"
 

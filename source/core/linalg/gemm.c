@@ -1,7 +1,7 @@
 /* Products that accumulate in place. */
 #include <limits.h>
 
-#include "core/grad/rules.h"
+#include "core/grad/rule.h"
 #include "core/linalg/job.h"
 #include "core/linalg/product.h"
 #include "core/matrices.h"

@@ -1,9 +1,9 @@
 /* Dot products and norms. */
+#include "core/linalg/norm.h"
 #include "core/axis_set.h"
-#include "core/compose.h"
-#include "core/grad/rules.h"
 #include "core/linalg/fold.h"
 #include "core/linalg/job.h"
+#include "core/linalg/norm_backward.h"
 #include "xmem/linalg.h"
 
 /* The axes that a call folds, in the shape to which its operands broadcast. */

@@ -1,5 +1,5 @@
 /* Cholesky factors, and the solutions of linear systems. */
-#include "core/grad/rules.h"
+#include "core/grad/rule.h"
 #include "core/linalg/job.h"
 #include "xmem/linalg.h"
 

@@ -3,6 +3,7 @@
 #define XMEM_CORE_MAP_ARITHMETIC_H
 
 #include "core/kernel.h"
+#include "core/map/formula.h"
 #include "core/wide.h"
 
 /* a, b and c are one element of each input, and p and q the operation's numbers. */

@@ -1,9 +1,10 @@
-/* The element-wise operations. A new one takes a line here, its arithmetic in arithmetic.inc, its public
- * functions in elementwise.c and its gradient in grad/rules/map.c; one that calls a function of
- * core/cpu/vector.h also joins has_vector_math in cpu/apply.c. Both back ends then have its kernel for every
- * dtype. */
+/* The element-wise operations. A new one takes a line here, its arithmetic in arithmetic.inc, and its public
+ * functions and its gradient in math/elementwise.c; one that calls a function of core/cpu/vector.h also joins
+ * has_vector_math in cpu/apply.c. Both back ends then have its kernel for every dtype. */
 #ifndef XMEM_CORE_MAP_FORMULA_H
 #define XMEM_CORE_MAP_FORMULA_H
+
+#include "xmem/tensor.h"
 
 enum { MAX_INPUTS = 3, MAP_OPERANDS = 1 + MAX_INPUTS, MAX_NUMBERS = 2 };
 
@@ -98,5 +99,13 @@ typedef enum { GIVES_SAME, GIVES_PART, GIVES_TRUTH } Gives;
 #define FORMULA_ID(ID, ...) FORMULA_##ID,
 typedef enum { FLOAT_FORMULAS(FORMULA_ID, ) } FormulaId;
 #undef FORMULA_ID
+
+/* A formula with its arguments. */
+typedef struct {
+    FormulaId formula;
+    const XTensor *input[MAX_INPUTS]; /* NULL after the last */
+    double number[MAX_NUMBERS];
+    XDType dtype; /* of the result, for FORMULA_COPY and FORMULA_CONSTANT; the others follow their inputs */
+} Map;
 
 #endif

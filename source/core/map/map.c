@@ -5,8 +5,8 @@
 #include "core/call.h"
 #include "core/check.h"
 #include "core/map/cpu/apply.h"
+#include "core/map/entries.h"
 #include "core/map/rules.h"
-#include "core/sparse.h"
 #include "core/temporaries.h"
 #include "core/wide.h"
 #include "tensor/access.h"
@@ -18,15 +18,6 @@ static void begin_map(Call *call, const Map *map) {
     call_begin(call, KERNEL_MAP);
     call->kernel.formula = map->formula;
     memcpy(call->kernel.parameter, map->number, sizeof map->number);
-}
-
-/* Makes the operands run along the destination's memory. */
-static void follow_destination(KernelCall *kernel) {
-    const Layout *dst = &kernel->operand[0].layout;
-    for (int sorted = 1; sorted < dst->rank; sorted++)
-        for (int axis = sorted; axis > 0 && dst->stride[axis - 1] < dst->stride[axis]; axis--)
-            for (size_t k = 0; k < kernel->operand_count; k++)
-                layout_swap_axes(&kernel->operand[k].layout, axis - 1, axis);
 }
 
 /* A number that is stored as it is passes through f32, and must not be rounded twice on its way. */
@@ -46,7 +37,7 @@ static XStatus run_strided(XTensor *dst, const Map *map) {
     call_operand(&call, dst, XM_WRITE);
     for (int i = 0; i < input_count(map); i++)
         layout_broadcast(call_operand(&call, map->input[i], XM_READ), dst->rank, tensor_dims(dst));
-    follow_destination(&call.kernel);
+    call_follow_first(&call);
     TRY(call_flatten_components(&call));
     round_numbers_once(&call.kernel);
     return call_run(&call);

@@ -2,9 +2,10 @@
 #ifndef XMEM_CORE_MAP_RULES_H
 #define XMEM_CORE_MAP_RULES_H
 
-#include "core/map/map.h"
+#include "core/map/formula.h"
 #include "tensor/element.h"
 #include "tensor/scalar.h"
+#include "tensor/tensor.h"
 
 enum { INTEGERS = 1, FLOATS = 2, COMPLEX_NUMBERS = 4, ALL_KINDS = 7 };
 

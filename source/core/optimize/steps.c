@@ -5,8 +5,8 @@
 
 #include "core/check.h"
 #include "core/grad/rule.h"
+#include "core/map/entries.h"
 #include "core/optimize/lists.h"
-#include "core/sparse.h"
 #include "tensor/element.h"
 #include "xmem/optimize.h"
 

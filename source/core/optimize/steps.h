@@ -5,8 +5,8 @@
 #include <float.h>
 #include <math.h>
 
-#include "core/optimize/rounding.h"
 #include "core/optimize/table.h"
+#include "core/rounding.h"
 
 /* The parameters. */
 enum { SGD_RATE, SGD_DECAY, SGD_MOMENTUM, SGD_NESTEROV };

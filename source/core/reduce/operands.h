@@ -1,4 +1,4 @@
-/* Names for the operands that list.h describes. */
+/* Names for the operands that kernels/reduce.h describes. */
 #ifndef XMEM_CORE_REDUCE_OPERANDS_H
 #define XMEM_CORE_REDUCE_OPERANDS_H
 

@@ -4,11 +4,12 @@
 
 #include "core/call.h"
 #include "core/check.h"
-#include "core/grad/rules.h"
+#include "core/grad/rule.h"
 #include "flush/flush.h"
 #include "tensor/access.h"
 #include "transfer/strided.h"
 #include "xmem/shape.h"
+#include "xmem/view.h"
 
 /* A part of more rows than this is cheaper to copy by a launch of its own than to list. */
 enum { MOST_LISTED_ROWS = 64 };
@@ -165,6 +166,26 @@ static XTensor *join_parts(Join join) {
         return result;
     return tensor_if_ok(result, packing_pays(result, &join) ? copy_packed(result, &join)
                                                             : copy_parts(result, &join, join.axis));
+}
+
+/* ---- the calls: each part gets a view of the gradient, and the whole number is the axis ---- */
+
+static XStatus concatenate_backward(Node *node) {
+    int axis = (int)node->whole[0];
+    TRY(axis_resolve(node->gradient->rank, &axis));
+    int64_t start = 0;
+    for (size_t i = 0; i < node->input_count; i++) {
+        int64_t stop = start + input_shape(node, i).dim[axis];
+        TRY(gradient_give(node, i, xm_slice(node->gradient, axis, start, stop, 1)));
+        start = stop;
+    }
+    return XM_OK;
+}
+
+static XStatus stack_backward(Node *node) {
+    for (size_t i = 0; i < node->input_count; i++)
+        TRY(gradient_give(node, i, xm_select(node->gradient, (int)node->whole[0], (int64_t)i)));
+    return XM_OK;
 }
 
 XTensor *xm_concatenate(XTensor *const *tensors, size_t count, int axis) {

@@ -3,6 +3,24 @@
 #define XMEM_CORE_SORT_SORT_H
 
 #include "tensor/tensor.h"
+#include "xmem/sort.h"
+
+enum { SORTED_VALUES, SORTED_PLACES, SORT_RESULTS };
+
+typedef struct {
+    XMem *pool;
+    int axis;
+    int64_t k;
+    XOrder order;
+    bool nan_first;
+    unsigned key_bits; /* that may differ */
+    bool wanted[SORT_RESULTS];
+    XTensor *result[SORT_RESULTS];
+} Sort;
+
+/* Sets the pool and makes the wanted results, for arguments that have been checked. After a failure the
+ * results are NULL. */
+XStatus sort_run(Sort *sort, const XTensor *x);
 
 /* Keys, and the place that each had before they were sorted, as i64. */
 typedef struct {

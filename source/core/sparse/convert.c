@@ -1,7 +1,7 @@
 /* From dense to sparse, and from a permuted sparse view to row-major keys. */
+#include "core/sparse/convert.h"
 #include "core/call.h"
 #include "core/sort/sort.h"
-#include "core/sparse.h"
 #include "core/sparse/entries.h"
 #include "tensor/access.h"
 #include "tensor/sparse.h"

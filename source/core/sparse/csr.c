@@ -3,9 +3,10 @@
 
 #include "core/call.h"
 #include "core/check.h"
-#include "core/grad/rules.h"
-#include "core/sparse.h"
+#include "core/sparse/convert.h"
+#include "core/sparse/csr.h"
 #include "tensor/access.h"
+#include "xmem.h"
 #include "xmem/sparse.h"
 
 /* ---- to CSR ---- */
@@ -61,6 +62,13 @@ static XStatus to_csr(const XTensor *matrix, XCsr *csr) {
     XStatus status = sorted ? compress(sorted, pool, csr) : noted_cause()->status;
     xm_release(sorted);
     return status;
+}
+
+/* It has saved the row starts and the columns. */
+static XStatus to_csr_backward(Node *node) {
+    XTensor *matrix =
+        xm_from_csr((XCsr){node->saved[0], node->saved[1], node->gradient}, input_shape(node, 0).dim[1]);
+    return gradient_give(node, 0, xm_to_dense(matrix));
 }
 
 XStatus xm_to_csr(const XTensor *matrix, XCsr *csr) {
@@ -150,6 +158,18 @@ static XTensor *from_csr(XCsr csr, int64_t width) {
         matrix = tensor_if_ok(matrix, fill_matrix(matrix, csr, values));
     xm_release(values);
     return matrix;
+}
+
+XTensor *keys_of(const XTensor *sparse, XMem *pool) {
+    XTensor *keys = xm_empty(pool, XM_I64, XM_SHAPE(xm_stored_count(sparse)));
+    return keys ? tensor_if_ok(keys,
+                               tensor_copy_ranges(keys, sparse, &(ByteRange){0, 0, tensor_bytes(keys)}, 1))
+                : NULL;
+}
+
+XStatus from_csr_backward(Node *node) {
+    XTensor *flat = xm_reshape(xm_contiguous(node->gradient), XM_SHAPE(tensor_count(node->gradient)));
+    return gradient_give(node, 0, xm_gather(flat, 0, keys_of(node->saved[0], node->pool)));
 }
 
 XTensor *xm_from_csr(XCsr csr, int64_t width) {

@@ -6,7 +6,7 @@
 #include <math.h>
 
 #include "core/index.h"
-#include "core/optimize/rounding.h"
+#include "core/rounding.h"
 #include "core/sparse/entries.h"
 
 #define STEP(name) \
@@ -24,9 +24,6 @@ static inline int64_t step_count(const KernelCall *call) {
 }
 
 /* ---- into a dense view of the same shape ---- */
-
-/* The factor of integers is the seed. Floats may be rounded by it, as the optimizers' weights are. */
-enum { ENTRIES_FACTOR, ENTRIES_ROUND_STOCHASTICALLY };
 
 PORTABLE double entry_sum(const KernelCall *call, XDType part, int64_t at, int64_t term) {
     double before = load_f64(part, call->operand[0].data, at);

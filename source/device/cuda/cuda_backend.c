@@ -4,7 +4,6 @@
 #include "base/size.h"
 #include "device/cuda/cuda_copy.h"
 #include "device/cuda/cuda_driver.h"
-#include "device/device.h"
 
 static XStatus describe(const Device *device, XDeviceInfo *info) {
     struct cudaDeviceProp properties;

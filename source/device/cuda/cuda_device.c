@@ -1,10 +1,9 @@
+#include "device/cuda/cuda_device.h"
+
 #include <stdatomic.h>
 
 #include "base/size.h"
 #include "device/cuda/cuda_driver.h"
-#include "device/device.h"
-
-Driver driver;
 
 static struct {
     const Device *device;
@@ -12,36 +11,9 @@ static struct {
     int multiprocessors;
 } known[MAX_GPUS];
 
-static bool find_function(const char *name, void *function) {
-    void **address = function;
-#if CUDART_VERSION >= 12050
-    cudaError_t error = cudaGetDriverEntryPointByVersion(name, address, 12000, cudaEnableDefault, NULL);
-#else
-    cudaError_t error = cudaGetDriverEntryPoint(name, address, cudaEnableDefault, NULL);
-#endif
-    return error == cudaSuccess && *address;
-}
-
-static bool find_driver(void) {
-#define FIND(name) &&find_function(#name, (void *)&driver.name)
-    return true DRIVER_FUNCTIONS(FIND);
-#undef FIND
-}
-
-int driver_attribute(const Device *device, CUdevice_attribute which) {
-    int value = 0;
-    driver.cuDeviceGetAttribute(&value, which, device->ordinal);
-    return value;
-}
-
-CUmemAllocationProp driver_memory(const Device *device) {
-    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device->ordinal}};
-}
-
 int cuda_find_devices(Device *devices, int most) {
     int count = 0;
-    if (cudaGetDeviceCount(&count) != cudaSuccess || !find_driver()) {
+    if (cudaGetDeviceCount(&count) != cudaSuccess || !driver_find()) {
         (void)cudaGetLastError();
         return 0;
     }
@@ -77,15 +49,6 @@ XStatus cuda_check(cudaError_t error, const char *what) {
     (void)cudaGetLastError();
     return fail(error == cudaErrorMemoryAllocation ? XM_ERR_NO_MEMORY : XM_ERR_DEVICE,
                 "%s gave CUDA error %d, %s", what, (int)error, cudaGetErrorString(error));
-}
-
-XStatus driver_check(CUresult result, const char *what) {
-    if (result == CUDA_SUCCESS)
-        return XM_OK;
-    const char *text = NULL;
-    driver.cuGetErrorString(result, &text);
-    return fail(result == CUDA_ERROR_OUT_OF_MEMORY ? XM_ERR_NO_MEMORY : XM_ERR_DEVICE,
-                "%s gave CUDA error %d, %s", what, (int)result, text ? text : "which has no name");
 }
 
 /* Contexts are pushed and popped, since going back with cudaSetDevice would create one on device 0. */

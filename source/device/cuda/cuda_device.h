@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-#include "device/device.h"
+#include "device/identity.h"
 
 extern const Backend cuda_backend;
 
@@ -29,6 +29,15 @@ void cuda_leave(CudaCaller caller);
 
 /* Notes the cause of an error, and clears it so that no later check reports it again. */
 XStatus cuda_check(cudaError_t error, const char *what);
+
+/* For ON_DEVICE alone. */
+XStatus cuda_begin_call(const Device *device);
+XStatus cuda_end_call(cudaError_t error, const char *what);
+
+/* Makes one call of the runtime on the device, and gives its status. */
+#define ON_DEVICE(device, function, ...)                                                \
+    (cuda_begin_call(device) == XM_OK ? cuda_end_call(function(__VA_ARGS__), #function) \
+                                      : noted_cause()->status)
 
 /* Launches a kernel as cudaLaunchKernel does, but spares its search: `found` keeps what the driver knows the
  * kernel by on each GPU, and starts zeroed. The queue's device is the current one. */

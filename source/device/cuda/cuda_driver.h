@@ -5,7 +5,7 @@
 #include <cuda.h>
 
 #include "base/error.h"
-#include "device/cuda/cuda_device.h"
+#include "device/backend.h"
 
 #define DRIVER_FUNCTIONS(X)              \
     X(cuGetErrorString)                  \
@@ -33,22 +33,14 @@ typedef struct {
 #undef DECLARE
 } Driver;
 
-/* Filled once a device has been found. */
+/* Filled by driver_find, which is false if the driver lacks a function. */
 extern Driver driver;
+bool driver_find(void);
 
 XStatus driver_check(CUresult result, const char *what);
 int driver_attribute(const Device *device, CUdevice_attribute which);
 
 /* Describes the device's own memory to the driver. */
 CUmemAllocationProp driver_memory(const Device *device);
-
-/* For ON_DEVICE alone. */
-XStatus cuda_begin_call(const Device *device);
-XStatus cuda_end_call(cudaError_t error, const char *what);
-
-/* Makes one call of the runtime on the device, and gives its status. */
-#define ON_DEVICE(device, function, ...)                                                \
-    (cuda_begin_call(device) == XM_OK ? cuda_end_call(function(__VA_ARGS__), #function) \
-                                      : noted_cause()->status)
 
 #endif

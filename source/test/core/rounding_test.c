@@ -1,5 +1,5 @@
 /* The optimizers' stochastic rounding of weights under 32 bits. */
-#include "core/optimize/rounding.h"
+#include "core/rounding.h"
 
 #include "test/core/reference.h"
 

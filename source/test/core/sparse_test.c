@@ -1,5 +1,6 @@
 /* What the checks against SciPy cannot see of the operations on sparse tensors. */
-#include "core/sparse.h"
+#include "core/map/entries.h"
+#include "core/sparse/convert.h"
 
 #include <string.h>
 

@@ -205,7 +205,8 @@ static XStatus launch_plan(Queue queue, const KernelCall &call) {
     const Layout &layout = call.operand[0].layout;
     MapPlan<Wide, INPUTS + 1, RANK> plan = {
         Arithmetic<Wide>::number(call.parameter[0]), Arithmetic<Wide>::number(call.parameter[1]),
-        call.formula, static_cast<uint32_t>(operand_count(&call.operand[0]) / PACK), layout.rank};
+        static_cast<FormulaId>(call.formula), static_cast<uint32_t>(operand_count(&call.operand[0]) / PACK),
+        layout.rank};
     for (int a = 0; a < layout.rank - 1; a++)
         plan.axis[a].length = Divisor(last_dim(&call.operand[0], a + 1) / (a == 0 ? PACK : 1));
     for (int k = 0; k <= INPUTS; k++) {

@@ -1,0 +1,102 @@
+/* A tape is a list of values, newest first. A value stands for all elements of one storage, and so does its
+ * gradient. A tensor is then a layout within a value, and the same layout finds its part of the gradient. */
+#ifndef XMEM_CORE_GRAD_VALUE_H
+#define XMEM_CORE_GRAD_VALUE_H
+
+#include "core/grad/rule.h"
+#include "core/grad/table.h"
+#include "tensor/view_index.h"
+#include "xmem/tape.h"
+
+typedef struct {
+    Value *value; /* NULL if it wants no gradient */
+    Layout layout;
+    XDType dtype;
+    bool overwritten; /* since its value was recorded */
+    int64_t start;    /* for a pack's rule: where the member lies in it */
+    XTensor *place;   /* that the rule is filling */
+    bool is_detour;   /* the place is a temporary, to be added when the rule is done */
+} Input;
+
+typedef struct {
+    XTensor *tensor;
+    Value *value;
+    Storage *owner;      /* that the value stands for */
+    const Storage *root; /* within which it has been indexed */
+    XTensor *gradient;
+} Source;
+
+/* More parts than this are added to zeros, rather than compared with each other. */
+enum { MOST_PARTS = 8 };
+
+/* The sum of a value's gradients so far. */
+typedef struct {
+    XTensor *tensor;  /* NULL, or the value's elements in row-major order, in any shape */
+    bool is_owned;    /* it is row-major, and only places share it */
+    bool knows_parts; /* nothing has been written outside those below */
+    int part_count;
+    const Layout *part[MOST_PARTS];
+} Total;
+
+struct Value {
+    Node node; /* first, so that a rule's node leads here */
+    Value *older;
+    const char *name; /* of the call that made it */
+    Backward *backward;
+    const char *refusal; /* NULL, or why the loss must not depend on it */
+    const Device *device;
+    XDType dtype;
+    int64_t count;
+    Layout layout; /* of the call's result */
+    uint32_t version, saved_version[MAX_SAVED];
+    bool covers_members; /* it also stands for the storages that are packed into its own */
+    Source *sources;     /* one of those that lie in it */
+    const Value *pack;   /* the newest that takes it as an input */
+    Total total;
+    Input input[];
+};
+
+/* The user's XTape * is no address but a serial number, so that of a tape which has ended names no other. */
+struct XTape {
+    uintptr_t serial;
+    Value *newest;
+    ValueTable table;
+    ViewIndex source_index; /* the ids are places among the sources */
+    Cause failure;          /* of the first recording that failed */
+    size_t source_count;
+    Source sources[];
+};
+
+/* A handle of the tape's own. */
+static inline XTensor *same_view(const XTensor *tensor) {
+    Layout layout;
+    tensor_layout(tensor, &layout);
+    return tensor_view(tensor, &layout);
+}
+
+/* The newest value, for a storage that holds elements like the model's. Its text is to follow its inputs. */
+Value *value_new(XTape *tape, const char *name, const XTensor *model, const Storage *storage,
+                 size_t input_count, size_t text_bytes);
+
+/* Releases a value's tensors. */
+void value_clear(Value *value);
+
+/* The value of the tensor's storage, or of a pack that holds it; *owner becomes the one of these. */
+Value *value_find(const XTape *tape, const XTensor *tensor, Storage **owner);
+
+/* How many elements lie in the pack before a member's storage. */
+int64_t offset_within(const Storage *member, const Storage *pack, size_t element_bytes);
+
+/* A source's layout within its value. */
+void source_layout(const Source *source, Layout *layout);
+
+/* Brings the index up to date. Until then, no view of a newer pack meets the sources that it has taken in. */
+void tape_index_sources(XTape *tape);
+
+/* Visits the sources that share an element with the tensor. */
+void tape_visit_sources(const XTape *tape, const XTensor *tensor, Visitor *visit, void *context);
+
+/* Whether there is any. */
+bool tape_meets_source(const XTape *tape, const XTensor *tensor);
+
+#endif

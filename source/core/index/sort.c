@@ -1,0 +1,103 @@
+/* xm_sort and its kin, which pick elements by their order. */
+#include <inttypes.h>
+
+#include "core/check.h"
+#include "core/grad/rule.h"
+#include "core/sort/sort.h"
+#include "tensor/scalar.h"
+#include "xmem.h"
+
+/* ---- the gradient ---- */
+
+/* The row-major numbers of the elements that the places name along an axis of the shape. */
+static XTensor *element_numbers(XMem *pool, XTensor *places, const XShape *shape, int axis) {
+    int64_t outer = dims_count(axis, shape->dim);
+    int64_t inner = dims_count(shape->rank - axis - 1, shape->dim + axis + 1);
+    XTensor *rows = xm_reshape(xm_range(pool, XM_I64, 0, (double)outer, 1), XM_SHAPE(outer, 1, 1));
+    XTensor *numbers = xm_reshape(places, XM_SHAPE(outer, tensor_dims(places)[axis], inner));
+    numbers = xm_add_scaled(numbers, rows, (double)shape->dim[axis]);
+    return xm_add_scaled(xm_range(pool, XM_I64, 0, (double)inner, 1), numbers, (double)inner);
+}
+
+/* It has saved the places that the values came from, and its whole number is the axis. */
+static XStatus sort_backward(Node *node) {
+    XShape shape = input_shape(node, 0);
+    XTensor *numbers = element_numbers(node->pool, node->saved[0], &shape, (int)node->whole[0]);
+    XTensor *flat = xm_zeros(node->pool, node->gradient->dtype, XM_SHAPE(dims_count(shape.rank, shape.dim)));
+    TRY(xm_scatter_add(flat, 0, xm_reshape(numbers, xm_shape(node->gradient)), node->gradient));
+    return gradient_give(node, 0, xm_reshape(flat, shape));
+}
+
+/* ---- the calls ---- */
+
+/* Checks the arguments, and plans to sort the whole axis. */
+static XStatus begin(Sort *sort, const XTensor *x, int axis, XOrder order) {
+    TRY(check_dense(x));
+    if (x->dtype != XM_BOOL && !scalar_is_integer(x->dtype) && !scalar_is_float(x->dtype))
+        return fail(XM_ERR_UNSUPPORTED, "it takes real numbers without lanes, not %s", tensor_text(x).text);
+    TRY(axis_resolve(x->rank, &axis));
+    if (order != XM_RISING && order != XM_FALLING)
+        return fail(XM_ERR_ARGUMENT, "the order is %d, and must be XM_RISING or XM_FALLING", (int)order);
+    *sort = (Sort){.axis = axis, .k = tensor_dims(x)[axis], .order = order, .key_bits = 8 * x->element_bytes};
+    return XM_OK;
+}
+
+/* A tape needs the places of the values, whether they were asked for or not. */
+static XStatus run_recorded(const char *call, Sort *sort, const XTensor *x) {
+    if (!sort->wanted[SORTED_VALUES] || !is_recorded(x))
+        return sort_run(sort, x);
+    bool asked = sort->wanted[SORTED_PLACES];
+    sort->wanted[SORTED_PLACES] = true;
+    TRY(sort_run(sort, x));
+    XTensor *places = sort->result[SORTED_PLACES];
+    tape_record(sort->result[SORTED_VALUES],
+                &(Operation){call, sort_backward, {x}, {places}, .whole = {sort->axis}});
+    if (!asked)
+        xm_release(places);
+    return XM_OK;
+}
+
+static XTensor *sort_whole(const XTensor *x, int axis, XOrder order, int which) {
+    Sort sort;
+    TRY_OR_NULL(begin(&sort, x, axis, order));
+    sort.wanted[which] = true;
+    TRY_OR_NULL(run_recorded("xm_sort", &sort, x));
+    return sort.result[which];
+}
+
+XTensor *xm_sort(const XTensor *x, int axis, XOrder order) {
+    return LIVE(x) ? DELIVER(sort_whole(x, axis, order, SORTED_VALUES)) : MISSING_RESULT();
+}
+
+XTensor *xm_argsort(const XTensor *x, int axis, XOrder order) {
+    return LIVE(x) ? DELIVER(sort_whole(x, axis, order, SORTED_PLACES)) : MISSING_RESULT();
+}
+
+static XStatus check_k(const XTensor *x, int axis, int64_t k) {
+    if (k < 0 || k > tensor_dims(x)[axis])
+        return fail(XM_ERR_ARGUMENT, "%" PRId64 " elements cannot be taken from axis %d of %s", k, axis,
+                    tensor_text(x).text);
+    return XM_OK;
+}
+
+static XTensor *top_k(const XTensor *x, int axis, int64_t k, XOrder order, XTensor **indices) {
+    Sort sort;
+    TRY_OR_NULL(begin(&sort, x, axis, order));
+    TRY_OR_NULL(check_k(x, sort.axis, k));
+    sort.k = k;
+    sort.nan_first = order == XM_FALLING;
+    sort.wanted[SORTED_VALUES] = true;
+    sort.wanted[SORTED_PLACES] = indices != NULL;
+    TRY_OR_NULL(run_recorded("xm_top_k", &sort, x));
+    if (indices)
+        *indices = sort.result[SORTED_PLACES];
+    return sort.result[SORTED_VALUES];
+}
+
+XTensor *xm_top_k(const XTensor *x, int axis, int64_t k, XOrder order, XTensor **indices) {
+    clear_output(indices);
+    XTensor *values = LIVE(x) ? DELIVER(top_k(x, axis, k, order, indices)) : MISSING_RESULT();
+    if (values && indices)
+        DELIVER(*indices);
+    return values;
+}

@@ -1,9 +1,0 @@
-/* The kernels of xm_linear_cross_entropy, which logits.h describes. */
-#ifndef XMEM_CORE_LAYERS_LIST_H
-#define XMEM_CORE_LAYERS_LIST_H
-
-#define LAYERS_KERNELS(X)           \
-    X(SURVEY_LOGITS, survey_logits) \
-    X(LOGITS_GRADIENT, logits_gradient)
-
-#endif
