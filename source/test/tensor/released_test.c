@@ -1,6 +1,8 @@
 /* Handles that have been released. scripts/checks/released.py tries one in every public call. */
 #include <stdlib.h>
 
+#include <pthread.h>
+
 #include "tensor/quarantine.h"
 #include "test/support/sample.h"
 
@@ -149,21 +151,30 @@ TEST_WITH(all_are_refused_under_xmem_debug_even_outside_any_pool, ON_CPU | FRESH
     check_refused_for_good(released(xm_wrap(XM_CPU, XM_I32, XM_SCALAR, NULL, &(int32_t){0}, NULL, NULL)));
 }
 
+typedef struct {
+    XMem *pool;
+    pthread_barrier_t all_alive;
+    XTensor *last[3];
+} Releasers;
+
 static void release_many(size_t index, void *context) {
-    XTensor **last = context;
-    XTensor *tensor = pair_of(host_pool(), 1);
+    Releasers *releasers = context;
+    XTensor *tensor = pair_of(releasers->pool, 1);
     churn(tensor, 1000, NULL);
-    last[index] = released(tensor);
+    releasers->last[index] = released(tensor);
+    pthread_barrier_wait(&releasers->all_alive);
 }
 
 TEST_WITH(the_quarantine_outlasts_threads_and_does_not_grow_with_them, ON_CPU) {
-    XTensor *last[3];
-    run_threads(COUNT_OF(last), release_many, last);
+    Releasers releasers = {host_pool()};
+    const unsigned threads = COUNT_OF(releasers.last);
+    pthread_barrier_init(&releasers.all_alive, NULL, threads);
+    run_threads(threads, release_many, &releasers);
     size_t held = malloc_held_bytes();
     for (int round = 0; round < 10; round++) {
-        run_threads(COUNT_OF(last), release_many, last);
-        for (size_t i = 0; i < COUNT_OF(last); i++)
-            CHECK_REFUSED(xm_fill(last[i], 1), "xm_fill");
+        run_threads(threads, release_many, &releasers);
+        for (size_t i = 0; i < threads; i++)
+            CHECK_REFUSED(xm_fill(releasers.last[i], 1), "xm_fill");
     }
     CHECK((ptrdiff_t)(malloc_held_bytes() - held) < (ptrdiff_t)(64 * KIB));
 }
