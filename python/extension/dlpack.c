@@ -111,8 +111,8 @@ void dlpack_return(DLManagedTensorVersioned *managed) {
 }
 
 static bool is_aligned(const DLTensor *view) {
-    size_t lane = view->dtype.bits / 8U;
-    return lane == 0 || ((uintptr_t)view->data + view->byte_offset) % lane == 0;
+    size_t scalar_bytes = view->dtype.bits / 8U;
+    return scalar_bytes == 0 || ((uintptr_t)view->data + view->byte_offset) % scalar_bytes == 0;
 }
 
 /* A capsule that is refused stays its producer's to delete. */

@@ -40,8 +40,8 @@ def dtype_name(array: _core.Array) -> str:
     code, bits, lanes = dtype = array.dtype
     if dtype in _NAMES:
         return _NAMES[dtype]
-    lane = _NAMES.get((code, bits, 1)) or f"{_SIZED_TYPES.get(code, f'dlpack{code}_')}{bits}"
-    return lane if lanes == 1 else f"{lane}x{lanes}"
+    scalar = _NAMES.get((code, bits, 1)) or f"{_SIZED_TYPES.get(code, f'dlpack{code}_')}{bits}"
+    return scalar if lanes == 1 else f"{scalar}x{lanes}"
 
 
 def stream_handle(dev_id: int, stream: int | None) -> int:

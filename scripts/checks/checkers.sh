@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: checkers.sh PREFIX
-# Checks that AddressSanitizer and Valgrind see a program's mistakes between the blocks of a host pool, and nothing
+# Checks that AddressSanitizer and Valgrind see a program's bad accesses between the blocks of a host pool, and nothing
 # in a correct program. The library under PREFIX need not have been built for either.
 set -uo pipefail
 
@@ -18,16 +18,16 @@ build() { # FLAG...
         -L"$prefix/lib" -Wl,-rpath,"$prefix/lib" -lxmem -o "$scratch/misuse"
 }
 
-under_asan() { # MISTAKE
+under_asan() { # MISUSE
     ASAN_OPTIONS=exitcode=$caught "$scratch/misuse" "$1"
 }
 
-under_valgrind() { # MISTAKE
+under_valgrind() { # MISUSE
     valgrind --quiet --error-exitcode=$caught --leak-check=full --show-leak-kinds=definite \
         --errors-for-leak-kinds=definite "$scratch/misuse" "$1"
 }
 
-catches() { # RUNNER MISTAKE WORDS
+catches() { # RUNNER MISUSE WORDS
     local status=0
     "$1" "$2" >"$scratch/report" 2>&1 || status=$?
     cat "$scratch/report"

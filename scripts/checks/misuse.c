@@ -1,5 +1,5 @@
-/* A user's program for memory checkers to watch. Its argument names the mistake that it makes in a host pool;
- * with "none" it makes none, and flushes and compacts instead. It exits with 0 if nothing stops it. */
+/* A user's program to run under memory checkers. Its argument names its misuse of a host pool;
+ * with "none" there is none, and flushes and compacts instead. It exits with 0 if nothing stops it. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,7 +60,7 @@ static void check_values(XTensor *const *tensors, size_t count, size_t spacing) 
     }
 }
 
-static void make_no_mistake(XMem *pool) {
+static void use_correctly(XMem *pool) {
     XMem *tight = xm_pool_new(XM_CPU, XM_POOL_OPTIONS(.limit = 64 << 10));
     XScope scope = xm_scope_begin();
     XTensor *tensors[TENSORS];
@@ -91,8 +91,8 @@ static void make_no_mistake(XMem *pool) {
 static const struct {
     const char *name;
     void (*run)(XMem *pool);
-} mistakes[] = {
-    {"none", make_no_mistake},
+} misuses[] = {
+    {"none", use_correctly},
     {"overrun-100", overrun_into_padding},
     {"overrun-256", overrun_a_whole_step},
     {"use-after-free", use_a_freed_block},
@@ -100,14 +100,14 @@ static const struct {
 };
 
 int main(int argc, char **argv) {
-    for (size_t i = 0; argc == 2 && i < sizeof mistakes / sizeof *mistakes; i++) {
-        if (strcmp(argv[1], mistakes[i].name) == 0) {
+    for (size_t i = 0; argc == 2 && i < sizeof misuses / sizeof *misuses; i++) {
+        if (strcmp(argv[1], misuses[i].name) == 0) {
             XMem *pool = xm_pool_new(XM_CPU, NULL);
-            mistakes[i].run(pool);
+            misuses[i].run(pool);
             REQUIRE(xm_pool_free(pool) == XM_OK);
             return 0;
         }
     }
-    fprintf(stderr, "usage: %s MISTAKE\n", argv[0]);
+    fprintf(stderr, "usage: %s MISUSE\n", argv[0]);
     return 2;
 }

@@ -14,20 +14,20 @@ void fence_add_other(Fence *fence, Stamp stamp) {
         }
     }
     if (!stamp_passed(stamp))
-        fence->crowd |= UINT64_C(1) << stamp_stream_number(stamp) % 64;
+        fence->overflow |= UINT64_C(1) << stamp_stream_number(stamp) % 64;
 }
 
 XStatus fence_wait(XStream *stream, const Fence *fence) {
     for (int i = 0; i < FENCE_STAMPS && fence->stamps[i]; i++)
         TRY(stream_wait(stream, fence->stamps[i]));
-    for (size_t number = fence->crowd ? stream_count() : 0; number > 0; number--)
-        if (fence->crowd >> number % 64 & 1)
+    for (size_t number = fence->overflow ? stream_count() : 0; number > 0; number--)
+        if (fence->overflow >> number % 64 & 1)
             TRY(stream_wait(stream, stream_now_by_number(number)));
     return XM_OK;
 }
 
 bool fence_is_behind(const XStream *stream, const Fence *fence) {
-    bool behind = fence->crowd == 0;
+    bool behind = fence->overflow == 0;
     for (int i = 0; i < FENCE_STAMPS; i++)
         behind = behind && stream_is_behind(stream, fence->stamps[i]);
     return behind;
@@ -55,7 +55,7 @@ bool fence_collapse(const Fence *fence, Stamp *stamp) {
         }
     }
     *stamp = pending;
-    if (streams <= 1 && fence->crowd == 0)
+    if (streams <= 1 && fence->overflow == 0)
         return true;
     XStream *stream = pending ? stream_current(stamp_device(pending)) : NULL;
     bool ordered = fence_outlast(stream, fence);

@@ -9,11 +9,11 @@ enum { FENCE_STAMPS = 3 };
 
 typedef struct {
     Stamp stamps[FENCE_STAMPS]; /* those that are 0 come last */
-    uint64_t crowd; /* streams that found no room, by number modulo 64; all of their work is waited for */
+    uint64_t overflow; /* streams that found no room, by number modulo 64; all of their work is waited for */
 } Fence;
 
 static inline bool fence_is_empty(const Fence *fence) {
-    return (fence->stamps[0] | fence->crowd) == 0;
+    return (fence->stamps[0] | fence->overflow) == 0;
 }
 
 void fence_add_other(Fence *fence, Stamp stamp);
@@ -30,7 +30,7 @@ static inline void fence_add(Fence *fence, Stamp stamp) {
 static inline void fence_join(Fence *fence, const Fence *other) {
     for (int i = 0; i < FENCE_STAMPS && other->stamps[i]; i++)
         fence_add(fence, other->stamps[i]);
-    fence->crowd |= other->crowd;
+    fence->overflow |= other->overflow;
 }
 
 /* As stream_wait, for all of the fence's work. */

@@ -109,7 +109,7 @@ Stamp stream_mark(XStream *stream) {
     return stamp;
 }
 
-Stamp stream_sign_off(XStream *stream) {
+Stamp stream_cover_now(XStream *stream) {
     Stamp stamp = stream->now;
     if (find_marker(stamp, &(Marker){0}) == XM_OK || stream_check_ready(stream) != XM_OK)
         return stamp;

@@ -52,6 +52,6 @@ XStatus stream_seal(XStream *stream);
 
 /* Covers the work so far on a wrapped stream whose handle may be destroyed next, for a caller that cannot
  * fail. If no event can be had, it waits for the work. */
-Stamp stream_sign_off(XStream *stream);
+Stamp stream_cover_now(XStream *stream);
 
 #endif

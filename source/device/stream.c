@@ -37,7 +37,7 @@ static void forget_streams(void) {
 AT_FORK(FORK_STREAMS, lock_table, unlock_table, forget_streams)
 
 /* Under the table's lock. */
-static void enrol(XStream *stream, Queue queue, bool permanent) {
+static void register_record(XStream *stream, Queue queue, bool permanent) {
     size_t number = stream_count() + 1;
     stream->queue = queue;
     stream->now = MAX_STREAMS + number;
@@ -60,7 +60,7 @@ static XStream *add_record(Queue queue, bool permanent) {
         free(stream);
         return NULL;
     }
-    enrol(stream, queue, permanent);
+    register_record(stream, queue, permanent);
     return stream;
 }
 
@@ -137,7 +137,7 @@ XStatus stream_check_last_use(const XStream *stream) {
 
 Stamp stream_last_use(XStream *stream) {
     return stream && stream->wrapped && stream != stream_current(stream->queue.device)
-               ? stream_sign_off(stream)
+               ? stream_cover_now(stream)
                : stream_now(stream);
 }
 
@@ -180,14 +180,14 @@ XStream *stream_default(const Device *device) {
     if (!table.has_default[index]) {
         pthread_mutex_lock(&table.lock);
         if (!table.has_default[index])
-            enrol(&table.defaults[index], (Queue){device}, true);
+            register_record(&table.defaults[index], (Queue){device}, true);
         table.has_default[index] = true;
         pthread_mutex_unlock(&table.lock);
     }
     return &table.defaults[index];
 }
 
-void streams_finish_errands(void) {
+void streams_drain_host(void) {
     (void)streams_sync(device_host());
 }
 
@@ -200,10 +200,10 @@ static XStream *create_beside(const Device *device) {
         free(stream);
         return NULL;
     }
-    enrol(stream, queue, true);
+    register_record(stream, queue, true);
     /* A prefetch must end before CUDA is unloaded, which was arranged earlier and so comes later. */
     if (device_is_host(device))
-        (void)atexit(streams_finish_errands);
+        (void)atexit(streams_drain_host);
     return stream;
 }
 
@@ -229,7 +229,7 @@ static void leave_all(void *unused) {
     (void)unused;
     for (size_t device = 0; device < MAX_DEVICES; device++) {
         if (let_go(device) != XM_OK)
-            (void)stream_sign_off(current[device]);
+            (void)stream_cover_now(current[device]);
         set_current(device, NULL);
     }
 }

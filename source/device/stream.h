@@ -10,14 +10,14 @@ XStream *stream_current(const Device *device);
 
 /* The library's own streams, made on first use, for work beside the computation. NULL, with a cause, if one
  * cannot be made. On the host each is a thread. */
-enum { SIDE_LANES = 16 };
+enum { STAGING_STREAMS = 16 };
 enum {
     SIDE_INWARD,
     SIDE_OUTWARD,
     SIDE_GUARDS,
     SIDE_RETURNS,
-    SIDE_FIRST_LANE,
-    SIDE_STREAMS = SIDE_FIRST_LANE + SIDE_LANES
+    SIDE_FIRST_STAGING,
+    SIDE_STREAMS = SIDE_FIRST_STAGING + STAGING_STREAMS
 };
 XStream *stream_beside(const Device *device, size_t which);
 
@@ -43,6 +43,6 @@ XStatus stream_make_current(XStream *stream);
 Queue stream_queue(const XStream *stream);
 
 /* Waits for the host's streams, before a fork or at exit, where nobody can hear of a failure. */
-void streams_finish_errands(void);
+void streams_drain_host(void);
 
 #endif

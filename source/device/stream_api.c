@@ -113,4 +113,4 @@ XStatus xm_sync(int dev_id) {
 }
 
 /* A child has none of the threads that prefetch in the background, so what they have begun must end first. */
-AT_FORK(FORK_ERRANDS, streams_finish_errands, NULL, NULL)
+AT_FORK(FORK_ERRANDS, streams_drain_host, NULL, NULL)

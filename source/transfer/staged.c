@@ -10,7 +10,7 @@ enum {
     WORD = 16, /* the widest access of the gather kernel */
     MOST_STAGERS = 14
 };
-_Static_assert((int)MOST_STAGERS <= SIDE_LANES, "each stager has a stream of its own");
+_Static_assert((int)MOST_STAGERS <= STAGING_STREAMS, "each stager has a stream of its own");
 
 /* Below this, waking the workers takes longer than one thread does. */
 static const size_t SMALL_TRANSFER = 1 * MIB;
@@ -26,7 +26,7 @@ typedef struct {
     atomic_size_t dealt;
     atomic_size_t arrivals;
     atomic_size_t transfers;
-    _Atomic Stamp lane_work[SIDE_LANES];
+    _Atomic Stamp lane_work[STAGING_STREAMS];
     atomic_bool failed;
     Cause cause;
 } Staging;
@@ -146,7 +146,7 @@ static XStatus stage_chunks(Staging *staging, XStream *stream) {
 
 static XStatus stage_on_lane(Staging *staging, size_t lane) {
     const Device *gpu = transfer_device(staging->transfer->to, staging->transfer->from);
-    XStream *stream = stream_beside(gpu, SIDE_FIRST_LANE + lane);
+    XStream *stream = stream_beside(gpu, SIDE_FIRST_STAGING + lane);
     if (!stream)
         return noted_cause()->status;
     TRY(stream_wait(stream, staging->after));
@@ -170,7 +170,7 @@ static void stage_as_worker(void *context) {
 /* No lane's work may outlive the call unseen, so a wait that the device refuses is made on the host. */
 static XStatus join_lanes(const Staging *staging, XStream *stream) {
     XStatus status = XM_OK;
-    for (size_t lane = 0; lane < SIDE_LANES; lane++)
+    for (size_t lane = 0; lane < STAGING_STREAMS; lane++)
         if (stream_wait(stream, staging->lane_work[lane]) != XM_OK &&
             stream_wait(NULL, staging->lane_work[lane]) != XM_OK)
             status = XM_ERR_DEVICE;

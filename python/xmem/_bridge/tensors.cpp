@@ -23,7 +23,7 @@ bool has_other_keys(DispatchKeySet keys, DispatchKeySet usual) {
 }
 
 /* Tracing, torch.func's transforms and dispatch modes all have to see the copy. */
-bool is_watched() {
+bool is_intercepted() {
     return has_other_keys(c10::impl::tls_local_dispatch_key_set().included_, c10::default_included_set);
 }
 
@@ -32,7 +32,7 @@ bool is_plain(PyObject *object) {
     static constexpr DispatchKeySet USUAL(
         {DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::ADInplaceOrView, DispatchKey::AutogradCPU,
          DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA, DispatchKey::Conjugate, DispatchKey::Negative});
-    if (!THPVariable_CheckExact(object) || is_watched())
+    if (!THPVariable_CheckExact(object) || is_intercepted())
         return false;
     const at::Tensor &tensor = THPVariable_Unpack(object);
     return !has_other_keys(tensor.key_set(), USUAL) && !tensor._fw_grad(0).defined();

@@ -11,7 +11,7 @@
 #include "base/symbol.h"
 #include "base/thread.h"
 #include "base/workers.h"
-#include "core/cpu/seats.h"
+#include "core/cpu/blas_slots.h"
 
 typedef XStatus Kernel(const KernelCall *call);
 
@@ -43,11 +43,11 @@ static void restore_setting(void) {
 }
 
 static XStatus run_on_own_threads(const KernelCall *call, int most, Kernel *kernel) {
-    seat_take();
+    blas_slot_acquire();
     lower_setting(most);
     XStatus status = kernel(call);
     restore_setting();
-    seat_give();
+    blas_slot_release();
     return status;
 }
 
@@ -109,7 +109,7 @@ static void keep_or_end_team(void) {
 /* OpenBLAS takes the size of a team over as its own setting. */
 static XStatus run_on_team(const KernelCall *call, int most, Kernel *kernel) {
     pthread_mutex_lock(&openmp.lock);
-    seat_take();
+    blas_slot_acquire();
     int setting_found = openblas_get_num_threads();
     int team_found = set_team((int)lesser(most, setting_found));
     XStatus status = kernel(call);
@@ -117,7 +117,7 @@ static XStatus run_on_team(const KernelCall *call, int most, Kernel *kernel) {
         openblas_set_num_threads(setting_found);
     set_team(team_found);
     keep_or_end_team();
-    seat_give();
+    blas_slot_release();
     pthread_mutex_unlock(&openmp.lock);
     return status;
 }
@@ -125,13 +125,13 @@ static XStatus run_on_team(const KernelCall *call, int most, Kernel *kernel) {
 /* ---- any build ---- */
 
 static int enter_alone(void) {
-    seat_take();
+    blas_slot_acquire();
     return set_team(1);
 }
 
 static void leave_alone(int team_found) {
     set_team(team_found);
-    seat_give();
+    blas_slot_release();
 }
 
 static XStatus run_alone(const KernelCall *call, Kernel *kernel) {
@@ -154,7 +154,7 @@ static XStatus check_room_for_threads(int threads) {
 }
 
 XStatus blas_run(const KernelCall *call, bool is_small, Kernel *kernel) {
-    TRY(seats_prepare());
+    TRY(blas_slots_prepare());
     int most = (int)cores_thread_count();
     if (openmp.get_threads)
         most = openmp.is_forked ? 1 : (int)lesser(most, openmp.get_threads());
@@ -167,17 +167,17 @@ XStatus blas_run(const KernelCall *call, bool is_small, Kernel *kernel) {
 typedef struct {
     const KernelCall *call;
     KernelPart *body;
-} SeatedLoop;
+} BlasLoop;
 
-static void run_seated(void *context, size_t begin, size_t end) {
-    const SeatedLoop *loop = context;
+static void run_in_slot(void *context, size_t begin, size_t end) {
+    const BlasLoop *loop = context;
     int team_found = enter_alone();
     loop->body(loop->call, (int64_t)begin, (int64_t)end);
     leave_alone(team_found);
 }
 
 XStatus blas_for(const KernelCall *call, int64_t count, int64_t cost, KernelPart *body) {
-    TRY(seats_prepare());
-    workers_for((size_t)count, cpu_grain(cost), run_seated, &(SeatedLoop){call, body});
+    TRY(blas_slots_prepare());
+    workers_for((size_t)count, cpu_grain(cost), run_in_slot, &(BlasLoop){call, body});
     return XM_OK;
 }

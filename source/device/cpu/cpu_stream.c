@@ -50,7 +50,7 @@ XStatus cpu_stream_create(const Device *device, void **handle) {
     if (!queue)
         return fail_records();
     *queue = (CallQueue){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .end = &queue->first};
-    int error = thread_start("xmem errands", make_calls, queue);
+    int error = thread_start("xmem stream", make_calls, queue);
     if (error != 0) {
         free(queue);
         return fail(XM_ERR_NO_MEMORY, "the system refuses another thread (error %d)", error);

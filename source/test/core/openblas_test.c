@@ -1,4 +1,4 @@
-/* OpenBLAS under forks, crowds and limits. `make test-openblas` runs this with each of its builds. */
+/* OpenBLAS under forks, contention and limits. `make test-openblas` runs this with each of its builds. */
 #include <cblas.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -7,8 +7,8 @@
 
 #include "base/sanitizer.h"
 #include "base/thread.h"
+#include "core/cpu/blas_slots.h"
 #include "core/cpu/openblas.h"
-#include "core/cpu/seats.h"
 #include "tensor/tensor.h"
 #include "test/support/child.h"
 
@@ -79,7 +79,7 @@ TEST(a_fork_amid_products_and_factorizations_lets_both_processes_compute) {
     run_threads(3, fork_or_compute, &done);
 }
 
-/* ---- crowds ---- */
+/* ---- contention ---- */
 
 static void attend_alike(size_t index, void *context) {
     (void)index;
@@ -100,23 +100,23 @@ TEST(attention_gives_the_same_bits_while_other_callers_attend) {
     run_threads(3, attend_alike, (XTensor *[]){heads, xm_attention(heads, heads, heads, XM_CAUSAL)});
 }
 
-static void sit_a_while(size_t index, void *seated) {
+static void hold_a_slot(size_t index, void *inside) {
     (void)index;
-    seat_take();
-    unsigned others = (*(atomic_uint *)seated)++;
+    blas_slot_acquire();
+    unsigned others = (*(atomic_uint *)inside)++;
     usleep(5000);
-    --*(atomic_uint *)seated;
-    seat_give();
+    --*(atomic_uint *)inside;
+    blas_slot_release();
     CHECK_BETWEEN(others, 0, openblas_get_parallel() == OPENBLAS_SEQUENTIAL ? 0 : 63);
 }
 
 TEST_WITH(no_more_callers_are_inside_than_the_build_can_take, FRESH | HEAVY) {
-    CHECK_OK(seats_prepare());
-    atomic_uint seated = 0;
-    run_threads(100, sit_a_while, &seated);
+    CHECK_OK(blas_slots_prepare());
+    atomic_uint inside = 0;
+    run_threads(100, hold_a_slot, &inside);
 }
 
-static void multiply_with_the_crowd(size_t index, void *start) {
+static void multiply_at_once(size_t index, void *start) {
     pthread_barrier_wait(start);
     CHECK(multiplies(index % 50 == 0 ? SIDE : 48, (float)(index % 100)));
 }
@@ -126,7 +126,7 @@ TEST_WITH(seven_hundred_callers_multiply_at_once, FRESH | HEAVY) {
     skip_under_thread_sanitizer();
     pthread_barrier_t start;
     pthread_barrier_init(&start, NULL, CALLERS);
-    run_threads(CALLERS, multiply_with_the_crowd, &start);
+    run_threads(CALLERS, multiply_at_once, &start);
     pthread_barrier_destroy(&start);
 }
 

@@ -59,22 +59,22 @@ TEST(a_wrapped_stream_may_be_destroyed_once_it_is_current_nowhere) {
 typedef struct {
     XStream *stream;
     Sample sample;
-} Errand;
+} Task;
 
 static void rewrite_and_exit(size_t index, void *context) {
     (void)index;
-    const Errand *errand = context;
-    CHECK_OK(xm_stream_set_current(errand->stream));
-    sample_rewrite_slowly(&errand->sample);
+    const Task *task = context;
+    CHECK_OK(xm_stream_set_current(task->stream));
+    sample_rewrite_slowly(&task->sample);
 }
 
 TEST(a_wrapped_stream_may_be_destroyed_after_its_thread_has_ended) {
     Queue own = own_queue_new();
-    Errand errand = {xm_stream_wrap(test_device(), own.handle), sample_new(test_pool(), BYTES)};
-    run_threads(1, rewrite_and_exit, &errand);
+    Task task = {xm_stream_wrap(test_device(), own.handle), sample_new(test_pool(), BYTES)};
+    run_threads(1, rewrite_and_exit, &task);
     own_queue_destroy(own);
-    CHECK_SAMPLE(errand.sample);
-    CHECK_OK(xm_stream_free(errand.stream));
+    CHECK_SAMPLE(task.sample);
+    CHECK_OK(xm_stream_free(task.stream));
 }
 
 /* Two threads on one core, of which the leaver gives way whenever the asker can run. */

@@ -35,7 +35,7 @@ static void note_fork(void) {
     in_forked_child = true;
 }
 
-__attribute__((constructor)) static void watch_forks(void) {
+__attribute__((constructor)) static void register_fork_handler(void) {
     pthread_atfork(NULL, NULL, note_fork);
 }
 

@@ -3,7 +3,7 @@
 #include "test/soak/calls.h"
 
 enum { MOST_CHECKED = 512 };
-enum { ADD, ADD_AGAIN, SUBTRACT, SUBTRACT_AGAIN, CLONE, TRAVEL, LOCK, SWITCH_STREAM, CHECK_VALUES, ACTIONS };
+enum { ADD, ADD_AGAIN, SUBTRACT, SUBTRACT_AGAIN, CLONE, FLUSH, LOCK, SWITCH_STREAM, CHECK_VALUES, ACTIONS };
 
 static bool replace(Loop *loop, size_t slot, XTensor *tensor, int64_t value) {
     if (!tensor)
@@ -48,7 +48,7 @@ static void run_line(Loop *loop, Line line) {
     case CLONE:
         replace(loop, line.to, MADE(xm_clone(from)), (int64_t)from_value);
         break;
-    case TRAVEL:
+    case FLUSH:
         if (DONE(xm_prefetch(&to, 1, loop->elsewhere[line.from % 2])))
             while (!DONE(xm_flush(&to, 1, loop->pool)))
                 continue;

@@ -31,7 +31,7 @@ typedef struct {
 
 /* ---- setting up ---- */
 
-static XMem *watch(Soak *soak, XMem *pool) {
+static XMem *add_pool(Soak *soak, XMem *pool) {
     return soak->pools[soak->pool_count++] = pool;
 }
 
@@ -41,18 +41,18 @@ static Soak *soak_new(size_t threads) {
     pthread_mutex_init(&world->mail_lock, NULL);
     homes_make(world->homes);
     for (size_t i = 0; i < HOMES; i++)
-        watch(soak, world->homes[i].pool);
+        add_pool(soak, world->homes[i].pool);
     for (size_t i = 0; i < threads; i++) {
         XMem *to = world->homes[(PINNED + i) % PLACES].pool;
         XMem *pool =
-            watch(soak, extra_pool(test_device(), XM_POOL_OPTIONS(.limit = LOOP_LIMIT, .spill_to = to)));
+            add_pool(soak, extra_pool(test_device(), XM_POOL_OPTIONS(.limit = LOOP_LIMIT, .spill_to = to)));
         soak->actors[i] = (Actor){world, .loop = loop_new(pool, LOOP_LIMIT / 10), .tally = &soak->tallies[i]};
     }
     /* The loops visit the first two, and workspace that a full pool lacks comes from the others. */
     XMem *others[] = {host_pool(), pinned_pool(), xm_pool(XM_CPU), xm_pool(test_device()),
                       xm_pool(peer_device())};
     for (size_t i = 0; i < COUNT_OF(others); i++)
-        watch(soak, others[i]);
+        add_pool(soak, others[i]);
     soak->threads = threads;
     soak->start = nanoseconds_now();
     return soak;
