@@ -1,5 +1,5 @@
 # make            the libraries in build/, and the xmem command and the sample programs in bin/
-# make run        trains the sample language model on TEXT="files..."
+# make run        trains the sample language model on TEXT="files...", with a quick build for this machine in build/run
 # make test       the CUnit suites (only SUITES="names..." if given), then the checks of the built product
 # make test-numpy the checks against NumPy and SciPy, with PYTEST_FLAGS; `make test` ends with them unless SANITIZE is set
 # make python     the Python package in build/python; `make test` ends with `make test-python` too
@@ -32,7 +32,9 @@ BUILD     ?= build
 BIN       ?= $(if $(filter build,$(BUILD)),bin,$(BUILD)/bin)
 PREFIX    ?= /usr/local
 CFLAGS    ?= -O3 -g
+NM        ?= nm
 OBJCOPY   ?= objcopy
+OBJDUMP   ?= objdump
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
@@ -121,13 +123,8 @@ $(BUILD)/assert/%.c.o: %.c $(BUILD)/compile.stamp
 $(BUILD)/%.cu.o: %.cu $(BUILD)/compile.stamp
 	$(call step,NVCC) $(COMPILE_CUDA) $(INCLUDES) -MMD -MP -c $< -o $@
 
-# Internal names carry no prefix, so the archive holds one object in which all but xm_* are local.
-$(BUILD)/xmem.o: $(LIB_OBJECTS) $(BUILD)/link.stamp
-	$(call step,LD) $(LD) -r --force-group-allocation $(LIB_OBJECTS) -o $@
-	@$(OBJCOPY) --wildcard --keep-global-symbol='xm_*' $@
-
-$(BUILD)/libxmem.a: $(BUILD)/xmem.o
-	$(call step,AR) $(AR) rcs $@ $<
+$(BUILD)/libxmem.a: $(LIB_OBJECTS) scripts/archive.sh $(BUILD)/link.stamp
+	$(call step,AR) $(foreach tool,CC LD NM OBJCOPY OBJDUMP AR,$(tool)='$($(tool))') scripts/archive.sh $@ $(LIB_OBJECTS)
 
 # It stays loaded after dlclose, since its worker threads may still be running.
 $(BUILD)/$(SONAME): $(LIB_OBJECTS) mk/exports.map $(BUILD)/link.stamp
@@ -158,12 +155,7 @@ $(TEST_PROGRAM): $(TEST_PROGRAM).o
 
 # ---- using what was built ----
 
-.PHONY: run test test-program clean FORCE
-
-run:
-	@$(NEED) compiler openblas lapacke jansson
-	@$(MAKE) $(PARALLEL) $(BIN)/ngram
-	@$(BIN)/ngram $(TEXT)
+.PHONY: test test-program clean FORCE
 
 test-program: $(TEST_PROGRAM)
 
@@ -179,4 +171,4 @@ clean:
 	rm -rf $(BUILD) $(BIN)
 
 include mk/bench.mk mk/fuzz.mk mk/gpt2.mk mk/install.mk mk/lint.mk mk/numpy.mk mk/python.mk mk/allocator.mk \
-        mk/soak.mk mk/platforms.mk
+        mk/run.mk mk/soak.mk mk/platforms.mk

@@ -1,4 +1,4 @@
-# Finds the CUDA toolkit. With one, WITH_CUDA is set, and so are CUDA_CPPFLAGS, CUDA_LIBS and COMPILE_CUDA.
+# Finds the CUDA toolkit. With one, WITH_CUDA is set, and so are CUDA_CPPFLAGS, CUDA_RUNTIME, CUDA_LIBS and COMPILE_CUDA.
 
 ifneq ($(CUDA),0)
 NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard $(CUDA_HOME)/bin/nvcc /usr/local/cuda/bin/nvcc))
@@ -39,6 +39,7 @@ COMPILE_CUDA  := $(NVCC) -std=c++17 -DXMEM_CUDA $(CPPFLAGS) $(CUDA_WARNINGS) $(C
 CUDA_CPPFLAGS := -DXMEM_CUDA $(addprefix -isystem ,$(CUDA_INCLUDE))
 
 # The static runtime opens the driver only when asked, so programs start on machines without one.
+CUDA_RUNTIME  := $(CUDA_LIBDIR:%=-L%) -lcudart_static -lstdc++ -ldl -lrt
 CUDA_LIBS     := $(foreach folder,$(CUDA_LIBDIR),-L$(folder) -Wl,-rpath,$(folder)) \
-                 -lcusolver -lcublas -lcublasLt -lcudart_static -lstdc++ -ldl -lrt
+                 -lcusolver -lcublas -lcublasLt $(filter -l%,$(CUDA_RUNTIME))
 endif

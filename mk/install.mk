@@ -10,10 +10,16 @@ ifneq ($(and $(filter install,$(MAKECMDGOALS)),$(word 2,$(PREFIX))),)
 $(error PREFIX may not hold a space: "$(PREFIX)")
 endif
 
+# The archive of OpenBLAS also needs the runtimes of Fortran and perhaps of OpenMP. They are named only if the compiler
+# has them, since a program that takes OpenBLAS as a shared library links without.
+if_archived = $(if $(filter /%,$(shell $(CC) -print-file-name=lib$1.a)),-l$1)
+STATIC_LIBS = $(patsubst -lopenblas,-lopenblas $(foreach name,gfortran quadmath gomp,$(call if_archived,$(name))),$(LIBS))
+
 # $(call configure,name,folder) installs mk/install/name.in with its blanks filled in.
 for_sed   = $(subst &,\&,$(subst |,\|,$1))
 configure = sed -e 's|@PREFIX@|$(call for_sed,$(INSTALL_PREFIX))|' -e 's|@LIBS@|$(call for_sed,$(LIBS))|' \
-                -e 's|@VERSION@|$(VERSION)|' -e 's|@SONAME@|$(SONAME)|' mk/install/$1.in > '$(STAGE)/$2/$1' && \
+                -e 's|@STATIC_LIBS@|$(call for_sed,$(STATIC_LIBS))|' -e 's|@VERSION@|$(VERSION)|' \
+                -e 's|@SONAME@|$(SONAME)|' mk/install/$1.in > '$(STAGE)/$2/$1' && \
             chmod 644 '$(STAGE)/$2/$1'
 
 .PHONY: install test-product test-pip test-clang
@@ -40,6 +46,8 @@ test-product: all
 	@$(MAKE) --silent install PREFIX=$(TEST_PREFIX) DESTDIR=
 	@CC='$(CC)' CXX='$(CXX)' NVCC='$(if $(WITH_CUDA),$(NVCC))' SANITIZER='$(SANITIZER)' \
 	    scripts/checks/product.sh $(TEST_PREFIX) $(BIN) $(CUDA_SAMPLES)
+	@CC='$(CC)' CUDA_RUNTIME='$(CUDA_RUNTIME)' SANITIZER='$(SANITIZER)' scripts/checks/archive.sh $(TEST_PREFIX)
+	@$(if $(WITH_CUDA),CC='$(CC)' scripts/checks/run.sh $(NVCC) $(CUDA_CPPFLAGS))
 	@python3 scripts/checks/manual.py '$(CC) $(SANITIZER)' $(TEST_PREFIX)
 	@scripts/checks/cli.sh $(TEST_PREFIX)/bin/xmem $(BIN)/ngram
 	@CC='$(CC)' SANITIZER='$(SANITIZER)' scripts/checks/checkers.sh $(TEST_PREFIX)

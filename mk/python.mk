@@ -7,7 +7,7 @@ CLIENTS_VENV  := $(BUILD)/clients-venv
 # Without the operations, it needs no BLAS and compiles few kernels.
 EXTENSION_OBJECTS := $(call objects,$(wildcard python/extension/*.c))
 EXTENSION_LINKED  := $(EXTENSION_OBJECTS) $(filter-out $(CORE_OBJECTS),$(LIB_OBJECTS))
-EXTENSION_LIBS    := $(if $(WITH_CUDA),$(CUDA_LIBDIR:%=-L%) -lcudart_static -lstdc++ -ldl -lrt) -ljansson -lm -pthread $(LDLIBS)
+EXTENSION_LIBS    := $(CUDA_RUNTIME) -ljansson -lm -pthread $(LDLIBS)
 
 # Of the library's internal headers it takes only DLPack's structs. Python is asked only when they are needed.
 PYTHON_HEADERS     = $(shell '$(PYTHON)' -c 'import sysconfig; print(sysconfig.get_path("include"))')

@@ -1,11 +1,21 @@
 /* A program from outside the project, valid as C and as C++. It uses the macros whose forms differ between
- * the two, and a product, which needs the libraries behind xmem. */
+ * the two, and a product and a file, which need the libraries behind xmem. */
 #include <stdio.h>
 #include <xmem.h>
 
 static int failed(void) {
     fprintf(stderr, "%s\n", xm_last_error());
     return 1;
+}
+
+static XTensor *through_a_file(XTensor *tensor, XMem *to) {
+    const char *path = "outside.safetensors";
+    const char *name = "result";
+    XTensor *loaded = NULL;
+    XFile *file = xm_save_safetensors(path, &name, &tensor, 1, NULL) == XM_OK ? xm_file_open(path) : NULL;
+    XStatus status = xm_file_load(file, &name, 1, to, &loaded);
+    xm_file_close(file);
+    return status == XM_OK ? loaded : NULL;
 }
 
 int main(void) {
@@ -20,7 +30,8 @@ int main(void) {
     XTensor *operands[] = {xm_from_host(host, XM_F32, XM_SHAPE(rows, 2), values),
                            xm_from_host(host, XM_F32, XM_SCALAR, &addend)};
     if (xm_flush(operands, 2, xm_pool(xm_gpu_count() > 0 ? 0 : XM_CPU)) != XM_OK ||
-        xm_read(xm_add(xm_matmul(operands[0], operands[0]), operands[1]), result, sizeof result) != XM_OK)
+        xm_read(through_a_file(xm_add(xm_matmul(operands[0], operands[0]), operands[1]), host), result,
+                sizeof result) != XM_OK)
         return failed();
     xm_scope_end(scope);
     if (xm_pool_free(host) != XM_OK)

@@ -17,9 +17,15 @@ declared_functions() {
     $CC -E -P "$prefix/include/xmem.h" | grep -oE '\bxm_\w+ *\(' | tr -d ' (' | sort -u
 }
 
-exports_are_the_api() { # NM_OPTION LIBRARY
+exports_are_the_api() { # NM_OPTION LIBRARY [PATTERN_TO_IGNORE]
     diff --label declared --label exported -u <(declared_functions) \
-        <(nm "$1" --defined-only "$prefix/lib/$2" | awk 'NF == 3 { print $3 }' | sort -u)
+        <(nm "$1" --defined-only "$2" | awk 'NF == 3 { print $3 }' | grep -v "${3:-^$}" | sort -u)
+}
+
+# The archive's members share some names, which no C program can spell. They must not leave a library that holds it.
+hides_internal_names() {
+    $CC -shared -Wl,--whole-archive "$prefix/lib/libxmem.a" -Wl,--no-whole-archive -o "$scratch/whole.so" &&
+        exports_are_the_api -D "$scratch/whole.so"
 }
 
 # ---- headers ----
@@ -121,8 +127,10 @@ sample_learns() {
         grep -q 'The model beats the bigram' "$scratch/training"
 }
 
-check "libxmem.a exports the declared functions and nothing else" exports_are_the_api -g libxmem.a
-check "libxmem.so exports the declared functions and nothing else" exports_are_the_api -D libxmem.so
+check "libxmem.a exports the declared functions and no other name of C" \
+    exports_are_the_api -g "$prefix/lib/libxmem.a" '^xm_internal\.'
+check "a shared library made of libxmem.a exports no internal name" hides_internal_names
+check "libxmem.so exports the declared functions and nothing else" exports_are_the_api -D "$prefix/lib/libxmem.so"
 check "every call refuses a released tensor" python3 "$root/scripts/checks/released.py" "$CC $SANITIZER" "$prefix"
 check_headers "$CC" "$CXX"
 if command -v clang++ >/dev/null; then
