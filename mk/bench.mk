@@ -10,19 +10,27 @@ BENCH_COMMON   := $(filter $(BUILD)/bench/common/%,$(BENCH_OBJECTS))
 MEMORY_COMMON  := $(call objects,$(wildcard bench/memory/*.c) $(patsubst %,source/cli/%.c,trace player units))
 MEMORY_BENCHES := $(addprefix $(BIN)/bench-memory-,host $(if $(WITH_CUDA),gpu))
 ADD_BENCHES    := $(addprefix $(BIN)/bench-add-,host $(if $(WITH_CUDA),gpu))
-BENCH_PROGRAMS := $(addprefix $(BIN)/bench-,host-copy overhead scale threads allocate-host) \
+BENCH_PROGRAMS := $(addprefix $(BIN)/bench-,host-copy overhead scale threads schedule allocate-host) \
                   $(if $(WITH_CUDA),$(BIN)/bench-flush $(BIN)/bench-allocate-gpu) $(MEMORY_BENCHES) $(ADD_BENCHES)
 
 # The benchmarks read and play traces with the command's code.
 BENCH_INCLUDES := -Iinclude -Ibench -Isource/cli
 $(BUILD)/bench/%: INCLUDES := $(BENCH_INCLUDES)
 
+# The spill schedule is no part of the interface, so its benchmark takes it from an archive with the internal names.
+$(BUILD)/bench/spill/% tidy/bench/spill/%: INCLUDES := $(BENCH_INCLUDES) -Isource
+
+$(BUILD)/bench/internals.a: $(filter-out $(CORE_OBJECTS),$(LIB_OBJECTS)) $(BUILD)/link.stamp
+	$(call step,AR) rm -f $@; $(AR) qcsT $@ $(filter %.o,$^)
+
 $(BIN)/bench-host-copy:     $(call objects,bench/host_copy.c)
 $(BIN)/bench-overhead:      $(call objects,bench/overhead.c)
 $(BIN)/bench-scale:         $(call objects,bench/scale.c)
 $(BIN)/bench-threads:       $(call objects,bench/threads.c)
+$(BIN)/bench-schedule:      $(call objects,$(wildcard bench/spill/*.c)) $(BUILD)/bench/internals.a
+$(BIN)/bench-schedule:      EXTRA_LIBS := $(BUILD)/bench/internals.a
 $(BIN)/bench-allocate-host: $(call objects,bench/allocate_host.c)
-$(BIN)/bench-allocate-host: PEER_LIBS := -lmimalloc
+$(BIN)/bench-allocate-host: EXTRA_LIBS := -lmimalloc
 $(BIN)/bench-allocate-gpu:  $(call objects,bench/cuda/gpu.c bench/cuda/allocate_gpu.c)
 $(BIN)/bench-flush:         $(call objects,bench/cuda/gpu.c $(wildcard bench/cuda/flush/*.c))
 $(BIN)/bench-add-host:      $(call objects,bench/add_host.c)
@@ -31,7 +39,7 @@ $(BIN)/bench-memory-host:   $(call objects,bench/memory_host.c) $(MEMORY_COMMON)
 $(BIN)/bench-memory-gpu:    $(call objects,bench/cuda/gpu.c $(wildcard bench/cuda/memory/*.c)) $(MEMORY_COMMON)
 
 $(BENCH_PROGRAMS): $(BENCH_COMMON) $(BUILD)/libxmem.a
-	$(call step,LINK) $(LINK) $(filter %.o,$^) $(BUILD)/libxmem.a $(PEER_LIBS) $(LIBS) -o $@
+	$(call step,LINK) $(LINK) $(filter %.o,$^) $(BUILD)/libxmem.a $(EXTRA_LIBS) $(LIBS) -o $@
 
 -include $(BENCH_OBJECTS:.o=.d)
 
@@ -40,7 +48,7 @@ torch = if $(PYTHON) -c 'import importlib.util, sys; sys.exit(not importlib.util
         then $2 $(PYTHON) $1 || echo '$(firstword $1) failed: some figures of PyTorch are missing.' >&2; \
         else echo 'PyTorch is skipped: $(PYTHON) cannot import it.' >&2; fi
 
-.PHONY: bench bench-memory bench-compute bench-programs
+.PHONY: bench bench-threads bench-schedule bench-memory bench-compute bench-programs
 
 bench-programs: $(BENCH_PROGRAMS)
 
@@ -54,10 +62,16 @@ ifdef WITH_CUDA
 endif
 	@$(BIN)/bench-allocate-host
 	@$(BIN)/bench-threads
+	@$(BIN)/bench-schedule
 	@$(BIN)/bench-host-copy $(LISTS)
 	@$(BIN)/bench-scale $(SCALED)
 	@$(BIN)/bench-overhead $(LISTS)
 	@$(MAKE) --no-print-directory bench-memory
+
+bench-threads bench-schedule:
+	@$(NEED) compiler openblas lapacke jansson
+	@$(MAKE) $(PARALLEL) $(BIN)/$@ >&2
+	@$(BIN)/$@
 
 bench-memory:
 	@$(NEED) compiler openblas lapacke jansson

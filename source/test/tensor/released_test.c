@@ -1,7 +1,6 @@
 /* Handles that have been released. scripts/checks/released.py tries one in every public call. */
-#include <stdlib.h>
-
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "tensor/quarantine.h"
 #include "test/support/sample.h"
