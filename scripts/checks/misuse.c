@@ -1,5 +1,5 @@
-/* A user's program to run under memory checkers. Its argument names its misuse of a host pool;
- * with "none" there is none, and flushes and compacts instead. It exits with 0 if nothing stops it. */
+/* A user's program to run under memory checkers. Its argument names its misuse of a host pool; with "none" it
+ * flushes and compacts instead. It exits with 0 if nothing stops it. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

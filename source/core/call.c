@@ -3,7 +3,7 @@
 #include "tensor/element.h"
 
 #ifdef XMEM_CUDA
-#include "device/cuda/cuda_device.h"
+#include "device/cuda/cuda_backend.h"
 #endif
 
 /* ---- back ends ---- */

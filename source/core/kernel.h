@@ -55,7 +55,7 @@ typedef struct {
 
 typedef struct {
     KernelId id;
-    int formula; /* of KERNEL_MAP: a FormulaId */
+    unsigned formula; /* of KERNEL_MAP: a FormulaId */
     uint64_t seed;
     double parameter[MAX_PARAMETERS];
     const Rule *rule;    /* of a kernel that checks its data, */

@@ -10,7 +10,7 @@
 #include "base/size.h"
 
 #ifdef XMEM_CUDA
-#include "device/cuda/cuda_device.h"
+#include "device/cuda/cuda_backend.h"
 #endif
 
 static Device host;

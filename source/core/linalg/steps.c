@@ -6,6 +6,7 @@
 #include "tensor/access.h"
 
 #ifdef XMEM_CUDA
+#include "device/cuda/cuda_backend.h"
 #include "device/cuda/cuda_device.h"
 #endif
 

@@ -2,6 +2,7 @@
 #include <stdatomic.h>
 
 #include "base/size.h"
+#include "device/cuda/cuda_backend.h"
 #include "device/cuda/cuda_copy.h"
 #include "device/cuda/cuda_driver.h"
 
@@ -233,3 +234,10 @@ const Backend cuda_backend = {
     .fill = fill,
     .slide = slide,
 };
+
+int cuda_find_devices(Device *devices, int most) {
+    int count = cuda_describe_devices(devices, most);
+    for (int i = 0; i < count; i++)
+        devices[i].backend = &cuda_backend;
+    return count;
+}

@@ -11,7 +11,7 @@ static struct {
     int multiprocessors;
 } known[MAX_GPUS];
 
-int cuda_find_devices(Device *devices, int most) {
+int cuda_describe_devices(Device *devices, int most) {
     int count = 0;
     if (cudaGetDeviceCount(&count) != cudaSuccess || !driver_find()) {
         (void)cudaGetLastError();
@@ -20,7 +20,7 @@ int cuda_find_devices(Device *devices, int most) {
     count = count < most ? count : most;
     for (int ordinal = 0; ordinal < count; ordinal++) {
         Device *device = &devices[ordinal];
-        *device = (Device){.backend = &cuda_backend, .id = ordinal, .ordinal = ordinal, .page = 2 * MIB};
+        *device = (Device){.id = ordinal, .ordinal = ordinal, .page = 2 * MIB};
         CUmemAllocationProp memory = driver_memory(device);
         driver.cuDeviceTotalMem(&device->capacity, ordinal);
         driver.cuMemGetAllocationGranularity(&device->page, &memory, CU_MEM_ALLOC_GRANULARITY_MINIMUM);

@@ -12,10 +12,8 @@ extern "C" {
 
 #include "device/identity.h"
 
-extern const Backend cuda_backend;
-
-/* Describes up to `most` devices, creating no context. Returns their number: 0 without a driver. */
-int cuda_find_devices(Device *devices, int most);
+/* As cuda_find_devices, but it leaves their back end unset. */
+int cuda_describe_devices(Device *devices, int most);
 
 typedef struct {
     bool context_pushed;
