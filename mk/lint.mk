@@ -35,7 +35,7 @@ record-interface:
 lint-format:
 	@$(CLANG_FORMAT) --dry-run --Werror $(FORMATTED)
 
-# `make tidy/source/mem/pool.c` checks one file.
+# `make tidy/source/mem/heap.c` checks one file.
 lint-tidy: $(TIDY_TARGETS)
 tidy/source/%: INCLUDES := -Iinclude -Isource -DXMEM_ASSERTIONS
 # The suites also run under the sanitizers, so the analyzer gets less time for their many paths.

@@ -2,7 +2,7 @@
 #ifndef BENCH_PASS_H
 #define BENCH_PASS_H
 
-#include "tensor/spill/schedule.h"
+#include "schedule/schedule.h"
 
 typedef struct {
     Visit *visits;

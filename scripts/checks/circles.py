@@ -20,8 +20,10 @@ INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)', re.MULTILINE)
 # These tables list the kernels of every family, so that a call can name one by its number.
 DISPATCH_TABLES = {"core/cpu/launch.c", "core/cuda/launch.c"}
 
-# The modules of these folders still form circles. Their subfolders are checked like any other.
-TANGLED = {"mem", "transfer", "tensor", "tensor/spill", "flush"}
+# The modules of these folders include each other one way, but may call each other. Any that locks an arena
+# finishes its deferred frees; making room takes room in the next tier; and a tensor's data is read through
+# other tensors.
+RECURSIVE = {"mem", "spill", "tensor"}
 
 # A file, a file that it uses, and how. The paths are relative to source/.
 Use = tuple[Path, Path, str]
@@ -49,7 +51,8 @@ def uses_by_symbols(objects: list[str]) -> Iterator[Use]:
         elif kind == "U" and file not in DISPATCH_TABLES:
             needs.append((file, symbol))
     for file, symbol in needs:
-        if symbol in homes:
+        folder = Path(file).parent
+        if symbol in homes and not (str(folder) in RECURSIVE and Path(homes[symbol]).parent == folder):
             yield Path(file), Path(homes[symbol]), f"{file} needs {symbol} of {homes[symbol]}"
 
 
@@ -72,8 +75,7 @@ def find_circles(uses: list[Use]) -> Iterator[str]:
     for user, used, how in uses:
         folder = next(parent for parent in user.parents if parent in used.parents)
         first, second = entry_in(folder, user), entry_in(folder, used)
-        is_excused = str(folder) in TANGLED and folder in (user.parent, used.parent)
-        if first != second and not is_excused:
+        if first != second:
             graphs[folder][first].setdefault(second, how)
     for folder, graph in graphs.items():
         if circle := circle_in(graph):

@@ -4,10 +4,21 @@
 
 enum { SPINS = 200 };
 
-static const struct timespec NAP = {.tv_nsec = 200000};
+static _Thread_local int held[LOCK_RANKS];
+
+int latches_held(LockRank rank, int change) {
+    return held[rank] += change;
+}
+
+bool latches_allow(LockRank rank) {
+    for (LockRank lower = LOCK_LEAF; lower <= rank; lower++)
+        if (held[lower] > 0)
+            return false;
+    return true;
+}
 
 void latch_wait(Latch *latch) {
-    for (unsigned turn = 0; latch->taken || atomic_exchange(&latch->taken, 1); turn += turn < SPINS) {
+    for (unsigned turn = 0; latch->taken || !latch_try(latch); turn += turn < SPINS) {
         if (turn < SPINS) {
             relax();
             continue;
@@ -25,6 +36,6 @@ void latch_wake(Latch *latch) {
 
 void latch_pause(Latch *latch) {
     latch_unlock(latch);
-    nanosleep(&NAP, NULL);
+    nap();
     latch_lock(latch);
 }

@@ -23,12 +23,12 @@ static void end_thread(void *unused) {
     records_drop_spares();
 }
 
-static Farewell farewell = {end_thread, PTHREAD_ONCE_INIT};
+static ExitHook exit_hook = {end_thread, PTHREAD_ONCE_INIT};
 
 /* A sanitizer has to see each record freed, to tell of one that is used afterwards. */
 bool records_make_room(void) {
     if (spare_records.state == UNWATCHED)
-        spare_records.state = !sanitizer_is_present() && at_thread_exit(&farewell) ? KEEPING : NOT_KEEPING;
+        spare_records.state = !sanitizer_is_present() && at_thread_exit(&exit_hook) ? KEEPING : NOT_KEEPING;
     if (spare_records.state == NOT_KEEPING)
         return false;
     free_spares();

@@ -36,14 +36,14 @@ void wake_sleepers(atomic_uint *word, unsigned threads) {
 }
 
 /* pthread_once passes no argument, but runs its function on the calling thread. */
-static _Thread_local Farewell *in_need_of_key;
+static _Thread_local ExitHook *in_need_of_key;
 
 static void make_key(void) {
     in_need_of_key->has_key = pthread_key_create(&in_need_of_key->key, in_need_of_key->run) == 0;
 }
 
-bool at_thread_exit(Farewell *farewell) {
-    in_need_of_key = farewell;
-    pthread_once(&farewell->once, make_key);
-    return farewell->has_key && pthread_setspecific(farewell->key, farewell) == 0;
+bool at_thread_exit(ExitHook *exit_hook) {
+    in_need_of_key = exit_hook;
+    pthread_once(&exit_hook->once, make_key);
+    return exit_hook->has_key && pthread_setspecific(exit_hook->key, exit_hook) == 0;
 }

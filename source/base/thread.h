@@ -23,10 +23,17 @@ typedef struct {
     pthread_once_t once;
     bool has_key;
     pthread_key_t key;
-} Farewell;
+} ExitHook;
 
 /* For the calling thread, once however often it asks. False if the system has no room to note it. */
-bool at_thread_exit(Farewell *farewell);
+bool at_thread_exit(ExitHook *exit_hook);
+
+/* How long a thread sleeps before it looks again for what no one will wake it for. */
+static const struct timespec NAP = {.tv_nsec = 200000};
+
+static inline void nap(void) {
+    nanosleep(&NAP, NULL);
+}
 
 /* For the body of a spinning loop. */
 static inline void relax(void) {

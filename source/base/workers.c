@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/cores.h"
-#include "base/fork.h"
+#include "base/lock_order.h"
 #include "base/size.h"
 #include "base/thread.h"
 
@@ -39,7 +39,7 @@ static void forget_workers(void) {
     crew.asleep = 0;
 }
 
-AT_FORK(FORK_WORKERS, NULL, NULL, forget_workers)
+AT_FORK(LOCK_WORKERS, NULL, NULL, forget_workers)
 
 /* Whether the word changed within the spinning time. */
 static bool spin_while(atomic_uint *word, unsigned value) {

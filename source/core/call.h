@@ -39,7 +39,7 @@ XStatus call_flatten(Call *call);
 /* The same, but a complex number stays whole. */
 XStatus call_flatten_components(Call *call);
 
-/* Takes the operands through the gate and launches the kernel, on their device's current stream. */
+/* Acquires the operands and launches the kernel, on their device's current stream. */
 XStatus call_run(Call *call);
 
 /* The launch alone, for a caller that holds the operands and has set their addresses. */

@@ -4,7 +4,6 @@
 
 #include "tensor/element.h"
 #include "tensor/scalar.h"
-#include "tensor/spill/spill.h"
 
 XStatus check_same_device(const XTensor *a, const XTensor *b) {
     if (tensor_device(a) != tensor_device(b))
@@ -81,13 +80,10 @@ typedef struct {
 } Span;
 
 static Span span_of(const XTensor *tensor) {
-    ledger_lock();
-    Place place = storage_root(tensor->storage)->data;
-    uintptr_t begin = (uintptr_t)place_address(place) + tensor_start(tensor);
-    bool away = buffer_is_away(place.buffer);
-    ledger_unlock();
-    if (away)
+    const char *address = storage_state(storage_root(tensor->storage)).address;
+    if (!address)
         return (Span){0};
+    uintptr_t begin = (uintptr_t)address + tensor_start(tensor);
     int64_t elements = strides_span(tensor->rank, tensor_dims(tensor), tensor_strides(tensor));
     return (Span){begin, begin + (size_t)elements * tensor->element_bytes};
 }

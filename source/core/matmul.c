@@ -42,7 +42,7 @@ static XTensor *matmul(const XTensor *a, const XTensor *b) {
 
 /* ---- the gradient ---- */
 
-/* Each factor is saved in the place of its Side, and once more, so many places on, for its keys. */
+/* Each factor is saved in the place of its FactorSide, and once more, so many places on, for its keys. */
 enum { FOR_KEYS = RIGHT + 1 };
 
 /* Of u and of v, that are gathered at a time for the entries of a sparse factor. */

@@ -6,10 +6,10 @@
 
 #include "tensor/tensor.h"
 
-typedef enum { LEFT, RIGHT } Side;
+typedef enum { LEFT, RIGHT } FactorSide;
 
 /* A tensor's layout as matrices: a vector is a row on the left and a column on the right. */
-static inline void matrix_layout(const XTensor *tensor, Side side, Layout *layout) {
+static inline void matrix_layout(const XTensor *tensor, FactorSide side, Layout *layout) {
     tensor_layout(tensor, layout);
     if (tensor->rank == 1) {
         int64_t length = layout->dim[0];

@@ -63,12 +63,12 @@ struct Backend {
     XStatus (*allocate_managed)(const Device *device, size_t bytes, void **memory);
 
     /* Memory inside a range of addresses, aligned to 2 MiB; reserve gives NULL where none can be had. Map and
-     * unmap take any run of whole pages, each a multiple of the device's and unmapped at the size that it was
-     * mapped at. A failed map leaves none of them mapped; unmap does not wait. */
+     * unmap take a run of pieces of one size, a multiple of the device's page, and each piece is unmapped
+     * whole. A failed map leaves none of them mapped; unmap does not wait. */
     void *(*reserve)(const Device *device, size_t bytes);
     void (*unreserve)(const Device *device, void *range, size_t bytes);
-    XStatus (*map)(const Device *device, void *pages, size_t bytes, size_t page);
-    void (*unmap)(const Device *device, void *pages, size_t bytes, size_t page);
+    XStatus (*map)(const Device *device, void *pages, size_t bytes, size_t piece);
+    void (*unmap)(const Device *device, void *pages, size_t bytes, size_t piece);
 
     /* Makes host memory reachable from all of the back end's devices. The host has neither function. */
     XStatus (*pin)(const Device *device, void *memory, size_t bytes);

@@ -6,7 +6,7 @@
 
 #include "base/cgroup.h"
 #include "base/error.h"
-#include "base/fork.h"
+#include "base/lock_order.h"
 #include "base/size.h"
 
 #ifdef XMEM_CUDA
@@ -23,7 +23,7 @@ static void lose_gpus(void) {
         devices_lose_gpus();
 }
 
-AT_FORK(FORK_DEVICES, NULL, NULL, lose_gpus)
+AT_FORK(LOCK_DEVICES, NULL, NULL, lose_gpus)
 
 static void describe_host(void) {
     struct sysinfo system = {0};

@@ -1,7 +1,7 @@
 #include "device/stopwatch.h"
 
 #include "base/clock.h"
-#include "base/fork.h"
+#include "base/lock_order.h"
 
 /* A host that is further ahead of its GPU than this is made to wait. */
 enum { LAPS = 1024 };
@@ -35,7 +35,7 @@ static void forget_laps(void) {
     unlock_tracks();
 }
 
-AT_FORK(FORK_STOPWATCH, lock_tracks, unlock_tracks, forget_laps)
+AT_FORK(LOCK_STOPWATCH, lock_tracks, unlock_tracks, forget_laps)
 
 static void collect(Track *track) {
     for (; track->collected < track->begun; track->collected++) {

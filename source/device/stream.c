@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/fork.h"
+#include "base/lock_order.h"
 #include "base/thread.h"
 #include "device/stream_record.h"
 
@@ -34,7 +34,7 @@ static void forget_streams(void) {
     unlock_table();
 }
 
-AT_FORK(FORK_STREAMS, lock_table, unlock_table, forget_streams)
+AT_FORK(LOCK_STREAMS, lock_table, unlock_table, forget_streams)
 
 /* Under the table's lock. */
 static void register_record(XStream *stream, Queue queue, bool permanent) {
@@ -234,10 +234,10 @@ static void leave_all(void *unused) {
     }
 }
 
-static Farewell farewell = {leave_all, PTHREAD_ONCE_INIT};
+static ExitHook exit_hook = {leave_all, PTHREAD_ONCE_INIT};
 
 XStatus stream_make_current(XStream *stream) {
-    if (!at_thread_exit(&farewell))
+    if (!at_thread_exit(&exit_hook))
         return fail_records();
     size_t device = device_index(stream->queue.device);
     if (current[device] != stream)

@@ -1,5 +1,5 @@
 /* The public calls on streams. */
-#include "base/fork.h"
+#include "base/lock_order.h"
 #include "device/deferred_error.h"
 #include "device/stream.h"
 
@@ -113,4 +113,4 @@ XStatus xm_sync(int dev_id) {
 }
 
 /* A child has none of the threads that prefetch in the background, so what they have begun must end first. */
-AT_FORK(FORK_ERRANDS, streams_drain_host, NULL, NULL)
+AT_FORK(LOCK_RANKS, streams_drain_host, NULL, NULL)

@@ -1,102 +1,20 @@
 /* xm_copy_many. Plain pairs travel as packed transfers. Any other pair is made plain first: its source is
  * gathered where it lies, and what arrives is spread out where the destination lies. */
-#include <stdlib.h>
-
 #include "device/profile.h"
 #include "flush/flush.h"
 #include "flush/pairs.h"
 #include "tensor/access.h"
-#include "tensor/acquire.h"
+#include "tensor/reserve.h"
 #include "tensor/sparse.h"
 #include "tensor/tape_hook.h"
-#include "tensor/unshare.h"
-#include "transfer/transfer.h"
 #include "xmem/flush.h"
-
-/* Plain pairs between two kinds of memory. */
-typedef struct {
-    Side to, from;
-    size_t count;
-    Use *uses; /* two a pair */
-    Piece *pieces;
-} Batch;
-
-static XStatus send_batch(Batch *batch) {
-    XStream *stream = stream_current(transfer_device(batch->to, batch->from));
-    size_t count = batch->count;
-    batch->count = 0;
-    TRY(uses_acquire(batch->uses, 2 * count, stream));
-    Transfer transfer = {batch->to, batch->from, batch->pieces};
-    for (const Use *pair = batch->uses; pair < batch->uses + 2 * count; pair += 2)
-        transfer_add(&transfer, pair_piece(pair), pair_padding(pair));
-    XStatus status = transfer_run(&transfer, stream);
-    uses_release(batch->uses, 2 * count, stream);
-    return status;
-}
-
-static bool lies_on(const XTensor *tensor, Side side) {
-    return same_side(pool_side(tensor_place(tensor)), side);
-}
-
-/* How much the tensor's buffer takes of what its pool lets through the gate at once. */
-static double share_of_group(const XTensor *tensor) {
-    const XMem *pool = tensor_place(tensor);
-    if (!pool_traits(pool)->spill)
-        return 0;
-    ledger_lock();
-    size_t bytes = round_up(storage_root(tensor->storage)->data.buffer->bytes, pool_traits(pool)->step);
-    ledger_unlock();
-    return (double)bytes / (double)pool_group_bytes(pool);
-}
-
-/* Sends the pairs in `waiting` that go the way of the first, and leaves the others there. */
-static XStatus send_alike(Batch *batch, XTensor *const *dst, XTensor *const *src, size_t *waiting,
-                          size_t *count) {
-    batch->to = pool_side(tensor_place(dst[waiting[0]]));
-    batch->from = pool_side(tensor_place(src[waiting[0]]));
-    size_t others = 0;
-    double share = 0;
-    for (const size_t *pair = waiting; pair < waiting + *count; pair++) {
-        if (!lies_on(dst[*pair], batch->to) || !lies_on(src[*pair], batch->from)) {
-            waiting[others++] = *pair;
-            continue;
-        }
-        double own_share = share_of_group(dst[*pair]) + share_of_group(src[*pair]);
-        share += own_share;
-        if (share > 1 && batch->count > 0) {
-            TRY(send_batch(batch));
-            share = own_share;
-        }
-        Use *uses = &batch->uses[2 * batch->count];
-        uses[0] = (Use){dst[*pair], XM_WRITE};
-        uses[1] = (Use){src[*pair], XM_READ};
-        batch->count++;
-    }
-    *count = others;
-    return send_batch(batch);
-}
-
-static XStatus send_plain(XTensor *const *dst, XTensor *const *src, size_t count) {
-    Use *uses = malloc(max_size(count, 1) * (2 * sizeof(Use) + sizeof(Piece) + sizeof(size_t)));
-    if (!uses)
-        return fail_records();
-    Batch batch = {.uses = uses, .pieces = (Piece *)(uses + 2 * count)};
-    size_t *waiting = (size_t *)(batch.pieces + count);
-    for (size_t i = 0; i < count; i++)
-        waiting[i] = i;
-    XStatus status = XM_OK;
-    while (count > 0 && status == XM_OK)
-        status = send_alike(&batch, dst, src, waiting, &count);
-    free(uses);
-    return status;
-}
 
 /* The work that a list with other pairs comes to. */
 typedef struct {
-    XTensor **dst, **src; /* the plain pairs */
-    size_t count;
-    XTensor **gathered; /* for each given pair: its source as one range, if that had to be made, */
-    XTensor **arrived;  /* and what is copied into its destination last, if anything */
+    XTensor **dst, **src; /* the plain pairs, and after them the dense ones that are copied last */
+    size_t count;         /* of the plain pairs */
+    XTensor **gathered;   /* for each given pair: its source as one range, if that had to be made, */
+    XTensor **arrived;    /* and what is copied into its destination last, if anything */
 } Detours;
 
 /* The source without its repeats, row-major. */
@@ -143,16 +61,7 @@ static XStatus make_plain(Detours *detours, XTensor *dst, XTensor *src, size_t p
     return XM_OK;
 }
 
-static XStatus finish_pair(XTensor *dst, const XTensor *arrived) {
-    if (!tensor_is_sparse(dst))
-        return tensor_copy_within(dst, arrived);
-    ledger_lock();
-    storage_assign(dst->storage, arrived->storage);
-    ledger_unlock();
-    return XM_OK;
-}
-
-/* The gate would find a capture on one device only after the pairs of another have been written. */
+/* Acquiring would find a capture on one device only after the pairs of another have been written. */
 static XStatus check_streams(XTensor *const *dst, XTensor *const *src, size_t count) {
     const Device *checked = NULL;
     for (size_t i = 0; i < count; i++) {
@@ -164,42 +73,51 @@ static XStatus check_streams(XTensor *const *dst, XTensor *const *src, size_t co
     return XM_OK;
 }
 
-/* All memory is taken before the first destination is written. */
-static XStatus send_by_detours(Detours *detours, XTensor *const *dst, XTensor *const *src, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (!tensor_is_sparse(dst[i]))
-            TRY(gate_check_fit((Use[]){{dst[i]}, {src[i]}}, 2));
-    for (size_t i = 0; i < count; i++)
-        if (tensor_count(dst[i]) > 0)
-            TRY(make_plain(detours, dst[i], src[i], i));
-    TRY(send_plain(detours->dst, detours->src, detours->count));
-    for (size_t i = 0; i < count; i++)
-        if (detours->arrived[i])
-            TRY(finish_pair(dst[i], detours->arrived[i]));
+static XStatus write_all(const Detours *detours, XTensor *const *dst, size_t count) {
+    TRY(pairs_send(detours->dst, detours->src, detours->count));
+    for (size_t i = 0; i < count; i++) {
+        if (detours->arrived[i] && tensor_is_sparse(dst[i]))
+            sparse_replace(dst[i], detours->arrived[i]);
+        else if (detours->arrived[i])
+            TRY(tensor_copy_within(dst[i], detours->arrived[i]));
+    }
     return XM_OK;
 }
 
+/* All memory is taken before the first destination is written. */
+static XStatus send_by_detours(Detours *detours, XTensor *const *dst, XTensor *const *src, size_t count) {
+    size_t steps = 0;
+    for (size_t i = 0; i < count; i++)
+        if (tensor_count(dst[i]) > 0)
+            TRY(make_plain(detours, dst[i], src[i], i));
+    for (size_t i = 0; i < count; i++) {
+        if (detours->arrived[i] && !tensor_is_sparse(dst[i])) {
+            detours->dst[detours->count + steps] = dst[i];
+            detours->src[detours->count + steps++] = detours->arrived[i];
+        }
+    }
+    Reservation reservation = {detours->count + steps, {detours->dst, detours->src}, .written = 1};
+    TRY(reservation_begin(&reservation));
+    XStatus status = write_all(detours, dst, count);
+    reservation_end(&reservation);
+    return status;
+}
+
 XStatus copy_tensors(XTensor *const *dst, XTensor *const *src, size_t count) {
-    XStatus status = XM_OK;
-    if (copy_usual_pairs(dst, src, count, &status))
-        return status;
+    bool is_usual = false;
+    TRY(pairs_send_if_usual(dst, src, count, &is_usual));
+    if (is_usual)
+        return XM_OK;
     TRY(list_check_live(dst, count));
     TRY(list_check_live(src, count));
     TRY(pairs_check(dst, src, count));
     TRY(check_streams(dst, src, count));
-    XTensor **lists = list_new(5 * count);
+    XTensor **lists = list_new(6 * count);
     if (!lists)
         return XM_ERR_NO_MEMORY;
     Detours detours = {
-        .gathered = lists, .arrived = lists + count, .dst = lists + 2 * count, .src = lists + 3 * count};
-    XTensor **in_place = lists + 4 * count;
-    for (size_t i = 0; i < count; i++)
-        in_place[i] = tensor_is_sparse(dst[i]) || tensor_count(dst[i]) == 0 ? NULL : dst[i];
-    status = tensors_begin_writes(in_place, count);
-    if (status == XM_OK) {
-        status = send_by_detours(&detours, dst, src, count);
-        tensors_end_writes(in_place, count);
-    }
+        .gathered = lists, .arrived = lists + count, .dst = lists + 2 * count, .src = lists + 4 * count};
+    XStatus status = send_by_detours(&detours, dst, src, count);
     list_release(lists, 2 * count);
     return status;
 }

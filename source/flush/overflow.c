@@ -1,73 +1,54 @@
-/* A flush of more than a pool that spills can hold. The data goes where that pool spills to, and the tensors
- * become the pool's own as if it had spilled them. */
+#include "flush/overflow.h"
+
 #include <stdlib.h>
 
-#include "flush/flush.h"
-#include "tensor/spill/spill.h"
-
-typedef struct {
-    XMem *to;
-    size_t count;
-    XTensor **wholes; /* those that have to move come first */
-    XTensor **twins;
-    Buffer **homes;
-} Overflow;
-
-static void put_movers_first(Overflow *overflow, size_t distinct) {
-    XTensor **wholes = overflow->wholes;
-    for (size_t i = 0; i < distinct; i++) {
-        XTensor *whole = wholes[i];
-        if (tensor_place(whole) != overflow->to) {
-            wholes[i] = wholes[overflow->count];
-            wholes[overflow->count++] = whole;
-        }
-    }
-}
-
-static XStatus prepare(const Overflow *overflow) {
-    for (size_t i = 0; i < overflow->count; i++) {
-        const XTensor *whole = overflow->wholes[i];
-        size_t bytes = whole->storage->bytes;
-        if (bytes > pool_limit(overflow->to))
-            return fail(XM_ERR_NO_MEMORY,
-                        "a tensor's data takes %zu bytes, and the pool can never hold more than %zu", bytes,
-                        pool_limit(overflow->to));
-        if (!(overflow->twins[i] = tensor_twin(whole, true)))
-            return noted_cause()->status;
-        TRY(spill_new_away(overflow->to, bytes, &overflow->homes[i]));
-    }
+/* The movers' wholes end up first. */
+static XStatus add_mover(Overflow *overflow, size_t place, XMem *to) {
+    XTensor *whole = overflow->wholes[place];
+    size_t bytes = whole->storage->bytes;
+    size_t next = overflow->movers;
+    if (bytes > to->traits.limit)
+        return fail(XM_ERR_NO_MEMORY,
+                    "a tensor's data takes %zu bytes, and the pool can never hold more than %zu", bytes,
+                    to->traits.limit);
+    if (!(overflow->twins[next] = tensor_twin(whole, true)) ||
+        !(overflow->homes[next] = buffer_new(to, bytes)))
+        return noted_cause()->status;
+    overflow->wholes[place] = overflow->wholes[next];
+    overflow->wholes[overflow->movers++] = whole;
     return XM_OK;
 }
 
-static XStatus move_all(const Overflow *overflow, FlushMode mode) {
-    XStatus status = prepare(overflow);
-    if (status == XM_OK)
-        status = flush_tensors(overflow->twins, overflow->count, pool_options(overflow->to)->spill_to, mode);
-    ledger_lock();
-    for (size_t i = 0; i < overflow->count; i++) {
-        if (status == XM_OK) {
-            spill_adopt(overflow->homes[i], overflow->twins[i]->storage->data);
-            storage_move(overflow->wholes[i]->storage, (Place){overflow->homes[i]});
-        }
-        buffer_unref(overflow->homes[i]);
-    }
-    ledger_unlock();
-    return status;
+XStatus overflow_begin(Overflow *overflow, XTensor *const *tensors, size_t count, XMem *to) {
+    *overflow = (Overflow){list_new(count), .homes = calloc(count, sizeof(Buffer *))};
+    overflow->wholes = list_wholes(tensors, count, &overflow->distinct);
+    if (!overflow->twins || !overflow->homes || !overflow->wholes)
+        return fail_records();
+    for (size_t i = 0; i < overflow->distinct; i++)
+        if (tensor_place(overflow->wholes[i]) != to)
+            TRY(add_mover(overflow, i, to));
+    return XM_OK;
 }
 
-XStatus flush_overflowing(XTensor *const *tensors, size_t count, XMem *to, FlushMode mode) {
-    size_t distinct = 0;
-    Overflow overflow = {to, .wholes = list_wholes(tensors, count, &distinct), .twins = list_new(count),
-                         .homes = calloc(count, sizeof(Buffer *))};
-    XStatus status = XM_OK;
-    if (overflow.wholes && overflow.twins && overflow.homes) {
-        put_movers_first(&overflow, distinct);
-        status = move_all(&overflow, mode);
-    } else {
-        status = fail_records();
+static void commit(Storage *root, Buffer *home, const Storage *twin) {
+    const XMem *from = root->pool;
+    buffers_lock_both(from, home->pool);
+    buffer_settle(home, NULL, (Fence){0});
+    if (buffer_is_away(home))
+        residence_set_backing(home->residence, twin->data, true);
+    storage_move(root, (Place){home});
+    buffers_unlock_both(from, root->pool);
+}
+
+XStatus overflow_end(Overflow *overflow, XStatus status) {
+    for (size_t i = 0; i < overflow->movers; i++) {
+        if (status == XM_OK)
+            commit(overflow->wholes[i]->storage, overflow->homes[i], overflow->twins[i]->storage);
+        else
+            buffer_discard(overflow->homes[i]);
     }
-    free(overflow.homes);
-    list_release(overflow.twins, count);
-    list_release(overflow.wholes, distinct);
+    free(overflow->homes);
+    list_release(overflow->twins, overflow->distinct);
+    list_release(overflow->wholes, overflow->distinct);
     return status;
 }

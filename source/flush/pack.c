@@ -12,23 +12,21 @@ static XStatus check_member(const XTensor *tensor, size_t place, const XTensor *
         return fail(XM_ERR_ARGUMENT, "tensor %zu of the list, %s, differs in its %s from the first, %s",
                     place, tensor_text(tensor).text, tensor->dtype != first->dtype ? "dtype" : "pool",
                     tensor_text(first).text);
-    return storage_root(tensor->storage)->locks > 0 ? fail_locked(tensor, place, "it cannot move") : XM_OK;
+    return storage_state(storage_root(tensor->storage)).locked ? fail_locked(tensor, place, "it cannot move")
+                                                               : XM_OK;
 }
 
 static XStatus check_pack(XTensor *const *tensors, size_t count) {
     if (count == 0)
         return fail(XM_ERR_ARGUMENT, "an empty list has no pool and no dtype");
-    XStatus status = XM_OK;
-    ledger_lock();
-    for (size_t i = 0; i < count && status == XM_OK; i++)
-        status = check_member(tensors[i], i, tensors[0]);
-    ledger_unlock();
-    return status;
+    for (size_t i = 0; i < count; i++)
+        TRY(check_member(tensors[i], i, tensors[0]));
+    return XM_OK;
 }
 
 /* The elements that a member takes with its padding: the next begins at a whole element and a whole step. */
 static int64_t padded_count(const XTensor *whole) {
-    size_t step = pool_traits(tensor_pool(whole))->step;
+    size_t step = tensor_pool(whole)->traits.step;
     size_t common = min_size(step, whole->element_bytes & -whole->element_bytes);
     return (int64_t)round_up((size_t)tensor_count(whole), step / common);
 }
@@ -44,10 +42,8 @@ static XStatus move_into(XTensor *flat, XTensor **wholes, XTensor **parts, size_
     TRY(copy_tensors(parts, wholes, count));
     for (size_t i = 0; i < count; i++)
         tell_wrote("xm_pack", flat, wholes[i]);
-    ledger_lock();
     for (size_t i = 0; i < count; i++)
         storage_pack_into(wholes[i]->storage, flat->storage, tensor_start(parts[i]));
-    ledger_unlock();
     return XM_OK;
 }
 

@@ -27,13 +27,13 @@ static XStatus check_pair(const XTensor *dst, const XTensor *src, size_t place) 
     return tensor_is_sparse(dst) ? sparse_check_replaceable(dst) : tensor_check_writable(dst);
 }
 
-/* Whether the user has its address, and so may have made another tensor over its memory. Under the lock. */
+/* Whether the user has its address, and so may have made another tensor over its memory. */
 static bool is_exposed(const XTensor *tensor) {
     return !tensor_is_sparse(tensor) &&
-           (tensor_is_borrowed(tensor) || storage_root(tensor->storage)->locks > 0);
+           (tensor_is_borrowed(tensor) || storage_state(storage_root(tensor->storage)).locked);
 }
 
-/* Within its root storage or, by its address, within its device. Under the lock. */
+/* Within its root storage or, by its address, within its device. */
 static Extent extent_of(const XTensor *tensor, size_t id, bool by_address) {
     return by_address && is_exposed(tensor) ? extent_by_address(tensor, id)
                                             : extent_within(storage_root(tensor->storage), tensor, id);
@@ -58,10 +58,8 @@ static XStatus check_overlaps(XTensor *const *dst, XTensor *const *src, size_t c
         view_index_free(&written);
         return fail_records();
     }
-    ledger_lock();
     for (size_t i = 0; i < 2 * count; i++)
         extents[i] = extent_of(i < count ? dst[i] : src[i - count], i, by_address);
-    ledger_unlock();
     for (size_t i = 0; i < count; i++)
         view_index_add(&written, extents[i]);
     view_index_build(&written);
@@ -75,35 +73,32 @@ static XStatus check_overlaps(XTensor *const *dst, XTensor *const *src, size_t c
     return status;
 }
 
-/* A bit for the tensor's device, if it is exposed. */
-static uint64_t exposure(const XTensor *tensor) {
+/* Only memory that is borrowed can lie under two storages. */
+static bool may_alias(XTensor *const *dst, XTensor *const *src, size_t count) {
     _Static_assert(MAX_DEVICES <= 64, "each device has a bit");
-    return (uint64_t)is_exposed(tensor) << device_index(tensor_device(tensor));
-}
-
-/* Marks on the storages show in the same pass that, as is usual, no destination meets another tensor. */
-XStatus pairs_check(XTensor *const *dst, XTensor *const *src, size_t count) {
-    bool meet = false;
     bool borrows = false;
+    for (size_t i = 0; i < count; i++)
+        borrows |= tensor_is_borrowed(dst[i]) || tensor_is_borrowed(src[i]);
     uint64_t exposed_dst = 0;
     uint64_t exposed_src = 0;
-    XStatus status = XM_OK;
-    ledger_lock();
-    uint64_t read = ledger_new_marks(2);
-    uint64_t written = read + 1;
-    for (size_t i = 0; i < count && status == XM_OK; i++) {
-        status = check_pair(dst[i], src[i], i);
-        Storage *to = storage_root(dst[i]->storage);
-        Storage *from = storage_root(src[i]->storage);
-        meet |= from->mark == written;
-        from->mark = read;
-        meet |= to->mark >= read;
-        to->mark = written;
-        borrows |= tensor_is_borrowed(dst[i]) || tensor_is_borrowed(src[i]);
-        exposed_dst |= exposure(dst[i]);
-        exposed_src |= exposure(src[i]);
+    for (size_t i = 0; borrows && i < count; i++) {
+        exposed_dst |= (uint64_t)is_exposed(dst[i]) << device_index(tensor_device(dst[i]));
+        exposed_src |= (uint64_t)is_exposed(src[i]) << device_index(tensor_device(src[i]));
     }
-    ledger_unlock();
-    bool by_address = borrows && (exposed_dst & exposed_src) != 0;
-    return status == XM_OK && (meet || by_address) ? check_overlaps(dst, src, count, by_address) : status;
+    return (exposed_dst & exposed_src) != 0;
+}
+
+/* Marks on the storages show that, as is usual, no destination has its storage in common with another tensor.
+ */
+XStatus pairs_check(XTensor *const *dst, XTensor *const *src, size_t count) {
+    uint64_t written = marks_new(1);
+    bool may_meet = false;
+    for (size_t i = 0; i < count; i++) {
+        TRY(check_pair(dst[i], src[i], i));
+        may_meet |= !storage_claim(storage_root(dst[i]->storage), written, written);
+    }
+    for (size_t i = 0; i < count; i++)
+        may_meet |= storage_root(src[i]->storage)->mark >= written;
+    bool by_address = may_alias(dst, src, count);
+    return may_meet || by_address ? check_overlaps(dst, src, count, by_address) : XM_OK;
 }

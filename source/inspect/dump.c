@@ -28,51 +28,51 @@ static json_t *shape_json(const XShape *shape) {
     return dims;
 }
 
-static json_t *tenants_json(const Tenant *first) {
-    json_t *tenants = json_array();
-    for (const Tenant *tenant = first; tenant; tenant = tenant->next) {
+static json_t *tenants_json(const NamedData *first) {
+    json_t *named = json_array();
+    for (const NamedData *data = first; data; data = data->next) {
         json_t *item = json_pack("{s:s, s:s, s:o, s:b, s:b, s:o, s:o, s:b}", //
-                                 "name", tenant->name,                       //
-                                 "dtype", dtype_text(tenant->dtype).text,    //
-                                 "shape", shape_json(&tenant->shape),        //
-                                 "sparse", tenant->sparse,                   //
-                                 "mirror", tenant->mirror,                   //
-                                 "offset", size_json(tenant->offset),        //
-                                 "bytes", size_json(tenant->bytes),          //
-                                 "spilled", tenant->spilled);
-        tenants = appended(tenants, item);
+                                 "name", data->name,                         //
+                                 "dtype", dtype_text(data->dtype).text,      //
+                                 "shape", shape_json(&data->shape),          //
+                                 "sparse", data->sparse,                     //
+                                 "mirror", data->mirror,                     //
+                                 "offset", size_json(data->offset),          //
+                                 "bytes", size_json(data->bytes),            //
+                                 "spilled", data->spilled);
+        named = appended(named, item);
     }
-    return tenants;
+    return named;
 }
 
 /* An address is text, since many readers keep only 53 bits of a number. */
-static json_t *plot_json(const Plot *plot) {
+static json_t *plot_json(const BlockEntry *entry) {
     static const char *const uses[] = {
         [BLOCK_FREE] = "free", [BLOCK_PENDING] = "pending", [BLOCK_RAW] = "raw", [BLOCK_TENSOR] = "tensor"};
-    return json_pack("{s:o, s:o, s:s, s:o, s:o, s:o}",                                       //
-                     "address", json_sprintf("0x%" PRIxPTR, (uintptr_t)plot->block.address), //
-                     "bytes", size_json(plot->block.bytes),                                  //
-                     "use", uses[plot->block.use],                                           //
-                     "locks", size_json(plot->locks),                                        //
-                     "sharers", size_json(plot->sharers),                                    //
-                     "tensors", tenants_json(plot->tenants));
+    return json_pack("{s:o, s:o, s:s, s:o, s:o, s:o}",                                        //
+                     "address", json_sprintf("0x%" PRIxPTR, (uintptr_t)entry->block.address), //
+                     "bytes", size_json(entry->block.bytes),                                  //
+                     "use", uses[entry->block.use],                                           //
+                     "locks", size_json(entry->locks),                                        //
+                     "sharers", size_json(entry->sharers),                                    //
+                     "tensors", tenants_json(entry->named));
 }
 
 static json_t *plots_json(const Snapshot *snapshot) {
-    json_t *plots = json_array();
-    for (size_t i = 0; plots && i < snapshot->plot_count; i++)
-        plots = appended(plots, plot_json(&snapshot->plots[i]));
-    return plots;
+    json_t *entries = json_array();
+    for (size_t i = 0; entries && i < snapshot->entry_count; i++)
+        entries = appended(entries, plot_json(&snapshot->entries[i]));
+    return entries;
 }
 
 static json_t *options_json(const XMem *pool) {
     const XMemOptions *options = pool_options(pool);
-    return json_pack("{s:s, s:o, s:o, s:b, s:b, s:b}",           //
-                     "kind", pool_kind_name(pool),               //
-                     "limit", size_json(options->limit),         //
-                     "step", size_json(pool_traits(pool)->step), //
-                     "source", options->source != NULL,          //
-                     "placement", options->placement != NULL,    //
+    return json_pack("{s:s, s:o, s:o, s:b, s:b, s:b}",        //
+                     "kind", arena_kind_name(pool->arena),    //
+                     "limit", size_json(options->limit),      //
+                     "step", size_json(pool->traits.step),    //
+                     "source", options->source != NULL,       //
+                     "placement", options->placement != NULL, //
                      "debug", options->debug);
 }
 
@@ -98,7 +98,7 @@ static XStatus write_dump(Snapshot *snapshot, FILE *file) {
     json_decref(dump);
     return written ? XM_OK
                    : fail(XM_ERR_NO_MEMORY, "the host has no memory left for the JSON of %zu blocks",
-                          snapshot->plot_count);
+                          snapshot->entry_count);
 }
 
 XStatus xm_pool_dump(XMem *pool, FILE *file) {

@@ -29,7 +29,7 @@ static void put_counters(const Snapshot *snapshot, FILE *file) {
     const size_t *counters = snapshot->counters;
     size_t limit = pool_options(pool)->limit;
     fprintf(file, "xmem pool on %s: %s, step %s, limit %s\n", device_name(pool_device(pool)).text,
-            pool_kind_name(pool), size_text(pool_traits(pool)->step).text,
+            arena_kind_name(pool->arena), size_text(pool->traits.step).text,
             limit ? size_text(limit).text : "none");
     fprintf(file, "  live      %s in %zu block%s, peak %s\n", size_text(counters[XM_LIVE_BYTES]).text,
             counters[XM_LIVE_BLOCKS], counters[XM_LIVE_BLOCKS] == 1 ? "" : "s",
@@ -43,34 +43,34 @@ static void put_counters(const Snapshot *snapshot, FILE *file) {
                 device_name(pool_device(to)).text);
 }
 
-static void put_plot(const Plot *plot, FILE *file) {
-    fprintf(file, "  %10s at 0x%" PRIxPTR "  %s", size_text(plot->block.bytes).text,
-            (uintptr_t)plot->block.address, plot->block.use == BLOCK_RAW ? "raw" : "tensor");
-    if (plot->locks > 0)
+static void put_entry(const BlockEntry *entry, FILE *file) {
+    fprintf(file, "  %10s at 0x%" PRIxPTR "  %s", size_text(entry->block.bytes).text,
+            (uintptr_t)entry->block.address, entry->block.use == BLOCK_RAW ? "raw" : "tensor");
+    if (entry->locks > 0)
         fputs(", locked", file);
-    if (plot->sharers > 1)
-        fprintf(file, ", shared by %" PRIu32, plot->sharers);
-    for (const Tenant *tenant = plot->tenants; tenant; tenant = tenant->next)
-        fprintf(file, "%s %s%s\"%s\" %s%s%s", tenant == plot->tenants ? ":" : ",",
-                tenant->spilled ? "spilled " : "", tenant->mirror ? "mirror of " : "", tenant->name,
-                tenant->sparse ? "sparse " : "", dtype_text(tenant->dtype).text,
-                dims_text(tenant->shape.rank, tenant->shape.dim).text);
+    if (entry->sharers > 1)
+        fprintf(file, ", shared by %" PRIu32, entry->sharers);
+    for (const NamedData *data = entry->named; data; data = data->next)
+        fprintf(file, "%s %s%s\"%s\" %s%s%s", data == entry->named ? ":" : ",",
+                data->spilled ? "spilled " : "", data->mirror ? "mirror of " : "", data->name,
+                data->sparse ? "sparse " : "", dtype_text(data->dtype).text,
+                dims_text(data->shape.rank, data->shape.dim).text);
     fputc('\n', file);
 }
 
 static int largest_first(const void *left, const void *right) {
-    const BlockReport *a = &((const Plot *)left)->block;
-    const BlockReport *b = &((const Plot *)right)->block;
+    const BlockReport *a = &((const BlockEntry *)left)->block;
+    const BlockReport *b = &((const BlockEntry *)right)->block;
     return a->bytes != b->bytes ? compare_sizes(b->bytes, a->bytes)
                                 : compare_sizes((uintptr_t)a->address, (uintptr_t)b->address);
 }
 
 static XStatus write_own_lines(Snapshot *snapshot, FILE *file) {
     put_counters(snapshot, file);
-    qsort(snapshot->plots, snapshot->plot_count, sizeof *snapshot->plots, largest_first);
-    for (size_t i = 0; i < snapshot->plot_count; i++)
-        if (plot_is_live(&snapshot->plots[i]))
-            put_plot(&snapshot->plots[i], file);
+    qsort(snapshot->entries, snapshot->entry_count, sizeof *snapshot->entries, largest_first);
+    for (size_t i = 0; i < snapshot->entry_count; i++)
+        if (entry_is_live(&snapshot->entries[i]))
+            put_entry(&snapshot->entries[i], file);
     return XM_OK;
 }
 
@@ -101,5 +101,5 @@ static void report_if_alive(XMem *pool, void *file) {
 /* A destructor runs after the program's atexit handlers, which may still release tensors. */
 __attribute__((destructor)) static void report_leaks(void) {
     if (environment_asks_for("XMEM_LEAKS"))
-        pools_visit(report_if_alive, stderr);
+        registry_visit(report_if_alive, stderr);
 }

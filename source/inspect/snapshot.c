@@ -6,16 +6,10 @@
 
 #include "base/printable.h"
 #include "tensor/label.h"
-#include "tensor/spill/spill.h"
+#include "tensor/storage.h"
 
-const char *pool_kind_name(const XMem *pool) {
-    static const char *const names[] = {
-        [XM_PLAIN] = "plain", [XM_PINNED] = "pinned", [XM_MANAGED] = "managed"};
-    return names[pool_options(pool)->kind];
-}
-
-static uintptr_t start_of(const Plot *plot) {
-    return (uintptr_t)plot->block.address;
+static uintptr_t start_of(const BlockEntry *entry) {
+    return (uintptr_t)entry->block.address;
 }
 
 static int by_address(const void *a, const void *b) {
@@ -23,91 +17,108 @@ static int by_address(const void *a, const void *b) {
 }
 
 static int locate(const void *address, const void *element) {
-    const Plot *plot = element;
-    return (uintptr_t)address < start_of(plot) ? -1
-                                               : (uintptr_t)address - start_of(plot) >= plot->block.bytes;
+    const BlockEntry *entry = element;
+    return (uintptr_t)address < start_of(entry) ? -1
+                                                : (uintptr_t)address - start_of(entry) >= entry->block.bytes;
 }
 
-/* Under the ledger's lock, as are the next three. */
-static XStatus list_plots(Snapshot *snapshot, XMem *pool) {
+static XStatus list_entries(Snapshot *snapshot, XMem *pool) {
     BlockReport *blocks = NULL;
     size_t count = 0;
-    TRY(pool_list_blocks(pool, &blocks, &count));
-    snapshot->plots = calloc(max_size(count, 1), sizeof *snapshot->plots);
-    for (size_t i = 0; snapshot->plots && i < count; i++) {
+    TRY(arena_list_blocks(pool->arena, &blocks, &count));
+    snapshot->entries = calloc(max_size(count, 1), sizeof *snapshot->entries);
+    for (size_t i = 0; snapshot->entries && i < count; i++) {
         const Buffer *buffer = blocks[i].use == BLOCK_TENSOR ? blocks[i].owner : NULL;
-        snapshot->plots[snapshot->plot_count++] =
-            (Plot){blocks[i], buffer ? buffer->locks : 0, buffer ? buffer->refs : 0};
+        snapshot->entries[snapshot->entry_count++] =
+            (BlockEntry){blocks[i], buffer ? buffer->locks : 0, buffer ? buffer->refs : 0};
     }
     free(blocks);
-    if (!snapshot->plots)
+    if (!snapshot->entries)
         return fail_records();
-    qsort(snapshot->plots, count, sizeof *snapshot->plots, by_address);
+    qsort(snapshot->entries, count, sizeof *snapshot->entries, by_address);
     return XM_OK;
 }
 
-/* The place is that of the root storage, of which the labelled one may be a packed part. */
-static XStatus add_tenant(Snapshot *snapshot, const Label *label, Place place, bool mirror) {
-    if (!place.buffer)
+/* `holder` is the root storage, of which the labelled one may be a packed part, or its mirror. */
+static XStatus add_named(Snapshot *snapshot, const Label *label, const Storage *holder, bool mirror) {
+    if (!holder || holder->pool->lock != snapshot->pool->lock)
         return XM_OK;
+    Place place = holder->data;
     bool spilled = buffer_is_away(place.buffer);
     place = place_at_hand(place);
     if (place.buffer->pool != snapshot->pool || !place.buffer->block || label->storage->bytes == 0)
         return XM_OK;
     const char *address = place_address(place) + storage_offset(label->storage);
-    Plot *plot = bsearch(address, snapshot->plots, snapshot->plot_count, sizeof *plot, locate);
-    if (!plot || !plot_is_live(plot))
+    BlockEntry *entry = bsearch(address, snapshot->entries, snapshot->entry_count, sizeof *entry, locate);
+    if (!entry || !entry_is_live(entry))
         return XM_OK;
-    Tenant *tenant = malloc(sizeof *tenant);
-    if (!tenant)
+    NamedData *data = malloc(sizeof *data);
+    if (!data)
         return fail_records();
-    *tenant = (Tenant){.next = plot->tenants,
-                       .name = printable_copy(label->name),
-                       .dtype = label->dtype,
-                       .shape = {label->rank},
-                       .sparse = label->storage->entries != STORAGE_DENSE,
-                       .mirror = mirror,
-                       .spilled = spilled,
-                       .offset = (uintptr_t)address - start_of(plot),
-                       .bytes = label->storage->bytes};
-    memcpy(tenant->shape.dim, label->dims, (size_t)label->rank * sizeof *label->dims);
-    plot->tenants = tenant;
-    return tenant->name ? XM_OK : fail_records();
+    *data = (NamedData){.next = entry->named,
+                        .name = printable_copy(label->name),
+                        .dtype = label->dtype,
+                        .shape = {label->rank},
+                        .sparse = label->storage->entries != STORAGE_DENSE,
+                        .mirror = mirror,
+                        .spilled = spilled,
+                        .offset = (uintptr_t)address - start_of(entry),
+                        .bytes = label->storage->bytes};
+    memcpy(data->shape.dim, label->dims, (size_t)label->rank * sizeof *label->dims);
+    entry->named = data;
+    return data->name ? XM_OK : fail_records();
 }
 
-static XStatus add_tenants(Snapshot *snapshot) {
-    for (const Label *label = label_newest(); label; label = label->older) {
+/* Under the lock of the pool's buffers. The newest come first, and end up last in their entries. */
+static XStatus survey(Snapshot *snapshot, XMem *pool, const Ring *labels) {
+    TRY(list_entries(snapshot, pool));
+    for (const Ring *link = labels->older; link != labels; link = link->older) {
+        const Label *label = (const Label *)link;
         const Storage *root = storage_root(label->storage);
-        TRY(add_tenant(snapshot, label, root->data, false));
-        if (root->mirror.buffer != root->data.buffer)
-            TRY(add_tenant(snapshot, label, root->mirror, true));
+        TRY(add_named(snapshot, label, root, false));
+        if (root->pool->lock != pool->lock || !label->mirror ||
+            label->mirror->data.buffer != root->data.buffer)
+            TRY(add_named(snapshot, label, label->mirror, true));
     }
     return XM_OK;
 }
 
-static XStatus survey(Snapshot *snapshot, XMem *pool) {
-    TRY(list_plots(snapshot, pool));
-    return add_tenants(snapshot);
+/* A mirror's own lock is not that of the storage that names it, so they are all found first. */
+static XStatus survey_locked(Snapshot *snapshot, XMem *pool) {
+    Ring *labels = labels_lock();
+    registry_lock();
+    RING_FOR_EACH(Label, label, labels) {
+        label->mirror = storage_mirror(storage_root(label->storage));
+    }
+    buffers_lock(pool);
+    XStatus status = survey(snapshot, pool, labels);
+    buffers_unlock(pool);
+    Storage *dead = NULL;
+    RING_FOR_EACH(Label, label, labels) {
+        if (label->mirror)
+            storage_drop(label->mirror, &dead);
+    }
+    registry_unlock();
+    labels_unlock();
+    storages_destroy(dead);
+    return status;
 }
 
 static XStatus take(Snapshot *snapshot, XMem *pool) {
     for (int which = 0; which < COUNTERS; which++)
         snapshot->counters[which] = xm_pool_stat(pool, (XMemStat)which);
-    ledger_lock();
-    XStatus status = survey(snapshot, pool);
-    ledger_unlock();
-    return status;
+    return survey_locked(snapshot, pool);
 }
 
 static void destroy(Snapshot *snapshot) {
-    for (size_t i = 0; i < snapshot->plot_count; i++) {
-        for (Tenant *tenant = snapshot->plots[i].tenants, *next = NULL; tenant; tenant = next) {
-            next = tenant->next;
-            free(tenant->name);
-            free(tenant);
+    for (size_t i = 0; i < snapshot->entry_count; i++) {
+        for (NamedData *data = snapshot->entries[i].named, *next = NULL; data; data = next) {
+            next = data->next;
+            free(data->name);
+            free(data);
         }
     }
-    free(snapshot->plots);
+    free(snapshot->entries);
 }
 
 static XStatus write_out(Snapshot *snapshot, SnapshotWriter *writer, FILE *file) {

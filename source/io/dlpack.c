@@ -145,33 +145,37 @@ typedef struct Lending {
     struct Lending *next;
 } Lending;
 
-/* Those that were let go during a capture, while their consumers' work could not be waited for. The ledger's
- * lock guards the list. */
-static Lending *postponed;
+/* Those that were let go during a capture, while their consumers' work could not be waited for. The list is
+ * only pushed on, or taken whole. */
+static Lending *_Atomic postponed;
 
 static void postpone(Lending *lending) {
-    ledger_lock();
     lending->next = postponed;
-    postponed = lending;
-    ledger_unlock();
-}
-
-static Lending *take_postponed(void) {
-    ledger_lock();
-    Lending *lending = postponed;
-    postponed = lending ? lending->next : NULL;
-    ledger_unlock();
-    return lending;
-}
-
-/* Ends the postponed ones too, as far as it can. */
-static void end_lending(Lending *lending) {
-    for (Stamp cover = 0; lending && stream_cover(&lending->stream, &cover); lending = take_postponed()) {
-        (void)tensor_unlock(lending->view, cover);
-        record_give(lending, sizeof *lending);
+    while (!atomic_compare_exchange_weak(&postponed, &lending->next, lending)) {
     }
-    if (lending)
+}
+
+static void end_or_postpone(Lending *lending) {
+    Stamp cover = 0;
+    if (!stream_cover(&lending->stream, &cover)) {
         postpone(lending);
+        return;
+    }
+    (void)tensor_unlock(lending->view, cover);
+    record_give(lending, sizeof *lending);
+}
+
+static void end_postponed(void) {
+    for (Lending *lending = postponed ? atomic_exchange(&postponed, NULL) : NULL, *next = NULL; lending;
+         lending = next) {
+        next = lending->next;
+        end_or_postpone(lending);
+    }
+}
+
+static void end_lending(Lending *lending) {
+    end_postponed();
+    end_or_postpone(lending);
 }
 
 static void delete_versioned(DLManagedTensorVersioned *managed) {
@@ -200,7 +204,7 @@ static DLTensor describe(XTensor *view, char *data) {
 }
 
 static Lending *lend(const XTensor *tensor, XAccess access, DLTensor *description) {
-    end_lending(take_postponed());
+    end_postponed();
     if (check_lendable(tensor) != XM_OK)
         return NULL;
     Lending *lending = record_take(sizeof *lending);

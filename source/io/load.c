@@ -8,8 +8,7 @@
 #include "io/message.h"
 #include "io/overlay.h"
 #include "io/packing.h"
-#include "tensor/acquire.h"
-#include "tensor/together.h"
+#include "spill/spill.h"
 
 enum { KEYS_A_READ = 4096 };
 
@@ -17,29 +16,29 @@ enum { KEYS_A_READ = 4096 };
 typedef struct {
     const Item *item;       /* the first that asked for it */
     const Overlay *overlay; /* of dense items, or NULL */
+    XTensor *whole;
     char *data;
 } Member;
 
 /* A tensor that is asked for. */
-typedef struct Wish {
+typedef struct Wanted {
     const Item *item;
-    const struct Wish *first; /* that has the same body or overlay */
-    Overlay overlay;          /* in the first, if it is one of dense items */
+    const struct Wanted *first; /* that has the same body or overlay */
+    Overlay overlay;            /* in the first, if it is one of dense items */
     size_t member;
-} Wish;
+} Wanted;
 
 typedef struct {
     const XFile *file;
     XMem *to;
-    Wish *wishes;
-    Wish **by_body;
+    Wanted *wanted;
+    Wanted **by_body;
     const Item **overlaid; /* room for the overlays' lists */
     size_t member_count;
     Member *members;
-    Vector *vectors;
     XTensor **wholes;
-    Use *uses;
     Piece *pieces;
+    Move *move;
 } Load;
 
 /* ---- reading ---- */
@@ -112,7 +111,7 @@ static XStatus read_packed(const Load *load, const Input *input, Member member) 
                          .feed = {read_packed_parts, &(Packed){input, member.item}}};
     size_t values = member.item->body.bytes * 8 / packed_bits(member.item->dtype);
     transfer_add(&transfer, (Piece){member.data, feed_position(0), values}, 0);
-    return transfer_run(&transfer, stream_current(pool_device(load->to)));
+    return move_transfer(load->move, 0, &transfer);
 }
 
 static XStatus add_overlay(const Load *load, Transfer *transfer, const Input *input, Member member) {
@@ -126,7 +125,7 @@ static XStatus add_overlay(const Load *load, Transfer *transfer, const Input *in
         Piece piece;
         Transfer own = {pool_side(load->to), caller_side(), &piece};
         transfer_add(&own, (Piece){member.data, image, overlay_bytes(member.overlay)}, 0);
-        status = transfer_run(&own, stream_current(pool_device(load->to)));
+        status = move_transfer(load->move, 0, &own);
     }
     free(image);
     return status;
@@ -152,7 +151,7 @@ static XStatus read_members(const Load *load, const Source *source, const Member
     Transfer transfer = {pool_side(load->to), caller_side(), load->pieces, .feed = {read_parts, source}};
     for (size_t i = 0; i < count; i++)
         TRY(add_member(load, &transfer, &source->input, members[i]));
-    return transfer_run(&transfer, stream_current(pool_device(load->to)));
+    return move_transfer(load->move, 0, &transfer);
 }
 
 static XStatus read_shard(const Load *load, const Member *members, size_t count) {
@@ -169,26 +168,59 @@ static int compare_members(const void *a, const void *b) {
 }
 
 /* In the order of the files, whatever that of the block. */
-static XStatus read_shards(const Load *load) {
-    Member *members = load->members;
-    qsort(members, load->member_count, sizeof *members, compare_members);
-    for (size_t begin = 0, end = 0; begin < load->member_count; begin = end) {
-        while (end < load->member_count && members[end].item->body.shard == members[begin].item->body.shard)
+static XStatus read_shards(const Load *load, Member *members, size_t count) {
+    qsort(members, count, sizeof *members, compare_members);
+    for (size_t begin = 0, end = 0; begin < count; begin = end) {
+        while (end < count && members[end].item->body.shard == members[begin].item->body.shard)
             end++;
         TRY(read_shard(load, &members[begin], end - begin));
     }
     return XM_OK;
 }
 
-static XStatus fill_wholes(const Load *load) {
-    XStream *stream = stream_current(pool_device(load->to));
-    for (size_t i = 0; i < load->member_count; i++)
-        load->uses[i] = (Use){load->wholes[i], XM_WRITE};
-    TRY(uses_acquire(load->uses, load->member_count, stream));
-    for (size_t i = 0; i < load->member_count; i++)
-        load->members[i].data = load->uses[i].data;
-    XStatus status = read_shards(load);
-    uses_release(load->uses, load->member_count, stream);
+/* ---- moving ---- */
+
+static XStatus allocate(Move *move, const Member *members, size_t count) {
+    uint8_t leg = move_leg(move, caller_side());
+    for (const Member *member = members; member < members + count; member++) {
+        Storage *storage = member->whole->storage;
+        move->parts[move_add(move, TO_NEW_BUFFER, storage->bytes, storage, NULL)].leg = leg;
+    }
+    move->element_bytes = count == 1 ? members->whole->element_bytes : 1;
+    TRY(stream_check_ready(move_stream(move, leg)));
+    return room_allocate(move);
+}
+
+static XStatus fill_and_commit(const Load *load, Member *members, size_t count) {
+    Move *move = load->move;
+    TRY(move_prepare(move));
+    for (size_t i = 0; i < count; i++)
+        members[i].data = block_address(move->blocks[i]);
+    TRY(read_shards(load, members, count));
+    buffers_lock(move->pool);
+    for (size_t i = 0; i < count; i++)
+        storage_move(move->ends[i].owner, (Place){move_commit(move, i)});
+    buffers_unlock(move->pool);
+    return XM_OK;
+}
+
+/* The members lie in one block, as a flush's do. But a placement could free no part of a block, so it is
+ * asked for each. What a pool that spills cannot hold at once is read into the pool that it spills to. */
+static XStatus move_members(Load *load) {
+    XStatus status = XM_OK;
+    for (size_t done = 0; done < load->member_count && status == XM_OK;) {
+        size_t count = pool_options(load->to)->placement ? 1 : load->member_count;
+        TRY(move_begin(load->move, load->to, count));
+        status = allocate(load->move, &load->members[done], count);
+        if (move_overflows(load->move, status)) {
+            load->to = load->to->spill->to;
+            status = XM_OK;
+        } else if (status == XM_OK) {
+            status = fill_and_commit(load, &load->members[done], count);
+            done += count;
+        }
+        move_end(load->move);
+    }
     return status;
 }
 
@@ -222,9 +254,9 @@ static size_t group_of(const Item *item) {
     return item->sharing ? item->sharing->group : 0;
 }
 
-static int compare_wishes(const void *left, const void *right) {
-    const Wish *a = *(const Wish *const *)left;
-    const Wish *b = *(const Wish *const *)right;
+static int compare_wanted(const void *left, const void *right) {
+    const Wanted *a = *(const Wanted *const *)left;
+    const Wanted *b = *(const Wanted *const *)right;
     int order = compare_sizes(group_of(a->item), group_of(b->item));
     if (order == 0 && a->item->sharing)
         order = compare_sizes((size_t)a->item->sharing->view.offset, (size_t)b->item->sharing->view.offset);
@@ -233,7 +265,7 @@ static int compare_wishes(const void *left, const void *right) {
     return order != 0 ? order : (a > b) - (a < b);
 }
 
-/* Takes the sorted wishes from `begin` on as far as they lie over each other, and returns where that ends. */
+/* Takes the sorted wanted from `begin` on as far as they lie over each other, and returns where that ends. */
 static size_t gather_overlay(const Load *load, size_t begin, size_t count, Overlay *overlay) {
     const Sharing *first = load->by_body[begin]->item->sharing;
     *overlay = (Overlay){&load->overlaid[begin], 0, first->view.offset, first->view.offset + 1};
@@ -251,7 +283,7 @@ static size_t gather_overlay(const Load *load, size_t begin, size_t count, Overl
     return end;
 }
 
-static XStatus tie_if_agreed(const XFile *file, const Overlay *overlay, Wish **wishes, size_t count) {
+static XStatus tie_if_agreed(const XFile *file, const Overlay *overlay, Wanted **wanted, size_t count) {
     const Body *body = &overlay->items[0]->body;
     Input input;
     bool agrees = false;
@@ -261,11 +293,11 @@ static XStatus tie_if_agreed(const XFile *file, const Overlay *overlay, Wish **w
     TRY(shard_leave(file, body->shard, &input, status));
     if (!agrees)
         return XM_OK;
-    Wish *first = wishes[0];
+    Wanted *first = wanted[0];
     for (size_t i = 1; i < count; i++)
-        first = wishes[i] < first ? wishes[i] : first;
+        first = wanted[i] < first ? wanted[i] : first;
     for (size_t i = 0; i < count; i++)
-        wishes[i]->first = first;
+        wanted[i]->first = first;
     if (body->entries == STORAGE_DENSE)
         first->overlay = *overlay;
     return XM_OK;
@@ -282,13 +314,13 @@ static XStatus restore_ties(const Load *load, size_t count) {
 }
 
 /* Its time does not depend on how many other tensors the file has. */
-static XStatus list_wishes(const Load *load, const char *const *names, size_t count) {
-    Wish **sorted = load->by_body;
+static XStatus list_wanted(const Load *load, const char *const *names, size_t count) {
+    Wanted **sorted = load->by_body;
     for (size_t i = 0; i < count; i++) {
-        TRY(find_item(load->file, names, i, &load->wishes[i].item));
-        sorted[i] = &load->wishes[i];
+        TRY(find_item(load->file, names, i, &load->wanted[i].item));
+        sorted[i] = &load->wanted[i];
     }
-    qsort(sorted, count, sizeof(Wish *), compare_wishes);
+    qsort(sorted, count, sizeof(Wanted *), compare_wanted);
     for (size_t i = 0; i < count; i++) {
         const Item *item = sorted[i]->item;
         const Item *before = i > 0 ? sorted[i - 1]->item : NULL;
@@ -298,51 +330,39 @@ static XStatus list_wishes(const Load *load, const char *const *names, size_t co
     return restore_ties(load, count);
 }
 
-static void list_members(Load *load, size_t count) {
-    for (Wish *wish = load->wishes; wish < load->wishes + count; wish++) {
-        if (wish->first != wish)
+static XStatus list_members(Load *load, size_t count) {
+    for (Wanted *one = load->wanted; one < load->wanted + count; one++) {
+        if (one->first != one)
             continue;
-        const Item *item = wish->item;
-        const Overlay *overlay = wish->overlay.count > 0 ? &wish->overlay : NULL;
+        const Item *item = one->item;
+        const Overlay *overlay = one->overlay.count > 0 ? &one->overlay : NULL;
         int64_t length = overlay ? overlay->end - overlay->begin : item->body.length;
-        wish->member = load->member_count++;
-        load->members[wish->member] = (Member){item, overlay};
-        load->vectors[wish->member] = (Vector){item->dtype, length, item->body.entries};
+        one->member = load->member_count++;
+        XTensor *whole = tensor_new_unplaced(load->to, item->dtype, length, item->body.entries);
+        if (!(load->wholes[one->member] = whole))
+            return XM_ERR_NO_MEMORY;
+        load->members[one->member] = (Member){item, overlay, whole};
     }
+    return XM_OK;
 }
 
-static XTensor *view_for(const Load *load, const Wish *wish) {
-    const XTensor *whole = load->wholes[wish->first->member];
-    if (wish->first->overlay.count == 0)
-        return tensor_view(whole, &wish->item->layout);
-    Layout view = wish->item->sharing->view;
-    view.offset -= wish->first->overlay.begin;
+static XTensor *view_for(const Load *load, const Wanted *one) {
+    const XTensor *whole = load->wholes[one->first->member];
+    if (one->first->overlay.count == 0)
+        return tensor_view(whole, &one->item->layout);
+    Layout view = one->item->sharing->view;
+    view.offset -= one->first->overlay.begin;
     return tensor_view(whole, &view);
 }
 
-/* What a pool that spills cannot hold at once is read into the pool that it spills to. */
-static XStatus make_wholes(Load *load) {
-    for (;; load->to = pool_options(load->to)->spill_to) {
-        TRY(stream_check_ready(stream_current(pool_device(load->to))));
-        XStatus status = vectors_new_together(load->to, load->vectors, load->member_count, load->wholes);
-        if (!pool_overflows(load->to, status, load->member_count))
-            return status;
-        for (size_t i = 0; i < load->member_count; i++) {
-            xm_release(load->wholes[i]);
-            load->wholes[i] = NULL;
-        }
-    }
-}
-
 static XStatus run_load(Load *load, const char *const *names, size_t count, XTensor **tensors) {
-    TRY(list_wishes(load, names, count));
-    list_members(load, count);
+    TRY(list_wanted(load, names, count));
+    TRY(list_members(load, count));
     XMem *home = load->to;
-    TRY(make_wholes(load));
     for (size_t i = 0; i < count; i++)
-        if (!(tensors[i] = view_for(load, &load->wishes[i])))
+        if (!(tensors[i] = view_for(load, &load->wanted[i])))
             return noted_cause()->status;
-    TRY(fill_wholes(load));
+    TRY(move_members(load));
     return home == load->to ? XM_OK
                             : flush_tensors(load->wholes, load->member_count, home, ON_CURRENT_STREAM);
 }
@@ -354,30 +374,27 @@ static XStatus load_tensors(const XFile *file, const char *const *names, size_t 
         return fail(XM_ERR_ARGUMENT, "it has %zu tensors, and not %zu", file->count, count);
     if (count == 0)
         return XM_OK;
+    Move move;
     Load load = {file,
                  to,
-                 .wishes = calloc(count, sizeof(Wish)),
-                 .by_body = calloc(count, sizeof(Wish *)),
+                 .wanted = calloc(count, sizeof(Wanted)),
+                 .by_body = calloc(count, sizeof(Wanted *)),
                  .overlaid = calloc(count, sizeof(Item *)),
                  .members = calloc(count, sizeof(Member)),
-                 .vectors = calloc(count, sizeof(Vector)),
                  .wholes = list_new(count),
-                 .uses = calloc(count, sizeof(Use)),
-                 .pieces = calloc(count, 2 * sizeof(Piece))};
-    bool made = load.wishes && load.by_body && load.overlaid && load.members && load.vectors && load.wholes &&
-                load.uses && load.pieces;
+                 .pieces = calloc(count, 2 * sizeof(Piece)),
+                 &move};
+    bool made = load.wanted && load.by_body && load.overlaid && load.members && load.wholes && load.pieces;
     XStatus status = made ? PROFILED("xmem load", run_load(&load, names, count, tensors)) : fail_records();
     for (size_t i = 0; status != XM_OK && i < count; i++) {
         xm_release(tensors[i]);
         tensors[i] = NULL;
     }
     list_release(load.wholes, count);
-    free(load.wishes);
+    free(load.wanted);
     free(load.by_body);
     free(load.overlaid);
     free(load.members);
-    free(load.vectors);
-    free(load.uses);
     free(load.pieces);
     return status;
 }

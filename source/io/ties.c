@@ -2,14 +2,14 @@
 
 #include <stdlib.h>
 
-#include "tensor/acquire.h"
 #include "tensor/view_index.h"
 
 /* An extent's id is its tensor's place in the list. Memory whose address the user has may be wrapped any
- * number of times, so its extents count within their device. Under the ledger's lock. */
+ * number of times, so its extents count within their device. */
 static Extent extent_of(const XTensor *tensor, size_t place) {
     const Storage *root = storage_root(tensor->storage);
-    bool is_exposed = tensor_is_borrowed(tensor) || (root->locks > 0 && !storage_is_shared(root));
+    StorageState state = storage_state(root);
+    bool is_exposed = tensor_is_borrowed(tensor) || (state.locked && !state.shared);
     return is_exposed && !tensor_is_sparse(tensor) && tensor_count(tensor) > 0
                ? extent_by_address(tensor, place)
                : extent_within(root, tensor, place);
@@ -144,7 +144,7 @@ typedef struct {
 } Grouping;
 
 /* A group's first member stays in the index until another finds it. */
-static Visit join_group(const Extent *found, void *context) {
+static VisitResult join_group(const Extent *found, void *context) {
     Grouping *grouping = context;
     Group *group = &grouping->group;
     if (!grouping->is_grouped[found->id]) {
@@ -195,10 +195,8 @@ XStatus ties_find(XTensor *const *tensors, size_t count, Tie *ties) {
                          ? view_index_init(&grouping.ungrouped, count)
                          : fail_records();
     if (status == XM_OK) {
-        ledger_lock();
         for (size_t i = 0; i < count; i++)
             extents[i] = extent_of(tensors[i], i);
-        ledger_unlock();
         tie_all(&grouping, extents, count, ties);
     }
     view_index_free(&grouping.ungrouped);

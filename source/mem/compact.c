@@ -1,118 +1,66 @@
 /* Compaction: sliding movable blocks down over the gaps before them, and emptying segments into one another.
  *
- * It runs under the owners' lock and the pool's, so nothing can begin to use a block while it moves. A GPU's
- * moves are only queued. Each is one call that does all or nothing, and the records follow it. */
-#include "device/profile.h"
+ * A GPU's moves are only queued. Each is one call that does all or nothing, and the records follow it. */
 #include "mem/instrument.h"
 
-static const Owners *owners;
-
-void pools_set_owners(const Owners *of_blocks) {
-    owners = of_blocks;
-}
-
-void owners_catch_up(void) {
-    if (owners) {
-        owners->lock();
-        owners->unlock();
-    }
-}
-
-void *block_owner(const Block *block) {
-    void *owner = block->free || block->pending || block->shared ? NULL : block->owner;
-    return owner && owners->owns(owner, block) ? owner : NULL;
-}
-
-/* Even under both locks a block can become movable, as it gets its owner or its work ends. */
-static bool is_movable(const XMem *pool, const Block *block, Fence *pending) {
+/* A block can become movable at any time, as it gets its owner or its work ends. */
+static bool is_movable(const Compaction *how, const Block *block, Fence *pending) {
     void *owner = block_owner(block);
     Fence own = {0};
-    if (!owner || !owners->lets_move(owner, &own) ||
-        (pool->compacts_promptly && !fence_is_behind(stream_current(pool->traits.device), &own)))
+    if (!owner || !how->lets_move(owner, &own) || (how->promptly && !fence_is_behind(how->stream, &own)))
         return false;
     fence_join(pending, &own);
     return true;
 }
 
-static void lock_owners(XMem *pool) {
-    latch_unlock(&pool->lock);
-    owners->lock();
-    latch_lock(&pool->lock);
-}
-
-/* Waits, with no lock held, for the work that would block a move. */
-static XStatus wait_for_movers(XMem *pool, XStream *stream) {
-    lock_owners(pool);
+Fence arena_pending_work(Arena *arena, const Compaction *how) {
     Fence pending = {0};
-    for (uint32_t range = 0; range < pool->range_count; range++)
-        for (const Block *block = pool->ranges[range].first; block; block = block->after)
-            if (!is_movable(pool, block, &pending) && block->free)
+    arena_lock(arena);
+    for (uint32_t range = 0; range < arena->range_count; range++)
+        for (const Block *block = arena->ranges[range].first; block; block = block->after)
+            if (!is_movable(how, block, &pending) && block->free)
                 fence_add(&pending, block->tag);
-    latch_unlock(&pool->lock);
-    owners->unlock();
-    XStatus status = pool_wait(pool, stream, &pending);
-    latch_lock(&pool->lock);
-    return status;
+    arena_unlock(arena);
+    return pending;
 }
 
-/* Takes the owners' lock too. */
-static XStatus begin(XMem *pool, XStream *stream, bool promptly) {
-    TRY(stream_check_ready(stream));
-    if (!promptly)
-        TRY(wait_for_movers(pool, stream));
-    profile_begin("xmem compact");
-    lock_owners(pool);
-    pool->compacts_promptly = promptly;
-    return XM_OK;
-}
-
-static void end(XMem *pool) {
-    profile_end();
-    pool->compacts_promptly = false;
-    latch_unlock(&pool->lock);
-    owners->unlock();
-    latch_lock(&pool->lock);
-}
-
-static bool has_tensors(const XMem *pool) {
-    return owners && pool->live_blocks > pool->raw.count && !pool->options.placement;
-}
+/* ---- sliding ---- */
 
 /* Copies the blocks from `first` to `last` to the start of `room`, which is taken. */
-static XStatus move_bytes(XMem *pool, Block *room, Block *first, Block *last, Fence *pending,
-                          XStream *stream) {
+static XStatus move_bytes(Arena *arena, Block *room, Block *first, Block *last, Fence *pending,
+                          const Compaction *how) {
     Piece piece = {block_address(room), block_address(first), last->offset + last->size - first->offset};
     fence_add(pending, room->tag);
-    TRY(fence_wait(stream, pending));
-    TRY(paging_map(pool, room->offset, min_size(piece.bytes, room->size)));
-    if (pool->instruments) {
-        instrument_open(pool, room, true);
+    TRY(fence_wait(how->stream, pending));
+    TRY(paging_map(arena, room->offset, min_size(piece.bytes, room->size)));
+    if (arena->instruments) {
+        instrument_open(arena, room, true);
         for (Block *block = first; block != last->after; block = block->after)
-            instrument_open(pool, block, false);
+            instrument_open(arena, block, false);
     }
-    Queue queue = stream_queue(stream);
+    Queue queue = stream_queue(how->stream);
     return queue.device->backend->slide(queue, piece);
 }
 
 /* For blocks whose records have their new places. */
-static void settle(XMem *pool, Block *first, const Block *last, XStream *stream) {
+static void settle(Arena *arena, Block *first, const Block *last, const Compaction *how) {
     if (!first->before)
-        pool->ranges[first->range].first = first;
+        arena->ranges[first->range].first = first;
     for (Block *block = first; block != last->after; block = block->after) {
-        owners->follow(block->owner, stream_now(stream));
-        if (pool->instruments)
-            instrument_close(pool, block, false);
+        how->follow(block->owner, stream_now(how->stream));
+        if (arena->instruments)
+            instrument_close(arena, block, false);
     }
 }
 
 /* The last of the movable blocks after a gap that the limit lets slide over all of it, or NULL. */
-static Block *end_of_run(const XMem *pool, const Block *gap, Fence *pending) {
+static Block *end_of_run(const Arena *arena, const Compaction *how, const Block *gap, Fence *pending) {
     Block *last = NULL;
     size_t bytes = 0;
-    for (Block *block = gap->after; block && is_movable(pool, block, pending);
+    for (Block *block = gap->after; block && is_movable(how, block, pending);
          last = block, block = block->after) {
         bytes += block->size;
-        if (paging_missing(pool, gap->offset, min_size(bytes, gap->size)) > headroom(pool))
+        if (paging_missing(arena, gap->offset, min_size(bytes, gap->size)) > headroom(arena))
             break;
     }
     return last;
@@ -120,13 +68,13 @@ static Block *end_of_run(const XMem *pool, const Block *gap, Fence *pending) {
 
 /* Takes as much of a gap's end as the limit lets have pages. A block that slides over that leaves pages idle
  * behind it, with which it gets further in the next round. */
-static Block *take_end_of_gap(XMem *pool, Block *gap) {
-    if (!pool->pages.base)
+static Block *take_end_of_gap(Arena *arena, Block *gap) {
+    if (!arena->pages.base)
         return NULL;
-    Heap *heap = heap_of(pool, gap);
-    size_t page = pool->pages.page;
+    Heap *heap = heap_of(arena, gap);
+    size_t page = arena->pages.page;
     size_t bytes =
-        round_down((gap->offset + gap->size) % page + round_down(headroom(pool), page), pool->traits.step);
+        round_down((gap->offset + gap->size) % page + round_down(headroom(arena), page), arena->traits.step);
     if (bytes == 0 || bytes >= gap->size || !heap_stock(heap, 1))
         return NULL;
     heap_take(heap, gap, gap->size);
@@ -137,34 +85,36 @@ static Block *take_end_of_gap(XMem *pool, Block *gap) {
 
 /* Slides the movable blocks that follow a free one over it. Then `*gap` is the free block behind them, or
  * NULL if none could move. */
-static XStatus slide_over(XMem *pool, Block **gap, XStream *stream) {
+static XStatus slide_over(Arena *arena, Block **gap, const Compaction *how) {
     Block *room = *gap;
-    Heap *heap = heap_of(pool, room);
+    Heap *heap = heap_of(arena, room);
     Block *first = room->after;
     Fence pending = {0};
-    Block *last = end_of_run(pool, room, &pending);
+    Block *last = end_of_run(arena, how, room, &pending);
     *gap = NULL;
     if (last)
         heap_take(heap, room, room->size);
-    else if (first && is_movable(pool, first, &pending) && (room = take_end_of_gap(pool, room)))
+    else if (first && is_movable(how, first, &pending) && (room = take_end_of_gap(arena, room)))
         last = first;
     else
         return XM_OK;
     if (last->after && last->after->free) /* the joined gap has one tag */
         fence_add(&pending, last->after->tag);
-    XStatus status = move_bytes(pool, room, first, last, &pending, stream);
+    XStatus status = move_bytes(arena, room, first, last, &pending, how);
     if (status == XM_OK) {
         heap_rotate(room, last);
-        settle(pool, first, last, stream);
-        room->tag = stream_now(stream);
+        settle(arena, first, last, how);
+        room->tag = stream_now(how->stream);
     }
     Stamp tag = room->tag;
-    if (pool->instruments)
-        instrument_close(pool, room, true);
+    if (arena->instruments)
+        instrument_close(arena, room, true);
     *gap = heap_give(heap, room);
     (*gap)->tag = tag;
     return status;
 }
+
+/* ---- for one request ---- */
 
 /* Free and movable blocks from one free block to another. */
 typedef struct {
@@ -173,18 +123,27 @@ typedef struct {
     size_t moved_bytes;
 } Window;
 
-static size_t mapped_bytes(const XMem *pool, const Block *block) {
-    return block->size - min_size(block->size, paging_missing(pool, block->offset, block->size));
+typedef struct {
+    const Compaction *how;
+    size_t size;
+    size_t cheap; /* the search ends with a window that moves no more */
+    Window best;
+    size_t visited;
+} Search;
+
+static size_t mapped_bytes(const Arena *arena, const Block *block) {
+    return block->size - min_size(block->size, paging_missing(arena, block->offset, block->size));
 }
 
-static void find_window(XMem *pool, Block *chain, size_t size, Window *best) {
-    size_t spare = pool->pages.base ? headroom(pool) : 0;
+static void find_window(const Arena *arena, Block *chain, Search *search) {
+    size_t spare = arena->pages.base ? headroom(arena) : 0;
     Window window = {0};
     size_t free_bytes = 0;
     size_t usable = 0;
-    for (Block *block = chain; block; block = block->after) {
+    for (Block *block = chain; block && search->best.moved_bytes > search->cheap; block = block->after) {
+        search->visited++;
         if (!block->free) {
-            window.first = is_movable(pool, block, &(Fence){0}) ? window.first : NULL;
+            window.first = is_movable(search->how, block, &(Fence){0}) ? window.first : NULL;
             window.moved_bytes += block->size;
             continue;
         }
@@ -194,48 +153,69 @@ static void find_window(XMem *pool, Block *chain, size_t size, Window *best) {
         }
         window.end = block->offset;
         free_bytes += block->size;
-        usable += mapped_bytes(pool, block);
-        while (free_bytes >= size && usable + spare >= size) {
-            if (window.moved_bytes < best->moved_bytes &&
-                paging_missing(pool, window.first->offset, window.moved_bytes + size) <= spare)
-                *best = window;
+        usable += mapped_bytes(arena, block);
+        while (free_bytes >= search->size && usable + spare >= search->size) {
+            if (window.moved_bytes < search->best.moved_bytes &&
+                paging_missing(arena, window.first->offset, window.moved_bytes + search->size) <= spare)
+                search->best = window;
             if (window.first == block)
                 break;
             free_bytes -= window.first->size;
-            usable -= mapped_bytes(pool, window.first);
+            usable -= mapped_bytes(arena, window.first);
             for (window.first = window.first->after; !window.first->free; window.first = window.first->after)
                 window.moved_bytes -= window.first->size;
         }
     }
 }
 
-/* The bytes that can be moved in the time that it takes to remap the request's pages. A pool that spills
- * would evict instead, which costs as much a byte, and may hit a tensor far larger than the request. */
-static size_t most_worth_moving(const XMem *pool, size_t size) {
-    size_t least = pool->traits.spill ? max_size(pool->limit / 128, pool->pages.page) : pool->pages.page;
-    return (device_is_host(pool->traits.device) ? 2 : 50) * max_size(size, least);
+/* Joins the window's gaps. Then `*gap` is the result, or NULL if the blocks stopped short. */
+static XStatus close_window(Arena *arena, const Compaction *how, Window window, Block **gap) {
+    for (*gap = window.first; *gap && (*gap)->offset + (*gap)->size <= window.end;)
+        TRY(slide_over(arena, gap, how));
+    return XM_OK;
 }
 
-XStatus compact_for(XMem *pool, size_t size, bool promptly) {
-    if (!has_tensors(pool))
-        return XM_OK;
-    XStream *stream = stream_current(pool->traits.device);
-    TRY(begin(pool, stream, promptly));
-    Window best = {.moved_bytes = pool->pages.base ? most_worth_moving(pool, size) : SIZE_MAX};
-    for (uint32_t range = 0; range < (pool->pages.base ? MAIN_RANGE + 1 : pool->range_count); range++)
-        find_window(pool, pool->ranges[range].first, size, &best);
-    XStatus status = XM_OK;
-    for (Block *gap = best.first; status == XM_OK && gap && gap->offset + gap->size <= best.end;)
-        status = slide_over(pool, &gap, stream);
-    end(pool);
+/* The prefetch region is left alone. */
+static uint32_t ranges_to_search(const Arena *arena) {
+    return arena->pages.base ? MAIN_RANGE + 1 : arena->range_count;
+}
+
+/* A search of many blocks for each of many requests would take quadratic time. So a long one is followed by
+ * more windows that are about as cheap as the best, in proportion to its length. */
+static XStatus close_more_windows(Arena *arena, const Search *done) {
+    size_t wanted = done->visited / 256;
+    size_t cheap = 2 * done->best.moved_bytes;
+    for (uint32_t range = 0; range < ranges_to_search(arena); range++) {
+        for (Block *next = arena->ranges[range].first; next && wanted > 0;) {
+            Search search = {done->how, done->size, cheap, {.moved_bytes = cheap + 1}};
+            find_window(arena, next, &search);
+            TRY(close_window(arena, done->how, search.best, &next));
+            wanted -= next && search.best.moved_bytes > 0;
+            next = next ? next->after : NULL;
+        }
+    }
+    return XM_OK;
+}
+
+XStatus arena_compact_for(Arena *arena, const Compaction *how, size_t size, size_t most_moved) {
+    Search search = {how, size + arena->guard_bytes, .best.moved_bytes = most_moved};
+    arena_lock(arena);
+    for (uint32_t range = 0; range < ranges_to_search(arena); range++)
+        find_window(arena, arena->ranges[range].first, &search);
+    XStatus status = close_window(arena, how, search.best, &(Block *){NULL});
+    if (status == XM_OK && search.best.first && search.best.moved_bytes > 0)
+        status = close_more_windows(arena, &search);
+    arena_unlock(arena);
     return status;
 }
 
-static XStatus close_gaps(XMem *pool, Block *block, XStream *stream, bool *moved) {
+/* ---- all of it ---- */
+
+static XStatus close_gaps(Arena *arena, Block *block, const Compaction *how, bool *moved) {
     while (block) {
         Block *gap = block->free ? block : NULL;
         if (gap)
-            TRY(slide_over(pool, &gap, stream));
+            TRY(slide_over(arena, &gap, how));
         *moved |= gap != NULL;
         block = gap ? gap : block->after;
     }
@@ -243,81 +223,71 @@ static XStatus close_gaps(XMem *pool, Block *block, XStream *stream, bool *moved
 }
 
 /* The bytes that live in a segment whose gaps are closed, if they can all move and it has a gap; else 0. */
-static size_t bytes_to_evacuate(const XMem *pool, const Block *block) {
+static size_t bytes_to_evacuate(const Compaction *how, const Block *block) {
     size_t bytes = 0;
-    for (; block && is_movable(pool, block, &(Fence){0}); block = block->after)
+    for (; block && is_movable(how, block, &(Fence){0}); block = block->after)
         bytes += block->size;
     return block && block->free && !block->after ? bytes : 0;
 }
 
 /* Moves a block into another segment, and leaves a taken one of its size in its place. */
-static XStatus move_out(XMem *pool, Block *block, XStream *stream, Block **left_behind) {
+static XStatus move_out(Arena *arena, Block *block, const Compaction *how, Block **left_behind) {
     Block *room = NULL;
     *left_behind = NULL;
-    if (!take_any_cached(pool, block->size, &room))
+    if (!take_any_cached(arena, block->size, &room))
         return XM_OK;
     Fence pending = {0};
-    is_movable(pool, block, &pending);
-    XStatus status = move_bytes(pool, room, block, block, &pending, stream);
+    is_movable(how, block, &pending);
+    XStatus status = move_bytes(arena, room, block, block, &pending, how);
     if (status != XM_OK) {
-        retire_block(pool, room, room->tag);
+        retire_block(arena, room, room->tag);
         return status;
     }
     heap_swap(room, block);
     if (!room->before)
-        pool->ranges[room->range].first = room;
-    settle(pool, block, block, stream);
+        arena->ranges[room->range].first = room;
+    settle(arena, block, block, how);
     *left_behind = room;
     return XM_OK;
 }
 
 /* Empties the segment from its end, whose gap is kept taken meanwhile so that nothing moves into it. */
-static XStatus evacuate(XMem *pool, Block *first, XStream *stream, bool *emptied, size_t *homeless_bytes) {
+static XStatus evacuate(Arena *arena, Block *first, const Compaction *how, Compacted *result) {
     Block *gap = first;
     while (gap->after)
         gap = gap->after;
-    TRY(stream_wait(stream, gap->tag));
-    heap_take(&pool->heap, gap, gap->size);
+    TRY(stream_wait(how->stream, gap->tag));
+    heap_take(&arena->heap, gap, gap->size);
     XStatus status = XM_OK;
     for (Block *vacated = gap; status == XM_OK && vacated && gap->before;) {
-        status = move_out(pool, gap->before, stream, &vacated);
+        status = move_out(arena, gap->before, how, &vacated);
         if (vacated)
-            heap_join(&pool->heap, gap = vacated);
+            heap_join(&arena->heap, gap = vacated);
     }
-    *emptied = !gap->before;
-    *homeless_bytes = gap->offset - pool->ranges[gap->range].first->offset;
-    retire_block(pool, gap, stream_now(stream));
+    result->moved |= !gap->before;
+    result->homeless_bytes = gap->offset - arena->ranges[gap->range].first->offset;
+    retire_block(arena, gap, stream_now(how->stream));
     return status;
 }
 
-static XStatus evacuate_emptiest(XMem *pool, XStream *stream, bool *emptied, size_t *homeless_bytes) {
+static XStatus compact_all(Arena *arena, const Compaction *how, Compacted *result) {
     Block *emptiest = NULL;
     size_t least = SIZE_MAX;
-    for (uint32_t range = 0; range < pool->range_count; range++) {
-        size_t bytes = bytes_to_evacuate(pool, pool->ranges[range].first);
+    for (uint32_t range = 0; range < arena->range_count; range++) {
+        TRY(close_gaps(arena, arena->ranges[range].first, how, &result->moved));
+        size_t bytes = arena->pages.base ? 0 : bytes_to_evacuate(how, arena->ranges[range].first);
         if (bytes > 0 && bytes < least) {
-            emptiest = pool->ranges[range].first;
+            emptiest = arena->ranges[range].first;
             least = bytes;
         }
     }
-    *emptied = false;
-    return emptiest ? evacuate(pool, emptiest, stream, emptied, homeless_bytes) : XM_OK;
+    return emptiest ? evacuate(arena, emptiest, how, result) : XM_OK;
 }
 
-XStatus compact_all(XMem *pool, bool *moved, size_t *homeless_bytes) {
-    *moved = false;
-    *homeless_bytes = 0;
-    if (!has_tensors(pool))
-        return XM_OK;
-    XStream *stream = stream_current(pool->traits.device);
-    TRY(begin(pool, stream, false));
-    XStatus status = XM_OK;
-    for (uint32_t range = 0; status == XM_OK && range < pool->range_count; range++)
-        status = close_gaps(pool, pool->ranges[range].first, stream, moved);
-    bool emptied = false;
-    if (status == XM_OK && !pool->pages.base)
-        status = evacuate_emptiest(pool, stream, &emptied, homeless_bytes);
-    *moved |= emptied;
-    end(pool);
+XStatus arena_compact_all(Arena *arena, const Compaction *how, Compacted *result) {
+    *result = (Compacted){0};
+    arena_lock(arena);
+    XStatus status = compact_all(arena, how, result);
+    arena_unlock(arena);
     return status;
 }

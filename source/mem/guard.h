@@ -1,4 +1,4 @@
-/* The bytes of a debug pool. Each function waits for the device, so none is called under a pool's lock. */
+/* The bytes of a debug arena. Each function waits for the device, so none is called under an arena's lock. */
 #ifndef XMEM_MEM_GUARD_H
 #define XMEM_MEM_GUARD_H
 

@@ -14,7 +14,7 @@ typedef struct Instruments {
     Cause overrun; /* the first that a free has found since the last check */
 } Instruments;
 
-/* What a block's own record has no room for. A block whose note could not be made goes unwatched. */
+/* What a block's own record has no room for. A block whose note could not be made goes unchecked. */
 typedef struct {
     const Block *block;
     size_t bytes;
@@ -22,36 +22,36 @@ typedef struct {
     uint64_t trace_id;
 } Note;
 
-XStatus instrument_begin(XMem *pool) {
+XStatus instrument_begin(Arena *arena) {
     Instruments instruments = {0};
-    TRY(trace_wants(pool->traits.device, &instruments.traced));
-    if (!pool->options.placement) {
-        instruments.debug = pool->options.debug = pool->options.debug || environment_asks_for("XMEM_DEBUG");
+    TRY(trace_wants(arena->traits.device, &instruments.traced));
+    if (!arena->options.placement) {
+        instruments.debug = arena->options.debug = arena->options.debug || environment_asks_for("XMEM_DEBUG");
         instruments.sanitized =
-            !instruments.debug && device_is_host(pool->traits.device) && sanitizer_is_present();
+            !instruments.debug && device_is_host(arena->traits.device) && sanitizer_is_present();
     }
     if (!instruments.traced && !instruments.sanitized && !instruments.debug)
         return XM_OK;
-    pool->instruments = malloc(sizeof instruments);
-    if (!pool->instruments)
+    arena->instruments = malloc(sizeof instruments);
+    if (!arena->instruments)
         return fail_records();
-    *pool->instruments = instruments;
+    *arena->instruments = instruments;
     /* A sanitizer alone must not make a program miss a limit that it meets without one. */
-    pool->guard_bytes =
-        instruments.debug || (instruments.sanitized && !pool->options.limit) ? pool->traits.step : 0;
+    arena->guard_bytes =
+        instruments.debug || (instruments.sanitized && !arena->options.limit) ? arena->traits.step : 0;
     return XM_OK;
 }
 
-void instrument_end(XMem *pool) {
-    free(pool->instruments);
+void instrument_end(Arena *arena) {
+    free(arena->instruments);
 }
 
-bool instrument_minds_padding(const XMem *pool) {
-    return pool->instruments && (pool->instruments->sanitized || pool->instruments->debug);
+bool instrument_minds_padding(const Arena *arena) {
+    return arena->instruments && (arena->instruments->sanitized || arena->instruments->debug);
 }
 
-void instrument_forget(const XMem *pool, void *memory, size_t bytes) {
-    if (pool->instruments && pool->instruments->sanitized && memory)
+void instrument_forget(const Arena *arena, void *memory, size_t bytes) {
+    if (arena->instruments && arena->instruments->sanitized && memory)
         sanitizer_allow(memory, bytes);
 }
 
@@ -92,54 +92,54 @@ static size_t bytes_in_use(const Instruments *instruments, const Block *block, b
     return note ? note->bytes : idle ? 0 : block->size;
 }
 
-static void mark_unused(XMem *pool, const Block *block, bool idle, void (*mark)(const void *, size_t)) {
-    if (!pool->instruments->sanitized)
+static void mark_unused(Arena *arena, const Block *block, bool idle, void (*mark)(const void *, size_t)) {
+    if (!arena->instruments->sanitized)
         return;
-    size_t used = bytes_in_use(pool->instruments, block, idle);
+    size_t used = bytes_in_use(arena->instruments, block, idle);
     mark(block_address(block) + used, block->size - used);
 }
 
-void instrument_open(XMem *pool, const Block *block, bool idle) {
-    mark_unused(pool, block, idle, sanitizer_allow);
+void instrument_open(Arena *arena, const Block *block, bool idle) {
+    mark_unused(arena, block, idle, sanitizer_allow);
 }
 
-void instrument_close(XMem *pool, const Block *block, bool idle) {
-    mark_unused(pool, block, idle, sanitizer_forbid);
+void instrument_close(Arena *arena, const Block *block, bool idle) {
+    mark_unused(arena, block, idle, sanitizer_forbid);
 }
 
 /* All of a new block gets guard bytes, which leaves them in the padding of any members too. */
-void instrument_taken(XMem *pool, Block *block, size_t bytes) {
-    Instruments *instruments = pool->instruments;
-    block->guarded = pool->guard_bytes > 0;
+void instrument_taken(Arena *arena, Block *block, size_t bytes) {
+    Instruments *instruments = arena->instruments;
+    block->guarded = arena->guard_bytes > 0;
     bool has_guards = false;
     if (instruments->debug) {
-        latch_unlock(&pool->lock);
-        has_guards = guard_fill(pool->traits.device, block_address(block), GUARD_BYTE, block->size,
+        arena_unlock(arena);
+        has_guards = guard_fill(arena->traits.device, block_address(block), GUARD_BYTE, block->size,
                                 block->tag) == XM_OK;
-        latch_lock(&pool->lock);
+        arena_lock(arena);
     }
     add_note(instruments, block, bytes, has_guards);
-    instrument_open(pool, block, true);
-    instrument_close(pool, block, false);
+    instrument_open(arena, block, true);
+    instrument_close(arena, block, false);
     if (instruments->sanitized && block->after && block->after->free && stamp_passed(block->after->tag))
-        sanitizer_forbid(block_address(block->after), pool->traits.step);
+        sanitizer_forbid(block_address(block->after), arena->traits.step);
 }
 
-void instrument_split(XMem *pool, const Block *whole, const size_t *bytes, size_t count,
+void instrument_split(Arena *arena, const Block *whole, const size_t *bytes, size_t count,
                       Block *const *members) {
-    bool has_guards = drop_note(pool->instruments, whole).has_guards;
+    bool has_guards = drop_note(arena->instruments, whole).has_guards;
     for (size_t i = 0; i < count; i++) {
         if (members[i]) {
             /* The end of the whole is closed, and without a note nothing would open it for a move. */
-            if (pool->instruments->sanitized)
+            if (arena->instruments->sanitized)
                 sanitizer_allow(block_address(members[i]) + bytes[i], members[i]->size - bytes[i]);
-            add_note(pool->instruments, members[i], bytes[i], has_guards);
-            instrument_close(pool, members[i], false);
+            add_note(arena->instruments, members[i], bytes[i], has_guards);
+            instrument_close(arena, members[i], false);
         }
     }
 }
 
-/* One block to check, apart from the records that may change once the pool is unlocked. */
+/* One block to check, apart from the records that may change once the arena is unlocked. */
 typedef struct {
     const char *address;
     size_t bytes, size;
@@ -154,58 +154,51 @@ static XStatus check_guard(const Device *device, Guarded block) {
     return XM_OK;
 }
 
-void instrument_freed(XMem *pool, Block *block, Stamp last_use) {
-    Instruments *instruments = pool->instruments;
+void instrument_freed(Arena *arena, Block *block, Stamp last_use) {
+    Instruments *instruments = arena->instruments;
     Note note = drop_note(instruments, block);
     Guarded guarded = {block_address(block), note.has_guards ? note.bytes : block->size, block->size};
-    if (!instruments->debug || pool->traits.lost)
+    if (!instruments->debug || arena->traits.lost)
         return;
-    const Device *device = pool->traits.device;
+    const Device *device = arena->traits.device;
     Cause earlier = *noted_cause();
     Fence uses = {{last_use}};
     if (block->shared)
         sharing_fence(block, &uses);
-    latch_unlock(&pool->lock);
+    arena_unlock(arena);
     bool overrun = fence_wait(NULL, &uses) == XM_OK && check_guard(device, guarded) == XM_ERR_ARGUMENT;
     Cause found = *noted_cause();
     (void)guard_fill(device, block_address(block), POISON_BYTE, block->size, last_use);
-    latch_lock(&pool->lock);
+    arena_lock(arena);
     if (overrun && instruments->overrun.status == XM_OK)
         instruments->overrun = found;
     adopt_cause(&earlier);
 }
 
-/* It keeps the lock, and so holds other threads up: a debug pool is not made for speed. */
-static XStatus check_guards(XMem *pool) {
-    Instruments *instruments = pool->instruments;
+/* It keeps the lock, and so holds other threads up: a debug arena is not made for speed. */
+static XStatus check_guards(Arena *arena) {
+    Instruments *instruments = arena->instruments;
     if (instruments->overrun.status != XM_OK) {
         adopt_cause(&instruments->overrun);
         instruments->overrun.status = XM_OK;
         return XM_ERR_ARGUMENT;
     }
-    TRY(streams_sync(pool->traits.device));
-    for (uint32_t range = 0; range < pool->range_count; range++) {
-        for (const Block *block = pool->ranges[range].first; block; block = block->after) {
+    TRY(streams_sync(arena->traits.device));
+    for (uint32_t range = 0; range < arena->range_count; range++) {
+        for (const Block *block = arena->ranges[range].first; block; block = block->after) {
             const Note *note = find_note(instruments, block);
             if (note && note->has_guards)
-                TRY(check_guard(pool->traits.device,
+                TRY(check_guard(arena->traits.device,
                                 (Guarded){block_address(block), note->bytes, block->size}));
         }
     }
     return XM_OK;
 }
 
-XStatus xm_pool_check(XMem *pool) {
-    if (!pool)
-        return MISSING();
-    if (!pool->options.debug)
-        return REPORT(fail(XM_ERR_UNSUPPORTED,
-                           "the pool has no guards: make it with .debug = true, or set XMEM_DEBUG=1"));
-    TRY(REPORT(device_check_usable(pool->traits.device)));
-    TRY(REPORT(pool_check_present(pool)));
-    TRY(REPORT(streams_sync(pool->traits.device)));
-    latch_lock(&pool->lock);
-    XStatus status = check_guards(pool);
-    latch_unlock(&pool->lock);
-    return REPORT(status);
+XStatus arena_check_guards(Arena *arena) {
+    TRY(streams_sync(arena->traits.device));
+    arena_lock(arena);
+    XStatus status = check_guards(arena);
+    arena_unlock(arena);
+    return status;
 }

@@ -5,7 +5,7 @@
 
 #include "base/cores.h"
 #include "base/size.h"
-#include "device/pinned.h"
+#include "mem/kind.h"
 
 static const size_t DEFAULT_STEP = 256;
 static const size_t LEAST_STEP = 16;
@@ -40,22 +40,15 @@ static XStatus read_allocator(const XMemOptions *options, XAllocator *allocator)
     return XM_OK;
 }
 
-static XStatus check_pinning(void) {
-    void *probe = NULL;
-    TRY(pinned_allocate(device_host()->page, &probe));
-    pinned_release(probe, device_host()->page);
-    return XM_OK;
-}
-
-static XStatus check_kind(const Device *device, const XMemOptions *options) {
-    XMemKind kind = options->kind;
-    if (kind != XM_PLAIN && kind != XM_PINNED && kind != XM_MANAGED)
-        return fail(XM_ERR_ARGUMENT, "%d is no kind of memory", (int)kind);
-    if (kind != XM_PINNED || xm_gpu_count() == 0)
+static XStatus settle_kind(const Device *device, XMemOptions *options) {
+    const MemoryKind *kind = kind_find(options->kind);
+    if (!kind)
+        return fail(XM_ERR_ARGUMENT, "%d is no kind of memory", (int)options->kind);
+    if (kind->needs_gpu && xm_gpu_count() == 0) {
+        options->kind = XM_PLAIN;
         return XM_OK;
-    if (!device_is_host(device))
-        return fail(XM_ERR_ARGUMENT, "a pinned pool lies on XM_CPU, not on %s", device_name(device).text);
-    return options->source || options->placement ? XM_OK : check_pinning();
+    }
+    return kind->check ? kind->check(device, options) : XM_OK;
 }
 
 static XStatus check_unit(const char *name, size_t bytes, size_t least, size_t greatest) {
@@ -63,12 +56,6 @@ static XStatus check_unit(const char *name, size_t bytes, size_t least, size_t g
         return fail(XM_ERR_ARGUMENT, "the %s is %zu, and must be a power of two from %zu to %zu", name, bytes,
                     least, greatest);
     return XM_OK;
-}
-
-static XStatus check_options(const Device *device, const XMemOptions *options) {
-    TRY(check_unit("step", options->step, LEAST_STEP, GREATEST_STEP));
-    TRY(check_unit("large page", options->large_page, LEAST_PAGE, GREATEST_PAGE));
-    return check_kind(device, options);
 }
 
 XStatus options_read(const Device *device, const XMemOptions *given, XMemOptions *options,
@@ -79,10 +66,11 @@ XStatus options_read(const Device *device, const XMemOptions *given, XMemOptions
         TRY(read_struct(given, options, sizeof *options, "XM_POOL_OPTIONS"));
     TRY(cores_check_environment());
     TRY(read_allocator(options, allocator));
-    TRY(check_options(device, options));
+    TRY(check_unit("step", options->step, LEAST_STEP, GREATEST_STEP));
+    TRY(check_unit("large page", options->large_page, LEAST_PAGE, GREATEST_PAGE));
     options->struct_size = sizeof *options;
     options->step = options->step ? options->step : DEFAULT_STEP;
-    if (options->kind != XM_PLAIN && xm_gpu_count() == 0)
-        options->kind = XM_PLAIN;
-    return XM_OK;
+    options->source = options->source ? allocator : NULL;
+    options->placement = options->placement ? allocator : NULL;
+    return settle_kind(device, options);
 }

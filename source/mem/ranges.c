@@ -1,65 +1,68 @@
-/* A pool's ranges, and the count of the memory behind them. */
+/* An arena's ranges, and the count of the memory behind them. */
 #include <stdlib.h>
 
-#include "mem/pool_record.h"
+#include "mem/arena_record.h"
 
-/* What all pools hold of the host. Its kernel grants any amount, and kills the process that then uses it. */
+/* What all arenas hold of the host. Its kernel grants any amount, and kills the process that then uses it. */
 static atomic_size_t host_reserved;
 
-static bool stock_range(XMem *pool) {
-    uint32_t count = pool->range_count;
-    if (pool->unused_range < count)
+static bool stock_range(Arena *arena) {
+    uint32_t count = arena->range_count;
+    if (arena->unused_range < count)
         return true;
     uint32_t more = 2 * count + 2;
-    Range *ranges = realloc(pool->ranges, more * sizeof *ranges);
+    Range *ranges = realloc(arena->ranges, more * sizeof *ranges);
     if (!ranges)
         return false;
     for (uint32_t i = count; i < more; i++)
         ranges[i] = (Range){.bytes = i + 1};
-    pool->ranges = ranges;
-    pool->range_count = more;
+    arena->ranges = ranges;
+    arena->range_count = more;
     return true;
 }
 
 /* It stocks a second record, for the first block to be taken. */
-Block *range_add(XMem *pool, Heap *heap, Range range, size_t offset, size_t size) {
-    if (!stock_range(pool) || !heap_stock(heap, 2)) {
+Block *range_add(Arena *arena, Heap *heap, Range range, size_t offset, size_t size) {
+    if (!stock_range(arena) || !heap_stock(heap, 2)) {
         (void)fail_records();
         return NULL;
     }
     range.first = heap_add_range(heap, offset, size);
-    range.first->range = pool->unused_range;
-    pool->unused_range = (uint32_t)pool->ranges[range.first->range].bytes;
-    pool->ranges[range.first->range] = range;
+    range.first->range = arena->unused_range;
+    arena->unused_range = (uint32_t)arena->ranges[range.first->range].bytes;
+    arena->ranges[range.first->range] = range;
     return range.first;
 }
 
-Range range_remove(XMem *pool, Block *whole) {
-    Range range = pool->ranges[whole->range];
-    pool->ranges[whole->range] = (Range){.bytes = pool->unused_range};
-    pool->unused_range = whole->range;
-    heap_remove_range(&pool->heap, whole);
+Range range_remove(Arena *arena, Block *whole) {
+    Range range = arena->ranges[whole->range];
+    arena->ranges[whole->range] = (Range){.bytes = arena->unused_range};
+    arena->unused_range = whole->range;
+    heap_remove_range(&arena->heap, whole);
     return range;
 }
 
-Block *next_free_block(XMem *pool, const Block *block) {
-    Heap *heap = block ? heap_of(pool, block) : &pool->heap;
+Block *next_free_block(Arena *arena, const Block *block) {
+    Heap *heap = block ? heap_of(arena, block) : &arena->heap;
     Block *next = heap_next_free(heap, block);
-    return !next && pool->annex && heap != pool->annex ? heap_next_free(pool->annex, NULL) : next;
+    return !next && arena->prefetch_heap && heap != arena->prefetch_heap
+               ? heap_next_free(arena->prefetch_heap, NULL)
+               : next;
 }
 
-void count_reserved(XMem *pool, size_t gained, size_t lost) {
-    pool->system_calls += gained > 0 || lost > 0;
-    pool->reserved_bytes += gained - lost;
-    pool->peak_reserved_bytes = max_size(pool->peak_reserved_bytes, pool->reserved_bytes);
-    if (device_is_host(pool->traits.device) && !pool->options.source && !pool->options.placement)
+void count_reserved(Arena *arena, size_t gained, size_t lost) {
+    arena->counters.system_calls += gained > 0 || lost > 0;
+    arena->counters.reserved_bytes += gained - lost;
+    arena->counters.peak_reserved_bytes =
+        max_size(arena->counters.peak_reserved_bytes, arena->counters.reserved_bytes);
+    if (device_is_host(arena->traits.device) && !arena->options.source && !arena->options.placement)
         host_reserved += gained - lost;
 }
 
-XStatus check_headroom(const XMem *pool, size_t bytes) {
-    const Device *device = pool->traits.device;
+XStatus check_headroom(const Arena *arena, size_t bytes) {
+    const Device *device = arena->traits.device;
     TRY(device_check_usable(device));
-    if (bytes > headroom(pool))
+    if (bytes > headroom(arena))
         return fail(XM_ERR_NO_MEMORY, "the free memory lies in pieces, between blocks that cannot move");
     if (device_is_host(device) && host_reserved + bytes > device->capacity)
         return fail(XM_ERR_NO_MEMORY, "the pools hold %zu of the host's %zu bytes", (size_t)host_reserved,

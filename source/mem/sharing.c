@@ -2,7 +2,7 @@
  * a stamp for each stream that xm_used_on has named. */
 #include <stdlib.h>
 
-#include "mem/pool_record.h"
+#include "mem/arena_record.h"
 
 typedef struct {
     size_t count;

@@ -9,8 +9,8 @@
 #include <sys/file.h>
 #include <time.h>
 
-#include "base/fork.h"
 #include "base/link.h"
+#include "base/lock_order.h"
 
 enum { BUFFER_BYTES = 4096, LONGEST_LINE = 64 };
 
@@ -113,7 +113,7 @@ static void leave_parents_trace(void) {
     unlock_trace();
 }
 
-AT_FORK(FORK_TRACE, lock_trace, unlock_trace, leave_parents_trace)
+AT_FORK(LOCK_TRACE, lock_trace, unlock_trace, leave_parents_trace)
 
 /* A child often ends by _exit, which flushes nothing, so each of its lines is written at once. */
 static void begin_childs_trace(void) {

@@ -1,69 +1,64 @@
-/* Calls to the user's allocator, which are made without the pool's lock. */
-#include "mem/pool_record.h"
+/* Calls to the user's allocator, which are made without the arena's lock. */
+#include "mem/arena_record.h"
 
 static _Thread_local int calls_open;
 
-bool user_is_calling(void) {
+bool arena_is_calling_user(void) {
     return calls_open > 0;
 }
 
-void user_await_calls(XMem *pool) {
-    while (pool->allocator_calls > 0)
-        latch_pause(&pool->lock);
-}
-
-static void begin_call(XMem *pool) {
-    pool->allocator_calls++;
-    latch_unlock(&pool->lock);
+static void begin_call(Arena *arena) {
+    arena->calls_away++;
+    arena_unlock(arena);
     calls_open++;
 }
 
-static void end_call(XMem *pool) {
+static void end_call(Arena *arena) {
     calls_open--;
-    latch_lock(&pool->lock);
-    pool->allocator_calls--;
+    arena_lock(arena);
+    arena->calls_away--;
 }
 
-/* A copy's stream need not be one of the pool's device. */
-static XStream *own_stream(const XMem *pool, XStream *stream) {
-    const Device *device = pool->traits.device;
+/* A copy's stream need not be one of the arena's device. */
+static XStream *own_stream(const Arena *arena, XStream *stream) {
+    const Device *device = arena->traits.device;
     return stream && stream_queue(stream).device == device ? stream : stream_current(device);
 }
 
-void *user_allocate(XMem *pool, size_t bytes, size_t element_bytes, XStream *stream, Stamp *ready) {
-    XRequest request = {bytes, element_bytes, pool->traits.step, own_stream(pool, stream)};
+void *user_allocate(Arena *arena, size_t bytes, size_t element_bytes, XStream *stream, Stamp *ready) {
+    XRequest request = {bytes, element_bytes, arena->traits.step, own_stream(arena, stream)};
     if (stream_check_ready(request.stream) != XM_OK)
         return NULL;
-    begin_call(pool);
-    void *memory = pool->allocator.allocate(pool->allocator.payload, &request);
+    begin_call(arena);
+    void *memory = arena->allocator.allocate(arena->allocator.payload, &request);
     *ready = stream_last_use(request.stream);
-    end_call(pool);
+    end_call(arena);
     if (!memory)
         note_cause(XM_ERR_NO_MEMORY, "the pool's allocator refuses %zu bytes", bytes);
     return memory;
 }
 
-bool user_order_free(XMem *pool, Stamp last_use, XStream *stream) {
-    stream = own_stream(pool, stream);
-    begin_call(pool);
+bool user_order_free(Arena *arena, Stamp last_use, XStream *stream) {
+    stream = own_stream(arena, stream);
+    begin_call(arena);
     bool ordered =
         stream_check_ready(stream) != XM_ERR_UNSUPPORTED && fence_outlast(stream, &(Fence){{last_use}});
-    end_call(pool);
+    end_call(arena);
     return ordered;
 }
 
-void user_free(XMem *pool, Range range, XStream *stream) {
-    if (pool->traits.lost || device_check_usable(pool->traits.device) != XM_OK)
+void user_free(Arena *arena, Range range, XStream *stream) {
+    if (arena->traits.lost || device_check_usable(arena->traits.device) != XM_OK)
         return;
-    begin_call(pool);
-    pool->allocator.free(pool->allocator.payload, range.memory, range.bytes, own_stream(pool, stream));
-    end_call(pool);
+    begin_call(arena);
+    arena->allocator.free(arena->allocator.payload, range.memory, range.bytes, own_stream(arena, stream));
+    end_call(arena);
 }
 
-void user_trim(XMem *pool) {
-    if (pool->allocator.trim) {
-        begin_call(pool);
-        pool->allocator.trim(pool->allocator.payload);
-        end_call(pool);
+void user_trim(Arena *arena) {
+    if (arena->allocator.trim) {
+        begin_call(arena);
+        arena->allocator.trim(arena->allocator.payload);
+        end_call(arena);
     }
 }

@@ -1,165 +1,274 @@
 #include "tensor/acquire.h"
 
-#include "tensor/spill/spill.h"
+#include "base/thread.h"
+#include "spill/spill.h"
+#include "tensor/list.h"
 #include "tensor/unshare.h"
 
-static Storage *find_shared_output(const Use *uses, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        if (uses[i].access & XM_WRITE) {
-            Storage *root = storage_root(uses[i].tensor->storage);
-            if (storage_is_shared(root))
-                return root;
-        }
-    }
-    return NULL;
+static Storage *root_of(const Use *use) {
+    return storage_root(use->tensor->storage);
 }
 
-static Buffer *buffer_of(const Use *use) {
-    return storage_root(use->tensor->storage)->data.buffer;
+static bool is_absent(const Buffer *buffer) {
+    return buffer->residence && (buffer->residence->state == AWAY || buffer->residence->moving);
 }
+
+/* ---- holding ---- */
 
 typedef struct {
-    size_t bytes, locked_bytes;
-} Demand;
+    Fence earlier;
+    XMem *delaying; /* a pool whose copies are among that work */
+} Wait;
 
-/* Marks the buffers that the uses have in one pool, and adds them up. */
-static Demand mark_all_in(const XMem *pool, const Use *uses, size_t count, uint64_t mark) {
+/* Holds all, or none if one is not ready. */
+static inline bool hold_all(Use *uses, size_t count, Wait *wait) {
+    const XMem *held = NULL;
+    size_t done = 0;
+    for (Use *use = uses; done < count; use++, done++) {
+        const Storage *root = root_of(use);
+        storage_relock(&held, root);
+        const Buffer *buffer = root->data.buffer;
+        if (is_absent(buffer) || held->traits.lost || (use->access & XM_WRITE && storage_is_shared(root)))
+            break;
+        use_hold(use, root, &wait->earlier);
+        if (buffer->residence && buffer->residence->copied)
+            wait->delaying = buffer->pool;
+    }
+    buffers_relock(&held, NULL);
+    if (done < count)
+        uses_cancel(uses, done);
+    return done == count;
+}
+
+void uses_cancel(Use *uses, size_t count) {
+    const XMem *held = NULL;
+    for (const Use *use = uses; use < uses + count; use++) {
+        buffers_relock(&held, use->hold.buffer->pool);
+        buffer_release(use->hold, 0, 0);
+    }
+    buffers_relock(&held, NULL);
+}
+
+/* ---- bringing back. A pinned buffer is its storage's still, unless a write to another view has parted them
+ * ---- */
+
+static Demand demand_when_locked(const XMem *pool, const Use *uses, size_t count) {
     Demand demand = {0};
-    for (size_t i = 0; i < count; i++) {
-        Buffer *buffer = buffer_of(&uses[i]);
-        if (buffer->pool == pool && buffer->mark != mark) {
-            size_t bytes = round_up(buffer->bytes, pool_traits(pool)->step);
+    uint64_t mark = marks_new(1);
+    for (const Use *use = uses; use < uses + count; use++) {
+        Buffer *buffer = root_of(use)->pool == pool ? root_of(use)->data.buffer : NULL;
+        if (buffer && buffer->mark != mark) {
             buffer->mark = mark;
-            demand.bytes += bytes;
-            demand.locked_bytes += buffer->locks > 0 ? bytes : 0;
+            *(buffer->locks > 0 ? &demand.locked_bytes : &demand.bytes) += pool_round(pool, buffer->bytes);
+            demand.any_away |= buffer_is_away(buffer);
         }
     }
     return demand;
 }
 
-/* Under the lock. A call that can still fail cleanly need not mind what else is locked or raw, of which a
- * callback might yet free some. */
-static XStatus check_fit(const Use *uses, size_t count, bool beside_fixed) {
-    uint64_t mark = ledger_new_marks(1);
-    for (size_t i = 0; i < count; i++) {
-        const Buffer *buffer = buffer_of(&uses[i]);
-        if (!buffer->residence || buffer->mark == mark)
-            continue;
-        const XMem *pool = buffer->pool;
-        Demand demand = mark_all_in(pool, uses + i, count - i, mark);
-        size_t fixed = spill_fixed_bytes(pool) - demand.locked_bytes;
-        if (demand.bytes + (beside_fixed ? fixed : 0) > pool_limit(pool))
-            return fail(XM_ERR_NO_MEMORY,
-                        "the call's own operands take %zu bytes at once, and cannot fit in their pool on %s, "
-                        "which has a limit of %zu; other locked or raw data holds %zu of that",
-                        demand.bytes, device_name(pool_device(pool)).text, pool_limit(pool), fixed);
-    }
-    return XM_OK;
+Demand uses_demand(const XMem *pool, const Use *uses, size_t count) {
+    buffers_lock(pool);
+    Demand demand = demand_when_locked(pool, uses, count);
+    buffers_unlock(pool);
+    return demand;
 }
 
-XStatus gate_check_fit(const Use *uses, size_t count) {
-    bool spills = false;
-    for (size_t i = 0; i < count; i++)
-        spills |= pool_traits(tensor_place(uses[i].tensor))->spill != NULL;
-    if (!spills)
+/* What else is locked or raw counts only once a fetch has failed, since a callback might free some. */
+static XStatus check_fit(const XMem *pool, Demand demand, bool beside_fixed) {
+    size_t bytes = demand.bytes + demand.locked_bytes;
+    size_t fixed = pool->spill->bytes[LOCKED] + arena_counters(pool->arena).raw_bytes;
+    fixed -= min_size(fixed, demand.locked_bytes);
+    if (bytes + (beside_fixed ? fixed : 0) <= pool->traits.limit)
         return XM_OK;
-    ledger_lock();
-    XStatus status = check_fit(uses, count, true);
-    ledger_unlock();
+    return fail(XM_ERR_NO_MEMORY,
+                "the call's own operands take %zu bytes at once, and cannot fit in their pool on %s, "
+                "which has a limit of %zu; other locked or raw data holds %zu of that",
+                bytes, device_name(pool_device(pool)).text, pool->traits.limit, fixed);
+}
+
+/* The pinned ones from `first` on that are away from the pool, as far as they make a batch. May unlock. */
+static XStatus fetch_batch(const XMem *pool, const Use *first, const Use *end, Turn *turn) {
+    uint64_t mark = marks_new(1);
+    Batch batch;
+    batch_begin(&batch, pool->spill);
+    for (const Use *use = first; use < end; use++) {
+        Buffer *buffer = use->pinned;
+        if (!buffer || buffer->pool != pool || !buffer_is_away(buffer) || buffer->mark == mark)
+            continue;
+        if (!batch_add(&batch, buffer->residence))
+            break;
+        buffer->mark = mark;
+    }
+    XStatus status = batch_fetch_now(&batch, turn);
+    batch_end(&batch);
     return status;
 }
 
-static bool find_absent(Use *uses, size_t count) {
-    bool absent = false;
-    for (size_t i = 0; i < count; i++) {
-        uses[i].hold.buffer = buffer_of(&uses[i]);
-        absent |= buffer_is_absent(uses[i].hold.buffer);
+/* Pins the uses that lie in one pool, and fetches those that are away. May unlock. */
+static XStatus bring_back_to(const XMem *pool, Use *uses, size_t count, Turn *turn) {
+    Demand demand = demand_when_locked(pool, uses, count);
+    TRY(check_fit(pool, demand, false));
+    if (demand.any_away && !turn_take(turn, pool->spill))
+        return XM_ERR_IN_USE;
+    for (Use *use = uses; use < uses + count; use++)
+        if (root_of(use)->pool == pool && !use->pinned)
+            residence_pin((use->pinned = root_of(use)->data.buffer)->residence);
+    XStatus status = XM_OK;
+    for (const Use *use = uses; use < uses + count; use++) {
+        while (status == XM_OK && use->pinned && use->pinned->pool == pool && is_absent(use->pinned)) {
+            if (use->pinned->residence->moving)
+                buffers_yield(pool);
+            else
+                status = fetch_batch(pool, use, uses + count, turn);
+        }
     }
-    return absent;
+    if (status == XM_ERR_NO_MEMORY)
+        (void)check_fit(pool, demand, true);
+    return status;
 }
 
-/* Under the lock, which it lets go to mend whatever keeps the uses from being held. */
-static XStatus make_ready(Use *uses, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        TRY(pool_check_present(tensor_place(uses[i].tensor)));
-    for (;;) {
-        Storage *shared = find_shared_output(uses, count);
-        if (shared) {
-            ledger_unlock();
-            XStatus status = storage_unshare(shared);
-            ledger_lock();
-            TRY(status);
-        } else if (find_absent(uses, count)) {
-            TRY(check_fit(uses, count, false));
-            TRY(spill_bring_back(uses, count));
+/* Brings back and holds, as far as other threads let it. If a pool fails, `*failed` is that one. */
+static XStatus bring_back_and_hold(Use *uses, size_t count, Turn *turn, Wait *wait, XMem **failed) {
+    XStatus status = XM_OK;
+    for (Use *use = uses; use < uses + count; use++)
+        use->pinned = NULL;
+    for (size_t i = 0; i < count && status == XM_OK; i++) {
+        XMem *pool = *failed = root_of(&uses[i])->pool;
+        if (pool->spill && !uses[i].pinned) {
+            buffers_lock(pool);
+            status = bring_back_to(pool, uses + i, count - i, turn);
+            buffers_unlock(pool);
+        }
+    }
+    if (status == XM_OK && !hold_all(uses, count, wait))
+        status = XM_ERR_IN_USE;
+    const XMem *held = NULL;
+    for (const Use *use = uses; use < uses + count; use++) {
+        if (use->pinned) {
+            buffers_relock(&held, use->pinned->pool);
+            residence_unpin(use->pinned->residence);
+        }
+    }
+    buffers_relock(&held, NULL);
+    turn_end(turn);
+    return status;
+}
+
+/* The segments of some operands can leave no room for the last, so once a pool may give them all up. */
+__attribute__((noinline)) static XStatus make_ready_and_hold(Use *uses, size_t count, Wait *wait) {
+    Turn turn = {0};
+    for (bool is_afresh = false;;) {
+        for (const Use *use = uses; use < uses + count; use++)
+            TRY(pool_check_present(root_of(use)->pool));
+        for (const Use *use = uses; use < uses + count; use++)
+            if (use->access & XM_WRITE)
+                TRY(storage_unshare(root_of(use)));
+        XMem *pool = NULL;
+        XStatus status = bring_back_and_hold(uses, count, &turn, wait, &pool);
+        if (status == XM_ERR_IN_USE) {
+            nap();
+        } else if (status == XM_ERR_NO_MEMORY && !pool->traits.page && !is_afresh) {
+            is_afresh = true;
+            TRY(spill_start_afresh(pool->spill));
         } else {
-            return XM_OK;
+            return status;
         }
     }
 }
 
-/* Returns a pool whose copies may delay the uses, or NULL. */
-static XMem *note_uses(const Use *uses, size_t count) {
-    XMem *delaying = NULL;
-    uint64_t mark = ledger_new_marks(1);
-    for (const Use *use = uses; use < uses + count; use++)
-        if (use->hold.buffer->residence && spill_note_use(use->hold.buffer, use->access, mark))
-            delaying = use->hold.buffer->pool;
-    return delaying;
-}
+/* ---- acquiring ---- */
 
-XStatus uses_acquire(Use *uses, size_t count, XStream *stream) {
-    TRY(stream_check_ready(stream));
-    ledger_lock();
-    XStatus status = make_ready(uses, count);
-    Fence earlier = {0};
-    bool spills = false;
-    for (size_t i = 0; status == XM_OK && i < count; i++) {
-        gate_hold(&uses[i], &earlier);
-        spills |= uses[i].hold.buffer->residence != NULL;
-    }
-    XMem *delaying = spills ? note_uses(uses, count) : NULL;
-    ledger_unlock();
-    TRY(status);
-
-    status = delaying ? pool_wait(delaying, stream, &earlier) : fence_wait(stream, &earlier);
+static XStatus wait_or_cancel(Use *uses, size_t count, XStream *stream, const Wait *wait) {
+    XStatus status = XM_OK;
+    if (!fence_is_empty(&wait->earlier))
+        status = wait->delaying ? pool_wait(wait->delaying, stream, &wait->earlier)
+                                : fence_wait(stream, &wait->earlier);
     if (status != XM_OK)
-        gate_back_out(uses, count);
+        uses_cancel(uses, count);
     return status;
 }
 
-void gate_back_out(Use *uses, size_t count) {
-    ledger_lock();
-    for (size_t i = 0; i < count; i++)
-        buffer_let_go(uses[i].hold, 0, 0);
-    ledger_unlock();
+XStatus uses_wait(Use *uses, size_t count, XStream *stream, const Fence *earlier) {
+    return wait_or_cancel(uses, count, stream, &(Wait){*earlier});
+}
+
+XStatus uses_acquire(Use *uses, size_t count, XStream *stream) {
+    if (stream)
+        TRY(stream_check_ready(stream));
+    Wait wait = {0};
+    if (!hold_all(uses, count, &wait))
+        TRY(make_ready_and_hold(uses, count, &wait));
+    return wait_or_cancel(uses, count, stream, &wait);
+}
+
+/* ---- releasing ---- */
+
+typedef struct {
+    Use *uses;
+    Stamp now;
+    Storage *dead; /* mirrors */
+} Release;
+
+static inline void end_use(Release *release, const Use *use) {
+    if (use->access & XM_WRITE)
+        storage_note_write(use->tensor->storage, &release->dead);
+    buffer_release(use->hold, use->access, release->now);
+}
+
+/* Claimed uses have no mirrors. It leaves a buffer that would die, since a write to another view has taken
+ * its storage away meanwhile. */
+static void end_claimed(void *context, size_t begin, size_t end, Tally *tally) {
+    const size_t lead = 12;
+    Release *release = context;
+    for (Use *use = release->uses + begin; use < release->uses + end; use++) {
+        if (use + lead < release->uses + end) {
+            fetch_early(use[lead].hold.buffer, offsetof(Buffer, mark));
+            fetch_early(&use[lead].tensor->storage, 1);
+            fetch_early(use[lead / 2].tensor->storage, offsetof(Storage, write_locked));
+        }
+        if (use->hold.buffer->refs > 0) {
+            end_use(release, use);
+            use->hold.buffer = NULL;
+            tally->count++;
+        }
+    }
 }
 
 static void advance_pools(const Use *uses, size_t count) {
     const XMem *advanced = NULL;
-    for (size_t i = 0; i < count; i++) {
-        const XMem *pool = tensor_place(uses[i].tensor);
-        if (pool != advanced && pool_traits(pool)->spill)
-            spill_advance(advanced = pool);
+    for (const Use *use = uses; use < uses + count; use++) {
+        const XMem *pool = root_of(use)->pool;
+        if (pool != advanced && pool->spill)
+            spill_advance((advanced = pool)->spill);
     }
 }
 
 void uses_release(Use *uses, size_t count, XStream *stream) {
-    Stamp now = stream_now(stream);
+    Release release = {uses, stream ? stream_now(stream) : 0};
+    if (count > 1 && uses->claimed &&
+        list_pass(uses[0].hold.buffer->pool, uses[1].hold.buffer->pool, count, end_claimed, &release).count ==
+            count)
+        return;
+    const XMem *held = NULL;
+    uint64_t call = 0;
     bool in_users_hands = false;
-    bool spills = false;
-    ledger_lock();
-    for (size_t i = 0; i < count; i++) {
-        const Buffer *buffer = uses[i].hold.buffer;
-        in_users_hands |= buffer->locks > 0 && pool_traits(buffer->pool)->pinned;
-        spills |= buffer->residence != NULL;
-        buffer_let_go(uses[i].hold, uses[i].access, now);
+    for (const Use *use = uses; use < uses + count; use++) {
+        Buffer *buffer = use->hold.buffer;
+        if (!buffer)
+            continue;
+        buffers_relock(&held, buffer->pool);
+        in_users_hands |= buffer->locks > 0 && held->traits.pinned;
+        end_use(&release, use);
+        if (buffer->residence)
+            spill_note_use(buffer, call = call ? call : marks_new(1));
     }
-    ledger_unlock();
-    if (spills)
+    buffers_relock(&held, NULL);
+    if (release.dead)
+        storages_destroy(release.dead);
+    if (call)
         advance_pools(uses, count);
     /* The user may touch locked host memory as soon as the call returns. A fault shows at the next wait too.
      */
     if (in_users_hands)
-        (void)stream_wait(NULL, now);
+        (void)stream_wait(NULL, release.now);
 }

@@ -3,58 +3,50 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tensor/tensor.h"
-#include "xmem/inspect.h"
+#include "base/latch.h"
 
-static Label *newest;
+static Latch lock = {LOCK_LABELS};
+static Ring labels = {&labels, &labels};
 
-const Label *label_newest(void) {
-    return newest;
+Ring *labels_lock(void) {
+    latch_lock(&lock);
+    return &labels;
 }
 
-void label_remove(Storage *storage) {
-    Label *label = storage->label;
-    if (label->older)
-        label->older->newer = label->newer;
-    *(label->newer ? &label->newer->older : &newest) = label->older;
-    storage->label = NULL;
-    free(label);
+void labels_unlock(void) {
+    latch_unlock(&lock);
 }
 
-static void attach(Label *label) {
-    label->older = newest;
-    if (newest)
-        newest->newer = label;
-    newest = label->storage->label = label;
+static void before_fork(void) {
+    latch_lock(&lock);
 }
 
-static Label *label_new(const XTensor *tensor, const char *name) {
-    size_t dims_bytes = (size_t)tensor->rank * sizeof(int64_t);
+static void in_child(void) {
+    latch_unlock_in_child(&lock);
+}
+
+AT_FORK(LOCK_LABELS, before_fork, labels_unlock, in_child)
+
+Label *label_new(struct Storage *storage, const char *name, XDType dtype, int rank, const int64_t *dims) {
+    size_t dims_bytes = (size_t)rank * sizeof *dims;
     size_t name_bytes = strlen(name) + 1;
     Label *label = malloc(sizeof *label + dims_bytes + name_bytes);
     if (!label)
         return NULL;
-    *label = (Label){.storage = tensor->storage, .dtype = tensor->dtype, .rank = tensor->rank};
-    memcpy(label->dims, tensor_dims(tensor), dims_bytes);
-    label->name = memcpy(label->dims + tensor->rank, name, name_bytes);
+    *label = (Label){.storage = storage, .dtype = dtype, .rank = rank};
+    memcpy(label->dims, dims, dims_bytes);
+    label->name = memcpy(label->dims + rank, name, name_bytes);
     return label;
 }
 
-XStatus xm_set_name(XTensor *tensor, const char *name) {
-    if (!LIVE(tensor))
-        return MISSING();
-    Label *label = NULL;
-    if (name && *name && !(label = label_new(tensor, name)))
-        return REPORT(fail_records());
-    ledger_lock();
-    if (tensor->storage->label)
-        label_remove(tensor->storage);
+void label_replace(Label **of_storage, Label *label) {
+    latch_lock(&lock);
+    Label *old = *of_storage;
+    if (old)
+        ring_remove(&old->link);
     if (label)
-        attach(label);
-    ledger_unlock();
-    return XM_OK;
-}
-
-const char *xm_name(const XTensor *tensor) {
-    return LIVE(tensor) && tensor->storage->label ? tensor->storage->label->name : "";
+        ring_append(&labels, &label->link);
+    *of_storage = label;
+    latch_unlock(&lock);
+    free(old);
 }

@@ -1,7 +1,9 @@
-/* Locks: lending a tensor's address to the caller's own code. */
+/* Locks: lending a tensor's address to the caller's own code. A lock is an acquire that lasts. */
 #include "tensor/lock.h"
 
-#include "tensor/spill/spill.h"
+#include "spill/spill.h"
+#include "tensor/acquire.h"
+#include "tensor/shard.h"
 #include "xmem/sparse.h"
 
 XStatus tensor_check_addressable(const XTensor *tensor) {
@@ -21,58 +23,87 @@ static XStatus check_access(const XTensor *tensor, XAccess access) {
     return access & XM_WRITE ? tensor_check_writable(tensor) : XM_OK;
 }
 
-/* For a tensor that this handle has locked, so that its block stays. */
-static void tell_placement(const XTensor *tensor, bool locked) {
-    XMem *pool = tensor_place(tensor);
-    if (!pool_traits(pool)->hears_locks)
+/* For a root that is locked, so that its block stays. */
+static void tell_placement(const Storage *root, bool locked) {
+    if (!root->pool->traits.hears_locks)
         return;
-    ledger_lock();
-    const Block *block = tensor->locks > 0 ? storage_root(tensor->storage)->data.buffer->block : NULL;
-    ledger_unlock();
-    pool_note_lock(pool, block, locked);
+    const XMem *pool = storage_lock(root);
+    const Block *block = root->data.buffer->block;
+    buffers_unlock(pool);
+    arena_note_lock(pool->arena, block, locked);
 }
 
-/* Ends the use. False if, while it waited, a write to another view has left the held data to the clones. */
-static bool trade_hold_for_lock(XTensor *tensor, const Use *use, XStream *stream) {
-    Storage *root = storage_root(tensor->storage);
-    Buffer *buffer = use->hold.buffer;
-    ledger_lock();
-    bool is_current = root->data.buffer == buffer;
+/* False if, while the use waited, a write to another view has left the held data to the clones. */
+static bool add_lock(Storage *root, const Use *use) {
+    const XMem *pool = storage_lock(root);
+    bool is_current = root->data.buffer == use->hold.buffer;
     if (is_current) {
-        tensor->locks++;
         root->locks++;
         root->write_locked |= (use->access & XM_WRITE) != 0;
-        buffer->locks++;
-        spill_note_locks(buffer);
+        buffer_add_locks(root->data.buffer, 1);
     }
-    buffer_let_go(use->hold, is_current ? use->access : 0, stream_now(stream));
-    ledger_unlock();
+    buffers_unlock(pool);
     return is_current;
+}
+
+char *storage_lend(const XTensor *tensor, XAccess access) {
+    Storage *root = storage_root(tensor->storage);
+    XStream *stream = stream_current(tensor_device(tensor));
+    Use use = {tensor, access};
+    for (;; uses_cancel(&use, 1)) {
+        TRY_OR_NULL(uses_acquire(&use, 1, stream));
+        if (add_lock(root, &use))
+            break;
+    }
+    uses_release(&use, 1, stream);
+    return use.data;
 }
 
 char *tensor_lock(XTensor *tensor, XAccess access) {
     TRY_OR_NULL(check_access(tensor, access));
-    XStream *stream = stream_current(tensor_device(tensor));
-    Use use = {tensor, access};
-    do
-        TRY_OR_NULL(uses_acquire(&use, 1, stream));
-    while (!trade_hold_for_lock(tensor, &use, stream));
-    tell_placement(tensor, true);
-    return use.data;
+    char *data = storage_lend(tensor, access);
+    if (!data)
+        return NULL;
+    tell_placement(storage_root(tensor->storage), true);
+    shard_lock(tensor->shard);
+    tensor->locks++;
+    shard_unlock(tensor->shard);
+    return data;
 }
 
-/* Under the ledger's lock. The caller's work is taken to lie on `use`. */
-static XStatus unlock(XTensor *tensor, Stamp use) {
-    if (tensor->locks == 0)
-        return fail(XM_ERR_ARGUMENT, "%s is not locked through this handle", tensor_text(tensor).text);
-    Storage *root = storage_root(tensor->storage);
-    buffer_stamp(root->data.buffer, root->write_locked ? XM_WRITE : XM_READ, use);
-    root->data.buffer->locks--;
-    spill_note_locks(root->data.buffer);
+/* The end of a lock is one more use, whose work is done at `done`. */
+static void remove_lock(Storage *root, Stamp done) {
+    tell_placement(root, false);
+    const XMem *pool = storage_lock(root);
+    Buffer *buffer = root->data.buffer;
+    buffer_stamp(buffer, root->write_locked ? XM_WRITE : XM_READ, done);
+    buffer_add_locks(buffer, -1);
     if (--root->locks == 0)
         root->write_locked = false;
-    if (--tensor->locks == 0 && tensor->released)
-        tensor_drop(tensor);
+    if (pool->spill)
+        spill_note_use(buffer, marks_new(1));
+    buffers_unlock(pool);
+    if (pool->spill)
+        spill_advance(pool->spill);
+}
+
+/* The handle may go with its last lock, so the storage is kept for what follows. */
+XStatus tensor_unlock(XTensor *tensor, Stamp use) {
+    uint8_t shard = tensor->shard;
+    Storage *root = NULL;
+    Storage *dead = NULL;
+    shard_lock(shard);
+    if (tensor->locks > 0) {
+        (root = storage_root(tensor->storage))->refs++;
+        if (--tensor->locks == 0 && tensor->released)
+            handle_release(tensor, &dead);
+    }
+    shard_unlock(shard);
+    if (!root)
+        return fail(XM_ERR_ARGUMENT, "%s is not locked through this handle", tensor_text(tensor).text);
+    remove_lock(root, use);
+    storage_drop(root, &dead);
+    storages_destroy(dead);
     return XM_OK;
 }
 
@@ -114,14 +145,6 @@ static XStatus lock_entries(XTensor *tensor, XAccess access, XEntries *entries) 
 
 XStatus xm_lock_sparse(XTensor *tensor, XAccess access, XEntries *entries) {
     return LIVE(tensor) ? REPORT(lock_entries(tensor, access, entries)) : MISSING();
-}
-
-XStatus tensor_unlock(XTensor *tensor, Stamp use) {
-    tell_placement(tensor, false);
-    ledger_lock();
-    XStatus status = unlock(tensor, use);
-    ledger_unlock();
-    return status;
 }
 
 XStatus xm_unlock(XTensor *tensor) {

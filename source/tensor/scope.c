@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/thread.h"
+#include "tensor/shard.h"
 
 /* An XScope is a serial number above the depth of the nesting. A thread's numbers rise, and it takes them
  * from the process in batches, so no two scopes are equal. */
@@ -13,7 +14,11 @@ static const uint64_t ONE_BEGUN = UINT64_C(1) << 20;
 static const uint64_t ONE_BATCH = UINT64_C(1) << 28;
 static _Atomic uint64_t next_batch;
 
-static _Thread_local ScopeLink ring; /* its `scope` is the thread's present state */
+static _Thread_local struct {
+    Ring ring;
+    uint64_t scope; /* the thread's present state */
+    uint8_t shard;  /* whose lock guards the ring */
+} own;
 
 /* The open scopes by depth, which tell one that has ended from a later one as deep. One that found no memory
  * there is 0 or missing, and passes for any. */
@@ -49,7 +54,7 @@ __attribute__((cold)) static XScope *make_room_at(uint64_t depth) {
 static bool is_open(XScope scope) {
     uint64_t depth = depth_of(scope);
     const XScope *open = open_scope_at(depth);
-    return depth > 0 && depth <= depth_of(ring.scope) && (!open || *open == 0 || *open == scope);
+    return depth > 0 && depth <= depth_of(own.scope) && (!open || *open == 0 || *open == scope);
 }
 
 static void end_all(void *unused) {
@@ -61,20 +66,20 @@ static void end_all(void *unused) {
     open_scopes.deep_room = 0;
 }
 
-static Farewell farewell = {end_all, PTHREAD_ONCE_INIT};
+static ExitHook exit_hook = {end_all, PTHREAD_ONCE_INIT};
 
 XScope xm_scope_begin(void) {
-    if (ring.scope == 0) {
-        (void)at_thread_exit(&farewell); /* without it they would only outlast the thread */
-        ring.older = ring.newer = &ring;
+    if (own.scope == 0) {
+        (void)at_thread_exit(&exit_hook); /* without it they would only outlast the thread */
+        ring_init(&own.ring);
     }
-    if (ring.scope == 0 || (ring.scope + ONE_BEGUN) % ONE_BATCH < ONE_BEGUN)
-        ring.scope = atomic_fetch_add(&next_batch, ONE_BATCH) + depth_of(ring.scope);
-    ring.scope += ONE_BEGUN + 1;
-    XScope *open = open_scope_at(depth_of(ring.scope));
-    if (open || (open = make_room_at(depth_of(ring.scope))))
-        *open = ring.scope;
-    return ring.scope;
+    if (own.scope == 0 || (own.scope + ONE_BEGUN) % ONE_BATCH < ONE_BEGUN)
+        own.scope = atomic_fetch_add(&next_batch, ONE_BATCH) + depth_of(own.scope);
+    own.scope += ONE_BEGUN + 1;
+    XScope *open = open_scope_at(depth_of(own.scope));
+    if (open || (open = make_room_at(depth_of(own.scope))))
+        *open = own.scope;
+    return own.scope;
 }
 
 XScope scope_begin_private(void) {
@@ -88,16 +93,18 @@ XScope scope_begin_private(void) {
  * the quarantine. */
 static void release_owned(XScope scope) {
     uint64_t depth = depth_of(scope);
-    ledger_lock();
-    ScopeLink *first = &ring;
-    while (first->older != &ring && first->older->scope >= scope - depth)
+    Storage *dead = NULL;
+    shard_lock(own.shard);
+    Ring *first = &own.ring;
+    while (first->older != &own.ring && ((XTensor *)first->older)->scope >= scope - depth)
         first = first->older;
-    for (ScopeLink *link = first, *newer = NULL; link != &ring; link = newer) {
+    for (Ring *link = first, *newer = NULL; link != &own.ring; link = newer) {
         newer = link->newer;
-        if (depth_of(link->scope) >= depth)
-            tensor_drop((XTensor *)link);
+        if (depth_of(((XTensor *)link)->scope) >= depth)
+            handle_release((XTensor *)link, &dead);
     }
-    ledger_unlock();
+    shard_unlock(own.shard);
+    storages_destroy(dead);
 }
 
 void xm_scope_end(XScope scope) {
@@ -110,19 +117,19 @@ void xm_scope_end(XScope scope) {
     uint64_t depth = depth_of(scope);
     if (depth <= open_scopes.private_depth)
         open_scopes.private_depth = 0;
-    ring.scope += depth - 1 - depth_of(ring.scope);
+    own.scope += depth - 1 - depth_of(own.scope);
 }
 
 XTensor *tensor_deliver(const char *call, XTensor *tensor) {
     if (!tensor)
         return report_result(call, NULL);
-    tensor->is_users = depth_of(ring.scope) == 0 || open_scopes.private_depth == 0;
-    if (depth_of(ring.scope) > 0) {
-        ledger_lock();
-        tensor->link = (ScopeLink){ring.older, &ring, ring.scope};
-        ring.older->newer = &tensor->link;
-        ring.older = &tensor->link;
-        ledger_unlock();
+    tensor->is_users = depth_of(own.scope) == 0 || open_scopes.private_depth == 0;
+    tensor->shard = own.shard ? own.shard : (own.shard = shard_join());
+    if (depth_of(own.scope) > 0) {
+        tensor->scope = own.scope;
+        shard_lock(own.shard);
+        ring_append(&own.ring, &tensor->link);
+        shard_unlock(own.shard);
     }
     return tensor;
 }
@@ -130,20 +137,20 @@ XTensor *tensor_deliver(const char *call, XTensor *tensor) {
 XTensor *xm_keep(XTensor *tensor) {
     if (!LIVE(tensor))
         return MISSING_RESULT();
-    ledger_lock();
-    if (depth_of(tensor->link.scope) > 1)
-        tensor->link.scope--;
+    shard_lock(tensor->shard);
+    if (depth_of(tensor->scope) > 1)
+        tensor->scope--;
     else
-        scope_forget(tensor);
-    ledger_unlock();
+        handle_leave_scope(tensor);
+    shard_unlock(tensor->shard);
     return tensor;
 }
 
 XTensor *xm_detach(XTensor *tensor) {
     if (!LIVE(tensor))
         return MISSING_RESULT();
-    ledger_lock();
-    scope_forget(tensor);
-    ledger_unlock();
+    shard_lock(tensor->shard);
+    handle_leave_scope(tensor);
+    shard_unlock(tensor->shard);
     return tensor;
 }

@@ -9,14 +9,4 @@
  * never reaches the user, and so pushes none of the user's handles out of the quarantine. */
 XScope scope_begin_private(void);
 
-/* Takes the tensor out of its scope, if it is in one. Under the ledger's lock. */
-static inline void scope_forget(XTensor *tensor) {
-    ScopeLink *link = &tensor->link;
-    if (link->newer) {
-        link->newer->older = link->older;
-        link->older->newer = link->newer;
-        *link = (ScopeLink){0};
-    }
-}
-
 #endif

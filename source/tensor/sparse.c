@@ -204,16 +204,14 @@ static size_t list_nonzero(const XTensor *tensor, const char *values, Entry *ent
 }
 
 XStatus sparse_check_replaceable(const XTensor *tensor) {
-    if (tensor->storage->locks > 0)
+    if (storage_state(tensor->storage).locked)
         return fail(XM_ERR_IN_USE, "%s is locked, so its entries cannot be replaced",
                     tensor_text(tensor).text);
     return XM_OK;
 }
 
 void sparse_replace(XTensor *tensor, const XTensor *source) {
-    ledger_lock();
     storage_assign(tensor->storage, source->storage);
-    ledger_unlock();
 }
 
 XStatus sparse_write(XTensor *tensor, const void *values) {

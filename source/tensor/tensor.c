@@ -2,11 +2,11 @@
 #include <string.h>
 
 #include "base/records.h"
-#include "tensor/acquire.h"
+#include "spill/spill.h"
 #include "tensor/element.h"
-#include "tensor/quarantine.h"
-#include "tensor/scope.h"
-#include "tensor/spill/spill.h"
+#include "tensor/label.h"
+#include "tensor/shard.h"
+#include "xmem/inspect.h"
 
 void tensor_layout(const XTensor *tensor, Layout *layout) {
     layout->rank = tensor->rank;
@@ -15,10 +15,6 @@ void tensor_layout(const XTensor *tensor, Layout *layout) {
         layout->dim[axis] = tensor_dims(tensor)[axis];
         layout->stride[axis] = tensor_strides(tensor)[axis];
     }
-}
-
-static void free_handle(XTensor *tensor) {
-    record_give(tensor, handle_bytes(tensor->rank));
 }
 
 /* The handle has no storage yet. */
@@ -30,7 +26,7 @@ static inline XTensor *new_handle_of(XDType dtype, size_t element_bytes, int ran
         return NULL;
     }
     *tensor = (XTensor){
-        .dtype = dtype, .element_bytes = (uint32_t)element_bytes, .rank = (int16_t)rank, .row_major = true};
+        .dtype = dtype, .element_bytes = (uint32_t)element_bytes, .rank = (uint8_t)rank, .row_major = true};
     for (int axis = 0; axis < rank; axis++) {
         tensor->axes[axis] = dims[axis];
         tensor->axes[rank + axis] = strides[axis];
@@ -47,58 +43,45 @@ static XTensor *new_handle(XDType dtype, const Layout *layout) {
     return tensor;
 }
 
-/* Gives a new handle, or NULL, a storage that has no data yet. Clearing that as a whole would be slower. */
-static inline XTensor *add_storage(XTensor *tensor) {
-    if (!tensor)
-        return NULL;
-    Storage *storage = tensor->storage = record_take(sizeof *storage);
-    if (!storage) {
-        free_handle(tensor);
-        (void)fail_records();
-        return NULL;
-    }
-    storage->parent = NULL;
-    storage->data = storage->mirror = (Place){0};
-    atomic_init(&storage->mark, 0);
-    storage->locks = storage->write_spans = storage->steps = 0;
-    storage->write_locked = storage->may_share = storage->mirror_lent = storage->has_members = false;
-    storage->writes = storage->member_writes = 0;
-    atomic_init(&storage->serial, 0);
-    storage->refs = 1;
-    storage->element_bytes = tensor->element_bytes;
-    storage->label = NULL;
-    return tensor;
-}
-
-static XTensor *new_root(XDType dtype, const Layout *layout) {
-    return add_storage(new_handle(dtype, layout));
-}
-
-/* For one whose storage never got any. Returns NULL. */
-static XTensor *discard_root(XTensor *tensor) {
-    record_give(tensor->storage, sizeof *tensor->storage);
-    free_handle(tensor);
+/* Gives a new handle, or NULL, a storage that has no data yet. */
+static inline XTensor *add_storage(XTensor *tensor, XMem *pool, size_t bytes, int64_t entries) {
+    if (!tensor || (tensor->storage = storage_new(pool, bytes, entries, tensor->element_bytes)))
+        return tensor;
+    record_give(tensor, handle_bytes(tensor->rank));
     return NULL;
 }
 
-/* Gives a new root, or NULL, its data. */
-static inline XTensor *add_data(XTensor *tensor, XMem *pool, int64_t entries) {
-    if (!tensor)
-        return NULL;
-    Storage *storage = tensor->storage;
-    storage->pool = pool;
-    storage->entries = entries;
-    storage->bytes = stored_size(tensor_count(tensor), entries, tensor->element_bytes);
-    Request request = {storage->bytes, tensor->element_bytes, stream_current(pool_device(pool))};
-    if (buffer_new(pool, &request, &storage->data.buffer) != XM_OK)
-        return discard_root(tensor);
-    buffer_publish(storage->data.buffer);
-    if (pool_traits(pool)->spill) {
-        ledger_lock();
-        spill_admit(storage->data.buffer);
-        ledger_unlock();
+static inline XTensor *add_full_storage(XTensor *tensor, XMem *pool, int64_t entries) {
+    return tensor ? add_storage(tensor, pool,
+                                stored_size(tensor_count(tensor), entries, tensor->element_bytes), entries)
+                  : NULL;
+}
+
+static XStatus allocate_data(Storage *storage) {
+    XMem *pool = storage->pool;
+    Buffer *buffer = buffer_new(pool, storage->bytes);
+    if (!buffer)
+        return XM_ERR_NO_MEMORY;
+    Block *block = NULL;
+    XStatus status = room_take(
+        pool, &(Request){storage->bytes, storage->element_bytes, stream_current(pool_device(pool))}, &block);
+    if (status != XM_OK) {
+        buffer_discard(buffer);
+        return status;
     }
-    return tensor;
+    buffer->refs = 1;
+    storage->data.buffer = buffer;
+    if (pool->spill)
+        buffers_lock(pool);
+    buffer_settle(buffer, block, (Fence){{block ? block->tag : 0}});
+    if (pool->spill)
+        buffers_unlock(pool);
+    return XM_OK;
+}
+
+static inline XTensor *add_data(XTensor *tensor, XMem *pool, int64_t entries) {
+    tensor = add_full_storage(tensor, pool, entries);
+    return tensor ? tensor_if_ok(tensor, allocate_data(tensor->storage)) : NULL;
 }
 
 static XTensor *new_in_pool(XMem *pool, XDType dtype, int rank, const int64_t *dims, int64_t entries) {
@@ -107,28 +90,33 @@ static XTensor *new_in_pool(XMem *pool, XDType dtype, int rank, const int64_t *d
         return NULL;
     Layout layout;
     layout_row_major(&layout, rank, dims);
-    return add_data(new_root(dtype, &layout), pool, entries);
+    return add_data(new_handle(dtype, &layout), pool, entries);
 }
 
 XTensor *tensor_new_like(XMem *pool, const XTensor *model) {
     XTensor *handle = new_handle_of(model->dtype, model->element_bytes, model->rank, tensor_dims(model),
                                     tensor_strides(model));
-    return add_data(add_storage(handle), pool, STORAGE_DENSE);
+    return add_data(handle, pool, STORAGE_DENSE);
+}
+
+XTensor *tensor_new_unplaced(XMem *pool, XDType dtype, int64_t length, int64_t entries) {
+    return add_full_storage(new_handle_of(dtype, xm_dtype_size(dtype), 1, &length, (int64_t[]){1}), pool,
+                            entries);
+}
+
+static size_t span_bytes(const Layout *layout, size_t element_bytes) {
+    return (size_t)strides_span(layout->rank, layout->dim, layout->stride) * element_bytes;
 }
 
 XTensor *tensor_borrow(const Device *device, XDType dtype, const Layout *layout, void *memory, Loan loan) {
-    XTensor *tensor = new_root(dtype, layout);
-    if (!tensor)
-        return NULL;
-    Storage *storage = tensor->storage;
-    storage->entries = STORAGE_DENSE;
-    storage->bytes = (size_t)strides_span(layout->rank, layout->dim, layout->stride) * tensor->element_bytes;
-    Stamp written = stream_now(stream_current(device));
-    if (buffer_borrow(device, memory, storage->bytes, written, loan, &storage->data.buffer) != XM_OK)
-        return discard_root(tensor);
-    storage->pool = storage->data.buffer->pool;
-    storage->may_share = loan.read_only;
-    return tensor;
+    XMem *pool = pool_foreign(device);
+    size_t bytes = span_bytes(layout, xm_dtype_size(dtype));
+    XTensor *tensor = pool ? add_storage(new_handle(dtype, layout), pool, bytes, STORAGE_DENSE) : NULL;
+    Buffer *buffer =
+        tensor ? buffer_borrow(pool, memory, bytes, stream_now(stream_current(device)), loan) : NULL;
+    if (buffer)
+        place_set(&tensor->storage->data, (Place){buffer});
+    return tensor_if_ok(tensor, buffer ? XM_OK : XM_ERR_NO_MEMORY);
 }
 
 XTensor *tensor_new(XMem *pool, XDType dtype, int rank, const int64_t *dims) {
@@ -141,44 +129,34 @@ XTensor *tensor_new_sparse(XMem *pool, XDType dtype, int rank, const int64_t *di
 
 XTensor *tensor_scratch(XMem *pool, XDType dtype, int rank, const int64_t *dims) {
     XTensor *tensor = tensor_new(pool, dtype, rank, dims);
-    XMem *other = tensor || pool_traits(pool)->spill ? NULL : pool_default(pool_device(pool));
+    XMem *other = tensor || pool->spill ? NULL : pool_default(pool_device(pool));
     return other && other != pool ? tensor_new(other, dtype, rank, dims) : tensor;
-}
-
-XStatus tensor_clear(XTensor *tensor) {
-    XStream *stream = stream_current(tensor_device(tensor));
-    Queue queue = stream_queue(stream);
-    size_t bytes = tensor_bytes(tensor);
-    Use use = {tensor, XM_WRITE};
-    TRY(uses_acquire(&use, 1, stream));
-    XStatus status = bytes > 0 ? queue.device->backend->fill(queue, use.data, 0, bytes) : XM_OK;
-    uses_release(&use, 1, stream);
-    return status;
-}
-
-XTensor *tensor_zeros(XMem *pool, XDType dtype, int rank, const int64_t *dims) {
-    XTensor *tensor = tensor_new(pool, dtype, rank, dims);
-    return LIVE(tensor) ? tensor_if_ok(tensor, tensor_clear(tensor)) : NULL;
-}
-
-XTensor *tensor_scratch_zeros(XMem *pool, XDType dtype, int rank, const int64_t *dims) {
-    XTensor *tensor = tensor_scratch(pool, dtype, rank, dims);
-    return LIVE(tensor) ? tensor_if_ok(tensor, tensor_clear(tensor)) : NULL;
 }
 
 static XTensor *new_view(Storage *storage, XDType dtype, const Layout *layout) {
     XTensor *tensor = new_handle(dtype, layout);
     if (tensor) {
         tensor->storage = storage;
-        ledger_lock();
         storage->refs++;
-        ledger_unlock();
     }
     return tensor;
 }
 
 XTensor *tensor_view(const XTensor *source, const Layout *layout) {
     return new_view(source->storage, source->dtype, layout);
+}
+
+XStatus tensor_view_mirror(const XTensor *tensor, XTensor **view) {
+    Storage *mirror = storage_mirror(storage_root(tensor->storage));
+    *view = NULL;
+    if (!mirror)
+        return XM_OK;
+    Layout layout;
+    tensor_layout(tensor, &layout);
+    layout.offset = (int64_t)(tensor_start(tensor) / tensor->element_bytes);
+    *view = new_view(mirror, tensor->dtype, &layout);
+    storage_unref(mirror);
+    return *view ? XM_OK : XM_ERR_NO_MEMORY;
 }
 
 XTensor *tensor_whole(const XTensor *tensor) {
@@ -190,76 +168,49 @@ XTensor *tensor_whole(const XTensor *tensor) {
     return new_view(root, tensor->dtype, &flat);
 }
 
-/* It has no data until share_data. */
-static XTensor *new_twin(const XTensor *tensor) {
+/* Leaves `*twin` NULL if it is to mind locks and spans of writes, and finds one. */
+static XStatus make_twin(const XTensor *tensor, bool minds_writes, XTensor **twin) {
     Layout layout;
     tensor_layout(tensor, &layout);
     layout.offset = 0;
-    XTensor *twin = new_root(tensor->dtype, &layout);
-    if (!twin)
-        return NULL;
-    Storage *root = storage_root(tensor->storage);
-    Storage *storage = twin->storage;
-    storage->entries = root->entries;
-    storage->bytes = tensor_is_sparse(tensor) ? root->bytes
-                                              : (size_t)strides_span(layout.rank, layout.dim, layout.stride) *
-                                                    tensor->element_bytes;
-    return twin;
-}
-
-static void share_data(XTensor *twin, const XTensor *tensor, Place place) {
-    place.start += tensor_start(tensor);
-    storage_move(twin->storage, place);
-    twin->storage->steps = tensor->storage->steps;
-    twin->storage->may_share = storage_root(tensor->storage)->may_share = true;
+    const Storage *root = storage_root(tensor->storage);
+    size_t bytes = tensor_is_sparse(tensor) ? root->bytes : span_bytes(&layout, tensor->element_bytes);
+    if (!(*twin = add_storage(new_handle(tensor->dtype, &layout), NULL, bytes, root->entries)))
+        return XM_ERR_NO_MEMORY;
+    const XMem *pool = storage_lock(root);
+    bool may_share = !minds_writes || (root->locks == 0 && root->write_spans == 0);
+    if (may_share)
+        storage_move((*twin)->storage, (Place){root->data.buffer, root->data.start + tensor_start(tensor)});
+    (*twin)->storage->steps = tensor->storage->steps;
+    buffers_unlock(pool);
+    *twin = tensor_if_ok(*twin, may_share ? XM_OK : XM_ERR_IN_USE);
+    return XM_OK;
 }
 
 XTensor *tensor_twin(const XTensor *tensor, bool from_mirror) {
-    XTensor *twin = new_twin(tensor);
-    if (!twin)
-        return NULL;
-    const Storage *root = storage_root(tensor->storage);
-    ledger_lock();
-    share_data(twin, tensor, from_mirror && root->mirror.buffer ? root->mirror : root->data);
-    ledger_unlock();
+    XTensor *mirror = NULL;
+    XTensor *twin = NULL;
+    if (!from_mirror || tensor_view_mirror(tensor, &mirror) == XM_OK)
+        (void)make_twin(mirror ? mirror : tensor, false, &twin);
+    xm_release(mirror);
     return twin;
 }
 
 XStatus tensor_try_twin(const XTensor *tensor, XTensor **twin) {
-    if (!(*twin = new_twin(tensor)))
-        return XM_ERR_NO_MEMORY;
-    const Storage *root = storage_root(tensor->storage);
-    ledger_lock();
-    bool may_share = root->locks == 0 && root->write_spans == 0;
-    if (may_share)
-        share_data(*twin, tensor, root->data);
-    ledger_unlock();
-    if (!may_share)
-        *twin = discard_root(*twin);
-    return XM_OK;
-}
-
-void tensor_drop(XTensor *tensor) {
-    scope_forget(tensor);
-    tensor->released = true;
-    if (tensor->locks > 0)
-        return;
-    Storage *storage = tensor->storage;
-    if (tensor->is_users)
-        quarantine_admit(tensor);
-    else
-        free_handle(tensor);
-    storage_unref(storage);
+    return make_twin(tensor, true, twin);
 }
 
 /* The check is under the lock, since the end of another thread's scope may be the other release. */
 void xm_release(XTensor *tensor) {
     if (!tensor)
         return;
-    ledger_lock();
+    uint8_t shard = tensor->shard;
+    Storage *dead = NULL;
+    shard_lock(shard);
     if (LIVE(tensor))
-        tensor_drop(tensor);
-    ledger_unlock();
+        handle_release(tensor, &dead);
+    shard_unlock(shard);
+    storages_destroy(dead);
 }
 
 XStatus fail_released(const XTensor *tensor) {
@@ -274,10 +225,6 @@ void publish_released(const char *call, const XTensor *tensor) {
 
 XTensor *xm_empty(XMem *pool, XDType dtype, XShape shape) {
     return pool ? DELIVER(tensor_new(pool, dtype, shape.rank, shape.dim)) : MISSING_RESULT();
-}
-
-XTensor *xm_zeros(XMem *pool, XDType dtype, XShape shape) {
-    return pool ? DELIVER(tensor_zeros(pool, dtype, shape.rank, shape.dim)) : MISSING_RESULT();
 }
 
 int xm_dev_id(const XTensor *tensor) {
@@ -301,6 +248,21 @@ XShape xm_shape(const XTensor *tensor) {
 
 int64_t xm_element_count(const XTensor *tensor) {
     return LIVE(tensor) ? tensor_count(tensor) : 0;
+}
+
+XStatus xm_set_name(XTensor *tensor, const char *name) {
+    if (!LIVE(tensor))
+        return MISSING();
+    Label *label = NULL;
+    if (name && *name &&
+        !(label = label_new(tensor->storage, name, tensor->dtype, tensor->rank, tensor_dims(tensor))))
+        return REPORT(fail_records());
+    label_replace(&tensor->storage->label, label);
+    return XM_OK;
+}
+
+const char *xm_name(const XTensor *tensor) {
+    return LIVE(tensor) && tensor->storage->label ? tensor->storage->label->name : "";
 }
 
 TensorText tensor_text(const XTensor *tensor) {

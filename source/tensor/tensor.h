@@ -1,29 +1,11 @@
-/* The tensor handle: a dtype and a layout over a storage. Functions here note the cause of a failure, publish
+/* Tensors. Functions here note the cause of a failure, publish
  * nothing, and return tensors that belong to no scope. */
 #ifndef XMEM_TENSOR_TENSOR_H
 #define XMEM_TENSOR_TENSOR_H
 
+#include "pool/defaults.h"
+#include "tensor/handle.h"
 #include "tensor/layout.h"
-#include "tensor/storage.h"
-
-typedef struct ScopeLink {
-    struct ScopeLink *older, *newer; /* NULL outside all scopes */
-    uint64_t scope;                  /* when it was made, and the depth of the scope that owns it */
-} ScopeLink;
-
-struct XTensor {
-    ScopeLink link;
-    Storage *storage;
-    int64_t offset; /* in elements, as the strides are */
-    XDType dtype;
-    uint32_t element_bytes;
-    uint32_t locks;
-    int16_t rank;
-    bool row_major;
-    bool released : 1; /* then it has no data, unless it is still locked */
-    bool is_users : 1; /* the user has been given it */
-    int64_t axes[];    /* the dimensions, then the strides */
-};
 
 /* Each says that the tensor has been released. The first only notes it. */
 XStatus fail_released(const XTensor *tensor) __attribute__((cold));
@@ -76,7 +58,7 @@ static inline const Device *tensor_device(const XTensor *tensor) {
 }
 
 static inline bool tensor_is_borrowed(const XTensor *tensor) {
-    return pool_traits(tensor_place(tensor))->foreign;
+    return pool_is_foreign(tensor_place(tensor));
 }
 
 /* The pool that the user knows it by, which takes its clones. */
@@ -115,6 +97,9 @@ XTensor *tensor_zeros(XMem *pool, XDType dtype, int rank, const int64_t *dims);
 /* As tensor_new, with the dtype, shape and strides of a dense, row-major tensor, which need no checks. */
 XTensor *tensor_new_like(XMem *pool, const XTensor *model);
 
+/* A vector whose storage has no data yet, for a mover's commit to give it some. */
+XTensor *tensor_new_unplaced(XMem *pool, XDType dtype, int64_t length, int64_t entries);
+
 /* As xm_wrap, for a layout that has been checked. */
 XTensor *tensor_borrow(const Device *device, XDType dtype, const Layout *layout, void *memory, Loan loan);
 
@@ -128,6 +113,9 @@ XStatus tensor_clear(XTensor *tensor);
 /* Another handle on the source's storage. */
 XTensor *tensor_view(const XTensor *source, const Layout *layout);
 
+/* The same view of the tensor's mirror; or NULL and no failure, if it has none. */
+XStatus tensor_view_mirror(const XTensor *tensor, XTensor **view);
+
 /* A flat view of all the data that the tensor shares with its views. */
 XTensor *tensor_whole(const XTensor *tensor);
 
@@ -139,9 +127,6 @@ static inline XTensor *tensor_if_ok(XTensor *tensor, XStatus filled) {
     return NULL;
 }
 
-/* As xm_release, under the ledger's lock. */
-void tensor_drop(XTensor *tensor);
-
 /* As xm_clone, xm_contiguous and xm_to_dense. */
 XTensor *tensor_clone(const XTensor *tensor);
 XTensor *tensor_contiguous(const XTensor *tensor);
@@ -151,7 +136,7 @@ XTensor *tensor_to_dense(const XTensor *tensor);
  * locks: a write through one would show in both. */
 XTensor *tensor_twin(const XTensor *tensor, bool from_mirror);
 
-/* A lazy clone of its data; or NULL and no failure, while that is locked or within tensors_begin_writes. */
+/* A lazy clone of its data; or NULL and no failure, while that is locked or within a span of writes. */
 XStatus tensor_try_twin(const XTensor *tensor, XTensor **twin);
 
 /* Whether two indices may lead to one element: in a broadcast view, or by a caller's strides that interleave.

@@ -40,7 +40,7 @@ Extent extent_within(const Storage *storage, const XTensor *tensor, size_t id) {
 }
 
 Extent extent_by_address(const XTensor *tensor, size_t id) {
-    uintptr_t address = (uintptr_t)place_address(storage_root(tensor->storage)->data);
+    uintptr_t address = (uintptr_t)storage_state(storage_root(tensor->storage)).address;
     return extent_at(tensor_device(tensor), address + tensor_start(tensor), tensor, id);
 }
 
@@ -233,7 +233,7 @@ void view_index_free(ViewIndex *index) {
 
 typedef struct {
     const Extent *sought;
-    Visitor *visit;
+    ExtentVisitor *visit;
     void *context;
     size_t steps;
     bool has_stopped;
@@ -242,7 +242,7 @@ typedef struct {
 static void examine(ViewNode *node, Search *search) {
     if (search->has_stopped || node->is_removed || !extents_meet(&node->extent, search->sought))
         return;
-    Visit next = search->visit(&node->extent, search->context);
+    VisitResult next = search->visit(&node->extent, search->context);
     node->is_removed = next == VISIT_REMOVE;
     search->has_stopped = next == VISIT_STOP;
 }
@@ -291,7 +291,7 @@ static size_t count_below(const ViewIndex *index, uintptr_t space) {
     return first;
 }
 
-size_t view_index_search(const ViewIndex *index, const Extent *sought, Visitor *visit, void *context) {
+size_t view_index_search(const ViewIndex *index, const Extent *sought, ExtentVisitor *visit, void *context) {
     if (sought->begin == sought->end)
         return 0;
     size_t first = count_below(index, (uintptr_t)sought->space);
@@ -301,7 +301,7 @@ size_t view_index_search(const ViewIndex *index, const Extent *sought, Visitor *
     return search.steps;
 }
 
-static Visit keep_first(const Extent *found, void *context) {
+static VisitResult keep_first(const Extent *found, void *context) {
     *(const Extent **)context = found;
     return VISIT_STOP;
 }

@@ -33,12 +33,12 @@ void view_index_clear(ViewIndex *index);
 void view_index_free(ViewIndex *index);
 
 /* A search goes on unless it is stopped. No later one finds an extent that has been removed. */
-typedef enum { VISIT_NEXT, VISIT_REMOVE, VISIT_STOP } Visit;
-typedef Visit Visitor(const Extent *found, void *context);
+typedef enum { VISIT_NEXT, VISIT_REMOVE, VISIT_STOP } VisitResult;
+typedef VisitResult ExtentVisitor(const Extent *found, void *context);
 
 /* Visits each extent that shares an element with `sought`, and returns how many it had to look at. Two whose
  * elements differ in size or alignment count as sharing one wherever their extents overlap. */
-size_t view_index_search(const ViewIndex *index, const Extent *sought, Visitor *visit, void *context);
+size_t view_index_search(const ViewIndex *index, const Extent *sought, ExtentVisitor *visit, void *context);
 
 /* The first that a search visits, or NULL. */
 const Extent *view_index_find(const ViewIndex *index, const Extent *sought);

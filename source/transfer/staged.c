@@ -26,7 +26,7 @@ typedef struct {
     atomic_size_t dealt;
     atomic_size_t arrivals;
     atomic_size_t transfers;
-    _Atomic Stamp lane_work[STAGING_STREAMS];
+    _Atomic Stamp stream_work[STAGING_STREAMS];
     atomic_bool failed;
     Cause cause;
 } Staging;
@@ -144,35 +144,36 @@ static XStatus stage_chunks(Staging *staging, XStream *stream) {
     return staging->upward ? stage_upward(staging, stream) : stage_downward(staging, stream);
 }
 
-static XStatus stage_on_lane(Staging *staging, size_t lane) {
+static XStatus stage_on_stream(Staging *staging, size_t stager) {
     const Device *gpu = transfer_device(staging->transfer->to, staging->transfer->from);
-    XStream *stream = stream_beside(gpu, SIDE_FIRST_STAGING + lane);
+    XStream *stream = stream_beside(gpu, SIDE_FIRST_STAGING + stager);
     if (!stream)
         return noted_cause()->status;
     TRY(stream_wait(stream, staging->after));
     XStatus status = stage_chunks(staging, stream);
-    stamp_raise(&staging->lane_work[lane], stream_now(stream));
+    stamp_raise(&staging->stream_work[stager], stream_now(stream));
     return status;
 }
 
 static void stage_as_worker(void *context) {
     Staging *staging = context;
     size_t arrival = staging->arrivals++;
-    Chore chore = staging->transfer->chore;
-    if (arrival == 0 && chore.run)
-        chore.run(chore.context);
-    if (stage_on_lane(staging, arrival % MOST_STAGERS) != XM_OK && !atomic_exchange(&staging->failed, true)) {
+    Task task = staging->transfer->meanwhile;
+    if (arrival == 0 && task.run)
+        task.run(task.context);
+    if (stage_on_stream(staging, arrival % MOST_STAGERS) != XM_OK &&
+        !atomic_exchange(&staging->failed, true)) {
         staging->cause = *noted_cause();
         staging->dealt += staging->transfer->bytes; /* which stops the others */
     }
 }
 
-/* No lane's work may outlive the call unseen, so a wait that the device refuses is made on the host. */
-static XStatus join_lanes(const Staging *staging, XStream *stream) {
+/* No stager's work may outlive the call unseen, so a wait that the device refuses is made on the host. */
+static XStatus join_streams(const Staging *staging, XStream *stream) {
     XStatus status = XM_OK;
-    for (size_t lane = 0; lane < STAGING_STREAMS; lane++)
-        if (stream_wait(stream, staging->lane_work[lane]) != XM_OK &&
-            stream_wait(NULL, staging->lane_work[lane]) != XM_OK)
+    for (size_t stager = 0; stager < STAGING_STREAMS; stager++)
+        if (stream_wait(stream, staging->stream_work[stager]) != XM_OK &&
+            stream_wait(NULL, staging->stream_work[stager]) != XM_OK)
             status = XM_ERR_DEVICE;
     return status;
 }
@@ -202,6 +203,6 @@ XStatus copy_staged_by_workers(const Transfer *transfer, Stamp after, XStream *s
     Staging staging = {transfer, device_is_host(transfer->from.device), count_stagers(transfer), after};
     workers_run(staging.threads, stage_as_worker, &staging);
     *transfers += staging.transfers;
-    XStatus joined = staging.upward || staging.failed ? join_lanes(&staging, stream) : XM_OK;
+    XStatus joined = staging.upward || staging.failed ? join_streams(&staging, stream) : XM_OK;
     return staging.failed ? adopt_cause(&staging.cause) : joined;
 }

@@ -2,19 +2,18 @@
 #ifndef XMEM_TRANSFER_TRANSFER_H
 #define XMEM_TRANSFER_TRANSFER_H
 
-#include "mem/pool.h"
+#include "base/size.h"
+#include "device/fence.h"
 
 typedef struct {
     const Device *device;
     bool pinned;
     bool seamless; /* whether one copy may run across any two ranges that touch */
-    bool lost;     /* as its pool is */
+    bool lost;     /* it has stayed with the parent of this forked process */
 } Side;
 
-static inline Side pool_side(const XMem *pool) {
-    const PoolTraits *traits = pool_traits(pool);
-    return (Side){traits->device, traits->pinned, traits->seamless, traits->lost};
-}
+/* XM_ERR_DEVICE, for any use of memory that is lost. */
+XStatus fail_lost_memory(void) __attribute__((cold));
 
 /* Any memory of the host, treated as pageable. */
 static inline Side caller_side(void) {
@@ -29,7 +28,7 @@ static inline bool same_side(Side a, Side b) {
 typedef struct {
     void (*run)(void *context);
     void *context;
-} Chore;
+} Task;
 
 /* A source outside memory, such as a file. The pieces' `from` are positions in it, and many threads at once
  * have `read` fill some of them. */
@@ -49,7 +48,7 @@ typedef struct {
     size_t count;
     size_t bytes;   /* of all pieces */
     size_t payload; /* the same without padding */
-    Chore chore;    /* may be left undone; only for transfer_run */
+    Task meanwhile; /* may be left undone; only for transfer_run */
     Feed feed;      /* if there is one, `from` is the caller's side; only for transfer_run */
 } Transfer;
 

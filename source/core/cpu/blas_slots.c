@@ -7,7 +7,7 @@
 
 #include "base/cores.h"
 #include "base/error.h"
-#include "base/fork.h"
+#include "base/lock_order.h"
 #include "base/size.h"
 #include "base/thread.h"
 
@@ -142,10 +142,10 @@ static void reset_in_child(void) {
 /* OpenBLAS's constructor, which does its work once. In a static program it would run after the library's. */
 __attribute__((weak)) void gotoblas_init(void);
 
-__attribute__((constructor(FORK_BLAS - 1))) static void start_openblas(void) {
+__attribute__((constructor(FORK_PRIORITY(LOCK_BLAS) - 1))) static void start_openblas(void) {
     if (gotoblas_init)
         gotoblas_init();
 }
 
 /* OpenBLAS has registered its handler before this one, so it stops its threads after the wait. */
-AT_FORK(FORK_BLAS, drain_slots, unlock_turnstile, reset_in_child)
+AT_FORK(LOCK_BLAS, drain_slots, unlock_turnstile, reset_in_child)

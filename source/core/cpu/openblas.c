@@ -7,7 +7,7 @@
 
 #include "base/cores.h"
 #include "base/error.h"
-#include "base/fork.h"
+#include "base/lock_order.h"
 #include "base/symbol.h"
 #include "base/thread.h"
 #include "base/workers.h"
@@ -65,7 +65,7 @@ static struct {
     bool is_forked; /* libgomp would wait for the parent's threads */
 } openmp = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-__attribute__((constructor(FORK_BLAS))) static void find_openmp(void) {
+__attribute__((constructor(FORK_PRIORITY(LOCK_BLAS)))) static void find_openmp(void) {
     if (openblas_get_parallel() != OPENBLAS_OPENMP)
         return;
     FIND_FUNCTION(openmp.get_threads, RTLD_DEFAULT, "omp_get_max_threads");
@@ -77,7 +77,7 @@ static void lose_teams(void) {
     openmp.is_forked = true;
 }
 
-AT_FORK(FORK_BLAS, NULL, NULL, lose_teams)
+AT_FORK(LOCK_BLAS, NULL, NULL, lose_teams)
 
 /* Returns what it was. */
 static int set_team(int threads) {
@@ -96,9 +96,9 @@ static void forget_team(void *unused) {
  */
 static void keep_or_end_team(void) {
     enum { OMP_PAUSE_SOFT = 1 };
-    static Farewell farewell = {forget_team, PTHREAD_ONCE_INIT};
+    static ExitHook exit_hook = {forget_team, PTHREAD_ONCE_INIT};
     static _Thread_local bool keeps;
-    if (!keeps && openmp.teams < MOST_TEAMS && at_thread_exit(&farewell)) {
+    if (!keeps && openmp.teams < MOST_TEAMS && at_thread_exit(&exit_hook)) {
         keeps = true;
         openmp.teams++;
     }

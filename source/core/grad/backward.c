@@ -9,10 +9,9 @@
 #include "device/profile.h"
 #include "flush/flush.h"
 #include "tensor/access.h"
-#include "tensor/acquire.h"
 #include "tensor/element.h"
+#include "tensor/reserve.h"
 #include "tensor/scope.h"
-#include "tensor/unshare.h"
 #include "xmem/fill.h"
 
 /* ---- checks ---- */
@@ -160,38 +159,32 @@ static XStatus make_result(Source *source) {
     return source->gradient ? XM_OK : noted_cause()->status;
 }
 
-/* `sums` has the caller's tensors that a gradient is added to, and NULL elsewhere. All memory is taken before
- * the first of them is written. */
-static XStatus make_and_add(XTape *tape, XTensor *const *gradients, XTensor *const *sums) {
-    Source *sources = tape->sources;
-    for (size_t i = 0; i < tape->source_count; i++) {
-        if (!gradients[i])
-            TRY(make_result(&sources[i]));
-        else if (sums[i])
-            TRY(gate_check_fit((Use[]){{sums[i]}, {sources[i].gradient}}, 2));
-    }
-    for (size_t i = 0; i < tape->source_count; i++) {
-        if (!sums[i])
-            continue;
-        TRY(map_into(sums[i], &(Map){FORMULA_ADD, {sums[i], sources[i].gradient}}));
-        xm_release(sources[i].gradient);
-        sources[i].gradient = NULL;
-    }
-    return XM_OK;
+/* `sums` has the caller's tensors that a term is added to, and NULL elsewhere. */
+static XStatus add_terms(XTensor *const *sums, XTensor *const *terms, size_t count) {
+    Reservation reservation = {count, {sums, terms}, .written = 1};
+    TRY(reservation_begin(&reservation));
+    XStatus status = XM_OK;
+    for (size_t i = 0; i < count && status == XM_OK; i++)
+        if (sums[i])
+            status = map_into(sums[i], &(Map){FORMULA_ADD, {sums[i], terms[i]}});
+    reservation_end(&reservation);
+    return status;
 }
 
+/* All memory is taken before the first of the caller's tensors is written. */
 static XStatus finish_gradients(XTape *tape, XTensor *const *gradients) {
     size_t count = tape->source_count;
-    XTensor **sums = list_new(count);
+    for (size_t i = 0; i < count; i++)
+        if (!gradients[i])
+            TRY(make_result(&tape->sources[i]));
+    XTensor **sums = list_new(2 * count);
     if (!sums)
         return XM_ERR_NO_MEMORY;
+    XTensor **terms = sums + count;
     for (size_t i = 0; i < count; i++)
-        sums[i] = tape->sources[i].gradient ? gradients[i] : NULL;
-    XStatus status = tensors_begin_writes(sums, count);
-    if (status == XM_OK) {
-        status = make_and_add(tape, gradients, sums);
-        tensors_end_writes(sums, count);
-    }
+        if (gradients[i] && (terms[i] = tape->sources[i].gradient))
+            sums[i] = gradients[i];
+    XStatus status = add_terms(sums, terms, count);
     free(sums);
     return status;
 }
@@ -201,7 +194,9 @@ static XStatus hand_over(XTape *tape, XTensor **gradients) {
     TRY(finish_gradients(tape, gradients));
     Source *sources = tape->sources;
     for (size_t i = 0; i < tape->source_count; i++) {
-        if (!gradients[i])
+        if (gradients[i])
+            xm_release(sources[i].gradient);
+        else
             gradients[i] = tensor_deliver("xm_backward", sources[i].gradient);
         sources[i].gradient = NULL;
     }

@@ -50,7 +50,7 @@ typedef struct {
 } Pack;
 
 /* Sources that share a value make one input. */
-static Visit add_member(const Extent *found, void *context) {
+static VisitResult add_member(const Extent *found, void *context) {
     Pack *pack = context;
     const Source *source = &pack->tape->sources[found->id];
     Value *member = source->value;
@@ -98,10 +98,7 @@ static const XTensor *input_at(const Operation *operation, size_t index) {
 
 /* The user may write such data unseen, so the tape keeps a copy of it. */
 static bool is_exposed(const XTensor *tensor) {
-    ledger_lock();
-    bool exposed = storage_root(tensor->storage)->write_locked || tensor_is_borrowed(tensor);
-    ledger_unlock();
-    return exposed;
+    return tensor_is_borrowed(tensor) || storage_state(storage_root(tensor->storage)).write_locked;
 }
 
 static XStatus save_tensors(Value *value, const Operation *operation) {

@@ -78,13 +78,13 @@ static void end_own_tape(void *unused) {
 }
 
 static XStatus begin(XTensor *const *sources, size_t count) {
-    static Farewell farewell = {end_own_tape, PTHREAD_ONCE_INIT};
+    static ExitHook exit_hook = {end_own_tape, PTHREAD_ONCE_INIT};
     static _Atomic uintptr_t last_serial;
     if (own_tape)
         return fail(XM_ERR_IN_USE, "this thread has a tape open: end it with xm_backward or xm_tape_end");
     for (size_t i = 0; i < count; i++)
         TRY(check_source(sources[i], i));
-    XTape *tape = at_thread_exit(&farewell) ? calloc(1, sizeof *tape + count * sizeof(Source)) : NULL;
+    XTape *tape = at_thread_exit(&exit_hook) ? calloc(1, sizeof *tape + count * sizeof(Source)) : NULL;
     if (!tape)
         return fail_records();
     tape->serial = ++last_serial;

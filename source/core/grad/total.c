@@ -43,10 +43,7 @@ Node *maker_of(const Node *node, size_t input, Backward *rule) {
 }
 
 bool is_spare(const XTensor *tensor) {
-    ledger_lock();
-    bool alone = tensor->storage->refs == 1;
-    ledger_unlock();
-    return alone && tensor->row_major;
+    return tensor->storage->refs == 1 && tensor->row_major;
 }
 
 bool gradient_is_spare(const Node *node) {

@@ -55,14 +55,14 @@ void tape_index_sources(XTape *tape) {
 }
 
 /* A source's root may have been packed since it was indexed, so each storage round the tensor is tried. */
-void tape_visit_sources(const XTape *tape, const XTensor *tensor, Visitor *visit, void *context) {
+void tape_visit_sources(const XTape *tape, const XTensor *tensor, ExtentVisitor *visit, void *context) {
     for (const Storage *storage = tensor->storage; storage; storage = storage->parent) {
         Extent extent = extent_within(storage, tensor, SIZE_MAX);
         view_index_search(&tape->source_index, &extent, visit, context);
     }
 }
 
-static Visit note_meeting(const Extent *found, void *meets) {
+static VisitResult note_meeting(const Extent *found, void *meets) {
     (void)found;
     *(bool *)meets = true;
     return VISIT_STOP;

@@ -94,7 +94,7 @@ void source_layout(const Source *source, Layout *layout);
 void tape_index_sources(XTape *tape);
 
 /* Visits the sources that share an element with the tensor. */
-void tape_visit_sources(const XTape *tape, const XTensor *tensor, Visitor *visit, void *context);
+void tape_visit_sources(const XTape *tape, const XTensor *tensor, ExtentVisitor *visit, void *context);
 
 /* Whether there is any. */
 bool tape_meets_source(const XTape *tape, const XTensor *tensor);

@@ -30,7 +30,7 @@ static void add_factor(Product *product, const XTensor *tensor, const Layout *ma
 }
 
 /* Adds a dense factor as it lies if a BLAS can take it so, and otherwise a row-major copy. */
-static XStatus add_blas_factor(Product *product, const XTensor *tensor, Side side) {
+static XStatus add_blas_factor(Product *product, const XTensor *tensor, FactorSide side) {
     Layout matrices;
     matrix_layout(tensor, side, &matrices);
     if (blas_matrix(&matrices).lead == 0) {

@@ -46,16 +46,16 @@ XStatus sparse_step_into(XTensor *weight, const XTensor *sparse, double factor, 
 XStatus sparse_begin_writes(SparseWrites *writes, XTensor *dense, const XTensor *sparse,
                             const XTensor *other) {
     *writes = (SparseWrites){dense, {{dense, XM_READ}, {sparse, XM_READ}, {other, XM_READ}}};
-    TRY(tensors_begin_writes(&dense, 1));
+    TRY(storage_begin_writes(storage_root(dense->storage)));
     XStatus status = uses_acquire(writes->uses, COUNT_OF(writes->uses), stream_current(tensor_device(dense)));
     if (status != XM_OK)
-        tensors_end_writes(&dense, 1);
+        storage_end_writes(storage_root(dense->storage));
     return status;
 }
 
 void sparse_end_writes(SparseWrites *writes) {
     uses_release(writes->uses, COUNT_OF(writes->uses), stream_current(tensor_device(writes->dense)));
-    tensors_end_writes(&writes->dense, 1);
+    storage_end_writes(storage_root(writes->dense->storage));
 }
 
 static XStatus clear_strided(XTensor *dense) {

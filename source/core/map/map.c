@@ -62,27 +62,28 @@ static bool is_usual(const Map *map) {
 }
 
 /* Most small operations on the host can be done without a kernel call, which would cost more than they do. */
-static bool is_trifle(const XTensor *result, int64_t count) {
+static bool is_tiny(const XTensor *result, int64_t count) {
     enum { FEW = 256 };
     return count <= FEW && result->dtype == wide_of(dtype_scalar(result->dtype)) &&
            device_is_host(tensor_device(result));
 }
 
 /* Kept apart, since the compiler takes what lies behind so many conditions for rare, and not worth speed. */
-__attribute__((noinline)) static bool ran_at_once(XTensor *result, const Map *map, int64_t count) {
-    const XTensor *operands[] = {result, map->input[0], map->input[input_count(map) - 1]};
-    void *arrays[MAP_OPERANDS] = {NULL};
-    if (!gate_enter_idle(operands, COUNT_OF(operands), arrays))
-        return false;
+__attribute__((noinline)) static XStatus run_at_once(XTensor *result, const Map *map, int64_t count) {
+    Use uses[] = {{result, XM_WRITE}, {map->input[0], XM_READ}, {map->input[input_count(map) - 1], XM_READ}};
+    TRY(uses_acquire(uses, COUNT_OF(uses), NULL));
+    void *arrays[MAP_OPERANDS] = {uses[0].data, uses[1].data, uses[2].data};
     cpu_appliers[result->dtype](map->formula, arrays, map->number, count);
-    ledger_unlock();
-    return true;
+    uses_release(uses, COUNT_OF(uses), NULL);
+    return XM_OK;
 }
 
 static XStatus run_usual(XTensor *result, const Map *map) {
     int64_t count = tensor_count(result);
-    if (count == 0 || (is_trifle(result, count) && ran_at_once(result, map, count)))
+    if (count == 0)
         return XM_OK;
+    if (is_tiny(result, count))
+        return run_at_once(result, map, count);
     Call call;
     begin_map(&call, map);
     call_vector(&call, result, XM_WRITE, count);

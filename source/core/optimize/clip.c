@@ -38,11 +38,12 @@ static XStatus measure_and_scale(XTensor *norm, XTensor *sums, XTensor *const *g
     if (most == INFINITY)
         return measure(norm, sums, gradients, count, most);
     Lists scaling = {KERNEL_RESCALE, 1, count, {gradients}, .sums = sums};
-    TRY(lists_begin(&scaling));
+    Reservation reservation;
+    TRY(lists_reserve(&scaling, &reservation));
     XStatus status = measure(norm, sums, gradients, count, most);
     if (status == XM_OK)
         status = lists_run(&scaling, 0, count);
-    lists_end(&scaling);
+    reservation_end(&reservation);
     return status;
 }
 

@@ -1,10 +1,9 @@
-/* A group is the indices that pass the gate together. Only behind it are their addresses known, and the group
+/* A group is the indices that are acquired together. Only then are their addresses known, and the group
  * then becomes one table, or several if some of its tensors overlap. */
 #include "core/optimize/lists.h"
 
 #include "core/cpu/vector.h"
 #include "tensor/element.h"
-#include "tensor/unshare.h"
 
 enum { MOST_USES = TABLE_ROOM * MOST_ROLES + 1 };
 
@@ -52,28 +51,9 @@ static TableEntry entry_of(const XTensor *first, int64_t first_tile) {
                         .components = (int)dtype_components(first->dtype)};
 }
 
-/* ---- before and after ---- */
+/* ---- before ---- */
 
-static XStatus check_fit(const Lists *lists) {
-    for (size_t i = 0; i < lists->count; i++) {
-        Use uses[MOST_ROLES + 1];
-        size_t count = 0;
-        for (int role = 0; role < lists->roles; role++)
-            uses[count++] = use_of(lists, i, role);
-        if (lists->sums)
-            uses[count++] = use_of_sums(lists);
-        TRY(gate_check_fit(uses, count));
-    }
-    return XM_OK;
-}
-
-static void end_roles_before(const Lists *lists, int end) {
-    for (int role = 0; role < end; role++)
-        if (role != GRADIENT)
-            tensors_end_writes(lists->list[role], lists->count);
-}
-
-/* The gate finds a capture on the first device in time, and on any other too late. */
+/* Acquiring finds a capture on the first device in time, and on any other too late. */
 static XStatus check_later_streams(const Lists *lists) {
     for (size_t i = 1; i < lists->count; i++) {
         const Device *device = tensor_device(lists->list[VALUE][i]);
@@ -83,23 +63,14 @@ static XStatus check_later_streams(const Lists *lists) {
     return XM_OK;
 }
 
-/* Clones count once towards the limit until they are parted, so that comes first. */
-XStatus lists_begin(const Lists *lists) {
+XStatus lists_reserve(const Lists *lists, Reservation *reservation) {
+    _Static_assert((int)MOST_ROLES <= MOST_COLUMNS, "each role is a column");
     TRY(check_later_streams(lists));
-    XStatus status = XM_OK;
-    int role = 0;
-    while (role < lists->roles &&
-           (role == GRADIENT || (status = tensors_begin_writes(lists->list[role], lists->count)) == XM_OK))
-        role++;
-    if (status == XM_OK)
-        status = check_fit(lists);
-    if (status != XM_OK)
-        end_roles_before(lists, role);
-    return status;
-}
-
-void lists_end(const Lists *lists) {
-    end_roles_before(lists, lists->roles);
+    *reservation =
+        (Reservation){lists->count, .written = ~(1U << GRADIENT) % (1U << lists->roles), lists->sums};
+    for (int role = 0; role < lists->roles; role++)
+        reservation->lists[role] = lists->list[role];
+    return reservation_begin(reservation);
 }
 
 /* ---- groups ---- */
@@ -110,32 +81,12 @@ typedef struct {
     int64_t next_tile; /* the first that has not been launched */
     size_t first;      /* the first use of an index: the sums come before them */
     size_t count;
+    Group room;
     Use use[MOST_USES];
-} Group;
-
-/* Whether the uses, with those from `held` on as new ones, are more than the pool likes to have behind the
- * gate at once. One in a buffer that is held anyway, such as a packed block, costs nothing. */
-static bool would_crowd(const XMem *pool, const Use *uses, size_t held, size_t count) {
-    if (pool_group_bytes(pool) == SIZE_MAX)
-        return false;
-    size_t bytes = 0;
-    bool grows = false;
-    ledger_lock();
-    uint64_t mark = ledger_new_marks(1);
-    for (size_t i = 0; i < count; i++) {
-        Buffer *buffer = storage_root(uses[i].tensor->storage)->data.buffer;
-        if (buffer->pool != pool || buffer->mark == mark)
-            continue;
-        buffer->mark = mark;
-        bytes += round_up(buffer->bytes, pool_traits(pool)->step);
-        grows |= i >= held;
-    }
-    ledger_unlock();
-    return grows && bytes > pool_group_bytes(pool);
-}
+} Indices;
 
 /* An empty group takes any index. */
-static bool try_to_add(Group *group, size_t index) {
+static bool try_to_add(Indices *group, size_t index) {
     const Lists *lists = group->lists;
     size_t roles = (size_t)lists->roles;
     bool is_empty = group->count == group->first;
@@ -145,9 +96,11 @@ static bool try_to_add(Group *group, size_t index) {
     size_t count = group->count;
     for (int role = 0; role < lists->roles; role++)
         group->use[count++] = use_of(lists, index, role);
-    for (int role = 0; !is_empty && role < lists->roles; role++)
-        if (would_crowd(tensor_place(lists->list[role][index]), group->use, group->count, count))
-            return false;
+    if (is_empty)
+        group->room = (Group){0};
+    size_t added = is_empty ? 0 : group->count;
+    if (!group_add(&group->room, &group->use[added], count - added))
+        return false;
     group->device = device;
     group->count = count;
     return true;
@@ -172,7 +125,7 @@ VECTORIZED static bool add_span(Spans *spans, size_t earlier, const char *data, 
 }
 
 /* Fills the table from the group's uses, from `next` on, and returns the first that it had to leave out. */
-static size_t fill_table(Table *table, Group *group, size_t next) {
+static size_t fill_table(Table *table, Indices *group, size_t next) {
     Spans spans;
     spans.count = 0;
     for (table->count = 0; next < group->count; table->count++, next += (size_t)table->roles) {
@@ -199,7 +152,7 @@ static void begin_call(Call *call, const Lists *lists, const Table *table) {
     call->kernel.table = table;
 }
 
-static XStatus launch_tables(Group *group, XStream *stream) {
+static XStatus launch_tables(Indices *group, XStream *stream) {
     const Lists *lists = group->lists;
     Table table = {.roles = lists->roles};
     Call call;
@@ -217,7 +170,7 @@ static XStatus launch_tables(Group *group, XStream *stream) {
 }
 
 /* Leaves the group empty. */
-static XStatus run_group(Group *group) {
+static XStatus run_group(Indices *group) {
     if (group->count == group->first)
         return XM_OK;
     XStream *stream = stream_current(group->device);
@@ -228,7 +181,7 @@ static XStatus run_group(Group *group) {
     return status;
 }
 
-static XStatus run_strided(Group *group, size_t index) {
+static XStatus run_strided(Indices *group, size_t index) {
     const Lists *lists = group->lists;
     const XTensor *first = lists->list[VALUE][index];
     Table table = {lists->roles, 1, true, {entry_of(first, group->next_tile)}};
@@ -243,7 +196,7 @@ static XStatus run_strided(Group *group, size_t index) {
     return call_run(&call);
 }
 
-static XStatus take_index(Group *group, size_t index) {
+static XStatus take_index(Indices *group, size_t index) {
     if (!is_flat(group->lists, index)) {
         TRY(run_group(group));
         return run_strided(group, index);
@@ -254,7 +207,7 @@ static XStatus take_index(Group *group, size_t index) {
 }
 
 XStatus lists_run(const Lists *lists, size_t begin, size_t end) {
-    Group group;
+    Indices group;
     group.lists = lists;
     group.device = NULL;
     group.next_tile = 0;

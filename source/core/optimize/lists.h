@@ -4,6 +4,7 @@
 
 #include "core/call.h"
 #include "core/optimize/table.h"
+#include "tensor/reserve.h"
 
 typedef struct {
     KernelId id;
@@ -18,10 +19,8 @@ typedef struct {
 /* The tiles that a tensor takes as the first role. A sparse one counts its stored values. */
 int64_t tiles_of(const XTensor *tensor);
 
-/* Parts what is to be written from its clones, and makes sure that each index fits its pools. So too low a
- * limit shows before any value changes. lists_end follows a success, once all is written. */
-XStatus lists_begin(const Lists *lists);
-void lists_end(const Lists *lists);
+/* As reservation_begin, for the lists' indices. */
+XStatus lists_reserve(const Lists *lists, Reservation *reservation);
 
 /* Runs the kernel on the indices from `begin` to before `end`, which take effect in their order. */
 XStatus lists_run(const Lists *lists, size_t begin, size_t end);

@@ -72,22 +72,21 @@ static XStatus run_all(const Lists *lists) {
 /* For a step without a number. Each weight has a count of its own, which no other run can disturb. */
 static uint64_t count_step(const Lists *lists) {
     uint64_t seed = 0;
-    ledger_lock();
     for (size_t i = 0; i < lists->count; i++) {
         const XTensor *weight = lists->list[VALUE][i];
         if (scalar_is_narrow(dtype_scalar(weight->dtype)))
-            seed = next_seed(seed, ++weight->storage->steps);
+            seed = next_seed(seed, storage_count_step(weight->storage));
     }
-    ledger_unlock();
     return seed;
 }
 
 static XStatus take_step(Lists *lists, int64_t step, XStatus (*run)(const Lists *lists)) {
     TRY(check_lists(lists));
-    TRY(lists_begin(lists));
+    Reservation reservation;
+    TRY(lists_reserve(lists, &reservation));
     lists->seed = step > 0 ? next_seed(0, (uint64_t)step) : count_step(lists);
     XStatus status = run(lists);
-    lists_end(lists);
+    reservation_end(&reservation);
     return status;
 }
 

@@ -18,7 +18,7 @@ typedef struct {
 } Product;
 
 /* Sparse matrices whose keys do not run along the rows are added as a sorted copy. */
-static XStatus add_factor(Product *product, const XTensor *tensor, Side side) {
+static XStatus add_factor(Product *product, const XTensor *tensor, FactorSide side) {
     Layout matrices;
     matrix_layout(tensor, side, &matrices);
     if (product->transposed)

@@ -61,36 +61,36 @@ static void unreserve(const Device *device, void *range, size_t bytes) {
 }
 
 /* Each page is a mapping of its own, since only whole mappings can be unmapped. */
-static void unmap(const Device *device, void *pages, size_t bytes, size_t page) {
+static void unmap(const Device *device, void *pages, size_t bytes, size_t piece) {
     CudaCaller caller;
     if (cuda_enter(device, &caller) != XM_OK)
         return;
-    for (size_t done = 0; done < bytes; done += page)
-        driver.cuMemUnmap((CUdeviceptr)pages + done, page);
+    for (size_t done = 0; done < bytes; done += piece)
+        driver.cuMemUnmap((CUdeviceptr)pages + done, piece);
     cuda_leave(caller);
 }
 
-static XStatus map_page(const Device *device, CUdeviceptr address, size_t page) {
+static XStatus map_piece(const Device *device, CUdeviceptr address, size_t piece) {
     CUmemAllocationProp memory = driver_memory(device);
     CUmemGenericAllocationHandle handle = 0;
-    TRY(driver_check(driver.cuMemCreate(&handle, page, &memory, 0), "cuMemCreate"));
-    XStatus status = driver_check(driver.cuMemMap(address, page, 0, handle, 0), "cuMemMap");
+    TRY(driver_check(driver.cuMemCreate(&handle, piece, &memory, 0), "cuMemCreate"));
+    XStatus status = driver_check(driver.cuMemMap(address, piece, 0, handle, 0), "cuMemMap");
     driver.cuMemRelease(handle); /* the mapping alone keeps the memory */
     return status;
 }
 
-static XStatus map(const Device *device, void *pages, size_t bytes, size_t page) {
+static XStatus map(const Device *device, void *pages, size_t bytes, size_t piece) {
     CudaCaller caller;
     TRY(cuda_enter(device, &caller));
     XStatus status = XM_OK;
     size_t done = 0;
-    while (done < bytes && (status = map_page(device, (CUdeviceptr)pages + done, page)) == XM_OK)
-        done += page;
+    while (done < bytes && (status = map_piece(device, (CUdeviceptr)pages + done, piece)) == XM_OK)
+        done += piece;
     CUmemAccessDesc access = {driver_memory(device).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     if (status == XM_OK)
         status = driver_check(driver.cuMemSetAccess((CUdeviceptr)pages, bytes, &access, 1), "cuMemSetAccess");
     if (status != XM_OK)
-        unmap(device, pages, done, page);
+        unmap(device, pages, done, piece);
     cuda_leave(caller);
     return status;
 }

@@ -1,6 +1,6 @@
 /* SGD, clipping, and what all optimizers share: tables, groups and sparse gradients. */
 #include "core/optimize/table.h"
-#include "mem/pool.h"
+#include "tensor/reserve.h"
 #include "test/core/reference.h"
 #include "test/sim/sim.h"
 
@@ -291,7 +291,7 @@ TEST_WITH(a_launch_takes_a_full_table_or_what_a_pool_that_spills_likes_to_hold, 
     XMem *spilling = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = MIB, .spill_to = pinned_pool()));
     CHECK_EQUAL(launches_in(test_pool(), false), 128 / TABLE_ROOM);
     CHECK_EQUAL(launches_in(test_pool(), true), 128 / TABLE_ROOM);
-    CHECK_EQUAL(launches_in(spilling, false), 256 * KIB / pool_group_bytes(spilling));
+    CHECK_EQUAL(launches_in(spilling, false), 256 * KIB / group_bytes(spilling));
 }
 
 TEST(an_index_that_cannot_fit_fails_the_step_before_any_other_changes) {

@@ -19,11 +19,12 @@ static void check_all_or_nothing(XStatus status, const List *list, XMem *from, X
 }
 
 static void sweep(XMem *from, XMem *to, void (*fail_nth)(size_t n), bool (*stop_failing)(void)) {
+    enum { COUNT = 301 }; /* a shorter list may need no malloc */
     bool reached = true;
     for (size_t n = 1; reached; n++) {
-        List list = samples_with_room(101);
+        List list = samples_with_room(COUNT);
         samples_add(&list, sample_new(from, 2 * MIB));
-        while (list.count < 101)
+        while (list.count < COUNT)
             samples_add(&list, sample_new(from, 1 + random_below(1000)));
         CHECK_OK(xm_pool_trim(to));
 

@@ -1,4 +1,5 @@
-/* Transfers that must get ahead of a busy stream. A latch holds that stream up, and they are read on another.
+/* Transfers that must get ahead of a busy stream. A barrier holds that stream up, and they are read on
+ * another.
  */
 #include "test/support/by_hand.h"
 #include "test/support/sample.h"
@@ -27,12 +28,12 @@ TEST(a_prefetch_does_not_wait_for_slow_work_before_or_after_the_free_of_a_tempor
         Sample sample = sample_new(pinned_pool(), BATCH);
         if (free_first)
             free_a_temporary();
-        Latch *latch = latch_close(compute_stream());
+        Barrier *barrier = barrier_close(compute_stream());
         if (!free_first)
             free_a_temporary();
         CHECK_OK(xm_prefetch(&sample.tensor, 1, test_pool()));
         check_arrives(&sample, extra_stream());
-        CHECK(latch_open(latch));
+        CHECK(barrier_open(barrier));
         CHECK_OK(xm_sync(test_device()));
     }
 }
@@ -58,12 +59,12 @@ static void run_training_loop(bool prefetch_first, bool watched) {
     for (int round = 0; round < ROUNDS; round++) {
         test_context("round %d", round);
         Sample next = prefetch_first ? prefetch_a_batch() : batch;
-        Latch *latch = watched ? latch_close(compute_stream()) : NULL;
+        Barrier *barrier = watched ? barrier_close(compute_stream()) : NULL;
         consume(&batch);
         batch = prefetch_first ? next : prefetch_a_batch();
         if (watched) {
             check_arrives(&batch, bystander);
-            CHECK(latch_open(latch));
+            CHECK(barrier_open(barrier));
         }
     }
     CHECK_SAMPLE(batch);
@@ -87,7 +88,7 @@ TEST(a_loop_that_never_waits_stays_bounded_in_either_order) {
 TEST_WITH(a_busy_stream_does_not_hold_up_small_writes_on_another, FRESH) {
     XTensor *busy = xm_empty(test_pool(), XM_U8, XM_SHAPE(16));
     Sample sample = {xm_empty(test_pool(), XM_U8, XM_SHAPE(16)), test_buffer(16), 16};
-    Latch *latch = latch_close(compute_stream());
+    Barrier *barrier = barrier_close(compute_stream());
     for (int i = 0; i < SLOTS_A_STREAM; i++)
         CHECK_OK(xm_write(busy, sample.values, 16));
 
@@ -95,5 +96,5 @@ TEST_WITH(a_busy_stream_does_not_hold_up_small_writes_on_another, FRESH) {
     for (int i = 0; i < 2 * MOST_SLOTS; i++)
         sample_rewrite(&sample);
     CHECK_SAMPLE(sample);
-    CHECK(latch_open(latch));
+    CHECK(barrier_open(barrier));
 }

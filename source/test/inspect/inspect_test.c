@@ -217,7 +217,7 @@ static void give_back(void *payload, void *block, size_t bytes, XStream *stream)
     free(block);
 }
 
-/* It takes the ledger's lock and a pool's, so it would hang if they were held. */
+/* It takes both of a pool's locks, so it would hang if they were held. */
 static void add_line(void *other_pool, FILE *file) {
     xm_release(xm_empty(other_pool, XM_U8, XM_SHAPE(1)));
     fputs("the allocator's own line\n", file);

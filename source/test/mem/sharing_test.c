@@ -94,9 +94,9 @@ static void use_and_free_blocks(XStream *reader) {
 TEST(the_pool_grows_rather_than_wait_for_those_streams_and_reuses_the_blocks_later) {
     skip_without_ranges();
     XStream *busy = extra_stream();
-    Latch *latch = latch_close(busy);
+    Barrier *barrier = barrier_close(busy);
     use_and_free_blocks(busy);
-    CHECK(latch_open(latch));
+    CHECK(barrier_open(barrier));
     CHECK_EQUAL(reserved_bytes(test_pool()), 20 * MIB);
     CHECK_OK(stream_queue(busy).device->backend->stream_sync(stream_queue(busy)));
     use_and_free_blocks(busy);

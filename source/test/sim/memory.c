@@ -19,7 +19,7 @@ typedef struct Region {
     char *mapping;
     size_t half; /* of the mapping: the distance from an address to its shadow */
     bool managed;
-    bool *mapped; /* for each page of a range; NULL for an allocation or a registration */
+    uint8_t *mapped; /* each page of a range: 0, 1 where a piece begins, or 2 further in; else NULL */
 } Region;
 
 static Region *regions, *registrations;
@@ -52,7 +52,7 @@ static size_t mapped_pages(const Region *range, const void *address, size_t byte
     size_t offset = (size_t)((const char *)address - range->start);
     size_t count = 0;
     for (size_t page = offset / SIM_PAGE; page < divide_up(offset + bytes, SIM_PAGE); page++)
-        count += range->mapped[page];
+        count += range->mapped[page] != 0;
     return count;
 }
 
@@ -159,7 +159,7 @@ void *sim_reserve(const Device *device, size_t bytes) {
     else if (!machine_quirks()->refuses_ranges)
         range = region_new(device, bytes, 0);
     if (range)
-        range->mapped = uncounted_alloc(bytes / SIM_PAGE * sizeof(bool));
+        range->mapped = uncounted_alloc(bytes / SIM_PAGE);
     machine_unlock();
     return range ? range->start : NULL;
 }
@@ -175,15 +175,30 @@ void sim_unreserve(const Device *device, void *start, size_t bytes) {
 }
 
 /* The range that has these whole pages, all of them in the given state. */
-static Region *find_pages(const Device *device, const void *pages, size_t bytes, size_t page, bool mapped) {
-    Region *range = find(regions, pages, 1);
-    bool fits = range && range->mapped && range->device == device && holds(range, pages, bytes) &&
-                page % SIM_PAGE == 0 && (((uintptr_t)pages - (uintptr_t)range->start) | bytes) % page == 0;
-    return fits && mapped_pages(range, pages, bytes) == (mapped ? bytes / SIM_PAGE : 0) ? range : NULL;
+/* As in CUDA, a piece is unmapped whole. */
+static bool are_whole_pieces(const Region *range, const char *pages, size_t bytes, size_t piece) {
+    const uint8_t *marks = &range->mapped[(size_t)(pages - range->start) / SIM_PAGE];
+    for (size_t at = 0; at < bytes; at += SIM_PAGE)
+        if (marks[at / SIM_PAGE] != (at % piece == 0 ? 1 : 2))
+            return false;
+    return pages + bytes == range->start + range->bytes || marks[bytes / SIM_PAGE] != 2;
 }
 
-static void mark_pages(Region *range, const char *pages, size_t bytes, bool mapped) {
-    memset(&range->mapped[(size_t)(pages - range->start) / SIM_PAGE], mapped, bytes / SIM_PAGE);
+static Region *find_pages(const Device *device, const void *pages, size_t bytes, size_t piece, bool mapped) {
+    Region *range = find(regions, pages, 1);
+    bool fits = range && range->mapped && range->device == device && holds(range, pages, bytes) &&
+                (((uintptr_t)pages - (uintptr_t)range->start) | piece) % SIM_PAGE == 0 && bytes % piece == 0;
+    return fits && (mapped ? are_whole_pieces(range, pages, bytes, piece)
+                           : mapped_pages(range, pages, bytes) == 0)
+               ? range
+               : NULL;
+}
+
+/* A `piece` of 0 unmaps. */
+static void mark_pages(Region *range, const char *pages, size_t bytes, size_t piece) {
+    uint8_t *marks = &range->mapped[(size_t)(pages - range->start) / SIM_PAGE];
+    for (size_t at = 0; at < bytes; at += SIM_PAGE)
+        marks[at / SIM_PAGE] = piece == 0 ? 0 : at % piece == 0 ? 1 : 2;
 }
 
 static XStatus map(const Device *device, void *pages, size_t bytes, size_t page) {
@@ -192,7 +207,7 @@ static XStatus map(const Device *device, void *pages, size_t bytes, size_t page)
         return machine_fault("map of %zu bytes at %p, which are not unmapped pages of a range", bytes, pages);
     TRY(check_room(device, bytes));
     TRY(open_shadow(range, pages, bytes));
-    mark_pages(range, pages, bytes, true);
+    mark_pages(range, pages, bytes, page);
     return XM_OK;
 }
 
@@ -207,7 +222,7 @@ void sim_unmap(const Device *device, void *pages, size_t bytes, size_t page) {
     if (range) {
         if (queue_touches(pages, bytes))
             machine_fault("unmap of %zu bytes at %p, which queued work uses", bytes, pages);
-        mark_pages(range, pages, bytes, false);
+        mark_pages(range, pages, bytes, 0);
         madvise((char *)pages + range->half, bytes, MADV_DONTNEED);
         mprotect((char *)pages + range->half, bytes, PROT_NONE);
     } else {

@@ -2,7 +2,7 @@
 
 #include "base/records.h"
 #include "device/stream_record.h"
-#include "tensor/quarantine.h"
+#include "tensor/shard.h"
 #include "test/sim/sim.h"
 #include "test/support/sample.h"
 

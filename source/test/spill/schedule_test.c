@@ -1,6 +1,6 @@
 /* Schedules for random passes, played against a plain count of the bytes at each moment. */
-#include "tensor/spill/load.h"
-#include "tensor/spill/schedule.h"
+#include "schedule/load.h"
+#include "schedule/schedule.h"
 #include "test/harness.h"
 
 SUITE("spill/schedule", ON_CPU);

@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tensor/spill/record.h"
+#include "tensor/acquire.h"
 #include "test/sim/sim.h"
 #include "test/spill/support.h"
 #include "test/support/by_hand.h"
@@ -156,13 +156,13 @@ static void hold_or_crowd(size_t index, void *context) {
         xm_release(clone);
     } else if (contest->holding == BY_A_PIN) {
         Residence *residence = use.tensor->storage->data.buffer->residence;
-        ledger_lock();
+        buffers_lock(contest->pool);
         residence_pin(residence);
-        ledger_unlock();
+        buffers_unlock(contest->pool);
         linger(contest);
-        ledger_lock();
+        buffers_lock(contest->pool);
         residence_unpin(residence);
-        ledger_unlock();
+        buffers_unlock(contest->pool);
     } else {
         CHECK_OK(uses_acquire(&use, 1, NULL));
         linger(contest);

@@ -56,31 +56,31 @@ uint8_t *bytes_of(uint8_t value, size_t bytes) {
     return memset(test_buffer(bytes), value, bytes);
 }
 
-/* ---- latches ---- */
+/* ---- barriers ---- */
 
 enum { LATCH_PATIENCE_SECONDS = 20 };
 
-struct Latch {
+struct Barrier {
     sem_t opened;
     atomic_bool gave_way;
 };
 
 static void hold_up(void *argument) {
-    Latch *latch = argument;
+    Barrier *barrier = argument;
     struct timespec deadline = {.tv_sec = time(NULL) + LATCH_PATIENCE_SECONDS};
-    if (sem_timedwait(&latch->opened, &deadline) != 0)
-        latch->gave_way = true;
+    if (sem_timedwait(&barrier->opened, &deadline) != 0)
+        barrier->gave_way = true;
 }
 
-Latch *latch_close(XStream *stream) {
-    Latch *latch = test_buffer(sizeof *latch);
-    sem_init(&latch->opened, 0, 0);
-    CHECK_OK(xm_stream_call(stream, hold_up, latch));
-    return latch;
+Barrier *barrier_close(XStream *stream) {
+    Barrier *barrier = test_buffer(sizeof *barrier);
+    sem_init(&barrier->opened, 0, 0);
+    CHECK_OK(xm_stream_call(stream, hold_up, barrier));
+    return barrier;
 }
 
-bool latch_open(Latch *latch) {
-    bool held = !latch->gave_way;
-    sem_post(&latch->opened);
+bool barrier_open(Barrier *barrier) {
+    bool held = !barrier->gave_way;
+    sem_post(&barrier->opened);
     return held;
 }

@@ -24,11 +24,11 @@ void check_raw(Site site, Queue queue, const void *address, const void *expected
 uint8_t *bytes_of(uint8_t value, size_t bytes);
 
 /* Work that holds up a stream until the test lets it go, to show what does not wait for that stream. */
-typedef struct Latch Latch;
-Latch *latch_close(XStream *stream);
+typedef struct Barrier Barrier;
+Barrier *barrier_close(XStream *stream);
 
-/* False if the latch has given way by itself, which it does only so that a wrong wait fails and does not
+/* False if the barrier has given way by itself, which it does only so that a wrong wait fails and does not
  * hang. */
-bool latch_open(Latch *latch);
+bool barrier_open(Barrier *barrier);
 
 #endif

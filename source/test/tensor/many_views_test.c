@@ -24,12 +24,12 @@ static XTensor *random_view(XTensor *tensor) {
 
 enum { VIEWS = 150 };
 
-static Visit count_visit(const Extent *found, void *visits) {
+static VisitResult count_visit(const Extent *found, void *visits) {
     ((int *)visits)[found->id]++;
     return VISIT_NEXT;
 }
 
-static Visit count_removal(const Extent *found, void *visits) {
+static VisitResult count_removal(const Extent *found, void *visits) {
     count_visit(found, visits);
     return VISIT_REMOVE;
 }
@@ -107,7 +107,7 @@ static XTensor **views_of_kind(XTensor *flat, int kind) {
 enum { MOST_STEPS = 3 * 12 };
 
 /* The mean steps of a search for each view among them all. */
-static size_t mean_steps(XTensor *const *views, Visitor *visit, int *visits) {
+static size_t mean_steps(XTensor *const *views, ExtentVisitor *visit, int *visits) {
     ViewIndex index;
     CHECK_OK(view_index_init(&index, MANY));
     for (size_t i = 0; i < MANY; i++)

@@ -1,5 +1,5 @@
-/* Calls that meet another thread's call half-way. The test stands in the middle of one call, by entering the
- * gate itself or through the simulated device, while the other runs. */
+/* Calls that meet another thread's call half-way. The test stands in the middle of one call, by acquiring
+ * the data itself or through the simulated device, while the other runs. */
 #include <semaphore.h>
 #include <time.h>
 

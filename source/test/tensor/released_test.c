@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "tensor/quarantine.h"
+#include "tensor/shard.h"
 #include "test/support/sample.h"
 
 SUITE("tensor/released", ON_ALL);

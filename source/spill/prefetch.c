@@ -1,0 +1,116 @@
+/* Acting on the forecast: copying data out and back ahead of time. */
+#include "spill/private.h"
+
+void spill_note_use(Buffer *buffer, uint64_t call) {
+    Residence *residence = buffer->residence;
+    Spill *spill = buffer->pool->spill;
+    residence->copied = false;
+    if (residence->usage.call == call || buffer->bytes == 0 || buffer->refs == 0)
+        return;
+    bool leaves = forecast_note_use(&spill->forecast, &residence->usage);
+    history_note_use(&spill->history, &residence->usage, call, room_of(residence), buffer->locks > 0);
+    if (residence->state != AWAY)
+        residence_list(residence, leaves ? &spill->due : &spill->staying);
+}
+
+static void send_due_away(Spill *spill, Batch *batch) {
+    while (!ring_is_empty(&spill->due)) {
+        Residence *residence = NULL;
+        while (!ring_is_empty(&spill->due) && batch_add(batch, residence = (Residence *)spill->due.newer))
+            residence_list(residence, &spill->leaving);
+        (void)batch_save(batch);
+        batch_end(batch);
+    }
+}
+
+/* Gathers from the fetches that are due, and returns the first that it has not seen to. */
+static size_t gather_due(Spill *spill, Batch *batch) {
+    const Forecast *forecast = &spill->forecast;
+    uint32_t now = forecast->visits[forecast->cursor - 1].moment;
+    size_t index = forecast->next_fetch;
+    for (; index < forecast->schedule.fetch_count && forecast->schedule.fetches[index].moment <= now;
+         index++) {
+        Fetch fetch = forecast->schedule.fetches[index];
+        Residence *residence =
+            fetch.moment + fetch.wait > now ? residence_of_usage(forecast->expected[fetch.visit]) : NULL;
+        if (residence && residence->state != AWAY)
+            residence_list(residence, &spill->staying);
+        else if (residence && residence->pins == 0 && !batch_add(batch, residence))
+            break;
+    }
+    return index;
+}
+
+static void fetch_due(Spill *spill, Batch *batch) {
+    Forecast *forecast = &spill->forecast;
+    uint64_t pass = spill->history.pass;
+    while (forecast->cursor > 0 && forecast_holds(forecast)) {
+        size_t next = gather_due(spill, batch);
+        bool were_due = batch->count > 0;
+        XStatus status = batch_prefetch(batch);
+        batch_end(batch);
+        if (status != XM_OK || spill->history.pass != pass)
+            return;
+        forecast->next_fetch = max_size(forecast->next_fetch, next);
+        if (!were_due)
+            return;
+    }
+}
+
+/* Data that the schedule takes for present can be away, after a pass that went otherwise. */
+static void fetch_strays(Spill *spill, Batch *batch) {
+    enum { SIGHT = 32 };
+    const Forecast *forecast = &spill->forecast;
+    size_t bytes = 0;
+    for (size_t visit = forecast->cursor; forecast_holds(forecast) && visit < forecast->count &&
+                                          visit < forecast->cursor + SIGHT && bytes < forecast->budget / 4;
+         bytes += forecast->visits[visit++].bytes) {
+        Residence *residence =
+            forecast->schedule.returns[visit] ? NULL : residence_of_usage(forecast->expected[visit]);
+        if (residence && residence->state == AWAY && !batch_add(batch, residence))
+            break;
+    }
+    (void)batch_prefetch(batch);
+    batch_end(batch);
+}
+
+/* The call that it follows may have failed, and that cause must stand. */
+void spill_advance(Spill *spill) {
+    Cause cause = *noted_cause();
+    Batch batch;
+    batch_begin(&batch, spill);
+    buffers_lock(spill->pool);
+    send_due_away(spill, &batch);
+    fetch_strays(spill, &batch);
+    fetch_due(spill, &batch);
+    buffers_unlock(spill->pool);
+    adopt_cause(&cause);
+}
+
+/* The limit, less a little for the gaps between blocks, and what is raw, or locked without a visit to show
+ * it. */
+static size_t find_budget(const Spill *spill) {
+    size_t limit = spill->pool->traits.limit;
+    size_t fixed = arena_counters(spill->pool->arena).raw_bytes + spill->bytes[LOCKED];
+    for (size_t visit = 0; spill->count[LOCKED] > 0 && visit < spill->history.count; visit++) {
+        const Residence *residence = residence_of_usage(spill->history.visitors[visit].latest);
+        fixed -= residence && residence->state == LOCKED ? room_of(residence) : 0;
+    }
+    return limit - min_size(limit, limit / 256 + fixed);
+}
+
+static void take_place(Usage *usage, bool is_due) {
+    Residence *residence = residence_of_usage(usage);
+    Spill *spill = residence->buffer->pool->spill;
+    if (residence->state != AWAY)
+        residence_list(residence, is_due ? &spill->due : &spill->staying);
+}
+
+XStatus spill_step(Spill *spill) {
+    spill_advance(spill);
+    buffers_lock(spill->pool);
+    bool learnt = forecast_renew(&spill->forecast, &spill->history, find_budget(spill), take_place);
+    buffers_unlock(spill->pool);
+    spill_advance(spill);
+    return learnt ? XM_OK : fail_records();
+}

@@ -1,0 +1,59 @@
+/* What the files of this folder share. Making room in a pool takes room in the one that it spills to, so they
+ * call each other once for each tier. The rules of spill.h hold. */
+#ifndef XMEM_SPILL_PRIVATE_H
+#define XMEM_SPILL_PRIVATE_H
+
+#include "spill/spill.h"
+
+static inline size_t room_of(const Residence *residence) {
+    return pool_round(residence->buffer->pool, residence->buffer->bytes);
+}
+
+/* The most that several members of a batch take. */
+static inline size_t batch_room(const Spill *spill) {
+    return min_size(min_size(spill->pool->traits.limit, spill->to->traits.limit) / 32, 4 * MIB);
+}
+
+/* ---- room.c ---- */
+
+typedef enum {
+    FOR_NEW_DATA,
+    FOR_BACKING,
+    FOR_FETCH,
+    FOR_PREFETCH /* it would rather do without than wait, or evict more than the schedule does */
+} Purpose;
+
+/* As room_allocate. `turn` may be NULL. */
+XStatus room_allocate_for(Move *move, Purpose purpose, Turn *turn);
+
+/* ---- compact.c ---- */
+
+/* Makes a free block of `size` by moving little, if that is cheaper than remapping pages or evicting. */
+XStatus compact_for(XMem *pool, size_t size, bool promptly);
+XStatus compact_all(XMem *pool, Compacted *result);
+
+/* ---- batch.c: each is for the members that need it, and may unlock ---- */
+
+XStatus batch_back(const Batch *batch);
+
+/* Each starts the copies, beside the computation. */
+XStatus batch_save(const Batch *batch);
+XStatus batch_prefetch(const Batch *batch);
+
+/* ---- evict.c ---- */
+
+/* Whose data may go: that which the schedule names and no stream has to wait for; all that it names; or any.
+ */
+typedef enum { EVICT_READY, EVICT_SCHEDULED, EVICT_ANY } Eviction;
+
+/* Frees one large block or a few small ones. If it finds none, it gives XM_ERR_NO_MEMORY, or XM_ERR_IN_USE if
+ * other threads are only using them for now. */
+XStatus spill_evict(Spill *spill, Eviction whom);
+
+/* ---- reserve.c ---- */
+
+/* For a block that has just been taken for new data: XM_ERR_IN_USE if other threads have reserved its room.
+ */
+XStatus spill_honour_reservations(Spill *spill);
+
+#endif

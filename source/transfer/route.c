@@ -1,0 +1,120 @@
+/* Choosing a transfer's route and stream. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "transfer/routes.h"
+
+static bool is_on_host(const Transfer *transfer) {
+    return device_is_host(transfer->to.device) && device_is_host(transfer->from.device);
+}
+
+static bool is_pageable(Side side) {
+    return device_is_host(side.device) && !side.pinned;
+}
+
+static bool needs_staging(const Transfer *transfer) {
+    return !is_on_host(transfer) && (is_pageable(transfer->to) || is_pageable(transfer->from));
+}
+
+XStatus fail_lost_memory(void) {
+    return fail(XM_ERR_DEVICE,
+                "pinned and managed memory cannot be used in a forked child: keep what it needs in "
+                "a plain pool on the host");
+}
+
+static XStatus check_present(const Transfer *transfer) {
+    return transfer->to.lost || transfer->from.lost ? fail_lost_memory() : XM_OK;
+}
+
+static XStatus take_route(Transfer *transfer, XStream *stream, size_t *transfers) {
+    if (is_on_host(transfer)) {
+        copy_on_host(transfer, transfers);
+        return XM_OK;
+    }
+    if (!needs_staging(transfer))
+        return copy_directly(transfer, stream, transfers);
+    if (!staging_prepare(transfer))
+        return (transfer->feed.read ? feed_unstaged : copy_unstaged)(transfer, stream, transfers);
+    if (staging_is_small(transfer))
+        return copy_staged(transfer, stream, transfers);
+    return copy_staged_by_workers(transfer, stream_now(stream), stream, transfers);
+}
+
+XStatus transfer_run(Transfer *transfer, XStream *stream) {
+    if (transfer->count == 0)
+        return XM_OK;
+    TRY(check_present(transfer));
+    if (transfer->feed.read && is_on_host(transfer))
+        return feed_host(transfer);
+    size_t transfers = 0;
+    TRY(take_route(transfer, stream, &transfers));
+    traffic_add(transfer, transfers);
+    return XM_OK;
+}
+
+/* A transfer that a thread makes in the background. */
+typedef struct {
+    Transfer transfer;
+    XStream *thread; /* that thread */
+    XStream *stream; /* the GPU's, or NULL */
+    Stamp after;
+    Piece pieces[];
+} Job;
+
+/* The caller has gone on, so a failure cannot be returned: the route that needs nothing gets a try first. */
+static void run_job(void *argument) {
+    Job *job = argument;
+    const Transfer *transfer = &job->transfer;
+    size_t transfers = 0;
+    if (is_on_host(transfer)) {
+        copy_on_host(transfer, &transfers);
+    } else if (!staging_prepare(transfer) ||
+               copy_staged_by_workers(transfer, job->after, NULL, &transfers) != XM_OK) {
+        if (copy_unstaged(transfer, job->stream, &transfers) != XM_OK)
+            stream_poison(job->thread, noted_cause());
+    }
+    traffic_add(transfer, transfers);
+    free(job);
+}
+
+static XStatus start_in_background(const Transfer *transfer, size_t side, XStream *stream, Stamp *done) {
+    XStream *thread = stream_beside(device_host(), side);
+    if (!thread)
+        return noted_cause()->status;
+    Job *job = malloc(sizeof *job + transfer->count * sizeof(Piece));
+    if (!job)
+        return fail_records();
+    *job = (Job){*transfer, thread, stream, stream_mark(stream)};
+    job->transfer.pieces = memcpy(job->pieces, transfer->pieces, transfer->count * sizeof(Piece));
+    XStatus status = cpu_backend.call(stream_queue(thread), run_job, job);
+    if (status == XM_OK)
+        *done = stream_mark(thread);
+    else
+        free(job);
+    return status;
+}
+
+/* Handing over costs more than a small copy does, unless that copy has to wait for a GPU. */
+static bool is_worth_a_thread(const Transfer *transfer) {
+    if (transfer->count == 0 || !(is_on_host(transfer) || needs_staging(transfer)))
+        return false;
+    return !staging_is_small(transfer) || (needs_staging(transfer) && is_pageable(transfer->to));
+}
+
+XStatus transfer_beside(Transfer *transfer, const Fence *after, Stamp *done) {
+    *done = 0;
+    TRY(check_present(transfer));
+    size_t side = device_is_host(transfer->to.device) ? SIDE_OUTWARD : SIDE_INWARD;
+    XStream *stream = NULL;
+    if (!is_on_host(transfer) &&
+        !(stream = stream_beside(transfer_device(transfer->to, transfer->from), side)))
+        return noted_cause()->status;
+    TRY(fence_wait(stream, after));
+    if (is_worth_a_thread(transfer))
+        return start_in_background(transfer, side, stream, done);
+    XStatus status = transfer_run(transfer, stream);
+    *done = stream_mark(stream);
+    if (stream && device_is_host(transfer->to.device) != device_is_host(transfer->from.device))
+        note_backlog(transfer, *done);
+    return status;
+}
