@@ -1,4 +1,6 @@
 /* Making, describing and releasing handles. */
+#include "tensor/tensor.h"
+
 #include <string.h>
 
 #include "base/records.h"
