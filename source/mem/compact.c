@@ -181,9 +181,9 @@ static uint32_t ranges_to_search(const Arena *arena) {
 }
 
 /* A search of many blocks for each of many requests would take quadratic time. So a long one is followed by
- * more windows that are about as cheap as the best, in proportion to its length. */
+ * more windows that are about as cheap as the best, for about as long as it took. */
 static XStatus close_more_windows(Arena *arena, const Search *done) {
-    size_t wanted = done->visited / 256;
+    size_t wanted = done->visited / (64 + done->best.moved_bytes / 256);
     size_t cheap = 2 * done->best.moved_bytes;
     for (uint32_t range = 0; range < ranges_to_search(arena); range++) {
         for (Block *next = arena->ranges[range].first; next && wanted > 0;) {

@@ -1,5 +1,8 @@
 /* No request fails while enough is free: pools compact their tensors, and remap pages around what cannot
  * move. */
+#include <stdlib.h>
+
+#include "buffer/pool.h"
 #include "test/sim/sim.h"
 #include "test/support/by_hand.h"
 #include "test/support/sample.h"
@@ -327,4 +330,30 @@ TEST(threads_that_keep_within_the_limit_are_served_while_one_compacts) {
     XMem *pool = paged_pool((size_t)THREADS * THREAD_SHARE);
     run_threads(THREADS, churn_or_compact, pool);
     CHECK_EQUAL(live_bytes(pool), 0);
+}
+
+static size_t count_gaps_of(XMem *pool, size_t bytes) {
+    BlockReport *blocks = NULL;
+    size_t count = 0;
+    size_t gaps = 0;
+    CHECK_OK(arena_list_blocks(pool->arena, &blocks, &count));
+    for (size_t i = 0; i < count; i++)
+        gaps += blocks[i].use == BLOCK_FREE && blocks[i].bytes >= bytes;
+    free(blocks);
+    return gaps;
+}
+
+/* Or refilling a pool would take a search of all its blocks for each request. */
+TEST(a_long_search_among_small_holes_makes_room_for_many_requests) {
+    enum { BLOCKS = 8192 };
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = BLOCKS * KIB));
+    List all = samples_new(pool, BLOCKS, KIB, KIB);
+    List kept = samples_with_room(BLOCKS / 2);
+    for (size_t i = 0; i < BLOCKS; i += 2) {
+        xm_release(all.tensors[i]);
+        samples_add(&kept, all.samples[i + 1]);
+    }
+    CHECK_MADE(xm_empty(pool, XM_U8, XM_SHAPE(2 * KIB)));
+    CHECK_BETWEEN(count_gaps_of(pool, 2 * KIB), BLOCKS / 128, BLOCKS / 32);
+    CHECK_LIST(kept, pool);
 }

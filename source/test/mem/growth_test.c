@@ -41,6 +41,22 @@ TEST(a_steady_loop_makes_no_system_calls) {
     CHECK_EQUAL(system_calls(pool), calls);
 }
 
+TEST_WITH(without_a_limit_a_gpu_maps_long_pieces_and_gives_them_back_whole, ON_SIM) {
+    skip_without_ranges();
+    XMem *pool = extra_pool(test_device(), NULL);
+    xm_release(xm_empty(pool, XM_U8, XM_SHAPE(81 * MIB)));
+    CHECK_EQUAL(reserved_bytes(pool), 82 * MIB);
+    XTensor *front = xm_empty(pool, XM_U8, XM_SHAPE(40 * MIB));
+    Sample inside = sample_new(pool, 1000);
+    xm_release(front);
+    CHECK_OK(xm_pool_trim(pool));
+    CHECK_EQUAL(reserved_bytes(pool), 32 * MIB);
+    CHECK_OK(xm_pool_compact(pool));
+    CHECK_OK(xm_pool_trim(pool));
+    CHECK_EQUAL(reserved_bytes(pool), 2 * MIB);
+    CHECK_SAMPLE(inside);
+}
+
 TEST(past_32_large_pages_a_pool_grows_and_shrinks_by_them) {
     skip_without_ranges();
     XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.large_page = 8 * MIB));

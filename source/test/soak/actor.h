@@ -14,7 +14,7 @@
 #include "test/soak/model.h"
 #include "test/support/by_hand.h"
 
-enum { MOST_ITEMS = 40, MOST_RAW = 4, OWN_STREAMS = 3, COMMON_ITEMS = 8, MAIL_SLOTS = 4, MOST_ACTIONS = 48 };
+enum { MOST_ITEMS = 40, MOST_RAW = 4, OWN_STREAMS = 3, COMMON_ITEMS = 8, MAIL_SLOTS = 4, MOST_ACTIONS = 64 };
 
 /* What the threads share. */
 typedef struct {

@@ -1,6 +1,7 @@
 #include "test/soak/holdings.h"
 
 #include "base/records.h"
+#include "buffer/buffer.h"
 #include "device/stream_record.h"
 #include "tensor/shard.h"
 #include "test/sim/sim.h"
@@ -27,6 +28,7 @@ void check_at_rest(XMem *const *pools, size_t count) {
     const char *fault = sim_take_fault();
     CHECK_THAT(!fault, "the simulated device has seen a fault: %s", fault);
     for (size_t i = 0; i < count; i++) {
+        buffers_verify(pools[i]);
         size_t spilled = xm_pool_stat(pools[i], XM_SPILLED_BYTES);
         CHECK_THAT(live_blocks(pools[i]) == 0 && live_bytes(pools[i]) == 0 && spilled == 0,
                    "pool %zu is left with %zu bytes in %zu blocks, and %zu spilled", i, live_bytes(pools[i]),

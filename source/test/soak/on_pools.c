@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "buffer/buffer.h"
 #include "test/soak/actor.h"
 
 /* ---- raw blocks ---- */
@@ -81,6 +82,12 @@ ACTION_ON(free_raw_that_another_stream_uses, 20, ON_DEVICES) {
 ACTION(trim, 3) {
     const Home *home = any_home(actor, 1);
     return DONE(xm_pool_trim(home->pool));
+}
+
+/* Other threads are in the middle of their calls. */
+ACTION(verify, 10) {
+    buffers_verify(any_home(actor, 1)->pool);
+    return true;
 }
 
 ACTION(compact, 12) {

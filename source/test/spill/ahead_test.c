@@ -1,4 +1,5 @@
 /* Looking ahead. The counters show what a pass moved, whatever its speed. */
+#include "io/dlpack_abi.h"
 #include "test/spill/support.h"
 
 SUITE("spill/ahead", ON_ALL);
@@ -62,6 +63,58 @@ TEST(weights_that_are_only_read_come_early_and_never_go_down_again) {
         }
     }
     net_release(&net);
+}
+
+typedef enum { BY_LOCK, BY_OVERLAPPING_LOCKS, BY_EXPORT, BY_READ, BY_COPY, BY_CLONE, WAYS } Way;
+
+static void reach(const Net *net, size_t layer, Way way, XTensor *outside) {
+    XTensor *weight = net->weights[layer];
+    if (way == BY_LOCK) {
+        CHECK_MADE(xm_lock(weight, XM_READ_WRITE));
+        CHECK_OK(xm_unlock(weight));
+    } else if (way == BY_OVERLAPPING_LOCKS) {
+        CHECK_MADE(xm_lock(weight, XM_READ));
+        CHECK_OK(xm_unlock(net->weights[(layer + net->depth - 4) % net->depth]));
+    } else if (way == BY_EXPORT) {
+        DLManagedTensorVersioned *export = xm_to_dlpack(weight, XM_READ_WRITE);
+        export->deleter(export);
+    } else if (way == BY_READ) {
+        int32_t first = -1;
+        XTensor *front = xm_slice(weight, 0, 0, 1, 1);
+        CHECK_OK(xm_read(front, &first, sizeof first));
+        xm_release(front);
+    } else if (way == BY_COPY) {
+        CHECK_OK(copy_one(outside, weight));
+    } else {
+        XTensor *clone = xm_clone(weight);
+        CHECK_OK(xm_fill(clone, -1));
+        xm_release(clone);
+    }
+}
+
+TEST(a_learnt_loop_has_no_misses_however_it_reaches_its_data) {
+    XTensor *outside = xm_empty(host_pool(), XM_I32, XM_SHAPE(WIDTH));
+    for (Way way = 0; way < WAYS; way++) {
+        test_context("way %d", way);
+        Net net = net_new(LAYERS);
+        for (size_t layer = LAYERS - 4; way == BY_OVERLAPPING_LOCKS && layer < LAYERS; layer++)
+            CHECK_MADE(xm_lock(net.weights[layer], XM_READ));
+        for (int pass = 0; pass < LEARNT + 4; pass++) {
+            Moved before = moved_so_far(net.pool);
+            for (size_t layer = 0; layer < LAYERS; layer++)
+                reach(&net, layer, way, outside);
+            CHECK_OK(xm_pool_step(net.pool));
+            Moved moved = moved_since(net.pool, before);
+            if (pass > LEARNT + 1) {
+                CHECK_EQUAL(moved.misses, 0);
+                CHECK_BETWEEN(moved.in, LAYERS * LAYER_BYTES - LIMIT, LAYERS * LAYER_BYTES - LIMIT / 4);
+            }
+        }
+        for (size_t layer = LAYERS - 4; way == BY_OVERLAPPING_LOCKS && layer < LAYERS; layer++)
+            CHECK_OK(xm_unlock(net.weights[layer]));
+        (void)score(&net, 1);
+        net_release(&net);
+    }
 }
 
 TEST(another_order_is_right_at_once_and_then_learnt) {

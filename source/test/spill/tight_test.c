@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "io/dlpack_abi.h"
 #include "tensor/acquire.h"
 #include "test/sim/sim.h"
 #include "test/spill/support.h"
@@ -126,7 +127,7 @@ TEST_WITH(a_segment_that_leaves_no_room_to_split_a_clone_is_given_up, ON_CPU | H
 typedef struct {
     XMem *pool;
     Sample sample;
-    enum Holding { BY_A_CALL, BY_A_FLUSH, BY_A_PIN, HOLDINGS } holding;
+    enum Holding { BY_A_CALL, BY_A_FLUSH, BY_A_PIN, BY_A_LOCK, BY_AN_EXPORT, HOLDINGS } holding;
     atomic_bool is_held;
 } Contest;
 
@@ -163,6 +164,14 @@ static void hold_or_crowd(size_t index, void *context) {
         buffers_lock(contest->pool);
         residence_unpin(residence);
         buffers_unlock(contest->pool);
+    } else if (contest->holding == BY_A_LOCK) {
+        CHECK_MADE(xm_lock(contest->sample.tensor, XM_READ));
+        linger(contest);
+        CHECK_OK(xm_unlock(contest->sample.tensor));
+    } else if (contest->holding == BY_AN_EXPORT) {
+        DLManagedTensorVersioned *export = xm_to_dlpack(contest->sample.tensor, XM_READ);
+        linger(contest);
+        export->deleter(export);
     } else {
         CHECK_OK(uses_acquire(&use, 1, NULL));
         linger(contest);

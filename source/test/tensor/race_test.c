@@ -3,6 +3,7 @@
 #include <semaphore.h>
 #include <time.h>
 
+#include "io/dlpack_abi.h"
 #include "tensor/acquire.h"
 #include "test/sim/sim.h"
 #include "test/support/by_hand.h"
@@ -220,6 +221,43 @@ TEST_WITH(a_save_does_not_rely_on_the_lock_that_another_thread_has_on_another_vi
     CHECK_MADE(xm_lock(race.front, XM_READ));
     run_race(&race);
     CHECK_HOLDS(load_one(race.path, "late", host_pool()), whole.values + HALF + 1, HALF - 1);
+}
+
+static void save_two_imports(Race *race) {
+    XTensor *windows[] = {xm_slice(race->front, 0, 1, HALF + 9, 1), xm_slice(race->back, 0, HALF, WHOLE, 1)};
+    sim_before_next(SIM_COPY, let_rival_run, race);
+    CHECK_OK(xm_save_safetensors(race->path, NAMES("early", "late"), windows, 2, NULL));
+    xm_release(windows[0]);
+    xm_release(windows[1]);
+}
+
+static void write_the_first_of_each(Race *race) {
+    XScope scope = xm_scope_begin();
+    CHECK_OK(xm_fill(xm_slice(race->front, 0, 0, 1, 1), 9));
+    CHECK_OK(xm_fill(xm_slice(race->back, 0, 0, 1, 1), 9));
+    xm_scope_end(scope);
+}
+
+/* The last of two that share the memory spoils it, as a free would. */
+static void return_import(DLManagedTensorVersioned *import) {
+    if (--*(atomic_int *)import->context == 0)
+        raw_fill(current_queue(test_device()), import->tensor.data, 0xff, WHOLE);
+}
+
+TEST_WITH(a_save_of_read_only_imports_outlasts_the_writes_that_return_them, ON_SIM) {
+    void *memory = xm_alloc(test_pool(), WHOLE);
+    raw_fill(current_queue(test_device()), memory, 1, WHOLE);
+    atomic_int owners = 2;
+    DLManagedTensorVersioned import = {
+        DL_MAJOR,     DL_MINOR,
+        &owners,      return_import,
+        DL_READ_ONLY, {memory, {DL_CUDA, test_device()}, 1, {DL_UINT, 8, 1}, (int64_t[]){WHOLE}}};
+    Race race = {save_two_imports, write_the_first_of_each, .front = xm_from_dlpack(&import),
+                 .back = xm_from_dlpack(&import), .path = path_of("imports")};
+    run_race(&race);
+    CHECK_EQUAL(owners, 0);
+    CHECK_HOLDS(load_one(race.path, "late", host_pool()), bytes_of(1, HALF), HALF);
+    CHECK_OK(xm_free(test_pool(), memory));
 }
 
 static void allocate(Race *race) {
