@@ -31,7 +31,7 @@ void buffers_lock_both(const XMem *a, const XMem *b) {
 }
 
 /* False if that has to wait until a capture has ended. The pool may be freed as soon as it has its block. */
-static bool give_back(Buffer *buffer) {
+static inline bool give_back(Buffer *buffer) {
     XMem *pool = buffer->pool;
     size_t bytes = record_bytes(pool);
     Stamp last_use = 0;
@@ -55,7 +55,7 @@ static bool give_back(Buffer *buffer) {
 
 Buffer *_Atomic postponed_buffers;
 
-static void give_all_back(Buffer *dead) {
+static inline void give_all_back(Buffer *dead) {
     for (Buffer *next = NULL; dead; dead = next) {
         next = dead->next_dead;
         if (give_back(dead))
@@ -67,8 +67,7 @@ static void give_all_back(Buffer *dead) {
 }
 
 void buffers_catch_up(void) {
-    if (postponed_buffers)
-        give_all_back(atomic_exchange(&postponed_buffers, NULL));
+    give_all_back(atomic_exchange(&postponed_buffers, NULL));
 }
 
 static Buffer *unlock_taking_dead(BufferLock *lock) {
@@ -81,9 +80,11 @@ static Buffer *unlock_taking_dead(BufferLock *lock) {
 void buffers_unlock_both(const XMem *a, const XMem *b) {
     Buffer *dead_of_b = b->lock != a->lock ? unlock_taking_dead(b->lock) : NULL;
     Buffer *dead_of_a = unlock_taking_dead(a->lock);
-    buffers_catch_up();
+    if (postponed_buffers)
+        buffers_catch_up();
     give_all_back(dead_of_a);
-    give_all_back(dead_of_b);
+    if (dead_of_b)
+        give_all_back(dead_of_b);
 }
 
 void buffers_yield(const XMem *pool) {
@@ -124,7 +125,7 @@ Buffer *buffer_borrow(XMem *foreign, void *memory, size_t bytes, Stamp written, 
         return NULL;
     ((Borrowed *)buffer)->loan = loan;
     buffer->read_only = loan.read_only;
-    buffer_relocate(buffer, NULL, (Fence){{written}});
+    buffer_relocate(buffer, NULL, written);
     if (memory)
         buffer->address = memory;
     return buffer;
@@ -134,7 +135,7 @@ void buffer_discard(Buffer *buffer) {
     record_give(buffer, record_bytes(buffer->pool));
 }
 
-void buffer_settle(Buffer *buffer, Block *block, Fence written) {
+void buffer_settle(Buffer *buffer, Block *block, Stamp written) {
     XMem *pool = buffer->pool;
     Residence *residence = buffer->residence;
     if (!block)

@@ -83,9 +83,9 @@ void buffer_discard(Buffer *buffer);
 
 /* Its data lies in this block from now on, in which `written` is the only work. The block may be compacted at
  * once, so for a new buffer that needs no lock, in a pool that does not spill, it comes last. */
-static inline void buffer_relocate(Buffer *buffer, Block *block, Fence written) {
+static inline void buffer_relocate(Buffer *buffer, Block *block, Stamp written) {
     buffer->address = block_address(block);
-    buffer->writes = written;
+    buffer->writes = (Fence){{written}};
     buffer->reads = (Fence){0};
     buffer->block = block;
     buffer->version++;
@@ -93,7 +93,7 @@ static inline void buffer_relocate(Buffer *buffer, Block *block, Fence written) 
 }
 
 /* The same for a buffer that is new or spilled. A new one that has elements and gets no block is spilled. */
-void buffer_settle(Buffer *buffer, Block *block, Fence written);
+void buffer_settle(Buffer *buffer, Block *block, Stamp written);
 
 /* For a buffer without references or holds. */
 void buffer_bury(Buffer *buffer);

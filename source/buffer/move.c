@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-XStatus move_begin(Move *move, XMem *pool, size_t most) {
+XStatus move_begin(Move *move, XMem *pool, size_t most, size_t extra_bytes) {
     move->pool = pool;
     move->beside = move->is_split = false;
     move->element_bytes = 1;
@@ -10,14 +10,16 @@ XStatus move_begin(Move *move, XMem *pool, size_t most) {
         0;
     move->whole = NULL;
     move->start = NULL;
-    move->earlier = (Fence){0};
-    move->parts = most <= SHORT_MOVE ? (void *)move->lists : malloc(most * (sizeof move->lists / SHORT_MOVE));
+    move->earlier = 0;
+    size_t bytes = most * (sizeof move->lists / SHORT_MOVE + extra_bytes);
+    move->parts = bytes <= sizeof move->lists ? (void *)move->lists : malloc(bytes);
     if (!move->parts)
         return fail_records();
     move->ends = (Ends *)(move->parts + most);
     move->blocks = (Block **)(move->ends + most);
     move->sizes = (size_t *)(move->blocks + most);
     move->pieces = (Piece *)(move->sizes + most);
+    move->extra = move->pieces + most;
     return XM_OK;
 }
 
@@ -83,31 +85,37 @@ static void prepare_meanwhile(void *move) {
     (void)move_prepare(move);
 }
 
-XStatus move_transfer(Move *move, uint8_t number, Transfer *transfer) {
-    Leg *leg = &move->legs[number];
-    fence_join(&leg->earlier, &move->earlier);
-    if (move->beside)
-        return transfer_beside(transfer, &leg->earlier, &leg->done);
-    XStream *stream = move_stream(move, number);
-    TRY(fence_wait(stream, &leg->earlier));
+static XStatus run_on_current(Move *move, uint8_t leg, Transfer *transfer) {
+    XStream *stream = move_stream(move, leg);
+    TRY(fence_wait(stream, &move->legs[leg].earlier));
     transfer->meanwhile = (Task){prepare_meanwhile, move};
     XStatus status = transfer_run(transfer, stream);
-    leg->done = stream_now(stream);
+    move->legs[leg].done = stream_now(stream);
     return status;
 }
 
-static XStatus copy_leg(Move *move, uint8_t leg) {
+XStatus move_transfer(Move *move, uint8_t number, Transfer *transfer) {
+    Leg *leg = &move->legs[number];
+    fence_add(&leg->earlier, move->earlier);
+    XStatus status = move->beside ? transfer_beside(transfer, &leg->earlier, &leg->done)
+                                  : run_on_current(move, number, transfer);
+    leg->filled = pool_stamp(move->pool, leg->done);
+    return status;
+}
+
+static Transfer list_pieces(const Move *move, uint8_t leg) {
     Transfer transfer = {pool_side(move->pool), move->legs[leg].from, move->pieces};
     size_t step = move->pool->traits.step;
     char *next = move->start;
-    for (const Part *part = move->parts; part < move->parts + move->count; part++) {
-        char *to = part->target == TO_ADDRESS ? part->to : next;
+    for (const Part *part = move->parts, *end = part + move->count; part < end; part++) {
         if (part->leg == leg)
-            transfer_add(&transfer, (Piece){to, part->from, part->bytes}, part->padding);
+            transfer_add(&transfer,
+                         (Piece){part->target == TO_ADDRESS ? part->to : next, part->from, part->bytes},
+                         part->padding);
         if (part_needs_block(part))
             next += round_up(part->bytes, step);
     }
-    return move_transfer(move, leg, &transfer);
+    return transfer;
 }
 
 /* Those that are to leave their blocks stay held, unless the move is over. */
@@ -127,31 +135,15 @@ static void release_sources(Move *move, bool all) {
 
 XStatus move_copy(Move *move) {
     XStatus status = XM_OK;
-    for (uint8_t leg = 0; status == XM_OK && leg < move->leg_count; leg++)
-        status = copy_leg(move, leg);
+    for (uint8_t leg = 0; status == XM_OK && leg < move->leg_count; leg++) {
+        Transfer transfer = list_pieces(move, leg);
+        status = move_transfer(move, leg, &transfer);
+    }
     release_sources(move, false);
     return status == XM_OK ? move_prepare(move) : status;
 }
 
-/* ---- commit ---- */
-
-Buffer *move_commit(Move *move, size_t index) {
-    Buffer *buffer = move->ends[index].to;
-    uint8_t leg = move->parts[index].leg;
-    Fence written = leg == NO_LEG ? move->earlier : (Fence){{pool_stamp(move->pool, move->legs[leg].done)}};
-    Block *block = move->blocks[index];
-    ASSERT(move->is_split && move->pool->lock->latch.taken && buffer->pool->lock->latch.taken);
-    if (move->ends[index].from == buffer) {
-        ASSERT(buffer->holds == 1 && buffer->locks == 0 && !buffer->residence && !move->pool->spill);
-        buffer->holds = 0;
-        buffer->pool = move->pool;
-    }
-    move->ends[index].from = move->ends[index].to = NULL;
-    move->blocks[index] = buffer->block;
-    block_set_owner(buffer->block, NULL);
-    buffer_settle(buffer, block, written);
-    return buffer;
-}
+/* ---- the end ---- */
 
 static void give_blocks_back(Move *move) {
     size_t left = 0;
@@ -160,10 +152,11 @@ static void give_blocks_back(Move *move) {
             move->blocks[left++] = move->blocks[i];
     if (left == 0 && !move->whole)
         return;
+    Fence uses = {{move->earlier}};
     for (const Leg *leg = move->legs; leg < move->legs + move->leg_count; leg++)
-        fence_add(&move->earlier, pool_stamp(move->pool, leg->done));
+        fence_add(&uses, leg->filled);
     Stamp last_use = 0;
-    (void)fence_collapse(&move->earlier, &last_use); /* the streams took work a moment ago */
+    (void)fence_collapse(&uses, &last_use); /* the streams took work a moment ago */
     arena_give(move->pool->arena, left > 0 ? move->blocks : &move->whole, max_size(left, 1), last_use);
 }
 

@@ -47,6 +47,7 @@ typedef struct {
     Side from;
     Fence earlier;
     Stamp done;
+    Stamp filled; /* the same, as far as the targets' pool has to know */
 } Leg;
 
 typedef struct {
@@ -62,9 +63,10 @@ typedef struct {
     Block **blocks; /* after that */
     char *start;    /* of the whole */
     bool is_split;
-    Fence earlier; /* the work on the new memory's former contents */
+    Stamp earlier; /* the work on the new memory's former contents */
     size_t *sizes;
     Piece *pieces;
+    void *extra; /* the caller's */
     size_t leg_count;
     Leg legs[MOST_LEGS];
     void
@@ -72,8 +74,9 @@ typedef struct {
                sizeof(void *)];
 } Move;
 
-/* Begins a move of at most `most` parts. Up to SHORT_MOVE it cannot fail. */
-XStatus move_begin(Move *move, XMem *pool, size_t most);
+/* Begins a move of at most `most` parts, with so many bytes for each in `extra`. Up to SHORT_MOVE without
+ * those it cannot fail. */
+XStatus move_begin(Move *move, XMem *pool, size_t most, size_t extra_bytes);
 void move_end(Move *move);
 
 /* The same for one that has nothing to give back, which so needs no walk over its parts. */
@@ -137,6 +140,24 @@ XStatus move_transfer(Move *move, uint8_t leg, Transfer *transfer);
 
 /* Under the lock of the pool, and of the one that the buffer leaves. The block that it had takes the new
  * one's place in `blocks`, for the caller to give back. A new buffer has no reference yet. */
-Buffer *move_commit(Move *move, size_t index);
+static inline Buffer *move_commit(Move *move, size_t index) {
+    Ends *ends = &move->ends[index];
+    Buffer *buffer = ends->to;
+    uint8_t leg = move->parts[index].leg;
+    Stamp written = leg == NO_LEG ? move->earlier : move->legs[leg].filled;
+    Block *block = move->blocks[index];
+    ASSERT(move->is_split && move->pool->lock->latch.taken && buffer->pool->lock->latch.taken);
+    block_set_owner(move->blocks[index] = buffer->block, NULL);
+    if (ends->from == buffer) {
+        ASSERT(buffer->holds == 1 && buffer->locks == 0 && !buffer->residence && !move->pool->spill);
+        buffer->holds = 0;
+        buffer->pool = move->pool;
+        buffer_relocate(buffer, block, written);
+    } else {
+        buffer_settle(buffer, block, written);
+    }
+    ends->from = ends->to = NULL;
+    return buffer;
+}
 
 #endif

@@ -126,7 +126,7 @@ static XMem *vacated_pool(const Move *move, size_t place) {
     return move->parts[place].target == TO_OWN_BUFFER ? move->parts[place].note : NULL;
 }
 
-static void commit_member(Move *move, size_t place) {
+static inline void commit_member(Move *move, size_t place) {
     Storage *root = move->ends[place].owner;
     const Part *part = &move->parts[place];
     if (part->target == TO_OWN_BUFFER)
@@ -212,7 +212,7 @@ __attribute__((noinline)) static XStatus flush_into(XTensor *const *tensors, siz
     TRY(list_check_live(tensors, 1));
     Flush flush;
     flush.tensors = tensors;
-    TRY(move_begin(&flush.move, to, count));
+    TRY(move_begin(&flush.move, to, count, 0));
     flush.move.beside = mode == BESIDE_COMPUTATION;
     XStatus status = plan(&flush, count);
     if (status == XM_OK && (status = allocate_and_copy(&flush.move)) == XM_OK) {

@@ -33,7 +33,7 @@ XStatus overflow_begin(Overflow *overflow, XTensor *const *tensors, size_t count
 static void commit(Storage *root, Buffer *home, const Storage *twin) {
     const XMem *from = root->pool;
     buffers_lock_both(from, home->pool);
-    buffer_settle(home, NULL, (Fence){0});
+    buffer_settle(home, NULL, 0);
     if (buffer_is_away(home))
         residence_set_backing(home->residence, twin->data, true);
     storage_move(root, (Place){home});

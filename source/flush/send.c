@@ -1,6 +1,4 @@
 /* Sending plain pairs: a move whose targets are the destinations, which are acquired as the sources are. */
-#include <stdlib.h>
-
 #include "buffer/move.h"
 #include "flush/pairs.h"
 #include "tensor/list.h"
@@ -17,16 +15,9 @@ typedef struct {
 static XStatus begin(Send *send, XTensor *const *dst, XTensor *const *src, size_t count) {
     send->dst = dst;
     send->src = src;
-    TRY(move_begin(&send->move, NULL, count));
-    if ((send->uses = malloc(2 * count * sizeof(Use))))
-        return XM_OK;
-    move_finish(&send->move);
-    return fail_records();
-}
-
-static void end(Send *send) {
-    free(send->uses);
-    move_finish(&send->move);
+    TRY(move_begin(&send->move, NULL, count, 2 * sizeof(Use)));
+    send->uses = send->move.extra;
+    return XM_OK;
 }
 
 static XStream *begin_step(Send *send, size_t first) {
@@ -98,7 +89,7 @@ XStatus pairs_send(XTensor *const *dst, XTensor *const *src, size_t count) {
     XStatus status = XM_OK;
     while (count > 0 && status == XM_OK)
         status = send_alike(&send, waiting, &count);
-    end(&send);
+    move_finish(&send.move);
     return status;
 }
 
@@ -148,7 +139,7 @@ static XStatus send_if_usual(Send *send, size_t count, bool *is_usual) {
     Tally held = list_pass(send->to, send->from, send->move.count = count, hold_usual, send);
     if (!(*is_usual = held.count == count && !may_alias(send))) {
         for (Use *pair = send->uses; pair < send->uses + 2 * count; pair += 2)
-            if (pair->claimed)
+            if (pair->how == CLAIMED)
                 uses_cancel(pair, 2);
         return XM_OK;
     }
@@ -164,6 +155,6 @@ XStatus pairs_send_if_usual(XTensor *const *dst, XTensor *const *src, size_t cou
     Send send;
     TRY(begin(&send, dst, src, count));
     XStatus status = send_if_usual(&send, count, is_usual);
-    end(&send);
+    move_finish(&send.move);
     return status;
 }

@@ -210,7 +210,7 @@ static XStatus move_members(Load *load) {
     XStatus status = XM_OK;
     for (size_t done = 0; done < load->member_count && status == XM_OK;) {
         size_t count = pool_options(load->to)->placement ? 1 : load->member_count;
-        TRY(move_begin(load->move, load->to, count));
+        TRY(move_begin(load->move, load->to, count, 0));
         status = allocate(load->move, &load->members[done], count);
         if (move_overflows(load->move, status)) {
             load->to = load->to->spill->to;

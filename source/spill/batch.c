@@ -50,7 +50,7 @@ void turn_end(Turn *turn) {
 /* ---- the mover's steps, for a caller that holds the lock ---- */
 
 static void begin(Move *move, XMem *to) {
-    (void)move_begin(move, to, SHORT_MOVE);
+    (void)move_begin(move, to, SHORT_MOVE, 0);
     move->beside = true;
 }
 
@@ -224,8 +224,8 @@ static XStatus copy_out(const Batch *batch) {
         size_t part = move_add(&move, TO_ADDRESS, (*member)->buffer->bytes, *member, NULL);
         move.parts[part].to = place_address(backing);
         move_read(&move, part, (Place){(*member)->buffer});
-        fence_join(&move.earlier, &(*member)->buffer->reads);
-        backings[part] = buffer_hold(backing.buffer, XM_WRITE, &move.earlier);
+        fence_join(&move.legs->earlier, &(*member)->buffer->reads);
+        backings[part] = buffer_hold(backing.buffer, XM_WRITE, &move.legs->earlier);
         (*member)->moving = true;
     }
     XStatus status = move.count > 0 ? copy(&move) : XM_OK;
@@ -236,7 +236,7 @@ static XStatus copy_out(const Batch *batch) {
         residence->saved = status == XM_OK;
         batch->spill->out_bytes += status == XM_OK ? residence->buffer->bytes : 0;
         /* A failed copy may not have waited, so it cannot stand for the earlier work as a write does. */
-        buffer_release(backings[i], status == XM_OK ? XM_WRITE : XM_READ, move.legs[0].done);
+        buffer_release(backings[i], status == XM_OK ? XM_WRITE : XM_READ, move.legs->done);
     }
     move_finish(&move);
     return status;

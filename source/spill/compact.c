@@ -20,7 +20,7 @@ static bool lets_move(const void *owner, Fence *pending) {
 
 static void follow(void *owner, Stamp done) {
     Buffer *buffer = owner;
-    buffer_relocate(buffer, buffer->block, (Fence){{done}});
+    buffer_relocate(buffer, buffer->block, done);
 }
 
 static bool has_tensors(XMem *pool) {

@@ -96,7 +96,7 @@ static XStatus vacate(const Batch *batch, XStream *stream) {
             buffer->locks > 0)
             continue;
         block_set_owner(blocks[count++] = buffer->block, NULL);
-        buffer_settle(buffer, NULL, (Fence){0});
+        buffer_settle(buffer, NULL, 0);
     }
     buffers_unlock(pool);
     arena_give(pool->arena, blocks, count, stream_now(stream));

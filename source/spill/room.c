@@ -287,7 +287,7 @@ static XStatus search_room(Search *search, Block **block) {
 
 /* ---- requests ---- */
 
-static XStatus take(XMem *pool, const Request *request, Purpose purpose, Turn *turn, Block **block) {
+static inline XStatus take(XMem *pool, const Request *request, Purpose purpose, Turn *turn, Block **block) {
     *block = NULL;
     if (request->bytes == 0)
         return XM_OK;
@@ -322,7 +322,7 @@ XStatus room_allocate_for(Move *move, Purpose purpose, Turn *turn) {
     Request request = {bytes_to_ask_for(move), move->element_bytes, beside ? NULL : stream, beside};
     TRY(take(move->pool, &request, purpose, turn, &move->whole));
     move->start = block_address(move->whole);
-    move->earlier = (Fence){{move->whole ? move->whole->tag : 0}};
+    move->earlier = move->whole ? move->whole->tag : 0;
     return XM_OK;
 }
 

@@ -215,13 +215,13 @@ static inline void end_use(Release *release, const Use *use) {
     buffer_release(use->hold, use->access, release->now);
 }
 
-/* Claimed uses have no mirrors. It leaves a buffer that would die, since a write to another view has taken
- * its storage away meanwhile. */
+/* For pairs of claimed uses, which have no mirrors. It leaves a buffer that would die, since a write to
+ * another view has taken its storage away meanwhile. */
 static void end_claimed(void *context, size_t begin, size_t end, Tally *tally) {
     const size_t lead = 12;
     Release *release = context;
-    for (Use *use = release->uses + begin; use < release->uses + end; use++) {
-        if (use + lead < release->uses + end) {
+    for (Use *use = release->uses + 2 * begin, *last = release->uses + 2 * end; use < last; use++) {
+        if (use + lead < last) {
             fetch_early(use[lead].hold.buffer, offsetof(Buffer, mark));
             fetch_early(&use[lead].tensor->storage, 1);
             fetch_early(use[lead / 2].tensor->storage, offsetof(Storage, write_locked));
@@ -245,9 +245,9 @@ static void advance_pools(const Use *uses, size_t count) {
 
 void uses_release(Use *uses, size_t count, XStream *stream) {
     Release release = {uses, stream ? stream_now(stream) : 0};
-    if (count > 1 && uses->claimed &&
-        list_pass(uses[0].hold.buffer->pool, uses[1].hold.buffer->pool, count, end_claimed, &release).count ==
-            count)
+    if (count > 0 && uses->how == CLAIMED &&
+        list_pass(uses[0].hold.buffer->pool, uses[1].hold.buffer->pool, count / 2, end_claimed, &release)
+                .count == count)
         return;
     const XMem *held = NULL;
     uint64_t call = 0;

@@ -9,8 +9,8 @@
 typedef struct {
     const XTensor *tensor;
     XAccess access;
-    bool claimed; /* see use_hold_claimed */
-    char *data;   /* once acquired: the address of the first element, or of a sparse tensor's keys */
+    enum { HELD, CLAIMED, BRIEF } how; /* it has been acquired */
+    char *data; /* once acquired: the address of the first element, or of a sparse tensor's keys */
     Hold hold;
     Buffer *pinned; /* while it is brought back */
 } Use;
@@ -23,6 +23,40 @@ XStatus uses_acquire(Use *uses, size_t count, XStream *stream);
 void uses_release(Use *uses, size_t count, XStream *stream);
 void uses_cancel(Use *uses, size_t count);
 
+/* The same for work on the host that is over in a moment. Where the operands lie in one pool and need nothing
+ * done, it keeps that one's lock in place of holding each. */
+static inline XStatus uses_acquire_briefly(Use *uses, size_t count) {
+    const XMem *pool = storage_lock(storage_root(uses->tensor->storage));
+    bool is_idle = !pool->spill && !pool->traits.lost;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < count; i++) {
+        const Storage *storage = uses[i].tensor->storage;
+        const Buffer *buffer = is_idle && storage->pool == pool ? storage->data.buffer : NULL;
+        is_idle = buffer && fence_is_empty(&buffer->writes) &&
+                  (uses[i].access == XM_READ ||
+                   (fence_is_empty(&buffer->reads) && buffer_is_private(buffer) && !storage->mirror));
+        if (is_idle)
+            uses[i].data =
+                place_address(storage->data) + (size_t)uses[i].tensor->offset * uses[i].tensor->element_bytes;
+    }
+    uses->how = BRIEF;
+    if (is_idle)
+        return XM_OK;
+    buffers_unlock(pool);
+    return uses_acquire(uses, count, NULL);
+}
+
+static inline void uses_release_briefly(Use *uses, size_t count) {
+    if (uses->how != BRIEF) {
+        uses_release(uses, count, NULL);
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        if (uses[i].access & XM_WRITE)
+            uses[i].tensor->storage->writes++;
+    buffers_unlock(uses->tensor->storage->pool);
+}
+
 /* The room that the uses take in one pool that spills, each buffer counted once. */
 typedef struct {
     size_t bytes, locked_bytes;
@@ -34,7 +68,7 @@ Demand uses_demand(const XMem *pool, const Use *uses, size_t count);
 
 /* Locked, for a use that needs nothing done first. Adds the work that it must wait for to `earlier`. */
 static inline void use_hold(Use *use, const Storage *root, Fence *earlier) {
-    use->claimed = false;
+    use->how = HELD;
     use->hold = buffer_hold(root->data.buffer, use->access, earlier);
     use->data = place_address(root->data) + tensor_start(use->tensor);
 }
@@ -42,7 +76,7 @@ static inline void use_hold(Use *use, const Storage *root, Fence *earlier) {
 /* The same for one that list_claim has given to a worker, so that workers can release it too. */
 static inline void use_hold_claimed(Use *use, const Storage *root, Fence *earlier) {
     use_hold(use, root, earlier);
-    use->claimed = true;
+    use->how = CLAIMED;
 }
 
 /* A failure cancels them. */

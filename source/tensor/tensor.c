@@ -75,7 +75,7 @@ static XStatus allocate_data(Storage *storage) {
     storage->data.buffer = buffer;
     if (pool->spill)
         buffers_lock(pool);
-    buffer_settle(buffer, block, (Fence){{block ? block->tag : 0}});
+    buffer_settle(buffer, block, block ? block->tag : 0);
     if (pool->spill)
         buffers_unlock(pool);
     return XM_OK;

@@ -13,8 +13,9 @@ static XStatus move_the_others(Storage *root, Buffer *copy) {
                     "can move aside for a write",
                     root->bytes);
     Buffer locked = *shared;
-    buffer_relocate(shared, copy->block, copy->writes);
-    buffer_relocate(copy, locked.block, locked.writes);
+    buffer_relocate(shared, copy->block, copy->writes.stamps[0]);
+    buffer_relocate(copy, locked.block, 0);
+    copy->writes = locked.writes;
     copy->reads = locked.reads;
     buffer_add_locks(shared, -(int)root->locks);
     buffer_add_locks(copy, (int)root->locks);
@@ -73,7 +74,7 @@ static XStatus copy_aside(Storage *root, const XMem **held) {
     buffers_relock(held, NULL);
 
     Move move;
-    (void)move_begin(&move, shared->read_only ? pool_default(pool_device(shared->pool)) : shared->pool, 1);
+    (void)move_begin(&move, shared->read_only ? pool_default(pool_device(shared->pool)) : shared->pool, 1, 0);
     move.element_bytes = root->element_bytes;
     move_add(&move, TO_NEW_BUFFER, locked ? shared->bytes : root->bytes, NULL, NULL);
     XStatus status = fill(&move, source);

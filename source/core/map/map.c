@@ -70,11 +70,15 @@ static bool is_tiny(const XTensor *result, int64_t count) {
 
 /* Kept apart, since the compiler takes what lies behind so many conditions for rare, and not worth speed. */
 __attribute__((noinline)) static XStatus run_at_once(XTensor *result, const Map *map, int64_t count) {
-    Use uses[] = {{result, XM_WRITE}, {map->input[0], XM_READ}, {map->input[input_count(map) - 1], XM_READ}};
-    TRY(uses_acquire(uses, COUNT_OF(uses), NULL));
+    Use uses[3]; /* the rest of each is left unset, which is quicker */
+    for (size_t i = 0; i < COUNT_OF(uses); i++) {
+        uses[i].tensor = i == 0 ? result : map->input[i == 1 ? 0 : input_count(map) - 1];
+        uses[i].access = i == 0 ? XM_WRITE : XM_READ;
+    }
+    TRY(uses_acquire_briefly(uses, COUNT_OF(uses)));
     void *arrays[MAP_OPERANDS] = {uses[0].data, uses[1].data, uses[2].data};
     cpu_appliers[result->dtype](map->formula, arrays, map->number, count);
-    uses_release(uses, COUNT_OF(uses), NULL);
+    uses_release_briefly(uses, COUNT_OF(uses));
     return XM_OK;
 }
 
