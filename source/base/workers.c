@@ -55,6 +55,11 @@ static bool spin_while(atomic_uint *word, unsigned value) {
     return true;
 }
 
+void workers_await(atomic_uint *word, unsigned value) {
+    if (!spin_while(word, value))
+        nap();
+}
+
 static Job *take_seat(void) {
     lock_briefly(&crew.lock);
     Job *job = crew.jobs;

@@ -2,6 +2,7 @@
 #ifndef XMEM_BASE_WORKERS_H
 #define XMEM_BASE_WORKERS_H
 
+#include <stdatomic.h>
 #include <stddef.h>
 
 /* How many threads can work at once, the caller included: xm_thread_count, but at most 32. */
@@ -10,6 +11,9 @@ size_t workers_available(void);
 /* Runs work(context) on the calling thread and on up to threads - 1 idle workers, and returns when all have
  * returned. Any number may turn up, so each takes tasks from the context until none is left. */
 void workers_run(size_t threads, void (*work)(void *context), void *context);
+
+/* For threads that work together: returns when the word changes, or soon. */
+void workers_await(atomic_uint *word, unsigned value);
 
 /* Calls body(context, begin, end) over [0, count) in parts of `grain`, on as many threads as can help. */
 void workers_for(size_t count, size_t grain, void (*body)(void *context, size_t begin, size_t end),

@@ -10,14 +10,14 @@ XStream *stream_current(const Device *device);
 
 /* The library's own streams, made on first use, for work beside the computation. NULL, with a cause, if one
  * cannot be made. On the host each is a thread. */
-enum { STAGING_STREAMS = 16 };
 enum {
     SIDE_INWARD,
     SIDE_OUTWARD,
     SIDE_GUARDS,
     SIDE_RETURNS,
-    SIDE_FIRST_STAGING,
-    SIDE_STREAMS = SIDE_FIRST_STAGING + STAGING_STREAMS
+    SIDE_STAGING_INWARD,
+    SIDE_STAGING_OUTWARD,
+    SIDE_STREAMS
 };
 XStream *stream_beside(const Device *device, size_t which);
 

@@ -31,3 +31,10 @@ bool cursor_deal(Cursor *cursor, size_t bytes, Chunk *chunk) {
     }
     return chunk->count > 0;
 }
+
+bool chunk_cut(Chunk *chunk, const Transfer *transfer, size_t begin, size_t bytes) {
+    chunk->count = 0;
+    fill_from_stretch(
+        &(Cursor){transfer, NULL, begin, min_size(begin + bytes, transfer->bytes), transfer->pieces}, chunk);
+    return chunk->count > 0;
+}

@@ -35,4 +35,8 @@ static inline bool cursor_is_done(const Cursor *cursor) {
  * is left. A chunk is less than CUT_SLACK longer than its stretch. */
 bool cursor_deal(Cursor *cursor, size_t bytes, Chunk *chunk);
 
+/* Fills the chunk from one stretch of a transfer that has no more pieces than a chunk; false if it gets none.
+ */
+bool chunk_cut(Chunk *chunk, const Transfer *transfer, size_t begin, size_t bytes);
+
 #endif

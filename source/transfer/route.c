@@ -35,9 +35,7 @@ static XStatus take_route(Transfer *transfer, XStream *stream, size_t *transfers
         return copy_directly(transfer, stream, transfers);
     if (!staging_prepare(transfer))
         return (transfer->feed.read ? feed_unstaged : copy_unstaged)(transfer, stream, transfers);
-    if (staging_is_small(transfer))
-        return copy_staged(transfer, stream, transfers);
-    return copy_staged_by_workers(transfer, stream_now(stream), stream, transfers);
+    return copy_staged(transfer, stream, transfers);
 }
 
 XStatus transfer_run(Transfer *transfer, XStream *stream) {
@@ -61,6 +59,23 @@ typedef struct {
     Piece pieces[];
 } Job;
 
+/* On a stream of its own, since later transfers may make the job's wait for other work meanwhile. None of its
+ * work may outlast it unseen. */
+static XStatus stage_in_background(const Job *job, size_t *transfers) {
+    const Transfer *transfer = &job->transfer;
+    XStream *stream =
+        stream_beside(transfer_device(transfer->to, transfer->from),
+                      device_is_host(transfer->to.device) ? SIDE_STAGING_OUTWARD : SIDE_STAGING_INWARD);
+    if (!stream || !staging_prepare(transfer))
+        return XM_ERR_NO_MEMORY;
+    TRY(stream_wait(stream, job->after));
+    XStatus status = copy_staged(transfer, stream, transfers);
+    Queue queue = stream_queue(stream);
+    if (stream_wait(NULL, stream_now(stream)) != XM_OK)
+        TRY(queue.device->backend->stream_sync(queue));
+    return status;
+}
+
 /* The caller has gone on, so a failure cannot be returned: the route that needs nothing gets a try first. */
 static void run_job(void *argument) {
     Job *job = argument;
@@ -68,8 +83,7 @@ static void run_job(void *argument) {
     size_t transfers = 0;
     if (is_on_host(transfer)) {
         copy_on_host(transfer, &transfers);
-    } else if (!staging_prepare(transfer) ||
-               copy_staged_by_workers(transfer, job->after, NULL, &transfers) != XM_OK) {
+    } else if (stage_in_background(job, &transfers) != XM_OK) {
         if (copy_unstaged(transfer, job->stream, &transfers) != XM_OK)
             stream_poison(job->thread, noted_cause());
     }

@@ -16,13 +16,10 @@ XStatus copy_directly(Transfer *transfer, XStream *stream, size_t *transfers);
 /* Tells it of such a transfer beside the computation, which other streams should not have to wait for. */
 void note_backlog(const Transfer *transfer, Stamp done);
 
-/* Pageable memory and a GPU, through the staging slots. A small transfer is the calling thread's alone, on
- * the stream. A large one is the workers', on streams of their own that start behind `after`; `stream`, which
- * may be NULL, then waits for them. */
+/* Pageable memory and a GPU, through the staging slots. A small transfer is the calling thread's alone. */
 bool staging_is_small(const Transfer *transfer);
 bool staging_prepare(const Transfer *transfer); /* comes first; false if no slot can be had */
 XStatus copy_staged(const Transfer *transfer, XStream *stream, size_t *transfers);
-XStatus copy_staged_by_workers(const Transfer *transfer, Stamp after, XStream *stream, size_t *transfers);
 
 /* The host on both sides. */
 void copy_on_host(const Transfer *transfer, size_t *transfers);

@@ -1,5 +1,11 @@
-/* The route between pageable memory and a GPU. Threads copy chunks through pinned slots while other chunks
- * are in flight. A slot holds its chunk as it lies on the GPU, so that a run there is one DMA. */
+/* The route between pageable memory and a GPU: a pipeline of chunks, each through a pinned slot in which it
+ * lies as on the GPU, so that a run there is one DMA.
+ *
+ * Every DMA leaves the bus idle for microseconds, and threads that call the driver at once queue up in it. So
+ * the chunks are long, the calling thread alone deals with the device, and all threads share the host's leg
+ * of each. */
+#include <pthread.h>
+
 #include "base/cache.h"
 #include "base/workers.h"
 #include "transfer/host_copy.h"
@@ -8,201 +14,234 @@
 
 enum {
     WORD = 16, /* the widest access of the gather kernel */
-    MOST_STAGERS = 14
+    MOST_STAGERS = 14,
+    DEPTH = 4,  /* the chunks under way */
+    SHARES = 32 /* of each one's host leg */
 };
-_Static_assert((int)MOST_STAGERS <= STAGING_STREAMS, "each stager has a stream of its own");
 
 /* Below this, waking the workers takes longer than one thread does. */
 static const size_t SMALL_TRANSFER = 1 * MIB;
 
 static const size_t LEAST_CHUNK = 512 * KIB;
-static const size_t MOST_CHUNK = SLOT_BYTES - CUT_SLACK - (size_t)CHUNK_PARTS * WORD;
+static const size_t LEAST_SHARE = 64 * KIB;
+static const unsigned CLOSED = UINT32_MAX;
 
-typedef struct {
-    const Transfer *transfer;
-    bool upward;
-    size_t threads;
-    Stamp after;
-    atomic_size_t dealt;
-    atomic_size_t arrivals;
-    atomic_size_t transfers;
-    _Atomic Stamp stream_work[STAGING_STREAMS];
-    atomic_bool failed;
-    Cause cause;
-} Staging;
-
-/* A chunk on its way through a slot. */
+/* It is large, and lies at the head of its slot. */
 typedef struct {
     Slot slot;
-    Chunk chunk;
+    Chunk chunk; /* the host's leg */
+    size_t bytes;
+    Transfer bus;
+    Piece bus_pieces[CHUNK_PARTS];
+    _Alignas(CACHE_LINE) atomic_uint shares_left; /* once it is open */
 } Stage;
 
-/* The bus idles while the first chunks are staged and the last ones are unstaged, so those are short. */
-static size_t chunk_bytes(const Staging *staging) {
-    size_t total = staging->transfer->bytes;
-    if (total <= SMALL_TRANSFER)
-        return total;
-    size_t dealt = min_size(staging->dealt, total);
-    size_t from_edge = staging->upward ? dealt : min_size(dealt, total - dealt);
-    return clamp_size(from_edge / staging->threads, LEAST_CHUNK, MOST_CHUNK);
+/* A chunk is begun, opened to the threads, and ended. Going up it crosses the bus last, and going down first.
+ */
+typedef struct {
+    const Transfer *transfer;
+    XStream *stream;
+    bool upward;
+    SlotSize size;
+    unsigned shares;
+    pthread_t caller;
+    atomic_size_t dealt;
+    Cursor cursor;
+    Stage *stages[DEPTH];
+    unsigned begun, opened, ended;
+    size_t transfers;
+    atomic_flag task_taken;
+    atomic_bool failed;
+    Cause cause;
+    _Alignas(CACHE_LINE) atomic_uint offered; /* the shares of all chunks that have been opened; or CLOSED */
+    _Alignas(CACHE_LINE) atomic_uint taken;
+} Staging;
+
+static void note_failure(Staging *staging) {
+    if (!atomic_exchange(&staging->failed, true))
+        staging->cause = *noted_cause();
 }
 
-/* Splits each part's way in two at the slot: the chunk keeps the host's leg, and `bus` gets the other. */
-static void route_through_slot(const Staging *staging, Stage *stage, Transfer *bus) {
-    char *at = stage->slot.memory;
-    for (size_t i = 0; i < stage->chunk.count; i++) {
-        Piece *part = &stage->chunk.parts[i];
+/* ---- the host's leg, on any thread ---- */
+
+/* Filling slots past the caches is the faster way, unless the source has to come from main memory while the
+ * slots could stay in the cache. */
+static bool fills_by_streaming(const Staging *staging) {
+    return staging->upward && staging->size == LARGE_SLOTS &&
+           (staging->transfer->bytes <= cache_bytes() ||
+            (DEPTH + SLOTS_A_STREAM) * slot_bytes(LARGE_SLOTS) > cache_bytes());
+}
+
+static void copy_share(Staging *staging, Stage *stage, size_t share) {
+    size_t bytes = max_size(divide_up(stage->bytes, staging->shares), LEAST_SHARE);
+    Transfer leg = {.pieces = stage->chunk.parts, .count = stage->chunk.count, .bytes = stage->bytes};
+    Feed feed = staging->transfer->feed;
+    Chunk part;
+    if (!chunk_cut(&part, &leg, share * bytes, bytes) || staging->failed)
+        return;
+    if (!feed.read)
+        copy_chunk(&part, fills_by_streaming(staging));
+    else if (feed.read(feed.context, part.parts, part.count) != XM_OK)
+        note_failure(staging);
+}
+
+/* False if none of those on offer is left. */
+static bool take_share(Staging *staging, unsigned offered) {
+    unsigned share = staging->taken;
+    while (share < offered && !atomic_compare_exchange_weak(&staging->taken, &share, share + 1)) {
+    }
+    if (share >= offered)
+        return false;
+    Stage *stage = staging->stages[share / staging->shares % DEPTH];
+    copy_share(staging, stage, share % staging->shares);
+    stage->shares_left--;
+    return true;
+}
+
+static void help(Staging *staging) {
+    Task task = staging->transfer->meanwhile;
+    if (task.run && !atomic_flag_test_and_set(&staging->task_taken))
+        task.run(task.context);
+    for (unsigned offered; (offered = staging->offered) != CLOSED;)
+        if (!take_share(staging, offered))
+            workers_await(&staging->offered, offered);
+}
+
+/* ---- the rest, on the calling thread ---- */
+
+/* The bus idles while the first chunk is filled, and after the last has come down. So those are short, and
+ * their neighbours grow no faster than threads that are a little quicker than the bus can keep up with. */
+static size_t chunk_bytes(const Staging *staging) {
+    size_t total = staging->transfer->bytes;
+    if (staging->size == SMALL_SLOTS)
+        return total;
+    size_t dealt = min_size(staging->dealt, total);
+    size_t bytes = staging->upward ? dealt / 3 : min_size(max_size(dealt, 2 * MIB), (total - dealt) / 3);
+    return clamp_size(bytes, LEAST_CHUNK,
+                      slot_bytes(LARGE_SLOTS) - sizeof(Stage) - 2 * (size_t)CUT_SLACK -
+                          (size_t)CHUNK_PARTS * WORD);
+}
+
+/* Splits each part's way in two at the slot: the chunk keeps the host's leg, and the stage's `bus` gets the
+ * other. */
+static void route_through_slot(const Staging *staging, Stage *stage) {
+    Side slot = {device_host(), .pinned = true, .seamless = true};
+    stage->bus = (Transfer){staging->upward ? staging->transfer->to : slot,
+                            staging->upward ? slot : staging->transfer->from, stage->bus_pieces};
+    stage->bytes = 0;
+    char *at = stage->slot.memory + round_up(sizeof *stage, CUT_SLACK);
+    for (Piece *part = stage->chunk.parts; part < stage->chunk.parts + stage->chunk.count;
+         at += part++->bytes) {
         at += ((uintptr_t)(staging->upward ? part->to : part->from) - (uintptr_t)at) % WORD;
-        if (staging->upward) {
-            transfer_add(bus, (Piece){part->to, at, part->bytes}, 0);
-            part->to = at;
-        } else {
-            transfer_add(bus, (Piece){at, part->from, part->bytes}, 0);
-            part->from = at;
-        }
-        at += part->bytes;
+        transfer_add(
+            &stage->bus,
+            staging->upward ? (Piece){part->to, at, part->bytes} : (Piece){at, part->from, part->bytes}, 0);
+        *part = staging->upward ? (Piece){at, part->from, part->bytes} : (Piece){part->to, at, part->bytes};
+        stage->bytes += part->bytes;
     }
 }
 
-/* Filling slots past the caches is the faster way, unless the source has to come from main memory while the
- * ring could stay in the cache. */
-static bool fills_by_streaming(const Staging *staging) {
-    size_t total = staging->transfer->bytes;
-    return total > SMALL_TRANSFER &&
-           (total <= cache_bytes() || staging->threads * SLOTS_A_STREAM * SLOT_BYTES > cache_bytes());
+static XStatus cross_bus(Staging *staging, Stage *stage) {
+    XStatus status = copy_directly(&stage->bus, staging->stream, &staging->transfers);
+    stage->slot.last_use = stream_mark(staging->stream);
+    return status;
 }
 
-static XStatus fill_slot(const Staging *staging, const Chunk *chunk) {
-    Feed feed = staging->transfer->feed;
-    if (feed.read)
-        return feed.read(feed.context, chunk->parts, chunk->count);
-    copy_chunk(chunk, fills_by_streaming(staging));
+/* Begins the next chunk, if there is one, and a stage and a slot for it. */
+static bool try_to_begin(Staging *staging, XStatus *status) {
+    Slot slot;
+    if (staging->begun - staging->ended == DEPTH || cursor_is_done(&staging->cursor) ||
+        !slot_take(staging->size, &slot, staging->stream, staging->begun == staging->ended))
+        return false;
+    Stage *stage = staging->stages[staging->begun++ % DEPTH] = (Stage *)slot.memory;
+    stage->slot = slot;
+    (void)cursor_deal(&staging->cursor, chunk_bytes(staging), &stage->chunk);
+    route_through_slot(staging, stage);
+    if (!staging->upward && (*status = stream_wait(staging->stream, stage->slot.last_use)) == XM_OK)
+        *status = cross_bus(staging, stage);
+    return true;
+}
+
+static XStatus open_next(Staging *staging) {
+    Stage *stage = staging->stages[staging->opened % DEPTH];
+    TRY(stream_wait(NULL, stage->slot.last_use));
+    stage->shares_left = staging->shares;
+    staging->offered = ++staging->opened * staging->shares;
     return XM_OK;
 }
 
-/* Queues the chunk's leg over the bus, having first filled the slot if it goes up. */
-static XStatus send_stage(Staging *staging, Stage *stage, XStream *stream) {
-    Side slot = {device_host(), .pinned = true, .seamless = true};
-    Piece pieces[CHUNK_PARTS];
-    Transfer bus = {staging->upward ? staging->transfer->to : slot,
-                    staging->upward ? slot : staging->transfer->from, pieces};
-    route_through_slot(staging, stage, &bus);
-    TRY(stream_wait(staging->upward ? NULL : stream, stage->slot.last_use));
-    if (staging->upward)
-        TRY(fill_slot(staging, &stage->chunk));
-    size_t transfers = 0;
-    XStatus status = copy_directly(&bus, stream, &transfers);
-    stage->slot.last_use = stream_mark(stream);
-    staging->transfers += transfers;
+static XStatus end_oldest(Staging *staging, bool is_copied) {
+    Stage *stage = staging->stages[staging->ended++ % DEPTH];
+    XStatus status = is_copied && staging->upward ? cross_bus(staging, stage) : XM_OK;
+    slot_give(staging->size, stage->slot);
     return status;
 }
 
-static XStatus stage_upward(Staging *staging, XStream *stream) {
-    Cursor cursor = cursor_at_start(staging->transfer, &staging->dealt);
-    Stage stage;
+/* Does what is most urgent: keeping the bus busy, then the threads, and only then its own part of the
+ * copying. */
+static XStatus take_step(Staging *staging) {
+    Stage *oldest = staging->stages[staging->ended % DEPTH];
+    unsigned left = staging->ended < staging->opened ? oldest->shares_left : 1;
+    bool may_open = staging->opened < staging->begun;
     XStatus status = XM_OK;
-    while (status == XM_OK && cursor_deal(&cursor, chunk_bytes(staging), &stage.chunk)) {
-        slot_take(&stage.slot, stream, true);
-        status = send_stage(staging, &stage, stream);
-        slot_give(stage.slot);
-    }
-    return status;
+    if (left == 0)
+        return end_oldest(staging, !staging->failed);
+    if (may_open && staging->shares > 1 &&
+        stamp_poll(staging->stages[staging->opened % DEPTH]->slot.last_use))
+        return open_next(staging);
+    if (try_to_begin(staging, &status) || take_share(staging, staging->offered))
+        return status;
+    if (may_open && (!staging->upward || staging->ended == staging->opened))
+        return open_next(staging);
+    workers_await(&oldest->shares_left, left);
+    return XM_OK;
 }
 
-/* Sends the next chunk down, if there is one and a slot for it. The stage then holds that slot. */
-static bool fetch(Staging *staging, Cursor *cursor, Stage *stage, XStream *stream, bool needed,
-                  XStatus *status) {
-    if (*status != XM_OK || cursor_is_done(cursor) || !slot_take(&stage->slot, stream, needed))
-        return false;
-    bool dealt = cursor_deal(cursor, chunk_bytes(staging), &stage->chunk);
-    if (dealt)
-        *status = send_stage(staging, stage, stream);
-    else
-        slot_give(stage->slot);
-    return dealt;
-}
-
-/* One chunk is in flight while the one before it is copied out. */
-static XStatus stage_downward(Staging *staging, XStream *stream) {
-    Cursor cursor = cursor_at_start(staging->transfer, &staging->dealt);
-    Stage stages[2];
-    XStatus status = XM_OK;
-    bool fetched = false;
-    for (int turn = 0; fetched || fetch(staging, &cursor, &stages[turn], stream, true, &status);
-         turn = !turn) {
-        fetched = fetch(staging, &cursor, &stages[!turn], stream, false, &status);
-        if (status == XM_OK)
-            status = stream_wait(NULL, stages[turn].slot.last_use);
-        if (status == XM_OK)
-            copy_chunk(&stages[turn].chunk, false);
-        slot_give(stages[turn].slot);
-    }
-    return status;
-}
-
-static XStatus stage_chunks(Staging *staging, XStream *stream) {
-    return staging->upward ? stage_upward(staging, stream) : stage_downward(staging, stream);
-}
-
-static XStatus stage_on_stream(Staging *staging, size_t stager) {
-    const Device *gpu = transfer_device(staging->transfer->to, staging->transfer->from);
-    XStream *stream = stream_beside(gpu, SIDE_FIRST_STAGING + stager);
-    if (!stream)
-        return noted_cause()->status;
-    TRY(stream_wait(stream, staging->after));
-    XStatus status = stage_chunks(staging, stream);
-    stamp_raise(&staging->stream_work[stager], stream_now(stream));
-    return status;
-}
-
-static void stage_as_worker(void *context) {
+static void take_part(void *context) {
     Staging *staging = context;
-    size_t arrival = staging->arrivals++;
-    Task task = staging->transfer->meanwhile;
-    if (arrival == 0 && task.run)
-        task.run(task.context);
-    if (stage_on_stream(staging, arrival % MOST_STAGERS) != XM_OK &&
-        !atomic_exchange(&staging->failed, true)) {
-        staging->cause = *noted_cause();
-        staging->dealt += staging->transfer->bytes; /* which stops the others */
+    if (!pthread_equal(staging->caller, pthread_self())) {
+        help(staging);
+        return;
     }
-}
-
-/* No stager's work may outlive the call unseen, so a wait that the device refuses is made on the host. */
-static XStatus join_streams(const Staging *staging, XStream *stream) {
-    XStatus status = XM_OK;
-    for (size_t stager = 0; stager < STAGING_STREAMS; stager++)
-        if (stream_wait(stream, staging->stream_work[stager]) != XM_OK &&
-            stream_wait(NULL, staging->stream_work[stager]) != XM_OK)
-            status = XM_ERR_DEVICE;
-    return status;
+    while (!staging->failed && (staging->ended < staging->begun || !cursor_is_done(&staging->cursor)))
+        if (take_step(staging) != XM_OK)
+            note_failure(staging);
+    staging->offered = CLOSED;
 }
 
 bool staging_is_small(const Transfer *transfer) {
     return transfer->bytes <= SMALL_TRANSFER;
 }
 
-static size_t count_stagers(const Transfer *transfer) {
-    return clamp_size(transfer->bytes / LEAST_CHUNK, 1, min_size(MOST_STAGERS, workers_available()));
-}
-
 bool staging_prepare(const Transfer *transfer) {
-    size_t chunks = divide_up(transfer->bytes, LEAST_CHUNK);
-    return slots_prepare(
-        staging_is_small(transfer) ? 1 : min_size(chunks, SLOTS_A_STREAM * count_stagers(transfer)));
+    return staging_is_small(transfer)
+               ? slots_prepare(SMALL_SLOTS, 1)
+               : slots_prepare(LARGE_SLOTS,
+                               min_size(divide_up(transfer->bytes, 2 * MIB), DEPTH + SLOTS_A_STREAM));
 }
 
+/* Waking the workers takes long, so the first chunks are begun before that. */
 XStatus copy_staged(const Transfer *transfer, XStream *stream, size_t *transfers) {
-    Staging staging = {transfer, device_is_host(transfer->from.device), 1};
-    XStatus status = stage_chunks(&staging, stream);
+    size_t threads = staging_is_small(transfer) ? 1
+                                                : min_size(transfer->bytes / LEAST_CHUNK,
+                                                           min_size(MOST_STAGERS, workers_available()));
+    Staging staging = {transfer,
+                       stream,
+                       device_is_host(transfer->from.device),
+                       staging_is_small(transfer) ? SMALL_SLOTS : LARGE_SLOTS,
+                       threads > 1 ? SHARES : 1,
+                       pthread_self(),
+                       .task_taken = ATOMIC_FLAG_INIT};
+    staging.cursor = cursor_at_start(transfer, &staging.dealt);
+    XStatus status = XM_OK;
+    while (status == XM_OK && try_to_begin(&staging, &status)) {
+    }
+    if (status == XM_OK && staging.upward && stamp_passed(staging.stages[0]->slot.last_use))
+        status = open_next(&staging);
+    if (status == XM_OK)
+        workers_run(threads, take_part, &staging);
+    while (staging.ended < staging.begun)
+        (void)end_oldest(&staging, false);
     *transfers += staging.transfers;
-    return status;
-}
-
-XStatus copy_staged_by_workers(const Transfer *transfer, Stamp after, XStream *stream, size_t *transfers) {
-    Staging staging = {transfer, device_is_host(transfer->from.device), count_stagers(transfer), after};
-    workers_run(staging.threads, stage_as_worker, &staging);
-    *transfers += staging.transfers;
-    XStatus joined = staging.upward || staging.failed ? join_streams(&staging, stream) : XM_OK;
-    return staging.failed ? adopt_cause(&staging.cause) : joined;
+    return staging.failed ? adopt_cause(&staging.cause) : status;
 }
