@@ -59,9 +59,9 @@ CUDA_SAMPLES   := $(patsubst samples/cuda/%,$(BIN)/%,$(basename $(call sources,s
 LIBRARIES      := $(BUILD)/libxmem.a $(BUILD)/libxmem.so
 TEST_PROGRAM   := $(BUILD)/xmem-test
 
-# The C files outside core/ have assertions. The suites link a second build of them, in which those are active; under a
-# sanitizer it is the only one.
-ASSERTING      := $(filter %.c.o,$(filter-out $(CORE_OBJECTS),$(LIB_OBJECTS)))
+# The C files outside core/ have assertions, and so has one that takes a lock inline. The suites link a second build of
+# them, in which those are active; under a sanitizer it is the only one.
+ASSERTING      := $(filter %.c.o,$(filter-out $(CORE_OBJECTS),$(LIB_OBJECTS))) $(call objects,source/core/map/map.c)
 ASSERT_OBJECTS := $(if $(SANITIZE),$(ASSERTING),$(ASSERTING:$(BUILD)/%=$(BUILD)/assert/%))
 TESTED_OBJECTS := $(ASSERT_OBJECTS) $(filter-out $(ASSERTING),$(LIB_OBJECTS))
 
