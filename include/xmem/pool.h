@@ -17,7 +17,7 @@ typedef struct XMem XMem;
 /* XM_PLAIN is pageable memory on the host and device memory on a GPU. XM_PINNED is host memory that GPUs
  * reach directly. XM_MANAGED is CUDA's managed memory, which the caller can address from either side after
  * xm_sync; the pool's device is the one that computes on it. All managed memory together is at most what the
- * GPU has free. Without a GPU, every kind is plain. In a forked child, any use of inherited memory that is
+ * GPU has free. Without a GPU, these two are plain. In a forked child, any use of inherited memory that is
  * not plain, or of data spilled to it, is XM_ERR_DEVICE; it can still be released. */
 typedef enum { XM_PLAIN = 0, XM_PINNED, XM_MANAGED } XMemKind;
 

@@ -30,8 +30,10 @@ static inline void ring_append(Ring *ring, Ring *link) {
 }
 
 /* From the oldest on, for records that begin with their link. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type takes none */
 #define RING_FOR_EACH(Type, record, ring)                                     \
     for (Type * (record) = (Type *)(ring)->newer; (Ring *)(record) != (ring); \
          (record) = (Type *)((Ring *)(record))->newer)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

@@ -192,7 +192,7 @@ bool user_order_free(Arena *arena, Stamp last_use, XStream *stream);
 /* ---- placement.c ---- */
 
 /* Takes a block from the user's placement. May unlock. */
-XStatus placement_take(Arena *arena, const Request *request, size_t size, Block **block);
+XStatus placement_take(Arena *arena, const Request *request, size_t size, Block **taken);
 
 /* Hands spent blocks back to it, in order on `stream`, or on the current one if that is NULL. May unlock. */
 void placement_return(Arena *arena, XStream *stream);

@@ -11,13 +11,14 @@ typedef struct {
     bool needs_gpu; /* without one, an arena of this kind is plain */
     bool paged;     /* it is the back end's own memory, which can be mapped by pages in place of segments */
     bool pinned;    /* GPUs copy to and from it directly; any other memory of the host is staged */
-    bool apart;     /* on the host, no two of its segments touch */
-    bool inherited; /* on the host, a forked child has it too */
+    bool apart;     /* on the host, no two segments touch, so copies may span blocks; false is always safe */
+    bool inherited; /* on the host, a forked child gets a copy of its own; else it is refused the data */
 
     /* Whether an arena can be made; may be NULL. */
     XStatus (*check)(const Device *device, const XMemOptions *options);
 
-    /* A segment. No lock is held. XM_ERR_NO_MEMORY makes the pool look for other room. */
+    /* A segment, which the arena aligns. No lock is held. XM_ERR_NO_MEMORY makes the pool look for other
+     * room. */
     XStatus (*allocate)(const Device *device, size_t bytes, void **memory);
     void (*release)(const Device *device, void *memory, size_t bytes);
 

@@ -38,7 +38,7 @@ typedef struct {
 
 /* A chunk is begun, opened to the threads, and ended. Going up it crosses the bus last, and going down first.
  */
-typedef struct {
+typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): what threads watch has lines of its own
     const Transfer *transfer;
     XStream *stream;
     bool upward;
@@ -116,7 +116,7 @@ static size_t chunk_bytes(const Staging *staging) {
     if (staging->size == SMALL_SLOTS)
         return total;
     size_t dealt = min_size(staging->dealt, total);
-    size_t bytes = staging->upward ? dealt / 3 : min_size(max_size(dealt, 2 * MIB), (total - dealt) / 3);
+    size_t bytes = staging->upward ? dealt / 3 : min_size(max_size(dealt, 2 * MIB), (total - dealt) / 2);
     return clamp_size(bytes, LEAST_CHUNK,
                       slot_bytes(LARGE_SLOTS) - sizeof(Stage) - 2 * (size_t)CUT_SLACK -
                           (size_t)CHUNK_PARTS * WORD);
@@ -236,7 +236,8 @@ XStatus copy_staged(const Transfer *transfer, XStream *stream, size_t *transfers
     XStatus status = XM_OK;
     while (status == XM_OK && try_to_begin(&staging, &status)) {
     }
-    if (status == XM_OK && staging.upward && stamp_passed(staging.stages[0]->slot.last_use))
+    if (status == XM_OK && staging.upward && staging.begun > 0 &&
+        stamp_passed(staging.stages[0]->slot.last_use))
         status = open_next(&staging);
     if (status == XM_OK)
         workers_run(threads, take_part, &staging);

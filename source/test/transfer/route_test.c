@@ -179,6 +179,18 @@ TEST_WITH(a_pageable_list_larger_than_the_staging_memory, HEAVY) {
         CHECK_BETWEEN(sim_pinned_bytes(), 1, 128 * MIB);
 }
 
+/* Each leaves the bus idle for a moment. */
+TEST_WITH(a_long_pageable_list_takes_few_transfers, HEAVY) {
+    List list = samples_scattered(host_pool(), 80, MIB, MIB);
+    Traffic before = traffic_now();
+    CHECK_OK(xm_flush(list.tensors, list.count, test_pool()));
+    CHECK_OK(xm_flush(list.tensors, list.count, host_pool()));
+    Traffic traffic = traffic_since(before);
+    CHECK_BETWEEN(traffic.transfers[direction_between(host_pool(), test_pool())], 1, 24);
+    CHECK_BETWEEN(traffic.transfers[direction_between(test_pool(), host_pool())], 1, 24);
+    CHECK_LIST(list, host_pool());
+}
+
 TEST_WITH(a_flush_works_where_memory_cannot_be_pinned, ON_SIM | FRESH) {
     sim_set_quirks((SimQuirks){.refuses_to_pin = true});
     XMem *host = host_pool();
