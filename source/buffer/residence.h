@@ -41,6 +41,7 @@ struct Spill {
     History history;
     Forecast forecast;
     bool turn_taken;
+    uint64_t mark; /* as a buffer's */
     struct {
         size_t count, bytes; /* the most that any of them asks for */
         bool tight;

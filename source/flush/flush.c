@@ -2,6 +2,7 @@
  * a pass that the workers can share, for the usual members, and then see to any others in order. */
 #include "xmem/flush.h"
 
+#include "base/thread.h"
 #include "device/profile.h"
 #include "flush/flush.h"
 #include "flush/overflow.h"
@@ -200,29 +201,35 @@ static void commit(Flush *flush) {
 
 /* ---- all of it ---- */
 
-static XStatus allocate_and_copy(Move *move) {
+static XStatus allocate_and_copy(Move *move, Turn *turn) {
     if (move->block_parts == 0)
         return XM_OK;
-    TRY(room_allocate(move));
+    TRY(room_allocate(move, turn));
     return move_copy(move);
 }
 
+/* Its sources may lie in the room that other threads are waiting for, so it does not keep them for long while
+ * it waits for theirs. */
 __attribute__((noinline)) static XStatus flush_into(XTensor *const *tensors, size_t count, XMem *to,
                                                     FlushMode mode, bool *overflows) {
     TRY(list_check_live(tensors, 1));
     Flush flush;
     flush.tensors = tensors;
-    TRY(move_begin(&flush.move, to, count, 0));
-    flush.move.beside = mode == BESIDE_COMPUTATION;
-    XStatus status = plan(&flush, count);
-    if (status == XM_OK && (status = allocate_and_copy(&flush.move)) == XM_OK) {
-        commit(&flush);
-        move_finish(&flush.move);
-        return XM_OK;
+    for (Turn turn = {0};; nap()) {
+        TRY(move_begin(&flush.move, to, count, 0));
+        flush.move.beside = mode == BESIDE_COMPUTATION;
+        XStatus planned = plan(&flush, count);
+        XStatus status = planned == XM_OK ? allocate_and_copy(&flush.move, &turn) : planned;
+        if (status == XM_OK) {
+            commit(&flush);
+            move_finish(&flush.move);
+            return XM_OK;
+        }
+        *overflows = move_overflows(&flush.move, status);
+        move_end(&flush.move);
+        if (planned != XM_OK || status != XM_ERR_IN_USE)
+            return status;
     }
-    *overflows = move_overflows(&flush.move, status);
-    move_end(&flush.move);
-    return status;
 }
 
 XStatus flush_tensors(XTensor *const *tensors, size_t count, XMem *to, FlushMode mode) {

@@ -188,7 +188,7 @@ static XStatus allocate(Move *move, const Member *members, size_t count) {
     }
     move->element_bytes = count == 1 ? members->whole->element_bytes : 1;
     TRY(stream_check_ready(move_stream(move, leg)));
-    return room_allocate(move);
+    return room_allocate(move, NULL);
 }
 
 static XStatus fill_and_commit(const Load *load, Member *members, size_t count) {

@@ -188,8 +188,12 @@ static XStatus try_remedies(Search *search, Block **block) {
     return status;
 }
 
+/* The rounds that this thread is in: evicting begins one in the tier below. */
+static _Thread_local unsigned open_rounds;
+
 /* Other threads' calls and locks end soon, unless those threads are waiting for room as well. XM_OK to try
- * again, or XM_ERR_IN_USE for a caller that should give up its turn first. */
+ * again, or XM_ERR_IN_USE for a caller that should first let go of what it holds: one with a turn, a
+ * prefetch, or the round of the tier above. */
 static XStatus wait_for_others(const Search *search, uint64_t *since) {
     uint64_t now = nanoseconds_now();
     *since = *since ? *since : now;
@@ -197,7 +201,9 @@ static XStatus wait_for_others(const Search *search, uint64_t *since) {
     *first = *first ? *first : now;
     if (now - *first > 10 * NANOSECONDS_A_SECOND)
         return fail(XM_ERR_NO_MEMORY, "%s", noted_cause()->text);
-    if (search->turn && now - *since > NANOSECONDS_A_SECOND / 100)
+    bool gives_way = search->turn || search->purpose == FOR_PREFETCH ||
+                     (search->purpose == FOR_BACKING && open_rounds > 0);
+    if (gives_way && now - *since > NANOSECONDS_A_SECOND / 100)
         return XM_ERR_IN_USE;
     nap();
     return XM_OK;
@@ -215,7 +221,9 @@ static XStatus try_rounds(Search *search, Block **block) {
     uint64_t waiting_since = 0;
     size_t doubts_left = 32; /* a request that can never fit must not wait for a busy pool to fall still */
     for (;;) {
+        open_rounds++;
         XStatus status = try_remedies(search, block);
+        open_rounds--;
         if (status == XM_ERR_IN_USE ||
             (status == XM_ERR_NO_MEMORY && is_outdated(search) && doubts_left-- > 0))
             TRY(wait_for_others(search, &waiting_since));
@@ -326,6 +334,6 @@ XStatus room_allocate_for(Move *move, Purpose purpose, Turn *turn) {
     return XM_OK;
 }
 
-XStatus room_allocate(Move *move) {
-    return room_allocate_for(move, FOR_NEW_DATA, NULL);
+XStatus room_allocate(Move *move, Turn *turn) {
+    return room_allocate_for(move, FOR_NEW_DATA, turn);
 }

@@ -6,13 +6,21 @@
 
 #include "buffer/move.h"
 
+/* Two threads that each kept some data in a pool while they made room for more could wait for each other, so
+ * they take turns. A thread has one turn at most, which serves for all that it does meanwhile. */
+typedef struct {
+    Spill *taken;
+    uint64_t waiting_since; /* for other threads, over all of a call's turns; 0 at first */
+} Turn;
+
 /* ---- room.c ---- */
 
 /* Takes a block from the pool's arena, by ever dearer ways, and with the user's help at last. */
 XStatus room_take(XMem *pool, const Request *request, Block **block);
 
-/* The same for the parts of a move that need memory. */
-XStatus room_allocate(Move *move);
+/* The same for the parts of a move that need memory. A caller that holds data meanwhile gives a turn, and
+ * gets XM_ERR_IN_USE while other threads have the room. It then lets its data go, and tries again. */
+XStatus room_allocate(Move *move, Turn *turn);
 
 /* Whether the parts, for which there is no such block, may still arrive spilled. */
 static inline bool move_overflows(const Move *move, XStatus status) {
@@ -40,13 +48,6 @@ typedef struct {
 void batch_begin(Batch *batch, Spill *spill);
 bool batch_add(Batch *batch, Residence *residence);
 void batch_end(Batch *batch);
-
-/* Two threads that each kept some data in a pool while they made room for more could wait for each other, so
- * they take turns. A thread has one turn at most, which serves for all that it does meanwhile. */
-typedef struct {
-    Spill *taken;
-    uint64_t waiting_since; /* for other threads, over all of a call's turns; 0 at first */
-} Turn;
 
 /* The first is called under the lock, and is false if another thread has the pool's turn. */
 bool turn_take(Turn *turn, Spill *spill);

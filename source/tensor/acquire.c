@@ -127,14 +127,27 @@ static XStatus bring_back_to(const XMem *pool, Use *uses, size_t count, Turn *tu
     return status;
 }
 
-/* Brings back and holds, as far as other threads let it. If a pool fails, `*failed` is that one. */
+static size_t tiers_below(const XMem *pool) {
+    size_t count = 0;
+    for (; pool->spill; pool = pool->spill->to)
+        count++;
+    return count;
+}
+
+/* Brings back and holds, as far as other threads let it. If a pool fails, `*failed` is that one. Evicting
+ * takes room in the tiers below, so their operands are pinned last. */
 static XStatus bring_back_and_hold(Use *uses, size_t count, Turn *turn, Wait *wait, XMem **failed) {
     XStatus status = XM_OK;
-    for (Use *use = uses; use < uses + count; use++)
+    size_t tier = 0;
+    for (Use *use = uses; use < uses + count; use++) {
         use->pinned = NULL;
-    for (size_t i = 0; i < count && status == XM_OK; i++) {
-        XMem *pool = *failed = root_of(&uses[i])->pool;
-        if (pool->spill && !uses[i].pinned) {
+        tier = max_size(tier, tiers_below(root_of(use)->pool));
+    }
+    for (; tier > 0; tier--) {
+        for (size_t i = 0; i < count && status == XM_OK; i++) {
+            XMem *pool = *failed = root_of(&uses[i])->pool;
+            if (uses[i].pinned || tiers_below(pool) != tier)
+                continue;
             buffers_lock(pool);
             status = bring_back_to(pool, uses + i, count - i, turn);
             buffers_unlock(pool);

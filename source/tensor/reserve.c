@@ -1,11 +1,15 @@
 #include "tensor/reserve.h"
 
+#include <search.h>
 #include <stdlib.h>
 
 #include "spill/spill.h"
 #include "tensor/unshare.h"
 
 /* ---- groups ---- */
+
+/* Bringing a group back takes a walk over it for each of its pools. */
+enum { MOST_POOLS = 16 };
 
 /* A buffer that the group has anyway, such as a packed block, costs nothing. Where room is tight, only single
  * rows are known to fit. */
@@ -21,11 +25,13 @@ bool group_add(Group *group, const Use *row, size_t count) {
         Buffer *buffer = root->data.buffer;
         if (buffer->mark != group->mark)
             group->share += (double)pool_round(pool, buffer->bytes) / (double)max_size(group_bytes(pool), 1);
-        buffer->mark = group->mark;
+        group->pools += pool->spill->mark != group->mark;
+        buffer->mark = pool->spill->mark = group->mark;
         is_tight |= pool->spill->reservations.tight;
         buffers_unlock(pool);
     }
-    return before == 0 || group->share == before || (group->share <= 1 && !is_tight);
+    return before == 0 || group->share == before ||
+           (group->share <= 1 && group->pools <= MOST_POOLS && !is_tight);
 }
 
 /* ---- room ---- */
@@ -60,11 +66,13 @@ static XMem *next_spilling_pool(const Row *row, size_t index) {
     return pool->spill && (index == 0 || pool != tensor_place(row->uses[index - 1].tensor)) ? pool : NULL;
 }
 
-static Claim *find_claim(const Reservation *reservation, const XMem *pool) {
-    Claim *claim = reservation->claims;
-    while (claim && claim->pool != pool)
-        claim = claim->next;
-    return claim;
+static int by_pool(const void *a, const void *b) {
+    return compare_sizes((uintptr_t)((const Claim *)a)->pool, (uintptr_t)((const Claim *)b)->pool);
+}
+
+static Claim *find_claim(const Reservation *reservation, XMem *pool) {
+    Claim *const *found = tfind(&(Claim){.pool = pool}, &reservation->tree, by_pool);
+    return found ? *found : NULL;
 }
 
 static XStatus count_row(Reservation *reservation, const Row *row) {
@@ -78,6 +86,8 @@ static XStatus count_row(Reservation *reservation, const Row *row) {
                 return fail_records();
             *claim = (Claim){reservation->claims, pool, .secured = SIZE_MAX};
             reservation->claims = claim;
+            if (!tsearch(claim, &reservation->tree, by_pool))
+                return fail_records();
         }
         Demand demand = uses_demand(pool, row->uses, row->count);
         claim->largest_row = max_size(claim->largest_row, demand.bytes);
@@ -147,6 +157,7 @@ static size_t count_places(const Reservation *reservation) {
 static void end_before(Reservation *reservation, size_t end) {
     for (Claim *claim; (claim = reservation->claims); free(claim)) {
         reservation->claims = claim->next;
+        (void)tdelete(claim, &reservation->tree, by_pool);
         if (claim->stage == RESERVED_BELOW)
             spill_unreserve_below(claim->pool->spill);
         if (claim->stage != COUNTED)
@@ -159,7 +170,7 @@ static void end_before(Reservation *reservation, size_t end) {
 
 /* Clones count once towards a limit until they are parted, so that comes first. */
 XStatus reservation_begin(Reservation *reservation) {
-    reservation->claims = NULL;
+    reservation->claims = reservation->tree = NULL;
     XStatus status = XM_OK;
     size_t place = 0;
     for (; place < count_places(reservation); place++) {

@@ -12,7 +12,8 @@ typedef struct {
     XTensor *const *lists[MOST_COLUMNS]; /* NULL for a column that is not used */
     unsigned written;                    /* a bit for each column */
     const XTensor *common;               /* to all rows; may be NULL */
-    struct Claim *claims;                /* its own */
+    struct Claim *claims;                /* its own, */
+    void *tree;                          /* and the same by their pools */
 } Reservation;
 
 /* Parts what will be written from its clones, and makes sure of the room for each row in every tier, so that
@@ -25,6 +26,7 @@ void reservation_end(Reservation *reservation);
 typedef struct {
     uint64_t mark;
     double share; /* of what the pools let it have */
+    size_t pools; /* that spill */
 } Group;
 
 /* Adds a row, and tells whether it should have been. An empty group takes any. */

@@ -49,7 +49,7 @@ static XStatus commit(Move *move, Storage *root, Buffer *shared, bool was_locked
 static XStatus fill(Move *move, Place source) {
     const XMem *pool = source.buffer->pool;
     TRY(stream_check_ready(stream_current(pool_device(move->pool))));
-    TRY(room_allocate(move));
+    TRY(room_allocate(move, NULL));
     buffers_lock(pool);
     while (source.buffer->writers > 0) /* a write that began before the clone was made */
         buffers_yield(pool);

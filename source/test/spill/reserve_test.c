@@ -172,3 +172,85 @@ TEST(another_thread_cannot_take_the_room_of_a_list_call) {
         xm_scope_end(scope);
     }
 }
+
+TEST(a_list_may_lie_in_many_pools_that_spill) {
+    enum { POOLS = 20, PAIRS = 3 * POOLS };
+    XTensor *to[PAIRS];
+    XTensor *from[PAIRS];
+    for (size_t i = 0; i < PAIRS; i++) {
+        XMem *pool = i < POOLS ? pool_spilling_to(host_pool()) : xm_pool_of(to[i - POOLS]);
+        to[i] = xm_zeros(pool, XM_F32, XM_SCALAR);
+        from[i] = xm_full(host_pool(), XM_F32, XM_SCALAR, (double)i);
+        crowd_out(pool);
+    }
+    CHECK_OK(xm_copy_many(to, from, PAIRS));
+    for (size_t i = 0; i < PAIRS; i++) {
+        float value = -1;
+        CHECK_OK(xm_read(to[i], &value, sizeof value));
+        CHECK(value == (float)i);
+    }
+}
+
+/* The middle tier is full, and what it can send away without more room below is just the first operand. */
+TEST(an_operand_in_a_lower_tier_leaves_room_to_evict_from_the_upper) {
+    XMem *last = extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = MOST_RAW * PART));
+    XMem *middle = extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = LIMIT, .spill_to = last));
+    XMem *pool = pool_spilling_to(middle);
+    XTensor *lower = part_of(middle, 1);
+    XTensor *upper = part_of(pool, 2);
+    XTensor *victim = xm_empty(pool, XM_U8, XM_SHAPE(PART));
+    crowd_out(pool);
+    CHECK_OK(xm_fill(victim, 3));
+    crowd_out(middle);
+    CHECK_OK(xm_fill(lower, 1));
+    for (size_t i = 1; i < ROOM; i++) {
+        part_of(middle, 0);
+        part_of(pool, 0);
+    }
+    void *raw[MOST_RAW];
+    size_t count = 0;
+    while (count < MOST_RAW && (raw[count] = xm_alloc(last, PART)))
+        count++;
+    CHECK_OK(xm_copy_many(&lower, &upper, 1));
+    float first = 0;
+    CHECK_OK(xm_read(xm_slice(lower, 0, 0, 1, 1), &first, sizeof first));
+    CHECK(first == 2);
+    while (count > 0)
+        CHECK_OK(xm_free(last, raw[--count]));
+}
+
+typedef struct {
+    XMem *pools[2];
+    XTensor *tensors[2];
+    XStatus status[2];
+    atomic_int requests;
+} Trade;
+
+/* By now the flush holds its source. */
+static bool await_the_other(void *context, XMem *pool, size_t bytes) {
+    Trade *trade = context;
+    (void)pool;
+    (void)bytes;
+    for (trade->requests++; trade->requests < 2;)
+        sched_yield();
+    return false;
+}
+
+static void flush_across(size_t index, void *context) {
+    Trade *trade = context;
+    trade->status[index] = xm_flush(&trade->tensors[index], 1, trade->pools[1 - index]);
+}
+
+TEST(two_flushes_that_each_need_the_room_of_the_others_source_both_succeed) {
+    Trade trade = {0};
+    for (size_t i = 0; i < 2; i++) {
+        trade.pools[i] = pool_spilling_to(host_pool());
+        CHECK_MADE(trade.tensors[i] = xm_zeros(trade.pools[i], XM_U8, XM_SHAPE(LIMIT - 2 * PART)));
+        CHECK_OK(xm_pool_on_pressure(trade.pools[i], 0.9, await_the_other, &trade));
+    }
+    run_threads(2, flush_across, &trade);
+    for (size_t i = 0; i < 2; i++) {
+        CHECK_OK(trade.status[i]);
+        CHECK(xm_pool_of(trade.tensors[i]) == trade.pools[1 - i]);
+    }
+}
