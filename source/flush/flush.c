@@ -157,14 +157,20 @@ static void commit_usual(void *context, size_t begin, size_t end, Tally *tally) 
     }
 }
 
-static void commit_others(Move *move) {
+static void commit_others(Move *move, uint64_t call) {
     for (size_t i = 0; i < move->count;) {
         const XMem *from = move->ends[i].owner ? ((const Storage *)move->ends[i].owner)->pool : move->pool;
         buffers_lock_both(from, move->pool);
-        for (const Storage *root; i < move->count && (!(root = move->ends[i].owner) || root->pool == from);
-             i++)
-            if (root)
-                commit_member(move, i);
+        for (; i < move->count; i++) {
+            const Storage *root = move->ends[i].owner;
+            if (!root)
+                continue;
+            if (root->pool != from)
+                break;
+            commit_member(move, i);
+            if (move->parts[i].target == TO_NEW_BUFFER)
+                spill_note_filling(root->data.buffer, call);
+        }
         buffers_unlock_both(from, move->pool);
     }
 }
@@ -189,7 +195,7 @@ static void commit(Flush *flush) {
     Move *move = &flush->move;
     if (flush->usual == 0 ||
         list_pass(flush->usual_pool, move->pool, move->count, commit_usual, flush).count < move->count)
-        commit_others(move);
+        commit_others(move, flush->first_mark);
     for (size_t begin = 0, end = 0; begin < move->count; begin = end) {
         XMem *pool = vacated_pool(move, begin);
         while (end < move->count && vacated_pool(move, end) == pool)
@@ -223,6 +229,7 @@ __attribute__((noinline)) static XStatus flush_into(XTensor *const *tensors, siz
         if (status == XM_OK) {
             commit(&flush);
             move_finish(&flush.move);
+            spill_advance(to->spill);
             return XM_OK;
         }
         *overflows = move_overflows(&flush.move, status);

@@ -197,10 +197,15 @@ static XStatus fill_and_commit(const Load *load, Member *members, size_t count) 
     for (size_t i = 0; i < count; i++)
         members[i].data = block_address(move->blocks[i]);
     TRY(read_shards(load, members, count));
+    uint64_t call = marks_new(1);
     buffers_lock(move->pool);
-    for (size_t i = 0; i < count; i++)
-        storage_move(move->ends[i].owner, (Place){move_commit(move, i)});
+    for (size_t i = 0; i < count; i++) {
+        Buffer *buffer = move_commit(move, i);
+        storage_move(move->ends[i].owner, (Place){buffer});
+        spill_note_filling(buffer, call);
+    }
     buffers_unlock(move->pool);
+    spill_advance(move->pool->spill);
     return XM_OK;
 }
 

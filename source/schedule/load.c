@@ -2,6 +2,7 @@
 #include "schedule/load.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct LoadNode {
     int64_t added; /* to all of its moments */
@@ -11,6 +12,10 @@ typedef struct LoadNode {
 bool load_begin(Load *load, size_t moments) {
     *load = (Load){moments, calloc(4 * moments, sizeof(LoadNode))};
     return load->nodes != NULL;
+}
+
+void load_clear(Load *load) {
+    memset(load->nodes, 0, 4 * load->moments * sizeof(LoadNode));
 }
 
 void load_end(Load *load) {

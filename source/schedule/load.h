@@ -18,6 +18,7 @@ typedef struct {
 
 /* No bytes at any moment; or false. */
 bool load_begin(Load *load, size_t moments);
+void load_clear(Load *load);
 void load_end(Load *load);
 
 void load_add(Load *load, Stretch stretch, int64_t bytes);

@@ -26,6 +26,7 @@ typedef struct {
     size_t count;
     size_t moments;
     int64_t budget;
+    uint64_t margin; /* the ticks that an absence leaves for the copy of a byte */
     uint64_t *clock; /* at the start of each moment of a pass, and at its end */
     Load load;
     size_t busiest;
@@ -70,7 +71,7 @@ static size_t moment_of_next(const Planner *planner, size_t index) {
 
 static Stretch absence_after(const Planner *planner, size_t index) {
     const Visit *visit = &planner->visits[index];
-    uint64_t copy_time = TICKS_A_BYTE * (uint64_t)visit->bytes;
+    uint64_t copy_time = planner->margin * (uint64_t)visit->bytes;
     Stretch absence = {visit->moment + 1U, moment_of_next(planner, index)};
     if (visit->changes)
         absence.begin = moment_at(planner, time_of(planner, absence.begin) + copy_time) + 1;
@@ -193,13 +194,31 @@ static int by_moment(const void *a, const void *b) {
     return compare_sizes(first->wait, second->wait);
 }
 
+/* Chooses afresh, and returns the peak of the load that remains. */
+static int64_t choose_with_margin(Planner *planner, size_t budget, uint64_t margin) {
+    load_clear(&planner->load);
+    planner->budget = (int64_t)budget;
+    planner->margin = margin;
+    planner->busiest = planner->gap_count = 0;
+    list_gaps(planner);
+    choose_gaps(planner);
+    return load_peak(&planner->load, (Stretch){0, planner->moments});
+}
+
+/* Where the bus cannot keep up, no absence is long enough to hide its copies. A late copy still beats a miss,
+ * so the margins shrink until the load fits, or comes as near to that as it can. */
+static void choose(Planner *planner, size_t budget) {
+    if (choose_with_margin(planner, budget, TICKS_A_BYTE) <= (int64_t)budget)
+        return;
+    size_t least = max_size(budget, (size_t)choose_with_margin(planner, budget, 0));
+    uint64_t margin = TICKS_A_BYTE;
+    while (choose_with_margin(planner, budget, margin) > (int64_t)least)
+        margin /= 2;
+}
+
 bool schedule_make(Schedule *schedule, const Visit *visits, size_t count, size_t budget) {
     size_t moments = visits[count - 1].moment + 1U;
-    Planner planner = {visits,
-                       count,
-                       moments,
-                       (int64_t)budget,
-                       .clock = calloc(moments + 1, sizeof(uint64_t)),
+    Planner planner = {visits, count, moments, .clock = calloc(moments + 1, sizeof(uint64_t)),
                        .gaps = calloc(count, sizeof(Gap))};
     *schedule =
         (Schedule){calloc(count, sizeof(bool)), calloc(count, sizeof(bool)), calloc(count, sizeof(Fetch))};
@@ -207,8 +226,7 @@ bool schedule_make(Schedule *schedule, const Visit *visits, size_t count, size_t
                 schedule->returns && schedule->fetches;
     if (made) {
         set_clock(&planner);
-        list_gaps(&planner);
-        choose_gaps(&planner);
+        choose(&planner, budget);
         plan_fetches(&planner, schedule);
         qsort(schedule->fetches, schedule->fetch_count, sizeof(Fetch), by_moment);
     } else {

@@ -76,6 +76,8 @@ static void fetch_strays(Spill *spill, Batch *batch) {
 
 /* The call that it follows may have failed, and that cause must stand. */
 void spill_advance(Spill *spill) {
+    if (!spill)
+        return;
     Cause cause = *noted_cause();
     Batch batch;
     batch_begin(&batch, spill);

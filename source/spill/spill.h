@@ -68,7 +68,16 @@ XStatus spill_start_afresh(Spill *spill);
 /* Under the lock: notes a use by the call that has this mark, once the buffer has the locks that it keeps. */
 void spill_note_use(Buffer *buffer, uint64_t call);
 
-/* Starts the copies that the schedule has due. What cannot be done now is left to the call that needs it. */
+/* The same for the filling of a new buffer, of any pool. */
+static inline void spill_note_filling(Buffer *buffer, uint64_t call) {
+    if (buffer->residence) {
+        residence_note_write(buffer->residence);
+        spill_note_use(buffer, call);
+    }
+}
+
+/* Starts the copies that the schedule has due. What cannot be done now is left to the call that needs it.
+ * NULL is ignored. */
 void spill_advance(Spill *spill);
 
 /* As xm_pool_step. */

@@ -83,8 +83,7 @@ static void remove_lock(Storage *root, Stamp done) {
     if (pool->spill)
         spill_note_use(buffer, marks_new(1));
     buffers_unlock(pool);
-    if (pool->spill)
-        spill_advance(pool->spill);
+    spill_advance(pool->spill);
 }
 
 /* The handle may go with its last lock, so the storage is kept for what follows. */

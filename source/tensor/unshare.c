@@ -24,7 +24,7 @@ static XStatus move_the_others(Storage *root, Buffer *copy) {
 }
 
 /* If a call on another view has moved or locked the root meanwhile, the copy is dropped. */
-static XStatus commit(Move *move, Storage *root, Buffer *shared, bool was_locked) {
+static XStatus commit(Move *move, Storage *root, Buffer *shared, bool was_locked, uint64_t call) {
     const XMem *from = shared->pool;
     buffers_lock_both(from, move->pool);
     while (was_locked && shared->holds > 0) /* then the two pools are one */
@@ -38,6 +38,7 @@ static XStatus commit(Move *move, Storage *root, Buffer *shared, bool was_locked
             status = move_the_others(root, copy);
         else
             storage_move(root, (Place){copy});
+        spill_note_filling(copy, call);
         buffer_unref(copy);
     }
     buffers_unlock_both(from, move->pool);
@@ -46,7 +47,7 @@ static XStatus commit(Move *move, Storage *root, Buffer *shared, bool was_locked
 
 /* The source is held only once there is room, so it may be evicted for that, and is read where it then lies.
  */
-static XStatus fill(Move *move, Place source) {
+static XStatus fill(Move *move, Place source, uint64_t call) {
     const XMem *pool = source.buffer->pool;
     TRY(stream_check_ready(stream_current(pool_device(move->pool))));
     TRY(room_allocate(move, NULL));
@@ -55,7 +56,7 @@ static XStatus fill(Move *move, Place source) {
         buffers_yield(pool);
     move_read(move, 0, source);
     if (pool->spill)
-        spill_note_use(source.buffer, marks_new(1));
+        spill_note_use(source.buffer, call);
     buffers_unlock(pool);
     return move_copy(move);
 }
@@ -77,10 +78,12 @@ static XStatus copy_aside(Storage *root, const XMem **held) {
     (void)move_begin(&move, shared->read_only ? pool_default(pool_device(shared->pool)) : shared->pool, 1, 0);
     move.element_bytes = root->element_bytes;
     move_add(&move, TO_NEW_BUFFER, locked ? shared->bytes : root->bytes, NULL, NULL);
-    XStatus status = fill(&move, source);
+    uint64_t call = move.pool->spill ? marks_new(1) : 0;
+    XStatus status = fill(&move, source, call);
     if (status == XM_OK)
-        status = commit(&move, root, shared, locked);
+        status = commit(&move, root, shared, locked, call);
     move_end(&move);
+    spill_advance(move.pool->spill);
 
     buffers_relock(held, shared->pool);
     buffer_unref(shared);

@@ -117,6 +117,48 @@ TEST(a_learnt_loop_has_no_misses_however_it_reaches_its_data) {
     }
 }
 
+typedef enum { COPY_MANY, CLIP, ADAMW, CLONE_AND_SGD, FLUSH_AND_BACK, LOOPS } Loop;
+enum { PARTS = 4 * ROOM, ROLES = 4, EACH = PARTS / ROLES };
+
+static void run_loop(Loop loop, XTensor **parts, XMem *pool) {
+    XTensor **second = parts + EACH;
+    XScope scope = xm_scope_begin();
+    if (loop == COPY_MANY)
+        CHECK_OK(xm_copy_many(parts, parts + PARTS / 2, PARTS / 2));
+    if (loop == CLIP)
+        CHECK_MADE(xm_clip_norm(parts, PARTS, 1));
+    if (loop == ADAMW)
+        CHECK_OK(xm_adamw(parts, second, second + EACH, second + 2 * EACH, EACH, 1, (XAdamW){.epsilon = 1}));
+    for (size_t i = 0; loop == CLONE_AND_SGD && i < PARTS / 2; i++)
+        CHECK_MADE(xm_clone(parts[i]));
+    if (loop == CLONE_AND_SGD)
+        CHECK_OK(xm_sgd(parts, parts + PARTS / 2, NULL, PARTS / 2, (XSgd){.rate = 1}));
+    for (size_t i = 0; loop == FLUSH_AND_BACK && i < PARTS; i++) {
+        CHECK_OK(xm_fill(parts[i], 1));
+        CHECK_OK(flush_one(parts[i], host_pool()));
+        CHECK_OK(flush_one(parts[i], pool));
+    }
+    xm_scope_end(scope);
+    CHECK_OK(xm_pool_step(pool));
+}
+
+TEST(a_learnt_loop_has_no_misses_though_the_bus_cannot_keep_up) {
+    for (Loop loop = 0; loop < LOOPS; loop++) {
+        test_context("loop %d", loop);
+        XMem *pool =
+            extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 2 * LIMIT, .spill_to = pinned_pool()));
+        XTensor *parts[PARTS];
+        for (size_t i = 0; i < PARTS; i++)
+            parts[i] = xm_full(pool, XM_F32, XM_SHAPE(PART / sizeof(float)), 1);
+        for (int pass = 0; pass < LEARNT + 5; pass++) {
+            Moved before = moved_so_far(pool);
+            run_loop(loop, parts, pool);
+            if (pass > LEARNT + 1)
+                CHECK_EQUAL(moved_since(pool, before).misses, 0);
+        }
+    }
+}
+
 TEST(another_order_is_right_at_once_and_then_learnt) {
     Net net = net_new(LAYERS);
     for (int pass = 0; pass <= LEARNT; pass++)
