@@ -6,8 +6,8 @@ XStatus move_begin(Move *move, XMem *pool, size_t most, size_t extra_bytes) {
     move->pool = pool;
     move->beside = move->is_split = false;
     move->element_bytes = 1;
-    move->count = move->block_parts = move->block_bytes = move->new_buffers = move->held = move->leg_count =
-        0;
+    move->count = move->block_parts = move->block_bytes = move->new_buffers = move->held = 0;
+    move->leg_count = 0;
     move->whole = NULL;
     move->start = NULL;
     move->earlier = 0;
@@ -94,12 +94,12 @@ static XStatus run_on_current(Move *move, uint8_t leg, Transfer *transfer) {
     return status;
 }
 
-XStatus move_transfer(Move *move, uint8_t number, Transfer *transfer) {
-    Leg *leg = &move->legs[number];
-    fence_add(&leg->earlier, move->earlier);
-    XStatus status = move->beside ? transfer_beside(transfer, &leg->earlier, &leg->done)
-                                  : run_on_current(move, number, transfer);
-    leg->filled = pool_stamp(move->pool, leg->done);
+XStatus move_transfer(Move *move, uint8_t leg, Transfer *transfer) {
+    Leg *own = &move->legs[leg];
+    fence_add(&own->earlier, move->earlier);
+    XStatus status = move->beside ? transfer_beside(transfer, &own->earlier, &own->done)
+                                  : run_on_current(move, leg, transfer);
+    own->filled = pool_stamp(move->pool, own->done);
     return status;
 }
 

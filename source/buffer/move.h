@@ -67,7 +67,7 @@ typedef struct {
     size_t *sizes;
     Piece *pieces;
     void *extra; /* the caller's */
-    size_t leg_count;
+    uint8_t leg_count;
     Leg legs[MOST_LEGS];
     void
         *lists[SHORT_MOVE * (sizeof(Part) + sizeof(Ends) + sizeof(Block *) + sizeof(size_t) + sizeof(Piece)) /

@@ -24,7 +24,8 @@ static XStream *begin_step(Send *send, size_t first) {
     Move *move = &send->move;
     move->pool = send->to = tensor_place(send->dst[first]);
     send->from = tensor_place(send->src[first]);
-    move->count = move->leg_count = 0;
+    move->count = 0;
+    move->leg_count = 0;
     return move_stream(move, move_leg(move, pool_side(send->from)));
 }
 

@@ -159,6 +159,7 @@ static XStatus try_arena(Search *search, Block **block) {
     XMem *pool = search->pool;
     search->request.high = search->purpose == FOR_PREFETCH && !is_crowded(&search->counters);
     TRY(arena_take(pool->arena, &search->request, block));
+    ASSERT(*block);
     XStatus status =
         pool->spill && search->purpose == FOR_NEW_DATA ? spill_honour_reservations(pool->spill) : XM_OK;
     if (status != XM_OK && search->request.raw)

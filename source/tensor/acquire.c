@@ -270,7 +270,7 @@ void uses_release(Use *uses, size_t count, XStream *stream) {
         if (!buffer)
             continue;
         buffers_relock(&held, buffer->pool);
-        in_users_hands |= buffer->locks > 0 && held->traits.pinned;
+        in_users_hands |= buffer->locks > 0 && buffer->pool->traits.pinned;
         end_use(&release, use);
         if (buffer->residence)
             spill_note_use(buffer, call = call ? call : marks_new(1));

@@ -51,6 +51,7 @@ static inline size_t storage_offset(const Storage *storage) {
 static inline void storage_relock(const XMem **held, const Storage *root) {
     for (const XMem *pool; (pool = root->pool) != *held;)
         buffers_relock(held, pool);
+    ASSERT(*held);
 }
 
 /* Returns the pool, for buffers_unlock. */

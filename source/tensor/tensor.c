@@ -92,6 +92,7 @@ static XTensor *new_in_pool(XMem *pool, XDType dtype, int rank, const int64_t *d
         return NULL;
     Layout layout;
     layout_row_major(&layout, rank, dims);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it takes a new handle for one that has been released */
     return add_data(new_handle(dtype, &layout), pool, entries);
 }
 

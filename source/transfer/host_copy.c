@@ -31,18 +31,28 @@ static void stream_part(Piece part, const char *next) {
 }
 #endif
 
-void copy_chunk(const Chunk *chunk, bool streaming) {
+static void copy_and_demote(Piece part) {
+    for (size_t done = 0, bytes = 0; done < part.bytes; done += bytes) {
+        bytes = min_size(part.bytes - done, 8 * KIB);
+        cache_demote(memcpy(part.to + done, part.from + done, bytes), bytes);
+    }
+}
+
+void copy_chunk(const Chunk *chunk, Landing landing) {
 #ifdef __SSE2__
-    if (streaming) {
+    if (landing == IN_MEMORY) {
         for (size_t i = 0; i < chunk->count; i++)
             stream_part(chunk->parts[i], chunk->parts[min_size(i + 1, chunk->count - 1)].from);
         _mm_sfence();
         return;
     }
 #endif
-    (void)streaming;
-    for (size_t i = 0; i < chunk->count; i++)
-        memcpy(chunk->parts[i].to, chunk->parts[i].from, chunk->parts[i].bytes);
+    for (const Piece *part = chunk->parts; part < chunk->parts + chunk->count; part++) {
+        if (landing == IN_SHARED_CACHE)
+            copy_and_demote(*part);
+        else
+            memcpy(part->to, part->from, part->bytes);
+    }
 }
 
 typedef struct {
@@ -54,7 +64,7 @@ static void copy_chunks(void *context) {
     HostCopy *copy = context;
     Cursor cursor = cursor_at_start(copy->transfer, &copy->dealt);
     for (Chunk chunk; cursor_deal(&cursor, HOST_CHUNK, &chunk);)
-        copy_chunk(&chunk, 2 * copy->transfer->bytes > cache_bytes());
+        copy_chunk(&chunk, 2 * copy->transfer->bytes > cache_bytes() ? IN_MEMORY : IN_OWN_CACHE);
 }
 
 void copy_on_host(const Transfer *transfer, size_t *transfers) {

@@ -4,8 +4,9 @@
 
 #include "transfer/cursor.h"
 
-/* Copies the chunk's parts on the calling thread. Streaming writes past the caches, which spares reading the
- * destination first; it pays for data too large to stay in them. */
-void copy_chunk(const Chunk *chunk, bool streaming);
+/* Where the copied bytes are left. */
+typedef enum { IN_OWN_CACHE, IN_SHARED_CACHE, IN_MEMORY } Landing;
+
+void copy_chunk(const Chunk *chunk, Landing landing);
 
 #endif

@@ -64,12 +64,15 @@ static void note_failure(Staging *staging) {
 
 /* ---- the host's leg, on any thread ---- */
 
-/* Filling slots past the caches is the faster way, unless the source has to come from main memory while the
- * slots could stay in the cache. */
-static bool fills_by_streaming(const Staging *staging) {
-    return staging->upward && staging->size == LARGE_SLOTS &&
-           (staging->transfer->bytes <= cache_bytes() ||
-            (DEPTH + SLOTS_A_STREAM) * slot_bytes(LARGE_SLOTS) > cache_bytes());
+/* Where a long upload's slots are left. A GPU is slowest to read a core's own cache, and fastest to read the
+ * shared one. Main memory is next best, unless the source has to come from there too. */
+static Landing landing_of(const Staging *staging) {
+    bool slots_fit = (DEPTH + SLOTS_A_STREAM) * slot_bytes(LARGE_SLOTS) <= cache_bytes();
+    if (!staging->upward || staging->size == SMALL_SLOTS)
+        return IN_OWN_CACHE;
+    if (slots_fit && cache_can_demote())
+        return IN_SHARED_CACHE;
+    return slots_fit && staging->transfer->bytes > cache_bytes() ? IN_OWN_CACHE : IN_MEMORY;
 }
 
 static void copy_share(Staging *staging, Stage *stage, size_t share) {
@@ -79,10 +82,13 @@ static void copy_share(Staging *staging, Stage *stage, size_t share) {
     Chunk part;
     if (!chunk_cut(&part, &leg, share * bytes, bytes) || staging->failed)
         return;
+    Landing landing = landing_of(staging);
     if (!feed.read)
-        copy_chunk(&part, fills_by_streaming(staging));
+        copy_chunk(&part, landing);
     else if (feed.read(feed.context, part.parts, part.count) != XM_OK)
         note_failure(staging);
+    for (size_t i = 0; feed.read && landing == IN_SHARED_CACHE && i < part.count; i++)
+        cache_demote(part.parts[i].to, part.parts[i].bytes);
 }
 
 /* False if none of those on offer is left. */

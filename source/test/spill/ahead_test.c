@@ -128,7 +128,8 @@ static void run_loop(Loop loop, XTensor **parts, XMem *pool) {
     if (loop == CLIP)
         CHECK_MADE(xm_clip_norm(parts, PARTS, 1));
     if (loop == ADAMW)
-        CHECK_OK(xm_adamw(parts, second, second + EACH, second + 2 * EACH, EACH, 1, (XAdamW){.epsilon = 1}));
+        CHECK_OK(
+            xm_adamw(parts, second, second + EACH, second + EACH + EACH, EACH, 1, (XAdamW){.epsilon = 1}));
     for (size_t i = 0; loop == CLONE_AND_SGD && i < PARTS / 2; i++)
         CHECK_MADE(xm_clone(parts[i]));
     if (loop == CLONE_AND_SGD)
