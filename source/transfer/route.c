@@ -23,6 +23,7 @@ XStatus fail_lost_memory(void) {
 }
 
 static XStatus check_present(const Transfer *transfer) {
+    TRY(device_check_usable(transfer_device(transfer->to, transfer->from)));
     return transfer->to.lost || transfer->from.lost ? fail_lost_memory() : XM_OK;
 }
 

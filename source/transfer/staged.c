@@ -51,6 +51,8 @@ typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): what threa
     unsigned begun, opened, ended;
     size_t transfers;
     atomic_flag task_taken;
+    Stamp sent[2]; /* the latest two chunks to go up */
+    _Atomic Landing landing;
     atomic_bool failed;
     Cause cause;
     _Alignas(CACHE_LINE) atomic_uint offered; /* the shares of all chunks that have been opened; or CLOSED */
@@ -64,17 +66,6 @@ static void note_failure(Staging *staging) {
 
 /* ---- the host's leg, on any thread ---- */
 
-/* Where a long upload's slots are left. A GPU is slowest to read a core's own cache, and fastest to read the
- * shared one. Main memory is next best, unless the source has to come from there too. */
-static Landing landing_of(const Staging *staging) {
-    bool slots_fit = (DEPTH + SLOTS_A_STREAM) * slot_bytes(LARGE_SLOTS) <= cache_bytes();
-    if (!staging->upward || staging->size == SMALL_SLOTS)
-        return IN_OWN_CACHE;
-    if (slots_fit && cache_can_demote())
-        return IN_SHARED_CACHE;
-    return slots_fit && staging->transfer->bytes > cache_bytes() ? IN_OWN_CACHE : IN_MEMORY;
-}
-
 static void copy_share(Staging *staging, Stage *stage, size_t share) {
     size_t bytes = max_size(divide_up(stage->bytes, staging->shares), LEAST_SHARE);
     Transfer leg = {.pieces = stage->chunk.parts, .count = stage->chunk.count, .bytes = stage->bytes};
@@ -82,7 +73,7 @@ static void copy_share(Staging *staging, Stage *stage, size_t share) {
     Chunk part;
     if (!chunk_cut(&part, &leg, share * bytes, bytes) || staging->failed)
         return;
-    Landing landing = landing_of(staging);
+    Landing landing = staging->landing;
     if (!feed.read)
         copy_chunk(&part, landing);
     else if (feed.read(feed.context, part.parts, part.count) != XM_OK)
@@ -176,9 +167,26 @@ static XStatus open_next(Staging *staging) {
     return XM_OK;
 }
 
+/* Where a long upload leaves its slots. A GPU is slowest to read a core's own cache, and fastest to read the
+ * shared one. But that takes the threads longest, so they use it only while they are ahead of the bus. */
+static Landing choose_landing(const Staging *staging) {
+    if (!staging->upward || staging->size == SMALL_SLOTS)
+        return IN_OWN_CACHE;
+    bool slots_fit = (DEPTH + SLOTS_A_STREAM) * slot_bytes(LARGE_SLOTS) <= cache_bytes();
+    return slots_fit && cache_can_demote() && !stamp_poll(staging->sent[0]) ? IN_SHARED_CACHE : IN_MEMORY;
+}
+
+static XStatus send_up(Staging *staging, Stage *stage) {
+    TRY(cross_bus(staging, stage));
+    staging->landing = choose_landing(staging);
+    staging->sent[0] = staging->sent[1];
+    staging->sent[1] = stage->slot.last_use;
+    return XM_OK;
+}
+
 static XStatus end_oldest(Staging *staging, bool is_copied) {
     Stage *stage = staging->stages[staging->ended++ % DEPTH];
-    XStatus status = is_copied && staging->upward ? cross_bus(staging, stage) : XM_OK;
+    XStatus status = is_copied && staging->upward ? send_up(staging, stage) : XM_OK;
     slot_give(staging->size, stage->slot);
     return status;
 }
@@ -239,6 +247,7 @@ XStatus copy_staged(const Transfer *transfer, XStream *stream, size_t *transfers
                        pthread_self(),
                        .task_taken = ATOMIC_FLAG_INIT};
     staging.cursor = cursor_at_start(transfer, &staging.dealt);
+    staging.landing = choose_landing(&staging);
     XStatus status = XM_OK;
     while (status == XM_OK && try_to_begin(&staging, &status)) {
     }

@@ -94,7 +94,7 @@ static XStatus queue_copies(const Join *join, int axis, const Use *uses, Piece *
     return listed > 0 ? queue.device->backend->gather(queue, pieces, listed, false, &(size_t){0}) : XM_OK;
 }
 
-static XStatus copy_through_gate(XTensor *whole, const Join *join, int axis, Use *uses, Piece *pieces) {
+static XStatus acquire_and_copy(XTensor *whole, const Join *join, int axis, Use *uses, Piece *pieces) {
     uses[0] = (Use){.tensor = whole, .access = XM_WRITE};
     for (size_t i = 0; i < join->count; i++)
         uses[i + 1] = (Use){.tensor = join->parts[i], .access = XM_READ};
@@ -107,11 +107,11 @@ static XStatus copy_through_gate(XTensor *whole, const Join *join, int axis, Use
 
 static XStatus copy_parts(XTensor *whole, const Join *join, int axis) {
     size_t rows = (size_t)dims_count(axis, tensor_dims(whole));
-    bool lists = !device_is_host(tensor_device(whole)) && rows <= MOST_LISTED_ROWS;
+    bool lists = !device_is_host(tensor_device(whole)) && rows <= MOST_LISTED_ROWS && join->count * rows > 0;
     Use *uses = malloc((join->count + 1) * sizeof *uses);
     Piece *pieces = lists ? malloc(join->count * rows * sizeof *pieces) : NULL;
     XStatus status =
-        uses && (pieces || !lists) ? copy_through_gate(whole, join, axis, uses, pieces) : fail_records();
+        uses && (pieces || !lists) ? acquire_and_copy(whole, join, axis, uses, pieces) : fail_records();
     free(pieces);
     free(uses);
     return status;
