@@ -167,13 +167,17 @@ static XStatus open_next(Staging *staging) {
     return XM_OK;
 }
 
-/* Where a long upload leaves its slots. A GPU is slowest to read a core's own cache, and fastest to read the
- * shared one. But that takes the threads longest, so they use it only while they are ahead of the bus. */
+/* Where a long upload leaves its slots. A GPU reads the shared cache fastest, but that takes the threads
+ * longest, so they use it only while they are ahead of the bus. It reads a core's own cache slowest, which
+ * pays only where the source needs all the bandwidth of main memory. */
 static Landing choose_landing(const Staging *staging) {
     if (!staging->upward || staging->size == SMALL_SLOTS)
         return IN_OWN_CACHE;
-    bool slots_fit = (DEPTH + SLOTS_A_STREAM) * slot_bytes(LARGE_SLOTS) <= cache_bytes();
-    return slots_fit && cache_can_demote() && !stamp_poll(staging->sent[0]) ? IN_SHARED_CACHE : IN_MEMORY;
+    if ((DEPTH + SLOTS_A_STREAM) * slot_bytes(LARGE_SLOTS) > cache_bytes())
+        return IN_MEMORY;
+    if (cache_can_demote() && !stamp_poll(staging->sent[0]))
+        return IN_SHARED_CACHE;
+    return 2 * staging->transfer->bytes > cache_bytes() ? IN_OWN_CACHE : IN_MEMORY;
 }
 
 static XStatus send_up(Staging *staging, Stage *stage) {
