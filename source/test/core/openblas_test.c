@@ -168,8 +168,16 @@ static void leave_addresses(size_t bytes) {
     CHECK_EQUAL(setrlimit(RLIMIT_AS, &space), 0);
 }
 
-static void multiply_or_be_refused(size_t index, void *unused) {
-    (void)unused;
+enum { SHARERS = 4 };
+
+/* The limit comes once all have started, since their stacks and heaps take addresses too. */
+static void multiply_or_be_refused(size_t index, void *barrier) {
+    pthread_barrier_wait(barrier);
+    if (index == 0) {
+        leave_addresses((200 + 9 * (size_t)openblas_get_num_threads()) * MIB);
+        CHECK(multiplies(SIDE, 2));
+    }
+    pthread_barrier_wait(barrier);
     for (int round = 0; round < 5; round++)
         CHECK(multiplies(SIDE, (float)index) || xm_last_status() == XM_ERR_NO_MEMORY);
 }
@@ -188,7 +196,9 @@ TEST_WITH(without_room_for_a_buffer_a_call_fails_and_with_room_for_one_all_share
     CHECK_NULL(xm_singular_values(a), XM_ERR_NO_MEMORY, "OpenBLAS");
     CHECK_NULL(xm_attention(heads, heads, heads, XM_CAUSAL), XM_ERR_NO_MEMORY, "OpenBLAS");
 
-    leave_addresses((200 + 9 * (size_t)openblas_get_num_threads()) * MIB);
-    CHECK(multiplies(SIDE, 2));
-    run_threads(4, multiply_or_be_refused, NULL);
+    leave_addresses(1024 * MIB);
+    pthread_barrier_t barrier;
+    pthread_barrier_init(&barrier, NULL, SHARERS);
+    run_threads(SHARERS, multiply_or_be_refused, &barrier);
+    pthread_barrier_destroy(&barrier);
 }
