@@ -10,9 +10,9 @@
 extern "C" {
 #endif
 
-/* x weight + bias, for x [..., k], weight [k, n] and bias [n]. Pass a weight that is stored as [n, k] as its
- * transposed view: nothing is copied, and its gradient has the stored layout. A tape keeps x and the
- * weight. */
+/* x weight + bias, for x [..., k], weight [k, n] and bias [n] or XM_NONE. Pass a weight that is stored as [n,
+ * k] as its transposed view: nothing is copied, and its gradient has the stored layout. A tape keeps x and
+ * the weight. */
 XTensor *xm_linear(const XTensor *x, const XTensor *weight, const XTensor *bias);
 
 /* xm_cross_entropy(xm_matmul(x, weight), labels), for x [..., k], weight [k, classes] and labels [...].

@@ -13,6 +13,11 @@ extern "C" {
 
 typedef struct XTensor XTensor;
 
+/* Stands for an operand that is left out, where a contract allows that. NULL cannot, since it carries a
+ * failure on. Anywhere else it is XM_ERR_ARGUMENT. */
+XTensor *xm_none(void);
+#define XM_NONE xm_none()
+
 #define XM_MAX_RANK 32
 typedef struct {
     int rank;

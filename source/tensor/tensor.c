@@ -216,7 +216,15 @@ void xm_release(XTensor *tensor) {
     storages_destroy(dead);
 }
 
+/* As a released handle, it is refused wherever it is not looked for. */
+XTensor *xm_none(void) {
+    static XTensor none = {.released = true};
+    return &none;
+}
+
 XStatus fail_released(const XTensor *tensor) {
+    if (tensor == XM_NONE)
+        return fail(XM_ERR_ARGUMENT, "XM_NONE stands for a tensor that cannot be left out");
     return fail(XM_ERR_ARGUMENT,
                 "the tensor %s%s has been released, by xm_release or by the end of its scope",
                 dtype_text(tensor->dtype).text, dims_text(tensor->rank, tensor_dims(tensor)).text);

@@ -21,6 +21,13 @@ static inline bool tensor_is_live(const char *call, const XTensor *tensor) {
 }
 #define LIVE(tensor) tensor_is_live(__func__, tensor)
 
+/* For an operand that may be XM_NONE, which is NULL within the library. */
+#define LIVE_OR_NONE(tensor) ((tensor) == XM_NONE || LIVE(tensor))
+
+static inline const XTensor *unless_none(const XTensor *tensor) {
+    return tensor == XM_NONE ? NULL : tensor;
+}
+
 static inline const int64_t *tensor_dims(const XTensor *tensor) {
     return tensor->axes;
 }

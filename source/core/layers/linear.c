@@ -8,6 +8,8 @@ enum { X, WEIGHT, BIAS };
 
 static XStatus check_linear(const XTensor *x, const XTensor *weight, const XTensor *bias) {
     TRY(check_factors(x, weight));
+    if (!bias)
+        return XM_OK;
     TRY(check_alike(weight, bias));
     TRY(check_dense(bias));
     if (!has_dims(bias, 1, &tensor_dims(weight)[1]))
@@ -33,8 +35,8 @@ static void biased_product(Job *job, XTensor *c, const XTensor *a, const XTensor
 static void fill_result(Job *job, XTensor *result, const XTensor *x, const XTensor *weight,
                         const XTensor *bias) {
     int64_t terms = rows_of(weight);
-    bool is_fused = leading_count(x) > 1 && terms > 1 && columns_of(weight) > 1;
-    if (!is_fused)
+    bool is_fused = bias && leading_count(x) > 1 && terms > 1 && columns_of(weight) > 1;
+    if (bias && !is_fused)
         job_assign(job, result, bias);
     if (terms == 0)
         return;
@@ -44,7 +46,7 @@ static void fill_result(Job *job, XTensor *result, const XTensor *x, const XTens
     if (is_fused)
         biased_product(job, c, a, b, bias);
     else
-        job_product(job, c, 1, a, b, 1);
+        job_product(job, c, 1, a, b, bias ? 1 : 0);
 }
 
 static XTensor *linear(const XTensor *x, const XTensor *weight, const XTensor *bias) {
@@ -53,7 +55,8 @@ static XTensor *linear(const XTensor *x, const XTensor *weight, const XTensor *b
     shape.dim[shape.rank - 1] = columns_of(weight);
     Job job;
     job_begin(&job, x, x->rank);
-    XTensor *result = job_make(&job, tensor_new, x->dtype, shape.rank, shape.dim);
+    bool is_zero = !bias && rows_of(weight) == 0;
+    XTensor *result = job_make(&job, is_zero ? tensor_zeros : tensor_new, x->dtype, shape.rank, shape.dim);
     if (result && tensor_count(result) > 0)
         fill_result(&job, result, x, weight, bias);
     return job_result(&job, result);
@@ -88,8 +91,9 @@ static XStatus linear_backward(Node *node) {
 }
 
 XTensor *xm_linear(const XTensor *x, const XTensor *weight, const XTensor *bias) {
-    if (!LIVE(x) || !LIVE(weight) || !LIVE(bias))
+    if (!LIVE(x) || !LIVE(weight) || !LIVE_OR_NONE(bias))
         return MISSING_RESULT();
+    bias = unless_none(bias);
     XTensor *result = linear(x, weight, bias);
     return DELIVER(RECORD(result, linear_backward, .input = {x, weight, bias},
                           .saved = {is_recorded(weight) ? x : NULL, is_recorded(x) ? weight : NULL}));

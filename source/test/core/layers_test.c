@@ -114,7 +114,7 @@ static const XDType DTYPES[] = {XM_F64, XM_F32, XM_BF16, XM_F16};
 /* ---- xm_linear ---- */
 
 static XTensor *linear(const Case *it) {
-    return xm_linear(it->input[0], it->input[1], it->input[2]);
+    return xm_linear(it->input[0], it->input[1], it->count > 2 ? it->input[2] : XM_NONE);
 }
 
 static Value product_at(const Arrays *a, int64_t row, int64_t column) {
@@ -134,12 +134,12 @@ static void pass_through_product(const Arrays *a, int64_t row, int64_t column, d
 }
 
 static void linear_loops(const Case *it, const Arrays *a) {
-    (void)it;
-    int64_t n = a->input[2].count;
+    int64_t n = a->input[1].shape.dim[1];
     for (int64_t i = 0; i < a->result.count; i++) {
-        a->result.at[i] = product_at(a, i / n, i % n) + a->input[2].at[i % n];
+        a->result.at[i] = product_at(a, i / n, i % n) + (it->count > 2 ? a->input[2].at[i % n] : 0);
         pass_through_product(a, i / n, i % n, creal(a->given.at[i]));
-        a->gradient[2].at[i % n] += a->given.at[i];
+        if (it->count > 2)
+            a->gradient[2].at[i % n] += a->given.at[i];
     }
 }
 
@@ -187,6 +187,8 @@ TEST(linear_and_its_gradients_match_the_definition) {
                       ? linear_case(dtype, XM_SHAPE(2, 12), 16, 40, row_major, i < 4 ? row_major : transposed)
                       : linear_case(dtype, rows, k, n, random_view, random_view);
         check_all(&it);
+        it.count = 2;
+        check_against_loops(&it);
     }
 }
 
@@ -206,6 +208,8 @@ TEST(linear_takes_empty_axes) {
     for (int empty = 0; empty < 3; empty++) {
         Case it = linear_case(XM_F32, XM_SHAPE(empty == 0 ? 0 : 3), empty == 1 ? 0 : 2, empty == 2 ? 0 : 4,
                               row_major, row_major);
+        check_against_loops(&it);
+        it.count = 2;
         check_against_loops(&it);
     }
 }
@@ -327,6 +331,7 @@ TEST(operands_must_fit) {
     XTensor *bias = xm_zeros(test_pool(), XM_F32, XM_SHAPE(4));
     XTensor *labels = xm_zeros(test_pool(), XM_I32, XM_SHAPE(2));
     CHECK_NULL(xm_linear(weight, weight, bias), XM_ERR_SHAPE, "xm_linear", "[k, n]", "f32[3, 4]");
+    CHECK_NULL(xm_linear(x, XM_NONE, bias), XM_ERR_ARGUMENT, "xm_linear", "XM_NONE", "cannot be left out");
     CHECK_NULL(xm_linear(x, weight, x), XM_ERR_SHAPE, "bias", "f32[2, 3]");
     CHECK_NULL(xm_linear(x, weight, xm_cast(bias, XM_F64)), XM_ERR_ARGUMENT, "dtypes");
     CHECK_NULL(xm_linear(xm_to_sparse(x), weight, bias), XM_ERR_UNSUPPORTED, "sparse");
