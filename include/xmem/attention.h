@@ -16,10 +16,10 @@ typedef enum { XM_ALL_KEYS = 0, XM_CAUSAL } XAttention;
 
 /* softmax(q k' / sqrt(width)) v for each head. The operands and the result are floats without lanes, of shape
  * [..., positions, heads, width]. k and v have one shape, which may differ from that of q and the result in
- * its positions, of which there are at most 2^29. Heads that share their keys and values take a broadcast
- * view of them. A query that sees no key gives zeros. Scores may be half as great as the dtype holds; a query
- * whose scores overflow gives NaN. An infinity or NaN does not pass between a query and a key that it does
- * not see, in the result or in a gradient.
+ * its positions, of which there are at most 2^29, and in its heads: with 3 for q's 9, q's first 3 heads share
+ * the first, which is not copied. A query that sees no key gives zeros. Scores may be half as great as the
+ * dtype holds; a query whose scores overflow gives NaN. An infinity or NaN does not pass between a query and
+ * a key that it does not see, in the result or in a gradient.
  *
  * Neither this nor its gradient makes a matrix of positions by positions. Both follow what xm_allow_tf32 says
  * at the time of this call. A tape keeps the operands, the result, and two numbers for each query and head.

@@ -150,8 +150,13 @@ static XStatus check_attention(const XTensor *q, const XTensor *k, const XTensor
     TRY(check_heads(v, q));
     XShape shape = xm_shape(q);
     shape.dim[q->rank - 3] = tensor_dims(k)[k->rank - 3];
+    int64_t heads = shape.dim[q->rank - 2];
+    int64_t key_heads = shape.dim[q->rank - 2] = tensor_dims(k)[k->rank - 2];
     if (!has_dims(k, shape.rank, shape.dim))
-        return fail_pair(XM_ERR_SHAPE, "the queries and the keys differ in more than their positions", q, k);
+        return fail_pair(XM_ERR_SHAPE, "the queries and the keys differ in more than positions and heads", q,
+                         k);
+    if (key_heads != heads && (key_heads == 0 || key_heads > heads || heads % key_heads != 0))
+        return fail_pair(XM_ERR_SHAPE, "the queries' heads are not a multiple of the keys'", q, k);
     if (!has_dims(v, shape.rank, shape.dim))
         return fail_pair(XM_ERR_SHAPE, "the keys and the values differ in shape", k, v);
     if (keys != XM_ALL_KEYS && keys != XM_CAUSAL)

@@ -33,7 +33,8 @@ typedef struct {
 } HeadStack;
 
 typedef struct {
-    int64_t heads, all_heads; /* in one sequence, and in all */
+    int64_t heads, all_heads; /* of the queries: in one sequence, and in all */
+    int64_t group;            /* so many neighbours share a head of keys and values */
     int queries, keys, width;
     int reach; /* a query sees the keys up to so many positions after its own */
     double scale;
@@ -42,7 +43,8 @@ typedef struct {
 
 static inline Heads heads_of(const KernelCall *call) {
     const int64_t *dim = call->operand[Q].layout.dim;
-    Heads heads = {dim[2], dim[0] * dim[2], (int)dim[1], (int)call->operand[K].layout.dim[1], (int)dim[3]};
+    const int64_t *of_keys = call->operand[K].layout.dim;
+    Heads heads = {dim[2], dim[0] * dim[2], dim[2] / of_keys[2], (int)dim[1], (int)of_keys[1], (int)dim[3]};
     heads.reach = heads.keys - (call->parameter[ATTENTION_IS_CAUSAL] != 0 ? heads.queries : 0);
     heads.scale = 1 / sqrt(heads.width);
     for (size_t i = 0; i < call->operand_count; i++) {
@@ -55,19 +57,20 @@ static inline Heads heads_of(const KernelCall *call) {
 }
 
 typedef struct {
-    int64_t sequence, index;
+    int64_t sequence, index, key_index;
 } Head;
 
 /* Counting through all sequences. */
 PORTABLE Head nth_head(const Heads *heads, int64_t n) {
-    Head head = {n / heads->heads, n % heads->heads};
+    Head head = {n / heads->heads, n % heads->heads, n % heads->heads / heads->group};
     return head;
 }
 
 /* Where a row of an operand lies, in elements. */
 PORTABLE int64_t row_offset(const Heads *heads, int operand, Head head, int row) {
     const HeadStack *stack = &heads->operand[operand];
-    return head.sequence * stack->sequence_stride + head.index * stack->head_stride + row * stack->row_stride;
+    int64_t index = has_row_per_key(operand) ? head.key_index : head.index;
+    return head.sequence * stack->sequence_stride + index * stack->head_stride + row * stack->row_stride;
 }
 
 /* How many keys the queries before `end` see between them; 0 or less for none. */

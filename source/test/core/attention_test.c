@@ -7,10 +7,12 @@ enum { Q, K, V, INPUTS };
 
 typedef struct {
     int sequences, queries, keys, heads, width;
+    int key_heads; /* 0 for as many as the heads */
 } Size;
 
 static XShape shape_of(Size size, int input) {
-    return XM_SHAPE(size.sequences, input == Q ? size.queries : size.keys, size.heads, size.width);
+    int heads = input != Q && size.key_heads ? size.key_heads : size.heads;
+    return XM_SHAPE(size.sequences, input == Q ? size.queries : size.keys, heads, size.width);
 }
 
 /* ---- the reference ---- */
@@ -41,6 +43,7 @@ static void add_row(Value *to, double factor, const Value *from, int width) {
 
 static void work_out_query(const Reference *r, int head, int query, double *weights) {
     int width = r->size.width;
+    int key_head = head / (r->size.heads / r->size.key_heads);
     int seen = r->keys == XM_CAUSAL ? query + 1 + r->size.keys - r->size.queries : r->size.keys;
     const Value *q = row_of(r->input[Q], head, query);
     const Value *d_result = row_of(r->d_result, head, query);
@@ -48,29 +51,33 @@ static void work_out_query(const Reference *r, int head, int query, double *weig
     double total = 0;
     double mean = 0;
     for (int key = 0; key < seen; key++) {
-        weights[key] = dot(q, row_of(r->input[K], head, key), width) / sqrt(width);
+        weights[key] = dot(q, row_of(r->input[K], key_head, key), width) / sqrt(width);
         most = fmax(most, weights[key]);
     }
     for (int key = 0; key < seen; key++)
         total += weights[key] = exp(weights[key] - most);
     for (int key = 0; key < seen; key++) {
         weights[key] /= total;
-        mean += weights[key] * dot(d_result, row_of(r->input[V], head, key), width);
+        mean += weights[key] * dot(d_result, row_of(r->input[V], key_head, key), width);
     }
     for (int key = 0; key < seen; key++) {
-        const Value *v = row_of(r->input[V], head, key);
+        const Value *v = row_of(r->input[V], key_head, key);
         double slope = weights[key] * (dot(d_result, v, width) - mean) / sqrt(width);
         add_row(row_of(r->result, head, query), weights[key], v, width);
-        add_row(row_of(r->gradient[Q], head, query), slope, row_of(r->input[K], head, key), width);
-        add_row(row_of(r->gradient[K], head, key), slope, q, width);
-        add_row(row_of(r->gradient[V], head, key), weights[key], d_result, width);
+        add_row(row_of(r->gradient[Q], head, query), slope, row_of(r->input[K], key_head, key), width);
+        add_row(row_of(r->gradient[K], key_head, key), slope, q, width);
+        add_row(row_of(r->gradient[V], key_head, key), weights[key], d_result, width);
     }
 }
 
 static Size size_of(XShape q, XShape k) {
     int leading = q.rank - 3;
-    Size size = {1, (int)q.dim[leading], (int)k.dim[leading], (int)q.dim[leading + 1],
-                 (int)q.dim[leading + 2]};
+    Size size = {1,
+                 (int)q.dim[leading],
+                 (int)k.dim[leading],
+                 (int)q.dim[leading + 1],
+                 (int)q.dim[leading + 2],
+                 (int)k.dim[leading + 1]};
     for (int axis = 0; axis < leading; axis++)
         size.sequences *= (int)q.dim[axis];
     return size;
@@ -192,6 +199,14 @@ TEST(any_view_will_do) {
         inputs[V] = random_view(XM_F32, shape);
         check_inputs(inputs, round % 2 ? XM_CAUSAL : XM_ALL_KEYS, 1e-5);
     }
+}
+
+TEST(groups_of_heads_share_their_keys) {
+    const Size grouped[] = {
+        {2, 70, 75, 6, 8, 2}, {2, 1, 40, 9, 64, 3}, {1, 9, 9, 4, 5, 1}, {1, 20, 20, 2, 68, 1}};
+    for (size_t i = 0; i < COUNT_OF(grouped); i++)
+        check_size(XM_F32, grouped[i], 4, 3e-5);
+    check_size(XM_F64, grouped[2], 4, 1e-13);
 }
 
 TEST(heads_can_share_their_keys_and_values) {
@@ -414,8 +429,8 @@ TEST(bad_operands_are_refused) {
     CHECK_NULL(xm_attention(x, xm_to_sparse(x), x, XM_CAUSAL), XM_ERR_UNSUPPORTED, "dense");
     CHECK_NULL(xm_attention(wide, wide, wide, XM_CAUSAL), XM_ERR_UNSUPPORTED, "width of 256");
     CHECK_NULL(xm_attention(x, endless, endless, XM_CAUSAL), XM_ERR_UNSUPPORTED, "positions");
-    CHECK_NULL(xm_attention(x, zeros(XM_F32, XM_SHAPE(3, 1, 4)), x, XM_CAUSAL), XM_ERR_SHAPE,
-               "queries and the keys");
+    CHECK_NULL(xm_attention(x, zeros(XM_F32, XM_SHAPE(3, 3, 4)), x, XM_CAUSAL), XM_ERR_SHAPE,
+               "not a multiple");
     CHECK_NULL(xm_attention(x, zeros(XM_F32, XM_SHAPE(1, 3, 2, 4)), x, XM_CAUSAL), XM_ERR_SHAPE,
                "queries and the keys");
     CHECK_NULL(xm_attention(x, x, zeros(XM_F32, XM_SHAPE(5, 2, 4)), XM_CAUSAL), XM_ERR_SHAPE,

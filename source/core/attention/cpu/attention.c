@@ -69,14 +69,14 @@ XStatus cpu_attention(const KernelCall *call) {
 
 static void differentiate_part(const KernelCall *call, int64_t begin, int64_t end) {
     Heads heads = heads_of(call);
-    for (int64_t head = begin; head < end; head++)
+    for (int64_t head = begin * heads.group; head < end * heads.group; head++)
         (call->operand[Q].dtype == XM_F32 ? differentiate_f32 : differentiate_f64)(&heads,
                                                                                    nth_head(&heads, head));
 }
 
-/* All the queries of a head add to the gradients of its keys, so one thread takes them, in order. */
+/* All the queries of a group add to the gradients of its keys, so one thread takes them, in order. */
 XStatus cpu_attention_gradient(const KernelCall *call) {
     Heads heads = heads_of(call);
-    return blas_for(call, heads.all_heads, lesser(TILE, heads.queries) * heads.keys * heads.width,
-                    differentiate_part);
+    return blas_for(call, heads.all_heads / heads.group,
+                    heads.group * lesser(TILE, heads.queries) * heads.keys * heads.width, differentiate_part);
 }

@@ -179,8 +179,10 @@ static void NAMED(differentiate)(const Heads *heads, Head head) {
     _Alignas(64) Real weights[TILE * TILE];
     _Alignas(64) Real slopes[TILE * TILE];
     Tile tile = first_tile(heads, head, 0);
-    NAMED(clear)(&tile, D_K, heads->keys);
-    NAMED(clear)(&tile, D_V, heads->keys);
+    if (head.index % heads->group == 0) {
+        NAMED(clear)(&tile, D_K, heads->keys);
+        NAMED(clear)(&tile, D_V, heads->keys);
+    }
     for (int query = 0; query < heads->queries; query += TILE) {
         tile = first_tile(heads, head, query);
         NAMED(find_means)(&tile);

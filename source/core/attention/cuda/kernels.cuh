@@ -11,7 +11,8 @@ struct Turn {
 
     __device__ explicit Turn(const Heads &heads) {
         auto all = static_cast<unsigned>(heads.all_heads), in_a_sequence = static_cast<unsigned>(heads.heads);
-        head = {blockIdx.x % all / in_a_sequence, blockIdx.x % all % in_a_sequence};
+        unsigned index = blockIdx.x % all % in_a_sequence;
+        head = {blockIdx.x % all / in_a_sequence, index, index / static_cast<unsigned>(heads.group)};
         turn = blockIdx.x / all;
     }
 };
@@ -64,7 +65,8 @@ __global__ __launch_bounds__(OfKeys::THREADS,
 #if __CUDA_ARCH__ >= 800
     auto [head, turn] = Turn(launch.heads);
     int of_queries = parts_of<OfQueries>(launch.heads.queries) - 1 - turn / 2, of_keys = turn / 2;
-    if (turn % 2 == 0 && of_keys < parts_of<OfKeys>(launch.heads.keys))
+    if (turn % 2 == 0 && head.index == head.key_index * launch.heads.group &&
+        of_keys < parts_of<OfKeys>(launch.heads.keys))
         differentiate_keys<OfKeys>(launch, {head, of_keys});
     else if (turn % 2 == 1 && of_queries >= 0)
         differentiate_queries<OfQueries>(launch, {head, of_queries});

@@ -270,27 +270,31 @@ template <typename P> __device__ void differentiate_queries(const Launch &launch
 template <typename P> __device__ void differentiate_keys(const Launch &launch, Task<P> task) {
     const Heads &heads = launch.heads;
     int key = task.strip_row;
-    Stream<P, Q, D_ATTENDED> queries(heads, task.head, first_query_to_see(&heads, task.block_row),
-                                     heads.queries);
     typename P::First k(Matrix(heads, K, task.head), key, shared_fours + P::FIRST_AT);
     typename P::Second v(Matrix(heads, V, task.head), key, shared_fours + P::SECOND_AT);
     typename P::Rows d_k, d_v;
-    queries.each_step(first_query_to_see(&heads, key), key < heads.keys ? heads.queries : 0,
-                      [&](const auto &step, int first) {
-                          auto weights = P::template compare<true>(k, step.a, launch.scale_in_base_2);
-                          hide_queries<P>(heads, weights, key, first);
-                          auto slopes = P::compare(v, step.b);
-                          UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
-                              UNROLLED (int j = 0; j < P::OWN_COLUMNS; j++) {
-                                  weights(i, j) =
-                                      P::factor(power_of_2(weights(i, j) - step.bases[P::column(j)]),
-                                                step.shares[P::column(j)]);
-                                  slopes(i, j) = weights(i, j) * (slopes(i, j) - step.means[P::column(j)]);
+    for (Head head = task.head; head.index < task.head.index + heads.group; head.index++) {
+        __syncthreads();
+        Stream<P, Q, D_ATTENDED> queries(heads, head, first_query_to_see(&heads, task.block_row),
+                                         heads.queries);
+        queries.each_step(first_query_to_see(&heads, key), key < heads.keys ? heads.queries : 0,
+                          [&](const auto &step, int first) {
+                              auto weights = P::template compare<true>(k, step.a, launch.scale_in_base_2);
+                              hide_queries<P>(heads, weights, key, first);
+                              auto slopes = P::compare(v, step.b);
+                              UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
+                                  UNROLLED (int j = 0; j < P::OWN_COLUMNS; j++) {
+                                      weights(i, j) =
+                                          P::factor(power_of_2(weights(i, j) - step.bases[P::column(j)]),
+                                                    step.shares[P::column(j)]);
+                                      slopes(i, j) =
+                                          weights(i, j) * (slopes(i, j) - step.means[P::column(j)]);
+                                  }
                               }
-                          }
-                          P::template gather<true>(d_v, weights, step.b);
-                          P::template gather<true>(d_k, slopes, step.a);
-                      });
+                              P::template gather<true>(d_v, weights, step.b);
+                              P::template gather<true>(d_k, slopes, step.a);
+                          });
+    }
     Matrix of_keys(heads, D_K, task.head), of_values(heads, D_V, task.head);
     unsigned spoilt = 0;
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {

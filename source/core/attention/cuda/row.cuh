@@ -163,17 +163,19 @@ template <typename Real> struct KeyGradients { Row<Real> d_k, d_v; };
 
 template <typename Real>
 __device__ KeyGradients<Real> differentiate_key(const Heads &heads, Head head, int key) {
-    Rows<Real> queries(heads, Q, head), d_results(heads, D_ATTENDED, head);
-    const Real *means = Rows<Real>(heads, MEANS, head).data;
     Row<Real> k = Rows<Real>(heads, K, head).read(key), d_k = {};
     Row<Real> v = Rows<Real>(heads, V, head).read(key), d_v = {};
     Real weight = 0;
+    for (int64_t end = head.index + heads.group; head.index < end; head.index++) {
+        Rows<Real> queries(heads, Q, head), d_results(heads, D_ATTENDED, head);
+        const Real *means = Rows<Real>(heads, MEANS, head).data;
 #pragma unroll 1
-    for (int query = first_query_to_see(&heads, key); query < heads.queries && !isnan(weight); query++) {
-        Row<Real> q = queries.read(query), d_result = d_results.read(query);
-        weight = LogSum<Real>::read(heads, head, query).weight(score_of(heads, q, k));
-        d_v.add(weight, d_result);
-        d_k.add(weight * (d_result.dot(v) - means[query]), q);
+        for (int query = first_query_to_see(&heads, key); query < heads.queries && !isnan(weight); query++) {
+            Row<Real> q = queries.read(query), d_result = d_results.read(query);
+            weight = LogSum<Real>::read(heads, head, query).weight(score_of(heads, q, k));
+            d_v.add(weight, d_result);
+            d_k.add(weight * (d_result.dot(v) - means[query]), q);
+        }
     }
     return {d_k * static_cast<Real>(heads.scale), d_v};
 }

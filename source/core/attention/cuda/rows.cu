@@ -22,6 +22,8 @@ template <typename Real> __device__ void write_query_gradient(const Heads &heads
 }
 
 template <typename Real> __device__ void write_key_gradients(const Heads &heads, Head head, int key) {
+    if (head.index % heads.group != 0)
+        return;
     KeyGradients<Real> gradients = differentiate_key<Real>(heads, head, key);
     Rows<Real>(heads, D_K, head).write(key, gradients.d_k);
     Rows<Real>(heads, D_V, head).write(key, gradients.d_v);
