@@ -73,11 +73,24 @@ Demand uses_demand(const XMem *pool, const Use *uses, size_t count) {
     return demand;
 }
 
+/* Locked: what else is locked or raw. */
+static size_t fixed_beside(const XMem *pool, Demand demand) {
+    size_t fixed = pool->spill->bytes[LOCKED] + arena_counters(pool->arena).raw_bytes;
+    return fixed - min_size(fixed, demand.locked_bytes);
+}
+
+bool uses_fit(const XMem *pool, const Use *uses, size_t count, size_t more) {
+    buffers_lock(pool);
+    Demand demand = demand_when_locked(pool, uses, count);
+    size_t bytes = demand.bytes + demand.locked_bytes + fixed_beside(pool, demand);
+    buffers_unlock(pool);
+    return bytes + more <= pool->traits.limit;
+}
+
 /* What else is locked or raw counts only once a fetch has failed, since a callback might free some. */
 static XStatus check_fit(const XMem *pool, Demand demand, bool beside_fixed) {
     size_t bytes = demand.bytes + demand.locked_bytes;
-    size_t fixed = pool->spill->bytes[LOCKED] + arena_counters(pool->arena).raw_bytes;
-    fixed -= min_size(fixed, demand.locked_bytes);
+    size_t fixed = fixed_beside(pool, demand);
     if (bytes + (beside_fixed ? fixed : 0) <= pool->traits.limit)
         return XM_OK;
     return fail(XM_ERR_NO_MEMORY,

@@ -43,7 +43,8 @@ typedef struct Claim {
     size_t largest_row, all_rows;
     bool any_away;
     size_t secured;
-    enum { COUNTED, RESERVED, RESERVED_BELOW } stage;
+    Stage stage; /* zeroed unless a row goes by excerpts here */
+    enum { COUNTED, RESERVED, RESERVED_BELOW } state;
 } Claim;
 
 typedef struct {
@@ -75,20 +76,53 @@ static Claim *find_claim(const Reservation *reservation, XMem *pool) {
     return found ? *found : NULL;
 }
 
+/* Finds or makes it. */
+static Claim *claim_on(Reservation *reservation, XMem *pool) {
+    Claim *claim = find_claim(reservation, pool);
+    if (claim)
+        return claim;
+    if ((claim = malloc(sizeof *claim))) {
+        *claim = (Claim){reservation->claims, pool, .secured = SIZE_MAX};
+        reservation->claims = claim;
+        if (tsearch(claim, &reservation->tree, by_pool))
+            return claim;
+    }
+    (void)fail_records();
+    return NULL;
+}
+
+static XStatus provide_stage(Reservation *reservation, const Row *row) {
+    XMem *pool = excerpts_needed(row->uses, row->count);
+    if (!pool)
+        return XM_OK;
+    Claim *claim = claim_on(reservation, pool);
+    if (!claim)
+        return XM_ERR_NO_MEMORY;
+    return claim->stage.excerpt[0] ? XM_OK : stage_begin(&claim->stage, pool);
+}
+
+const Stage *reservation_stage(const Reservation *reservation, const Use *row, size_t count) {
+    const Claim *claim =
+        reservation->has_stages ? find_claim(reservation, excerpts_needed(row, count)) : NULL;
+    return claim && claim->stage.excerpt[0] ? &claim->stage : NULL;
+}
+
+/* What a row acquires. */
+static void read_demand(const Reservation *reservation, size_t index, Row *row) {
+    read_row(reservation, index, row);
+    const Stage *stage = reservation_stage(reservation, row->uses, row->count);
+    if (stage)
+        *row = (Row){1, {{stage->excerpt[0], XM_READ}}};
+}
+
 static XStatus count_row(Reservation *reservation, const Row *row) {
     for (size_t i = 0; i < row->count; i++) {
         XMem *pool = next_spilling_pool(row, i);
         if (!pool)
             continue;
-        Claim *claim = find_claim(reservation, pool);
-        if (!claim) {
-            if (!(claim = malloc(sizeof *claim)))
-                return fail_records();
-            *claim = (Claim){reservation->claims, pool, .secured = SIZE_MAX};
-            reservation->claims = claim;
-            if (!tsearch(claim, &reservation->tree, by_pool))
-                return fail_records();
-        }
+        Claim *claim = claim_on(reservation, pool);
+        if (!claim)
+            return XM_ERR_NO_MEMORY;
         Demand demand = uses_demand(pool, row->uses, row->count);
         claim->largest_row = max_size(claim->largest_row, demand.bytes);
         claim->all_rows += demand.bytes;
@@ -101,7 +135,7 @@ static XStatus count_row(Reservation *reservation, const Row *row) {
 static XStatus stake(Claim *claim) {
     size_t bytes = max_size(claim->largest_row, min_size(claim->all_rows, group_bytes(claim->pool)));
     spill_reserve(claim->pool->spill, bytes);
-    claim->stage = RESERVED;
+    claim->state = RESERVED;
     XStatus status = claim->any_away ? spill_secure(claim->pool->spill, bytes, &claim->secured) : XM_OK;
     return status == XM_ERR_NO_MEMORY ? XM_OK : status;
 }
@@ -123,18 +157,23 @@ static XStatus rehearse_if_in_doubt(const Reservation *reservation, Row *row) {
 /* A single step takes its room all at once anyway. */
 static XStatus reserve_room(Reservation *reservation) {
     Row row;
-    for (size_t i = 0; reservation->rows > 1 && i < reservation->rows; i++) {
+    for (size_t i = 0; reservation->may_excerpt && i < reservation->rows; i++) {
         read_row(reservation, i, &row);
+        TRY(provide_stage(reservation, &row));
+    }
+    reservation->has_stages = reservation->claims != NULL;
+    for (size_t i = 0; (reservation->rows > 1 || reservation->has_stages) && i < reservation->rows; i++) {
+        read_demand(reservation, i, &row);
         TRY(count_row(reservation, &row));
     }
     for (Claim *claim = reservation->claims; claim; claim = claim->next)
         TRY(stake(claim));
     for (size_t i = 0; reservation->claims && i < reservation->rows; i++) {
-        read_row(reservation, i, &row);
+        read_demand(reservation, i, &row);
         TRY(rehearse_if_in_doubt(reservation, &row));
     }
     for (Claim *claim = reservation->claims; claim; claim = claim->next) {
-        claim->stage = RESERVED_BELOW;
+        claim->state = RESERVED_BELOW;
         TRY(spill_reserve_below(claim->pool->spill));
     }
     return XM_OK;
@@ -158,10 +197,11 @@ static void end_before(Reservation *reservation, size_t end) {
     for (Claim *claim; (claim = reservation->claims); free(claim)) {
         reservation->claims = claim->next;
         (void)tdelete(claim, &reservation->tree, by_pool);
-        if (claim->stage == RESERVED_BELOW)
+        if (claim->state == RESERVED_BELOW)
             spill_unreserve_below(claim->pool->spill);
-        if (claim->stage != COUNTED)
+        if (claim->state != COUNTED)
             spill_unreserve(claim->pool->spill);
+        stage_end(&claim->stage);
     }
     for (size_t place = 0; place < end; place++)
         if (written_root(reservation, place))

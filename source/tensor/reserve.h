@@ -2,9 +2,9 @@
 #ifndef XMEM_TENSOR_RESERVE_H
 #define XMEM_TENSOR_RESERVE_H
 
-#include "tensor/acquire.h"
+#include "tensor/excerpt.h"
 
-enum { MOST_COLUMNS = 4 };
+enum { MOST_COLUMNS = MOST_EXCERPTS };
 
 /* The steps are the rows of some lists. A step acquires the tensors of its row that are not NULL. */
 typedef struct {
@@ -12,14 +12,21 @@ typedef struct {
     XTensor *const *lists[MOST_COLUMNS]; /* NULL for a column that is not used */
     unsigned written;                    /* a bit for each column */
     const XTensor *common;               /* to all rows; may be NULL */
-    struct Claim *claims;                /* its own, */
-    void *tree;                          /* and the same by their pools */
+    bool may_excerpt; /* the work is element-wise, so a row that does not fit may go by excerpts */
+
+    /* The rest is its own. */
+    bool has_stages;
+    struct Claim *claims;
+    void *tree; /* the same by their pools */
 } Reservation;
 
 /* Parts what will be written from its clones, and makes sure of the room for each row in every tier, so that
  * too little shows before any value changes. reservation_end follows a success, once all is written. */
 XStatus reservation_begin(Reservation *reservation);
 void reservation_end(Reservation *reservation);
+
+/* The stage for a row that goes by excerpts; NULL for one that is acquired as a whole. */
+const Stage *reservation_stage(const Reservation *reservation, const Use *row, size_t count);
 
 /* Rows that are acquired together. In a pool that spills, small groups travel while others are worked on.
  * Zeroed, it is empty. */

@@ -19,6 +19,16 @@ void tensor_layout(const XTensor *tensor, Layout *layout) {
     }
 }
 
+bool tensors_are_flat(const XTensor *first, const XTensor *other) {
+    if (tensor_is_sparse(first) || tensor_is_sparse(other))
+        return false;
+    for (int axis = 0; axis < first->rank; axis++)
+        if (tensor_dims(first)[axis] > 1 && tensor_strides(first)[axis] != tensor_strides(other)[axis])
+            return false;
+    return first->row_major ||
+           strides_span(first->rank, tensor_dims(first), tensor_strides(first)) == tensor_count(first);
+}
+
 /* The handle has no storage yet. */
 static inline XTensor *new_handle_of(XDType dtype, size_t element_bytes, int rank, const int64_t *dims,
                                      const int64_t *strides) {

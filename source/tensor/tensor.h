@@ -146,6 +146,9 @@ XTensor *tensor_twin(const XTensor *tensor, bool from_mirror);
 /* A lazy clone of its data; or NULL and no failure, while that is locked or within a span of writes. */
 XStatus tensor_try_twin(const XTensor *tensor, XTensor **twin);
 
+/* Whether a tensor and another of its shape are dense, and their elements lie in one order without gaps. */
+bool tensors_are_flat(const XTensor *first, const XTensor *other);
+
 /* Whether two indices may lead to one element: in a broadcast view, or by a caller's strides that interleave.
  */
 bool tensor_repeats(const XTensor *tensor);

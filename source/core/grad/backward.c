@@ -159,14 +159,25 @@ static XStatus make_result(Source *source) {
     return source->gradient ? XM_OK : noted_cause()->status;
 }
 
+static XStatus add_term(const void *unused, XTensor *const *sum_and_term, int64_t first) {
+    (void)unused;
+    (void)first;
+    return map_into(sum_and_term[0], &(Map){FORMULA_ADD, {sum_and_term[0], sum_and_term[1]}});
+}
+
 /* `sums` has the caller's tensors that a term is added to, and NULL elsewhere. */
 static XStatus add_terms(XTensor *const *sums, XTensor *const *terms, size_t count) {
-    Reservation reservation = {count, {sums, terms}, .written = 1};
+    Reservation reservation = {count, {sums, terms}, .written = 1, .may_excerpt = true};
     TRY(reservation_begin(&reservation));
     XStatus status = XM_OK;
-    for (size_t i = 0; i < count && status == XM_OK; i++)
-        if (sums[i])
-            status = map_into(sums[i], &(Map){FORMULA_ADD, {sums[i], terms[i]}});
+    for (size_t i = 0; i < count && status == XM_OK; i++) {
+        if (!sums[i])
+            continue;
+        Use row[] = {{sums[i], XM_READ_WRITE}, {terms[i], XM_READ}};
+        const Stage *stage = reservation_stage(&reservation, row, 2);
+        status = stage ? excerpts_run(row, 2, stage, add_term, NULL)
+                       : add_term(NULL, (XTensor *[]){sums[i], terms[i]}, 0);
+    }
     reservation_end(&reservation);
     return status;
 }

@@ -27,21 +27,13 @@ static Use use_of_sums(const Lists *lists) {
     return (Use){lists->sums, lists->id == KERNEL_SUM_SQUARES ? XM_READ_WRITE : XM_READ};
 }
 
-static bool strides_agree(const XTensor *a, const XTensor *b) {
-    for (int axis = 0; axis < a->rank; axis++)
-        if (tensor_dims(a)[axis] > 1 && tensor_strides(a)[axis] != tensor_strides(b)[axis])
-            return false;
-    return true;
-}
-
-/* Whether its numbers lie without gaps, and in the same order in all roles. */
+/* Whether its numbers lie without gaps, and in the same order in all roles. A sparse tensor's do, alone. */
 static bool is_flat(const Lists *lists, size_t index) {
     const XTensor *first = lists->list[VALUE][index];
-    for (int role = VALUE + 1; role < lists->roles; role++)
-        if (tensor_is_sparse(lists->list[role][index]) || !strides_agree(first, lists->list[role][index]))
-            return false;
-    return tensor_is_sparse(first) || tensor_is_row_major(first) ||
-           strides_span(first->rank, tensor_dims(first), tensor_strides(first)) == tensor_count(first);
+    bool flat = true;
+    for (int role = 0; role < lists->roles && flat && !tensor_is_sparse(first); role++)
+        flat = tensors_are_flat(first, lists->list[role][index]);
+    return flat;
 }
 
 static TableEntry entry_of(const XTensor *first, int64_t first_tile) {
@@ -63,11 +55,12 @@ static XStatus check_later_streams(const Lists *lists) {
     return XM_OK;
 }
 
-XStatus lists_reserve(const Lists *lists, Reservation *reservation) {
+XStatus lists_reserve(Lists *lists, Reservation *reservation) {
     _Static_assert((int)MOST_ROLES <= MOST_COLUMNS, "each role is a column");
     TRY(check_later_streams(lists));
-    *reservation =
-        (Reservation){lists->count, .written = ~(1U << GRADIENT) % (1U << lists->roles), lists->sums};
+    *reservation = (Reservation){lists->count, .written = ~(1U << GRADIENT) % (1U << lists->roles),
+                                 lists->sums, !lists->sums};
+    lists->reservation = reservation;
     for (int role = 0; role < lists->roles; role++)
         reservation->lists[role] = lists->list[role];
     return reservation_begin(reservation);
@@ -196,8 +189,31 @@ static XStatus run_strided(Indices *group, size_t index) {
     return call_run(&call);
 }
 
+/* A step is the same for a number wherever it lies, but for the counter of its noise. */
+static XStatus step_excerpts(const void *context, XTensor *const *excerpts, int64_t first) {
+    const Indices *whole = context;
+    Lists lists = *whole->lists;
+    lists.seed += (uint64_t)(whole->next_tile * TILE + first);
+    lists.reservation = NULL;
+    for (int role = 0; role < lists.roles; role++)
+        lists.list[role] = &excerpts[role];
+    return lists_run(&lists, 0, 1);
+}
+
 static XStatus take_index(Indices *group, size_t index) {
-    if (!is_flat(group->lists, index)) {
+    const Lists *lists = group->lists;
+    Use row[MOST_ROLES];
+    for (int role = 0; role < lists->roles; role++)
+        row[role] = use_of(lists, index, role);
+    const Stage *stage =
+        lists->reservation ? reservation_stage(lists->reservation, row, (size_t)lists->roles) : NULL;
+    if (stage) {
+        TRY(run_group(group));
+        TRY(excerpts_run(row, (size_t)lists->roles, stage, step_excerpts, group));
+        group->next_tile += tiles_of(row->tensor);
+        return XM_OK;
+    }
+    if (!is_flat(lists, index)) {
         TRY(run_group(group));
         return run_strided(group, index);
     }

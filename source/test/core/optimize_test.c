@@ -297,8 +297,9 @@ TEST_WITH(a_launch_takes_a_full_table_or_what_a_pool_that_spills_likes_to_hold, 
 TEST(an_index_that_cannot_fit_fails_the_step_before_any_other_changes) {
     XMem *tight = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 256 * KIB, .spill_to = pinned_pool()));
     XTensor *lists[3][2];
-    for (int i = 0; i < 6; i++)
-        lists[i / 2][i % 2] = xm_full(tight, XM_F32, XM_SHAPE(i % 2 ? 25000 : 1), 1);
+    for (int i = 0; i < 6; i++) /* with gaps, which keep it from going in parts */
+        lists[i / 2][i % 2] =
+            xm_slice(xm_full(tight, XM_F32, XM_SHAPE(i % 2 ? 25000 : 1), 1), 0, 0, INT64_MAX, 2);
     CHECK_FAILS(xm_sgd(lists[0], lists[1], lists[2], 2, MOMENTUM), XM_ERR_NO_MEMORY, "cannot fit");
     lists[2][1] = xm_clone(lists[0][1]); /* they would fit if they went on sharing their data */
     CHECK_FAILS(xm_sgd(lists[0], lists[1], lists[2], 2, MOMENTUM), XM_ERR_NO_MEMORY, "cannot fit");

@@ -191,9 +191,10 @@ TEST(bad_arguments_end_the_tape_and_change_nothing) {
 
 TEST(a_given_gradient_that_cannot_be_added_to_under_a_limit_changes_none) {
     XMem *pool = pool_spilling_to(host_pool());
-    XShape over_half = XM_SHAPE(LIMIT / sizeof(float) * 5 / 8);
-    XTensor *sources[] = {FLOATS(1), xm_zeros(pool, XM_F32, over_half)};
-    XTensor *gradients[] = {FLOATS(10), xm_zeros(pool, XM_F32, over_half)};
+    XShape over_a_third = XM_SHAPE(LIMIT / sizeof(float) * 3 / 8);
+    XTensor *sources[] = {FLOATS(1), xm_zeros(pool, XM_F32, over_a_third)};
+    XTensor *with_gaps = xm_select(xm_zeros(pool, XM_F32, XM_SHAPE(over_a_third.dim[0], 2)), 1, 0);
+    XTensor *gradients[] = {FLOATS(10), with_gaps};
     XTape *tape = xm_tape_begin(sources, 2);
     XTensor *loss = xm_add(sources[0], xm_select(sources[1], 0, 0));
     CHECK_FAILS(xm_backward(tape, loss, gradients), XM_ERR_NO_MEMORY, "cannot fit");

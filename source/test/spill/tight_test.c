@@ -43,10 +43,15 @@ TEST(a_copy_of_many_counts_all_that_a_clone_shares) {
         CHECK_HOLDS(heads.tensors[i], list.samples[i].values, 4);
 }
 
+/* Such a tensor cannot go in parts. */
+static XTensor *zeros_with_gaps(XMem *pool, size_t bytes) {
+    return xm_slice(xm_zeros(pool, XM_F32, XM_SHAPE((int64_t)(bytes / sizeof(float)))), 0, 0, INT64_MAX, 3);
+}
+
 TEST(an_optimizer_whose_clones_will_not_fit_once_split_changes_nothing) {
     XMem *pool = pool_spilling_to(pinned_pool());
     XTensor *small = xm_full(pool, XM_F32, XM_SHAPE(1), 1);
-    XTensor *large = xm_zeros(pool, XM_F32, XM_SHAPE(3 * PART / sizeof(float)));
+    XTensor *large = zeros_with_gaps(pool, 3 * PART);
     XTensor *weights[] = {small, large};
     XTensor *gradients[] = {xm_clone(small), xm_clone(large)};
     XTensor *velocities[] = {xm_clone(small), xm_clone(large)};
@@ -58,8 +63,8 @@ TEST(an_optimizer_whose_clones_will_not_fit_once_split_changes_nothing) {
 TEST(an_optimizer_that_locked_and_raw_memory_leave_no_room_changes_nothing) {
     XMem *pool = pool_spilling_to(pinned_pool());
     XShape quarter = XM_SHAPE(2 * PART / sizeof(float));
-    XTensor *weights[] = {xm_full(pool, XM_F32, XM_SHAPE(1), 1), xm_zeros(pool, XM_F32, quarter)};
-    XTensor *gradients[] = {xm_full(pool, XM_F32, XM_SHAPE(1), 1), xm_zeros(pool, XM_F32, quarter)};
+    XTensor *weights[] = {xm_full(pool, XM_F32, XM_SHAPE(1), 1), zeros_with_gaps(pool, 2 * PART)};
+    XTensor *gradients[] = {xm_full(pool, XM_F32, XM_SHAPE(1), 1), zeros_with_gaps(pool, 2 * PART)};
     crowd_out(pool);
     void *raw = xm_alloc(pool, 3 * PART);
     XTensor *locked = xm_zeros(pool, XM_F32, quarter);
