@@ -1,6 +1,9 @@
 /* Layers of a network that are faster, or smaller, than the operations that they stand for. The rules of
  * ops.h hold, and the tape records them. They take dense f16, bf16, f32 or f64, with under 2^31 rows and
- * columns. */
+ * columns.
+ *
+ * For mixed precision, the weight and the bias may be f32 where x is f16 or bf16. They are then rounded for
+ * each product, no rounded copy is kept, and their gradients are f32. The result has x's dtype. */
 #ifndef XMEM_LAYERS_H
 #define XMEM_LAYERS_H
 

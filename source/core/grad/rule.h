@@ -88,9 +88,10 @@ bool gradient_is_spare(const Node *node);
 
 /* There are three ways to give an input its gradient.
  *
- * 1. Add a dense tensor of its shape, or of one to which it was broadcast. The first one that a value gets is
- * shared, not copied, so it must not be written afterwards. NULL fails with the noted cause. An input that
- * wants no gradient ignores any other. gradient_give also releases the tensor. */
+ * 1. Add a dense tensor of its shape, or of one to which it was broadcast; for an f32 input it may be
+ * narrower. The first one that a value gets is shared, not copied, so it must not be written afterwards. NULL
+ * fails with the noted cause. An input that wants no gradient ignores any other. gradient_give also releases
+ * the tensor. */
 XStatus gradient_add(Node *node, size_t input, const XTensor *gradient);
 XStatus gradient_give(Node *node, size_t input, XTensor *gradient);
 

@@ -269,12 +269,13 @@ XStatus gradient_add(Node *node, size_t input, const XTensor *gradient) {
         return XM_OK;
     Layout distinct = input_of(node, input)->layout;
     drop_repeats(&distinct);
-    if (has_dims(gradient, distinct.rank, distinct.dim))
-        return add_distinct(node, input_of(node, input), &distinct, gradient);
-    XShape shape = {distinct.rank};
-    memcpy(shape.dim, distinct.dim, (size_t)shape.rank * sizeof *shape.dim);
-    XTensor *sum = sum_to(gradient, &shape);
-    XStatus status = sum ? add_distinct(node, input_of(node, input), &distinct, sum) : noted_cause()->status;
+    const Input *own = input_of(node, input);
+    if (gradient->dtype == own->dtype && has_dims(gradient, distinct.rank, distinct.dim))
+        return add_distinct(node, own, &distinct, gradient);
+    XTensor *sum = tensor_new(result_pool(gradient), own->dtype, distinct.rank, distinct.dim);
+    XStatus status = sum ? sum_into(sum, gradient) : noted_cause()->status;
+    if (status == XM_OK)
+        status = add_distinct(node, own, &distinct, sum);
     xm_release(sum);
     return status;
 }

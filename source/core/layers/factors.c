@@ -5,13 +5,18 @@
 #include "core/blas.h"
 #include "core/linalg/multiply.h"
 #include "core/linalg/product.h"
+#include "core/map/map.h"
 #include "tensor/access.h"
 
 /* cuBLAS is several times slower on rows that are not aligned to the first, and best with the second. */
 enum { LEAST_ALIGNMENT = 16, BEST_ALIGNMENT = 128 };
 
+static bool is_master_of(const XTensor *weight, const XTensor *x) {
+    return weight->dtype == XM_F32 && (x->dtype == XM_F16 || x->dtype == XM_BF16);
+}
+
 XStatus check_factors(const XTensor *x, const XTensor *weight) {
-    TRY(check_alike(x, weight));
+    TRY(is_master_of(weight, x) ? check_same_device(x, weight) : check_alike(x, weight));
     TRY(check_dense(x));
     TRY(check_dense(weight));
     if (!can_multiply(x->dtype) || !scalar_is_float(x->dtype))
@@ -75,6 +80,21 @@ static bool is_aligned(const XTensor *matrix) {
 
 static XTensor *padded_like(Job *job, const XTensor *matrix) {
     return job_padded(job, matrix->dtype, rows_of(matrix), columns_of(matrix), lies_transposed(matrix));
+}
+
+void job_convert(Job *job, XTensor *to, const XTensor *from) {
+    if (job->status == XM_OK)
+        job->status = map_into(to, &(Map){FORMULA_COPY, {from}, .dtype = to->dtype});
+}
+
+const XTensor *job_rounded(Job *job, const XTensor *weight) {
+    if (job->status != XM_OK || weight->dtype == job->dtype)
+        return weight;
+    XTensor *copy = weight->rank == 1 ? job_make(job, tensor_scratch, job->dtype, 1, tensor_dims(weight))
+                                      : job_padded(job, job->dtype, rows_of(weight), columns_of(weight),
+                                                   lies_transposed(weight));
+    job_convert(job, copy, weight);
+    return copy;
 }
 
 const XTensor *job_aligned(Job *job, const XTensor *matrix) {

@@ -28,6 +28,12 @@ XTensor *job_block(Job *job, const XTensor *matrix, Range rows, Range columns);
 /* A temporary matrix whose rows, or if it is to lie transposed whose columns, are aligned. */
 XTensor *job_padded(Job *job, XDType dtype, int64_t rows, int64_t columns, bool transposed);
 
+/* As job_assign, between any floats. */
+void job_convert(Job *job, XTensor *to, const XTensor *from);
+
+/* A matrix or vector that is not empty, in the job's dtype: itself, or a copy of master weights. */
+const XTensor *job_rounded(Job *job, const XTensor *weight);
+
 /* The matrix itself if a BLAS takes it at full speed, or else a padded copy. */
 const XTensor *job_aligned(Job *job, const XTensor *matrix);
 

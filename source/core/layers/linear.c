@@ -18,7 +18,7 @@ static XStatus check_linear(const XTensor *x, const XTensor *weight, const XTens
 }
 
 static void biased_product(Job *job, XTensor *c, const XTensor *a, const XTensor *b, const XTensor *bias) {
-    if (!tensor_is_row_major(bias))
+    if (job->status == XM_OK && !tensor_is_row_major(bias))
         bias = job_packed(job, bias);
     if (job->status != XM_OK)
         return;
@@ -36,13 +36,14 @@ static void fill_result(Job *job, XTensor *result, const XTensor *x, const XTens
                         const XTensor *bias) {
     int64_t terms = rows_of(weight);
     bool is_fused = bias && leading_count(x) > 1 && terms > 1 && columns_of(weight) > 1;
+    bias = bias ? job_rounded(job, bias) : NULL;
     if (bias && !is_fused)
         job_assign(job, result, bias);
     if (terms == 0)
         return;
     XTensor *c = job_rows(job, result);
     const XTensor *a = job_rows(job, x);
-    const XTensor *b = job_rows(job, weight);
+    const XTensor *b = job_rows(job, job_rounded(job, weight));
     if (is_fused)
         biased_product(job, c, a, b, bias);
     else
@@ -79,15 +80,24 @@ static XStatus weight_backward(Node *node) {
     return job_end(&job, NULL, 0);
 }
 
+static XStatus x_backward(Node *node) {
+    XShape shape = input_shape(node, X);
+    Job job;
+    job_begin(&job, node->gradient, node->gradient->rank);
+    XTensor *gradient = job_make(&job, tensor_new, job.dtype, shape.rank, shape.dim);
+    const XTensor *weight = job_rows(&job, job_rounded(&job, node->saved[WEIGHT]));
+    job_product(&job, job_rows(&job, gradient), 1, job_rows(&job, node->gradient),
+                job_transposed(&job, weight), 0);
+    return gradient_give(node, X, job_result(&job, gradient));
+}
+
 /* The column sum comes first, while the gradient may still be in the cache. */
 static XStatus linear_backward(Node *node) {
     if (wants_gradient(node, BIAS))
         TRY(gradient_add(node, BIAS, node->gradient));
     if (wants_gradient(node, WEIGHT))
         TRY(weight_backward(node));
-    if (wants_gradient(node, X))
-        TRY(gradient_give(node, X, xm_matmul(node->gradient, xm_transpose(node->saved[WEIGHT], 0, 1))));
-    return XM_OK;
+    return wants_gradient(node, X) ? x_backward(node) : XM_OK;
 }
 
 XTensor *xm_linear(const XTensor *x, const XTensor *weight, const XTensor *bias) {

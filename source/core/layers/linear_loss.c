@@ -5,8 +5,9 @@
 #include "core/grad/rule.h"
 #include "core/layers/factors.h"
 #include "core/layers/logits.h"
+#include "core/linalg/kernels.h"
 #include "core/linalg/product.h"
-#include "core/map/map.h"
+#include "tensor/excerpt.h"
 #include "xmem.h"
 
 /* The inputs, and then what else the tape keeps. */
@@ -59,11 +60,30 @@ static int64_t rows_in_part(int64_t classes) {
     return lesser(PART_LOGITS / lesser(classes, FEWEST_CLASSES), MOST_ROWS);
 }
 
+/* Whether the weight, as a whole, would push the rest of a part's work out of its pool. */
+static bool crowds_its_pool(const Pass *pass) {
+    int64_t rows = rows_of(pass->x);
+    int64_t classes = columns_of(pass->weight);
+    int64_t some = classes_in_part(rows, classes);
+    size_t part = (size_t)(some * (lesser(rows, rows_in_part(classes)) + rows_of(pass->weight))) *
+                  pass->x->element_bytes;
+    Use uses[] = {{pass->weight}, {pass->x}, {pass->weight_gradient}};
+    return tensor_place(pass->weight)->spill && lies_transposed(pass->weight) &&
+           !uses_fit(tensor_place(pass->weight), uses, pass->weight_gradient ? 3 : 2, part + MOST_WORKSPACE);
+}
+
+static const XTensor *weight_of_part(Job *job, const Pass *pass, Range classes) {
+    const XTensor *weight = job_block(job, pass->weight, (Range){0, rows_of(pass->weight)}, classes);
+    if (weight && classes.count < columns_of(pass->weight) && crowds_its_pool(pass))
+        weight = job_own(job, excerpt_new(weight));
+    return job_aligned(job, job_rounded(job, weight));
+}
+
 static XStatus run_part(const Job *whole, const Pass *pass, Part part) {
     Job job = {.pool = whole->pool, .dtype = whole->dtype};
     Range terms = {0, rows_of(pass->weight)};
     const XTensor *x = job_block(&job, pass->x, part.rows, terms);
-    const XTensor *weight = job_aligned(&job, job_block(&job, pass->weight, terms, part.classes));
+    const XTensor *weight = weight_of_part(&job, pass, part.classes);
     XTensor *logits = job_padded(&job, job.dtype, part.rows.count, part.classes.count, false);
     job_product(&job, logits, 1, x, weight, 0);
     if (job.status == XM_OK)
@@ -148,11 +168,6 @@ static XTensor *linear_loss(const XTensor *x, const XTensor *weight, const XTens
 }
 
 /* ---- backward ---- */
-
-static void job_convert(Job *job, XTensor *to, const XTensor *from) {
-    if (job->status == XM_OK)
-        job->status = map_into(to, &(Map){FORMULA_COPY, {from}, .dtype = to->dtype});
-}
 
 /* A gradient of 16 bits would lose the later parts of the rows beside the sum of the earlier ones. */
 static XTensor *weight_sums_for(Job *job, const XTensor *gradient, int64_t rows) {

@@ -14,9 +14,10 @@ typedef enum { REDUCE_SUM, REDUCE_VARIANCE, REDUCE_EXTREME, REDUCE_PLACE } Reduc
 
 typedef struct {
     ReductionKind kind;
-    XDType scalar; /* of the first stage's terms */
-    bool least;    /* the extreme is */
-    bool is_whole; /* the arithmetic is that of integers */
+    XDType scalar;   /* of the first stage's terms */
+    bool least;      /* the extreme is */
+    bool is_whole;   /* the arithmetic is that of integers */
+    bool stays_wide; /* the result of narrow floats is f32 */
     bool reads_partials, writes_partials;
     double divisor; /* of a sum of floats or of squares, at the end */
     int64_t stretch;
@@ -183,7 +184,7 @@ PORTABLE XDType reduced_scalar(const Reduction *how) {
     if (how->kind == REDUCE_PLACE)
         return XM_I64;
     if (how->kind == REDUCE_EXTREME || scalar_is_float(how->scalar))
-        return how->scalar;
+        return how->stays_wide ? (XDType)XM_F32 : how->scalar;
     if (!how->is_whole)
         return XM_F64;
     return how->scalar == XM_BOOL || scalar_is_signed_integer(how->scalar) ? XM_I64 : XM_U64;

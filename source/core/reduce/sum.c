@@ -24,7 +24,10 @@ XStatus sum_into(XTensor *result, const XTensor *x) {
         if (own < 0 || tensor_dims(result)[own] == 1)
             mask |= (AxisMask)1 << axis;
     return reduce_into(result, x, mask,
-                       (Reduction){.kind = REDUCE_SUM, .scalar = part_dtype(x), .divisor = 1});
+                       (Reduction){.kind = REDUCE_SUM,
+                                   .scalar = part_dtype(x),
+                                   .stays_wide = result->dtype != x->dtype,
+                                   .divisor = 1});
 }
 
 XTensor *sum_to(const XTensor *x, const XShape *shape) {

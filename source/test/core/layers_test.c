@@ -325,6 +325,44 @@ TEST(a_label_out_of_range_is_an_error_at_once_or_at_the_next_wait) {
         CHECK_CLOSE(losses, ((Array){XM_SHAPE(3), 3, (Value[]){log(301), NAN, log(301)}}), 1e-6);
 }
 
+/* ---- mixed precision ---- */
+
+/* The weights have more digits than x's dtype, so the loops get them rounded. */
+static void check_with_masters(Case it) {
+    XDType dtype = xm_dtype(it.input[0]);
+    Case mixed = it;
+    for (size_t i = 1; i < it.count; i++) {
+        XShape shape = xm_shape(it.input[i]);
+        mixed.input[i] = (shape.rank == 2 && random_below(2) ? transposed : random_view)(XM_F32, shape);
+        it.input[i] = xm_cast(mixed.input[i], dtype);
+    }
+    Arrays expected = run_loops(&it);
+    XTensor *gradients[MOST_INPUTS] = {NULL};
+    XTensor *result = differentiate(&mixed, 0, it.count, gradients);
+    CHECK_EQUAL(xm_dtype(result), dtype);
+    CHECK_CLOSE(result, expected.result, tolerance_of(&it));
+    CHECK_CLOSE(gradients[0], expected.gradient[0], tolerance_of(&it));
+    for (size_t i = 1; i < it.count; i++) {
+        CHECK_EQUAL(xm_dtype(gradients[i]), XM_F32);
+        CHECK_CLOSE(gradients[i], expected.gradient[i], it.layer == linear ? 1e-5 : tolerance_of(&it));
+    }
+}
+
+TEST(f32_weights_serve_16_bit_operands_and_get_gradients_that_are_not_rounded) {
+    for (size_t i = 0; i < 16; i++) {
+        test_context("case %zu", i);
+        XDType dtype = i % 2 ? XM_F16 : XM_BF16;
+        XShape rows = i < 2 ? XM_SHAPE(2, 80) : random_shape((int)(i % 3), 6);
+        int64_t k = i < 2 ? 136 : random_between(1, 9);
+        int64_t n = i < 2 ? 48 : random_between(1, 9);
+        Case it = linear_case(dtype, rows, k, n, i < 4 ? row_major : random_view, row_major);
+        it.count -= i % 5 == 4;
+        it.terms = (double)(40 + k);
+        check_with_masters(it);
+        check_with_masters(loss_case(dtype, rows, k, i == 2 ? 8192 + 300 : n, random_view, row_major));
+    }
+}
+
 TEST(operands_must_fit) {
     XTensor *x = xm_zeros(test_pool(), XM_F32, XM_SHAPE(2, 3));
     XTensor *weight = xm_zeros(test_pool(), XM_F32, XM_SHAPE(3, 4));

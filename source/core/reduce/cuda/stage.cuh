@@ -46,7 +46,7 @@ struct Stage {
         else if constexpr (Tally::KIND == REDUCE_PLACE)
             reinterpret_cast<int64_t *>(results)[offset] = state.place;
         else
-            reinterpret_cast<T *>(results)[offset] = narrow<T>(how.scalar, tally.result(state));
+            store_result<T>(offset, tally.result(state));
         return true;
     }
 
@@ -67,11 +67,18 @@ struct Stage {
             store<T, Tally>(offset, partial);
         } else {
             double result = tally.result(state) * (1 / UNIT) * (Tally::KIND == REDUCE_SUM ? 1 : 1 / UNIT);
-            reinterpret_cast<T *>(results)[offset] = narrow<T>(how.scalar, static_cast<Wide<T>>(result));
+            store_result<T>(offset, static_cast<Wide<T>>(result));
         }
     }
 
   private:
+    template <typename T> __device__ void store_result(int64_t offset, Wide<T> result) const {
+        if (sizeof(T) < sizeof(Wide<T>) && how.stays_wide)
+            reinterpret_cast<Wide<T> *>(results)[offset] = result;
+        else
+            reinterpret_cast<T *>(results)[offset] = narrow<T>(how.scalar, result);
+    }
+
     template <typename T, typename Tally> __device__ void store(int64_t offset, Partial partial) const {
         partial_store(Tally::KIND, sizeof(T) == sizeof(double) ? XM_F64 : XM_F32, results,
                       offset + blockIdx.y * stretch_stride, partial);

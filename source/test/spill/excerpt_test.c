@@ -1,0 +1,160 @@
+/* Calls that work in parts, through tensors that do not fit in their pool together. */
+#include "test/spill/support.h"
+
+SUITE("spill/excerpt", ON_ALL);
+
+static XTensor *normal(XMem *pool, XDType dtype, XShape shape, uint64_t seed) {
+    XTensor *tensor = xm_empty(pool, dtype, shape);
+    CHECK_OK(xm_fill_normal(tensor, 0, 1, seed));
+    return tensor;
+}
+
+static void check_same_bits(const XTensor *actual, const XTensor *expected) {
+    size_t bytes = (size_t)xm_element_count(expected) * xm_dtype_size(xm_dtype(expected));
+    void *values = test_buffer(bytes);
+    CHECK_OK(xm_read(expected, values, bytes));
+    CHECK_HOLDS(actual, values, bytes);
+}
+
+/* ---- optimizers ---- */
+
+enum { WEIGHTS, GRADIENTS, MEANS, SQUARES, ROLES };
+enum { INDICES = 3 };
+
+typedef struct {
+    XTensor *list[ROLES][INDICES];
+} Run;
+
+/* The large tensors stand between small ones, are transposed, and begin at an odd element. */
+static Run begin_run(XMem *pool, XDType scalar, uint32_t lanes, size_t large_bytes) {
+    Run run;
+    XDType wide = scalar == XM_F64 ? XM_F64 : XM_F32;
+    int64_t large = (int64_t)(large_bytes / xm_dtype_size(XM_VEC(wide, lanes)) / 3);
+    for (int role = 0; role < ROLES; role++) {
+        for (int i = 0; i < INDICES; i++) {
+            XShape shape = XM_SHAPE(i == 1 ? large : 5, 3);
+            XTensor *all = role < MEANS ? normal(pool, XM_VEC(scalar, lanes), shape, (uint64_t)role)
+                                        : xm_zeros(pool, XM_VEC(wide, lanes), shape);
+            run.list[role][i] = xm_transpose(xm_slice(all, 0, 1, INT64_MAX, 1), 0, 1);
+        }
+    }
+    return run;
+}
+
+static XStatus take_step(const Run *run, int64_t step) {
+    XTensor *const(*list)[INDICES] = run->list;
+    if (step % 3 == 0)
+        return xm_sgd(list[WEIGHTS], list[GRADIENTS], list[MEANS], INDICES, (XSgd){0.01, 0.9, .step = step});
+    return xm_adamw(list[WEIGHTS], list[GRADIENTS], list[MEANS], list[SQUARES], INDICES, step,
+                    (XAdamW){1e-3, 0.9, 0.999, 1e-8, 0.01});
+}
+
+static void check_same_runs(const Run *actual, const Run *expected) {
+    for (int role = 0; role < ROLES; role++)
+        for (int i = 0; i < INDICES; i++)
+            check_same_bits(xm_transpose(actual->list[role][i], 0, 1),
+                            xm_transpose(expected->list[role][i], 0, 1));
+}
+
+static void check_steps(XMem *pool, XDType scalar, uint32_t lanes, size_t large_bytes) {
+    XScope scope = xm_scope_begin();
+    Run tight = begin_run(pool, scalar, lanes, large_bytes);
+    Run free = begin_run(test_pool(), scalar, lanes, large_bytes);
+    for (int64_t step = 1; step <= 4; step++) {
+        queue_slow_work();
+        CHECK_OK(take_step(&tight, step));
+        CHECK_OK(take_step(&free, step));
+        CHECK_OK(xm_pool_step(pool));
+    }
+    check_same_runs(&tight, &free);
+    xm_scope_end(scope);
+}
+
+TEST(an_optimizer_needs_room_for_one_tensor_and_changes_no_bit) {
+    XMem *pool = pool_spilling_to(pinned_pool());
+    check_steps(pool, XM_F32, 1, LIMIT / 2);
+    check_steps(pool, XM_BF16, 1, LIMIT * 9 / 10);
+    check_steps(pool, XM_F64, 3, LIMIT / 2);
+    CHECK_WITHIN_LIMIT(pool, LIMIT);
+}
+
+TEST(parts_may_be_shorter_than_a_tile) {
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 96 * KIB, .spill_to = host_pool()));
+    check_steps(pool, XM_F16, 1, 48 * KIB);
+    check_steps(pool, XM_F32, 1, 48 * KIB);
+}
+
+TEST(parts_reach_through_two_tiers) {
+    XMem *middle = extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = LIMIT, .spill_to = host_pool()));
+    check_steps(pool_spilling_to(middle), XM_BF16, 1, LIMIT / 2);
+    CHECK_WITHIN_LIMIT(middle, LIMIT);
+}
+
+TEST(a_step_in_parts_spares_a_clone_and_drops_a_mirror) {
+    XMem *pool = pool_spilling_to(pinned_pool());
+    Run tight = begin_run(pool, XM_F32, 1, LIMIT / 2);
+    Run free = begin_run(test_pool(), XM_F32, 1, LIMIT / 2);
+    XTensor *clone = xm_clone(tight.list[WEIGHTS][1]);
+    XTensor *before = xm_clone(free.list[WEIGHTS][1]);
+    CHECK_OK(xm_mirror(&tight.list[MEANS][1], 1, host_pool()));
+    CHECK_OK(take_step(&tight, 1));
+    CHECK_OK(take_step(&free, 1));
+    check_same_runs(&tight, &free);
+    check_same_bits(xm_transpose(clone, 0, 1), xm_transpose(before, 0, 1));
+}
+
+/* The lower pool has room for more and more of the state, until the step succeeds. */
+TEST(for_want_of_room_or_records_all_parts_change_or_none) {
+    size_t failures = 0;
+    for (size_t attempt = 0; attempt < 12; attempt++) {
+        test_context("attempt %zu", attempt);
+        XScope scope = xm_scope_begin();
+        const size_t large = 64 * KIB;
+        size_t below = attempt < 6 ? 2 * large + attempt * large / 2 + 8 * KIB : 0;
+        XMem *lower = extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = below));
+        XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 4 * large, .spill_to = lower));
+        Run tight = begin_run(pool, XM_F32, 1, large + KIB);
+        Run free = begin_run(test_pool(), XM_F32, 1, large + KIB);
+        malloc_fail_nth(attempt < 6 ? 0 : attempt - 5);
+        XStatus status = take_step(&tight, 1);
+        malloc_stop_failing();
+        failures += status != XM_OK;
+        CHECK(status == XM_OK ? take_step(&free, 1) == XM_OK : status == XM_ERR_NO_MEMORY);
+        for (int role = 0; role < ROLES; role++)
+            CHECK_OK(xm_flush(tight.list[role], INDICES, test_pool()));
+        check_same_runs(&tight, &free);
+        xm_scope_end(scope);
+    }
+    CHECK_BETWEEN(failures, 1, 11);
+}
+
+/* ---- a tied embedding ---- */
+
+enum { TOKENS = 6 };
+
+/* Adds the gradient of a loss that reads the table at both ends. */
+static XTensor *add_gradient(XTensor *table, XDType dtype, XTensor **gradient) {
+    XTensor *tokens =
+        xm_from_host(xm_pool_of(table), XM_I32, XM_SHAPE(TOKENS), (int32_t[]){0, 9000, 5, 9000, 20000, 1});
+    XTape *tape = xm_tape_begin(&table, 1);
+    XTensor *x = xm_cast(xm_gather(table, 0, tokens), dtype);
+    XTensor *losses = xm_linear_cross_entropy(xm_scale(x, 0.1), xm_transpose(table, 0, 1), tokens);
+    CHECK_OK(xm_backward(tape, xm_sum(losses, XM_ALL_AXES), gradient));
+    return losses;
+}
+
+TEST(twice_a_tied_embedding_is_room_enough_to_accumulate_its_gradients) {
+    const XShape shape = XM_SHAPE(24576, 32);
+    const size_t workspace = 34 * MIB;
+    const size_t limit = 2 * shape_count(shape) * sizeof(float) + workspace;
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = limit, .spill_to = pinned_pool()));
+    XTensor *tables[] = {normal(pool, XM_F32, shape, 1), normal(test_pool(), XM_F32, shape, 1)};
+    XTensor *gradients[2] = {NULL};
+    for (int batch = 0; batch < 2; batch++) {
+        XDType dtype = batch == 0 ? XM_F32 : XM_BF16;
+        check_same_bits(add_gradient(tables[0], dtype, &gradients[0]),
+                        add_gradient(tables[1], dtype, &gradients[1]));
+    }
+    check_same_bits(gradients[0], gradients[1]);
+    CHECK_WITHIN_LIMIT(pool, limit);
+}
