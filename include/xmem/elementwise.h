@@ -144,6 +144,11 @@ XStatus xm_silu_into(XTensor *dst, const XTensor *x);
 XTensor *xm_softplus(const XTensor *x);
 XStatus xm_softplus_into(XTensor *dst, const XTensor *x);
 
+/* silu(gate) * x, for floats: the middle of a SwiGLU layer, whose operands may be the halves of one
+ * projection. A tape keeps only those two. */
+XTensor *xm_gated_silu(const XTensor *gate, const XTensor *x);
+XStatus xm_gated_silu_into(XTensor *dst, const XTensor *gate, const XTensor *x);
+
 /* x times the normal distribution's share below x; and GPT-2's approximation of that by tanh. */
 XTensor *xm_gelu(const XTensor *x);
 XStatus xm_gelu_into(XTensor *dst, const XTensor *x);

@@ -25,6 +25,16 @@ XTensor *xm_linear(const XTensor *x, const XTensor *weight, const XTensor *bias)
  * operands and 8 bytes a row. Labels are checked as loss.h describes. */
 XTensor *xm_linear_cross_entropy(const XTensor *x, const XTensor *weight, const XTensor *labels);
 
+/* The numbers of a head that turn together: i and i + width / 2, as in transformers' Llama, or 2 i and
+ * 2 i + 1, as in GPT-J and in Meta's own weights. */
+typedef enum { XM_HALVES, XM_PAIRS } XPairing;
+
+/* Rotary positions: each pair (a, b) becomes (a cos - b sin, b cos + a sin), rounded once. x is any floats,
+ * [..., positions, heads, width], with an even width. The tables are [..., positions, width / 2]; their
+ * leading axes broadcast to those of x, and all heads share them. Both have x's dtype, or both are f32 beside
+ * a narrower x. A tape keeps the tables, and x only if they are recorded too. */
+XTensor *xm_rotary(const XTensor *x, const XTensor *cosines, const XTensor *sines, XPairing pairing);
+
 #ifdef __cplusplus
 }
 #endif

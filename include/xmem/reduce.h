@@ -1,13 +1,14 @@
-/* Reductions over any set of axes, softmax and layer norm. They take dense tensors, under the rules of ops.h.
+/* Reductions over any set of axes, softmax and the norms of layers. They take dense tensors, under the rules
+ * of ops.h.
  *
  *     xm_sum(x, XM_ALL_AXES)
  *     xm_mean(x, XM_AXIS(0) | XM_AXIS(-1) | XM_KEEP_AXES)
  *
  * Accuracy   The host accumulates in f64. A GPU accumulates floats under 64 bits in f32: a reduction over
- *            stretches of a row, which it adds in f64; softmax, layer norm and cross-entropy over the whole
+ *            stretches of a row, which it adds in f64; softmax, the norms and cross-entropy over the whole
  *            row. The order follows from the device, dtype, shape, strides and address modulo 16, so two
  *            layouts may differ in the last bits. On a GPU a probability under 2^-126 is 0, except in f64.
- * Range      A sum, mean, variance or layer norm is infinite only if its value is out of range. Rows that
+ * Range      A sum, mean, variance or norm is infinite only if its value is out of range. Rows that
  *            need rescaling for that, or hold an infinity or NaN, are slower.
  * Workspace  Long rows, and reduced axes that do not form one in memory, take 8 to 32 bytes a stretch. x is
  *            copied if more than five axes cannot be merged, and by xm_argmax and xm_argmin if their axes do
@@ -65,8 +66,14 @@ XTensor *xm_log_softmax(const XTensor *x, int axis);
  * large mean costs no accuracy. `epsilon` is finite and at least 0; 1e-5 is usual. */
 XTensor *xm_standardize(const XTensor *x, double epsilon);
 
-/* The same, times `weight` plus `bias`: vectors of x's dtype, as long as its last axis. */
+/* The same, times `weight` plus `bias`, which may be XM_NONE. They are vectors as long as the last axis. Both
+ * have x's dtype, or both are f32 beside a narrower x, as master weights are: they are then not rounded, and
+ * their gradients are f32. A tape keeps x and the weight. */
 XTensor *xm_layer_norm(const XTensor *x, const XTensor *weight, const XTensor *bias, double epsilon);
+
+/* x / sqrt(mean(x^2) + epsilon) * weight along the last axis, rounded once. The weight may be XM_NONE, and
+ * all else is as for xm_layer_norm. */
+XTensor *xm_rms_norm(const XTensor *x, const XTensor *weight, double epsilon);
 
 #ifdef __cplusplus
 }

@@ -21,7 +21,7 @@ XTensor *xm_transpose(XTensor *tensor, int axis_a, int axis_b);
 XTensor *xm_permute(XTensor *tensor, int rank, const int *axes);
 
 /* The same elements in another shape. Always a view: XM_ERR_SHAPE where strides forbid one, so call
- * xm_contiguous first. */
+ * xm_contiguous first. One length may be -1, for what the others leave; none of those may then be 0. */
 XTensor *xm_reshape(XTensor *tensor, XShape shape);
 
 /* Repeats the tensor along new leading axes and axes of length 1, as NumPy broadcasts. Dense only. */

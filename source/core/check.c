@@ -18,6 +18,13 @@ XStatus check_alike(const XTensor *a, const XTensor *b) {
     return XM_OK;
 }
 
+XStatus check_alike_or_f32(const XTensor *a, const XTensor *b) {
+    XDType scalar = dtype_scalar(a->dtype);
+    bool is_mixed =
+        scalar_is_float(scalar) && b->dtype == XM_VEC(scalar_wide(scalar), dtype_components(a->dtype));
+    return is_mixed ? check_same_device(a, b) : check_alike(a, b);
+}
+
 XStatus check_dense(const XTensor *tensor) {
     if (tensor_is_sparse(tensor))
         return fail(XM_ERR_UNSUPPORTED, "it takes a dense tensor, not %s", tensor_text(tensor).text);

@@ -19,6 +19,9 @@ XStatus check_same_device(const XTensor *a, const XTensor *b);
 /* One device and one dtype. */
 XStatus check_alike(const XTensor *a, const XTensor *b);
 
+/* The same, but beside narrower floats b may be f32. */
+XStatus check_alike_or_f32(const XTensor *a, const XTensor *b);
+
 XStatus check_dense(const XTensor *tensor);
 
 /* Real floats, or vectors of them. */

@@ -63,7 +63,30 @@ static XStatus transpose(const XTensor *tensor, Layout *layout, int axis_a, int 
     return XM_OK;
 }
 
-static XStatus reshape(const XTensor *tensor, Layout *layout, const XShape *shape) {
+/* Gives an axis of length -1 the length that the others leave for it. */
+static XStatus infer_length(const XTensor *tensor, XShape *shape) {
+    int open = -1;
+    for (int axis = 0; axis < shape->rank && shape->rank <= XM_MAX_RANK; axis++) {
+        if (shape->dim[axis] == -1 && open >= 0)
+            return fail(XM_ERR_SHAPE, "only one length of the shape %s can be -1",
+                        dims_text(shape->rank, shape->dim).text);
+        open = shape->dim[axis] == -1 ? axis : open;
+    }
+    if (open < 0)
+        return XM_OK;
+    XShape others = *shape;
+    others.dim[open] = 1;
+    TRY(dims_check(others.rank, others.dim, 1));
+    int64_t count = dims_count(others.rank, others.dim);
+    if (count == 0 || tensor_count(tensor) % count != 0)
+        return fail(XM_ERR_SHAPE, "the %" PRId64 " elements of %s fix no length for the -1 in the shape %s",
+                    tensor_count(tensor), tensor_text(tensor).text, dims_text(shape->rank, shape->dim).text);
+    shape->dim[open] = tensor_count(tensor) / count;
+    return XM_OK;
+}
+
+static XStatus reshape(const XTensor *tensor, Layout *layout, XShape *shape) {
+    TRY(infer_length(tensor, shape));
     TRY(dims_check(shape->rank, shape->dim, tensor_is_sparse(tensor) ? 1 : tensor->element_bytes));
     int64_t count = dims_count(shape->rank, shape->dim);
     if (count != tensor_count(tensor))

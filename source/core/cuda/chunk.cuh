@@ -119,6 +119,16 @@ __device__ Pack<Chunk, COUNT> load_chunks(const T *from, int step, int count, T 
     return chunks;
 }
 
+/* A chunk's worth of numbers that lie in memory in their wide type, from the start of a chunk on. */
+template <typename T> __device__ Numbers<T> load_wide(const Wide<T> *from) {
+    constexpr int CHUNKS = sizeof(Numbers<T>) / sizeof(Chunk);
+    Pack<Chunk, CHUNKS> chunks;
+#pragma unroll
+    for (int i = 0; i < CHUNKS; i++)
+        chunks.at[i] = __ldg(reinterpret_cast<const Chunk *>(from) + i);
+    return same_bits<Numbers<T>>(chunks);
+}
+
 /* Into the second cache, which takes no registers. */
 inline __device__ void prefetch(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

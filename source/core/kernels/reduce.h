@@ -3,15 +3,16 @@
  *
  * REDUCE          The results [..., stretches] and the terms [..., length], as reduce/reduction.h describes.
  * SOFTMAX         The result and x. Parameter 0 is 1 for the logarithm.
- * LAYER_NORM      The result, x, and either both the weight and the bias or neither. Parameter 0 is epsilon.
+ * LAYER_NORM      The result, x, any weight, and then any bias; those two may be f32 for a narrower x.
+ *                 Parameter 0 is epsilon, and parameter 1 is 0 for RMS norm, which takes every mean for 0.
  * CROSS_ENTROPY   The losses, the logits and the labels. The first and the last stand still along the row.
  * CROSS_ENTROPY_BACKWARD  The logits' gradient, the logits, the labels, and the losses' gradient.
  * SOFTMAX_BACKWARD     The gradient of x, the softmax and its gradient, with SOFTMAX's parameter.
- * LAYER_NORM_BACKWARD  The gradient of x, x, the result's gradient and any weight, with epsilon.
+ * LAYER_NORM_BACKWARD  The gradient of x, x, the result's gradient and any weight, with its parameters.
  *
- * LAYER_NORM_GRADIENTS has those four as matrices with adjacent columns, of 16 or 32 bits, and then the
- * gradients of the weight and of the bias as vectors of any stride. Last comes workspace, f32 [parts, 2,
- * length], in which each part of the rows leaves its share of these two.
+ * LAYER_NORM_GRADIENTS has those four as matrices with adjacent columns, of 16 or 32 bits. Then comes
+ * workspace, f32 [parts, 1 or 2, length], in which each part of the rows leaves its shares of what follows:
+ * the gradients of the weight and of any bias, as vectors of any stride.
  */
 #ifndef XMEM_CORE_KERNELS_REDUCE_H
 #define XMEM_CORE_KERNELS_REDUCE_H

@@ -1,4 +1,4 @@
-/* Softmax and layer norm. */
+/* Softmax, layer norm and RMS norm. */
 #include <math.h>
 
 #include "core/check.h"
@@ -15,7 +15,7 @@ static XStatus check_rows(const XTensor *x, int *axis) {
 static XTensor *softmax(const XTensor *x, int *axis, bool logarithm) {
     TRY_OR_NULL(check_rows(x, axis));
     return run_rows(result_pool(x),
-                    (RowJob){KERNEL_SOFTMAX, logarithm, .axis = *axis, .operand = {{NULL}, {x}}});
+                    (RowJob){KERNEL_SOFTMAX, {logarithm}, .axis = *axis, .operand = {{NULL}, {x}}});
 }
 
 XTensor *xm_softmax(const XTensor *x, int axis) {
@@ -39,40 +39,63 @@ static XStatus check_epsilon(double epsilon) {
 }
 
 static XStatus check_per_column(const XTensor *x, const XTensor *vector, const char *problem) {
-    TRY(check_alike(x, vector));
+    TRY(check_alike_or_f32(x, vector));
     TRY(check_dense(vector));
     if (!has_dims(vector, 1, &tensor_dims(x)[x->rank - 1]))
         return fail_pair(XM_ERR_SHAPE, problem, x, vector);
     return XM_OK;
 }
 
-/* The weight and the bias may both be NULL. */
-static XTensor *layer_norm(const XTensor *x, const XTensor *weight, const XTensor *bias, double epsilon) {
+/* The weight may be NULL if the bias is. */
+typedef struct {
+    const XTensor *x, *weight, *bias;
+    double epsilon;
+    bool centres;
+} Norm;
+
+static XStatus check_norm(const Norm *norm, int *axis) {
+    TRY(check_rows(norm->x, axis));
+    TRY(check_epsilon(norm->epsilon));
+    if (norm->weight)
+        TRY(check_per_column(norm->x, norm->weight, "the weight is not a vector as long as the last axis"));
+    if (!norm->bias)
+        return XM_OK;
+    TRY(check_per_column(norm->x, norm->bias, "the bias is not a vector as long as the last axis"));
+    return check_alike(norm->weight, norm->bias);
+}
+
+static XTensor *normalize(const char *call, Norm norm) {
+    const XTensor *x = norm.x;
     int axis = -1;
-    TRY_OR_NULL(check_rows(x, &axis));
-    TRY_OR_NULL(check_epsilon(epsilon));
-    if (weight) {
-        TRY_OR_NULL(check_per_column(x, weight, "the weight is not a vector as long as the last axis"));
-        TRY_OR_NULL(check_per_column(x, bias, "the bias is not a vector as long as the last axis"));
-    }
-    return run_rows(result_pool(x),
-                    (RowJob){KERNEL_LAYER_NORM, epsilon, .axis = axis,
-                             .operand = {{NULL}, {x}, {weight, PER_COLUMN}, {bias, PER_COLUMN}}});
+    TRY_OR_NULL(check_norm(&norm, &axis));
+    RowJob job = {KERNEL_LAYER_NORM,
+                  {norm.epsilon, norm.centres},
+                  .axis = axis,
+                  .operand = {{NULL}, {x}, {norm.weight, PER_COLUMN}, {norm.bias, PER_COLUMN}}};
+    XTensor *result = run_rows(result_pool(x), job);
+    if (!tape_is_open())
+        return result;
+    bool needs_x = is_recorded(x) || is_recorded(norm.weight);
+    return tape_record(result,
+                       &(Operation){call, normalize_backward, .input = {x, norm.weight, norm.bias},
+                                    .saved = {needs_x ? x : NULL, is_recorded(x) ? norm.weight : NULL},
+                                    .number = {norm.epsilon, norm.centres}});
 }
 
 XTensor *xm_standardize(const XTensor *x, double epsilon) {
     if (!LIVE(x))
         return MISSING_RESULT();
-    XTensor *result = layer_norm(x, NULL, NULL, epsilon);
-    return DELIVER(RECORD(result, layer_norm_backward, .input = {x}, .saved = {x}, .number = {epsilon}));
+    return DELIVER(normalize(__func__, (Norm){x, .epsilon = epsilon, .centres = true}));
 }
 
 XTensor *xm_layer_norm(const XTensor *x, const XTensor *weight, const XTensor *bias, double epsilon) {
-    if (!LIVE(x) || !LIVE(weight) || !LIVE(bias))
+    if (!LIVE(x) || !LIVE(weight) || !LIVE_OR_NONE(bias))
         return MISSING_RESULT();
-    XTensor *result = layer_norm(x, weight, bias, epsilon);
-    bool needs_x = tape_is_open() && (is_recorded(x) || is_recorded(weight));
-    return DELIVER(RECORD(result, layer_norm_backward, .input = {x, weight, bias},
-                          .saved = {needs_x ? x : NULL, is_recorded(x) ? weight : NULL},
-                          .number = {epsilon}));
+    return DELIVER(normalize(__func__, (Norm){x, weight, unless_none(bias), epsilon, .centres = true}));
+}
+
+XTensor *xm_rms_norm(const XTensor *x, const XTensor *weight, double epsilon) {
+    if (!LIVE(x) || !LIVE_OR_NONE(weight))
+        return MISSING_RESULT();
+    return DELIVER(normalize(__func__, (Norm){x, unless_none(weight), .epsilon = epsilon}));
 }

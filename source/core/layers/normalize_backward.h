@@ -1,4 +1,4 @@
-/* The tape's rules for softmax and layer norm. */
+/* The tape's rules for softmax and the norms. */
 #ifndef XMEM_CORE_LAYERS_NORMALIZE_BACKWARD_H
 #define XMEM_CORE_LAYERS_NORMALIZE_BACKWARD_H
 
@@ -8,7 +8,8 @@
 Backward softmax_backward;
 
 /* Its inputs are x, and the weight and the bias if there are any. It has saved the first two where they are
- * needed, and its number is epsilon. The moments of a row cost less to find again than to keep. */
-Backward layer_norm_backward;
+ * needed, and its numbers are the parameters of its kernel. The moments of a row cost less to find again than
+ * to keep. */
+Backward normalize_backward;
 
 #endif

@@ -107,33 +107,39 @@ FORMULA(floor, MATH(floor)(a))
 FORMULA(ceil, MATH(ceil)(a))
 FORMULA(round, MATH(rint)(a))
 
+/* With the exact forms, a GPU would compute longer than it takes to fetch 16-bit numbers. The quick ones are
+ * off by as much as a few roundings of x would make it. */
+PORTABLE Wide WIDE(logistic)(Wide x) {
+#ifdef __CUDA_ARCH__
+    if (sizeof x == sizeof(float))
+        return __fdividef(1, 1 + __expf((float)-x));
+#endif
+    return 1 / (1 + MATH(exp)(-x));
+}
+
+/* gelu_tanh is x (1 + tanh(u)) / 2, which is x logistic(2 u). This gives 2 u if the factor of its cubic term
+ * is 1, and x times the slope of 2 u if it is 3. */
+PORTABLE Wide WIDE(gelu_cubic)(Wide x, Wide factor) {
+    return (Wide)(M_2_SQRTPI * M_SQRT2) * x * (1 + factor * (Wide)0.044715 * x * x);
+}
+
 FORMULA(relu, a <= 0 ? 0 : a)
 FORMULA(leaky_relu, a < 0 ? a * p : a)
 FORMULA(sigmoid, 1 / (1 + MATH(exp)(-a)))
 FORMULA(tanh, MATH(tanh)(a))
 FORMULA(gelu, a / 2 * (1 + MATH(erf)(a * (Wide)M_SQRT1_2)))
-FORMULA(gelu_tanh, a / 2 * (1 + MATH(tanh)((Wide)(M_2_SQRTPI * M_SQRT1_2) * a * (1 + (Wide)0.044715 * a * a))))
+FORMULA(gelu_tanh, a * WIDE(logistic)(WIDE(gelu_cubic)(a, 1)))
 FORMULA(silu, a / (1 + MATH(exp)(-a)))
+FORMULA(gated_silu, a * WIDE(logistic)(a) * b)
 FORMULA(softplus, (a > 0 ? a : 0) + MATH(log1p)(MATH(exp)(-MATH(fabs)(a))))
 
 /* Their gradients: a is that of the result, and b the result itself for relu, sigmoid and tanh, or else x. */
-
-PORTABLE Wide WIDE(logistic)(Wide x) {
-    return 1 / (1 + MATH(exp)(-x));
-}
 
 /* The slope of x * logistic(u), where `x_du` is x times the slope of u. */
 PORTABLE Wide WIDE(gated_slope)(Wide u, Wide x_du) {
     Wide gate = WIDE(logistic)(u);
     Wide bend = gate * (1 - gate);
     return bend == 0 ? gate : gate + x_du * bend;
-}
-
-/* (1 + tanh(u)) / 2 is logistic(2 u). */
-PORTABLE Wide WIDE(gelu_tanh_slope)(Wide x) {
-    Wide linear = (Wide)(M_2_SQRTPI * M_SQRT2) * x;
-    Wide bent = (Wide)0.044715 * x * x;
-    return WIDE(gated_slope)(linear * (1 + bent), linear * (1 + 3 * bent));
 }
 
 PORTABLE Wide WIDE(gelu_slope)(Wide x) {
@@ -146,9 +152,10 @@ FORMULA(leaky_relu_backward, b <= 0 ? a * p : a)
 FORMULA(sigmoid_backward, a * b * (1 - b))
 FORMULA(tanh_backward, a * (1 - b * b))
 LONG_FORMULA(gelu_backward, a * WIDE(gelu_slope)(b))
-FORMULA(gelu_tanh_backward, a * WIDE(gelu_tanh_slope)(b))
-LONG_FORMULA(silu_backward, a * WIDE(gated_slope)(b, b))
+FORMULA(gelu_tanh_backward, a * WIDE(gated_slope)(WIDE(gelu_cubic)(b, 1), WIDE(gelu_cubic)(b, 3)))
+FORMULA(silu_backward, a * WIDE(gated_slope)(b, b))
 LONG_FORMULA(softplus_backward, a * WIDE(logistic)(b))
+FORMULA(gated_silu_backward, a * WIDE(gated_slope)(b, b) * c) /* of the gate b, which gates c */
 
 #endif
 #undef WRAP

@@ -81,6 +81,7 @@ typedef enum { GIVES_SAME, GIVES_PART, GIVES_TRUTH } Gives;
     X(SILU, silu, 1, GIVES_SAME, w)                               \
     X(SOFTPLUS, softplus, 1, GIVES_SAME, w)                       \
     X(POWER, power, 2, GIVES_SAME, w)                             \
+    X(GATED_SILU, gated_silu, 2, GIVES_SAME, w)                   \
     X(RELU_BACKWARD, relu_backward, 2, GIVES_SAME, w)             \
     X(LEAKY_RELU_BACKWARD, leaky_relu_backward, 2, GIVES_SAME, w) \
     X(SIGMOID_BACKWARD, sigmoid_backward, 2, GIVES_SAME, w)       \
@@ -88,7 +89,8 @@ typedef enum { GIVES_SAME, GIVES_PART, GIVES_TRUTH } Gives;
     X(GELU_BACKWARD, gelu_backward, 2, GIVES_SAME, w)             \
     X(GELU_TANH_BACKWARD, gelu_tanh_backward, 2, GIVES_SAME, w)   \
     X(SILU_BACKWARD, silu_backward, 2, GIVES_SAME, w)             \
-    X(SOFTPLUS_BACKWARD, softplus_backward, 2, GIVES_SAME, w)
+    X(SOFTPLUS_BACKWARD, softplus_backward, 2, GIVES_SAME, w)     \
+    X(GATED_SILU_BACKWARD, gated_silu_backward, 3, GIVES_SAME, w)
 // clang-format on
 
 /* Those of each kind of wide type. Floats have them all. */

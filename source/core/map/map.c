@@ -53,7 +53,7 @@ static bool is_usual(const Map *map) {
     const XTensor *a = map->input[0];
     const XTensor *b = map->input[input_count(map) - 1];
     bool plain = formulas[map->formula].gives == GIVES_SAME && map->formula != FORMULA_COPY &&
-                 map->formula != FORMULA_CLIP && condition_of(map) < 0;
+                 map->formula != FORMULA_CLIP && condition_of(map) < 0 && input_count(map) <= 2;
     bool valid = scalar_is_float(a->dtype) ||
                  (formulas[map->formula].takes == ALL_KINDS && !scalar_is_opaque(dtype_scalar(a->dtype)) &&
                   map->number[0] == 0 && map->number[1] == 0);

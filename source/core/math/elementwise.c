@@ -1,6 +1,7 @@
 /* The public forms of the formulas, and their gradients. */
 #include <math.h>
 
+#include "core/check.h"
 #include "core/grad/rule.h"
 #include "core/map/map.h"
 #include "core/map/rules.h"
@@ -44,6 +45,15 @@ static XStatus give_over(Node *node, size_t input, const XTensor *divisor) {
 
 static XStatus give_where(Node *node, size_t input, const XTensor *keep) {
     return give_mapped(node, input, FORMULA_MASK, keep, 0);
+}
+
+/* Writes an input's gradient where it is to lie, which spares the half of a projection a copy. */
+static XStatus give_in_place(Node *node, size_t input, const Map *map) {
+    XShape shape = input_shape(node, input);
+    if (!has_dims(node->gradient, shape.rank, shape.dim))
+        return gradient_give(node, input, map_new(map));
+    XTensor *target = gradient_target(node, input);
+    return target ? map_into(target, map) : noted_cause()->status;
 }
 
 /* ---- formulas that are flat in places: there a mask gives 0, where infinity times 0 would be NaN ---- */
@@ -161,6 +171,10 @@ static XStatus input_backward(Node *node, FormulaId formula, size_t input) {
         return gradient_give(node, input,
                              input == A ? gradient_of_base(gradient, a, b)
                                         : gradient_of_exponent(gradient, a, b));
+    case FORMULA_GATED_SILU:
+        return give_in_place(node, input,
+                             input == A ? &(Map){FORMULA_GATED_SILU_BACKWARD, {gradient, a, b}}
+                                        : &(Map){FORMULA_GATED_SILU, {a, gradient}});
     case FORMULA_MAXIMUM:
         return gradient_give(node, input, share_of_extreme(gradient, xm_less(own, other), xm_equal(a, b)));
     case FORMULA_MINIMUM:
@@ -219,6 +233,7 @@ static const uint8_t needs[FORMULA_COUNT][MAX_INPUTS] = {
     [FORMULA_DIVIDE] = {KEEP_B, KEEP_BOTH},
     [FORMULA_REMAINDER] = {0, KEEP_BOTH},
     [FORMULA_POWER] = {KEEP_BOTH, KEEP_BOTH},
+    [FORMULA_GATED_SILU] = {KEEP_BOTH, KEEP_A},
     [FORMULA_MAXIMUM] = {KEEP_BOTH, KEEP_BOTH},
     [FORMULA_MINIMUM] = {KEEP_BOTH, KEEP_BOTH},
     [FORMULA_MASK] = {KEEP_B},
@@ -322,6 +337,8 @@ UNARY(gelu_tanh, GELU_TANH)
 
 // clang-format off
 OPERATION(leaky_relu, (const XTensor *x, double slope), LIVE(x), FORMULA_LEAKY_RELU, {x}, {slope})
+OPERATION(gated_silu, (const XTensor *gate, const XTensor *x), LIVE(gate) && LIVE(x),
+          FORMULA_GATED_SILU, {gate, x})
 OPERATION(scale, (const XTensor *x, double factor), LIVE(x), FORMULA_SCALE, {x}, {factor})
 OPERATION(affine, (const XTensor *x, double factor, double shift), LIVE(x),
           FORMULA_AFFINE, {x}, {factor, shift})

@@ -8,7 +8,9 @@
  * Otherwise the row is surveyed again with care. Its unit is then the power of two that brings its largest
  * magnitude, or else the root of epsilon, near 1. Its rough mean takes in the rest once more, which makes it
  * exact for a row of equal numbers. Such a row has only epsilon for a spread, which may vanish in that unit,
- * and so it goes back to the unit 1. */
+ * and so it goes back to the unit 1.
+ *
+ * RMS norm does not centre its rows: the rough mean and the rest are 0, and all else is the same. */
 #ifndef XMEM_CORE_REDUCE_MOMENTS_H
 #define XMEM_CORE_REDUCE_MOMENTS_H
 

@@ -47,7 +47,7 @@ static bool find_rows(const RowJob *job, AxisList *rows, Axis *along) {
 static XStatus launch_rows(const RowJob *job, const AxisList *rows, Axis along) {
     Call call;
     call_begin(&call, job->id);
-    call.kernel.parameter[0] = job->parameter;
+    memcpy(call.kernel.parameter, job->parameter, sizeof job->parameter);
     for (int i = 0, count = count_operands(job); i < count; i++)
         call_rows(&call, job->operand[i].tensor, part_dtype(job->operand[i].tensor), rows, along);
     return job->rule ? call_run_checking(&call, job->rule) : call_run(&call);

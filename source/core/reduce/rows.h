@@ -8,14 +8,16 @@
 typedef enum { PER_ELEMENT, PER_ROW, PER_COLUMN } Extent;
 
 typedef struct {
+    const XTensor *tensor;
+    Extent extent;
+} RowOperand;
+
+typedef struct {
     KernelId id;
-    double parameter;
+    double parameter[2];
     const Rule *rule; /* if the kernel checks labels. Its rows then keep their row-major order. */
     int axis;         /* along the rows; the last, unless all operands are PER_ELEMENT */
-    struct {
-        const XTensor *tensor;
-        Extent extent;
-    } operand[REDUCE_OPERANDS]; /* the result, which is left NULL here; x; and any others */
+    RowOperand operand[REDUCE_OPERANDS]; /* the result, which is left NULL here; x; and any others */
 } RowJob;
 
 /* The result, of x's dtype. */

@@ -1,4 +1,4 @@
-/* The fused layers, and their gradients and those of softmax and layer norm: against plain loops in f64, and
+/* The fused layers, and their gradients and those of softmax and the norms: against plain loops in f64, and
  * against finite differences. */
 #include "tensor/scalar.h"
 #include "test/core/reference.h"
@@ -24,6 +24,7 @@ struct Case {
     XTensor *labels;
     int axis;
     bool in_tf32;
+    bool is_rms;
     double terms; /* in the longest sum, which sets the tolerance */
 };
 
@@ -77,7 +78,7 @@ static void check_each_alone(const Case *it) {
     Arrays expected = run_loops(it);
     for (size_t i = 0; i < it->count; i++) {
         XTensor *gradients[MOST_INPUTS] = {NULL};
-        gradients[i] = random_view(xm_dtype(it->given), expected.input[i].shape);
+        gradients[i] = random_view(xm_dtype(it->input[i]), expected.input[i].shape);
         Array sum = array_of(gradients[i]);
         for (int64_t k = 0; k < sum.count; k++)
             sum.at[k] += expected.gradient[i].at[k];
@@ -380,25 +381,29 @@ TEST(operands_must_fit) {
     CHECK_NULL(xm_linear_cross_entropy(x, xm_slice(weight, 1, 0, 0, 1), labels), XM_ERR_SHAPE, "no class");
 }
 
-/* ---- layer norm ---- */
+/* ---- layer norm and RMS norm ---- */
 
 static const double EPSILON = 0.1;
 
 static XTensor *layer_norm(const Case *it) {
-    return it->count == 1 ? xm_standardize(it->input[0], EPSILON)
-                          : xm_layer_norm(it->input[0], it->input[1], it->input[2], EPSILON);
+    if (it->is_rms)
+        return xm_rms_norm(it->input[0], it->count > 1 ? it->input[1] : XM_NONE, EPSILON);
+    if (it->count == 1)
+        return xm_standardize(it->input[0], EPSILON);
+    return xm_layer_norm(it->input[0], it->input[1], it->count > 2 ? it->input[2] : XM_NONE, EPSILON);
 }
 
 static void layer_norm_loops(const Case *it, const Arrays *a) {
     int64_t n = a->result.shape.dim[a->result.shape.rank - 1];
     double share = 1 / (double)n;
+    double share_of_mean = it->is_rms ? 0 : share;
     for (int64_t start = 0; start < a->result.count; start += n) {
         const Value *x = a->input[0].at + start;
         const Value *given = a->given.at + start;
         double mean = 0;
         double variance = EPSILON;
         for (int64_t i = 0; i < n; i++)
-            mean += creal(x[i]) * share;
+            mean += creal(x[i]) * share_of_mean;
         for (int64_t i = 0; i < n; i++)
             variance += (creal(x[i]) - mean) * (creal(x[i]) - mean) * share;
         double by_mean = 0;
@@ -406,17 +411,15 @@ static void layer_norm_loops(const Case *it, const Arrays *a) {
         for (int64_t i = 0; i < n; i++) {
             double standardized = (creal(x[i]) - mean) / sqrt(variance);
             double weight = it->count > 1 ? creal(a->input[1].at[i]) : 1;
-            a->result.at[start + i] = standardized * weight + (it->count > 1 ? a->input[2].at[i] : 0);
+            a->result.at[start + i] = standardized * weight + (it->count > 2 ? a->input[2].at[i] : 0);
             a->gradient[0].at[start + i] = given[i] * weight / sqrt(variance);
             by_mean -= creal(given[i]) * weight / sqrt(variance);
             by_variance -= creal(given[i]) * weight * standardized / (2 * variance);
-            if (it->count > 1) {
-                a->gradient[1].at[i] += given[i] * standardized;
-                a->gradient[2].at[i] += given[i];
-            }
+            for (size_t k = 1; k < it->count; k++)
+                a->gradient[k].at[i] += k == 1 ? given[i] * standardized : given[i];
         }
         for (int64_t i = 0; i < n; i++)
-            a->gradient[0].at[start + i] += (by_mean + by_variance * 2 * (x[i] - mean)) * share;
+            a->gradient[0].at[start + i] += by_mean * share_of_mean + by_variance * 2 * (x[i] - mean) * share;
     }
 }
 
@@ -451,6 +454,61 @@ TEST(one_pass_gives_all_three_for_rows_of_any_length) {
             it.input[0] = xm_add(it.input[0], xm_full(test_pool(), XM_F32, XM_SCALAR, 1000));
         check_against_loops(&it);
     }
+}
+
+TEST(rms_norm_and_a_norm_without_a_bias_match_their_definitions) {
+    for (size_t i = 0; i < 24; i++) {
+        test_context("case %zu", i);
+        XShape rows = i < 20 ? random_shape((int)(i % 3), 4) : XM_SHAPE(20);
+        Case it = norm_case(DTYPES[i % 4], rows, random_between(1, i < 16 ? 150 : 9), i % 5 == 0 ? 1 : 2,
+                            i % 8 < 4 ? random_view : row_major);
+        it.is_rms = i % 7 != 6;
+        check_all(&it);
+    }
+    Case without_rows = norm_case(XM_F32, XM_SHAPE(0), 70, 2, row_major);
+    without_rows.is_rms = true;
+    check_against_loops(&without_rows);
+    CHECK_CLOSE(xm_rms_norm(row_major(XM_F32, XM_SHAPE(3, 0)), XM_NONE, 0), array_zeros(XM_SHAPE(3, 0)), 0);
+}
+
+/* A vector that starts at the `start`-th number of its block. */
+static XTensor *f32_vector_from(int64_t start, int64_t n) {
+    return xm_slice(row_major(XM_F32, XM_SHAPE(start + n)), 0, start, start + n, 1);
+}
+
+/* The shapes are those of each kernel for all gradients, and of the way without one. */
+TEST(narrow_rows_take_f32_weights_and_give_them_f32_gradients) {
+    static const int64_t shapes[][2] = {{70, 64}, {11, 768}, {5, 301}, {2, 4104}, {9, 40}};
+    for (size_t i = 0; i < 4 * COUNT_OF(shapes); i++) {
+        test_context("case %zu", i);
+        int64_t n = shapes[i / 4][1];
+        Case it =
+            norm_case(i % 3 ? XM_BF16 : XM_F16, XM_SHAPE(shapes[i / 4][0]), n, i % 2 ? 2 : 3, row_major);
+        if (i == 3 || i == 18)
+            it.input[0] = transposed(xm_dtype(it.given), xm_shape(it.given));
+        it.is_rms = i % 2;
+        it.input[1] = f32_vector_from(i % 8 == 2, n);
+        it.input[2] = f32_vector_from(0, n);
+        Arrays expected = run_loops(&it);
+        XTensor *gradients[MOST_INPUTS] = {NULL};
+        double rounding = 0.51 * epsilon_of(xm_dtype(it.given));
+        CHECK_CLOSE(differentiate(&it, 0, it.count, gradients), expected.result, rounding);
+        for (size_t k = 0; k < it.count; k++) {
+            CHECK_EQUAL(xm_dtype(gradients[k]), xm_dtype(it.input[k]));
+            CHECK_CLOSE(gradients[k], expected.gradient[k], k == 0 ? rounding : 2e-5);
+        }
+    }
+}
+
+TEST(the_vectors_of_a_norm_must_fit) {
+    XTensor *x = xm_zeros(test_pool(), XM_BF16, XM_SHAPE(2, 3));
+    XTensor *weight = xm_zeros(test_pool(), XM_F32, XM_SHAPE(3));
+    CHECK_NULL(xm_rms_norm(x, x, 0), XM_ERR_SHAPE, "xm_rms_norm", "weight");
+    CHECK_NULL(xm_rms_norm(x, weight, -1), XM_ERR_ARGUMENT, "epsilon");
+    CHECK_NULL(xm_rms_norm(x, xm_cast(weight, XM_F16), 0), XM_ERR_ARGUMENT, "dtypes");
+    CHECK_NULL(xm_rms_norm(xm_cast(x, XM_F64), weight, 0), XM_ERR_ARGUMENT, "dtypes");
+    CHECK_NULL(xm_rms_norm(xm_cast(x, XM_I32), XM_NONE, 0), XM_ERR_UNSUPPORTED, "floats");
+    CHECK_NULL(xm_layer_norm(x, weight, xm_cast(weight, XM_BF16), 0), XM_ERR_ARGUMENT, "dtypes");
 }
 
 /* ---- softmax ---- */

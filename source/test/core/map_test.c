@@ -60,10 +60,14 @@ TEST(a_floored_quotient_of_zero_has_the_sign_of_the_true_one) {
                 ((float[]){0, 0, -0.0F, -0.0F, 0}), 20);
 }
 
+static XTensor *gated_by_itself(const XTensor *x) {
+    return xm_gated_silu(x, x);
+}
+
 TEST(a_value_does_not_depend_on_its_place) {
-    XTensor *(*const functions[])(const XTensor *) = {xm_exp,  xm_expm1, xm_log,       xm_log1p,   xm_sin,
-                                                      xm_cos,  xm_tan,   xm_erf,       xm_tanh,    xm_sigmoid,
-                                                      xm_gelu, xm_silu,  xm_gelu_tanh, xm_softplus};
+    XTensor *(*const functions[])(const XTensor *) = {
+        xm_exp,  xm_expm1,   xm_log,  xm_log1p, xm_sin,       xm_cos,      xm_tan,         xm_erf,
+        xm_tanh, xm_sigmoid, xm_gelu, xm_silu,  xm_gelu_tanh, xm_softplus, gated_by_itself};
     for (XDType dtype = XM_F32; dtype <= XM_C128; dtype++) {
         XTensor *rows = xm_reshape(xm_range(test_pool(), dtype, 1, 3, 0x1p-9), XM_SHAPE(32, 32));
         XTensor *cut = xm_slice(rows, 1, 0, 31, 1);
@@ -84,7 +88,8 @@ static XTensor *slope_at(XTensor *(*function)(const XTensor *), XTensor *x) {
 }
 
 TEST_WITH(a_gradient_does_not_depend_on_its_place, ON_CPU) {
-    XTensor *(*const functions[])(const XTensor *) = {xm_gelu, xm_gelu_tanh, xm_silu, xm_softplus};
+    XTensor *(*const functions[])(const XTensor *) = {xm_gelu, xm_gelu_tanh, xm_silu, xm_softplus,
+                                                      gated_by_itself};
     for (XDType dtype = XM_F32; dtype <= XM_F64; dtype++) {
         XTensor *rows = xm_reshape(xm_range(test_pool(), dtype, -2, 2, 0x1p-9), XM_SHAPE(64, 32));
         XTensor *cut = xm_slice(rows, 1, 0, 31, 1);

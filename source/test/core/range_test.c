@@ -149,12 +149,20 @@ typedef struct {
     XTensor *result, *gradient[3];
 } Normalized;
 
-/* With a weight and a bias among the sources, long rows take the kernel for all three gradients. */
-static Normalized normalize(XTensor *x, Array weight, Array given, double epsilon, size_t sources) {
+typedef XTensor *Norm(const XTensor *x, const XTensor *weight, const XTensor *bias, double epsilon);
+
+static XTensor *rms_norm(const XTensor *x, const XTensor *weight, const XTensor *bias, double epsilon) {
+    (void)bias;
+    return xm_rms_norm(x, weight, epsilon);
+}
+
+/* With a weight and a bias among the sources, long rows take the kernel for all gradients. */
+static Normalized normalize(Norm *norm, XTensor *x, Array weight, Array given, double epsilon,
+                            size_t sources) {
     XDType dtype = xm_dtype(x);
     XTensor *inputs[] = {x, array_to_tensor(dtype, weight), array_to_tensor(dtype, weight)};
     XTape *tape = xm_tape_begin(inputs, sources);
-    Normalized outcome = {xm_layer_norm(x, inputs[1], inputs[2], epsilon)};
+    Normalized outcome = {norm(x, inputs[1], inputs[2], epsilon)};
     XTensor *loss = xm_sum(xm_multiply(outcome.result, array_to_tensor(dtype, given)), XM_ALL_AXES);
     CHECK_OK(xm_backward(tape, loss, outcome.gradient));
     return outcome;
@@ -163,7 +171,7 @@ static Normalized normalize(XTensor *x, Array weight, Array given, double epsilo
 static const int64_t norm_shapes[][2] = {{20, 9}, {3, 72}, {2, 601}};
 
 /* The last row is left near 1, and so is sound beside the others. */
-TEST(layer_norm_and_its_gradients_scale) {
+static void check_norm_scales(Norm *norm) {
     EACH_SCALE(range, ALL_DTYPES, exponent) {
         for (size_t i = 0; i < 2 * COUNT_OF(norm_shapes); i++) {
             XShape shape = XM_SHAPE(norm_shapes[i / 2][0], norm_shapes[i / 2][1]);
@@ -173,8 +181,8 @@ TEST(layer_norm_and_its_gradients_scale) {
             size_t sources = i % 2 ? 3 : 1;
             XTensor *x = scaled(range, array, exponent);
             CHECK_OK(xm_assign(xm_select(x, 0, -1), xm_select(scaled(range, array, 0), 0, -1)));
-            Normalized got = normalize(x, weight, given, 0, sources);
-            Normalized right = normalize(plain(array), weight, given, 0, sources);
+            Normalized got = normalize(norm, x, weight, given, 0, sources);
+            Normalized right = normalize(norm, plain(array), weight, given, 0, sources);
             CHECK_SCALED(range, got.result, right.result, 0);
             CHECK_SCALED(range, xm_slice(got.gradient[0], 0, 0, -1, 1),
                          xm_slice(right.gradient[0], 0, 0, -1, 1), -exponent);
@@ -185,12 +193,22 @@ TEST(layer_norm_and_its_gradients_scale) {
     }
 }
 
+TEST(layer_norm_and_its_gradients_scale) {
+    check_norm_scales(xm_layer_norm);
+}
+
+TEST(rms_norm_and_its_gradients_scale) {
+    check_norm_scales(rms_norm);
+}
+
 TEST(epsilon_counts_at_any_scale) {
     EACH_SCALE(range, LINALG_DTYPES, exponent) {
         int half = exponent / 2 - 1;
         Array array = draw(XM_SHAPE(3, 50), -1);
         CHECK_SCALED(range, xm_standardize(scaled(range, array, half), ldexp(1, 2 * half)),
                      xm_standardize(plain(array), 1), 0);
+        CHECK_SCALED(range, xm_rms_norm(scaled(range, array, half), XM_NONE, ldexp(1, 2 * half)),
+                     xm_rms_norm(plain(array), XM_NONE, 1), 0);
     }
 }
 
@@ -202,8 +220,8 @@ TEST(a_row_of_equal_numbers_standardizes_to_zeros) {
             Array weight = draw(XM_SHAPE(shape.dim[1]), -1);
             Array given = draw(shape, -1);
             XTensor *x = xm_full(test_pool(), range->dtype, shape, ldexp(0.9 * random_unit(), exponent));
-            Normalized got = normalize(x, weight, given, 0.25, 3);
-            Normalized right = normalize(plain(array_zeros(shape)), weight, given, 0.25, 3);
+            Normalized got = normalize(xm_layer_norm, x, weight, given, 0.25, 3);
+            Normalized right = normalize(xm_layer_norm, plain(array_zeros(shape)), weight, given, 0.25, 3);
             CHECK_SCALED(range, got.result, right.result, 0);
             CHECK_SCALED(range, got.gradient[0], right.gradient[0], 0);
         }

@@ -23,8 +23,22 @@ static XTensor *differentiate(Scene *scene,
     return gradient;
 }
 
+static XTensor *rotary(const XTensor *x, const XTensor *cosines, const XTensor *sines) {
+    return xm_rotary(x, cosines, sines, XM_HALVES);
+}
+
+static XTensor *rotary_gradient(Scene *scene) {
+    XTensor *table = xm_slice(T(MEANS), 1, 0, 2, 1);
+    XTensor *first = xm_select(table, 0, 0);
+    XTensor *gradient = first ? differentiate(scene, rotary, first, first) : NULL;
+    xm_release(first);
+    xm_release(table);
+    return gradient;
+}
+
 SWEEP(linear, 0, MAKES(xm_linear(T(MATRIX), T(TURNED), T(PER_ROW))))
 SWEEP(linear_gradient, 0, MAKES(differentiate(scene, xm_linear, T(OTHER), T(PER_ROW))))
+SWEEP(rotary_gradient, 0, MAKES(rotary_gradient(scene)))
 SWEEP(linear_cross_entropy, 0, MAKES(xm_linear_cross_entropy(T(MATRIX), T(TURNED), T(LABELS))))
 SWEEP(linear_cross_entropy_gradient, 0,
       MAKES(differentiate(scene, xm_linear_cross_entropy, T(OTHER), T(LABELS))))

@@ -5,6 +5,7 @@
 SWEEP(add, 0, MAKES(xm_add(T(TURNED), T(SPARSE))))
 SWEEP(relu, 0, MAKES(xm_relu(T(MATRIX))))
 SWEEP(tanh, 0, MAKES(xm_tanh(T(MATRIX))))
+SWEEP(gated_silu, 0, MAKES(xm_gated_silu(T(MATRIX), T(TURNED))))
 SWEEP(fill_uniform, WRITES(CLONE), xm_fill_uniform(T(CLONE), 0, 1, 1))
 SWEEP(fill_normal, WRITES(MATRIX), xm_fill_normal(T(MATRIX), 0, 1, 1))
 SWEEP(subtract_small, 0, MAKES(xm_subtract(T(MATRIX), T(OTHER))))

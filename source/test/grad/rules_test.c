@@ -62,6 +62,9 @@ static XTensor *many_rows(XTensor *x) {
     BINARY(X, add, -2) BINARY(X, subtract, -2) BINARY(X, multiply, -2) BINARY(X, divide, 0.3)             \
     BINARY(X, floor_divide, 0.3) BINARY(X, remainder, 0.3) BINARY(X, power, 0.3)                          \
     BINARY(X, maximum, -2) BINARY(X, minimum, -2)                                                         \
+    BINARY(X, gated_silu, -4)                                                                             \
+    X(gated_halves, -4, xm_gated_silu(xm_slice(a, 1, 0, 3, 1), xm_slice(a, 1, 3, 6, 1)), S(2, 6))         \
+    X(gated_by_itself, -4, xm_add(xm_gated_silu(a, a), xm_gated_silu(xm_expand(b, xm_shape(a)), a)), S(2, 3), S(3)) \
     X(tan, -2, xm_tan(xm_scale(a, 0.6)), S(7))                                                            \
     X(leaky_relu, -2, xm_leaky_relu(a, -0.2), S(3, 3))                                                    \
     X(affine, -2, xm_affine(a, -3, 1), SCALAR)                                                            \
@@ -83,6 +86,9 @@ static XTensor *many_rows(XTensor *x) {
     X(cross_entropy, -2, xm_cross_entropy(a, INDICES(XM_SHAPE(2, 2), 4, 0, 1, 1)), S(2, 2, 5))            \
     X(softmax, -2, xm_add(xm_softmax(a, 0), xm_log_softmax(a, -1)), S(3, 4))                              \
     X(layer_norm, -2, xm_layer_norm(xm_add(a, xm_standardize(a, 0.1)), b, c, 0.1), S(2, 4), S(4), S(4))   \
+    X(rms_norm, -2, xm_rms_norm(xm_add(a, xm_rms_norm(a, XM_NONE, 0.1)), b, 0.1), S(2, 4), S(4))          \
+    X(rotary_halves, -2, xm_rotary(a, b, c, XM_HALVES), S(2, 3, 2, 4), S(3, 2), S(2, 1, 2))               \
+    X(rotary_pairs, -2, xm_rotary(a, b, c, XM_PAIRS), S(3, 2, 6), S(3, 3), S(3))                          \
     X(matmul, -2, xm_matmul(a, b), S(3, 4), S(4, 2))                                                      \
     X(matmul_batched, -2, xm_matmul(a, b), S(2, 3, 4), S(2, 4, 2))                                        \
     X(matmul_shared_right, -2, xm_matmul(a, b), S(2, 2, 3, 4), S(4, 5))                                   \
@@ -249,6 +255,7 @@ TEST(corners_and_extremes_have_their_documented_slopes) {
     CORNER(xm_gelu_tanh(x), (-1e30F, 0, 1e30F), (0, 0.5, 1));
     CORNER(xm_gelu(x), (-1e30F, 0, INFINITY), (0, 0.5, 1));
     CORNER(xm_silu(x), (-1e30F, 0, INFINITY), (0, 0.5, 1));
+    CORNER(xm_gated_silu(x, xm_scalar_like(x, 2)), (-1e30F, 0, INFINITY), (0, 1, 2));
     CORNER(xm_softplus(x), (-1e30F, 0, 1e30F), (0, 0.5, 1));
     CORNER(xm_multiply(x, xm_stop_gradient(x)), (1, 2, 3), (1, 2, 3));
     CORNER(xm_cast(xm_cast(x, XM_I32), XM_F32), (1, 2, 3), (0, 0, 0));

@@ -38,6 +38,7 @@ OPERATIONS: dict[str, tuple[str, int, Callable[..., Array]]] = {
     "relu": (FLOATS, 1, lambda x: np.maximum(x, 0)),
     "sigmoid": (FLOATS, 1, special.expit),
     "silu": (FLOATS, 1, lambda x: x * special.expit(x)),
+    "gated_silu": (FLOATS, 2, lambda gate, x: gate * special.expit(gate) * x),
     "softplus": (FLOATS, 1, lambda x: np.logaddexp(x, 0)),
     "gelu": (FLOATS, 1, lambda x: x * special.ndtr(x)),
     "gelu_tanh": (FLOATS, 1, gelu_tanh),

@@ -66,6 +66,19 @@ TEST(bad_axes_steps_and_shapes_are_refused) {
     CHECK_NULL(xm_reshape(matrix, XM_SHAPE(-2, -3)), XM_ERR_SHAPE, "-2");
 }
 
+TEST(a_reshape_works_out_one_length) {
+    XTensor *matrix = two_by_three();
+    CHECK_I32(xm_reshape(matrix, XM_SHAPE(-1)), 0, 1, 2, 3, 4, 5);
+    CHECK_EQUAL(xm_shape(xm_reshape(matrix, XM_SHAPE(3, -1, 1))).dim[1], 2);
+    XTensor *empty = xm_slice(matrix, 0, 0, 0, 1);
+    CHECK_EQUAL(xm_shape(xm_reshape(empty, XM_SHAPE(-1, 5))).dim[0], 0);
+    CHECK_NULL(xm_reshape(empty, XM_SHAPE(0, -1)), XM_ERR_SHAPE, "no length", "[0, -1]");
+    CHECK_NULL(xm_reshape(matrix, XM_SHAPE(4, -1)), XM_ERR_SHAPE, "6 elements", "[4, -1]");
+    CHECK_NULL(xm_reshape(matrix, XM_SHAPE(-1, -1)), XM_ERR_SHAPE, "only one");
+    CHECK_NULL(xm_reshape(matrix, XM_SHAPE(-1, -6)), XM_ERR_SHAPE, "-6");
+    CHECK_NULL(xm_reshape(matrix, XM_SHAPE(INT64_MAX, 2, -1)), XM_ERR_SHAPE, "xm_reshape");
+}
+
 TEST(views_take_no_memory_and_keep_their_source_alive) {
     XTensor *matrix = two_by_three();
     XTensor *flat = xm_reshape(matrix, XM_SHAPE(6));

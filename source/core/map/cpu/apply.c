@@ -43,10 +43,12 @@ static bool has_vector_math(FormulaId formula) {
     case FORMULA_GELU_TANH:
     case FORMULA_SILU:
     case FORMULA_SOFTPLUS:
+    case FORMULA_GATED_SILU:
     case FORMULA_GELU_BACKWARD:
     case FORMULA_GELU_TANH_BACKWARD:
     case FORMULA_SILU_BACKWARD:
     case FORMULA_SOFTPLUS_BACKWARD:
+    case FORMULA_GATED_SILU_BACKWARD:
         return true;
     default:
         return false;

@@ -1,4 +1,4 @@
-/* Softmax, layer norm and cross-entropy. Their sums are kept in f64. */
+/* Softmax, the norms and cross-entropy. Their sums are kept in f64. */
 #include "core/cpu/vector.h"
 #include "core/reduce/cpu/band.h"
 #include "core/reduce/moments.h"
@@ -41,9 +41,17 @@ static int64_t label_of(const Band *band, int64_t row) {
     return label < (uint64_t)band->length ? (int64_t)label : -1;
 }
 
+static bool is_centred(const Band *band) {
+    return band->call->parameter[NORM_CENTRES] != 0;
+}
+
+/* Those of the bias, if it has any, follow those of the weight. */
+static int64_t shares_in_a_part(const KernelCall *call) {
+    return call->operand[SHARES_OF_SUMS].layout.stride[0];
+}
+
 static float *shares_of_part(const KernelCall *call, int64_t part) {
-    const Operand *shares = &call->operand[SHARES_OF_SUMS];
-    return (float *)shares->data + part * shares->layout.stride[0];
+    return (float *)call->operand[SHARES_OF_SUMS].data + part * shares_in_a_part(call);
 }
 
 #define Real float
@@ -113,12 +121,11 @@ static void differentiate_parts(const KernelCall *call, int64_t begin, int64_t e
     const Operand *source = &call->operand[SOURCE];
     int64_t parts = last_dim(&call->operand[SHARES_OF_SUMS], 3);
     for (int64_t part = begin; part < end; part++) {
-        memset(shares_of_part(call, part), 0, 2 * (size_t)last_dim(source, 1) * sizeof(float));
+        memset(shares_of_part(call, part), 0, (size_t)shares_in_a_part(call) * sizeof(float));
         for_rows_of_part(call, part, parts, lanes_along(source), layer_norm_backward_f32);
     }
 }
 
-/* The columns of the bias are numbered after those of the weight. */
 VECTORIZED static void add_shares(const KernelCall *call, int64_t begin, int64_t end) {
     int64_t length = last_dim(&call->operand[SOURCE], 1);
     for (int64_t first = begin; first < end; first += RUN) {
@@ -138,6 +145,6 @@ XStatus cpu_layer_norm_gradients(const KernelCall *call) {
     const Operand *source = &call->operand[SOURCE];
     int64_t parts = last_dim(&call->operand[SHARES_OF_SUMS], 3);
     cpu_for(call, parts, operand_count(source) / parts * NORM_GRADIENT_COST, differentiate_parts);
-    cpu_for(call, 2 * last_dim(source, 1), parts, add_shares);
+    cpu_for(call, shares_in_a_part(call), parts, add_shares);
     return XM_OK;
 }

@@ -67,10 +67,12 @@ INLINED void NAMED(find_means)(const Band *band, NAMED(Moments) *restrict moment
     double sum[RUN];
     for (int64_t i = 0; i < band->lanes; i++)
         sum[i] = 0;
-    EACH_STEP(band, step, lanes) {
-        const Real *x = NAMED(open_in_units)(band, step, moments, &buffer);
-        for (int64_t i = 0; i < lanes; i++)
-            sum[i] += x[i];
+    if (is_centred(band)) {
+        EACH_STEP(band, step, lanes) {
+            const Real *x = NAMED(open_in_units)(band, step, moments, &buffer);
+            for (int64_t i = 0; i < lanes; i++)
+                sum[i] += x[i];
+        }
     }
     NAMED(total)(band, sum, 1 / (double)band->length, moments->rough_mean);
 }
@@ -95,16 +97,17 @@ INLINED void NAMED(find_variances)(const Band *band, NAMED(Moments) *restrict mo
     add_lanes(band, sum);
     add_lanes(band, squares);
     for (int64_t i = 0; i < band->rows; i++) {
-        double variance = (squares[i] - sum[i] * share * sum[i]) * share;
+        double distances = is_centred(band) ? sum[i] : 0;
+        double variance = (squares[i] - distances * share * distances) * share;
         variances[i] = variance < 0 ? 0 : variance;
-        moments->rest[i] = (Real)(sum[i] * share);
+        moments->rest[i] = (Real)(distances * share);
     }
 }
 
 /* Replaces the moments of those rows whose spreads show that they are not sound. */
 __attribute__((noinline)) static void NAMED(survey_with_care)(const Band *band, NAMED(Moments) * moments,
                                                               const double *spreads) {
-    double root_of_epsilon = sqrt(band->call->parameter[0]);
+    double root_of_epsilon = sqrt(band->call->parameter[NORM_EPSILON]);
     double variances[RUN];
     NAMED(Moments) careful = {.has_units = true};
     for (int64_t row = 0; row < band->rows; row++) {
@@ -149,7 +152,7 @@ VECTORIZED static void NAMED(survey_moments)(const Band *band, NAMED(Moments) *r
     NAMED(find_means)(band, moments);
     NAMED(find_variances)(band, moments, spreads);
     for (int64_t i = 0; i < band->rows; i++) {
-        spreads[i] += band->call->parameter[0];
+        spreads[i] += band->call->parameter[NORM_EPSILON];
         moments->scale[i] = (Real)(1 / sqrt(spreads[i]));
         unsound |= !NAMED(moments_are_sound)(moments->rest[i], (Real)spreads[i]);
     }
@@ -217,9 +220,13 @@ VECTORIZED static void NAMED(layer_norm)(const Band *band) {
             y[i] = NAMED(standardized)(&moments, x, i);
         if (band->call->operand_count > WEIGHT) {
             const Real *weight = step_open(band, WEIGHT, step, &buffer[WEIGHT]);
+            for (int64_t i = 0; i < lanes; i++)
+                y[i] *= weight[i];
+        }
+        if (band->call->operand_count > BIAS) {
             const Real *bias = step_open(band, BIAS, step, &buffer[BIAS]);
             for (int64_t i = 0; i < lanes; i++)
-                y[i] = y[i] * weight[i] + bias[i];
+                y[i] += bias[i];
         }
         step_close(band, step, &buffer[RESULT]);
     }
@@ -265,7 +272,7 @@ INLINED const Real *NAMED(weighted)(const Band *band, int64_t step, const Real *
     return products;
 }
 
-/* Takes from the gradient its mean, and its part along the standardized row. */
+/* Takes from the gradient its part along the standardized row, and its mean if the row was centred. */
 VECTORIZED static void NAMED(layer_norm_backward)(const Band *band) {
     RunBuffer buffer[RESULT_GRADIENT + 1];
     NAMED(Moments) moments;
@@ -284,15 +291,17 @@ VECTORIZED static void NAMED(layer_norm_backward)(const Band *band) {
         }
         if (band->call->id != KERNEL_LAYER_NORM_GRADIENTS)
             continue;
-        float *restrict of_weight = shares_of_part(band->call, band->part) + step_column(band, step);
-        float *restrict of_bias = of_weight + band->length;
-        for (int64_t i = 0; i < lanes; i++) {
-            of_weight[i] += (float)(given[i] * NAMED(standardized)(&moments, x, i));
-            of_bias[i] += (float)given[i];
-        }
+        float *restrict shares = shares_of_part(band->call, band->part) + step_column(band, step);
+        for (int64_t i = 0; i < lanes; i++)
+            shares[i] += (float)(given[i] * NAMED(standardized)(&moments, x, i));
+        if (band->call->operand_count > BIAS_SUMS)
+            for (int64_t i = 0; i < lanes; i++)
+                shares[band->length + i] += (float)given[i];
     }
     Real mean[RUN];
     Real along[RUN];
+    for (int64_t i = 0; !is_centred(band) && i < band->lanes; i++)
+        sums[0][i] = 0;
     NAMED(total)(band, sums[0], 1 / (double)band->length, mean);
     NAMED(total)(band, sums[1], 1 / (double)band->length, along);
     EACH_STEP(band, step, lanes) {

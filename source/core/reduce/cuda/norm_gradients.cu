@@ -1,4 +1,4 @@
-/* All three gradients of layer norm in one pass. A block takes a part of the rows, and its teams of whole
+/* All the gradients of a norm in one pass. A block takes a part of the rows, and its teams of whole
  * warps take those in turn. A thread keeps to its columns, so their sums stay in its registers until the end.
  * A second kernel adds up the blocks' shares. */
 #include "core/reduce/cuda/moments.cuh"
@@ -7,18 +7,20 @@
 constexpr int MOST_THREADS = 512, MOST_WARPS = MOST_THREADS / WARP;
 
 struct NormPlan {
-    char *data[SHARES_OF_SUMS + 1];
+    char *data[BIAS_SUMS + 1];
     int64_t stride[BIAS_SUMS + 1]; /* of the first axis */
     int64_t rows;
     int length, parts;
     int team_size, teams;
-    XDType dtype;
+    int vectors; /* that get a gradient: the weight, and perhaps the bias */
+    XDType dtype, weight_dtype;
+    bool centres;
     float epsilon, root_of_epsilon;
     float share; /* 1 / length */
 };
 
 /* Sums each of the values over a team. The whole block calls it together. Two calls with the same COUNT need
- * another between them. */
+ * another, or a barrier, between them. */
 template <int COUNT>
 __device__ void sum_over_team(const NormPlan &plan, int team, Pack<float, COUNT> &values) {
     __shared__ Pack<float, COUNT> of_warp[MOST_WARPS];
@@ -38,6 +40,11 @@ __device__ void sum_over_team(const NormPlan &plan, int team, Pack<float, COUNT>
     for (int distance = 1; distance < span; distance *= 2)
         for (float &value : values.at)
             value += __shfl_xor_sync(WHOLE_WARP, value, distance);
+}
+
+/* Whether the weight is f32 beside rows of T that are not. */
+template <typename T> __device__ bool is_mixed(const NormPlan &plan) {
+    return std::is_same_v<T, Half> && plan.weight_dtype == XM_F32;
 }
 
 /* The OWN columns of a thread, as chunks that lie a team apart. WHOLE says that all rows are whole chunks. */
@@ -61,6 +68,18 @@ template <typename T, int OWN, bool WHOLE> struct Columns {
 #pragma unroll
         for (int i = 0; i < OWN; i++)
             values[i] = widen_chunk<T>(plan.dtype, loaded.at[i / N]).at[i % N];
+    }
+    __device__ void load_weight(int length, float *values) const {
+        if (!is_mixed<T>(plan))
+            return widen(load(NORM_WEIGHT, 0, length), values);
+        const float *weight = reinterpret_cast<const float *>(plan.data[NORM_WEIGHT]);
+#pragma unroll
+        for (int i = 0; i < OWN; i += N) {
+            Numbers<T> numbers =
+                WHOLE && column(i) < length ? load_wide<T>(weight + column(i)) : Numbers<T>{};
+            for (int k = 0; k < N; k++)
+                values[i + k] = !WHOLE && column(i + k) < length ? weight[column(i + k)] : numbers.at[k];
+        }
     }
     __device__ void store(int64_t row, int length, const float *values) const {
 #pragma unroll
@@ -90,6 +109,8 @@ template <typename T> struct WarpRow {
     int64_t index;
 
     __device__ float at(int operand, int column) const {
+        if (operand == NORM_WEIGHT && is_mixed<T>(plan))
+            return reinterpret_cast<const float *>(plan.data[operand])[column];
         return widen(plan.dtype,
                      reinterpret_cast<const T *>(plan.data[operand])[index * plan.stride[operand] + column]);
     }
@@ -116,14 +137,14 @@ struct Survey {
 template <typename T> __device__ __noinline__ Survey survey_with_care(const NormPlan &plan, int64_t index) {
     WarpRow<T> row = {plan, index};
     Moments<float> moments;
-    moments.survey_with_care(row, plan.share, plan.root_of_epsilon);
+    moments.survey_with_care(row, plan.share, plan.root_of_epsilon, plan.centres);
     Pair<float> sums = row.fold(
         Pair<float>{0, 0}, Plus(),
         [&](float x, float given, float weight) {
             return Pair<float>{given * weight, given * weight * moments.standardized(x)};
         },
         RESULT_GRADIENT, NORM_WEIGHT);
-    return {moments, sums.first * plan.share, sums.second * plan.share};
+    return {moments, plan.centres ? sums.first * plan.share : 0, sums.second * plan.share};
 }
 
 /* ---- kernels ---- */
@@ -137,8 +158,8 @@ __device__ void write_share(const NormPlan &plan, Columns<T, OWN, WHOLE> own, co
     for (int i = 0; i < OWN; i++)
         of_thread[i][threadIdx.x] = sums[i];
     __syncthreads();
-    float *share =
-        reinterpret_cast<float *>(plan.data[SHARES_OF_SUMS]) + (2 * blockIdx.x + which) * plan.length;
+    float *share = reinterpret_cast<float *>(plan.data[SHARES_OF_SUMS]) +
+                   (plan.vectors * blockIdx.x + which) * plan.length;
 #pragma unroll 1
     for (int i = static_cast<int>(threadIdx.x) / plan.team_size; i < OWN; i += plan.teams) {
         float sum = 0;
@@ -161,21 +182,24 @@ static __global__ void __launch_bounds__(MOST_THREADS, 16 / OWN)
         int64_t row = first + team;
         int length = row < end ? plan.length : 0;
         Pack<Chunk, OWN / IN_A_CHUNK<T>> loaded[] = {own.load(SOURCE, row, length),
-                                                     own.load(RESULT_GRADIENT, row, length),
-                                                     own.load(NORM_WEIGHT, 0, length)};
+                                                     own.load(RESULT_GRADIENT, row, length)};
         if (row + plan.teams < end) {
             own.expect(SOURCE, row + plan.teams);
             own.expect(RESULT_GRADIENT, row + plan.teams);
         }
         float x[OWN], given[OWN], slope[OWN];
+        own.load_weight(length, slope);
         own.widen(loaded[0], x);
         own.widen(loaded[1], given);
-        own.widen(loaded[2], slope);
 
         Pack<float, 1> total = {};
-        for (int i = 0; i < OWN; i++)
-            total.at[0] += x[i];
-        sum_over_team(plan, team, total);
+        if (plan.centres) {
+            for (int i = 0; i < OWN; i++)
+                total.at[0] += x[i];
+            sum_over_team(plan, team, total);
+        } else {
+            __syncthreads();
+        }
         Pack<float, SUMS> sums = {};
         for (int i = 0; i < OWN; i++) {
             x[i] = own.column(WHOLE ? i - i % own.N : i) < length ? x[i] - total.at[0] * plan.share : 0;
@@ -189,6 +213,8 @@ static __global__ void __launch_bounds__(MOST_THREADS, 16 / OWN)
         if (length == 0)
             continue;
 
+        if (!plan.centres)
+            sums.at[DISTANCES] = sums.at[SLOPES] = 0;
         float rest = sums.at[DISTANCES] * plan.share; /* what the first mean was off by */
         float variance = sums.at[SQUARES] * plan.share - rest * rest;
         float spread = (variance < 0 ? 0 : variance) + plan.epsilon;
@@ -201,7 +227,7 @@ static __global__ void __launch_bounds__(MOST_THREADS, 16 / OWN)
             mean = survey.mean, along = survey.along;
             own.widen(own.load(SOURCE, row, length), x);
             own.widen(own.load(RESULT_GRADIENT, row, length), given);
-            own.widen(own.load(NORM_WEIGHT, 0, length), slope);
+            own.load_weight(length, slope);
             for (int i = 0; i < OWN; i++) {
                 x[i] = x[i] * unit - survey.moments.rough_mean;
                 slope[i] *= given[i];
@@ -216,7 +242,8 @@ static __global__ void __launch_bounds__(MOST_THREADS, 16 / OWN)
         own.store(row, length, slope);
     }
     write_share(plan, own, of_weight, 0);
-    write_share(plan, own, of_bias, 1);
+    if (plan.vectors > 1)
+        write_share(plan, own, of_bias, 1);
 }
 
 /* A block takes a warp's width of columns, and its warps share the parts. */
@@ -230,7 +257,7 @@ static __global__ void __launch_bounds__(MOST_THREADS) shares_kernel(const __gri
     if (column < plan.length)
 #pragma unroll 16
         for (int part = warp; part < plan.parts; part += MOST_WARPS)
-            sum += shares[2 * part * plan.length + column];
+            sum += shares[plan.vectors * part * plan.length + column];
     of_warp[warp][lane] = sum;
     __syncthreads();
     if (warp > 0 || column >= plan.length)
@@ -238,7 +265,7 @@ static __global__ void __launch_bounds__(MOST_THREADS) shares_kernel(const __gri
     for (int other = 1; other < MOST_WARPS; other++)
         sum += of_warp[other][lane];
     unsigned operand = WEIGHT_SUMS + blockIdx.y;
-    store_f32(plan.dtype, plan.data[operand], column * plan.stride[operand], sum);
+    store_f32(plan.weight_dtype, plan.data[operand], column * plan.stride[operand], sum);
 }
 
 /* The columns that a thread takes. */
@@ -253,10 +280,11 @@ template <typename T> static auto choose_kernel(bool is_whole, int own) -> void 
 XStatus cuda_layer_norm_gradients(Queue queue, const KernelCall *call) {
     const Operand &source = call->operand[SOURCE];
     NormPlan plan = {};
-    for (int i = 0; i <= SHARES_OF_SUMS; i++)
+    for (size_t i = 0; i < call->operand_count; i++) {
         plan.data[i] = call->operand[i].data;
-    for (int i = 0; i <= BIAS_SUMS; i++)
         plan.stride[i] = call->operand[i].layout.stride[0];
+    }
+    plan.vectors = static_cast<int>(last_dim(&call->operand[SHARES_OF_SUMS], 2));
     plan.rows = last_dim(&source, 2);
     plan.length = static_cast<int>(last_dim(&source, 1));
     plan.parts = static_cast<int>(last_dim(&call->operand[SHARES_OF_SUMS], 3));
@@ -267,11 +295,14 @@ XStatus cuda_layer_norm_gradients(Queue queue, const KernelCall *call) {
     plan.team_size = static_cast<int>(divided_up(plan.length, own * WARP)) * WARP;
     plan.teams = MOST_THREADS / plan.team_size;
     plan.dtype = source.dtype;
-    plan.epsilon = static_cast<float>(call->parameter[0]);
-    plan.root_of_epsilon = static_cast<float>(sqrt(call->parameter[0]));
+    plan.weight_dtype = call->operand[NORM_WEIGHT].dtype;
+    plan.centres = call->parameter[NORM_CENTRES] != 0;
+    plan.epsilon = static_cast<float>(call->parameter[NORM_EPSILON]);
+    plan.root_of_epsilon = static_cast<float>(sqrt(call->parameter[NORM_EPSILON]));
     plan.share = 1 / static_cast<float>(plan.length);
 
     auto kernel = (source.dtype == XM_F32 ? choose_kernel<float> : choose_kernel<Half>)(is_whole, own);
     TRY(launch_grid(queue, kernel, Grid{plan.parts, 1, plan.teams * plan.team_size}, plan));
-    return launch_grid(queue, shares_kernel, Grid{divided_up(plan.length, WARP), 2, MOST_THREADS}, plan);
+    return launch_grid(queue, shares_kernel, Grid{divided_up(plan.length, WARP), plan.vectors, MOST_THREADS},
+                       plan);
 }

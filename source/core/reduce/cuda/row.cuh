@@ -25,12 +25,14 @@ struct RowPlan {
     bool holds_all;   /* they are enough */
     int64_t length;
     XDType dtype;
+    bool is_wider[REDUCE_OPERANDS]; /* f32, beside a narrower source */
     char *data[REDUCE_OPERANDS];
     int64_t stride[REDUCE_OPERANDS]; /* along the row; 0 for an operand that is not there */
 
     /* For the programs. */
     double parameter, share; /* the second is 1 / length */
     double root;             /* of the parameter */
+    bool centres;
     size_t operand_count;
     XDType label_dtype;
     const Rule *rule;
@@ -55,6 +57,10 @@ template <int SHARES> struct RowBase {
             static_cast<int64_t>(blockIdx.x >> plan.cluster_bits) * plan.teams.in_a_block + plan.teams.team();
         length = index < plan.rows.count ? plan.length : 0;
         offset = plan.rows.offsets(length > 0 ? index : 0);
+    }
+
+    __device__ bool is_wider(int operand) const {
+        return operand != SOURCE && plan.is_wider[operand];
     }
 
     __device__ bool leads() const {
@@ -107,10 +113,15 @@ template <typename T> struct ChunkedRow : RowBase<WARP> {
     }
 
     __device__ Real at(int operand, int64_t column) const {
+        if (is_mixed(operand))
+            return *address<Real>(operand, column);
         return widen(plan.dtype, *address(operand, column));
     }
     __device__ void put(int64_t column, Real value) const {
-        *address(RESULT, column) = narrow<T>(plan.dtype, value);
+        if (is_mixed(RESULT))
+            *address<Real>(RESULT, column) = value;
+        else
+            *address(RESULT, column) = narrow<T>(plan.dtype, value);
     }
 
     template <typename Value, typename Merge, typename Term, typename... Operands>
@@ -169,8 +180,11 @@ template <typename T> struct ChunkedRow : RowBase<WARP> {
 
   private:
     /* Operands that are read or written along the row have the stride 1. */
-    __device__ T *address(int operand, int64_t column) const {
-        return reinterpret_cast<T *>(plan.data[operand]) + offset.at[operand] + column;
+    template <typename As = T> __device__ As *address(int operand, int64_t column) const {
+        return reinterpret_cast<As *>(plan.data[operand]) + offset.at[operand] + column;
+    }
+    __device__ bool is_mixed(int operand) const {
+        return std::is_same_v<T, Half> && is_wider(operand);
     }
     __device__ const Chunk *chunks() const {
         return reinterpret_cast<const Chunk *>(address(SOURCE, cut.head));
@@ -186,12 +200,14 @@ template <typename T> struct ChunkedRow : RowBase<WARP> {
     }
 
     __device__ Numbers<T> numbers_at(int operand, int column) const {
-        const T *from = address(operand, column);
-        if (lies_in_chunks(operand))
-            return widen_chunk<T>(plan.dtype, __ldg(reinterpret_cast<const Chunk *>(from)));
+        if (is_mixed(operand) && starts_chunk(address<Real>(operand, cut.head)))
+            return load_wide<T>(address<Real>(operand, column));
+        if (!is_mixed(operand) && lies_in_chunks(operand))
+            return widen_chunk<T>(plan.dtype,
+                                  __ldg(reinterpret_cast<const Chunk *>(address(operand, column))));
         Numbers<T> numbers;
         for (int k = 0; k < N; k++)
-            numbers.at[k] = widen(plan.dtype, __ldg(from + k));
+            numbers.at[k] = at(operand, column + k);
         return numbers;
     }
 
@@ -233,13 +249,13 @@ template <typename W> struct StridedRow : RowBase<LARGEST_BLOCK> {
 
     __device__ W at(int operand, int64_t column) const {
         int64_t place = offset.at[operand] + column * plan.stride[operand];
-        if (is_wide())
+        if (is_wide() || is_wider(operand))
             return reinterpret_cast<const W *>(plan.data[operand])[place];
         return load_any(plan.dtype, plan.data[operand], place);
     }
     __device__ void put(int64_t column, W value) const {
         int64_t place = offset.at[RESULT] + column * plan.stride[RESULT];
-        if (is_wide())
+        if (is_wide() || is_wider(RESULT))
             reinterpret_cast<W *>(plan.data[RESULT])[place] = value;
         else if (is_half())
             reinterpret_cast<Half *>(plan.data[RESULT])[place] = narrow<Half>(plan.dtype, value);

@@ -1,5 +1,4 @@
-/* Softmax, layer norm and cross-entropy. Each is a program for one row, written once for both kinds of row.
- */
+/* Softmax, the norms and cross-entropy. Each is a program for one row, written once for both kinds. */
 #include "core/cuda/deferred_error.cuh"
 #include "core/reduce/cuda/moments.cuh"
 #include "core/reduce/cuda/row.cuh"
@@ -50,10 +49,11 @@ template <typename Row, typename Real = typename Row::Real>
 __device__ Moments<Real> moments_of(const Row &row) {
     auto share = static_cast<Real>(row.plan.share);
     Moments<Real> moments;
-    bool needs_care = !moments.survey(row, share, static_cast<Real>(row.plan.parameter)) && row.length > 0;
+    bool needs_care = !moments.survey(row, share, static_cast<Real>(row.plan.parameter), row.plan.centres) &&
+                      row.length > 0;
     if (row.any_beside(needs_care)) {
         Moments<Real> careful;
-        careful.survey_with_care(row, share, static_cast<Real>(row.plan.root));
+        careful.survey_with_care(row, share, static_cast<Real>(row.plan.root), row.plan.centres);
         if (needs_care)
             moments = careful;
     }
@@ -64,10 +64,12 @@ struct LayerNorm {
     template <typename Row, typename Real = typename Row::Real>
     __device__ void operator()(const Row &row) const {
         Moments<Real> moments = moments_of(row);
-        if (row.plan.operand_count > WEIGHT)
+        if (row.plan.operand_count > BIAS)
             row.write(
                 [&](auto, Real x, Real weight, Real bias) { return moments.standardized(x) * weight + bias; },
                 WEIGHT, BIAS);
+        else if (row.plan.operand_count > WEIGHT)
+            row.write([&](auto, Real x, Real weight) { return moments.standardized(x) * weight; }, WEIGHT);
         else
             row.write([&](auto, Real x) { return moments.standardized(x); });
     }
@@ -89,7 +91,7 @@ struct SoftmaxBackward {
     }
 };
 
-/* Takes from the gradient its mean, and its part along the standardized row. */
+/* Takes from the gradient its part along the standardized row, and its mean if the row was centred. */
 struct LayerNormBackward {
     template <typename Row, typename Real = typename Row::Real>
     __device__ void operator()(const Row &row) const {
@@ -111,7 +113,7 @@ struct LayerNormBackward {
             },
             operands...);
         auto share = static_cast<Real>(row.plan.share);
-        Real mean = sums.first * share, along = sums.second * share;
+        Real mean = row.plan.centres ? sums.first * share : 0, along = sums.second * share;
         row.write(
             [&](auto, Real x, auto... factors) {
                 return ((factors * ...) - mean - moments.standardized(x) * along) * moments.scale *
@@ -233,10 +235,12 @@ static XStatus launch_rows(Queue queue, const KernelCall *call, RowKernel kernel
                     source.dtype};
     for (size_t i = 0; i < call->operand_count; i++) {
         plan.data[i] = call->operand[i].data;
+        plan.is_wider[i] = call->operand[i].dtype == XM_F32 && source.dtype != XM_F32;
         plan.stride[i] = last_stride(&call->operand[i], 1);
     }
     plan.parameter = call->parameter[0];
     plan.root = sqrt(plan.parameter);
+    plan.centres = call->parameter[NORM_CENTRES] != 0;
     plan.share = 1 / static_cast<double>(plan.length);
     plan.operand_count = call->operand_count;
     plan.label_dtype = call->rule ? call->operand[LABELS].dtype : 0;
