@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/cores.h"
+#include "base/isa.h"
 #include "base/size.h"
 #include "mem/kind.h"
 
@@ -65,6 +66,7 @@ XStatus options_read(const Device *device, const XMemOptions *given, XMemOptions
     if (given)
         TRY(read_struct(given, options, sizeof *options, "XM_POOL_OPTIONS"));
     TRY(cores_check_environment());
+    TRY(isa_check_environment());
     TRY(read_allocator(options, allocator));
     TRY(check_unit("step", options->step, LEAST_STEP, GREATEST_STEP));
     TRY(check_unit("large page", options->large_page, LEAST_PAGE, GREATEST_PAGE));

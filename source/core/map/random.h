@@ -7,6 +7,7 @@
 
 #include <math.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "base/portable.h"
 
@@ -17,18 +18,24 @@ typedef struct {
     uint64_t low, high;
 } RandomBits;
 
+enum { PHILOX_ROUNDS = 10 };
+#define PHILOX_FACTOR_0 UINT64_C(0xd2511f53)
+#define PHILOX_FACTOR_1 UINT64_C(0xcd9e8d57)
+#define PHILOX_KEY_STEP_0 0x9e3779b9U
+#define PHILOX_KEY_STEP_1 0xbb67ae85U
+
 PORTABLE RandomBits philox(uint64_t seed, uint64_t index) {
     uint32_t key[2] = {(uint32_t)seed, (uint32_t)(seed >> 32)};
     uint32_t word[4] = {(uint32_t)index, (uint32_t)(index >> 32), 0, 0};
-    for (int pass = 0; pass < 10; pass++) {
-        uint64_t first = UINT64_C(0xd2511f53) * word[0];
-        uint64_t second = UINT64_C(0xcd9e8d57) * word[2];
+    for (int pass = 0; pass < PHILOX_ROUNDS; pass++) {
+        uint64_t first = PHILOX_FACTOR_0 * word[0];
+        uint64_t second = PHILOX_FACTOR_1 * word[2];
         word[0] = (uint32_t)(second >> 32) ^ word[1] ^ key[0];
         word[1] = (uint32_t)second;
         word[2] = (uint32_t)(first >> 32) ^ word[3] ^ key[1];
         word[3] = (uint32_t)first;
-        key[0] += 0x9e3779b9U;
-        key[1] += 0xbb67ae85U;
+        key[0] += PHILOX_KEY_STEP_0;
+        key[1] += PHILOX_KEY_STEP_1;
     }
     RandomBits bits = {(uint64_t)word[1] << 32 | word[0], (uint64_t)word[3] << 32 | word[2]};
     return bits;
@@ -44,21 +51,33 @@ PORTABLE double multiply_then_add(double a, double b, double c) {
 #endif
 }
 
-/* In [0, 1), and exact. */
-PORTABLE double unit_from_bits(uint64_t bits) {
-    return (double)(bits >> 11) * 0x1p-53;
+/* Few vector units convert 64-bit integers or split doubles, so both are done on the bits. */
+PORTABLE uint64_t double_bits(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
 }
 
-/* For x above 0. With its fraction f near 1, log f = 2 atanh((f - 1) / (f + 1)), whose series is short. */
+PORTABLE double double_from_bits(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* The top 53 bits as a fraction: in [0, 1), and exact. */
+PORTABLE double unit_from_bits(uint64_t bits) {
+    double all_but_last = double_from_bits(double_bits(1) | bits >> 12) - 1;
+    return all_but_last + double_from_bits(double_bits(0x1p-53) & (0 - (bits >> 11 & 1)));
+}
+
+/* For x above the subnormals. With its fraction f near 1, log f = 2 atanh((f - 1) / (f + 1)), whose series is
+ * short. */
 PORTABLE double portable_log(double x) {
     const double sqrt_half = 0.70710678118654752;
     const double log_two = 0.69314718055994531;
-    int exponent;
-    double fraction = frexp(x, &exponent);
-    if (fraction < sqrt_half) {
-        fraction *= 2;
-        exponent--;
-    }
+    uint64_t biased = (double_bits(x) + double_bits(1) - double_bits(sqrt_half)) >> 52;
+    double exponent = double_from_bits(double_bits(0x1p52) | biased) - (0x1p52 + 1023);
+    double fraction = double_from_bits(double_bits(x) + double_bits(1) - (biased << 52));
     double ratio = (fraction - 1) / (fraction + 1);
     double series = 0;
     for (int power = 19; power > 0; power -= 2)
@@ -74,19 +93,29 @@ PORTABLE double portable_sin(double x) {
     return series * x;
 }
 
-PORTABLE double uniform_at(uint64_t seed, int64_t index, const double *p) {
-    double unit = unit_from_bits(philox(seed, (uint64_t)index).low);
-    double value = multiply_then_add(unit, p[RANDOM_SCALE], p[RANDOM_ORIGIN]);
+PORTABLE double uniform_from(uint64_t bits, const double *p) {
+    double value = multiply_then_add(unit_from_bits(bits), p[RANDOM_SCALE], p[RANDOM_ORIGIN]);
     return value < p[RANDOM_MOST] ? value : p[RANDOM_MOST];
 }
 
 /* Box and Muller's method. Over half a turn the sine takes its values as often as over a whole one. */
-PORTABLE double normal_at(uint64_t seed, int64_t index, const double *p) {
+PORTABLE double normal_radius(uint64_t bits) {
+    return sqrt(-2 * portable_log(1 - unit_from_bits(bits)));
+}
+
+PORTABLE double normal_from(double radius, uint64_t bits, const double *p) {
     const double pi = 3.14159265358979324;
-    RandomBits bits = philox(seed, (uint64_t)index);
-    double radius = sqrt(-2 * portable_log(1 - unit_from_bits(bits.low)));
-    double angle = pi * (unit_from_bits(bits.high) - 0.5);
+    double angle = pi * (unit_from_bits(bits) - 0.5);
     return multiply_then_add(radius * portable_sin(angle), p[RANDOM_SCALE], p[RANDOM_ORIGIN]);
+}
+
+PORTABLE double uniform_at(uint64_t seed, int64_t index, const double *p) {
+    return uniform_from(philox(seed, (uint64_t)index).low, p);
+}
+
+PORTABLE double normal_at(uint64_t seed, int64_t index, const double *p) {
+    RandomBits bits = philox(seed, (uint64_t)index);
+    return normal_from(normal_radius(bits.low), bits.high, p);
 }
 
 PORTABLE double range_at(uint64_t seed, int64_t index, const double *p) {
@@ -99,8 +128,7 @@ PORTABLE double range_at(uint64_t seed, int64_t index, const double *p) {
 enum { DROPOUT_THRESHOLD, DROPOUT_SCALE };
 enum { DROPOUT_GROUP = 4 };
 
-PORTABLE void dropout_draws(uint64_t seed, int64_t group, uint32_t draws[DROPOUT_GROUP]) {
-    RandomBits bits = philox(seed, (uint64_t)group);
+PORTABLE void dropout_draws(RandomBits bits, uint32_t draws[DROPOUT_GROUP]) {
     draws[0] = (uint32_t)bits.low;
     draws[1] = (uint32_t)(bits.low >> 32);
     draws[2] = (uint32_t)bits.high;

@@ -1,5 +1,7 @@
+#include "core/map/cpu/philox.h"
 #include "core/map/random.h"
 #include "test/core/reference.h"
+#include "test/support/isa.h"
 
 SUITE("core/random", ON_ALL);
 
@@ -9,6 +11,37 @@ typedef XStatus Fill(XTensor *tensor, double first, double second, uint64_t seed
 TEST_WITH(the_generator_is_philox, ON_CPU) {
     CHECK(philox(0, 0).low == 0xe169c58d6627e8d5U);
     CHECK(philox(0, 0).high == 0x9b00dbd8bc57ac4cU);
+}
+
+TEST_WITH(every_instruction_set_draws_the_same_bits, ON_CPU | FRESH | BARE) {
+    const int64_t first = (INT64_C(5) << 32) - 100; /* the index carries into its upper half */
+    FOR_EACH_ISA (isa) {
+        test_context("%s", isa_name(isa));
+        uint64_t seed = random_bits();
+        RandomRun run;
+        philox_run(seed, first, RUN - 1, &run);
+        for (int64_t i = 0; i < RUN - 1; i++) {
+            RandomBits bits = philox(seed, (uint64_t)(first + i));
+            CHECK(run.low[i] == bits.low && run.high[i] == bits.high);
+        }
+    }
+}
+
+static uint64_t digest_of(Fill *fill) {
+    enum { COUNT = 100003 };
+    uint64_t *bits = test_buffer(COUNT * sizeof *bits);
+    XTensor *tensor = xm_empty(test_pool(), XM_F64, XM_SHAPE(COUNT));
+    CHECK_OK(fill(tensor, 0, 1, 0x123456789abcdefU));
+    CHECK_OK(xm_read(tensor, bits, COUNT * sizeof *bits));
+    uint64_t digest = 0;
+    for (size_t i = 0; i < COUNT; i++)
+        digest = digest * 31 + bits[i];
+    return digest;
+}
+
+TEST(a_seed_gives_the_numbers_that_it_always_has) {
+    CHECK(digest_of(xm_fill_uniform) == 0x9711940ec83ce2e0U);
+    CHECK(digest_of(xm_fill_normal) == 0x5c4dd14456909604U);
 }
 
 TEST_WITH(the_portable_functions_agree_with_the_c_library, ON_CPU) {

@@ -38,7 +38,7 @@ template <XDType SCALAR> struct Dropout {
 
     __device__ void drop(Group &values, int64_t group) const {
         uint32_t draws[DROPOUT_GROUP];
-        dropout_draws(seed, group, draws);
+        dropout_draws(philox(seed, group), draws);
 #pragma unroll
         for (int i = 0; i < DROPOUT_GROUP; i++) {
             if constexpr (SCALAR == XM_F64)
