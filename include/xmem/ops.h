@@ -32,6 +32,9 @@ extern "C" {
  * partial sum that overflows gives infinity or NaN. A dense factor is copied first, unless one of its last
  * two axes has stride 1 and its rows or columns do not overlap.
  *
+ * Dense products of f16 and bf16 are summed in f32 and rounded once. A CPU with instructions for bf16 may
+ * take subnormal bf16 factors, terms and sums, those under 2^-126, as 0. XMEM_ISA=avx512 keeps them.
+ *
  * Either side may be sparse, or a transposed view of a sparse tensor. The work then follows its entries and
  * the size of the result, and an element that it does not store adds nothing, even against an infinity. The
  * result is dense. The entries are sorted on each call if the factor is a permuted view, or stands

@@ -12,9 +12,9 @@ static atomic_bool is_over, has_failed;
 static atomic_int products;
 
 static bool multiplies(void) {
-    float corner = 0;
+    double corner = 0;
     XScope scope = xm_scope_begin();
-    XTensor *ones = xm_full(xm_pool(XM_CPU), XM_F32, XM_SHAPE(SIDE, SIDE), 1);
+    XTensor *ones = xm_full(xm_pool(XM_CPU), XM_F64, XM_SHAPE(SIDE, SIDE), 1);
     xm_read(xm_select(xm_select(xm_matmul(ones, ones), 0, 0), 0, 0), &corner, sizeof corner);
     xm_scope_end(scope);
     return corner == SIDE;

@@ -177,24 +177,24 @@ TEST(a_tiny_product_takes_no_large_workspace) {
 /* Only the pages of two rows are touched. */
 TEST_WITH(rows_may_lie_further_apart_than_blas_can_count, ON_CPU) {
     const int64_t lead = (int64_t)INT32_MAX + 9;
-    size_t bytes = ((size_t)lead + 2) * sizeof(float);
-    float *far =
+    size_t bytes = ((size_t)lead + 2) * sizeof(double);
+    double *far =
         mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (far == MAP_FAILED)
-        test_skip("the system grants no 8 GiB of addresses");
-    memcpy(far, (float[]){1, 2}, 2 * sizeof(float));
-    memcpy(far + lead, (float[]){3, 4}, 2 * sizeof(float));
-    float square[4] = {0};
-    Operand factor = {(char *)far, NULL, -1, XM_F32, XM_READ, {2, 0, {2, 2}, {lead, 1}}};
+        test_skip("the system grants no 16 GiB of addresses");
+    memcpy(far, (double[]){1, 2}, 2 * sizeof(double));
+    memcpy(far + lead, (double[]){3, 4}, 2 * sizeof(double));
+    double square[4] = {0};
+    Operand factor = {(char *)far, NULL, -1, XM_F64, XM_READ, {2, 0, {2, 2}, {lead, 1}}};
     KernelCall call = {.id = KERNEL_PRODUCT, .parameter = {[PRODUCT_ALPHA] = 1}, .operand_count = 4};
-    call.operand[0] = (Operand){(char *)square, NULL, -1, XM_F32, XM_WRITE, {2, 0, {2, 2}, {2, 1}}};
+    call.operand[0] = (Operand){(char *)square, NULL, -1, XM_F64, XM_WRITE, {2, 0, {2, 2}, {2, 1}}};
     call.operand[1] = call.operand[2] = factor;
     call.operand[3] =
         (Operand){test_buffer(LEAST_WORKSPACE), NULL, -1, XM_U8, XM_WRITE, {1, 0, {LEAST_WORKSPACE}, {1}}};
     XStatus status = cpu_launch((Queue){0}, &call);
     munmap(far, bytes);
     CHECK_OK(status);
-    CHECK_BYTES(square, ((float[]){7, 10, 15, 22}), sizeof square);
+    CHECK_BYTES(square, ((double[]){7, 10, 15, 22}), sizeof square);
 }
 
 /* ---- sparse ---- */

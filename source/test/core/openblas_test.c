@@ -17,18 +17,19 @@ SUITE("core/openblas", ON_CPU);
 /* Large enough for OpenBLAS's threads. */
 enum { SIDE = 160 };
 
+/* Products of narrower floats may not reach OpenBLAS. */
 static XTensor *square_of(int64_t side, double value) {
-    return xm_full(test_pool(), XM_F32, XM_SHAPE(side, side), value);
+    return xm_full(test_pool(), XM_F64, XM_SHAPE(side, side), value);
 }
 
-static bool multiplies(int64_t side, float value) {
+static bool multiplies(int64_t side, double value) {
     XScope scope = xm_scope_begin();
     XTensor *a = square_of(side, value);
     XTensor *product = xm_matmul(a, a);
-    const float *values = product ? xm_lock(product, XM_READ) : NULL;
+    const double *values = product ? xm_lock(product, XM_READ) : NULL;
     bool right = values != NULL;
     for (int64_t i = 0; right && i < side * side; i++)
-        right = values[i] == (float)side * value * value;
+        right = values[i] == (double)side * value * value;
     if (values)
         xm_unlock(product);
     xm_scope_end(scope);
@@ -38,10 +39,10 @@ static bool multiplies(int64_t side, float value) {
 /* A square of ones has the one singular value SIDE. */
 static bool factorizes(void) {
     XScope scope = xm_scope_begin();
-    float values[SIDE];
+    double values[SIDE];
     bool read = xm_read(xm_singular_values(square_of(SIDE, 1)), values, sizeof values) == XM_OK;
     xm_scope_end(scope);
-    return read && fabsf(values[0] - SIDE) < 0.01F;
+    return read && fabs(values[0] - SIDE) < 0.01;
 }
 
 static void skip_under_thread_sanitizer(void) {
@@ -118,7 +119,7 @@ TEST_WITH(no_more_callers_are_inside_than_the_build_can_take, FRESH | HEAVY) {
 
 static void multiply_at_once(size_t index, void *start) {
     pthread_barrier_wait(start);
-    CHECK(multiplies(index % 50 == 0 ? SIDE : 48, (float)(index % 100)));
+    CHECK(multiplies(index % 50 == 0 ? SIDE : 48, (double)(index % 100)));
 }
 
 TEST_WITH(seven_hundred_callers_multiply_at_once, FRESH | HEAVY) {
@@ -179,7 +180,7 @@ static void multiply_or_be_refused(size_t index, void *barrier) {
     }
     pthread_barrier_wait(barrier);
     for (int round = 0; round < 5; round++)
-        CHECK(multiplies(SIDE, (float)index) || xm_last_status() == XM_ERR_NO_MEMORY);
+        CHECK(multiplies(SIDE, (double)index) || xm_last_status() == XM_ERR_NO_MEMORY);
 }
 
 TEST_WITH(without_room_for_a_buffer_a_call_fails_and_with_room_for_one_all_share_it, FRESH | BARE) {

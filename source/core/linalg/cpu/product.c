@@ -1,11 +1,13 @@
-/* Dense products through OpenBLAS. It has no 16-bit floats and may count in 32 bits, so whatever it cannot
- * take whole is fed to it in tiles, widened in the workspace. */
+/* Dense products on the host. Those that blocked.h does not take go through OpenBLAS. That may count in 32
+ * bits, so whatever it cannot take whole is fed to it in tiles, copied to the workspace. */
 #include <cblas.h>
 #include <limits.h>
 
+#include "base/isa.h"
 #include "core/blas.h"
 #include "core/cpu/openblas.h"
 #include "core/cpu/run.h"
+#include "core/linalg/cpu/blocked.h"
 
 typedef struct {
     void *data;
@@ -39,14 +41,23 @@ static Extent whole_extent(const KernelCall *call) {
                     last_dim(&call->operand[1], 1)};
 }
 
+/* OpenBLAS has kernels of f32 for the processors for which we have only portable ones. */
+static bool is_blocked(const KernelCall *call) {
+    XDType dtype = call->operand[1].dtype;
+    if (dtype != XM_F32)
+        return dtype == XM_F16 || dtype == XM_BF16;
+    Extent whole = whole_extent(call);
+    return isa_best(ISA_AVX2) != ISA_PORTABLE || lesser(whole.m, whole.n) <= FEW_ROWS;
+}
+
 bool cpu_product_needs_workspace(const KernelCall *call) {
     for (int i = 0; i < 3; i++) {
         const Operand *operand = &call->operand[i];
         if (last_dim(operand, 1) > INT_MAX || last_dim(operand, 2) > INT_MAX ||
             blas_matrix(&operand->layout).lead > INT_MAX)
-            return true;
+            return !is_blocked(call);
     }
-    return call->operand[1].dtype != run_dtype(call->operand[1].dtype);
+    return false;
 }
 
 static void multiply_whole(const KernelCall *call, int64_t batch) {
@@ -67,7 +78,7 @@ typedef struct {
     const Operand *operand;
     int64_t offset; /* of the matrix */
     size_t row_bytes;
-    Matrix wide;
+    Matrix copy;
 } Tile;
 
 static void move_tile(const Tile *tile, XAccess access, int64_t top, int64_t left, int64_t rows,
@@ -76,7 +87,7 @@ static void move_tile(const Tile *tile, XAccess access, int64_t top, int64_t lef
     int64_t corner = tile->offset + top * last_stride(operand, 2) + left * last_stride(operand, 1);
     for (int64_t row = 0; row < rows; row++) {
         Run run = {operand, corner + row * last_stride(operand, 2), columns};
-        char *array = (char *)tile->wide.data + (size_t)row * tile->row_bytes;
+        char *array = (char *)tile->copy.data + (size_t)row * tile->row_bytes;
         if (access == XM_READ)
             run_widen(run, array);
         else
@@ -86,10 +97,10 @@ static void move_tile(const Tile *tile, XAccess access, int64_t top, int64_t lef
 
 static void multiply_in_tiles(const KernelCall *call, int64_t batch) {
     const Operand *workspace = &call->operand[call->operand_count - 1];
-    XDType wide = run_dtype(call->operand[0].dtype);
-    size_t room = (size_t)operand_count(workspace) / 3 / xm_dtype_size(wide);
+    XDType dtype = call->operand[0].dtype;
+    size_t room = (size_t)operand_count(workspace) / 3 / xm_dtype_size(dtype);
     int64_t side = (int64_t)1 << floor_log2(room) / 2;
-    size_t row_bytes = (size_t)side * xm_dtype_size(wide);
+    size_t row_bytes = (size_t)side * xm_dtype_size(dtype);
     Tile tile[3];
     for (size_t i = 0; i < 3; i++) {
         const Layout *layout = &call->operand[i].layout;
@@ -108,7 +119,7 @@ static void multiply_in_tiles(const KernelCall *call, int64_t batch) {
                 part.k = lesser(side, whole.k - inner);
                 move_tile(&tile[1], XM_READ, top, inner, part.m, part.k);
                 move_tile(&tile[2], XM_READ, inner, left, part.k, part.n);
-                gemm(wide, part, tile[0].wide, tile[1].wide, tile[2].wide, call->parameter[PRODUCT_ALPHA],
+                gemm(dtype, part, tile[0].copy, tile[1].copy, tile[2].copy, call->parameter[PRODUCT_ALPHA],
                      inner > 0 ? 1 : beta);
             }
             move_tile(&tile[0], XM_WRITE, top, left, part.m, part.n);
@@ -133,6 +144,8 @@ static bool is_small(const KernelCall *call) {
 }
 
 XStatus cpu_product(const KernelCall *call) {
+    if (is_blocked(call))
+        return blocked_product(call, microkernels_for(call->operand[1].dtype));
     return blas_run(call, is_small(call), multiply);
 }
 
@@ -144,6 +157,8 @@ static void copy_bias(const KernelCall *call, int64_t begin, int64_t end) {
 }
 
 XStatus cpu_biased_product(const KernelCall *call) {
+    if (is_blocked(call))
+        return cpu_product(call);
     cpu_for(call, last_dim(&call->operand[0], 2), last_dim(&call->operand[0], 1), copy_bias);
     KernelCall adding = *call;
     adding.parameter[PRODUCT_BETA] = 1;
