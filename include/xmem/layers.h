@@ -7,7 +7,7 @@
 #ifndef XMEM_LAYERS_H
 #define XMEM_LAYERS_H
 
-#include "tensor.h"
+#include "loss.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -22,8 +22,13 @@ XTensor *xm_linear(const XTensor *x, const XTensor *weight, const XTensor *bias)
  * Neither this nor its gradient holds more than some 23 million of the logits at a time (88 MiB in f32), so
  * the backward pass computes them again: four products in place of three. The parts follow from the shapes
  * alone, and the classes need no padding. Sums over the parts are kept in f32 at least. A tape keeps the
- * operands and 8 bytes a row. Labels are checked as loss.h describes. */
+ * operands and 16 bytes a row. Labels are checked as loss.h describes. */
 XTensor *xm_linear_cross_entropy(const XTensor *x, const XTensor *weight, const XTensor *labels);
+
+/* The same with the settings of loss.h, and an f32 result for a narrower x. A row that is skipped adds
+ * nothing to the weight's gradient, even if it is not finite in x; for that the backward pass copies x. */
+XTensor *xm_linear_cross_entropy_with(const XTensor *x, const XTensor *weight, const XTensor *labels,
+                                      XLoss settings);
 
 /* The numbers of a head that turn together: i and i + width / 2, as in transformers' Llama, or 2 i and
  * 2 i + 1, as in GPT-J and in Meta's own weights. */

@@ -6,6 +6,7 @@
  * LAYER_NORM      The result, x, any weight, and then any bias; those two may be f32 for a narrower x.
  *                 Parameter 0 is epsilon, and parameter 1 is 0 for RMS norm, which takes every mean for 0.
  * CROSS_ENTROPY   The losses, the logits and the labels. The first and the last stand still along the row.
+ *                 The losses may be f32 for narrower logits. reduce/loss_parameters.h has the rest.
  * CROSS_ENTROPY_BACKWARD  The logits' gradient, the logits, the labels, and the losses' gradient.
  * SOFTMAX_BACKWARD     The gradient of x, the softmax and its gradient, with SOFTMAX's parameter.
  * LAYER_NORM_BACKWARD  The gradient of x, x, the result's gradient and any weight, with its parameters.

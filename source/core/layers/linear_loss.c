@@ -5,6 +5,7 @@
 #include "core/grad/rule.h"
 #include "core/layers/factors.h"
 #include "core/layers/logits.h"
+#include "core/layers/loss_settings.h"
 #include "core/linalg/kernels.h"
 #include "core/linalg/product.h"
 #include "tensor/excerpt.h"
@@ -39,6 +40,7 @@ typedef void PartWork(Job *job, const Pass *pass, Part part, XTensor *logits, co
 
 struct Pass {
     PartWork *work;
+    XLoss settings;
     const XTensor *x, *weight;             /* as matrices */
     const XTensor *vector[PICKED + 1];     /* the kernel's operands after the first */
     const XTensor *x_turned;               /* for the weight's gradient */
@@ -107,6 +109,9 @@ static void run_pass(Job *job, const Pass *pass) {
 static void begin_kernel(Call *call, KernelId id, const Pass *pass, Part part, XTensor *logits) {
     bool surveys = id == KERNEL_SURVEY_LOGITS;
     call_begin(call, id);
+    call->kernel.seed = (uint64_t)pass->settings.skipped;
+    call->kernel.parameter[LOSS_SKIPS] = pass->settings.skips;
+    call->kernel.parameter[LOSS_SMOOTHING] = pass->settings.smoothing;
     call->kernel.parameter[FIRST_ROW] = (double)part.rows.first;
     call->kernel.parameter[FIRST_CLASS] = (double)part.classes.first;
     call->kernel.parameter[CLASS_COUNT] = (double)columns_of(pass->weight);
@@ -144,17 +149,16 @@ static void survey_part(Job *job, const Pass *pass, Part part, XTensor *logits, 
 }
 
 /* The losses, and in `totals` each row's log-sum-exp. */
-static XTensor *linear_loss(const XTensor *x, const XTensor *weight, const XTensor *labels,
-                            XTensor **totals) {
-    TRY_OR_NULL(check_loss(x, weight, labels));
+static XTensor *survey(const XTensor *x, const XTensor *weight, const XTensor *labels, XLoss settings,
+                       XDType dtype, XTensor **totals) {
     int64_t rows = tensor_count(labels);
     Job job;
     job_begin(&job, x, x->rank);
-    XTensor *losses = job_make(&job, tensor_new, x->dtype, labels->rank, tensor_dims(labels));
+    XTensor *losses = job_make(&job, tensor_new, dtype, labels->rank, tensor_dims(labels));
     XTensor *log_totals =
         job_make(&job, tensor_scratch, XM_F64, 2, (int64_t[]){rows, sizeof(LogTotal) / sizeof(double)});
     if (rows > 0) {
-        Pass pass = {.work = survey_part};
+        Pass pass = {survey_part, settings};
         take_factors(&job, &pass, x, weight);
         pass.vector[ROW_LABELS] = job_reshaped(&job, labels, 1, &rows);
         pass.vector[LOG_TOTALS] = log_totals;
@@ -206,12 +210,21 @@ static void differentiate_part(Job *job, const Pass *pass, Part part, XTensor *l
         add_weight_gradient(job, pass, part, logits);
 }
 
+/* The rows of x for the weight's gradient. Those that are skipped are zeros, since 0 times NaN is not 0. */
+static const XTensor *rows_that_count(Job *job, const Pass *pass, const XTensor *labels) {
+    if (!pass->settings.skips || job->status != XM_OK)
+        return pass->x;
+    const XTensor *rows = xm_mask(pass->x, xm_reshape(kept_rows(labels, pass->settings), XM_SHAPE(-1, 1)), 0);
+    job->status = rows ? XM_OK : noted_cause()->status;
+    return rows;
+}
+
 /* The logits have to come out as they did, so TF32 is allowed as it was then. Both gradients are summed in
  * 32 bits at least. */
 static XStatus linear_loss_backward(Node *node) {
     const XTensor *x = node->saved[X];
     int64_t rows = leading_count(x);
-    Pass pass = {.work = differentiate_part};
+    Pass pass = {differentiate_part, recorded_loss(node)};
     if (wants_gradient(node, WEIGHT)) {
         pass.weight_gradient = gradient_accumulator(node, WEIGHT, &pass.weight_is_fresh);
         if (!pass.weight_gradient)
@@ -224,10 +237,11 @@ static XStatus linear_loss_backward(Node *node) {
         pass.x_gradient = job_rows(&job, sums);
     }
     take_factors(&job, &pass, x, node->saved[WEIGHT]);
-    bool allowed = xm_allow_tf32(node->whole[0]);
+    bool allowed = xm_allow_tf32(node->whole[1]);
     if (pass.weight_gradient) {
+        const XTensor *counted = rows_that_count(&job, &pass, node->saved[SAVED_LABELS]);
         pass.x_turned =
-            job_terms_adjacent(&job, job_transposed(&job, pass.x), columns_of(node->saved[WEIGHT]));
+            job_terms_adjacent(&job, job_transposed(&job, counted), columns_of(node->saved[WEIGHT]));
         pass.weight_sums = weight_sums_for(&job, pass.weight_gradient, rows);
     }
     pass.vector[ROW_LABELS] = job_reshaped(&job, node->saved[SAVED_LABELS], 1, &rows);
@@ -243,13 +257,34 @@ static XStatus linear_loss_backward(Node *node) {
     return status;
 }
 
+/* ---- the calls ---- */
+
+static XTensor *linear_loss(const char *call, const XTensor *x, const XTensor *weight, const XTensor *labels,
+                            XLoss settings, XDType dtype) {
+    TRY_OR_NULL(check_loss(x, weight, labels));
+    TRY_OR_NULL(loss_resolve(&settings, labels));
+    XTensor *totals = NULL;
+    XTensor *losses = survey(x, weight, labels, settings, dtype, &totals);
+    if (tape_is_open())
+        tape_record(losses, &(Operation){call,
+                                         linear_loss_backward,
+                                         {x, weight},
+                                         {x, weight, labels, totals},
+                                         .number = {settings.smoothing, settings.skips},
+                                         .whole = {settings.skipped, tf32_is_allowed()}});
+    xm_release(totals);
+    return loss_finish(losses, labels, settings);
+}
+
 XTensor *xm_linear_cross_entropy(const XTensor *x, const XTensor *weight, const XTensor *labels) {
     if (!LIVE(x) || !LIVE(weight) || !LIVE(labels))
         return MISSING_RESULT();
-    XTensor *totals = NULL;
-    XTensor *losses = linear_loss(x, weight, labels, &totals);
-    losses = RECORD(losses, linear_loss_backward, .input = {x, weight}, .saved = {x, weight, labels, totals},
-                    .whole = {tf32_is_allowed()});
-    xm_release(totals);
-    return DELIVER(losses);
+    return DELIVER(linear_loss(__func__, x, weight, labels, (XLoss){0}, x->dtype));
+}
+
+XTensor *xm_linear_cross_entropy_with(const XTensor *x, const XTensor *weight, const XTensor *labels,
+                                      XLoss settings) {
+    if (!LIVE(x) || !LIVE(weight) || !LIVE(labels))
+        return MISSING_RESULT();
+    return DELIVER(linear_loss(__func__, x, weight, labels, settings, scalar_wide(x->dtype)));
 }

@@ -6,7 +6,7 @@
 #ifndef XMEM_CORE_LAYERS_LOGITS_H
 #define XMEM_CORE_LAYERS_LOGITS_H
 
-#include "core/kernel.h"
+#include "core/reduce/loss_parameters.h"
 
 /* The operands. The first is the part, a matrix with adjacent columns. The others are vectors over all rows.
  */
@@ -14,12 +14,13 @@ enum {
     LOGITS,
     ROW_LABELS,
     LOG_TOTALS, /* f64, with a second axis for the members of a LogTotal */
-    LOSSES,     /* or their gradient */
-    PICKED,     /* f64: the label's logit, for the survey alone */
+    LOSSES,     /* or their gradient; either may be f32 for narrower logits */
+    PICKED,     /* f64, for the survey alone: the label's logit, blended with the mean one by the smoothing */
     LOGITS_OPERANDS
 };
 
-enum { FIRST_ROW, FIRST_CLASS, CLASS_COUNT };
+/* The parameters, after those of any cross-entropy. */
+enum { FIRST_ROW = LOSS_PARAMETERS, FIRST_CLASS, CLASS_COUNT };
 
 /* Where a vector has its element for a row of the part. */
 PORTABLE int64_t row_place(const KernelCall *call, int operand, int64_t row) {
@@ -33,7 +34,7 @@ PORTABLE double *row_number(const KernelCall *call, int operand, int64_t row) {
 /* A log-sum-exp in two terms, since their sum would lose the second beside a huge first. */
 typedef struct {
     double greatest; /* logit */
-    double excess;   /* -infinity if all logits are, and NaN where the label is no class */
+    double excess;   /* -infinity if all logits are, and NaN where the label is not valid */
 } LogTotal;
 
 PORTABLE LogTotal *row_log_total(const KernelCall *call, int64_t row) {
@@ -45,8 +46,12 @@ PORTABLE uint64_t row_label(const KernelCall *call, int64_t row) {
     return load_u64(labels->dtype, labels->data, row_place(call, ROW_LABELS, row));
 }
 
-PORTABLE bool label_is_class(const KernelCall *call, int64_t row) {
-    return row_label(call, row) < (uint64_t)call->parameter[CLASS_COUNT];
+PORTABLE bool row_is_skipped(const KernelCall *call, int64_t row) {
+    return skips_label(call, row_label(call, row));
+}
+
+PORTABLE bool label_is_valid(const KernelCall *call, int64_t row) {
+    return row_label(call, row) < (uint64_t)call->parameter[CLASS_COUNT] || row_is_skipped(call, row);
 }
 
 PORTABLE DeferredError label_error(const KernelCall *call, int64_t row) {
@@ -86,24 +91,29 @@ PORTABLE double loss_of_logit(LogTotal total, double logit) {
     return total.greatest - logit + total.excess;
 }
 
-/* Ends the survey of a row, whose logits in this part have that log-sum-exp. */
-PORTABLE void finish_survey(const KernelCall *call, int64_t row, LogTotal log_total) {
+/* Ends the survey of a row, whose logits in this part have that log-sum-exp. With smoothing they add so much
+ * to the mean logit, and else that is 0. */
+PORTABLE void finish_survey(const KernelCall *call, int64_t row, LogTotal log_total, double share_of_mean) {
     const Operand *logits = &call->operand[LOGITS];
+    const Operand *losses = &call->operand[LOSSES];
+    double smoothing = call->parameter[LOSS_SMOOTHING];
     LogTotal *so_far = row_log_total(call, row);
     double *picked = row_number(call, PICKED, row);
     if (call->parameter[FIRST_CLASS] == 0) {
         so_far->greatest = log_total.greatest;
-        so_far->excess = label_is_class(call, row) ? log_total.excess : NAN;
+        so_far->excess = label_is_valid(call, row) ? log_total.excess : NAN;
         *picked = 0;
     } else {
         *so_far = join_log_totals(*so_far, log_total);
     }
     int64_t column = label_column(call, row);
+    *picked += smoothing * share_of_mean;
     if (column >= 0)
-        *picked = load_f64(logits->dtype, logits->data, row * logits->layout.stride[0] + column);
+        *picked +=
+            (1 - smoothing) * load_f64(logits->dtype, logits->data, row * logits->layout.stride[0] + column);
     if (call->parameter[FIRST_CLASS] + (double)logits->layout.dim[1] == call->parameter[CLASS_COUNT])
-        store_f64(logits->dtype, call->operand[LOSSES].data, row_place(call, LOSSES, row),
-                  loss_of_logit(*so_far, *picked));
+        store_f64(losses->dtype, losses->data, row_place(call, LOSSES, row),
+                  row_is_skipped(call, row) ? 0 : loss_of_logit(*so_far, *picked));
 }
 
 #endif

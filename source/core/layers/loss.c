@@ -1,7 +1,8 @@
 /* Softmax cross-entropy and its gradient. */
 #include "xmem/loss.h"
 #include "core/check.h"
-#include "core/grad/rule.h"
+#include "core/layers/loss_settings.h"
+#include "core/reduce/operands.h"
 #include "core/reduce/rows.h"
 
 static const Rule LOSS_RULE = {"xm_cross_entropy", "label of row", "classes"};
@@ -20,22 +21,47 @@ static XStatus check_rows(const XTensor *logits, const XTensor *labels) {
     return XM_OK;
 }
 
-static XTensor *cross_entropy(const XTensor *logits, const XTensor *labels) {
-    TRY_OR_NULL(check_rows(logits, labels));
-    return run_rows(result_pool(logits),
-                    (RowJob){KERNEL_CROSS_ENTROPY, .rule = &LOSS_RULE, .axis = labels->rank,
-                             .operand = {{NULL, PER_ROW}, {logits}, {labels, PER_ROW}}});
+static RowJob loss_job(KernelId id, const XTensor *logits, const XTensor *labels, XLoss settings) {
+    return (RowJob){id,
+                    {settings.smoothing, settings.skips},
+                    (uint64_t)settings.skipped,
+                    .rule = &LOSS_RULE,
+                    .axis = labels->rank,
+                    .operand = {{NULL}, {logits}, {labels, PER_ROW}}};
 }
 
 static XStatus cross_entropy_backward(Node *node) {
-    RowJob job = {
-        KERNEL_CROSS_ENTROPY_BACKWARD, .rule = &LOSS_RULE, .axis = node->gradient->rank,
-        .operand = {{NULL}, {node->saved[0]}, {node->saved[1], PER_ROW}, {node->gradient, PER_ROW}}};
+    RowJob job = loss_job(KERNEL_CROSS_ENTROPY_BACKWARD, node->saved[0], node->saved[1], recorded_loss(node));
+    job.operand[LOSS_GRADIENT] = (RowOperand){node->gradient, PER_ROW};
     return gradient_give(node, 0, run_rows(node->pool, job));
+}
+
+static XTensor *cross_entropy(const char *call, const XTensor *logits, const XTensor *labels, XLoss settings,
+                              bool widens) {
+    TRY_OR_NULL(check_rows(logits, labels));
+    TRY_OR_NULL(loss_resolve(&settings, labels));
+    RowJob job = loss_job(KERNEL_CROSS_ENTROPY, logits, labels, settings);
+    job.operand[RESULT].extent = PER_ROW;
+    job.widens = widens;
+    XTensor *losses = run_rows(result_pool(logits), job);
+    if (tape_is_open())
+        tape_record(losses, &(Operation){call,
+                                         cross_entropy_backward,
+                                         {logits},
+                                         {logits, labels},
+                                         .number = {settings.smoothing, settings.skips},
+                                         .whole = {settings.skipped}});
+    return loss_finish(losses, labels, settings);
 }
 
 XTensor *xm_cross_entropy(const XTensor *logits, const XTensor *labels) {
     if (!LIVE(logits) || !LIVE(labels))
         return MISSING_RESULT();
-    return DELIVER(RECORD(cross_entropy(logits, labels), cross_entropy_backward, {logits}, {logits, labels}));
+    return DELIVER(cross_entropy(__func__, logits, labels, (XLoss){0}, false));
+}
+
+XTensor *xm_cross_entropy_with(const XTensor *logits, const XTensor *labels, XLoss settings) {
+    if (!LIVE(logits) || !LIVE(labels))
+        return MISSING_RESULT();
+    return DELIVER(cross_entropy(__func__, logits, labels, settings, true));
 }

@@ -48,6 +48,7 @@ static XStatus launch_rows(const RowJob *job, const AxisList *rows, Axis along) 
     Call call;
     call_begin(&call, job->id);
     memcpy(call.kernel.parameter, job->parameter, sizeof job->parameter);
+    call.kernel.seed = job->seed;
     for (int i = 0, count = count_operands(job); i < count; i++)
         call_rows(&call, job->operand[i].tensor, part_dtype(job->operand[i].tensor), rows, along);
     return job->rule ? call_run_checking(&call, job->rule) : call_run(&call);
@@ -83,8 +84,9 @@ static XStatus launch_on_copies(XMem *pool, RowJob *job) {
 
 XTensor *run_rows(XMem *pool, RowJob job) {
     const XTensor *x = job.operand[SOURCE].tensor;
+    XDType dtype = job.widens ? scalar_wide(x->dtype) : x->dtype;
     XTensor *result =
-        tensor_new(pool, x->dtype, x->rank - (job.operand[RESULT].extent == PER_ROW), tensor_dims(x));
+        tensor_new(pool, dtype, x->rank - (job.operand[RESULT].extent == PER_ROW), tensor_dims(x));
     if (!result || tensor_count(result) == 0)
         return result;
     job.operand[RESULT].tensor = result;

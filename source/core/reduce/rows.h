@@ -15,12 +15,14 @@ typedef struct {
 typedef struct {
     KernelId id;
     double parameter[2];
+    uint64_t seed;
+    bool widens;      /* its result, which is PER_ROW */
     const Rule *rule; /* if the kernel checks labels. Its rows then keep their row-major order. */
     int axis;         /* along the rows; the last, unless all operands are PER_ELEMENT */
     RowOperand operand[REDUCE_OPERANDS]; /* the result, which is left NULL here; x; and any others */
 } RowJob;
 
-/* The result, of x's dtype. */
+/* The result, of x's dtype, or if the job widens it, of f32 at least. */
 XTensor *run_rows(XMem *pool, RowJob job);
 
 #endif

@@ -36,9 +36,14 @@ static XTensor *rotary_gradient(Scene *scene) {
     return gradient;
 }
 
+static XTensor *padded_loss(const XTensor *x, const XTensor *weight, const XTensor *labels) {
+    return xm_linear_cross_entropy_with(x, weight, labels, (XLoss){.skips = true, .skipped = 1});
+}
+
 SWEEP(linear, 0, MAKES(xm_linear(T(MATRIX), T(TURNED), T(PER_ROW))))
 SWEEP(linear_gradient, 0, MAKES(differentiate(scene, xm_linear, T(OTHER), T(PER_ROW))))
 SWEEP(rotary_gradient, 0, MAKES(rotary_gradient(scene)))
+SWEEP(padded_loss_gradient, 0, MAKES(differentiate(scene, padded_loss, T(OTHER), T(LABELS))))
 SWEEP(linear_cross_entropy, 0, MAKES(xm_linear_cross_entropy(T(MATRIX), T(TURNED), T(LABELS))))
 SWEEP(linear_cross_entropy_gradient, 0,
       MAKES(differentiate(scene, xm_linear_cross_entropy, T(OTHER), T(LABELS))))

@@ -4,6 +4,7 @@
 SUITE("grad/rules", ON_ALL);
 
 #define INDICES(shape, ...) xm_from_host(test_pool(), XM_I32, shape, (int32_t[]){__VA_ARGS__})
+#define ALL_SETTINGS ((XLoss){.skips = true, .skipped = -100, .smoothing = 0.2, .mean = true})
 #define LIST(...) ((XTensor *[]){__VA_ARGS__})
 
 static XTensor *positive(const XTensor *x) {
@@ -84,6 +85,8 @@ static XTensor *many_rows(XTensor *x) {
     X(max, -2, xm_max(a, XM_AXIS(1)), S(2, 3, 4))                                                         \
     X(min, -2, xm_min(a, XM_ALL_AXES), S(3, 4))                                                           \
     X(cross_entropy, -2, xm_cross_entropy(a, INDICES(XM_SHAPE(2, 2), 4, 0, 1, 1)), S(2, 2, 5))            \
+    X(smoothed_loss, -2, xm_cross_entropy_with(a, INDICES(XM_SHAPE(3), 4, -100, 1), ALL_SETTINGS), S(3, 5)) \
+    X(fused_loss, -2, xm_linear_cross_entropy_with(a, b, INDICES(XM_SHAPE(3), 4, -100, 1), ALL_SETTINGS), S(3, 2), S(2, 5)) \
     X(softmax, -2, xm_add(xm_softmax(a, 0), xm_log_softmax(a, -1)), S(3, 4))                              \
     X(layer_norm, -2, xm_layer_norm(xm_add(a, xm_standardize(a, 0.1)), b, c, 0.1), S(2, 4), S(4), S(4))   \
     X(rms_norm, -2, xm_rms_norm(xm_add(a, xm_rms_norm(a, XM_NONE, 0.1)), b, 0.1), S(2, 4), S(4))          \

@@ -32,11 +32,28 @@ VECTORIZED static LogTotal NAMED(log_total)(const KernelCall *call, int64_t row)
     return (LogTotal){most, log(total)};
 }
 
+VECTORIZED static double NAMED(share_of_mean)(const KernelCall *call, int64_t row) {
+    double share = 1 / call->parameter[CLASS_COUNT];
+    RunBuffer buffer;
+    double sums[RUN] = {0};
+    for (int64_t column = 0; column < last_dim(&call->operand[LOGITS], 1); column += RUN) {
+        Run run = run_at(call, row, column);
+        const Real *x = run_open(run, &buffer);
+        for (int64_t i = 0; i < run.count; i++)
+            sums[i] += x[i] * share;
+    }
+    for (int64_t i = 1; i < RUN; i++)
+        sums[0] += sums[i];
+    return sums[0];
+}
+
 VECTORIZED static void NAMED(gradient)(const KernelCall *call, int64_t row) {
     LogTotal log_total = *row_log_total(call, row);
     Real greatest = (Real)log_total.greatest;
     Real excess = (Real)log_total.excess;
     Real given = (Real)loss_gradient(call, row);
+    double smoothing = call->parameter[LOSS_SMOOTHING];
+    Real even = (Real)(smoothing / call->parameter[CLASS_COUNT]); /* the target of any other class */
     int64_t label = label_column(call, row);
     RunBuffer buffer;
     for (int64_t column = 0; column < last_dim(&call->operand[LOGITS], 1); column += RUN) {
@@ -45,9 +62,9 @@ VECTORIZED static void NAMED(gradient)(const KernelCall *call, int64_t row) {
         bool has_label = label >= column && label < column + run.count;
         double picked = has_label ? x[label - column] : 0;
         for (int64_t i = 0; i < run.count; i++)
-            x[i] = given * EXP(x[i] - greatest - excess);
+            x[i] = given * (EXP(x[i] - greatest - excess) - even);
         if (has_label)
-            x[label - column] = (Real)(given * expm1(-loss_of_logit(log_total, picked)));
+            x[label - column] = (Real)(given * (expm1(-loss_of_logit(log_total, picked)) + smoothing - even));
         run_close(run, &buffer);
     }
 }

@@ -5,37 +5,44 @@
 #include "core/layers/logits.h"
 #include "core/reduce/cuda/teams.cuh"
 
-/* The numbers of one thread in the stretch from `start` on. Past the row's end they are -infinity. */
+/* The numbers of one thread in the stretch from `start` on. Past the row's end they are -infinity. They are
+ * widened only as they are used, which saves registers, and lets other loads start meanwhile. */
 template <typename T, int CHUNKS = 4> struct Stretch {
     static constexpr int N = IN_A_CHUNK<T>, LENGTH = CHUNKS * WARP * N;
-    Numbers<T> chunk[CHUNKS];
     XDType dtype;
     T *row;
     int first, length;
+    Pack<Chunk, CHUNKS> loaded;
 
     __device__ Stretch(const Operand &logits, int64_t index, int start)
         : dtype(logits.dtype), row(reinterpret_cast<T *>(logits.data) + index * logits.layout.stride[0]),
           first(start + static_cast<int>(threadIdx.x) % WARP * N),
-          length(static_cast<int>(logits.layout.dim[1])) {
-        auto loaded = load_chunks<CHUNKS>(row + first, WARP * N, length - first, narrow<T>(dtype, -INFINITY),
-                                          length % N == 0 && starts_chunk(row));
-        for (int i = 0; i < CHUNKS; i++)
-            chunk[i] = widen_chunk<T>(dtype, loaded.at[i]);
-    }
+          length(static_cast<int>(logits.layout.dim[1])),
+          loaded(load_chunks<CHUNKS>(row + first, WARP * N, length - first, narrow<T>(dtype, -INFINITY),
+                                     length % N == 0 && starts_chunk(row))) {}
+
     __device__ int column(int i) const {
         return first + i * WARP * N;
     }
-    template <typename Visit> __device__ void each(Visit visit) {
+    template <typename Visit> __device__ void each(Visit visit) const {
 #pragma unroll
-        for (int i = 0; i < CHUNKS; i++)
+        for (int i = 0; i < CHUNKS; i++) {
+            Numbers<T> numbers = widen_chunk<T>(dtype, loaded.at[i]);
 #pragma unroll
             for (int k = 0; k < N; k++)
-                visit(chunk[i].at[k], column(i) + k);
+                visit(numbers.at[k], column(i) + k);
+        }
     }
-    __device__ void store() const {
+    /* Writes value(x, column) over each x. */
+    template <typename Value> __device__ void write(Value value) const {
 #pragma unroll
-        for (int i = 0; i < CHUNKS; i++)
-            store_numbers(dtype, row + column(i), length - column(i), chunk[i]);
+        for (int i = 0; i < CHUNKS; i++) {
+            Numbers<T> numbers = widen_chunk<T>(dtype, loaded.at[i]);
+#pragma unroll
+            for (int k = 0; k < N; k++)
+                numbers.at[k] = value(numbers.at[k], column(i) + k);
+            store_numbers(dtype, row + column(i), length - column(i), numbers);
+        }
     }
 };
 
@@ -58,6 +65,8 @@ static __global__ void __launch_bounds__(BLOCK) survey_kernel(CALL_PARAMETER_OF(
     if (row >= logits.layout.dim[0])
         return;
     Powers<Real> powers;
+    bool smooths = call.parameter[LOSS_SMOOTHING] > 0;
+    Real share = smooths ? 1 / static_cast<Real>(call.parameter[CLASS_COUNT]) : 0, share_of_mean = 0;
     using Long = Stretch<T, sizeof(T) == sizeof(Half) ? 4 : 8>; /* as there are few warps */
     for (int start = 0; start < logits.layout.dim[1]; start += Long::LENGTH) {
         Long stretch(logits, row, start);
@@ -65,17 +74,22 @@ static __global__ void __launch_bounds__(BLOCK) survey_kernel(CALL_PARAMETER_OF(
         stretch.each([&](Real x, int) { most = fmax(most, x); });
         powers.raise(most);
         stretch.each([&](Real x, int) { powers.total += exp_of_deficit(x - most); });
+        if (smooths)
+            stretch.each(
+                [&](Real x, int column) { share_of_mean += column < stretch.length ? x * share : 0; });
     }
     Real most = powers.most;
     for (int distance = 1; distance < WARP; distance *= 2)
         most = fmax(most, from_lane_across(most, distance));
     powers.raise(most);
-    for (int distance = 1; distance < WARP; distance *= 2)
+    for (int distance = 1; distance < WARP; distance *= 2) {
         powers.total += from_lane_across(powers.total, distance);
+        share_of_mean += from_lane_across(share_of_mean, distance);
+    }
     if (threadIdx.x % WARP != 0)
         return;
-    finish_survey(&call, row, LogTotal{most, log(static_cast<double>(powers.total))});
-    if (call.rule && !label_is_class(&call, row))
+    finish_survey(&call, row, LogTotal{most, log(static_cast<double>(powers.total))}, share_of_mean);
+    if (call.rule && !label_is_valid(&call, row))
         defer_error(call, label_error(&call, row));
 }
 
@@ -95,10 +109,14 @@ static __global__ void __launch_bounds__(BLOCK)
     auto greatest = static_cast<Real>(log_total.greatest), excess = static_cast<Real>(log_total.excess);
     auto given = static_cast<Real>(loss_gradient(&call, row));
     auto label = static_cast<int>(label_column(&call, row));
-    stretch.each([=](Real &x, int column) {
-        x = given * (exp_of_deficit(x - greatest - excess) - (column == label ? 1 : 0));
+    auto smoothing = static_cast<Real>(call.parameter[LOSS_SMOOTHING]);
+    Real even = smoothing > 0 ? smoothing / static_cast<Real>(call.parameter[CLASS_COUNT]) : 0;
+    Real of_label = 1 - smoothing + even;
+    bool is_skipped = row_is_skipped(&call, row);
+    stretch.write([=](Real x, int column) {
+        Real slope = given * (exp_of_deficit(x - greatest - excess) - (column == label ? of_label : even));
+        return is_skipped ? 0 : slope;
     });
-    stretch.store();
 }
 
 /* Parts are small enough for a grid to cover one. */

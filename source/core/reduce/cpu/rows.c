@@ -1,6 +1,7 @@
 /* Softmax, the norms and cross-entropy. Their sums are kept in f64. */
 #include "core/cpu/vector.h"
 #include "core/reduce/cpu/band.h"
+#include "core/reduce/loss_parameters.h"
 #include "core/reduce/moments.h"
 
 enum { EXP_COST = 16, NORM_COST = 4, NORM_GRADIENT_COST = 8 };
@@ -34,11 +35,15 @@ static void put(const Band *band, int64_t row, int64_t column, double value) {
               value);
 }
 
-/* -1 if it is no class. */
+enum { NO_CLASS = -1, SKIPPED = -2 };
+
+/* A class, or one of those. */
 static int64_t label_of(const Band *band, int64_t row) {
     uint64_t label =
         load_u64(band->line[LABELS].dtype, band->line[LABELS].data, band_offset(band, LABELS, row, 0));
-    return label < (uint64_t)band->length ? (int64_t)label : -1;
+    if (skips_label(band->call, label))
+        return SKIPPED;
+    return label < (uint64_t)band->length ? (int64_t)label : NO_CLASS;
 }
 
 static bool is_centred(const Band *band) {
@@ -82,7 +87,7 @@ static XStatus check_labels(const KernelCall *call) {
     for (int64_t row = 0, rows = row_count(labels); row < rows; row++) {
         uint64_t label =
             load_u64(labels->dtype, labels->data, offset_over(&labels->layout, labels->layout.rank - 1, row));
-        if (label >= (uint64_t)classes)
+        if (label >= (uint64_t)classes && !skips_label(call, label))
             return cpu_defer_error(call, (DeferredError){call->rule, row, label, classes,
                                                          scalar_is_signed_integer(labels->dtype)});
     }

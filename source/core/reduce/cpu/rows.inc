@@ -168,9 +168,14 @@ INLINED Real NAMED(standardized)(const NAMED(Moments) * moments, const Real *x, 
 
 /* ---- programs ---- */
 
-/* Writes exp(x - most) times each row's scale. */
-VECTORIZED static void NAMED(write_exponentials)(const Band *band, const Real *most, Real *scale) {
+VECTORIZED static void NAMED(softmax)(const Band *band) {
     RunBuffer buffer[2];
+    Real most[RUN];
+    Real scale[RUN];
+    double total[RUN];
+    NAMED(survey_exponentials)(band, most, total);
+    for (int64_t i = 0; i < band->rows; i++)
+        scale[i] = 1 / (Real)total[i];
     NAMED(spread)(band, scale);
     EACH_STEP(band, step, lanes) {
         const Real *x = step_open(band, SOURCE, step, &buffer[SOURCE]);
@@ -179,16 +184,6 @@ VECTORIZED static void NAMED(write_exponentials)(const Band *band, const Real *m
             y[i] = EXP(x[i] - most[i]) * scale[i];
         step_close(band, step, &buffer[RESULT]);
     }
-}
-
-static void NAMED(softmax)(const Band *band) {
-    Real most[RUN];
-    Real scale[RUN];
-    double total[RUN];
-    NAMED(survey_exponentials)(band, most, total);
-    for (int64_t i = 0; i < band->rows; i++)
-        scale[i] = 1 / (Real)total[i];
-    NAMED(write_exponentials)(band, most, scale);
 }
 
 VECTORIZED static void NAMED(log_softmax)(const Band *band) {
@@ -318,30 +313,79 @@ VECTORIZED static void NAMED(layer_norm_backward)(const Band *band) {
     }
 }
 
+/* Each row's mean of most - x. */
+VECTORIZED static void NAMED(survey_deficits)(const Band *band, const Real *most, double *restrict deficit) {
+    RunBuffer buffer;
+    double share = 1 / (double)band->length;
+    for (int64_t i = 0; i < band->lanes; i++)
+        deficit[i] = 0;
+    EACH_STEP(band, step, lanes) {
+        const Real *x = step_open(band, SOURCE, step, &buffer);
+        for (int64_t i = 0; i < lanes; i++)
+            deficit[i] += ((double)most[i] - x[i]) * share;
+    }
+    add_lanes(band, deficit);
+}
+
 static void NAMED(loss)(const Band *band) {
+    double smoothing = band->call->parameter[LOSS_SMOOTHING];
     Real most[RUN];
     double total[RUN];
+    double mean_deficit[RUN];
     NAMED(survey_exponentials)(band, most, total);
+    if (smoothing > 0)
+        NAMED(survey_deficits)(band, most, mean_deficit);
     for (int64_t row = 0; row < band->rows; row++) {
         int64_t label = label_of(band, row);
-        put(band, row, 0, label < 0 ? NAN : most[row] - get(band, SOURCE, row, label) + log(total[row]));
+        double deficit = label < 0 ? NAN : most[row] - get(band, SOURCE, row, label);
+        if (smoothing > 0)
+            deficit = (1 - smoothing) * deficit + smoothing * mean_deficit[row];
+        put(band, row, 0, label == SKIPPED ? 0 : deficit + log(total[row]));
+    }
+}
+
+/* Writes exp(x - most) * scale - shift, or zeros where a row is not `kept`. */
+VECTORIZED static void NAMED(write_slopes)(const Band *band, const Real *most, Real *scale, Real *shift,
+                                           Real *kept) {
+    RunBuffer buffer[2];
+    NAMED(spread)(band, scale);
+    NAMED(spread)(band, shift);
+    NAMED(spread)(band, kept);
+    EACH_STEP(band, step, lanes) {
+        const Real *x = step_open(band, SOURCE, step, &buffer[SOURCE]);
+        Real *restrict y = step_open(band, RESULT, step, &buffer[RESULT]);
+        for (int64_t i = 0; i < lanes; i++)
+            y[i] = EXP(x[i] - most[i]) * scale[i] - shift[i];
+        if (band->call->parameter[LOSS_SKIPS] != 0)
+            for (int64_t i = 0; i < lanes; i++)
+                y[i] = kept[i] != 0 ? y[i] : 0;
+        step_close(band, step, &buffer[RESULT]);
     }
 }
 
 static void NAMED(loss_gradient)(const Band *band) {
+    double smoothing = band->call->parameter[LOSS_SMOOTHING];
+    double even = smoothing / (double)band->length; /* the target of a class that is not the label */
     Real most[RUN];
     Real scale[RUN];
+    Real shift[RUN];
+    Real kept[RUN];
     double total[RUN];
     NAMED(survey_exponentials)(band, most, total);
-    for (int64_t row = 0; row < band->rows; row++)
-        scale[row] = (Real)(label_of(band, row) < 0 ? NAN : get(band, LOSS_GRADIENT, row, 0) / total[row]);
-    NAMED(write_exponentials)(band, most, scale);
+    for (int64_t row = 0; row < band->rows; row++) {
+        int64_t label = label_of(band, row);
+        double given = label < 0 ? NAN : get(band, LOSS_GRADIENT, row, 0);
+        scale[row] = (Real)(given / total[row]);
+        shift[row] = (Real)(smoothing > 0 ? given * even : 0);
+        kept[row] = label != SKIPPED;
+    }
+    NAMED(write_slopes)(band, most, scale, shift, kept);
     for (int64_t row = 0; row < band->rows; row++) {
         int64_t label = label_of(band, row);
         if (label >= 0)
             put(band, row, label,
                 get(band, LOSS_GRADIENT, row, 0) *
-                    (exp(get(band, SOURCE, row, label) - most[row]) / total[row] - 1));
+                    (exp(get(band, SOURCE, row, label) - most[row]) / total[row] - (1 - smoothing + even)));
     }
 }
 

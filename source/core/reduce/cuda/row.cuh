@@ -32,7 +32,8 @@ struct RowPlan {
     /* For the programs. */
     double parameter, share; /* the second is 1 / length */
     double root;             /* of the parameter */
-    bool centres;
+    bool centres, skips;
+    uint64_t skipped;
     size_t operand_count;
     XDType label_dtype;
     const Rule *rule;

@@ -2,6 +2,7 @@
 #include "core/cuda/deferred_error.cuh"
 #include "core/reduce/cuda/moments.cuh"
 #include "core/reduce/cuda/row.cuh"
+#include "core/reduce/loss_parameters.h"
 
 /* ---- programs ---- */
 
@@ -131,7 +132,8 @@ struct CrossEntropy {
         XDType label_dtype = row.plan.label_dtype;
         uint64_t label = load_u64(label_dtype, row.plan.data[LABELS], row.offset.at[LABELS]);
         bool is_class = label < static_cast<uint64_t>(row.plan.length);
-        if (!is_class && row.leads())
+        bool is_skipped = row.plan.skips && label == row.plan.skipped;
+        if (!is_class && !is_skipped && row.leads())
             defer_error(row.plan.errors, {row.plan.rule, row.index, label, row.plan.length,
                                           scalar_is_signed_integer(label_dtype)});
         Real given = NAN; /* the loss's gradient, or the label's logit */
@@ -139,15 +141,21 @@ struct CrossEntropy {
             given = is_backward ? row.at(LOSS_GRADIENT, 0) : row.at(SOURCE, static_cast<int64_t>(label));
 
         Exponentials<Real> powers(row, greatest(row));
+        auto smoothing = static_cast<Real>(row.plan.parameter), share = static_cast<Real>(row.plan.share);
         if (is_backward) {
-            Real scale = 1 / powers.total;
-            row.write([&](auto column, Real x) {
-                return given *
-                       (powers.of(x) * scale - (column == static_cast<decltype(column)>(label) ? 1 : 0));
+            Real scale = 1 / powers.total, even = smoothing * share, of_label = 1 - smoothing + even;
+            return row.write([&](auto column, Real x) {
+                Real target = column == static_cast<decltype(column)>(label) ? of_label : even;
+                return is_skipped ? 0 : given * (powers.of(x) * scale - target);
             });
-        } else if (row.leads()) {
-            row.put(0, powers.most - given + log(powers.total));
         }
+        Real deficit = powers.most - given;
+        if (smoothing > 0) {
+            Real mean = row.fold(Real{0}, Plus(), [&](Real x) { return (powers.most - x) * share; });
+            deficit = (1 - smoothing) * deficit + smoothing * mean;
+        }
+        if (row.leads())
+            row.put(0, is_skipped ? 0 : deficit + log(powers.total));
     }
 };
 
@@ -241,6 +249,8 @@ static XStatus launch_rows(Queue queue, const KernelCall *call, RowKernel kernel
     plan.parameter = call->parameter[0];
     plan.root = sqrt(plan.parameter);
     plan.centres = call->parameter[NORM_CENTRES] != 0;
+    plan.skips = call->parameter[LOSS_SKIPS] != 0;
+    plan.skipped = call->seed;
     plan.share = 1 / static_cast<double>(plan.length);
     plan.operand_count = call->operand_count;
     plan.label_dtype = call->rule ? call->operand[LABELS].dtype : 0;
