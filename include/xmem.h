@@ -38,6 +38,7 @@
 #include "xmem/allocator.h"
 #include "xmem/assign.h"
 #include "xmem/attention.h"
+#include "xmem/custom.h"
 #include "xmem/device.h"
 #include "xmem/dlpack.h"
 #include "xmem/dtype.h"

@@ -7,9 +7,9 @@
  *
  * Without a tape nothing is recorded or kept. Every operation that returns real floats has a gradient, but
  * for the factorizations, the solves, xm_clip_norm and xm_pack. Integers and booleans are constants, and so
- * is what another thread computes, what the caller's own code does, and what comes back from a file, xm_wrap
- * or DLPack, even over a source's own memory. The backward pass is not recorded, so there are no second
- * derivatives.
+ * is what another thread computes, what the caller's own code does outside xm_apply, and what comes back from
+ * a file, xm_wrap or DLPack, even over a source's own memory. The backward pass is not recorded, so there are
+ * no second derivatives.
  *
  * Where there is no slope, the gradient is 0 for xm_relu, xm_abs and xm_norm at 0, and for xm_sign and all
  * that rounds to whole numbers. xm_leaky_relu takes the negative side's, and xm_clip the inside's. Ties of a
@@ -64,6 +64,26 @@ XTape *xm_tape_begin(XTensor *const *sources, size_t count);
  *
  * A tape that is not the thread's open one is XM_ERR_ARGUMENT, and is left alone. */
 XStatus xm_backward(XTape *tape, const XTensor *loss, XTensor **gradients);
+
+/* The same from a `result` of real floats in any shape, given the `gradient` of some loss for it: a dense
+ * tensor of its shape, dtype and device, which is not written. That serves a loss that is scaled, or worked
+ * out elsewhere, and a model in stages. */
+XStatus xm_backward_from(XTape *tape, const XTensor *result, const XTensor *gradient, XTensor **gradients);
+
+/* It returns a tensor, or NULL after a failure. */
+typedef XTensor *XFunction(XTensor *const *inputs, const void *settings);
+
+/* Calls the function in a scope of its own, and returns its result. A tape keeps the inputs and a copy of
+ * `settings_bytes` bytes of the settings; with 0 bytes, the pointer itself. It keeps nothing that the
+ * function makes, not even the result where a later operation needs that. The backward pass calls the
+ * function again for those, and no gradient changes by a bit. Without a tape, or within another such
+ * function, this is a plain call.
+ *
+ * The function must compute the same both times. What else it reads, such as weights that the settings lead
+ * to, must stay alive, unchanged and on its device until the tape ends. The pass fails with XM_ERR_IN_USE if
+ * an input or anything recorded has been overwritten, and with XM_ERR_ARGUMENT if the operations differ. */
+XTensor *xm_recompute(XFunction *function, XTensor *const *inputs, size_t count, const void *settings,
+                      size_t settings_bytes);
 
 /* A clone, as by xm_clone, that counts as a constant. */
 XTensor *xm_stop_gradient(const XTensor *tensor);

@@ -8,6 +8,7 @@
 static _Thread_local Cause noted;
 
 static _Thread_local struct {
+    uint64_t count;
     XStatus status;
     char text[sizeof noted.text + 48];
 } published;
@@ -31,6 +32,7 @@ XStatus adopt_cause(const Cause *cause) {
 }
 
 void publish_cause(const char *call) {
+    published.count++;
     published.status = noted.status;
     (void)snprintf(published.text, sizeof published.text, "%s: %s", call, noted.text);
 }
@@ -39,6 +41,15 @@ XStatus publish_missing(const char *call) {
     if (published.status == XM_OK)
         report_status(call, fail(XM_ERR_ARGUMENT, "a tensor, pool, stream or other handle is NULL"));
     return published.status;
+}
+
+uint64_t published_count(void) {
+    return published.count;
+}
+
+XStatus fail_in_users_code(uint64_t before, XStatus status, const char *problem) {
+    return published.count > before ? fail(published.status, "%s", published.text)
+                                    : fail(status, "%s", problem);
 }
 
 XStatus xm_last_status(void) {

@@ -3,6 +3,8 @@
 #ifndef XMEM_BASE_ERROR_H
 #define XMEM_BASE_ERROR_H
 
+#include <stdint.h>
+
 #include "xmem/error.h"
 
 typedef struct {
@@ -24,6 +26,11 @@ XStatus adopt_cause(const Cause *cause);
 
 void publish_cause(const char *call) __attribute__((cold));
 XStatus publish_missing(const char *call) __attribute__((cold));
+
+/* For the user's code that has failed. The cause is the latest that it has published, if the thread's count
+ * of those has risen above `before`, and otherwise the one given. */
+uint64_t published_count(void);
+XStatus fail_in_users_code(uint64_t before, XStatus status, const char *problem) __attribute__((cold));
 
 static inline XStatus report_status(const char *call, XStatus status) {
     if (status != XM_OK)

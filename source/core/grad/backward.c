@@ -3,6 +3,7 @@
 
 #include "core/call.h"
 #include "core/check.h"
+#include "core/grad/recompute.h"
 #include "core/grad/tape.h"
 #include "core/grad/total.h"
 #include "core/map/map.h"
@@ -23,6 +24,15 @@ static XStatus check_loss(const XTensor *loss) {
     if (tensor_count(loss) != 1)
         return fail(XM_ERR_SHAPE, "a loss has one element, and %s does not: take its sum or its mean",
                     tensor_text(loss).text);
+    return XM_OK;
+}
+
+static XStatus check_start(const XTensor *result, const XTensor *gradient) {
+    TRY(check_floats(result));
+    TRY(check_alike(result, gradient));
+    TRY(check_dense(gradient));
+    if (!has_dims(gradient, result->rank, tensor_dims(result)))
+        return fail_pair(XM_ERR_SHAPE, "the result and its gradient differ in shape", result, gradient);
     return XM_OK;
 }
 
@@ -79,7 +89,7 @@ static XMem *pool_on(const Device *device, const XTape *tape, const XTensor *los
 
 static XStatus run_rule(Value *value) {
     Node *node = &value->node;
-    if (!node->pool || !(node->gradient = total_view(value, &value->layout, node->pool)))
+    if (!(node->gradient = total_view(value, &value->layout, node->pool)))
         return noted_cause()->status;
     xm_release(value->total.tensor);
     value->total.tensor = NULL;
@@ -91,10 +101,12 @@ static XStatus run_rule(Value *value) {
     return XM_OK;
 }
 
-static XStatus pass_back(Value *value, XMem *pool) {
+static XStatus pass_back(XTape *tape, Value *value, XMem *pool) {
+    if (!(value->node.pool = pool))
+        return noted_cause()->status;
+    TRY(recompute_saved(tape, value));
     TRY(check_value(value));
-    value->node.pool = pool;
-    XScope scope = scope_begin_private();
+    XScope scope = value->node.custom ? xm_scope_begin() : scope_begin_private();
     XStatus status = run_rule(value);
     xm_scope_end(scope);
     return status == XM_OK ? XM_OK
@@ -109,21 +121,31 @@ static void count_uses(Value *last) {
                 value->input[i].value->node.uses_left++;
 }
 
-static XStatus play(XTape *tape, const XTensor *loss) {
+/* Without a gradient, that is 1. */
+static XTensor *first_gradient(const XTensor *loss, const XTensor *gradient) {
+    if (gradient)
+        return tensor_clone(gradient);
+    XTensor *one = tensor_new(result_pool(loss), loss->dtype, 0, NULL);
+    return one ? tensor_if_ok(one,
+                              map_into(one, &(Map){FORMULA_CONSTANT, .number = {1}, .dtype = one->dtype}))
+               : NULL;
+}
+
+static XStatus play(XTape *tape, const XTensor *loss, const XTensor *gradient) {
     Value *last = tape->newest;
-    XTensor *one = last->total.tensor = tensor_new(result_pool(loss), loss->dtype, 0, NULL);
-    if (!one)
+    if (!last->input[0].value)
+        return XM_OK;
+    if (!(last->total.tensor = first_gradient(loss, gradient)))
         return noted_cause()->status;
-    last->count = 1;
+    last->count = tensor_count(loss);
     layout_row_major(&last->layout, loss->rank, tensor_dims(loss));
-    TRY(map_into(one, &(Map){FORMULA_CONSTANT, .number = {1}, .dtype = one->dtype}));
     count_uses(last);
     XMem *pools[MAX_DEVICES] = {0};
     for (Value *value = last; value && !value->sources; value = value->older) {
         if (value->total.tensor) {
             XMem **pool = &pools[device_index(value->device)];
             *pool = *pool ? *pool : pool_on(value->device, tape, loss);
-            TRY(pass_back(value, *pool));
+            TRY(pass_back(tape, value, *pool));
         }
         value_clear(value);
     }
@@ -214,20 +236,32 @@ static XStatus hand_over(XTape *tape, XTensor **gradients) {
     return XM_OK;
 }
 
-static XStatus backward(const XTape *handle, const XTensor *loss, XTensor **gradients) {
+static XStatus backward(const XTape *handle, const XTensor *loss, const XTensor *gradient,
+                        XTensor **gradients) {
     TRY(tape_check_handle(handle));
     XTape *tape = own_tape;
-    TRY(check_loss(loss));
+    TRY(gradient ? check_start(loss, gradient) : check_loss(loss));
     tape_index_sources(tape);
     TRY(check_gradients(tape, gradients));
     TRY(recording_close(tape, loss));
-    TRY(play(tape, loss));
-    return hand_over(tape, gradients);
+    tape->is_busy = true;
+    XStatus status = play(tape, loss, gradient);
+    tape->is_busy = false;
+    return status == XM_OK ? hand_over(tape, gradients) : status;
 }
 
 XStatus xm_backward(XTape *tape, const XTensor *loss, XTensor **gradients) {
-    XStatus status =
-        tape && LIVE(loss) ? REPORT(PROFILED("xmem backward", backward(tape, loss, gradients))) : MISSING();
+    XStatus status = tape && LIVE(loss)
+                         ? REPORT(PROFILED("xmem backward", backward(tape, loss, NULL, gradients)))
+                         : MISSING();
+    tape_end_after(tape, status);
+    return status;
+}
+
+XStatus xm_backward_from(XTape *tape, const XTensor *result, const XTensor *gradient, XTensor **gradients) {
+    XStatus status = tape && LIVE(result) && LIVE(gradient)
+                         ? REPORT(PROFILED("xmem backward", backward(tape, result, gradient, gradients)))
+                         : MISSING();
     tape_end_after(tape, status);
     return status;
 }

@@ -1,6 +1,8 @@
 /* Recording operations on the thread's tape. */
+#include <stdalign.h>
 #include <string.h>
 
+#include "core/grad/recompute.h"
 #include "core/grad/record.h"
 #include "tensor/element.h"
 #include "tensor/scalar.h"
@@ -12,17 +14,23 @@ static bool is_complex(const XTensor *tensor) {
     return scalar_is_complex(dtype_scalar(tensor->dtype));
 }
 
-static void note_failure(XTape *tape, XStatus status) {
+void tape_note_failure(XTape *tape, XStatus status) {
     if (status != XM_OK && tape->failure.status == XM_OK)
         tape->failure = *noted_cause();
 }
 
-bool is_recorded(const XTensor *tensor) {
-    if (!tape_is_open() || !tensor || tensor_count(tensor) == 0)
+static bool has_value(const XTensor *tensor) {
+    if (!tensor || tensor_count(tensor) == 0)
         return false;
     Storage *owner = NULL;
     return value_find(own_tape, tensor, &owner) ||
            (tensor->storage->has_members && tape_meets_source(own_tape, tensor));
+}
+
+bool is_recorded(const XTensor *tensor) {
+    if (!tape_is_open())
+        return false;
+    return own_tape->running ? recomputation_answer(own_tape, has_value(tensor)) : has_value(tensor);
 }
 
 /* ---- a pack that is used whole, while its members are the sources ---- */
@@ -88,25 +96,22 @@ static XStatus record_pack(XTape *tape, const XTensor *view) {
 
 /* ---- recording ---- */
 
-static size_t count_inputs(const Operation *operation) {
-    return operation->list ? operation->count : MAX_NODE_INPUTS;
-}
-
-static const XTensor *input_at(const Operation *operation, size_t index) {
-    return operation->list ? operation->list[index] : operation->input[index];
-}
-
-/* The user may write such data unseen, so the tape keeps a copy of it. */
-static bool is_exposed(const XTensor *tensor) {
+bool tensor_is_exposed(const XTensor *tensor) {
     return tensor_is_borrowed(tensor) || storage_state(storage_root(tensor->storage)).write_locked;
 }
 
-static XStatus save_tensors(Value *value, const Operation *operation) {
+XTensor *tape_keep(const XTensor *tensor) {
+    return tensor_is_exposed(tensor) ? tensor_clone(tensor) : same_view(tensor);
+}
+
+static XStatus save_tensors(XTape *tape, Value *value, const Operation *operation) {
     for (size_t i = 0; i < MAX_SAVED; i++) {
         const XTensor *tensor = operation->saved[i];
-        if (!tensor)
+        if (tensor && tape->recomputations)
+            TRY(recomputation_drop(tape, value, i, tensor));
+        if (!tensor || value->dropped[i])
             continue;
-        XTensor *saved = value->node.saved[i] = is_exposed(tensor) ? tensor_clone(tensor) : same_view(tensor);
+        XTensor *saved = value->node.saved[i] = tape_keep(tensor);
         if (!saved)
             return noted_cause()->status;
         value->saved_version[i] = storage_version(saved->storage);
@@ -117,9 +122,9 @@ static XStatus save_tensors(Value *value, const Operation *operation) {
 /* An input's value must be older than the one that reads it. */
 static XStatus record_packs(XTape *tape, const Operation *operation) {
     Storage *owner = NULL;
-    for (size_t i = 0; i < count_inputs(operation); i++) {
-        const XTensor *input = input_at(operation, i);
-        if (input && input->storage->has_members && is_recorded(input) && !value_find(tape, input, &owner))
+    for (size_t i = 0; i < operation_input_count(operation); i++) {
+        const XTensor *input = operation_input(operation, i);
+        if (input && input->storage->has_members && has_value(input) && !value_find(tape, input, &owner))
             TRY(record_pack(tape, input));
     }
     return XM_OK;
@@ -135,20 +140,38 @@ static void set_input(Input *input, const XTensor *tensor, Value *value, const S
     }
 }
 
+/* The text and the settings follow the inputs. */
+static Value *value_of(XTape *tape, const XTensor *result, const Operation *operation) {
+    const size_t alignment = alignof(max_align_t);
+    size_t count = operation_input_count(operation);
+    size_t text_bytes = operation->text ? strlen(operation->text) + 1 : 0;
+    size_t settings_bytes = min_size(operation->settings_bytes, PTRDIFF_MAX);
+    Value *value = value_new(tape, operation->name, result, result->storage, count,
+                             text_bytes + alignment + settings_bytes);
+    if (!value)
+        return NULL;
+    Node *node = &value->node;
+    char *text = (char *)(value->input + count);
+    char *settings = text + text_bytes + -(uintptr_t)(text + text_bytes) % alignment;
+    memcpy(node->number, operation->number, sizeof operation->number);
+    memcpy(node->whole, operation->whole, sizeof operation->whole);
+    node->text = operation->text ? memcpy(text, operation->text, text_bytes) : NULL;
+    node->custom = operation->custom;
+    node->settings =
+        settings_bytes > 0 ? memcpy(settings, operation->settings, settings_bytes) : operation->settings;
+    value->name = operation->name ? operation->name : node->text;
+    return value;
+}
+
 static XStatus add_value(XTape *tape, const XTensor *result, const Operation *operation) {
     TRY(record_packs(tape, operation));
-    size_t count = count_inputs(operation);
-    size_t text_bytes = operation->text ? strlen(operation->text) + 1 : 0;
-    Value *value = value_new(tape, operation->name, result, result->storage, count, text_bytes);
+    size_t count = operation_input_count(operation);
+    Value *value = value_of(tape, result, operation);
     if (!value)
         return XM_ERR_NO_MEMORY;
-    memcpy(value->node.number, operation->number, sizeof operation->number);
-    memcpy(value->node.whole, operation->whole, sizeof operation->whole);
-    if (operation->text)
-        value->node.text = memcpy(value->input + count, operation->text, text_bytes);
     bool has_complex = is_complex(result);
     for (size_t i = 0; i < count; i++) {
-        const XTensor *input = input_at(operation, i);
+        const XTensor *input = operation_input(operation, i);
         if (!input)
             continue;
         Storage *owner = NULL;
@@ -159,23 +182,26 @@ static XStatus add_value(XTape *tape, const XTensor *result, const Operation *op
     value->backward = operation->backward;
     if (has_complex || !value->backward)
         value->refusal = has_complex ? "has no gradient for complex numbers" : "has no gradient";
-    return value->refusal ? XM_OK : save_tensors(value, operation);
+    return value->refusal ? XM_OK : save_tensors(tape, value, operation);
 }
 
 static bool reads_recorded(const Operation *operation) {
-    for (size_t i = 0; i < count_inputs(operation); i++)
-        if (is_recorded(input_at(operation, i)))
+    for (size_t i = 0; i < operation_input_count(operation); i++)
+        if (has_value(operation_input(operation, i)))
             return true;
     return false;
 }
 
 XTensor *tape_record(XTensor *result, const Operation *operation) {
     XTape *tape = own_tape;
-    if (!result || !scalar_is_float(scalar_part(dtype_scalar(result->dtype))) || tensor_count(result) == 0 ||
+    if (!result || (tape->running && recomputation_takes(tape, operation)))
+        return result;
+    if (!scalar_is_float(scalar_part(dtype_scalar(result->dtype))) || tensor_count(result) == 0 ||
         !reads_recorded(operation))
         return result;
     XStatus status = add_value(tape, result, operation);
-    note_failure(tape, status == XM_OK ? table_set(&tape->table, result->storage, tape->newest) : status);
+    tape_note_failure(tape,
+                      status == XM_OK ? table_set(&tape->table, result->storage, tape->newest) : status);
     return result;
 }
 
@@ -196,9 +222,10 @@ static XStatus refuse_written(XTape *tape, const char *name, const XTensor *dst)
 
 XStatus tape_record_write(XStatus status, const char *name, const XTensor *dst,
                           const XTensor *const input[MAX_NODE_INPUTS]) {
-    if (status == XM_OK && scalar_is_float(scalar_part(dtype_scalar(dst->dtype))) && tensor_count(dst) > 0 &&
-        (is_recorded(dst) || reads_recorded(&(Operation){.input = {input[0], input[1], input[2]}})))
-        note_failure(own_tape, refuse_written(own_tape, name, dst));
+    if (status == XM_OK && !recomputation_is_repeating(own_tape) &&
+        scalar_is_float(scalar_part(dtype_scalar(dst->dtype))) && tensor_count(dst) > 0 &&
+        (has_value(dst) || reads_recorded(&(Operation){.input = {input[0], input[1], input[2]}})))
+        tape_note_failure(own_tape, refuse_written(own_tape, name, dst));
     return status;
 }
 
@@ -224,8 +251,24 @@ void recording_begin(void) {
     tape_hook = &looking;
 }
 
+Pause recording_pause(void) {
+    Pause pause = {tape_hook, own_tape && !own_tape->is_busy ? own_tape : NULL};
+    tape_hook = NULL;
+    if (pause.busied)
+        pause.busied->is_busy = true;
+    return pause;
+}
+
+/* A tape that has been begun meanwhile goes on. */
+void recording_resume(Pause pause) {
+    if (pause.hook)
+        tape_hook = pause.hook;
+    if (pause.busied)
+        pause.busied->is_busy = false;
+}
+
 XStatus recording_close(XTape *tape, const XTensor *loss) {
-    note_failure(tape, add_value(tape, loss, &(Operation){"xm_backward", copy_backward, {loss}}));
+    tape_note_failure(tape, add_value(tape, loss, &(Operation){"xm_backward", copy_backward, {loss}}));
     tape_hook = NULL;
     return tape->failure.status == XM_OK ? XM_OK : adopt_cause(&tape->failure);
 }

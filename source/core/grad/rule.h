@@ -16,8 +16,9 @@
 #define XMEM_CORE_GRAD_RULE_H
 
 #include "tensor/tape_hook.h"
+#include "xmem/custom.h"
 
-enum { MAX_NODE_INPUTS = 3, MAX_SAVED = 6, MAX_SETTINGS = 2 };
+enum { MAX_NODE_INPUTS = 3, MAX_SAVED = XM_MAX_SAVED, MAX_SETTINGS = 2 };
 
 /* What a rule works with. The tensors lie on the operation's device, and the pass releases them. */
 typedef struct {
@@ -26,6 +27,8 @@ typedef struct {
     double number[MAX_SETTINGS];
     int64_t whole[MAX_SETTINGS];
     const char *text;
+    XBackward *custom;
+    const void *settings;
     size_t input_count;
     XMem *pool;        /* for temporaries */
     int64_t uses_left; /* for the pass: the inputs that have yet to give this result a gradient */
@@ -36,7 +39,7 @@ typedef XStatus Backward(Node *node);
 /* ---- recording ---- */
 
 typedef struct {
-    const char *name;
+    const char *name;                      /* NULL if the text is */
     Backward *backward;                    /* NULL if there is no rule: the loss must not depend on it */
     const XTensor *input[MAX_NODE_INPUTS]; /* any may be NULL; nothing of them is kept but their layouts */
     const XTensor *saved[MAX_SAVED];       /* any may be NULL; the tape takes views of its own */
@@ -45,6 +48,9 @@ typedef struct {
     const char *text;     /* copied */
     XTensor *const *list; /* any number of inputs, in place of `input` */
     size_t count;
+    XBackward *custom;    /* the user's rule, */
+    const void *settings; /* and what it gets, of which so many bytes are copied */
+    size_t settings_bytes;
 } Operation;
 
 static inline bool tape_is_open(void) {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/thread.h"
+#include "core/grad/recompute.h"
 #include "flush/flush.h"
 #include "tensor/element.h"
 #include "tensor/scalar.h"
@@ -53,6 +54,7 @@ static XStatus add_sources(XTape *tape, XTensor *const *sources, ValueTable *lis
 }
 
 static void free_tape(XTape *tape) {
+    recomputations_free(tape);
     while (tape->newest) {
         Value *value = tape->newest;
         tape->newest = value->older;
@@ -111,12 +113,19 @@ static bool is_own(const XTape *handle) {
     return own_tape && own_tape->serial == (uintptr_t)handle;
 }
 
+static bool is_busy(void) {
+    return own_tape->is_busy || own_tape->running;
+}
+
 XStatus tape_check_handle(const XTape *handle) {
-    return is_own(handle) ? XM_OK : fail(XM_ERR_ARGUMENT, "the tape has ended, or is another thread's");
+    if (!is_own(handle))
+        return fail(XM_ERR_ARGUMENT, "the tape has ended, or is another thread's");
+    return is_busy() ? fail(XM_ERR_IN_USE, "a function of xm_apply or xm_recompute cannot end the tape")
+                     : XM_OK;
 }
 
 void tape_end_after(const XTape *handle, XStatus status) {
-    if (!is_own(handle))
+    if (!is_own(handle) || is_busy())
         return;
     ended_by_failure = status == XM_OK ? NULL : handle;
     end_own_tape(NULL);

@@ -4,8 +4,9 @@
 #include "core/grad/value.h"
 
 Value *value_new(XTape *tape, const char *name, const XTensor *model, const Storage *storage,
-                 size_t input_count, size_t text_bytes) {
-    Value *value = calloc(1, sizeof *value + input_count * sizeof(Input) + text_bytes);
+                 size_t input_count, size_t more_bytes) {
+    Value *value =
+        more_bytes < PTRDIFF_MAX ? calloc(1, sizeof *value + input_count * sizeof(Input) + more_bytes) : NULL;
     if (!value) {
         (void)fail_records();
         return NULL;
@@ -19,6 +20,7 @@ Value *value_new(XTape *tape, const char *name, const XTensor *model, const Stor
     tensor_layout(model, &value->layout);
     value->version = storage_version(storage);
     value->older = tape->newest;
+    value->number = value_count(tape);
     return tape->newest = value;
 }
 
@@ -30,6 +32,7 @@ void value_clear(Value *value) {
     for (size_t i = 0; i < MAX_SAVED; i++) {
         xm_release(node->saved[i]);
         node->saved[i] = NULL;
+        value->dropped[i] = NULL;
     }
     for (size_t i = 0; i < node->input_count; i++) {
         xm_release(value->input[i].place);

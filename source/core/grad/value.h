@@ -38,9 +38,13 @@ typedef struct {
     const Layout *part[MOST_PARTS];
 } Total;
 
+typedef struct Recomputation Recomputation;
+typedef struct Dropped Dropped;
+
 struct Value {
     Node node; /* first, so that a rule's node leads here */
     Value *older;
+    size_t number;    /* of older values */
     const char *name; /* of the call that made it */
     Backward *backward;
     const char *refusal; /* NULL, or why the loss must not depend on it */
@@ -49,6 +53,8 @@ struct Value {
     int64_t count;
     Layout layout; /* of the call's result */
     uint32_t version, saved_version[MAX_SAVED];
+    Dropped *dropped[MAX_SAVED]; /* where a saved tensor has yet to be recomputed */
+    Recomputation *result_of;
     bool covers_members; /* it also stands for the storages that are packed into its own */
     Source *sources;     /* one of those that lie in it */
     const Value *pack;   /* the newest that takes it as an input */
@@ -63,9 +69,15 @@ struct XTape {
     ValueTable table;
     ViewIndex source_index; /* the ids are places among the sources */
     Cause failure;          /* of the first recording that failed */
+    Recomputation *recomputations, *running;
+    bool is_busy; /* the user's code has been called by it, or without it, and must not end it */
     size_t source_count;
     Source sources[];
 };
+
+static inline size_t value_count(const XTape *tape) {
+    return tape->newest ? tape->newest->number + 1 : 0;
+}
 
 /* A handle of the tape's own. */
 static inline XTensor *same_view(const XTensor *tensor) {
@@ -74,9 +86,10 @@ static inline XTensor *same_view(const XTensor *tensor) {
     return tensor_view(tensor, &layout);
 }
 
-/* The newest value, for a storage that holds elements like the model's. Its text is to follow its inputs. */
+/* The newest value, for a storage that holds elements like the model's. So many more bytes follow its inputs.
+ */
 Value *value_new(XTape *tape, const char *name, const XTensor *model, const Storage *storage,
-                 size_t input_count, size_t text_bytes);
+                 size_t input_count, size_t more_bytes);
 
 /* Releases a value's tensors. */
 void value_clear(Value *value);

@@ -35,6 +35,34 @@ static XTensor *square(Scene *scene) {
     return xm_square(T(OTHER));
 }
 
+static XTensor *squashed(XTensor *const *x, const void *unused) {
+    (void)unused;
+    return xm_tanh(xm_matmul(x[0], x[1]));
+}
+
+static XTensor *recomputed(Scene *scene) {
+    return xm_square(xm_recompute(squashed, LIST(T(OTHER), T(MATRIX)), 2, scene, sizeof *scene));
+}
+
+static XTensor *own_forward(XTensor *const *x, const void *unused, XTensor **saved) {
+    (void)unused;
+    return saved[0] = xm_exp(*x);
+}
+
+static XStatus own_backward(XTensor *gradient, XTensor *const *saved, const void *unused,
+                            XTensor **gradients) {
+    (void)unused;
+    *gradients = xm_multiply(gradient, saved[0]);
+    return XM_OK;
+}
+
+static XTensor *own(Scene *scene) {
+    return xm_apply((XOperation){"exp", own_forward, own_backward}, &T(TURNED), 1, NULL, 0);
+}
+
+SWEEP(backward_recomputed, 0, differentiate(scene, recomputed, NULL))
+SWEEP(backward_own, 0, differentiate(scene, own, NULL))
+SWEEP(backward_from, 0, xm_backward_from(xm_tape_begin(&T(OTHER), 1), T(TURNED), T(MATRIX), &scene->result))
 SWEEP(backward_network, 0, differentiate(scene, network, NULL))
 SWEEP(backward_picks, 0, differentiate(scene, picks, NULL))
 SWEEP(backward_csr, 0, differentiate(scene, through_csr, NULL))
