@@ -45,7 +45,7 @@ include mk/cuda.mk
 # ---- sources ----
 
 # $(call files,folders,pattern). Whatever lies in a folder named cuda/ is built only with CUDA.
-files      = $(sort $(shell find $1 -name '$2'))
+files      = $(sort $(shell find $1 -type f -name '$2'))
 sources    = $(sort $(shell find $1 \( -name '*.c' -o -name '*.cu' \) $(if $(WITH_CUDA),,! -path '*/cuda/*')))
 objects    = $(patsubst %,$(BUILD)/%.o,$1)
 

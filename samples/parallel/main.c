@@ -9,9 +9,9 @@
 #include <mpi.h>
 #include <stdlib.h>
 
-#include "../gpt2/complain.h"
-#include "../gpt2/model.h"
-#include "../gpt2/tokens.h"
+#include "../transformer/complain.h"
+#include "../transformer/forward.h"
+#include "../transformer/tokens.h"
 #include "sum.h"
 
 enum { SEED = 1, CONTEXT = 32 };
@@ -22,7 +22,8 @@ static const Config CONFIG = {.layers = 2,
                               .vocabulary = 256,
                               .positions = CONTEXT,
                               .inner = 256,
-                              .epsilon = 1e-5};
+                              .epsilon = 1e-5,
+                              .tied = true};
 static const XAdamW ADAMW = {
     .rate = 3e-3, .beta1 = 0.9, .beta2 = 0.999, .epsilon = 1e-8, .weight_decay = 0.01};
 
@@ -45,7 +46,7 @@ static bool take_step(const Team *team, Model *model, XTensor *windows, XTensor 
     if (!ok(xm_fill(block, 0)))
         return false;
     XTape *tape = xm_tape_begin(model->weights, model->count);
-    XTensor *share = xm_scale(model_loss(model, windows), 1.0 / team->size);
+    XTensor *share = xm_scale(forward_loss(model, windows), 1.0 / team->size);
     return ok(xm_backward(tape, share, model->gradients)) && ok(xm_assign(loss, share)) &&
            sum_over_ranks(block) &&
            ok(xm_adamw(model->weights, model->gradients, model->means, model->squares, model->count,
@@ -59,14 +60,14 @@ static bool print_loss(int64_t step, const XTensor *loss) {
 
 static bool train(const Team *team, Model *model, const char *path, int64_t rows, int64_t steps) {
     XTensor *tokens = tokens_load(path, CONFIG.vocabulary, CONTEXT + 1);
-    if (!tokens || !ok(model_draw_weights(model, SEED)) || !ok(model_start_averages(model)))
+    if (!tokens || !ok(model_draw_weights(model, XM_F32, SEED)) || !ok(model_start_averages(model)))
         return false;
     XTensor *loss = xm_zeros(model->pool, XM_F32, XM_SCALAR);
     XTensor *block = pack_gradients(model, loss);
     bool fine = block;
     while (fine && model->step < steps) {
         XScope scope = xm_scope_begin();
-        int64_t first = (model->step * team->size + team->rank) * rows;
+        uint64_t first = (uint64_t)((model->step * team->size + team->rank) * rows);
         fine = take_step(team, model, tokens_draw(tokens, SEED, first, rows, CONTEXT, model->pool), block,
                          loss) &&
                (team->rank > 0 || print_loss(model->step, loss));
@@ -108,7 +109,7 @@ int main(int argc, char **argv) {
     Team team = join_team();
     Model model = {0};
     XScope scope = xm_scope_begin();
-    if (!sum_begin(&team) || !model_new(&model, CONFIG, xm_pool(team.device)) ||
+    if (!sum_begin(&team) || !model_new(&model, CONFIG, xm_pool(team.device), XM_F32) ||
         !train(&team, &model, argv[1], count_in(argv[2]), count_in(argv[3])))
         return MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE); /* the others would wait for this rank */
     xm_scope_end(scope);

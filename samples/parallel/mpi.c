@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <mpi.h>
 
-#include "../gpt2/complain.h"
+#include "../transformer/complain.h"
 #include "sum.h"
 
 static XMem *host;

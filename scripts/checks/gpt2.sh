@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: gpt2.sh BIN
-# Checks the GPT-2 sample on the CPU with a tiny model, and the data-parallel sample on any device.
+# Checks the GPT-2 and Llama samples on the CPU with tiny models, and the data-parallel sample on any device.
 set -uo pipefail
 
 bin=$(realpath "$1")
@@ -16,6 +16,10 @@ recipe=(--batch 4 --rate 0.01 --warmup 4 --clip 1 --seed 7)
 
 gpt2() {
     "$bin/gpt2" --cpu "$@"
+}
+
+llama() {
+    "$bin/llama" --cpu "$@"
 }
 
 losses() { # FILE...
@@ -89,6 +93,40 @@ limit_changes_nothing() { # MIB ARGUMENT...
         holds "$(figure tight.log 'brought back') > 0"
 }
 
+# The text repeats, so each byte follows from those before it.
+generates() {
+    printf 'the qui' >prompt && gpt2 generate --model whole --tokens 3 prompt | grep -x 'ck ' &&
+        gpt2 generate --model whole --temperature 3 --seed 2 --output drawn.npy prompt | grep "last position" &&
+        gpt2 generate --model whole --temperature 3 --seed 2 --output again.npy prompt && cmp drawn.npy again.npy &&
+        gpt2 generate --model whole --temperature 3 --seed 3 --output other.npy prompt && ! cmp drawn.npy other.npy
+}
+
+# With one token in a pass the first scales overflow, so the resumed run has to know where they ended.
+llama_resumes_in_f16() {
+    local options=("${tiny[@]}" --key-heads 1 --dtype f16 --batch 1 --context 1 --accumulate 2)
+    llama train "${options[@]}" --steps 6 --save llama text >llama.log &&
+        llama train "${options[@]}" --steps 3 --save parts text >first.log &&
+        holds "$(grep -aoP '"loss-scale":"\K[0-9]+' parts/optimizer-3.safetensors) < 2^16" &&
+        llama train --resume parts --steps 6 text >second.log &&
+        diff <(losses llama.log) <(losses first.log second.log) && diff -r llama parts
+}
+
+recomputing_changes_nothing() { # PROGRAM
+    local options=(train "${tiny[@]}" --dtype bf16 --steps 2) what
+    for what in nothing cheap 1; do
+        "$1" "${options[@]}" --recompute "$what" --save "$1-$what" text >"$what.log" &&
+            diff -r "$1-nothing" "$1-$what" || return
+    done
+    grep 'Recomputed: 1 of 2 blocks' 1.log
+}
+
+recomputes_under_a_limit() {
+    local options=(train --layers 6 --width 16 --batch 8 --context 64 --steps 1 text)
+    llama "${options[@]}" >free.log && llama "${options[@]}" --limit 2 >tight.log &&
+        grep 'Recomputed: nothing' free.log && grep 'Recomputed: . of 6 blocks' tight.log &&
+        diff <(losses free.log) <(losses tight.log)
+}
+
 # ---- bad input ----
 
 refuses() { # MESSAGE ARGUMENT...
@@ -107,6 +145,10 @@ refuses_bad_options() {
     refuses 'whole number from 1' train --steps 1.5 text &&
         refuses 'not "nan"' train --rate nan text &&
         refuses 'is for gpt2 train' score --save other text &&
+        refuses 'f32, f16 or bf16' score --dtype f64 text &&
+        refuses 'or a number of blocks' train --recompute 0.5 text &&
+        refuses 'is for gpt2 generate' score --top-k 5 text &&
+        refuses 'has 880 tokens, but the model has 16 positions' generate --model whole text &&
         refuses 'is for a random model' score --model whole --width 8 text &&
         refuses 'among 3 heads' train --heads 3 text &&
         refuses 'the model takes at least' score --width 16000000 --vocabulary 16000000 text &&
@@ -200,6 +242,11 @@ check "it scores ids as it does bytes, to the last token" ids_score_as_bytes
 check "it reads a config as an editor saves it" reads_an_edited_config
 check "a limit changes no loss in training" limit_changes_nothing 2 train --layers 3 --width 64 --context 16 --steps 7 text
 check "nor in scoring" limit_changes_nothing 2 score --layers 4 --width 128 --context 1 --batch 1 short
+check "it generates, and a seed repeats its draws" generates
+check "Llama resumes exactly in f16" llama_resumes_in_f16
+check "recomputing changes no bit of GPT-2" recomputing_changes_nothing gpt2
+check "nor of Llama" recomputing_changes_nothing llama
+check "a limit makes it recompute" recomputes_under_a_limit
 if [[ -x $bin/parallel-mpi ]]; then
     check "two MPI ranks train as one does on the doubled batch" two_ranks_are_one_with_twice_the_batch
 else

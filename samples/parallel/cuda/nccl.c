@@ -4,7 +4,7 @@
 #include <mpi.h>
 #include <nccl.h>
 
-#include "../../gpt2/complain.h"
+#include "../../transformer/complain.h"
 #include "../sum.h"
 
 static ncclComm_t ranks;

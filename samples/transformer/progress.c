@@ -9,7 +9,7 @@
 /* In these the kernels are loaded, and the pool grows, learns the order of uses, and sorts its blocks. */
 enum { COLD_PASSES = 5 };
 
-static double seconds_now(void) {
+double seconds_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
@@ -73,7 +73,8 @@ bool progress_sum_up(Progress *progress) {
     printf("\nIn all:\n");
     print_bytes("peak live", counter(progress->pool, XM_PEAK_LIVE_BYTES));
     print_bytes("peak reserved", counter(progress->pool, XM_PEAK_RESERVED_BYTES));
-    print_bytes("spilled after the first", now.bytes_out - progress->after_first.bytes_out);
+    if (progress->passes > 0)
+        print_bytes("spilled after the first", now.bytes_out - progress->after_first.bytes_out);
     if (progress->passes <= COLD_PASSES)
         return true;
 

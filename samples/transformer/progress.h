@@ -1,6 +1,6 @@
 /* Follows a loop: prints the loss of each pass, and at the end its speed and its memory. */
-#ifndef GPT2_PROGRESS_H
-#define GPT2_PROGRESS_H
+#ifndef TRANSFORMER_PROGRESS_H
+#define TRANSFORMER_PROGRESS_H
 
 #include <stdbool.h>
 
@@ -36,5 +36,7 @@ bool progress_add(Progress *progress, XTensor *loss, int64_t tokens);
 bool progress_catch_up(Progress *progress);
 
 bool progress_sum_up(Progress *progress);
+
+double seconds_now(void);
 
 #endif

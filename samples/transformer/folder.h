@@ -1,6 +1,6 @@
 /* Models in Hugging Face's folders. A saved run adds optimizer-STEP.safetensors to one. */
-#ifndef GPT2_FOLDER_H
-#define GPT2_FOLDER_H
+#ifndef TRANSFORMER_FOLDER_H
+#define TRANSFORMER_FOLDER_H
 
 #include <limits.h>
 
@@ -17,20 +17,31 @@ bool folder_has(const char *folder, const char *name);
 
 #define CONFIG_FILE "config.json"
 #define WEIGHTS_FILE "model.safetensors"
+#define GENERATION_FILE "generation_config.json"
 #define INDEX_FILE "model.safetensors.index.json"
 #define TOKENIZER_FILES                                                                         \
     "vocab.json", "merges.txt", "tokenizer.json", "tokenizer_config.json", "added_tokens.json", \
-        "special_tokens_map.json", "chat_template.jinja"
+        "special_tokens_map.json", "chat_template.jinja", "tokenizer.model"
+#define COPIED_FILES TOKENIZER_FILES, GENERATION_FILE
+
+#define OUTPUT_WEIGHT "lm_head.weight"
+#define LOSS_SCALE_KEY "loss-scale"
 
 /* ---- load.c ---- */
 
 bool folder_has_tokenizer(const char *folder);
 
-/* Gives the model the step of a saved run, and `options` those of that run. */
+/* To generate, also with the end tokens of its generation_config.json. */
+bool folder_load_config(const char *folder, Config *config, bool generates);
+
+/* That of its config, or else of its weights. */
+XDType folder_dtype(const char *folder, const Config *config);
+
+/* Gives the model the step and the loss's scale of a saved run, and `options` those of that run. */
 bool folder_recall_run(const char *folder, Model *model, Options *options);
 
 /* They fill a new model's lists. */
-bool folder_load_weights(const char *folder, Model *model);
+bool folder_load_weights(const char *folder, Model *model, XDType dtype);
 bool folder_load_averages(const char *folder, Model *model);
 
 /* ---- save.c ---- */

@@ -1,6 +1,6 @@
 /* Errors for the user. All of these return false after a failure, so that steps can be joined with &&. */
-#ifndef GPT2_COMPLAIN_H
-#define GPT2_COMPLAIN_H
+#ifndef TRANSFORMER_COMPLAIN_H
+#define TRANSFORMER_COMPLAIN_H
 
 #include <stdbool.h>
 

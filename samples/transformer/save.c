@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 #include "complain.h"
-#include "config.h"
 #include "folder.h"
+#include "network.h"
 
 /* ---- once for a run ---- */
 
@@ -43,7 +43,7 @@ static bool claim(const char *folder, const char *origin) {
         return complain("%s holds a model already; use --resume, or save in another folder", folder);
     bool is_left_over = config_is_saved_one(path_in(folder, CONFIG_FILE).text);
     bool claimed = is_left_over || may_write(folder, CONFIG_FILE);
-    for (const char *const *name = (const char *[]){TOKENIZER_FILES, NULL}; claimed && *name; name++)
+    for (const char *const *name = (const char *[]){COPIED_FILES, NULL}; claimed && *name; name++)
         claimed = is_left_over || !origin || !folder_has(origin, *name) || may_write(folder, *name);
     return claimed;
 }
@@ -58,8 +58,7 @@ bool folder_begin_run(const char *folder, const Config *config, const char *orig
     bool written =
         write_file(path_in(folder, CONFIG_FILE).text, text ? fmemopen(text, strlen(text), "r") : NULL);
     free(text);
-    for (const char *const *name = (const char *[]){TOKENIZER_FILES, NULL}; written && origin && *name;
-         name++)
+    for (const char *const *name = (const char *[]){COPIED_FILES, NULL}; written && origin && *name; name++)
         if (folder_has(origin, *name))
             written = write_file(path_in(folder, *name).text, fopen(path_in(origin, *name).text, "rb"));
     return written;
@@ -71,11 +70,12 @@ bool folder_begin_run(const char *folder, const Config *config, const char *orig
 static bool save_lists(const char *path, const Model *model, XTensor *const *lists,
                        const char *const *prefixes, size_t list_count, const char *const *metadata) {
     size_t count = list_count * model->count;
-    char(*texts)[2 * sizeof(Parameter){0}.name] = calloc(count, sizeof *texts);
+    char(*texts)[2 * LONGEST_NAME] = calloc(count, sizeof *texts);
     const char **names = calloc(count, sizeof *names);
     for (size_t i = 0; texts && names && i < count; i++) {
-        snprintf(texts[i], sizeof *texts, "%s%s", prefixes[i / model->count],
-                 model_parameter(model, i % model->count).name);
+        const char *name = model->parameters[i % model->count].name;
+        bool is_bare = lists == model->weights && strcmp(name, OUTPUT_WEIGHT) == 0;
+        snprintf(texts[i], sizeof *texts, "%s%s", is_bare ? "" : prefixes[i / model->count], name);
         names[i] = texts[i];
     }
     bool saved = texts && names ? ok(xm_save_safetensors(path, names, lists, count, metadata))
@@ -101,13 +101,14 @@ void folder_tidy(const char *folder, int64_t step) {
 bool folder_save_run(const char *folder, const Model *model, const Options *options) {
     Recipe recipe;
     options_write_recipe(options, &recipe);
+    if (model->loss_scale > 0)
+        recipe_add(&recipe, LOSS_SCALE_KEY, model->loss_scale);
     char step[LONGEST_VALUE];
     snprintf(step, sizeof step, "%" PRId64, model->step);
     Path optimizer = path_of_optimizer(folder, model->step);
     if (!save_lists(optimizer.text, model, model->means, (const char *[]){"mean.", "square."}, 2,
                     recipe.pairs) ||
-        !save_lists(path_in(folder, WEIGHTS_FILE).text, model, model->weights,
-                    (const char *[]){"transformer."}, 1,
+        !save_lists(path_in(folder, WEIGHTS_FILE).text, model, model->weights, &NETWORK.prefix, 1,
                     (const char *[]){"format", "pt", "step", step, NULL}))
         return false;
     folder_tidy(folder, model->step);

@@ -1,5 +1,5 @@
-#ifndef GPT2_SEED_H
-#define GPT2_SEED_H
+#ifndef TRANSFORMER_SEED_H
+#define TRANSFORMER_SEED_H
 
 #include <stdint.h>
 

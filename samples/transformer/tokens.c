@@ -83,12 +83,16 @@ XTensor *tokens_load(const char *path, int64_t vocabulary, int64_t least) {
 /* ---- windows ---- */
 
 static XTensor *windows_at(const XTensor *tokens, XTensor *starts, int64_t length, XMem *pool) {
-    XTensor *offsets = xm_range(xm_pool(XM_CPU), XM_I64, 0, (double)length + 1, 1);
-    XTensor *windows = xm_gather(tokens, 0, xm_add(xm_unsqueeze(starts, 1), offsets));
+    XScope scope = xm_scope_begin();
+    XTensor *offsets = xm_range(xm_pool(XM_CPU), XM_I64, 0, (double)length, 1);
+    XTensor *inputs = xm_add(xm_unsqueeze(starts, 1), offsets);
+    XTensor *places = xm_stack((XTensor *[]){[INPUTS] = inputs, [LABELS] = xm_affine(inputs, 1, 1)}, 2, 0);
+    XTensor *windows = xm_keep(xm_cast(xm_gather(tokens, 0, places), XM_I64));
+    xm_scope_end(scope);
     return xm_flush(&windows, 1, pool) == XM_OK ? windows : NULL;
 }
 
-XTensor *tokens_draw(const XTensor *tokens, uint64_t seed, int64_t first, int64_t rows, int64_t length,
+XTensor *tokens_draw(const XTensor *tokens, uint64_t seed, uint64_t first, int64_t rows, int64_t length,
                      XMem *pool) {
     XTensor *starts = xm_empty(xm_pool(XM_CPU), XM_I64, XM_SHAPE(rows));
     uint64_t *start = xm_lock(starts, XM_WRITE);
@@ -96,7 +100,7 @@ XTensor *tokens_draw(const XTensor *tokens, uint64_t seed, int64_t first, int64_
         return NULL;
     uint64_t choices = (uint64_t)(xm_element_count(tokens) - length);
     for (int64_t row = 0; row < rows; row++)
-        start[row] = seed_at(seed, (uint64_t)(first + row)) % choices;
+        start[row] = seed_at(seed, first + (uint64_t)row) % choices;
     return xm_unlock(starts) == XM_OK ? windows_at(tokens, starts, length, pool) : NULL;
 }
 

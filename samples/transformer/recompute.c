@@ -1,0 +1,127 @@
+/* Nothing is timed. The estimate takes a forward and a backward pass, each as the longer of its computation
+ * and its copies; the optimizer's step is the same for every choice. */
+#include "recompute.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "complain.h"
+#include "network.h"
+
+/* ---- the device ---- */
+
+typedef struct {
+    double products; /* operations a second */
+    double memory;   /* bytes a second, for all other kernels */
+    double bus;      /* bytes a second, each way */
+    double overlap;  /* the share of a copy that can hide behind the computation */
+} Speeds;
+
+/* Only their ratios matter. A GPU is taken for an H100. The host copies with the cores that compute. */
+static Speeds speeds_of(const Model *model, const Options *options) {
+    if (xm_pool_dev_id(model->pool) == XM_CPU)
+        return (Speeds){50e9 * xm_thread_count(), 20e9, 8e9, 0};
+    double f32 = options->tf32 ? 330e12 : 50e12;
+    return (Speeds){model->dtype == XM_F32 ? f32 : 650e12, 2.5e12, 50e9, 0.9};
+}
+
+/* ---- the pass ---- */
+
+typedef struct {
+    double blocks;
+    double input, cheap, kept;                 /* bytes of a block on the tape; the last has the others */
+    double cheap_time, block_time, other_time; /* forward, in seconds; the last is for the loss */
+    double weights;                            /* bytes, as many as the gradients take */
+    double free;                               /* bytes for activations before anything must go */
+    double streamed;                           /* bytes of weights that each pass must fetch */
+} Pass;
+
+static Pass measure_pass(const Model *model, const Options *options, Speeds speeds, double limit) {
+    enum { LOSS_LOGITS = 23000000, GPU_WORKSPACE = 32 << 20 };
+    const Config *config = &model->config;
+    double tokens = (double)options->batch * (double)options->context;
+    double item = (double)xm_dtype_size(model->dtype);
+    double width = (double)config->width;
+    double inner = (double)config->inner;
+    double words = (double)config->vocabulary;
+    double queries = (double)(config->heads * config->head_width);
+    double keys = (double)(config->key_heads * config->head_width);
+    double widened = NETWORK.is_gated ? 2 * inner : inner;
+
+    Pass pass = {.blocks = (double)config->layers, .weights = model_size(model) * sizeof(float)};
+    pass.input = tokens * item * width;
+    pass.cheap = tokens * item * (2 * width + inner);
+    pass.kept = tokens * item * 2 * (width + queries + keys) + tokens * item * widened + pass.cheap;
+
+    double terms = width * (2 * (queries + keys) + widened + inner) + queries * (double)options->context;
+    pass.cheap_time = (pass.cheap + tokens * item * (2 * width + widened)) / speeds.memory;
+    pass.block_time = 2 * tokens * terms / speeds.products + 2 * pass.kept / speeds.memory;
+    pass.other_time = 2 * tokens * width * words / speeds.products;
+
+    /* The backward pass begins with the loss's logits and the output layer's gradient, and each block's needs
+     * about as much again as the block keeps. */
+    double working = fmin(tokens * words, LOSS_LOGITS) * item + width * words * sizeof(float) + pass.kept +
+                     (xm_pool_dev_id(model->pool) == XM_CPU ? 0 : GPU_WORKSPACE);
+    /* Beside the weights lie two averages, and any sum of gradients. Even if those must be spilled, the last
+     * gradients leave their room. */
+    double lasting = (options->accumulate > 1 ? 4 : 3) * pass.weights;
+    pass.free = fmax(fmax(limit - lasting, fmin(pass.weights, limit)) - working, 0);
+    pass.streamed = fmax(pass.weights + working - limit, 0);
+    return pass;
+}
+
+static double phase_time(double computing, double bytes, Speeds speeds) {
+    double copying = bytes / speeds.bus;
+    return fmax(computing, speeds.overlap * copying) + (1 - speeds.overlap) * copying;
+}
+
+static double estimate(const Pass *pass, Speeds speeds, Recomputation choice) {
+    double whole = (double)choice.blocks;
+    double others = pass->blocks - whole;
+    double kept = whole * pass->input + others * (choice.cheap ? pass->kept - pass->cheap : pass->kept);
+    double spilled = fmax(kept - pass->free, 0);
+    double forward = pass->blocks * pass->block_time + pass->other_time;
+    double again = whole * pass->block_time + (choice.cheap ? others * pass->cheap_time : 0);
+    return phase_time(forward, fmax(spilled, pass->streamed), speeds) +
+           phase_time(2 * forward + again, spilled + pass->streamed, speeds);
+}
+
+/* ---- the choice ---- */
+
+static Recomputation fastest(const Pass *pass, Speeds speeds) {
+    Recomputation best = {0};
+    for (Recomputation choice = {.cheap = true}; (double)choice.blocks <= pass->blocks; choice.blocks++)
+        if (estimate(pass, speeds, choice) < estimate(pass, speeds, best))
+            best = choice;
+    return best;
+}
+
+bool recomputation_choose(Model *model, const Options *options) {
+    if (options->recompute != RECOMPUTE_FASTEST) {
+        int64_t blocks =
+            options->recompute < model->config.layers ? options->recompute : model->config.layers;
+        model->recomputed = (Recomputation){blocks >= 0, blocks > 0 ? blocks : 0};
+        return true;
+    }
+    XDeviceInfo device;
+    if (!ok(xm_device_info(xm_pool_dev_id(model->pool), &device)))
+        return false;
+    double limit = (double)(device.free_bytes + xm_pool_stat(model->pool, XM_RESERVED_BYTES));
+    Speeds speeds = speeds_of(model, options);
+    if (options->limit > 0)
+        limit = fmin(limit, options->limit * (1 << 20));
+    else
+        speeds.bus = 1; /* nothing is spilled, so the pass must fit */
+    Pass pass = measure_pass(model, options, speeds, limit);
+    model->recomputed = fastest(&pass, speeds);
+    return true;
+}
+
+void recomputation_print(const Model *model) {
+    Recomputation choice = model->recomputed;
+    if (choice.blocks)
+        printf("Recomputed: %" PRId64 " of %" PRId64 " blocks%s\n", choice.blocks, model->config.layers,
+               choice.blocks < model->config.layers ? ", and the others' norms and activations" : "");
+    else
+        printf("Recomputed: %s\n", choice.cheap ? "norms and activations" : "nothing");
+}
