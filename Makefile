@@ -10,7 +10,7 @@
 # make test-openblas runs the suites that call OpenBLAS with each of Debian's three builds of it
 # make bench      the tables of docs/performance.md, for LISTS="files..." and TRACES="files...";
 #                 `make bench-memory`, `make bench-threads` and `make bench-schedule` each print a part
-# make bench-gpt2 GPT-2 under memory limits beside PyTorch, and its plot
+# make bench-gpt2 GPT-2 under memory limits beside PyTorch, and its plot; `make bench-large` has Llamas of 7B and 3B
 # make soak       random calls against a model, under faults: on the simulated device under the sanitizers, then on a GPU
 # make fuzz       a short, seeded run of libFuzzer on the readers of files; FUZZ_RUNS=n FUZZ_SEED=n for another
 # make install    the command, headers, libraries, and files for pkg-config and CMake under PREFIX

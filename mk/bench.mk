@@ -96,3 +96,10 @@ bench-compute:
 	    XMEM_LIBRARY=$(abspath $(BUILD)/libxmem.so) XMEM_BIN=$(BIN) PYTHONPATH=source/test/numpy \
 	        $(PYTHON) bench/compute/$$name.py $(ONLY:%=--only %) || exit; \
 	done
+
+# LARGE_FLAGS="--only score" or "--only train" measures one of the two.
+.PHONY: bench-large
+bench-large:
+	@$(NEED) compiler openblas lapacke jansson
+	@$(MAKE) $(PARALLEL) $(BIN)/llama >&2
+	@$(PYTHON) bench/limits/llama.py $(BIN)/llama $(LARGE_FLAGS)

@@ -37,4 +37,4 @@ test-gpt2:
 bench-gpt2:
 	@$(NEED) compiler openblas lapacke jansson
 	@$(MAKE) $(PARALLEL) $(BIN)/gpt2 >&2
-	@$(PYTHON) bench/gpt2/compare.py $(BIN)/gpt2 --plot docs/training.svg $(GPT2_FLAGS)
+	@$(PYTHON) bench/limits/gpt2.py $(BIN)/gpt2 --plot docs/training.svg $(GPT2_FLAGS)

@@ -18,6 +18,7 @@ class Bus:
     up: float  # bytes a second
     down: float
     both: float  # the sum of the two directions at once
+    within: float  # read plus written, by a copy within the GPU
 
 
 def measure_bus() -> Bus | None:
@@ -54,6 +55,7 @@ def measure_bus() -> Bus | None:
     call("cuCtxSetCurrent", new("cuDevicePrimaryCtxRetain", device))
     up = new("cuMemAlloc_v2", SIZE), new("cuMemAllocHost_v2", SIZE), new("cuStreamCreate", 1)
     down = new("cuMemAllocHost_v2", SIZE), new("cuMemAlloc_v2", SIZE), new("cuStreamCreate", 1)
-    bus = Bus(name.value.decode(), rate(up), rate(down), rate(up, down))
+    within = up[0], down[1], up[2]
+    bus = Bus(name.value.decode(), rate(up), rate(down), rate(up, down), 2 * rate(within))
     call("cuDevicePrimaryCtxRelease_v2", device)
     return bus

@@ -27,7 +27,7 @@ def draw(path: Path, title: str, ours: list[Point], floors: list[Point], theirs:
         axes = figure.add_subplot()
         axes.plot(*coordinates(theirs), "s", color=THEIRS, label="PyTorch")
         axes.plot(*coordinates(ours), "o-", color=OURS, label="xmem")
-        axes.plot(*coordinates(floors), "--", color=INK, linewidth=1, label="the bus's floor", zorder=1)
+        axes.plot(*coordinates(floors), "--", color=INK, linewidth=1, label="the floor", zorder=1)
         for point in theirs:
             place = point.reserved / MIB, point.milliseconds
             axes.annotate(point.name, place, (0, 7), textcoords="offset points", ha="center", color=THEIRS)

@@ -1,0 +1,35 @@
+"""The least time that a pass can take under a limit.
+
+Each phase takes its time without a limit or, if that is longer, the time that the bus needs for the bytes
+that any schedule must move in it. Activations can be recomputed, so none count among those."""
+
+from dataclasses import dataclass
+
+from bus import Bus
+
+
+@dataclass(frozen=True)
+class Phase:
+    milliseconds: float
+    read: float  # bytes that it needs from before
+    written: float  # and that it leaves for later
+
+    def floor(self, limit: float, bus: Bus) -> float:
+        up, down = max(self.read - limit, 0), max(self.written - limit, 0)
+        return max(self.milliseconds, 1e3 * max(up / bus.up, down / bus.down, (up + down) / bus.both))
+
+
+def training_phases(step: float, forward: float, parameters: int, bus: Bus) -> list[Phase]:
+    """From the milliseconds of a whole step and of a pass of scoring. AdamW reads four f32 for each weight
+    and writes three, at best as fast as a copy within the GPU."""
+    weights = 4 * parameters
+    optimizer = 1e3 * 7 * weights / bus.within
+    return [
+        Phase(forward, weights, 0),
+        Phase(step - forward - optimizer, weights, weights),
+        Phase(optimizer, 4 * weights, 3 * weights),
+    ]
+
+
+def floor_of(phases: list[Phase], limit: float, bus: Bus) -> float:
+    return sum(phase.floor(limit, bus) for phase in phases)
