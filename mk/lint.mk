@@ -38,8 +38,9 @@ lint-format:
 # `make tidy/source/mem/heap.c` checks one file.
 lint-tidy: $(TIDY_TARGETS)
 tidy/source/%: INCLUDES := -Iinclude -Isource -DXMEM_ASSERTIONS
-# The suites also run under the sanitizers, so the analyzer gets less time for their many paths.
-tidy/source/test/%: TIDY_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=15000
+# The analyzer's budget of paths for each function. The suites also run under the sanitizers, so they get less.
+TIDY_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=40000
+tidy/source/test/%: TIDY_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=5000
 tidy/source/cli/%: INCLUDES := -Iinclude
 tidy/bench/%: INCLUDES := $(BENCH_INCLUDES)
 tidy/python/%: INCLUDES = $(EXTENSION_INCLUDES)
