@@ -11,7 +11,7 @@ typedef enum {
     /* Lock         One for         It guards */
     LOCK_LEAF,      /* several      one list or sum, such as a shard of handles; nothing is called under it */
     LOCK_BLAS,      /* the process  the calls into OpenBLAS */
-    LOCK_WORKERS,   /* the process  the workers' list of jobs */
+    LOCK_WORKERS,   /* the process  the starting of workers */
     LOCK_DEVICES,   /* the process  the list of devices */
     LOCK_STREAMS,   /* a stream     its events; one more guards the table of streams */
     LOCK_STOPWATCH, /* the process  the waits that are being timed */

@@ -3,7 +3,9 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <string.h>
 
+#include "base/cache.h"
 #include "base/clock.h"
 #include "base/cores.h"
 #include "base/lock_order.h"
@@ -12,45 +14,53 @@
 
 enum { MOST_THREADS = 32 };
 
-/* Long enough to stay awake between the passes of one flush. */
-static const uint64_t SPIN_NANOSECONDS = 500000;
+/* The first is long enough to stay awake between the passes of one flush. For the second, about the gap
+ * between a small model's products, a thread keeps its core, since yielding it takes as long as joining a
+ * job. */
+static const uint64_t SPIN_NANOSECONDS = 500000, UNYIELDING_NANOSECONDS = 20000;
 
-typedef struct Job {
+/* A place for one call of workers_run. Such places are never freed, so that workers can join without a lock.
+ * A worker counts itself inside before it asks for a seat: whoever closes the job either refuses it or waits
+ * for it. */
+typedef struct {
+    _Alignas(CACHE_LINE) atomic_bool is_taken;
+    atomic_bool owner_sleeps;
+    atomic_int seats; /* that are left, if positive */
+    atomic_uint inside;
     void (*work)(void *context);
     void *context;
-    unsigned seats;     /* workers that may still join */
-    atomic_uint inside; /* workers that have joined and not returned */
-    struct Job *next;
 } Job;
 
+/* With more callers than this, no worker would be idle anyway. */
+static Job jobs[MOST_THREADS];
+
 static struct {
+    _Alignas(CACHE_LINE) atomic_uint openings; /* of jobs, so far; idle workers watch it */
+    atomic_uint asleep, started;
     pthread_mutex_t lock;
-    Job *jobs;
-    size_t started;
-    atomic_uint seats; /* of all jobs; idle workers watch it */
-    atomic_uint asleep;
 } crew = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void forget_workers(void) {
     pthread_mutex_init(&crew.lock, NULL);
-    crew.jobs = NULL;
     crew.started = 0;
-    crew.seats = 0;
     crew.asleep = 0;
+    memset(jobs, 0, sizeof jobs);
 }
 
 AT_FORK(LOCK_WORKERS, NULL, NULL, forget_workers)
 
 /* Whether the word changed within the spinning time. */
 static bool spin_while(atomic_uint *word, unsigned value) {
-    uint64_t deadline = nanoseconds_now() + SPIN_NANOSECONDS;
+    uint64_t start = nanoseconds_now();
     for (unsigned turn = 1; atomic_load(word) == value; turn++) {
         relax();
         if (turn % 32 != 0)
             continue;
-        if (nanoseconds_now() > deadline)
+        uint64_t spun = nanoseconds_now() - start;
+        if (spun > SPIN_NANOSECONDS)
             return false;
-        sched_yield(); /* to any thread with real work, such as OpenBLAS's */
+        if (spun > UNYIELDING_NANOSECONDS)
+            sched_yield(); /* to any thread with real work, such as OpenBLAS's */
     }
     return true;
 }
@@ -60,61 +70,64 @@ void workers_await(atomic_uint *word, unsigned value) {
         nap();
 }
 
-static Job *take_seat(void) {
-    lock_briefly(&crew.lock);
-    Job *job = crew.jobs;
-    while (job && job->seats == 0)
-        job = job->next;
-    if (job) {
-        job->seats--;
-        crew.seats--;
-        job->inside++;
-    }
-    pthread_mutex_unlock(&crew.lock);
-    return job;
+static void help_with(Job *job) {
+    job->inside++;
+    if (job->seats-- > 0)
+        job->work(job->context);
+    if (--job->inside == 0 && job->owner_sleeps)
+        wake_sleepers(&job->inside, 1);
 }
 
 static void *serve(void *unused) {
     for (;;) {
-        if (!spin_while(&crew.seats, 0)) {
+        unsigned openings = crew.openings;
+        for (Job *job = jobs; job < jobs + MOST_THREADS; job++)
+            if (job->seats > 0)
+                help_with(job);
+        if (!spin_while(&crew.openings, openings)) {
             crew.asleep++;
-            sleep_while(&crew.seats, 0, NULL);
+            sleep_while(&crew.openings, openings, NULL);
             crew.asleep--;
-        }
-        Job *job = take_seat();
-        if (job) {
-            job->work(job->context);
-            if (--job->inside == 0)
-                wake_sleepers(&job->inside, 1);
         }
     }
     return unused;
 }
 
-static void open_job(Job *job) {
-    unsigned seats = job->seats;
-    lock_briefly(&crew.lock);
-    while (crew.started < seats && thread_start("xmem worker", serve, NULL) == 0)
+static void start_workers(unsigned wanted) {
+    pthread_mutex_lock(&crew.lock);
+    while (crew.started < wanted && thread_start("xmem worker", serve, NULL) == 0)
         crew.started++;
-    job->next = crew.jobs;
-    crew.jobs = job;
-    crew.seats += seats;
     pthread_mutex_unlock(&crew.lock);
+}
+
+/* NULL if all places are taken. */
+static Job *open_job(unsigned seats, void (*work)(void *context), void *context) {
+    Job *job = jobs;
+    while (job->is_taken || atomic_exchange(&job->is_taken, true))
+        if (++job == jobs + MOST_THREADS)
+            return NULL;
+    if (crew.started < seats)
+        start_workers(seats);
+    job->work = work;
+    job->context = context;
+    job->seats = (int)seats;
+    crew.openings++;
     if (crew.asleep > 0)
-        wake_sleepers(&crew.seats, seats);
+        wake_sleepers(&crew.openings, seats);
+    return job;
 }
 
 static void close_job(Job *job) {
-    lock_briefly(&crew.lock);
-    Job **link = &crew.jobs;
-    while (*link != job)
-        link = &(*link)->next;
-    *link = job->next;
-    crew.seats -= job->seats;
-    pthread_mutex_unlock(&crew.lock);
-    for (unsigned inside = job->inside; inside > 0; inside = job->inside)
-        if (!spin_while(&job->inside, inside))
-            sleep_while(&job->inside, inside, NULL);
+    job->seats = 0;
+    for (unsigned inside = job->inside; inside > 0; inside = job->inside) {
+        if (spin_while(&job->inside, inside))
+            continue;
+        job->owner_sleeps = true;
+        sleep_while(&job->inside, inside, NULL);
+        job->owner_sleeps = false;
+    }
+    job->context = NULL;
+    job->is_taken = false;
 }
 
 size_t workers_available(void) {
@@ -123,14 +136,10 @@ size_t workers_available(void) {
 
 void workers_run(size_t threads, void (*work)(void *context), void *context) {
     threads = min_size(threads, workers_available());
-    if (threads <= 1) {
-        work(context);
-        return;
-    }
-    Job job = {.work = work, .context = context, .seats = (unsigned)threads - 1};
-    open_job(&job);
+    Job *job = threads > 1 ? open_job((unsigned)threads - 1, work, context) : NULL;
     work(context);
-    close_job(&job);
+    if (job)
+        close_job(job);
 }
 
 typedef struct {

@@ -48,3 +48,19 @@ TEST(loops_nest) {
     workers_for(ROWS, 1, visit_rows, visits);
     check_visited_once(visits, count);
 }
+
+enum { LEVELS = 40 };
+
+/* The first to arrive at a level opens the next, so that all are open at once. */
+static void descend(void *context) {
+    atomic_uint *arrivals = context;
+    if ((*arrivals)++ == 0 && arrivals[1] == 0)
+        workers_run(2, descend, arrivals + 1);
+}
+
+TEST(any_number_of_jobs_may_be_open) {
+    atomic_uint arrivals[LEVELS + 1] = {[LEVELS] = 1};
+    workers_run(2, descend, arrivals);
+    for (int level = 0; level < LEVELS; level++)
+        CHECK_BETWEEN(arrivals[level], 1, 2);
+}
