@@ -5,6 +5,8 @@
 #ifndef XMEM_TENSOR_SCALAR_H
 #define XMEM_TENSOR_SCALAR_H
 
+#include <math.h>
+
 #include "base/minifloat.h"
 #include "xmem/dtype.h"
 
@@ -121,7 +123,7 @@ PORTABLE void store_f32(XDType scalar, void *array, int64_t index, float value) 
  * anything. */
 PORTABLE float f32_rounded_to_odd(double value) {
     float nearest = (float)value;
-    bool overshot = value < 0 ? nearest < value : nearest > value;
+    bool overshot = fabs((double)nearest) > fabs(value);
     return float_from_bits((float_bits(nearest) - overshot) | (nearest != value));
 }
 
