@@ -18,6 +18,9 @@ enum { MOST_HEIGHT = 768, MOST_PANELS = 18, MOST_SUMS = 1 << 18 };
  */
 enum { SHORT_HEIGHT = 64, SHORT_DEPTH = 48, SHORT_PANELS = 72 };
 
+/* Of a transposed left factor, of which a single strip would use only parts of cache lines. */
+enum { ROWS_TURNED_AT_ONCE = 3 * MOST_STRIP_ROWS };
+
 /* Of a product with few rows. */
 enum { FEW_ROWS_WIDTH = 4096, FEW_ROWS_TERMS = 8192 };
 
@@ -25,7 +28,7 @@ enum { TURNED_LEAD = MOST_HEIGHT + MOST_LANES };
 
 typedef struct {
     float panels[MOST_PANELS * (MOST_DEPTH + 1) * MOST_LANES];
-    float strip[MOST_STRIP_ROWS * STRIP_LEAD];
+    float strips[ROWS_TURNED_AT_ONCE * STRIP_LEAD];
     float turned[MOST_LANES * TURNED_LEAD]; /* lines on their way through a transposition */
     float addends[FEW_ROWS_WIDTH];
     float sums[MOST_SUMS];
@@ -161,7 +164,6 @@ static void add_stretch(const Block *block, Span terms) {
     Span next_terms = span_within(terms.first + terms.count, plan->stretch, plan->terms);
     int64_t depth = divided_up(terms.count, kernels->terms_in_word);
     StripProduct product = {
-        .strip = scratch->strip,
         .panels = scratch->panels,
         .panel_count = divided_up(block->columns.count, kernels->lanes),
         .panel_step = (rounded_up(depth, kernels->lanes) + 1) * kernels->lanes,
@@ -173,17 +175,21 @@ static void add_stretch(const Block *block, Span terms) {
     pack(block, (Grid){scratch->panels, kernels->lanes, product.panel_step}, false,
          lines_of(&block->of.right, block->columns, terms));
 
-    int64_t end = block->rows.first + block->rows.count;
-    const Span top = span_within(block->rows.first, kernels->strip_rows, end);
+    const Matrix *left = &block->of.left;
+    const int64_t at_once = lies_along_terms(left) ? kernels->strip_rows : ROWS_TURNED_AT_ONCE;
+    const int64_t end = block->rows.first + block->rows.count;
+    const Span top = span_within(block->rows.first, at_once, end);
     for (Span rows = top, next; rows.count > 0; rows = next) {
-        next = span_within(rows.first + rows.count, kernels->strip_rows, end);
-        pack(block, (Grid){scratch->strip, STRIP_LEAD, kernels->lanes}, true,
-             lines_of(&block->of.left, rows, terms));
-        product.rows = rows.count;
-        product.sums.at = block->sums.at + (rows.first - top.first) * block->sums.lead;
-        product.next_strip = next.count > 0 ? prefetch_of(&block->of.left, next, terms)
-                                            : prefetch_of(&block->of.left, top, next_terms);
-        kernels->multiply(&product);
+        next = span_within(rows.first + rows.count, at_once, end);
+        pack(block, (Grid){scratch->strips, STRIP_LEAD, kernels->lanes}, true, lines_of(left, rows, terms));
+        product.next_strips =
+            next.count > 0 ? prefetch_of(left, next, terms) : prefetch_of(left, top, next_terms);
+        for (int64_t row = 0; row < rows.count; row += kernels->strip_rows) {
+            product.strip = scratch->strips + row * STRIP_LEAD;
+            product.rows = lesser(kernels->strip_rows, rows.count - row);
+            kernels->multiply(&product);
+            product.sums.at += kernels->strip_rows * product.sums.lead;
+        }
     }
 }
 

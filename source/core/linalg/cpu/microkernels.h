@@ -61,11 +61,11 @@ typedef struct {
     int64_t rows, panel_count, panel_step, depth;
     Sums sums;
     bool adds; /* to the sums, or else sets them */
-    Prefetch next_strip, next_panels;
+    Prefetch next_strips, next_panels;
 } StripProduct;
 
 static inline Prefetch *most_urgent(StripProduct *product) {
-    return product->next_strip.lines_left > 0 ? &product->next_strip : &product->next_panels;
+    return product->next_strips.lines_left > 0 ? &product->next_strips : &product->next_panels;
 }
 
 /* A few rows of terms, as f32 that zeros fill up to whole vectors. */
