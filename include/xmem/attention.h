@@ -18,18 +18,37 @@ typedef enum { XM_ALL_KEYS = 0, XM_CAUSAL } XAttention;
  * [..., positions, heads, width]. k and v have one shape, which may differ from that of q and the result in
  * its positions, of which there are at most 2^29, and in its heads: with 3 for q's 9, q's first 3 heads share
  * the first, which is not copied. A query that sees no key gives zeros. Scores may be half as great as the
- * dtype holds; a query whose scores overflow gives NaN. An infinity or NaN does not pass between a query and
- * a key that it does not see, in the result or in a gradient.
+ * dtype holds, or as f32 does for a narrower one; a query whose scores overflow gives NaN. An infinity or NaN
+ * does not pass between a query and a key that it does not see, in the result or in a gradient.
  *
  * Neither this nor its gradient makes a matrix of positions by positions. Both follow what xm_allow_tf32 says
  * at the time of this call. A tape keeps the operands, the result, and two numbers for each query and head.
  * f32 and f64 are read in place if their rows are contiguous, their leading axes merge, and the offset and
- * strides are multiples of 4 where the width is. Other operands are copied first.
+ * strides are multiples of 4 where the width is. So are f16 and bf16, with 8 for 4, on tensor cores and in
+ * decoding. Other operands are copied first.
  *
- * A GPU of compute capability 8.0 or later uses tensor cores for widths that are multiples of 4 up to 128, in
- * any float but f64; without TF32, it takes three such products for each, which keep nearly all of f32's
- * digits. Anything else on a GPU is many times slower. Data that is not finite is slower too. */
+ * Decoding is up to 8 queries with at least 4 keys for each. It shares the keys among all threads, in f32.
+ *
+ * Otherwise a GPU of compute capability 8.0 or later uses tensor cores for widths that are multiples of 4 up
+ * to 128, in any float but f64. With f16 and bf16 they round the weights to that dtype, and sum in f32. With
+ * f32 and without TF32, they take three products for each, which keep nearly all of f32's digits. Anything
+ * else on a GPU is many times slower. Data that is not finite is slower too. */
 XTensor *xm_attention(const XTensor *q, const XTensor *k, const XTensor *v, XAttention keys);
+
+/* softmax(scale q k' + bias) v, and otherwise the same. A scale of 0 stands for 1 / sqrt(width). A query sees
+ * a key only if `keys`, the mask and the lengths all let it.
+ *
+ * `mask` is XM_NONE, or broadcasts to [..., heads, queries, keys]: booleans, true where a key is seen, or a
+ * bias of any float, in which minus infinity hides a key. It is not expanded, except along leading axes that
+ * do not merge. f32 takes no TF32 under a mask. A bias has a gradient, which a GPU finds without tensor
+ * cores.
+ *
+ * `lengths` is XM_NONE, or integers that broadcast to [...]: the keys of each sequence that come before its
+ * padding. They move no position, so under XM_CAUSAL the last query is still at the last key of k, as in a
+ * batch that is padded on the right. A query in the padding sees the keys before it like any other. A length
+ * below 0 or above k's positions is XM_ERR_ARGUMENT; a GPU takes it for 0, and fails the next wait. */
+XTensor *xm_attention_with(const XTensor *q, const XTensor *k, const XTensor *v, const XTensor *mask,
+                           const XTensor *lengths, XAttention keys, double scale);
 
 #ifdef __cplusplus
 }

@@ -42,7 +42,7 @@ extern "C" {
 typedef enum { KERNELS(KERNEL_ID) } KernelId;
 #undef KERNEL_ID
 
-enum { MAX_OPERANDS = 10, MAX_PARAMETERS = 8 };
+enum { MAX_OPERANDS = 13, MAX_PARAMETERS = 8 };
 
 typedef struct {
     char *data;      /* the first element, or a sparse operand's values */

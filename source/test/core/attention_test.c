@@ -1,147 +1,13 @@
 /* Attention and its gradients, against plain loops in f64. */
-#include "test/core/reference.h"
+#include "test/core/attention_check.h"
 
 SUITE("core/attention", ON_ALL);
-
-enum { Q, K, V, INPUTS };
-
-typedef struct {
-    int sequences, queries, keys, heads, width;
-    int key_heads; /* 0 for as many as the heads */
-} Size;
-
-static XShape shape_of(Size size, int input) {
-    int heads = input != Q && size.key_heads ? size.key_heads : size.heads;
-    return XM_SHAPE(size.sequences, input == Q ? size.queries : size.keys, heads, size.width);
-}
-
-/* ---- the reference ---- */
-
-typedef struct {
-    Size size;
-    XAttention keys;
-    Array input[INPUTS], d_result;
-    Array result, gradient[INPUTS];
-} Reference;
-
-static Value *row_of(Array array, int head, int row) {
-    const int64_t *dim = array.shape.dim + array.shape.rank - 3;
-    return array.at + ((head / dim[1] * dim[0] + row) * dim[1] + head % dim[1]) * dim[2];
-}
-
-static double dot(const Value *a, const Value *b, int width) {
-    double sum = 0;
-    for (int i = 0; i < width; i++)
-        sum += creal(a[i]) * creal(b[i]);
-    return sum;
-}
-
-static void add_row(Value *to, double factor, const Value *from, int width) {
-    for (int i = 0; i < width; i++)
-        to[i] += factor * from[i];
-}
-
-static void work_out_query(const Reference *r, int head, int query, double *weights) {
-    int width = r->size.width;
-    int key_head = head / (r->size.heads / r->size.key_heads);
-    int seen = r->keys == XM_CAUSAL ? query + 1 + r->size.keys - r->size.queries : r->size.keys;
-    const Value *q = row_of(r->input[Q], head, query);
-    const Value *d_result = row_of(r->d_result, head, query);
-    double most = -INFINITY;
-    double total = 0;
-    double mean = 0;
-    for (int key = 0; key < seen; key++) {
-        weights[key] = dot(q, row_of(r->input[K], key_head, key), width) / sqrt(width);
-        most = fmax(most, weights[key]);
-    }
-    for (int key = 0; key < seen; key++)
-        total += weights[key] = exp(weights[key] - most);
-    for (int key = 0; key < seen; key++) {
-        weights[key] /= total;
-        mean += weights[key] * dot(d_result, row_of(r->input[V], key_head, key), width);
-    }
-    for (int key = 0; key < seen; key++) {
-        const Value *v = row_of(r->input[V], key_head, key);
-        double slope = weights[key] * (dot(d_result, v, width) - mean) / sqrt(width);
-        add_row(row_of(r->result, head, query), weights[key], v, width);
-        add_row(row_of(r->gradient[Q], head, query), slope, row_of(r->input[K], key_head, key), width);
-        add_row(row_of(r->gradient[K], key_head, key), slope, q, width);
-        add_row(row_of(r->gradient[V], key_head, key), weights[key], d_result, width);
-    }
-}
-
-static Size size_of(XShape q, XShape k) {
-    int leading = q.rank - 3;
-    Size size = {1,
-                 (int)q.dim[leading],
-                 (int)k.dim[leading],
-                 (int)q.dim[leading + 1],
-                 (int)q.dim[leading + 2],
-                 (int)k.dim[leading + 1]};
-    for (int axis = 0; axis < leading; axis++)
-        size.sequences *= (int)q.dim[axis];
-    return size;
-}
-
-static Reference work_out(XAttention keys, XTensor *const *inputs, const XTensor *d_result) {
-    Size size = size_of(xm_shape(inputs[Q]), xm_shape(inputs[K]));
-    Reference r = {size, keys, .d_result = array_of(d_result), .result = array_zeros(xm_shape(d_result))};
-    for (int i = 0; i < INPUTS; i++) {
-        r.input[i] = array_of(inputs[i]);
-        r.gradient[i] = array_zeros(r.input[i].shape);
-    }
-    double *weights = test_buffer(sizeof *weights * (size_t)(size.keys + 1));
-    for (int head = 0; head < size.sequences * size.heads; head++)
-        for (int query = 0; query < size.queries; query++)
-            work_out_query(&r, head, query, weights);
-    return r;
-}
-
-/* ---- the checks ---- */
-
-static XTensor *random_tensor(XDType dtype, XShape shape, double scale) {
-    Array array = array_random(dtype, shape);
-    for (int64_t i = 0; i < array.count; i++)
-        array.at[i] *= scale;
-    return array_to_tensor(dtype, array);
-}
-
-typedef struct {
-    XTensor *result, *gradient[INPUTS];
-} Outcome;
-
-/* The gradients are those of the sum of d_result * result, for the first `count` sources. */
-static Outcome attend(XTensor *const *sources, size_t count, XTensor *const *inputs, XAttention keys,
-                      const XTensor *d_result) {
-    XTape *tape = xm_tape_begin(sources, count);
-    Outcome outcome = {xm_attention(inputs[Q], inputs[K], inputs[V], keys)};
-    CHECK_OK(xm_backward(tape, xm_sum(xm_multiply(outcome.result, d_result), XM_ALL_AXES), outcome.gradient));
-    return outcome;
-}
-
-static void check_inputs(XTensor *const *inputs, XAttention keys, double tolerance) {
-    XTensor *d_result = random_tensor(xm_dtype(inputs[Q]), xm_shape(inputs[Q]), 1);
-    Reference expected = work_out(keys, inputs, d_result);
-    Size size = expected.size;
-    test_context("%d x (%d queries, %d keys) x %d heads of %d, %s", size.sequences, size.queries, size.keys,
-                 size.heads, size.width, keys == XM_CAUSAL ? "causal" : "all keys");
-    Outcome outcome = attend(inputs, INPUTS, inputs, keys, d_result);
-    CHECK_CLOSE(outcome.result, expected.result, tolerance);
-    for (int i = 0; i < INPUTS; i++)
-        CHECK_CLOSE(outcome.gradient[i], expected.gradient[i], tolerance);
-}
-
-/* The scores' standard deviation is a third of `sharpness`. */
-static void draw_inputs(XDType dtype, Size size, double sharpness, XTensor **inputs) {
-    for (int i = 0; i < INPUTS; i++)
-        inputs[i] = random_tensor(dtype, shape_of(size, i), i == V ? 1 : sqrt(sharpness));
-}
 
 static void check_size(XDType dtype, Size size, double sharpness, double tolerance) {
     XTensor *inputs[INPUTS];
     draw_inputs(dtype, size, sharpness, inputs);
-    check_inputs(inputs, XM_CAUSAL, tolerance);
-    check_inputs(inputs, XM_ALL_KEYS, tolerance);
+    check_inputs(inputs, CAUSAL, tolerance);
+    check_inputs(inputs, ALL_KEYS, tolerance);
 }
 
 /* Around the edges of tiles and strips, and of each width that a GPU treats apart. */
@@ -164,9 +30,15 @@ TEST_WITH(so_they_do_in_tf32, ON_GPU) {
     xm_allow_tf32(before);
 }
 
-TEST(narrow_floats_are_computed_in_f32) {
-    check_size(XM_F16, (Size){2, 9, 20, 2, 8}, 1, 2 * epsilon_of(XM_F16));
-    check_size(XM_BF16, (Size){1, 20, 20, 3, 5}, 1, 2 * epsilon_of(XM_BF16));
+/* Around the edges of the strips and steps that 16 bits have on tensor cores, and in widths that they lack.
+ */
+TEST(so_they_do_in_16_bits) {
+    const Size sizes[] = {{1, 135, 135, 2, 64, 1}, {2, 33, 70, 1, 24}, {1, 140, 67, 1, 128},
+                          {1, 17, 33, 4, 96, 2},   {1, 20, 20, 3, 5},  {1, 9, 20, 1, 12}};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        check_size(XM_F16, sizes[i], 4, 4 * epsilon_of(XM_F16));
+        check_size(XM_BF16, sizes[i], 4, 4 * epsilon_of(XM_BF16));
+    }
 }
 
 TEST(scores_in_the_hundreds_do_not_overflow) {
@@ -183,7 +55,7 @@ TEST(vast_scores_pick_one_key_in_both_passes) {
         test_context("%s, %s", mode < 2 ? "an even width" : "an odd one", mode % 2 ? "TF32" : "f32");
         XTensor *ones = xm_full(test_pool(), XM_F32, xm_shape(inputs[Q]), 1);
         bool before = xm_allow_tf32(mode % 2 == 1);
-        Outcome outcome = attend(inputs, INPUTS, inputs, XM_CAUSAL, ones);
+        Outcome outcome = attend(inputs, INPUTS, inputs, CAUSAL, ones);
         xm_allow_tf32(before);
         CHECK_NEAR(creal(array_of(xm_sum(outcome.gradient[V], XM_ALL_AXES)).at[0]),
                    (double)xm_element_count(ones), 1e-2);
@@ -197,7 +69,7 @@ TEST(any_view_will_do) {
         shape.dim[shape.rank - 3] = random_between(1, 9);
         inputs[K] = random_view(XM_F32, shape);
         inputs[V] = random_view(XM_F32, shape);
-        check_inputs(inputs, round % 2 ? XM_CAUSAL : XM_ALL_KEYS, 1e-5);
+        check_inputs(inputs, round % 2 ? CAUSAL : ALL_KEYS, 1e-5);
     }
 }
 
@@ -214,12 +86,12 @@ TEST(heads_can_share_their_keys_and_values) {
     XTensor *shared = random_tensor(XM_F32, XM_SHAPE(1, 9, 1, 8), 1);
     inputs[K] = inputs[V] = xm_expand(shared, XM_SHAPE(1, 9, 3, 8));
     XTensor *d_result = random_tensor(XM_F32, xm_shape(inputs[Q]), 1);
-    Reference reference = work_out(XM_CAUSAL, inputs, d_result);
+    Expected reference = work_out(CAUSAL, inputs, d_result);
     Array expected = array_zeros(xm_shape(shared));
     for (int64_t i = 0; i < reference.gradient[K].count; i++)
         expected.at[broadcast_source(expected.shape, xm_shape(inputs[K]), i)] +=
             reference.gradient[K].at[i] + reference.gradient[V].at[i];
-    Outcome outcome = attend(&shared, 1, inputs, XM_CAUSAL, d_result);
+    Outcome outcome = attend(&shared, 1, inputs, CAUSAL, d_result);
     CHECK_CLOSE(outcome.result, reference.result, 1e-5);
     CHECK_CLOSE(outcome.gradient[0], expected, 1e-5);
 }
@@ -237,8 +109,8 @@ TEST(views_of_one_projection_give_the_bits_of_separate_tensors) {
     split(projection, views);
     for (int i = 0; i < INPUTS; i++)
         copies[i] = xm_contiguous(views[i]);
-    Outcome together = attend(&projection, 1, views, XM_CAUSAL, d_result);
-    Outcome apart = attend(copies, INPUTS, copies, XM_CAUSAL, d_result);
+    Outcome together = attend(&projection, 1, views, CAUSAL, d_result);
+    Outcome apart = attend(copies, INPUTS, copies, CAUSAL, d_result);
     CHECK_SAME(together.result, apart.result);
     for (int i = 0; i < INPUTS; i++)
         CHECK_SAME(xm_select(together.gradient[0], 2, i), apart.gradient[i]);
@@ -256,6 +128,72 @@ TEST(a_projection_is_read_in_place_and_no_square_is_made) {
     CHECK_OK(xm_backward(tape, xm_sum(result, XM_ALL_AXES), &gradient));
     CHECK_BETWEEN(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), 7 * RESULT_BYTES, 9 * RESULT_BYTES);
 }
+
+/* With more threads than groups, the host takes the keys and the queries in a pass each. */
+TEST_WITH(the_number_of_threads_changes_no_bit, ON_CPU) {
+    Size size = {1, 140, 150, 2, 32, 1};
+    XTensor *inputs[INPUTS];
+    draw_inputs(XM_F32, size, 4, inputs);
+    XTensor *d_result = random_tensor(XM_F32, shape_of(size, Q), 1);
+    CHECK_OK(xm_set_thread_count(1));
+    Outcome alone = attend(inputs, INPUTS, inputs, CAUSAL, d_result);
+    CHECK_OK(xm_set_thread_count(4));
+    Outcome together = attend(inputs, INPUTS, inputs, CAUSAL, d_result);
+    CHECK_OK(xm_set_thread_count(0));
+    CHECK_SAME(together.result, alone.result);
+    for (int i = 0; i < INPUTS; i++)
+        CHECK_SAME(together.gradient[i], alone.gradient[i]);
+}
+
+/* ---- decoding ---- */
+
+/* The first keys of a longer buffer, whose rest is NaN. */
+static XTensor *in_a_cache(const XTensor *tensor) {
+    XShape shape = xm_shape(tensor);
+    int count = (int)shape.dim[1];
+    shape.dim[1] += 5;
+    XTensor *cache = positions(xm_full(test_pool(), xm_dtype(tensor), shape, NAN), 0, count);
+    CHECK_OK(xm_assign(cache, tensor));
+    return cache;
+}
+
+TEST(a_few_queries_follow_a_cache) {
+    const Size sizes[] = {{1, 1, 300, 9, 64, 3},
+                          {2, 3, 385, 4, 20, 1},
+                          {1, 8, 1030, 1, 7},
+                          {1, 1, 129, 1, 256},
+                          {3, 1, 4, 2, 8}};
+    const XDType dtypes[] = {XM_F32, XM_BF16, XM_F16};
+    for (size_t i = 0; i < COUNT_OF(sizes) * COUNT_OF(dtypes); i++) {
+        XDType dtype = dtypes[i % COUNT_OF(dtypes)];
+        XTensor *inputs[INPUTS];
+        draw_inputs(dtype, sizes[i / COUNT_OF(dtypes)], 6, inputs);
+        Array expected = work_out(CAUSAL, inputs, inputs[Q]).result;
+        test_context("size %zu, dtype %zu", i / COUNT_OF(dtypes), i % COUNT_OF(dtypes));
+        CHECK_CLOSE(xm_attention(inputs[Q], in_a_cache(inputs[K]), in_a_cache(inputs[V]), XM_CAUSAL),
+                    expected, fmax(1e-5, epsilon_of(dtype) / 2));
+    }
+}
+
+TEST(decoding_does_not_copy_the_cache) {
+    enum { CACHE_BYTES = 2 * 1024 * 2 * 64 };
+    XTensor *cache = positions(xm_zeros(test_pool(), XM_BF16, XM_SHAPE(1, 1024, 2, 64)), 0, 1000);
+    CHECK_MADE(xm_attention(xm_zeros(test_pool(), XM_BF16, XM_SHAPE(1, 1, 6, 64)), cache, cache, XM_CAUSAL));
+    CHECK_BETWEEN(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), CACHE_BYTES, 1.1 * CACHE_BYTES);
+}
+
+TEST(decoding_takes_vast_scores_and_values) {
+    XTensor *inputs[INPUTS];
+    draw_inputs(XM_F32, (Size){1, 2, 300, 1, 8}, 1e12, inputs);
+    CHECK_CLOSE(xm_attention(inputs[Q], inputs[K], inputs[V], XM_CAUSAL),
+                work_out(CAUSAL, inputs, inputs[Q]).result, 1e-6);
+    CHECK_OK(xm_fill(inputs[Q], 0));
+    CHECK_OK(xm_fill(inputs[V], 2e38));
+    CHECK_CLOSE(xm_attention(inputs[Q], inputs[K], inputs[V], XM_CAUSAL),
+                array_of(positions(inputs[V], 0, 2)), 1e-5);
+}
+
+/* ---- the ends of the range, on each kernel ---- */
 
 TEST(without_keys_the_result_and_the_gradient_are_zeros) {
     const Size empty[] = {
@@ -277,36 +215,9 @@ TEST(nan_reaches_the_queries_that_see_it) {
     }
 }
 
-/* ---- the ends of the range, on each kernel ---- */
-
-typedef struct {
-    XDType dtype;
-    int width;
-    bool in_tf32;
-    double tolerance;
-} Variant;
-
-static const Variant variants[] = {
-    {XM_F32, 8, false, 3e-5}, {XM_F32, 8, true, 1e-2},   {XM_F32, 68, false, 3e-5}, {XM_F32, 68, true, 1e-2},
-    {XM_F32, 5, false, 3e-5}, {XM_F64, 8, false, 1e-13}, {XM_BF16, 8, false, 2e-2}};
-
-static Outcome attend_as(Variant variant, XTensor *const *inputs, const XTensor *d_result) {
-    bool before = xm_allow_tf32(variant.in_tf32);
-    Outcome outcome = attend(inputs, INPUTS, inputs, XM_CAUSAL, d_result);
-    xm_allow_tf32(before);
-    return outcome;
-}
-
-static XTensor *positions(XTensor *tensor, int begin, int end) {
-    return xm_slice(tensor, 1, begin, end, 1);
-}
-
 static XTensor *column(XTensor *tensor, int index) {
     return xm_select(tensor, 3, index);
 }
-
-#define EACH_VARIANT(variant) \
-    for (const Variant *(variant) = variants; (variant) < variants + COUNT_OF(variants); (variant)++)
 
 /* Scores that are all equal give the weights that scores of 0 give. */
 TEST(vast_equal_scores_keep_their_total) {
@@ -315,16 +226,16 @@ TEST(vast_equal_scores_keep_their_total) {
         XTensor *inputs[INPUTS];
         draw_inputs(variant->dtype, size, 0, inputs);
         XTensor *d_result = random_tensor(variant->dtype, shape_of(size, Q), 1);
-        Reference expected = work_out(XM_CAUSAL, inputs, d_result);
+        Expected expected = work_out(CAUSAL, inputs, d_result);
         for (int sign = -1; sign <= 1; sign += 2) {
             test_context("variant %td, sign %d", variant - variants, sign);
             CHECK_OK(xm_fill(column(inputs[Q], 0), 1));
-            CHECK_OK(xm_fill(column(inputs[K], 0), sign * 1e30));
-            Outcome outcome = attend_as(*variant, inputs, d_result);
+            CHECK_OK(xm_fill(column(inputs[K], 0), sign * (variant->dtype == XM_F16 ? 6e4 : 1e30)));
+            Outcome outcome = attend_as(*variant, inputs, CAUSAL, d_result);
             CHECK_CLOSE(outcome.result, expected.result, variant->tolerance);
             CHECK_CLOSE(outcome.gradient[V], expected.gradient[V], variant->tolerance);
             CHECK_OK(xm_fill(column(inputs[K], 0), 0));
-            CHECK_CLOSE(outcome.gradient[K], work_out(XM_CAUSAL, inputs, d_result).gradient[K],
+            CHECK_CLOSE(outcome.gradient[K], work_out(CAUSAL, inputs, d_result).gradient[K],
                         variant->tolerance);
         }
     }
@@ -335,8 +246,11 @@ TEST(the_mean_of_vast_values_does_not_overflow) {
         test_context("variant %td", variant - variants);
         XTensor *inputs[INPUTS];
         draw_inputs(variant->dtype, (Size){1, 40, 40, 1, variant->width}, 1, inputs);
-        CHECK_OK(xm_fill(inputs[V], variant->dtype == XM_F64 ? 1e308 : 2e38));
-        CHECK_CLOSE(attend_as(*variant, inputs, inputs[Q]).result, array_of(inputs[V]), variant->tolerance);
+        CHECK_OK(xm_fill(inputs[V], variant->dtype == XM_F64   ? 1e308
+                                    : variant->dtype == XM_F16 ? 6e4
+                                                               : 2e38));
+        CHECK_CLOSE(attend_as(*variant, inputs, CAUSAL, inputs[Q]).result, array_of(inputs[V]),
+                    variant->tolerance);
     }
 }
 
@@ -363,7 +277,7 @@ TEST(a_hidden_key_or_value_does_not_reach_a_query_or_its_gradient) {
         XTensor *inputs[INPUTS];
         draw_inputs(variant->dtype, size, 1, inputs);
         XTensor *d_result = random_tensor(variant->dtype, shape_of(size, Q), 1);
-        Outcome clean = attend_as(*variant, inputs, d_result);
+        Outcome clean = attend_as(*variant, inputs, CAUSAL, d_result);
         for (int round = 0; round < 6; round++) {
             int input = K + round % 2;
             double value = not_finite[round / 2];
@@ -372,12 +286,12 @@ TEST(a_hidden_key_or_value_does_not_reach_a_query_or_its_gradient) {
                          first_to_see);
             XTensor *spoilt[] = {inputs[Q], inputs[K], inputs[V]};
             spoilt[input] = spoilt_at(inputs[input], first_to_see + size.keys - size.queries, value);
-            Outcome outcome = attend_as(*variant, spoilt, d_result);
+            Outcome outcome = attend_as(*variant, spoilt, CAUSAL, d_result);
             check_positions(outcome.result, clean.result, 0, first_to_see, variant->tolerance);
             check_positions(outcome.gradient[Q], clean.gradient[Q], 0, first_to_see, variant->tolerance);
 
             Array result = array_of(outcome.result);
-            Array expected = work_out(XM_CAUSAL, spoilt, d_result).result;
+            Array expected = work_out(CAUSAL, spoilt, d_result).result;
             for (int64_t i = 0; i < result.count; i++) {
                 double got = creal(result.at[i]);
                 double right = creal(expected.at[i]);
@@ -395,7 +309,7 @@ TEST(nor_does_a_query_or_its_gradient_reach_a_hidden_key) {
         XTensor *inputs[INPUTS];
         draw_inputs(variant->dtype, size, 1, inputs);
         XTensor *d_result = random_tensor(variant->dtype, shape_of(size, Q), 1);
-        Outcome clean = attend_as(*variant, inputs, d_result);
+        Outcome clean = attend_as(*variant, inputs, CAUSAL, d_result);
         for (int round = 0; round < 6; round++) {
             double value = not_finite[round / 2];
             int query = (int)random_between(8, size.queries - 2);
@@ -403,7 +317,7 @@ TEST(nor_does_a_query_or_its_gradient_reach_a_hidden_key) {
             XTensor *spoilt[] = {round % 2 ? spoilt_at(inputs[Q], query, value) : inputs[Q], inputs[K],
                                  inputs[V]};
             Outcome outcome =
-                attend_as(*variant, spoilt, round % 2 ? d_result : spoilt_at(d_result, query, value));
+                attend_as(*variant, spoilt, CAUSAL, round % 2 ? d_result : spoilt_at(d_result, query, value));
             for (int i = K; i <= V; i++)
                 check_positions(outcome.gradient[i], clean.gradient[i], query + 1 + size.keys - size.queries,
                                 size.keys, variant->tolerance);

@@ -11,11 +11,25 @@ static XTensor *attend(Scene *scene) {
     return result;
 }
 
-static XStatus differentiate(Scene *scene) {
+/* One query, under a bias that is converted. */
+static XTensor *decode(Scene *scene) {
+    XTensor *k = xm_reshape(T(MATRIX), XM_SHAPE(4, 1, 4));
+    XTensor *q = xm_slice(k, 0, 0, 1, 1);
+    XTensor *row = xm_select(T(MATRIX), 0, 1);
+    XTensor *bias = xm_cast(row, XM_BF16);
+    XTensor *length = xm_select(T(LABELS), 0, 0);
+    XTensor *result = xm_attention_with(q, k, k, bias, length, XM_CAUSAL, 0.5);
+    XTensor *made[] = {k, q, row, bias, length};
+    for (size_t i = 0; i < COUNT_OF(made); i++)
+        xm_release(made[i]);
+    return result;
+}
+
+static XStatus differentiate(Scene *scene, XTensor *(*forward)(Scene *)) {
     XTape *tape = xm_tape_begin(&T(MATRIX), 1);
     if (!tape)
         return xm_last_status();
-    XTensor *result = attend(scene);
+    XTensor *result = forward(scene);
     XTensor *loss = xm_sum(result, XM_ALL_AXES);
     XStatus status = xm_backward(tape, loss, &scene->result);
     xm_release(loss);
@@ -24,4 +38,6 @@ static XStatus differentiate(Scene *scene) {
 }
 
 SWEEP(attention, 0, MAKES(attend(scene)))
-SWEEP(attention_gradient, 0, differentiate(scene))
+SWEEP(attention_gradient, 0, differentiate(scene, attend))
+SWEEP(attention_with, 0, MAKES(decode(scene)))
+SWEEP(attention_with_gradient, 0, differentiate(scene, decode))

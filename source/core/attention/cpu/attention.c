@@ -2,11 +2,15 @@
  * enough for it to leave its own threads alone. */
 #include <cblas.h>
 
+#include "base/workers.h"
 #include "core/attention/heads.h"
 #include "core/cpu/openblas.h"
 #include "core/cpu/vector.h"
 
 enum { TILE = 64 };
+
+/* Whose gradients a pass finds. */
+typedef enum { OF_QUERIES = 1, OF_KEYS, OF_BOTH } Sides;
 
 /* Some queries and some keys of one head. Its scores lie key by key, TILE apart, so that the loops of the
  * softmax run across the queries and need no sums across a vector. */
@@ -15,23 +19,29 @@ typedef struct {
     Head head;
     int query, queries;
     int key, keys;
+    void *bias; /* room for the tile's part of a mask, which lies as the scores do */
 } Tile;
 
-static Tile first_tile(const Heads *heads, Head head, int query) {
-    return (Tile){heads, head, query, (int)lesser(TILE, heads->queries - query), 0, 0};
+/* Before the keys from `key` on. */
+static Tile tile_at(const Heads *heads, Head head, int query, int key, void *bias) {
+    return (Tile){heads, head, query, (int)lesser(TILE, heads->queries - query), key, 0, bias};
 }
 
-/* Moves on to the next keys that any of the queries sees, if there are any. */
-static bool next_keys(Tile *tile) {
-    int most = (int)lesser(TILE, MULTIPLICATIONS_ON_ONE_THREAD / TILE / tile->heads->width);
+static int keys_in_a_tile(const Heads *heads) {
+    return (int)lesser(TILE, MULTIPLICATIONS_ON_ONE_THREAD / TILE / heads->width);
+}
+
+/* Moves on to the next keys before `end` that any of the queries may see, if there are any. */
+static bool next_keys(Tile *tile, int end) {
+    int seen = keys_seen_before(tile->heads, tile->head, tile->query + tile->queries);
     tile->key += tile->keys;
-    tile->keys = (int)lesser(most, keys_seen_before(tile->heads, tile->query + tile->queries) - tile->key);
+    tile->keys = (int)lesser(keys_in_a_tile(tile->heads), lesser(seen, end) - tile->key);
     return tile->keys > 0;
 }
 
 /* How many of the tile's queries come before the first that sees one of its keys. */
 static int blind_queries(const Tile *tile, int key) {
-    return first_query_to_see(tile->heads, tile->key + key) - tile->query;
+    return first_query_to_see(tile->heads, tile->head, tile->key + key) - tile->query;
 }
 
 static int lead(const Tile *tile, int operand) {
@@ -52,31 +62,94 @@ static int lead(const Tile *tile, int operand) {
 #define LEAST_EXPONENT (-700)
 #include "core/attention/cpu/attention.inc"
 
+#define IN_ITS_TYPE(heads, function) ((heads).dtype == XM_F32 ? function##_f32 : function##_f64)
+
+static int64_t query_tiles(const Heads *heads) {
+    return divided_up(heads->queries, TILE);
+}
+
+static int64_t key_tiles(const Heads *heads) {
+    return divided_up(heads->keys, keys_in_a_tile(heads));
+}
+
+/* Of a tile of queries with all keys. */
+static int64_t cost_of(const Heads *heads) {
+    return lesser(TILE, heads->queries) * heads->keys * heads->width;
+}
+
+/* A head's last queries see the most keys, so they go first. */
+static int first_query_of_task(const Heads *heads, int64_t task) {
+    return (int)(query_tiles(heads) - 1 - task % query_tiles(heads)) * TILE;
+}
+
 static void attend_part(const KernelCall *call, int64_t begin, int64_t end) {
     Heads heads = heads_of(call);
-    int64_t tiles = divided_up(heads.queries, TILE);
-    for (int64_t i = begin; i < end; i++) {
-        Tile tile = first_tile(&heads, nth_head(&heads, i / tiles), (int)(tiles - 1 - i % tiles) * TILE);
-        (call->operand[Q].dtype == XM_F32 ? attend_f32 : attend_f64)(&tile);
-    }
+    for (int64_t i = begin; i < end; i++)
+        IN_ITS_TYPE(heads, attend)
+    (&heads, nth_head(&heads, i / query_tiles(&heads)), first_query_of_task(&heads, i));
 }
 
 XStatus cpu_attention(const KernelCall *call) {
     Heads heads = heads_of(call);
-    int64_t cost = lesser(TILE, heads.queries) * heads.keys * heads.width;
-    return blas_for(call, heads.all_heads * divided_up(heads.queries, TILE), cost, attend_part);
+    return blas_for(call, heads.all_heads * query_tiles(&heads), cost_of(&heads), attend_part);
 }
 
-static void differentiate_part(const KernelCall *call, int64_t begin, int64_t end) {
+static void differentiate_groups(const KernelCall *call, int64_t begin, int64_t end) {
     Heads heads = heads_of(call);
-    for (int64_t head = begin * heads.group; head < end * heads.group; head++)
-        (call->operand[Q].dtype == XM_F32 ? differentiate_f32 : differentiate_f64)(&heads,
-                                                                                   nth_head(&heads, head));
+    for (int64_t i = begin; i < end; i++)
+        IN_ITS_TYPE(heads, differentiate_group)
+    (&heads, nth_head(&heads, i * heads.group), 0, heads.keys, OF_BOTH);
 }
 
-/* All the queries of a group add to the gradients of its keys, so one thread takes them, in order. */
+static void differentiate_queries(const KernelCall *call, int64_t begin, int64_t end) {
+    Heads heads = heads_of(call);
+    for (int64_t i = begin; i < end; i++) {
+        Head head = nth_head(&heads, i / query_tiles(&heads));
+        IN_ITS_TYPE(heads, differentiate)
+        (&heads, head, first_query_of_task(&heads, i), 0, heads.keys, OF_QUERIES);
+    }
+}
+
+static void differentiate_keys(const KernelCall *call, int64_t begin, int64_t end) {
+    Heads heads = heads_of(call);
+    for (int64_t i = begin; i < end; i++) {
+        Head head = nth_head(&heads, i / key_tiles(&heads) * heads.group);
+        int key = (int)(i % key_tiles(&heads)) * keys_in_a_tile(&heads);
+        int after = (int)lesser(key + keys_in_a_tile(&heads), heads.keys);
+        IN_ITS_TYPE(heads, differentiate_group)(&heads, head, key, after, OF_KEYS);
+    }
+}
+
+static void differentiate_bias(const KernelCall *call, int64_t begin, int64_t end) {
+    Heads heads = heads_of(call);
+    for (int64_t i = begin; i < end; i++)
+        IN_ITS_TYPE(heads, differentiate_bias)
+    (&heads, i / key_tiles(&heads), (int)(i % key_tiles(&heads)) * keys_in_a_tile(&heads));
+}
+
+/* All the queries of a group add to the gradients of its keys, so one thread takes them, in order. With too
+ * few groups for the threads, each side gets a pass of its own. That takes seven products for five, and gives
+ * the same bits. */
 XStatus cpu_attention_gradient(const KernelCall *call) {
     Heads heads = heads_of(call);
-    return blas_for(call, heads.all_heads / heads.group,
-                    heads.group * lesser(TILE, heads.queries) * heads.keys * heads.width, differentiate_part);
+    int64_t groups = heads.all_heads / heads.group;
+    int64_t cost = cost_of(&heads);
+    if (7 * groups >= 5 * (int64_t)workers_available()) {
+        TRY(blas_for(call, groups, heads.group * cost, differentiate_groups));
+    } else {
+        TRY(blas_for(call, heads.all_heads * query_tiles(&heads), cost, differentiate_queries));
+        TRY(blas_for(call, groups * key_tiles(&heads), heads.group * cost, differentiate_keys));
+    }
+    if (!has_operand(call, D_MASK))
+        return XM_OK;
+    int64_t matrices = count_bias_matrices(&heads, sharers_of_bias(&heads));
+    return blas_for(call, matrices * key_tiles(&heads), cost, differentiate_bias);
+}
+
+XStatus cpu_attention_lengths(const KernelCall *call) {
+    for (int64_t place = 0; place < operand_count(&call->operand[0]); place++)
+        if (!copy_length(call, place))
+            TRY(cpu_defer_error(call,
+                                index_error(call, &call->operand[1], place, (int64_t)call->parameter[0])));
+    return XM_OK;
 }

@@ -12,6 +12,28 @@ static void NAMED(clear)(const Tile *tile, int operand, int rows) {
         memset(row + i * lead(tile, operand), 0, (size_t)tile->heads->width * sizeof *row);
 }
 
+/* Whether any query of the tile sees any of its keys. */
+static bool NAMED(fetch_bias)(const Tile *tile) {
+    Real *bias = tile->bias;
+    bool any_is_seen = false;
+    for (int i = 0; i < tile->queries; i++) {
+        int64_t row = row_offset(tile->heads, MASK, tile->head, tile->query + i);
+        for (int key = 0; key < tile->keys; key++) {
+            bias[key * TILE + i] = NAMED(bias)(tile->heads, row, tile->key + key);
+            any_is_seen |= bias[key * TILE + i] != -INFINITY;
+        }
+    }
+    return any_is_seen;
+}
+
+/* As next_keys, but it passes over those that the mask hides from all. */
+static bool NAMED(next_seen)(Tile *tile, int end) {
+    while (next_keys(tile, end))
+        if (!has_mask(tile->heads) || NAMED(fetch_bias)(tile))
+            return true;
+    return false;
+}
+
 /* The product of each key's row in one operand with each query's in another. */
 static void NAMED(compare)(const Tile *tile, Real *products, Real scale, int of_keys, int of_queries) {
     GEMM(CblasRowMajor, CblasNoTrans, CblasTrans, tile->keys, tile->queries, tile->heads->width, scale,
@@ -31,10 +53,13 @@ VECTORIZED static bool NAMED(is_finite)(const Tile *tile, int operand) {
 
 /* As `gather`, but it reads no weight of a hidden key. */
 static void NAMED(gather_seen)(const Tile *tile, int to, const Real *weights, int from) {
+    const Real *bias = has_mask(tile->heads) ? tile->bias : NULL;
     bool to_keys = has_row_per_key(to);
     for (int64_t key = 0; key < tile->keys; key++) {
         int blind = blind_queries(tile, (int)key);
         for (int64_t i = blind > 0 ? blind : 0; i < tile->queries; i++) {
+            if (bias && bias[key * TILE + i] == -INFINITY)
+                continue;
             Real *sums = NAMED(rows)(tile, to) + (to_keys ? key : i) * lead(tile, to);
             const Real *terms = NAMED(rows)(tile, from) + (to_keys ? i : key) * lead(tile, from);
             for (int j = 0; j < tile->heads->width; j++)
@@ -46,7 +71,8 @@ static void NAMED(gather_seen)(const Tile *tile, int to, const Real *weights, in
 /* Adds to each row of one operand the other side's rows in another, by these weights. A hidden key has the
  * weight 0, which hides only what is finite. */
 static void NAMED(gather)(const Tile *tile, int to, const Real *weights, int from) {
-    if (blind_queries(tile, tile->keys - 1) > 0 && !NAMED(is_finite)(tile, from)) {
+    bool may_hide = has_mask(tile->heads) || blind_queries(tile, tile->keys - 1) > 0;
+    if (may_hide && !NAMED(is_finite)(tile, from)) {
         NAMED(gather_seen)(tile, to, weights, from);
         return;
     }
@@ -63,22 +89,30 @@ static inline Real NAMED(weight)(Real exponent) {
 }
 
 /* Gives a value to each pair of a query and a key that it does not see. */
-VECTORIZED static void NAMED(hide)(const Tile *tile, Real *pairs, Real value) {
+VECTORIZED static void NAMED(hide)(const Tile *tile, Real *restrict pairs, Real value) {
+    const Real *bias = tile->bias;
+    for (int key = 0, queries = tile->queries; has_mask(tile->heads) && key < tile->keys; key++)
+        for (int i = 0; i < queries; i++)
+            pairs[key * TILE + i] = bias[key * TILE + i] == -INFINITY ? value : pairs[key * TILE + i];
     for (int key = tile->keys - 1; key >= 0 && blind_queries(tile, key) > 0; key--)
         for (int i = 0, blind = blind_queries(tile, key); i < blind; i++)
             pairs[key * TILE + i] = value;
 }
 
-static void NAMED(score)(const Tile *tile, Real *scores) {
+/* Of all pairs, hidden or not. */
+VECTORIZED static void NAMED(score)(const Tile *tile, Real *restrict scores) {
+    const Real *bias = tile->bias;
     NAMED(compare)(tile, scores, (Real)tile->heads->scale, K, Q);
-    NAMED(hide)(tile, scores, -INFINITY);
+    for (int key = 0, queries = tile->queries; has_mask(tile->heads) && key < tile->keys; key++)
+        for (int i = 0; i < queries; i++)
+            scores[key * TILE + i] += bias[key * TILE + i];
 }
 
 /* The weights, from the log sums: each query's greatest score, and the logarithm of its total. */
 VECTORIZED static void NAMED(weigh_again)(const Tile *tile, Real *restrict weights) {
     const Real *most = NAMED(rows)(tile, LOG_SUMS);
     const Real *log_totals = most + tile->heads->queries;
-    NAMED(compare)(tile, weights, (Real)tile->heads->scale, K, Q);
+    NAMED(score)(tile, weights);
     for (int key = 0, queries = tile->queries; key < tile->keys; key++)
         for (int i = 0; i < queries; i++)
             weights[key * TILE + i] = NAMED(weight)(weights[key * TILE + i] - most[i] - log_totals[i]);
@@ -118,35 +152,39 @@ VECTORIZED static void NAMED(weigh)(const Tile *tile, Real *restrict scores, NAM
             result[i * lead(tile, ATTENDED) + j] *= fade[i];
 }
 
-static void NAMED(attend)(Tile *tile) {
+/* For a tile of queries. */
+static void NAMED(attend)(const Heads *heads, Head head, int query) {
     _Alignas(64) Real scores[TILE * TILE];
+    _Alignas(64) Real bias[TILE * TILE];
+    Tile tile = tile_at(heads, head, query, 0, bias);
     NAMED(Tally) tally = {{0}};
     for (int i = 0; i < TILE; i++)
         tally.most[i] = MATH(nextafter)(-INFINITY, 0);
-    NAMED(clear)(tile, ATTENDED, tile->queries);
-    while (next_keys(tile)) {
-        NAMED(score)(tile, scores);
-        NAMED(weigh)(tile, scores, &tally);
-        NAMED(gather)(tile, ATTENDED, scores, V);
+    NAMED(clear)(&tile, ATTENDED, tile.queries);
+    while (NAMED(next_seen)(&tile, heads->keys)) {
+        NAMED(score)(&tile, scores);
+        NAMED(hide)(&tile, scores, -INFINITY);
+        NAMED(weigh)(&tile, scores, &tally);
+        NAMED(gather)(&tile, ATTENDED, scores, V);
     }
-    Real *result = NAMED(rows)(tile, ATTENDED);
-    Real *log_sums = NAMED(rows)(tile, LOG_SUMS);
-    for (int64_t i = 0; i < tile->queries; i++) {
-        Real total = sees_a_key(tile->heads, tile->query + (int)i) ? tally.total[i] : 1;
+    Real *result = NAMED(rows)(&tile, ATTENDED);
+    Real *log_sums = NAMED(rows)(&tile, LOG_SUMS);
+    for (int64_t i = 0; i < tile.queries; i++) {
+        Real total = tally.total[i] == 0 && may_be_blind(heads, head, query + (int)i) ? 1 : tally.total[i];
         log_sums[i] = tally.most[i];
-        log_sums[tile->heads->queries + i] = MATH(log)(total);
-        for (int j = 0; j < tile->heads->width; j++)
-            result[i * lead(tile, ATTENDED) + j] /= total;
+        log_sums[heads->queries + i] = MATH(log)(total);
+        for (int j = 0; j < heads->width; j++)
+            result[i * lead(&tile, ATTENDED) + j] /= total;
     }
-    if (NAMED(is_finite)(tile, ATTENDED))
+    if (NAMED(is_finite)(&tile, ATTENDED))
         return;
 
     /* Sums may have overflowed before the division, which they cannot under weights that add up to 1. */
-    *tile = first_tile(tile->heads, tile->head, tile->query);
-    NAMED(clear)(tile, ATTENDED, tile->queries);
-    while (next_keys(tile)) {
-        NAMED(weigh_again)(tile, scores);
-        NAMED(gather)(tile, ATTENDED, scores, V);
+    tile = tile_at(heads, head, query, 0, bias);
+    NAMED(clear)(&tile, ATTENDED, tile.queries);
+    while (NAMED(next_seen)(&tile, heads->keys)) {
+        NAMED(weigh_again)(&tile, scores);
+        NAMED(gather)(&tile, ATTENDED, scores, V);
     }
 }
 
@@ -164,10 +202,10 @@ static void NAMED(find_means)(const Tile *tile) {
     }
 }
 
-/* The gradients of the products q k'. */
-VECTORIZED static void NAMED(find_slopes)(const Tile *tile, const Real *weights, Real *restrict slopes) {
+/* The gradients of the scores, times `scale`. */
+VECTORIZED static void NAMED(find_slopes)(const Tile *tile, const Real *weights, Real *restrict slopes,
+                                          Real scale) {
     const Real *means = NAMED(rows)(tile, MEANS);
-    Real scale = (Real)tile->heads->scale;
     NAMED(compare)(tile, slopes, 1, V, D_ATTENDED);
     for (int key = 0, queries = tile->queries; key < tile->keys; key++)
         for (int i = 0; i < queries; i++)
@@ -175,24 +213,61 @@ VECTORIZED static void NAMED(find_slopes)(const Tile *tile, const Real *weights,
     NAMED(hide)(tile, slopes, 0);
 }
 
-static void NAMED(differentiate)(const Heads *heads, Head head) {
+/* For a tile of queries, and the keys from `key` to before `end`, to whose gradients it adds. */
+static void NAMED(differentiate)(const Heads *heads, Head head, int query, int key, int end, Sides sides) {
     _Alignas(64) Real weights[TILE * TILE];
     _Alignas(64) Real slopes[TILE * TILE];
-    Tile tile = first_tile(heads, head, 0);
-    if (head.index % heads->group == 0) {
-        NAMED(clear)(&tile, D_K, heads->keys);
-        NAMED(clear)(&tile, D_V, heads->keys);
-    }
-    for (int query = 0; query < heads->queries; query += TILE) {
-        tile = first_tile(heads, head, query);
+    _Alignas(64) Real bias[TILE * TILE];
+    Tile tile = tile_at(heads, head, query, key, bias);
+    if (sides & OF_QUERIES) {
         NAMED(find_means)(&tile);
         NAMED(clear)(&tile, D_Q, tile.queries);
-        while (next_keys(&tile)) {
-            NAMED(weigh_again)(&tile, weights);
-            NAMED(find_slopes)(&tile, weights, slopes);
+    }
+    while (NAMED(next_seen)(&tile, end)) {
+        NAMED(weigh_again)(&tile, weights);
+        NAMED(find_slopes)(&tile, weights, slopes, (Real)heads->scale);
+        if (sides & OF_KEYS) {
             NAMED(gather)(&tile, D_V, weights, D_ATTENDED);
             NAMED(gather)(&tile, D_K, slopes, Q);
+        }
+        if (sides & OF_QUERIES)
             NAMED(gather)(&tile, D_Q, slopes, K);
+    }
+}
+
+/* The same for all queries of the group that begins with this head. */
+static void NAMED(differentiate_group)(const Heads *heads, Head head, int key, int end, Sides sides) {
+    Tile tile = tile_at(heads, head, 0, key, NULL);
+    NAMED(clear)(&tile, D_K, end - key);
+    NAMED(clear)(&tile, D_V, end - key);
+    for (int64_t after = head.index + heads->group; head.index < after; head.index++)
+        for (int query = 0; query < heads->queries; query += TILE)
+            NAMED(differentiate)(heads, head, query, key, end, sides);
+}
+
+/* For a tile's worth of keys, in one matrix of the bias. */
+static void NAMED(differentiate_bias)(const Heads *heads, int64_t matrix, int first) {
+    _Alignas(64) Real weights[TILE * TILE];
+    _Alignas(64) Real slopes[TILE * TILE];
+    _Alignas(64) Real bias[TILE * TILE];
+    Sharers sharers = sharers_of_bias(heads);
+    int keys = (int)lesser(keys_in_a_tile(heads), heads->keys - first);
+    int64_t stride = heads->operand[D_MASK].row_stride;
+    Real *sums = (Real *)heads->operand[D_MASK].data + first +
+                 row_offset(heads, D_MASK, nth_sharer(heads, sharers, matrix, 0), 0);
+    for (int query = 0; query < (sharers.sums_queries ? 1 : heads->queries); query++)
+        memset(sums + query * stride, 0, (size_t)keys * sizeof *sums);
+
+    for (int64_t n = 0; n < sharers.sequences * sharers.heads; n++) {
+        for (int query = 0; query < heads->queries; query += TILE) {
+            Tile tile = tile_at(heads, nth_sharer(heads, sharers, matrix, n), query, first, bias);
+            if (!NAMED(next_seen)(&tile, first + keys))
+                continue;
+            NAMED(weigh_again)(&tile, weights);
+            NAMED(find_slopes)(&tile, weights, slopes, 1);
+            for (int i = 0; i < tile.queries; i++)
+                for (int key = 0; key < tile.keys; key++)
+                    sums[(query + i) * stride + key] += slopes[key * TILE + i];
         }
     }
 }

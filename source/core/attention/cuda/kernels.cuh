@@ -1,19 +1,25 @@
-/* Attention's launches on tensor cores. A grid has the heads side by side, and their longest tasks first. */
+/* Attention's launches on tensor cores. A grid has a band of heads side by side, with their longest tasks
+ * first, and then the next band. */
 #ifndef XMEM_CORE_ATTENTION_CUDA_KERNELS_CUH
 #define XMEM_CORE_ATTENTION_CUDA_KERNELS_CUH
 
 #include "core/attention/cuda/passes.cuh"
+#include "core/cuda/pack.cuh"
 
 /* The block's head, and how many blocks of that head come before it. */
 struct Turn {
     Head head;
     int turn;
 
-    __device__ explicit Turn(const Heads &heads) {
-        auto all = static_cast<unsigned>(heads.all_heads), in_a_sequence = static_cast<unsigned>(heads.heads);
-        unsigned index = blockIdx.x % all % in_a_sequence;
-        head = {blockIdx.x % all / in_a_sequence, index, index / static_cast<unsigned>(heads.group)};
-        turn = blockIdx.x / all;
+    __device__ explicit Turn(const Launch &launch) {
+        const Heads &heads = launch.heads;
+        unsigned before = blockIdx.x / (launch.band * launch.turns) * launch.band;
+        unsigned band = min(launch.band, static_cast<unsigned>(heads.all_heads) - before);
+        unsigned block = blockIdx.x - before * launch.turns, n = before + block % band;
+        unsigned sequence = n / static_cast<unsigned>(heads.heads),
+                 index = n % static_cast<unsigned>(heads.heads);
+        head = {sequence, index, index / static_cast<unsigned>(heads.group), length_of(&heads, sequence)};
+        turn = block / band;
     }
 };
 
@@ -25,35 +31,44 @@ template <typename P>
 __global__ __launch_bounds__(P::THREADS,
                              P::BLOCKS) void forward_kernel(const __grid_constant__ Launch launch) {
 #if __CUDA_ARCH__ >= 800
-    auto [head, turn] = Turn(launch.heads);
+    auto [head, turn] = Turn(launch);
     attend<P>(launch, {head, parts_of<P>(launch.heads.queries) - 1 - turn});
 #endif
 }
 
 /* LANES lanes share EACH rows. */
-struct MeansPlan {
-    static constexpr int LANES = 16, THREADS = BLOCK, EACH = 4, BLOCK_ROWS = EACH * THREADS / LANES;
+template <typename Format> struct MeansPlan {
+    static constexpr int LANES = 16 / Format::IN_A_WORD, THREADS = BLOCK, EACH = 4,
+                         BLOCK_ROWS = EACH * THREADS / LANES;
 };
 
-static __global__ void means_kernel(const __grid_constant__ Launch launch) {
-    using P = MeansPlan;
+template <typename Format> __device__ float dot_of_fours(float4 x, float4 y) {
+    constexpr XDType SCALAR = Format::SCALAR;
+    Stored<SCALAR> a[4 * Format::IN_A_WORD], b[4 * Format::IN_A_WORD];
+    memcpy(a, &x, sizeof x);
+    memcpy(b, &y, sizeof y);
+    float sum = 0;
+    UNROLLED (int i = 0; i < 4 * Format::IN_A_WORD; i++)
+        sum = fmaf(load_f32(SCALAR, a, i), load_f32(SCALAR, b, i), sum);
+    return sum;
+}
+
+template <typename Format> __global__ void means_kernel(const __grid_constant__ Launch launch) {
+    using P = MeansPlan<Format>;
     const Heads &heads = launch.heads;
-    auto [head, turn] = Turn(heads);
-    Matrix result(heads, ATTENDED, head), d_result(heads, D_ATTENDED, head), means(heads, MEANS, head);
+    auto [head, turn] = Turn(launch);
+    Words<Format> result(heads, ATTENDED, head), d_result(heads, D_ATTENDED, head);
     int first = turn * P::BLOCK_ROWS + threadIdx.x / P::LANES * P::EACH, lane = threadIdx.x % P::LANES;
     float sum[P::EACH] = {};
 #pragma unroll 1
-    for (int column = 4 * lane; column < heads.width; column += 4 * P::LANES) {
-        UNROLLED (int i = 0; i < P::EACH; i++) {
-            float4 x = result.four_or_zeros(first + i, column), y = d_result.four_or_zeros(first + i, column);
-            sum[i] += x.x * y.x + x.y * y.y + x.z * y.z + x.w * y.w;
-        }
-    }
+    for (int column = 4 * lane; column < result.width; column += 4 * P::LANES)
+        UNROLLED (int i = 0; i < P::EACH; i++)
+            sum[i] += dot_of_fours<Format>(result.four_or_zeros(first + i, column),
+                                           d_result.four_or_zeros(first + i, column));
     UNROLLED (int i = 0; i < P::EACH; i++) {
-        UNROLLED (int distance = 1; distance < P::LANES; distance *= 2)
-            sum[i] += __shfl_xor_sync(WHOLE_WARP, sum[i], distance);
+        sum[i] = sum_of_lanes<P::LANES>(sum[i]);
         if (lane == 0 && first + i < heads.queries)
-            means.data[first + i] = sum[i];
+            numbers_of<float>(heads, MEANS, head)[first + i] = sum[i];
     }
 }
 
@@ -63,7 +78,7 @@ __global__ __launch_bounds__(OfKeys::THREADS,
                              OfKeys::BLOCKS) void backward_kernel(const __grid_constant__ Launch launch) {
     static_assert(OfQueries::THREADS == OfKeys::THREADS);
 #if __CUDA_ARCH__ >= 800
-    auto [head, turn] = Turn(launch.heads);
+    auto [head, turn] = Turn(launch);
     int of_queries = parts_of<OfQueries>(launch.heads.queries) - 1 - turn / 2, of_keys = turn / 2;
     if (turn % 2 == 0 && head.index == head.key_index * launch.heads.group &&
         of_keys < parts_of<OfKeys>(launch.heads.keys))
@@ -71,6 +86,15 @@ __global__ __launch_bounds__(OfKeys::THREADS,
     else if (turn % 2 == 1 && of_queries >= 0)
         differentiate_queries<OfQueries>(launch, {head, of_queries});
 #endif
+}
+
+/* The heads of as many sequences as the cache holds two operands of, since all blocks of a head read the same
+ * rows. */
+static inline int64_t heads_in_a_band(const Heads &heads) {
+    constexpr int64_t CACHE_BYTES = 32 << 20;
+    int64_t rows = heads.heads * max(heads.queries, heads.keys);
+    int64_t bytes = 2 * rows * heads.width * static_cast<int64_t>(xm_dtype_size(heads.dtype));
+    return lesser(divided_up(CACHE_BYTES, bytes) * heads.heads, heads.all_heads);
 }
 
 template <typename P>
@@ -82,7 +106,8 @@ XStatus launch_turns(Queue queue, void (*kernel)(Launch), const Heads &heads, in
             "allowing a kernel more shared memory"));
     cudaLaunchConfig_t config = {dim3(static_cast<unsigned>(turns * heads.all_heads)), dim3(P::THREADS),
                                  static_cast<size_t>(shared_bytes), static_cast<cudaStream_t>(queue.handle)};
-    Launch launch = {heads, static_cast<float>(heads.scale), static_cast<float>(heads.scale * M_LOG2E)};
+    Launch launch = {heads, static_cast<float>(heads.scale), static_cast<float>(heads.scale * M_LOG2E),
+                     static_cast<unsigned>(turns), static_cast<unsigned>(heads_in_a_band(heads))};
     return cuda_check(cudaLaunchKernelEx(&config, kernel, launch), "launching a kernel");
 }
 
@@ -91,7 +116,9 @@ template <typename P> XStatus launch_forward(Queue queue, const Heads &heads) {
 }
 
 template <typename OfQueries, typename OfKeys> XStatus launch_backward(Queue queue, const Heads &heads) {
-    TRY(launch_turns<MeansPlan>(queue, means_kernel, heads, parts_of<MeansPlan>(heads.queries), 0));
+    using Format = typename OfKeys::Format;
+    TRY(launch_turns<MeansPlan<Format>>(queue, means_kernel<Format>, heads,
+                                        parts_of<MeansPlan<Format>>(heads.queries), 0));
     int turns = 2 * max(parts_of<OfQueries>(heads.queries), parts_of<OfKeys>(heads.keys));
     return launch_turns<OfKeys>(queue, backward_kernel<OfQueries, OfKeys>, heads, turns,
                                 max(OfQueries::END, OfKeys::END));

@@ -16,7 +16,7 @@ static inline __device__ void mend_result(const Heads &heads, Head head, int que
 /* With a log sum that fits its own scores. */
 static inline __device__ void mend_query_gradient(const Heads &heads, Head head, int query) {
     LogSum<float> log_sum = attend_row<float>(heads, head, query).log_sum;
-    float mean = Rows<float>(heads, MEANS, head).data[query];
+    float mean = numbers_of<float>(heads, MEANS, head)[query];
     Rows<float>(heads, D_Q, head).mend(query, differentiate_query(heads, head, query, log_sum, mean));
 }
 

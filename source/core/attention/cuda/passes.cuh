@@ -4,8 +4,6 @@
 #ifndef XMEM_CORE_ATTENTION_CUDA_PASSES_CUH
 #define XMEM_CORE_ATTENTION_CUDA_PASSES_CUH
 
-#include <float.h>
-
 #include "core/attention/cuda/mend.cuh"
 #include "core/attention/cuda/strip.cuh"
 
@@ -18,7 +16,7 @@ template <typename Strip_, int IN_REGISTERS, int BLOCKS_> struct Plan : Strip_ {
     using Second = typename Strip_::template Held<(IN_REGISTERS > 1)>;
 
     struct alignas(128) Step {
-        float a[Strip_::STEP * Strip_::WIDTH], b[Strip_::STEP * Strip_::WIDTH];
+        float a[Strip_::STEP * Strip_::WORDS], b[Strip_::STEP * Strip_::WORDS];
         float bases[Strip_::STEP], shares[Strip_::STEP], means[Strip_::STEP];
     };
 
@@ -28,38 +26,15 @@ template <typename Strip_, int IN_REGISTERS, int BLOCKS_> struct Plan : Strip_ {
     static constexpr int END = SECOND_AT + WARPS * Second::SHARED_FOURS;
 };
 
-extern __shared__ __align__(128) float4 shared_fours[];
-
 /* ---- streaming ---- */
 
-/* Writes zeros, and reads nothing, if the source does not exist. */
-template <int BYTES> __device__ void copy_later(float *to, const float *from, bool exists) {
-#if __CUDA_ARCH__ >= 800
-    auto address = static_cast<unsigned>(__cvta_generic_to_shared(to));
-    if (BYTES == 16)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
-                     "r"(exists ? 16 : 0));
-    else
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from),
-                     "r"(exists ? 4 : 0));
-#endif
-}
-
-/* Waits for the block's threads, and for their copies. */
-static inline __device__ void await_block() {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-    __syncthreads();
-}
-
-template <typename P> __device__ void fetch_rows(float *to, const Matrix &matrix, int first) {
-    constexpr int ACROSS = P::WIDTH / 4, DOWN = P::THREADS / ACROSS;
+template <typename P> __device__ void fetch_rows(float *to, const typename P::Matrix &matrix, int first) {
+    constexpr int ACROSS = P::WORDS / 4, DOWN = P::THREADS / ACROSS;
     int row = threadIdx.x / ACROSS, column = threadIdx.x % ACROSS * 4;
     int rows_left = column < matrix.width ? matrix.rows - first - row : 0;
     const float *from = &matrix.four(first + row, column).x;
     UNROLLED (int i = 0; i < P::STEP; i += DOWN, from += DOWN * matrix.stride)
-        copy_later<16>(to + P::place(row + i % 8, column) + i / 8 * 8 * P::WIDTH, from, i < rows_left);
+        copy_later<16>(to + P::place(row + i % 8, column) + i / 8 * 8 * P::WORDS, from, i < rows_left);
 }
 
 template <typename P> __device__ void fetch_numbers(float *to, const float *from, int count, int first) {
@@ -72,12 +47,13 @@ template <typename P> __device__ void fetch_numbers(float *to, const float *from
  * arrives while the block works on another. */
 template <typename P, int A, int B> struct Stream {
     using Step = typename P::Step;
-    Matrix a, b, log_sums, means;
+    typename P::Matrix a, b;
+    const float *log_sums, *means;
     int begin, end;
 
     __device__ Stream(const Heads &heads, Head head, int begin_, int end_)
-        : a(heads, A, head), b(heads, B, head), log_sums(heads, LOG_SUMS, head), means(heads, MEANS, head),
-          begin(begin_), end(end_) {
+        : a(heads, A, head), b(heads, B, head), log_sums(numbers_of<float>(heads, LOG_SUMS, head)),
+          means(numbers_of<float>(heads, MEANS, head)), begin(begin_), end(end_) {
         fetch(begin, room(0));
     }
 
@@ -91,9 +67,9 @@ template <typename P, int A, int B> struct Stream {
         fetch_rows<P>(step.a, a, first);
         fetch_rows<P>(step.b, b, first);
         if (A == Q) {
-            fetch_numbers<P>(step.bases, log_sums.data, a.rows, first);
-            fetch_numbers<P>(step.shares, log_sums.data + a.rows, a.rows, first);
-            fetch_numbers<P>(step.means, means.data, a.rows, first);
+            fetch_numbers<P>(step.bases, log_sums, a.rows, first);
+            fetch_numbers<P>(step.shares, log_sums + a.rows, a.rows, first);
+            fetch_numbers<P>(step.means, means, a.rows, first);
         }
     }
 
@@ -114,6 +90,7 @@ template <typename P, int A, int B> struct Stream {
 struct Launch {
     Heads heads;
     float scale, scale_in_base_2;
+    unsigned turns, band; /* the blocks of a head, and the heads that take their turns together */
 };
 
 /* A block's share of a head. */
@@ -125,24 +102,41 @@ template <typename P> struct Task {
         : head(head_), block_row(part * P::BLOCK_ROWS), strip_row(block_row + threadIdx.x / WARP * P::ROWS) {}
 };
 
-static inline __device__ float power_of_2(float exponent) {
-    float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-    return power;
+/* How many keys the strip's queries see between them. */
+template <typename P> __device__ int keys_seen_by_strip(const Heads &heads, Head head, int query) {
+    return query < heads.queries ? keys_seen_before(&heads, head, query + P::ROWS) : 0;
 }
 
-/* How many keys the strip's queries see between them. */
-template <typename P> __device__ int keys_seen_by_strip(const Heads &heads, int query) {
-    return query < heads.queries ? keys_seen_before(&heads, query + P::ROWS) : 0;
+/* For a strip and a step that begin at these rows, either of which may be of the queries. The biases pass
+ * through local memory, so that their loop takes little code and few registers from the passes without one.
+ */
+template <typename P, bool STRIP_HAS_QUERIES>
+__device__ void add_bias(const Heads &heads, Head head, typename P::Scores &scores, int strip, int step) {
+    float biases[P::OWN_COLUMNS][P::OWN_ROWS];
+#pragma unroll 1
+    for (int j = 0; j < P::OWN_COLUMNS; j++) {
+        UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
+            int row = strip + P::row(i), column = step + P::column(j);
+            int query = STRIP_HAS_QUERIES ? row : column, key = STRIP_HAS_QUERIES ? column : row;
+            float bias =
+                query < heads.queries && key < head.keys ? bias_of<float>(heads, head, query, key) : 0;
+            biases[j][i] = bias == -INFINITY ? bias : bias_in_base_2(bias);
+        }
+    }
+    UNROLLED (int j = 0; j < P::OWN_COLUMNS; j++)
+        UNROLLED (int i = 0; i < P::OWN_ROWS; i++)
+            scores(i, j) = biases[j][i] == -INFINITY ? -INFINITY : scores(i, j) + biases[j][i];
 }
 
 /* For a strip of queries and a step of keys. */
 template <typename P>
-__device__ void hide_keys(const Heads &heads, typename P::Scores &scores, int query, int key) {
-    if (key + P::STEP <= keys_seen_before(&heads, query + 1))
+__device__ void hide_keys(const Heads &heads, Head head, typename P::Scores &scores, int query, int key) {
+    if (P::TAKES_MASKS && has_mask(&heads))
+        add_bias<P, true>(heads, head, scores, query, key);
+    if (key + P::STEP <= keys_seen_before(&heads, head, query + 1))
         return;
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
-        int seen = keys_seen_before(&heads, query + P::row(i) + 1) - key;
+        int seen = keys_seen_before(&heads, head, query + P::row(i) + 1) - key;
         UNROLLED (int j = 0; j < P::OWN_COLUMNS; j++)
             scores(i, j) = P::column(j) < seen ? scores(i, j) : -INFINITY;
     }
@@ -150,11 +144,13 @@ __device__ void hide_keys(const Heads &heads, typename P::Scores &scores, int qu
 
 /* For a strip of keys and a step of queries. Those past the last are zeros, and add nothing. */
 template <typename P>
-__device__ void hide_queries(const Heads &heads, typename P::Scores &scores, int key, int query) {
-    if (query >= first_query_to_see(&heads, key + P::ROWS - 1))
+__device__ void hide_queries(const Heads &heads, Head head, typename P::Scores &scores, int key, int query) {
+    if (P::TAKES_MASKS && has_mask(&heads))
+        add_bias<P, false>(heads, head, scores, key, query);
+    if (query >= first_query_to_see(&heads, head, key + P::ROWS - 1))
         return;
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
-        int blind = first_query_to_see(&heads, key + P::row(i)) - query;
+        int blind = first_query_to_see(&heads, head, key + P::row(i)) - query;
         UNROLLED (int j = 0; j < P::OWN_COLUMNS; j++)
             scores(i, j) = P::column(j) < blind ? -INFINITY : scores(i, j);
     }
@@ -204,27 +200,28 @@ template <typename P> struct Softmax {
 template <typename P> __device__ void attend(const Launch &launch, Task<P> task) {
     const Heads &heads = launch.heads;
     int query = task.strip_row;
-    Stream<P, K, V> keys(heads, task.head, 0, keys_seen_before(&heads, task.block_row + P::BLOCK_ROWS));
-    typename P::First q(Matrix(heads, Q, task.head), query, shared_fours + P::FIRST_AT,
-                        launch.scale_in_base_2);
+    Stream<P, K, V> keys(heads, task.head, 0,
+                         keys_seen_before(&heads, task.head, task.block_row + P::BLOCK_ROWS));
+    typename P::First q({heads, Q, task.head}, query, shared_fours + P::FIRST_AT, launch.scale_in_base_2);
     Softmax<P> softmax;
-    keys.each_step(0, keys_seen_by_strip<P>(heads, query), [&](const auto &step, int first) {
+    keys.each_step(0, keys_seen_by_strip<P>(heads, task.head, query), [&](const auto &step, int first) {
         auto scores = P::compare(q, step.a);
-        hide_keys<P>(heads, scores, query, first);
+        hide_keys<P>(heads, task.head, scores, query, first);
         softmax.weigh(scores);
         P::gather(softmax.result, scores, step.b);
     });
 
-    Matrix result(heads, ATTENDED, task.head), log_sums(heads, LOG_SUMS, task.head);
+    typename P::Matrix result(heads, ATTENDED, task.head);
+    float *log_sums = numbers_of<float>(heads, LOG_SUMS, task.head);
     unsigned spoilt = 0;
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
         int row = query + P::row(i);
-        float total = quad_sum(softmax.total[i]);
-        float share = sees_a_key(&heads, row) ? __fdividef(1, total) : 1;
+        float total = sum_of_lanes<4>(softmax.total[i]);
+        float share = total == 0 && may_be_blind(&heads, task.head, row) ? 1 : __fdividef(1, total);
         spoilt |= P::write(result, query, softmax.result, i, share);
         if (row < heads.queries && place_in_quad() == 0) {
-            log_sums.data[row] = softmax.base[i];
-            log_sums.data[heads.queries + row] = share;
+            log_sums[row] = softmax.base[i];
+            log_sums[heads.queries + row] = share;
         }
     }
     mend<mend_result>(heads, task.head, query, spoilt);
@@ -236,66 +233,68 @@ template <typename P> __device__ void attend(const Launch &launch, Task<P> task)
 template <typename P> __device__ void differentiate_queries(const Launch &launch, Task<P> task) {
     const Heads &heads = launch.heads;
     int query = task.strip_row;
-    Stream<P, K, V> keys(heads, task.head, 0, keys_seen_before(&heads, task.block_row + P::BLOCK_ROWS));
+    Stream<P, K, V> keys(heads, task.head, 0,
+                         keys_seen_before(&heads, task.head, task.block_row + P::BLOCK_ROWS));
     float base[P::OWN_ROWS], mean[P::OWN_ROWS];
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
         int row = query + P::row(i);
-        mean[i] = row < heads.queries ? keys.means.data[row] : 0;
-        base[i] = row < heads.queries ? keys.log_sums.data[row] : 0;
+        mean[i] = row < heads.queries ? keys.means[row] : 0;
+        base[i] = row < heads.queries ? keys.log_sums[row] : 0;
     }
-    typename P::First q(Matrix(heads, Q, task.head), query, shared_fours + P::FIRST_AT,
-                        launch.scale_in_base_2);
-    typename P::Second d(Matrix(heads, D_ATTENDED, task.head), query, shared_fours + P::SECOND_AT);
+    typename P::First q({heads, Q, task.head}, query, shared_fours + P::FIRST_AT, launch.scale_in_base_2);
+    typename P::Second d({heads, D_ATTENDED, task.head}, query, shared_fours + P::SECOND_AT);
     typename P::Rows d_q;
-    keys.each_step(0, keys_seen_by_strip<P>(heads, query), [&](const auto &step, int first) {
+    keys.each_step(0, keys_seen_by_strip<P>(heads, task.head, query), [&](const auto &step, int first) {
         auto scores = P::compare(q, step.a);
-        hide_keys<P>(heads, scores, query, first);
+        hide_keys<P>(heads, task.head, scores, query, first);
         auto slopes = P::compare(d, step.b);
         UNROLLED (int i = 0; i < P::OWN_ROWS; i++)
             UNROLLED (int j = 0; j < P::OWN_COLUMNS; j++)
                 slopes(i, j) = power_of_2(scores(i, j) - base[i]) * (slopes(i, j) - mean[i]);
         P::gather(d_q, slopes, step.a);
     });
-    Matrix gradient(heads, D_Q, task.head);
+    typename P::Matrix gradient(heads, D_Q, task.head);
     unsigned spoilt = 0;
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
         int row = query + P::row(i);
-        float share = row < heads.queries ? keys.log_sums.data[heads.queries + row] : 0;
+        float share = row < heads.queries ? keys.log_sums[heads.queries + row] : 0;
         spoilt |= P::write(gradient, query, d_q, i, launch.scale * share);
     }
     mend<mend_query_gradient>(heads, task.head, query, spoilt);
 }
 
-/* Its scores are the others' transposed, to the bit, so that no weight exceeds 1 however great they are. */
+/* For the first head of a group. Its scores are the others' transposed, to the bit, so that no weight exceeds
+ * 1 however great they are. */
 template <typename P> __device__ void differentiate_keys(const Launch &launch, Task<P> task) {
     const Heads &heads = launch.heads;
     int key = task.strip_row;
-    typename P::First k(Matrix(heads, K, task.head), key, shared_fours + P::FIRST_AT);
-    typename P::Second v(Matrix(heads, V, task.head), key, shared_fours + P::SECOND_AT);
+    typename P::First k({heads, K, task.head}, key, shared_fours + P::FIRST_AT);
+    typename P::Second v({heads, V, task.head}, key, shared_fours + P::SECOND_AT);
     typename P::Rows d_k, d_v;
-    for (Head head = task.head; head.index < task.head.index + heads.group; head.index++) {
+#pragma unroll 1
+    for (int member = 0; member < heads.group; member++) {
+        Head head = task.head;
+        head.index += member;
         __syncthreads();
-        Stream<P, Q, D_ATTENDED> queries(heads, head, first_query_to_see(&heads, task.block_row),
+        Stream<P, Q, D_ATTENDED> queries(heads, head, first_query_to_see(&heads, head, task.block_row),
                                          heads.queries);
-        queries.each_step(first_query_to_see(&heads, key), key < heads.keys ? heads.queries : 0,
-                          [&](const auto &step, int first) {
-                              auto weights = P::template compare<true>(k, step.a, launch.scale_in_base_2);
-                              hide_queries<P>(heads, weights, key, first);
-                              auto slopes = P::compare(v, step.b);
-                              UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
-                                  UNROLLED (int j = 0; j < P::OWN_COLUMNS; j++) {
-                                      weights(i, j) =
-                                          P::factor(power_of_2(weights(i, j) - step.bases[P::column(j)]),
-                                                    step.shares[P::column(j)]);
-                                      slopes(i, j) =
-                                          weights(i, j) * (slopes(i, j) - step.means[P::column(j)]);
-                                  }
-                              }
-                              P::template gather<true>(d_v, weights, step.b);
-                              P::template gather<true>(d_k, slopes, step.a);
-                          });
+        int least = first_query_to_see(&heads, head, key), limit = key < head.keys ? heads.queries : 0;
+        queries.each_step(least, limit, [&](const auto &step, int first) {
+            auto weights = P::template compare<true>(k, step.a, launch.scale_in_base_2);
+            hide_queries<P>(heads, head, weights, key, first);
+            auto slopes = P::compare(v, step.b);
+            UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
+                UNROLLED (int j = 0; j < P::OWN_COLUMNS; j++) {
+                    weights(i, j) = P::factor(power_of_2(weights(i, j) - step.bases[P::column(j)]),
+                                              step.shares[P::column(j)]);
+                    slopes(i, j) = weights(i, j) * (slopes(i, j) - step.means[P::column(j)]);
+                }
+            }
+            P::template gather<true>(d_v, weights, step.b);
+            P::template gather<true>(d_k, slopes, step.a);
+        });
     }
-    Matrix of_keys(heads, D_K, task.head), of_values(heads, D_V, task.head);
+    typename P::Matrix of_keys(heads, D_K, task.head), of_values(heads, D_V, task.head);
     unsigned spoilt = 0;
     UNROLLED (int i = 0; i < P::OWN_ROWS; i++) {
         spoilt |= P::write(of_keys, key, d_k, i, launch.scale);

@@ -17,7 +17,7 @@ template <typename Real> __device__ void write_query_gradient(const Heads &heads
     Row<Real> d_result = Rows<Real>(heads, D_ATTENDED, head).read(query);
     Real mean = d_result.dot(Rows<Real>(heads, ATTENDED, head).read(query));
     Row<Real> d_q = differentiate_query(heads, head, query, LogSum<Real>::read(heads, head, query), mean);
-    Rows<Real>(heads, MEANS, head).write(query, mean);
+    write_once(numbers_of<Real>(heads, MEANS, head)[query], mean);
     Rows<Real>(heads, D_Q, head).write(query, d_q);
 }
 
@@ -43,9 +43,35 @@ template <typename Real> XStatus launch_rows(Queue queue, KernelId id, const Hea
     return launch(queue, each_row<write_key_gradients<Real>>, keys, WARPS, heads, heads.keys);
 }
 
+/* With a warp for each number of the bias. */
+template <typename Real>
+__global__ void write_bias_gradient(const __grid_constant__ Heads heads, int64_t count) {
+    Sharers sharers = sharers_of_bias(&heads);
+    int rows = sharers.sums_queries ? 1 : heads.queries;
+    for (int64_t i = grid_thread() / WARP; i < count; i += grid_threads() / WARP) {
+        int64_t matrix = i / heads.keys / rows;
+        int row = static_cast<int>(i / heads.keys % rows), key = static_cast<int>(i % heads.keys);
+        Real sum = 0;
+#pragma unroll 1
+        for (int64_t n = 0; n < sharers.sequences * sharers.heads; n++)
+            each_query<Real>(heads, nth_sharer(&heads, sharers, matrix, n), key, row,
+                             sharers.sums_queries ? heads.queries : row + 1,
+                             [&](const Meeting<Real> &meeting) { sum += meeting.slope; });
+        Real *sums = numbers_of<Real>(heads, D_MASK, nth_sharer(&heads, sharers, matrix, 0));
+        write_once(sums[row * heads.operand[D_MASK].row_stride + key], sum);
+    }
+}
+
 } // namespace
 
-XStatus launch_by_rows(Queue queue, const KernelCall *call) {
-    bool is_wide = call->operand[Q].dtype == XM_F64;
-    return (is_wide ? launch_rows<double> : launch_rows<float>)(queue, call->id, heads_of(call));
+XStatus launch_by_rows(Queue queue, KernelId id, const Heads &heads) {
+    return (heads.dtype == XM_F64 ? launch_rows<double> : launch_rows<float>)(queue, id, heads);
+}
+
+XStatus launch_bias_gradient(Queue queue, const Heads &heads) {
+    Sharers sharers = sharers_of_bias(&heads);
+    int64_t count =
+        count_bias_matrices(&heads, sharers) * (sharers.sums_queries ? 1 : heads.queries) * heads.keys;
+    return launch(queue, heads.dtype == XM_F64 ? write_bias_gradient<double> : write_bias_gradient<float>,
+                  count, WARPS, heads, count);
 }
