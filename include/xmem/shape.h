@@ -44,6 +44,11 @@ XTensor *xm_stack(XTensor *const *tensors, size_t count, int axis);
  * waited for: the result may hold any values, and the error is deferred, as device.h describes. */
 XTensor *xm_gather(const XTensor *x, int axis, const XTensor *indices);
 
+/* As NumPy's take_along_axis, where each row along the axis has indices of its own, such as those of
+ * xm_argsort. `indices` has x's rank, and their other axes broadcast. The indices that the result uses are
+ * taken and checked as by xm_gather. The gradient adds up repeats as xm_scatter_add does. */
+XTensor *xm_take_along_axis(const XTensor *x, int axis, const XTensor *indices);
+
 #ifdef __cplusplus
 }
 #endif

@@ -167,6 +167,7 @@ XStatus kernel_launch(XStream *stream, const KernelCall *kernel) {
 static bool only_moves(KernelId id) {
     switch (id) {
     case KERNEL_GATHER:
+    case KERNEL_TAKE_ALONG:
     case KERNEL_ASSIGN_AT:
     case KERNEL_STORE_ENTRIES:
     case KERNEL_VIEW_KEYS:

@@ -3,7 +3,7 @@
 #include "core/cpu/convert.h"
 
 static char *run_address(Run run) {
-    return run.operand->data + (size_t)run.offset * xm_dtype_size(run.operand->dtype);
+    return run.operand->data + run.offset * (int64_t)xm_dtype_size(run.operand->dtype);
 }
 
 void run_widen(Run run, void *array) {

@@ -2,33 +2,10 @@
 #include <inttypes.h>
 
 #include "core/check.h"
-#include "core/grad/rule.h"
+#include "core/index/take_along.h"
 #include "core/sort/sort.h"
 #include "tensor/scalar.h"
-#include "xmem.h"
-
-/* ---- the gradient ---- */
-
-/* The row-major numbers of the elements that the places name along an axis of the shape. */
-static XTensor *element_numbers(XMem *pool, XTensor *places, const XShape *shape, int axis) {
-    int64_t outer = dims_count(axis, shape->dim);
-    int64_t inner = dims_count(shape->rank - axis - 1, shape->dim + axis + 1);
-    XTensor *rows = xm_reshape(xm_range(pool, XM_I64, 0, (double)outer, 1), XM_SHAPE(outer, 1, 1));
-    XTensor *numbers = xm_reshape(places, XM_SHAPE(outer, tensor_dims(places)[axis], inner));
-    numbers = xm_add_scaled(numbers, rows, (double)shape->dim[axis]);
-    return xm_add_scaled(xm_range(pool, XM_I64, 0, (double)inner, 1), numbers, (double)inner);
-}
-
-/* It has saved the places that the values came from, and its whole number is the axis. */
-static XStatus sort_backward(Node *node) {
-    XShape shape = input_shape(node, 0);
-    XTensor *numbers = element_numbers(node->pool, node->saved[0], &shape, (int)node->whole[0]);
-    XTensor *flat = xm_zeros(node->pool, node->gradient->dtype, XM_SHAPE(dims_count(shape.rank, shape.dim)));
-    TRY(xm_scatter_add(flat, 0, xm_reshape(numbers, xm_shape(node->gradient)), node->gradient));
-    return gradient_give(node, 0, xm_reshape(flat, shape));
-}
-
-/* ---- the calls ---- */
+#include "xmem/sort.h"
 
 /* Checks the arguments, and plans to sort the whole axis. */
 static XStatus begin(Sort *sort, const XTensor *x, int axis, XOrder order) {
@@ -51,7 +28,7 @@ static XStatus run_recorded(const char *call, Sort *sort, const XTensor *x) {
     TRY(sort_run(sort, x));
     XTensor *places = sort->result[SORTED_PLACES];
     tape_record(sort->result[SORTED_VALUES],
-                &(Operation){call, sort_backward, {x}, {places}, .whole = {sort->axis}});
+                &(Operation){call, take_along_backward, {x}, {places}, .whole = {sort->axis}});
     if (!asked)
         xm_release(places);
     return XM_OK;

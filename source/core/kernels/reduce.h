@@ -2,6 +2,7 @@
  * axes, which count the rows, and then one axis along the row.
  *
  * REDUCE          The results [..., stretches] and the terms [..., length], as reduce/reduction.h describes.
+ * CUMSUM, STRETCH_SUMS  As reduce/scan.h describes.
  * SOFTMAX         The result and x. Parameter 0 is 1 for the logarithm.
  * LAYER_NORM      The result, x, any weight, and then any bias; those two may be f32 for a narrower x.
  *                 Parameter 0 is epsilon, and parameter 1 is 0 for RMS norm, which takes every mean for 0.
@@ -22,6 +23,8 @@ enum { REDUCE_OPERANDS = 4 };
 
 #define REDUCE_KERNELS(X)                             \
     X(REDUCE, reduce)                                 \
+    X(CUMSUM, cumsum)                                 \
+    X(STRETCH_SUMS, stretch_sums)                     \
     X(SOFTMAX, softmax)                               \
     X(LAYER_NORM, layer_norm)                         \
     X(CROSS_ENTROPY, cross_entropy)                   \

@@ -93,7 +93,7 @@ static XTensor *normals(XShape shape, uint64_t seed) {
     return x;
 }
 
-enum { RESULTS = 14 };
+enum { RESULTS = 16 };
 
 /* In f64, where no wider sum hides another order of the terms. */
 static void compute_all(XTensor *results[RESULTS]) {
@@ -105,6 +105,8 @@ static void compute_all(XTensor *results[RESULTS]) {
     XTensor *const all[RESULTS] = {
         row,
         xm_gelu(row),
+        xm_cumsum(row, 0),
+        xm_cumsum(table, 0),
         xm_sum(row, XM_AXIS(0)),
         xm_sum(table, XM_AXIS(0)),
         xm_variance(table, XM_ALL_AXES, 1),

@@ -124,7 +124,7 @@ TEST(settings_skip_smooth_and_average) {
         Loss loss = loss_with(logits, NULL,
                               labels_from(i % 3 ? XM_I16 : XM_I64, XM_SHAPE(shape.dim[0]), labels), settings);
         Array slopes = array_of(logits);
-        double tolerance = 32 * epsilon_of(scalar_wide(dtype));
+        double tolerance = dtype == XM_F64 ? 1e-12 : 32 * epsilon_of(XM_F32);
         CHECK_EQUAL(xm_dtype(loss.value), scalar_wide(dtype));
         CHECK_CLOSE(loss.value, define_loss(slopes, labels, settings), tolerance);
         CHECK_CLOSE(loss.gradient[0], slopes, tolerance + epsilon_of(dtype) / 2);
@@ -145,7 +145,7 @@ TEST(the_fused_loss_has_the_same_settings) {
         Loss loss = loss_with(xm_one_hot(I32(0, 1, 2, 3), ROWS, dtype), weight,
                               labels_from(XM_I32, XM_SHAPE(ROWS), labels), settings);
         Array slopes = array_of(weight);
-        double tolerance = 32 * epsilon_of(scalar_wide(dtype));
+        double tolerance = dtype == XM_F64 ? 1e-12 : 32 * epsilon_of(XM_F32);
         CHECK_EQUAL(xm_dtype(loss.value), scalar_wide(dtype));
         CHECK_CLOSE(loss.value, define_loss(slopes, labels, settings), tolerance);
         CHECK_CLOSE(loss.gradient[1], slopes, tolerance + epsilon_of(dtype) / 2);

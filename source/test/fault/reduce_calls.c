@@ -18,6 +18,17 @@ static XTensor *softmax_of_rows(const XTensor *x) {
     return xm_softmax(x, -1);
 }
 
+static XTensor *cumsum_of_rows(const XTensor *x) {
+    return xm_cumsum(x, -1);
+}
+
+static XStatus sum_long_columns(Scene *scene) {
+    XTensor *columns = xm_expand(T(PER_ROW), XM_SHAPE(300, 2, 4));
+    XStatus status = MAKES(xm_cumsum(columns, 0));
+    xm_release(columns);
+    return status;
+}
+
 static XTensor *sum_of_all(const XTensor *x) {
     return xm_sum(x, XM_ALL_AXES);
 }
@@ -25,6 +36,9 @@ static XTensor *sum_of_all(const XTensor *x) {
 SWEEP(sum, 0, MAKES(xm_sum(T(MATRIX), XM_AXIS(0))))
 SWEEP(sum_of_a_tangle, 0, MAKES(tangled(scene, sum_of_all)))
 SWEEP(sum_to, 0, MAKES(xm_sum_to(T(MATRIX), XM_SHAPE(4))))
+SWEEP(cumsum, 0, MAKES(xm_cumsum(T(TURNED), 1)))
+SWEEP(cumsum_of_a_tangle, 0, MAKES(tangled(scene, cumsum_of_rows)))
+SWEEP(cumsum_in_stretches, 0, sum_long_columns(scene))
 SWEEP(mean, 0, MAKES(xm_mean(T(LABELS), XM_ALL_AXES)))
 SWEEP(variance, 0, MAKES(xm_variance(T(TURNED), XM_AXIS(-1), 1)))
 SWEEP(max, 0, MAKES(xm_max(T(MATRIX), XM_AXIS(1) | XM_KEEP_AXES)))

@@ -79,6 +79,7 @@ static XTensor *many_rows(XTensor *x) {
     X(shared_gradient, -2, xm_add(xm_add(xm_tanh(a), xm_gelu(b)), xm_add(a, b)), S(2, 3), S(2, 3))        \
     X(sum, -2, xm_sum(a, XM_AXIS(0) | XM_AXIS(-1)), S(2, 3, 4))                                           \
     X(sum_of_nothing, -2, xm_sum(a, 0), S(2, 3))                                                          \
+    X(cumsum, -2, xm_add(xm_cumsum(a, 1), xm_cumsum(xm_exp(a), -1)), S(2, 3, 4))                          \
     X(sum_to, -2, xm_sum_to(a, XM_SHAPE(3, 1)), S(2, 3, 4))                                               \
     X(mean, -2, xm_mean(xm_exp(a), XM_AXIS(1) | XM_KEEP_AXES), S(2, 3, 4))                                \
     X(variance, -2, xm_variance(a, XM_AXIS(0) | XM_AXIS(2), 1), S(2, 3, 4))                               \
@@ -122,13 +123,14 @@ static XTensor *many_rows(XTensor *x) {
     X(einsum_scalar, -2, xm_einsum(",ii->", a, b), SCALAR, S(3, 3))                                       \
     X(add_by_labels, -2, xm_add_by_labels("ij,kj->kji", a, b), S(2, 3), S(4, 1))                          \
     X(add_by_diagonal, -2, xm_add_by_labels("ii,ji", a, b), S(3, 3), S(2, 3))                             \
-    X(dot, -2, xm_dot(a, b, XM_AXIS(-2) | XM_AXIS(-1)), S(2, 1, 3, 2), S(4, 3, 2))                                                \
-    X(dot_across, -2, xm_dot(a, b, XM_AXIS(0) | XM_KEEP_AXES), S(2, 3), S(3)) \
-    X(norm_across, -2, xm_norm(a, XM_AXIS(1) | XM_KEEP_AXES, XM_NORM_2), S(2, 3, 4)) \
-    X(norm_1, -2, xm_norm(a, XM_AXIS(-1), XM_NORM_1), S(3, 4))                                                      \
-    X(norm_2, -2, xm_norm(a, XM_AXIS(-2) | XM_AXIS(-1), XM_NORM_2), S(2, 3, 4))                                                   \
-    X(norm_max, -1.5, xm_norm(a, XM_AXIS(-1), XM_NORM_MAX), S(3, 4))                                                \
+    X(dot, -2, xm_dot(a, b, XM_AXIS(-2) | XM_AXIS(-1)), S(2, 1, 3, 2), S(4, 3, 2))                        \
+    X(dot_across, -2, xm_dot(a, b, XM_AXIS(0) | XM_KEEP_AXES), S(2, 3), S(3))                             \
+    X(norm_across, -2, xm_norm(a, XM_AXIS(1) | XM_KEEP_AXES, XM_NORM_2), S(2, 3, 4))                      \
+    X(norm_1, -2, xm_norm(a, XM_AXIS(-1), XM_NORM_1), S(3, 4))                                            \
+    X(norm_2, -2, xm_norm(a, XM_AXIS(-2) | XM_AXIS(-1), XM_NORM_2), S(2, 3, 4))                           \
+    X(norm_max, -1.5, xm_norm(a, XM_AXIS(-1), XM_NORM_MAX), S(3, 4))                                      \
     X(gather, -2, xm_gather(a, -2, INDICES(XM_SHAPE(2, 2), 2, -1, 0, 2)), S(2, 4, 3))                     \
+    X(take_along_axis, -2, xm_take_along_axis(a, 1, INDICES(XM_SHAPE(2, 3, 1), 2, -1, 3, 0, 0, -4)), S(1, 4, 3)) \
     X(tied, -2, xm_matmul(xm_gather(a, 0, INDICES(XM_SHAPE(3), 1, 4, 1)), xm_transpose(a, 0, 1)), S(5, 3)) \
     X(concatenate, -2, xm_concatenate(LIST(a, c, xm_exp(b), a), 4, -1), S(2, 3), S(2, 1), S(2, 0))        \
     X(stack, -2, xm_stack(LIST(xm_sin(a), b, a), 3, -2), S(2, 3), S(2, 3))                                \

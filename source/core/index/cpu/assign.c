@@ -84,13 +84,9 @@ static XStatus check_and_copy(const KernelCall *call, const Operand *indexed) {
     const Operand *indices = &call->operand[2];
     int64_t length = last_dim(indexed, 1);
     int64_t count = operand_count(indices);
-    uint64_t targets[RUN];
-    for (int64_t place = 0, read = 0; place < count; place += read) {
-        read = read_targets(indices, place, count, length, targets);
-        for (int64_t i = 0; i < read; i++)
-            if (targets[i] >= (uint64_t)length)
-                return cpu_defer_error(call, index_error(call, indices, place + i, length));
-    }
+    int64_t stray = first_stray(indices, length);
+    if (stray >= 0)
+        return cpu_defer_error(call, index_error(call, indices, stray, length));
     int64_t rows = count_over(&indexed->layout, indexed->layout.rank - 1);
     bool rows_are_inner = last_stride(indexed, 2) < last_stride(indexed, 1);
     if (call->id == KERNEL_GATHER && (rows_are_inner || rows <= DISTANT_ROWS))

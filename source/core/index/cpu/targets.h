@@ -16,4 +16,16 @@ static inline int64_t read_targets(const Operand *indices, int64_t first, int64_
     return count;
 }
 
+/* The first place whose index is out of range, or -1. */
+static inline int64_t first_stray(const Operand *indices, int64_t length) {
+    uint64_t targets[RUN];
+    for (int64_t place = 0, count = operand_count(indices), read = 0; place < count; place += read) {
+        read = read_targets(indices, place, count, length, targets);
+        for (int64_t i = 0; i < read; i++)
+            if (targets[i] >= (uint64_t)length)
+                return place + i;
+    }
+    return -1;
+}
+
 #endif

@@ -71,3 +71,31 @@ XStatus cuda_gather(Queue queue, const KernelCall *call) {
     extent.threads = parts_to_cover(extent.words, WORDS_A_THREAD);
     return launch(queue, gather_kernel, extent.pieces * extent.threads, BLOCK, *call, extent);
 }
+
+/* ---- along an axis, where each element has its own index ---- */
+
+static __global__ void take_along_kernel(CALL_PARAMETER_OF(3), int word, int64_t bytes) {
+    const KernelCall &call = descriptor;
+    const Operand &x = call.operand[1];
+    const Operand &indices = call.operand[2];
+    int64_t length = last_dim(&x, 1);
+    for (int64_t place = grid_thread(), count = operand_count(&indices); place < count;
+         place += grid_threads()) {
+        uint64_t target = index_target(&indices, place, length);
+        if (target >= static_cast<uint64_t>(length)) {
+            defer_error(call, index_error(&call, &indices, place, length));
+            continue;
+        }
+        int64_t row = offset_over(&x.layout, x.layout.rank - 1, place);
+        const char *from = x.data + (row + static_cast<int64_t>(target) * last_stride(&x, 1)) * bytes;
+        for (int64_t done = 0; done < bytes; done += word)
+            copy_words<1>(word, call.operand[0].data + place * bytes + done, from + done, 0, 1, 1);
+    }
+}
+
+XStatus cuda_take_along(Queue queue, const KernelCall *call) {
+    const Operand *result = &call->operand[0];
+    auto bytes = static_cast<int64_t>(xm_dtype_size(result->dtype));
+    return launch(queue, take_along_kernel, operand_count(result), BLOCK, *call,
+                  widest_word(result, &call->operand[1], bytes), bytes);
+}

@@ -1,5 +1,7 @@
 #include "core/reduce/cpu/band.h"
 
+#include <stdlib.h>
+
 #include "base/workers.h"
 
 enum {
@@ -24,7 +26,7 @@ static bool goes_along(const Operand *source) {
     int64_t length = last_dim(source, 1);
     if (last_dim(source, 2) < FEWEST_ACROSS)
         return length > last_dim(source, 2);
-    return length >= SHORTEST_ALONG && last_stride(source, 1) <= last_stride(source, 2);
+    return length >= SHORTEST_ALONG && llabs(last_stride(source, 1)) <= last_stride(source, 2);
 }
 
 /* Along rows, that is the first of a few bands, one for each row. Returns their number. */

@@ -46,6 +46,9 @@ static inline int64_t step_lanes(const Band *band, int64_t step) {
     return band->is_along ? lesser(band->lanes, band->length - step * band->lanes) : band->lanes;
 }
 
+#define EACH_STEP(band, step, lanes) \
+    for (int64_t step = 0, lanes; (lanes) = step_lanes(band, step), (step) < (band)->steps; (step)++)
+
 /* Where an operand's element lies, in one of the band's rows. */
 static inline int64_t band_offset(const Band *band, int operand, int64_t row, int64_t column) {
     const Operand *whole = &band->call->operand[operand];

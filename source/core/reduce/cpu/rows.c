@@ -6,9 +6,6 @@
 
 enum { EXP_COST = 16, NORM_COST = 4, NORM_GRADIENT_COST = 8 };
 
-#define EACH_STEP(band, step, lanes) \
-    for (int64_t step = 0, lanes; (lanes) = step_lanes(band, step), (step) < (band)->steps; (step)++)
-
 /* Turns the sums of the lanes into those of the rows. */
 INLINED void add_lanes(const Band *band, double *sums) {
     if (!band->is_along)
