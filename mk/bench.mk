@@ -48,7 +48,7 @@ torch = if $(PYTHON) -c 'import importlib.util, sys; sys.exit(not importlib.util
         then $2 $(PYTHON) $1 || echo '$(firstword $1) failed: some figures of PyTorch are missing.' >&2; \
         else echo 'PyTorch is skipped: $(PYTHON) cannot import it.' >&2; fi
 
-.PHONY: bench bench-threads bench-schedule bench-memory bench-compute bench-programs
+.PHONY: bench bench-threads bench-schedule bench-memory bench-compute bench-llama bench-programs
 
 bench-programs: $(BENCH_PROGRAMS)
 
@@ -103,3 +103,9 @@ bench-large:
 	@$(NEED) compiler openblas lapacke jansson
 	@$(MAKE) $(PARALLEL) $(BIN)/llama >&2
 	@$(PYTHON) bench/limits/llama.py $(BIN)/llama $(LARGE_FLAGS)
+
+# LLAMA_FLAGS=--help lists its switches.
+bench-llama:
+	@$(NEED) compiler openblas lapacke jansson
+	@$(MAKE) $(PARALLEL) $(BIN)/llama >&2
+	@$(PYTHON) bench/llama/tokens_a_second.py $(BIN)/llama $(LLAMA_FLAGS)
