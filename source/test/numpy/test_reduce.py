@@ -67,6 +67,17 @@ def check_reductions(x: Tensor, values: Array, axes: tuple[int, ...], keep: bool
 
 
 @pytest.mark.parametrize("dtype", CODES, ids=str)
+def test_running_sums(device: Device, dtype: DTypeLike) -> None:
+    for shape in [(9000,), (300, 9), *(device.shape(rank) for rank in range(1, 6))]:
+        x, values = device.random(shape, dtype)
+        axis = int(device.rng.integers(-len(shape), len(shape)))
+        if values.dtype.kind in "biu":
+            assert_same(make("xm_cumsum", x, axis), values.cumsum(axis))
+        else:
+            assert_summed(make("xm_cumsum", x, axis), widen(values).cumsum(axis))
+
+
+@pytest.mark.parametrize("dtype", CODES, ids=str)
 def test_reductions_of_random_views(device: Device, dtype: DTypeLike) -> None:
     for trial in range(16):
         rank, special = trial % 8, trial % 3 == 0 and np.dtype(dtype).kind == "f"

@@ -124,6 +124,17 @@ def test_gather_and_scatter_add(device: Device, dtype: str) -> None:
         check_scatter(device, dtype, shape, any_axis(device, len(shape)), device.shape(case % 3))
 
 
+@pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
+def test_take_along_axis(device: Device, dtype: str) -> None:
+    for case in range(16):
+        shape = tuple(max(length, 1) for length in device.shape(1 + case % 4))
+        axis = any_axis(device, len(shape))
+        tensor, values = device.random(shape, dtype, special=True)
+        indices = random_indices(device, shape[axis], with_length(shape, axis, case % 5))
+        expected = np.take_along_axis(values, indices.astype(int), axis)
+        assert_same(make("xm_take_along_axis", tensor, axis, device.view(indices)), expected)
+
+
 @pytest.mark.parametrize("count", [255, 256, 257, 513, 5000])
 def test_long_lists_of_indices(device: Device, count: int) -> None:
     for shape, axis in [((3,), 0), ((700, 40), 0), ((20, 700), 1), ((3, 90, 5), 1)]:

@@ -19,6 +19,19 @@ VECTORIZED static void NAMED(sum_stretch)(const Band *band) {
         *NAMED(of_stretch)(band, RESULT, row, band->stretch) = sums[row];
 }
 
+/* Gives the last of the sums, which follow `sum`. The conversions have loops of their own, which vectorize.
+ */
+INLINED Sum NAMED(scan_array)(Wide *restrict y, const Wide *x, int64_t count, Sum sum) {
+    Sum sums[RUN];
+    for (int64_t i = 0; i < count; i++)
+        sums[i] = x[i];
+    for (int64_t i = 0; i < count; i++)
+        sums[i] = sum += sums[i];
+    for (int64_t i = 0; i < count; i++)
+        y[i] = (Wide)sums[i];
+    return sum;
+}
+
 VECTORIZED static void NAMED(scan_stretch)(const Band *band) {
     RunBuffer buffer[2];
     Sum sums[RUN];
@@ -28,8 +41,7 @@ VECTORIZED static void NAMED(scan_stretch)(const Band *band) {
         const Wide *x = step_open(band, SOURCE, step, &buffer[SOURCE]);
         Wide *restrict y = step_open(band, RESULT, step, &buffer[RESULT]);
         if (band->is_along)
-            for (int64_t i = 0; i < lanes; i++)
-                y[i] = (Wide)(sums[0] += x[i]);
+            sums[0] = NAMED(scan_array)(y, x, lanes, sums[0]);
         else
             for (int64_t i = 0; i < lanes; i++)
                 y[i] = (Wide)(sums[i] += x[i]);
