@@ -40,7 +40,7 @@ bool member_is(Members members, const char *key, const char *text) {
 }
 
 bool member_refuse(Members members, const char *key, const char *problem) {
-    char *text = json_dumps(json_object_get(members.object, key), JSON_ENCODE_ANY);
+    char *text = json_dumps(json_object_get(members.object, key), JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     complain("%s: \"%s\" is %.100s, which %s", members.path, key, text ? text : "absent", problem);
     free(text);
     return false;

@@ -57,9 +57,7 @@ static const Option table[] = {
     {"seed", AT(seed), WHOLE, IN_RECIPE, "of the random weights, the batches and the draws", "1", 0, 1e15},
     {"batch", AT(batch), WHOLE, TRAINING | SCORING | IN_RECIPE, "windows in a pass", "4", 1, MOST_SIZE},
     {"context", AT(context), WHOLE, TRAINING | SCORING | IN_RECIPE,
-     "tokens in a window, or 0 for all positions (of a Llama's folder, up to 2048 to train and 8192 to "
-     "score)",
-     NULL, 0, MOST_SIZE},
+     "tokens in a window, or 0 for all positions, or for many of a published Llama's", "0", 0, MOST_SIZE},
     {"steps", AT(steps), WHOLE, TRAINING | IN_RECIPE, "train up to this step", "100", 1, 1e9},
     {"accumulate", AT(accumulate), WHOLE, TRAINING | IN_RECIPE, "passes in a step", "1", 1, 1e6},
     {"rate", AT(rate), REAL, TRAINING | IN_RECIPE, "AdamW's learning rate", "3e-4", 0, 1e9},

@@ -112,7 +112,8 @@ bool recomputation_choose(Model *model, const Options *options) {
         limit = fmin(limit, options->limit * (1 << 20));
     else
         speeds.bus = 1; /* nothing is spilled, so the pass must fit */
-    Pass pass = measure_pass(model, options, speeds, limit);
+    Pass pass =
+        measure_pass(model, options, speeds, 0.95 * limit); /* the rest is for gaps and copies on their way */
     model->recomputed = fastest(&pass, speeds);
     return true;
 }

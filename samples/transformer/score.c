@@ -19,7 +19,7 @@ static XStatus copy_product(XTensor *place, XTensor *x, const XTensor *weight) {
  * limit, which so changes no bit. */
 static XStatus copy_logits(const Model *model, XTensor *state, XTensor *logits) {
     enum { PARTS = 8, ROUND = 64 };
-    int64_t classes = (model->config.vocabulary / (PARTS * ROUND) + 1) * ROUND;
+    int64_t classes = (model->config.vocabulary / PARTS / ROUND + 1) * ROUND;
     int64_t rows = lesser(model->config.width, classes);
     XStatus status = state && logits ? XM_OK : xm_last_status();
     for (int64_t first = 0; status == XM_OK && first < model->config.vocabulary; first += classes) {
