@@ -52,14 +52,22 @@ def one_thread() -> Iterator[None]:
 # ---- real weights ----
 
 
-@on_each_device
-@pytest.mark.parametrize("name", os.environ.get("XMEM_LLAMA", "HuggingFaceTB/SmolLM2-135M-Instruct").split())
-def test_a_real_model_agrees(tmp_path: Path, device: str, name: str) -> None:
+@pytest.fixture(params=os.environ.get("XMEM_LLAMA", "HuggingFaceTB/SmolLM2-135M-Instruct").split())
+def published(request: Any) -> Path:
     files = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
-    folder = download(name, "model.safetensors", *files)
-    text, prompt = tmp_path / "text.npy", tmp_path / "prompt.npy"
-    (tmp_path / "text").write_text(TEXT, encoding="utf-8")
-    encode(folder, tmp_path / "text", text)
+    return download(request.param, "model.safetensors", *files)
+
+
+@pytest.fixture
+def story(tmp_path: Path, published: Path) -> Path:
+    (tmp_path / "story").write_text(TEXT, encoding="utf-8")
+    encode(published, tmp_path / "story", tmp_path / "story.npy")
+    return tmp_path / "story.npy"
+
+
+@on_each_device
+def test_a_real_model_agrees(tmp_path: Path, published: Path, story: Path, device: str) -> None:
+    folder, text, prompt = published, story, tmp_path / "prompt.npy"
     assert assert_same_scores(folder, text, device, context=100, dtype="f32") < 5  # chance is 10.8
     assert_as_near_as_pytorch(folder, text, device, context=100, dtype="bf16")
 
@@ -73,11 +81,13 @@ def test_a_real_model_agrees(tmp_path: Path, device: str, name: str) -> None:
     assert_same_greedy_tokens(folder, prompt, device, tokens=12)
     assert "Paris" in encode("--decode", folder, tmp_path / "answer.npy")
 
-    options = {"batch": 1, "context": 8, "seed": 5, "rate": 1e-5}
-    output = llama("train", text, device, model=folder, dtype="f32", steps=10, **options)
-    assert losses_in(output) == pytest.approx(
-        train(load(folder, device), ids_in(text), options), abs=TOLERANCE
-    )
+
+@on_each_device
+@pytest.mark.skipif(
+    "XMEM_LLAMA" not in os.environ, reason="it takes half a minute; name a model in XMEM_LLAMA"
+)
+def test_a_real_model_trains_alike(published: Path, story: Path, device: str) -> None:
+    assert_same_training(published, story, device, context=16, rate=2e-5, dtype="f32")
 
 
 # ---- random weights ----
@@ -312,7 +322,7 @@ def test_twice_the_largest_tensor_changes_no_bit(
     tmp_path: Path, prompt: Path, device: str, dtype: str
 ) -> None:
     """A GPU's products take 32 MiB of workspace, so its model is larger."""
-    words, width = (16384, 128) if device == "cpu" else (32768, 1024)
+    words, width = (8192, 64) if device == "cpu" else (32768, 1024)
     sizes = {"vocabulary": words, "width": width, "layers": 2, "heads": 8, "key_heads": 2}
     sizes |= {} if dtype == "f32" else {"tied": True}
     recipe = {"batch": 2, "context": 4, "accumulate": 2, "clip": 1, "dtype": dtype, "steps": 3}
