@@ -13,13 +13,6 @@ enum { MOST_IN_A_PASS = 512 }; /* of a prompt's tokens */
 
 /* ---- choosing a token ---- */
 
-static XTensor *running_sum(XTensor *x, XMem *pool) {
-    double *values = xm_flush(&x, 1, xm_pool(XM_CPU)) == XM_OK ? xm_lock(x, XM_READ_WRITE) : NULL;
-    for (int64_t i = 1; values && i < xm_element_count(x); i++)
-        values[i] += values[i - 1];
-    return values && xm_unlock(x) == XM_OK && xm_flush(&x, 1, pool) == XM_OK ? x : NULL;
-}
-
 /* Draws from the --top-k likeliest tokens, and of those from the fewest whose shares reach --top-p. */
 static XTensor *draw(XTensor *logits, const Options *options, double chance) {
     int64_t vocabulary = xm_element_count(logits);
@@ -27,7 +20,7 @@ static XTensor *draw(XTensor *logits, const Options *options, double chance) {
     XTensor *best = xm_top_k(logits, 0, options->top_k ? lesser(options->top_k, vocabulary) : vocabulary,
                              XM_FALLING, &tokens);
     XTensor *shares = xm_softmax(xm_scale(xm_cast(best, XM_F64), fmin(1 / options->temperature, 1e30)), 0);
-    XTensor *sums = running_sum(shares, xm_pool_of(logits));
+    XTensor *sums = xm_cumsum(shares, 0);
     XTensor *enough = xm_scale(xm_select(sums, 0, -1), options->top_p);
     XTensor *kept = xm_gather(sums, 0, xm_sum(xm_less(sums, enough), XM_ALL_AXES));
     return xm_gather(tokens, 0, xm_sum(xm_less(sums, xm_scale(kept, chance)), XM_ALL_AXES));

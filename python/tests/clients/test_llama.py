@@ -32,7 +32,6 @@ from transformer_samples import (
     scored,
     seed_at,
     torch,
-    train,
     transformers,
 )
 
