@@ -6,7 +6,7 @@
 #include "core/call.h"
 #include "core/check.h"
 #include "core/grad/rule.h"
-#include "core/linalg/product.h"
+#include "core/tf32.h"
 #include "xmem/elementwise.h"
 
 enum { MOST_POSITIONS = 1 << 29 }; /* so that kernels can add a few of them in an int */

@@ -2,7 +2,7 @@
 #include <stdalign.h>
 #include <string.h>
 
-#include "core/grad/recompute.h"
+#include "core/grad/dropped.h"
 #include "core/grad/record.h"
 #include "tensor/element.h"
 #include "tensor/scalar.h"
@@ -12,11 +12,6 @@ _Thread_local XTape *own_tape;
 
 static bool is_complex(const XTensor *tensor) {
     return scalar_is_complex(dtype_scalar(tensor->dtype));
-}
-
-void tape_note_failure(XTape *tape, XStatus status) {
-    if (status != XM_OK && tape->failure.status == XM_OK)
-        tape->failure = *noted_cause();
 }
 
 static bool has_value(const XTensor *tensor) {
@@ -95,14 +90,6 @@ static XStatus record_pack(XTape *tape, const XTensor *view) {
 }
 
 /* ---- recording ---- */
-
-bool tensor_is_exposed(const XTensor *tensor) {
-    return tensor_is_borrowed(tensor) || storage_state(storage_root(tensor->storage)).write_locked;
-}
-
-XTensor *tape_keep(const XTensor *tensor) {
-    return tensor_is_exposed(tensor) ? tensor_clone(tensor) : same_view(tensor);
-}
 
 static XStatus save_tensors(XTape *tape, Value *value, const Operation *operation) {
     for (size_t i = 0; i < MAX_SAVED; i++) {

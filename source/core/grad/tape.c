@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/thread.h"
-#include "core/grad/recompute.h"
+#include "core/grad/dropped.h"
 #include "flush/flush.h"
 #include "tensor/element.h"
 #include "tensor/scalar.h"

@@ -3,6 +3,19 @@
 
 #include "core/grad/value.h"
 
+void tape_note_failure(XTape *tape, XStatus status) {
+    if (status != XM_OK && tape->failure.status == XM_OK)
+        tape->failure = *noted_cause();
+}
+
+bool tensor_is_exposed(const XTensor *tensor) {
+    return tensor_is_borrowed(tensor) || storage_state(storage_root(tensor->storage)).write_locked;
+}
+
+XTensor *tape_keep(const XTensor *tensor) {
+    return tensor_is_exposed(tensor) ? tensor_clone(tensor) : same_view(tensor);
+}
+
 Value *value_new(XTape *tape, const char *name, const XTensor *model, const Storage *storage,
                  size_t input_count, size_t more_bytes) {
     Value *value =

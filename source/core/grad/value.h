@@ -86,6 +86,23 @@ static inline XTensor *same_view(const XTensor *tensor) {
     return tensor_view(tensor, &layout);
 }
 
+/* The first failure stands, and fails the backward pass. */
+void tape_note_failure(XTape *tape, XStatus status);
+
+static inline size_t operation_input_count(const Operation *operation) {
+    return operation->list ? operation->count : MAX_NODE_INPUTS;
+}
+
+static inline const XTensor *operation_input(const Operation *operation, size_t index) {
+    return operation->list ? operation->list[index] : operation->input[index];
+}
+
+/* Whether the user may write its data unseen. */
+bool tensor_is_exposed(const XTensor *tensor);
+
+/* A handle of the tape's own on the tensor's present values: a view, or a copy of what is exposed. */
+XTensor *tape_keep(const XTensor *tensor);
+
 /* The newest value, for a storage that holds elements like the model's. So many more bytes follow its inputs.
  */
 Value *value_new(XTape *tape, const char *name, const XTensor *model, const Storage *storage,

@@ -4,8 +4,8 @@
 
 #include "core/blas.h"
 #include "core/linalg/multiply.h"
-#include "core/linalg/product.h"
 #include "core/map/map.h"
+#include "core/tf32.h"
 #include "tensor/access.h"
 
 /* cuBLAS is several times slower on rows that are not aligned to the first, and best with the second. */

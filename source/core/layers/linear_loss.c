@@ -2,12 +2,12 @@
  *
  * Parts are cut across the classes before the rows. Each class's weights then get their gradient from one
  * product, and only the gradient of x, which is the smaller, is read and written again. */
+#include "core/blas.h"
 #include "core/grad/rule.h"
 #include "core/layers/factors.h"
 #include "core/layers/logits.h"
 #include "core/layers/loss_settings.h"
-#include "core/linalg/kernels.h"
-#include "core/linalg/product.h"
+#include "core/tf32.h"
 #include "tensor/excerpt.h"
 #include "xmem.h"
 

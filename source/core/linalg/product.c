@@ -1,19 +1,7 @@
 #include "core/linalg/product.h"
 
 #include "core/linalg/kernels.h"
-#include "xmem/ops.h"
-
-static _Thread_local bool allows_tf32;
-
-bool xm_allow_tf32(bool allowed) {
-    bool before = allows_tf32;
-    allows_tf32 = allowed;
-    return before;
-}
-
-bool tf32_is_allowed(void) {
-    return allows_tf32;
-}
+#include "core/tf32.h"
 
 static bool lie_one_below_the_other(const Operand *matrices) {
     BlasMatrix form = blas_matrix(&matrices->layout);
@@ -73,7 +61,7 @@ size_t product_plan(Call *call, double alpha, double beta) {
     KernelCall *kernel = &call->kernel;
     kernel->parameter[PRODUCT_ALPHA] = alpha;
     kernel->parameter[PRODUCT_BETA] = beta;
-    kernel->parameter[PRODUCT_TF32] = allows_tf32;
+    kernel->parameter[PRODUCT_TF32] = tf32_is_allowed();
     call_merge_axes(call, kernel->operand[0].layout.rank - 2);
     fold_batch_into_rows(call);
     if (device_is_host(tensor_device(call->use[0].tensor)))

@@ -145,7 +145,7 @@ static XTensor *add_gradient(XTensor *table, XDType dtype, XTensor **gradient) {
 
 TEST(twice_a_tied_embedding_is_room_enough_to_accumulate_its_gradients) {
     const XShape shape = XM_SHAPE(24576, 32);
-    const size_t workspace = 34 * MIB;
+    const size_t workspace = test_device() == XM_CPU ? 0 : 34 * MIB;
     const size_t limit = 2 * shape_count(shape) * sizeof(float) + workspace;
     XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = limit, .spill_to = pinned_pool()));
     XTensor *tables[] = {normal(pool, XM_F32, shape, 1), normal(test_pool(), XM_F32, shape, 1)};
