@@ -57,12 +57,15 @@ static inline bool run_is_array(Run run) {
 }
 
 /* An array for a run of up to RUN elements: the operand's own memory if that is one already, or else the
- * buffer, filled if the operand is for reading. run_close stores the buffer if the operand is for writing. */
+ * buffer. run_open gives it the run's values, and run_close stores it if the operand is for writing. */
+static inline void *run_room(Run run, RunBuffer *buffer) {
+    return run_is_array(run) ? (void *)run_address(run) : buffer;
+}
+
 static inline void *run_open(Run run, RunBuffer *buffer) {
     if (run_is_array(run))
         return run_address(run);
-    if (run.operand->access & XM_READ)
-        run_widen(run, buffer);
+    run_widen(run, buffer);
     return buffer;
 }
 

@@ -62,7 +62,7 @@ static void turn_stretch(const KernelCall *call, const int64_t *row, int64_t fir
         int64_t column = are_neighbours ? 2 * first : k * last_dim(&call->operand[COSINES], 1) + first;
         int64_t length = are_neighbours ? 2 * count : count;
         written[k] = run_in_row(call, row, ROTATED, column, length);
-        stretch.result[k] = run_open(written[k], &of_result[k]);
+        stretch.result[k] = run_room(written[k], &of_result[k]);
         stretch.x[k] = run_open(run_in_row(call, row, UNROTATED, column, length), &of_x[k]);
     }
     (call->operand[ROTATED].dtype == XM_F64 ? turn_f64 : turn_f32)(&stretch, are_neighbours,

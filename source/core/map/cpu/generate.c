@@ -81,7 +81,7 @@ VECTORIZED static void dropout_part(const KernelCall *call, int64_t begin, int64
         int64_t first = group * DROPOUT_GROUP;
         int64_t count = lesser(groups * DROPOUT_GROUP, last_dim(&call->operand[0], 1) - first);
         Run result = {&call->operand[0], first, count};
-        void *to = run_open(result, &output);
+        void *to = run_room(result, &output);
         const void *from = run_open((Run){&call->operand[1], first, count}, &input);
         if (result.operand->dtype == XM_F64)
             DROP(double);

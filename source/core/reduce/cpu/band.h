@@ -66,10 +66,11 @@ static inline void *step_address(const Band *band, int operand, int64_t step) {
     return band->line[operand].data + step_run(band, operand, step).offset * bytes;
 }
 
-/* As run_open and run_close, without a call for an array. */
+/* As run_open and run_close, without a call for an array. The result is opened without values. */
 static inline void *step_open(const Band *band, int operand, int64_t step, RunBuffer *buffer) {
-    return band->is_array[operand] ? step_address(band, operand, step)
-                                   : run_open(step_run(band, operand, step), buffer);
+    if (band->is_array[operand])
+        return step_address(band, operand, step);
+    return operand == RESULT ? buffer : run_open(step_run(band, operand, step), buffer);
 }
 
 static inline void step_close(const Band *band, int64_t step, const RunBuffer *buffer) {

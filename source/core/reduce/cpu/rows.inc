@@ -377,7 +377,7 @@ static void NAMED(loss_gradient)(const Band *band) {
         double given = label < 0 ? NAN : get(band, LOSS_GRADIENT, row, 0);
         scale[row] = (Real)(given / total[row]);
         shift[row] = (Real)(smoothing > 0 ? given * even : 0);
-        kept[row] = label != SKIPPED;
+        kept[row] = label == SKIPPED ? 0 : 1;
     }
     NAMED(write_slopes)(band, most, scale, shift, kept);
     for (int64_t row = 0; row < band->rows; row++) {
