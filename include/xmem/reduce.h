@@ -58,8 +58,8 @@ XTensor *xm_argmax(const XTensor *x, XAxes axes);
 XTensor *xm_argmin(const XTensor *x, XAxes axes);
 
 /* The running sums along an axis, the first of which is the first element. Dtypes are as for xm_sum. Floats
- * are summed in f64 on every device. A few long rows take workspace of some 16 bytes a stretch,
- * and x is copied unless its axes before that one can be viewed as one, and likewise those after it. */
+ * are summed in f64 on every device. A few long rows take workspace, some 16 bytes for 128 numbers at
+ * most. x is copied unless the axes before that one can be merged, and likewise those after it. */
 XTensor *xm_cumsum(const XTensor *x, int axis);
 
 /* exp(x) / sum(exp(x)) along an axis of floats, and its logarithm, without overflow. -infinity rules an
