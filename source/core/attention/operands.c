@@ -7,6 +7,7 @@
 #include "core/map/map.h"
 
 #ifdef XMEM_CUDA
+#include "core/attention/cuda/fused.h"
 #include "device/cuda/cuda_backend.h"
 #endif
 
@@ -161,13 +162,25 @@ static XStatus add_mask(Job *job, int role, const XTensor *mask) {
 
 /* ---- the call ---- */
 
-static XStatus add_workspace(Job *job) {
+static XStatus find_workspace(const Job *job, size_t *bytes) {
     const KernelCall *kernel = &job->call.kernel;
-    if (kernel->id != KERNEL_ATTENTION_BY_SPANS)
+    if (kernel->id == KERNEL_ATTENTION_BY_SPANS) {
+        Heads heads = heads_of(kernel);
+        *bytes = (size_t)outcome_offset(&heads, heads.all_heads * heads.queries, 0) * sizeof(float);
+    }
+#ifdef XMEM_CUDA
+    if (kernel->id == KERNEL_ATTENTION && is_on_cuda(job->attention))
+        return fused_workspace(pool_device(job->attention->pool), kernel, bytes);
+#endif
+    return XM_OK;
+}
+
+static XStatus add_workspace(Job *job) {
+    size_t bytes = 0;
+    TRY(find_workspace(job, &bytes));
+    if (bytes == 0)
         return XM_OK;
-    Heads heads = heads_of(kernel);
-    int64_t bytes = outcome_offset(&heads, heads.all_heads * heads.queries, 0) * (int64_t)sizeof(float);
-    job->copy[WORKSPACE] = tensor_scratch(job->attention->pool, XM_U8, 1, &bytes);
+    job->copy[WORKSPACE] = tensor_scratch(job->attention->pool, XM_U8, 1, &(int64_t){(int64_t)bytes});
     if (!job->copy[WORKSPACE])
         return noted_cause()->status;
     add(job, WORKSPACE, job->copy[WORKSPACE]);

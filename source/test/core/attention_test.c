@@ -145,6 +145,44 @@ TEST_WITH(the_number_of_threads_changes_no_bit, ON_CPU) {
         CHECK_SAME(together.gradient[i], alone.gradient[i]);
 }
 
+/* Large enough for cuDNN, unless XMEM_CUDNN=0. The tests above vouch for f32, which is the reference here. */
+static void check_against_f32(XTensor *const *inputs, Options options, const XTensor *d_result) {
+    XTensor *wide[INPUTS];
+    for (int i = 0; i < INPUTS; i++)
+        wide[i] = xm_cast(inputs[i], XM_F32);
+    Outcome expected = attend(wide, INPUTS, wide, options, xm_cast(d_result, XM_F32));
+    Outcome outcome = attend(inputs, INPUTS, inputs, options, d_result);
+    Outcome again = attend(inputs, INPUTS, inputs, options, d_result);
+    double tolerance = 4 * epsilon_of(xm_dtype(d_result));
+    CHECK_CLOSE(outcome.result, array_of(expected.result), tolerance);
+    CHECK_SAME(again.result, outcome.result);
+    for (int i = 0; i < INPUTS; i++) {
+        CHECK_CLOSE(outcome.gradient[i], array_of(expected.gradient[i]), tolerance);
+        CHECK_SAME(again.gradient[i], outcome.gradient[i]);
+    }
+}
+
+TEST_WITH(long_sequences_in_16_bits_agree_with_f32_and_repeat, ON_GPU) {
+    const Size sizes[] = {{2, 1024, 1024, 16, 64}, {1, 1024, 1024, 32, 128, 8}, {4, 1024, 1024, 8, 64, 1}};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        test_context("size %zu", i);
+        XDType dtype = i == 2 ? XM_F16 : XM_BF16;
+        XTensor *inputs[INPUTS];
+        draw_inputs(dtype, sizes[i], 4, inputs);
+        check_against_f32(inputs, i == 2 ? ALL_KEYS : CAUSAL, random_tensor(dtype, shape_of(sizes[i], Q), 1));
+    }
+}
+
+TEST_WITH(and_their_hidden_values_stay_hidden, ON_GPU) {
+    XTensor *inputs[INPUTS];
+    draw_inputs(XM_BF16, (Size){2, 1024, 1024, 16, 64}, 4, inputs);
+    Array clean = array_of(positions(xm_attention(inputs[Q], inputs[K], inputs[V], XM_CAUSAL), 0, 1000));
+    CHECK_OK(xm_fill(positions(inputs[V], 1000, 1001), NAN));
+    XTensor *result = xm_attention(inputs[Q], inputs[K], inputs[V], XM_CAUSAL);
+    CHECK_CLOSE(positions(result, 0, 1000), clean, 2 * epsilon_of(XM_BF16));
+    CHECK(isnan(creal(array_of(positions(result, 1000, 1001)).at[0])));
+}
+
 /* ---- decoding ---- */
 
 /* The first keys of a longer buffer, whose rest is NaN. */

@@ -3,6 +3,7 @@
 #ifndef XMEM_CORE_ATTENTION_CUDA_KERNELS_CUH
 #define XMEM_CORE_ATTENTION_CUDA_KERNELS_CUH
 
+#include "core/attention/cuda/fused.h"
 #include "core/attention/cuda/passes.cuh"
 #include "core/cuda/pack.cuh"
 
@@ -27,21 +28,6 @@ template <typename P> __host__ __device__ int parts_of(int rows) {
     return (rows + P::BLOCK_ROWS - 1) / P::BLOCK_ROWS;
 }
 
-template <typename P>
-__global__ __launch_bounds__(P::THREADS,
-                             P::BLOCKS) void forward_kernel(const __grid_constant__ Launch launch) {
-#if __CUDA_ARCH__ >= 800
-    auto [head, turn] = Turn(launch);
-    attend<P>(launch, {head, parts_of<P>(launch.heads.queries) - 1 - turn});
-#endif
-}
-
-/* LANES lanes share EACH rows. */
-template <typename Format> struct MeansPlan {
-    static constexpr int LANES = 16 / Format::IN_A_WORD, THREADS = BLOCK, EACH = 4,
-                         BLOCK_ROWS = EACH * THREADS / LANES;
-};
-
 template <typename Format> __device__ float dot_of_fours(float4 x, float4 y) {
     constexpr XDType SCALAR = Format::SCALAR;
     Stored<SCALAR> a[4 * Format::IN_A_WORD], b[4 * Format::IN_A_WORD];
@@ -52,6 +38,50 @@ template <typename Format> __device__ float dot_of_fours(float4 x, float4 y) {
         sum = fmaf(load_f32(SCALAR, a, i), load_f32(SCALAR, b, i), sum);
     return sum;
 }
+
+/* Keeps what cuDNN has left for a block's queries, and says so, unless the block must work them out again: a
+ * number that is not finite may have come from a hidden key, and a vast log total has lost the digits that
+ * the backward pass needs. */
+template <typename P> __device__ bool adopt_fused(const Heads &heads, Task<P> task) {
+    static_assert(P::BLOCK_ROWS == P::THREADS, "a thread takes a log total");
+    constexpr float VAST = 1024;
+    constexpr int ACROSS = P::WORDS / 4, DOWN = P::THREADS / ACROSS;
+    typename P::Matrix result(heads, ATTENDED, task.head);
+    int query = task.block_row + threadIdx.x;
+    float log_total = fused_log_totals(
+        &heads)[(task.head.sequence * heads.heads + task.head.index) * heads.queries + query];
+    float4 fours[ACROSS];
+    UNROLLED (int i = 0; i < ACROSS; i++)
+        fours[i] = result.four(task.block_row + i * DOWN + threadIdx.x / ACROSS, threadIdx.x % ACROSS * 4);
+    float probe = 0;
+    UNROLLED (float4 four : fours)
+        probe += dot_of_fours<typename P::Format>(four, {});
+    if (__syncthreads_or(!(fabsf(log_total + probe) < VAST)))
+        return false;
+    float *log_sums = numbers_of<float>(heads, LOG_SUMS, task.head);
+    log_sums[query] = log_total * static_cast<float>(M_LOG2E);
+    log_sums[heads.queries + query] = 1;
+    return true;
+}
+
+template <typename P>
+__global__ __launch_bounds__(P::THREADS,
+                             P::BLOCKS) void forward_kernel(const __grid_constant__ Launch launch) {
+#if __CUDA_ARCH__ >= 800
+    auto [head, turn] = Turn(launch);
+    Task<P> task(head, parts_of<P>(launch.heads.queries) - 1 - turn);
+    if constexpr (P::HAS_PAIRS)
+        if (launch.heads.operand[WORKSPACE].data && adopt_fused(launch.heads, task))
+            return;
+    attend(launch, task);
+#endif
+}
+
+/* LANES lanes share EACH rows. */
+template <typename Format> struct MeansPlan {
+    static constexpr int LANES = 16 / Format::IN_A_WORD, THREADS = BLOCK, EACH = 4,
+                         BLOCK_ROWS = EACH * THREADS / LANES;
+};
 
 template <typename Format> __global__ void means_kernel(const __grid_constant__ Launch launch) {
     using P = MeansPlan<Format>;
@@ -112,6 +142,8 @@ XStatus launch_turns(Queue queue, void (*kernel)(Launch), const Heads &heads, in
 }
 
 template <typename P> XStatus launch_forward(Queue queue, const Heads &heads) {
+    if (heads.operand[WORKSPACE].data)
+        TRY(fused_attend(queue, &heads));
     return launch_turns<P>(queue, forward_kernel<P>, heads, parts_of<P>(heads.queries), P::SECOND_AT);
 }
 
