@@ -4,10 +4,15 @@
 
 #include <float.h>
 
+#include "base/isa.h"
 #include "core/cpu/convert.h"
 #include "core/cpu/kernels.h"
 #include "core/cpu/vector.h"
 #include "xmem/attention.h"
+
+#if HAS_X86_KERNELS
+#include <immintrin.h>
+#endif
 
 enum { LANES = 16, CHUNK = 16, MOST_ROWS = 8, LEAST_EXPONENT = -80 };
 
@@ -21,33 +26,67 @@ typedef struct {
     Head head; /* of the first row */
     int64_t first_row;
     int rows, first_key, keys, padded;
+    size_t number_bytes;
+    bool has_f16c;
     _Alignas(64) float chunk[CHUNK * XM_MAX_HEAD_WIDTH];
     float q[MOST_ROWS * XM_MAX_HEAD_WIDTH], result[MOST_ROWS * XM_MAX_HEAD_WIDTH];
     float scores[MOST_ROWS][LONGEST_SPAN]; /* and then the weights, which are -1 for a hidden key */
 } Task;
 
-static void widen_row(const Task *task, float *restrict to, int operand, Head head, int row) {
-    const Heads *heads = task->heads;
-    const char *data = heads->operand[operand].data;
-    int64_t at = row_offset(heads, operand, head, row);
-#define WIDEN_CASE(SCALAR)                                    \
-    if (heads->dtype == (SCALAR))                             \
-        for (int j = 0, width = heads->width; j < width; j++) \
-            to[j] = load_f32(SCALAR, data, at + j);
+static const char *row_at(const Task *task, int operand, Head head, int row) {
+    return task->heads->operand[operand].data +
+           (size_t)row_offset(task->heads, operand, head, row) * task->number_bytes;
+}
+
+#if HAS_X86_KERNELS
+/* Returns how many it has done. */
+FOR_AVX2 static int widen_f16(float *to, const char *from, int count) {
+    for (int64_t j = 0; j + 8 <= count; j += 8)
+        _mm256_storeu_ps(to + j, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + 2 * j))));
+    return count / 8 * 8;
+}
+#endif
+
+static void widen_row(const Task *task, float *restrict to, const char *from) {
+    XDType dtype = task->heads->dtype;
+    int width = task->heads->width;
+    int done = 0;
+#if HAS_X86_KERNELS
+    if (dtype == XM_F16 && task->has_f16c)
+        done = widen_f16(to, from, width);
+#endif
+#define WIDEN_CASE(SCALAR)                 \
+    if (dtype == (SCALAR))                 \
+        for (int j = done; j < width; j++) \
+            to[j] = load_f32(SCALAR, from, j);
     WIDEN_CASE(XM_F32)
     WIDEN_CASE(XM_BF16)
     WIDEN_CASE(XM_F16)
 #undef WIDEN_CASE
-    for (int j = heads->width; j < task->padded; j++)
+    for (int j = width; j < task->padded; j++)
         to[j] = 0;
+}
+
+/* Asks for a row ahead of its use, counting through the task's keys and then its values. A model's weights
+ * have pushed them out of the cache since the last token, and other heads lie between them. Unless inlined
+ * early, GCC drops it as doing nothing. */
+static inline __attribute__((always_inline)) void prefetch_row(const Task *task, int n) {
+    if (n >= 2 * task->keys)
+        return;
+    const char *row = row_at(task, n < task->keys ? K : V, task->head,
+                             task->first_key + (n < task->keys ? n : n - task->keys));
+    for (size_t at = 0; at < (size_t)task->heads->width * task->number_bytes; at += 64)
+        __builtin_prefetch(row + at);
 }
 
 /* Returns how many of the task's keys from `first` on it has fetched. */
 static int fetch_chunk(Task *task, int operand, int first) {
     int count = (int)lesser(CHUNK, task->keys - first);
-    for (int64_t i = 0; i < count; i++)
-        widen_row(task, task->chunk + i * task->padded, operand, task->head,
-                  task->first_key + first + (int)i);
+    for (int i = 0; i < count; i++) {
+        prefetch_row(task, (operand == V ? task->keys : 0) + first + i + CHUNK);
+        widen_row(task, task->chunk + (int64_t)i * task->padded,
+                  row_at(task, operand, task->head, task->first_key + first + i));
+    }
     return count;
 }
 
@@ -160,8 +199,8 @@ static void attend_to_span(Task *task, int span) {
                      ? (int)lesser(span_length(heads), task->head.keys - task->first_key)
                      : 0;
     for (int64_t row = 0, n = task->first_row; row < task->rows; row++, n++)
-        widen_row(task, task->q + row * task->padded, Q, nth_head(heads, n / heads->queries),
-                  (int)(n % heads->queries));
+        widen_row(task, task->q + row * task->padded,
+                  row_at(task, Q, nth_head(heads, n / heads->queries), (int)(n % heads->queries)));
     compare(task);
     for (int row = 0; row < task->rows; row++)
         weigh(task, row, outcome_of(heads, task->first_row + row, span));
@@ -182,6 +221,8 @@ static void attend_part(const KernelCall *call, int64_t begin, int64_t end) {
     int64_t batches = count_batches(&heads);
     Task task;
     task.heads = &heads;
+    task.number_bytes = xm_dtype_size(heads.dtype);
+    task.has_f16c = isa_best(ISA_AVX2) == ISA_AVX2;
     task.padded = (int)divided_up(heads.width, LANES) * LANES;
     for (int64_t i = begin; i < end; i++) {
         int64_t done = i % batches * MOST_ROWS;
