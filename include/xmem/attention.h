@@ -45,9 +45,9 @@ XTensor *xm_attention(const XTensor *q, const XTensor *k, const XTensor *v, XAtt
  * a key only if `keys`, the mask and the lengths all let it.
  *
  * `mask` is XM_NONE, or broadcasts to [..., heads, queries, keys]: booleans, true where a key is seen, or a
- * bias of any float, in which minus infinity hides a key. It is not expanded, except along leading axes that
- * do not merge. f32 takes no TF32 under a mask. A bias has a gradient, which a GPU finds without tensor
- * cores.
+ * bias of any float, in which minus infinity hides a key; a query whose scores are all minus infinity gives
+ * zeros. The mask is not expanded, except along leading axes that do not merge. f32 takes no TF32 under a
+ * mask. A bias has a gradient, which a GPU finds without tensor cores.
  *
  * `lengths` is XM_NONE, or integers that broadcast to [...]: the keys of each sequence that come before its
  * padding. They move no position, so under XM_CAUSAL the last query is still at the last key of k, as in a
