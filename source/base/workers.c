@@ -143,6 +143,7 @@ void workers_run(size_t threads, void (*work)(void *context), void *context) {
 }
 
 typedef struct {
+    bool (*is_able)(void);
     void (*body)(void *context, size_t begin, size_t end);
     void *context;
     size_t count, grain;
@@ -151,17 +152,24 @@ typedef struct {
 
 static void run_loop(void *context) {
     Loop *loop = context;
+    if (loop->is_able && !loop->is_able())
+        return;
     for (size_t begin; (begin = atomic_fetch_add(&loop->next, loop->grain)) < loop->count;)
         loop->body(loop->context, begin, min_size(begin + loop->grain, loop->count));
 }
 
-void workers_for_some(size_t threads, size_t count, size_t grain,
+void workers_for_able(bool (*is_able)(void), size_t threads, size_t count, size_t grain,
                       void (*body)(void *context, size_t begin, size_t end), void *context) {
     if (count > grain && threads > 1)
         workers_run(min_size(threads, divide_up(count, grain)), run_loop,
-                    &(Loop){body, context, count, grain});
+                    &(Loop){is_able, body, context, count, grain});
     else if (count > 0)
         body(context, 0, count);
+}
+
+void workers_for_some(size_t threads, size_t count, size_t grain,
+                      void (*body)(void *context, size_t begin, size_t end), void *context) {
+    workers_for_able(NULL, threads, count, grain, body, context);
 }
 
 void workers_for(size_t count, size_t grain, void (*body)(void *context, size_t begin, size_t end),

@@ -3,6 +3,7 @@
 #define XMEM_BASE_WORKERS_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 /* How many threads can work at once, the caller included: xm_thread_count, but at most 32. */
@@ -21,6 +22,10 @@ void workers_for(size_t count, size_t grain, void (*body)(void *context, size_t 
 
 /* The same, on at most `threads`. */
 void workers_for_some(size_t threads, size_t count, size_t grain,
+                      void (*body)(void *context, size_t begin, size_t end), void *context);
+
+/* The same, on those for which is_able() holds. It must for the caller. */
+void workers_for_able(bool (*is_able)(void), size_t threads, size_t count, size_t grain,
                       void (*body)(void *context, size_t begin, size_t end), void *context);
 
 #endif

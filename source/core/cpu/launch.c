@@ -1,5 +1,6 @@
 #include "base/workers.h"
 #include "core/cpu/kernels.h"
+#include "core/cpu/scratch.h"
 
 /* Less work than this is not worth waking a thread for. */
 enum { ADDITIONS_IN_A_PART = 1 << 17 };
@@ -31,6 +32,10 @@ void cpu_for(const KernelCall *call, int64_t count, int64_t cost, KernelPart *bo
         body(call, 0, count);
     else
         workers_for((size_t)count, cpu_grain(cost), run_part, &(Loop){call, body});
+}
+
+XStatus cpu_for_with_scratch(const KernelCall *call, int64_t count, int64_t cost, KernelPart *body) {
+    return scratch_for(workers_available(), (size_t)count, cpu_grain(cost), run_part, &(Loop){call, body});
 }
 
 XStatus cpu_defer_error(const KernelCall *call, DeferredError error) {

@@ -2,7 +2,9 @@
 
 #include <sys/mman.h>
 
+#include "base/error.h"
 #include "base/thread.h"
+#include "base/workers.h"
 
 static _Thread_local void *scratch;
 
@@ -21,4 +23,17 @@ void *thread_scratch(void) {
         scratch = mapped == MAP_FAILED ? NULL : mapped;
     }
     return scratch;
+}
+
+static bool has_scratch(void) {
+    return thread_scratch() != NULL;
+}
+
+XStatus scratch_for(size_t threads, size_t count, size_t grain,
+                    void (*body)(void *context, size_t begin, size_t end), void *context) {
+    if (!has_scratch())
+        return fail(XM_ERR_NO_MEMORY, "the system refuses a thread's %zu bytes of scratch memory",
+                    THREAD_SCRATCH_BYTES);
+    workers_for_able(has_scratch, threads, count, grain, body, context);
+    return XM_OK;
 }

@@ -4,10 +4,19 @@
 #define XMEM_CORE_CPU_SCRATCH_H
 
 #include "base/size.h"
+#include "core/cpu/kernels.h"
 
 #define THREAD_SCRATCH_BYTES (2 * MIB)
 
 /* Aligned to a page. NULL if the system refuses it. */
 void *thread_scratch(void);
+
+/* As workers_for_some, on threads that have it. XM_ERR_NO_MEMORY, before any work, if the caller gets none.
+ */
+XStatus scratch_for(size_t threads, size_t count, size_t grain,
+                    void (*body)(void *context, size_t begin, size_t end), void *context);
+
+/* As cpu_for, likewise. */
+XStatus cpu_for_with_scratch(const KernelCall *call, int64_t count, int64_t cost, KernelPart *body);
 
 #endif

@@ -9,7 +9,9 @@
 #include "base/thread.h"
 #include "core/cpu/blas_slots.h"
 #include "core/cpu/openblas.h"
+#include "core/cpu/scratch.h"
 #include "tensor/tensor.h"
+#include "test/core/reference.h"
 #include "test/support/child.h"
 
 SUITE("core/openblas", ON_CPU);
@@ -96,7 +98,7 @@ static void attend_alike(size_t index, void *context) {
 }
 
 TEST(attention_gives_the_same_bits_while_other_callers_attend) {
-    XTensor *heads = xm_empty(test_pool(), XM_F32, XM_SHAPE(2, 128, 4, 32));
+    XTensor *heads = xm_empty(test_pool(), XM_F64, XM_SHAPE(2, 128, 4, 32));
     CHECK_OK(xm_fill_normal(heads, 0, 1, 1));
     run_threads(3, attend_alike, (XTensor *[]){heads, xm_attention(heads, heads, heads, XM_CAUSAL)});
 }
@@ -188,7 +190,7 @@ TEST_WITH(without_room_for_a_buffer_a_call_fails_and_with_room_for_one_all_share
     if (sanitizer_is_present())
         test_skip("a sanitizer needs addresses of its own");
     XTensor *a = square_of(SIDE, 1);
-    XTensor *heads = xm_zeros(test_pool(), XM_F32, XM_SHAPE(1, 64, 2, 16));
+    XTensor *heads = xm_zeros(test_pool(), XM_F64, XM_SHAPE(1, 64, 2, 16));
     float *zeros = test_buffer(MIB * sizeof *zeros);
     cblas_saxpy(MIB, 1, zeros, 1, zeros, 1); /* so that OpenBLAS's own threads have started */
 
@@ -202,4 +204,20 @@ TEST_WITH(without_room_for_a_buffer_a_call_fails_and_with_room_for_one_all_share
     pthread_barrier_init(&barrier, NULL, SHARERS);
     run_threads(SHARERS, multiply_or_be_refused, &barrier);
     pthread_barrier_destroy(&barrier);
+}
+
+TEST_WITH(narrower_products_need_only_a_threads_scratch_memory, FRESH | BARE) {
+    if (sanitizer_is_present())
+        test_skip("a sanitizer needs addresses of its own");
+    XTensor *a = xm_full(test_pool(), XM_BF16, XM_SHAPE(SIDE, SIDE), 1);
+    XTensor *expected = xm_full(test_pool(), XM_BF16, XM_SHAPE(SIDE, SIDE), SIDE);
+    CHECK_OK(xm_set_thread_count(2));
+    CHECK_OK(
+        xm_fill_normal(xm_empty(test_pool(), XM_F32, XM_SHAPE(SIDE, SIDE)), 0, 1, 1)); /* starts a worker */
+
+    leave_addresses(THREAD_SCRATCH_BYTES / 2);
+    CHECK_NULL(xm_matmul(a, a), XM_ERR_NO_MEMORY, "scratch");
+
+    leave_addresses(THREAD_SCRATCH_BYTES * 3 / 2); /* none for the worker */
+    CHECK_SAME(xm_matmul(a, a), expected);
 }

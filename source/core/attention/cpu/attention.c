@@ -1,11 +1,13 @@
-/* Attention on the host. The workers share the heads, and OpenBLAS multiplies their tiles, which are small
+/* Attention on the host. The workers share the heads. Where OpenBLAS multiplies their tiles, those are small
  * enough for it to leave its own threads alone. */
 #include <cblas.h>
 
 #include "base/workers.h"
 #include "core/attention/heads.h"
 #include "core/cpu/openblas.h"
+#include "core/cpu/scratch.h"
 #include "core/cpu/vector.h"
+#include "core/linalg/cpu/blocked.h"
 
 enum { TILE = 64 };
 
@@ -48,10 +50,25 @@ static int lead(const Tile *tile, int operand) {
     return (int)tile->heads->operand[operand].row_stride;
 }
 
+static void sgemm(CBLAS_ORDER order, CBLAS_TRANSPOSE of_a, CBLAS_TRANSPOSE of_b, int m, int n, int k,
+                  float alpha, const float *a, int a_lead, const float *b, int b_lead, float beta, float *c,
+                  int c_lead) {
+    if (blocked_outruns_sgemm())
+        blocked_sgemm(of_a == CblasTrans, of_b == CblasTrans, m, n, k, alpha, a, a_lead, b, b_lead, beta, c,
+                      c_lead);
+    else
+        cblas_sgemm(order, of_a, of_b, m, n, k, alpha, a, a_lead, b, b_lead, beta, c, c_lead);
+}
+
+static XStatus tiles_for(const KernelCall *call, int64_t count, int64_t cost, KernelPart *body) {
+    bool is_blocked = call->operand[Q].dtype == XM_F32 && blocked_outruns_sgemm();
+    return (is_blocked ? cpu_for_with_scratch : blas_for)(call, count, cost, body);
+}
+
 #define Real float
 #define NAMED(name) name##_f32
 #define MATH(function) function##f
-#define GEMM cblas_sgemm
+#define GEMM sgemm
 #define LEAST_EXPONENT (-80)
 #include "core/attention/cpu/attention.inc"
 
@@ -91,7 +108,7 @@ static void attend_part(const KernelCall *call, int64_t begin, int64_t end) {
 
 XStatus cpu_attention(const KernelCall *call) {
     Heads heads = heads_of(call);
-    return blas_for(call, heads.all_heads * query_tiles(&heads), cost_of(&heads), attend_part);
+    return tiles_for(call, heads.all_heads * query_tiles(&heads), cost_of(&heads), attend_part);
 }
 
 static void differentiate_groups(const KernelCall *call, int64_t begin, int64_t end) {
@@ -135,15 +152,15 @@ XStatus cpu_attention_gradient(const KernelCall *call) {
     int64_t groups = heads.all_heads / heads.group;
     int64_t cost = cost_of(&heads);
     if (7 * groups >= 5 * (int64_t)workers_available()) {
-        TRY(blas_for(call, groups, heads.group * cost, differentiate_groups));
+        TRY(tiles_for(call, groups, heads.group * cost, differentiate_groups));
     } else {
-        TRY(blas_for(call, heads.all_heads * query_tiles(&heads), cost, differentiate_queries));
-        TRY(blas_for(call, groups * key_tiles(&heads), heads.group * cost, differentiate_keys));
+        TRY(tiles_for(call, heads.all_heads * query_tiles(&heads), cost, differentiate_queries));
+        TRY(tiles_for(call, groups * key_tiles(&heads), heads.group * cost, differentiate_keys));
     }
     if (!has_operand(call, D_MASK))
         return XM_OK;
     int64_t matrices = count_bias_matrices(&heads, sharers_of_bias(&heads));
-    return blas_for(call, matrices * key_tiles(&heads), cost, differentiate_bias);
+    return tiles_for(call, matrices * key_tiles(&heads), cost, differentiate_bias);
 }
 
 XStatus cpu_attention_lengths(const KernelCall *call) {

@@ -5,15 +5,19 @@
 #ifndef XMEM_CORE_LINALG_CPU_BLOCKED_H
 #define XMEM_CORE_LINALG_CPU_BLOCKED_H
 
-#include "core/kernel.h"
-#include "core/linalg/cpu/microkernels.h"
+#include "core/linalg/cpu/block.h"
 
-/* A product with no more rows than this, or no more columns, reads its other factor once and packs nothing.
- */
-enum { FEW_ROWS = 3 };
+/* Where there are only the portable kernels, OpenBLAS multiplies f32 faster, unless there are few rows. */
+static inline bool blocked_outruns_sgemm(void) {
+    return isa_best(ISA_AVX2) != ISA_PORTABLE;
+}
 
-/* For KERNEL_PRODUCT and KERNEL_BIASED_PRODUCT. XM_ERR_NO_MEMORY, with nothing written, if the calling thread
- * gets no scratch memory. */
+/* For KERNEL_PRODUCT and KERNEL_BIASED_PRODUCT. It fails as scratch_for does. */
 XStatus blocked_product(const KernelCall *call, const Microkernels *kernels);
+
+/* As a row-major sgemm with no empty side, on the calling thread alone, which has scratch memory. */
+void blocked_sgemm(bool transposes_a, bool transposes_b, int64_t m, int64_t n, int64_t k, float alpha,
+                   const float *a, int64_t a_lead, const float *b, int64_t b_lead, float beta, float *c,
+                   int64_t c_lead);
 
 #endif

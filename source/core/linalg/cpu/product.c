@@ -3,7 +3,6 @@
 #include <cblas.h>
 #include <limits.h>
 
-#include "base/isa.h"
 #include "core/blas.h"
 #include "core/cpu/openblas.h"
 #include "core/cpu/run.h"
@@ -41,13 +40,12 @@ static Extent whole_extent(const KernelCall *call) {
                     last_dim(&call->operand[1], 1)};
 }
 
-/* OpenBLAS has kernels of f32 for the processors for which we have only portable ones. */
 static bool is_blocked(const KernelCall *call) {
     XDType dtype = call->operand[1].dtype;
     if (dtype != XM_F32)
         return dtype == XM_F16 || dtype == XM_BF16;
     Extent whole = whole_extent(call);
-    return isa_best(ISA_AVX2) != ISA_PORTABLE || lesser(whole.m, whole.n) <= FEW_ROWS;
+    return blocked_outruns_sgemm() || lesser(whole.m, whole.n) <= FEW_ROWS;
 }
 
 bool cpu_product_needs_workspace(const KernelCall *call) {
