@@ -24,6 +24,7 @@ static bool has_amx(void) {
            (words[3] & BF16_AND_TILES) == BF16_AND_TILES;
 }
 
+/* Intel's dot products of bf16 are no faster than its products of f32, so there it is AMX or neither. */
 static Isa best_of_processor(void) {
     __builtin_cpu_init();
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c())
@@ -32,7 +33,9 @@ static Isa best_of_processor(void) {
         return ISA_AVX2;
     if (!__builtin_cpu_supports("avx512bf16"))
         return ISA_AVX512;
-    return has_amx() ? ISA_AMX : ISA_AVX512_BF16;
+    if (has_amx())
+        return ISA_AMX;
+    return __builtin_cpu_is("intel") ? ISA_AVX512 : ISA_AVX512_BF16;
 }
 
 /* The answer holds for all threads, and in a forked child. */
@@ -85,7 +88,7 @@ Isa isa_best(Isa most) {
     if (best == ISA_COUNT)
         allowed = best = lesser_isa(read_environment(), best_of_processor());
     best = lesser_isa(best, most);
-    return best == ISA_AMX && !system_grants_amx() ? ISA_AVX512_BF16 : best;
+    return best == ISA_AMX && !system_grants_amx() ? ISA_AVX512 : best;
 }
 
 void isa_forget(void) {

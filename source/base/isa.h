@@ -8,7 +8,7 @@
 typedef enum { ISA_PORTABLE, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16, ISA_AMX, ISA_COUNT } Isa;
 
 /* Whether the compiler knows them all. Otherwise there is only the first. */
-#if defined __x86_64__ && __has_include(<amxbf16intrin.h>)
+#if defined __x86_64__ && (__has_include(<amxbf16intrin.h>) || __has_include(<amxintrin.h>))
 #define HAS_X86_KERNELS 1
 #define FOR_AVX2 __attribute__((target("avx2,fma,f16c")))
 #define FOR_AVX512 __attribute__((target("avx512f,avx512bw,avx512vl")))
@@ -18,8 +18,12 @@ typedef enum { ISA_PORTABLE, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16, ISA_AMX, ISA
 #define HAS_X86_KERNELS 0
 #endif
 
-/* A short loop over vectors that are to stay in registers. */
+/* A short loop over vectors that are to stay in registers. Its count is constant once it is inlined. */
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)") for
+#else
 #define UNROLLED _Pragma("GCC unroll 32") for
+#endif
 
 /* As XMEM_ISA spells it. */
 const char *isa_name(Isa isa);

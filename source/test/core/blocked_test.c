@@ -94,12 +94,18 @@ static void check_all_sizes(const char *name, const Microkernels *kernels, XDTyp
 
 TEST_WITH(sums_are_exact_and_rounded_once_at_any_size_and_layout, FRESH | BARE) {
     CHECK_OK(xm_set_thread_count(1));
-    FOR_EACH_ISA (isa)
+    for (Isa isa = ISA_PORTABLE; isa < ISA_AMX && use_isa(isa); isa++)
         for (size_t i = 0; i < (isa > ISA_AVX512 ? 1 : COUNT_OF(DTYPES)); i++)
             check_all_sizes(isa_name(isa), microkernels_for(DTYPES[i]), DTYPES[i]);
 }
 
 #if HAS_X86_KERNELS
+TEST(so_they_are_on_amx) {
+    if (isa_best(ISA_AMX) != ISA_AMX)
+        test_skip("the processor or the system has no AMX");
+    check_all_sizes("amx", &amx_kernels, XM_BF16);
+}
+
 TEST(so_they_are_on_a_model_of_amx) {
     if (isa_best(ISA_AVX512) != ISA_AVX512)
         test_skip("packing for AMX takes AVX-512");

@@ -10,8 +10,8 @@ static const double COST_OF_PACKING = 24, COST_OF_TURNING = 8, COST_OF_A_THREAD 
 
 /* ---- which way round ---- */
 
-static StridedMatrix strided(char *data, XDType dtype, BlasMatrix form) {
-    StridedMatrix matrix = {data, dtype, form.lead, 1};
+static StridedMatrix strided(const void *data, XDType dtype, BlasMatrix form) {
+    StridedMatrix matrix = {(char *)data, dtype, form.lead, 1};
     return form.transposed ? strided_transposed(matrix) : matrix;
 }
 
@@ -48,14 +48,15 @@ static bool is_better_turned(const HostProduct *product, const Microkernels *ker
 /* ---- on the calling thread ---- */
 
 static StridedMatrix floats(const float *data, bool transposed, int64_t lead) {
-    return strided((char *)data, XM_F32, (BlasMatrix){transposed, lead});
+    return strided(data, XM_F32, (BlasMatrix){transposed, lead});
 }
 
 void blocked_sgemm(bool transposes_a, bool transposes_b, int64_t m, int64_t n, int64_t k, float alpha,
                    const float *a, int64_t a_lead, const float *b, int64_t b_lead, float beta, float *c,
                    int64_t c_lead) {
     const Microkernels *kernels = microkernels_for(XM_F32);
-    const StridedMatrix result = strided((char *)c, XM_F32, (BlasMatrix){.lead = c_lead});
+    char *first = (char *)c;
+    const StridedMatrix result = {first, XM_F32, c_lead, 1};
     HostProduct product = {
         m,      n,     k,   floats(a, transposes_a, a_lead), floats(b, !transposes_b, b_lead), result,
         result, alpha, beta};

@@ -83,12 +83,12 @@ TARGET static void transpose(float *to, int64_t to_lead, const float *from, int6
 
 /* ---- few rows ---- */
 
-/* Memory sets the pace here. So many lines are read side by side, and as many after them are asked for. */
-enum { LINES_AT_ONCE = 4 };
+/* Memory sets the pace here. So many lines are read side by side, and those further on are asked for. */
+enum { LINES_AT_ONCE = 4, LINES_AHEAD = 8 };
 
 INLINED void prefetch_below(const char *at, int64_t lead) {
-    __builtin_prefetch(
-        (const char *)((uintptr_t)at + (uintptr_t)(LINES_AT_ONCE * lead))); // NOLINT(*-int-to-ptr)
+    uintptr_t address = (uintptr_t)at + (uintptr_t)(LINES_AHEAD * lead); /* it may lie beyond the factor */
+    __builtin_prefetch((const void *)address);                           // NOLINT(performance-no-int-to-ptr)
 }
 
 INLINED float sum_of_lanes(Floats lanes) {
