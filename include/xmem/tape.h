@@ -70,6 +70,15 @@ XStatus xm_backward(XTape *tape, const XTensor *loss, XTensor **gradients);
  * out elsewhere, and a model in stages. */
 XStatus xm_backward_from(XTape *tape, const XTensor *result, const XTensor *gradient, XTensor **gradients);
 
+/* It runs in a scope of its own, to which the gradient belongs, and nothing that it calls is recorded. */
+typedef XStatus XTakeGradient(size_t source, XTensor *gradient, void *context);
+
+/* As xm_backward, with the same bits, but it calls `take` once for each source, as soon as the pass has no
+ * more use for that. The function may write the source, as an optimizer does. So the gradients need never be
+ * held together, and under a limit the optimizer's state travels while the pass computes. A failure, of
+ * `take` too, stops the pass and undoes nothing. */
+XStatus xm_backward_each(XTape *tape, const XTensor *loss, XTakeGradient *take, void *context);
+
 /* It returns a tensor, or NULL after a failure. */
 typedef XTensor *XFunction(XTensor *const *inputs, const void *settings);
 

@@ -47,6 +47,7 @@ typedef struct {
     int64_t step;               /* the last that was taken */
     double loss_scale;          /* in f16; 0 before the first such step */
     Recomputation recomputed;
+    bool steps_early; /* each weight, as soon as the backward pass is done with it */
 } Model;
 
 /* Makes the lists, without tensors. The model must stay at its address. */

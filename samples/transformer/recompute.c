@@ -1,5 +1,5 @@
 /* Nothing is timed. The estimate takes a forward and a backward pass, each as the longer of its computation
- * and its copies; the optimizer's step is the same for every choice. */
+ * and its copies; an optimizer's step that follows them is the same for every choice. */
 #include "recompute.h"
 
 #include <inttypes.h>
@@ -34,6 +34,8 @@ typedef struct {
     double weights;                            /* bytes, as many as the gradients take */
     double free;                               /* bytes for activations before anything must go */
     double streamed;                           /* bytes of weights that each pass must fetch */
+    double state; /* bytes of averages that the backward pass must fetch for its steps */
+    bool steps_early;
 } Pass;
 
 static Pass measure_pass(const Model *model, const Options *options, Speeds speeds, double limit) {
@@ -62,11 +64,20 @@ static Pass measure_pass(const Model *model, const Options *options, Speeds spee
      * about as much again as the block keeps. */
     double working = fmin(tokens * words, LOSS_LOGITS) * item + width * words * sizeof(float) + pass.kept +
                      (xm_pool_dev_id(model->pool) == XM_CPU ? 0 : GPU_WORKSPACE);
-    /* Beside the weights lie two averages, and any sum of gradients. Even if those must be spilled, the last
-     * gradients leave their room. */
-    double lasting = (options->accumulate > 1 ? 4 : 3) * pass.weights;
-    pass.free = fmax(fmax(limit - lasting, fmin(pass.weights, limit)) - working, 0);
+    double lasting = (options->accumulate > 1 ? 4 : 3) * pass.weights; /* with the averages, and any sum */
     pass.streamed = fmax(pass.weights + working - limit, 0);
+
+    /* Where the gradients do not fit beside all that, they are best used at once, unless something must see
+     * all of them first. Otherwise the last ones leave their room to the activations, even if the rest is
+     * spilled. */
+    pass.steps_early = lasting + pass.weights + working > limit && options->accumulate == 1 &&
+                       options->clip == 0 && model->dtype != XM_F16;
+    if (pass.steps_early) {
+        pass.state = fmin(fmax(lasting + working - limit, 0), lasting - pass.weights);
+        pass.free = fmax(limit - lasting - working, 0);
+    } else {
+        pass.free = fmax(fmax(limit - lasting, fmin(pass.weights, limit)) - working, 0);
+    }
     return pass;
 }
 
@@ -83,7 +94,7 @@ static double estimate(const Pass *pass, Speeds speeds, Recomputation choice) {
     double forward = pass->blocks * pass->block_time + pass->other_time;
     double again = whole * pass->block_time + (choice.cheap ? others * pass->cheap_time : 0);
     return phase_time(forward, fmax(spilled, pass->streamed), speeds) +
-           phase_time(2 * forward + again, spilled + pass->streamed, speeds);
+           phase_time(2 * forward + again, spilled + pass->streamed + pass->state, speeds);
 }
 
 /* ---- the choice ---- */
@@ -97,12 +108,6 @@ static Recomputation fastest(const Pass *pass, Speeds speeds) {
 }
 
 bool recomputation_choose(Model *model, const Options *options) {
-    if (options->recompute != RECOMPUTE_FASTEST) {
-        int64_t blocks =
-            options->recompute < model->config.layers ? options->recompute : model->config.layers;
-        model->recomputed = (Recomputation){blocks >= 0, blocks > 0 ? blocks : 0};
-        return true;
-    }
     XDeviceInfo device;
     if (!ok(xm_device_info(xm_pool_dev_id(model->pool), &device)))
         return false;
@@ -114,7 +119,10 @@ bool recomputation_choose(Model *model, const Options *options) {
         speeds.bus = 1; /* nothing is spilled, so the pass must fit */
     Pass pass =
         measure_pass(model, options, speeds, 0.95 * limit); /* the rest is for gaps and copies on their way */
-    model->recomputed = fastest(&pass, speeds);
+    int64_t blocks = options->recompute < model->config.layers ? options->recompute : model->config.layers;
+    Recomputation named = {blocks >= 0, blocks > 0 ? blocks : 0};
+    model->recomputed = options->recompute == RECOMPUTE_FASTEST ? fastest(&pass, speeds) : named;
+    model->steps_early = pass.steps_early;
     return true;
 }
 
@@ -125,4 +133,6 @@ void recomputation_print(const Model *model) {
                choice.blocks < model->config.layers ? ", and the others' norms and activations" : "");
     else
         printf("Recomputed: %s\n", choice.cheap ? "norms and activations" : "nothing");
+    if (model->steps_early)
+        printf("Each weight took its step within the backward pass.\n");
 }

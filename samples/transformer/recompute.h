@@ -5,7 +5,8 @@
 #include "model.h"
 #include "options.h"
 
-/* Gives the model what --recompute names, or else what should make a step fastest. */
+/* Gives the model what --recompute names, or else what should make a step fastest; and whether it steps
+ * early. */
 bool recomputation_choose(Model *model, const Options *options);
 
 void recomputation_print(const Model *model);

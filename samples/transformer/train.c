@@ -16,15 +16,19 @@ static XTensor *times(XTensor *x, double factor) {
     return factor == 1 ? x : xm_scale(x, factor);
 }
 
+static XTensor *draw_windows(const Model *model, const XTensor *tokens, const Options *options,
+                             int64_t pass) {
+    uint64_t first = (uint64_t)(model->step * options->accumulate + pass) * (uint64_t)options->batch;
+    return tokens_draw(tokens, (uint64_t)options->seed, first, options->batch, options->context, model->pool);
+}
+
 /* The step's mean loss. The gradients are those of `scale` times that, summed over the step's passes. */
 static XTensor *find_gradients(Model *model, const XTensor *tokens, const Options *options, double scale) {
     double share = 1 / (double)options->accumulate;
     memset(model->gradients, 0, model->count * sizeof(XTensor *));
     XTensor *sum = NULL;
     for (int64_t pass = 0; pass < options->accumulate; pass++) {
-        uint64_t first = (uint64_t)(model->step * options->accumulate + pass) * (uint64_t)options->batch;
-        XTensor *windows = tokens_draw(tokens, (uint64_t)options->seed, first, options->batch,
-                                       options->context, model->pool);
+        XTensor *windows = draw_windows(model, tokens, options, pass);
         XTape *tape = xm_tape_begin(model->weights, model->count);
         XTensor *loss = forward_loss(model, windows);
         if (xm_backward(tape, times(loss, scale * share), model->gradients) != XM_OK ||
@@ -64,23 +68,54 @@ static XTensor *find_f16_gradients(Model *model, const XTensor *tokens, const Op
 
 /* ---- steps ---- */
 
-/* Returns the loss. */
-static XTensor *take_step(Model *model, const XTensor *tokens, const Options *options) {
-    XTensor *loss = model->dtype == XM_F16 ? find_f16_gradients(model, tokens, options)
-                                           : find_gradients(model, tokens, options, 1);
-    if (!loss || (options->clip > 0 && !xm_clip_norm(model->gradients, model->count, options->clip)))
-        return NULL;
+typedef struct {
+    const Model *model;
+    int64_t number;
+    XAdamW adamw;
+} Step;
 
-    model->step++;
-    double warmth = model->step < options->warmup ? (double)model->step / (double)options->warmup : 1;
+static Step next_step(const Model *model, const Options *options) {
+    int64_t number = model->step + 1;
+    double warmth = number < options->warmup ? (double)number / (double)options->warmup : 1;
     XAdamW adamw = {.rate = options->rate * warmth,
                     .beta1 = 0.9,
                     .beta2 = 0.999,
                     .epsilon = 1e-8,
                     .weight_decay = options->decay};
-    XStatus status = xm_adamw(model->weights, model->gradients, model->means, model->squares, model->count,
-                              model->step, adamw);
-    return status == XM_OK ? loss : NULL;
+    return (Step){model, number, adamw};
+}
+
+static XStatus update(const Step *step, XTensor *const *gradients, size_t first, size_t count) {
+    const Model *model = step->model;
+    return xm_adamw(model->weights + first, gradients, model->means + first, model->squares + first, count,
+                    step->number, step->adamw);
+}
+
+static XStatus update_one(size_t index, XTensor *gradient, void *step) {
+    return update(step, &gradient, index, 1);
+}
+
+/* These two give the same bits, and return the loss. */
+static XTensor *step_after_pass(Model *model, const XTensor *tokens, const Options *options, Step step) {
+    XTensor *loss = model->dtype == XM_F16 ? find_f16_gradients(model, tokens, options)
+                                           : find_gradients(model, tokens, options, 1);
+    if (!loss || (options->clip > 0 && !xm_clip_norm(model->gradients, model->count, options->clip)))
+        return NULL;
+    return update(&step, model->gradients, 0, model->count) == XM_OK ? loss : NULL;
+}
+
+static XTensor *step_within_pass(Model *model, const XTensor *tokens, const Options *options, Step step) {
+    XTensor *windows = draw_windows(model, tokens, options, 0);
+    XTape *tape = xm_tape_begin(model->weights, model->count);
+    XTensor *loss = forward_loss(model, windows);
+    return xm_backward_each(tape, loss, update_one, &step) == XM_OK ? loss : NULL;
+}
+
+static XTensor *take_step(Model *model, const XTensor *tokens, const Options *options) {
+    XTensor *loss = (model->steps_early ? step_within_pass : step_after_pass)(model, tokens, options,
+                                                                              next_step(model, options));
+    model->step++;
+    return loss;
 }
 
 static bool save(const char *folder, const Model *model, const Options *options, Progress *progress) {

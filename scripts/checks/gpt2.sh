@@ -127,6 +127,12 @@ recomputes_under_a_limit() {
         diff <(losses free.log) <(losses tight.log)
 }
 
+steps_early_under_a_limit() {
+    local options=(train --layers 6 --width 96 --batch 1 --context 8 --steps 3 --dtype bf16 text)
+    llama "${options[@]}" --save late >late.log && llama "${options[@]}" --limit 4 --save early >early.log &&
+        ! grep 'within the backward pass' late.log && grep 'within the backward pass' early.log && diff -r late early
+}
+
 # ---- bad input ----
 
 refuses() { # MESSAGE ARGUMENT...
@@ -247,6 +253,7 @@ check "Llama resumes exactly in f16" llama_resumes_in_f16
 check "recomputing changes no bit of GPT-2" recomputing_changes_nothing gpt2
 check "nor of Llama" recomputing_changes_nothing llama
 check "a limit makes it recompute" recomputes_under_a_limit
+check "or take its steps early" steps_early_under_a_limit
 if [[ -x $bin/parallel-mpi ]]; then
     check "two MPI ranks train as one does on the doubled batch" two_ranks_are_one_with_twice_the_batch
 else

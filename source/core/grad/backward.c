@@ -1,19 +1,15 @@
-/* The backward pass. The caller's tensors change only after the last rule has run. */
-#include <stdlib.h>
-
-#include "core/call.h"
+/* The backward pass. */
 #include "core/check.h"
+#include "core/grad/handover.h"
 #include "core/grad/recompute.h"
 #include "core/grad/tape.h"
 #include "core/grad/total.h"
 #include "core/map/map.h"
 #include "device/profile.h"
-#include "flush/flush.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
-#include "tensor/reserve.h"
+#include "tensor/scalar.h"
 #include "tensor/scope.h"
-#include "xmem/fill.h"
 
 /* ---- checks ---- */
 
@@ -33,27 +29,6 @@ static XStatus check_start(const XTensor *result, const XTensor *gradient) {
     TRY(check_dense(gradient));
     if (!has_dims(gradient, result->rank, tensor_dims(result)))
         return fail_pair(XM_ERR_SHAPE, "the result and its gradient differ in shape", result, gradient);
-    return XM_OK;
-}
-
-static XStatus check_gradient(const XTape *tape, const XTensor *gradient, const XTensor *source) {
-    if (gradient->released)
-        return fail_released(gradient);
-    TRY(check_alike(gradient, source));
-    TRY(check_dense(gradient));
-    if (!has_dims(gradient, source->rank, tensor_dims(source)))
-        return fail_pair(XM_ERR_SHAPE, "the shapes differ", gradient, source);
-    if (tape_meets_source(tape, gradient))
-        return fail(XM_ERR_ARGUMENT, "%s overlaps a source", tensor_text(gradient).text);
-    return tensor_check_writable(gradient);
-}
-
-static XStatus check_gradients(const XTape *tape, XTensor *const *gradients) {
-    if (!gradients && tape->source_count > 0)
-        return fail(XM_ERR_ARGUMENT, "the list of gradients is NULL");
-    for (size_t i = 0; i < tape->source_count; i++)
-        if (gradients[i] && check_gradient(tape, gradients[i], tape->sources[i].tensor) != XM_OK)
-            return fail(noted_cause()->status, "in gradient %zu, %s", i, noted_cause()->text);
     return XM_OK;
 }
 
@@ -131,7 +106,7 @@ static XTensor *first_gradient(const XTensor *loss, const XTensor *gradient) {
                : NULL;
 }
 
-static XStatus play(XTape *tape, const XTensor *loss, const XTensor *gradient) {
+static XStatus play(XTape *tape, const XTensor *loss, const XTensor *gradient, Handover *handover) {
     Value *last = tape->newest;
     if (!last->input[0].value)
         return XM_OK;
@@ -148,120 +123,54 @@ static XStatus play(XTape *tape, const XTensor *loss, const XTensor *gradient) {
             TRY(pass_back(tape, value, *pool));
         }
         value_clear(value);
+        TRY(handover_reach(handover, tape, value->number));
     }
     return XM_OK;
 }
 
-/* ---- handing the gradients over ---- */
-
-static XStatus view_gradients(XTape *tape) {
-    for (Source *source = tape->sources; source < tape->sources + tape->source_count; source++) {
-        if (!source->value->total.tensor || tensor_count(source->tensor) == 0)
-            continue;
-        Layout layout;
-        source_layout(source, &layout);
-        if (!(source->gradient = total_view(source->value, &layout, result_pool(source->tensor))))
-            return noted_cause()->status;
-    }
-    for (size_t i = 0; i < tape->source_count; i++)
-        value_clear(tape->sources[i].value);
-    return XM_OK;
-}
-
-/* Makes the source's gradient a result like any other, which it mostly is already. */
-static XStatus make_result(Source *source) {
-    const XTensor *tensor = source->tensor;
-    XTensor *view = source->gradient;
-    XMem *pool = result_pool(tensor);
-    if (view && is_spare(view) && tensor_bytes(view) == view->storage->bytes && tensor_pool(view) == pool)
-        return XM_OK;
-    source->gradient = view ? tensor_copy(view, pool, tensor_new)
-                            : tensor_zeros(pool, tensor->dtype, tensor->rank, tensor_dims(tensor));
-    xm_release(view);
-    return source->gradient ? XM_OK : noted_cause()->status;
-}
-
-static XStatus add_term(const void *unused, XTensor *const *sum_and_term, int64_t first) {
-    (void)unused;
-    (void)first;
-    return map_into(sum_and_term[0], &(Map){FORMULA_ADD, {sum_and_term[0], sum_and_term[1]}});
-}
-
-/* `sums` has the caller's tensors that a term is added to, and NULL elsewhere. */
-static XStatus add_terms(XTensor *const *sums, XTensor *const *terms, size_t count) {
-    Reservation reservation = {count, {sums, terms}, .written = 1, .may_excerpt = true};
-    TRY(reservation_begin(&reservation));
-    XStatus status = XM_OK;
-    for (size_t i = 0; i < count && status == XM_OK; i++) {
-        if (!sums[i])
-            continue;
-        Use row[] = {{sums[i], XM_READ_WRITE}, {terms[i], XM_READ}};
-        const Stage *stage = reservation_stage(&reservation, row, 2);
-        status = stage ? excerpts_run(row, 2, stage, add_term, NULL)
-                       : add_term(NULL, (XTensor *[]){sums[i], terms[i]}, 0);
-    }
-    reservation_end(&reservation);
-    return status;
-}
-
-/* All memory is taken before the first of the caller's tensors is written. */
-static XStatus finish_gradients(XTape *tape, XTensor *const *gradients) {
-    size_t count = tape->source_count;
-    for (size_t i = 0; i < count; i++)
-        if (!gradients[i])
-            TRY(make_result(&tape->sources[i]));
-    XTensor **sums = list_new(2 * count);
-    if (!sums)
-        return XM_ERR_NO_MEMORY;
-    XTensor **terms = sums + count;
-    for (size_t i = 0; i < count; i++)
-        if (gradients[i] && (terms[i] = tape->sources[i].gradient))
-            sums[i] = gradients[i];
-    XStatus status = add_terms(sums, terms, count);
-    free(sums);
-    return status;
-}
-
-static XStatus hand_over(XTape *tape, XTensor **gradients) {
-    TRY(view_gradients(tape));
-    TRY(finish_gradients(tape, gradients));
-    Source *sources = tape->sources;
-    for (size_t i = 0; i < tape->source_count; i++) {
-        if (gradients[i])
-            xm_release(sources[i].gradient);
-        else
-            gradients[i] = tensor_deliver("xm_backward", sources[i].gradient);
-        sources[i].gradient = NULL;
-    }
-    return XM_OK;
-}
+/* ---- the calls ---- */
 
 static XStatus backward(const XTape *handle, const XTensor *loss, const XTensor *gradient,
-                        XTensor **gradients) {
+                        Handover *handover) {
     TRY(tape_check_handle(handle));
     XTape *tape = own_tape;
     TRY(gradient ? check_start(loss, gradient) : check_loss(loss));
     tape_index_sources(tape);
-    TRY(check_gradients(tape, gradients));
+    TRY(handover_check(handover, tape));
     TRY(recording_close(tape, loss));
+    TRY(handover_begin(handover, tape));
     tape->is_busy = true;
-    XStatus status = play(tape, loss, gradient);
+    XStatus status = play(tape, loss, gradient, handover);
+    if (status == XM_OK)
+        status = handover_reach(handover, tape, 0);
     tape->is_busy = false;
-    return status == XM_OK ? hand_over(tape, gradients) : status;
+    handover_end(handover);
+    return status;
 }
 
-XStatus xm_backward(XTape *tape, const XTensor *loss, XTensor **gradients) {
-    XStatus status = tape && LIVE(loss)
-                         ? REPORT(PROFILED("xmem backward", backward(tape, loss, NULL, gradients)))
-                         : MISSING();
+static XStatus end_with(XTape *tape, XStatus status) {
     tape_end_after(tape, status);
     return status;
+}
+
+#define BACKWARD(tape, ...) end_with(tape, REPORT(PROFILED("xmem backward", backward(tape, __VA_ARGS__))))
+
+XStatus xm_backward(XTape *tape, const XTensor *loss, XTensor **gradients) {
+    if (!tape || !LIVE(loss))
+        return end_with(tape, MISSING());
+    return BACKWARD(tape, loss, NULL, &(Handover){gradients});
 }
 
 XStatus xm_backward_from(XTape *tape, const XTensor *result, const XTensor *gradient, XTensor **gradients) {
-    XStatus status = tape && LIVE(result) && LIVE(gradient)
-                         ? REPORT(PROFILED("xmem backward", backward(tape, result, gradient, gradients)))
-                         : MISSING();
-    tape_end_after(tape, status);
-    return status;
+    if (!tape || !LIVE(result) || !LIVE(gradient))
+        return end_with(tape, MISSING());
+    return BACKWARD(tape, result, gradient, &(Handover){gradients});
+}
+
+XStatus xm_backward_each(XTape *tape, const XTensor *loss, XTakeGradient *take, void *context) {
+    if (!tape || !LIVE(loss))
+        return end_with(tape, MISSING());
+    if (!take)
+        return end_with(tape, REPORT(fail(XM_ERR_ARGUMENT, "the function is NULL")));
+    return BACKWARD(tape, loss, NULL, &(Handover){.take = take, context});
 }

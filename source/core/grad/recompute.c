@@ -36,10 +36,14 @@ static XStatus begin(XTape *tape, XFunction *function, XTensor *const *inputs, s
     return XM_OK;
 }
 
-/* A result that the function has made need not be kept for later operations either. */
+/* The second call may come at any of its values, and reads what all of them did. A result that the function
+ * has made need not be kept for later operations either. */
 static void end(XTape *tape, const XTensor *result) {
+    size_t first = tape->running->older_values;
+    for (Value *value = tape->newest; value && value->number >= first; value = value->older)
+        value->needed_until = first;
     Value *made = result && !tensor_is_sparse(result) ? table_find(&tape->table, result->storage) : NULL;
-    if (made && made->number >= tape->running->older_values && made->node.input_count > 0)
+    if (made && made->number >= first && made->node.input_count > 0)
         made->result_of = tape->running;
     if (result)
         tensor_layout(result, &tape->running->result);

@@ -120,7 +120,7 @@ static bool is_busy(void) {
 XStatus tape_check_handle(const XTape *handle) {
     if (!is_own(handle))
         return fail(XM_ERR_ARGUMENT, "the tape has ended, or is another thread's");
-    return is_busy() ? fail(XM_ERR_IN_USE, "a function of xm_apply or xm_recompute cannot end the tape")
+    return is_busy() ? fail(XM_ERR_IN_USE, "a function that the library has called cannot end the tape")
                      : XM_OK;
 }
 

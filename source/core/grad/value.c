@@ -33,7 +33,7 @@ Value *value_new(XTape *tape, const char *name, const XTensor *model, const Stor
     tensor_layout(model, &value->layout);
     value->version = storage_version(storage);
     value->older = tape->newest;
-    value->number = value_count(tape);
+    value->number = value->needed_until = value_count(tape);
     return tape->newest = value;
 }
 

@@ -44,8 +44,9 @@ typedef struct Dropped Dropped;
 struct Value {
     Node node; /* first, so that a rule's node leads here */
     Value *older;
-    size_t number;    /* of older values */
-    const char *name; /* of the call that made it */
+    size_t number;       /* of older values */
+    size_t needed_until; /* the last one in whose turn the pass may read its inputs, or a source itself */
+    const char *name;    /* of the call that made it */
     Backward *backward;
     const char *refusal; /* NULL, or why the loss must not depend on it */
     const Device *device;

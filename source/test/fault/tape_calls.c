@@ -60,6 +60,21 @@ static XTensor *own(Scene *scene) {
     return xm_apply((XOperation){"exp", own_forward, own_backward}, &T(TURNED), 1, NULL, 0);
 }
 
+static XStatus keep_gradient(size_t source, XTensor *gradient, void *scene) {
+    (void)source;
+    ((Scene *)scene)->result = xm_keep(xm_keep(gradient));
+    return XM_OK;
+}
+
+static XStatus differentiate_each(Scene *scene) {
+    XScope scope = xm_scope_begin();
+    XTape *tape = xm_tape_begin(&T(OTHER), 1);
+    XStatus status = xm_backward_each(tape, xm_sum(T(TURNED), XM_ALL_AXES), keep_gradient, scene);
+    xm_scope_end(scope);
+    return status;
+}
+
+SWEEP(backward_each, 0, differentiate_each(scene))
 SWEEP(backward_recomputed, 0, differentiate(scene, recomputed, NULL))
 SWEEP(backward_own, 0, differentiate(scene, own, NULL))
 SWEEP(backward_from, 0, xm_backward_from(xm_tape_begin(&T(OTHER), 1), T(TURNED), T(MATRIX), &scene->result))

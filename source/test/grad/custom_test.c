@@ -1,4 +1,4 @@
-/* The user's own operations, and a backward pass from a given gradient. */
+/* The user's own operations, a backward pass from a given gradient, and one that hands each gradient over. */
 #include "test/grad/differences.h"
 #include "test/support/sample.h"
 
@@ -167,4 +167,54 @@ TEST(the_given_gradient_must_be_like_the_result) {
     CHECK_FAILS(xm_backward_from(xm_tape_begin(&x, 1), x, whole, LIST(NULL)), XM_ERR_ARGUMENT, "i32[2]");
     CHECK_FAILS(xm_backward_from(xm_tape_begin(&x, 1), whole, whole, LIST(NULL)), XM_ERR_UNSUPPORTED,
                 "i32[2]");
+}
+
+/* ---- xm_backward_each ---- */
+
+typedef struct {
+    XTensor *const *sources;
+    size_t order[8], count, refused;
+} Steps;
+
+static XStatus descend(size_t source, XTensor *gradient, void *context) {
+    Steps *steps = context;
+    steps->order[steps->count++] = source;
+    XTensor *weight = steps->sources[source];
+    return xm_sgd(&weight, &gradient, NULL, 1, (XSgd){.rate = steps->count == steps->refused ? -1 : 1});
+}
+
+TEST(each_source_is_stepped_after_its_first_use_and_one_without_any_at_the_end) {
+    XTensor *pair = FLOATS(5, 7);
+    XTensor *sources[] = {FLOATS(9), FLOATS(2), xm_slice(pair, 0, 0, 1, 1), FLOATS(3),
+                          xm_slice(pair, 0, 1, 2, 1)};
+    Steps steps = {sources};
+    XTape *tape = xm_tape_begin(sources, 5);
+    XTensor *loss = xm_multiply(xm_multiply(xm_square(sources[1]), sources[2]), sources[3]);
+    CHECK_OK(xm_backward_each(tape, xm_multiply(xm_add(loss, sources[4]), sources[1]), descend, &steps));
+    CHECK_EQUAL(steps.count, 5);
+    CHECK_BYTES(steps.order, ((size_t[]){3, 4, 2, 1, 0}), sizeof(size_t[5]));
+    CHECK_SAME(xm_concatenate(sources, 5, 0), FLOATS(9, 2 - 187, 5 - 24, 3 - 40, 7 - 2));
+}
+
+TEST(the_gradients_are_never_held_together) {
+    enum { COUNT = 8, BYTES = 1 << 16 };
+    XTensor *sources[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        sources[i] = xm_full(test_pool(), XM_F32, XM_SHAPE(BYTES / sizeof(float)), 1);
+    XTape *tape = xm_tape_begin(sources, COUNT);
+    XTensor *loss = FLOATS(0);
+    for (size_t i = 0; i < COUNT; i++)
+        loss = xm_add(loss, xm_sum(sources[i], XM_ALL_AXES));
+    CHECK_OK(xm_backward_each(tape, loss, descend, &(Steps){sources}));
+    CHECK_EQUAL(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES) / BYTES, COUNT + 1);
+}
+
+TEST(a_failure_in_taking_a_gradient_stops_the_pass) {
+    XTensor *sources[] = {FLOATS(2), FLOATS(3), FLOATS(4)};
+    Steps steps = {sources, .refused = 2};
+    XTape *tape = xm_tape_begin(sources, 3);
+    XTensor *loss = xm_add(xm_add(xm_square(sources[0]), sources[1]), sources[2]);
+    CHECK_FAILS(xm_backward_each(tape, loss, descend, &steps), XM_ERR_ARGUMENT, "source 1", "xm_sgd", "rate");
+    CHECK_SAME(xm_concatenate(sources, 3, 0), FLOATS(2, 3, 3));
+    CHECK_FAILS(xm_backward_each(xm_tape_begin(sources, 3), loss, NULL, NULL), XM_ERR_ARGUMENT, "NULL");
 }

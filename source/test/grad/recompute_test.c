@@ -34,9 +34,21 @@ static XTensor *block(XTensor *const *x, const void *settings) {
     return xm_add(*x, xm_multiply(xm_dropout(xm_gelu_tanh(mixed), 0.2, it->seed), *x));
 }
 
-enum { NORMS = 1 << LAYERS };
+enum { NORMS = 1 << LAYERS, EACH = 2 * NORMS, CHOICES = 2 * EACH };
 
-/* `choice` has a bit for each block that is recomputed, and one for the norms. Returns what the tape kept. */
+typedef struct {
+    XTensor **weights, **gradients;
+} Lists;
+
+static XStatus keep_and_spoil(size_t source, XTensor *gradient, void *context) {
+    const Lists *lists = context;
+    CHECK(!lists->gradients[source]);
+    lists->gradients[source] = xm_keep(gradient);
+    return xm_fill(lists->weights[source], NAN);
+}
+
+/* `choice` has a bit for each block that is recomputed, one for the norms, and one for xm_backward_each.
+ * Returns what the tape kept. */
 static size_t differentiate(XMem *pool, XDType dtype, unsigned choice, XTensor **gradients) {
     XTensor *weights[WEIGHTS];
     for (size_t i = 0; i < WEIGHTS; i++)
@@ -56,7 +68,8 @@ static size_t differentiate(XMem *pool, XDType dtype, unsigned choice, XTensor *
     XTensor *loss = xm_variance(x, XM_ALL_AXES, 0);
     xm_release(x);
     size_t kept = live_bytes(pool) - before;
-    CHECK_OK(xm_backward(tape, loss, gradients));
+    CHECK_OK(choice & EACH ? xm_backward_each(tape, loss, keep_and_spoil, &(Lists){weights, gradients})
+                           : xm_backward(tape, loss, gradients));
     return kept;
 }
 
@@ -66,7 +79,7 @@ TEST(no_choice_of_what_to_recompute_and_no_limit_changes_a_bit) {
     for (size_t d = 0; d < COUNT_OF(dtypes); d++) {
         XTensor *expected[WEIGHTS] = {NULL};
         differentiate(test_pool(), dtypes[d], 0, expected);
-        for (unsigned choice = 1; choice < 2 * NORMS; choice++) {
+        for (unsigned choice = 1; choice < CHOICES; choice++) {
             test_context("%s, choice %u", xm_dtype_name(dtypes[d]), choice);
             XTensor *gradients[WEIGHTS] = {NULL};
             differentiate(choice % 3 ? test_pool() : tight, dtypes[d], choice, gradients);
@@ -180,6 +193,20 @@ static XTensor *meddle(XTensor *const *x, const void *tape) {
                 "cannot end the tape");
     xm_tape_end((XTape *)tape);
     return xm_square(*x);
+}
+
+static XTensor *shifted_square(XTensor *const *x, const void *bias) {
+    return xm_add(xm_square(*x), bias);
+}
+
+TEST(a_source_is_handed_over_only_once_no_second_call_will_read_it) {
+    XTensor *sources[] = {FLOATS(1, 2), FLOATS(3, 4)};
+    XTensor *gradients[2] = {NULL};
+    XTape *tape = xm_tape_begin(sources, 2);
+    XTensor *loss = xm_sum(xm_recompute(shifted_square, sources, 1, sources[1], 0), XM_ALL_AXES);
+    CHECK_OK(xm_backward_each(tape, loss, keep_and_spoil, &(Lists){sources, gradients}));
+    CHECK_SAME(gradients[0], FLOATS(2, 4));
+    CHECK_SAME(gradients[1], FLOATS(1, 1));
 }
 
 TEST(the_function_cannot_end_the_tape) {
