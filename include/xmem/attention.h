@@ -36,9 +36,9 @@ typedef enum { XM_ALL_KEYS = 0, XM_CAUSAL } XAttention;
  *
  * On compute capability 9 and 10, cuDNN 9.13 or later does the forward pass in f16 and bf16, if xmem was
  * built with its headers and finds it. That is for widths of 64 and 128, as many queries as keys, a multiple
- * of 256 of them from 1,024 on, and 32,768 over all heads, without mask or lengths. Each new shape takes
- * about a second. All of the above holds, but the bits are other ones. XMEM_CUDNN=0 in the environment turns
- * it off, and XMEM_CUDNN=verbose tells on stderr what it takes or why not. */
+ * of 256 of them from 1,024 on (from 2,048 for 64), and 32,768 over all heads, without mask or lengths. Each
+ * new shape takes about a second. All of the above holds, but the bits are other ones. XMEM_CUDNN=0 in the
+ * environment turns it off, and XMEM_CUDNN=verbose tells on stderr what it takes or why not. */
 XTensor *xm_attention(const XTensor *q, const XTensor *k, const XTensor *v, XAttention keys);
 
 /* softmax(scale q k' + bias) v, and otherwise the same. A scale of 0 stands for 1 / sqrt(width). A query sees

@@ -163,7 +163,10 @@ static void check_against_f32(XTensor *const *inputs, Options options, const XTe
 }
 
 TEST_WITH(long_sequences_in_16_bits_agree_with_f32_and_repeat, ON_GPU) {
-    const Size sizes[] = {{2, 1024, 1024, 16, 64}, {1, 1024, 1024, 32, 128, 8}, {4, 1024, 1024, 8, 64, 1}};
+    const Size sizes[] = {{1, 2048, 2048, 16, 64},
+                          {1, 1024, 1024, 32, 128, 8},
+                          {2, 2048, 2048, 8, 64, 1},
+                          {2, 1024, 1024, 6, 64}};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         test_context("size %zu", i);
         XDType dtype = i == 2 ? XM_F16 : XM_BF16;
@@ -175,7 +178,7 @@ TEST_WITH(long_sequences_in_16_bits_agree_with_f32_and_repeat, ON_GPU) {
 
 TEST_WITH(and_their_hidden_values_stay_hidden, ON_GPU) {
     XTensor *inputs[INPUTS];
-    draw_inputs(XM_BF16, (Size){2, 1024, 1024, 16, 64}, 4, inputs);
+    draw_inputs(XM_BF16, (Size){1, 2048, 2048, 16, 64}, 4, inputs);
     Array clean = array_of(positions(xm_attention(inputs[Q], inputs[K], inputs[V], XM_CAUSAL), 0, 1000));
     CHECK_OK(xm_fill(positions(inputs[V], 1000, 1001), NAN));
     XTensor *result = xm_attention(inputs[Q], inputs[K], inputs[V], XM_CAUSAL);

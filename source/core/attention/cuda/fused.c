@@ -17,8 +17,8 @@
 enum { OLDEST_VERSION = 91300, KEPT_PLANS = 32 };
 
 /* A plan takes about a second to compile. So only large, round shapes get one: those repay it, and a length
- * that grows token by token meets few of them. */
-enum { ROUND_POSITIONS = 256, LEAST_POSITIONS = 1024, LEAST_QUERIES = 32768 };
+ * that grows token by token meets few of them. On heads of fewer numbers it is no faster than our kernel. */
+enum { ROUND_POSITIONS = 256, LEAST_NUMBERS = 1024 * 128, LEAST_QUERIES = 32768 };
 
 typedef struct {
     Problem problem; /* zeros in a free slot */
@@ -145,7 +145,7 @@ static bool is_worth_a_plan(const KernelCall *call, const Heads *heads) {
     return (heads->dtype == XM_F16 || heads->dtype == XM_BF16) &&
            (heads->width == 64 || heads->width == 128) && !has_operand(call, MASK) &&
            !has_operand(call, LENGTHS) && heads->scale > 0 && heads->queries == heads->keys &&
-           heads->keys % ROUND_POSITIONS == 0 && heads->keys >= LEAST_POSITIONS &&
+           heads->keys % ROUND_POSITIONS == 0 && (int64_t)heads->keys * heads->width >= LEAST_NUMBERS &&
            heads->all_heads * heads->queries >= LEAST_QUERIES;
 }
 
