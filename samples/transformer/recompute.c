@@ -117,8 +117,7 @@ bool recomputation_choose(Model *model, const Options *options) {
         limit = fmin(limit, options->limit * (1 << 20));
     else
         speeds.bus = 1; /* nothing is spilled, so the pass must fit */
-    Pass pass =
-        measure_pass(model, options, speeds, 0.95 * limit); /* the rest is for gaps and copies on their way */
+    Pass pass = measure_pass(model, options, speeds, 0.99 * limit); /* the rest is for gaps between blocks */
     int64_t blocks = options->recompute < model->config.layers ? options->recompute : model->config.layers;
     Recomputation named = {blocks >= 0, blocks > 0 ? blocks : 0};
     model->recomputed = options->recompute == RECOMPUTE_FASTEST ? fastest(&pass, speeds) : named;

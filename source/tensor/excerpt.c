@@ -1,187 +1,318 @@
 #include "tensor/excerpt.h"
 
-#include "buffer/move.h"
+#include "spill/spill.h"
 #include "tensor/element.h"
 
 /* The most that any kernel asks of an address. */
 enum { ALIGNMENT = 256 };
-
-static size_t span_of(const XTensor *view) {
-    return (size_t)strides_span(view->rank, tensor_dims(view), tensor_strides(view)) * view->element_bytes;
-}
 
 /* In elements. */
 static int64_t misalignment(const XTensor *view, size_t element_bytes) {
     return (int64_t)(tensor_start(view) % ALIGNMENT / element_bytes);
 }
 
-/* ---- copying from and to where the data lies ---- */
+/* ---- holding data where it lies ---- */
 
-/* Locked: whether a copy is being started of the buffer, or of a backing that stands in for it. */
-static bool is_moving(const Buffer *buffer) {
-    while (buffer_is_away(buffer) && !buffer->residence->moving)
-        buffer = buffer->residence->backing.buffer;
-    return buffer->residence && buffer->residence->moving;
+typedef struct {
+    Use use;
+    Buffer *own; /* the storage's; the hold is on that, or on a backing that stands in for it */
+} Reach;
+
+static bool is_spilled(const Reach *reach) {
+    return reach->own != reach->use.hold.buffer;
 }
 
-/* A hold on a view's data where it lies. */
-typedef struct {
-    Buffer *own; /* the storage's */
-    Hold at_hand;
-    char *data;
-    Fence earlier;
-} Reach;
+/* Locked: whether a copy is being started of a buffer that one of them would go through. */
+static bool any_is_moving(const Reach *reaches, size_t count) {
+    for (const Reach *reach = reaches; reach < reaches + count; reach++) {
+        const Buffer *buffer = storage_root(reach->use.tensor->storage)->data.buffer;
+        while (buffer_is_away(buffer) && !buffer->residence->moving)
+            buffer = buffer->residence->backing.buffer;
+        if (buffer->residence && buffer->residence->moving)
+            return true;
+    }
+    return false;
+}
 
 /* Locked. No fetch of what is away may pass a copy into its backing. */
 static void set_moving(const Reach *reach, bool moving) {
-    for (Buffer *away = reach->own; away != reach->at_hand.buffer; away = away->residence->backing.buffer)
+    for (Buffer *away = reach->own; away != reach->use.hold.buffer; away = away->residence->backing.buffer)
         away->residence->moving = moving;
 }
 
-static Reach reach_begin(const XTensor *view, XAccess access) {
-    const Storage *root = storage_root(view->storage);
-    const XMem *pool = storage_lock(root);
-    while (is_moving(root->data.buffer))
+/* For uses in one pool. Adds the work that they must wait for to `earlier`. */
+static void reaches_begin(const XMem *pool, Reach *reaches, size_t count, Fence *earlier) {
+    buffers_lock(pool);
+    while (any_is_moving(reaches, count))
         buffers_yield(pool);
-    Place place = place_at_hand(root->data);
-    Reach reach = {root->data.buffer, .data = place_address(place) + tensor_start(view)};
-    reach.at_hand = buffer_hold(place.buffer, access, &reach.earlier);
-    if (reach.own != place.buffer)
-        residence_pin(reach.own->residence);
-    set_moving(&reach, true);
+    for (Reach *reach = reaches; reach < reaches + count; reach++) {
+        Place own = storage_root(reach->use.tensor->storage)->data;
+        Place at_hand = place_at_hand(own);
+        reach->own = own.buffer;
+        reach->use.hold = buffer_hold(at_hand.buffer, reach->use.access, earlier);
+        reach->use.data = place_address(at_hand) + tensor_start(reach->use.tensor);
+        if (is_spilled(reach))
+            residence_pin(reach->own->residence);
+        set_moving(reach, true);
+    }
     buffers_unlock(pool);
-    return reach;
 }
 
-static void reach_end(const Reach *reach, const XTensor *view, size_t bytes, XAccess access, Stamp done) {
+/* The stream has waited for that work, and for all copies, unless it has failed. */
+static void reaches_end(const XMem *pool, const Reach *reaches, size_t count, XStream *stream,
+                        bool has_waited) {
     Storage *dead = NULL;
-    const XMem *pool = reach->own->pool;
+    Stamp now = stream_now(stream);
     buffers_lock(pool);
-    set_moving(reach, false);
-    if (reach->own != reach->at_hand.buffer) {
-        *(access == XM_READ ? &pool->spill->in_bytes : &pool->spill->out_bytes) += bytes;
-        residence_unpin(reach->own->residence);
+    for (const Reach *reach = reaches; reach < reaches + count; reach++) {
+        set_moving(reach, false);
+        if (is_spilled(reach)) {
+            pool->spill->in_bytes += tensor_bytes(reach->use.tensor);
+            pool->spill->out_bytes += reach->use.hold.writes ? tensor_bytes(reach->use.tensor) : 0;
+            residence_unpin(reach->own->residence);
+        }
+        buffer_release(reach->use.hold, has_waited ? reach->use.access : XM_READ, now);
+        if (reach->use.hold.writes)
+            storage_note_write(reach->use.tensor->storage, &dead);
     }
-    buffer_release(reach->at_hand, access, done);
-    if (reach->at_hand.writes)
-        storage_note_write(view->storage, &dead);
     buffers_unlock(pool);
     storages_destroy(dead);
 }
 
-static XStatus copy_held(XMem *to, const XMem *from, Piece piece, const Fence *earlier, Stamp *done) {
+/* Beside the computation. Adds the copy to `done`. */
+static XStatus copy_piece(XMem *to, const XMem *from, Piece piece, Fence after, Fence *done) {
     Move move;
     (void)move_begin(&move, to, 1, 0);
+    move.beside = true;
     move.parts[move_add(&move, TO_ADDRESS, piece.bytes, NULL, NULL)] =
         (Part){{piece.to}, piece.from, piece.bytes, .leg = move_leg(&move, pool_side(from)), TO_ADDRESS};
-    move.legs->earlier = *earlier;
+    move.legs->earlier = after;
     XStatus status = move_copy(&move);
-    *done = move.legs->done;
+    fence_add(done, move.legs->done);
     move_finish(&move);
     return status;
 }
 
-/* A failed copy may not have waited, so it cannot stand for the earlier work as a write does. */
-static XStatus exchange_held(const XTensor *view, size_t skipped, XAccess access, const Use *excerpt,
-                             XStream *stream) {
-    Reach reach = reach_begin(view, access);
-    fence_add(&reach.earlier, stream_now(stream));
-    XMem *near = tensor_place(excerpt->tensor);
-    XMem *far = reach.at_hand.buffer->pool;
-    char *data = reach.data + skipped;
-    size_t bytes = span_of(excerpt->tensor);
-    Stamp done = 0;
-    XStatus status = access == XM_READ
-                         ? copy_held(near, far, (Piece){excerpt->data, data, bytes}, &reach.earlier, &done)
-                         : copy_held(far, near, (Piece){data, excerpt->data, bytes}, &reach.earlier, &done);
-    reach_end(&reach, view, bytes, status == XM_OK ? access : XM_READ, done);
-    return status == XM_OK ? fence_wait(stream, &(Fence){{done}}) : status;
-}
+/* ---- one view ---- */
 
-/* Reads the view, past so many of its bytes, into the excerpt; or writes it from that. */
-static XStatus exchange(const XTensor *view, size_t skipped, XAccess access, const XTensor *excerpt) {
-    TRY(pool_check_present(tensor_place(view)));
-    XStream *stream = stream_current(tensor_device(excerpt));
-    Use use = {excerpt, access == XM_READ ? XM_WRITE : XM_READ};
-    TRY(uses_acquire(&use, 1, stream));
-    XStatus status = exchange_held(view, skipped, access, &use, stream);
-    uses_release(&use, 1, stream);
-    return status;
+static XStatus read_into(const XTensor *excerpt, const XTensor *view, size_t bytes) {
+    XMem *pool = tensor_place(view);
+    XStream *stream = stream_current(pool_device(pool));
+    Use into = {excerpt, XM_WRITE};
+    TRY(uses_acquire(&into, 1, stream));
+    Reach reach = {{view, XM_READ}};
+    Fence earlier = {{stream_now(stream)}};
+    Fence done = {0};
+    reaches_begin(pool, &reach, 1, &earlier);
+    XStatus copied = copy_piece(pool, reach.use.hold.buffer->pool, (Piece){into.data, reach.use.data, bytes},
+                                earlier, &done);
+    XStatus waited = pool_wait(pool, stream, &done);
+    reaches_end(pool, &reach, 1, stream, true);
+    uses_release(&into, 1, stream);
+    return copied == XM_OK ? waited : copied;
 }
 
 XTensor *excerpt_new(const XTensor *view) {
     Layout layout;
     tensor_layout(view, &layout);
     layout.offset = misalignment(view, view->element_bytes);
-    int64_t length = layout.offset + strides_span(layout.rank, layout.dim, layout.stride);
-    XTensor *room = tensor_new(tensor_pool(view), view->dtype, 1, &length);
+    int64_t span = strides_span(layout.rank, layout.dim, layout.stride);
+    XTensor *room = tensor_new(tensor_place(view), view->dtype, 1, &(int64_t){layout.offset + span});
     XTensor *excerpt = room ? tensor_view(room, &layout) : NULL;
     xm_release(room);
-    return excerpt ? tensor_if_ok(excerpt, exchange(view, 0, XM_READ, excerpt)) : NULL;
+    return excerpt ? tensor_if_ok(excerpt, read_into(excerpt, view, (size_t)span * view->element_bytes))
+                   : NULL;
 }
 
-/* ---- rows ---- */
+/* ---- the stage ---- */
 
-XMem *excerpts_needed(const Use *row, size_t count) {
+/* To bring more than half of a pool's limit back at once would send nearly all else away. */
+static bool crowds(const XMem *pool, const Use *row, size_t count) {
+    return !uses_fit(pool, row, count, pool->traits.limit / 2) &&
+           (uses_demand(pool, row, count).any_away || !uses_fit(pool, row, count, 0));
+}
+
+XMem *excerpts_wanted(const Use *row, size_t count) {
     XMem *crowded = NULL;
     const XMem *tried = NULL;
     for (const Use *use = row; use < row + count; use++) {
         XMem *pool = tensor_place(use->tensor);
         if (!tensors_are_flat(row->tensor, use->tensor))
             return NULL;
-        if (!crowded && pool->spill && pool != tried && !uses_fit(tried = pool, row, count, 0))
+        if (!crowded && pool->spill && pool != tried && crowds(tried = pool, row, count))
             crowded = pool;
     }
     return crowded;
 }
 
 XStatus stage_begin(Stage *stage, XMem *pool) {
-    int64_t bytes = (int64_t)clamp_size(pool->traits.limit / 8, 8 * KIB, 64 * MIB);
+    int64_t bytes = (int64_t)clamp_size(pool->traits.limit / 8, 16 * KIB, 64 * MIB);
     Layout all;
     layout_row_major(&all, 1, &bytes);
-    for (size_t i = 0; i < MOST_EXCERPTS; i++) {
-        stage->excerpt[i] =
-            i == 0 ? tensor_new(pool, XM_U8, 1, &bytes) : tensor_view(stage->excerpt[0], &all);
-        if (!stage->excerpt[i])
-            return noted_cause()->status;
-    }
-    return XM_OK;
+    XTensor *made = stage->room = tensor_new(pool, XM_U8, 1, &bytes);
+    for (size_t i = 0; made && i < MOST_EXCERPTS; i++)
+        made = stage->handles[i] = tensor_view(stage->room, &all);
+    if (!made)
+        stage_end(stage);
+    return made ? XM_OK : noted_cause()->status;
 }
 
 void stage_end(Stage *stage) {
     for (size_t i = 0; i < MOST_EXCERPTS; i++)
-        xm_release(stage->excerpt[i]);
+        xm_release(stage->handles[i]);
+    xm_release(stage->room);
+    *stage = (Stage){0};
 }
 
-/* Gives each excerpt its tensor's scalar, and a share of the stage in which it is aligned as that is. Returns
- * how many numbers they can hold. */
-static int64_t arrange(const Stage *stage, const Use *row, size_t count) {
-    size_t share = round_down(stage->excerpt[0]->storage->bytes / count, ALIGNMENT);
-    size_t most = SIZE_MAX;
-    for (size_t i = 0; i < count; i++) {
-        XTensor *excerpt = stage->excerpt[i];
-        excerpt->dtype = dtype_scalar(row[i].tensor->dtype);
-        size_t size = excerpt->element_bytes = (uint32_t)xm_dtype_size(excerpt->dtype);
-        excerpt->offset = (int64_t)(i * share / size) + misalignment(row[i].tensor, size);
-        most = min_size(most, (share - ALIGNMENT) / size);
+size_t stage_uses(const Stage *stage, const Use *row, size_t count, Use *uses) {
+    size_t used = 0;
+    uses[used++] = (Use){stage->room, XM_READ_WRITE};
+    for (const Use *use = row; use < row + count; use++)
+        if (tensor_place(use->tensor) != tensor_place(stage->room))
+            uses[used++] = (Use){use->tensor, use->access};
+    return used;
+}
+
+/* ---- a row, as a pipeline: while one part is worked on, the next arrives and the last leaves ---- */
+
+enum { SLOTS = 3 };
+
+typedef struct {
+    const Use *row;
+    size_t count;
+    const Stage *stage;
+    XMem *pool;
+    XStream *stream;
+    char *room;
+    const Reach *spilled[MOST_EXCERPTS]; /* NULL for a tensor that is worked on in place */
+    size_t start[MOST_EXCERPTS];         /* of its share of the first slot */
+    size_t slot_bytes;
+    int64_t all, most; /* numbers, in a tensor and in a part */
+    Fence arrived[SLOTS], is_free[SLOTS];
+} Pipeline;
+
+static size_t number_bytes(const XTensor *tensor) {
+    return xm_dtype_size(dtype_scalar(tensor->dtype));
+}
+
+/* Each excerpt is aligned as its tensor is. */
+static void share_room(Pipeline *it) {
+    size_t sharers = 0;
+    for (size_t i = 0; i < it->count; i++)
+        sharers += it->spilled[i] != NULL;
+    size_t share = round_down(tensor_bytes(it->stage->room) / SLOTS / max_size(sharers, 1), ALIGNMENT);
+    it->all = it->most = tensor_count(it->row->tensor) * (int64_t)dtype_components(it->row->tensor->dtype);
+    for (size_t i = 0; i < it->count; i++) {
+        if (!it->spilled[i])
+            continue;
+        size_t size = number_bytes(it->row[i].tensor);
+        int64_t most = INT64_C(1) << floor_log2((share - ALIGNMENT) / size);
+        it->most = most < it->most ? most : it->most;
+        it->start[i] = it->slot_bytes + (size_t)misalignment(it->row[i].tensor, size) * size;
+        it->slot_bytes += share;
     }
-    return INT64_C(1) << floor_log2(most);
+}
+
+static int64_t numbers_in(const Pipeline *it, int64_t part) {
+    int64_t left = it->all - part * it->most;
+    return left < it->most ? left : it->most;
+}
+
+static size_t place_of(const Pipeline *it, size_t i, int64_t part) {
+    return (size_t)part % SLOTS * it->slot_bytes + it->start[i];
+}
+
+static XStatus copy_part(Pipeline *it, int64_t part, XAccess access) {
+    size_t slot = (size_t)part % SLOTS;
+    Fence after = access == XM_READ ? it->is_free[slot] : (Fence){{stream_now(it->stream)}};
+    Fence *done = access == XM_READ ? &it->arrived[slot] : &it->is_free[slot];
+    *done = after;
+    for (size_t i = 0; i < it->count && numbers_in(it, part) > 0; i++) {
+        if (!it->spilled[i] || !(it->row[i].access & access))
+            continue;
+        const Use *far = &it->spilled[i]->use;
+        size_t size = number_bytes(far->tensor);
+        size_t bytes = (size_t)numbers_in(it, part) * size;
+        char *whole = far->data + (size_t)(part * it->most) * size;
+        char *excerpt = it->room + place_of(it, i, part);
+        TRY(access == XM_READ
+                ? copy_piece(it->pool, far->hold.buffer->pool, (Piece){excerpt, whole, bytes}, after, done)
+                : copy_piece(far->hold.buffer->pool, it->pool, (Piece){whole, excerpt, bytes}, after, done));
+    }
+    return XM_OK;
+}
+
+/* The stage's handles stand for the part meanwhile, with no reference to what they borrow. */
+static XStatus work_on_part(const Pipeline *it, int64_t part, ExcerptWork *work, const void *context) {
+    XTensor *const *handles = it->stage->handles;
+    for (size_t i = 0; i < it->count; i++) {
+        const XTensor *whole = it->row[i].tensor;
+        XTensor *handle = handles[i];
+        handle->dtype = dtype_scalar(whole->dtype);
+        handle->element_bytes = (uint32_t)number_bytes(whole);
+        handle->axes[0] = numbers_in(it, part);
+        handle->storage = it->spilled[i] ? it->stage->room->storage : whole->storage;
+        handle->offset = it->spilled[i]
+                             ? (int64_t)(place_of(it, i, part) / handle->element_bytes)
+                             : whole->offset * (int64_t)dtype_components(whole->dtype) + part * it->most;
+    }
+    XStatus status = work(context, handles, part * it->most);
+    for (size_t i = 0; i < it->count; i++)
+        handles[i]->storage = it->stage->room->storage;
+    return status;
+}
+
+static XStatus run_parts(Pipeline *it, ExcerptWork *work, const void *context) {
+    for (size_t slot = 0; slot < SLOTS; slot++)
+        it->is_free[slot] = (Fence){{stream_now(it->stream)}};
+    for (int64_t part = 0; part < SLOTS - 1; part++)
+        TRY(copy_part(it, part, XM_READ));
+    for (int64_t part = 0; numbers_in(it, part) > 0; part++) {
+        TRY(pool_wait(it->pool, it->stream, &it->arrived[part % SLOTS]));
+        TRY(work_on_part(it, part, work, context));
+        TRY(copy_part(it, part, XM_WRITE));
+        TRY(copy_part(it, part + SLOTS - 1, XM_READ));
+    }
+    return XM_OK;
+}
+
+static XStatus drain(const Pipeline *it) {
+    Fence copies = {0};
+    for (size_t slot = 0; slot < SLOTS; slot++) {
+        fence_join(&copies, &it->arrived[slot]);
+        fence_join(&copies, &it->is_free[slot]);
+    }
+    return pool_wait(it->pool, it->stream, &copies);
+}
+
+static XStatus reach_and_run(Pipeline *it, ExcerptWork *work, const void *context) {
+    Reach reaches[MOST_EXCERPTS];
+    size_t count = 0;
+    for (const Use *use = it->row; use < it->row + it->count; use++)
+        if (tensor_place(use->tensor) == it->pool)
+            reaches[count++] = (Reach){{use->tensor, use->access}};
+    Fence earlier = {0};
+    reaches_begin(it->pool, reaches, count, &earlier);
+    for (size_t i = 0, next = 0; i < it->count; i++)
+        if (tensor_place(it->row[i].tensor) == it->pool && is_spilled(&reaches[next++]))
+            it->spilled[i] = &reaches[next - 1];
+    share_room(it);
+
+    XStatus waited = pool_wait(it->pool, it->stream, &earlier);
+    XStatus status = waited == XM_OK ? run_parts(it, work, context) : waited;
+    XStatus drained = drain(it);
+    reaches_end(it->pool, reaches, count, it->stream, waited == XM_OK);
+    return status == XM_OK ? drained : status;
 }
 
 XStatus excerpts_run(const Use *row, size_t count, const Stage *stage, ExcerptWork *work,
                      const void *context) {
-    XTensor *const *excerpt = stage->excerpt;
-    int64_t most = arrange(stage, row, count);
-    int64_t all = tensor_count(row->tensor) * (int64_t)dtype_components(row->tensor->dtype);
-    for (int64_t first = 0; first < all; first += most) {
-        for (size_t i = 0; i < count; i++) {
-            excerpt[i]->axes[0] = all - first < most ? all - first : most;
-            TRY(exchange(row[i].tensor, (size_t)first * excerpt[i]->element_bytes, XM_READ, excerpt[i]));
-        }
-        TRY(work(context, excerpt, first));
-        for (size_t i = 0; i < count; i++)
-            if (row[i].access & XM_WRITE)
-                TRY(exchange(row[i].tensor, (size_t)first * excerpt[i]->element_bytes, XM_WRITE, excerpt[i]));
-    }
-    return XM_OK;
+    Use uses[MOST_EXCERPTS + 1];
+    size_t used = stage_uses(stage, row, count, uses);
+    XStream *stream = stream_current(tensor_device(stage->room));
+    TRY(uses_acquire(uses, used, stream));
+    XStatus status = reach_and_run(
+        &(Pipeline){row, count, stage, tensor_place(stage->room), stream, uses->data}, work, context);
+    uses_release(uses, used, stream);
+    return status;
 }

@@ -5,29 +5,33 @@
 
 #include "tensor/acquire.h"
 
-/* A new excerpt of a dense view that is not empty. It has the view's strides and alignment, so a kernel takes
- * the same course on it. */
+/* A new excerpt of a dense view in a pool that spills, which is not empty. It has the view's strides and
+ * alignment, so a kernel takes the same course on it. */
 XTensor *excerpt_new(const XTensor *view);
 
 /* ---- element-wise work on a row of uses, a stretch of their elements at a time ---- */
 
 enum { MOST_EXCERPTS = 4 };
 
-/* The pool in which the uses cannot be acquired together, if they also are dense and lie in one order without
- * gaps; or else NULL. They have one shape. */
-XMem *excerpts_needed(const Use *row, size_t count);
+/* The pool that the uses would crowd or overfill, if they also are dense and lie in one order without gaps;
+ * or else NULL. They have one shape and device, and each reads. */
+XMem *excerpts_wanted(const Use *row, size_t count);
 
-/* Room for the excerpts in such a pool, with which running them allocates nothing. They share one storage. */
+/* Room for the excerpts in such a pool, with which running them allocates nothing. */
 typedef struct {
-    XTensor *excerpt[MOST_EXCERPTS];
+    XTensor *room; /* NULL if it has not begun */
+    XTensor *handles[MOST_EXCERPTS];
 } Stage;
 
-/* For a zeroed one. The second follows a failure too. */
+/* For a zeroed one, which a failure and the end leave so. */
 XStatus stage_begin(Stage *stage, XMem *pool);
 void stage_end(Stage *stage);
 
-/* The excerpts are vectors of scalars, which begin so many of those into the row's tensors. Each but the last
- * has as many as the first, which is a power of two. */
+/* What a row acquires on it: the room, and the tensors of other pools. Returns how many those are. */
+size_t stage_uses(const Stage *stage, const Use *row, size_t count, Use *uses);
+
+/* The excerpts are vectors of scalars, which begin so many of those into the row's tensors. Of a tensor that
+ * is not spilled, they are views. */
 typedef XStatus ExcerptWork(const void *context, XTensor *const *excerpts, int64_t first);
 
 /* What the row writes is within a span of writes. */

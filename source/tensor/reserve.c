@@ -92,27 +92,30 @@ static Claim *claim_on(Reservation *reservation, XMem *pool) {
 }
 
 static XStatus provide_stage(Reservation *reservation, const Row *row) {
-    XMem *pool = excerpts_needed(row->uses, row->count);
+    XMem *pool = excerpts_wanted(row->uses, row->count);
     if (!pool)
         return XM_OK;
     Claim *claim = claim_on(reservation, pool);
     if (!claim)
         return XM_ERR_NO_MEMORY;
-    return claim->stage.excerpt[0] ? XM_OK : stage_begin(&claim->stage, pool);
+    XStatus status = claim->stage.room ? XM_OK : stage_begin(&claim->stage, pool);
+    return status == XM_ERR_NO_MEMORY && uses_fit(pool, row->uses, row->count, 0) ? XM_OK : status;
 }
 
 const Stage *reservation_stage(const Reservation *reservation, const Use *row, size_t count) {
     const Claim *claim =
-        reservation->has_stages ? find_claim(reservation, excerpts_needed(row, count)) : NULL;
-    return claim && claim->stage.excerpt[0] ? &claim->stage : NULL;
+        reservation->has_stages ? find_claim(reservation, excerpts_wanted(row, count)) : NULL;
+    return claim && claim->stage.room ? &claim->stage : NULL;
 }
 
 /* What a row acquires. */
 static void read_demand(const Reservation *reservation, size_t index, Row *row) {
-    read_row(reservation, index, row);
-    const Stage *stage = reservation_stage(reservation, row->uses, row->count);
+    Row whole;
+    read_row(reservation, index, &whole);
+    const Stage *stage = reservation_stage(reservation, whole.uses, whole.count);
+    *row = whole;
     if (stage)
-        *row = (Row){1, {{stage->excerpt[0], XM_READ}}};
+        row->count = stage_uses(stage, whole.uses, whole.count, row->uses);
 }
 
 static XStatus count_row(Reservation *reservation, const Row *row) {

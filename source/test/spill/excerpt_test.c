@@ -90,6 +90,20 @@ TEST(parts_reach_through_two_tiers) {
     CHECK_WITHIN_LIMIT(middle, LIMIT);
 }
 
+TEST(the_tensors_may_share_a_pack_or_lie_in_other_pools) {
+    XMem *pool = pool_spilling_to(pinned_pool());
+    Run tight = begin_run(pool, XM_F32, 1, LIMIT / 5);
+    Run free = begin_run(test_pool(), XM_F32, 1, LIMIT / 5);
+    CHECK_MADE(xm_pack((XTensor *[]){tight.list[MEANS][1], tight.list[SQUARES][1]}, 2));
+    CHECK_OK(xm_flush(tight.list[GRADIENTS], INDICES, test_pool()));
+    for (int64_t step = 1; step <= 2; step++) {
+        crowd_out(pool);
+        CHECK_OK(take_step(&tight, step));
+        CHECK_OK(take_step(&free, step));
+    }
+    check_same_runs(&tight, &free);
+}
+
 TEST(a_step_in_parts_spares_a_clone_and_drops_a_mirror) {
     XMem *pool = pool_spilling_to(pinned_pool());
     Run tight = begin_run(pool, XM_F32, 1, LIMIT / 2);
