@@ -11,9 +11,9 @@
  *
  * The whole list is checked before anything changes. A setting out of range, or a written tensor that
  * overlaps itself or another at its index, is XM_ERR_ARGUMENT. Indices take effect in their order, so a
- * weight that is listed twice takes two steps. A pool that spills takes one index at a time. One that does
- * not fit goes in parts, if its tensors are dense and lie in one order without gaps. The limit changes no bit
- * of the results. For want of room, all indices change or none.
+ * weight that is listed twice takes two steps. A pool that spills takes one index at a time. One that would
+ * take over half of it goes in parts, if its tensors are dense and lie in one order without gaps. The limit
+ * changes no bit of the results. For want of room, all indices change or none.
  *
  * A sparse gradient is never made dense. One launch takes up to 64 weights that lie in one order with their
  * gradients and state, without gaps; any other takes a slower launch of its own. */
