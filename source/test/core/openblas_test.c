@@ -207,6 +207,9 @@ TEST_WITH(without_room_for_a_buffer_a_call_fails_and_with_room_for_one_all_share
 }
 
 TEST_WITH(narrower_products_need_only_a_threads_scratch_memory, FRESH | BARE) {
+#ifdef __SANITIZE_THREAD__
+    test_skip("ThreadSanitizer needs addresses of its own");
+#endif
     if (sanitizer_is_present())
         test_skip("a sanitizer needs addresses of its own");
     XTensor *a = xm_full(test_pool(), XM_BF16, XM_SHAPE(SIDE, SIDE), 1);
