@@ -45,7 +45,7 @@ def write_gguf(work: Work, path: Path) -> None:
 
 
 def best_rate(program: str, model: Path, work: Work, test: list[str]) -> float:
-    """With flash attention or without, and with its BLAS or without. Its cache stays in f16."""
+    """The better of flash attention and none. Its cache stays in f16."""
     command = [
         program,
         "-m",
@@ -69,6 +69,6 @@ def measure_llama_cpp(program: str, work: Work) -> Speed:
         model = Path(folder, "model.gguf")
         write_gguf(work, model)
         return Speed(
-            best_rate(program, model, work, ["-p", length, "-n", "0", "-nopo", "0,1"]),
+            best_rate(program, model, work, ["-p", length, "-n", "0"]),
             best_rate(program, model, work, ["-p", "0", "-d", length, "-n", str(work.tokens)]),
         )
