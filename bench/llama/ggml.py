@@ -46,20 +46,8 @@ def write_gguf(work: Work, path: Path) -> None:
 
 def best_rate(program: str, model: Path, work: Work, test: list[str]) -> float:
     """The better of flash attention and none. Its cache stays in f16."""
-    command = [
-        program,
-        "-m",
-        str(model),
-        "-t",
-        str(work.threads),
-        "-r",
-        str(work.runs),
-        "-ngl",
-        "0",
-        "-fa",
-        "0,1",
-    ]
-    done = subprocess.run([*command, *test, "-o", "json"], check=True, capture_output=True)
+    options = f"-t {work.threads} -r {work.runs} -ngl 0 -fa 0,1 -o json".split()
+    done = subprocess.run([program, "-m", model, *options, *test], check=True, capture_output=True)
     return float(max(statistics.median(result["samples_ts"]) for result in json.loads(done.stdout)))
 
 
