@@ -25,8 +25,9 @@ enum {
     FEWEST_CLASSES = 2048, /* where there are so many */
     MOST_CLASSES = 8192,
     MOST_ROWS = 1 << 16,
-    TILE = 256,       /* of a GPU's product */
-    ALIGNED_COUNT = 8 /* of any dtype */
+    TILE = 256,        /* of a GPU's product */
+    ALIGNED_COUNT = 8, /* of any dtype */
+    FEW_ROWS = 512
 };
 
 typedef struct {
@@ -49,10 +50,21 @@ struct Pass {
     bool weight_is_fresh;
 };
 
+/* With few rows, neither a part's logits nor its weights should exceed a quarter of the weight, so that they
+ * fit beside its gradient in twice its size. */
+static int64_t most_classes(const Pass *pass) {
+    enum { MOST_PIECES = 32, ROUND = 64 };
+    size_t rows = (size_t)rows_of(pass->x);
+    size_t most = clamp_size(round_down(PART_LOGITS / rows, TILE), FEWEST_CLASSES, MOST_CLASSES);
+    if (rows > FEW_ROWS)
+        return (int64_t)most;
+    size_t pieces = clamp_size(4 * rows / (size_t)rows_of(pass->weight), 4, MOST_PIECES);
+    return (int64_t)clamp_size(round_down((size_t)columns_of(pass->weight) / pieces, ROUND), ROUND, most);
+}
+
 /* An odd count would keep a GPU's products from their fast kernels, so the last few classes go alone. */
-static int64_t classes_in_part(int64_t rows, int64_t left) {
-    size_t fitting = round_down((size_t)(PART_LOGITS / rows), TILE);
-    int64_t most = (int64_t)clamp_size(fitting, FEWEST_CLASSES, MOST_CLASSES);
+static int64_t classes_in_part(const Pass *pass, int64_t left) {
+    int64_t most = most_classes(pass);
     if (left > most)
         return most;
     return left > TILE ? left - left % ALIGNED_COUNT : left;
@@ -66,7 +78,7 @@ static int64_t rows_in_part(int64_t classes) {
 static bool crowds_its_pool(const Pass *pass) {
     int64_t rows = rows_of(pass->x);
     int64_t classes = columns_of(pass->weight);
-    int64_t some = classes_in_part(rows, classes);
+    int64_t some = classes_in_part(pass, classes);
     size_t part = (size_t)(some * (lesser(rows, rows_in_part(classes)) + rows_of(pass->weight))) *
                   pass->x->element_bytes;
     Use uses[] = {{pass->weight}, {pass->x}, {pass->weight_gradient}};
@@ -100,7 +112,7 @@ static void run_pass(Job *job, const Pass *pass) {
     int64_t classes = columns_of(pass->weight);
     int64_t most_rows = rows_in_part(classes);
     for (Range some = {0, 0}; some.first < classes; some.first += some.count) {
-        some.count = classes_in_part(rows, classes - some.first);
+        some.count = classes_in_part(pass, classes - some.first);
         for (int64_t row = 0; row < rows && job->status == XM_OK; row += most_rows)
             job->status = run_part(job, pass, (Part){{row, lesser(most_rows, rows - row)}, some});
     }
@@ -174,11 +186,13 @@ static XTensor *survey(const XTensor *x, const XTensor *weight, const XTensor *l
 /* ---- backward ---- */
 
 /* A gradient of 16 bits would lose the later parts of the rows beside the sum of the earlier ones. */
-static XTensor *weight_sums_for(Job *job, const XTensor *gradient, int64_t rows) {
+static XTensor *weight_sums_for(Job *job, const Pass *pass, int64_t rows) {
+    const XTensor *gradient = pass->weight_gradient;
     int64_t classes = columns_of(gradient);
-    if (gradient->dtype == scalar_wide(gradient->dtype) || rows <= rows_in_part(classes))
+    if (job->status != XM_OK || gradient->dtype == scalar_wide(gradient->dtype) ||
+        rows <= rows_in_part(classes))
         return NULL;
-    return job_padded(job, XM_F32, rows_of(gradient), classes_in_part(rows, classes),
+    return job_padded(job, XM_F32, rows_of(gradient), classes_in_part(pass, classes),
                       lies_transposed(gradient));
 }
 
@@ -242,7 +256,7 @@ static XStatus linear_loss_backward(Node *node) {
         const XTensor *counted = rows_that_count(&job, &pass, node->saved[SAVED_LABELS]);
         pass.x_turned =
             job_terms_adjacent(&job, job_transposed(&job, counted), columns_of(node->saved[WEIGHT]));
-        pass.weight_sums = weight_sums_for(&job, pass.weight_gradient, rows);
+        pass.weight_sums = weight_sums_for(&job, &pass, rows);
     }
     pass.vector[ROW_LABELS] = job_reshaped(&job, node->saved[SAVED_LABELS], 1, &rows);
     pass.vector[LOG_TOTALS] = node->saved[SAVED_TOTALS];

@@ -172,3 +172,22 @@ TEST(twice_a_tied_embedding_is_room_enough_to_accumulate_its_gradients) {
     check_same_bits(gradients[0], gradients[1]);
     CHECK_WITHIN_LIMIT(pool, limit);
 }
+
+static XTensor *output_gradient(XMem *pool, XShape shape, int64_t rows) {
+    XTensor *weight = normal(pool, XM_F32, shape, 1);
+    XTensor *x = normal(pool, XM_F32, XM_SHAPE(rows, shape.dim[1]), 2);
+    XTensor *labels = xm_range(pool, XM_I32, 0, (double)rows, 1);
+    XTensor *gradient = NULL;
+    XTape *tape = xm_tape_begin(&weight, 1);
+    XTensor *losses = xm_linear_cross_entropy(x, xm_transpose(weight, 0, 1), labels);
+    CHECK_OK(xm_backward(tape, xm_sum(losses, XM_ALL_AXES), &gradient));
+    return gradient;
+}
+
+TEST(twice_a_small_output_layer_is_room_enough_for_logits_that_outgrow_it) {
+    const XShape shape = XM_SHAPE(1001, 64);
+    const size_t workspace = test_device() == XM_CPU ? 0 : 34 * MIB;
+    const size_t limit = 2 * shape_count(shape) * sizeof(float) + workspace;
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = limit, .spill_to = pinned_pool()));
+    check_same_bits(output_gradient(pool, shape, 128), output_gradient(test_pool(), shape, 128));
+}
