@@ -60,6 +60,11 @@ bool recomputation_answer(XTape *tape, bool is_recorded) {
     return is_recorded;
 }
 
+void recomputation_reads(XTape *tape, const XTensor *tensor) {
+    if (!tape->running->is_repeating)
+        tape_need_until(tape, tensor, tape->running->older_values);
+}
+
 static Recomputation *maker_of_result(const XTape *tape, const XTensor *tensor) {
     const Value *value = table_find(&tape->table, tensor->storage);
     bool is_as_made = value && value->result_of && value->dtype == tensor->dtype &&
@@ -135,6 +140,10 @@ static XStatus take_saved(XTape *tape, Recomputation *it, const Operation *opera
 bool recomputation_takes(XTape *tape, const Operation *operation) {
     Recomputation *it = tape->running;
     it->operations++;
+    for (size_t i = 0; i < operation_input_count(operation); i++)
+        recomputation_reads(tape, operation_input(operation, i));
+    for (size_t i = 0; i < MAX_SAVED; i++)
+        recomputation_reads(tape, operation->saved[i]);
     if (it->is_repeating)
         tape_note_failure(tape, take_saved(tape, it, operation));
     return it->is_repeating;

@@ -41,6 +41,9 @@ Recomputation *recomputation_of(const Dropped *dropped);
 /* Passes on whether a tensor is recorded; the second time, it gives the first time's answer. */
 bool recomputation_answer(XTape *tape, bool is_recorded);
 
+/* The second call will read this tensor too, whether a gradient goes to it or not. */
+void recomputation_reads(XTape *tape, const XTensor *tensor);
+
 /* Follows each operation that succeeds. True the second time, when nothing is to be recorded. */
 bool recomputation_takes(XTape *tape, const Operation *operation);
 

@@ -133,12 +133,16 @@ XStatus handover_begin(Handover *handover, XTape *tape) {
         return XM_OK;
     if (!(handover->queue = calloc(tape->source_count + 1, sizeof(Source *))))
         return fail_records();
-    for (size_t i = 0; i < tape->source_count; i++)
-        (handover->queue[i] = &tape->sources[i])->value->needed_until = 0;
-    for (const Value *value = tape->newest; value; value = value->older)
+    for (const Value *value = tape->newest; value; value = value->older) {
         for (const Input *input = value->input; input < value->input + value->node.input_count; input++)
             if (input->value && input->value->sources)
-                input->value->needed_until = value->needed_until;
+                value_need_until(input->value, value->needed_until);
+        for (size_t i = 0; i < MAX_SAVED; i++)
+            tape_need_until(tape, value->node.saved[i], value->number);
+    }
+    for (size_t i = 0; i < tape->source_count; i++)
+        if ((handover->queue[i] = &tape->sources[i])->value->needed_until == SIZE_MAX)
+            tape->sources[i].value->needed_until = 0;
     qsort(handover->queue, tape->source_count, sizeof(Source *), by_leaving);
     return XM_OK;
 }

@@ -7,10 +7,29 @@
 #include "core/grad/record.h"
 #include "core/grad/total.h"
 #include "core/tf32.h"
+#include "tensor/access.h"
 #include "tensor/list.h"
 #include "xmem/scope.h"
 
 /* ---- the first call ---- */
+
+/* A copy has the input's strides, so that the function takes the same course on it. */
+static XTensor *keep_input(const XTensor *input) {
+    if (!tensor_is_exposed(input) || tensor_is_sparse(input) || tensor_count(input) == 0)
+        return tape_keep(input);
+    Layout layout;
+    Layout span;
+    tensor_layout(input, &layout);
+    layout_row_major(&span, 1, &(int64_t){strides_span(layout.rank, layout.dim, layout.stride)});
+    span.offset = layout.offset;
+    layout.offset = 0;
+    XTensor *stretch = tensor_view(input, &span);
+    XTensor *copy = stretch ? tensor_copy(stretch, tensor_pool(input), tensor_new) : NULL;
+    XTensor *kept = copy ? tensor_view(copy, &layout) : NULL;
+    xm_release(copy);
+    xm_release(stretch);
+    return kept;
+}
 
 static XStatus begin(XTape *tape, XFunction *function, XTensor *const *inputs, size_t count,
                      const void *settings, size_t settings_bytes) {
@@ -27,10 +46,11 @@ static XStatus begin(XTape *tape, XFunction *function, XTensor *const *inputs, s
     if (!(it->inputs = list_new(count)) || !(it->kept = calloc(count + 1, sizeof *it->kept)))
         return fail_records();
     for (; it->count < count; it->count++) {
-        const XTensor *input = it->inputs[it->count] = tape_keep(inputs[it->count]);
+        const XTensor *input = it->inputs[it->count] = keep_input(inputs[it->count]);
         if (!input)
             return noted_cause()->status;
         it->kept[it->count] = (KeptInput){tensor_device(input), storage_version(input->storage)};
+        tape_need_until(tape, input, it->older_values);
     }
     tape->running = it;
     return XM_OK;

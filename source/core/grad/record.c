@@ -39,12 +39,6 @@ static XStatus pack_backward(Node *node) {
     return XM_OK;
 }
 
-static bool is_within(const Storage *storage, const Storage *pack) {
-    while (storage && storage != pack)
-        storage = storage->parent;
-    return storage != NULL;
-}
-
 typedef struct {
     XTape *tape;
     const Storage *storage;

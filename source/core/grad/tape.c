@@ -33,6 +33,7 @@ static XStatus add_source(XTape *tape, Source *source, const ValueTable *listed)
     if (!value && !(value = value_new(tape, "xm_tape_begin", tensor, source->owner, 0, 0)))
         return XM_ERR_NO_MEMORY;
     value->covers_members = true;
+    value->needed_until = SIZE_MAX;
     source->value = value;
     value->sources = source;
     return table_set(&tape->table, source->owner, value);
@@ -137,5 +138,9 @@ void xm_tape_end(XTape *tape) {
 }
 
 XTensor *xm_stop_gradient(const XTensor *tensor) {
-    return LIVE(tensor) ? DELIVER(tensor_clone(tensor)) : MISSING_RESULT();
+    if (!LIVE(tensor))
+        return MISSING_RESULT();
+    if (own_tape && own_tape->running)
+        recomputation_reads(own_tape, tensor);
+    return DELIVER(tensor_clone(tensor));
 }

@@ -90,6 +90,19 @@ bool tape_meets_source(const XTape *tape, const XTensor *tensor) {
     return meets;
 }
 
+void tape_need_until(XTape *tape, const XTensor *tensor, size_t number) {
+    if (!tensor)
+        return;
+    for (const Storage *storage = tensor->storage; storage; storage = storage->parent) {
+        Value *value = table_find(&tape->table, storage);
+        if (value && value->sources)
+            value_need_until(value, number);
+    }
+    for (size_t i = 0; tensor->storage->has_members && i < tape->source_count; i++)
+        if (is_within(tape->sources[i].owner, tensor->storage))
+            value_need_until(tape->sources[i].value, number);
+}
+
 /* ---- finding a tensor's value ---- */
 
 Value *value_find(const XTape *tape, const XTensor *tensor, Storage **owner) {
@@ -100,6 +113,12 @@ Value *value_find(const XTape *tape, const XTensor *tensor, Storage **owner) {
             return value;
     }
     return NULL;
+}
+
+bool is_within(const Storage *storage, const Storage *pack) {
+    while (storage && storage != pack)
+        storage = storage->parent;
+    return storage != NULL;
 }
 
 int64_t offset_within(const Storage *member, const Storage *pack, size_t element_bytes) {

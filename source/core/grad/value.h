@@ -80,6 +80,10 @@ static inline size_t value_count(const XTape *tape) {
     return tape->newest ? tape->newest->number + 1 : 0;
 }
 
+static inline void value_need_until(Value *value, size_t number) {
+    value->needed_until = min_size(value->needed_until, number);
+}
+
 /* A handle of the tape's own. */
 static inline XTensor *same_view(const XTensor *tensor) {
     Layout layout;
@@ -115,6 +119,8 @@ void value_clear(Value *value);
 /* The value of the tensor's storage, or of a pack that holds it; *owner becomes the one of these. */
 Value *value_find(const XTape *tape, const XTensor *tensor, Storage **owner);
 
+bool is_within(const Storage *storage, const Storage *pack);
+
 /* How many elements lie in the pack before a member's storage. */
 int64_t offset_within(const Storage *member, const Storage *pack, size_t element_bytes);
 
@@ -129,5 +135,9 @@ void tape_visit_sources(const XTape *tape, const XTensor *tensor, ExtentVisitor 
 
 /* Whether there is any. */
 bool tape_meets_source(const XTape *tape, const XTensor *tensor);
+
+/* The pass may read the tensor as late as in the turn of that value. So it needs each source until then whose
+ * writes would count as the tensor's. NULL is ignored. */
+void tape_need_until(XTape *tape, const XTensor *tensor, size_t number);
 
 #endif

@@ -1,4 +1,6 @@
 /* Recomputing in the backward pass: the same bits in less memory, and a failure where they could differ. */
+#include <string.h>
+
 #include "test/grad/differences.h"
 #include "test/spill/support.h"
 
@@ -207,6 +209,66 @@ TEST(a_source_is_handed_over_only_once_no_second_call_will_read_it) {
     CHECK_OK(xm_backward_each(tape, loss, keep_and_spoil, &(Lists){sources, gradients}));
     CHECK_SAME(gradients[0], FLOATS(2, 4));
     CHECK_SAME(gradients[1], FLOATS(1, 1));
+}
+
+/* Each reads the second source, and passes no gradient to it. */
+static XTensor *stopped(XTensor *const *x, const void *sources) {
+    return xm_square(xm_add(*x, xm_stop_gradient(((XTensor *const *)sources)[1])));
+}
+
+static XTensor *compared(XTensor *const *x, const void *sources) {
+    return xm_mask(xm_square(*x), xm_less(*x, ((XTensor *const *)sources)[1]), 0);
+}
+
+static XTensor *shifted_by_place(XTensor *const *x, const void *unused) {
+    (void)unused;
+    return xm_square(xm_add(*x, xm_cast(xm_argmax(x[1], XM_ALL_AXES), XM_F32)));
+}
+
+TEST(a_source_that_a_second_call_reads_as_a_constant_waits_for_it_too) {
+    XFunction *functions[] = {stopped, compared, shifted_by_place};
+    const XTensor *expected[] = {FLOATS(8, 12), FLOATS(2, 4), FLOATS(4, 6)};
+    for (size_t i = 0; i < COUNT_OF(functions); i++) {
+        test_context("function %zu", i);
+        XTensor *sources[] = {FLOATS(1, 2), FLOATS(3, 4)};
+        XTensor *gradients[2] = {NULL};
+        XTape *tape = xm_tape_begin(sources, 2);
+        XTensor *result =
+            xm_recompute(functions[i], sources, functions[i] == shifted_by_place ? 2 : 1, sources, 0);
+        XTensor *loss = xm_sum(xm_add(result, sources[1]), XM_ALL_AXES);
+        CHECK_OK(xm_backward_each(tape, loss, keep_and_spoil, &(Lists){sources, gradients}));
+        CHECK_SAME(gradients[0], expected[i]);
+    }
+}
+
+TEST(a_source_waits_for_a_constant_that_lies_beside_it) {
+    XTensor *both = FLOATS(1, 2, 3, 4);
+    XTensor *sources[] = {FLOATS(5, 6), xm_slice(both, 0, 0, 2, 1)};
+    XTensor *gradients[2] = {NULL};
+    XTape *tape = xm_tape_begin(sources, 2);
+    XTensor *product = xm_multiply(sources[0], xm_slice(both, 0, 2, 4, 1));
+    XTensor *loss = xm_sum(xm_add(product, sources[1]), XM_ALL_AXES);
+    CHECK_OK(xm_backward_each(tape, loss, keep_and_spoil, &(Lists){sources, gradients}));
+    CHECK_SAME(gradients[0], FLOATS(3, 4));
+}
+
+static XTensor *weighted(XTensor *const *x, const void *weight) {
+    return xm_multiply(xm_contiguous(*x), weight);
+}
+
+TEST(an_input_that_must_be_copied_keeps_its_strides) {
+    float own[] = {1, 2, 3, 4, 5, 6};
+    XTensor *wrapped = xm_wrap(XM_CPU, XM_F32, XM_SHAPE(6), NULL, own, NULL, NULL);
+    XTensor *x = xm_slice(wrapped, 0, 1, 6, 2);
+    XTensor *weight = xm_full(host_pool(), XM_F32, XM_SHAPE(3), 1);
+    XTensor *gradient = NULL;
+    XTape *tape = xm_tape_begin(&weight, 1);
+    XTensor *result = xm_recompute(weighted, &x, 1, weight, 0);
+    memset(own, 0, sizeof own);
+    CHECK_OK(backward_of_sum(tape, result, &gradient));
+    CHECK_SAME(gradient, FLOATS(2, 4, 6));
+    xm_release(x);
+    xm_release(wrapped);
 }
 
 TEST(the_function_cannot_end_the_tape) {

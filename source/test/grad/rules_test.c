@@ -216,6 +216,40 @@ TEST(the_last_source_alone_gets_the_same_gradient_in_f32) {
     }
 }
 
+static XTensor *call_case(XTensor *const *inputs, const void *test) {
+    const Case *it = test;
+    XTensor *all[MOST_SOURCES] = {NULL};
+    for (size_t i = 0; i < MOST_SOURCES && it->shapes[i].dim[0] > 0; i++)
+        all[i] = inputs[i];
+    return it->function(all);
+}
+
+typedef struct {
+    XTensor **sources, **expected;
+} Comparison;
+
+static XStatus compare_and_spoil(size_t source, XTensor *gradient, void *context) {
+    const Comparison *it = context;
+    CHECK_SAME(gradient, it->expected[source]);
+    return xm_fill(it->sources[source], NAN);
+}
+
+TEST(every_rule_gives_the_same_bits_when_it_is_recomputed_and_handed_over) {
+    for (const Case *test = cases; test < cases + COUNT_OF(cases); test++) {
+        test_context("%s", test->name);
+        XScope scope = xm_scope_begin();
+        XTensor *sources[MOST_SOURCES] = {NULL};
+        XTensor *expected[MOST_SOURCES] = {NULL};
+        size_t count = make_sources(test, true, sources);
+        XTape *tape = xm_tape_begin(sources, count);
+        CHECK_OK(xm_backward(tape, xm_sum(xm_square(test->function(sources)), XM_ALL_AXES), expected));
+        tape = xm_tape_begin(sources, count);
+        XTensor *loss = xm_sum(xm_square(xm_recompute(call_case, sources, count, test, 0)), XM_ALL_AXES);
+        CHECK_OK(xm_backward_each(tape, loss, compare_and_spoil, &(Comparison){sources, expected}));
+        xm_scope_end(scope);
+    }
+}
+
 TEST(a_sparse_source_has_the_gradient_of_the_dense_tensor_that_it_stands_for) {
     XTensor *sparse = xm_transpose(thinned(spread_view(XM_SHAPE(4, 3), -1, 1)), 0, 1);
     check_gradients(case_matmul, LIST(sparse, spread_view(XM_SHAPE(4, 2), -1, 1), NULL), 2);
