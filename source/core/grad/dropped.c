@@ -1,8 +1,11 @@
 #include "core/grad/dropped.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/check.h"
+#include "tensor/access.h"
+#include "tensor/element.h"
 #include "tensor/list.h"
 
 /* A saved tensor that the tape does without. */
@@ -149,6 +152,32 @@ bool recomputation_takes(XTape *tape, const Operation *operation) {
     return it->is_repeating;
 }
 
+static bool has_layout(const XTensor *tensor, const Layout *layout) {
+    return tensor->offset == layout->offset &&
+           memcmp(tensor_strides(tensor), layout->stride, (size_t)layout->rank * sizeof *layout->stride) == 0;
+}
+
+/* The result may lie otherwise than it did, as a clone does of data that was locked or the caller's own. */
+static XTensor *copy_with_layout(const XTensor *result, const Layout *layout) {
+    int64_t count = layout->offset + strides_span(layout->rank, layout->dim, layout->stride);
+    XTensor *room = tensor_new(result_pool(result), result->dtype, 1, &count);
+    XTensor *copy = room ? tensor_view(room, layout) : NULL;
+    xm_release(room);
+    return copy ? tensor_if_ok(copy, tensor_repeats(copy) ? fail_unlike() : tensor_copy_within(copy, result))
+                : NULL;
+}
+
+static XStatus restore_views(const Recomputation *it, const XTensor *result) {
+    for (const Dropped *dropped = it->next_dropped; dropped; dropped = dropped->next) {
+        int64_t end = dropped->layout.offset +
+                      strides_span(dropped->layout.rank, dropped->layout.dim, dropped->layout.stride);
+        if (result->dtype != dropped->dtype || (size_t)end * result->element_bytes > result->storage->bytes)
+            return fail_unlike();
+        TRY(restore(dropped, result, &dropped->layout));
+    }
+    return XM_OK;
+}
+
 XStatus recomputation_finish(const XTape *tape, const Recomputation *it, size_t operations,
                              const XTensor *result) {
     if (!result)
@@ -157,13 +186,14 @@ XStatus recomputation_finish(const XTape *tape, const Recomputation *it, size_t 
         return adopt_cause(&tape->failure);
     if (it->operations != operations || !has_dims(result, it->result.rank, it->result.dim))
         return fail_unlike();
-    for (const Dropped *dropped = it->next_dropped; dropped; dropped = dropped->next) {
-        int64_t end = dropped->layout.offset +
-                      strides_span(dropped->layout.rank, dropped->layout.dim, dropped->layout.stride);
-        if (result->dtype != dropped->dtype || tensor_is_sparse(result) ||
-            (size_t)end * result->element_bytes > result->storage->bytes)
-            return fail_unlike();
-        TRY(restore(dropped, result, &dropped->layout));
-    }
-    return XM_OK;
+    if (!it->next_dropped)
+        return XM_OK;
+    if (tensor_is_sparse(result))
+        return fail_unlike();
+    if (has_layout(result, &it->result))
+        return restore_views(it, result);
+    XTensor *copy = copy_with_layout(result, &it->result);
+    XStatus status = copy ? restore_views(it, copy) : noted_cause()->status;
+    xm_release(copy);
+    return status;
 }

@@ -58,15 +58,15 @@ static XStatus begin(XTape *tape, XFunction *function, XTensor *const *inputs, s
 
 /* The second call may come at any of its values, and reads what all of them did. A result that the function
  * has made need not be kept for later operations either. */
-static void end(XTape *tape, const XTensor *result) {
-    size_t first = tape->running->older_values;
+static void end(XTape *tape, Recomputation *it, const XTensor *result) {
+    size_t first = it->older_values;
     for (Value *value = tape->newest; value && value->number >= first; value = value->older)
         value->needed_until = first;
     Value *made = result && !tensor_is_sparse(result) ? table_find(&tape->table, result->storage) : NULL;
     if (made && made->number >= first && made->node.input_count > 0)
-        made->result_of = tape->running;
+        made->result_of = it;
     if (result)
-        tensor_layout(result, &tape->running->result);
+        tensor_layout(result, &it->result);
     tape->running = NULL;
 }
 
@@ -92,7 +92,7 @@ static XTensor *recompute(XFunction *function, XTensor *const *inputs, size_t co
         return call(function, inputs, settings);
     TRY_OR_NULL(begin(tape, function, inputs, count, settings, settings_bytes));
     XTensor *result = call(function, inputs, settings);
-    end(tape, result);
+    end(tape, tape->recomputations, result);
     return result;
 }
 

@@ -271,6 +271,22 @@ TEST(an_input_that_must_be_copied_keeps_its_strides) {
     xm_release(wrapped);
 }
 
+static XTensor *cloned_transpose(XTensor *const *x, const void *unused) {
+    (void)unused;
+    return xm_clone(xm_transpose(*x, 0, 1));
+}
+
+/* A clone of the caller's memory is row-major, but one of the tape's copy keeps its strides. */
+TEST(a_result_may_lie_otherwise_the_second_time) {
+    float own[] = {1, 2, 3, 4};
+    XTensor *x = xm_wrap(XM_CPU, XM_F32, XM_SHAPE(2, 2), NULL, own, NULL, NULL);
+    XTensor *gradient = NULL;
+    XTape *tape = xm_tape_begin(&x, 1);
+    CHECK_OK(backward_of_sum(tape, xm_square(xm_recompute(cloned_transpose, &x, 1, NULL, 0)), &gradient));
+    CHECK_SAME(gradient, xm_scale(x, 2));
+    xm_release(x);
+}
+
 TEST(the_function_cannot_end_the_tape) {
     XTensor *x = FLOATS(1, 2);
     XTensor *gradient = NULL;
