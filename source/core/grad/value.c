@@ -93,14 +93,14 @@ bool tape_meets_source(const XTape *tape, const XTensor *tensor) {
 void tape_need_until(XTape *tape, const XTensor *tensor, size_t number) {
     if (!tensor)
         return;
+    for (size_t i = 0; tensor->storage->has_members && i < tape->source_count; i++)
+        if (is_within(tape->sources[i].owner, tensor->storage))
+            value_need_until(tape->sources[i].value, number);
     for (const Storage *storage = tensor->storage; storage; storage = storage->parent) {
         Value *value = table_find(&tape->table, storage);
         if (value && value->sources)
             value_need_until(value, number);
     }
-    for (size_t i = 0; tensor->storage->has_members && i < tape->source_count; i++)
-        if (is_within(tape->sources[i].owner, tensor->storage))
-            value_need_until(tape->sources[i].value, number);
 }
 
 /* ---- finding a tensor's value ---- */
