@@ -76,8 +76,7 @@ typedef XStatus XTakeGradient(size_t source, XTensor *gradient, void *context);
 /* As xm_backward, with the same bits, but it calls `take` once for each source, as soon as the pass has no
  * more use for that. The function may write the source, as an optimizer does. So the gradients need never be
  * held together, and under a limit the optimizer's state travels while the pass computes. A failure, of
- * `take` too, stops the pass and undoes nothing. A function of xm_recompute must have among its inputs any
- * source that it reads only for indices or by code of its own. */
+ * `take` too, stops the pass and undoes nothing. */
 XStatus xm_backward_each(XTape *tape, const XTensor *loss, XTakeGradient *take, void *context);
 
 /* It returns a tensor, or NULL after a failure. */

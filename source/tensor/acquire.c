@@ -5,6 +5,8 @@
 #include "tensor/list.h"
 #include "tensor/unshare.h"
 
+_Thread_local void (*acquire_watcher)(const XTensor *tensor);
+
 static Storage *root_of(const Use *use) {
     return storage_root(use->tensor->storage);
 }
@@ -221,6 +223,8 @@ XStatus uses_wait(Use *uses, size_t count, XStream *stream, const Fence *earlier
 XStatus uses_acquire(Use *uses, size_t count, XStream *stream) {
     if (stream)
         TRY(stream_check_ready(stream));
+    for (size_t i = 0; acquire_watcher && i < count; i++)
+        acquire_watcher(uses[i].tensor);
     Wait wait = {0};
     if (!hold_all(uses, count, &wait))
         TRY(make_ready_and_hold(uses, count, &wait));

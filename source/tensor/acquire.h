@@ -15,6 +15,9 @@ typedef struct {
     Buffer *pinned; /* while it is brought back */
 } Use;
 
+/* Unless it is NULL, it is told of each tensor that the thread acquires. */
+extern _Thread_local void (*acquire_watcher)(const XTensor *tensor);
+
 /* Takes all operands at once. On success, work queued on `stream` may use their data until uses_release; with
  * a NULL stream, the calling thread may. A tensor may appear more than once; list outputs first. */
 XStatus uses_acquire(Use *uses, size_t count, XStream *stream);
@@ -27,7 +30,7 @@ void uses_cancel(Use *uses, size_t count);
  * done, it keeps that one's lock in place of holding each. */
 static inline XStatus uses_acquire_briefly(Use *uses, size_t count) {
     const XMem *pool = storage_lock(storage_root(uses->tensor->storage));
-    bool is_idle = !pool->spill && !pool->traits.lost;
+    bool is_idle = !pool->spill && !pool->traits.lost && !acquire_watcher;
 #pragma GCC unroll 4
     for (size_t i = 0; i < count; i++) {
         const Storage *storage = uses[i].tensor->storage;

@@ -8,6 +8,7 @@
 #include "core/grad/total.h"
 #include "core/tf32.h"
 #include "tensor/access.h"
+#include "tensor/acquire.h"
 #include "tensor/list.h"
 #include "xmem/scope.h"
 
@@ -81,6 +82,11 @@ static XTensor *call(XFunction *function, XTensor *const *inputs, const void *se
     return result && !result->released ? same_view(result) : NULL;
 }
 
+/* That covers what no tape records, such as a search for indices or the user's own code. */
+static void note_read(const XTensor *tensor) {
+    recomputation_reads(own_tape, tensor);
+}
+
 static XTensor *recompute(XFunction *function, XTensor *const *inputs, size_t count, const void *settings,
                           size_t settings_bytes) {
     if (!function || (!settings && settings_bytes > 0)) {
@@ -91,7 +97,9 @@ static XTensor *recompute(XFunction *function, XTensor *const *inputs, size_t co
     if (!tape)
         return call(function, inputs, settings);
     TRY_OR_NULL(begin(tape, function, inputs, count, settings, settings_bytes));
+    acquire_watcher = note_read;
     XTensor *result = call(function, inputs, settings);
+    acquire_watcher = NULL;
     end(tape, tape->recomputations, result);
     return result;
 }

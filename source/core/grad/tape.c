@@ -6,6 +6,7 @@
 #include "base/thread.h"
 #include "core/grad/dropped.h"
 #include "flush/flush.h"
+#include "tensor/acquire.h"
 #include "tensor/element.h"
 #include "tensor/scalar.h"
 
@@ -76,6 +77,7 @@ static void end_own_tape(void *unused) {
     XTape *tape = own_tape;
     own_tape = NULL;
     tape_hook = NULL;
+    acquire_watcher = NULL;
     if (tape)
         free_tape(tape);
 }

@@ -220,21 +220,25 @@ static XTensor *compared(XTensor *const *x, const void *sources) {
     return xm_mask(xm_square(*x), xm_less(*x, ((XTensor *const *)sources)[1]), 0);
 }
 
-static XTensor *shifted_by_place(XTensor *const *x, const void *unused) {
-    (void)unused;
-    return xm_square(xm_add(*x, xm_cast(xm_argmax(x[1], XM_ALL_AXES), XM_F32)));
+static XTensor *shifted_by_place(XTensor *const *x, const void *sources) {
+    return xm_square(xm_add(*x, xm_cast(xm_argmax(((XTensor *const *)sources)[1], XM_ALL_AXES), XM_F32)));
+}
+
+static XTensor *shifted_by_hand(XTensor *const *x, const void *sources) {
+    float values[2];
+    CHECK_OK(xm_read(((XTensor *const *)sources)[1], values, sizeof values));
+    return xm_square(xm_affine(*x, 1, values[0]));
 }
 
 TEST(a_source_that_a_second_call_reads_as_a_constant_waits_for_it_too) {
-    XFunction *functions[] = {stopped, compared, shifted_by_place};
-    const XTensor *expected[] = {FLOATS(8, 12), FLOATS(2, 4), FLOATS(4, 6)};
+    XFunction *functions[] = {stopped, compared, shifted_by_place, shifted_by_hand};
+    const XTensor *expected[] = {FLOATS(8, 12), FLOATS(2, 4), FLOATS(4, 6), FLOATS(8, 10)};
     for (size_t i = 0; i < COUNT_OF(functions); i++) {
         test_context("function %zu", i);
         XTensor *sources[] = {FLOATS(1, 2), FLOATS(3, 4)};
         XTensor *gradients[2] = {NULL};
         XTape *tape = xm_tape_begin(sources, 2);
-        XTensor *result =
-            xm_recompute(functions[i], sources, functions[i] == shifted_by_place ? 2 : 1, sources, 0);
+        XTensor *result = xm_recompute(functions[i], sources, 1, sources, 0);
         XTensor *loss = xm_sum(xm_add(result, sources[1]), XM_ALL_AXES);
         CHECK_OK(xm_backward_each(tape, loss, keep_and_spoil, &(Lists){sources, gradients}));
         CHECK_SAME(gradients[0], expected[i]);
