@@ -43,7 +43,7 @@ for header in '"core/check.h"' '<core/check.h>' '"../core/check.h"' '"test/harne
 done
 check "the folders: base/ calls core/ by a public name" with_edit source/base/version.c \
     '1a #include "xmem/ops.h"\nvoid added(void) { xm_allow_tf32(true); }' \
-    refuses "xm_allow_tf32 uses core/" by_symbols scripts/checks/folders.sh source/base/version.c source/core/linalg/product.c
+    refuses "xm_allow_tf32 uses core/" by_symbols scripts/checks/folders.sh source/base/version.c source/core/tf32.c
 
 check "the circles: between two folders" with_edit source/core/map/fill.c '1a #include "core/grad/rule.h"' \
     refuses "source/core/ has a circle" circles

@@ -4,6 +4,7 @@
 
 #include "core/blas.h"
 #include "core/linalg/cpu/blocked.h"
+#include "core/linalg/cpu/dispatch.h"
 #include "test/core/amx_model.h"
 #include "test/core/reference.h"
 #include "test/support/isa.h"

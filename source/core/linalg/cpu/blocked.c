@@ -4,6 +4,7 @@
 #include "base/workers.h"
 #include "core/blas.h"
 #include "core/cpu/scratch.h"
+#include "core/linalg/cpu/dispatch.h"
 
 /* Costs are counted in multiplications. The first two are for each element. */
 static const double COST_OF_PACKING = 24, COST_OF_TURNING = 8, COST_OF_A_THREAD = 1 << 20;

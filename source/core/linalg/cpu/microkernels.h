@@ -89,9 +89,6 @@ typedef struct {
     void (*multiply_few)(Sums sums, FewRows rows, const Lines *factor);
 } Microkernels;
 
-/* The best that isa.h allows, for factors of f32, f16 or bf16. */
-const Microkernels *microkernels_for(XDType dtype);
-
 extern const Microkernels portable_kernels, avx2_kernels, avx512_kernels;
 extern const Microkernels avx512_bf16_kernels, amx_kernels; /* for bf16 alone */
 

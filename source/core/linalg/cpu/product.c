@@ -7,6 +7,7 @@
 #include "core/cpu/openblas.h"
 #include "core/cpu/run.h"
 #include "core/linalg/cpu/blocked.h"
+#include "core/linalg/cpu/dispatch.h"
 
 typedef struct {
     void *data;

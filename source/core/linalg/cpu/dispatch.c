@@ -1,4 +1,4 @@
-#include "core/linalg/cpu/microkernels.h"
+#include "core/linalg/cpu/dispatch.h"
 
 const Microkernels *microkernels_for(XDType dtype) {
     static const Microkernels *const by_isa[ISA_COUNT] = {
