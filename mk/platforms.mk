@@ -15,10 +15,12 @@ $(TOOLKIT)/fetched:
 	$(FETCH_CONDA) $(TOOLKIT)/nvtx cuda-nvtx-dev=12.4
 	@touch $@
 
-# Generation 90 has every feature that the kernels use. The optimizers would only take time.
+# For the oldest generation, and the first with every feature that the kernels use. Optimizers and machine code would only
+# take time.
 test-toolkit: $(TOOLKIT)/fetched
 	@env -u CUDA_ARCHS $(MAKE) --no-print-directory check-cuda-archs CUDA=1
-	@$(MAKE) $(PARALLEL) cuda-objects CUDA=1 NVCC=$(TOOLKIT)/bin/nvcc CUDA_ARCHS=90 CFLAGS=-O0 WERROR=1 \
+	@$(MAKE) $(PARALLEL) cuda-objects CUDA=1 NVCC=$(TOOLKIT)/bin/nvcc CFLAGS=-O0 WERROR=1 \
+	    CUDA_TARGETS='$(foreach arch,75 90,-gencode arch=compute_$(arch),code=compute_$(arch))' \
 	    NVCCFLAGS='-Xcicc -O0 -Xptxas -O0' \
 	    CPPFLAGS='-isystem $(TOOLKIT)/nvtx/targets/x86_64-linux/include' BUILD=$(TOOLKIT)/build
 

@@ -287,15 +287,18 @@ static XStatus drain(const Pipeline *it) {
 
 static XStatus reach_and_run(Pipeline *it, ExcerptWork *work, const void *context) {
     Reach reaches[MOST_EXCERPTS];
+    size_t places[MOST_EXCERPTS]; /* in the row */
     size_t count = 0;
-    for (const Use *use = it->row; use < it->row + it->count; use++)
-        if (tensor_place(use->tensor) == it->pool)
-            reaches[count++] = (Reach){{use->tensor, use->access}};
+    for (size_t i = 0; i < it->count; i++) {
+        if (tensor_place(it->row[i].tensor) == it->pool) {
+            places[count] = i;
+            reaches[count++] = (Reach){{it->row[i].tensor, it->row[i].access}};
+        }
+    }
     Fence earlier = {0};
     reaches_begin(it->pool, reaches, count, &earlier);
-    for (size_t i = 0, next = 0; i < it->count; i++)
-        if (tensor_place(it->row[i].tensor) == it->pool && is_spilled(&reaches[next++]))
-            it->spilled[i] = &reaches[next - 1];
+    for (size_t i = 0; i < count; i++)
+        it->spilled[places[i]] = is_spilled(&reaches[i]) ? &reaches[i] : NULL;
     share_room(it);
 
     XStatus waited = pool_wait(it->pool, it->stream, &earlier);

@@ -273,7 +273,9 @@ XStatus gradient_add(Node *node, size_t input, const XTensor *gradient) {
     if (gradient->dtype == own->dtype && has_dims(gradient, distinct.rank, distinct.dim))
         return add_distinct(node, own, &distinct, gradient);
     XTensor *sum = tensor_new(result_pool(gradient), own->dtype, distinct.rank, distinct.dim);
-    XStatus status = sum ? sum_into(sum, gradient) : noted_cause()->status;
+    if (!sum)
+        return noted_cause()->status;
+    XStatus status = sum_into(sum, gradient);
     if (status == XM_OK)
         status = add_distinct(node, own, &distinct, sum);
     xm_release(sum);

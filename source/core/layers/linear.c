@@ -18,7 +18,7 @@ static XStatus check_linear(const XTensor *x, const XTensor *weight, const XTens
 }
 
 static void biased_product(Job *job, XTensor *c, const XTensor *a, const XTensor *b, const XTensor *bias) {
-    if (job->status == XM_OK && !tensor_is_row_major(bias))
+    if (bias && !tensor_is_row_major(bias))
         bias = job_packed(job, bias);
     if (job->status != XM_OK)
         return;
