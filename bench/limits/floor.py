@@ -1,7 +1,8 @@
-"""The least time that a pass can take under a limit.
+"""The least time that a pass can take under a limit, phase by phase.
 
 Each phase takes its time without a limit or, if that is longer, the time that the bus needs for the bytes
-that any schedule must move in it. Activations can be recomputed, so none count among those."""
+that any schedule must move in it. Activations can be recomputed, so none count among those. A pass that
+steps each weight early makes one phase of two, and can thus come below their floor."""
 
 from dataclasses import dataclass
 
