@@ -271,6 +271,11 @@ def test_sparse_tensors_and_subclasses_are_left_to_pytorch(pool: xmem.Pool) -> N
     assert pool.live_blocks == 1
 
 
+def test_a_lazy_clone_is_left_to_pytorch(pool: xmem.Pool) -> None:
+    moved = xmem.flush(torch.arange(4)._lazy_clone(), pool)
+    assert (moved.tolist(), moved.device, pool.live_blocks) == ([0, 1, 2, 3], torch.device(pool.device), 0)
+
+
 def test_what_is_there_already_stays() -> None:
     tensor = torch.ones(2)
     assert xmem.flush([tensor], torch.device("cpu"))[0] is tensor

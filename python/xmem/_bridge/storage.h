@@ -4,7 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/detail/CUDAHooksInterface.h>
-#include <ATen/ops/copy_ops.h>
+#include <ATen/ops/copy_compositeexplicitautograd_dispatch.h>
 #include <ATen/ops/record_stream_ops.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/DeviceGuard.h>
@@ -35,35 +35,31 @@ class Leased {
   public:
     static c10::DataPtr memory(const Lease &lease) {
         if (lease.stream.dev_id != HOST)
-            listen<record_stream>("record_stream");
+            listen<record_stream>("record_stream", c10::DispatchKey::BackendSelect);
         else if (!core->is_pageable(lease.pool))
-            listen<copy>("copy_");
+            listen<copy>("copy_", c10::DispatchKey::CUDA);
         return {lease.data, new Leased(lease), end, device_of(lease.stream.dev_id)};
     }
 
   private:
     explicit Leased(const Lease &given) : lease(given) {}
 
-    /* Every call passes this key, and neither operator has a kernel of its own there. */
-    static constexpr c10::DispatchKeySet BELOW{c10::DispatchKeySet::FULL_AFTER,
-                                               c10::DispatchKey::BackendSelect};
-
-    template <auto kernel> static void listen(const char *name) {
+    /* The operator must have no kernel of its own at that key. */
+    template <auto kernel> static void listen(const char *name, c10::DispatchKey key) {
         [[maybe_unused]] static const torch::Library *const for_good =
-            &(new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::BackendSelect, __FILE__,
-                                 __LINE__))
+            &(new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__))
                  ->impl(name, TORCH_FN(kernel));
     }
 
     static void record_stream(c10::DispatchKeySet keys, at::Tensor &tensor, c10::Stream stream) {
+        constexpr c10::DispatchKeySet BELOW(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
         at::_ops::record_stream::redispatch(keys & BELOW, tensor, stream);
         if (Leased *leased = of(tensor))
             leased->note_stream(handle_of(stream));
     }
 
-    static at::Tensor &copy(c10::DispatchKeySet keys, at::Tensor &to, const at::Tensor &from,
-                            bool non_blocking) {
-        at::_ops::copy_::redispatch(keys & BELOW, to, from, non_blocking);
+    static at::Tensor &copy(at::Tensor &to, const at::Tensor &from, bool non_blocking) {
+        at::compositeexplicitautograd::copy_(to, from, non_blocking);
         Leased *leased =
             non_blocking && to.is_cuda() != from.is_cuda() ? of(to.is_cuda() ? from : to) : nullptr;
         if (leased)

@@ -1,6 +1,7 @@
 /* Flushing PyTorch's tensors, and making ordinary ones of loaded arrays. _bridge/__init__.py has the types.
  */
 #include <ATen/EmptyTensor.h>
+#include <c10/core/impl/COWDeleter.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/autograd/python_variable.h>
@@ -27,6 +28,15 @@ bool is_intercepted() {
     return has_other_keys(c10::impl::tls_local_dispatch_key_set().included_, c10::default_included_set);
 }
 
+/* Whether it must be materialized before a write, as a lazy clone or an offloaded storage must. Its data may
+ * then lie elsewhere. */
+bool is_lazy(auto &storage) {
+    if constexpr (requires { storage.has_materializer(); })
+        return storage.has_materializer();
+    else
+        return storage._mutable_data_ptr_no_checks().get_deleter() == c10::impl::cow::cow_deleter;
+}
+
 /* Whether its bytes, its layout and its place in the backward pass are all that there is to it. */
 bool is_plain(PyObject *object) {
     static constexpr DispatchKeySet USUAL(
@@ -35,7 +45,8 @@ bool is_plain(PyObject *object) {
     if (!THPVariable_CheckExact(object) || is_intercepted())
         return false;
     const at::Tensor &tensor = THPVariable_Unpack(object);
-    return !has_other_keys(tensor.key_set(), USUAL) && !tensor._fw_grad(0).defined();
+    return !has_other_keys(tensor.key_set(), USUAL) && !tensor._fw_grad(0).defined() &&
+           !is_lazy(*tensor.storage().unsafeGetStorageImpl());
 }
 
 /* From its first element to the end of its last. */
