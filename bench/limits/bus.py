@@ -20,6 +20,12 @@ class Bus:
     both: float  # the sum of the two directions at once
     within: float  # read plus written, by a copy within the GPU
 
+    def __str__(self) -> str:
+        rates = (
+            f"{self.up / 1e9:.1f} GB/s up, {self.down / 1e9:.1f} down, and {self.both / 1e9:.1f} both ways"
+        )
+        return f"The bus moves {rates} at once."
+
 
 def measure_bus() -> Bus | None:
     """None without a GPU."""

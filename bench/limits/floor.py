@@ -20,16 +20,21 @@ class Phase:
         return max(self.milliseconds, 1e3 * max(up / bus.up, down / bus.down, (up + down) / bus.both))
 
 
+def adamw_phases(forward: float, backward: float, optimizer: float, weights: float) -> list[Phase]:
+    """From their milliseconds. The gradients, and each of the two moments, are as large as the weights."""
+    return [
+        Phase(forward, weights, 0),
+        Phase(backward, weights, weights),
+        Phase(optimizer, 4 * weights, 3 * weights),
+    ]
+
+
 def training_phases(step: float, forward: float, parameters: int, bus: Bus) -> list[Phase]:
     """From the milliseconds of a whole step and of a pass of scoring. AdamW reads four f32 for each weight
     and writes three, at best as fast as a copy within the GPU."""
     weights = 4 * parameters
     optimizer = 1e3 * 7 * weights / bus.within
-    return [
-        Phase(forward, weights, 0),
-        Phase(step - forward - optimizer, weights, weights),
-        Phase(optimizer, 4 * weights, 3 * weights),
-    ]
+    return adamw_phases(forward, step - forward - optimizer, optimizer, weights)
 
 
 def floor_of(phases: list[Phase], limit: float, bus: Bus) -> float:

@@ -10,8 +10,8 @@ from workload import RATE, Point, Shape
 WAYS = {"all on the GPU": False, "FSDP2's offloading": True}
 
 
-def new_model(shape: Shape, dtype: torch.dtype, *, offloads: bool) -> torch.nn.Module:
-    config = LlamaConfig(
+def config_of(shape: Shape) -> LlamaConfig:
+    return LlamaConfig(
         num_hidden_layers=shape.layers,
         hidden_size=shape.width,
         intermediate_size=shape.inner,
@@ -22,9 +22,12 @@ def new_model(shape: Shape, dtype: torch.dtype, *, offloads: bool) -> torch.nn.M
         tie_word_embeddings=shape.tied,
         use_cache=False,
     )
+
+
+def new_model(shape: Shape, dtype: torch.dtype, *, offloads: bool) -> torch.nn.Module:
     release_memory()
     with torch.device("cuda"):
-        model = AutoModelForCausalLM.from_config(config, dtype=dtype, attn_implementation="sdpa")
+        model = AutoModelForCausalLM.from_config(config_of(shape), dtype=dtype, attn_implementation="sdpa")
     for layer in model.model.layers:
         layer.forward = torch.compile(layer.forward, dynamic=False)
     if offloads:

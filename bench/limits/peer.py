@@ -47,12 +47,17 @@ def measure(name: str, run_pass: Callable[[], object], steps: int, *, as_graph: 
     return Point(name, (time.perf_counter() - start) * 1e3 / steps, torch.cuda.max_memory_reserved())
 
 
-@contextmanager
-def on_the_gpu() -> Iterator[None]:
-    """On one stream that can be captured, and in a group of this one process for FSDP2."""
+def start_group() -> None:
+    """Of this one process, for FSDP2."""
     os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     torch.cuda.set_device(0)
     torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+
+
+@contextmanager
+def on_the_gpu() -> Iterator[None]:
+    """On one stream that can be captured, and in a group."""
+    start_group()
     with torch.cuda.stream(torch.cuda.Stream()):
         yield
     torch.distributed.destroy_process_group()

@@ -22,8 +22,7 @@ def mib(size: float) -> str:
 
 
 def introduce(title: str, bus: Bus, steps: int) -> None:
-    rates = f"{bus.up / 1e9:.1f} GB/s up, {bus.down / 1e9:.1f} down, and {bus.both / 1e9:.1f} both ways"
-    print(f"## {title}\n\nOn an {bus.gpu}, means of {steps} warm passes. The bus moves {rates} at once.\n")
+    print(f"## {title}\n\nOn an {bus.gpu}, means of {steps} warm passes. {bus}\n")
 
 
 def list_peer(name: str, points: Iterable[Point]) -> list[Point]:
