@@ -104,6 +104,16 @@ bench-large:
 	@$(MAKE) $(PARALLEL) $(BIN)/llama >&2
 	@$(PYTHON) bench/limits/llama.py $(BIN)/llama $(LARGE_FLAGS)
 
+# OFFLOAD_FLAGS=--help lists its switches. Its processes are forked, so no import may start CUDA to look for a GPU.
+# Huge pages shorten the making of its models.
+.PHONY: bench-offload
+bench-offload: export PYTHONPATH := bench/limits$(PYTHONPATH:%=:%)
+bench-offload: export PYTORCH_NVML_BASED_CUDA_CHECK := 1
+bench-offload: export THP_MEM_ALLOC_ENABLE ?= 1
+bench-offload: export XMEM_CACHE ?= $(abspath $(BUILD))/bridge
+bench-offload:
+	$(call with_package,numpy torch transformers,$(CLIENTS_VENV),bench/offload/compare.py $(OFFLOAD_FLAGS))
+
 # LLAMA_FLAGS=--help lists its switches.
 bench-llama:
 	@$(NEED) compiler openblas lapacke jansson

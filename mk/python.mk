@@ -43,7 +43,8 @@ if ! "$$python" -c 'import importlib.util as u, sys; sys.exit(not all(map(u.find
     $(MAKE) --no-print-directory --silent $2/installed >&2 || exit; \
     python=$2/bin/python; \
 fi; \
-$(MAKE) $(PARALLEL) --silent python PYTHON="$$python" >&2 && PYTHONPATH='$(abspath $(BUILD))/python' "$$python" $3
+$(MAKE) $(PARALLEL) --silent python PYTHON="$$python" >&2 && \
+PYTHONPATH='$(abspath $(BUILD))/python'$${PYTHONPATH:+:$$PYTHONPATH} "$$python" $3
 endef
 
 PYTEST := -m pytest --quiet -p no:cacheprovider -rs
