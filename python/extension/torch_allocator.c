@@ -11,7 +11,7 @@ static XStream *record_of(TorchStream stream) {
 }
 
 static bool serves(int gpu) {
-    return pools[gpu] != NULL;
+    return gpu >= 0 && pools[gpu] != NULL;
 }
 
 static void *allocate(size_t bytes, TorchStream stream) {
@@ -23,31 +23,37 @@ static void free_block(void *block, TorchStream stream) {
     (void)xm_free_on(pools[stream.dev_id], block, record_of(stream));
 }
 
-/* Memory that the pool does not know has come from elsewhere, and PyTorch passes over that too. */
 static bool used_on(void *block, int gpu, TorchStream stream) {
-    XStatus status = serves(gpu) ? xm_used_on(pools[gpu], block, record_of(stream)) : XM_OK;
-    return status == XM_OK || status == XM_ERR_ARGUMENT;
+    return xm_used_on(pools[gpu], block, record_of(stream)) == XM_OK;
 }
 
-static Usage usage(int gpu) {
-    if (!serves(gpu))
-        return (Usage){0};
-    return (Usage){xm_pool_stat(pools[gpu], XM_LIVE_BLOCKS), xm_pool_stat(pools[gpu], XM_LIVE_BYTES),
-                   xm_pool_stat(pools[gpu], XM_RESERVED_BYTES)};
+static bool sync_gpu(int gpu) {
+    return xm_sync(gpu) == XM_OK;
 }
 
-static bool trim(void) {
-    for (int gpu = 0; gpu < MOST_GPUS; gpu++)
-        if (usage(gpu).reserved_bytes > 0 && xm_pool_trim(pools[gpu]) != XM_OK)
-            return false;
-    return true;
+static size_t live_bytes(int gpu) {
+    return serves(gpu) ? xm_pool_stat(pools[gpu], XM_LIVE_BYTES) : 0;
+}
+
+static size_t reserved_bytes(int gpu) {
+    return serves(gpu) ? xm_pool_stat(pools[gpu], XM_RESERVED_BYTES) : 0;
+}
+
+static bool trim(int gpu) {
+    return reserved_bytes(gpu) == 0 || xm_pool_trim(pools[gpu]) == XM_OK;
+}
+
+static size_t capacity(int gpu) {
+    XDeviceInfo info;
+    return xm_device_info(gpu, &info) == XM_OK ? info.total_bytes : 0;
 }
 
 /* It may promise too much under a limit, as PyTorch's own does: the caller then asks for less. */
 static size_t largest_block(int gpu) {
     XDeviceInfo info;
-    Usage now = usage(gpu);
-    size_t cached = Py_MAX(now.reserved_bytes, now.live_bytes) - now.live_bytes;
+    size_t reserved = reserved_bytes(gpu);
+    size_t live = live_bytes(gpu);
+    size_t cached = Py_MAX(reserved, live) - live;
     return xm_device_info(gpu, &info) == XM_OK ? info.free_bytes + cached : cached;
 }
 
@@ -63,7 +69,8 @@ static PyObject *serve_torch(PyObject *Py_UNUSED(module), PyObject *object) {
 }
 
 bool add_torch_allocator(PyObject *module) {
-    static CoreAllocator table = {allocate, free_block, used_on, trim, serves, usage, largest_block};
+    static CoreAllocator table = {allocate, free_block, used_on,        sync_gpu, serves,
+                                  trim,     live_bytes, reserved_bytes, capacity, largest_block};
     static PyMethodDef functions[] = {
         {"serve_torch", serve_torch, METH_O, "Makes a pool PyTorch's on its GPU, for good."}, {NULL}};
     return PyModule_AddFunctions(module, functions) == 0 && add_capsule(module, ALLOCATOR_CAPSULE, &table);

@@ -1,6 +1,7 @@
 """xmem's pools as the GPU memory of PyTorch and of CuPy. docs/frameworks.md says what is not supported."""
 
 import contextlib
+import functools
 import gc
 import importlib
 import weakref
@@ -29,6 +30,21 @@ def _new_pools(device: Device | None, limit: int | None) -> dict[int, Pool]:
     }
 
 
+def _count_free_memory_within(limit: int, torch: ModuleType) -> None:
+    """Loaders size their work by the free memory, and PyTorch asks CUDA for that, not its allocator."""
+    of_device = torch.cuda.mem_get_info
+
+    @functools.wraps(of_device)
+    def mem_get_info(device: object = None) -> tuple[int, int]:
+        free, total = of_device(device)
+        pool = _torch_pools.get(torch.cuda._get_device_index(device, optional=True))
+        return free if pool is None else min(free, limit - pool.reserved_bytes), total
+
+    torch.cuda.mem_get_info = torch.cuda.memory.mem_get_info = mem_get_info
+    if hasattr(getattr(torch, "accelerator", None), "get_memory_info"):
+        torch.accelerator.get_memory_info = torch.accelerator.memory.get_memory_info = mem_get_info
+
+
 def use_in_torch(device: Device | None = None, *, limit: int | None = None) -> dict[int, Pool]:
     """Makes xmem PyTorch's GPU allocator for the rest of the process, and returns the pools by GPU index.
 
@@ -47,6 +63,8 @@ def use_in_torch(device: Device | None = None, *, limit: int | None = None) -> d
     for pool in pools.values():
         _core.serve_torch(pool)
     _torch_pools.update(pools)
+    if limit is not None:
+        _count_free_memory_within(limit, torch)
     return pools
 
 

@@ -37,6 +37,12 @@ class Allocator(Protocol):
     def install(self) -> None:
         """Has PyTorch take its GPU memory from the pools of `_core.serve_torch`."""
 
+    def ask_before_failing(self, give_way: object, /) -> None:
+        """Has PyTorch's GPU allocator, whichever it is, try a request that fails again for as long as a
+        function returns true. That is `bool (int gpu, size_t bytes)`, in a capsule named "xmem.give_way". It
+        is called on the request's thread, with no lock of the allocator held, and not for its own requests.
+        It lasts until another takes its place."""
+
 
 @functools.cache
 def tensors() -> Tensors:

@@ -1,123 +1,94 @@
-/* xmem's pools as PyTorch's GPU allocator. Unlike the rest of the bridge, this needs CUDA's headers. */
+/* What takes the place of PyTorch's GPU allocator. Unlike the rest of the bridge, this needs CUDA's headers.
+ */
+#include "pool_allocator.h"
+#if TORCH_IS_AT_LEAST(11)
+#include "graph_allocator.h"
+#endif
+
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/cuda/CUDAPluggableAllocator.h>
-
-#include <array>
-#include <limits>
-
-#include "core.h"
 
 namespace {
 
-using torch::cuda::CUDAPluggableAllocator::CUDAPluggableAllocator;
-
-const Core *core;
-const CoreAllocator *pools;
-
-/* Libraries that retry with a smaller batch look for PyTorch's own first words. */
-void check(bool succeeded) {
-    TORCH_CHECK_WITH(OutOfMemoryError, succeeded || !core->ran_out_of_memory(), "CUDA out of memory. ",
-                     core->last_error());
-    TORCH_CHECK(succeeded, core->last_error());
+/* It stays for good. Operators look in the first place, and torch.accelerator in the second. */
+void make_current(CUDAAllocator *allocator) {
+    c10::cuda::CUDACachingAllocator::allocator.store(allocator);
+    c10::SetAllocator(c10::kCUDA, allocator);
 }
 
-class PoolAllocator : public CUDAPluggableAllocator {
-    using Stats = decltype(std::declval<CUDAPluggableAllocator>().getDeviceStats(0));
+/* Without the native allocator behind it, there are no private pools: what concerns them is refused, as for
+ * any pluggable allocator. */
+CUDAAllocator *new_pool_allocator([[maybe_unused]] CUDAAllocator *current) {
+#if TORCH_IS_AT_LEAST(11)
+    if (current->name() == "native")
+        return new GraphAllocator(current);
+#endif
+    return new PoolAllocator(new torch::cuda::CUDAPluggableAllocator::CUDAPluggableAllocator({}, {}));
+}
 
+PyObject *install(PyObject * /* module */, PyObject * /* arguments */) {
+    CUDAAllocator *current = c10::cuda::CUDACachingAllocator::get();
+    if (current->initialized())
+        return PyErr_Format(PyExc_RuntimeError, "PyTorch has settled on its allocator");
+    make_current(new_pool_allocator(current));
+    Py_RETURN_NONE;
+}
+
+using GiveWay = bool (*)(int gpu, size_t bytes);
+
+std::atomic<GiveWay> give_way;
+
+/* Tries a request that has failed again, for as long as others give way. */
+class RetryingAllocator : public Forwarder {
   public:
-    PoolAllocator()
-        : CUDAPluggableAllocator(
-              [this](size_t bytes, int gpu, cudaStream_t stream) {
-                  return take(bytes, {gpu, stream});
-              },
-              give) {
-        set_reset_fn([] { check(pools->trim()); });
-        set_memory_fraction_fn([](double /* fraction */, int /* gpu */) {
-            TORCH_CHECK(false, "xmem's allocator takes no memory fraction: give use_in_torch a limit");
-        });
+    using Forwarder::Forwarder;
+
+    c10::DataPtr allocate(size_t bytes) override {
+        return retry(bytes, [&] { return inner->allocate(bytes); });
     }
 
-    void recordStream(const c10::DataPtr &memory, c10::cuda::CUDAStream stream) override {
-        if (memory && memory.device().is_cuda())
-            check(pools->used_on(memory.get(), memory.device().index(),
-                                 {stream.device_index(), stream.stream()}));
+    void *raw_alloc(size_t bytes) override {
+        return retry(bytes, [&] { return inner->raw_alloc(bytes); });
     }
 
-    /* PyTorch asks this under torch.backends.cudnn.benchmark. */
-    void cacheInfo(c10::DeviceIndex gpu, size_t *largest) override {
-        *largest = pools->largest_block(gpu);
+    void *raw_alloc_with_stream(size_t bytes, cudaStream_t stream) override {
+        return retry(bytes, [&] { return inner->raw_alloc_with_stream(bytes, stream); });
     }
-
-    Stats getDeviceStats(c10::DeviceIndex gpu) override {
-        const auto report = [](auto &stat, size_t current, size_t peak) {
-            stat.front().current = static_cast<int64_t>(current); /* the sum over all sizes of block */
-            stat.front().peak = static_cast<int64_t>(peak);
-        };
-        const auto [now, peak] = note_usage(gpu);
-        Stats stats;
-        report(stats.allocation, now.live_blocks, peak.live_blocks);
-        report(stats.allocated_bytes, now.live_bytes, peak.live_bytes);
-        report(stats.reserved_bytes, now.reserved_bytes, peak.reserved_bytes);
-        stats.active = stats.allocation;
-        stats.active_bytes = stats.allocated_bytes;
-        return stats;
-    }
-
-    void resetPeakStats(c10::DeviceIndex gpu) override {
-        const std::lock_guard<std::mutex> lock(mutex);
-        peaks.at(static_cast<size_t>(gpu)) = {};
-        raise_peak(gpu);
-    }
-
-    void resetAccumulatedStats(c10::DeviceIndex /* gpu */) override {}
 
   private:
-    void *take(size_t bytes, TorchStream stream) {
-        if (bytes == 0)
-            return nullptr;
-        TORCH_CHECK(pools->serves(stream.dev_id), "xmem has no pool for PyTorch on cuda:", stream.dev_id,
-                    ", since use_in_torch was given another device");
-        void *block = pools->allocate(bytes, stream);
-        check(block != nullptr);
-        note_usage(stream.dev_id);
-        return block;
+    template <typename Request> static std::invoke_result_t<Request> retry(size_t bytes, Request request) {
+        for (;;)
+            try {
+                return request();
+            } catch (const c10::OutOfMemoryError &) {
+                if (!ask(bytes))
+                    throw;
+            }
     }
 
-    /* The stream is the allocation's. */
-    static void give(void *block, size_t /* bytes */, int gpu, cudaStream_t stream) {
-        if (block)
-            pools->free(block, {gpu, stream});
+    static bool ask(size_t bytes) {
+        static thread_local bool is_asking;
+        if (std::exchange(is_asking, true))
+            return false;
+        const auto done = c10::make_scope_exit([] { is_asking = false; });
+        return give_way.load()(c10::cuda::current_device(), bytes);
     }
-
-    std::pair<Usage, Usage> note_usage(int gpu) {
-        const std::lock_guard<std::mutex> lock(mutex);
-        return raise_peak(gpu);
-    }
-
-    /* The usage now, and the most since PyTorch last reset that. */
-    std::pair<Usage, Usage> raise_peak(int gpu) {
-        Usage &peak = peaks.at(static_cast<size_t>(gpu));
-        const Usage now = pools->usage(gpu);
-        peak = {std::max(peak.live_blocks, now.live_blocks), std::max(peak.live_bytes, now.live_bytes),
-                std::max(peak.reserved_bytes, now.reserved_bytes)};
-        return {now, peak};
-    }
-
-    std::mutex mutex;
-    std::array<Usage, std::numeric_limits<c10::DeviceIndex>::max() + 1> peaks = {};
 };
 
-/* The allocator is never destroyed, so tensors may die at any stage of the process's exit. */
-PyObject *install(PyObject * /* module */, PyObject * /* arguments */) try {
-    auto *allocator = new PoolAllocator;
-    allocator->init(c10::cuda::device_count());
-    torch::cuda::CUDAPluggableAllocator::changeCurrentAllocator({allocator, [](PoolAllocator *) {}});
-    c10::SetAllocator(c10::kCUDA, allocator); /* which is where torch.accelerator looks */
+PyObject *ask_before_failing(PyObject * /* module */, PyObject *capsule) {
+    void *function = PyCapsule_GetPointer(capsule, "xmem.give_way");
+    if (!function)
+        return nullptr;
+    give_way = reinterpret_cast<GiveWay>(function);
+    CUDAAllocator *current = c10::cuda::CUDACachingAllocator::get();
+    if (!dynamic_cast<RetryingAllocator *>(current))
+        make_current(new RetryingAllocator(current));
     Py_RETURN_NONE;
-} catch (const c10::Error &error) {
-    return PyErr_Format(PyExc_RuntimeError, "%s", error.what_without_backtrace());
 }
 
-PyMethodDef functions[] = {{"install", install, METH_NOARGS, nullptr}, {}};
+PyMethodDef functions[] = {{"install", install, METH_NOARGS, nullptr},
+                           {"ask_before_failing", ask_before_failing, METH_O, nullptr},
+                           {}};
 
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "xmem._bridge.allocator", nullptr, -1, functions};
 

@@ -21,6 +21,7 @@ from .._core import UnsupportedError
 
 _SOURCES = Path(__file__).parent
 _TORCH = Path(torch.__file__).parent
+_CUDA_HEADERS = "cuda.h", "cuda_runtime_api.h", "crt/host_defines.h"
 _NEEDS = "xmem compiles a small module against your PyTorch on first use, and needs"
 
 
@@ -44,6 +45,27 @@ def _cache() -> Path:
         raise FileNotFoundError(error) from None
 
 
+def _within(package: str, pattern: str) -> list[Path]:
+    spec = importlib.util.find_spec(package)
+    roots = (spec and spec.submodule_search_locations) or []
+    return [folder for root in roots for folder in sorted(Path(root).glob(pattern))]
+
+
+def _cuda_headers() -> list[Path]:
+    """The toolkit's, or those of the packages that pip installs with PyTorch: only Triton has the folder crt."""
+    home = importlib.import_module("torch.utils.cpp_extension").CUDA_HOME
+    toolkit = [*Path(home).glob("targets/*/include"), Path(home, "include")] if home else []
+    packages = [
+        *_within("nvidia", f"cu{str(torch.version.cuda).partition('.')[0]}/include"),
+        *_within("nvidia", "cuda_runtime/include"),
+        *_within("triton", "backends/nvidia/include"),
+    ]
+    for folders in toolkit, packages:
+        if all(any((folder / header).exists() for folder in folders) for header in _CUDA_HEADERS):
+            return folders
+    raise UnsupportedError(f"{_NEEDS} CUDA's headers: install the CUDA toolkit, or set CUDA_HOME")
+
+
 def options(*, with_cuda: bool) -> list[str]:
     """The compiler's, with the headers of Python, PyTorch and perhaps CUDA."""
     folders = [
@@ -54,11 +76,7 @@ def options(*, with_cuda: bool) -> list[str]:
     if not (folders[0] / "Python.h").exists():
         raise UnsupportedError(f"{_NEEDS} Python's headers: install python3-dev, or python3-devel on Fedora")
     if with_cuda:
-        toolkit = importlib.import_module("torch.utils.cpp_extension").CUDA_HOME
-        if not toolkit:
-            raise UnsupportedError(f"{_NEEDS} CUDA's headers: install the CUDA toolkit, or set CUDA_HOME")
-        folders += Path(toolkit).glob("targets/*/include")
-        folders += [] if toolkit == "/usr" else [Path(toolkit, "include")]
+        folders += [folder for folder in _cuda_headers() if folder != Path("/usr/include")]
     return [*_flags(), *(f"-isystem{folder}" for folder in folders)]
 
 

@@ -52,10 +52,6 @@ typedef struct {
     const int64_t *dims, *strides;
 } Axes;
 
-typedef struct {
-    size_t live_blocks, live_bytes, reserved_bytes;
-} Usage;
-
 /* False or NULL leaves the thread's last error, unless the function needs the GIL: then it raises that. */
 typedef struct {
     /* These need the GIL. */
@@ -87,9 +83,14 @@ typedef struct {
     void *(*allocate)(size_t bytes, TorchStream stream);
     void (*free)(void *block, TorchStream stream);
     bool (*used_on)(void *block, int gpu, TorchStream stream);
-    bool (*trim)(void);
+    bool (*sync)(int gpu);
+
+    /* These take a GPU without a pool too. */
     bool (*serves)(int gpu);
-    Usage (*usage)(int gpu);
+    bool (*trim)(int gpu);
+    size_t (*live_bytes)(int gpu);
+    size_t (*reserved_bytes)(int gpu);
+    size_t (*capacity)(int gpu);
     size_t (*largest_block)(int gpu);
 } CoreAllocator;
 
