@@ -1,9 +1,9 @@
 """Compiling and caching the module that uses PyTorch's C++ API."""
 
+import importlib.util
 import os
+import re
 import shlex
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -76,10 +76,28 @@ def test_a_failure_shows_what_the_compiler_said_and_leaves_no_module(tmp_path, m
     assert not list(tmp_path.glob("*.so"))
 
 
-@pytest.mark.skipif(not (torch.version.cuda and shutil.which("nvcc")), reason="there are no headers of CUDA")
-def test_the_allocator_compiles_and_links():
-    module = bridge.allocator()
-    symbols = subprocess.run(
-        ["nm", "-DC", module.__file__], capture_output=True, text=True, check=True
-    ).stdout
-    assert "changeCurrentAllocator" in symbols
+@pytest.mark.skipif(
+    not (torch.version.cuda and importlib.util.find_spec("triton")),
+    reason="pip has brought no headers of CUDA",
+)
+def test_the_allocator_compiles_and_links_without_the_toolkit(monkeypatch):
+    monkeypatch.setattr("torch.utils.cpp_extension.CUDA_HOME", None)
+    with pytest.raises(ValueError, match="PyCapsule"):
+        bridge.allocator().ask_before_failing(xmem._core.bridge)
+
+
+def test_missing_headers_of_cuda_get_a_message_that_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.utils.cpp_extension.CUDA_HOME", str(tmp_path))
+    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
+    with pytest.raises(xmem.UnsupportedError, match="CUDA's headers: install the CUDA toolkit"):
+        bridge.build.options(with_cuda=True)
+
+
+def test_every_function_of_pytorchs_allocator_is_forwarded():
+    """The compiler misses a new one that has a default."""
+    headers = Path(torch.__file__).parent / "include/c10"
+    declared = (headers / "cuda/CUDACachingAllocator.h").read_text().partition("class CUDAAllocator")[2]
+    declared += (headers / "core/CachingDeviceAllocator.h").read_text()
+    virtual = set(re.findall(r"^ +virtual [^;{(~]*?(\w+)\(", declared, re.MULTILINE))
+    forwarded = re.findall(r"X\((\w+)\)", Path(bridge.__file__).with_name("forwarder.h").read_text())
+    assert virtual.difference(forwarded) == {"recordStream"}

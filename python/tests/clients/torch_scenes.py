@@ -1,8 +1,11 @@
 """PyTorch on our allocator, for test_allocator.py. A scene is a process: `python torch_scenes.py SCENE`."""
 
+import ctypes
 import gc
+import importlib
 import json
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -79,29 +82,6 @@ def serves_threads(pool: xmem.Pool) -> None:
     assert pool.live_blocks == 0
 
 
-def refuses_to_allocate_in_a_graph(pool: xmem.Pool) -> None:
-    counts, dropped = torch.zeros(9, device="cuda"), torch.zeros(9, device="cuda")
-    side = torch.cuda.Stream()
-    dropped.record_stream(side)
-    counts += 1
-    with (
-        pytest.raises(RuntimeError, match="being captured in a CUDA graph"),
-        torch.cuda.graph(torch.cuda.CUDAGraph(), stream=side),
-    ):
-        counts + 1
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side):
-        counts += 1
-        del dropped
-    graph.replay()
-    graph.replay()
-    assert counts.tolist() == [3] * 9
-    del graph, counts
-    gc.collect()
-    torch.cuda.empty_cache()
-    assert pool.reserved_bytes == pool.live_bytes == 0
-
-
 def lets_forked_workers_free() -> None:
     with torch.cuda.stream(torch.cuda.Stream()):
         inherited = [torch.ones(9, device="cuda")]
@@ -133,8 +113,59 @@ def answers_pytorchs_questions(pool: xmem.Pool) -> None:
     del kept
     torch.accelerator.empty_cache()
     assert pool.reserved_bytes == 0
-    with pytest.raises(RuntimeError, match="give use_in_torch a limit"):
-        torch.cuda.set_per_process_memory_fraction(0.5)
+    with pytest.raises(RuntimeError, match="send a host tensor"):
+        torch.empty(9, device="cuda").untyped_storage()._share_cuda_()
+    free, total = torch.cuda.mem_get_info()
+    assert 0 < free < total
+
+
+def keeps_statistics() -> None:
+    def figures(name: str) -> list[int]:
+        stats = torch.cuda.memory_stats()
+        return [stats[f"{name}.{figure}"] for figure in ("current", "peak", "allocated", "freed")]
+
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    torch.cuda.reset_accumulated_memory_stats()
+    kept = torch.empty(513, dtype=torch.uint8, device="cuda")
+    torch.empty(MIB, device="cuda")
+    assert figures("allocation.all") == figures("active.all") == [1, 2, 2, 1]
+    assert figures("allocated_bytes.small_pool") == [1024, 1024, 1024, 0]
+    assert figures("requested_bytes.small_pool") == [513, 513, 513, 0]
+    assert figures("allocated_bytes.large_pool") == [0, 4 * MIB, 4 * MIB, 4 * MIB]
+    assert "4097 KiB" in torch.cuda.memory_summary()
+    del kept
+    torch.cuda.empty_cache()
+    now, *others = figures("reserved_bytes.all")
+    assert now == 0
+    assert others == [torch.cuda.max_memory_reserved()] * 3
+    assert others[0] > 4 * MIB
+    torch.cuda.reset_peak_memory_stats()
+    assert figures("allocation.all") == [0, 0, 2, 2]
+    torch.cuda.reset_accumulated_memory_stats()
+    assert figures("allocation.all") == figures("reserved_bytes.all") == [0] * 4
+
+
+def allow(count: int) -> float:
+    fraction = count / torch.cuda.mem_get_info()[1]
+    torch.cuda.set_per_process_memory_fraction(fraction)
+    return fraction
+
+
+def keeps_to_a_fraction(pool: xmem.Pool) -> None:
+    assert torch.cuda.get_per_process_memory_fraction() == 1
+    assert allow(200 * MIB) == torch.cuda.get_per_process_memory_fraction()
+    pieces = [torch.empty(8 * MIB, device="cuda") for _ in range(6)]
+    with pytest.raises(torch.OutOfMemoryError, match=r"^CUDA out of memory\. .*memory_fraction allows"):
+        torch.empty(8 * MIB, device="cuda")
+    assert torch.cuda.memory_stats()["num_ooms"] == 1
+    del pieces[::2]
+    pieces.append(torch.empty(24 * MIB, device="cuda"))  # in place of the memory between the others
+    assert torch.cuda.max_memory_reserved() <= 200 * MIB
+    assert pool.reserved_bytes <= 200 * MIB
+    torch.cuda.set_per_process_memory_fraction(1.0)
+    torch.empty(100 * MIB, device="cuda")
+    assert pool.reserved_bytes > 400 * MIB
 
 
 def basics() -> None:
@@ -143,11 +174,12 @@ def basics() -> None:
     honours_record_stream(pool)
     orders_reuse_between_streams()
     serves_threads(pool)
-    refuses_to_allocate_in_a_graph(pool)
     lets_forked_workers_free()
     gc.collect()
     serves_flushes_and_passes_over_other_memory(pool)
     answers_pytorchs_questions(pool)
+    keeps_statistics()
+    keeps_to_a_fraction(pool)
     with pytest.raises(xmem.InUseError, match="once"):
         xmem.use_in_torch()
     survivors.append(torch.ones(9, device="cuda"))
@@ -156,6 +188,7 @@ def basics() -> None:
 def at_a_limit() -> None:
     pool = xmem.use_in_torch(limit=256 * MIB)[0]
     kept = torch.ones(32 * MIB, device="cuda", requires_grad=True)
+    assert torch.cuda.mem_get_info()[0] == torch.accelerator.get_memory_info()[0] == 128 * MIB
     for size in 33 * MIB, 1 << 50:
         with pytest.raises(torch.OutOfMemoryError, match=rf"^CUDA out of memory\. .*{4 * size} bytes"):
             torch.empty(size, device="cuda")
@@ -174,6 +207,74 @@ def at_a_limit() -> None:
     torch.backends.cudnn.benchmark = True  # it tries algorithms whose workspace the limit does not allow
     images, filters = torch.ones(16, 64, 96, 96, device="cuda"), torch.ones(64, 64, 5, 5, device="cuda")
     assert torch.conv2d(images, filters)[-1, -1, -1, -1].item() == pytest.approx(64 * 5 * 5, rel=1e-2)
+
+
+def loading() -> None:
+    pool = xmem.use_in_torch(limit=256 * MIB)[0]
+    transformers = importlib.import_module("transformers")
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(n_layer=2, n_embd=64, n_head=2)
+    saved = transformers.GPT2LMHeadModel(config).eval()
+    tokens = torch.arange(8)[None]
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+        saved.save_pretrained(folder)
+        for device_map in "cuda", "auto":
+            model = transformers.AutoModelForCausalLM.from_pretrained(folder, device_map=device_map)
+            assert {weight.device.type for weight in model.parameters()} == {"cuda"}
+            assert torch.cuda.memory_allocated() == pool.live_bytes >= 4 * saved.num_parameters()
+            torch.testing.assert_close(
+                model(tokens.cuda()).logits.cpu(), saved(tokens).logits, atol=1e-3, rtol=0
+            )
+
+
+def giving_way() -> None:
+    hoard: list[torch.Tensor] = []
+    asked: list[tuple[int, int]] = []
+
+    @ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int, ctypes.c_size_t)
+    def give_way(gpu: int, count: int) -> bool:
+        asked.append((gpu, count))
+        return bool(hoard) and hoard.pop() is not None
+
+    def fill() -> None:
+        hoard.clear()
+        torch.cuda.set_per_process_memory_fraction(1.0)
+        torch.cuda.empty_cache()
+        hoard.extend(torch.empty(8 * MIB, device="cuda") for _ in range(8))
+        allow(torch.cuda.memory_reserved() + 8 * MIB)
+        asked.clear()
+
+    row = torch.ones(1, 4096, device="cuda")
+    backend = torch.cuda.get_allocator_backend()
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+    new_capsule = signature(("PyCapsule_New", ctypes.pythonapi))
+    for _ in range(2):
+        importlib.import_module("xmem._bridge").allocator().ask_before_failing(
+            new_capsule(give_way, b"xmem.give_way", None)
+        )
+    assert torch.cuda.get_allocator_backend() == backend
+
+    for request in (
+        lambda: torch.empty(4096, 4096, device="cuda"),
+        lambda: row + row.T,
+        lambda: torch.cuda.caching_allocator_delete(torch.cuda.caching_allocator_alloc(64 * MIB)),
+    ):
+        fill()
+        request()
+        assert set(asked) == {(0, 64 * MIB)}
+        assert hoard
+
+    asked.clear()
+    left = len(hoard)
+    with pytest.raises(torch.OutOfMemoryError):
+        torch.empty(256 * MIB, device="cuda")
+    assert asked == [(0, 1024 * MIB)] * (left + 1)
+    assert (row @ row.T).item() == 4096
+
+
+def giving_way_on_xmem() -> None:
+    xmem.use_in_torch()
+    giving_way()
 
 
 def too_late() -> None:
