@@ -31,7 +31,7 @@ $(PACKAGE)/%: python/xmem/%
 
 -include $(EXTENSION_OBJECTS:.o=.d)
 
-.PHONY: python test-python test-clients bench-python lint-bridge
+.PHONY: python test-python test-clients bench-python bench-prefetch lint-bridge
 
 python: $(PACKAGE_FILES)
 
@@ -52,7 +52,7 @@ PYTEST := -m pytest --quiet -p no:cacheprovider -rs
 test-python:
 	$(call with_package,numpy pytest,$(NUMPY_VENV),$(PYTEST) python/tests --ignore=python/tests/clients $(PYTEST_FLAGS))
 
-test-clients bench-python bench-allocator: export XMEM_CACHE := $(abspath $(BUILD))/bridge
+test-clients bench-python bench-prefetch bench-allocator: export XMEM_CACHE := $(abspath $(BUILD))/bridge
 test-clients: export XMEM_BIN := $(abspath $(BIN))
 test-clients: export CXX := $(CXX) $(CXX_WARNINGS)
 test-clients:
@@ -62,6 +62,9 @@ test-clients:
 
 bench-python:
 	$(call with_package,torch,$(CLIENTS_VENV),bench/python/flush.py $(LISTS))
+
+bench-prefetch:
+	$(call with_package,torch,$(CLIENTS_VENV),bench/python/prefetch.py)
 
 # The bridge is compiled on the user's machine, so its linter needs PyTorch's headers.
 lint-bridge:

@@ -16,6 +16,8 @@ BUDGET_SECONDS = 0.25
 FEWEST_SAMPLES = 5
 TARGETS = {"gpt2": 6}
 USUAL_TARGET = 3
+MANY_TENSORS = 10_000
+MICROSECONDS_A_TENSOR = 2  # the target for so many
 
 HEADING = """## Flush from Python
 
@@ -69,7 +71,8 @@ def measure(move: Callable[[], list[Tensor]], expected: Tensor) -> float:
     return statistics.median(samples) * 1e6
 
 
-def run_way(name: str, sources: list[Tensor], device: str) -> None:
+def run_way(name: str, sources: list[Tensor], device: str) -> float:
+    """Prints a row, and returns xmem's microseconds a tensor."""
     expected = on_gpu(sources)
     pinned = torch.empty(len(expected), dtype=torch.uint8, pin_memory=True).copy_(expected)
     start, end = (pinned, torch.empty_like(expected)) if device == "cuda" else (expected, pinned)
@@ -84,6 +87,7 @@ def run_way(name: str, sources: list[Tensor], device: str) -> None:
         f"| {loop / ours:7.1f}x | {target:5}x | {verdict:7} |",
         flush=True,
     )
+    return ours / len(sources)
 
 
 def main() -> None:
@@ -94,11 +98,18 @@ def main() -> None:
         print("The flush from Python is skipped: PyTorch or xmem sees no GPU.", file=sys.stderr)
         return
     print(HEADING)
+    notes = []
     for path in paths:
         tensors = read_list(path)
-        run_way(path.stem, tensors, "cuda")
-        run_way(path.stem, [tensor.cuda() for tensor in tensors], "cpu")
-    print(f"\nPyTorch is version {torch.__version__}.\n")
+        up = run_way(path.stem, tensors, "cuda")
+        down = run_way(path.stem, [tensor.cuda() for tensor in tensors], "cpu")
+        if len(tensors) >= MANY_TENSORS:
+            verdict = "met" if max(up, down) < MICROSECONDS_A_TENSOR else "MISSED"
+            notes.append(
+                f"A tensor of `{path.stem}` takes {up:.2f} microseconds up and {down:.2f} down; "
+                f"the target is under {MICROSECONDS_A_TENSOR}: {verdict}."
+            )
+    print("", *notes, f"PyTorch is version {torch.__version__}.\n", sep="\n")
 
 
 if __name__ == "__main__":
