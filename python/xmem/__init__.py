@@ -18,6 +18,7 @@ from ._devices import Traffic, traffic
 from ._files import load, metadata, save
 from ._flush import flush
 from ._pool import Pool, default_pool
+from ._prefetch import prefetch
 from ._tensor import Sparse, Tensor, from_dlpack
 
 __version__ = _core.VERSION
@@ -42,6 +43,7 @@ __all__ = [
     "gpu_count",
     "load",
     "metadata",
+    "prefetch",
     "save",
     "traffic",
     "use_in_cupy",

@@ -1,7 +1,9 @@
 """Moving a nest of arrays in one transfer, with the results that .to() would give leaf by leaf."""
 
 import contextlib
+import functools
 import importlib
+import inspect
 import sys
 from collections.abc import Container, Iterator, MappingView
 from typing import Any, NamedTuple, TypeVar, cast
@@ -11,7 +13,7 @@ from ._frameworks import NUMPY, Framework, FrameworkName
 from ._holders import Holder, commit_all, holder_for
 from ._known import framework_named, framework_of
 from ._nest import Nest
-from ._pool import Place, Target
+from ._pool import Place, Target, Timing
 from ._search import ATOMS, arrays_within
 
 Data = TypeVar("Data")
@@ -31,10 +33,11 @@ class _Flush(NamedTuple):
         opaque = {
             x for x in kinds - ATOMS if framework_of(x) is NUMPY or not (framework_of(x) or has_own_to(x))
         }
+        target = self.target._replace(copies_all=False)
         for leaf in nest.leaves if opaque else ():
             for array in arrays_within([leaf], passed_over) if type(leaf) in opaque else ():
                 framework = cast("Framework", framework_of(type(array)))
-                if array is not leaf and not framework.stays(array, self.target, self.wanted):
+                if array is not leaf and not framework.stays(array, target, self.wanted):
                     raise TypeError(
                         f"{nest.describe(leaf)}, holds a {type(array).__name__} that would be left behind: "
                         "give it a .to(), make it a dataclass or a pytree, or flush it apart from its arrays"
@@ -57,9 +60,11 @@ class _Flush(NamedTuple):
 
     def _by_own_to(self, leaf: Any) -> Any:
         into_pool = contextlib.nullcontext()
-        if self.target.named and "torch" in sys.modules:
+        if self.target.takes_all and "torch" in sys.modules:
             into_pool = importlib.import_module("._torch_mover", __package__).IntoPool(self.target)
         with into_pool:
+            if self.target.may_queue and _takes_non_blocking(type(leaf).to):
+                return leaf.to(self.device, non_blocking=True)
             return leaf.to(self.device)
 
     def with_ties(self, nest: Nest, kinds: set[type], *, keep_all: bool) -> Any:
@@ -88,8 +93,18 @@ def _kinds_of(leaves: list[Any]) -> set[type]:
     return set(map(type, leaves))
 
 
+@functools.lru_cache
+def _takes_non_blocking(method: Any) -> bool:
+    return inspect.isfunction(method) and "non_blocking" in inspect.signature(method).parameters
+
+
 def flush(
-    data: Data, device: Place, *, framework: FrameworkName | None = None, keep_ties: bool = False
+    data: Data,
+    device: Place,
+    *,
+    framework: FrameworkName | None = None,
+    keep_ties: bool = False,
+    non_blocking: bool = False,
 ) -> Data:
     """Returns a nest with its arrays copied to a device or pool, as .to() would copy each, in one transfer.
 
@@ -100,9 +115,19 @@ def flush(
 
     PyTorch's tensors and xmem's keep their class. NumPy's and CuPy's become NumPy's on the host and CuPy's on
     a GPU, or xmem's if that is not installed. With `framework`, all but PyTorch's become that one's.
+
+    With `non_blocking`, PyTorch's tensors go to a GPU without waiting for the work that is queued there, and
+    are ready on the current stream. Sources may be freed at once, but pinned ones not yet written.
     """
     target = Target.at(device)
-    job = _Flush(target, None if framework is None else framework_named(framework, target.dev_id))
+    if non_blocking:
+        target = target._replace(timing=Timing.NON_BLOCKING)
+    wanted = None if framework is None else framework_named(framework, target.dev_id)
+    return flush_to(data, target, wanted, keep_ties=keep_ties)
+
+
+def flush_to(data: Data, target: Target, wanted: Framework | None = None, *, keep_ties: bool = False) -> Data:
+    job = _Flush(target, wanted)
     if isinstance(data, (Iterator, MappingView)) and not has_own_to(type(data)):
         raise TypeError(f"the arrays in a {type(data).__name__} would be left alone: give a list of them")
     nest = Nest(data, "data")

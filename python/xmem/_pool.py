@@ -1,12 +1,13 @@
 """Pools."""
 
+import enum
 import functools
 import operator
 import sys
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from . import _core
-from ._devices import Device, device_id, device_name
+from ._devices import CPU, Device, device_id, device_name
 
 Kind: TypeAlias = Literal["plain", "pinned", "managed"]
 
@@ -74,17 +75,36 @@ def pool_at(place: Place) -> Pool:
     return place if isinstance(place, Pool) else default_pool(place)
 
 
+class Timing(enum.Enum):
+    """How a flush of PyTorch's tensors to a GPU meets the work that is queued on the current stream."""
+
+    BLOCKING = enum.auto()  # it waits for that work
+    NON_BLOCKING = enum.auto()  # it passes that work, or is queued behind it
+    AHEAD = enum.auto()  # it passes that work where it can, and is done with its sources on return
+
+
 class Target(NamedTuple):
     """Where a flush or a load puts its results. A `named` pool takes even arrays on its own device."""
 
     pool: Pool
     dev_id: int
     named: bool
+    timing: Timing = Timing.BLOCKING
+    copies_all: bool = False  # as if it were named, but into the device's usual memory
 
     @classmethod
     def at(cls, place: Place) -> "Target":
         pool = pool_at(place)
         return cls(pool, pool._dev_id, pool is place)
 
+    @property
+    def takes_all(self) -> bool:
+        return self.named or self.copies_all
+
+    @property
+    def may_queue(self) -> bool:
+        """Whether a .to() need not block. One to the host must, or its result could be read too early."""
+        return self.timing is Timing.NON_BLOCKING and self.dev_id != CPU
+
     def takes_from(self, dev_id: int) -> bool:
-        return self.named or dev_id != self.dev_id
+        return self.takes_all or dev_id != self.dev_id

@@ -34,14 +34,14 @@ class Torch(Framework):
         return dev_id, 0 if dev_id == CPU else self.stream(dev_id)
 
     def stays(self, array: Any, target: Target, wanted: Framework | None) -> bool:
-        return not target.named and array.device == torch.device(target.pool.device)
+        return not target.takes_all and array.device == torch.device(target.pool.device)
 
     # ---- flushing ----
 
     def flush(
         self, arrays: list[Any], target: Target, wanted: Framework | None, keep_ties: bool
     ) -> list[Any]:
-        mover = TorchMover(target, always=target.named)
+        mover = TorchMover(target, always=target.takes_all)
         return copy_with_ties(mover, arrays) if keep_ties else mover.copy(arrays)
 
     def receive(

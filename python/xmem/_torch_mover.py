@@ -5,9 +5,11 @@ from typing import Any
 import torch
 
 from . import _bridge, _core
+from ._bridge import Flushed
 from ._devices import CPU
-from ._pool import Target
+from ._pool import Target, Timing
 from ._ties import Extent, Span
+from ._torch_streams import flush_beside
 
 SHORTAGES = (_core.OutOfMemoryError, torch.cuda.OutOfMemoryError)
 
@@ -52,14 +54,17 @@ class TorchMover:
     def __init__(self, target: Target, *, always: bool) -> None:
         self._target = target
         self._always = always  # or only what is on another device
+        self._may_queue = target.may_queue and not always
 
     def copy(self, arrays: list[Any]) -> list[Any]:
-        pool, dev_id, named = self._target
+        dev_id = self._target.dev_id
         if dev_id != CPU:
             torch.cuda.init()
         try:
-            results, refused, differentiable = _bridge.tensors().flush(
-                arrays, dev_id, pool if named or dev_id == CPU else None, self._always
+            results, refused, differentiable = (
+                self._copy_plain(arrays)
+                if dev_id == CPU or self._target.timing is Timing.BLOCKING
+                else flush_beside(self._copy_plain, arrays, dev_id, may_refuse=self._may_queue)
             )
             for place in refused:
                 results[place] = self._left_to_pytorch(arrays[place])
@@ -69,8 +74,14 @@ class TorchMover:
             results[place] = Flush.apply(arrays[place], [results[place]])
         return results
 
+    def _copy_plain(self, arrays: list[Any]) -> Flushed:
+        target = self._target
+        pool = target.pool if target.named or target.dev_id == CPU else None
+        return _bridge.tensors().flush(arrays, target.dev_id, pool, self._always)
+
     def _left_to_pytorch(self, tensor: Any) -> Any:
-        moved = tensor.to(self._target.pool.device)
+        device = self._target.pool.device
+        moved = tensor.to(device, non_blocking=True) if self._may_queue else tensor.to(device)
         return tensor.clone() if moved is tensor and self._always else moved
 
     def extent(self, array: Any) -> Extent | None:
@@ -93,15 +104,16 @@ class TorchMover:
 
 
 class IntoPool(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """While it is entered, what Tensor.to gives on the pool's device is copied into the pool."""
+    """While it is entered, what Tensor.to gives on the pool's device is copied into the pool. Unless
+    that is named, only a tensor that has stayed is."""
 
     def __init__(self, target: Target) -> None:
         super().__init__()
         self._device = torch.device(target.pool.device)
+        self._named = target.named
         self._mover = TorchMover(target, always=True)
 
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **kwargs or {})
-        if function is torch.Tensor.to and result.device == self._device:
-            return self._mover.copy([result])[0]
-        return result
+        has_arrived = function is torch.Tensor.to and result.device == self._device
+        return self._mover.copy([result])[0] if has_arrived and (self._named or result is args[0]) else result

@@ -79,3 +79,16 @@ def test_files(tmp_path: Path) -> None:
     loaded = xmem.load(tmp_path / "a.npy", "cuda")
     assert type(loaded) is cupy.ndarray
     assert loaded.get().tolist() == np.load(tmp_path / "a.npy").tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
+def test_a_prefetched_array_outlasts_the_work_on_the_stream_that_took_it(stream: Any) -> None:
+    items = xmem.prefetch((np.full(1 << 16, float(value)) for value in range(6)), xmem.Pool("cuda"))
+    results = [cupy.empty(1 << 16) for _ in range(6)]
+    for step, result in enumerate(results):
+        with stream if step else cupy.cuda.Stream.null as taker:
+            moved = next(items)
+            stall()
+            result.data.copy_from_device_async(moved.data, moved.nbytes, taker)
+            del moved
+    stream.synchronize()
+    assert [set(result.get()) for result in results] == [{value} for value in range(6)]

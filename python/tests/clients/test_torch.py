@@ -276,6 +276,12 @@ def test_a_lazy_clone_is_left_to_pytorch(pool: xmem.Pool) -> None:
     assert (moved.tolist(), moved.device, pool.live_blocks) == ([0, 1, 2, 3], torch.device(pool.device), 0)
 
 
+def test_a_flush_that_does_not_block_gives_the_same(place: Any) -> None:
+    sources = [torch.arange(6).view(2, 3).t(), torch.eye(2).to_sparse(), torch.ones(0)]
+    moved = xmem.flush(sources, place, non_blocking=True)
+    torch.testing.assert_close(moved, xmem.flush(sources, place), check_stride=True)
+
+
 def test_what_is_there_already_stays() -> None:
     tensor = torch.ones(2)
     assert xmem.flush([tensor], torch.device("cpu"))[0] is tensor

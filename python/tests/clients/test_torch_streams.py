@@ -135,12 +135,62 @@ def test_dlpack_keeps_the_order_of_streams(stream: Any) -> None:
         assert torch.from_dlpack(tensor).min() == 1
 
 
-def test_a_flush_during_a_capture_is_refused() -> None:
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_a_flush_during_a_capture_is_refused(non_blocking: bool) -> None:
     source, counter = torch.ones(4), torch.zeros(1, device="cuda")
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         counter += 1
         with pytest.raises(xmem.UnsupportedError, match="captured"):
-            xmem.flush(source, "cuda")
+            xmem.flush(source, "cuda", non_blocking=non_blocking)
     graph.replay()
     assert (counter.item(), xmem.flush(source, "cuda").sum()) == (1, 4)
+
+
+# ---- without blocking ----
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_a_flush_that_does_not_block_passes_queued_work(stream: Any, pinned: bool) -> None:
+    def make(value: float) -> list[Any]:
+        return [torch.full((size,), value, pin_memory=pinned) for size in (3, 1000, 1 << 21)]
+
+    with torch.cuda.stream(stream):
+        warm = [xmem.flush(make(0.0), "cuda", non_blocking=True), make(0.0), make(0.0)]
+        del warm
+        torch.cuda.synchronize()
+        torch.cuda._sleep(1_000_000_000)
+        moved = xmem.flush(make(1.0), "cuda", non_blocking=True)
+        assert not stream.query()
+        successors = make(2.0)  # in the sources' memory, if that is free
+        assert torch.cat(moved).unique().tolist() == [1]
+        del successors
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_flush_that_does_not_block_keeps_the_streams_order(stream: Any, named: bool) -> None:
+    place = xmem.Pool("cuda") if named else "cuda"
+    with torch.cuda.stream(stream):
+        on_gpu, pinned = torch.zeros(1 << 16, device="cuda"), torch.zeros(1 << 16).pin_memory()
+        weight = torch.ones(1 << 16, requires_grad=True)
+        for value, keep_ties in (1, False), (2, True):
+            stall()
+            pinned.copy_(on_gpu.fill_(value), non_blocking=True)
+            sources = [pinned, pinned[1:], on_gpu, weight * value]
+            moved = xmem.flush(sources, place, non_blocking=True, keep_ties=keep_ties)
+            assert torch.cat(moved).detach().unique().tolist() == [value]
+            moved[-1].sum().backward()
+        assert weight.grad.unique().tolist() == [3]
+        stall()
+        assert xmem.flush(on_gpu.fill_(4), "cpu", non_blocking=True).unique().tolist() == [4]
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_result_that_did_not_block_outlasts_the_work_on_its_stream(stream: Any, named: bool) -> None:
+    place, copies = xmem.Pool("cuda") if named else "cuda", []
+    with torch.cuda.stream(stream):
+        source = torch.empty(1 << 16)
+        for value in range(4):
+            stall()
+            copies.append(xmem.flush(source.fill_(value), place, non_blocking=True).clone())
+        assert [x.unique().item() for x in copies] == [0, 1, 2, 3]

@@ -1,21 +1,25 @@
 """The bridge: what needs PyTorch's C++ API. Importing this imports PyTorch, and compiles nothing yet."""
 
 import functools
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeAlias, cast
 
 from .. import _core
 from . import build
+
+Flushed: TypeAlias = tuple[list[Any], list[int], list[int]]
 
 
 class Tensors(Protocol):
     """A tensor is plain if its bytes, its layout and its place in autograd are all that there is to it."""
 
-    def flush(
-        self, tensors: list[Any], dev_id: int, pool: _core.Pool | None, always: bool, /
-    ) -> tuple[list[Any], list[int], list[int]]:
+    def flush(self, tensors: list[Any], dev_id: int, pool: _core.Pool | None, always: bool, /) -> Flushed:
         """Copies the plain tensors into the pool, or else into PyTorch's memory. Those on the device stay,
         unless `always`. Returns the list with the copies, the places of the tensors that are not plain, and
         the places of the copies that gradients have yet to flow through."""
+
+    def exposed(self, tensors: list[Any], /) -> tuple[list[int], bool]:
+        """The places of the plain tensors that lie on a GPU or in pinned memory, and whether each of those
+        has an allocator that keeps its memory for a copy that does not block."""
 
     def extent(self, tensor: Any, /) -> tuple[int, int, int, int] | None:
         """A plain tensor's device, address, span in bytes, and element's size."""

@@ -234,6 +234,26 @@ PyObject *flush(PyObject * /* module */, PyObject *arguments) {
     END_HANDLE_TH_ERRORS
 }
 
+PyObject *exposed(PyObject * /* module */, PyObject *tensors) {
+    HANDLE_TH_ERRORS
+    py::list places;
+    bool are_tracked = true;
+    Py_ssize_t place = 0;
+    for (const py::handle object : py::handle(tensors)) {
+        if (is_plain(object.ptr())) {
+            const c10::Storage &storage = THPVariable_Unpack(object.ptr()).storage();
+            if (storage.data() &&
+                (storage.device().is_cuda() || at::detail::getCUDAHooks().isPinnedPtr(storage.data()))) {
+                places.append(place);
+                are_tracked &= storage.allocator() && storage.data_ptr().get_context();
+            }
+        }
+        place++;
+    }
+    return PyTuple_Pack(2, places.ptr(), are_tracked ? Py_True : Py_False);
+    END_HANDLE_TH_ERRORS
+}
+
 /* ---- ties ---- */
 
 PyObject *extent(PyObject * /* module */, PyObject *object) {
@@ -312,6 +332,7 @@ PyObject *adopt(PyObject * /* module */, PyObject *arguments) {
 
 PyMethodDef functions[] = {
     {"flush", flush, METH_VARARGS, nullptr},
+    {"exposed", exposed, METH_O, nullptr},
     {"extent", extent, METH_O, nullptr},
     {"bytes_at", bytes_at, METH_VARARGS, nullptr},
     {"share_version", share_version, METH_VARARGS, nullptr},
