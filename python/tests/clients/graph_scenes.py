@@ -1,4 +1,4 @@
-"""CUDA graphs on our allocator, for test_allocator.py. A scene is a process: `python graph_scenes.py SCENE`."""
+"""CUDA graphs on our allocator, for test_allocator.py: `python graph_scenes.py SCENE`."""
 
 import copy
 import gc
@@ -16,7 +16,7 @@ SLOW = 200_000_000  # cycles: a tenth of a second, in which the host gets far ah
 
 
 def floats(mebibytes: int, value: float) -> torch.Tensor:
-    return torch.full((mebibytes * MIB // 4,), value, device="cuda")
+    return torch.full((mebibytes * MIB // 4,), value, dtype=torch.float32, device="cuda")
 
 
 def is_all(tensor: torch.Tensor, value: float) -> bool:
@@ -133,7 +133,7 @@ def assert_trains_alike(
             forward(batch).square().mean().backward()
             with torch.no_grad():
                 for weight in module.parameters():
-                    weight -= 0.1 * weight.grad
+                    weight.sub_(0.1 * weight.grad)
         torch.testing.assert_close(
             model.state_dict(), plain.state_dict(), msg=f"the weights differ in step {step}"
         )

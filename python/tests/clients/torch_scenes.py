@@ -241,7 +241,7 @@ def giving_way() -> None:
         torch.cuda.set_per_process_memory_fraction(1.0)
         torch.cuda.empty_cache()
         hoard.extend(torch.empty(8 * MIB, device="cuda") for _ in range(8))
-        allow(torch.cuda.memory_reserved() + 8 * MIB)
+        allow(torch.cuda.memory_allocated() + 8 * MIB)
         asked.clear()
 
     row = torch.ones(1, 4096, device="cuda")

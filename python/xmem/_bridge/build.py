@@ -52,7 +52,7 @@ def _within(package: str, pattern: str) -> list[Path]:
 
 
 def _cuda_headers() -> list[Path]:
-    """The toolkit's, or those of the packages that pip installs with PyTorch: only Triton has the folder crt."""
+    """The toolkit's, or those that pip installs with PyTorch, where only Triton has the folder crt."""
     home = importlib.import_module("torch.utils.cpp_extension").CUDA_HOME
     toolkit = [*Path(home).glob("targets/*/include"), Path(home, "include")] if home else []
     packages = [
