@@ -73,7 +73,9 @@ static XTensor *wrap_bytes(int dev_id, const void *data, size_t bytes) {
     return xm_wrap(dev_id, XM_U8, XM_SHAPE((int64_t)bytes), NULL, (void *)data, NULL, NULL);
 }
 
-static bool queue_copies(const Batch *batch, XTensor **sources, XTensor **destinations) {
+static bool queue_copies(const Batch *batch) {
+    XTensor **sources = batch->handles;
+    XTensor **destinations = sources + batch->count;
     for (size_t i = 0; i < batch->count; i++) {
         const Copy *copy = &batch->copies[i];
         sources[i] = wrap_bytes(copy->from_dev_id, copy->from, copy->bytes);
@@ -105,11 +107,26 @@ static void release_handles(const Batch *batch) {
         xm_release(batch->handles[i]);
 }
 
-static bool send_batch(const Batch *batch) {
-    XTensor **handles = batch->handles;
-    bool sent = stream_enter(lasting(batch->stream)) == XM_OK &&
-                queue_copies(batch, handles, handles + batch->count) &&
-                (!batch->pool || lease_all(batch, handles));
+/* Makes a long list's first copies, and leaves the rest in the batch. The handles of one slice fit in the
+ * cache, and in the records that a thread keeps; for all at once, malloc would take longer than small copies
+ * do. */
+static bool copy_slices(Batch *batch) {
+    enum { SLICE = 1000 };
+    for (; !batch->pool && batch->count >= 2 * SLICE; batch->copies += SLICE, batch->count -= SLICE) {
+        Batch slice = *batch;
+        slice.count = SLICE;
+        bool queued = queue_copies(&slice);
+        release_handles(&slice);
+        memset((void *)slice.handles, 0, sizeof(XTensor * [2 * SLICE]));
+        if (!queued)
+            return false;
+    }
+    return true;
+}
+
+static bool send_batch(Batch *batch) {
+    bool sent = stream_enter(lasting(batch->stream)) == XM_OK && copy_slices(batch) && queue_copies(batch) &&
+                (!batch->pool || lease_all(batch, batch->handles));
     if (!sent)
         release_handles(batch);
     stream_leave(lasting(batch->stream));

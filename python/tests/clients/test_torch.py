@@ -1,6 +1,7 @@
 """Flushing PyTorch's tensors, modules and optimizers: to a host pool, and to a GPU where there is one."""
 
 import copy
+import importlib
 import io
 import pickle
 from collections.abc import Callable
@@ -280,6 +281,19 @@ def test_a_flush_that_does_not_block_gives_the_same(place: Any) -> None:
     sources = [torch.arange(6).view(2, 3).t(), torch.eye(2).to_sparse(), torch.ones(0)]
     moved = xmem.flush(sources, place, non_blocking=True)
     torch.testing.assert_close(moved, xmem.flush(sources, place), check_stride=True)
+
+
+@pytest.mark.parametrize("count", [1999, 2000, 3456])
+@pytest.mark.parametrize("dev_id", [-1, pytest.param(0, marks=needs_gpu)])
+def test_a_long_list_arrives_in_pytorchs_own_memory(dev_id: int, count: int) -> None:
+    """It calls the bridge, since a flush to the host always has a pool."""
+    whole = torch.arange(3 * count)
+    if dev_id == 0:
+        torch.cuda.init()
+    moved, _, _ = (
+        importlib.import_module("xmem._bridge").tensors().flush([*whole.split(3)], dev_id, None, True)
+    )
+    assert torch.equal(torch.cat(moved).cpu(), whole)
 
 
 def test_what_is_there_already_stays() -> None:

@@ -68,7 +68,7 @@ typedef struct {
     Placement *(*placement_of)(const struct SharedPool *pool);
 
     bool (*finish)(TorchStream stream);
-    bool (*send)(const Batch *batch);
+    bool (*send)(Batch *batch);        /* it may take copies that have arrived out of the batch */
     bool (*await)(const Batch *batch); /* follows each batch that was sent, and returns when it has arrived */
 
     /* The bytes are not reused before the work that is queued on the stream now has ended. */
