@@ -3,6 +3,7 @@
 PACKAGE       := $(BUILD)/python/xmem
 PACKAGE_FILES := $(patsubst %,$(BUILD)/%,$(wildcard $(addprefix python/xmem/,*.py *.pyi py.typed _bridge/*.*))) $(PACKAGE)/_core.so
 CLIENTS_VENV  := $(BUILD)/clients-venv
+NEWEST_VENV   := $(BUILD)/newest-venv
 
 # Without the operations, it needs no BLAS and compiles few kernels.
 EXTENSION_OBJECTS := $(call objects,$(wildcard python/extension/*.c))
@@ -31,7 +32,7 @@ $(PACKAGE)/%: python/xmem/%
 
 -include $(EXTENSION_OBJECTS:.o=.d)
 
-.PHONY: python test-python test-clients bench-python bench-prefetch lint-bridge
+.PHONY: python test-python test-clients test-newest bench-python bench-prefetch lint-bridge
 
 python: $(PACKAGE_FILES)
 
@@ -52,13 +53,20 @@ PYTEST := -m pytest --quiet -p no:cacheprovider -rs
 test-python:
 	$(call with_package,numpy pytest,$(NUMPY_VENV),$(PYTEST) python/tests --ignore=python/tests/clients $(PYTEST_FLAGS))
 
-test-clients bench-python bench-prefetch bench-allocator: export XMEM_CACHE := $(abspath $(BUILD))/bridge
+test-clients test-newest bench-python bench-prefetch bench-allocator: export XMEM_CACHE := $(abspath $(BUILD))/bridge
 test-clients: export XMEM_BIN := $(abspath $(BIN))
-test-clients: export CXX := $(CXX) $(CXX_WARNINGS)
+test-clients test-newest: export CXX := $(CXX) $(CXX_WARNINGS)
 test-clients:
 	@$(NEED) compiler openblas lapacke jansson
 	@$(MAKE) $(PARALLEL) --silent gpt2-programs
 	$(call with_package,accelerate huggingface_hub numpy pytest safetensors torch transformers,$(CLIENTS_VENV),$(PYTEST) python/tests/clients $(PYTEST_FLAGS))
+
+# Between them, these compile each module of the bridge.
+NEWEST_TESTS := $(wildcard $(addprefix python/tests/clients/,test_bridge.py test_torch.py test_torch_prefetch.py offload/test_core.py))
+
+test-newest: $(NEWEST_VENV)/installed
+	@$(MAKE) $(PARALLEL) --silent python PYTHON=$(NEWEST_VENV)/bin/python
+	PYTHONPATH='$(abspath $(BUILD))/python' $(NEWEST_VENV)/bin/python $(PYTEST) $(NEWEST_TESTS) $(PYTEST_FLAGS)
 
 bench-python:
 	$(call with_package,torch,$(CLIENTS_VENV),bench/python/flush.py $(LISTS))
@@ -71,7 +79,9 @@ lint-bridge:
 	$(call with_package,torch,$(CLIENTS_VENV),scripts/checks/bridge.py $(CLANG_TIDY) $(CXX_WARNINGS))
 
 $(CLIENTS_VENV)/installed: mk/clients-requirements.txt
+$(NEWEST_VENV)/installed: mk/newest-requirements.txt
+$(CLIENTS_VENV)/installed $(NEWEST_VENV)/installed:
 	@$(NEED) venv
-	python3 -m venv $(CLIENTS_VENV)
-	$(CLIENTS_VENV)/bin/pip install --quiet --disable-pip-version-check --no-compile --requirement $<
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile --requirement $<
 	@touch $@
