@@ -56,7 +56,7 @@ class Innermost : public CUDAAllocator {
     }
 
   protected:
-    CUDAAllocator *inner = nullptr;
+    CUDAAllocator *inner = nullptr; // NOLINT(misc-non-private-member-variables-in-classes)
 };
 
 EACH_FUNCTION(DEFINE_LAYER)
