@@ -107,17 +107,18 @@ static void release_handles(const Batch *batch) {
         xm_release(batch->handles[i]);
 }
 
+static const size_t SLICE = 1000;
+
 /* Makes a long list's first copies, and leaves the rest in the batch. The handles of one slice fit in the
  * cache, and in the records that a thread keeps; for all at once, malloc would take longer than small copies
  * do. */
 static bool copy_slices(Batch *batch) {
-    enum { SLICE = 1000 };
     for (; !batch->pool && batch->count >= 2 * SLICE; batch->copies += SLICE, batch->count -= SLICE) {
         Batch slice = *batch;
         slice.count = SLICE;
         bool queued = queue_copies(&slice);
         release_handles(&slice);
-        memset((void *)slice.handles, 0, sizeof(XTensor * [2 * SLICE]));
+        memset((void *)slice.handles, 0, 2 * SLICE * sizeof(XTensor *));
         if (!queued)
             return false;
     }
