@@ -63,11 +63,17 @@ static bool same_visit(const Visit *a, const Visit *b) {
            a->next == b->next && a->first == b->first && a->changes == b->changes && a->locked == b->locked;
 }
 
+/* The work outside the pool may drift, as it does while a text grows. */
 static bool came_true(const Forecast *forecast, const History *history, size_t budget) {
     bool same = forecast->count == history->count && forecast->budget == budget;
-    for (size_t i = 0; same && i < history->count; i++)
+    size_t planned = 0;
+    size_t found = 0;
+    for (size_t i = 0; same && i < history->count; i++) {
         same = same_visit(&forecast->visits[i], &history->visits[i]);
-    return same;
+        planned += forecast->visits[i].bytes + forecast->visits[i].work;
+        found += history->visits[i].bytes + history->visits[i].work;
+    }
+    return same && found <= planned + planned / 4 && planned <= found + found / 4;
 }
 
 static bool learn(Forecast *forecast, const History *history, size_t budget) {

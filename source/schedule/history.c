@@ -35,7 +35,8 @@ static uint32_t add_visit(History *history, Usage *usage, size_t bytes, bool loc
     bool is_new = usage->call == 0 && usage->pass == history->pass;
     bool changes = usage->written_pass != 0 && usage->written_pass + 1 >= history->pass;
     history->visits[index] =
-        (Visit){bytes, moment, is_new ? usage->born : moment, .next = NO_VISIT, is_new, changes, locked};
+        (Visit){bytes,  moment,       is_new ? usage->born : moment, .next = NO_VISIT, is_new, changes,
+                locked, history->work};
     history->visitors[index] = (Visitor){usage, NO_VISIT};
     if (is_in_this_pass(history, usage)) {
         history->visits[usage->last].next = index;
@@ -56,6 +57,7 @@ void history_note_use(History *history, Usage *usage, uint64_t call, size_t byte
         history->count = 0;
     }
     usage->last = history->is_kept ? add_visit(history, usage, bytes, locked) : NO_VISIT;
+    history->work = 0;
     usage->pass = history->pass;
     usage->call = call;
 }

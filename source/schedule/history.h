@@ -26,6 +26,7 @@ typedef struct {
     size_t count, room;
     size_t earlier_count; /* of the pass before */
     uint32_t moments;
+    size_t work;   /* for the next visit */
     uint64_t call; /* that made the latest moment */
     bool is_kept;  /* from the second pass on, unless it grows too long */
 } History;

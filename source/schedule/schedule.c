@@ -26,6 +26,7 @@ typedef struct {
     size_t count;
     size_t moments;
     int64_t budget;
+    uint64_t pace;   /* the ticks in which the bus moves a byte */
     uint64_t margin; /* the ticks that an absence leaves for the copy of a byte */
     uint64_t *clock; /* at the start of each moment of a pass, and at its end */
     Load load;
@@ -37,7 +38,7 @@ typedef struct {
 static void set_clock(Planner *planner) {
     uint64_t *clock = planner->clock;
     for (const Visit *visit = planner->visits; visit < planner->visits + planner->count; visit++)
-        clock[visit->moment + 1] += visit->bytes;
+        clock[visit->moment + 1] += visit->bytes + visit->work;
     for (size_t moment = 0; moment < planner->moments; moment++)
         clock[moment + 1] += clock[moment];
 }
@@ -81,14 +82,17 @@ static Stretch absence_after(const Planner *planner, size_t index) {
     return absence;
 }
 
-/* Crumbs come last, since each costs a transfer. Absences of about one length are chosen evenly from the
- * whole pass, so that the bus has work all through it. */
+/* Crumbs come last, since each costs a transfer. So do giants where the bus sets the pace, since the room
+ * that they arrive in would lie idle for the rest of the pass. Absences of about one length are chosen evenly
+ * from the whole pass, so that the bus has work all through it. */
 static uint64_t merit_of(const Planner *planner, const Gap *gap) {
     const uint64_t golden_ratio = 0x9e3779b9;
     uint64_t length = time_of(planner, gap->absence.end) - time_of(planner, gap->absence.begin);
     uint64_t sixteenths = length / (planner->clock[planner->moments] / 16 + 1);
     bool is_crumb = gap->bytes < planner->budget / 8192;
-    return (uint64_t)!is_crumb << 48 | sixteenths << 32 | (uint32_t)(planner->gap_count * golden_ratio);
+    bool is_giant = planner->pace < TICKS_A_BYTE && gap->bytes > planner->budget / 16;
+    return (uint64_t) !(is_crumb || is_giant) << 48 | sixteenths << 32 |
+           (uint32_t)(planner->gap_count * golden_ratio);
 }
 
 static void list_gaps(Planner *planner) {
@@ -166,7 +170,7 @@ static void plan_fetches(Planner *planner, Schedule *schedule) {
         gaps[i].due = opening + (gaps[i].absence.end + 2 * moments - opening) % moments;
     qsort(gaps, planner->gap_count, sizeof *gaps, by_due);
     uint64_t bus_is_free = 0;
-    uint64_t burst_time = TICKS_A_BYTE * ((uint64_t)planner->budget / 128 + 1);
+    uint64_t burst_time = planner->pace * ((uint64_t)planner->budget / 128 + 1);
     for (const Gap *gap = gaps; gap < gaps + planner->gap_count; gap++) {
         schedule->leaves[gap->visit] = true;
         uint32_t next = planner->visits[gap->visit].next;
@@ -178,7 +182,7 @@ static void plan_fetches(Planner *planner, Schedule *schedule) {
         size_t early = earliness(planner, gap, min_size(end - gap->absence.begin - 1, gap->due - in_turn));
         load_add(&planner->load, (Stretch){end - early, end}, gap->bytes);
         bus_is_free =
-            max_size(bus_is_free, time_of(planner, gap->due - early)) + TICKS_A_BYTE * (uint64_t)gap->bytes;
+            max_size(bus_is_free, time_of(planner, gap->due - early)) + planner->pace * (uint64_t)gap->bytes;
         size_t start = end - early - 1;
         schedule->returns[next] = start % moments < planner->visits[next].moment;
         schedule->fetches[schedule->fetch_count++] = (Fetch){
@@ -205,14 +209,26 @@ static int64_t choose_with_margin(Planner *planner, size_t budget, uint64_t marg
     return load_peak(&planner->load, (Stretch){0, planner->moments});
 }
 
+/* A pass that only reads, and far more than the bus can bring meanwhile, waits for the bus all along. Room
+ * for a long lead would then only add to the traffic. */
+static uint64_t find_pace(const Planner *planner) {
+    uint64_t fetched = 0;
+    for (const Gap *gap = planner->gaps; gap < planner->gaps + planner->gap_count; gap++) {
+        if (planner->visits[gap->visit].changes)
+            return TICKS_A_BYTE;
+        fetched += (uint64_t)gap->bytes;
+    }
+    uint64_t pace = planner->clock[planner->moments] / max_size(fetched, 1);
+    return fetched > 0 && pace < TICKS_A_BYTE / 4 ? max_size(pace, 1) : TICKS_A_BYTE;
+}
+
 /* Where the bus cannot keep up, no absence is long enough to hide its copies. A late copy still beats a miss,
  * so the margins shrink until the load fits, or comes as near to that as it can. */
 static void choose(Planner *planner, size_t budget) {
-    if (choose_with_margin(planner, budget, TICKS_A_BYTE) <= (int64_t)budget)
-        return;
+    planner->pace = TICKS_A_BYTE;
     size_t least = max_size(budget, (size_t)choose_with_margin(planner, budget, 0));
-    uint64_t margin = TICKS_A_BYTE;
-    while (choose_with_margin(planner, budget, margin) > (int64_t)least)
+    uint64_t margin = planner->pace = find_pace(planner);
+    while (choose_with_margin(planner, budget, margin) > (int64_t)least && margin > 0)
         margin /= 2;
 }
 

@@ -19,6 +19,7 @@ typedef struct {
     bool first;
     bool changes; /* it has been written lately, so leaving takes a copy */
     bool locked;  /* it stays so until its next visit, and cannot leave */
+    size_t work;  /* the bytes that were touched outside the pool since the visit before */
 } Visit;
 
 /* The data for a visit starts back once a moment is over. */

@@ -1,5 +1,6 @@
 /* The copies between a pool and the one that it spills to. Each takes its memory first, since that may run a
  * user's callback, and only then sees which members still need it, and marks them as moving. */
+#include "base/clock.h"
 #include "spill/private.h"
 
 void batch_begin(Batch *batch, Spill *spill) {
@@ -63,9 +64,12 @@ static XStatus allocate(Move *move, Purpose purpose, Turn *turn) {
     return status;
 }
 
-static XStatus copy(Move *move) {
+/* On the host, the thread that copies is the one that computes. */
+static XStatus copy(Spill *spill, Move *move) {
     buffers_unlock(move->pool);
+    uint64_t start = device_is_host(pool_device(spill->pool)) ? nanoseconds_now() : 0;
     XStatus status = move_copy(move);
+    spill->stall_nanoseconds += start ? nanoseconds_now() - start : 0;
     buffers_lock(move->pool);
     return status;
 }
@@ -104,7 +108,7 @@ static XStatus fetch(const Batch *batch, Purpose purpose, Turn *turn) {
         if (purpose != FOR_BACKING)
             move_read(&move, i, residence->backing);
     }
-    status = copy(&move);
+    status = copy(batch->spill, &move);
     for (size_t i = 0; i < move.count; i++) {
         Residence *residence = move.ends[i].owner;
         if (residence)
@@ -228,7 +232,7 @@ static XStatus copy_out(const Batch *batch) {
         backings[part] = buffer_hold(backing.buffer, XM_WRITE, &move.legs->earlier);
         (*member)->moving = true;
     }
-    XStatus status = move.count > 0 ? copy(&move) : XM_OK;
+    XStatus status = move.count > 0 ? copy(batch->spill, &move) : XM_OK;
     for (size_t i = 0; i < move.count; i++) {
         Residence *residence = move.ends[i].owner;
         residence->moving = false;
