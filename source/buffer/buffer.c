@@ -222,6 +222,24 @@ void residence_note_write(Residence *residence) {
         residence_set_backing(residence, (Place){0}, false);
 }
 
+void residence_tell_watcher(Residence *residence) {
+    if (!residence->watcher)
+        return;
+    residence_unlock_home(residence);
+    residence->home = residence->backing.buffer;
+    residence->home->refs++;
+    buffer_add_locks(residence->home, 1);
+    residence->watcher->moved(residence->watcher, place_address(residence->backing), true);
+}
+
+void residence_unlock_home(Residence *residence) {
+    if (!residence->home)
+        return;
+    buffer_add_locks(residence->home, -1);
+    buffer_unref(residence->home);
+    residence->home = NULL;
+}
+
 void residence_pin(Residence *residence) {
     residence->buffer->holds++;
     residence->pins++;

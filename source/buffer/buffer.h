@@ -143,6 +143,10 @@ void residence_update(Residence *residence);
 /* The backing has the buffer's present values if `saved`. */
 void residence_set_backing(Residence *residence, Place backing, bool saved);
 
+/* The first follows an eviction. The second is due before a write, or the buffer's end. */
+void residence_tell_watcher(Residence *residence);
+void residence_unlock_home(Residence *residence);
+
 /* A pin is a hold that keeps the buffer from being evicted, but lets it be compacted or be away. */
 void residence_pin(Residence *residence);
 void residence_unpin(Residence *residence);

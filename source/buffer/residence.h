@@ -15,6 +15,11 @@ typedef struct {
 /* Evicting a buffer that is backed needs no more room in `spill_to`. */
 typedef enum { UNSETTLED, UNBACKED, BACKED, LOCKED, AWAY, RESIDENCE_STATES } ResidenceState;
 
+/* Whoever keeps an address of a buffer's data between its uses. It is told under the lock. */
+typedef struct Watcher {
+    void (*moved)(struct Watcher *self, char *address, bool is_away);
+} Watcher;
+
 typedef struct {
     Ring link;
     struct Buffer *buffer;
@@ -28,6 +33,8 @@ typedef struct {
     pthread_t holder;   /* the thread that began the buffer's latest hold, */
     pthread_t locker;   /* and its latest lock */
     Usage usage;
+    Watcher *watcher;    /* or NULL */
+    struct Buffer *home; /* the backing, which is locked while the watcher has its address */
 } Residence;
 
 struct Spill {

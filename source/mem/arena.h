@@ -81,6 +81,9 @@ void arena_give_later(Arena *arena, Block *const *blocks, size_t count, Stamp la
 XStatus arena_give_raw(Arena *arena, void *address, Stamp last_use, XStream *stream);
 XStatus arena_share_raw(Arena *arena, void *address, Stamp use);
 
+/* For one with a placement. Returns the new limit, which is no less than what it holds. */
+size_t arena_set_limit(Arena *arena, size_t limit);
+
 /* Tells the user's placement that data in the block has been locked or unlocked. */
 void arena_note_lock(Arena *arena, const Block *block, bool locked);
 

@@ -57,6 +57,15 @@ void placement_return(Arena *arena, XStream *stream) {
     }
 }
 
+size_t arena_set_limit(Arena *arena, size_t limit) {
+    ASSERT(arena->options.placement);
+    arena_lock(arena);
+    limit = max_size(min_size(limit, arena->traits.device->capacity), arena->counters.reserved_bytes);
+    arena->options.limit = arena->traits.limit = limit = max_size(limit, arena->traits.step);
+    arena_unlock(arena);
+    return limit;
+}
+
 void arena_note_lock(Arena *arena, const Block *block, bool locked) {
     void (*note)(void *, void *) = locked ? arena->allocator.lock : arena->allocator.unlock;
     if (!block || !note)

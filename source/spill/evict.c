@@ -97,6 +97,7 @@ static XStatus vacate(const Batch *batch, XStream *stream) {
             continue;
         block_set_owner(blocks[count++] = buffer->block, NULL);
         buffer_settle(buffer, NULL, 0);
+        residence_tell_watcher(buffer->residence);
     }
     buffers_unlock(pool);
     arena_give(pool->arena, blocks, count, stream_now(stream));
@@ -158,6 +159,36 @@ XStatus spill_evict(Spill *spill, Eviction whom) {
         status = explain_refusal(&choice);
     buffers_unlock(spill->pool);
     return status;
+}
+
+XStatus spill_send_away(Buffer *buffer) {
+    XMem *pool = buffer->pool;
+    XStream *stream = stream_current(pool_device(pool));
+    TRY(stream_check_ready(stream));
+    Batch batch;
+    batch_begin(&batch, pool->spill);
+    buffers_lock(pool);
+    while (buffer->residence->moving)
+        buffers_yield(pool);
+    (void)batch_add(&batch, buffer->residence);
+    XStatus status = batch_save(&batch);
+    if (status == XM_OK && buffer->block)
+        status = vacate(&batch, stream);
+    if (status == XM_OK && buffer->block)
+        status = fail(XM_ERR_IN_USE, "another thread is using the data");
+    if (status != XM_OK)
+        batch_end(&batch);
+    buffers_unlock(pool);
+    return status;
+}
+
+void spill_set_limit(Spill *spill, size_t limit) {
+    XMem *pool = spill->pool;
+    while (arena_counters(pool->arena).live_bytes > limit && spill_evict(spill, EVICT_ANY) == XM_OK) {
+    }
+    buffers_lock(pool);
+    pool->traits.limit = arena_set_limit(pool->arena, limit);
+    buffers_unlock(pool);
 }
 
 XStatus spill_start_afresh(Spill *spill) {

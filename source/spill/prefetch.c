@@ -13,6 +13,12 @@ void spill_note_use(Buffer *buffer, uint64_t call) {
         residence_list(residence, leaves ? &spill->due : &spill->staying);
 }
 
+void spill_note_work(Spill *spill, size_t bytes) {
+    buffers_lock(spill->pool);
+    spill->history.work += bytes;
+    buffers_unlock(spill->pool);
+}
+
 static void send_due_away(Spill *spill, Batch *batch) {
     while (!ring_is_empty(&spill->due)) {
         Residence *residence = NULL;
@@ -67,7 +73,7 @@ static void fetch_strays(Spill *spill, Batch *batch) {
          bytes += forecast->visits[visit++].bytes) {
         Residence *residence =
             forecast->schedule.returns[visit] ? NULL : residence_of_usage(forecast->expected[visit]);
-        if (residence && residence->state == AWAY && !batch_add(batch, residence))
+        if (residence && residence->state == AWAY && residence->pins == 0 && !batch_add(batch, residence))
             break;
     }
     (void)batch_prefetch(batch);

@@ -9,8 +9,11 @@ static inline size_t room_of(const Residence *residence) {
     return pool_round(residence->buffer->pool, residence->buffer->bytes);
 }
 
-/* The most that several members of a batch take. */
+/* The most that several members of a batch take. They share a block, of which a placement takes no part back.
+ */
 static inline size_t batch_room(const Spill *spill) {
+    if (pool_options(spill->pool)->placement)
+        return 0;
     return min_size(min_size(spill->pool->traits.limit, spill->to->traits.limit) / 32, 4 * MIB);
 }
 

@@ -63,6 +63,13 @@ XStatus batch_fetch_now(const Batch *batch, Turn *turn);
 /* Evicts all that is idle and trims, so that a pool whose segments leave no room begins with new ones. */
 XStatus spill_start_afresh(Spill *spill);
 
+/* Evicts this buffer, and leaves it pinned, so that nothing fetches it ahead of time. */
+XStatus spill_send_away(Buffer *buffer);
+
+/* For a pool with a placement: evicts down to another limit, or as near to it as it can, and keeps to that.
+ */
+void spill_set_limit(Spill *spill, size_t limit);
+
 /* ---- prefetch.c ---- */
 
 /* Under the lock: notes a use by the call that has this mark, once the buffer has the locks that it keeps. */
@@ -75,6 +82,9 @@ static inline void spill_note_filling(Buffer *buffer, uint64_t call) {
         spill_note_use(buffer, call);
     }
 }
+
+/* Tells the schedule's clock of bytes that the computation has touched outside the pool. */
+void spill_note_work(Spill *spill, size_t bytes);
 
 /* Starts the copies that the schedule has due. What cannot be done now is left to the call that needs it.
  * NULL is ignored. */

@@ -1,0 +1,29 @@
+/* Guests: a framework's storages in a pool that spills. The framework places the pool's blocks, so its memory
+ * joins without a copy, and it keeps an address for each, so it is told when one moves. Its operators
+ * acquire and release guests as any operation does tensors. */
+#ifndef XMEM_TENSOR_GUEST_H
+#define XMEM_TENSOR_GUEST_H
+
+#include "tensor/acquire.h"
+
+/* A vector of bytes, whose values are those that the placement's block has. `spill_to` must not spill. */
+XTensor *guest_admit(XMem *pool, size_t bytes, Watcher *watcher);
+
+/* As xm_release. The watcher hears no more of it. */
+void guest_end(XTensor *guest);
+
+/* As uses_acquire, and tells the watchers of those that have come back. */
+XStatus guests_acquire(Use *uses, size_t count, XStream *stream);
+
+/* As uses_release, after so many bytes have been touched outside the pool. */
+void guests_release(Use *uses, size_t count, XStream *stream, size_t work);
+
+/* Evicts down to another limit, or as near to it as it can, and returns the limit from now on. */
+size_t guests_set_limit(XMem *pool, size_t limit);
+
+/* Evicts it, and keeps it from coming back until the second call. Meanwhile work on the current stream may
+ * read and write its backing. XM_ERR_IN_USE while it is acquired. */
+XStatus guest_send_home(const XTensor *guest);
+void guest_recall(const XTensor *guest);
+
+#endif
