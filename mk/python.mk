@@ -1,7 +1,7 @@
 # The Python package. `make python` leaves it in $(BUILD)/python, for PYTHONPATH and the interpreter $(PYTHON).
 
 PACKAGE       := $(BUILD)/python/xmem
-PACKAGE_FILES := $(patsubst %,$(BUILD)/%,$(wildcard $(addprefix python/xmem/,*.py *.pyi py.typed _bridge/*.*))) $(PACKAGE)/_core.so
+PACKAGE_FILES := $(patsubst %,$(BUILD)/%,$(wildcard $(addprefix python/xmem/,*.py *.pyi py.typed _bridge/*.h _bridge/*.cpp _bridge/*.py _bridge/offload/*.h _offloading/*.py))) $(PACKAGE)/_core.so
 CLIENTS_VENV  := $(BUILD)/clients-venv
 NEWEST_VENV   := $(BUILD)/newest-venv
 
@@ -10,9 +10,9 @@ EXTENSION_OBJECTS := $(call objects,$(wildcard python/extension/*.c))
 EXTENSION_LINKED  := $(EXTENSION_OBJECTS) $(filter-out $(CORE_OBJECTS),$(LIB_OBJECTS))
 EXTENSION_LIBS    := $(CUDA_RUNTIME) -ljansson -lm -pthread $(LDLIBS)
 
-# Of the library's internal headers it takes only DLPack's structs. Python is asked only when they are needed.
+# Of the library's internal headers it takes DLPack's structs, and the guests. Python is asked only when they are needed.
 PYTHON_HEADERS     = $(shell '$(PYTHON)' -c 'import sysconfig; print(sysconfig.get_path("include"))')
-EXTENSION_INCLUDES = -Iinclude -iquote source/io -iquote python/xmem/_bridge -isystem '$(PYTHON_HEADERS)'
+EXTENSION_INCLUDES = -Iinclude -iquote source -iquote source/io -iquote python/xmem/_bridge -isystem '$(PYTHON_HEADERS)'
 CXX_WARNINGS      := $(filter-out %-prototypes -Wold-style-definition,$(WARNINGS))
 
 $(EXTENSION_OBJECTS): private INCLUDES = $(EXTENSION_INCLUDES)
@@ -59,7 +59,7 @@ test-clients test-newest: export CXX := $(CXX) $(CXX_WARNINGS)
 test-clients:
 	@$(NEED) compiler openblas lapacke jansson
 	@$(MAKE) $(PARALLEL) --silent gpt2-programs
-	$(call with_package,accelerate huggingface_hub numpy pytest safetensors torch transformers,$(CLIENTS_VENV),$(PYTEST) python/tests/clients $(PYTEST_FLAGS))
+	$(call with_package,accelerate huggingface_hub numpy peft pytest safetensors torch transformers,$(CLIENTS_VENV),$(PYTEST) python/tests/clients $(PYTEST_FLAGS))
 
 # Between them, these compile each module of the bridge.
 NEWEST_TESTS := $(wildcard $(addprefix python/tests/clients/,test_bridge.py test_torch.py test_torch_prefetch.py offload/test_core.py))

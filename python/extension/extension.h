@@ -14,6 +14,7 @@ bool add_dlpack(PyObject *module);
 bool add_errors(PyObject *module);
 bool add_stream_allocator(PyObject *module);
 bool add_files(PyObject *module);
+bool add_guests(PyObject *module);
 bool add_move(PyObject *module);
 bool add_streams(PyObject *module);
 bool add_torch(PyObject *module);
@@ -55,6 +56,12 @@ int as_pool(PyObject *object, void *pool);
 
 /* A new Pool object. */
 PyObject *pool_with(int dev_id, const XMemOptions *options);
+
+/* A new one of this subclass, which spills, and keeps its placement to itself. */
+PyObject *spilling_pool(PyTypeObject *type, int dev_id, XMemOptions options, SharedPool *spill_to);
+
+/* An allocator whose payload is a Placement. */
+XAllocator allocator_over(Placement *placement);
 
 /* These need no GIL. The last two pass over NULL. */
 XMem *shared_pool_memory(const SharedPool *pool);

@@ -8,6 +8,7 @@ struct SharedPool {
     bool owned; /* false for a device's default pool */
     XMemKind kind;
     void *placement;
+    SharedPool *spill_to;
     atomic_size_t users;
 };
 
@@ -37,11 +38,13 @@ SharedPool *shared_pool_retain(SharedPool *pool) {
 }
 
 void shared_pool_release(SharedPool *pool) {
-    if (!pool || --pool->users > 0)
-        return;
-    if (pool->owned)
-        (void)xm_pool_free(pool->memory); /* if raw blocks are left in it, it stays */
-    free(pool);
+    while (pool && --pool->users == 0) {
+        SharedPool *below = pool->spill_to;
+        if (pool->owned)
+            (void)xm_pool_free(pool->memory); /* if raw blocks are left in it, it stays */
+        free(pool);
+        pool = below;
+    }
 }
 
 int as_pool(PyObject *object, void *pool) {
@@ -84,6 +87,16 @@ PyObject *pool_with(int dev_id, const XMemOptions *options) {
     return open_pool(&pool_type, dev_id, options);
 }
 
+PyObject *spilling_pool(PyTypeObject *type, int dev_id, XMemOptions options, SharedPool *spill_to) {
+    options.spill_to = spill_to->memory;
+    PoolObject *self = (PoolObject *)open_pool(type, dev_id, &options);
+    if (self) {
+        self->pool->spill_to = shared_pool_retain(spill_to);
+        self->pool->placement = NULL;
+    }
+    return (PyObject *)self;
+}
+
 static PyObject *new_pool(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     int dev_id = 0;
     int kind = 0;
@@ -120,6 +133,14 @@ static PyObject *get_dev_id(PyObject *self, void *Py_UNUSED(closure)) {
     return PyLong_FromLong(xm_pool_dev_id(memory_of(self)));
 }
 
+static PyObject *get_kind(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromLong(((PoolObject *)self)->pool->kind);
+}
+
+static PyObject *get_spills(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyBool_FromLong(((PoolObject *)self)->pool->spill_to != NULL);
+}
+
 static PyObject *get_counter(PyObject *self, void *which) {
     return PyLong_FromSize_t(xm_pool_stat(memory_of(self), *(XMemStat *)which));
 }
@@ -139,6 +160,8 @@ static PyMethodDef methods[] = {
 
 static PyGetSetDef attributes[] = {
     {"_dev_id", get_dev_id},
+    {"_kind", get_kind},
+    {"_spills", get_spills},
     COUNTER("live_bytes", XM_LIVE_BYTES, "The bytes that are handed out now, in whole steps."),
     COUNTER("live_blocks", XM_LIVE_BLOCKS, "The blocks that are handed out now."),
     COUNTER("reserved_bytes", XM_RESERVED_BYTES, "The bytes held from the system, live or cached."),
@@ -146,6 +169,12 @@ static PyGetSetDef attributes[] = {
     COUNTER("peak_reserved_bytes", XM_PEAK_RESERVED_BYTES, "The most that reserved_bytes has been."),
     COUNTER("system_calls", XM_SYSTEM_CALLS,
             "The times that it took memory from the system or gave it back."),
+    COUNTER("spilled_bytes", XM_SPILLED_BYTES, "The bytes that lie only in the pool that it spills to now."),
+    COUNTER("spill_out_bytes", XM_SPILL_OUT_BYTES, "The bytes that it has copied there so far."),
+    COUNTER("spill_in_bytes", XM_SPILL_IN_BYTES, "The bytes that it has brought back so far."),
+    COUNTER("spill_misses", XM_SPILL_MISSES, "The times that data was needed, and not yet on its way back."),
+    COUNTER("stall_nanoseconds", XM_STALL_NANOSECONDS,
+            "The time that the computation has waited for copies."),
     {NULL},
 };
 

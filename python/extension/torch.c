@@ -154,10 +154,13 @@ static void shut_down(void *placement) {
     ((Placement *)placement)->shutdown(placement);
 }
 
+XAllocator allocator_over(Placement *placement) {
+    return *XM_ALLOCATOR(.payload = placement, .shutdown = shut_down, .allocate = place, .free = unplace);
+}
+
 static PyObject *new_pool(int gpu, Placement *placement) {
-    const XAllocator *allocator =
-        XM_ALLOCATOR(.payload = placement, .shutdown = shut_down, .allocate = place, .free = unplace);
-    return pool_with(gpu, XM_POOL_OPTIONS(.placement = allocator));
+    XAllocator allocator = allocator_over(placement);
+    return pool_with(gpu, XM_POOL_OPTIONS(.placement = &allocator));
 }
 
 static Placement *placement_of(const SharedPool *pool) {

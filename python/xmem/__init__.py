@@ -17,6 +17,7 @@ from ._core import (
 from ._devices import Traffic, traffic
 from ._files import load, metadata, save
 from ._flush import flush
+from ._offload import Offloaded, offload
 from ._pool import Pool, default_pool
 from ._prefetch import prefetch
 from ._tensor import Sparse, Tensor, from_dlpack
@@ -30,6 +31,7 @@ __all__ = [
     "FileError",
     "InUseError",
     "NumericError",
+    "Offloaded",
     "OutOfMemoryError",
     "Pool",
     "ShapeError",
@@ -43,6 +45,7 @@ __all__ = [
     "gpu_count",
     "load",
     "metadata",
+    "offload",
     "prefetch",
     "save",
     "traffic",
@@ -51,4 +54,4 @@ __all__ = [
 ]
 
 # A pickle names the module of a class, and the private ones may change.
-Pool.__module__ = Sparse.__module__ = Tensor.__module__ = Traffic.__module__ = __name__
+Offloaded.__module__ = Pool.__module__ = Sparse.__module__ = Tensor.__module__ = Traffic.__module__ = __name__

@@ -2,22 +2,13 @@
 
 import enum
 import functools
-import operator
-import sys
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from . import _core
 from ._devices import CPU, Device, device_id, device_name
+from ._sizes import size_of
 
 Kind: TypeAlias = Literal["plain", "pinned", "managed"]
-
-
-def _size(name: str, value: int) -> int:
-    if not 0 < operator.index(value) <= sys.maxsize:
-        raise _core.ArgumentError(
-            f"the {name} is {value}, and must be a positive number of bytes below 2**63"
-        )
-    return operator.index(value)
 
 
 class Pool(_core.Pool):
@@ -35,7 +26,7 @@ class Pool(_core.Pool):
         device: Device = "cpu",
         *,
         kind: Kind = "plain",
-        limit: int | None = None,
+        limit: int | str | None = None,
         step: int = 256,
         debug: bool = False,
         large_page: int | None = None,
@@ -44,10 +35,10 @@ class Pool(_core.Pool):
         kinds = get_args(Kind)
         if kind not in kinds:
             raise _core.ArgumentError(f"{kind!r} is no kind of memory: give one of {kinds}")
-        most = 0 if limit is None else _size("limit", limit)
-        growth = 0 if large_page is None else _size("large page", large_page)
+        most = 0 if limit is None else size_of("limit", limit)
+        growth = 0 if large_page is None else size_of("large page", large_page)
         return super().__new__(
-            cls, device_id(device), kinds.index(kind), most, _size("step", step), debug, growth, peer_access
+            cls, device_id(device), kinds.index(kind), most, size_of("step", step), debug, growth, peer_access
         )
 
     @property

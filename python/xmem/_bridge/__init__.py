@@ -1,9 +1,11 @@
 """The bridge: what needs PyTorch's C++ API. Importing this imports PyTorch, and compiles nothing yet."""
 
 import functools
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeAlias, cast
 
 from .. import _core
+from .._pool import Pool
 from . import build
 
 Flushed: TypeAlias = tuple[list[Any], list[int], list[int]]
@@ -37,6 +39,48 @@ class Tensors(Protocol):
         """A tensor that takes the memory of a loaded array over. The array is of no use afterwards."""
 
 
+class Offload(Protocol):
+    """A `pool` here is the bridge's own record of one."""
+
+    give_way: object  # for Allocator.ask_before_failing
+
+    def new_pool(  # noqa: PLR0913, PLR0917
+        self, kind: type[Pool], dev_id: int, limit: int, gives_way: bool, spill_to: Pool, parking: Pool, /
+    ) -> tuple[Pool, object]:
+        """The pool and its record. `parking` is `spill_to` if the device can address that, or else pinned."""
+
+    def limits(self, pool: object, /) -> tuple[int, int]:
+        """The one in force, and the lowest that would have done so far."""
+
+    def set_limit(self, pool: object, limit: int, /) -> None: ...
+
+    def end_pass(self, pool: object, /) -> None: ...
+
+    def keep(self, pool: object, tensors: Iterable[Any], /) -> list[Any]:
+        """Has those on the pool's device join it, and returns those whose memory is not PyTorch's to move."""
+
+    def keep_gradient(self, pool: object, parameter: Any, /) -> None: ...
+
+    def end_survey(self, pool: object, dismisses_all: bool, /) -> None:
+        """Members that were never kept, and that autograd is done with, leave the pool."""
+
+    def copy_bytes(self, data: Any, dev_id: int, /) -> Any:
+        """Of a vector of bytes. On its own device, the copy is aligned as the original is."""
+
+    def parked_bytes(self, pool: object, count: int, /) -> Any:
+        """A vector in host memory that passes for one on the pool's device."""
+
+    def pack(self, pool: object, tensor: Any, /) -> object: ...
+
+    def unpack(self, packed: object, /) -> Any: ...
+
+    def call_module(
+        self, on_call: Callable[[Any], None], hooks: object, module: object, former: object, /, *args: Any
+    ) -> Any:
+        """Calls a weakly referenced module, or `former` in its place. An outermost call first tells
+        `on_call`, and has the pair of `hooks` pack and unpack what autograd saves."""
+
+
 class Allocator(Protocol):
     def install(self) -> None:
         """Has PyTorch take its GPU memory from the pools of `_core.serve_torch`."""
@@ -51,6 +95,11 @@ class Allocator(Protocol):
 @functools.cache
 def tensors() -> Tensors:
     return cast("Tensors", build.load("tensors"))
+
+
+@functools.cache
+def offload() -> Offload:
+    return cast("Offload", build.load("offload"))
 
 
 def allocator() -> Allocator:

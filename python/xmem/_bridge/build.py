@@ -33,7 +33,7 @@ def _flags() -> list[str]:
 
 def _fingerprint() -> str:
     facts = [torch.__version__, torch.version.git_version, sysconfig.get_config_var("SOABI"), *_flags()]
-    sources = sorted(path for path in _SOURCES.iterdir() if path.suffix in (".h", ".cpp"))
+    sources = sorted(path for path in _SOURCES.rglob("*") if path.suffix in (".h", ".cpp"))
     return hashlib.sha256(repr([facts, *map(Path.read_bytes, sources)]).encode()).hexdigest()[:16]
 
 

@@ -1,0 +1,176 @@
+/* The library's side of offloading. */
+#include "stream.h" /* first, for Python's header */
+
+#include "guests.h"
+#include "tensor/guest.h"
+
+struct Guest {
+    Watcher watcher;
+    XTensor *tensor;
+    Moved *moved;
+    void *owner;
+};
+
+struct Acquired {
+    TorchStream stream;
+    size_t count;
+    Use uses[];
+};
+
+/* Makes it the thread's current stream, and gives the library's record of it. */
+static XStatus enter(TorchStream stream, XStream **record) {
+    TRY(stream_enter((Stream){stream.dev_id, stream.handle, .lasts = true}) == XM_OK
+            ? XM_OK
+            : fail(xm_last_status(), "%s", xm_last_error()));
+    if (record)
+        *record = stream.dev_id == XM_CPU ? stream_current(device_host()) : xm_stream_current(stream.dev_id);
+    return XM_OK;
+}
+
+static bool leave(TorchStream stream, XStatus status) {
+    (void)report_status("offload", status);
+    stream_leave((Stream){stream.dev_id, stream.handle, .lasts = true});
+    return status == XM_OK;
+}
+
+/* ---- pools ---- */
+
+static PyObject *new_pool(PyTypeObject *type, int dev_id, size_t limit, SharedPool *spill_to,
+                          Placement *placement) {
+    XAllocator allocator = allocator_over(placement);
+    return spilling_pool(type, dev_id,
+                         *XM_POOL_OPTIONS(.limit = limit, .step = GUEST_STEP, .placement = &allocator),
+                         spill_to);
+}
+
+static size_t live_bytes(const SharedPool *pool) {
+    return xm_pool_stat(shared_pool_memory(pool), XM_LIVE_BYTES);
+}
+
+/* It may come within another of these calls, as PyTorch runs out of memory for a block. */
+static size_t set_limit(SharedPool *pool, size_t limit, TorchStream stream) {
+    XStream *own = stream.dev_id == XM_CPU ? NULL : xm_stream_current(stream.dev_id);
+    (void)enter(stream, NULL);
+    limit = guests_set_limit(shared_pool_memory(pool), limit);
+    if (own)
+        (void)xm_stream_set_current(own);
+    return limit;
+}
+
+static bool end_pass(SharedPool *pool, TorchStream stream) {
+    (void)enter(stream, NULL);
+    XStatus status = xm_pool_step(shared_pool_memory(pool));
+    (void)leave(stream, XM_OK);
+    return status == XM_OK;
+}
+
+static XStream *record_of(TorchStream stream) {
+    return xm_stream_wrap_lasting(stream.dev_id, stream.handle);
+}
+
+static void *allocate(SharedPool *pool, size_t bytes, TorchStream stream) {
+    XMem *memory = shared_pool_memory(pool);
+    return stream.dev_id == XM_CPU ? xm_alloc(memory, bytes) : xm_alloc_on(memory, bytes, record_of(stream));
+}
+
+static void free_block(SharedPool *pool, void *block, TorchStream stream) {
+    XMem *memory = shared_pool_memory(pool);
+    (void)(stream.dev_id == XM_CPU ? xm_free(memory, block) : xm_free_on(memory, block, record_of(stream)));
+}
+
+/* ---- guests ---- */
+
+static void tell_owner(Watcher *watcher, char *address, bool is_away) {
+    const Guest *guest = (Guest *)watcher;
+    guest->moved(guest->owner, address, is_away);
+}
+
+static Guest *admit(SharedPool *pool, size_t bytes, TorchStream stream, Moved *moved, void *owner) {
+    Guest *guest = malloc(sizeof *guest);
+    XStatus status = guest ? enter(stream, NULL) : fail_records();
+    if (status == XM_OK) {
+        *guest = (Guest){{tell_owner}, NULL, moved, owner};
+        guest->tensor = guest_admit(shared_pool_memory(pool), bytes, &guest->watcher);
+        status = guest->tensor ? XM_OK : noted_cause()->status;
+    }
+    if (leave(stream, status))
+        return guest;
+    free(guest);
+    return NULL;
+}
+
+static void end(Guest *guest, TorchStream stream) {
+    (void)enter(stream, NULL);
+    if (guest->tensor)
+        guest_end(guest->tensor);
+    free(guest);
+    (void)leave(stream, XM_OK);
+}
+
+static Acquired *acquire(const GuestUse *uses, size_t count, TorchStream stream) {
+    Acquired *acquired = malloc(sizeof *acquired + count * sizeof(Use));
+    XStream *record = NULL;
+    XStatus status = acquired ? enter(stream, &record) : fail_records();
+    if (status == XM_OK) {
+        *acquired = (Acquired){stream, count};
+        for (size_t i = 0; i < count; i++)
+            acquired->uses[i] = (Use){uses[i].guest->tensor, uses[i].writes ? XM_READ_WRITE : XM_READ};
+        status = guests_acquire(acquired->uses, count, record);
+    }
+    if (leave(stream, status))
+        return acquired;
+    free(acquired);
+    return NULL;
+}
+
+/* Those that leave end while they are held, so that no copy of them starts any more. */
+static void release(Acquired *acquired, const GuestUse *uses, size_t work) {
+    XStream *record = NULL;
+    (void)enter(acquired->stream, &record);
+    size_t staying = 0;
+    for (size_t i = 0; i < acquired->count; i++) {
+        Guest *guest = uses[i].guest;
+        if (uses[i].leaves && guest->tensor)
+            guest_end(guest->tensor);
+        if (uses[i].leaves) {
+            guest->tensor = NULL;
+            uses_cancel(&acquired->uses[i], 1);
+        } else {
+            acquired->uses[staying++] = acquired->uses[i];
+        }
+    }
+    guests_release(acquired->uses, staying, record, work);
+    (void)leave(acquired->stream, XM_OK);
+    free(acquired);
+}
+
+static bool send_home(Guest *guest, TorchStream stream) {
+    XStatus status = enter(stream, NULL);
+    return leave(stream, status == XM_OK ? guest_send_home(guest->tensor) : status);
+}
+
+static void recall(Guest *guest, TorchStream stream) {
+    (void)enter(stream, NULL);
+    guest_recall(guest->tensor);
+    (void)leave(stream, XM_OK);
+}
+
+bool add_guests(PyObject *module) {
+    static CoreGuests table = {
+        .new_pool = new_pool,
+        .retain = shared_pool_retain,
+        .let_go = shared_pool_release,
+        .live_bytes = live_bytes,
+        .set_limit = set_limit,
+        .end_pass = end_pass,
+        .admit = admit,
+        .end = end,
+        .acquire = acquire,
+        .release = release,
+        .send_home = send_home,
+        .recall = recall,
+        .allocate = allocate,
+        .free = free_block,
+    };
+    return add_capsule(module, GUESTS_CAPSULE, &table);
+}

@@ -1,0 +1,48 @@
+/* What xmem._core offers for offloading: the calls of source/tensor/guest.h, on PyTorch's streams. */
+#ifndef XMEM_PYTHON_GUESTS_H
+#define XMEM_PYTHON_GUESTS_H
+
+#include "core.h"
+
+#define GUESTS_CAPSULE "xmem._core.guests"
+
+enum { GUEST_STEP = 64 }; /* PyTorch's alignment on the host */
+
+typedef struct Guest Guest;
+typedef struct Acquired Acquired;
+
+/* It is called under the library's locks, whenever the data can no longer be read at its former address. */
+typedef void Moved(void *owner, char *address, bool is_away);
+
+typedef struct {
+    Guest *guest;
+    bool writes;
+    bool leaves; /* it ends with this use, and its block stays with its owner */
+} GuestUse;
+
+/* False or NULL leaves the thread's last error. Only the first needs the GIL, and it raises. */
+typedef struct {
+    PyObject *(*new_pool)(PyTypeObject *type, int dev_id, size_t limit, struct SharedPool *spill_to,
+                          Placement *placement);
+    struct SharedPool *(*retain)(struct SharedPool *pool);
+    void (*let_go)(struct SharedPool *pool);
+    size_t (*live_bytes)(const struct SharedPool *pool);
+    size_t (*set_limit)(struct SharedPool *pool, size_t limit, TorchStream stream);
+    bool (*end_pass)(struct SharedPool *pool, TorchStream stream);
+
+    Guest *(*admit)(struct SharedPool *pool, size_t bytes, TorchStream stream, Moved *moved, void *owner);
+    void (*end)(Guest *guest, TorchStream stream);
+
+    /* `work` is the bytes that were touched outside the pool since the last release. */
+    Acquired *(*acquire)(const GuestUse *uses, size_t count, TorchStream stream);
+    void (*release)(Acquired *acquired, const GuestUse *uses, size_t work);
+
+    bool (*send_home)(Guest *guest, TorchStream stream);
+    void (*recall)(Guest *guest, TorchStream stream);
+
+    /* Raw blocks of a host pool, for work on the stream. */
+    void *(*allocate)(struct SharedPool *pool, size_t bytes, TorchStream stream);
+    void (*free)(struct SharedPool *pool, void *block, TorchStream stream);
+} CoreGuests;
+
+#endif

@@ -1,0 +1,216 @@
+/* Holding members in place: for an operator, or on loan to code that has taken an address by itself. */
+#ifndef XMEM_PYTHON_OFFLOAD_HOLD_H
+#define XMEM_PYTHON_OFFLOAD_HOLD_H
+
+#include <torch/csrc/autograd/engine.h>
+
+#include <list>
+#include <thread>
+#include <unordered_set>
+
+#include "member.h"
+
+inline thread_local int call_depth; /* of offloaded modules */
+
+/* Within a forward or a backward pass. */
+inline bool is_computing() {
+    return call_depth > 0 || torch::autograd::get_current_graph_task_id() >= 0;
+}
+
+struct Operand {
+    std::shared_ptr<Member> member;
+    bool writes;
+};
+using Operands = c10::SmallVector<Operand, 6>;
+
+/* Operands of one pool. Outside the computation, those that find no room are used at home: an optimizer must
+ * not fail halfway, and the weights must be readable under any limit. */
+class Hold {
+  public:
+    Hold(c10::ArrayRef<Operand> operands, const std::string &who) : pool(operands.front().member->pool) {
+        try {
+            take(operands, who);
+        } catch (...) {
+            let_go();
+            throw;
+        }
+    }
+    Hold(const Hold &) = delete;
+    Hold &operator=(const Hold &) = delete;
+    ~Hold() {
+        let_go();
+    }
+
+  private:
+    static size_t room_of(c10::ArrayRef<Operand> operands) {
+        size_t bytes = 0;
+        for (const Operand *operand = operands.begin(); operand < operands.end(); operand++) {
+            const auto is_same = [operand](const Operand &other) { return other.member == operand->member; };
+            bytes += std::any_of(operands.begin(), operand, is_same)
+                         ? 0
+                         : Member::room_for(operand->member->bytes);
+        }
+        return bytes;
+    }
+
+    void take(c10::ArrayRef<Operand> operands, const std::string &who) {
+        const bool is_strict = is_computing();
+        if (is_strict)
+            pool->need(room_of(operands));
+        for (const auto &[member, writes] : operands) {
+            member->end_loan_at_home();
+            if (member->is_parked && is_strict)
+                pool->raise_too_small(who, room_of(operands));
+            if (member->home_users > 0) {
+                take_at_home(member, who);
+            } else if (!member->is_parked) {
+                member->open();
+                in_pool.push_back(member);
+                uses.push_back({member->guest, writes, false});
+            }
+        }
+        if (acquire())
+            return;
+        if (!is_strict && pool->addresses_homes && core->ran_out_of_memory())
+            leave_the_absent_at_home(who);
+        if (is_strict || !acquire())
+            pool->raise_failure(who, room_of(operands));
+    }
+
+    bool acquire() {
+        return uses.empty() ||
+               (acquired = guests->acquire(uses.data(), uses.size(), pool->stream())) != nullptr;
+    }
+
+    void take_at_home(const std::shared_ptr<Member> &member, const std::string &who) {
+        if (!member->go_home())
+            pool->raise_failure(who, member->bytes);
+        at_home.push_back(member);
+    }
+
+    void leave_the_absent_at_home(const std::string &who) {
+        for (size_t i = in_pool.size(); i-- > 0;) {
+            if (!in_pool[i]->is_away)
+                continue;
+            take_at_home(in_pool[i], who);
+            in_pool[i]->close(false);
+            in_pool.erase(&in_pool[i]);
+            uses.erase(&uses[i]);
+        }
+    }
+
+    void let_go() noexcept {
+        for (size_t i = 0; i < in_pool.size(); i++)
+            if (in_pool[i]->close(acquired != nullptr))
+                for (GuestUse &use : uses)
+                    use.leaves |= use.guest == uses[i].guest;
+        if (acquired)
+            guests->release(acquired, uses.data(), pool->work.exchange(0));
+        for (const auto &member : at_home)
+            member->come_from_home();
+    }
+
+    const std::shared_ptr<Pool> pool;
+    c10::SmallVector<std::shared_ptr<Member>, 6> in_pool, at_home;
+    c10::SmallVector<GuestUse, 6> uses;
+    Acquired *acquired = nullptr;
+};
+
+/* Within the computation, an address is good until the innermost module's call or autograd's node has ended.
+ */
+class Loans {
+  public:
+    static Loans &all() {
+        static auto *const loans = new Loans;
+        return *loans;
+    }
+
+    void lend(const std::shared_ptr<Member> &member) {
+        end_outdated();
+        std::list<Loan> fresh;
+        const Loan &loan = fresh.emplace_back(member);
+        if (loan.depth == 0)
+            end_with_backward_pass(loan.task);
+        const std::lock_guard<std::mutex> lock(mutex);
+        loans.splice(loans.end(), fresh);
+        count++;
+    }
+
+    /* Those of this thread whose call or node is over. */
+    void end_outdated() {
+        if (count == 0)
+            return;
+        const void *node = current_node();
+        const int task = torch::autograd::get_current_graph_task_id();
+        end([&](const Loan &loan) {
+            return loan.thread == std::this_thread::get_id() &&
+                   (loan.depth > call_depth || (loan.depth == 0 && loan.task == task && loan.node != node));
+        });
+    }
+
+  private:
+    static const void *current_node() {
+        return torch::autograd::get_current_node().get();
+    }
+
+    struct Loan {
+        explicit Loan(const std::shared_ptr<Member> &member)
+            : hold(Operand{member, true}, "compiled or custom code"), pool(member->pool),
+              bytes(Member::room_for(member->bytes)) {
+            pool->lent_bytes += bytes;
+        }
+        Loan(const Loan &) = delete;
+        Loan &operator=(const Loan &) = delete;
+        ~Loan() {
+            pool->lent_bytes -= bytes;
+        }
+
+        const Hold hold;
+        const std::shared_ptr<Pool> pool;
+        const size_t bytes;
+        const std::thread::id thread = std::this_thread::get_id();
+        const int depth = call_depth;
+        const int task = torch::autograd::get_current_graph_task_id();
+        const void *const node = current_node();
+    };
+
+    template <typename Condition> void end(Condition is_over) {
+        std::list<Loan> over;
+        const std::lock_guard<std::mutex> lock(mutex);
+        for (auto loan = loans.begin(); loan != loans.end();)
+            if (const auto current = loan++; is_over(*current))
+                over.splice(over.end(), loans, current);
+        count = loans.size();
+    }
+
+    /* A backward pass that fails calls nothing, but it does destroy its callbacks. */
+    void end_with_backward_pass(int task) {
+        static thread_local int last_task = -1;
+        if (std::exchange(last_task, task) == task)
+            return;
+        std::shared_ptr<Loans> ender(this, [task](Loans *self) {
+            self->end([task](const Loan &loan) { return loan.depth == 0 && loan.task == task; });
+        });
+        torch::autograd::Engine::get_default_engine().queue_callback([ender]() mutable { ender.reset(); });
+    }
+
+    std::mutex mutex;
+    std::list<Loan> loans;
+    std::atomic<size_t> count = 0;
+};
+
+/* Outside the computation, addresses serve to tell tensors apart and to save them, so all of them must be
+ * good at once. Those at home are. */
+inline void spring_trap(c10::StorageImpl *storage) {
+    const std::shared_ptr<Member> member = Members::all().find(storage);
+    if (!member)
+        return;
+    if (is_computing())
+        Loans::all().lend(member);
+    else if (!member->go_home())
+        member->pool->raise_failure("taking a tensor's address", member->bytes);
+    else if (member->is_lent_at_home.exchange(true))
+        member->come_from_home();
+}
+
+#endif

@@ -1,0 +1,206 @@
+/* A member is a storage whose data a pool keeps. It points at the data wherever that lies: in the pool, or at
+ * home in the pool that this spills to. While nothing has it open, it has a trap. */
+#ifndef XMEM_PYTHON_OFFLOAD_MEMBER_H
+#define XMEM_PYTHON_OFFLOAD_MEMBER_H
+
+#include <memory>
+
+#include "pool.h"
+#include "trap.h"
+
+class Member {
+  public:
+    /* One that is `parked` is too large for the pool. It stays in host memory, which the storage owns. */
+    Member(std::shared_ptr<Pool> in, c10::StorageImpl *of, bool parked)
+        : pool(std::move(in)), skew(parked ? 0 : skew_of(of->data())), bytes(of->nbytes() + skew),
+          storage(of), trap(of), block(static_cast<char *>(const_cast<void *>(of->data())) - skew),
+          is_parked(parked) {}
+    Member(const Member &) = delete;
+    Member &operator=(const Member &) = delete;
+    ~Member() try {
+        if (is_lent_at_home)
+            guests->recall(guest, pool->stream());
+        if (guest)
+            guests->end(guest, pool->stream());
+    } catch (const std::exception &) {
+        return; /* CUDA is gone, by a fork or the exit, and the memory with it */
+    }
+
+    /* Kernels choose their order of sums by their operands' alignment, so data keeps its own as it moves. */
+    static size_t skew_of(const void *address) {
+        return reinterpret_cast<uintptr_t>(address) % GUEST_STEP;
+    }
+
+    static size_t room_for(size_t count) {
+        return (count + GUEST_STEP - 1) / GUEST_STEP * GUEST_STEP;
+    }
+
+    /* The pool takes the storage's memory over. False leaves it as it was. */
+    bool admit() {
+        Blocks::Offer offer(block, storage->set_data_ptr(borrowed(block + skew, pool->device)));
+        trap.point(block + skew, true);
+        guest = guests->admit(pool->own.get(), bytes, pool->stream(), moved, this);
+        if (!guest)
+            give(std::move(offer.memory));
+        return guest != nullptr;
+    }
+
+    void open() {
+        const std::lock_guard<std::mutex> lock(mutex);
+        if (openers++ == 0)
+            point();
+    }
+
+    /* True if it must leave the pool now, and has taken its block along: NumPy has the address for good. */
+    bool close(bool is_in_pool) {
+        const std::lock_guard<std::mutex> lock(mutex);
+        if (--openers > 0)
+            return false;
+        if (!is_in_pool || !is_in_place() || (storage->resizable() && !is_dismissed)) {
+            point();
+            return false;
+        }
+        c10::DataPtr memory = pool->blocks->withdraw(block);
+        const c10::DeleterFnPtr deleter = memory.get_deleter();
+        give({block + skew, memory.release_context(), deleter, pool->device});
+        return true;
+    }
+
+    /* The storage is dying, or is about to get other memory. */
+    void forget() {
+        const std::lock_guard<std::mutex> lock(mutex);
+        if (is_in_place())
+            trap.point(block + skew, false);
+        storage = nullptr;
+    }
+
+    /* False once the storage has died, or has other memory. */
+    bool is_current() {
+        const std::lock_guard<std::mutex> lock(mutex);
+        return is_parked ? storage && storage->data() == block : is_in_place();
+    }
+
+    /* A loan at home lasts until the next use, or as long as NumPy may have the address. */
+    void end_loan_at_home() {
+        if (!is_lent_at_home || !storage->resizable() || !is_lent_at_home.exchange(false))
+            return;
+        come_from_home();
+    }
+
+    bool go_home() {
+        open();
+        const bool went = guests->send_home(guest, pool->stream());
+        if (went)
+            home_users++;
+        else
+            close(false);
+        return went;
+    }
+
+    void come_from_home() {
+        guests->recall(guest, pool->stream());
+        home_users--;
+        close(false);
+    }
+
+    c10::StorageImpl *owner() const {
+        return storage;
+    }
+
+    const std::shared_ptr<Pool> pool;
+    const size_t skew, bytes;
+    Guest *guest = nullptr;
+    std::atomic<bool> is_away = false, is_lent_at_home = false, is_dismissed = false;
+    std::atomic<int> home_users = 0;
+    std::atomic<int> saves = 0;        /* by autograd */
+    std::atomic<bool> is_kept = false; /* as one of the model's own */
+
+  private:
+    static void moved(void *owner, char *address, bool is_away) {
+        auto *self = static_cast<Member *>(owner);
+        const std::lock_guard<std::mutex> lock(self->mutex);
+        self->block = address;
+        self->is_away = is_away;
+        self->point();
+    }
+
+    bool is_in_place() const {
+        return storage && trap.is_in_place();
+    }
+
+    void point() const {
+        if (is_in_place())
+            trap.point(block + skew, openers == 0);
+    }
+
+    void give(c10::DataPtr memory) {
+        trap.point(block + skew, false);
+        std::exchange(storage, nullptr)->set_data_ptr_noswap(std::move(memory));
+    }
+
+    std::mutex mutex; /* nothing but the blocks' lock is taken under it */
+    c10::StorageImpl *storage;
+    const Trap trap;
+    char *block;
+    int openers = 0;
+
+  public:
+    const bool is_parked;
+};
+
+/* All members, by their storages. It is never destroyed, since storages die at any stage of the exit. */
+class Members {
+  public:
+    static Members &all() {
+        static auto *const members = new Members;
+        return *members;
+    }
+
+    bool is_empty() const {
+        return count == 0;
+    }
+
+    std::shared_ptr<Member> find(const c10::StorageImpl *storage) {
+        std::shared_ptr<Member> member;
+        {
+            const std::lock_guard<std::mutex> lock(mutex);
+            if (const auto entry = by_storage.find(storage); entry != by_storage.end())
+                member = entry->second;
+        }
+        if (!member || member->is_current())
+            return member;
+        remove(storage);
+        return nullptr;
+    }
+
+    std::vector<std::shared_ptr<Member>> of(const Pool &pool) {
+        std::vector<std::shared_ptr<Member>> found;
+        const std::lock_guard<std::mutex> lock(mutex);
+        for (const auto &[storage, member] : by_storage)
+            if (member->pool.get() == &pool)
+                found.push_back(member);
+        return found;
+    }
+
+    void add(const c10::StorageImpl *storage, std::shared_ptr<Member> member) {
+        const std::lock_guard<std::mutex> lock(mutex);
+        by_storage.emplace(storage, std::move(member));
+        count = by_storage.size();
+    }
+
+    void remove(const c10::StorageImpl *storage) {
+        std::unique_lock<std::mutex> lock(mutex);
+        const auto entry = by_storage.extract(storage);
+        count = by_storage.size();
+        lock.unlock();
+        if (entry)
+            entry.mapped()->forget();
+    }
+
+  private:
+    std::mutex mutex;
+    std::unordered_map<const c10::StorageImpl *, std::shared_ptr<Member>> by_storage;
+    std::atomic<size_t> count = 0;
+};
+
+#endif

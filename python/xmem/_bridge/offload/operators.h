@@ -1,0 +1,243 @@
+/* One kernel for all of PyTorch's operators, just above the devices' own: it holds the members among the
+ * operands while the operator runs. */
+#ifndef XMEM_PYTHON_OFFLOAD_OPERATORS_H
+#define XMEM_PYTHON_OFFLOAD_OPERATORS_H
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/distributed/c10d/Work.hpp>
+#include <torch/library.h>
+
+#include <span>
+#include <string_view>
+
+#include "joining.h"
+
+class Call {
+  public:
+    Call(const c10::OperatorHandle &called, c10::DispatchKeySet given, torch::jit::Stack *on)
+        : op(called), keys(given & BELOW), stack(on) {}
+
+    void run() {
+        if (Members::all().is_empty())
+            return op.redispatchBoxed(keys, stack);
+        find_operands();
+        if (operands.empty())
+            return op.redispatchBoxed(keys, stack);
+        Loans::all().end_outdated();
+        if (const size_t length = slice_length(0); length < list_length())
+            run_in_slices();
+        else if (is_cast())
+            run_cast();
+        else
+            run_holding(operands);
+    }
+
+  private:
+    static constexpr c10::DispatchKeySet BELOW{c10::DispatchKeySet::FULL_AFTER,
+                                               c10::DispatchKey::BackendSelect};
+
+    const std::string &name() const {
+        return op.schema().name();
+    }
+
+    c10::ArrayRef<c10::IValue> arguments() const {
+        return torch::jit::last(*stack, op.schema().arguments().size());
+    }
+
+    /* ---- operands ---- */
+
+    /* Some of PyTorch's own schemas keep a write quiet, and any extension's may. */
+    bool writes(const c10::Argument &argument) const {
+        static constexpr std::string_view QUIET[] = {"running_mean", "running_var", "noise", "reserve",
+                                                     "workspace"};
+        const c10::AliasInfo *alias = argument.alias_info();
+        return (alias && alias->isWrite()) || !name().starts_with("aten::") ||
+               std::find(std::begin(QUIET), std::end(QUIET), argument.name()) != std::end(QUIET);
+    }
+
+    static std::shared_ptr<Member> member_of(const c10::IValue &value) {
+        const c10::TensorImpl *tensor = value.isTensor() ? value.toTensor().unsafeGetTensorImpl() : nullptr;
+        return tensor && tensor->has_storage()
+                   ? Members::all().find(tensor->unsafe_storage().unsafeGetStorageImpl())
+                   : nullptr;
+    }
+
+    void find_in(const c10::IValue &value, const c10::Argument &argument) { // NOLINT(misc-no-recursion)
+        if (value.isList()) {
+            for (const c10::IValue &element : value.toListRef())
+                find_in(element, argument);
+        } else if (std::shared_ptr<Member> member = member_of(value)) {
+            operands.push_back({std::move(member), writes(argument)});
+        } else if (value.isTensor() && value.toTensor().has_storage()) {
+            work += value.toTensor().storage().nbytes();
+        }
+    }
+
+    void find_operands() {
+        const c10::ArrayRef<c10::IValue> given = arguments();
+        for (size_t i = 0; i < given.size(); i++)
+            find_in(given[i], op.schema().arguments()[i]);
+        if (!operands.empty())
+            operands.front().member->pool->work += std::exchange(work, 0);
+    }
+
+    /* The operands may lie in the pools of several models. */
+    void run_holding(std::span<Operand> rest) { // NOLINT(misc-no-recursion)
+        if (rest.empty()) {
+            op.redispatchBoxed(keys, stack);
+            return await_collective();
+        }
+        const auto is_of_first = [pool = rest.front().member->pool.get()](const Operand &operand) {
+            return operand.member->pool.get() == pool;
+        };
+        const auto others = std::all_of(rest.begin(), rest.end(), is_of_first)
+                                ? rest.end()
+                                : std::stable_partition(rest.begin(), rest.end(), is_of_first);
+        const Hold hold({rest.data(), std::to_address(others)}, name());
+        run_holding({others, rest.end()});
+    }
+
+    /* A collective goes on after its operator has returned. */
+    void await_collective() const {
+        if (!name().starts_with("c10d::") || op.schema().returns().empty() || !stack->back().isCustomClass())
+            return;
+        if (const auto started = stack->back().toCustomClass<c10d::Work>())
+            started->wait();
+    }
+
+    /* ---- casts: `model.half()` must not bring the whole model to the device ---- */
+
+    bool is_cast() const {
+        if (name() != "aten::copy_" || is_computing() || operands.size() != 1 || operands.front().writes ||
+            !operands.front().member->is_kept || !arguments()[1].isTensor())
+            return false;
+        const at::Tensor &to = arguments()[0].toTensor();
+        return to.dtype() != arguments()[1].toTensor().dtype() && to.has_storage() &&
+               to.nbytes() == to.storage().nbytes();
+    }
+
+    void run_cast() {
+        const at::Tensor result = arguments()[0].toTensor();
+        run_holding(operands);
+        const py::gil_scoped_acquire gil;
+        join(operands.front().member->pool, result, "a cast");
+    }
+
+    /* ---- operators on lists, whose elements have nothing to do with each other ---- */
+
+    size_t list_length() const {
+        static constexpr std::string_view ON_LISTS[] = {"aten::_foreach_", "aten::_fused_ada",
+                                                        "aten::_fused_sgd", "aten::_amp_foreach_"};
+        const auto is_it = [this](std::string_view prefix) { return name().starts_with(prefix); };
+        if (!std::any_of(std::begin(ON_LISTS), std::end(ON_LISTS), is_it))
+            return 0;
+        const auto is_list = [](const c10::IValue &value) { return value.isList(); };
+        return std::find_if(arguments().begin(), arguments().end(), is_list)->toListRef().size();
+    }
+
+    /* How many elements from this one on leave room for the copies of those before and after. */
+    size_t slice_length(size_t first) const {
+        const size_t count = list_length();
+        size_t end = first;
+        for (size_t bytes = 0; end < count && bytes <= operands.front().member->pool->limit / 8; end++)
+            for (const c10::IValue &value : arguments())
+                if (value.isList() && value.toListRef().size() == count)
+                    if (const std::shared_ptr<Member> member = member_of(value.toListRef()[end]))
+                        bytes += member->bytes;
+        return end - first;
+    }
+
+    torch::jit::Stack slice_of_arguments(size_t first, size_t length) const {
+        torch::jit::Stack part(arguments().begin(), arguments().end());
+        for (size_t i = 0; i < part.size(); i++) {
+            if (part[i].isTensor() && op.schema().arguments()[i].name() == "scalars") {
+                part[i] =
+                    part[i].toTensor().narrow(0, static_cast<int64_t>(first), static_cast<int64_t>(length));
+            } else if (part[i].isList() && part[i].toListRef().size() == list_length()) {
+                c10::impl::GenericList list(part[i].toList().elementType());
+                for (const c10::IValue &element : part[i].toListRef().slice(first, length))
+                    list.push_back(element);
+                part[i] = std::move(list);
+            }
+        }
+        return part;
+    }
+
+    void run_in_slices() {
+        torch::jit::Stack results;
+        for (size_t first = 0, length = 0; first < list_length(); first += length) {
+            torch::jit::Stack part = slice_of_arguments(first, length = slice_length(first));
+            Call slice(op, keys, &part);
+            slice.find_operands();
+            slice.run_holding(slice.operands);
+            for (size_t i = 0; i < results.size(); i++)
+                if (results[i].isList())
+                    results[i].toList().append(part[i].toList());
+            if (first == 0)
+                results = std::move(part);
+        }
+        torch::jit::drop(*stack, arguments().size());
+        stack->insert(stack->end(), results.begin(), results.end());
+    }
+
+    static inline thread_local size_t work; /* for the clock of the next pool whose member is used */
+    const c10::OperatorHandle &op;
+    const c10::DispatchKeySet keys;
+    torch::jit::Stack *const stack;
+    Operands operands;
+};
+
+/* Views and the like never look at data, and a composite calls other operators for that. */
+inline bool touches_data(const c10::OperatorHandle &op) {
+    const auto is_view = [](const c10::Argument &result) {
+        return result.alias_info() && !result.alias_info()->isWrite();
+    };
+    const auto has_tensors = [](const c10::Argument &argument) {
+        return argument.type()->str().starts_with("Tensor");
+    };
+    const std::string &name = op.schema().name();
+    const std::vector<c10::Argument> &arguments = op.schema().arguments();
+    const bool has_kernel =
+        op.hasKernelForDispatchKey(c10::DispatchKey::CPU) ||
+        op.hasKernelForDispatchKey(c10::DispatchKey::CUDA) ||
+        op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd) ||
+        op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutogradNonFunctional);
+    const bool takes_only_a_shape =
+        name.starts_with("aten::") &&
+        (name.ends_with("_like") || name.starts_with("aten::new_") || name == "aten::_unsafe_view" ||
+         name == "aten::record_stream" || name == "aten::is_same_size" || name == "aten::is_set_to");
+    return has_kernel && !takes_only_a_shape && !op.hasTag(at::Tag::inplace_view) &&
+           std::any_of(arguments.begin(), arguments.end(), has_tensors) &&
+           std::none_of(op.schema().returns().begin(), op.schema().returns().end(), is_view);
+}
+
+inline void intercept(const c10::OperatorHandle &op, c10::DispatchKeySet keys, torch::jit::Stack *stack) {
+    Call(op, keys, stack).run();
+}
+
+/* Registers the kernel, for good, with the operators that have been defined since the last call. */
+inline void intercept_new_operators() {
+    static std::atomic<bool> are_new;
+    struct Listener : c10::OpRegistrationListener {
+        void onOperatorRegistered(const c10::OperatorHandle & /* op */) override {
+            are_new = true;
+        }
+        void onOperatorDeregistered(const c10::OperatorHandle & /* op */) override {}
+    };
+    c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
+    static auto *const registrations = new std::vector<c10::RegistrationHandleRAII>;
+    if (registrations->empty())
+        registrations->push_back(dispatcher.addRegistrationListener(std::make_unique<Listener>()));
+    if (!are_new.exchange(false))
+        return;
+    for (const c10::OperatorName &name : dispatcher.getAllOpNames()) {
+        const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);
+        if (op && !op->hasKernelForDispatchKey(c10::DispatchKey::BackendSelect) && touches_data(*op))
+            registrations->push_back(
+                dispatcher.registerImpl(name, c10::DispatchKey::BackendSelect,
+                                        c10::KernelFunction::makeFromBoxedFunction<intercept>(), std::nullopt,
+                                        nullptr, "xmem.offload"));
+    }
+}
+
+#endif

@@ -1,0 +1,1 @@
+"""The parts of `xmem.offload`. Importing any of them imports PyTorch."""

@@ -1,0 +1,96 @@
+"""Finding the tensors of a model and its optimizers, and moving them one by one."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from .. import _bridge, _core
+from .._devices import device_name
+from .._ties import Extent, overlapping
+from .._torch_mover import views_of
+
+
+def parameters_of(optimizer: Any) -> Iterator[Any]:
+    for group in optimizer.param_groups:
+        yield from group["params"]
+
+
+def with_gradients(parameters: Iterable[Any]) -> Iterator[Any]:
+    for parameter in parameters:
+        yield parameter
+        if parameter.is_leaf and parameter.grad is not None:
+            yield parameter.grad
+
+
+def state_of(optimizer: Any, parameters: Iterable[Any], *, with_steps: bool = False) -> Iterator[Any]:
+    """Counts of steps are left out, as they are tiny, and some must stay on the host."""
+    for parameter in parameters:
+        state = optimizer.state.get(parameter)
+        for key, value in state.items() if isinstance(state, dict) else ():
+            if with_steps or key != "step":
+                values = value if isinstance(value, (list, tuple)) else [value]
+                yield from (x for x in values if isinstance(x, torch.Tensor))
+
+
+def check_movable(name: str, tensor: Any) -> None:
+    if torch.nn.parameter.is_lazy(tensor):
+        raise _core.ArgumentError(f"{name} is lazy and not yet initialized: call the model once first")
+    if tensor.is_meta:
+        raise _core.ArgumentError(f"{name} is on the meta device, and has no values: load them first")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise _core.UnsupportedError(f"{name} is a {type(tensor).__name__}, which keeps its data to itself")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise _core.UnsupportedError(f"{name} lies on {tensor.device}, which is neither the host nor a GPU")
+
+
+def _is_dense(tensor: Any) -> bool:
+    return bool(
+        tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested) and tensor.numel()
+    )
+
+
+def _extent(tensor: Any) -> Extent:
+    """Within its storage, whose address it would be a use to ask for."""
+    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return Extent(0, tensor.storage_offset() * tensor.itemsize, span * tensor.itemsize, tensor.itemsize)
+
+
+def tied_groups(tensors: Iterable[Any]) -> Iterator[list[Any]]:
+    """Each of them once, together with those that it overlaps."""
+    by_storage = defaultdict(list)
+    for tensor in {id(tensor): tensor for tensor in tensors}.values():
+        by_storage[tensor.untyped_storage()._cdata if _is_dense(tensor) else id(tensor)].append(tensor)
+    for sharers in by_storage.values():
+        spans = overlapping(enumerate(map(_extent, sharers))) if len(sharers) > 1 else []
+        tied = {place for span in spans for place in span.addresses}
+        yield from ([sharers[place] for place in span.addresses] for span in spans)
+        yield from ([tensor] for place, tensor in enumerate(sharers) if place not in tied)
+
+
+def is_excerpt(group: list[Any], most: int) -> bool:
+    """Whether they are a part of a storage of more than so many bytes, as those of a loaded file may be."""
+    return _is_dense(group[0]) and group[0].untyped_storage().nbytes() > max(
+        most, sum(x.nbytes for x in group)
+    )
+
+
+@torch.no_grad()  # type: ignore[untyped-decorator]
+def move(group: list[Any], dev_id: int) -> None:
+    """Gives tied tensors a new storage on the device. They keep their identity, strides and ties."""
+    if not _is_dense(group[0]):
+        group[0].data = group[0].data.to(device_name(dev_id))
+        return
+    extents = list(map(_extent, group))
+    begin, end = min(x.address for x in extents), max(x.address + x.bytes for x in extents)
+    begin -= begin % max(x.element_bytes for x in extents)
+    source = torch.empty(0, dtype=torch.uint8, device=group[0].device)
+    copy = _bridge.offload().copy_bytes(
+        source.set_(group[0].untyped_storage(), begin, (end - begin,)), dev_id
+    )
+    layouts = [
+        (x.dtype, x.shape, x.stride(), at.address - begin) for x, at in zip(group, extents, strict=True)
+    ]
+    for tensor, view in zip(group, views_of(copy, layouts), strict=True):
+        tensor.data = view.conj() if tensor.is_conj() else view
