@@ -1,0 +1,34 @@
+"""Runs each test on each device, in a way that lets PyTorch repeat its own bits."""
+
+import os
+
+import pytest
+
+import xmem
+
+torch = pytest.importorskip("torch")
+pytest.register_assert_rewrite("twins")
+
+from twins import Offloader  # noqa: E402
+
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    on_gpu = request.param == "cuda"
+    if on_gpu and not (torch.cuda.is_available() and xmem.gpu_count() > 0):
+        pytest.skip("there is no GPU")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.use_deterministic_algorithms(on_gpu)
+    torch.manual_seed(0)
+    yield request.param
+    torch.use_deterministic_algorithms(False)
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def offload(device):
+    with Offloader(device) as offloader:
+        yield offloader

@@ -1,0 +1,71 @@
+"""Fine-tunes a language model on a text, in less memory than that takes: python3 finetune.py book.txt tuned
+
+It needs PyTorch and transformers, and runs on the CPU if there is no GPU.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import torch
+from torch.utils.data import DataLoader
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import xmem
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("text", type=Path, help="a file in UTF-8")
+    parser.add_argument("output", type=Path, help="the folder to save the model in")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a name or a folder")
+    parser.add_argument("--limit", default="1GiB", help="for weights, gradients, state and activations")
+    parser.add_argument("--length", type=int, default=128, help="tokens in a sequence")
+    parser.add_argument("--batch", type=int, default=4, help="sequences in a step")
+    parser.add_argument("--epochs", type=int, default=1, help="times to go through the text")
+    parser.add_argument("--rate", type=float, default=5e-5, help="the learning rate")
+    options = parser.parse_args()
+    if min(options.length - 1, options.batch, options.epochs) < 1:
+        parser.error("--length must be at least 2, and --batch and --epochs at least 1")
+    return options
+
+
+def batches_of(ids: list[int], length: int, batch: int) -> DataLoader:
+    if len(ids) < length:
+        raise ValueError(f"the text has {len(ids)} tokens, fewer than the {length} of --length")
+    return DataLoader(torch.tensor(ids).unfold(0, length, length), batch, shuffle=True)
+
+
+def finetune(options: argparse.Namespace) -> None:
+    torch.manual_seed(0)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    text = options.text.read_text(encoding="utf-8")
+    tokenizer = AutoTokenizer.from_pretrained(options.model)
+    batches = batches_of(tokenizer.encode(text, verbose=False), options.length, options.batch)
+    options.output.mkdir(parents=True, exist_ok=True)
+
+    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32).train()  # on the host
+    optimizer = torch.optim.AdamW(model.parameters(), options.rate, fused=True)
+
+    with xmem.offload(model, optimizer, limit=options.limit, device=device) as offloaded:
+        for epoch in range(1, options.epochs + 1):
+            for step, ids in enumerate(xmem.prefetch(batches, device), 1):
+                loss = model(ids, labels=ids, use_cache=False).loss
+                loss.backward()
+                optimizer.step()
+                optimizer.zero_grad()
+                print(f"epoch {epoch}  step {step}/{len(batches)}  loss {loss.item():.4f}", flush=True)
+        print(offloaded)
+
+    model.save_pretrained(options.output)
+    tokenizer.save_pretrained(options.output)
+    print(f"saved in {options.output}")
+
+
+if __name__ == "__main__":
+    try:
+        finetune(parse_options())
+    except (xmem.Error, OSError, ValueError) as error:
+        sys.exit(str(error))
