@@ -33,7 +33,8 @@ def test_pytorch(scene: str) -> None:
     play("torch", scene)
 
 
-def test_a_model_loads_onto_the_gpu() -> None:
+def test_a_model_loads_onto_the_gpu(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("USE_HUB_KERNELS", "0")  # or transformers may fetch some
     play("torch", "loading", "transformers", "accelerate")
 
 

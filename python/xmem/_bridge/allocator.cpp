@@ -5,6 +5,7 @@
 #include "graph_allocator.h"
 #endif
 
+#include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/cuda/CUDAPluggableAllocator.h>
 
@@ -26,12 +27,15 @@ CUDAAllocator *new_pool_allocator([[maybe_unused]] CUDAAllocator *current) {
     return new PoolAllocator(new torch::cuda::CUDAPluggableAllocator::CUDAPluggableAllocator({}, {}));
 }
 
-PyObject *install(PyObject * /* module */, PyObject * /* arguments */) {
+PyObject *install(PyObject * /* module */, PyObject * /* arguments */) try {
     CUDAAllocator *current = c10::cuda::CUDACachingAllocator::get();
-    if (current->initialized())
-        return PyErr_Format(PyExc_RuntimeError, "PyTorch has settled on its allocator");
+    TORCH_CHECK(!current->initialized(), "PyTorch has settled on its allocator");
+    /* Settings are read at their first use, which fails if they name a back end that is not current. */
+    (void)c10::cuda::CUDACachingAllocator::CUDAAllocatorConfig::release_lock_on_cudamalloc();
     make_current(new_pool_allocator(current));
     Py_RETURN_NONE;
+} catch (const c10::Error &error) {
+    return PyErr_Format(PyExc_RuntimeError, "%s", error.what_without_backtrace());
 }
 
 using GiveWay = bool (*)(int gpu, size_t bytes);
