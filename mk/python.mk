@@ -66,7 +66,7 @@ NEWEST_TESTS := $(wildcard $(addprefix python/tests/clients/,test_bridge.py test
 
 test-newest: $(NEWEST_VENV)/installed
 	@$(MAKE) $(PARALLEL) --silent python PYTHON=$(NEWEST_VENV)/bin/python
-	PYTHONPATH='$(abspath $(BUILD))/python' $(NEWEST_VENV)/bin/python $(PYTEST) $(NEWEST_TESTS) $(PYTEST_FLAGS)
+	PYTHONPATH='$(abspath $(BUILD))/python' $(NEWEST_VENV)/bin/python $(PYTEST) --exitfirst $(NEWEST_TESTS) $(PYTEST_FLAGS)
 
 bench-python:
 	$(call with_package,torch,$(CLIENTS_VENV),bench/python/flush.py $(LISTS))
