@@ -20,6 +20,7 @@ lint:
 lint-folders:
 	@scripts/checks/folders.sh
 	@python3 -B scripts/checks/circles.py
+	@scripts/checks/kernels.sh
 
 lint-interface:
 	@python3 -B scripts/checks/interface.py $(CLANG) $(SONAME)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: guards.sh
-# Checks that folders.sh and circles.py notice what they are there for, in a copy of the tree.
+# Checks that folders.sh, circles.py and kernels.sh notice what they are there for, in a copy of the tree.
 set -uo pipefail
 
 CC=${CC:-cc}
@@ -54,5 +54,8 @@ check "the circles: between two modules" with_edit source/device/stamp.c '1a #in
 check "the circles: by a public name" with_edit source/core/map/fill.c \
     '1a #include "xmem.h"\nvoid added(void) { xm_exp(0); }' \
     refuses "needs xm_exp" by_symbols circles source/core/map/fill.c source/core/math/elementwise.c
+
+check "the kernels: one that does not wait" with_edit source/core/cuda/grid.cu '/^ *await_earlier_kernels/d' \
+    refuses "cuda/grid.cu" scripts/checks/kernels.sh
 
 ((failures == 0))

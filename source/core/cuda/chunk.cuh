@@ -125,7 +125,7 @@ template <typename T> __device__ Numbers<T> load_wide(const Wide<T> *from) {
     Pack<Chunk, CHUNKS> chunks;
 #pragma unroll
     for (int i = 0; i < CHUNKS; i++)
-        chunks.at[i] = __ldg(reinterpret_cast<const Chunk *>(from) + i);
+        chunks.at[i] = __ldca(reinterpret_cast<const Chunk *>(from) + i);
     return same_bits<Numbers<T>>(chunks);
 }
 

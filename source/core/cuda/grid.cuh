@@ -24,17 +24,40 @@ template <size_t OPERANDS> struct ShortCall {
 #define CALL_PARAMETER_OF(operands) const __grid_constant__ ShortCall<operands> descriptor
 #define CALL_PARAMETER CALL_PARAMETER_OF(4)
 
+/* Each kernel's first statement. A launch is set up while the kernel before it still runs, which hides the
+ * gap between them, and this waits for that one's results. A compiler may move __ldg above it: use __ldca. */
+static inline __device__ void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/* A launch of any shape. Blocks form clusters along x. */
+struct Grid {
+    int64_t columns, rows;
+    int threads = BLOCK;
+    size_t shared_bytes = 0;
+    int cluster = 1;
+};
+
+XStatus launch_kernel(Queue queue, const void *kernel, Grid grid, void **arguments);
+
 template <typename T> struct Exactly { using Type = T; };
+
+template <typename... Parameters>
+static XStatus launch_grid(Queue queue, void (*kernel)(Parameters...), Grid grid,
+                           const typename Exactly<Parameters>::Type &...arguments) {
+    void *addresses[] = {const_cast<void *>(static_cast<const void *>(&arguments))...};
+    return launch_kernel(queue, reinterpret_cast<const void *>(kernel), grid, addresses);
+}
 
 /* Queues enough blocks of BLOCK threads for each to take `items_in_a_block` of the items. */
 template <typename... Parameters>
 static XStatus launch(Queue queue, void (*kernel)(Parameters...), int64_t items, int64_t items_in_a_block,
-                      typename Exactly<Parameters>::Type... arguments) {
-    void *addresses[] = {const_cast<void *>(static_cast<const void *>(&arguments))...};
-    dim3 blocks(static_cast<unsigned>(lesser((items - 1) / items_in_a_block + 1, MOST_BLOCKS)));
-    cudaError_t error = cudaLaunchKernel(reinterpret_cast<const void *>(kernel), blocks, dim3(BLOCK),
-                                         addresses, 0, static_cast<cudaStream_t>(queue.handle));
-    return cuda_check(error, "launching a kernel");
+                      const typename Exactly<Parameters>::Type &...arguments) {
+    return launch_grid(queue, kernel, {lesser((items - 1) / items_in_a_block + 1, MOST_BLOCKS), 1},
+                       arguments...);
 }
 
 static inline __device__ int64_t grid_thread() {

@@ -72,6 +72,7 @@ bool suits_tensor_cores(const Heads &heads) {
 }
 
 __global__ void copy_lengths(CALL_PARAMETER_OF(2)) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     for (int64_t place = grid_thread(); place < operand_count(&call.operand[0]); place += grid_threads())
         if (!copy_length(&call, place))

@@ -67,6 +67,7 @@ template <typename P> __device__ bool adopt_fused(const Heads &heads, Task<P> ta
 template <typename P>
 __global__ __launch_bounds__(P::THREADS,
                              P::BLOCKS) void forward_kernel(const __grid_constant__ Launch launch) {
+    await_earlier_kernels();
 #if __CUDA_ARCH__ >= 800
     auto [head, turn] = Turn(launch);
     Task<P> task(head, parts_of<P>(launch.heads.queries) - 1 - turn);
@@ -84,6 +85,7 @@ template <typename Format> struct MeansPlan {
 };
 
 template <typename Format> __global__ void means_kernel(const __grid_constant__ Launch launch) {
+    await_earlier_kernels();
     using P = MeansPlan<Format>;
     const Heads &heads = launch.heads;
     auto [head, turn] = Turn(launch);
@@ -106,6 +108,7 @@ template <typename Format> __global__ void means_kernel(const __grid_constant__ 
 template <typename OfQueries, typename OfKeys>
 __global__ __launch_bounds__(OfKeys::THREADS,
                              OfKeys::BLOCKS) void backward_kernel(const __grid_constant__ Launch launch) {
+    await_earlier_kernels();
     static_assert(OfQueries::THREADS == OfKeys::THREADS);
 #if __CUDA_ARCH__ >= 800
     auto [head, turn] = Turn(launch);
@@ -134,11 +137,10 @@ XStatus launch_turns(Queue queue, void (*kernel)(Launch), const Heads &heads, in
         TRY(cuda_check(
             cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
             "allowing a kernel more shared memory"));
-    cudaLaunchConfig_t config = {dim3(static_cast<unsigned>(turns * heads.all_heads)), dim3(P::THREADS),
-                                 static_cast<size_t>(shared_bytes), static_cast<cudaStream_t>(queue.handle)};
     Launch launch = {heads, static_cast<float>(heads.scale), static_cast<float>(heads.scale * M_LOG2E),
                      static_cast<unsigned>(turns), static_cast<unsigned>(heads_in_a_band(heads))};
-    return cuda_check(cudaLaunchKernelEx(&config, kernel, launch), "launching a kernel");
+    return launch_grid(queue, kernel,
+                       {turns * heads.all_heads, 1, P::THREADS, static_cast<size_t>(shared_bytes)}, launch);
 }
 
 template <typename P> XStatus launch_forward(Queue queue, const Heads &heads) {

@@ -31,6 +31,7 @@ template <typename Real> __device__ void write_key_gradients(const Heads &heads,
 
 template <void (*PASS)(const Heads &, Head, int)>
 __global__ void each_row(const __grid_constant__ Heads heads, int rows) {
+    await_earlier_kernels();
     for (int64_t i = grid_thread() / WARP; i < heads.all_heads * rows; i += grid_threads() / WARP)
         PASS(heads, nth_head(&heads, i / rows), static_cast<int>(i % rows));
 }
@@ -46,6 +47,7 @@ template <typename Real> XStatus launch_rows(Queue queue, KernelId id, const Hea
 /* With a warp for each number of the bias. */
 template <typename Real>
 __global__ void write_bias_gradient(const __grid_constant__ Heads heads, int64_t count) {
+    await_earlier_kernels();
     Sharers sharers = sharers_of_bias(&heads);
     int rows = sharers.sums_queries ? 1 : heads.queries;
     for (int64_t i = grid_thread() / WARP; i < count; i += grid_threads() / WARP) {

@@ -126,6 +126,7 @@ __device__ void gather(const Heads &heads, const Span &span, const float *scores
 
 template <XDType SCALAR, bool ALIGNED>
 __global__ __launch_bounds__(BLOCK) void attend_to_spans(const __grid_constant__ Heads heads, int64_t tasks) {
+    await_earlier_kernels();
     static_assert(XM_MAX_HEAD_WIDTH <= BLOCK, "a thread sums a column");
     __shared__ float scores[LONGEST_SPAN], results[TEAMS][XM_MAX_HEAD_WIDTH];
     for (int64_t task = blockIdx.x; task < tasks; task += gridDim.x) {
@@ -145,6 +146,7 @@ __global__ __launch_bounds__(BLOCK) void attend_to_spans(const __grid_constant__
 
 /* A warp takes as many columns of a row. */
 __global__ void merge(const __grid_constant__ Heads heads, int64_t tasks) {
+    await_earlier_kernels();
     int spans = count_spans(&heads), lane = threadIdx.x % WARP, parts = (heads.width + WARP - 1) / WARP;
     for (int64_t task = grid_thread() / WARP; task < tasks; task += grid_threads() / WARP) {
         int64_t row = task / parts;

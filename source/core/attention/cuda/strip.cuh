@@ -112,7 +112,7 @@ template <typename Format> struct Words {
     }
 
     __device__ float4 four_or_zeros(int row, int column) const {
-        return has(row, column) ? __ldg(&four(row, column)) : float4{};
+        return has(row, column) ? __ldca(&four(row, column)) : float4{};
     }
 };
 

@@ -65,6 +65,7 @@ struct Work {
 };
 
 static __global__ void fill_table_kernel(CALL_PARAMETER, Work work) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     LastPlaces table = {call, reinterpret_cast<Slot *>(call.operand[3].data), work.table_bits};
     for (int64_t place = grid_thread(); place < work.places; place += grid_threads())
@@ -88,6 +89,7 @@ static __device__ char *element_at(const Operand &operand, int64_t row, int64_t 
 }
 
 static __global__ void assign_kernel(CALL_PARAMETER, Work work) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     __shared__ Slot own_slots[2 * SHORT_INDEX_LIST];
     bool is_short = work.places <= SHORT_INDEX_LIST;

@@ -15,6 +15,7 @@ struct Extent {
 };
 
 static __global__ void gather_kernel(CALL_PARAMETER, Extent extent) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     const Operand &source = call.operand[1];
     const Operand &indices = call.operand[2];
@@ -40,6 +41,7 @@ static __global__ void gather_kernel(CALL_PARAMETER, Extent extent) {
 
 /* Even without rows, the indices are checked. */
 static __global__ void check_kernel(CALL_PARAMETER) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     int64_t length = last_dim(&call.operand[1], 1);
     for (int64_t place = grid_thread(); place < last_dim(&call.operand[0], 1); place += grid_threads())
@@ -75,6 +77,7 @@ XStatus cuda_gather(Queue queue, const KernelCall *call) {
 /* ---- along an axis, where each element has its own index ---- */
 
 static __global__ void take_along_kernel(CALL_PARAMETER_OF(3), int word, int64_t bytes) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     const Operand &x = call.operand[1];
     const Operand &indices = call.operand[2];

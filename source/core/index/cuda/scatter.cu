@@ -4,6 +4,7 @@
 #include "core/index/scatter.h"
 
 static __global__ void find_targets_kernel(CALL_PARAMETER) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     const Operand &keys = call.operand[0];
     int64_t length = static_cast<int64_t>(call.seed);
@@ -116,6 +117,7 @@ template <XDType PART, int WIDTH> struct Group {
 template <XDType PART, int WIDTH, bool SUMS_CHUNKS>
 static __global__ void __launch_bounds__(BLOCK, 4)
     step_kernel(CALL_PARAMETER, const __grid_constant__ Scattering scattering) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     int64_t count = SUMS_CHUNKS ? scattering.chunks : scattering.places;
     bool runs_first = last_stride(&call.operand[0], 1) < last_stride(&call.operand[0], 2);

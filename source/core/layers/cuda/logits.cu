@@ -58,6 +58,7 @@ template <typename Real> struct Powers {
 
 template <typename T>
 static __global__ void __launch_bounds__(BLOCK) survey_kernel(CALL_PARAMETER_OF(LOGITS_OPERANDS)) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     using Real = Wide<T>;
     const Operand &logits = call.operand[LOGITS];
@@ -97,6 +98,7 @@ static __global__ void __launch_bounds__(BLOCK) survey_kernel(CALL_PARAMETER_OF(
 template <typename T>
 static __global__ void __launch_bounds__(BLOCK)
     gradient_kernel(CALL_PARAMETER_OF(LOGITS_OPERANDS), Divisor stretches) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     using Real = Wide<T>;
     const Operand &logits = call.operand[LOGITS];

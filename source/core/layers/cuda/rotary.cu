@@ -13,6 +13,7 @@ template <typename Real> __device__ void turn(Real &a, Real &b, Real cosine, Rea
 /* ---- any operands ---- */
 
 template <typename Real> static __global__ void pair_kernel(CALL_PARAMETER_OF(ROTARY_OPERANDS)) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     const Operand &result = call.operand[ROTATED], &x = call.operand[UNROTATED];
     const Operand &cosines = call.operand[COSINES], &sines = call.operand[SINES];
@@ -50,11 +51,12 @@ template <typename T> __device__ Numbers<T> load_table(const RotaryPlan &plan, i
     if (std::is_same_v<T, float> || plan.has_f32_tables)
         return load_wide<T>(reinterpret_cast<const float *>(plan.data[operand]) + place);
     const T *from = reinterpret_cast<const T *>(plan.data[operand]) + place;
-    return widen_chunk<T>(plan.dtype, __ldg(reinterpret_cast<const Chunk *>(from)));
+    return widen_chunk<T>(plan.dtype, __ldca(reinterpret_cast<const Chunk *>(from)));
 }
 
 template <typename T>
 static __global__ void __launch_bounds__(BLOCK) chunk_kernel(const __grid_constant__ RotaryPlan plan) {
+    await_earlier_kernels();
     constexpr int N = IN_A_CHUNK<T>;
     int64_t row = plan.threads_in_a_row.quotient(grid_thread());
     if (row >= plan.rows.count)

@@ -74,6 +74,7 @@ __device__ double join_shares(Fold fold, double share, int team) {
 template <typename Real, bool PAIRS>
 __global__ void __launch_bounds__(BLOCK, PAIRS ? 3 : 4)
     fold_kernel(CALL_PARAMETER, Fold fold, int64_t items, int team_bits) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     int team = 1 << team_bits;
     int teams = BLOCK >> team_bits;

@@ -67,6 +67,7 @@ struct Tables {
 };
 
 __global__ void table_kernel(Tables tables) {
+    await_earlier_kernels();
     tables.fill();
 }
 
@@ -121,6 +122,7 @@ __device__ void turn_tile(Read read, Write write) {
 /* An infinity becomes NaN, which spreads to the last pivot. So that one tells whether a factor is finite. */
 template <typename Real, int SIDE>
 __global__ void stage_triangles_kernel(Real *factors, Matrices<Real> a, Tables tables) {
+    await_earlier_kernels();
     tables.fill();
     int n = a.rows;
     for_lower_tiles<SIDE>(a.count, n, [&](Tile tile) {
@@ -141,6 +143,7 @@ __global__ void stage_triangles_kernel(Real *factors, Matrices<Real> a, Tables t
  * alike either way. */
 template <typename Real, int SIDE>
 __global__ void finish_factors_kernel(Real *factors, int32_t *status, int64_t count, int n) {
+    await_earlier_kernels();
     for_lower_tiles<SIDE>(count, n, [&](Tile tile) {
         Real *factor = factors + tile.matrix * n * n;
         Real *lower = factor + tile.top * n + tile.left;
@@ -187,6 +190,7 @@ constexpr int COPIED_AT_ONCE = 4;
 
 template <typename Real>
 __global__ void stage_sides_kernel(Real *sides, Matrices<Real> b, bool is_row_major, Tables tables) {
+    await_earlier_kernels();
     tables.fill();
     int size = b.rows * b.columns;
     for (int64_t first = grid_thread(); first < b.count * size; first += COPIED_AT_ONCE * grid_threads()) {
@@ -245,6 +249,7 @@ __device__ Real copy_by_columns(Real *to, const Matrices<Real> &from, int64_t ma
 
 template <typename Real>
 __global__ void stage_systems_kernel(Real *stack, Matrices<Real> a, Matrices<Real> b, Tables tables) {
+    await_earlier_kernels();
     tables.fill();
     int size = a.rows * (a.columns + b.columns);
     for (int64_t matrix = grid_thread() / WARP; matrix < a.count; matrix += grid_threads() / WARP) {
@@ -286,6 +291,7 @@ template <typename Real> __device__ bool has_full_rank(const Real *r, int lead, 
 
 template <typename Real>
 __global__ void solutions_kernel(Matrices<Real> x, Matrices<Real> stack, int32_t *status, double tolerance) {
+    await_earlier_kernels();
     for (int64_t matrix = grid_thread() / WARP; matrix < x.count; matrix += grid_threads() / WARP) {
         bool sound = has_full_rank(&stack.at(matrix, 0, 0), stack.columns, x.rows, tolerance);
         for (int i = warp_lane(); i < x.rows * x.columns; i += WARP)
@@ -339,6 +345,7 @@ template <typename Real> __device__ Real make_reflector(Real *column, int length
 
 /* A block takes each matrix. Its first warp makes a reflector, and all apply it to the later columns. */
 template <typename Real> __global__ void householder_kernel(Matrices<Real> stack, Real *all_scales) {
+    await_earlier_kernels();
     int length = stack.columns;
     int order = min(stack.rows, length);
     int warp = static_cast<int>(threadIdx.x) / WARP;
@@ -364,6 +371,7 @@ template <typename Real> XStatus householder_of(Queue queue, const KernelCall *c
 /* A warp takes each column. Q is the product of the reflections from the first to the last. */
 template <typename Real>
 __global__ void reflect_kernel(Matrices<Real> stack, Matrices<Real> q, const Real *scales, bool transposed) {
+    await_earlier_kernels();
     int length = stack.columns;
     int order = min(q.rows, length);
     for (int64_t item = grid_thread() / WARP; item < stack.count * stack.rows;
@@ -387,6 +395,7 @@ template <typename Real> XStatus reflect_of(Queue queue, const KernelCall *call)
 
 /* Index is as narrow as the number of places allows, since its divisions are most of the work. */
 template <typename Index> __global__ void auxiliary_kernel(AuxArgs args, int64_t places) {
+    await_earlier_kernels();
     auto rows = static_cast<Index>(args.rows);
     for (int64_t place = grid_thread(); place < places; place += grid_threads()) {
         Index line = static_cast<Index>(place) / static_cast<Index>(args.width);
@@ -396,6 +405,7 @@ template <typename Index> __global__ void auxiliary_kernel(AuxArgs args, int64_t
 
 /* One block. */
 __global__ void first_failure_kernel(int64_t *result, const int32_t *status, int64_t count) {
+    await_earlier_kernels();
     constexpr int AT_ONCE = 48;
     __shared__ long long first;
     if (threadIdx.x == 0)

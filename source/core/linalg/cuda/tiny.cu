@@ -48,6 +48,7 @@ template <typename Real> __device__ void load_strip(Strip<Real> &strip, Lines li
 }
 
 template <typename Real> __global__ void __launch_bounds__(BLOCK) product_kernel(Product<Real> product) {
+    await_earlier_kernels();
     __shared__ Strip<Real> rows, columns;
     int tiles_across = (product.b.count - 1) / TILE + 1;
     int top = static_cast<int>(blockIdx.x) / tiles_across * TILE;

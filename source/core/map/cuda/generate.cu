@@ -6,6 +6,7 @@
 
 #define DEFINE_FILL(name)                                                     \
     static __global__ void name##_kernel(CALL_PARAMETER, int64_t count) {     \
+        await_earlier_kernels();                                              \
         const KernelCall &call = descriptor;                                  \
         const Operand &target = call.operand[0];                              \
         for (int64_t i = grid_thread(); i < count; i += grid_threads())       \
@@ -77,6 +78,7 @@ template <XDType SCALAR> struct Dropout {
 };
 
 template <XDType SCALAR> static __global__ void dropout_kernel(Dropout<SCALAR> dropout) {
+    await_earlier_kernels();
     for (int64_t first = int64_t{blockIdx.x} * GROUPS_AT_ONCE * BLOCK + threadIdx.x;
          first * DROPOUT_GROUP < dropout.count; first += GROUPS_AT_ONCE * grid_threads()) {
         if (first + (GROUPS_AT_ONCE - 1) * BLOCK < dropout.packed_groups)
@@ -113,6 +115,7 @@ XStatus cuda_dropout(Queue queue, const KernelCall *call) {
 /* ---- one-hot rows ---- */
 
 static __global__ void one_hot_kernel(CALL_PARAMETER) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     const Operand &result = call.operand[0];
     const Operand &labels = call.operand[1];

@@ -152,6 +152,7 @@ template <typename Wide, int INPUTS> constexpr int LEAST_BLOCKS = INPUTS == 1 &&
 template <typename Wide, int INPUTS, int PACK, typename Plan>
 static __global__ void __launch_bounds__(MAP_BLOCK, LEAST_BLOCKS<Wide, INPUTS>)
     map_kernel(const __grid_constant__ Plan plan) {
+    await_earlier_kernels();
     uint32_t first = blockIdx.x * (PACKS * MAP_BLOCK) + threadIdx.x;
     uint32_t rest[PACKS];
     uint32_t offset[INPUTS + 1][PACKS] = {};

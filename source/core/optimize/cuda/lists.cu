@@ -236,12 +236,14 @@ template <typename Program> __device__ void run_table(const Plan &plan, const Op
 
 template <typename Program>
 static __global__ void __launch_bounds__(BLOCK, 4) flat_kernel(const __grid_constant__ Plan plan) {
+    await_earlier_kernels();
     run_table<Program>(plan, nullptr);
 }
 
 template <typename Program>
 static __global__ void __launch_bounds__(BLOCK)
     strided_kernel(const __grid_constant__ Plan plan, const __grid_constant__ Operands operands) {
+    await_earlier_kernels();
     run_table<Program>(plan, operands.of);
 }
 
@@ -278,6 +280,7 @@ static __device__ double squares_of_tiles(const double *norms, int64_t length, d
 }
 
 static __global__ void total_norm_kernel(CALL_PARAMETER, int64_t length) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     double squares = squares_of_tiles(sums_of(&call), length, 1);
     double scale = scale_for_squares(squares);

@@ -9,6 +9,7 @@
 /* A team reads a stretch in chunks. It has a member for each number of the head and of the tail. */
 template <typename T, typename Tally>
 static __global__ void __launch_bounds__(BLOCK) along_kernel(const __grid_constant__ Stage stage) {
+    await_earlier_kernels();
     Tally tally(stage.how);
     XDType scalar = stage.how.scalar;
     int member = stage.teams.member(), size = stage.teams.size;
@@ -20,16 +21,16 @@ static __global__ void __launch_bounds__(BLOCK) along_kernel(const __grid_consta
     const Chunk *chunks = reinterpret_cast<const Chunk *>(terms + cut.head);
 
     int tail_place = cut.start_of(cut.chunks) + member;
-    T tail = member < cut.tail ? __ldg(terms + tail_place) : 0;
+    T tail = member < cut.tail ? __ldca(terms + tail_place) : 0;
     auto state = tally.start(widen(scalar, *terms));
     if (member < cut.head)
-        tally.add(state, widen(scalar, __ldg(terms + member)), member);
+        tally.add(state, widen(scalar, __ldca(terms + member)), member);
 #pragma unroll 1
     for (int first = member; first < cut.chunks; first += UNDER_WAY * size) {
         Chunk loaded[UNDER_WAY];
         for (int i = 0; i < UNDER_WAY; i++)
             if (first + i * size < cut.chunks)
-                loaded[i] = __ldg(chunks + first + i * size);
+                loaded[i] = __ldca(chunks + first + i * size);
 #pragma unroll
         for (int i = 0; i < UNDER_WAY; i++) {
             if (first + i * size >= cut.chunks)
@@ -53,6 +54,7 @@ constexpr int TILE_CHUNKS = 6 * BLOCK;
 /* A block copies many rows to shared memory in chunks, and its teams reduce them there. */
 template <typename T, typename Tally>
 static __global__ void __launch_bounds__(BLOCK) tile_kernel(const __grid_constant__ Stage stage) {
+    await_earlier_kernels();
     __shared__ Chunk tile_chunks[TILE_CHUNKS];
     T *tile = reinterpret_cast<T *>(tile_chunks);
     Tally tally(stage.how);
@@ -100,6 +102,7 @@ static __global__ void __launch_bounds__(BLOCK) tile_kernel(const __grid_constan
  * chunk holds: adjacent ones if they lie in chunks, and otherwise ones that are the teams' gap apart. */
 template <typename T, typename Tally>
 static __global__ void __launch_bounds__(BLOCK) across_kernel(const __grid_constant__ Stage stage) {
+    await_earlier_kernels();
     constexpr int N = IN_A_CHUNK<T>;
     using State = typename Tally::State;
     /* Under way without chunks, as far as registers go. */
@@ -130,7 +133,7 @@ static __global__ void __launch_bounds__(BLOCK) across_kernel(const __grid_const
             Chunk loaded[UNDER_WAY];
             for (int i = 0; i < UNDER_WAY; i++)
                 if (int place = first + i * teams.size; place < count)
-                    loaded[i] = __ldg(reinterpret_cast<const Chunk *>(terms + place * stage.term_stride));
+                    loaded[i] = __ldca(reinterpret_cast<const Chunk *>(terms + place * stage.term_stride));
 #pragma unroll
             for (int i = 0; i < UNDER_WAY; i++) {
                 if (first + i * teams.size >= count)
@@ -147,7 +150,7 @@ static __global__ void __launch_bounds__(BLOCK) across_kernel(const __grid_const
             for (int i = 0; i < STEPS; i++) {
                 const T *step = terms + min(first + i * teams.size, count - 1) * stage.term_stride;
                 for (int k = 0; k < N; k++, step += next)
-                    loaded[i][k] = k < width ? __ldg(step) : T{0};
+                    loaded[i][k] = k < width ? __ldca(step) : T{0};
             }
 #pragma unroll
             for (int i = 0; i < STEPS; i++)

@@ -173,6 +173,7 @@ __device__ void write_share(const NormPlan &plan, Columns<T, OWN, WHOLE> own, co
 template <typename T, int OWN, bool WHOLE>
 static __global__ void __launch_bounds__(MOST_THREADS, 16 / OWN)
     rows_kernel(const __grid_constant__ NormPlan plan) {
+    await_earlier_kernels();
     enum { DISTANCES, SQUARES, SLOPES, SLOPES_BY_DISTANCES, SUMS };
     int team = static_cast<int>(threadIdx.x) / plan.team_size;
     Columns<T, OWN, WHOLE> own = {plan, static_cast<int>(threadIdx.x) - team * plan.team_size};
@@ -248,6 +249,7 @@ static __global__ void __launch_bounds__(MOST_THREADS, 16 / OWN)
 
 /* A block takes a warp's width of columns, and its warps share the parts. */
 static __global__ void __launch_bounds__(MOST_THREADS) shares_kernel(const __grid_constant__ NormPlan plan) {
+    await_earlier_kernels();
     __shared__ float of_warp[MOST_WARPS][WARP];
     int warp = static_cast<int>(threadIdx.x) / WARP, lane = static_cast<int>(threadIdx.x) % WARP;
     int column = static_cast<int>(blockIdx.x) * WARP + lane;

@@ -6,6 +6,7 @@
 /* ---- kernels ---- */
 
 static __global__ void __launch_bounds__(BLOCK) general_kernel(const __grid_constant__ Stage stage) {
+    await_earlier_kernels();
     const Reduction *how = &stage.how;
     int member = stage.teams.member(), size = stage.teams.size;
     int64_t row = stage.team_in_grid();

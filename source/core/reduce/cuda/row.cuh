@@ -205,7 +205,7 @@ template <typename T> struct ChunkedRow : RowBase<WARP> {
             return load_wide<T>(address<Real>(operand, column));
         if (!is_mixed(operand) && lies_in_chunks(operand))
             return widen_chunk<T>(plan.dtype,
-                                  __ldg(reinterpret_cast<const Chunk *>(address(operand, column))));
+                                  __ldca(reinterpret_cast<const Chunk *>(address(operand, column))));
         Numbers<T> numbers;
         for (int k = 0; k < N; k++)
             numbers.at[k] = at(operand, column + k);
@@ -217,7 +217,7 @@ template <typename T> struct ChunkedRow : RowBase<WARP> {
         await_copies();
 #pragma unroll 1
         for (int slot = 0, chunk = member; chunk < cut.chunks; slot++, chunk += members) {
-            Chunk loaded = slot < plan.slots ? *held(slot) : __ldg(chunks() + chunk);
+            Chunk loaded = slot < plan.slots ? *held(slot) : __ldca(chunks() + chunk);
             int column = cut.start_of(chunk);
             visit(column, widen_chunk<T>(plan.dtype, loaded), numbers_at(operands, column)...);
         }
@@ -304,7 +304,7 @@ template <typename W> struct StridedRow : RowBase<LARGEST_BLOCK> {
             T loaded[AT_ONCE];
             for (int i = 0; i < AT_ONCE; i++, from += step)
                 if (first + i < held_count)
-                    loaded[i] = __ldg(from);
+                    loaded[i] = __ldca(from);
             for (int i = 0; i < AT_ONCE; i++)
                 if (first + i < held_count)
                     held(first + i) = widen(plan.dtype, loaded[i]);

@@ -163,6 +163,7 @@ struct CrossEntropy {
 
 template <typename Row, typename Program>
 static __global__ void __launch_bounds__(LARGEST_BLOCK) row_kernel(const __grid_constant__ RowPlan plan) {
+    await_earlier_kernels();
     Row row(plan);
     Program()(row);
 }

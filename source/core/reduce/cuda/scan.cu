@@ -94,6 +94,7 @@ template <typename Sum> struct ScanStep {
 /* A team past the last stretch has no columns, but takes every step, as its warp shuffles together. */
 template <typename Sum>
 static __global__ void __launch_bounds__(BLOCK) scan_kernel(const __grid_constant__ ScanPlan plan) {
+    await_earlier_kernels();
     int64_t team = grid_thread() >> plan.teams.size_bits;
     int64_t stretch = plan.row_count.quotient(team);
     Pack<int64_t, SCAN_OPERANDS> row = plan.rows.offsets(team - stretch * plan.rows.count);

@@ -141,27 +141,4 @@ struct Teams {
     }
 };
 
-/* A launch of any shape. Blocks form clusters along x. */
-struct Grid {
-    int64_t columns, rows;
-    int threads = BLOCK;
-    size_t shared_bytes = 0;
-    int cluster = 1;
-};
-
-template <typename Plan> XStatus launch_grid(Queue queue, void (*kernel)(Plan), Grid grid, const Plan &plan) {
-    if (grid.columns > INT32_MAX)
-        return cuda_check(cudaErrorInvalidConfiguration, "launching a kernel over so many rows");
-    cudaLaunchAttribute clusters = {};
-    clusters.id = cudaLaunchAttributeClusterDimension;
-    clusters.val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
-    cudaLaunchConfig_t config = {dim3(static_cast<unsigned>(grid.columns), static_cast<unsigned>(grid.rows)),
-                                 dim3(static_cast<unsigned>(grid.threads)),
-                                 grid.shared_bytes,
-                                 static_cast<cudaStream_t>(queue.handle),
-                                 &clusters,
-                                 grid.cluster > 1};
-    return cuda_check(cudaLaunchKernelEx(&config, kernel, plan), "launching a kernel");
-}
-
 #endif

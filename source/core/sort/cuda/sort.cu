@@ -51,6 +51,7 @@ static __device__ void for_each_key(const Sorting &sorting, int64_t start, int64
 /* An element's rank is the number of lesser keys in its row, and of equal ones before it. */
 template <typename Word>
 static __global__ void count_ranks_kernel(SORTING_PARAMETER, Divisor length, int together) {
+    await_earlier_kernels();
     __shared__ Word keys[LOADS * BLOCK];
     for (int64_t top = int64_t{blockIdx.x} * together; top < sorting.plan.rows;
          top += int64_t{gridDim.x} * together) {
@@ -77,6 +78,7 @@ static __global__ void count_ranks_kernel(SORTING_PARAMETER, Divisor length, int
 template <typename Word>
 static __global__ void __launch_bounds__(BLOCK, BLOCKS_AT_ONCE)
     sort_tiles_kernel(SORTING_PARAMETER, Divisor length, int together) {
+    await_earlier_kernels();
     __shared__ Tile<Word> tile;
     constexpr int ROW_SHIFT = Tile<Word>::ROW_SHIFT;
     for (int64_t top = int64_t{blockIdx.x} * together; top < sorting.plan.rows;
@@ -166,6 +168,7 @@ static __device__ int sift(const Sorting &sorting, const Sieve<Word> &sieve, int
 template <typename Word>
 static __global__ void __launch_bounds__(BLOCK, BLOCKS_AT_ONCE)
     sieve_kernel(SORTING_PARAMETER, Sieve<Word> sieve) {
+    await_earlier_kernels();
     __shared__ Tile<Word> tile;
     constexpr int HALF = Tile<Word>::CAPACITY / 2;
     int k = static_cast<int>(sorting.plan.k);
@@ -239,6 +242,7 @@ static __device__ Stretch own_stretch(const SortPlan &plan, int64_t *counts) {
 
 /* The first pass also makes the items. */
 template <typename Word> static __global__ void count_digits_kernel(SORTING_PARAMETER, Pass<Word> pass) {
+    await_earlier_kernels();
     __shared__ unsigned counts[DIGITS];
     Stretch own = own_stretch(sorting.plan, pass.counts);
     Item<Word> *items = pass.from + own.row * sorting.plan.length + own.begin;
@@ -269,6 +273,7 @@ template <typename Word> static __global__ void count_digits_kernel(SORTING_PARA
 
 /* A warp turns the counts of one digit into the sums of those before them, and appends the total. */
 static __global__ void sum_counts_kernel(int64_t *counts, int stretches) {
+    await_earlier_kernels();
     counts += grid_thread() / WARP * (stretches + 1);
     int lane = threadIdx.x % WARP;
     int64_t total = 0;
@@ -295,6 +300,7 @@ static __global__ void sum_counts_kernel(int64_t *counts, int stretches) {
 template <typename Word>
 static __global__ void __launch_bounds__(BLOCK, BLOCKS_AT_ONCE)
     deal_out_kernel(SORTING_PARAMETER, Pass<Word> pass) {
+    await_earlier_kernels();
     __shared__ Tile<Word> tile;
     __shared__ Word moves[DIGITS]; /* from a place in the tile to that in the row */
     constexpr int CAPACITY = Tile<Word>::CAPACITY;

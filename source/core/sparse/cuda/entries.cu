@@ -6,6 +6,7 @@
 
 #define DEFINE_STEPS(ID, name)                                                              \
     static __global__ void name##_kernel(CALL_PARAMETER, ElementForm form, int64_t count) { \
+        await_earlier_kernels();                                                            \
         const KernelCall &call = descriptor;                                                \
         for (int64_t i = grid_thread(); i < count; i += grid_threads())                     \
             name##_step(&call, form, i);                                                    \
@@ -20,6 +21,7 @@ STEPWISE_KERNELS(DEFINE_STEPS)
 
 /* A warp counts the entries of each tile, or stores them from the place that its count has become. */
 static __global__ void tiles_kernel(CALL_PARAMETER, ElementForm form) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     int64_t *starts = reinterpret_cast<int64_t *>(call.operand[1].data);
     const Operand &dense = call.operand[2];
@@ -47,6 +49,7 @@ static __global__ void tiles_kernel(CALL_PARAMETER, ElementForm form) {
 
 /* One block turns each count into the sum of those before it. Each thread takes a stretch of them. */
 static __global__ void running_total_kernel(int64_t *counts, int64_t tiles, int64_t *total) {
+    await_earlier_kernels();
     __shared__ int64_t stretch_totals[BLOCK];
     int64_t stretch = (tiles - 1) / BLOCK + 1;
     int64_t begin = threadIdx.x * stretch;

@@ -45,6 +45,7 @@ static __device__ void make_element(const KernelCall &call, EntryRow left, int64
 
 /* A thread makes each element of the result, from the entries in its row of the sparse factor. */
 static __global__ void product_kernel(CALL_PARAMETER, int64_t count) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     const Operand &result = call.operand[0];
     const Operand &dense = call.operand[2];
@@ -77,6 +78,7 @@ XStatus cuda_sparse_product(Queue queue, const KernelCall *call) {
 /* A warp makes each row. Its lanes look up a row of the right factor each, and then add those rows one after
  * another, all together. */
 static __global__ void entry_product_kernel(CALL_PARAMETER, int64_t rows) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     int lane = threadIdx.x % WARP;
     for (int64_t row = grid_thread() / WARP; row < rows; row += grid_threads() / WARP) {
@@ -99,6 +101,7 @@ static __global__ void entry_product_kernel(CALL_PARAMETER, int64_t rows) {
 }
 
 static __global__ void narrow_sums_kernel(CALL_PARAMETER, int64_t count) {
+    await_earlier_kernels();
     const KernelCall &call = descriptor;
     for (int64_t i = grid_thread(); i < count; i += grid_threads())
         store(call.operand[0], i, reinterpret_cast<const float *>(product_sums(&call)->data)[i]);
