@@ -26,9 +26,10 @@ typedef struct {
     size_t count;
     size_t moments;
     int64_t budget;
-    uint64_t pace;   /* the ticks in which the bus moves a byte */
-    uint64_t margin; /* the ticks that an absence leaves for the copy of a byte */
-    uint64_t *clock; /* at the start of each moment of a pass, and at its end */
+    int64_t early_budget; /* for what comes before it has to */
+    uint64_t pace;        /* the ticks in which the bus moves a byte */
+    uint64_t margin;      /* the ticks that an absence leaves for the copy of a byte */
+    uint64_t *clock;      /* at the start of each moment of a pass, and at its end */
     Load load;
     size_t busiest;
     Gap *gaps;
@@ -145,14 +146,13 @@ static void choose_gaps(Planner *planner) {
     planner->gap_count = chosen;
 }
 
-/* By how many moments the absence can be cut short, if at most by `most`. Data on its way cannot be
- * compacted, so what comes early leaves some elbow room. */
+/* By how many moments the absence can be cut short, if at most by `most`. */
 static size_t earliness(const Planner *planner, const Gap *gap, size_t most) {
     size_t least = 0;
     while (least < most) {
         size_t middle = (least + most + 1) / 2;
         Stretch early = {gap->absence.end - middle, gap->absence.end};
-        if (load_peak(&planner->load, early) + gap->bytes <= planner->budget - planner->budget / 64)
+        if (load_peak(&planner->load, early) + gap->bytes <= planner->early_budget)
             least = middle;
         else
             most = middle - 1;
@@ -230,6 +230,10 @@ static void choose(Planner *planner, size_t budget) {
     uint64_t margin = planner->pace = find_pace(planner);
     while (choose_with_margin(planner, budget, margin) > (int64_t)least && margin > 0)
         margin /= 2;
+    /* Data on its way cannot be compacted, so what comes early leaves some elbow room, unless that would
+     * leave the bus idle. */
+    planner->early_budget =
+        planner->pace < TICKS_A_BYTE ? (int64_t)budget : planner->budget - planner->budget / 64;
 }
 
 bool schedule_make(Schedule *schedule, const Visit *visits, size_t count, size_t budget) {
