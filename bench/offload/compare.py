@@ -1,7 +1,7 @@
 """Runs and trains transformers' Llama under xmem.offload, beside PyTorch without offloading and beside the
 peers. It prints markdown, and fails if xmem does, passes its limit, or changes a bit that PyTorch repeats.
 
-Where xmem takes more of the GPU than a peer, it runs again under a limit that is lower by as much."""
+Where xmem takes more of the GPU than a peer, it runs again with PyTorch's allocator capped to match."""
 
 import argparse
 import importlib.util
@@ -25,7 +25,7 @@ from workload import MIB
 ROWS = [row for model in MODELS for row in model.rows]
 PEERS = [peer for row in ROWS for peer, _ in row.leads]
 CONTENDERS: dict[str, type[Contender]] = {"xmem": Xmem} | {peer.name.lower(): peer for peer in PEERS}
-MARGIN = 128 * MIB  # below a peer's memory, since a process does not shrink by exactly what its limit does
+SLACK = 0.03  # of a capped allocator, for the gaps between its blocks
 
 
 @dataclass
@@ -38,7 +38,9 @@ class Comparison:
     seconds: float  # for each process
     faults: list[str] = field(default_factory=list)
 
-    def results(self, kind: type[Contender], limit: int, rows: list[Row]) -> Iterator[tuple[Row, Result]]:
+    def results(
+        self, kind: type[Contender], limit: int, rows: list[Row], cap: int = 0
+    ) -> Iterator[tuple[Row, Result]]:
         """From one process. The rows that it leaves without a result get a line that says why."""
         left, start, reason = list(rows), time.perf_counter(), "failed"
         if kind.needs_gpu and self.trial.device != "cuda":
@@ -47,7 +49,7 @@ class Comparison:
             reason = "not installed"
         else:
             works = list(dict.fromkeys(row.work for row in rows))
-            for result in apart(partial(self.trial.run, kind, limit, works), self.seconds):
+            for result in apart(partial(self.trial.run, kind, limit, works, cap), self.seconds):
                 work = works.pop(0)
                 yield from ((row, result) for row in left if row.work is work)
                 left = [row for row in left if row.work is not work]
@@ -57,9 +59,9 @@ class Comparison:
             if kind in {PyTorch, Xmem}:
                 self.faults.append(f"In {row.name}, {kind.name} has failed.")
 
-    def enter(self, kind: type[Contender], limit: int, standings: list[Standing]) -> None:
+    def enter(self, kind: type[Contender], limit: int, standings: list[Standing], cap: int = 0) -> None:
         by_row = {standing.row: standing for standing in standings}
-        for row, result in self.results(kind, limit, list(by_row)):
+        for row, result in self.results(kind, limit, list(by_row), cap):
             by_row[row].results.append(result)
             by_row[row].show(result)
 
@@ -67,10 +69,12 @@ class Comparison:
         for kind in self.chosen:
             if entered := [each for each in standings if kind is Xmem or kind in dict(each.row.leads)]:
                 self.enter(kind, limit, entered)
-        if larger := [standing for standing in standings if standing.excess() > 0]:
-            lower = limit - max(standing.excess() for standing in larger) - MARGIN
+        for standing in (each for each in standings if each.excess() > 0):
+            memory = standing.of(Xmem)[0].memory
+            cap = memory.reserved - standing.excess() - 16 * MIB
+            lower = limit - max(memory.allocated - int(cap * (1 - SLACK)), 0)
             if lower > 0:
-                self.enter(Xmem, lower, larger)
+                self.enter(Xmem, lower, [standing], cap)
 
     def run(self, rows: list[Row]) -> None:
         heading(*COLUMNS)

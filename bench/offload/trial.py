@@ -63,8 +63,9 @@ class Trial:
     passes: int
     deterministic: bool
 
-    def run(self, kind: type[Contender], limit: int, works: list[type[Work]]) -> Iterator[Result]:
-        """The works share a model, since setting it up takes longer than they do."""
+    def run(self, kind: type[Contender], limit: int, works: list[type[Work]], cap: int) -> Iterator[Result]:
+        """The works share a model, since setting it up takes longer than they do. A `cap` bounds all that
+        PyTorch holds of the GPU, as a smaller GPU would."""
         if self.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True)
@@ -74,6 +75,9 @@ class Trial:
         if trains:
             model.gradient_checkpointing_enable({"use_reentrant": False})
         contender = kind(model, self.device, limit, trains=trains)
+        if cap:
+            release_memory()
+            torch.cuda.set_per_process_memory_fraction(cap / torch.cuda.mem_get_info()[1])
         for work in works:
             yield self.measure(contender, work(model, contender.optimizer, self.shape, self.device), weights)
 
