@@ -44,8 +44,8 @@ class Offload(Protocol):
 
     give_way: object  # for Allocator.ask_before_failing
 
-    def new_pool(  # noqa: PLR0913, PLR0917
-        self, kind: type[Pool], dev_id: int, limit: int, gives_way: bool, spill_to: Pool, parking: Pool, /
+    def new_pool(
+        self, kind: type[Pool], dev_id: int, limit: int, spill_to: Pool, parking: Pool, /
     ) -> tuple[Pool, object]:
         """The pool and its record. `parking` is `spill_to` if the device can address that, or else pinned."""
 

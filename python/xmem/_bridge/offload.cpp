@@ -30,11 +30,11 @@ py::object wrap(const at::Tensor &tensor) {
 /* ---- pools ---- */
 
 std::mutex pools_mutex;
-std::vector<std::weak_ptr<Pool>> yielding_pools;
+std::vector<std::weak_ptr<Pool>> all_pools;
 
 bool give_way(int gpu, size_t bytes) noexcept try {
     std::unique_lock<std::mutex> lock(pools_mutex);
-    const std::vector<std::weak_ptr<Pool>> pools = yielding_pools;
+    const std::vector<std::weak_ptr<Pool>> pools = all_pools;
     lock.unlock();
     return std::any_of(pools.begin(), pools.end(), [&](const std::weak_ptr<Pool> &weak) {
         const std::shared_ptr<Pool> pool = weak.lock();
@@ -57,9 +57,8 @@ PoolReference reference_to(py::handle object) {
 py::object new_pool(const py::tuple &given) {
     const auto dev_id = given[1].cast<int>();
     const auto limit = given[2].cast<size_t>();
-    const auto gives_way = given[3].cast<bool>();
-    const PoolReference spill_to = reference_to(given[4]);
-    PoolReference parking = reference_to(given[5]);
+    const PoolReference spill_to = reference_to(given[3]);
+    PoolReference parking = reference_to(given[4]);
     const bool addresses_homes = parking == spill_to;
     auto *blocks = new Blocks(device_of(dev_id));
     const auto object = py::reinterpret_steal<py::object>(guests->new_pool(
@@ -67,11 +66,10 @@ py::object new_pool(const py::tuple &given) {
     if (!object)
         throw python_error();
     std::shared_ptr<Pool> pool(new Pool{device_of(dev_id), reference_to(object), std::move(parking),
-                                        addresses_homes, gives_way, blocks, limit});
+                                        addresses_homes, limit, blocks, limit});
     const std::lock_guard<std::mutex> lock(pools_mutex);
-    std::erase_if(yielding_pools, [](const std::weak_ptr<Pool> &weak) { return weak.expired(); });
-    if (gives_way)
-        yielding_pools.push_back(pool);
+    std::erase_if(all_pools, [](const std::weak_ptr<Pool> &weak) { return weak.expired(); });
+    all_pools.push_back(pool);
     return py::make_tuple(object, capsule_of(std::move(pool)));
 }
 

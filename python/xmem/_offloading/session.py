@@ -16,7 +16,7 @@ from .._devices import CPU, device_name
 from .._pool import Kind, Pool
 from . import replicas, steps, tensors
 from .interrupts import interrupts_deferred
-from .room import Room
+from .room import Room, prefer_expandable_segments
 
 _CALL = "_compiled_call_impl"  # a module calls this in place of its own `_call_impl`, if it has one
 
@@ -52,7 +52,7 @@ class Session:
         self.device = torch.device(device_name(dev_id))
         self._check(model)
 
-        self._room = Room(dev_id) if limit is None and dev_id != CPU else None
+        self._room = None if dev_id == CPU else Room(dev_id, limit)
         self._open_pool(limit, spill_to)
         self._hooks = functools.partial(self._bridge.pack, self._record), self._bridge.unpack
         self._called: set[int] = set()  # the modules that have had an outermost call in this pass
@@ -92,18 +92,19 @@ class Session:
             replicas.check_unreplicated(set(map(id, model.parameters())))
 
     def _open_pool(self, limit: int | None, spill_to: Pool | None) -> None:
-        if self._dev_id != CPU:
-            torch.cuda.init()
         if self._room:
+            torch.cuda.init()
+            prefer_expandable_segments()
             _bridge.allocator().ask_before_failing(self._bridge.give_way)
-            limit = self._room.next_limit(0, 0)
         kind: Kind = "plain" if self._dev_id == CPU else "pinned"
         home = self._spill_to = spill_to or Pool("cpu", kind=kind)
         is_addressable = home._dev_id == CPU and (kind == "plain" or get_args(Kind)[home._kind] != "plain")
         parking = home if is_addressable else Pool("cpu", kind=kind)
         self.pool, self._record = self._bridge.new_pool(
-            Pool, self._dev_id, limit or sys.maxsize, self._room is not None, home, parking
+            Pool, self._dev_id, limit or sys.maxsize, home, parking
         )
+        if self._room and limit is None:
+            self._bridge.set_limit(self._record, self._room.next_limit(0, 0))
 
     def _begin(self, optimizer: Any) -> None:
         _watch_optimizers()

@@ -52,6 +52,10 @@ def larger_than_the_device_with_a_limit():
     trains_the_same(384 * MIB, limit=128 * MIB)
 
 
+def with_a_limit_that_leaves_no_room():
+    trains_the_same(384 * MIB, limit=512 * MIB)
+
+
 @torch.no_grad()
 def gives_way():
     def infers_the_same():
@@ -85,7 +89,12 @@ def gives_way():
 
 SCENES = {
     scene.__name__: scene
-    for scene in (larger_than_the_device, larger_than_the_device_with_a_limit, gives_way)
+    for scene in (
+        larger_than_the_device,
+        larger_than_the_device_with_a_limit,
+        with_a_limit_that_leaves_no_room,
+        gives_way,
+    )
 }
 
 if __name__ == "__main__":

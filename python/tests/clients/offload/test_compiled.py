@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch._inductor.config
-from nets import WEIGHTS, infer, net, train, with_adamw
+from nets import WEIGHTS, WIDTH, infer, loss_of, net, train, with_adamw
 from twins import compare, only_on, same_bits
 
 import xmem
@@ -25,6 +25,16 @@ def compile_in_place(model):
 def wrap(model):
     for index in range(1, len(model)):
         model[index] = torch.compile(model[index])
+
+
+@same_bits
+def test_blocks_that_are_compiled_for_any_shape(offload):
+    torch.compiler.reset()
+    model, optimizer = with_adamw()
+    offload(model, optimizer)
+    for block in model[1:]:
+        block.compile(dynamic=True, backend="aot_eager")
+    yield train(model, optimizer, loss_of=lambda model, step: loss_of(model, step, (4 + step, WIDTH))), model
 
 
 @pytest.mark.parametrize("when", ["before", "after"])

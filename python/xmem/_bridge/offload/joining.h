@@ -84,8 +84,7 @@ inline bool has_own_data(const at::Tensor &tensor) {
 
 /* Memory that is mapped, shared, pinned, or has been handed to NumPy, must stay where it is. */
 inline bool may_move(const c10::StorageImpl *storage) {
-    return storage->resizable() && !c10::impl::cow::is_cow_data_ptr(storage->data_ptr()) &&
-           !Parked::owns(storage) &&
+    return storage->resizable() && !Trap::is_on(storage) && !Parked::owns(storage) &&
            (storage->device().is_cuda() || storage->allocator() == allocator_of(storage->device()));
 }
 
@@ -103,9 +102,9 @@ inline std::shared_ptr<Member> join(const std::shared_ptr<Pool> &pool, const at:
     watch_death(storage);
     Loans::all().end_outdated();
     const size_t room = Member::room_for(storage.nbytes() + Member::skew_of(storage.data()));
-    if (pool->gives_way || room <= pool->limit)
+    const bool is_too_large = room > pool->ceiling;
+    if (!is_too_large)
         pool->need(room);
-    const bool is_too_large = room > pool->limit;
     if (is_too_large)
         rehouse(storage, Parked::memory(pool, storage.nbytes()));
     member = std::make_shared<Member>(pool, impl, is_too_large);

@@ -3,6 +3,8 @@
 #ifndef XMEM_PYTHON_OFFLOAD_MEMBER_H
 #define XMEM_PYTHON_OFFLOAD_MEMBER_H
 
+#include <pthread.h>
+
 #include <memory>
 
 #include "pool.h"
@@ -69,8 +71,8 @@ class Member {
     /* The storage is dying, or is about to get other memory. */
     void forget() {
         const std::lock_guard<std::mutex> lock(mutex);
-        if (is_in_place())
-            trap.point(block + skew, false);
+        if (storage)
+            trap.remove();
         storage = nullptr;
     }
 
@@ -134,7 +136,7 @@ class Member {
     }
 
     void give(c10::DataPtr memory) {
-        trap.point(block + skew, false);
+        trap.remove();
         std::exchange(storage, nullptr)->set_data_ptr_noswap(std::move(memory));
     }
 
@@ -198,6 +200,12 @@ class Members {
     }
 
   private:
+    /* A loader's workers are forked, and their operators look here too. */
+    Members() {
+        const auto unlock = [] { all().mutex.unlock(); };
+        pthread_atfork([] { all().mutex.lock(); }, unlock, unlock);
+    }
+
     std::mutex mutex;
     std::unordered_map<const c10::StorageImpl *, std::shared_ptr<Member>> by_storage;
     std::atomic<size_t> count = 0;

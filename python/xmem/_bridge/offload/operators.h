@@ -69,7 +69,7 @@ class Call {
         } else if (std::shared_ptr<Member> member = member_of(value)) {
             operands.push_back({std::move(member), writes(argument)});
         } else if (value.isTensor() && value.toTensor().has_storage()) {
-            work += value.toTensor().storage().nbytes();
+            work += static_cast<size_t>(value.toTensor().storage().sym_nbytes().maybe_as_int().value_or(0));
         }
     }
 

@@ -92,7 +92,7 @@ struct Pool {
     const PoolReference own;
     const PoolReference parking; /* host memory that the device can address */
     const bool addresses_homes;  /* and so is the pool that it spills to */
-    const bool gives_way;        /* its limit follows what the device has to spare */
+    const size_t ceiling; /* the user's limit. The one in force is lower while the device is short of room */
     Blocks *const blocks;
     std::atomic<size_t> limit;
     std::atomic<size_t> lent_bytes = 0;
@@ -113,8 +113,8 @@ struct Pool {
         bytes += lent_bytes;
         for (size_t most = needed; most < bytes && !needed.compare_exchange_weak(most, bytes);) {
         }
-        if (gives_way && bytes > limit)
-            set_limit(bytes);
+        if (bytes > limit && limit < ceiling)
+            set_limit(std::min(bytes, ceiling));
     }
 
     [[noreturn]] void raise_shortage(const std::string &message) const {
@@ -133,7 +133,7 @@ struct Pool {
             core->raise_last_error();
             raise_pending();
         }
-        if (bytes + lent_bytes > limit)
+        if (bytes + lent_bytes > ceiling)
             raise_too_small(who, bytes);
         raise_shortage(c10::str(who, " finds no room for its ", bytes, " bytes: ", core->last_error()));
     }
@@ -143,7 +143,7 @@ struct Pool {
         raise_shortage(
             c10::str(who, " needs ", bytes + lent, " bytes of offloaded tensors at once",
                      lent > 0 ? c10::str(", with the ", lent, " that compiled or custom code holds") : "",
-                     ", and the limit is ", limit.load()));
+                     ", and the limit is ", ceiling));
     }
 
     /* The exception may have to reach another thread, as it does from a backward pass. */

@@ -36,6 +36,17 @@ class Trap {
         return storage->data_ptr().get_deleter() == own_nothing;
     }
 
+    /* The storage keeps whatever memory it has. */
+    void remove() const {
+        if (is_in_place())
+            storage->clear_materializer();
+    }
+
+    /* Whether it has a trap of PyTorch's own, as a lazy clone does. */
+    static bool is_on(const c10::StorageImpl *other) {
+        return other->has_materializer();
+    }
+
   private:
     c10::StorageImpl *storage;
 };
@@ -64,6 +75,19 @@ class Trap {
     /* False once PyTorch has given the storage other memory. */
     bool is_in_place() const {
         return storage->data_ptr().get_deleter() == own_nothing || is_armed(storage);
+    }
+
+    /* The storage keeps whatever memory it has. */
+    void remove() const {
+        if (is_in_place())
+            point(storage->data_ptr().get(), false);
+        if (storage->allocator() == copier)
+            storage->set_allocator(usual);
+    }
+
+    /* Whether it has a trap of PyTorch's own, as a lazy clone does. */
+    static bool is_on(const c10::StorageImpl *other) {
+        return c10::impl::cow::is_cow_data_ptr(other->data_ptr());
     }
 
   private:
