@@ -1,7 +1,8 @@
 """Runs and trains transformers' Llama under xmem.offload, beside PyTorch without offloading and beside the
 peers. It prints markdown, and fails if xmem does, passes its limit, or changes a bit that PyTorch repeats.
 
-Where xmem takes more of the GPU than a peer, it runs again with PyTorch's allocator capped to match."""
+Where xmem takes more of the GPU than a peer, it runs again under a limit that is lower by as much.
+If that is most of the limit, the excess is in gaps between blocks, and PyTorch's allocator is capped."""
 
 import argparse
 import importlib.util
@@ -25,6 +26,7 @@ from workload import MIB
 ROWS = [row for model in MODELS for row in model.rows]
 PEERS = [peer for row in ROWS for peer, _ in row.leads]
 CONTENDERS: dict[str, type[Contender]] = {"xmem": Xmem} | {peer.name.lower(): peer for peer in PEERS}
+MARGIN = 128 * MIB  # below a peer's memory, since a process does not shrink by exactly what its limit does
 SLACK = 0.03  # of a capped allocator, for the gaps between its blocks
 
 
@@ -69,7 +71,12 @@ class Comparison:
         for kind in self.chosen:
             if entered := [each for each in standings if kind is Xmem or kind in dict(each.row.leads)]:
                 self.enter(kind, limit, entered)
-        for standing in (each for each in standings if each.excess() > 0):
+        larger = [standing for standing in standings if standing.excess() > 0]
+        excess = max((standing.excess() for standing in larger), default=0)
+        if 0 < excess < limit // 2:
+            self.enter(Xmem, limit - excess - MARGIN, larger)
+            return
+        for standing in larger:
             memory = standing.of(Xmem)[0].memory
             cap = memory.reserved - standing.excess() - 16 * MIB
             lower = limit - max(memory.allocated - int(cap * (1 - SLACK)), 0)
