@@ -65,8 +65,9 @@ py::object new_pool(const py::tuple &given) {
         reinterpret_cast<PyTypeObject *>(given[0].ptr()), dev_id, limit, spill_to.get(), blocks));
     if (!object)
         throw python_error();
-    std::shared_ptr<Pool> pool(new Pool{device_of(dev_id), reference_to(object), std::move(parking),
-                                        addresses_homes, limit, blocks, limit});
+    std::shared_ptr<Pool> pool(new Pool{device_of(dev_id), device_of(given[3].attr("_dev_id").cast<int>()),
+                                        reference_to(object), std::move(parking), addresses_homes, limit,
+                                        blocks, limit});
     const std::lock_guard<std::mutex> lock(pools_mutex);
     std::erase_if(all_pools, [](const std::weak_ptr<Pool> &weak) { return weak.expired(); });
     all_pools.push_back(pool);
@@ -105,7 +106,7 @@ void forget_numpy(const at::Tensor &tensor) {
 bool keep(const std::shared_ptr<Pool> &pool, const at::Tensor &tensor) {
     if (!has_own_data(tensor) || tensor.device() != pool->device || tensor.storage().nbytes() == 0)
         return true;
-    const c10::StorageImpl *storage = tensor.storage().unsafeGetStorageImpl();
+    c10::StorageImpl *storage = tensor.storage().unsafeGetStorageImpl();
     const bool is_exported = !storage->resizable() && storage->allocator() == allocator_of(pool->device);
     if (is_exported)
         forget_numpy(tensor);

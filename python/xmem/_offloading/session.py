@@ -113,7 +113,7 @@ class Session:
         if optimizer:
             self._enrol(optimizer)
         self._bridge.end_survey(self._record, False)
-        for group in tensors.tied_groups(self._tensors(to_move=True)):
+        for group in self._groups_to_move():
             if group[0].device != self.device or tensors.is_excerpt(group, self.limits()[0] // 4):
                 tensors.move(group, self._dev_id)
             self._keep(group)
@@ -131,27 +131,30 @@ class Session:
 
     def _modules(self) -> list[Any]:
         model = self._model()
-        return [] if model is None else list(model.modules())
+        return [] if model is None else tensors.modules_of(model)
 
-    def _own_parameters(self, modules: list[Any]) -> list[Any]:
-        """A functional call puts plain tensors in their places, which stay the caller's."""
-        of_modules = (
-            x for module in modules for x in module._parameters.values() if isinstance(x, torch.nn.Parameter)
-        )
-        found = itertools.chain(of_modules, *map(tensors.parameters_of, self._given))
-        return list({id(parameter): parameter for parameter in found}.values())
+    def _own_parameters(self, modules: list[Any]) -> dict[int, Any]:
+        """By their ids. A functional call puts plain tensors in their places, which stay the caller's."""
+        found = [x for module in modules for x in module._parameters.values()]
+        own = [x for x in found if issubclass(type(x), torch.nn.Parameter)]
+        return {id(x): x for x in itertools.chain(own, *map(tensors.parameters_of, self._given))}
 
-    def _tensors(self, *, to_move: bool = False) -> Iterator[Any]:
+    def _tensors(self, modules: list[Any], parameters: dict[int, Any]) -> list[Any]:
+        buffers = [x for module in modules for x in module._buffers.values() if x is not None]
+        states = [
+            state for each in self._optimizers for x, state in each.state.items() if id(x) in parameters
+        ]
+        return [
+            *parameters.values(),
+            *tensors.gradients_of(parameters.values()),
+            *buffers,
+            *tensors.tensors_in(states),
+        ]
+
+    def _groups_to_move(self) -> Iterator[list[Any]]:
         modules = self._modules()
-        parameters = self._own_parameters(modules)
-        yield from tensors.with_gradients(parameters)
-        yield from (x for module in modules for x in module._buffers.values() if x is not None)
-        own = set(map(id, parameters))
-        for optimizer in list(self._optimizers):
-            for group in optimizer.param_groups:
-                with_steps = to_move and bool(group.get("fused") or group.get("capturable"))
-                stepped = (parameter for parameter in group["params"] if id(parameter) in own)
-                yield from tensors.state_of(optimizer, stepped, with_steps=with_steps)
+        counts = [x for each in self._optimizers for x in tensors.steps_beside_parameters(each)]
+        return tensors.tied_groups(self._tensors(modules, self._own_parameters(modules)) + counts)
 
     def _keep(self, found: Iterable[Any]) -> None:
         for group in tensors.tied_groups(self._bridge.keep(self._record, found)):
@@ -167,11 +170,12 @@ class Session:
                 module.__dict__[_CALL] = _Call(
                     call, self._begin_call, self._hooks, weakref.ref(module), former
                 )
-        self._hook_gradients(self._own_parameters(modules))
-        self._keep(self._tensors())
+        parameters = self._own_parameters(modules)
+        self._hook_gradients(parameters.values())
+        self._keep(self._tensors(modules, parameters))
         self._bridge.end_survey(self._record, False)
 
-    def _hook_gradients(self, parameters: list[Any]) -> None:
+    def _hook_gradients(self, parameters: Iterable[Any]) -> None:
         """Of these parameters, and of no others."""
         former, self._parameters = self._parameters, {}
         keep_gradient = functools.partial(self._bridge.keep_gradient, self._record)
@@ -237,7 +241,7 @@ class Session:
     def keep_state(self, optimizer: Any, parameters: Iterable[Any]) -> None:
         """A step must go on. What finds no room now fails the next pass, before that changes anything."""
         with contextlib.suppress(_core.OutOfMemoryError):
-            self._keep(tensors.state_of(optimizer, filter(self.owns, parameters)))
+            self._keep(tensors.tensors_in(optimizer.state.get(x) for x in parameters if self.owns(x)))
 
     def end_step(self, optimizer: Any) -> None:
         self._enrol(optimizer)
@@ -267,7 +271,7 @@ class Session:
             hook.remove()
 
     def _move_to_host(self) -> None:
-        for group in tensors.tied_groups(self._tensors(to_move=True)):
+        for group in self._groups_to_move():
             if group[0].is_cuda:
                 tensors.move(group, CPU)
 

@@ -12,26 +12,36 @@ from .._ties import Extent, overlapping
 from .._torch_mover import views_of
 
 
-def parameters_of(optimizer: Any) -> Iterator[Any]:
-    for group in optimizer.param_groups:
-        yield from group["params"]
+def modules_of(model: Any) -> list[Any]:
+    """As `model.modules()`, which takes many times as long. This runs before every pass, as the next do."""
+    modules, seen = [model], {id(model), id(None)}
+    for module in modules:
+        for child in module._modules.values():
+            if id(child) not in seen:
+                seen.add(id(child))
+                modules.append(child)
+    return modules
 
 
-def with_gradients(parameters: Iterable[Any]) -> Iterator[Any]:
-    for parameter in parameters:
-        yield parameter
-        if parameter.is_leaf and parameter.grad is not None:
-            yield parameter.grad
+def parameters_of(optimizer: Any) -> list[Any]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-def state_of(optimizer: Any, parameters: Iterable[Any], *, with_steps: bool = False) -> Iterator[Any]:
-    """Counts of steps are left out, as they are tiny, and some must stay on the host."""
-    for parameter in parameters:
-        state = optimizer.state.get(parameter)
-        for key, value in state.items() if isinstance(state, dict) else ():
-            if with_steps or key != "step":
-                values = value if isinstance(value, (list, tuple)) else [value]
-                yield from (x for x in values if isinstance(x, torch.Tensor))
+def gradients_of(parameters: Iterable[Any]) -> list[Any]:
+    return [x.grad for x in parameters if x.is_leaf and x.grad is not None]
+
+
+def tensors_in(states: Iterable[Any]) -> list[Any]:
+    """Those in parameters' states, but for counts of steps, which are tiny and may belong on the host."""
+    values = [x for state in states if isinstance(state, dict) for key, x in state.items() if key != "step"]
+    values += [x for value in values if isinstance(value, (list, tuple)) for x in value]
+    return [value for value in values if issubclass(type(value), torch.Tensor)]
+
+
+def steps_beside_parameters(optimizer: Any) -> list[Any]:
+    groups = [group for group in optimizer.param_groups if group.get("fused") or group.get("capturable")]
+    steps = [optimizer.state.get(x, {}).get("step") for group in groups for x in group["params"]]
+    return [step for step in steps if isinstance(step, torch.Tensor)]
 
 
 def check_movable(name: str, tensor: Any) -> None:

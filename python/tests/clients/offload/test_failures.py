@@ -55,11 +55,12 @@ def test_a_limit_too_small_for_a_parameter(offload):
     assert_same(snapshot(model), before)
 
 
+@pytest.mark.parametrize("kind", ["plain", "pinned"])
 @pytest.mark.parametrize("room", [0.25, 1.25], ids=["for weights", "for gradients"])
-def test_too_little_room_in_spill_to(offload, room):
+def test_too_little_room_in_spill_to(offload, room, kind):
     model, optimizer = with_adamw()
     before = values_of(model)
-    host = xmem.Pool("cpu", limit=int(room * WEIGHTS))
+    host = xmem.Pool("cpu", kind=kind, limit=int(room * WEIGHTS))
     with pytest.raises(xmem.OutOfMemoryError, match="spill"), offload(model, optimizer, spill_to=host):
         train(model, optimizer)
     assert_same(values_of(model), before)

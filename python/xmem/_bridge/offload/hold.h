@@ -71,8 +71,8 @@ class Hold {
         }
         if (acquire())
             return;
-        if (!is_strict && pool->addresses_homes && core->ran_out_of_memory())
-            leave_the_absent_at_home(who);
+        if (!is_strict && core->ran_out_of_memory())
+            do_without_the_absent(who);
         if (is_strict || !acquire())
             pool->raise_failure(who, room_of(operands));
     }
@@ -88,15 +88,22 @@ class Hold {
         at_home.push_back(member);
     }
 
-    void leave_the_absent_at_home(const std::string &who) {
+    /* Where the device cannot address their homes, they leave the pool until its next survey. */
+    void do_without_the_absent(const std::string &who) {
+        c10::SmallVector<std::shared_ptr<Member>, 6> absent;
         for (size_t i = in_pool.size(); i-- > 0;) {
             if (!in_pool[i]->is_away)
                 continue;
-            take_at_home(in_pool[i], who);
+            absent.push_back(in_pool[i]);
             in_pool[i]->close(false);
             in_pool.erase(&in_pool[i]);
             uses.erase(&uses[i]);
         }
+        for (const auto &member : absent)
+            if (pool->addresses_homes)
+                take_at_home(member, who);
+            else if (member->is_current())
+                Members::all().remove(member->move_out());
     }
 
     void let_go() noexcept {

@@ -2,65 +2,9 @@
 #ifndef XMEM_PYTHON_OFFLOAD_JOINING_H
 #define XMEM_PYTHON_OFFLOAD_JOINING_H
 
-#include <ATen/EmptyTensor.h>
 #include <torch/csrc/Storage.h>
 
 #include "hold.h"
-
-/* ---- other memory for a storage ---- */
-
-inline at::Tensor bytes_of(c10::Storage storage) {
-    const c10::DispatchKeySet keys(storage.device().is_cpu() ? c10::DispatchKey::CPU
-                                                             : c10::DispatchKey::CUDA);
-    const auto count = static_cast<int64_t>(storage.nbytes());
-    at::Tensor bytes =
-        at::detail::make_tensor<c10::TensorImpl>(std::move(storage), keys, caffe2::TypeMeta::Make<uint8_t>());
-    bytes.unsafeGetTensorImpl()->set_sizes_contiguous({count});
-    return bytes;
-}
-
-inline c10::DataPtr skewed_memory(c10::Device device, size_t bytes, size_t skew) {
-    const c10::DeviceGuard guard(device);
-    c10::DataPtr memory = allocator_of(device)->allocate(bytes + skew);
-    char *address = static_cast<char *>(memory.get()) + skew;
-    const c10::DeleterFnPtr deleter = memory.get_deleter();
-    return {address, memory.release_context(), deleter, device};
-}
-
-/* Host memory that passes for the device's. Kernels reach it over the bus, and it takes none of the limit. */
-class Parked {
-  public:
-    static c10::DataPtr memory(const std::shared_ptr<Pool> &pool, size_t bytes) {
-        void *block = guests->allocate(pool->parking.get(), bytes, pool->stream());
-        if (!block)
-            pool->raise_shortage(
-                c10::str("the host has no room for ", bytes, " bytes: ", core->last_error()));
-        return {block, new Parked{pool, block}, end, pool->device};
-    }
-
-    static bool owns(const c10::StorageImpl *storage) {
-        return storage->data_ptr().get_deleter() == end;
-    }
-
-    const std::shared_ptr<Pool> pool;
-    void *const block;
-
-  private:
-    static void end(void *context) try {
-        const std::unique_ptr<Parked> parked(static_cast<Parked *>(context));
-        guests->free(parked->pool->parking.get(), parked->block, parked->pool->stream());
-    } catch (const std::exception &) {
-        return; /* CUDA is gone, by a fork or the exit, and the memory with it */
-    }
-};
-
-/* Copies the storage into this memory, which it has from then on, as a member no more. */
-inline void rehouse(const c10::Storage &storage, c10::DataPtr memory) {
-    const c10::Storage copy = storage_over(std::move(memory), storage.nbytes());
-    bytes_of(copy).copy_(bytes_of(storage));
-    Members::all().remove(storage.unsafeGetStorageImpl());
-    storage.set_data_ptr_noswap(copy.set_data_ptr({nullptr, storage.device()}));
-}
 
 /* ---- joining: all of this needs the GIL ---- */
 
@@ -83,9 +27,15 @@ inline bool has_own_data(const at::Tensor &tensor) {
 }
 
 /* Memory that is mapped, shared, pinned, or has been handed to NumPy, must stay where it is. */
-inline bool may_move(const c10::StorageImpl *storage) {
-    return storage->resizable() && !Trap::is_on(storage) && !Parked::owns(storage) &&
+inline bool may_move(c10::StorageImpl *storage) {
+    return storage->resizable() && !Trap::is_taken(storage) && !Parked::owns(storage) &&
            (storage->device().is_cuda() || storage->allocator() == allocator_of(storage->device()));
+}
+
+inline void park(const std::shared_ptr<Pool> &pool, const c10::Storage &storage) {
+    const c10::Storage copy = storage_over(Parked::memory(pool, storage.nbytes()), storage.nbytes());
+    bytes_of(copy).copy_(bytes_of(storage));
+    storage.set_data_ptr_noswap(copy.set_data_ptr({nullptr, pool->device}));
 }
 
 /* The member that has the tensor's data, now or already; or none, if that cannot move. */
@@ -106,7 +56,7 @@ inline std::shared_ptr<Member> join(const std::shared_ptr<Pool> &pool, const at:
     if (!is_too_large)
         pool->need(room);
     if (is_too_large)
-        rehouse(storage, Parked::memory(pool, storage.nbytes()));
+        park(pool, storage);
     member = std::make_shared<Member>(pool, impl, is_too_large);
     if (!is_too_large && !member->admit())
         pool->raise_failure(who, room);
@@ -124,8 +74,7 @@ inline void dismiss(const std::shared_ptr<Member> &member) {
     if (member->home_users > 0)
         return;
     if (member->is_parked || member->is_away) {
-        const c10::Storage storage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(member->owner()));
-        rehouse(storage, skewed_memory(member->pool->device, storage.nbytes(), member->skew));
+        Members::all().remove(member->move_out());
     } else {
         member->is_dismissed = true;
         const Hold hold(Operand{member, true}, "leaving the pool");

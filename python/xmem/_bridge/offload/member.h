@@ -3,11 +3,12 @@
 #ifndef XMEM_PYTHON_OFFLOAD_MEMBER_H
 #define XMEM_PYTHON_OFFLOAD_MEMBER_H
 
+#include <c10/util/ScopeExit.h>
 #include <pthread.h>
 
 #include <memory>
 
-#include "pool.h"
+#include "memory.h"
 #include "trap.h"
 
 class Member {
@@ -105,8 +106,26 @@ class Member {
         close(false);
     }
 
-    c10::StorageImpl *owner() const {
-        return storage;
+    /* For one that is parked or away: gives its storage a copy in ordinary memory, which takes no room in the
+     * pool. Returns that storage, or null if another thread has it open. */
+    const c10::StorageImpl *move_out() {
+        const size_t count = bytes - skew;
+        const c10::Storage copy = storage_over(skewed_memory(pool->device, count, skew), count);
+        if (!is_parked && !go_home())
+            pool->raise_failure("leaving the pool", bytes);
+        const auto come_back = c10::make_scope_exit([this] {
+            if (!is_parked)
+                come_from_home();
+        });
+        if (!core->finish(pool->stream()))
+            pool->raise_failure("leaving the pool", bytes);
+        const c10::Device place = is_parked ? c10::Device(c10::kCPU) : pool->home_device;
+        bytes_of(copy).copy_(bytes_of(storage_over(borrowed(block + skew, place), count)));
+        const std::lock_guard<std::mutex> lock(mutex);
+        const c10::StorageImpl *owner = openers > 1 ? nullptr : storage;
+        if (owner)
+            give(copy.set_data_ptr({nullptr, pool->device}));
+        return owner;
     }
 
     const std::shared_ptr<Pool> pool;
@@ -173,6 +192,11 @@ class Members {
             return member;
         remove(storage);
         return nullptr;
+    }
+
+    /* The same, for operators: most of their operands are told from members without a lock. */
+    std::shared_ptr<Member> find_quickly(c10::StorageImpl *storage) {
+        return Trap::may_be_on(storage) || Parked::owns(storage) ? find(storage) : nullptr;
     }
 
     std::vector<std::shared_ptr<Member>> of(const Pool &pool) {

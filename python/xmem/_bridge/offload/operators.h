@@ -24,7 +24,7 @@ class Call {
         if (operands.empty())
             return op.redispatchBoxed(keys, stack);
         Loans::all().end_outdated();
-        if (const size_t length = slice_length(0); length < list_length())
+        if (const size_t count = list_length(); count > 1 && slice_length(0) < count)
             run_in_slices();
         else if (is_cast())
             run_cast();
@@ -58,7 +58,7 @@ class Call {
     static std::shared_ptr<Member> member_of(const c10::IValue &value) {
         const c10::TensorImpl *tensor = value.isTensor() ? value.toTensor().unsafeGetTensorImpl() : nullptr;
         return tensor && tensor->has_storage()
-                   ? Members::all().find(tensor->unsafe_storage().unsafeGetStorageImpl())
+                   ? Members::all().find_quickly(tensor->unsafe_storage().unsafeGetStorageImpl())
                    : nullptr;
     }
 

@@ -89,6 +89,7 @@ inline PyObject *make_shortage; /* an exception, from a message and a device */
 
 struct Pool {
     const c10::Device device;
+    const c10::Device home_device;
     const PoolReference own;
     const PoolReference parking; /* host memory that the device can address */
     const bool addresses_homes;  /* and so is the pool that it spills to */

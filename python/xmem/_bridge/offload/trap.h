@@ -42,8 +42,12 @@ class Trap {
             storage->clear_materializer();
     }
 
+    static bool may_be_on(c10::StorageImpl *other) {
+        return other->_mutable_data_ptr_no_checks().get_deleter() == own_nothing;
+    }
+
     /* Whether it has a trap of PyTorch's own, as a lazy clone does. */
-    static bool is_on(const c10::StorageImpl *other) {
+    static bool is_taken(const c10::StorageImpl *other) {
         return other->has_materializer();
     }
 
@@ -85,8 +89,13 @@ class Trap {
             storage->set_allocator(usual);
     }
 
+    static bool may_be_on(c10::StorageImpl *other) {
+        const c10::DeleterFnPtr deleter = other->_mutable_data_ptr_no_checks().get_deleter();
+        return deleter == own_nothing || deleter == c10::impl::cow::cow_deleter;
+    }
+
     /* Whether it has a trap of PyTorch's own, as a lazy clone does. */
-    static bool is_on(const c10::StorageImpl *other) {
+    static bool is_taken(const c10::StorageImpl *other) {
         return c10::impl::cow::is_cow_data_ptr(other->data_ptr());
     }
 
