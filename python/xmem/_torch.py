@@ -115,6 +115,8 @@ class Torch(Framework):
             kind = "nested tensor" if array.is_nested else type(array).__name__
             raise _core.UnsupportedError(f"a {kind} of {array.dtype} on {array.device} cannot be saved")
         check_storage(array)
+        if array.is_cuda and hasattr(array.untyped_storage(), "_xmem_member"):
+            array = array.detach().cpu()  # it is offloaded, and may lie where the GPU cannot read it
         return array.detach().as_subclass(torch.Tensor).resolve_conj().resolve_neg()
 
     def _entries_of(self, tensor: Any) -> Sparse:

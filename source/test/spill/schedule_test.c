@@ -82,3 +82,28 @@ TEST(a_schedule_keeps_its_budget_and_has_all_back_in_time) {
         schedule_free(&schedule);
     }
 }
+
+/* The bytes that a pass fetches, if it reads each buffer once, with so much other work for each byte. */
+static size_t fetched_by_reading(size_t budget, size_t work_a_byte, uint32_t *least_wait) {
+    Visit visits[BUFFERS];
+    for (uint32_t i = 0; i < BUFFERS; i++)
+        visits[i] = (Visit){1000, i, i, .next = i, .work = 1000 * work_a_byte};
+    Schedule schedule;
+    CHECK(schedule_make(&schedule, visits, BUFFERS, budget));
+    *least_wait = UINT32_MAX;
+    for (const Fetch *fetch = schedule.fetches; fetch < schedule.fetches + schedule.fetch_count; fetch++)
+        *least_wait = fetch->wait < *least_wait ? fetch->wait : *least_wait;
+    size_t bytes = 1000 * schedule.fetch_count;
+    schedule_free(&schedule);
+    return bytes;
+}
+
+TEST(a_pass_that_only_reads_fetches_little_more_than_it_must_and_still_looks_ahead) {
+    const size_t budget = 1000 * BUFFERS / 4;
+    for (size_t work_a_byte = 0; work_a_byte <= 16; work_a_byte += 16) {
+        uint32_t least_wait = 0;
+        CHECK_BETWEEN(fetched_by_reading(budget, work_a_byte, &least_wait), 3 * budget,
+                      3 * budget * 104 / 100);
+        CHECK(least_wait >= 2);
+    }
+}

@@ -13,9 +13,9 @@ from twins import only_on, same_bits
 import xmem
 
 
-def trained(offload):
+def trained(offload, **options):
     model, optimizer = with_adamw()
-    offload(model, optimizer)
+    offload(model, optimizer, **options)
     train(model, optimizer, steps=1)
     loss_of(model).backward()
     return model, optimizer
@@ -99,7 +99,7 @@ def test_a_copy_of_the_model_has_a_life_of_its_own(offload, duplicate):
 
 @same_bits
 def test_flushing_and_saving_more_than_the_limit(offload, tmp_path):
-    model, _ = trained(offload)
+    model, _ = trained(offload, spill_to=xmem.Pool("cpu"))
     yield xmem.flush(model.state_dict(), xmem.Pool("cpu"))
     xmem.save(model.state_dict(), tmp_path / "model.safetensors")
     yield xmem.load(tmp_path / "model.safetensors")
