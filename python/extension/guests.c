@@ -17,20 +17,23 @@ struct Acquired {
     Use uses[];
 };
 
-/* Makes it the thread's current stream, and gives the library's record of it. */
-static XStatus enter(TorchStream stream, XStream **record) {
-    TRY(stream_enter((Stream){stream.dev_id, stream.handle, .lasts = true}) == XM_OK
-            ? XM_OK
-            : fail(xm_last_status(), "%s", xm_last_error()));
-    if (record)
-        *record = stream.dev_id == XM_CPU ? stream_current(device_host()) : xm_stream_current(stream.dev_id);
-    return XM_OK;
+static Stream lasting(TorchStream stream) {
+    return (Stream){stream.dev_id, stream.handle, .lasts = true};
+}
+
+/* Makes it the thread's current stream. Calls that cannot fail go on regardless, on the default one. */
+static XStatus enter(TorchStream stream) {
+    return stream_enter(lasting(stream)) == XM_OK ? XM_OK : fail(xm_last_status(), "%s", xm_last_error());
 }
 
 static bool leave(TorchStream stream, XStatus status) {
     (void)report_status("offload", status);
-    stream_leave((Stream){stream.dev_id, stream.handle, .lasts = true});
+    stream_leave(lasting(stream));
     return status == XM_OK;
+}
+
+static XStream *current_for(const Use *use) {
+    return stream_current(tensor_device(use->tensor));
 }
 
 /* ---- pools ---- */
@@ -50,7 +53,7 @@ static size_t live_bytes(const SharedPool *pool) {
 /* It may come within another of these calls, as PyTorch runs out of memory for a block. */
 static size_t set_limit(SharedPool *pool, size_t limit, TorchStream stream) {
     XStream *own = stream.dev_id == XM_CPU ? NULL : xm_stream_current(stream.dev_id);
-    (void)enter(stream, NULL);
+    (void)enter(stream);
     limit = guests_set_limit(shared_pool_memory(pool), limit);
     if (own)
         (void)xm_stream_set_current(own);
@@ -58,7 +61,7 @@ static size_t set_limit(SharedPool *pool, size_t limit, TorchStream stream) {
 }
 
 static bool end_pass(SharedPool *pool, TorchStream stream) {
-    (void)enter(stream, NULL);
+    (void)enter(stream);
     XStatus status = xm_pool_step(shared_pool_memory(pool));
     (void)leave(stream, XM_OK);
     return status == XM_OK;
@@ -87,7 +90,7 @@ static void tell_owner(Watcher *watcher, char *address, bool is_away) {
 
 static Guest *admit(SharedPool *pool, size_t bytes, TorchStream stream, Moved *moved, void *owner) {
     Guest *guest = malloc(sizeof *guest);
-    XStatus status = guest ? enter(stream, NULL) : fail_records();
+    XStatus status = guest ? enter(stream) : fail_records();
     if (status == XM_OK) {
         *guest = (Guest){{tell_owner}, NULL, moved, owner};
         guest->tensor = guest_admit(shared_pool_memory(pool), bytes, &guest->watcher);
@@ -100,7 +103,7 @@ static Guest *admit(SharedPool *pool, size_t bytes, TorchStream stream, Moved *m
 }
 
 static void end(Guest *guest, TorchStream stream) {
-    (void)enter(stream, NULL);
+    (void)enter(stream);
     if (guest->tensor)
         guest_end(guest->tensor);
     free(guest);
@@ -109,13 +112,12 @@ static void end(Guest *guest, TorchStream stream) {
 
 static Acquired *acquire(const GuestUse *uses, size_t count, TorchStream stream) {
     Acquired *acquired = malloc(sizeof *acquired + count * sizeof(Use));
-    XStream *record = NULL;
-    XStatus status = acquired ? enter(stream, &record) : fail_records();
+    XStatus status = acquired ? enter(stream) : fail_records();
     if (status == XM_OK) {
         *acquired = (Acquired){stream, count};
         for (size_t i = 0; i < count; i++)
             acquired->uses[i] = (Use){uses[i].guest->tensor, uses[i].writes ? XM_READ_WRITE : XM_READ};
-        status = guests_acquire(acquired->uses, count, record);
+        status = guests_acquire(acquired->uses, count, current_for(acquired->uses));
     }
     if (leave(stream, status))
         return acquired;
@@ -125,8 +127,8 @@ static Acquired *acquire(const GuestUse *uses, size_t count, TorchStream stream)
 
 /* Those that leave end while they are held, so that no copy of them starts any more. */
 static void release(Acquired *acquired, const GuestUse *uses, size_t work) {
-    XStream *record = NULL;
-    (void)enter(acquired->stream, &record);
+    (void)enter(acquired->stream);
+    XStream *record = current_for(acquired->uses);
     size_t staying = 0;
     for (size_t i = 0; i < acquired->count; i++) {
         Guest *guest = uses[i].guest;
@@ -145,12 +147,12 @@ static void release(Acquired *acquired, const GuestUse *uses, size_t work) {
 }
 
 static bool send_home(Guest *guest, TorchStream stream) {
-    XStatus status = enter(stream, NULL);
+    XStatus status = enter(stream);
     return leave(stream, status == XM_OK ? guest_send_home(guest->tensor) : status);
 }
 
 static void recall(Guest *guest, TorchStream stream) {
-    (void)enter(stream, NULL);
+    (void)enter(stream);
     guest_recall(guest->tensor);
     (void)leave(stream, XM_OK);
 }

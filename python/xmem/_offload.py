@@ -38,19 +38,14 @@ class Offloaded:
         self.close()
 
     def __repr__(self) -> str:
-        pool, last = self.pool, self._session.last_pass
-        limit, lowest = self._session.limits()
+        pool, last = self.pool, self._session.passes.latest()
+        limit, lowest = self._session.record.limit, self._session.record.needed
         state = "closed" if self._session.is_closed else f"limit {size_text(limit)}"
-        moved = "no pass has ended yet"
-        if last:
-            moved = (
-                f"a pass brings in {size_text(last.bytes_in)}, sends out {size_text(last.bytes_out)}, "
-                f"and stalls for {last.stall_nanoseconds / 1e6:.1f} ms, with {last.misses} misses"
-            )
         return (
             f"<xmem.Offloaded on {pool.device}, {state}: "
             f"{size_text(pool.live_bytes)} in the pool, {size_text(pool.spilled_bytes)} spilled\n"
-            f" {moved}\n"
+            f" the latest pass brought in {size_text(last.bytes_in)}, sent out {size_text(last.bytes_out)}, "
+            f"and stalled for {last.stall_nanoseconds / 1e6:.1f} ms, with {last.misses} misses\n"
             f" the lowest limit that would work so far is {size_text(lowest)}>"
         )
 
@@ -91,5 +86,6 @@ def offload(
         )
     if spill_to is not None:
         _check_spill_to(spill_to)
+    importlib.import_module("._offloading.patches", __package__).install()
     sessions = importlib.import_module("._offloading.session", __package__)
     return Offloaded(sessions.Session(model, optimizer, most, dev_id, spill_to))

@@ -132,7 +132,7 @@ class Torch(Framework):
         if array.dtype in _FLOAT8:
             bits = self.lend(array.view(torch.uint8))
             return bits.view(0, _FLOAT8[array.dtype], bits.shape, bits.strides)
-        return _core.from_capsule(torch.utils.dlpack.to_dlpack(array))
+        return _core.from_capsule(torch._C._to_dlpack(array))
 
 
 TORCH = Torch()

@@ -39,40 +39,58 @@ class Tensors(Protocol):
         """A tensor that takes the memory of a loaded array over. The array is of no use afterwards."""
 
 
-class Offload(Protocol):
-    """A `pool` here is the bridge's own record of one."""
+class Record(Protocol):
+    """The bridge's side of an offloaded model's pool."""
 
+    @property
+    def limit(self) -> int:
+        """The one in force."""
+
+    @property
+    def needed(self) -> int:
+        """The lowest limit that would have done so far."""
+
+    def set_limit(self, limit: int, /) -> None: ...
+
+    def end_pass(self) -> None: ...
+
+    def keep(self, tensors: Iterable[Any], /) -> list[Any]:
+        """Has those on the pool's device join it, and returns those whose memory is not PyTorch's to move."""
+
+    def keep_gradient(self, parameter: Any, /) -> None: ...
+
+    def pack(self, tensor: Any, /) -> object: ...
+
+    def parked_bytes(self, count: int, /) -> Any:
+        """A vector in host memory that passes for one on the pool's device."""
+
+    def dismiss_leftovers(self) -> None:
+        """Members that were never kept, and that autograd is done with, leave the pool."""
+
+    def close(self) -> None:
+        """All members leave the pool, and none joins it any more."""
+
+
+class Offload(Protocol):
     give_way: object  # for Allocator.ask_before_failing
 
     def new_pool(
         self, kind: type[Pool], dev_id: int, limit: int, spill_to: Pool, parking: Pool, /
-    ) -> tuple[Pool, object]:
-        """The pool and its record. `parking` is `spill_to` if the device can address that, or else pinned."""
+    ) -> tuple[Pool, Record]:
+        """`parking` is `spill_to` if the device can address that, or else pinned memory."""
 
-    def limits(self, pool: object, /) -> tuple[int, int]:
-        """The one in force, and the lowest that would have done so far."""
+    def intercept_new_operators(self) -> None: ...
 
-    def set_limit(self, pool: object, limit: int, /) -> None: ...
-
-    def end_pass(self, pool: object, /) -> None: ...
-
-    def keep(self, pool: object, tensors: Iterable[Any], /) -> list[Any]:
-        """Has those on the pool's device join it, and returns those whose memory is not PyTorch's to move."""
-
-    def keep_gradient(self, pool: object, parameter: Any, /) -> None: ...
-
-    def end_survey(self, pool: object, dismisses_all: bool, /) -> None:
-        """Members that were never kept, and that autograd is done with, leave the pool."""
+    def prepare_export(self, tensor: Any, /) -> None:
+        """An offloaded tensor leaves its pool, until nothing else refers to its storage."""
 
     def copy_bytes(self, data: Any, dev_id: int, /) -> Any:
         """Of a vector of bytes. On its own device, the copy is aligned as the original is."""
 
-    def parked_bytes(self, pool: object, count: int, /) -> Any:
-        """A vector in host memory that passes for one on the pool's device."""
-
-    def pack(self, pool: object, tensor: Any, /) -> object: ...
-
     def unpack(self, packed: object, /) -> Any: ...
+
+    def with_own_leaves(self, get_tensors: Callable[[Any], Any], context: Any, /) -> tuple[Any, ...]:
+        """What a custom function has saved, with each leaf as the object that it was."""
 
     def call_module(
         self, on_call: Callable[[Any], None], hooks: object, module: object, former: object, /, *args: Any

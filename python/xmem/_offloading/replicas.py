@@ -28,12 +28,11 @@ class _Parking(TorchDispatchMode):  # type: ignore[misc]
         if function is torch.ops.aten.empty.memory_format and kwargs.get("device") == self._session.device:
             shape, dtype = args[0], kwargs.get("dtype") or torch.get_default_dtype()
             if len(shape) == 1 and shape[0] > 0 and not kwargs.get("pin_memory"):
-                storage = self._session.parked_bytes(shape[0] * dtype.itemsize).untyped_storage()
+                storage = self._session.record.parked_bytes(shape[0] * dtype.itemsize).untyped_storage()
                 return function([0], **kwargs).set_(storage)
         return function(*args, **kwargs)
 
 
-@functools.cache
 def adapt_replicas(session_of: Callable[[Any], "Session | None"]) -> None:
     """The reducer offers no hook on its allocations, so this wraps the methods that lead to them."""
 
@@ -55,7 +54,7 @@ def adapt_replicas(session_of: Callable[[Any], "Session | None"]) -> None:
         """The weights are broadcast in flat copies, which lie outside the pool."""
         size: int = vars(replica)["broadcast_bucket_size"]
         session = session_of(replica.module.parameters())
-        return min(size, session.limits()[0] // 8 + 1) if session else size
+        return min(size, session.record.limit // 8 + 1) if session else size
 
     def set_broadcast_size(replica: Any, size: int) -> None:
         vars(replica)["broadcast_bucket_size"] = size

@@ -12,9 +12,10 @@ from .._ties import Extent, overlapping
 from .._torch_mover import views_of
 
 
-def modules_of(model: Any) -> list[Any]:
-    """As `model.modules()`, which takes many times as long. This runs before every pass, as the next do."""
-    modules, seen = [model], {id(model), id(None)}
+def modules_under(roots: Iterable[Any]) -> list[Any]:
+    """As `Module.modules`, which takes many times as long. This runs before every pass, as the next do."""
+    modules = list(roots)
+    seen = {id(None), *map(id, modules)}
     for module in modules:
         for child in module._modules.values():
             if id(child) not in seen:
@@ -61,6 +62,11 @@ def _is_dense(tensor: Any) -> bool:
     )
 
 
+def is_shared(tensor: Any) -> bool:
+    """With other processes."""
+    return bool(tensor.is_cpu and _is_dense(tensor) and tensor.is_shared())
+
+
 def _extent(tensor: Any) -> Extent:
     """Within its storage, whose address it would be a use to ask for."""
     span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
@@ -79,16 +85,22 @@ def tied_groups(tensors: Iterable[Any]) -> Iterator[list[Any]]:
         yield from ([tensor] for place, tensor in enumerate(sharers) if place not in tied)
 
 
-def is_excerpt(group: list[Any], most: int) -> bool:
-    """Whether they are a part of a storage of more than so many bytes, as those of a loaded file may be."""
-    return _is_dense(group[0]) and group[0].untyped_storage().nbytes() > max(
-        most, sum(x.nbytes for x in group)
+def needs_own_storage(group: list[Any], most: int) -> bool:
+    """Whether others have the address of theirs, or it is larger than they are and than so many bytes, as
+    that of a loaded file may be."""
+    storage = group[0].untyped_storage() if _is_dense(group[0]) else None
+    return storage is not None and (
+        not storage.resizable() or storage.nbytes() > max(most, sum(x.nbytes for x in group))
     )
 
 
-@torch.no_grad()  # type: ignore[untyped-decorator]
 def move(group: list[Any], dev_id: int) -> None:
     """Gives tied tensors a new storage on the device. They keep their identity, strides and ties."""
+    with torch.inference_mode(group[0].is_inference()), torch.no_grad():
+        _move(group, dev_id)
+
+
+def _move(group: list[Any], dev_id: int) -> None:
     if not _is_dense(group[0]):
         group[0].data = group[0].data.to(device_name(dev_id))
         return

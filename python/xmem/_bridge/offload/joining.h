@@ -1,68 +1,10 @@
-/* How storages join a pool, and leave it. */
+/* How storages leave a pool, and join one. */
 #ifndef XMEM_PYTHON_OFFLOAD_JOINING_H
 #define XMEM_PYTHON_OFFLOAD_JOINING_H
 
 #include <torch/csrc/Storage.h>
 
-#include "hold.h"
-
-/* ---- joining: all of this needs the GIL ---- */
-
-/* PyTorch keeps a storage's Python object for as long as the storage lives, and so tells of its death. */
-inline void watch_death(const c10::Storage &storage) {
-    static PyObject *const name = PyUnicode_InternFromString("_xmem_member");
-    const auto object = py::reinterpret_steal<py::object>(THPStorage_Wrap(storage));
-    if (!object)
-        throw python_error();
-    if (!py::hasattr(object, name))
-        py::setattr(object, name, py::capsule(storage.unsafeGetStorageImpl(), [](void *dying) {
-                        Members::all().remove(static_cast<c10::StorageImpl *>(dying));
-                    }));
-}
-
-inline bool has_own_data(const at::Tensor &tensor) {
-    return tensor.defined() && tensor.has_storage() && !tensor.is_nested() && !tensor._is_zerotensor() &&
-           !tensor.key_set().has_any(
-               c10::DispatchKeySet({c10::DispatchKey::Python, c10::DispatchKey::Functionalize}));
-}
-
-/* Memory that is mapped, shared, pinned, or has been handed to NumPy, must stay where it is. */
-inline bool may_move(c10::StorageImpl *storage) {
-    return storage->resizable() && !Trap::is_taken(storage) && !Parked::owns(storage) &&
-           (storage->device().is_cuda() || storage->allocator() == allocator_of(storage->device()));
-}
-
-inline void park(const std::shared_ptr<Pool> &pool, const c10::Storage &storage) {
-    const c10::Storage copy = storage_over(Parked::memory(pool, storage.nbytes()), storage.nbytes());
-    bytes_of(copy).copy_(bytes_of(storage));
-    storage.set_data_ptr_noswap(copy.set_data_ptr({nullptr, pool->device}));
-}
-
-/* The member that has the tensor's data, now or already; or none, if that cannot move. */
-inline std::shared_ptr<Member> join(const std::shared_ptr<Pool> &pool, const at::Tensor &tensor,
-                                    const char *who) {
-    if (!has_own_data(tensor) || tensor.device() != pool->device || tensor.storage().nbytes() == 0)
-        return nullptr;
-    const c10::Storage &storage = tensor.storage();
-    c10::StorageImpl *impl = storage.unsafeGetStorageImpl();
-    std::shared_ptr<Member> member = Members::all().find(impl);
-    if (member || !may_move(impl))
-        return member;
-
-    watch_death(storage);
-    Loans::all().end_outdated();
-    const size_t room = Member::room_for(storage.nbytes() + Member::skew_of(storage.data()));
-    const bool is_too_large = room > pool->ceiling;
-    if (!is_too_large)
-        pool->need(room);
-    if (is_too_large)
-        park(pool, storage);
-    member = std::make_shared<Member>(pool, impl, is_too_large);
-    if (!is_too_large && !member->admit())
-        pool->raise_failure(who, room);
-    Members::all().add(impl, member);
-    return member;
-}
+#include "loans.h"
 
 /* ---- leaving ---- */
 
@@ -79,6 +21,87 @@ inline void dismiss(const std::shared_ptr<Member> &member) {
         member->is_dismissed = true;
         const Hold hold(Operand{member, true}, "leaving the pool");
     }
+}
+
+/* ---- joining: all of this needs the GIL ---- */
+
+/* PyTorch keeps a storage's Python object for as long as the storage lives, and so tells of its death.
+ * Returns whether it was being watched already. */
+inline bool watch_death(const c10::Storage &storage) {
+    static PyObject *const name = PyUnicode_InternFromString("_xmem_member");
+    const auto object = py::reinterpret_steal<py::object>(THPStorage_Wrap(storage));
+    if (!object)
+        throw python_error();
+    if (py::hasattr(object, name))
+        return true;
+    const auto on_death = [](void *dying) { Members::all().remove(static_cast<c10::StorageImpl *>(dying)); };
+    py::setattr(object, name, py::capsule(storage.unsafeGetStorageImpl(), on_death));
+    return false;
+}
+
+inline bool has_own_data(const at::Tensor &tensor) {
+    return tensor.defined() && tensor.has_storage() && !tensor.is_nested() && !tensor._is_zerotensor() &&
+           !tensor.key_set().has_any(
+               c10::DispatchKeySet({c10::DispatchKey::Python, c10::DispatchKey::Functionalize}));
+}
+
+/* Memory that is mapped, shared, pinned, or has been handed to NumPy, must stay where it is. */
+inline bool may_move(c10::StorageImpl *storage) {
+    return storage->resizable() && !Trap::is_taken(storage) && !Parked::owns(storage) &&
+           (storage->device().is_cuda() || storage->allocator() == allocator_of(storage->device()));
+}
+
+inline std::shared_ptr<Member> park(const std::shared_ptr<Pool> &pool, const c10::Storage &storage) {
+    const c10::Storage copy = storage_over(Parked::memory(pool, storage.nbytes()), storage.nbytes());
+    bytes_of(copy).copy_(bytes_of(storage));
+    storage.set_data_ptr_noswap(copy.set_data_ptr({nullptr, pool->device}));
+    return std::make_shared<Member>(pool, storage.unsafeGetStorageImpl(), true);
+}
+
+inline std::shared_ptr<Member> admit(const std::shared_ptr<Pool> &pool, const c10::Storage &storage,
+                                     const char *who) {
+    const size_t room = Member::room_for(storage.nbytes() + Member::skew_of(storage.data()));
+    if (room > pool->ceiling)
+        return park(pool, storage);
+    Loans::all().end_outdated();
+    pool->need(room);
+    auto member = std::make_shared<Member>(pool, storage.unsafeGetStorageImpl(), false);
+    if (!member->admit())
+        pool->raise_failure(who, room);
+    return member;
+}
+
+inline bool lies_on(const c10::Device &device, const at::Tensor &tensor) {
+    return has_own_data(tensor) && tensor.device() == device && tensor.storage().nbytes() > 0;
+}
+
+/* The member that has the tensor's data, now or already; or none, if that cannot move. */
+inline std::shared_ptr<Member> join(const std::shared_ptr<Pool> &pool, const at::Tensor &tensor,
+                                    const char *who) {
+    if (pool->is_closed || !lies_on(pool->device, tensor))
+        return nullptr;
+    c10::StorageImpl *storage = tensor.storage().unsafeGetStorageImpl();
+    std::shared_ptr<Member> member = Members::all().find(storage);
+    if (member && member->pool->is_closed) {
+        dismiss(member);
+        member = Members::all().find(storage);
+    }
+    if (member || !may_move(storage))
+        return member;
+    watch_death(tensor.storage());
+    member = admit(pool, tensor.storage(), who);
+    Members::all().add(storage, member);
+    return member;
+}
+
+/* As one of the model's own. */
+inline bool keep(const std::shared_ptr<Pool> &pool, const at::Tensor &tensor, const char *who) {
+    const std::shared_ptr<Member> member = join(pool, tensor, who);
+    if (member) {
+        member->is_kept = true;
+        member->end_loan_at_home();
+    }
+    return member != nullptr;
 }
 
 #endif

@@ -4,7 +4,6 @@
 #define XMEM_PYTHON_OFFLOAD_MEMBER_H
 
 #include <c10/util/ScopeExit.h>
-#include <pthread.h>
 
 #include <memory>
 
@@ -15,9 +14,9 @@ class Member {
   public:
     /* One that is `parked` is too large for the pool. It stays in host memory, which the storage owns. */
     Member(std::shared_ptr<Pool> in, c10::StorageImpl *of, bool parked)
-        : pool(std::move(in)), skew(parked ? 0 : skew_of(of->data())), bytes(of->nbytes() + skew),
-          storage(of), trap(of), block(static_cast<char *>(const_cast<void *>(of->data())) - skew),
-          is_parked(parked) {}
+        : pool(std::move(in)), is_parked(parked), skew(parked ? 0 : skew_of(of->data())),
+          bytes(of->nbytes() + skew), storage(of), trap(of),
+          block(static_cast<char *>(const_cast<void *>(of->data())) - skew) {}
     Member(const Member &) = delete;
     Member &operator=(const Member &) = delete;
     ~Member() try {
@@ -84,10 +83,17 @@ class Member {
     }
 
     /* A loan at home lasts until the next use, or as long as NumPy may have the address. */
+    bool lend_at_home() {
+        if (!go_home())
+            return false;
+        if (is_lent_at_home.exchange(true))
+            come_from_home();
+        return true;
+    }
+
     void end_loan_at_home() {
-        if (!is_lent_at_home || !storage->resizable() || !is_lent_at_home.exchange(false))
-            return;
-        come_from_home();
+        if (is_lent_at_home && !is_exported() && is_lent_at_home.exchange(false))
+            come_from_home();
     }
 
     bool go_home() {
@@ -129,12 +135,14 @@ class Member {
     }
 
     const std::shared_ptr<Pool> pool;
+    const bool is_parked;
     const size_t skew, bytes;
     Guest *guest = nullptr;
-    std::atomic<bool> is_away = false, is_lent_at_home = false, is_dismissed = false;
+    std::atomic<bool> is_away = false;      /* it points at its home */
+    std::atomic<bool> is_kept = false;      /* as one of the model's own, for as long as it lives */
+    std::atomic<bool> is_dismissed = false; /* it leaves as it is next closed */
     std::atomic<int> home_users = 0;
-    std::atomic<int> saves = 0;        /* by autograd */
-    std::atomic<bool> is_kept = false; /* as one of the model's own */
+    std::atomic<int> saves = 0; /* by autograd */
 
   private:
     static void moved(void *owner, char *address, bool is_away) {
@@ -143,6 +151,11 @@ class Member {
         self->block = address;
         self->is_away = is_away;
         self->point();
+    }
+
+    bool is_exported() {
+        const std::lock_guard<std::mutex> lock(mutex);
+        return storage && !storage->resizable();
     }
 
     bool is_in_place() const {
@@ -164,75 +177,7 @@ class Member {
     const Trap trap;
     char *block;
     int openers = 0;
-
-  public:
-    const bool is_parked;
-};
-
-/* All members, by their storages. It is never destroyed, since storages die at any stage of the exit. */
-class Members {
-  public:
-    static Members &all() {
-        static auto *const members = new Members;
-        return *members;
-    }
-
-    bool is_empty() const {
-        return count == 0;
-    }
-
-    std::shared_ptr<Member> find(const c10::StorageImpl *storage) {
-        std::shared_ptr<Member> member;
-        {
-            const std::lock_guard<std::mutex> lock(mutex);
-            if (const auto entry = by_storage.find(storage); entry != by_storage.end())
-                member = entry->second;
-        }
-        if (!member || member->is_current())
-            return member;
-        remove(storage);
-        return nullptr;
-    }
-
-    /* The same, for operators: most of their operands are told from members without a lock. */
-    std::shared_ptr<Member> find_quickly(c10::StorageImpl *storage) {
-        return Trap::may_be_on(storage) || Parked::owns(storage) ? find(storage) : nullptr;
-    }
-
-    std::vector<std::shared_ptr<Member>> of(const Pool &pool) {
-        std::vector<std::shared_ptr<Member>> found;
-        const std::lock_guard<std::mutex> lock(mutex);
-        for (const auto &[storage, member] : by_storage)
-            if (member->pool.get() == &pool)
-                found.push_back(member);
-        return found;
-    }
-
-    void add(const c10::StorageImpl *storage, std::shared_ptr<Member> member) {
-        const std::lock_guard<std::mutex> lock(mutex);
-        by_storage.emplace(storage, std::move(member));
-        count = by_storage.size();
-    }
-
-    void remove(const c10::StorageImpl *storage) {
-        std::unique_lock<std::mutex> lock(mutex);
-        const auto entry = by_storage.extract(storage);
-        count = by_storage.size();
-        lock.unlock();
-        if (entry)
-            entry.mapped()->forget();
-    }
-
-  private:
-    /* A loader's workers are forked, and their operators look here too. */
-    Members() {
-        const auto unlock = [] { all().mutex.unlock(); };
-        pthread_atfork([] { all().mutex.lock(); }, unlock, unlock);
-    }
-
-    std::mutex mutex;
-    std::unordered_map<const c10::StorageImpl *, std::shared_ptr<Member>> by_storage;
-    std::atomic<size_t> count = 0;
+    std::atomic<bool> is_lent_at_home = false;
 };
 
 #endif

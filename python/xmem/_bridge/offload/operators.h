@@ -5,7 +5,6 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/distributed/c10d/Work.hpp>
-#include <torch/library.h>
 
 #include <span>
 #include <string_view>
@@ -14,17 +13,16 @@
 
 class Call {
   public:
-    Call(const c10::OperatorHandle &called, c10::DispatchKeySet given, torch::jit::Stack *on)
-        : op(called), keys(given & BELOW), stack(on) {}
+    Call(const c10::OperatorHandle &called, c10::DispatchKeySet below, torch::jit::Stack *on)
+        : op(called), keys(below), stack(on) {}
 
     void run() {
-        if (Members::all().is_empty())
-            return op.redispatchBoxed(keys, stack);
-        find_operands();
+        if (!Members::all().is_empty())
+            find_operands();
         if (operands.empty())
-            return op.redispatchBoxed(keys, stack);
+            return pass_on();
         Loans::all().end_outdated();
-        if (const size_t count = list_length(); count > 1 && slice_length(0) < count)
+        if (const size_t count = list_length(); count > 1 && slice_length(0) < count && are_lists_uniform())
             run_in_slices();
         else if (is_cast())
             run_cast();
@@ -32,9 +30,23 @@ class Call {
             run_holding(operands);
     }
 
+    /* For `zeros_like` and its kin, which need no data. Of a weight, they make an optimizer's state. */
+    void run_like() {
+        const std::shared_ptr<Member> model =
+            holding == 0 && !is_computing() ? member_of(arguments()[0]) : nullptr;
+        pass_on();
+        if (model && model->is_kept)
+            keep_result(model->pool, stack->back().toTensor());
+    }
+
   private:
-    static constexpr c10::DispatchKeySet BELOW{c10::DispatchKeySet::FULL_AFTER,
-                                               c10::DispatchKey::BackendSelect};
+    /* Without keys, it is a composite. */
+    void pass_on() const {
+        if (keys.empty())
+            op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+        else
+            op.redispatchBoxed(keys, stack);
+    }
 
     const std::string &name() const {
         return op.schema().name();
@@ -84,7 +96,9 @@ class Call {
     /* The operands may lie in the pools of several models. */
     void run_holding(std::span<Operand> rest) { // NOLINT(misc-no-recursion)
         if (rest.empty()) {
-            op.redispatchBoxed(keys, stack);
+            holding++;
+            const auto end = c10::make_scope_exit([] { holding--; });
+            pass_on();
             return await_collective();
         }
         const auto is_of_first = [pool = rest.front().member->pool.get()](const Operand &operand) {
@@ -105,22 +119,33 @@ class Call {
             started->wait();
     }
 
-    /* ---- casts: `model.half()` must not bring the whole model to the device ---- */
+    /* ---- copies of weights, which together would be as large as the model ---- */
 
+    /* One by `model.half()`, or one that autocast keeps. */
     bool is_cast() const {
-        if (name() != "aten::copy_" || is_computing() || operands.size() != 1 || operands.front().writes ||
-            !operands.front().member->is_kept || !arguments()[1].isTensor())
+        if (name() != "aten::copy_" || operands.size() != 1 || operands.front().writes ||
+            !operands.front().member->is_kept || holding > 0)
             return false;
         const at::Tensor &to = arguments()[0].toTensor();
-        return to.dtype() != arguments()[1].toTensor().dtype() && to.has_storage() &&
-               to.nbytes() == to.storage().nbytes();
+        const at::Tensor &from = arguments()[1].toTensor();
+        return to.dtype() != from.dtype() && to.has_storage() && to.nbytes() == to.storage().nbytes() &&
+               (!is_computing() || (from.requires_grad() && from.is_leaf()));
     }
 
     void run_cast() {
         const at::Tensor result = arguments()[0].toTensor();
         run_holding(operands);
+        keep_result(operands.front().member->pool, result);
+    }
+
+    /* One that finds no room stays outside, since this may be the middle of a step. */
+    static void keep_result(const std::shared_ptr<Pool> &pool, const at::Tensor &result) {
         const py::gil_scoped_acquire gil;
-        join(operands.front().member->pool, result, "a cast");
+        try {
+            keep(pool, result, "a copy of a weight");
+        } catch (const python_error &) {
+            return;
+        }
     }
 
     /* ---- operators on lists, whose elements have nothing to do with each other ---- */
@@ -133,6 +158,19 @@ class Call {
             return 0;
         const auto is_list = [](const c10::IValue &value) { return value.isList(); };
         return std::find_if(arguments().begin(), arguments().end(), is_list)->toListRef().size();
+    }
+
+    /* Otherwise PyTorch takes another way through the whole list, with other bits, than through a slice. */
+    bool are_lists_uniform() const {
+        return std::all_of(arguments().begin(), arguments().end(), [](const c10::IValue &value) {
+            const c10::ArrayRef<c10::IValue> list =
+                value.isTensorList() ? value.toListRef() : c10::ArrayRef<c10::IValue>();
+            return std::all_of(list.begin(), list.end(), [list](const c10::IValue &element) {
+                const at::Tensor &tensor = element.toTensor();
+                return tensor.layout() == c10::kStrided && tensor.is_non_overlapping_and_dense() &&
+                       tensor.dtype() == list.front().toTensor().dtype();
+            });
+        });
     }
 
     /* How many elements from this one on leave room for the copies of those before and after. */
@@ -157,7 +195,7 @@ class Call {
                 c10::impl::GenericList list(part[i].toList().elementType());
                 for (const c10::IValue &element : part[i].toListRef().slice(first, length))
                     list.push_back(element);
-                part[i] = std::move(list);
+                part[i] = list;
             }
         }
         return part;
@@ -180,64 +218,12 @@ class Call {
         stack->insert(stack->end(), results.begin(), results.end());
     }
 
+    static inline thread_local int holding; /* the operators that this one is within */
     static inline thread_local size_t work; /* for the clock of the next pool whose member is used */
     const c10::OperatorHandle &op;
     const c10::DispatchKeySet keys;
     torch::jit::Stack *const stack;
     Operands operands;
 };
-
-/* Views and the like never look at data, and a composite calls other operators for that. */
-inline bool touches_data(const c10::OperatorHandle &op) {
-    const auto is_view = [](const c10::Argument &result) {
-        return result.alias_info() && !result.alias_info()->isWrite();
-    };
-    const auto has_tensors = [](const c10::Argument &argument) {
-        return argument.type()->str().starts_with("Tensor");
-    };
-    const std::string &name = op.schema().name();
-    const std::vector<c10::Argument> &arguments = op.schema().arguments();
-    const bool has_kernel =
-        op.hasKernelForDispatchKey(c10::DispatchKey::CPU) ||
-        op.hasKernelForDispatchKey(c10::DispatchKey::CUDA) ||
-        op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd) ||
-        op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutogradNonFunctional);
-    const bool takes_only_a_shape =
-        name.starts_with("aten::") &&
-        (name.ends_with("_like") || name.starts_with("aten::new_") || name == "aten::_unsafe_view" ||
-         name == "aten::record_stream" || name == "aten::is_same_size" || name == "aten::is_set_to");
-    return has_kernel && !takes_only_a_shape && !op.hasTag(at::Tag::inplace_view) &&
-           std::any_of(arguments.begin(), arguments.end(), has_tensors) &&
-           std::none_of(op.schema().returns().begin(), op.schema().returns().end(), is_view);
-}
-
-inline void intercept(const c10::OperatorHandle &op, c10::DispatchKeySet keys, torch::jit::Stack *stack) {
-    Call(op, keys, stack).run();
-}
-
-/* Registers the kernel, for good, with the operators that have been defined since the last call. */
-inline void intercept_new_operators() {
-    static std::atomic<bool> are_new;
-    struct Listener : c10::OpRegistrationListener {
-        void onOperatorRegistered(const c10::OperatorHandle & /* op */) override {
-            are_new = true;
-        }
-        void onOperatorDeregistered(const c10::OperatorHandle & /* op */) override {}
-    };
-    c10::Dispatcher &dispatcher = c10::Dispatcher::singleton();
-    static auto *const registrations = new std::vector<c10::RegistrationHandleRAII>;
-    if (registrations->empty())
-        registrations->push_back(dispatcher.addRegistrationListener(std::make_unique<Listener>()));
-    if (!are_new.exchange(false))
-        return;
-    for (const c10::OperatorName &name : dispatcher.getAllOpNames()) {
-        const std::optional<c10::OperatorHandle> op = dispatcher.findSchema(name);
-        if (op && !op->hasKernelForDispatchKey(c10::DispatchKey::BackendSelect) && touches_data(*op))
-            registrations->push_back(
-                dispatcher.registerImpl(name, c10::DispatchKey::BackendSelect,
-                                        c10::KernelFunction::makeFromBoxedFunction<intercept>(), std::nullopt,
-                                        nullptr, "xmem.offload"));
-    }
-}
 
 #endif

@@ -97,8 +97,8 @@ struct Pool {
     Blocks *const blocks;
     std::atomic<size_t> limit;
     std::atomic<size_t> lent_bytes = 0;
-    std::atomic<size_t> work =
-        0; /* the bytes that operators have touched outside it, and it has not heard of */
+    std::atomic<size_t> work = 0; /* the bytes touched outside it since it last heard */
+    std::atomic<bool> is_closed = false;
     std::atomic<size_t> needed = 0; /* the lowest limit that would have done so far */
 
     TorchStream stream() const {
