@@ -5,12 +5,13 @@ loops repeat one round. Some take turns with a few, as in accumulation, or with 
 then a pass is one turn of each.
 """
 
-from collections import deque
+from collections import Counter, deque
 from typing import NamedTuple
 
 from .._pool import Pool
 
 _LONGEST = 16  # rounds in a pass. A rarer one disturbs the schedule for less than it would take to learn
+_OVERDUE = 4  # calls of each module, without the first one
 
 
 class Counts(NamedTuple):
@@ -21,7 +22,7 @@ class Counts(NamedTuple):
 
 
 class Period:
-    """Of a sequence, by the longest stretch at its end that repeats."""
+    """Of a sequence, by the longest stretch at its end that repeats at least once in whole."""
 
     def __init__(self) -> None:
         self._latest: deque[object] = deque([None] * _LONGEST, _LONGEST)
@@ -31,7 +32,8 @@ class Period:
         pairs = zip(self._matches, self._latest, strict=True)
         self._matches = [count + 1 if earlier == item else 0 for count, earlier in pairs]
         self._latest.appendleft(item)
-        return self._matches.index(max(self._matches)) + 1
+        whole = [count if count > place else 0 for place, count in enumerate(self._matches)]
+        return whole.index(max(whole)) + 1
 
 
 class Passes:
@@ -39,7 +41,7 @@ class Passes:
         self._pool = pool
         self._period = Period()
         self._calls: list[tuple[int, bool]] = []  # of this round: each module, and whether it had gradients
-        self._modules: set[int] = set()
+        self._modules: Counter[int] = Counter()
         self._steps: set[int] = set()
         self._rounds = 0  # in this pass
         self._at_start = self._totals()
@@ -60,10 +62,14 @@ class Passes:
         self._steps.add(optimizer)
 
     def begins_round(self, module: int, *, is_root: bool) -> bool:
-        """The first call may never come again, as an encoder's does not while its decoder runs."""
+        """The first call may never come again, as an encoder's does not while its decoder runs. Another then
+        takes its place, but not one that many layers share."""
         if not self._calls or self._steps or module == self._calls[0][0]:
             return True
-        return module in self._modules and (is_root or len(self._calls) > 16 * len(self._modules))
+        mean = len(self._calls) / len(self._modules)
+        return module in self._modules and (
+            is_root or (mean >= _OVERDUE and self._modules[module] <= 2 * mean)
+        )
 
     def end_round(self) -> bool:
         """Returns whether that ends a pass."""
@@ -73,9 +79,9 @@ class Passes:
         self._rounds += has_happened
         is_over = has_happened and self._rounds >= self._period.after((self._calls, self._steps))
         self._rounds *= not is_over
-        self._calls, self._modules, self._steps = [], set(), set()
+        self._calls, self._modules, self._steps = [], Counter(), set()
         return is_over
 
     def note_call(self, module: int, *, has_gradients: bool) -> None:
         self._calls.append((module, has_gradients))
-        self._modules.add(module)
+        self._modules[module] += 1

@@ -1,5 +1,6 @@
 """Finding the tensors of a model and its optimizers, and moving them one by one."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -63,8 +64,13 @@ def _is_dense(tensor: Any) -> bool:
 
 
 def is_shared(tensor: Any) -> bool:
-    """With other processes."""
-    return bool(tensor.is_cpu and _is_dense(tensor) and tensor.is_shared())
+    """With other processes. PyTorch calls a private mapping of a file shared too."""
+    if not (tensor.is_cpu and _is_dense(tensor) and tensor.is_shared()):
+        return False
+    storage = tensor.untyped_storage()
+    with contextlib.suppress(RuntimeError):  # it is shared by name, and has no descriptor
+        return bool(storage._get_shared_fd() >= 0 or storage.filename)
+    return True
 
 
 def _extent(tensor: Any) -> Extent:

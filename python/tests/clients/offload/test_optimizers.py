@@ -5,8 +5,9 @@ import inspect
 
 import pytest
 import torch
-from nets import DEPTH, WEIGHTS, WIDTH, loss_of, net, train, with_adamw
+from nets import DEPTH, WEIGHTS, WIDTH, batch, loss_of, net, train, with_adamw
 from torch import nn, optim
+from torch.utils.checkpoint import checkpoint
 from twins import only_on, same_bits
 
 FASTER = "foreach", "fused"
@@ -210,3 +211,32 @@ def test_an_optimizer_of_the_users(offload):
     offload(model, optimizer)
     yield train(model, optimizer), model, optimizer
     offload.assert_holds(2 * WEIGHTS)
+
+
+# ---- state and copies that would be as large as the model join the pool as they are made ----
+
+
+def test_state_that_is_made_outside_a_step(offload):
+    model = net()
+    offload(model)
+    optimizer = torch.optim.Adagrad(model.parameters())
+    offload.assert_holds(2 * WEIGHTS)
+    assert optimizer.state
+
+
+def test_state_that_an_unknown_optimizer_loads(offload):
+    model, optimizer = with_adamw()
+    train(model, optimizer, steps=1)
+    saved = copy.deepcopy(optimizer.state_dict())
+    offload(model)
+    _, resumed = with_adamw(model)
+    resumed.load_state_dict(saved)
+    offload.assert_holds(3 * WEIGHTS)
+
+
+def test_casts_that_autocast_keeps_beside_a_checkpoint(offload):
+    model = net()
+    offload(model)
+    with torch.autocast(offload.device, torch.bfloat16):
+        checkpoint(model, batch(model).requires_grad_(), use_reentrant=False)
+        offload.assert_holds(3 * WEIGHTS // 2)
