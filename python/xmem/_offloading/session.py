@@ -130,7 +130,8 @@ class Session:
     def _groups_to_move(self) -> Iterator[list[Any]]:
         modules = self._all_modules()
         counts = [x for each in self._optimizers for x in tensors.steps_beside_parameters(each)]
-        return tensors.tied_groups(self._tensors(modules, self._own_parameters(modules)) + counts)
+        known = {key: hooked.parameter for key, hooked in self._parameters.items()}
+        return tensors.tied_groups(self._tensors(modules, known | self._own_parameters(modules)) + counts)
 
     def keep(self, found: Iterable[Any]) -> None:
         for group in tensors.tied_groups(self.record.keep(found)):
