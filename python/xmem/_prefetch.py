@@ -14,9 +14,10 @@ from typing import Any, Generic, NamedTuple, Protocol, SupportsIndex, TypeVar, c
 
 from . import _core
 from ._delivery import Delivery
+from ._devices import CPU
 from ._flush import flush_to
 from ._pool import Place, Target, Timing
-from ._thread_state import random_states, settings_of_this_thread
+from ._thread_state import dismiss_openmp_team, random_states, settings_of_this_thread
 
 Item = TypeVar("Item", covariant=True)  # noqa: PLC0105
 
@@ -42,6 +43,8 @@ class _Reader:
         self._requests: SimpleQueue[None] = SimpleQueue()
         self._replies: SimpleQueue[Delivery | BaseException] = SimpleQueue()
         self._is_moving = self._is_stopped = False
+        if plan.target.dev_id != CPU:
+            dismiss_openmp_team()
         run = functools.partial(contextvars.copy_context().run, self._run, settings_of_this_thread())
         self._thread = threading.Thread(target=run, name="xmem prefetch", daemon=True)
         atexit.register(self.stop)  # a thread that is cut off inside a library takes the process with it

@@ -1,11 +1,13 @@
-"""What code sees differently on another thread: the frameworks' settings, and the order of random draws."""
+"""What code sees differently on another thread: the frameworks' settings, OpenMP, and random draws."""
 
 import contextlib
+import ctypes
 import pickle
 import random
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 from . import _core
@@ -45,6 +47,20 @@ def _streams_of(cuda: Any) -> list[AbstractContextManager[Any]]:
     streams = map(cuda.current_stream, range(cuda.device_count()))
     own = [cuda.stream(x) for x in streams if x != cuda.default_stream(x.device)]
     return [cuda.device(cuda.current_device()), *own, cuda.device(cuda.current_device())]
+
+
+def _is_forked() -> bool:
+    """Linux marks a process that has not called exec since."""
+    flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
+    return bool(int(flags) & 0x40)
+
+
+def dismiss_openmp_team() -> None:
+    """This thread's, which comes back on demand. While two threads have one, GNU's workers sleep between
+    loops, and collating a batch takes seven times as long. After a fork, the call would wait for ever."""
+    pause = getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)
+    if pause and not _is_forked():
+        pause(1)  # omp_pause_soft
 
 
 def random_states() -> list[object]:

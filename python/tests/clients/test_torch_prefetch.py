@@ -1,6 +1,8 @@
 """Prefetching PyTorch's tensors: loaders, the bits of a run, the thread's modes, and streams."""
 
 import multiprocessing
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -157,3 +159,23 @@ def test_items_pass_the_work_that_is_queued_and_none_is_left() -> None:
     assert [batch[0].unique().item() for batch in taken] == [0, 1, 2]
     del items, taken
     assert torch.cuda.memory_allocated() <= before
+
+
+def test_dismissing_the_openmp_team_ends_its_threads_and_spares_a_forked_child():
+    program = """
+import os, time, torch
+from xmem._thread_state import dismiss_openmp_team
+torch.set_num_threads(3)
+ones = torch.ones(1 << 20)
+if os.fork() == 0:
+    dismiss_openmp_team()
+    os._exit(0)
+assert os.wait()[1] == 0
+ones.add_(1)
+before = len(os.listdir("/proc/self/task"))
+dismiss_openmp_team()
+while len(os.listdir("/proc/self/task")) >= before:
+    time.sleep(0.01)
+assert ones.sum() == 2 << 20
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=60, check=False).returncode == 0
