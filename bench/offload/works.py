@@ -116,12 +116,5 @@ class Training(Work):
         return adamw_phases(forward, backward, optimizer, weights)
 
     def repeats(self) -> bool:
-        """The gradients of attention may be summed in any order."""
-
-        def checksums() -> list[int]:
-            self.loss().backward()
-            sums = [int(weight.grad.view(torch.int16).sum()) for weight in self.model.parameters()]
-            self.model.zero_grad()
-            return sums
-
-        return checksums() == checksums()
+        """On a GPU the gradients of attention are summed in any order, even if two passes agree."""
+        return bool(self.tokens.is_cpu or torch.are_deterministic_algorithms_enabled())
