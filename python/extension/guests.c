@@ -32,8 +32,8 @@ static bool leave(TorchStream stream, XStatus status) {
     return status == XM_OK;
 }
 
-static XStream *current_for(const Use *use) {
-    return stream_current(tensor_device(use->tensor));
+static XStream *current_on(TorchStream stream) {
+    return stream.dev_id == XM_CPU ? stream_current(device_host()) : xm_stream_current(stream.dev_id);
 }
 
 /* ---- pools ---- */
@@ -117,7 +117,7 @@ static Acquired *acquire(const GuestUse *uses, size_t count, TorchStream stream)
         *acquired = (Acquired){stream, count};
         for (size_t i = 0; i < count; i++)
             acquired->uses[i] = (Use){uses[i].guest->tensor, uses[i].writes ? XM_READ_WRITE : XM_READ};
-        status = guests_acquire(acquired->uses, count, current_for(acquired->uses));
+        status = guests_acquire(acquired->uses, count, current_on(stream));
     }
     if (leave(stream, status))
         return acquired;
@@ -128,7 +128,6 @@ static Acquired *acquire(const GuestUse *uses, size_t count, TorchStream stream)
 /* Those that leave end while they are held, so that no copy of them starts any more. */
 static void release(Acquired *acquired, const GuestUse *uses, size_t work) {
     (void)enter(acquired->stream);
-    XStream *record = current_for(acquired->uses);
     size_t staying = 0;
     for (size_t i = 0; i < acquired->count; i++) {
         Guest *guest = uses[i].guest;
@@ -141,7 +140,7 @@ static void release(Acquired *acquired, const GuestUse *uses, size_t work) {
             acquired->uses[staying++] = acquired->uses[i];
         }
     }
-    guests_release(acquired->uses, staying, record, work);
+    guests_release(acquired->uses, staying, current_on(acquired->stream), work);
     (void)leave(acquired->stream, XM_OK);
     free(acquired);
 }
