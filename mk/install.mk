@@ -56,7 +56,7 @@ test-product: all
 # CUDA=1 has pip build for the GPU too.
 test-pip:
 	@PYTHON='$(PYTHON)' $(NEED) compiler c++ jansson python venv git
-	@CUDA=$(or $(CUDA),0) CFLAGS=-O1 PYTHON='$(PYTHON)' scripts/checks/pip.sh
+	@CUDA=$(or $(CUDA),0) CFLAGS=-O0 PYTHON='$(PYTHON)' scripts/checks/pip.sh
 
 # The simulated device computes with the same code as the CPU. SUITES=sim adds it.
 test-clang:

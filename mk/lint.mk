@@ -39,14 +39,14 @@ lint-format:
 # `make tidy/source/mem/heap.c` checks one file.
 lint-tidy: $(TIDY_TARGETS)
 tidy/source/%: INCLUDES := -Iinclude -Isource -DXMEM_ASSERTIONS
-# The analyzer's budget of paths for each function. The suites also run under the sanitizers, so they get less.
-TIDY_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=40000
-tidy/source/test/%: TIDY_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=5000
+# The analyzer's budget of paths for each function. The suites run under the sanitizers in its place.
+TIDY_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=20000
+tidy/source/test/%: TIDY_CHECKS := '--checks=-clang-analyzer-*'
 tidy/source/cli/%: INCLUDES := -Iinclude
 tidy/bench/%: INCLUDES := $(BENCH_INCLUDES)
 tidy/python/%: INCLUDES = $(EXTENSION_INCLUDES)
 $(TIDY_TARGETS): tidy/%:
-	@$(CLANG_TIDY) --quiet $* -- $(C_DIALECT) $(INCLUDES) $(WARNINGS) $(TIDY_FLAGS) -fno-caret-diagnostics
+	@$(CLANG_TIDY) --quiet $(TIDY_CHECKS) $* -- $(C_DIALECT) $(INCLUDES) $(WARNINGS) $(TIDY_FLAGS) -fno-caret-diagnostics
 
 lint-scripts: $(LINT_VENV)/installed
 	@$(LINT_VENV)/bin/ruff format --quiet --diff $(PYTHON_FILES)

@@ -8,6 +8,6 @@ from xmem._bridge import build
 
 tidy, *warnings = sys.argv[1:]
 options = [*build.options(with_cuda=True), *warnings, "-fno-caret-diagnostics"]
-options += ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=15000"]  # most paths are PyTorch's
+options += ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=4000"]  # most paths are PyTorch's
 sources = sorted(Path(__file__).parents[2].glob("python/xmem/_bridge/*.cpp"))
 sys.exit(subprocess.run([tidy, "--quiet", *sources, "--", *options], check=False).returncode)

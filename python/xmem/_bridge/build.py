@@ -28,7 +28,15 @@ _NEEDS = "xmem compiles a small module against your PyTorch on first use, and ne
 def _flags() -> list[str]:
     cuda = ["-DUSE_CUDA"] if torch.version.cuda else []
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
-    return ["-std=c++20", "-O2", "-fPIC", "-fvisibility=hidden", abi, *cuda]
+    return [
+        "-std=c++20",
+        "-O2",
+        "-fPIC",
+        "-fvisibility=hidden",
+        abi,
+        *cuda,
+        *shlex.split(os.environ.get("CXXFLAGS", "")),
+    ]
 
 
 def _fingerprint() -> str:
