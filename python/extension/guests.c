@@ -17,10 +17,6 @@ struct Acquired {
     Use uses[];
 };
 
-static Stream lasting(TorchStream stream) {
-    return (Stream){stream.dev_id, stream.handle, .lasts = true};
-}
-
 /* Makes it the thread's current stream. Calls that cannot fail go on regardless, on the default one. */
 static XStatus enter(TorchStream stream) {
     return stream_enter(lasting(stream)) == XM_OK ? XM_OK : fail(xm_last_status(), "%s", xm_last_error());
@@ -65,10 +61,6 @@ static bool end_pass(SharedPool *pool, TorchStream stream) {
     XStatus status = xm_pool_step(shared_pool_memory(pool));
     (void)leave(stream, XM_OK);
     return status == XM_OK;
-}
-
-static XStream *record_of(TorchStream stream) {
-    return xm_stream_wrap_lasting(stream.dev_id, stream.handle);
 }
 
 static void *allocate(SharedPool *pool, size_t bytes, TorchStream stream) {

@@ -10,6 +10,15 @@ typedef struct {
     bool lasts;   /* it is never destroyed, as PyTorch's are not */
 } Stream;
 
+/* One of PyTorch's as a Stream, and the library's record of it. */
+static inline Stream lasting(TorchStream stream) {
+    return (Stream){stream.dev_id, stream.handle, .lasts = true};
+}
+
+static inline XStream *record_of(TorchStream stream) {
+    return xm_stream_wrap_lasting(stream.dev_id, stream.handle);
+}
+
 /* A converter for "O&" from a pair of a device and a handle. */
 int as_stream(PyObject *pair, void *stream);
 

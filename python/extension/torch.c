@@ -2,10 +2,6 @@
 #include "array.h"
 #include "stream.h"
 
-static Stream lasting(TorchStream stream) {
-    return (Stream){stream.dev_id, stream.handle, .lasts = true};
-}
-
 static bool finish(TorchStream stream) {
     return stream_finish(lasting(stream)) == XM_OK;
 }

@@ -1,14 +1,10 @@
 /* The pools behind PyTorch's GPU allocator. They are never freed, so tensors may die at any stage of the
  * process's exit. */
-#include "extension.h"
+#include "stream.h"
 
 enum { MOST_GPUS = 128 }; /* PyTorch counts them in a signed byte */
 
 static XMem *pools[MOST_GPUS];
-
-static XStream *record_of(TorchStream stream) {
-    return xm_stream_wrap_lasting(stream.dev_id, stream.handle);
-}
 
 static bool serves(int gpu) {
     return gpu >= 0 && pools[gpu] != NULL;
