@@ -146,6 +146,11 @@ TEST(for_want_of_room_or_records_all_parts_change_or_none) {
 
 enum { TOKENS = 6 };
 
+/* Of f32, and on a GPU a product's workspace. */
+static size_t room_for_two(XShape shape) {
+    return 2 * shape_count(shape) * sizeof(float) + (test_device() == XM_CPU ? 0 : 34 * MIB);
+}
+
 /* Adds the gradient of a loss that reads the table at both ends. */
 static XTensor *add_gradient(XTensor *table, XDType dtype, XTensor **gradient) {
     XTensor *tokens =
@@ -159,8 +164,7 @@ static XTensor *add_gradient(XTensor *table, XDType dtype, XTensor **gradient) {
 
 TEST(twice_a_tied_embedding_is_room_enough_to_accumulate_its_gradients) {
     const XShape shape = XM_SHAPE(24576, 32);
-    const size_t workspace = test_device() == XM_CPU ? 0 : 34 * MIB;
-    const size_t limit = 2 * shape_count(shape) * sizeof(float) + workspace;
+    const size_t limit = room_for_two(shape);
     XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = limit, .spill_to = pinned_pool()));
     XTensor *tables[] = {normal(pool, XM_F32, shape, 1), normal(test_pool(), XM_F32, shape, 1)};
     XTensor *gradients[2] = {NULL};
@@ -186,8 +190,7 @@ static XTensor *output_gradient(XMem *pool, XShape shape, int64_t rows) {
 
 TEST(twice_a_small_output_layer_is_room_enough_for_logits_that_outgrow_it) {
     const XShape shape = XM_SHAPE(1001, 64);
-    const size_t workspace = test_device() == XM_CPU ? 0 : 34 * MIB;
-    const size_t limit = 2 * shape_count(shape) * sizeof(float) + workspace;
+    const size_t limit = room_for_two(shape);
     XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = limit, .spill_to = pinned_pool()));
     check_same_bits(output_gradient(pool, shape, 128), output_gradient(test_pool(), shape, 128));
 }
