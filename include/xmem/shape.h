@@ -41,7 +41,11 @@ XTensor *xm_stack(XTensor *const *tensors, size_t count, int axis);
  * rank, in which negative ones count from the end.
  *
  * An index out of range is XM_ERR_ARGUMENT, and touches no memory. On the host the call fails. A GPU is not
- * waited for: the result may hold any values, and the error is deferred, as device.h describes. */
+ * waited for: the result may hold any values, and the error is deferred, as device.h describes.
+ *
+ * In a pool that spills, x need not fit beside the result: a large one stays where it is. If the device can
+ * read that memory, as a GPU can pinned memory, only the picked elements move. Otherwise all of x passes
+ * through the pool in parts. */
 XTensor *xm_gather(const XTensor *x, int axis, const XTensor *indices);
 
 /* As NumPy's take_along_axis, where each row along the axis has indices of its own, such as those of

@@ -13,11 +13,6 @@ static int64_t misalignment(const XTensor *view, size_t element_bytes) {
 
 /* ---- holding data where it lies ---- */
 
-typedef struct {
-    Use use;
-    Buffer *own; /* the storage's; the hold is on that, or on a backing that stands in for it */
-} Reach;
-
 static bool is_spilled(const Reach *reach) {
     return reach->own != reach->use.hold.buffer;
 }
@@ -67,8 +62,8 @@ static void reaches_end(const XMem *pool, const Reach *reaches, size_t count, XS
     for (const Reach *reach = reaches; reach < reaches + count; reach++) {
         set_moving(reach, false);
         if (is_spilled(reach)) {
-            pool->spill->in_bytes += tensor_bytes(reach->use.tensor);
-            pool->spill->out_bytes += reach->use.hold.writes ? tensor_bytes(reach->use.tensor) : 0;
+            pool->spill->in_bytes += reach->bytes;
+            pool->spill->out_bytes += reach->use.hold.writes ? reach->bytes : 0;
             residence_unpin(reach->own->residence);
         }
         buffer_release(reach->use.hold, has_waited ? reach->use.access : XM_READ, now);
@@ -77,6 +72,34 @@ static void reaches_end(const XMem *pool, const Reach *reaches, size_t count, XS
     }
     buffers_unlock(pool);
     storages_destroy(dead);
+}
+
+bool tiers_are_in_reach(const XMem *pool) {
+    const Device *device = pool_device(pool);
+    while (pool->spill) {
+        pool = pool->spill->to;
+        if (pool->traits.lost ||
+            !(pool_device(pool) == device || (pool->traits.pinned && device->reaches_pinned)))
+            return false;
+    }
+    return true;
+}
+
+XStatus reach_acquire(Reach *reach, const XTensor *tensor, size_t bytes, XStream *stream) {
+    XMem *pool = tensor_place(tensor);
+    if (acquire_watcher)
+        acquire_watcher(tensor);
+    *reach = (Reach){{tensor, XM_READ}, bytes};
+    Fence earlier = {0};
+    reaches_begin(pool, reach, 1, &earlier);
+    XStatus status = fence_is_empty(&earlier) ? XM_OK : pool_wait(pool, stream, &earlier);
+    if (status != XM_OK)
+        reach_release(reach, stream);
+    return status;
+}
+
+void reach_release(const Reach *reach, XStream *stream) {
+    reaches_end(tensor_place(reach->use.tensor), reach, 1, stream, true);
 }
 
 /* Beside the computation. Adds the copy to `done`. */
@@ -100,7 +123,7 @@ static XStatus read_into(const XTensor *excerpt, const XTensor *view, size_t byt
     XStream *stream = stream_current(pool_device(pool));
     Use into = {excerpt, XM_WRITE};
     TRY(uses_acquire(&into, 1, stream));
-    Reach reach = {{view, XM_READ}};
+    Reach reach = {{view, XM_READ}, tensor_bytes(view)};
     Fence earlier = {{stream_now(stream)}};
     Fence done = {0};
     reaches_begin(pool, &reach, 1, &earlier);
@@ -145,8 +168,12 @@ XMem *excerpts_wanted(const Use *row, size_t count) {
     return crowded;
 }
 
+size_t stage_bytes(const XMem *pool) {
+    return clamp_size(pool->traits.limit / 8, 16 * KIB, 64 * MIB);
+}
+
 XStatus stage_begin(Stage *stage, XMem *pool) {
-    int64_t bytes = (int64_t)clamp_size(pool->traits.limit / 8, 16 * KIB, 64 * MIB);
+    int64_t bytes = (int64_t)stage_bytes(pool);
     Layout all;
     layout_row_major(&all, 1, &bytes);
     XTensor *made = stage->room = tensor_new(pool, XM_U8, 1, &bytes);
@@ -292,7 +319,8 @@ static XStatus reach_and_run(Pipeline *it, ExcerptWork *work, const void *contex
     for (size_t i = 0; i < it->count; i++) {
         if (tensor_place(it->row[i].tensor) == it->pool) {
             places[count] = i;
-            reaches[count++] = (Reach){{it->row[i].tensor, it->row[i].access}};
+            reaches[count++] =
+                (Reach){{it->row[i].tensor, it->row[i].access}, tensor_bytes(it->row[i].tensor)};
         }
     }
     Fence earlier = {0};
@@ -317,5 +345,20 @@ XStatus excerpts_run(const Use *row, size_t count, const Stage *stage, ExcerptWo
     XStatus status = reach_and_run(
         &(Pipeline){row, count, stage, tensor_place(stage->room), stream, uses->data}, work, context);
     uses_release(uses, used, stream);
+    return status;
+}
+
+XStatus excerpts_scan(const XTensor *view, const Stage *stage, ExcerptWork *work, const void *context) {
+    int64_t size = view->element_bytes;
+    int64_t span = strides_span(view->rank, tensor_dims(view), tensor_strides(view));
+    XTensor *bytes = tensor_view(view, &(Layout){1, view->offset * size, {span * size}, {1}});
+    if (!bytes)
+        return noted_cause()->status;
+    bytes->dtype = XM_U8;
+    bytes->element_bytes = 1;
+    if (acquire_watcher)
+        acquire_watcher(view);
+    XStatus status = excerpts_run(&(Use){bytes, XM_READ}, 1, stage, work, context);
+    xm_release(bytes);
     return status;
 }

@@ -9,6 +9,23 @@
  * alignment, so a kernel takes the same course on it. */
 XTensor *excerpt_new(const XTensor *view);
 
+/* ---- reading data where it lies, without a copy ---- */
+
+typedef struct {
+    Use use;
+    size_t bytes; /* that count as moved, if it is spilled */
+    Buffer *own;  /* the storage's; the hold is on that, or on a backing that stands in for it */
+} Reach;
+
+/* Whether the kernels of a pool's device can read all the tiers below it. */
+bool tiers_are_in_reach(const XMem *pool);
+
+/* As uses_acquire and uses_release, to read so many bytes of a tensor in such a pool. The pool's schedule
+ * does not learn of it, and so plans no fetch. Nothing is acquired in between, so a kernel's other operands
+ * come first. */
+XStatus reach_acquire(Reach *reach, const XTensor *tensor, size_t bytes, XStream *stream);
+void reach_release(const Reach *reach, XStream *stream);
+
 /* ---- element-wise work on a row of uses, a stretch of their elements at a time ---- */
 
 enum { MOST_EXCERPTS = 4 };
@@ -22,6 +39,8 @@ typedef struct {
     XTensor *room; /* NULL if it has not begun */
     XTensor *handles[MOST_EXCERPTS];
 } Stage;
+
+size_t stage_bytes(const XMem *pool);
 
 /* For a zeroed one, which a failure and the end leave so. */
 XStatus stage_begin(Stage *stage, XMem *pool);
@@ -37,5 +56,8 @@ typedef XStatus ExcerptWork(const void *context, XTensor *const *excerpts, int64
 /* What the row writes is within a span of writes. */
 XStatus excerpts_run(const Use *row, size_t count, const Stage *stage, ExcerptWork *work,
                      const void *context);
+
+/* The same to read the bytes that one dense view spans, as vectors of u8. It is not empty. */
+XStatus excerpts_scan(const XTensor *view, const Stage *stage, ExcerptWork *work, const void *context);
 
 #endif

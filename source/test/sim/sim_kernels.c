@@ -1,5 +1,6 @@
 /* The simulated device's kernels are the host's, run when their turn comes on the memory behind its
  * addresses. */
+#include "core/index/gather.h"
 #include "core/optimize/table.h"
 #include "test/sim/machine.h"
 
@@ -13,12 +14,28 @@ static void translate(Operand *operand) {
     operand->keys = sim_translate(operand->keys, (size_t)elements * sizeof *operand->keys);
 }
 
+/* That of a gather may be there in part, or lie in pinned memory. */
+static void translate_table(Operand *table, size_t part_bytes) {
+    const Layout *layout = &table->layout;
+    size_t bytes =
+        (size_t)strides_span(layout->rank, layout->dim, layout->stride) * xm_dtype_size(table->dtype);
+    if (part_bytes > 0)
+        table->data = sim_translate(table->data, part_bytes);
+    else if (bytes > 0 && memory_classify(table->data, bytes) != HOST_PINNED)
+        translate(table);
+}
+
 /* As on a GPU, the call has returned by now, and what the kernel thinks of its data shows in its results
  * and its record of errors alone. */
 static void run(void *argument) {
     KernelCall *call = argument;
-    for (size_t i = 0; i < call->operand_count; i++)
-        translate(&call->operand[i]);
+    for (size_t i = 0; i < call->operand_count; i++) {
+        Operand *operand = &call->operand[i];
+        if (call->id == KERNEL_GATHER && i == 1)
+            translate_table(operand, (size_t)call->parameter[PART_BYTES]);
+        else
+            translate(operand);
+    }
     if (call->errors && memory_classify(call->errors, sizeof *call->errors) != HOST_PINNED)
         call->errors = sim_translate(call->errors, sizeof *call->errors);
     (void)cpu_launch((Queue){0}, call);

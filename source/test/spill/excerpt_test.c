@@ -1,4 +1,5 @@
 /* Calls that work in parts, through tensors that do not fit in their pool together. */
+#include "test/sim/sim.h"
 #include "test/spill/support.h"
 
 SUITE("spill/excerpt", ON_ALL);
@@ -140,6 +141,139 @@ TEST(for_want_of_room_or_records_all_parts_change_or_none) {
         xm_scope_end(scope);
     }
     CHECK_BETWEEN(failures, 1, 11);
+}
+
+/* ---- gathering ---- */
+
+/* For a table of over half the limit, which another of its size sends away. */
+static XTensor *spilled_copy(XMem *pool, const XTensor *table) {
+    XTensor *copy = xm_clone(table);
+    CHECK_OK(xm_flush(&copy, 1, pool));
+    xm_release(
+        xm_empty(pool, XM_U8, XM_SHAPE(xm_element_count(table) * (int64_t)xm_dtype_size(xm_dtype(table)))));
+    return copy;
+}
+
+static XTensor *some_indices(XMem *pool, XDType dtype) {
+    int64_t values[] = {0, -1, 7, 7, -8, 3, 5, 1, 2, 4, -2, 6};
+    return xm_transpose(xm_cast(xm_from_host(pool, XM_I64, XM_SHAPE(3, 4), values), dtype), 0, 1);
+}
+
+static void check_gather(XTensor *tight, XTensor *free, int axis, const XTensor *indices) {
+    queue_slow_work();
+    check_same_bits(xm_gather(tight, axis, indices), xm_gather(free, axis, indices));
+}
+
+/* Parts end within rows, and within elements of three lanes. */
+static void check_gathers(XMem *pool, XDType dtype) {
+    XScope scope = xm_scope_begin();
+    XShape shape = XM_SHAPE((int64_t)(LIMIT / 8800 / xm_dtype_size(dtype)), 100, 88);
+    XTensor *free = normal(test_pool(), dtype, shape, 1);
+    XTensor *tight = spilled_copy(pool, free);
+    (void)spilled_copy(pool, free); /* which pushes the first out of a middle tier */
+    for (int axis = 0; axis < 3; axis++) {
+        XTensor *indices = some_indices(axis ? pool : test_pool(), axis ? XM_I8 : XM_I64);
+        check_gather(xm_slice(tight, 2, 0, 9, 1), xm_slice(free, 2, 0, 9, 1), axis, xm_select(indices, 0, 1));
+        check_gather(xm_transpose(xm_slice(tight, 1, 1, 99, 3), 0, 2),
+                     xm_transpose(xm_slice(free, 1, 1, 99, 3), 0, 2), axis, indices);
+    }
+    XTensor *every_fourth = xm_range(pool, XM_U16, 0, (double)shape.dim[0], 4);
+    Moved before = moved_so_far(pool);
+    check_gather(tight, free, 0, every_fourth);
+    CHECK_EQUAL(moved_since(pool, before).misses, 0);
+    xm_scope_end(scope);
+}
+
+TEST(a_table_that_fills_the_limit_is_gathered_from_in_any_tier) {
+    XMem *middle = extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = LIMIT, .spill_to = host_pool()));
+    XMem *tiers[] = {pinned_pool(), host_pool(), peer_pool(), middle};
+    XDType dtypes[] = {XM_F32, XM_VEC(XM_F32, 3), XM_BF16, XM_F64};
+    for (size_t i = 0; i < COUNT_OF(tiers); i++) {
+        test_context("tier %zu", i);
+        XMem *pool = pool_spilling_to(tiers[i]);
+        check_gathers(pool, dtypes[i]);
+        CHECK_WITHIN_LIMIT(pool, LIMIT);
+    }
+}
+
+static XStatus gather_and_wait(const XTensor *table, const XTensor *indices) {
+    return xm_gather(table, 0, indices) ? xm_sync(test_device()) : xm_last_status();
+}
+
+TEST(a_spilled_table_refuses_the_same_indices) {
+    XMem *tiers[] = {pinned_pool(), host_pool()};
+    XTensor *free = xm_zeros(test_pool(), XM_U8, XM_SHAPE(600, 3000));
+    XTensor *low = xm_from_host(test_pool(), XM_I16, XM_SHAPE(3), (int16_t[]){599, -600, -601});
+    XTensor *high = xm_from_host(test_pool(), XM_U32, XM_SHAPE(2), (uint32_t[]){0, 600});
+    for (size_t i = 0; i < COUNT_OF(tiers); i++) {
+        XTensor *table = spilled_copy(pool_spilling_to(tiers[i]), free);
+        CHECK_FAILS(gather_and_wait(table, low), XM_ERR_ARGUMENT, "place 2 is -601, outside the 600");
+        CHECK_FAILS(gather_and_wait(table, high), XM_ERR_ARGUMENT, "place 1 is 600, outside the 600");
+        CHECK_OK(gather_and_wait(table, xm_slice(low, 0, 0, 2, 1)));
+    }
+}
+
+TEST(a_table_may_share_a_pack_with_its_indices) {
+    XMem *tiers[] = {pinned_pool(), host_pool()};
+    XTensor *free = normal(test_pool(), XM_F32, XM_SHAPE(300, 1024), 1);
+    for (size_t i = 0; i < COUNT_OF(tiers); i++) {
+        XMem *pool = pool_spilling_to(tiers[i]);
+        XTensor *both[] = {spilled_copy(pool, free), xm_range(pool, XM_I32, 0, 300, 50)};
+        xm_release(xm_pack(both, 2));
+        crowd_out(pool);
+        check_gather(both[0], free, 0, both[1]);
+    }
+}
+
+TEST(a_loop_moves_only_the_rows_that_it_picks) {
+    XMem *pool = pool_spilling_to(pinned_pool());
+    XTensor *table = normal(pool, XM_F32, XM_SHAPE(256, 1024), 1);
+    XTensor *token = xm_from_host(test_pool(), XM_I32, XM_SHAPE(1), &(int32_t){200});
+    XTensor *layer = normal(pool, XM_F32, XM_SHAPE(1024, 384), 2);
+    Moved before = {0};
+    for (int pass = 0; pass < 5; pass++) {
+        XScope scope = xm_scope_begin();
+        before = moved_so_far(pool);
+        CHECK_MADE(xm_add(xm_gather(table, 0, token), xm_select(layer, 1, 0)));
+        xm_scope_end(scope);
+        CHECK_OK(xm_pool_step(pool));
+    }
+    CHECK_EQUAL(moved_since(pool, before).in, 1024 * sizeof(float));
+    CHECK_EQUAL(moved_since(pool, before).misses, 0);
+}
+
+static void fail_nth_device_call(size_t n) {
+    sim_fail_nth(SIM_ANY_CALL, n);
+}
+
+static void sweep_gather(XMem *tier, void (*fail_nth)(size_t), bool (*stop_failing)(void)) {
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 32 * KIB, .spill_to = tier));
+    XTensor *free = normal(test_pool(), XM_F32, XM_SHAPE(32, 256), 1);
+    XTensor *table = spilled_copy(pool, free);
+    XTensor *indices = some_indices(pool, XM_I32);
+    XTensor *expected = xm_gather(free, 0, indices);
+    size_t refusals = 0;
+    for (size_t n = 1, reached = true; reached; n++) {
+        test_context("step %zu", n);
+        fail_nth(n);
+        XTensor *result = xm_gather(table, 0, indices);
+        reached = stop_failing();
+        CHECK(result || reached);
+        refusals += !result;
+        result = result ? result : xm_gather(table, 0, indices);
+        check_same_bits(result, expected);
+        xm_release(result);
+    }
+    CHECK(refusals > 0);
+}
+
+TEST_WITH(a_gather_from_a_spilled_table_survives_each_fault, ON_CPU | ON_SIM) {
+    XMem *tiers[] = {pinned_pool(), host_pool()};
+    for (size_t i = 0; i < COUNT_OF(tiers); i++) {
+        sweep_gather(tiers[i], malloc_fail_nth, malloc_stop_failing);
+        if (test_backend() == ON_SIM)
+            sweep_gather(tiers[i], fail_nth_device_call, sim_stop_failing);
+    }
 }
 
 /* ---- a tied embedding ---- */

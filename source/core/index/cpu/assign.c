@@ -1,6 +1,7 @@
 /* Assigning at indices, and gathering from them. */
 #include "core/cpu/kernels.h"
 #include "core/index/cpu/targets.h"
+#include "core/index/gather.h"
 
 /* Rows that advance together where each lies in cache lines of its own. */
 enum { DISTANT_ROWS = 8 };
@@ -27,12 +28,18 @@ static inline void copy_each(char *to, const char *from, Batch batch, Column col
     }
 }
 
+/* Makes rows that are adjacent on both sides one. Gives the bytes of each that remains. */
+static size_t join_rows(Column *column, size_t bytes) {
+    if (column->to_stride == (int64_t)bytes && column->from_stride == (int64_t)bytes) {
+        bytes *= (size_t)column->rows;
+        column->rows = 1;
+    }
+    return bytes;
+}
+
 /* With a constant size, each memcpy is one move. */
 static void copy_batch(char *to, const char *from, Batch batch, Column column, size_t bytes) {
-    if (column.to_stride == (int64_t)bytes && column.from_stride == (int64_t)bytes) {
-        bytes *= (size_t)column.rows;
-        column.rows = 1;
-    }
+    bytes = join_rows(&column, bytes);
     if (bytes == 2)
         copy_each(to, from, batch, column, 2);
     else if (bytes == 4)
@@ -41,6 +48,23 @@ static void copy_batch(char *to, const char *from, Batch batch, Column column, s
         copy_each(to, from, batch, column, 8);
     else
         copy_each(to, from, batch, column, bytes);
+}
+
+/* The same for a gather from a part of the source. `from` counts bytes from that part's start. */
+static void copy_batch_from_part(const KernelCall *call, char *to, int64_t from, Batch batch, Column column,
+                                 size_t element_bytes) {
+    int64_t bytes = (int64_t)join_rows(&column, element_bytes);
+    for (int64_t i = 0; i < batch.count; i++) {
+        for (int64_t row = 0; row < column.rows; row++) {
+            int64_t start =
+                from + (int64_t)batch.targets[i] * batch.from_by_target + row * column.from_stride;
+            int64_t skipped = start < 0 ? -start : 0;
+            int64_t end = lesser(bytes, (int64_t)call->parameter[PART_BYTES] - start);
+            if (skipped < end)
+                memcpy(to + i * batch.to_by_place + row * column.to_stride + skipped,
+                       call->operand[1].data + (start + skipped), (size_t)(end - skipped));
+        }
+    }
 }
 
 static void copy_block(const KernelCall *call, int64_t begin, int64_t end, int64_t first_place,
@@ -61,11 +85,16 @@ static void copy_block(const KernelCall *call, int64_t begin, int64_t end, int64
     for (int64_t row = begin; row < end; row += column.rows) {
         column.rows = lesser(lesser(last_dim(dst, 2) - row % last_dim(dst, 2), end - row), together);
         char *to = dst->data + offset_over(&dst->layout, row_axes, row) * size;
-        const char *from = src->data + offset_over(&src->layout, row_axes, row) * size;
+        int64_t from = offset_over(&src->layout, row_axes, row) * size;
         for (int64_t place = first_place; place < end_place; place += batch.count) {
             batch.count = read_targets(&call->operand[2], place, end_place, last_dim(indexed, 1), targets);
-            copy_batch(to + place * batch.to_by_place, from + place * batch.from_by_place, batch, column,
-                       (size_t)size);
+            if (call->parameter[PART_BYTES] > 0)
+                copy_batch_from_part(call, to + place * batch.to_by_place,
+                                     from - (int64_t)call->parameter[PART_START], batch, column,
+                                     (size_t)size);
+            else
+                copy_batch(to + place * batch.to_by_place, src->data + from + place * batch.from_by_place,
+                           batch, column, (size_t)size);
         }
     }
 }

@@ -3,6 +3,7 @@
 #include "core/cuda/deferred_error.cuh"
 #include "core/form.h"
 #include "core/index/cuda/word.cuh"
+#include "core/index/gather.h"
 
 constexpr int WORDS_A_THREAD = 4;
 
@@ -12,9 +13,10 @@ struct Extent {
     int64_t pieces, places, inner;
     int row_axes, word;
     int64_t element_bytes, words, threads;
+    int64_t part_start, part_words; /* in words */
 };
 
-static __global__ void gather_kernel(CALL_PARAMETER, Extent extent) {
+template <bool IS_PART> static __global__ void gather_kernel(CALL_PARAMETER, Extent extent) {
     await_earlier_kernels();
     const KernelCall &call = descriptor;
     const Operand &source = call.operand[1];
@@ -33,9 +35,17 @@ static __global__ void gather_kernel(CALL_PARAMETER, Extent extent) {
         int64_t offset =
             offset_over(&source.layout, extent.row_axes, piece + (outer - stretch) * extent.inner) +
             static_cast<int64_t>(target) * last_stride(&source, 1);
+        int64_t from = offset * extent.element_bytes;
+        int64_t first = i - piece * extent.threads;
+        int64_t end = extent.words;
+        if (IS_PART) {
+            int64_t start = from / extent.word - extent.part_start;
+            from = start * extent.word;
+            first += start < 0 ? -start : 0;
+            end = lesser(end, extent.part_words - start);
+        }
         copy_words<WORDS_A_THREAD>(extent.word, call.operand[0].data + piece * extent.words * extent.word,
-                                   source.data + offset * extent.element_bytes, i - piece * extent.threads,
-                                   extent.threads, extent.words);
+                                   source.data + from, first, extent.threads, end);
     }
 }
 
@@ -71,7 +81,10 @@ XStatus cuda_gather(Queue queue, const KernelCall *call) {
     extent.word = widest_word(result, source, (steps & -steps) * extent.element_bytes);
     extent.words = piece * extent.element_bytes / extent.word;
     extent.threads = parts_to_cover(extent.words, WORDS_A_THREAD);
-    return launch(queue, gather_kernel, extent.pieces * extent.threads, BLOCK, *call, extent);
+    extent.part_start = static_cast<int64_t>(call->parameter[PART_START]) / extent.word;
+    extent.part_words = static_cast<int64_t>(call->parameter[PART_BYTES]) / extent.word;
+    return launch(queue, extent.part_words > 0 ? gather_kernel<true> : gather_kernel<false>,
+                  extent.pieces * extent.threads, BLOCK, *call, extent);
 }
 
 /* ---- along an axis, where each element has its own index ---- */
