@@ -78,7 +78,12 @@ static void help_with(Job *job) {
         wake_sleepers(&job->inside, 1);
 }
 
+/* From 1 on for a worker, and 0 for any other thread. */
+static _Thread_local unsigned own_number;
+
 static void *serve(void *unused) {
+    static atomic_uint numbered;
+    own_number = ++numbered;
     for (;;) {
         unsigned openings = crew.openings;
         for (Job *job = jobs; job < jobs + MOST_THREADS; job++)
@@ -142,29 +147,42 @@ void workers_run(size_t threads, void (*work)(void *context), void *context) {
         close_job(job);
 }
 
+/* The parts are dealt into a share for each thread. A thread takes the same share of every loop, whose data
+ * its cache may still hold, and then helps with the others. */
 typedef struct {
     bool (*is_able)(void);
     void (*body)(void *context, size_t begin, size_t end);
     void *context;
-    size_t count, grain;
-    atomic_size_t next;
+    size_t count, grain, parts, shares;
+    atomic_size_t taken[MOST_THREADS]; /* parts of each share */
 } Loop;
+
+static void run_share(Loop *loop, size_t share) {
+    const size_t first = loop->parts * share / loop->shares;
+    const size_t parts = loop->parts * (share + 1) / loop->shares - first;
+    atomic_size_t *taken = &loop->taken[share];
+    for (size_t part; *taken < parts && (part = atomic_fetch_add(taken, 1)) < parts;) {
+        size_t begin = (first + part) * loop->grain;
+        loop->body(loop->context, begin, min_size(begin + loop->grain, loop->count));
+    }
+}
 
 static void run_loop(void *context) {
     Loop *loop = context;
-    if (loop->is_able && !loop->is_able())
-        return;
-    for (size_t begin; (begin = atomic_fetch_add(&loop->next, loop->grain)) < loop->count;)
-        loop->body(loop->context, begin, min_size(begin + loop->grain, loop->count));
+    if (!loop->is_able || loop->is_able())
+        for (size_t i = 0; i < loop->shares; i++)
+            run_share(loop, (own_number + i) % loop->shares);
 }
 
 void workers_for_able(bool (*is_able)(void), size_t threads, size_t count, size_t grain,
                       void (*body)(void *context, size_t begin, size_t end), void *context) {
-    if (count > grain && threads > 1)
-        workers_run(min_size(threads, divide_up(count, grain)), run_loop,
-                    &(Loop){is_able, body, context, count, grain});
-    else if (count > 0)
+    if (count > grain && threads > 1) {
+        size_t parts = divide_up(count, grain);
+        size_t shares = min_size(min_size(threads, parts), workers_available());
+        workers_run(shares, run_loop, &(Loop){is_able, body, context, count, grain, parts, shares});
+    } else if (count > 0) {
         body(context, 0, count);
+    }
 }
 
 void workers_for_some(size_t threads, size_t count, size_t grain,

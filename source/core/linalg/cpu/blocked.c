@@ -158,7 +158,9 @@ XStatus blocked_product(const KernelCall *call, const Microkernels *kernels) {
     double cost =
         (double)plan.batches * cost_of_block((BlockSize){product.rows, product.columns}, product.terms);
     size_t threads = (size_t)fmin(1 + cost / COST_OF_A_THREAD, (double)workers_available());
-    divide_among(&plan, &product, (int64_t)threads);
+    /* Where that costs little, a thread has a second block, which another can take if it is held up. */
+    bool is_long = threads > 2 && cost > 16 * COST_OF_A_THREAD * (double)threads;
+    divide_among(&plan, &product, (int64_t)threads * (is_long ? 2 : 1));
     size_t tasks = (size_t)(plan.batches * plan.blocks_down * plan.blocks_across);
     size_t grain = 1 + (size_t)(COST_OF_A_THREAD / 4 / cost_of_block(plan.block, product.terms));
     return scratch_for(threads, tasks, grain, do_tasks, &plan);

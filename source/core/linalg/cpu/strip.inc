@@ -4,24 +4,33 @@
  * STRIP(multiply_add)(sums, a, b)  For its kind of word.
  * TILE_ROWS                        Of a tile three vectors wide. A strip has twice as many. */
 
+INLINED void STRIP(add_term)(Floats *tile, const StripProduct *product, const float *strip, const float *panels,
+                             int rows, int vectors) {
+    Floats columns[3];
+    UNROLLED (int vector = 0; vector < vectors; vector++)
+        columns[vector] = *(const Floats *)(panels + vector * product->panel_step);
+    UNROLLED (int i = 0; i < rows * vectors; i++)
+        tile[i] = STRIP(multiply_add)(tile[i], columns[i % vectors],
+                                      splat(strip[i / vectors * (int64_t)STRIP_LEAD]));
+}
+
+/* Counting prefetches takes ports from the multiplications, so the terms after the last go without. */
 INLINED void STRIP(multiply_tile)(StripProduct *product, int64_t top, int64_t panel, int rows, int vectors) {
     const float *strip = product->strip + top * STRIP_LEAD;
+    const float *end = strip + product->depth;
     const float *panels = product->panels + panel * product->panel_step;
     Prefetch *urgent = most_urgent(product);
     Prefetch prefetch = *urgent;
     Floats tile[3 * TILE_ROWS];
     UNROLLED (int i = 0; i < rows * vectors; i++)
         tile[i] = (Floats){0};
-    for (const float *end = strip + product->depth; strip < end; strip++, panels += LANES) {
-        Floats columns[3];
-        UNROLLED (int vector = 0; vector < vectors; vector++)
-            columns[vector] = *(const Floats *)(panels + vector * product->panel_step);
-        UNROLLED (int i = 0; i < rows * vectors; i++)
-            tile[i] = STRIP(multiply_add)(tile[i], columns[i % vectors],
-                                          splat(strip[i / vectors * (int64_t)STRIP_LEAD]));
+    for (; strip < end && prefetch.lines_left > 0; strip++, panels += LANES) {
+        STRIP(add_term)(tile, product, strip, panels, rows, vectors);
         prefetch_step(&prefetch);
     }
     *urgent = prefetch;
+    for (; strip < end; strip++, panels += LANES)
+        STRIP(add_term)(tile, product, strip, panels, rows, vectors);
 
     const Sums sums = {product->sums.at + top * product->sums.lead + panel * LANES, product->sums.lead};
     const bool adds = product->adds;
