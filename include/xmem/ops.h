@@ -4,10 +4,10 @@
  *          devices, or of different dtypes, are XM_ERR_ARGUMENT; nothing is moved or converted unasked.
  * Results  A result is new, dense and row-major, and lies in the first argument's pool, unless the thread has
  *          named one with xm_pool_set_results. Workspace comes from that pool too, and is back when the call
- *          returns; a product on a GPU takes 32 MiB, or a small one 256 KiB. If the pool is full and does not
- *          spill, the device's default one may stand in. The same call on the same device gives the same
- *          bits. On the host, a dense product or a factorization does so for the same number of threads, and
- *          all else for any number.
+ *          returns; a product on a GPU takes from 256 KiB to 32 MiB: for two real matrices, about half its
+ *          largest operand. If the pool is full and does not spill, the device's default one may stand in.
+ *          The same call on the same device gives the same bits. On the host, a dense product or a
+ *          factorization does so for the same number of threads, and all else for any number.
  * Dtypes   "Floats" are the real ones, from f8 to f64. Those under 32 bits are computed in f32 and rounded
  *          once, to nearest even; e4m3 has no infinity, and overflows to NaN. Vector elements compute lane by
  *          lane. A dtype or a sparse operand that an operation does not take is XM_ERR_UNSUPPORTED.

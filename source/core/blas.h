@@ -57,6 +57,15 @@ static inline bool product_is_tiny(const KernelCall *call) {
            last_dim(&call->operand[1], 1) <= TINY_MOST_TERMS && count_tiny_tiles(c) <= TINY_MOST_TILES;
 }
 
+/* A GPU gives these to cuBLASLt. Very long sides have ways of their own in cuBLAS. */
+static inline bool product_is_usual(const KernelCall *call) {
+    const Operand *c = &call->operand[0];
+    const int64_t longest = 1 << 20;
+    return call->id == KERNEL_BIASED_PRODUCT ||
+           (c->layout.rank == 2 && !scalar_is_complex(c->dtype) && last_dim(c, 2) <= longest &&
+            last_dim(c, 1) <= longest && last_dim(&call->operand[1], 1) <= longest);
+}
+
 /* A workspace lies between these sizes. A GPU always gets one, and the host if it says that it needs one. */
 #define LEAST_WORKSPACE (256 * KIB)
 #define MOST_WORKSPACE (32 * MIB)

@@ -320,8 +320,7 @@ def test_transformers_loads_a_run_from_random(tmp_path: Path, text: Path) -> Non
 def test_twice_the_largest_tensor_changes_no_bit(
     tmp_path: Path, prompt: Path, device: str, dtype: str
 ) -> None:
-    """A GPU's products take 32 MiB of workspace, so its model is larger."""
-    words, width = (8192, 64) if device == "cpu" else (32768, 1024)
+    words, width = 8192, 64
     sizes = {"vocabulary": words, "width": width, "layers": 2, "heads": 8, "key_heads": 2}
     sizes |= {} if dtype == "f32" else {"tied": True}
     recipe = {"batch": 2, "context": 4, "accumulate": 2, "clip": 1, "dtype": dtype, "steps": 3}

@@ -48,13 +48,22 @@ static size_t host_workspace(const KernelCall *kernel) {
     return clamp_size(16 * result_bytes, LEAST_WORKSPACE, MOST_WORKSPACE);
 }
 
-/* With a byte less than it asks for, cuBLAS leaves out its fastest kernels. Only small products lose nothing
- * by that. */
+/* With a byte less than it asks for, cuBLAS leaves out its fastest kernels. Small products lose nothing by
+ * that, and cuBLASLt can be asked what a kernel really needs. Half the largest operand leaves a layer room in
+ * twice its weight. */
 static size_t gpu_workspace(const KernelCall *kernel) {
     enum { FEW_TERMS = 128, FEW_MULTIPLICATIONS = 1 << 22 };
-    int64_t terms = last_dim(&kernel->operand[1], 1);
-    bool is_small = terms <= FEW_TERMS && operand_count(&kernel->operand[0]) <= FEW_MULTIPLICATIONS / terms;
-    return (is_small || product_is_tiny(kernel) ? LEAST_WORKSPACE : MOST_WORKSPACE) + WORKSPACE_ALIGNMENT;
+    const Operand *operand = kernel->operand;
+    int64_t terms = last_dim(&operand[1], 1);
+    if (product_is_tiny(kernel) ||
+        (terms <= FEW_TERMS && operand_count(&operand[0]) <= FEW_MULTIPLICATIONS / terms))
+        return LEAST_WORKSPACE;
+    if (!product_is_usual(kernel))
+        return MOST_WORKSPACE;
+    size_t largest = 0;
+    for (int i = 0; i < 3; i++)
+        largest = max_size(largest, (size_t)operand_count(&operand[i]) * xm_dtype_size(operand[i].dtype));
+    return clamp_size(round_down(largest / 2, LEAST_WORKSPACE), LEAST_WORKSPACE, MOST_WORKSPACE);
 }
 
 size_t product_plan(Call *call, double alpha, double beta) {
@@ -67,5 +76,5 @@ size_t product_plan(Call *call, double alpha, double beta) {
     if (device_is_host(tensor_device(call->use[0].tensor)))
         return host_workspace(kernel);
     put_longest_batch_last(kernel);
-    return gpu_workspace(kernel);
+    return gpu_workspace(kernel) + WORKSPACE_ALIGNMENT;
 }

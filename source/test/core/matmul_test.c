@@ -164,7 +164,7 @@ TEST(transposed_and_sliced_factors_are_not_copied) {
     XTensor *matrix = xm_zeros(test_pool(), XM_F32, XM_SHAPE(1024, 1024));
     XTensor *part = xm_slice(xm_slice(matrix, 0, 0, 1024, 2), 1, 1, 1023, 1);
     CHECK_MADE(xm_matmul(xm_transpose(part, 0, 1), xm_slice(part, 1, 0, 1, 1)));
-    size_t least = 4 * MIB + (test_device() == XM_CPU ? 0 : MOST_WORKSPACE);
+    size_t least = 4 * MIB + (test_device() == XM_CPU ? 0 : 3 * LEAST_WORKSPACE);
     CHECK_BETWEEN(xm_pool_stat(test_pool(), XM_PEAK_LIVE_BYTES), least, least + 512 * KIB);
 }
 

@@ -280,9 +280,9 @@ TEST_WITH(a_gather_from_a_spilled_table_survives_each_fault, ON_CPU | ON_SIM) {
 
 enum { TOKENS = 6 };
 
-/* Of f32, and on a GPU a product's workspace. */
+/* Of f32. */
 static size_t room_for_two(XShape shape) {
-    return 2 * shape_count(shape) * sizeof(float) + (test_device() == XM_CPU ? 0 : 34 * MIB);
+    return 2 * shape_count(shape) * sizeof(float);
 }
 
 /* Adds the gradient of a loss that reads the table at both ends. */
@@ -323,7 +323,7 @@ static XTensor *output_gradient(XMem *pool, XShape shape, int64_t rows) {
 }
 
 TEST(twice_a_small_output_layer_is_room_enough_for_logits_that_outgrow_it) {
-    const XShape shape = XM_SHAPE(1001, 64);
+    const XShape shape = XM_SHAPE(test_device() == XM_CPU ? 1001 : 8001, 64); /* beside a workspace */
     const size_t limit = room_for_two(shape);
     XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = limit, .spill_to = pinned_pool()));
     check_same_bits(output_gradient(pool, shape, 128), output_gradient(test_pool(), shape, 128));

@@ -35,25 +35,10 @@ static XStatus multiply(cublasHandle_t cublas, const KernelCall *call, int outer
                         "cublasGemmStridedBatchedEx");
 }
 
-/* Vectors and very long sides have ways of their own in cuBLAS. */
-static bool is_usual_side(int64_t length) {
-    return length > 1 && length <= 1 << 20;
-}
-
-/* Whether the time that cuBLAS takes to prepare could show. */
-static bool is_worth_a_recipe(const KernelCall *call) {
-    const int64_t most_multiplications = INT64_C(1) << 30;
-    const Operand *c = &call->operand[0];
-    int64_t terms = last_dim(&call->operand[1], 1);
-    return c->layout.rank == 2 && !scalar_is_complex(c->dtype) && is_usual_side(last_dim(c, 2)) &&
-           is_usual_side(last_dim(c, 1)) && is_usual_side(terms) &&
-           operand_count(c) * terms <= most_multiplications;
-}
-
 static XStatus run_product(Handle *handle, Queue queue, const KernelCall *call) {
     bool has_bias = call->id == KERNEL_BIASED_PRODUCT;
     Recipe *recipe = NULL;
-    if (has_bias || is_worth_a_recipe(call))
+    if (product_is_usual(call))
         TRY(recipe_find(handle, call, &recipe));
     if (recipe)
         return recipe_run(handle, recipe, queue, call);

@@ -95,7 +95,6 @@ static XStatus describe_operation(cublasLtMatmulDesc_t operation, const Problem 
 static XStatus describe_wishes(cublasLtMatmulPreference_t wishes, const Problem *problem) {
     uint32_t partial_sums = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     DESCRIBE(cublasLtMatmulPreferenceInit(wishes));
-    SET(Preference, wishes, PREF_MAX_WORKSPACE_BYTES, problem->workspace);
     SET(Preference, wishes, PREF_REDUCTION_SCHEME_MASK, partial_sums);
     SET(Preference, wishes, PREF_MIN_ALIGNMENT_A_BYTES, problem->matrix[B].alignment);
     SET(Preference, wishes, PREF_MIN_ALIGNMENT_B_BYTES, problem->matrix[A].alignment);
@@ -109,7 +108,26 @@ static XStatus point_at_bias(Recipe *recipe, uintptr_t address) {
     return XM_OK;
 }
 
-/* cuBLASLt takes the bias's alignment from its address, so it is shown one that has just the problem's. */
+/* Sets the workspace to what the chosen kernel needs. */
+static XStatus choose_kernel(Handle *handle, Recipe *recipe, cublasLtMatmulPreference_t wishes,
+                             uint64_t *workspace) {
+    cublasLtMatrixLayoutOpaque_t *layout = recipe->layout;
+    cublasLtMatmulHeuristicResult_t best = {0};
+    int found = 0;
+    SET(Preference, wishes, PREF_MAX_WORKSPACE_BYTES, *workspace);
+    cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic((cublasLtHandle_t)handle->cublas, &recipe->operation, &layout[B],
+                                       &layout[A], &layout[C], &layout[C], wishes, 1, &best, &found);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED)
+        TRY(cublas_check(status, "cublasLtMatmulAlgoGetHeuristic"));
+    recipe->has_kernel = found > 0;
+    recipe->kernel = best.algo;
+    *workspace = best.workspaceSize;
+    return XM_OK;
+}
+
+/* cuBLASLt takes the bias's alignment from its address, so it is shown one that has just the problem's. It
+ * names some fast kernels only if it is offered far more workspace than they need. */
 static XStatus write_recipe(Handle *handle, Recipe *recipe, const Problem *problem) {
     cublasLtMatrixLayoutOpaque_t *layout = recipe->layout;
     for (size_t i = 0; i < MATRICES; i++) {
@@ -122,15 +140,10 @@ static XStatus write_recipe(Handle *handle, Recipe *recipe, const Problem *probl
         TRY(point_at_bias(recipe, problem->matrix[C].alignment));
     TRY(describe_wishes(&wishes, problem));
 
-    cublasLtMatmulHeuristicResult_t best = {0};
-    int found = 0;
-    cublasStatus_t status =
-        cublasLtMatmulAlgoGetHeuristic((cublasLtHandle_t)handle->cublas, &recipe->operation, &layout[B],
-                                       &layout[A], &layout[C], &layout[C], &wishes, 1, &best, &found);
-    if (status != CUBLAS_STATUS_NOT_SUPPORTED)
-        TRY(cublas_check(status, "cublasLtMatmulAlgoGetHeuristic"));
-    recipe->has_kernel = found > 0;
-    recipe->kernel = best.algo;
+    uint64_t workspace = MOST_WORKSPACE;
+    TRY(choose_kernel(handle, recipe, &wishes, &workspace));
+    if (workspace > problem->workspace)
+        TRY(choose_kernel(handle, recipe, &wishes, &(uint64_t){problem->workspace}));
     recipe->problem = *problem;
     return XM_OK;
 }
