@@ -18,10 +18,15 @@ static void check_all_or_nothing(XStatus status, const List *list, XMem *from, X
     CHECK_LIST(*list, to);
 }
 
+/* Under a sanitizer each tensor has a malloc of its own, and a sample of those is enough. */
+static size_t next_failure(size_t n) {
+    return n + 1 + (n < 20 ? 0 : random_below(32));
+}
+
 static void sweep(XMem *from, XMem *to, void (*fail_nth)(size_t n), bool (*stop_failing)(void)) {
     enum { COUNT = 301 }; /* a shorter list may need no malloc */
     bool reached = true;
-    for (size_t n = 1; reached; n++) {
+    for (size_t n = 1; reached; n = next_failure(n)) {
         List list = samples_with_room(COUNT);
         samples_add(&list, sample_new(from, 2 * MIB));
         while (list.count < COUNT)

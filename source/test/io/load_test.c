@@ -83,7 +83,9 @@ TEST_WITH(files_work_where_memory_cannot_be_pinned, ON_SIM | FRESH) {
     List saved = large_among_small(host_pool());
     List loaded = load_list(save_list(&saved), &saved, test_pool());
     loaded = load_list(save_list(&loaded), &saved, test_pool());
-    CHECK_LIST(loaded, test_pool());
+    CHECK_EQUAL(live_bytes(test_pool()), 2 * saved.whole_steps);
+    CHECK_OK(xm_flush(loaded.tensors, loaded.count, host_pool())); /* each read would try to pin anew */
+    CHECK_LIST(loaded, host_pool());
     CHECK_EQUAL(sim_pinned_bytes(), 0);
 }
 

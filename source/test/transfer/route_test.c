@@ -197,10 +197,14 @@ TEST_WITH(a_flush_works_where_memory_cannot_be_pinned, ON_SIM | FRESH) {
     XMem *const pairs[][2] = {{host, test_pool()}, {test_pool(), host}};
     for (size_t i = 0; i < COUNT_OF(pairs); i++) {
         move_few_small(pairs[i][0], pairs[i][1]);
-        move_many_small(pairs[i][0], pairs[i][1]);
         move_mixed_sizes(pairs[i][0], pairs[i][1]);
         copy_unaligned_of_each_length(pairs[i][0], pairs[i][1]);
     }
+
+    /* Each transfer tries to pin anew, so a long list is written and read on the host alone. */
+    List list = samples_scattered(host, 2500, 1, 2000);
+    CHECK_OK(xm_flush(list.tensors, list.count, test_pool()));
+    check_round_trips(&list, test_pool(), host);
     CHECK_EQUAL(sim_pinned_bytes(), 0);
 }
 
@@ -211,7 +215,19 @@ static uint8_t *numbered_page(uint8_t *page, uint64_t number) {
     return memcpy(page, &number, sizeof number);
 }
 
-TEST_WITH(three_tensors_of_one_and_a_half_gibibytes_and_a_small_one, HEAVY) {
+/* Trims the pool that the tensors leave. */
+static void move_gibibytes(XTensor *tensors[4], XMem *to) {
+    XMem *from = xm_pool_of(tensors[0]);
+    Traffic before = traffic_now();
+    CHECK_OK(xm_flush(tensors, 4, to));
+    CHECK_OK(xm_pool_trim(from));
+    CHECK_EQUAL(traffic_since(before).bytes[direction_between(from, to)], 4608 * MIB + 1001);
+    CHECK_EQUAL(live_bytes(to), 4608 * MIB + 1024);
+    CHECK_EQUAL(address_of(tensors[3]) - address_of(tensors[0]), 4608 * MIB);
+}
+
+/* One test has both routes, since fresh memory is most of its cost. */
+TEST_WITH(three_tensors_of_one_and_a_half_gibibytes_and_a_small_one, ON_DEVICES | HEAVY) {
     enum { PAGES = 1536 };
     uint8_t *page = test_buffer(MIB);
     random_fill(page, MIB);
@@ -226,12 +242,8 @@ TEST_WITH(three_tensors_of_one_and_a_half_gibibytes_and_a_small_one, HEAVY) {
         CHECK_OK(xm_unlock(tensors[i]));
     }
 
-    Traffic before = traffic_now();
-    CHECK_OK(xm_flush(tensors, COUNT_OF(tensors), test_pool()));
-    CHECK_OK(xm_pool_trim(host_pool()));
-    CHECK_EQUAL(traffic_since(before).bytes[direction_between(host_pool(), test_pool())], 4608 * MIB + 1001);
-    CHECK_EQUAL(live_bytes(test_pool()), 4608 * MIB + 1024);
-    CHECK_EQUAL(address_of(small.tensor) - address_of(tensors[0]), 4608 * MIB);
+    move_gibibytes(tensors, extra_pool(XM_CPU, NULL));
+    move_gibibytes(tensors, test_pool());
     CHECK_SAMPLE(small);
 
     uint8_t *seen = test_buffer(MIB);
