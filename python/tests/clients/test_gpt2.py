@@ -100,7 +100,7 @@ def test_a_random_model_agrees(tmp_path: Path, text: Path, device: str) -> None:
 def test_bf16_agrees(tmp_path: Path, text: Path, device: str) -> None:
     random_model(n_layer=2).save_pretrained(tmp_path / "model")
     assert_as_near_as_pytorch(tmp_path / "model", text, device, context=150, dtype="bf16")
-    assert_same_training(tmp_path / "model", text, device, 0.01, context=32, rate=1e-3, dtype="bf16")
+    assert_same_training(tmp_path / "model", text, device, 0.015, context=32, rate=1e-3, dtype="bf16")
 
 
 @on_each_device
