@@ -41,12 +41,16 @@ lint-tidy: $(TIDY_TARGETS)
 tidy/source/%: INCLUDES := -Iinclude -Isource -DXMEM_ASSERTIONS
 # The analyzer's budget of paths for each function. The suites run under the sanitizers in its place.
 TIDY_FLAGS := -Xclang -analyzer-config -Xclang max-nodes=20000
-tidy/source/test/%: TIDY_CHECKS := '--checks=-clang-analyzer-*'
+tidy/source/test/%: TIDY_CHECKS := -clang-analyzer-*
+# These would only take time: one has no rules to apply, and the others are second names of checks that run.
+TIDY_IDLE := -readability-identifier-naming,-cert-con36-c,-cert-con54-cpp,-cert-dcl03-c,-cert-dcl16-c,-cert-dcl54-cpp, \
+             -cert-err09-cpp,-cert-err61-cpp,-cert-exp42-c,-cert-fio38-c,-cert-flp37-c,-cert-oop11-cpp,-cert-pos44-c
 tidy/source/cli/%: INCLUDES := -Iinclude
 tidy/bench/%: INCLUDES := $(BENCH_INCLUDES)
 tidy/python/%: INCLUDES = $(EXTENSION_INCLUDES)
 $(TIDY_TARGETS): tidy/%:
-	@$(CLANG_TIDY) --quiet $(TIDY_CHECKS) $* -- $(C_DIALECT) $(INCLUDES) $(WARNINGS) $(TIDY_FLAGS) -fno-caret-diagnostics
+	@$(CLANG_TIDY) --quiet --checks='$(TIDY_IDLE),$(TIDY_CHECKS)' $* -- $(C_DIALECT) $(INCLUDES) $(WARNINGS) $(TIDY_FLAGS) \
+	    -fno-caret-diagnostics
 
 lint-scripts: $(LINT_VENV)/installed
 	@$(LINT_VENV)/bin/ruff format --quiet --diff $(PYTHON_FILES)
@@ -62,5 +66,5 @@ format:
 
 $(LINT_VENV)/installed: mk/lint-requirements.txt
 	python3 -m venv $(LINT_VENV)
-	$(LINT_VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	$(LINT_VENV)/bin/pip install --quiet --disable-pip-version-check --no-compile --requirement $<
 	@touch $@

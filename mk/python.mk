@@ -76,7 +76,7 @@ bench-prefetch:
 
 # The bridge is compiled on the user's machine, so its linter needs PyTorch's headers.
 lint-bridge:
-	$(call with_package,torch,$(CLIENTS_VENV),scripts/checks/bridge.py $(CLANG_TIDY) $(CXX_WARNINGS))
+	$(call with_package,torch,$(CLIENTS_VENV),scripts/checks/bridge.py $(CLANG_TIDY) --quiet --checks='$(TIDY_IDLE)' -- $(CXX_WARNINGS))
 
 # uv unpacks PyTorch's gigabytes in a third of pip's time.
 $(CLIENTS_VENV)/installed: mk/clients-requirements.txt
