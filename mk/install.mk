@@ -62,5 +62,5 @@ test-pip:
 test-clang:
 	@$(NEED) $(CLANG) c++ openblas lapacke jansson cunit python
 	@$(MAKE) $(PARALLEL) all test-program python CC=$(CLANG) CXX=$(CLANG:clang%=clang++%) CUDA=0 WERROR=1 CFLAGS=-O1 \
-	    BUILD=$(BUILD)/clang BIN=$(BUILD)/clang/bin
+	    SUITE_CFLAGS=-O0 BUILD=$(BUILD)/clang BIN=$(BUILD)/clang/bin
 	$(BUILD)/clang/xmem-test cpu --quick $(SUITES)
