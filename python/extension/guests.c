@@ -48,11 +48,9 @@ static size_t live_bytes(const SharedPool *pool) {
 
 /* It may come within another of these calls, as PyTorch runs out of memory for a block. */
 static size_t set_limit(SharedPool *pool, size_t limit, TorchStream stream) {
-    XStream *own = stream.dev_id == XM_CPU ? NULL : xm_stream_current(stream.dev_id);
-    (void)enter(stream);
+    XStream *own = stream_interrupt(lasting(stream));
     limit = guests_set_limit(shared_pool_memory(pool), limit);
-    if (own)
-        (void)xm_stream_set_current(own);
+    stream_resume(own);
     return limit;
 }
 
@@ -102,14 +100,14 @@ static void end(Guest *guest, TorchStream stream) {
     (void)leave(stream, XM_OK);
 }
 
-static Acquired *acquire(const GuestUse *uses, size_t count, TorchStream stream) {
+static Acquired *acquire(const GuestUse *uses, size_t count, TorchStream stream, size_t work) {
     Acquired *acquired = malloc(sizeof *acquired + count * sizeof(Use));
     XStatus status = acquired ? enter(stream) : fail_records();
     if (status == XM_OK) {
         *acquired = (Acquired){stream, count};
         for (size_t i = 0; i < count; i++)
             acquired->uses[i] = (Use){uses[i].guest->tensor, uses[i].writes ? XM_READ_WRITE : XM_READ};
-        status = guests_acquire(acquired->uses, count, current_on(stream));
+        status = guests_acquire(acquired->uses, count, current_on(stream), work);
     }
     if (leave(stream, status))
         return acquired;
@@ -118,7 +116,7 @@ static Acquired *acquire(const GuestUse *uses, size_t count, TorchStream stream)
 }
 
 /* Those that leave end while they are held, so that no copy of them starts any more. */
-static void release(Acquired *acquired, const GuestUse *uses, size_t work) {
+static void release(Acquired *acquired, const GuestUse *uses) {
     (void)enter(acquired->stream);
     size_t staying = 0;
     for (size_t i = 0; i < acquired->count; i++) {
@@ -132,7 +130,7 @@ static void release(Acquired *acquired, const GuestUse *uses, size_t work) {
             acquired->uses[staying++] = acquired->uses[i];
         }
     }
-    guests_release(acquired->uses, staying, current_on(acquired->stream), work);
+    uses_release(acquired->uses, staying, current_on(acquired->stream));
     (void)leave(acquired->stream, XM_OK);
     free(acquired);
 }

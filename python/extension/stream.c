@@ -23,6 +23,17 @@ void stream_leave(Stream stream) {
         close_record(stream, record);
 }
 
+XStream *stream_interrupt(Stream stream) {
+    XStream *former = stream.dev_id == XM_CPU ? NULL : xm_stream_current(stream.dev_id);
+    (void)stream_enter(stream);
+    return former;
+}
+
+void stream_resume(XStream *former) {
+    if (former)
+        (void)xm_stream_set_current(former);
+}
+
 XStatus stream_finish(Stream stream) {
     if (stream.dev_id == XM_CPU)
         return XM_OK;

@@ -26,6 +26,11 @@ int as_stream(PyObject *pair, void *stream);
 XStatus stream_enter(Stream stream);
 void stream_leave(Stream stream);
 
+/* The same for a lasting one, in a call that cannot fail and may come between those two. The first returns
+ * the stream that was current, for the second. */
+XStream *stream_interrupt(Stream stream);
+void stream_resume(XStream *former);
+
 /* Waits for all that has been queued there. */
 XStatus stream_finish(Stream stream);
 

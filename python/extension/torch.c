@@ -14,11 +14,9 @@ static bool ran_out_of_memory(void) {
 
 /* A tensor can die in the middle of other work, so the thread gets its own stream back. */
 static void on_stream(TorchStream stream, void (*step)(XTensor *tensor), XTensor *tensor) {
-    XStream *own = stream.dev_id == XM_CPU ? NULL : xm_stream_current(stream.dev_id);
-    (void)stream_enter(lasting(stream));
+    XStream *own = stream_interrupt(lasting(stream));
     step(tensor);
-    if (own)
-        (void)xm_stream_set_current(own);
+    stream_resume(own);
 }
 
 /* A lock for reading keeps the data in place, and orders its reuse, as well as one for writing does. */

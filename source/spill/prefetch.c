@@ -14,9 +14,7 @@ void spill_note_use(Buffer *buffer, uint64_t call) {
 }
 
 void spill_note_work(Spill *spill, size_t bytes) {
-    buffers_lock(spill->pool);
     spill->history.work += bytes;
-    buffers_unlock(spill->pool);
 }
 
 static void send_due_away(Spill *spill, Batch *batch) {
@@ -80,14 +78,24 @@ static void fetch_strays(Spill *spill, Batch *batch) {
     batch_end(batch);
 }
 
+static bool has_nothing_to_copy(const Spill *spill) {
+    const Forecast *forecast = &spill->forecast;
+    return ring_is_empty(&spill->due) && spill->count[AWAY] == 0 &&
+           forecast->next_fetch == forecast->schedule.fetch_count;
+}
+
 /* The call that it follows may have failed, and that cause must stand. */
 void spill_advance(Spill *spill) {
     if (!spill)
         return;
+    buffers_lock(spill->pool);
+    if (has_nothing_to_copy(spill)) {
+        buffers_unlock(spill->pool);
+        return;
+    }
     Cause cause = *noted_cause();
     Batch batch;
     batch_begin(&batch, spill);
-    buffers_lock(spill->pool);
     send_due_away(spill, &batch);
     fetch_strays(spill, &batch);
     fetch_due(spill, &batch);

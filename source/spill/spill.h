@@ -83,7 +83,7 @@ static inline void spill_note_filling(Buffer *buffer, uint64_t call) {
     }
 }
 
-/* Tells the schedule's clock of bytes that the computation has touched outside the pool. */
+/* Under the lock: tells the schedule's clock of bytes that the computation has touched outside the pool. */
 void spill_note_work(Spill *spill, size_t bytes);
 
 /* Starts the copies that the schedule has due. What cannot be done now is left to the call that needs it.

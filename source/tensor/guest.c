@@ -30,24 +30,20 @@ void guest_end(XTensor *guest) {
     xm_release(guest);
 }
 
-XStatus guests_acquire(Use *uses, size_t count, XStream *stream) {
+XStatus guests_acquire(Use *uses, size_t count, XStream *stream, size_t work) {
+    ASSERT(count > 0);
     TRY(uses_acquire(uses, count, stream));
-    const XMem *held = NULL;
+    const XMem *pool = uses->hold.buffer->pool;
+    buffers_lock(pool);
+    spill_note_work(pool->spill, work);
     for (const Use *use = uses; use < uses + count; use++) {
         Residence *residence = use->hold.buffer->residence;
-        buffers_relock(&held, use->hold.buffer->pool);
         if (residence->home)
             residence->watcher->moved(residence->watcher, use->data, false);
         residence_unlock_home(residence);
     }
-    buffers_relock(&held, NULL);
+    buffers_unlock(pool);
     return XM_OK;
-}
-
-void guests_release(Use *uses, size_t count, XStream *stream, size_t work) {
-    if (count > 0)
-        spill_note_work(uses->hold.buffer->pool->spill, work);
-    uses_release(uses, count, stream);
 }
 
 size_t guests_set_limit(XMem *pool, size_t limit) {

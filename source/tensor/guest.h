@@ -12,11 +12,9 @@ XTensor *guest_admit(XMem *pool, size_t bytes, Watcher *watcher);
 /* As xm_release. The watcher hears no more of it. */
 void guest_end(XTensor *guest);
 
-/* As uses_acquire, and tells the watchers of those that have come back. */
-XStatus guests_acquire(Use *uses, size_t count, XStream *stream);
-
-/* As uses_release, after so many bytes have been touched outside the pool. */
-void guests_release(Use *uses, size_t count, XStream *stream, size_t work);
+/* As uses_acquire for guests of one pool, after `work` bytes have been touched outside it. Tells the watchers
+ * of those that have come back. */
+XStatus guests_acquire(Use *uses, size_t count, XStream *stream, size_t work);
 
 /* Evicts down to another limit, or as near to it as it can, and returns the limit from now on. */
 size_t guests_set_limit(XMem *pool, size_t limit);

@@ -81,6 +81,14 @@ class Offload(Protocol):
 
     def intercept_new_operators(self) -> None: ...
 
+    def contents_of(self, roots: Iterable[Any], /) -> tuple[list[Any], list[Any], list[Any]]:
+        """These modules and all under them, once each; and what they have as parameters, and as buffers."""
+
+    def gradients_of(self, parameters: Iterable[Any], /) -> list[Any]: ...
+
+    def tensors_in(self, states: Iterable[Any], /) -> list[Any]:
+        """Those in parameters' states, but for counts of steps, which are tiny and may belong on the host."""
+
     def prepare_export(self, tensor: Any, /) -> None:
         """An offloaded tensor leaves its pool, until nothing else refers to its storage."""
 

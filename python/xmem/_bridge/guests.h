@@ -33,9 +33,9 @@ typedef struct {
     Guest *(*admit)(struct SharedPool *pool, size_t bytes, TorchStream stream, Moved *moved, void *owner);
     void (*end)(Guest *guest, TorchStream stream);
 
-    /* `work` is the bytes that were touched outside the pool since the last release. */
-    Acquired *(*acquire)(const GuestUse *uses, size_t count, TorchStream stream);
-    void (*release)(Acquired *acquired, const GuestUse *uses, size_t work);
+    /* `work` is the bytes that were touched outside the pool since the last call. */
+    Acquired *(*acquire)(const GuestUse *uses, size_t count, TorchStream stream, size_t work);
+    void (*release)(Acquired *acquired, const GuestUse *uses);
 
     bool (*send_home)(Guest *guest, TorchStream stream);
     void (*recall)(Guest *guest, TorchStream stream);

@@ -1,6 +1,7 @@
 /* Offloading: PyTorch's storages in a pool that spills. _bridge/__init__.py has the types. */
 #include "offload/calls.h"
 #include "offload/dispatch.h"
+#include "offload/survey.h"
 
 namespace {
 
@@ -141,7 +142,7 @@ at::Tensor unpack(const py::capsule &saved) {
 
 PyMethodDef functions[] = {
     {"call_module", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_module)),
-     METH_VARARGS | METH_KEYWORDS, nullptr},
+     METH_FASTCALL | METH_KEYWORDS, nullptr},
     {},
 };
 
@@ -162,6 +163,9 @@ void define(py::module_ &module) {
         .def("close", wrap_pybind_function(close_pool));
     module.def("new_pool", wrap_pybind_function(new_pool))
         .def("intercept_new_operators", wrap_pybind_function(Interception::extend))
+        .def("contents_of", wrap_pybind_function(contents_of))
+        .def("gradients_of", wrap_pybind_function(gradients_of))
+        .def("tensors_in", wrap_pybind_function(tensors_in))
         .def("prepare_export", wrap_pybind_function(prepare_export))
         .def("copy_bytes", wrap_pybind_function(copy_bytes))
         .def("unpack", wrap_pybind_function(unpack))

@@ -9,6 +9,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
+#include <c10/core/impl/COWDeleter.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -21,6 +22,15 @@ inline const Core *core;
 
 inline c10::Allocator *allocator_of(c10::Device device) {
     return device.is_cpu() ? c10::GetCPUAllocator() : at::detail::getCUDAHooks().getCUDADeviceAllocator();
+}
+
+/* Whether it must be materialized before a write, as a lazy clone or an offloaded storage must. Its data may
+ * then lie elsewhere. */
+bool is_lazy(auto &storage) {
+    if constexpr (requires { storage.has_materializer(); })
+        return storage.has_materializer();
+    else
+        return storage._mutable_data_ptr_no_checks().get_deleter() == c10::impl::cow::cow_deleter;
 }
 
 /* Wherever its memory comes from, it grows into PyTorch's own. */

@@ -1,7 +1,6 @@
 /* Flushing PyTorch's tensors, and making ordinary ones of loaded arrays. _bridge/__init__.py has the types.
  */
 #include <ATen/EmptyTensor.h>
-#include <c10/core/impl/COWDeleter.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/autograd/python_variable.h>
@@ -26,15 +25,6 @@ bool has_other_keys(DispatchKeySet keys, DispatchKeySet usual) {
 /* Tracing, torch.func's transforms and dispatch modes all have to see the copy. */
 bool is_intercepted() {
     return has_other_keys(c10::impl::tls_local_dispatch_key_set().included_, c10::default_included_set);
-}
-
-/* Whether it must be materialized before a write, as a lazy clone or an offloaded storage must. Its data may
- * then lie elsewhere. */
-bool is_lazy(auto &storage) {
-    if constexpr (requires { storage.has_materializer(); })
-        return storage.has_materializer();
-    else
-        return storage._mutable_data_ptr_no_checks().get_deleter() == c10::impl::cow::cow_deleter;
 }
 
 /* Whether its bytes, its layout and its place in the backward pass are all that there is to it. */

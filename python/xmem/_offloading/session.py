@@ -102,7 +102,7 @@ class Session:
             if group[0].device != self.device or tensors.needs_own_storage(group, self.record.limit // 4):
                 tensors.move(group, self._dev_id)
             self.keep(group)
-        for module in self._all_modules():
+        for module in self._contents().modules:
             if isinstance(module, torch.nn.RNNBase):  # as after .to(), since cuDNN wants one block
                 module.flatten_parameters()
                 self.keep(module.parameters())
@@ -110,28 +110,27 @@ class Session:
 
     # ---- the model's tensors, which the user may replace at any time ----
 
-    def _all_modules(self) -> list[Any]:
-        return tensors.modules_under(self._modules.values())
+    def _contents(self) -> tensors.Contents:
+        return tensors.Contents(*_bridge.offload().contents_of(self._modules.values()))
 
-    def _own_parameters(self, modules: list[Any]) -> dict[int, Any]:
+    def _own_parameters(self, found: list[Any]) -> dict[int, Any]:
         """By their ids. A functional call puts plain tensors in their places, which stay the caller's."""
-        found = [x for module in modules for x in module._parameters.values()]
         own = [x for x in found if id(x) in self._parameters or issubclass(type(x), torch.nn.Parameter)]
         return {id(x): x for x in itertools.chain(own, *map(tensors.parameters_of, self._given))}
 
-    def _tensors(self, modules: list[Any], parameters: dict[int, Any]) -> list[Any]:
-        buffers = [x for module in modules for x in module._buffers.values() if x is not None]
+    def _tensors(self, parameters: dict[int, Any], buffers: list[Any]) -> list[Any]:
+        bridge = _bridge.offload()
         states = [
             state for each in self._optimizers for x, state in each.state.items() if id(x) in parameters
         ]
-        gradients = tensors.gradients_of(parameters.values())
-        return [*parameters.values(), *gradients, *buffers, *tensors.tensors_in(states)]
+        gradients = bridge.gradients_of(parameters.values())
+        return [*parameters.values(), *gradients, *buffers, *bridge.tensors_in(states)]
 
     def _groups_to_move(self) -> Iterator[list[Any]]:
-        modules = self._all_modules()
+        _, found, buffers = self._contents()
         counts = [x for each in self._optimizers for x in tensors.steps_beside_parameters(each)]
         known = {key: hooked.parameter for key, hooked in self._parameters.items()}
-        return tensors.tied_groups(self._tensors(modules, known | self._own_parameters(modules)) + counts)
+        return tensors.tied_groups(self._tensors(known | self._own_parameters(found), buffers) + counts)
 
     def keep(self, found: Iterable[Any]) -> None:
         for group in tensors.tied_groups(self.record.keep(found)):
@@ -140,31 +139,30 @@ class Session:
                 self.record.keep(group)
 
     def _survey(self) -> None:
-        modules = self._all_modules()
+        modules, found, buffers = self._contents()
         for module in itertools.filterfalse(calls.is_routed, modules):
             self._modules[id(module)] = module
             calls.route(module, self._begin_call, self._hooks)
-        parameters = self._own_parameters(modules)
-        self._hook_gradients(parameters.values())
-        self.keep(self._tensors(modules, parameters))
+        parameters = self._own_parameters(found)
+        self._hook_gradients(parameters)
+        self.keep(self._tensors(parameters, buffers))
         self.record.dismiss_leftovers()
         _bridge.offload().intercept_new_operators()
 
-    def _hook_gradients(self, parameters: Iterable[Any]) -> None:
+    def _hook_gradients(self, parameters: dict[int, Any]) -> None:
         """Of these parameters, and of no others."""
-        former, hooked = dict(self._parameters), {}
-        for x in parameters:
-            known = former.pop(id(x), None) or _Hooked(x, 0, None)
-            if not known.hook and x.requires_grad and x.is_leaf:
-                known = _Hooked(x, x._cdata, x.register_post_accumulate_grad_hook(self.record.keep_gradient))
-            elif known.hook and known.core != x._cdata:
+        hooked = self._parameters
+        for key in hooked.keys() - parameters.keys():
+            if hook := hooked.pop(key).hook:
+                hook.remove()
+        for key, x in parameters.items():
+            _, core, hook = hooked.get(key) or hooked.setdefault(key, _Hooked(x, 0, None))
+            if not hook and x.requires_grad and x.is_leaf:
+                hook = x.register_post_accumulate_grad_hook(self.record.keep_gradient)
+                hooked[key] = _Hooked(x, x._cdata, hook)
+            elif hook and core != x._cdata:
                 x._post_accumulate_grad_hooks = x._post_accumulate_grad_hooks
-                known = known._replace(core=x._cdata)
-            hooked[id(x)] = known
-        self._parameters = hooked
-        for known in former.values():
-            if known.hook:
-                known.hook.remove()
+                hooked[key] = _Hooked(x, x._cdata, hook)
 
     # ---- passes ----
 
@@ -183,7 +181,7 @@ class Session:
     def keep_state(self, optimizer: Any, parameters: Iterable[Any]) -> None:
         """A step must go on. What finds no room now fails the next pass, before that changes anything."""
         with contextlib.suppress(_core.OutOfMemoryError):
-            self.keep(tensors.tensors_in(optimizer.state.get(x) for x in parameters if self.owns(x)))
+            self.keep(_bridge.offload().tensors_in(optimizer.state.get(x) for x in parameters if self.owns(x)))
 
     def end_step(self, optimizer: Any) -> None:
         self._optimizers.add(optimizer)
@@ -198,12 +196,12 @@ class Session:
             if self.is_closed:
                 return
             sessions.discard(self)
-            for module in self._all_modules():
+            for module in self._contents().modules:
                 calls.restore(module)
             for group in self._groups_to_move():
                 if group[0].is_cuda:
                     tensors.move(group, CPU)
             self.record.close()
-            self._hook_gradients([])
+            self._hook_gradients({})
             self.is_closed = True
             self._spill_to.trim()

@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,31 +13,14 @@ from .._ties import Extent, overlapping
 from .._torch_mover import views_of
 
 
-def modules_under(roots: Iterable[Any]) -> list[Any]:
-    """As `Module.modules`, which takes many times as long. This runs before every pass, as the next do."""
-    modules = list(roots)
-    seen = {id(None), *map(id, modules)}
-    for module in modules:
-        for child in module._modules.values():
-            if id(child) not in seen:
-                seen.add(id(child))
-                modules.append(child)
-    return modules
+class Contents(NamedTuple):
+    modules: list[Any]
+    parameters: list[Any]
+    buffers: list[Any]
 
 
 def parameters_of(optimizer: Any) -> list[Any]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-
-def gradients_of(parameters: Iterable[Any]) -> list[Any]:
-    return [x.grad for x in parameters if x.is_leaf and x.grad is not None]
-
-
-def tensors_in(states: Iterable[Any]) -> list[Any]:
-    """Those in parameters' states, but for counts of steps, which are tiny and may belong on the host."""
-    values = [x for state in states if isinstance(state, dict) for key, x in state.items() if key != "step"]
-    values += [x for value in values if isinstance(value, (list, tuple)) for x in value]
-    return [value for value in values if issubclass(type(value), torch.Tensor)]
 
 
 def steps_beside_parameters(optimizer: Any) -> list[Any]:

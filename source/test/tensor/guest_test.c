@@ -46,12 +46,12 @@ static void rewrite(Guest *guest) {
 static void operate_on(Guest *guest, XAccess access) {
     XStream *stream = stream_current(tensor_device(guest->tensor));
     Use use = {guest->tensor, access};
-    CHECK_OK(guests_acquire(&use, 1, stream));
+    CHECK_OK(guests_acquire(&use, 1, stream, BYTES));
     guest->address = guest->address ? guest->address : use.data;
     CHECK(guest->address == use.data && !guest->is_away);
     if (access & XM_WRITE)
         rewrite(guest);
-    guests_release(&use, 1, stream, BYTES);
+    uses_release(&use, 1, stream);
 }
 
 static XMem *admit_all(Guest *guests) {
@@ -112,7 +112,7 @@ TEST(the_limit_falls_as_far_as_held_data_lets_it_and_rises_again) {
     Guest *guests = test_buffer(COUNT * sizeof(Guest));
     XMem *pool = admit_all(guests);
     Use use = {guests->tensor, XM_READ};
-    CHECK_OK(guests_acquire(&use, 1, stream_current(pool_device(pool))));
+    CHECK_OK(guests_acquire(&use, 1, stream_current(pool_device(pool)), 0));
     CHECK_FAILS(REPORT(guest_send_home(guests->tensor)), XM_ERR_IN_USE, "using");
     CHECK_EQUAL(guests_set_limit(pool, 1), BYTES);
     uses_cancel(&use, 1);

@@ -26,14 +26,15 @@ class Finally {
 /* Hooks of the user's or of a checkpoint come first. Without gradients nothing saves autocast's copies of the
  * weights, and its cache would gather all of them on the device. */
 inline void begin_outermost_call(py::handle hooks, std::optional<Finally> &finally) {
-    const py::module_ torch = py::module_::import("torch._C");
     if (!c10::GradMode::is_enabled()) {
+        const py::module_ torch = py::module_::import("torch._C");
         const py::object set_cache = torch.attr("set_autocast_cache_enabled");
         finally.emplace(set_cache, py::make_tuple(torch.attr("is_autocast_cache_enabled")()));
         set_cache(false);
     } else if (at::SavedTensorDefaultHooks::is_enabled() && !at::SavedTensorDefaultHooks::get_hooks()) {
-        torch.attr("_autograd").attr("_push_saved_tensors_default_hooks")(*hooks);
-        finally.emplace(torch.attr("_autograd").attr("_pop_saved_tensors_default_hooks"));
+        const py::object autograd = py::module_::import("torch._C").attr("_autograd");
+        autograd.attr("_push_saved_tensors_default_hooks")(*hooks);
+        finally.emplace(autograd.attr("_pop_saved_tensors_default_hooks"));
     }
 }
 
@@ -49,27 +50,29 @@ struct Depth {
     }
 };
 
-inline PyObject *call_module(PyObject * /* module */, PyObject *arguments, PyObject *keywords) {
+inline PyObject *call_module(PyObject * /* module */, PyObject *const *given, Py_ssize_t count,
+                             PyObject *keywords) {
     HANDLE_TH_ERRORS
     enum { ON_CALL, HOOKS, MODULE, FORMER, OWN_ARGUMENTS };
+    static PyObject *const CALL = PyUnicode_InternFromString("_call_impl");
     static thread_local PyObject *entered; /* the hooks of the innermost model that is being called */
-    const auto given = py::reinterpret_borrow<py::tuple>(arguments);
-    const py::object module = given[MODULE]();
-    const py::object hooks = given[HOOKS];
+    TORCH_CHECK_TYPE(count >= OWN_ARGUMENTS, "call_module lacks arguments");
+    const py::object module = py::handle(given[MODULE])();
+    PyObject *const *rest = given + OWN_ARGUMENTS;
+    const auto positional = static_cast<size_t>(count - OWN_ARGUMENTS);
     std::optional<Finally> finally;
     std::optional<Inputs> inputs;
-    if (hooks.ptr() != entered) {
+    if (given[HOOKS] != entered) {
         if (torch::autograd::get_current_graph_task_id() < 0)
-            given[ON_CALL](module);
-        inputs.emplace(arguments, keywords);
-        begin_outermost_call(hooks, finally);
+            py::handle{given[ON_CALL]}(module);
+        inputs.emplace(std::span(rest, positional + (keywords ? py::len(keywords) : 0)));
+        begin_outermost_call(given[HOOKS], finally);
     }
-    const py::object inner = given[FORMER].is_none() ? module.attr("_call_impl") : py::object(given[FORMER]);
-    const auto rest =
-        py::reinterpret_steal<py::object>(PyTuple_GetSlice(arguments, OWN_ARGUMENTS, PY_SSIZE_T_MAX));
+    const py::object inner =
+        given[FORMER] == Py_None ? module.attr(CALL) : py::reinterpret_borrow<py::object>(given[FORMER]);
     const Depth depth;
-    PyObject *const outer = std::exchange(entered, hooks.ptr());
-    PyObject *result = rest ? PyObject_Call(inner.ptr(), rest.ptr(), keywords) : nullptr;
+    PyObject *const outer = std::exchange(entered, given[HOOKS]);
+    PyObject *result = PyObject_Vectorcall(inner.ptr(), rest, positional, keywords);
     entered = outer;
     return result;
     END_HANDLE_TH_ERRORS

@@ -3,6 +3,7 @@
 #define XMEM_PYTHON_OFFLOAD_DISPATCH_H
 
 #include "operators.h"
+#include "unboxed.h"
 
 class Interception {
   public:
@@ -20,9 +21,6 @@ class Interception {
     using Key = c10::DispatchKey;
     using Kernel = void(const c10::OperatorHandle &, c10::DispatchKeySet, torch::jit::Stack *);
 
-    /* Every call passes this key, on every thread, just before the device's own kernel. */
-    static constexpr c10::DispatchKeySet BELOW{c10::DispatchKeySet::FULL_AFTER, Key::BackendSelect};
-
     struct Listener : c10::OpRegistrationListener {
         void onOperatorRegistered(const c10::OperatorHandle & /* op */) override {
             are_new = true;
@@ -33,6 +31,12 @@ class Interception {
     Interception() {
         registrations.push_back(
             c10::Dispatcher::singleton().addRegistrationListener(std::make_unique<Listener>()));
+        using namespace at::_ops;
+        add_unboxed<copy_, at::_ops::clone, cat, zero_, fill__Scalar, _local_scalar_dense, slice_backward,
+                    add_Tensor, add__Tensor, sub_Tensor, mul_Tensor, mul_Scalar, mul__Tensor, div_Tensor,
+                    div_Scalar, neg, pow_Tensor_Scalar, rsqrt, sum_dim_IntList, mean_dim, mm, addmm, bmm,
+                    silu, silu_backward, gelu, gelu_backward, native_layer_norm,
+                    native_layer_norm_backward>();
     }
 
     static void usual(const c10::OperatorHandle &op, c10::DispatchKeySet keys, torch::jit::Stack *stack) {
@@ -48,11 +52,20 @@ class Interception {
         Call(op, {}, stack).run();
     }
 
-    template <Kernel *kernel> void add(const c10::OperatorHandle &op, Key key) {
+    void add(const c10::OperatorHandle &op, Key key, c10::KernelFunction kernel) {
         if (!op.hasKernelForDispatchKey(key))
             registrations.push_back(c10::Dispatcher::singleton().registerImpl(
-                op.operator_name(), key, c10::KernelFunction::makeFromBoxedFunction<kernel>(), std::nullopt,
-                nullptr, "xmem.offload"));
+                op.operator_name(), key, std::move(kernel), std::nullopt, nullptr, "xmem.offload"));
+    }
+
+    template <Kernel *kernel> void add(const c10::OperatorHandle &op, Key key) {
+        add(op, key, c10::KernelFunction::makeFromBoxedFunction<kernel>());
+    }
+
+    template <typename... Ops> void add_unboxed() {
+        (add(c10::Dispatcher::singleton().findSchemaOrThrow(Ops::name, Ops::overload_name),
+             Key::BackendSelect, c10::KernelFunction::makeFromUnboxedFunction(TORCH_FN(Unboxed<Ops>::run))),
+         ...);
     }
 
     static bool has_any(const c10::OperatorHandle &op, std::initializer_list<Key> keys) {

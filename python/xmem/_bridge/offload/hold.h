@@ -23,7 +23,7 @@ using Operands = c10::SmallVector<Operand, 6>;
  * not fail halfway, and the weights must be readable under any limit. */
 class Hold {
   public:
-    Hold(c10::ArrayRef<Operand> operands, const std::string &who) : pool(operands.front().member->pool) {
+    Hold(c10::ArrayRef<Operand> operands, const char *who) : pool(operands.front().member->pool) {
         try {
             take(operands, who);
         } catch (...) {
@@ -49,7 +49,7 @@ class Hold {
         return bytes;
     }
 
-    void take(c10::ArrayRef<Operand> operands, const std::string &who) {
+    void take(c10::ArrayRef<Operand> operands, const char *who) {
         const bool is_strict = is_computing();
         if (is_strict)
             pool->need(room_of(operands));
@@ -74,18 +74,18 @@ class Hold {
     }
 
     bool acquire() {
-        return uses.empty() ||
-               (acquired = guests->acquire(uses.data(), uses.size(), pool->stream())) != nullptr;
+        return uses.empty() || (acquired = guests->acquire(uses.data(), uses.size(), pool->stream(),
+                                                           pool->work.exchange(0))) != nullptr;
     }
 
-    void take_at_home(const std::shared_ptr<Member> &member, const std::string &who) {
+    void take_at_home(const std::shared_ptr<Member> &member, const char *who) {
         if (!member->go_home())
             pool->raise_failure(who, member->bytes);
         at_home.push_back(member);
     }
 
     /* Where the device cannot address their homes, they leave the pool until its next survey. */
-    void do_without_the_absent(const std::string &who) {
+    void do_without_the_absent(const char *who) {
         c10::SmallVector<std::shared_ptr<Member>, 6> absent;
         for (size_t i = in_pool.size(); i-- > 0;) {
             if (!in_pool[i]->is_away)
@@ -108,7 +108,7 @@ class Hold {
                 for (GuestUse &use : uses)
                     use.leaves |= use.guest == uses[i].guest;
         if (acquired)
-            guests->release(acquired, uses.data(), pool->work.exchange(0));
+            guests->release(acquired, uses.data());
         for (const auto &member : at_home)
             member->come_from_home();
     }

@@ -47,7 +47,7 @@ inline bool has_own_data(const at::Tensor &tensor) {
 
 /* Memory that is mapped, shared, pinned, or has been handed to NumPy, must stay where it is. */
 inline bool may_move(c10::StorageImpl *storage) {
-    return storage->resizable() && !Trap::is_taken(storage) && !Parked::owns(storage) &&
+    return storage->resizable() && !is_lazy(*storage) && !Parked::owns(storage) &&
            (storage->device().is_cuda() || storage->allocator() == allocator_of(storage->device()));
 }
 

@@ -53,11 +53,11 @@ class Members {
 
     void remove(const c10::StorageImpl *storage) {
         std::unique_lock<std::mutex> lock(mutex);
-        const auto entry = by_storage.extract(storage);
+        const std::shared_ptr<Member> member = take_from(by_storage, storage);
         count = by_storage.size();
         lock.unlock();
-        if (entry)
-            entry.mapped()->forget();
+        if (member)
+            member->forget();
     }
 
   private:
@@ -68,7 +68,7 @@ class Members {
     }
 
     std::mutex mutex;
-    std::unordered_map<const c10::StorageImpl *, std::shared_ptr<Member>> by_storage;
+    ska::flat_hash_map<const c10::StorageImpl *, std::shared_ptr<Member>> by_storage;
     std::atomic<size_t> count = 0;
 };
 

@@ -6,10 +6,9 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
-#include <span>
 #include <string_view>
 
-#include "joining.h"
+#include "operands.h"
 
 class Call {
   public:
@@ -21,19 +20,16 @@ class Call {
             find_operands();
         if (operands.empty())
             return pass_on();
-        Loans::all().end_outdated();
         if (const size_t count = list_length(); count > 1 && slice_length(0) < count && are_lists_uniform())
             run_in_slices();
-        else if (is_cast())
-            run_cast();
         else
-            run_holding(operands);
+            run_holding();
     }
 
     /* For `zeros_like` and its kin, which need no data. Of a weight, they make an optimizer's state. */
     void run_like() {
         const std::shared_ptr<Member> model =
-            holding == 0 && !is_computing() ? member_of(arguments()[0]) : nullptr;
+            !Holding::is_any() && !is_computing() ? member_of(arguments()[0]) : nullptr;
         pass_on();
         if (model && model->is_kept)
             keep_result(model->pool, stack->back().toTensor());
@@ -68,20 +64,15 @@ class Call {
     }
 
     static std::shared_ptr<Member> member_of(const c10::IValue &value) {
-        const c10::TensorImpl *tensor = value.isTensor() ? value.toTensor().unsafeGetTensorImpl() : nullptr;
-        return tensor && tensor->has_storage()
-                   ? Members::all().find_quickly(tensor->unsafe_storage().unsafeGetStorageImpl())
-                   : nullptr;
+        return value.isTensor() ? ::member_of(value.toTensor()) : nullptr;
     }
 
     void find_in(const c10::IValue &value, const c10::Argument &argument) { // NOLINT(misc-no-recursion)
         if (value.isList()) {
             for (const c10::IValue &element : value.toListRef())
                 find_in(element, argument);
-        } else if (std::shared_ptr<Member> member = member_of(value)) {
-            operands.push_back({std::move(member), writes(argument)});
-        } else if (value.isTensor() && value.toTensor().has_storage()) {
-            work += static_cast<size_t>(value.toTensor().storage().sym_nbytes().maybe_as_int().value_or(0));
+        } else if (value.isTensor() && add_operand(operands, value.toTensor(), false)) {
+            operands.back().writes = writes(argument);
         }
     }
 
@@ -89,26 +80,12 @@ class Call {
         const c10::ArrayRef<c10::IValue> given = arguments();
         for (size_t i = 0; i < given.size(); i++)
             find_in(given[i], op.schema().arguments()[i]);
-        if (!operands.empty())
-            operands.front().member->pool->work += std::exchange(work, 0);
     }
 
-    /* The operands may lie in the pools of several models. */
-    void run_holding(std::span<Operand> rest) { // NOLINT(misc-no-recursion)
-        if (rest.empty()) {
-            holding++;
-            const auto end = c10::make_scope_exit([] { holding--; });
-            pass_on();
-            return await_collective();
-        }
-        const auto is_of_first = [pool = rest.front().member->pool.get()](const Operand &operand) {
-            return operand.member->pool.get() == pool;
-        };
-        const auto others = std::all_of(rest.begin(), rest.end(), is_of_first)
-                                ? rest.end()
-                                : std::stable_partition(rest.begin(), rest.end(), is_of_first);
-        const Hold hold({rest.data(), std::to_address(others)}, name());
-        run_holding({others, rest.end()});
+    void run_holding() {
+        const Holding holding(operands, name().c_str());
+        pass_on();
+        await_collective();
     }
 
     /* A collective goes on after its operator has returned. */
@@ -117,35 +94,6 @@ class Call {
             return;
         if (const auto started = stack->back().toCustomClass<c10d::Work>())
             started->wait();
-    }
-
-    /* ---- copies of weights, which together would be as large as the model ---- */
-
-    /* One by `model.half()`, or one that autocast keeps. */
-    bool is_cast() const {
-        if (name() != "aten::copy_" || operands.size() != 1 || operands.front().writes ||
-            !operands.front().member->is_kept || holding > 0)
-            return false;
-        const at::Tensor &to = arguments()[0].toTensor();
-        const at::Tensor &from = arguments()[1].toTensor();
-        return to.dtype() != from.dtype() && to.has_storage() && to.nbytes() == to.storage().nbytes() &&
-               (!is_computing() || (from.requires_grad() && from.is_leaf()));
-    }
-
-    void run_cast() {
-        const at::Tensor result = arguments()[0].toTensor();
-        run_holding(operands);
-        keep_result(operands.front().member->pool, result);
-    }
-
-    /* One that finds no room stays outside, since this may be the middle of a step. */
-    static void keep_result(const std::shared_ptr<Pool> &pool, const at::Tensor &result) {
-        const py::gil_scoped_acquire gil;
-        try {
-            keep(pool, result, "a copy of a weight");
-        } catch (const python_error &) {
-            return;
-        }
     }
 
     /* ---- operators on lists, whose elements have nothing to do with each other ---- */
@@ -207,7 +155,7 @@ class Call {
             torch::jit::Stack part = slice_of_arguments(first, length = slice_length(first));
             Call slice(op, keys, &part);
             slice.find_operands();
-            slice.run_holding(slice.operands);
+            slice.run_holding();
             for (size_t i = 0; i < results.size(); i++)
                 if (results[i].isList())
                     results[i].toList().append(part[i].toList());
@@ -218,8 +166,6 @@ class Call {
         stack->insert(stack->end(), results.begin(), results.end());
     }
 
-    static inline thread_local int holding; /* the operators that this one is within */
-    static inline thread_local size_t work; /* for the clock of the next pool whose member is used */
     const c10::OperatorHandle &op;
     const c10::DispatchKeySet keys;
     torch::jit::Stack *const stack;

@@ -4,17 +4,27 @@
 #define XMEM_PYTHON_OFFLOAD_POOL_H
 
 #include <c10/core/DeviceGuard.h>
+#include <c10/util/flat_hash_map.h>
 #include <torch/csrc/Exceptions.h>
 
 #include <atomic>
 #include <mutex>
 #include <string>
-#include <unordered_map>
 
 #include "../guests.h"
 #include "../storage.h"
 
 inline const CoreGuests *guests;
+
+/* An empty value if the key is missing. */
+template <typename Key, typename Value> Value take_from(ska::flat_hash_map<Key, Value> &map, Key key) {
+    const auto entry = map.find(key);
+    if (entry == map.end())
+        return {};
+    Value value = std::move(entry->second);
+    map.erase(entry);
+    return value;
+}
 
 class Blocks : public Placement {
   public:
@@ -37,15 +47,18 @@ class Blocks : public Placement {
 
     c10::DataPtr withdraw(void *block) {
         const std::lock_guard<std::mutex> lock(mutex);
-        auto entry = blocks.extract(block);
-        return entry ? std::move(entry.mapped()) : c10::DataPtr();
+        return take_from(blocks, block);
     }
 
   private:
+    c10::DataPtr new_block(size_t bytes) const {
+        const c10::DeviceGuard guard(device);
+        return allocator_of(device)->allocate(bytes);
+    }
+
     static void *place(Placement *base, size_t bytes) noexcept try {
         auto *self = static_cast<Blocks *>(base);
-        const c10::DeviceGuard guard(self->device);
-        c10::DataPtr memory = offer ? std::move(offer->memory) : allocator_of(self->device)->allocate(bytes);
+        c10::DataPtr memory = offer ? std::move(offer->memory) : self->new_block(bytes);
         void *block = offer ? offer->block : memory.get();
         const std::lock_guard<std::mutex> lock(self->mutex);
         self->blocks.emplace(block, std::move(memory));
@@ -74,7 +87,7 @@ class Blocks : public Placement {
     static inline thread_local Offer *offer;
     const c10::Device device;
     std::mutex mutex;
-    std::unordered_map<void *, c10::DataPtr> blocks;
+    ska::flat_hash_map<void *, c10::DataPtr> blocks;
 };
 
 /* A reference to one of the library's pools. */

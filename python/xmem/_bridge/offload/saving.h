@@ -4,15 +4,17 @@
 
 #include <torch/csrc/autograd/python_variable.h>
 
+#include <span>
+
 #include "joining.h"
 
 /* While it lasts, the caller's own data stays out of the pool: others may be reading it, or a data set that
  * it is a view of. An input that needs a gradient is an activation like any other. */
 class Inputs {
   public:
-    Inputs(py::handle arguments, py::handle keywords) : count(storages.size()) {
-        collect(arguments, 0);
-        collect(keywords, 0);
+    explicit Inputs(std::span<PyObject *const> arguments) : count(storages.size()) {
+        for (PyObject *argument : arguments)
+            collect(argument, 1);
     }
     Inputs(const Inputs &) = delete;
     Inputs &operator=(const Inputs &) = delete;
@@ -31,7 +33,7 @@ class Inputs {
   private:
     static void collect(py::handle nest, int depth) {
         enum { DEEPEST = 3, LONGEST = 256 };
-        if (!nest || depth > DEEPEST)
+        if (depth > DEEPEST)
             return;
         if (THPVariable_Check(nest.ptr())) {
             if (const at::Tensor &tensor = THPVariable_Unpack(nest.ptr()); has_own_data(tensor))

@@ -46,11 +46,6 @@ class Trap {
         return other->_mutable_data_ptr_no_checks().get_deleter() == own_nothing;
     }
 
-    /* Whether it has a trap of PyTorch's own, as a lazy clone does. */
-    static bool is_taken(const c10::StorageImpl *other) {
-        return other->has_materializer();
-    }
-
   private:
     c10::StorageImpl *storage;
 };
@@ -92,11 +87,6 @@ class Trap {
     static bool may_be_on(c10::StorageImpl *other) {
         const c10::DeleterFnPtr deleter = other->_mutable_data_ptr_no_checks().get_deleter();
         return deleter == own_nothing || deleter == c10::impl::cow::cow_deleter;
-    }
-
-    /* Whether it has a trap of PyTorch's own, as a lazy clone does. */
-    static bool is_taken(const c10::StorageImpl *other) {
-        return c10::impl::cow::is_cow_data_ptr(other->data_ptr());
     }
 
   private:
