@@ -181,7 +181,9 @@ class Session:
     def keep_state(self, optimizer: Any, parameters: Iterable[Any]) -> None:
         """A step must go on. What finds no room now fails the next pass, before that changes anything."""
         with contextlib.suppress(_core.OutOfMemoryError):
-            self.keep(_bridge.offload().tensors_in(optimizer.state.get(x) for x in parameters if self.owns(x)))
+            self.keep(
+                _bridge.offload().tensors_in(optimizer.state.get(x) for x in parameters if self.owns(x))
+            )
 
     def end_step(self, optimizer: Any) -> None:
         self._optimizers.add(optimizer)

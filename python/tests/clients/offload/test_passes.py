@@ -24,6 +24,16 @@ def accumulation(model, optimizer):
     return lambda: (loss_of(model).backward(), loss_of(model).backward(), train(model, optimizer, steps=1))
 
 
+def operators_within_one_on_a_list(model, optimizer):
+    def loop():
+        loss_of(model).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1, foreach=True)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return loop
+
+
 def references_before_each_step(model, optimizer):
     return lambda: (infer(model, 2), train(model, optimizer, steps=1))
 
@@ -56,6 +66,7 @@ def layers_and_a_shared_one_without_their_model(model, optimizer):
         two_optimizers,
         a_subclass_that_steps_by_its_base,
         accumulation,
+        operators_within_one_on_a_list,
         references_before_each_step,
         training_and_evaluation_in_turns,
         inference_after_a_pass_without_a_step,

@@ -23,7 +23,8 @@ using Operands = c10::SmallVector<Operand, 6>;
  * not fail halfway, and the weights must be readable under any limit. */
 class Hold {
   public:
-    Hold(c10::ArrayRef<Operand> operands, const char *who) : pool(operands.front().member->pool) {
+    Hold(c10::ArrayRef<Operand> operands, const char *who)
+        : pool(operands.front().member->pool), stream(pool->stream()) {
         try {
             take(operands, who);
         } catch (...) {
@@ -35,6 +36,10 @@ class Hold {
     Hold &operator=(const Hold &) = delete;
     ~Hold() {
         let_go();
+    }
+
+    bool is_on_current_stream() const {
+        return pool->stream().handle == stream.handle;
     }
 
   private:
@@ -74,7 +79,7 @@ class Hold {
     }
 
     bool acquire() {
-        return uses.empty() || (acquired = guests->acquire(uses.data(), uses.size(), pool->stream(),
+        return uses.empty() || (acquired = guests->acquire(uses.data(), uses.size(), stream,
                                                            pool->work.exchange(0))) != nullptr;
     }
 
@@ -114,6 +119,7 @@ class Hold {
     }
 
     const std::shared_ptr<Pool> pool;
+    const TorchStream stream;
     c10::SmallVector<std::shared_ptr<Member>, 6> in_pool, at_home;
     c10::SmallVector<GuestUse, 6> uses;
     Acquired *acquired = nullptr;

@@ -142,7 +142,8 @@ class Member {
     std::atomic<bool> is_kept = false;      /* as one of the model's own, for as long as it lives */
     std::atomic<bool> is_dismissed = false; /* it leaves as it is next closed */
     std::atomic<int> home_users = 0;
-    std::atomic<int> saves = 0; /* by autograd */
+    std::atomic<int> saves = 0;                                   /* by autograd */
+    std::atomic<const void *> reader = nullptr, writer = nullptr; /* one of the operators that hold it so */
 
   private:
     static void moved(void *owner, char *address, bool is_away) {

@@ -32,32 +32,58 @@ inline bool add_operand(Operands &operands, const at::Tensor &tensor, bool write
     return true;
 }
 
-/* The operands may lie in the pools of several models. */
+/* The operands may lie in the pools of several models.
+ *
+ * An operator within another does nothing about what that one holds for it. The schedule hears of a use as it
+ * ends, and would take the inner uses for the first, though the outer operator needs all its operands before.
+ */
 class Holding {
   public:
-    Holding(std::span<Operand> rest, const char *who) {
-        if (rest.empty())
+    Holding(std::span<Operand> operands, const char *who) {
+        if (operands.empty() || (outermost && outermost->covers(operands)))
             return;
         Loans::all().end_outdated();
-        rest.front().member->pool->work += std::exchange(unreported_work, 0);
+        operands.front().member->pool->work += std::exchange(unreported_work, 0);
+        std::span<Operand> rest = operands;
         first.emplace(take_one_pools(rest), who);
         while (!rest.empty())
             others.emplace_front(take_one_pools(rest), who);
-        depth++;
+        if (!outermost)
+            become_outermost(operands);
     }
     Holding(const Holding &) = delete;
     Holding &operator=(const Holding &) = delete;
     ~Holding() {
-        if (first)
-            depth--;
+        if (marked.empty())
+            return;
+        for (const auto &[member, writes] : marked)
+            if (std::atomic<const void *> &mark = writes ? member->writer : member->reader; mark == this)
+                mark.store(nullptr, std::memory_order_relaxed);
+        outermost = nullptr;
     }
 
     /* Whether an operator that holds members is under way on this thread. */
     static bool is_any() {
-        return depth > 0;
+        return outermost != nullptr;
     }
 
   private:
+    /* Another thread may take a mark's place, which costs only a hold. */
+    void become_outermost(std::span<const Operand> operands) {
+        for (const auto &[member, writes] : operands)
+            (writes ? member->writer : member->reader).store(this, std::memory_order_relaxed);
+        marked = operands;
+        outermost = this;
+    }
+
+    bool covers(std::span<const Operand> operands) const {
+        const auto is_held = [this](const Operand &operand) {
+            return operand.member->writer == this || (!operand.writes && operand.member->reader == this);
+        };
+        return others.empty() && std::all_of(operands.begin(), operands.end(), is_held) &&
+               first->is_on_current_stream();
+    }
+
     static c10::ArrayRef<Operand> take_one_pools(std::span<Operand> &rest) {
         const auto is_of_first = [pool = rest.front().member->pool.get()](const Operand &operand) {
             return operand.member->pool.get() == pool;
@@ -70,7 +96,8 @@ class Holding {
         return taken;
     }
 
-    static inline thread_local int depth;
+    static inline thread_local const Holding *outermost;
+    std::span<const Operand> marked;
     std::optional<Hold> first;
     std::list<Hold> others;
 };
