@@ -82,8 +82,8 @@ COMPILE   := $(CC) $(C_DIALECT) $(WARNINGS) -pthread -fPIC -fno-semantic-interpo
 LINK      := $(CC) $(SANITIZER) $(CFLAGS) $(LDFLAGS)
 LIBS      := $(strip $(CUDA_LIBS) -llapacke -lopenblas -ljansson -ldl -lm -pthread $(LDLIBS))
 
-# The suites spend their time in the library, so optimizing them further would only slow the build. A build that
-# runs few of them is quicker still with SUITE_CFLAGS=-O0.
+# The suites spend their time in the library, so optimizing them further would only slow the build. To build
+# and run the quick ones once, SUITE_CFLAGS=-O0 is quicker still.
 $(TEST_OBJECTS): private COMPILE += -O1
 $(filter %_test.c.o,$(TEST_OBJECTS)): private COMPILE += $(SUITE_CFLAGS)
 $(TEST_OBJECTS) $(ASSERT_OBJECTS): private COMPILE += -DXMEM_ASSERTIONS
