@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from nets import DEPTH, Block, batch, infer, loss_of, net, train
+from nets import DEPTH, Block, batch, infer, loss_of, net, size_of, train
 from torch import nn
 
 
@@ -22,16 +22,6 @@ def a_subclass_that_steps_by_its_base(model, optimizer):
 
 def accumulation(model, optimizer):
     return lambda: (loss_of(model).backward(), loss_of(model).backward(), train(model, optimizer, steps=1))
-
-
-def operators_within_one_on_a_list(model, optimizer):
-    def loop():
-        loss_of(model).backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1, foreach=True)
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return loop
 
 
 def references_before_each_step(model, optimizer):
@@ -66,7 +56,6 @@ def layers_and_a_shared_one_without_their_model(model, optimizer):
         two_optimizers,
         a_subclass_that_steps_by_its_base,
         accumulation,
-        operators_within_one_on_a_list,
         references_before_each_step,
         training_and_evaluation_in_turns,
         inference_after_a_pass_without_a_step,
@@ -85,6 +74,18 @@ def test_a_loop_is_learnt(offload, make_loop):
     loop()
     assert pool.spill_misses == misses
     assert pool.spill_in_bytes > came
+
+
+def test_an_operator_finds_what_those_within_it_use(offload):
+    """On the host, one on a list calls another for each element."""
+    model = net(width=32, depth=96)
+    pool = offload(model, limit=size_of(model) // 2).pool
+    for _ in range(6):
+        misses = pool.spill_misses
+        loss_of(model, shape=(2, 32)).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1, foreach=True)
+        model.zero_grad()
+    assert pool.spill_misses == misses
 
 
 def test_a_container_that_is_dropped_leaves_its_layers_offloaded(offload):
