@@ -4,8 +4,8 @@
  * STRIP(multiply_add)(sums, a, b)  For its kind of word.
  * TILE_ROWS                        Of a tile three vectors wide. A strip has twice as many. */
 
-INLINED void STRIP(add_term)(Floats *tile, const StripProduct *product, const float *strip, const float *panels,
-                             int rows, int vectors) {
+INLINED void STRIP(add_term)(Floats *tile, const StripProduct *product, const float *strip,
+                             const float *panels, int rows, int vectors) {
     Floats columns[3];
     UNROLLED (int vector = 0; vector < vectors; vector++)
         columns[vector] = *(const Floats *)(panels + vector * product->panel_step);
