@@ -147,10 +147,10 @@ $(foreach file,$(call sources,samples/cuda),$(eval $(BIN)/$(basename $(notdir $(
 $(SAMPLES) $(CUDA_SAMPLES): $(BUILD)/libxmem.a
 	$(call step,LINK) $(LINK) $(filter %.o,$^) $(BUILD)/libxmem.a $(LIBS) -o $@
 
-# The suites see the internal names, weigh the library's allocations and make them fail. Wrapping the allocators
+# The suites see the internal names, weigh the library's allocations and make them and the disk fail. Wrapping
 # in a step of its own spares those of the static CUDA runtime.
 $(TEST_PROGRAM).o: $(TEST_OBJECTS) $(TESTED_OBJECTS) $(BUILD)/link.stamp
-	$(call step,LD) $(LD) -r $(addprefix --wrap=,malloc calloc realloc aligned_alloc free) $(filter %.o,$^) -o $@
+	$(call step,LD) $(LD) -r $(addprefix --wrap=,malloc calloc realloc aligned_alloc free pread pwrite fallocate) $(filter %.o,$^) -o $@
 
 $(TEST_PROGRAM): $(TEST_PROGRAM).o
 	$(call step,LINK) $(LINK) $< -lcunit $(LIBS) -o $@

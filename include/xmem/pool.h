@@ -68,6 +68,17 @@ XStatus xm_pool_reset_results(int dev_id);
  * growth on a GPU. A NULL `spill_to` means none, so check the call that made that pool. */
 XMem *xm_pool_new(int dev_id, const XMemOptions *options);
 
+/* A pool in a file in `folder`, to be another's `spill_to`. The file has no name, only the user may open it,
+ * and it ends with the pool or the process. Of the options, which may be NULL, it takes `limit`, `step` and
+ * `large_page`; the step is at least 4,096. Its device is XM_CPU. A folder in RAM, such as a tmpfs, is
+ * XM_ERR_ARGUMENT, and one that cannot be written XM_ERR_FILE.
+ *
+ * Space is taken with each block, so a full disk is XM_ERR_NO_MEMORY, and loses nothing. A call that meets
+ * any other failure of the disk gives XM_ERR_FILE, and can be repeated. Tensors can be flushed, loaded and
+ * copied into it and out of it, but whatever needs their addresses there is XM_ERR_UNSUPPORTED. In a forked
+ * child, any use of it is XM_ERR_DEVICE. */
+XMem *xm_pool_on_disk(const char *folder, const XMemOptions *options);
+
 /* Gives all of the pool's memory back. XM_ERR_IN_USE while a block, a tensor or a mirror lives in it, a
  * scratch stack uses it, another pool spills to it, or it has been made the default or a thread's pool for
  * results. The library's own pools are XM_ERR_ARGUMENT. */
@@ -83,7 +94,8 @@ XStatus xm_pool_compact(XMem *pool);
 /* Marks the end of one pass of a repeating loop. A pool that spills expects the next pass to use its tensors
  * in the same order. It evicts those that are needed latest, and moves them out and back ahead of time,
  * beside the computation. A pass that goes otherwise is only slower. A lock counts as a use that lasts. A
- * pass of more than 262,144 operands gets no schedule. Other pools take no notice. */
+ * pass of more than 262,144 operands gets no schedule. The tiers below it learn the order of its copies in
+ * the same way, unless other pools spill to them too. Other pools take no notice. */
 XStatus xm_pool_step(XMem *pool);
 
 /* From 0 to 1: the live bytes as a share of the limit, which by default is the device's memory, or the

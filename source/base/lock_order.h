@@ -14,6 +14,7 @@ typedef enum {
     LOCK_WORKERS,   /* the process  the starting of workers */
     LOCK_DEVICES,   /* the process  the list of devices */
     LOCK_STREAMS,   /* a stream     its events; one more guards the table of streams */
+    LOCK_DISK,      /* the process  the queues of reads and writes; one more, sectors that are written in part */
     LOCK_STOPWATCH, /* the process  the waits that are being timed */
     LOCK_TRACE,     /* the process  the file of XMEM_TRACE */
     LOCK_ARENA,     /* a pool       its blocks, ranges and counters */

@@ -43,6 +43,10 @@ static inline bool give_back(Buffer *buffer) {
         if (loan.deleter)
             loan.deleter(loan.payload);
     } else if (!buffer->block) {
+        if (buffer->read_only && !fence_outlast(NULL, &buffer->reads))
+            return false;
+        if (buffer->read_only)
+            disk_release(disk_at(buffer->address));
         pool->blockless_buffers--;
     } else if (fence_is_empty(&buffer->reads) || fence_collapse(&buffer->reads, &last_use)) {
         arena_give(pool->arena, &buffer->block, 1, last_use);
@@ -131,6 +135,18 @@ Buffer *buffer_borrow(XMem *foreign, void *memory, size_t bytes, Stamp written, 
     return buffer;
 }
 
+Buffer *buffer_in_file(XMem *pool, Disk *file, size_t position, size_t bytes) {
+    ASSERT(pool->traits.on_disk);
+    Buffer *buffer = buffer_new(pool, bytes);
+    if (!buffer)
+        return NULL;
+    buffer_settle(buffer, NULL, 0);
+    buffer->address = disk_address(file, position);
+    buffer->read_only = true;
+    disk_retain(file);
+    return buffer;
+}
+
 void buffer_discard(Buffer *buffer) {
     record_give(buffer, record_bytes(buffer->pool));
 }
@@ -150,6 +166,7 @@ void buffer_settle(Buffer *buffer, Block *block, Stamp written) {
         pool->spill->largest = max_size(pool->spill->largest, pool_round(pool, buffer->bytes));
         residence->usage = history_new_usage(&pool->spill->history);
     }
+    residence->arriving = residence->departing = 0;
     residence_update(residence);
     residence_list(residence, residence->state == AWAY ? &pool->spill->away : &pool->spill->staying);
 }
@@ -212,31 +229,49 @@ void residence_set_backing(Residence *residence, Place backing, bool saved) {
     ASSERT(residence->state != AWAY || (backing.buffer && saved));
     place_set(&residence->backing, backing);
     residence->saved = saved;
+    residence->departing = 0;
     residence_update(residence);
 }
 
 void residence_note_write(Residence *residence) {
     residence->saved = false;
+    residence->departing = 0;
     residence->usage.written_pass = residence->buffer->pool->spill->history.pass;
     if (residence->backing.buffer && !buffer_is_private(residence->backing.buffer))
         residence_set_backing(residence, (Place){0}, false);
 }
 
 void residence_tell_watcher(Residence *residence) {
-    if (!residence->watcher)
+    Watcher *watcher = residence->watcher;
+    if (!watcher)
         return;
     residence_unlock_home(residence);
-    residence->home = residence->backing.buffer;
-    residence->home->refs++;
-    buffer_add_locks(residence->home, 1);
-    residence->watcher->moved(residence->watcher, place_address(residence->backing), true);
+    for (;;) {
+        ASSERT(residence->backing.start == 0);
+        Buffer *home = residence->home = residence->backing.buffer;
+        home->refs++;
+        if (!(residence = home->residence))
+            buffer_add_locks(home, 1);
+        else
+            residence->watcher = watcher;
+        if (!residence || residence_has_values(residence)) {
+            watcher->moved(watcher, disk_view_of(home->address), true);
+            return;
+        }
+    }
 }
 
-void residence_unlock_home(Residence *residence) {
-    if (!residence->home)
+void residence_unlock_home(Residence *residence) { // NOLINT(misc-no-recursion): once for each tier
+    Buffer *home = residence->home;
+    if (!home)
         return;
-    buffer_add_locks(residence->home, -1);
-    buffer_unref(residence->home);
+    if (home->residence) {
+        residence_unlock_home(home->residence);
+        home->residence->watcher = NULL;
+    } else {
+        buffer_add_locks(home, -1);
+    }
+    buffer_unref(home);
     residence->home = NULL;
 }
 

@@ -81,6 +81,10 @@ Buffer *buffer_new(XMem *pool, size_t bytes);
 Buffer *buffer_borrow(XMem *foreign, void *memory, size_t bytes, Stamp written, Loan loan);
 void buffer_discard(Buffer *buffer);
 
+/* The same over bytes of a file that is only read, in a pool on disk, where it takes no room. It keeps the
+ * file open. */
+Buffer *buffer_in_file(XMem *pool, Disk *file, size_t position, size_t bytes);
+
 /* Its data lies in this block from now on, in which `written` is the only work. The block may be compacted at
  * once, so for a new buffer that needs no lock, in a pool that does not spill, it comes last. */
 static inline void buffer_relocate(Buffer *buffer, Block *block, Stamp written) {
@@ -130,7 +134,7 @@ static inline bool buffer_is_away(const Buffer *buffer) {
 
 /* Where the data can be read now, without bringing it back. */
 static inline Place place_at_hand(Place place) {
-    while (buffer_is_away(place.buffer)) {
+    while (place.buffer->residence && !residence_has_values(place.buffer->residence)) {
         Place backing = place.buffer->residence->backing;
         place = (Place){backing.buffer, backing.start + place.start};
     }
@@ -143,7 +147,7 @@ void residence_update(Residence *residence);
 /* The backing has the buffer's present values if `saved`. */
 void residence_set_backing(Residence *residence, Place backing, bool saved);
 
-/* The first follows an eviction. The second is due before a write, or the buffer's end. */
+/* The first follows an eviction, in any tier. The second is due before a write, or the buffer's end. */
 void residence_tell_watcher(Residence *residence);
 void residence_unlock_home(Residence *residence);
 

@@ -4,7 +4,7 @@
 
 XStatus move_begin(Move *move, XMem *pool, size_t most, size_t extra_bytes) {
     move->pool = pool;
-    move->beside = move->is_split = false;
+    move->beside = move->is_unattended = move->fills_blocks = move->is_split = false;
     move->element_bytes = 1;
     move->count = move->block_parts = move->block_bytes = move->new_buffers = move->held = 0;
     move->leg_count = 0;
@@ -104,7 +104,8 @@ XStatus move_transfer(Move *move, uint8_t leg, Transfer *transfer) {
 }
 
 static Transfer list_pieces(const Move *move, uint8_t leg) {
-    Transfer transfer = {pool_side(move->pool), move->legs[leg].from, move->pieces};
+    Transfer transfer = {pool_side(move->pool), move->legs[leg].from, move->pieces,
+                         .fills_blocks = move->fills_blocks || move->block_parts > 0, move->is_unattended};
     size_t step = move->pool->traits.step;
     char *next = move->start;
     for (const Part *part = move->parts, *end = part + move->count; part < end; part++) {

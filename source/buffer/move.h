@@ -53,6 +53,8 @@ typedef struct {
 typedef struct {
     XMem *pool;           /* of the targets */
     bool beside;          /* the copies run beside the computation, and not on the current stream */
+    bool is_unattended;   /* as a transfer is */
+    bool fills_blocks;    /* its parts for addresses do so, as those of a transfer */
     size_t element_bytes; /* for a placement that is asked for one part */
     size_t count;
     size_t block_parts, block_bytes; /* that need memory, and its size; SIZE_MAX if that overflows */

@@ -52,8 +52,17 @@ static inline XStatus pool_check_present(const XMem *pool) {
     return pool->traits.lost ? fail_lost_memory() : XM_OK;
 }
 
+/* For any use of its memory but a transfer. */
+static inline XStatus pool_check_addressable(const XMem *pool) {
+    return pool->traits.on_disk
+               ? fail(XM_ERR_UNSUPPORTED, "a pool on disk only keeps data: use it as spill_to, or flush the "
+                                          "tensors to another pool to work on them")
+               : XM_OK;
+}
+
 static inline Side pool_side(const XMem *pool) {
-    return (Side){pool->traits.device, pool->traits.pinned, pool->traits.seamless, pool->traits.lost};
+    return (Side){pool->traits.device, pool->traits.pinned, pool->traits.seamless, pool->traits.lost,
+                  pool->traits.on_disk};
 }
 
 /* The room that so many bytes take in it. */

@@ -28,13 +28,17 @@ typedef struct {
     bool saved;         /* the backing has its present values */
     bool moving;        /* a thread is starting a copy of it, which takes a moment and calls no user's code */
     bool copied;        /* since its last use */
+    Stamp arriving;     /* an unattended copy from a disk that has yet to be confirmed, or 0, */
+    Stamp departing;    /* or one to a disk, */
+    unsigned failures;  /* and the count of their failures before it */
     uint32_t pins;      /* among the buffer's holds */
     uint32_t own_holds; /* of the holder: it has at least so many */
     pthread_t holder;   /* the thread that began the buffer's latest hold, */
     pthread_t locker;   /* and its latest lock */
     Usage usage;
-    Watcher *watcher;    /* or NULL */
-    struct Buffer *home; /* the backing, which is locked while the watcher has its address */
+    Watcher *watcher; /* or NULL */
+    struct Buffer
+        *home; /* the backing, while the watcher has its address. It is locked, or has the watcher too */
 } Residence;
 
 struct Spill {
@@ -48,6 +52,7 @@ struct Spill {
     History history;
     Forecast forecast;
     bool turn_taken;
+    bool is_led;   /* its last pass was ended from the tier above */
     uint64_t mark; /* as a buffer's */
     struct {
         size_t count, bytes; /* the most that any of them asks for */
@@ -56,6 +61,11 @@ struct Spill {
     size_t out_bytes, in_bytes, misses;
     _Atomic uint64_t stall_nanoseconds; /* not under the lock */
 };
+
+/* Whether its block is known to hold them. If not, its backing does. */
+static inline bool residence_has_values(const Residence *residence) {
+    return residence->state != AWAY && !residence->arriving;
+}
 
 /* Takes it out of its ring, and makes it the newest of this one. */
 static inline void residence_list(Residence *residence, Ring *ring) {

@@ -109,6 +109,10 @@ Stamp stream_mark(XStream *stream) {
     return stamp;
 }
 
+XStatus stamp_record(Stamp stamp) {
+    return stamp_passed(stamp) ? XM_OK : find_marker(stamp, &(Marker){0});
+}
+
 Stamp stream_cover_now(XStream *stream) {
     Stamp stamp = stream->now;
     if (find_marker(stamp, &(Marker){0}) == XM_OK || stream_check_ready(stream) != XM_OK)

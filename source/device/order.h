@@ -19,6 +19,9 @@ Stamp stream_now(const XStream *stream);
 /* The same, with its event recorded at once, so that waiting for it does not wait for later work too. */
 Stamp stream_mark(XStream *stream);
 
+/* Records the event that waiting for a stamp takes, if that has not been done. */
+XStatus stamp_record(Stamp stamp);
+
 /* Makes later work on a GPU's stream wait for the stamp. That blocks the caller only where the stream is NULL
  * or the stamp is another back end's. */
 XStatus stream_wait(XStream *stream, Stamp stamp);

@@ -17,6 +17,8 @@ enum {
     SIDE_RETURNS,
     SIDE_STAGING_INWARD,
     SIDE_STAGING_OUTWARD,
+    SIDE_DISK_READS,
+    SIDE_DISK_WRITES,
     SIDE_STREAMS
 };
 XStream *stream_beside(const Device *device, size_t which);

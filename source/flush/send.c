@@ -47,7 +47,7 @@ static XStatus copy_and_release(Send *send, XStream *stream) {
 /* ---- any list, in steps ---- */
 
 static XStatus send_step(Send *send, XStream *stream) {
-    TRY(uses_acquire(send->uses, 2 * send->move.count, stream));
+    TRY(uses_acquire_to_copy(send->uses, 2 * send->move.count, stream));
     for (size_t i = 0; i < send->move.count; i++)
         plan_pair(send, i);
     return copy_and_release(send, stream);

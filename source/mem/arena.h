@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 
 #include "base/size.h"
+#include "device/disk.h"
 #include "device/fence.h"
 #include "mem/heap.h"
 #include "xmem/pool.h"
@@ -24,13 +25,15 @@ typedef struct {
     bool joins;       /* whether arena_join may be used on them */
     bool hears_locks; /* whether arena_note_lock has anyone to tell */
     bool debug;
+    bool on_disk; /* only transfers reach its addresses */
     bool lost;    /* its memory has stayed with the parent of this forked process */
     size_t limit; /* the user's or the device's capacity, in whole pages */
     size_t page;  /* 0 if it grows by segments, across whose walls free room cannot be joined */
 } Traits;
 
-/* `options` may be NULL. An arena is freed once it has been trimmed, and arena_check_returned has passed. */
-Arena *arena_new(const Device *device, const XMemOptions *options);
+/* `options` may be NULL, as is `disk` unless that has the memory. An arena is freed once it has been trimmed,
+ * and arena_check_returned has passed. */
+Arena *arena_new(const Device *device, const XMemOptions *options, const Disk *disk);
 XStatus arena_check_returned(Arena *arena);
 void arena_free(Arena *arena);
 
@@ -39,6 +42,7 @@ const Traits *arena_traits(const Arena *arena);
 /* What it was made with: the limit is 0 if none was set, and the allocators are its own copies. */
 const XMemOptions *arena_options(const Arena *arena);
 const char *arena_kind_name(const Arena *arena);
+Disk *arena_disk(const Arena *arena); /* or NULL */
 
 void arena_before_fork(Arena *arena);
 void arena_after_fork(Arena *arena, bool in_child);

@@ -24,6 +24,8 @@ typedef struct {
 
 XStatus instrument_begin(Arena *arena) {
     Instruments instruments = {0};
+    if (arena->traits.on_disk)
+        return XM_OK;
     TRY(trace_wants(arena->traits.device, &instruments.traced));
     if (!arena->options.placement) {
         instruments.debug = arena->options.debug = arena->options.debug || environment_asks_for("XMEM_DEBUG");

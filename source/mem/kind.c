@@ -57,6 +57,8 @@ static const MemoryKind KINDS[] = {
     [XM_MANAGED] = {"managed", .needs_gpu = true, .allocate = allocate_managed, .release = release_managed},
 };
 
+const MemoryKind DISK_KIND = {"disk", .paged = true};
+
 const MemoryKind *kind_find(XMemKind kind) {
     return (size_t)kind < COUNT_OF(KINDS) ? &KINDS[kind] : NULL;
 }

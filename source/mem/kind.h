@@ -30,4 +30,7 @@ typedef struct {
 /* NULL for a value that is no kind. */
 const MemoryKind *kind_find(XMemKind kind);
 
+/* It takes a folder, so it is no XMemKind. */
+extern const MemoryKind DISK_KIND;
+
 #endif

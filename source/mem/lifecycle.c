@@ -20,14 +20,16 @@ static void destroy(Arena *arena) {
     free(arena);
 }
 
-static XStatus start(Arena *arena, const XMemOptions *given) {
+static XStatus start(Arena *arena, const XMemOptions *given, const Disk *disk) {
     Traits *traits = &arena->traits;
     const Device *device = traits->device;
     XMemOptions *options = &arena->options;
-    TRY(options_read(device, given, options, &arena->allocator));
-    arena->kind = kind_find(options->kind);
+    TRY(options_read(device, disk != NULL, given, options, &arena->allocator));
+    traits->on_disk = disk != NULL;
+    arena->kind = disk ? &DISK_KIND : kind_find(options->kind);
+    arena->pages.device = disk ? disk_device(disk) : device;
     traits->step = options->step;
-    traits->limit = options->limit ? min_size(options->limit, device->capacity) : device->capacity;
+    traits->limit = min_size(options->limit ? options->limit : SIZE_MAX, arena->pages.device->capacity);
     TRY(instrument_begin(arena));
     TRY(paging_begin(arena));
     traits->pinned = arena->kind->pinned;
@@ -35,14 +37,15 @@ static XStatus start(Arena *arena, const XMemOptions *given) {
         arena->pages.base || (device_is_host(device) && arena->kind->apart && !arena->allocator.allocate);
     traits->debug = options->debug;
     traits->joins = traits->seamless && !arena->instruments;
-    traits->padding_mask = options->placement || instrument_minds_padding(arena) ? 0 : traits->step - 1;
+    traits->padding_mask =
+        options->placement || disk || instrument_minds_padding(arena) ? 0 : traits->step - 1;
     traits->hears_locks = options->placement && (arena->allocator.lock || arena->allocator.unlock);
     XStatus status =
         arena->allocator.start ? arena->allocator.start(arena->allocator.payload, device->id) : XM_OK;
     return status == XM_OK ? XM_OK : fail(status, "the allocator's start gave %s", xm_status_name(status));
 }
 
-Arena *arena_new(const Device *device, const XMemOptions *options) {
+Arena *arena_new(const Device *device, const XMemOptions *options, const Disk *disk) {
     Arena *arena = calloc(1, sizeof *arena);
     if (!arena) {
         (void)fail_records();
@@ -50,7 +53,7 @@ Arena *arena_new(const Device *device, const XMemOptions *options) {
     }
     arena->traits.device = device;
     arena->lock.rank = LOCK_ARENA;
-    if (start(arena, options) == XM_OK)
+    if (start(arena, options, disk) == XM_OK)
         return arena;
     destroy(arena);
     return NULL;
@@ -86,6 +89,10 @@ const XMemOptions *arena_options(const Arena *arena) {
 
 const char *arena_kind_name(const Arena *arena) {
     return arena->kind->name;
+}
+
+Disk *arena_disk(const Arena *arena) {
+    return disk_at(arena->pages.base);
 }
 
 Counters arena_counters(Arena *arena) {

@@ -6,6 +6,7 @@
 #include "base/cores.h"
 #include "base/isa.h"
 #include "base/size.h"
+#include "device/disk.h"
 #include "mem/kind.h"
 
 static const size_t DEFAULT_STEP = 256;
@@ -52,6 +53,24 @@ static XStatus settle_kind(const Device *device, XMemOptions *options) {
     return kind->check ? kind->check(device, options) : XM_OK;
 }
 
+static XStatus settle_for_disk(XMemOptions *options) {
+    const char *unwanted = options->kind != XM_PLAIN ? "kind"
+                           : options->spill_to       ? "spill_to"
+                           : options->source         ? "source"
+                           : options->placement      ? "placement"
+                           : options->debug          ? "debug"
+                           : options->peer_access    ? "peer_access"
+                                                     : NULL;
+    if (unwanted)
+        return fail(XM_ERR_ARGUMENT, "a pool on disk takes no option %s", unwanted);
+    options->step = max_size(options->step, SECTOR);
+    if (options->limit > 0 && options->limit < SECTOR)
+        return fail(XM_ERR_ARGUMENT, "the limit is %zu bytes, and a pool on disk needs %d or more",
+                    options->limit, SECTOR);
+    options->limit = round_down(options->limit, SECTOR);
+    return XM_OK;
+}
+
 static XStatus check_unit(const char *name, size_t bytes, size_t least, size_t greatest) {
     if (bytes != 0 && (!is_power_of_two(bytes) || bytes < least || bytes > greatest))
         return fail(XM_ERR_ARGUMENT, "the %s is %zu, and must be a power of two from %zu to %zu", name, bytes,
@@ -59,7 +78,7 @@ static XStatus check_unit(const char *name, size_t bytes, size_t least, size_t g
     return XM_OK;
 }
 
-XStatus options_read(const Device *device, const XMemOptions *given, XMemOptions *options,
+XStatus options_read(const Device *device, bool on_disk, const XMemOptions *given, XMemOptions *options,
                      XAllocator *allocator) {
     *options = (XMemOptions){0};
     *allocator = (XAllocator){0};
@@ -74,5 +93,5 @@ XStatus options_read(const Device *device, const XMemOptions *given, XMemOptions
     options->step = options->step ? options->step : DEFAULT_STEP;
     options->source = options->source ? allocator : NULL;
     options->placement = options->placement ? allocator : NULL;
-    return settle_kind(device, options);
+    return on_disk ? settle_for_disk(options) : settle_kind(device, options);
 }

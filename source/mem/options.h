@@ -8,7 +8,7 @@
 
 /* Checks what the caller gave, which may be NULL, and copies it with the defaults filled in. The allocator is
  * the source or the placement, or all zero. */
-XStatus options_read(const Device *device, const XMemOptions *given, XMemOptions *options,
+XStatus options_read(const Device *device, bool on_disk, const XMemOptions *given, XMemOptions *options,
                      XAllocator *allocator);
 
 #endif

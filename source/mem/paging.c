@@ -9,13 +9,13 @@ static const size_t HUGE_PAGE = 2 * MIB;
 
 /* Host pages shrink with the limit, so that partly used ones stay a small share of it. */
 static size_t choose_page(const Arena *arena) {
-    size_t least = arena->traits.device->page;
+    size_t least = arena->pages.device->page;
     return max_size(least, min_size(HUGE_PAGE, (size_t)1 << floor_log2(arena->traits.limit / 1024 + 1)));
 }
 
 /* The addresses outrun the limit, to leave room around the holes that unmapped pages make. */
 static size_t main_bytes(const Arena *arena, size_t page) {
-    return round_up(min_size(8 * arena->traits.limit, 2 * arena->traits.device->capacity),
+    return round_up(min_size(8 * arena->traits.limit, 2 * arena->pages.device->capacity),
                     max_size(page, HUGE_PAGE));
 }
 
@@ -47,7 +47,7 @@ XStatus paging_begin(Arena *arena) {
     size_t bytes = main_bytes(arena, large_page);
     size_t region = round_up(prefetch_bytes(arena, large_page), large_page);
     arena->pages =
-        (Pages){arena->traits.device, page, large_page / page, largest_piece(arena, large_page) / page};
+        (Pages){arena->pages.device, page, large_page / page, largest_piece(arena, large_page) / page};
     TRY(pages_reserve(&arena->pages, bytes + region));
     if (!arena->pages.base)
         return XM_OK;

@@ -50,12 +50,16 @@ Block *next_free_block(Arena *arena, const Block *block) {
                : next;
 }
 
+static bool takes_hosts_memory(const Arena *arena) {
+    return device_is_host(arena->traits.device) && !arena->traits.on_disk;
+}
+
 void count_reserved(Arena *arena, size_t gained, size_t lost) {
     arena->counters.system_calls += gained > 0 || lost > 0;
     arena->counters.reserved_bytes += gained - lost;
     arena->counters.peak_reserved_bytes =
         max_size(arena->counters.peak_reserved_bytes, arena->counters.reserved_bytes);
-    if (device_is_host(arena->traits.device) && !arena->options.source && !arena->options.placement)
+    if (takes_hosts_memory(arena) && !arena->options.source && !arena->options.placement)
         host_reserved += gained - lost;
 }
 
@@ -64,7 +68,7 @@ XStatus check_headroom(const Arena *arena, size_t bytes) {
     TRY(device_check_usable(device));
     if (bytes > headroom(arena))
         return fail(XM_ERR_NO_MEMORY, "the free memory lies in pieces, between blocks that cannot move");
-    if (device_is_host(device) && host_reserved + bytes > device->capacity)
+    if (takes_hosts_memory(arena) && host_reserved + bytes > device->capacity)
         return fail(XM_ERR_NO_MEMORY, "the pools hold %zu of the host's %zu bytes", (size_t)host_reserved,
                     device->capacity);
     return XM_OK;

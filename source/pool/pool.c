@@ -47,9 +47,9 @@ static XStatus begin_spilling(XMem *pool, XMem *to) {
     return XM_OK;
 }
 
-static XMem *create(const Device *device, const XMemOptions *options) {
+static XMem *create(const Device *device, const XMemOptions *options, const Disk *disk) {
     XMem *pool = new_record((Traits){0});
-    if (pool && (pool->arena = arena_new(device, options))) {
+    if (pool && (pool->arena = arena_new(device, options, disk))) {
         pool->traits = *arena_traits(pool->arena);
         if (!pool_options(pool)->spill_to || begin_spilling(pool, pool_options(pool)->spill_to) == XM_OK)
             return pool;
@@ -67,7 +67,7 @@ static bool install(XMem *_Atomic *entry, XMem *pool) {
 
 static XMem *builtin_pool(const Device *device) {
     XMem *_Atomic *entry = &builtin_pools[device_index(device)];
-    XMem *pool = *entry ? NULL : create(device, NULL);
+    XMem *pool = *entry ? NULL : create(device, NULL, NULL);
     if (pool) {
         registry_add(pool);
         if (!install(entry, pool)) {
@@ -103,6 +103,7 @@ XMem *xm_pool(int dev_id) {
 XStatus xm_pool_set_default(XMem *pool) {
     if (!pool)
         return MISSING();
+    TRY(REPORT(pool_check_addressable(pool)));
     chosen_defaults[device_index(pool_device(pool))] = pool;
     return XM_OK;
 }
@@ -117,9 +118,21 @@ XStatus xm_pool_reset_default(int dev_id) {
 
 XMem *xm_pool_new(int dev_id, const XMemOptions *options) {
     const Device *device = device_find(dev_id);
-    XMem *pool = device ? create(device, options) : NULL;
+    XMem *pool = device ? create(device, options, NULL) : NULL;
     if (pool)
         registry_add(pool);
+    return REPORT_RESULT(pool);
+}
+
+XMem *xm_pool_on_disk(const char *folder, const XMemOptions *options) {
+    if (!folder)
+        note_cause(XM_ERR_ARGUMENT, "the folder is NULL");
+    Disk *disk = folder ? disk_create(folder) : NULL;
+    XMem *pool = disk ? create(device_host(), options, disk) : NULL;
+    if (pool)
+        registry_add(pool);
+    if (disk)
+        disk_release(disk);
     return REPORT_RESULT(pool);
 }
 

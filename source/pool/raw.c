@@ -3,6 +3,7 @@
 
 static void *allocate_raw(XMem *pool, size_t bytes, XStream *stream) {
     Block *block = NULL;
+    TRY_OR_NULL(pool_check_addressable(pool));
     TRY_OR_NULL(room_take(pool, &(Request){max_size(bytes, 1), 1, stream, .raw = true}, &block));
     if (block->tag != 0 && stream_wait(stream, block->tag) != XM_OK) {
         Cause cause = *noted_cause();

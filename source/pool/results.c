@@ -40,6 +40,7 @@ AT_FORK(LOCK_RANKS, NULL, NULL, forget_other_threads)
 XStatus xm_pool_set_results(XMem *pool) {
     if (!pool)
         return MISSING();
+    TRY(REPORT(pool_check_addressable(pool)));
     if (!at_thread_exit(&exit_hook))
         return REPORT(fail_records());
     name(device_index(pool_device(pool)), pool);

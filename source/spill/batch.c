@@ -50,9 +50,10 @@ void turn_end(Turn *turn) {
 
 /* ---- the mover's steps, for a caller that holds the lock ---- */
 
-static void begin(Move *move, XMem *to) {
+static void begin(Move *move, XMem *to, bool is_ahead) {
     (void)move_begin(move, to, SHORT_MOVE, 0);
-    move->beside = true;
+    move->beside = move->fills_blocks = true;
+    move->is_unattended = is_ahead;
 }
 
 static XStatus allocate(Move *move, Purpose purpose, Turn *turn) {
@@ -64,10 +65,13 @@ static XStatus allocate(Move *move, Purpose purpose, Turn *turn) {
     return status;
 }
 
-/* On the host, the thread that copies is the one that computes. */
+/* On the host, the thread that copies is the one that computes. So it is with a disk that is waited for. */
 static XStatus copy(Spill *spill, Move *move) {
+    bool blocks = device_is_host(pool_device(spill->pool)) || move->pool->traits.on_disk;
+    for (const Leg *leg = move->legs; leg < move->legs + move->leg_count; leg++)
+        blocks |= leg->from.on_disk;
     buffers_unlock(move->pool);
-    uint64_t start = device_is_host(pool_device(spill->pool)) ? nanoseconds_now() : 0;
+    uint64_t start = blocks ? nanoseconds_now() : 0;
     XStatus status = move_copy(move);
     spill->stall_nanoseconds += start ? nanoseconds_now() - start : 0;
     buffers_lock(move->pool);
@@ -87,39 +91,51 @@ static bool needs_fetching(const Residence *residence) {
     return residence->state == AWAY && !residence->moving;
 }
 
+static XStatus copy_in(Spill *spill, Move *move, Purpose purpose) {
+    uint64_t call = marks_new(1);
+    for (size_t i = 0; i < move->count; i++) {
+        Residence *residence = move->ends[i].to->residence;
+        if (!needs_fetching(residence))
+            continue;
+        residence->moving = true;
+        move->ends[i].owner = residence;
+        if (purpose != FOR_BACKING) {
+            move_read(move, i, residence->backing);
+            spill_note_passage(residence->buffer, call, residence->buffer->bytes, 0);
+        }
+    }
+    unsigned failures = unattended_failures();
+    XStatus status = copy(spill, move);
+    for (size_t i = 0; i < move->count; i++) {
+        Residence *residence = move->ends[i].owner;
+        if (residence)
+            residence->moving = false;
+        if (residence && status == XM_OK) {
+            move_commit(move, i);
+            confirm_later(residence, move, move->parts[i].leg, failures);
+            residence->copied = true;
+            spill->in_bytes += purpose != FOR_BACKING ? residence->buffer->bytes : 0;
+        }
+    }
+    return status;
+}
+
 /* A backing is brought back only to be overwritten, so it gets a block and no copy. */
 static XStatus fetch(const Batch *batch, Purpose purpose, Turn *turn) {
     Move move;
-    begin(&move, batch->spill->pool);
+    begin(&move, batch->spill->pool, purpose == FOR_PREFETCH);
     for (Residence *const *member = batch->members; member < batch->members + batch->count; member++)
         if (needs_fetching(*member))
             move_add(&move, TO_OWN_BUFFER, (*member)->buffer->bytes, NULL, (*member)->buffer);
     if (move.count == 0)
         return XM_OK;
     XStatus status = allocate(&move, purpose, turn);
-    if (status != XM_OK)
-        return end(&move, status);
-    for (size_t i = 0; i < move.count; i++) {
-        Residence *residence = move.ends[i].to->residence;
-        if (!needs_fetching(residence))
-            continue;
-        residence->moving = true;
-        move.ends[i].owner = residence;
-        if (purpose != FOR_BACKING)
-            move_read(&move, i, residence->backing);
-    }
-    status = copy(batch->spill, &move);
-    for (size_t i = 0; i < move.count; i++) {
-        Residence *residence = move.ends[i].owner;
-        if (residence)
-            residence->moving = false;
-        if (residence && status == XM_OK) {
-            move_commit(&move, i);
-            residence->copied = true;
-            batch->spill->in_bytes += purpose != FOR_BACKING ? residence->buffer->bytes : 0;
-        }
-    }
-    return end(&move, status);
+    for (size_t i = 0; i < move.count && status == XM_OK && purpose != FOR_BACKING; i++)
+        status = spill_confirm(move.ends[i].to);
+    status = end(&move, status == XM_OK ? copy_in(batch->spill, &move, purpose) : status);
+    if (status == XM_OK && purpose != FOR_BACKING)
+        advance_locked(batch->spill->to->spill);
+    return status;
 }
 
 XStatus batch_fetch_now(const Batch *batch, Turn *turn) {
@@ -153,7 +169,7 @@ static XStatus back_backings(Spill *below, Buffer *const *backings,
 
 XStatus batch_back(const Batch *batch) { // NOLINT(misc-no-recursion): once for each tier
     Move move;
-    begin(&move, batch->spill->to);
+    begin(&move, batch->spill->to, false);
     for (Residence *const *member = batch->members; member < batch->members + batch->count; member++)
         if (lacks_backing(*member))
             move_add(&move, TO_NEW_BUFFER, (*member)->buffer->bytes, *member, NULL);
@@ -178,7 +194,8 @@ XStatus batch_back(const Batch *batch) { // NOLINT(misc-no-recursion): once for 
 static bool drop_spare_backings(Spill *spill) {
     bool dropped = false;
     RING_FOR_EACH(Residence, residence, &spill->staying) {
-        if (residence->backing.buffer && residence->pins == 0 && spill->reservations.count == 0) {
+        if (residence->backing.buffer && residence->pins == 0 && !residence->arriving &&
+            spill->reservations.count == 0) {
             residence_set_backing(residence, (Place){0}, false);
             dropped = true;
         }
@@ -217,9 +234,9 @@ static bool may_overwrite(const Buffer *backing) {
 }
 
 /* The copy waits for the readers too, so that it is the last work on a block that is then given up. */
-static XStatus copy_out(const Batch *batch) {
+static XStatus copy_out(const Batch *batch, bool is_ahead) {
     Move move;
-    begin(&move, batch->spill->to);
+    begin(&move, batch->spill->to, is_ahead);
     Hold backings[SHORT_MOVE];
     for (Residence *const *member = batch->members; member < batch->members + batch->count; member++) {
         Place backing = (*member)->backing;
@@ -230,9 +247,15 @@ static XStatus copy_out(const Batch *batch) {
         move_read(&move, part, (Place){(*member)->buffer});
         fence_join(&move.legs->earlier, &(*member)->buffer->reads);
         backings[part] = buffer_hold(backing.buffer, XM_WRITE, &move.legs->earlier);
+        if (backing.buffer->residence)
+            backing.buffer->residence->arriving = 0;
         (*member)->moving = true;
     }
-    XStatus status = move.count > 0 ? copy(batch->spill, &move) : XM_OK;
+    if (move.count == 0)
+        return XM_OK;
+    uint64_t call = marks_new(1);
+    unsigned failures = unattended_failures();
+    XStatus status = copy(batch->spill, &move);
     for (size_t i = 0; i < move.count; i++) {
         Residence *residence = move.ends[i].owner;
         residence->moving = false;
@@ -241,16 +264,32 @@ static XStatus copy_out(const Batch *batch) {
         batch->spill->out_bytes += status == XM_OK ? residence->buffer->bytes : 0;
         /* A failed copy may not have waited, so it cannot stand for the earlier work as a write does. */
         buffer_release(backings[i], status == XM_OK ? XM_WRITE : XM_READ, move.legs->done);
+        if (status == XM_OK) {
+            confirm_later(residence, &move, 0, failures);
+            spill_note_passage(residence->buffer, call, 0, residence->buffer->bytes);
+        }
     }
     move_finish(&move);
+    if (status == XM_OK)
+        advance_locked(batch->spill->to->spill);
     return status;
 }
 
-XStatus batch_save(const Batch *batch) {
+static XStatus save(const Batch *batch, bool is_ahead) {
     XStatus status = provide_backings(batch);
     if (status == XM_ERR_NO_MEMORY && drop_spare_backings(batch->spill))
         status = provide_backings(batch);
     if (status != XM_OK)
         return fail(status, "the pool that it spills to refuses: %s", noted_cause()->text);
-    return copy_out(batch);
+    return copy_out(batch, is_ahead);
+}
+
+XStatus batch_save(const Batch *batch) {
+    for (Residence *const *member = batch->members; member < batch->members + batch->count; member++)
+        TRY(confirm_departure(*member));
+    return save(batch, false);
+}
+
+XStatus batch_save_ahead(const Batch *batch) {
+    return save(batch, true);
 }

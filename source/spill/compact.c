@@ -21,11 +21,15 @@ static bool lets_move(const void *owner, Fence *pending) {
 static void follow(void *owner, Stamp done) {
     Buffer *buffer = owner;
     buffer_relocate(buffer, buffer->block, done);
+    Watcher *watcher = buffer->residence && !buffer->residence->home ? buffer->residence->watcher : NULL;
+    if (watcher)
+        watcher->moved(watcher, buffer->address, true);
 }
 
 static bool has_tensors(XMem *pool) {
     Counters counters = arena_counters(pool->arena);
-    return counters.live_blocks > counters.raw_blocks && !pool_options(pool)->placement;
+    return counters.live_blocks > counters.raw_blocks && !pool_options(pool)->placement &&
+           !pool->traits.on_disk;
 }
 
 /* Waits, with no lock held, for the work that would block a move, and then takes the lock. */

@@ -92,8 +92,8 @@ static XStatus vacate(const Batch *batch, XStream *stream) {
     size_t count = 0;
     for (size_t i = 0; i < batch->count; i++) {
         Buffer *buffer = batch->members[i]->buffer;
-        if (!buffer->residence->saved || buffer->version != versions[i] || buffer->holds > 1 ||
-            buffer->locks > 0)
+        if (!buffer->residence->saved || buffer->residence->departing || buffer->version != versions[i] ||
+            buffer->holds > 1 || buffer->locks > 0)
             continue;
         block_set_owner(blocks[count++] = buffer->block, NULL);
         buffer_settle(buffer, NULL, 0);

@@ -13,6 +13,19 @@ void spill_note_use(Buffer *buffer, uint64_t call) {
         residence_list(residence, leaves ? &spill->due : &spill->staying);
 }
 
+/* A tier that is passed over has missed its chance to have the data ready. */
+void spill_note_passage(const Buffer *buffer, uint64_t call, size_t read, size_t written) {
+    Buffer *backing = buffer->residence->backing.buffer;
+    if (backing->residence)
+        spill_note_use(backing, call);
+    for (; buffer_is_away(backing); backing = backing->residence->backing.buffer) {
+        Spill *passed = backing->pool->spill;
+        passed->misses++;
+        passed->in_bytes += read;
+        passed->out_bytes += written;
+    }
+}
+
 void spill_note_work(Spill *spill, size_t bytes) {
     spill->history.work += bytes;
 }
@@ -22,7 +35,7 @@ static void send_due_away(Spill *spill, Batch *batch) {
         Residence *residence = NULL;
         while (!ring_is_empty(&spill->due) && batch_add(batch, residence = (Residence *)spill->due.newer))
             residence_list(residence, &spill->leaving);
-        (void)batch_save(batch);
+        (void)batch_save_ahead(batch);
         batch_end(batch);
     }
 }
@@ -85,22 +98,24 @@ static bool has_nothing_to_copy(const Spill *spill) {
 }
 
 /* The call that it follows may have failed, and that cause must stand. */
-void spill_advance(Spill *spill) {
-    if (!spill)
+void advance_locked(Spill *spill) {
+    if (!spill || has_nothing_to_copy(spill))
         return;
-    buffers_lock(spill->pool);
-    if (has_nothing_to_copy(spill)) {
-        buffers_unlock(spill->pool);
-        return;
-    }
     Cause cause = *noted_cause();
     Batch batch;
     batch_begin(&batch, spill);
     send_due_away(spill, &batch);
     fetch_strays(spill, &batch);
     fetch_due(spill, &batch);
-    buffers_unlock(spill->pool);
     adopt_cause(&cause);
+}
+
+void spill_advance(Spill *spill) {
+    if (!spill)
+        return;
+    buffers_lock(spill->pool);
+    advance_locked(spill);
+    buffers_unlock(spill->pool);
 }
 
 /* The limit, less a little for the gaps between blocks, and what is raw, or locked without a visit to show
@@ -122,11 +137,24 @@ static void take_place(Usage *usage, bool is_due) {
         residence_list(residence, is_due ? &spill->due : &spill->staying);
 }
 
-XStatus spill_step(Spill *spill) {
-    spill_advance(spill);
-    buffers_lock(spill->pool);
+/* A tier that only this one spills to has the same passes. */
+static bool renew(Spill *spill) { // NOLINT(misc-no-recursion): once for each tier
+    advance_locked(spill);
     bool learnt = forecast_renew(&spill->forecast, &spill->history, find_budget(spill), take_place);
+    Spill *below = spill->to->spilling_pools == 1 ? spill->to->spill : NULL;
+    if (below) {
+        learnt &= renew(below);
+        below->is_led = true;
+    }
+    advance_locked(spill);
+    return learnt;
+}
+
+/* A program may mark the passes of every tier. */
+XStatus spill_step(Spill *spill) {
+    buffers_lock(spill->pool);
+    bool learnt = spill->is_led || renew(spill);
+    spill->is_led = false;
     buffers_unlock(spill->pool);
-    spill_advance(spill);
     return learnt ? XM_OK : fail_records();
 }

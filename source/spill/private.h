@@ -39,9 +39,25 @@ XStatus compact_all(XMem *pool, Compacted *result);
 
 XStatus batch_back(const Batch *batch);
 
-/* Each starts the copies, beside the computation. */
+/* Each starts the copies, beside the computation. The first waits for those to a disk, so that what it calls
+ * saved is known to be. */
 XStatus batch_save(const Batch *batch);
+XStatus batch_save_ahead(const Batch *batch);
 XStatus batch_prefetch(const Batch *batch);
+
+/* ---- confirm.c ---- */
+
+/* Under the lock: notes the unattended copies of a move that has begun when there had been so many failures.
+ */
+void confirm_later(Residence *residence, const Move *move, uint8_t leg, unsigned failures);
+
+/* Waits for an unattended copy to a disk. If that may have failed, the data no longer counts as saved. */
+XStatus confirm_departure(Residence *residence);
+
+/* ---- prefetch.c ---- */
+
+/* As spill_advance, under the lock. May unlock. */
+void advance_locked(Spill *spill);
 
 /* ---- evict.c ---- */
 

@@ -270,8 +270,8 @@ static XStatus fail_request(XMem *pool, size_t bytes) {
         XM_ERR_NO_MEMORY,
         "no room for %zu bytes in a pool on %s with %zu live, %zu reserved, a limit of %zu%s and a largest "
         "free range of %zu: %s",
-        bytes, device_name(pool_device(pool)).text, counters.live_bytes, counters.reserved_bytes,
-        limit ? limit : pool->traits.limit, limit ? "" : " (the device's capacity)",
+        bytes, pool->traits.on_disk ? "disk" : device_name(pool_device(pool)).text, counters.live_bytes,
+        counters.reserved_bytes, limit ? limit : pool->traits.limit, limit ? "" : " (the device's capacity)",
         arena_largest_free(pool->arena), noted_cause()->text);
 }
 
@@ -291,7 +291,9 @@ static XStatus search_room(Search *search, Block **block) {
     do
         status = try_rounds(search, block);
     while (status == XM_ERR_NO_MEMORY && call_for_relief(pool, bytes));
-    return status == XM_ERR_NO_MEMORY ? fail_request(pool, bytes) : status;
+    bool is_passed_on =
+        search->purpose == FOR_BACKING && pool->spill; /* a message has no room for every tier */
+    return status == XM_ERR_NO_MEMORY && !is_passed_on ? fail_request(pool, bytes) : status;
 }
 
 /* ---- requests ---- */

@@ -58,6 +58,13 @@ void turn_end(Turn *turn);
  */
 XStatus batch_fetch_now(const Batch *batch, Turn *turn);
 
+/* ---- confirm.c ---- */
+
+/* Waits for an unattended copy from a disk, into the buffer or, if that is away, into a backing. If it may
+ * have failed, that one is away again, so the next reader goes to the disk and meets the failure. May unlock.
+ */
+XStatus spill_confirm(Buffer *buffer);
+
 /* ---- evict.c ---- */
 
 /* Evicts all that is idle and trims, so that a pool whose segments leave no room begins with new ones. */
@@ -74,6 +81,9 @@ void spill_set_limit(Spill *spill, size_t limit);
 
 /* Under the lock: notes a use by the call that has this mark, once the buffer has the locks that it keeps. */
 void spill_note_use(Buffer *buffer, uint64_t call);
+
+/* The same in the tiers below, for so many bytes copied from its backing and into it. */
+void spill_note_passage(const Buffer *buffer, uint64_t call, size_t read, size_t written);
 
 /* The same for the filling of a new buffer, of any pool. */
 static inline void spill_note_filling(Buffer *buffer, uint64_t call) {

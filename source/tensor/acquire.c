@@ -12,7 +12,7 @@ static Storage *root_of(const Use *use) {
 }
 
 static bool is_absent(const Buffer *buffer) {
-    return buffer->residence && (buffer->residence->state == AWAY || buffer->residence->moving);
+    return buffer->residence && (!residence_has_values(buffer->residence) || buffer->residence->moving);
 }
 
 /* ---- holding ---- */
@@ -133,6 +133,8 @@ static XStatus bring_back_to(const XMem *pool, Use *uses, size_t count, Turn *tu
         while (status == XM_OK && use->pinned && use->pinned->pool == pool && is_absent(use->pinned)) {
             if (use->pinned->residence->moving)
                 buffers_yield(pool);
+            else if (use->pinned->residence->arriving)
+                status = spill_confirm(use->pinned);
             else
                 status = fetch_batch(pool, use, uses + count, turn);
         }
@@ -220,7 +222,7 @@ XStatus uses_wait(Use *uses, size_t count, XStream *stream, const Fence *earlier
     return wait_or_cancel(uses, count, stream, &(Wait){*earlier});
 }
 
-XStatus uses_acquire(Use *uses, size_t count, XStream *stream) {
+XStatus uses_acquire_to_copy(Use *uses, size_t count, XStream *stream) {
     if (stream)
         TRY(stream_check_ready(stream));
     for (size_t i = 0; acquire_watcher && i < count; i++)
@@ -229,6 +231,12 @@ XStatus uses_acquire(Use *uses, size_t count, XStream *stream) {
     if (!hold_all(uses, count, &wait))
         TRY(make_ready_and_hold(uses, count, &wait));
     return wait_or_cancel(uses, count, stream, &wait);
+}
+
+XStatus uses_acquire(Use *uses, size_t count, XStream *stream) {
+    for (const Use *use = uses; use < uses + count; use++)
+        TRY(pool_check_addressable(root_of(use)->pool));
+    return uses_acquire_to_copy(uses, count, stream);
 }
 
 /* ---- releasing ---- */

@@ -22,6 +22,9 @@ extern _Thread_local void (*acquire_watcher)(const XTensor *tensor);
  * a NULL stream, the calling thread may. A tensor may appear more than once; list outputs first. */
 XStatus uses_acquire(Use *uses, size_t count, XStream *stream);
 
+/* The same for a caller that gives the addresses only to transfers, which reach a disk too. */
+XStatus uses_acquire_to_copy(Use *uses, size_t count, XStream *stream);
+
 /* One of these follows each success: once the work is queued or has failed, or if none was even tried. */
 void uses_release(Use *uses, size_t count, XStream *stream);
 void uses_cancel(Use *uses, size_t count);
@@ -30,7 +33,7 @@ void uses_cancel(Use *uses, size_t count);
  * done, it keeps that one's lock in place of holding each. */
 static inline XStatus uses_acquire_briefly(Use *uses, size_t count) {
     const XMem *pool = storage_lock(storage_root(uses->tensor->storage));
-    bool is_idle = !pool->spill && !pool->traits.lost && !acquire_watcher;
+    bool is_idle = !pool->spill && !pool->traits.lost && !pool->traits.on_disk && !acquire_watcher;
 #pragma GCC unroll 4
     for (size_t i = 0; i < count; i++) {
         const Storage *storage = uses[i].tensor->storage;

@@ -17,16 +17,17 @@ static bool is_spilled(const Reach *reach) {
     return reach->own != reach->use.hold.buffer;
 }
 
-/* Locked: whether a copy is being started of a buffer that one of them would go through. */
-static bool any_is_moving(const Reach *reaches, size_t count) {
+/* Locked: the data of one that has to wait, since a copy of a buffer that it would go through is being
+ * started, or has yet to be confirmed. */
+static Buffer *find_unsettled(const Reach *reaches, size_t count) {
     for (const Reach *reach = reaches; reach < reaches + count; reach++) {
-        const Buffer *buffer = storage_root(reach->use.tensor->storage)->data.buffer;
+        Buffer *buffer = storage_root(reach->use.tensor->storage)->data.buffer;
         while (buffer_is_away(buffer) && !buffer->residence->moving)
             buffer = buffer->residence->backing.buffer;
-        if (buffer->residence && buffer->residence->moving)
-            return true;
+        if (buffer->residence && (buffer->residence->moving || buffer->residence->arriving))
+            return buffer;
     }
-    return false;
+    return NULL;
 }
 
 /* Locked. No fetch of what is away may pass a copy into its backing. */
@@ -38,8 +39,9 @@ static void set_moving(const Reach *reach, bool moving) {
 /* For uses in one pool. Adds the work that they must wait for to `earlier`. */
 static void reaches_begin(const XMem *pool, Reach *reaches, size_t count, Fence *earlier) {
     buffers_lock(pool);
-    while (any_is_moving(reaches, count))
-        buffers_yield(pool);
+    for (Buffer *unsettled; (unsettled = find_unsettled(reaches, count));)
+        if (unsettled->residence->moving || spill_confirm(unsettled) != XM_OK)
+            buffers_yield(pool);
     for (Reach *reach = reaches; reach < reaches + count; reach++) {
         Place own = storage_root(reach->use.tensor->storage)->data;
         Place at_hand = place_at_hand(own);
@@ -62,8 +64,10 @@ static void reaches_end(const XMem *pool, const Reach *reaches, size_t count, XS
     for (const Reach *reach = reaches; reach < reaches + count; reach++) {
         set_moving(reach, false);
         if (is_spilled(reach)) {
+            size_t written = reach->use.hold.writes ? reach->bytes : 0;
             pool->spill->in_bytes += reach->bytes;
-            pool->spill->out_bytes += reach->use.hold.writes ? reach->bytes : 0;
+            pool->spill->out_bytes += written;
+            spill_note_passage(reach->own, marks_new(1), reach->bytes, written);
             residence_unpin(reach->own->residence);
         }
         buffer_release(reach->use.hold, has_waited ? reach->use.access : XM_READ, now);
@@ -72,13 +76,14 @@ static void reaches_end(const XMem *pool, const Reach *reaches, size_t count, XS
     }
     buffers_unlock(pool);
     storages_destroy(dead);
+    spill_advance(pool->spill->to->spill);
 }
 
 bool tiers_are_in_reach(const XMem *pool) {
     const Device *device = pool_device(pool);
     while (pool->spill) {
         pool = pool->spill->to;
-        if (pool->traits.lost ||
+        if (pool->traits.lost || pool->traits.on_disk ||
             !(pool_device(pool) == device || (pool->traits.pinned && device->reaches_pinned)))
             return false;
     }

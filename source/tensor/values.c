@@ -12,7 +12,7 @@
 XStatus tensor_exchange(const XTensor *tensor, XAccess access, size_t start, void *callers, size_t bytes) {
     XStream *stream = stream_current(tensor_device(tensor));
     Use use = {tensor, access};
-    TRY(uses_acquire(&use, 1, stream));
+    TRY(uses_acquire_to_copy(&use, 1, stream));
     Side own = pool_side(tensor_place(tensor));
     char *data = use.data + start;
     Piece piece;

@@ -145,6 +145,10 @@ XMem *pinned_pool(void);
 XMem *extra_pool(int dev_id, const XMemOptions *options);
 XStream *extra_stream(void);
 
+/* A folder that is not in RAM, without which the test is skipped, and one more pool there. */
+const char *disk_folder(void);
+XMem *disk_pool(const XMemOptions *options);
+
 /* Zeroed host memory. */
 void *test_buffer(size_t bytes);
 
@@ -197,5 +201,25 @@ void *uncounted_alloc(size_t bytes);
 
 /* The same for memory that is never freed, and is not among the bytes held. */
 void *lasting_alloc(size_t bytes);
+
+/* ---- the disk ---- */
+
+typedef enum {
+    DISK_SOUND,
+    DISK_FULL,
+    DISK_FULL_ON_WRITE, /* as where the file system copies on write */
+    DISK_READ_ERROR,
+    DISK_WRITE_ERROR,
+    DISK_SHORT_READ,
+    DISK_REFUSES_DIRECT,
+    DISK_CANNOT_PROMISE /* space */
+} DiskFault;
+
+/* Of the system calls from now on that can have this fault, by any thread, gives it to these. 1 is the next.
+ */
+void disk_fail(DiskFault kind, size_t first, size_t last);
+
+/* Whether the first has been reached. Either way, none fails after this. */
+bool disk_stop_failing(void);
 
 #endif

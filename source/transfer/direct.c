@@ -34,10 +34,14 @@ XStatus copy_each(const Transfer *transfer, XStream *stream, size_t *transfers) 
     return XM_OK;
 }
 
+XStatus await_copies(XStream *stream) {
+    Queue queue = stream_queue(stream);
+    return queue.device->backend->stream_sync(queue) == XM_OK ? XM_OK : stream_wait(NULL, stream_now(stream));
+}
+
 XStatus copy_unstaged(const Transfer *transfer, XStream *stream, size_t *transfers) {
     XStatus status = copy_each(transfer, stream, transfers);
-    Queue queue = stream_queue(stream);
-    TRY(queue.device->backend->stream_sync(queue));
+    TRY(await_copies(stream));
     return status;
 }
 

@@ -8,6 +8,10 @@ static bool is_on_host(const Transfer *transfer) {
     return device_is_host(transfer->to.device) && device_is_host(transfer->from.device);
 }
 
+static bool has_disk(const Transfer *transfer) {
+    return transfer->to.on_disk || transfer->from.on_disk;
+}
+
 static bool is_pageable(Side side) {
     return device_is_host(side.device) && !side.pinned;
 }
@@ -17,9 +21,10 @@ static bool needs_staging(const Transfer *transfer) {
 }
 
 XStatus fail_lost_memory(void) {
-    return fail(XM_ERR_DEVICE,
-                "pinned and managed memory cannot be used in a forked child: keep what it needs in "
-                "a plain pool on the host");
+    return fail(
+        XM_ERR_DEVICE,
+        "pinned and managed memory cannot be used in a forked child, nor can a pool on disk: keep what "
+        "it needs in a plain pool on the host");
 }
 
 static XStatus check_present(const Transfer *transfer) {
@@ -43,6 +48,10 @@ XStatus transfer_run(Transfer *transfer, XStream *stream) {
     if (transfer->count == 0)
         return XM_OK;
     TRY(check_present(transfer));
+    if (has_disk(transfer)) {
+        TRY(stream_wait(NULL, stream_now(stream)));
+        return copy_with_disk(transfer);
+    }
     if (transfer->feed.read && is_on_host(transfer))
         return feed_host(transfer);
     size_t transfers = 0;
@@ -71,9 +80,7 @@ static XStatus stage_in_background(const Job *job, size_t *transfers) {
         return XM_ERR_NO_MEMORY;
     TRY(stream_wait(stream, job->after));
     XStatus status = copy_staged(transfer, stream, transfers);
-    Queue queue = stream_queue(stream);
-    if (stream_wait(NULL, stream_now(stream)) != XM_OK)
-        TRY(queue.device->backend->stream_sync(queue));
+    TRY(await_copies(stream));
     return status;
 }
 
@@ -119,6 +126,12 @@ static bool is_worth_a_thread(const Transfer *transfer) {
 XStatus transfer_beside(Transfer *transfer, const Fence *after, Stamp *done) {
     *done = 0;
     TRY(check_present(transfer));
+    if (has_disk(transfer) && transfer->is_unattended && transfer->count > 0)
+        return start_with_disk(transfer, after, done);
+    if (has_disk(transfer)) {
+        TRY(fence_wait(NULL, after));
+        return transfer_run(transfer, NULL);
+    }
     size_t side = device_is_host(transfer->to.device) ? SIDE_OUTWARD : SIDE_INWARD;
     XStream *stream = NULL;
     if (!is_on_host(transfer) &&

@@ -7,6 +7,9 @@
 /* One DMA a piece. It works with any memory and needs none of its own. */
 XStatus copy_each(const Transfer *transfer, XStream *stream, size_t *transfers);
 
+/* Waits in one of two ways, since no stamp may cover them. If both fail, the device is lost. */
+XStatus await_copies(XStream *stream);
+
 /* The last resort for pageable memory: the driver stages it, a piece at a time, and is waited for. */
 XStatus copy_unstaged(const Transfer *transfer, XStream *stream, size_t *transfers);
 
@@ -27,6 +30,11 @@ void copy_on_host(const Transfer *transfer, size_t *transfers);
 /* From a feed, where the staging slots are not needed or not to be had. */
 XStatus feed_host(const Transfer *transfer);
 XStatus feed_unstaged(const Transfer *transfer, XStream *stream, size_t *transfers);
+
+/* A disk and anything else. The first is done on return. The second runs in the background, behind `after`.
+ */
+XStatus copy_with_disk(const Transfer *transfer);
+XStatus start_with_disk(const Transfer *transfer, const Fence *after, Stamp *done);
 
 void traffic_add(const Transfer *transfer, size_t transfers);
 

@@ -10,6 +10,7 @@ typedef struct {
     bool pinned;
     bool seamless; /* whether one copy may run across any two ranges that touch */
     bool lost;     /* it has stayed with the parent of this forked process */
+    bool on_disk;  /* its addresses are those of disk.h, and its device is the host */
 } Side;
 
 /* XM_ERR_DEVICE, for any use of memory that is lost. */
@@ -21,7 +22,8 @@ static inline Side caller_side(void) {
 }
 
 static inline bool same_side(Side a, Side b) {
-    return a.device == b.device && a.pinned == b.pinned && a.seamless == b.seamless && a.lost == b.lost;
+    return a.device == b.device && a.pinned == b.pinned && a.seamless == b.seamless && a.lost == b.lost &&
+           a.on_disk == b.on_disk;
 }
 
 /* Other work of the caller's. Where the workers stage a transfer, one of them does this first. */
@@ -46,10 +48,12 @@ typedef struct {
     Side to, from;
     Piece *pieces; /* the caller's array; running the transfer uses it up */
     size_t count;
-    size_t bytes;   /* of all pieces */
-    size_t payload; /* the same without padding */
-    Task meanwhile; /* may be left undone; only for transfer_run */
-    Feed feed;      /* if there is one, `from` is the caller's side; only for transfer_run */
+    size_t bytes;       /* of all pieces */
+    size_t payload;     /* the same without padding */
+    Task meanwhile;     /* may be left undone; only for transfer_run */
+    Feed feed;          /* if there is one, `from` is the caller's side; only for transfer_run */
+    bool fills_blocks;  /* each piece begins a block, whose rest nobody needs */
+    bool is_unattended; /* only for transfer_beside */
 } Transfer;
 
 /* Adds a piece, and `padding` bytes after it that both sides own. Carrying those lets runs join. */
@@ -74,12 +78,16 @@ static inline const Device *transfer_device(Side to, Side from) {
     return device_is_host(to.device) ? from.device : to.device;
 }
 
-/* Queues the transfer on a stream of that device, or makes it at once if that is the host. Pageable memory is
- * done with on return. After a failure too, the stream covers whatever was started. */
+/* Queues the transfer on a stream of that device, or makes it at once if that is the host. Pageable memory
+ * and disks are done with on return. After a failure too, the stream covers whatever was started. */
 XStatus transfer_run(Transfer *transfer, XStream *stream);
 
 /* Starts it on the library's own streams, behind `after`, and leaves staging to a thread in the background.
- * All of the memory is in use until `done`, which is set after a failure too. */
+ * All of the memory is in use until `done`, which is set after a failure too.
+ *
+ * A disk can fail at any time, so it is waited for, unless the transfer is unattended. Such a one has
+ * succeeded if the count of their failures is the same after `done` as before the call. */
 XStatus transfer_beside(Transfer *transfer, const Fence *after, Stamp *done);
+unsigned unattended_failures(void);
 
 #endif

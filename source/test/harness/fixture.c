@@ -74,6 +74,23 @@ XMem *extra_pool(int dev_id, const XMemOptions *options) {
     return pool;
 }
 
+const char *disk_folder(void) {
+    const char *folders[] = {getenv("TMPDIR"), "/tmp", "/var/tmp", "."};
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        XMem *pool = xm_pool_on_disk(folders[i], NULL);
+        if (pool && xm_pool_free(pool) == XM_OK)
+            return folders[i];
+    }
+    test_skip("no folder for temporary files lies on a disk");
+}
+
+XMem *disk_pool(const XMemOptions *options) {
+    XMem *pool = xm_pool_on_disk(disk_folder(), options);
+    CHECK_MADE(pool);
+    lend((Loan){.pool = pool});
+    return pool;
+}
+
 XStream *extra_stream(void) {
     XStream *stream = xm_stream_new(test_device());
     if (!stream)
@@ -136,6 +153,7 @@ static size_t blocks_in_default_pools(void) {
 /* Gives back the pools and streams, and returns the first failure. */
 static XStatus return_loans(void) {
     malloc_stop_failing();
+    disk_stop_failing();
     sim_stop_failing();
     for (int dev_id = XM_CPU; dev_id < xm_gpu_count(); dev_id++)
         xm_pool_reset_results(dev_id);

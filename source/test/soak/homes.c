@@ -18,7 +18,7 @@ static Home home_new(const char *name, int dev_id, const XMemOptions *options) {
 }
 
 /* A GPU's pool has pages from a limit of 2 MiB on, and one segment below that. */
-void homes_make(Home *homes) {
+void homes_make(Home *homes, XMem *disk) {
     int device = test_device();
     Home *next = homes;
     *next++ = home_new("pageable", XM_CPU, XM_POOL_OPTIONS(.kind = XM_PLAIN));
@@ -40,6 +40,11 @@ void homes_make(Home *homes) {
         home_new("spilling pinned", XM_CPU,
                  XM_POOL_OPTIONS(.kind = XM_PINNED, .limit = 64 * KIB, .spill_to = homes[PAGEABLE].pool));
     *next++ = home_new("twice spilling device", device,
+                       XM_POOL_OPTIONS(.limit = 32 * KIB, .spill_to = between->pool));
+    between = next;
+    *next++ = home_new("pinned over a disk", XM_CPU,
+                       XM_POOL_OPTIONS(.kind = XM_PINNED, .limit = 64 * KIB, .spill_to = disk));
+    *next++ = home_new("device over pinned and a disk", device,
                        XM_POOL_OPTIONS(.limit = 32 * KIB, .spill_to = between->pool));
     CHECK_EQUAL(next - homes, HOMES);
 }

@@ -13,9 +13,9 @@ typedef struct {
     bool may_pin; /* whether raw blocks and lasting locks may stand in the way there */
 } Home;
 
-enum { HOMES = 13, ROOMY_HOMES = 6 }; /* the first ones have no limit */
+enum { HOMES = 15, ROOMY_HOMES = 6 }; /* the first ones have no limit */
 
-void homes_make(Home *homes);
+void homes_make(Home *homes, XMem *disk);
 
 /* Whether a call may find no room there. */
 static inline bool home_refuses(const Home *home) {

@@ -14,7 +14,7 @@ enum {
     MOST_EXTRA_ROUNDS = 40,
     BAND_ROWS = 9,
     BAND_COLUMNS = 51,
-    MOST_POOLS = HOMES + MOST_THREADS + 5
+    MOST_POOLS = HOMES + 2 * MOST_THREADS + 6
 };
 
 #define LOOP_LIMIT (32 * KIB)
@@ -39,11 +39,17 @@ static Soak *soak_new(size_t threads) {
     Soak *soak = test_buffer(sizeof *soak);
     World *world = &soak->world;
     pthread_mutex_init(&world->mail_lock, NULL);
-    homes_make(world->homes);
+    XMem *disk = add_pool(soak, disk_pool(NULL));
+    homes_make(world->homes, disk);
     for (size_t i = 0; i < HOMES; i++)
         add_pool(soak, world->homes[i].pool);
     for (size_t i = 0; i < threads; i++) {
-        XMem *to = world->homes[(PINNED + i) % PLACES].pool;
+        XMem *to = world->homes[(PINNED + i / 2) % PLACES].pool;
+        if (i % 4 == 1)
+            to = add_pool(soak,
+                          extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = LOOP_LIMIT / 4, .spill_to = disk)));
+        if (i % 4 == 3)
+            to = disk;
         XMem *pool =
             add_pool(soak, extra_pool(test_device(), XM_POOL_OPTIONS(.limit = LOOP_LIMIT, .spill_to = to)));
         soak->actors[i] = (Actor){world, .loop = loop_new(pool, LOOP_LIMIT / 10), .tally = &soak->tallies[i]};
