@@ -15,9 +15,9 @@
 enum { MOST_THREADS = 32 };
 
 /* The first is long enough to stay awake between the passes of one flush. For the second, about the gap
- * between a small model's products, an idle thread keeps its core, since yielding it takes as long as joining
- * a job. Within a job none yields: OpenMP's spinning threads would keep the core for milliseconds. */
-static const uint64_t SPIN_NANOSECONDS = 500000, IDLE_NANOSECONDS = 20000;
+ * between a small model's products, a thread keeps its core, since yielding it takes as long as joining a
+ * job. */
+static const uint64_t SPIN_NANOSECONDS = 500000, UNYIELDING_NANOSECONDS = 20000;
 
 /* A place for one call of workers_run. Such places are never freed, so that workers can join without a lock.
  * A worker counts itself inside before it asks for a seat: whoever closes the job either refuses it or waits
@@ -50,7 +50,7 @@ static void forget_workers(void) {
 AT_FORK(LOCK_WORKERS, NULL, NULL, forget_workers)
 
 /* Whether the word changed within the spinning time. */
-static bool spin_while(atomic_uint *word, unsigned value, bool is_idle) {
+static bool spin_while(atomic_uint *word, unsigned value) {
     uint64_t start = nanoseconds_now();
     for (unsigned turn = 1; atomic_load(word) == value; turn++) {
         relax();
@@ -59,14 +59,14 @@ static bool spin_while(atomic_uint *word, unsigned value, bool is_idle) {
         uint64_t spun = nanoseconds_now() - start;
         if (spun > SPIN_NANOSECONDS)
             return false;
-        if (is_idle && spun > IDLE_NANOSECONDS)
+        if (spun > UNYIELDING_NANOSECONDS)
             sched_yield(); /* to any thread with real work, such as OpenBLAS's */
     }
     return true;
 }
 
 void workers_await(atomic_uint *word, unsigned value) {
-    if (!spin_while(word, value, false))
+    if (!spin_while(word, value))
         nap();
 }
 
@@ -89,7 +89,7 @@ static void *serve(void *unused) {
         for (Job *job = jobs; job < jobs + MOST_THREADS; job++)
             if (job->seats > 0)
                 help_with(job);
-        if (!spin_while(&crew.openings, openings, true)) {
+        if (!spin_while(&crew.openings, openings)) {
             crew.asleep++;
             sleep_while(&crew.openings, openings, NULL);
             crew.asleep--;
@@ -125,7 +125,7 @@ static Job *open_job(unsigned seats, void (*work)(void *context), void *context)
 static void close_job(Job *job) {
     job->seats = 0;
     for (unsigned inside = job->inside; inside > 0; inside = job->inside) {
-        if (spin_while(&job->inside, inside, false))
+        if (spin_while(&job->inside, inside))
             continue;
         job->owner_sleeps = true;
         sleep_while(&job->inside, inside, NULL);
