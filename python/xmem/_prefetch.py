@@ -17,7 +17,7 @@ from ._delivery import Delivery
 from ._devices import CPU
 from ._flush import flush_to
 from ._pool import Place, Target, Timing
-from ._thread_state import dismiss_openmp_team, random_states, settings_of_this_thread
+from ._thread_state import dismiss_openmp_team, half_an_openmp_team, random_states, settings_of_this_thread
 
 Item = TypeVar("Item", covariant=True)  # noqa: PLC0105
 
@@ -43,9 +43,11 @@ class _Reader:
         self._requests: SimpleQueue[None] = SimpleQueue()
         self._replies: SimpleQueue[Delivery | BaseException] = SimpleQueue()
         self._is_moving = self._is_stopped = False
+        settings = settings_of_this_thread()
         if plan.target.dev_id != CPU:
             dismiss_openmp_team()
-        run = functools.partial(contextvars.copy_context().run, self._run, settings_of_this_thread())
+            settings.append(half_an_openmp_team())
+        run = functools.partial(contextvars.copy_context().run, self._run, settings)
         self._thread = threading.Thread(target=run, name="xmem prefetch", daemon=True)
         atexit.register(self.stop)  # a thread that is cut off inside a library takes the process with it
         self._thread.start()

@@ -63,6 +63,15 @@ def dismiss_openmp_team() -> None:
         pause(1)  # omp_pause_soft
 
 
+@contextlib.contextmanager
+def half_an_openmp_team() -> Iterator[None]:
+    """For PyTorch on a new thread. A whole team spins on every core, and the loop and the flush then wait."""
+    torch, resize = sys.modules.get("torch"), getattr(ctypes.CDLL(None), "omp_set_num_threads", None)
+    if torch and resize:
+        resize(max(torch.get_num_threads() // 2, 1))
+    yield
+
+
 def random_states() -> list[object]:
     """Of the global generators of Python, NumPy and PyTorch. Two are equal if nothing was drawn between."""
     torch, numpy_random = sys.modules.get("torch"), sys.modules.get("numpy.random")

@@ -4,11 +4,13 @@ import multiprocessing
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pytest
 
 import xmem
+from xmem._thread_state import half_an_openmp_team
 
 torch = pytest.importorskip("torch")
 
@@ -179,3 +181,18 @@ while len(os.listdir("/proc/self/task")) >= before:
 assert ones.sum() == 2 << 20
 """
     assert subprocess.run([sys.executable, "-c", program], timeout=60, check=False).returncode == 0
+
+
+def test_half_a_team_is_one_threads_own():
+    def count():
+        with half_an_openmp_team():
+            torch.ones(1 << 20).sum()
+            return torch.get_num_threads()
+
+    usual = torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            assert (pool.submit(count).result(), torch.get_num_threads()) == (2, 4)
+    finally:
+        torch.set_num_threads(usual)
