@@ -16,6 +16,7 @@ bool add_stream_allocator(PyObject *module);
 bool add_files(PyObject *module);
 bool add_guests(PyObject *module);
 bool add_move(PyObject *module);
+bool add_save(PyObject *module);
 bool add_streams(PyObject *module);
 bool add_torch(PyObject *module);
 bool add_pools(PyObject *module);
@@ -39,6 +40,12 @@ static inline void append(PyObject **list, PyObject *item) {
         Py_CLEAR(*list);
     Py_XDECREF(item);
 }
+
+/* The texts of a tuple, which keeps them alive, followed by NULL. They are for PyMem_Free. */
+const char **texts_of(PyObject *tuple);
+
+/* Releases the tensors, and gives their list to PyMem_Free. */
+void release_all(XTensor **tensors, size_t count);
 
 /* For a statement that may wait for a device, a disk or a thread that wants the GIL. */
 #define WITHOUT_GIL(statement)                       \

@@ -1,4 +1,4 @@
-/* Files of tensors. An open one is a capsule. */
+/* Loading files of tensors. An open one is a capsule. */
 #include "dlpack.h"
 #include "stream.h"
 
@@ -9,8 +9,7 @@ static int as_file(PyObject *capsule, void *file) {
     return *(XFile **)file != NULL;
 }
 
-/* The texts of a tuple, which keeps them alive, followed by NULL. They are for PyMem_Free. */
-static const char **texts_of(PyObject *tuple) {
+const char **texts_of(PyObject *tuple) {
     const char **texts = PyMem_Calloc((size_t)PyTuple_GET_SIZE(tuple) + 1, sizeof(char *));
     if (!texts)
         return (const char **)PyErr_NoMemory();
@@ -23,7 +22,7 @@ static const char **texts_of(PyObject *tuple) {
     return texts;
 }
 
-static void release_all(XTensor **tensors, size_t count) {
+void release_all(XTensor **tensors, size_t count) {
     for (size_t i = 0; tensors && i < count; i++)
         xm_release(tensors[i]);
     PyMem_Free((void *)tensors);
@@ -150,114 +149,12 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return objects;
 }
 
-/* ---- saving ---- */
-
-static XTensor *dense_tensor_of(PyObject *source) {
-    DLManagedTensorVersioned *managed = dlpack_borrow(source);
-    XTensor *tensor = managed ? xm_from_dlpack(managed) : NULL;
-    if (managed && !tensor) {
-        (void)raise_last_error();
-        dlpack_return(managed);
-    }
-    return tensor;
-}
-
-/* The elements in row-major order, for PyMem_Free; NULL with an exception. */
-static void *read_elements(const XTensor *tensor) {
-    size_t bytes = (size_t)xm_element_count(tensor) * xm_dtype_size(xm_dtype(tensor));
-    void *elements = PyMem_Malloc(bytes);
-    if (!elements)
-        return PyErr_NoMemory();
-    XStatus status = XM_OK;
-    WITHOUT_GIL(status = xm_read(tensor, elements, bytes));
-    if (status == XM_OK)
-        return elements;
-    PyMem_Free(elements);
-    return raise_last_error();
-}
-
-static XTensor *join(XShape shape, const XTensor *keys, const XTensor *values) {
-    int64_t count = xm_element_count(keys);
-    if (xm_dtype(keys) != XM_I64 || xm_element_count(values) != count)
-        return (XTensor *)PyErr_Format(PyExc_ValueError,
-                                       "a sparse tensor needs one int64 key for each value");
-    int64_t *key_list = read_elements(keys);
-    void *value_list = key_list ? read_elements(values) : NULL;
-    XTensor *sparse = NULL;
-    if (value_list)
-        WITHOUT_GIL(sparse = xm_sparse(xm_pool(XM_CPU), xm_dtype(values), shape, (size_t)count, key_list,
-                                       value_list));
-    if (value_list && !sparse)
-        (void)raise_last_error();
-    PyMem_Free(key_list);
-    PyMem_Free(value_list);
-    return sparse;
-}
-
-/* The reverse of object_of, which also takes what dlpack_borrow does. */
-static XTensor *tensor_of(PyObject *source) {
-    if (!PyTuple_Check(source))
-        return dense_tensor_of(source);
-    XShape shape;
-    PyObject *parts[2];
-    if (!PyArg_ParseTuple(source, "O&OO", as_shape, &shape, &parts[0], &parts[1]))
-        return NULL;
-    XTensor *keys = dense_tensor_of(parts[0]);
-    XTensor *values = keys ? dense_tensor_of(parts[1]) : NULL;
-    XTensor *sparse = values ? join(shape, keys, values) : NULL;
-    xm_release(keys);
-    xm_release(values);
-    return sparse;
-}
-
-/* On the current stream. Without names it writes one tensor as npy. */
-static PyObject *save_sources(const char *path, PyObject *sources, const char **names,
-                              const char **metadata) {
-    size_t count = (size_t)PyTuple_GET_SIZE(sources);
-    XTensor **tensors = PyMem_Calloc(count + 1, sizeof(XTensor *));
-    if (!tensors)
-        return PyErr_NoMemory();
-    size_t taken = 0;
-    while (taken < count && (tensors[taken] = tensor_of(PyTuple_GET_ITEM(sources, (Py_ssize_t)taken))))
-        taken++;
-    XStatus status = XM_OK;
-    if (taken == count)
-        WITHOUT_GIL(status = names ? xm_save_safetensors(path, names, tensors, count, metadata)
-                                   : xm_save_npy(path, tensors[0]));
-    PyObject *result = taken == count ? none_or_raise(status) : NULL;
-    release_all(tensors, taken);
-    return result;
-}
-
-static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    const char *path = NULL;
-    Stream stream;
-    PyObject *sources = NULL;
-    PyObject *name_tuple = NULL;
-    PyObject *metadata_tuple = NULL;
-    if (!PyArg_ParseTuple(arguments, "yO&O!|O!O!", &path, as_stream, &stream, &PyTuple_Type, &sources,
-                          &PyTuple_Type, &name_tuple, &PyTuple_Type, &metadata_tuple))
-        return NULL;
-    const char **names = name_tuple ? texts_of(name_tuple) : NULL;
-    const char **metadata = names && metadata_tuple ? texts_of(metadata_tuple) : NULL;
-    PyObject *result = NULL;
-    if (!PyErr_Occurred()) {
-        result =
-            stream_enter(stream) == XM_OK ? save_sources(path, sources, names, metadata) : raise_last_error();
-        stream_leave(stream);
-    }
-    PyMem_Free((void *)names);
-    PyMem_Free((void *)metadata);
-    return result;
-}
-
 bool add_files(PyObject *module) {
     static PyMethodDef functions[] = {
         {"open_file", open_file, METH_O},
         {"file_names", file_names, METH_O},
         {"file_metadata", file_metadata, METH_O},
         {"load", load, METH_VARARGS},
-        {"save", save, METH_VARARGS},
         {NULL},
     };
     return PyModule_AddFunctions(module, functions) == 0;

@@ -15,11 +15,12 @@ from ._core import (
     gpu_count,
 )
 from ._devices import Traffic, traffic
-from ._files import load, metadata, save
+from ._files import load, metadata
 from ._flush import flush
 from ._offload import Offloaded, offload
 from ._pool import Pool, default_pool
 from ._prefetch import prefetch
+from ._saving import save
 from ._tensor import Sparse, Tensor, from_dlpack
 
 __version__ = _core.VERSION

@@ -1,16 +1,14 @@
-"""Loading and saving safetensors files, sharded models and npy files."""
+"""Loading safetensors files, sharded models and npy files."""
 
-import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from . import _core
-from ._frameworks import Framework, FrameworkName, is_installed, numpy_alike, settle
-from ._known import framework_named, framework_of
+from ._frameworks import Framework, FrameworkName, is_installed, numpy_alike
+from ._known import framework_named
 from ._pool import Place, Target
-from ._tensor import Sparse
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -28,7 +26,7 @@ def _open(path: FilePath) -> object:
         raise MissingFileError(*error.args) from None
 
 
-def _suffix(path: FilePath) -> str:
+def suffix_of(path: FilePath) -> str:
     return Path(os.fsdecode(path)).suffix.lower()
 
 
@@ -59,7 +57,7 @@ def load(
     target = Target.at(device)
     file = _open(path)
     listed = _core.file_names(file)
-    is_npy = listed == [""] and _suffix(path) != ".safetensors" and names is None
+    is_npy = listed == [""] and suffix_of(path) != ".safetensors" and names is None
     if framework is None and not is_npy and is_installed("torch"):
         framework = "torch"
     result = numpy_alike(target.dev_id) if framework is None else framework_named(framework, target.dev_id)
@@ -67,53 +65,3 @@ def load(
     wanted = tuple(listed if names is None else dict.fromkeys(names))
     tensors = dict(zip(wanted, _adopt(result, result.load(file, wanted, target)), strict=True))
     return tensors[""] if is_npy else tensors
-
-
-def _source_of(value: Any, users: set[tuple[Framework, int]]) -> object:
-    """What the extension saves. The value's framework and device are added to `users`."""
-    kind: type = type(value)
-    framework = framework_of(kind)
-    if framework:
-        value = framework.values_of(value)
-    if isinstance(value, Sparse):
-        return tuple(value.shape), _source_of(value.keys, users), _source_of(value.values, users)
-    if framework is None:
-        raise TypeError(f"expected an array of PyTorch, NumPy, CuPy or xmem, not {kind.__name__}")
-    users.add((framework, framework.dev_id(value)))
-    return framework.lend(value)
-
-
-def _named_source(name: str, value: Any, users: set[tuple[Framework, int]]) -> object:
-    try:
-        return _source_of(value, users)
-    except (TypeError, BufferError, _core.ArgumentError, _core.UnsupportedError) as error:
-        raise type(error)(f"{name!r}: {error}") from None
-
-
-def _check_texts(what: str, texts: Iterable[object]) -> None:
-    for text in texts:
-        if not isinstance(text, str):
-            raise TypeError(f"{what} must be text, and {text!r} is not")
-
-
-def save(tensors: Mapping[str, Any] | Any, path: FilePath, metadata: Mapping[str, str] | None = None) -> None:
-    """Saves a mapping of arrays as safetensors, or one array as npy, from any devices.
-
-    Tied arrays come back tied. The old file stays whole until the new one is on the disk.
-    """
-    users: set[tuple[Framework, int]] = set()
-    if not isinstance(tensors, Mapping):
-        source = _source_of(tensors, users)
-        if metadata or _suffix(path) == ".safetensors":
-            raise _core.ArgumentError(
-                "a single array is saved as npy, without metadata: give a dict of arrays"
-            )
-        _core.save(os.fsencode(path), settle(users), (source,))
-        return
-    if _suffix(path) == ".npy":
-        raise _core.ArgumentError("an npy file holds a single array, and a mapping was given")
-    texts = tuple(itertools.chain.from_iterable((metadata or {}).items()))
-    _check_texts("names", tensors)
-    _check_texts("metadata", texts)
-    sources = [_named_source(name, value, users) for name, value in tensors.items()]
-    _core.save(os.fsencode(path), settle(users), tuple(sources), tuple(tensors), texts)
