@@ -64,6 +64,26 @@ const char *const *xm_file_metadata(const XFile *file);
  * gives its old contents. */
 XStatus xm_file_load(const XFile *file, const char *const *names, size_t count, XMem *to, XTensor **tensors);
 
+/* Hears how many bytes of a long call are done: on the calling thread, about ten times a second or more, and
+ * last with all of them. False stops the call, which then fails with XM_ERR_STOPPED. */
+typedef bool XProgress(void *payload, size_t done, size_t total);
+
+typedef struct {
+    bool rereads;
+    XProgress *progress; /* or NULL */
+    void *payload;
+} XLoad;
+
+/* As xm_file_load. `rereads` is for a pool whose tiers end on a disk, and XM_ERR_ARGUMENT for any other. The
+ * tensors then arrive spilled, with the file in place of a copy on that disk: each is read from it whenever
+ * it is needed, until it is written. Only those that are sparse, packed, in the other byte order or pieced
+ * together from overlapping views are loaded at once.
+ *
+ * They keep their file open, so it may be closed, deleted or replaced, as by a save. After a write into it,
+ * each call that has to read it is XM_ERR_FILE. That is known by its size and its time of modification. */
+XStatus xm_file_load_with(const XFile *file, const char *const *names, size_t count, XMem *to,
+                          XTensor **tensors, XLoad options);
+
 /* Saves tensors of any devices and layouts under distinct UTF-8 names. `metadata` is NULL, or pairs as above.
  * If the file has any metadata and they name no "format", the pair "format", "pt" is added after them. */
 XStatus xm_save_safetensors(const char *path, const char *const *names, XTensor *const *tensors, size_t count,

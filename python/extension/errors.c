@@ -1,6 +1,7 @@
 /* A class of exception for each status, which is both an xmem.Error and the built-in one that fits. */
 #include "extension.h"
 
+/* A call is only ever stopped by an exception, which is raised in its place. */
 enum { STATUS_COUNT = XM_ERR_UNSUPPORTED + 1 };
 
 static PyObject *classes[STATUS_COUNT];
@@ -9,7 +10,7 @@ PyObject *raise_last_error(void) {
     const char *text = xm_last_error();
     PyObject *message = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
     if (message)
-        PyErr_SetObject(classes[xm_last_status()], message);
+        PyErr_SetObject(classes[xm_last_status() == XM_ERR_STOPPED ? XM_OK : xm_last_status()], message);
     Py_XDECREF(message);
     return NULL;
 }

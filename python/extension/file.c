@@ -1,5 +1,6 @@
 /* Loading files of tensors. An open one is a capsule. */
 #include "dlpack.h"
+#include "progress.h"
 #include "stream.h"
 
 static const char FILE_CAPSULE[] = "xmem.file";
@@ -114,14 +115,14 @@ static PyObject *object_of(XTensor *tensor, SharedPool *pool) {
 
 /* On the current stream. */
 static PyObject *load_named(const XFile *file, const char **names, size_t count, SharedPool *pool,
-                            Stream stream) {
+                            Stream stream, XLoad options) {
     XTensor **tensors = PyMem_Calloc(count, sizeof(XTensor *));
     if (!tensors)
         return PyErr_NoMemory();
     XStatus status = XM_OK;
-    WITHOUT_GIL(status = xm_file_load(file, names, count, shared_pool_memory(pool), tensors);
+    WITHOUT_GIL(status = xm_file_load_with(file, names, count, shared_pool_memory(pool), tensors, options);
                 status = status == XM_OK ? stream_finish(stream) : status);
-    PyObject *objects = status == XM_OK ? PyList_New(0) : raise_last_error();
+    PyObject *objects = status == XM_OK ? PyList_New(0) : progress_raise(options.payload);
     for (size_t i = 0; objects && i < count; i++) {
         append(&objects, object_of(tensors[i], pool));
         tensors[i] = NULL;
@@ -135,14 +136,17 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *name_tuple = NULL;
     SharedPool *pool = NULL;
     Stream stream;
-    if (!PyArg_ParseTuple(arguments, "O&O!O&O&", as_file, &file, &PyTuple_Type, &name_tuple, as_pool, &pool,
-                          as_stream, &stream))
+    int rereads = false;
+    Progress progress = {0};
+    if (!PyArg_ParseTuple(arguments, "O&O!O&O&|pO&", as_file, &file, &PyTuple_Type, &name_tuple, as_pool,
+                          &pool, as_stream, &stream, &rereads, as_progress, &progress))
         return NULL;
     const char **names = texts_of(name_tuple);
     if (!names)
         return NULL;
     PyObject *objects = stream_enter(stream) == XM_OK
-                            ? load_named(file, names, (size_t)PyTuple_GET_SIZE(name_tuple), pool, stream)
+                            ? load_named(file, names, (size_t)PyTuple_GET_SIZE(name_tuple), pool, stream,
+                                         (XLoad){rereads, progress_report, &progress})
                             : raise_last_error();
     stream_leave(stream);
     PyMem_Free((void *)names);

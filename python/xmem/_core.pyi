@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import TypeAlias, TypeVar, final
 
 _StreamAllocator = TypeVar("_StreamAllocator", bound=StreamAllocator)
@@ -56,7 +57,13 @@ def open_file(path: bytes, /) -> object: ...
 def file_names(file: object, /) -> list[str]: ...
 def file_metadata(file: object, /) -> list[tuple[str, str]]: ...
 def load(
-    file: object, names: tuple[str, ...], pool: Pool, stream: _Stream, /
+    file: object,
+    names: tuple[str, ...],
+    pool: Pool,
+    stream: _Stream,
+    reread: bool = ...,
+    progress: Callable[[int, int], object] | None = ...,
+    /,
 ) -> list[Array | tuple[tuple[int, ...], Array, Array]]: ...
 def save(
     path: bytes,

@@ -9,6 +9,7 @@ from . import _core
 from ._frameworks import Framework, FrameworkName, is_installed, numpy_alike
 from ._known import framework_named
 from ._pool import Place, Target
+from ._progress import Progress, reporting
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -40,17 +41,22 @@ def _adopt(result: Framework, loaded: list[Any]) -> list[Any]:
     return [next(dense) if isinstance(item, _core.Array) else result.adopt_sparse(*item) for item in loaded]
 
 
-def load(
+def load(  # noqa: PLR0913
     path: FilePath,
     device: Place = "cpu",
     *,
     names: Iterable[str] | None = None,
     framework: FrameworkName | None = None,
+    reread: bool = False,
+    progress: Progress = None,
 ) -> Any:
     """Loads a safetensors file, a model's folder or its index as a dict, or an npy file as one array.
 
     The tensors, all or those in `names`, land on a device or in a pool. Without `framework`, those of a dict
     are PyTorch's if it is installed, and others are NumPy's or CuPy's, as in flush.
+
+    With `reread`, a pool that spills to a disk keeps no copy there of what is never written: it reads the
+    file again. `progress` is called with the bytes done and their total, or is True for a line on stderr.
     """
     if isinstance(names, str):
         raise TypeError(f"names is a list of names: give [{names!r}]")
@@ -63,5 +69,7 @@ def load(
     result = numpy_alike(target.dev_id) if framework is None else framework_named(framework, target.dev_id)
 
     wanted = tuple(listed if names is None else dict.fromkeys(names))
-    tensors = dict(zip(wanted, _adopt(result, result.load(file, wanted, target)), strict=True))
+    with reporting(progress, "Loading") as report:
+        loaded = result.load(file, wanted, target, reread, report)
+    tensors = dict(zip(wanted, _adopt(result, loaded), strict=True))
     return tensors[""] if is_npy else tensors

@@ -13,6 +13,7 @@ from . import _core
 from ._arrays import ArrayMover
 from ._devices import CPU
 from ._pool import Target
+from ._progress import Report
 from ._tensor import NARROW_FLOATS, Sparse, Tensor, borrow, dtype_name, stream_handle
 from ._ties import copy_with_ties
 
@@ -97,9 +98,11 @@ class Framework(ABC):
         """The copy, with whatever it could not learn from an array of the extension's."""
         return copy
 
-    def load(self, file: object, names: tuple[str, ...], target: Target) -> list[Any]:
+    def load(
+        self, file: object, names: tuple[str, ...], target: Target, reread: bool, report: Report | None
+    ) -> list[Any]:
         """What `_core.load` gives, in memory that it can adopt."""
-        return _core.load(file, names, target.pool, settle([(self, target.dev_id)]))
+        return _core.load(file, names, target.pool, settle([(self, target.dev_id)]), reread, report)
 
 
 class Xmem(Framework):

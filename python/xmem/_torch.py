@@ -10,6 +10,7 @@ from ._arrays import ArrayMover, extent_of
 from ._devices import CPU
 from ._frameworks import NUMPY_DTYPES, Framework, settle
 from ._pool import Target
+from ._progress import Report
 from ._tensor import BYTE, NARROW_FLOATS, Sparse, Tensor, check_storage, dtype_name
 from ._ties import copy_with_ties, overlapping
 from ._torch_mover import SHORTAGES, OutOfMemoryError, TorchMover, views_of
@@ -61,11 +62,13 @@ class Torch(Framework):
 
     # ---- loading ----
 
-    def load(self, file: object, names: tuple[str, ...], target: Target) -> list[Any]:
+    def load(
+        self, file: object, names: tuple[str, ...], target: Target, reread: bool, report: Report | None
+    ) -> list[Any]:
         bridge, stream = _bridge.tensors(), settle([(self, target.dev_id)])
         pool = target.pool if target.named or target.dev_id == CPU else bridge.new_pool(target.dev_id)
         try:
-            return _core.load(file, names, pool, stream)
+            return _core.load(file, names, pool, stream, reread, report)
         except SHORTAGES as error:
             raise OutOfMemoryError.like(error, target.dev_id) from None
 

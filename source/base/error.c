@@ -72,6 +72,7 @@ const char *xm_status_name(XStatus status) {
         NAME(XM_ERR_FILE),
         NAME(XM_ERR_NUMERIC),
         NAME(XM_ERR_UNSUPPORTED),
+        NAME(XM_ERR_STOPPED),
     };
 #undef NAME
     return (size_t)status < COUNT_OF(names) ? names[status] : "unknown status";

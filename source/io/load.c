@@ -6,6 +6,7 @@
 #include "flush/flush.h"
 #include "io/formats.h"
 #include "io/message.h"
+#include "io/meter.h"
 #include "io/overlay.h"
 #include "io/packing.h"
 #include "spill/spill.h"
@@ -39,6 +40,7 @@ typedef struct {
     XTensor **wholes;
     Piece *pieces;
     Move *move;
+    Meter *meter;
 } Load;
 
 /* ---- reading ---- */
@@ -174,6 +176,8 @@ static XStatus read_shards(const Load *load, Member *members, size_t count) {
         while (end < count && members[end].item->body.shard == members[begin].item->body.shard)
             end++;
         TRY(read_shard(load, &members[begin], end - begin));
+        for (size_t i = begin; i < end; i++)
+            TRY(meter_advance(load->meter, members[i].whole->storage->bytes));
     }
     return XM_OK;
 }
@@ -347,6 +351,7 @@ static XStatus list_members(Load *load, size_t count) {
         if (!(load->wholes[one->member] = whole))
             return XM_ERR_NO_MEMORY;
         load->members[one->member] = (Member){item, overlay, whole};
+        load->meter->total += whole->storage->bytes;
     }
     return XM_OK;
 }
@@ -374,7 +379,7 @@ static XStatus run_load(Load *load, const char *const *names, size_t count, XTen
 
 /* `tensors` are NULL to begin with, and again after a failure. */
 static XStatus load_tensors(const XFile *file, const char *const *names, size_t count, XMem *to,
-                            XTensor **tensors) {
+                            XTensor **tensors, XLoad options) {
     if (!names && count != file->count)
         return fail(XM_ERR_ARGUMENT, "it has %zu tensors, and not %zu", file->count, count);
     if (count == 0)
@@ -388,7 +393,8 @@ static XStatus load_tensors(const XFile *file, const char *const *names, size_t 
                  .members = calloc(count, sizeof(Member)),
                  .wholes = list_new(count),
                  .pieces = calloc(count, 2 * sizeof(Piece)),
-                 &move};
+                 &move,
+                 &(Meter){options.progress, options.payload}};
     bool made = load.wanted && load.by_body && load.overlaid && load.members && load.wholes && load.pieces;
     XStatus status = made ? PROFILED("xmem load", run_load(&load, names, count, tensors)) : fail_records();
     for (size_t i = 0; status != XM_OK && i < count; i++) {
@@ -404,17 +410,27 @@ static XStatus load_tensors(const XFile *file, const char *const *names, size_t 
     return status;
 }
 
-XStatus xm_file_load(const XFile *file, const char *const *names, size_t count, XMem *to, XTensor **tensors) {
+static XStatus load_for(const char *call, const XFile *file, const char *const *names, size_t count, XMem *to,
+                        XTensor **tensors, XLoad options) {
     for (size_t i = 0; tensors && i < count; i++)
         tensors[i] = NULL;
     if (!file || !to)
-        return MISSING();
+        return publish_missing(call);
     if (!tensors && count > 0)
-        return REPORT(fail(XM_ERR_ARGUMENT, "the address for the %zu tensors is NULL", count));
-    TRY(REPORT(in_file(file->path, load_tensors(file, names, count, to, tensors))));
+        return report_status(call, fail(XM_ERR_ARGUMENT, "the address for the %zu tensors is NULL", count));
+    TRY(report_status(call, in_file(file->path, load_tensors(file, names, count, to, tensors, options))));
     for (size_t i = 0; i < count; i++)
-        DELIVER(tensors[i]);
+        tensor_deliver(call, tensors[i]);
     return XM_OK;
+}
+
+XStatus xm_file_load(const XFile *file, const char *const *names, size_t count, XMem *to, XTensor **tensors) {
+    return load_for(__func__, file, names, count, to, tensors, (XLoad){0});
+}
+
+XStatus xm_file_load_with(const XFile *file, const char *const *names, size_t count, XMem *to,
+                          XTensor **tensors, XLoad options) {
+    return load_for(__func__, file, names, count, to, tensors, options);
 }
 
 XTensor *xm_load_npy(const char *path, XMem *to) {
@@ -423,7 +439,7 @@ XTensor *xm_load_npy(const char *path, XMem *to) {
     XTensor *tensor = NULL;
     XFile *file = catalog_open(path, NPY_ONLY);
     if (file)
-        (void)in_file(path, load_tensors(file, NULL, 1, to, &tensor));
+        (void)in_file(path, load_tensors(file, NULL, 1, to, &tensor, (XLoad){0}));
     catalog_free(file);
     return DELIVER(tensor);
 }

@@ -142,6 +142,7 @@ TEST(statuses_are_named_as_they_are_spelled) {
     CHECK_NAME(XM_ERR_FILE);
     CHECK_NAME(XM_ERR_NUMERIC);
     CHECK_NAME(XM_ERR_UNSUPPORTED);
-    CHECK_TEXT(xm_status_name((XStatus)(XM_ERR_UNSUPPORTED + 1)), "unknown status");
+    CHECK_NAME(XM_ERR_STOPPED);
+    CHECK_TEXT(xm_status_name((XStatus)(XM_ERR_STOPPED + 1)), "unknown status");
     CHECK_TEXT(xm_status_name((XStatus)-1), "unknown status");
 }
