@@ -17,7 +17,7 @@ static double sample_planning(void *context) {
     Plan *plan = context;
     schedule_free(&plan->schedule);
     double start = now();
-    if (!schedule_make(&plan->schedule, plan->pass->visits, plan->pass->count, plan->budget))
+    if (!schedule_make(&plan->schedule, plan->pass->visits, plan->pass->count, (Budget){plan->budget}))
         fail("no memory for a schedule of %zu visits", plan->pass->count);
     return now() - start;
 }

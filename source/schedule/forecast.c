@@ -64,8 +64,8 @@ static bool same_visit(const Visit *a, const Visit *b) {
 }
 
 /* The work outside the pool may drift, as it does while a text grows. */
-static bool came_true(const Forecast *forecast, const History *history, size_t budget) {
-    bool same = forecast->count == history->count && forecast->budget == budget;
+static bool came_true(const Forecast *forecast, const History *history, Budget budget) {
+    bool same = forecast->count == history->count && forecast->budget.bytes == budget.bytes;
     size_t planned = 0;
     size_t found = 0;
     for (size_t i = 0; same && i < history->count; i++) {
@@ -76,7 +76,7 @@ static bool came_true(const Forecast *forecast, const History *history, size_t b
     return same && found <= planned + planned / 4 && planned <= found + found / 4;
 }
 
-static bool learn(Forecast *forecast, const History *history, size_t budget) {
+static bool learn(Forecast *forecast, const History *history, Budget budget) {
     size_t count = history->count;
     forecast_free(forecast);
     if (count == 0)
@@ -91,7 +91,7 @@ static bool learn(Forecast *forecast, const History *history, size_t budget) {
     return true;
 }
 
-bool forecast_renew(Forecast *forecast, History *history, size_t budget,
+bool forecast_renew(Forecast *forecast, History *history, Budget budget,
                     void (*tell)(Usage *usage, bool is_due)) {
     for (size_t visit = 0; visit < forecast->count; visit++)
         if (forecast->expected[visit])

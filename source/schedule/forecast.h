@@ -9,7 +9,8 @@
 typedef struct {
     Visit *visits;
     Usage **expected; /* at each visit, as far as is known */
-    size_t count, budget;
+    size_t count;
+    Budget budget;
     Schedule schedule;
     size_t cursor;     /* the visit that should come next */
     size_t next_fetch; /* the first that has not been started */
@@ -25,7 +26,7 @@ void forecast_forget(Forecast *forecast, Usage *usage);
 
 /* Ends the history's pass, and expects the next to be like it. Each buffer that lives on is told, in the
  * order of their last uses, whether it is due to leave. False if the host has no memory for a schedule. */
-bool forecast_renew(Forecast *forecast, History *history, size_t budget,
+bool forecast_renew(Forecast *forecast, History *history, Budget budget,
                     void (*tell)(Usage *usage, bool is_due));
 void forecast_free(Forecast *forecast);
 

@@ -29,6 +29,7 @@ typedef struct {
     int64_t early_budget; /* for what comes before it has to */
     uint64_t pace;        /* the ticks in which the bus moves a byte */
     uint64_t margin;      /* the ticks that an absence leaves for the copy of a byte */
+    uint64_t depth;       /* the least ticks that it leaves, if it leaves any */
     uint64_t *clock;      /* at the start of each moment of a pass, and at its end */
     Load load;
     size_t busiest;
@@ -73,7 +74,7 @@ static size_t moment_of_next(const Planner *planner, size_t index) {
 
 static Stretch absence_after(const Planner *planner, size_t index) {
     const Visit *visit = &planner->visits[index];
-    uint64_t copy_time = planner->margin * (uint64_t)visit->bytes;
+    uint64_t copy_time = planner->margin > 0 ? max_size(planner->margin * visit->bytes, planner->depth) : 0;
     Stretch absence = {visit->moment + 1U, moment_of_next(planner, index)};
     if (visit->changes)
         absence.begin = moment_at(planner, time_of(planner, absence.begin) + copy_time) + 1;
@@ -236,9 +237,9 @@ static void choose(Planner *planner, size_t budget) {
         planner->pace < TICKS_A_BYTE ? (int64_t)budget : planner->budget - planner->budget / 64;
 }
 
-bool schedule_make(Schedule *schedule, const Visit *visits, size_t count, size_t budget) {
+bool schedule_make(Schedule *schedule, const Visit *visits, size_t count, Budget budget) {
     size_t moments = visits[count - 1].moment + 1U;
-    Planner planner = {visits, count, moments, .clock = calloc(moments + 1, sizeof(uint64_t)),
+    Planner planner = {visits, count, moments, .depth = budget.depth, .clock = calloc(moments + 1, sizeof(uint64_t)),
                        .gaps = calloc(count, sizeof(Gap))};
     *schedule =
         (Schedule){calloc(count, sizeof(bool)), calloc(count, sizeof(bool)), calloc(count, sizeof(Fetch))};
@@ -246,7 +247,7 @@ bool schedule_make(Schedule *schedule, const Visit *visits, size_t count, size_t
                 schedule->returns && schedule->fetches;
     if (made) {
         set_clock(&planner);
-        choose(&planner, budget);
+        choose(&planner, budget.bytes);
         plan_fetches(&planner, schedule);
         qsort(schedule->fetches, schedule->fetch_count, sizeof(Fetch), by_moment);
     } else {

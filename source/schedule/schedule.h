@@ -35,9 +35,14 @@ typedef struct {
     size_t fetch_count;
 } Schedule;
 
-/* Keeps the bytes in the pool within `budget`, wherever copies that run beside the computation can. There is
+typedef struct {
+    size_t bytes; /* in the pool */
+    size_t depth; /* the bytes that must be under way at once to keep the link busy; 0 if any one copy does */
+} Budget;
+
+/* Keeps the bytes in the pool within the budget, wherever copies that run beside the computation can. There is
  * at least one visit, and they are in order. False if the host has no memory for it. */
-bool schedule_make(Schedule *schedule, const Visit *visits, size_t count, size_t budget);
+bool schedule_make(Schedule *schedule, const Visit *visits, size_t count, Budget budget);
 void schedule_free(Schedule *schedule);
 
 #endif

@@ -80,7 +80,7 @@ static void fetch_strays(Spill *spill, Batch *batch) {
     const Forecast *forecast = &spill->forecast;
     size_t bytes = 0;
     for (size_t visit = forecast->cursor; forecast_holds(forecast) && visit < forecast->count &&
-                                          visit < forecast->cursor + SIGHT && bytes < forecast->budget / 4;
+                                          visit < forecast->cursor + SIGHT && bytes < forecast->budget.bytes / 4;
          bytes += forecast->visits[visit++].bytes) {
         Residence *residence =
             forecast->schedule.returns[visit] ? NULL : residence_of_usage(forecast->expected[visit]);
@@ -120,14 +120,15 @@ void spill_advance(Spill *spill) {
 
 /* The limit, less a little for the gaps between blocks, and what is raw, or locked without a visit to show
  * it. */
-static size_t find_budget(const Spill *spill) {
+static Budget find_budget(const Spill *spill) {
     size_t limit = spill->pool->traits.limit;
     size_t fixed = arena_counters(spill->pool->arena).raw_bytes + spill->bytes[LOCKED];
     for (size_t visit = 0; spill->count[LOCKED] > 0 && visit < spill->history.count; visit++) {
         const Residence *residence = residence_of_usage(spill->history.visitors[visit].latest);
         fixed -= residence && residence->state == LOCKED ? room_of(residence) : 0;
     }
-    return limit - min_size(limit, limit / 256 + fixed);
+    size_t bytes = limit - min_size(limit, limit / 256 + fixed);
+    return (Budget){bytes, spill->to->traits.on_disk ? min_size(bytes / 8, 32 * MIB) : 0};
 }
 
 static void take_place(Usage *usage, bool is_due) {

@@ -58,7 +58,7 @@ TEST(a_schedule_keeps_its_budget_and_has_all_back_in_time) {
         make_pass(visits, buffer_at, &total);
         size_t budget = total * tenths / 10;
         Schedule schedule;
-        CHECK(schedule_make(&schedule, visits, MOMENTS, budget));
+        CHECK(schedule_make(&schedule, visits, MOMENTS, (Budget){budget}));
         CHECK_EQUAL(schedule.fetch_count == 0, tenths == 10);
 
         bool away[BUFFERS] = {false};
@@ -89,7 +89,7 @@ static size_t fetched_by_reading(size_t budget, size_t work_a_byte, uint32_t *le
     for (uint32_t i = 0; i < BUFFERS; i++)
         visits[i] = (Visit){1000, i, i, .next = i, .work = 1000 * work_a_byte};
     Schedule schedule;
-    CHECK(schedule_make(&schedule, visits, BUFFERS, budget));
+    CHECK(schedule_make(&schedule, visits, BUFFERS, (Budget){budget}));
     *least_wait = UINT32_MAX;
     for (const Fetch *fetch = schedule.fetches; fetch < schedule.fetches + schedule.fetch_count; fetch++)
         *least_wait = fetch->wait < *least_wait ? fetch->wait : *least_wait;
