@@ -143,8 +143,22 @@ XStatus batch_fetch_now(const Batch *batch, Turn *turn) {
     return fetch(batch, FOR_FETCH, turn);
 }
 
+static XStatus prefetch_singly(const Batch *batch) {
+    Batch single;
+    batch_begin(&single, batch->spill);
+    XStatus status = XM_OK;
+    for (size_t i = 0; i < batch->count && status == XM_OK; i++) {
+        push(&single, batch->members[i]);
+        status = fetch(&single, FOR_PREFETCH, NULL);
+        batch_end(&single);
+    }
+    return status;
+}
+
+/* The room may lie in pieces, between the data that stays. */
 XStatus batch_prefetch(const Batch *batch) {
-    return fetch(batch, FOR_PREFETCH, NULL);
+    XStatus status = fetch(batch, FOR_PREFETCH, NULL);
+    return status == XM_ERR_NO_MEMORY && batch->count > 1 ? prefetch_singly(batch) : status;
 }
 
 /* ---- backing ---- */

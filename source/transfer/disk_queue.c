@@ -194,6 +194,7 @@ XStatus start_with_disk(const Transfer *transfer, const Fence *after, Stamp *don
         return stream ? fail_records() : noted_cause()->status;
     *job = (Job){.transfer = *transfer, .after = *after};
     job->after.overflow = 0;
+    job->gate = fence_is_behind(NULL, &job->after) ? OPEN : CLOSED;
     job->transfer.pieces = memcpy(job + 1, transfer->pieces, transfer->count * sizeof(Piece));
     DiskQueue *queue = queue_of(job);
     pthread_mutex_lock(&queue->lock);
