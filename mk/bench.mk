@@ -10,7 +10,7 @@ BENCH_COMMON   := $(filter $(BUILD)/bench/common/%,$(BENCH_OBJECTS))
 MEMORY_COMMON  := $(call objects,$(wildcard bench/memory/*.c) $(patsubst %,source/cli/%.c,trace player units))
 MEMORY_BENCHES := $(addprefix $(BIN)/bench-memory-,host $(if $(WITH_CUDA),gpu))
 ADD_BENCHES    := $(addprefix $(BIN)/bench-add-,host $(if $(WITH_CUDA),gpu))
-BENCH_PROGRAMS := $(addprefix $(BIN)/bench-,host-copy overhead scale threads schedule allocate-host) \
+BENCH_PROGRAMS := $(addprefix $(BIN)/bench-,host-copy overhead scale threads schedule disk allocate-host) \
                   $(if $(WITH_CUDA),$(BIN)/bench-flush $(BIN)/bench-allocate-gpu) $(MEMORY_BENCHES) $(ADD_BENCHES)
 
 # The benchmarks read and play traces with the command's code.
@@ -27,6 +27,7 @@ $(BIN)/bench-host-copy:     $(call objects,bench/host_copy.c)
 $(BIN)/bench-overhead:      $(call objects,bench/overhead.c)
 $(BIN)/bench-scale:         $(call objects,bench/scale.c)
 $(BIN)/bench-threads:       $(call objects,bench/threads.c)
+$(BIN)/bench-disk:          $(call objects,bench/disk.c)
 $(BIN)/bench-schedule:      $(call objects,$(wildcard bench/spill/*.c)) $(BUILD)/bench/internals.a
 $(BIN)/bench-schedule:      EXTRA_LIBS := $(BUILD)/bench/internals.a
 $(BIN)/bench-allocate-host: $(call objects,bench/allocate_host.c)
@@ -72,6 +73,14 @@ bench-threads bench-schedule:
 	@$(NEED) compiler openblas lapacke jansson
 	@$(MAKE) $(PARALLEL) $(BIN)/$@ >&2
 	@$(BIN)/$@
+
+SPILL_FOLDER ?= $(BUILD)
+
+.PHONY: bench-disk
+bench-disk:
+	@$(NEED) compiler openblas lapacke jansson
+	@$(MAKE) $(PARALLEL) $(BIN)/$@ >&2
+	@$(BIN)/$@ $(SPILL_FOLDER)
 
 bench-memory:
 	@$(NEED) compiler openblas lapacke jansson

@@ -239,7 +239,11 @@ static void choose(Planner *planner, size_t budget) {
 
 bool schedule_make(Schedule *schedule, const Visit *visits, size_t count, Budget budget) {
     size_t moments = visits[count - 1].moment + 1U;
-    Planner planner = {visits, count, moments, .depth = budget.depth, .clock = calloc(moments + 1, sizeof(uint64_t)),
+    Planner planner = {visits,
+                       count,
+                       moments,
+                       .depth = budget.depth,
+                       .clock = calloc(moments + 1, sizeof(uint64_t)),
                        .gaps = calloc(count, sizeof(Gap))};
     *schedule =
         (Schedule){calloc(count, sizeof(bool)), calloc(count, sizeof(bool)), calloc(count, sizeof(Fetch))};

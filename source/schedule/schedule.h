@@ -40,8 +40,8 @@ typedef struct {
     size_t depth; /* the bytes that must be under way at once to keep the link busy; 0 if any one copy does */
 } Budget;
 
-/* Keeps the bytes in the pool within the budget, wherever copies that run beside the computation can. There is
- * at least one visit, and they are in order. False if the host has no memory for it. */
+/* Keeps the bytes in the pool within the budget, wherever copies that run beside the computation can. There
+ * is at least one visit, and they are in order. False if the host has no memory for it. */
 bool schedule_make(Schedule *schedule, const Visit *visits, size_t count, Budget budget);
 void schedule_free(Schedule *schedule);
 

@@ -79,8 +79,9 @@ static void fetch_strays(Spill *spill, Batch *batch) {
     enum { SIGHT = 32 };
     const Forecast *forecast = &spill->forecast;
     size_t bytes = 0;
-    for (size_t visit = forecast->cursor; forecast_holds(forecast) && visit < forecast->count &&
-                                          visit < forecast->cursor + SIGHT && bytes < forecast->budget.bytes / 4;
+    for (size_t visit = forecast->cursor;
+         forecast_holds(forecast) && visit < forecast->count && visit < forecast->cursor + SIGHT &&
+         bytes < forecast->budget.bytes / 4;
          bytes += forecast->visits[visit++].bytes) {
         Residence *residence =
             forecast->schedule.returns[visit] ? NULL : residence_of_usage(forecast->expected[visit]);

@@ -124,15 +124,13 @@ static void take_step(DiskQueue *queue, Job *job) {
 static void *serve(void *argument) {
     DiskQueue *queue = argument;
     pthread_mutex_lock(&queue->lock);
-    for (bool is_idle = false;;) {
+    for (bool is_idle = false; !is_idle;) {
         Job *first = ring_is_empty(&queue->jobs) ? NULL : (Job *)queue->jobs.newer;
-        if (!first && is_idle)
-            break;
         if (first && has_step(first))
             take_step(queue, first);
-        else
-            is_idle = pthread_cond_timedwait(&queue->has_work, &queue->lock,
-                                             &(struct timespec){time(NULL) + IDLE_SECONDS}) != 0;
+        else if (pthread_cond_timedwait(&queue->has_work, &queue->lock,
+                                        &(struct timespec){time(NULL) + IDLE_SECONDS}) != 0)
+            is_idle = ring_is_empty(&queue->jobs);
     }
     queue->threads--;
     pthread_mutex_unlock(&queue->lock);
