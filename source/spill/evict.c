@@ -161,6 +161,17 @@ XStatus spill_evict(Spill *spill, Eviction whom) {
     return status;
 }
 
+XStatus spill_save(Buffer *buffer) {
+    while (buffer->residence->moving)
+        buffers_yield(buffer->pool);
+    Batch batch;
+    batch_begin(&batch, buffer->pool->spill);
+    (void)batch_add(&batch, buffer->residence);
+    XStatus status = batch_save(&batch);
+    batch_end(&batch);
+    return status;
+}
+
 XStatus spill_send_away(Buffer *buffer) {
     XMem *pool = buffer->pool;
     XStream *stream = stream_current(pool_device(pool));

@@ -70,6 +70,9 @@ XStatus spill_confirm(Buffer *buffer);
 /* Evicts all that is idle and trims, so that a pool whose segments leave no room begins with new ones. */
 XStatus spill_start_afresh(Spill *spill);
 
+/* Brings its backing up to date, unless another thread is using that. It stays where it is. May unlock. */
+XStatus spill_save(Buffer *buffer);
+
 /* Evicts this buffer, and leaves it pinned, so that nothing fetches it ahead of time. */
 XStatus spill_send_away(Buffer *buffer);
 
