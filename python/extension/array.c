@@ -1,6 +1,8 @@
 #include "array.h"
 
+#include "base/error.h"
 #include "dlpack.h"
+#include "io/dlpack_layout.h"
 
 Array *array_like(const DLTensor *model) {
     Array *array = (Array *)PyType_GenericAlloc(&array_type, model->ndim);
@@ -15,27 +17,23 @@ Array *array_like(const DLTensor *model) {
 }
 
 static bool repeats_elements(const DLTensor *view) {
-    for (int axis = 0; view->data && axis < view->ndim; axis++)
+    for (int axis = 0; axis < view->ndim; axis++)
         if (view->shape[axis] > 1 && view->strides[axis] == 0)
             return true;
     return false;
 }
 
 Array *array_of(XTensor *tensor, SharedPool *pool) {
-    DLManagedTensorVersioned *managed = xm_to_dlpack(tensor, XM_READ);
-    if (!managed) {
-        xm_release(tensor);
-        return (Array *)raise_last_error();
-    }
-    Array *array = array_like(&managed->tensor);
+    DLTensor layout;
+    bool is_known = report_status("array", dlpack_layout(tensor, &layout)) == XM_OK;
+    Array *array = is_known ? array_like(&layout) : (Array *)raise_last_error();
     if (array) {
         array->tensor = tensor;
         array->pool = shared_pool_retain(pool);
-        array->read_only = repeats_elements(&managed->tensor);
-    }
-    dlpack_return(managed);
-    if (!array)
+        array->read_only = xm_element_count(tensor) > 0 && repeats_elements(&layout);
+    } else {
         xm_release(tensor);
+    }
     return array;
 }
 

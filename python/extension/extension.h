@@ -65,7 +65,7 @@ int as_pool(PyObject *object, void *pool);
 PyObject *pool_with(int dev_id, const XMemOptions *options);
 
 /* A new one of this subclass, which spills, and keeps its placement to itself. */
-PyObject *spilling_pool(PyTypeObject *type, int dev_id, XMemOptions options, SharedPool *spill_to);
+PyObject *spilling_pool(PyTypeObject *type, int dev_id, XMemOptions options, PyObject *spill_to);
 
 /* An allocator whose payload is a Placement. */
 XAllocator allocator_over(Placement *placement);
@@ -73,6 +73,7 @@ XAllocator allocator_over(Placement *placement);
 /* These need no GIL. The last two pass over NULL. */
 XMem *shared_pool_memory(const SharedPool *pool);
 bool shared_pool_is_plain(const SharedPool *pool);
+bool shared_pool_spills(const SharedPool *pool);
 void *shared_pool_placement(const SharedPool *pool); /* its payload, or NULL */
 SharedPool *shared_pool_retain(SharedPool *pool);
 void shared_pool_release(SharedPool *pool);

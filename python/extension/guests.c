@@ -34,7 +34,7 @@ static XStream *current_on(TorchStream stream) {
 
 /* ---- pools ---- */
 
-static PyObject *new_pool(PyTypeObject *type, int dev_id, size_t limit, SharedPool *spill_to,
+static PyObject *new_pool(PyTypeObject *type, int dev_id, size_t limit, PyObject *spill_to,
                           Placement *placement) {
     XAllocator allocator = allocator_over(placement);
     return spilling_pool(type, dev_id,

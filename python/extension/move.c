@@ -3,7 +3,8 @@
 #include "stream.h"
 
 typedef struct {
-    DLManagedTensorVersioned *loan; /* of the source, which could otherwise be moved meanwhile */
+    DLManagedTensorVersioned *loan; /* of the source, which could otherwise be moved meanwhile, */
+    XTensor *spillable;             /* or else its tensor, which is read where it lies */
     Array *result;
 } Member;
 
@@ -49,6 +50,8 @@ static XTensor *wrap_in_order(const Member *member, bool *is_dense) {
 
 /* A source with gaps or repeats is gathered on its own device, so that only its elements travel. */
 static XTensor *bytes_of(const Member *member) {
+    if (member->spillable)
+        return xm_clone(member->spillable);
     bool is_dense = false;
     XTensor *view = wrap_in_order(member, &is_dense);
     if (!view || is_dense)
@@ -77,12 +80,37 @@ static XStatus flush(const Member *members, XTensor **tensors, size_t count, Sha
     return status;
 }
 
+/* Loans of such arrays would all have to be in their pool at once. A clone keeps the layout of one whose
+ * elements lie without gaps or repeats. */
+static bool is_spillable(const Array *array) {
+    if (!array->pool || !shared_pool_spills(array->pool))
+        return false;
+    int rank = array_rank(array);
+    int64_t count = 1;
+    int64_t span = 1;
+    for (int axis = 0; axis < rank; axis++) {
+        count *= array->axes[axis];
+        span += (array->axes[axis] - 1) * array->axes[rank + axis];
+    }
+    return span == count && !array->read_only;
+}
+
+/* Its result, or NULL with an exception. */
+static Array *borrow(PyObject *source, Member *member) {
+    Array *array = (Array *)source;
+    if (!Py_IS_TYPE(source, &array_type) || !is_spillable(array))
+        return (member->loan = dlpack_borrow(source)) ? array_like(&member->loan->tensor) : NULL;
+    member->spillable = array->tensor;
+    int rank = array_rank(array);
+    return array_like(&(DLTensor){
+        .ndim = rank, .dtype = array->dtype, .shape = array->axes, .strides = array->axes + rank});
+}
+
 /* The list of results, which have no data yet. */
 static PyObject *borrow_all(PyObject *sources, Member *members) {
     PyObject *results = PyList_New(0);
     for (Py_ssize_t i = 0; results && i < PyTuple_GET_SIZE(sources); i++) {
-        members[i].loan = dlpack_borrow(PyTuple_GET_ITEM(sources, i));
-        members[i].result = members[i].loan ? array_like(&members[i].loan->tensor) : NULL;
+        members[i].result = borrow(PyTuple_GET_ITEM(sources, i), &members[i]);
         append(&results, (PyObject *)members[i].result);
     }
     return results;

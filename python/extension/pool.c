@@ -3,6 +3,8 @@
 
 #include <stdatomic.h>
 
+#include "buffer/pool.h"
+
 struct SharedPool {
     XMem *memory;
     bool owned; /* false for a device's default pool */
@@ -15,6 +17,7 @@ struct SharedPool {
 typedef struct {
     PyObject ob_base;
     SharedPool *pool;
+    PyObject *spill_to, *folder; /* or NULL */
 } PoolObject;
 
 static PyTypeObject pool_type;
@@ -25,6 +28,10 @@ XMem *shared_pool_memory(const SharedPool *pool) {
 
 bool shared_pool_is_plain(const SharedPool *pool) {
     return pool->kind == XM_PLAIN;
+}
+
+bool shared_pool_spills(const SharedPool *pool) {
+    return pool->spill_to != NULL;
 }
 
 void *shared_pool_placement(const SharedPool *pool) {
@@ -65,8 +72,14 @@ static int as_size(PyObject *object, void *size) {
     return !PyErr_Occurred();
 }
 
-/* Without options, it stands for the device's default pool. */
-static PyObject *open_pool(PyTypeObject *type, int dev_id, const XMemOptions *options) {
+static XMem *open_memory(int dev_id, const char *folder, const XMemOptions *options) {
+    return folder    ? xm_pool_on_disk(folder, options)
+           : options ? xm_pool_new(dev_id, options)
+                     : xm_pool(dev_id);
+}
+
+/* Without options, it stands for the device's default pool. With a folder, it lies on disk. */
+static PyObject *open_pool(PyTypeObject *type, int dev_id, const char *folder, const XMemOptions *options) {
     PoolObject *self = (PoolObject *)type->tp_alloc(type, 0);
     SharedPool *pool = self ? self->pool = malloc(sizeof *pool) : NULL;
     if (pool) {
@@ -74,7 +87,7 @@ static PyObject *open_pool(PyTypeObject *type, int dev_id, const XMemOptions *op
                              .kind = options ? options->kind : XM_PLAIN,
                              .placement = options && options->placement ? options->placement->payload : NULL,
                              .users = 1};
-        WITHOUT_GIL(pool->memory = options ? xm_pool_new(dev_id, options) : xm_pool(dev_id));
+        WITHOUT_GIL(pool->memory = open_memory(dev_id, folder, options));
     }
     if (pool && pool->memory)
         return (PyObject *)self;
@@ -84,14 +97,18 @@ static PyObject *open_pool(PyTypeObject *type, int dev_id, const XMemOptions *op
 }
 
 PyObject *pool_with(int dev_id, const XMemOptions *options) {
-    return open_pool(&pool_type, dev_id, options);
+    return open_pool(&pool_type, dev_id, NULL, options);
 }
 
-PyObject *spilling_pool(PyTypeObject *type, int dev_id, XMemOptions options, SharedPool *spill_to) {
-    options.spill_to = spill_to->memory;
-    PoolObject *self = (PoolObject *)open_pool(type, dev_id, &options);
+PyObject *spilling_pool(PyTypeObject *type, int dev_id, XMemOptions options, PyObject *spill_to) {
+    SharedPool *below = NULL;
+    if (!as_pool(spill_to, (void *)&below))
+        return NULL;
+    options.spill_to = below->memory;
+    PoolObject *self = (PoolObject *)open_pool(type, dev_id, NULL, &options);
     if (self) {
-        self->pool->spill_to = shared_pool_retain(spill_to);
+        self->spill_to = Py_NewRef(spill_to);
+        self->pool->spill_to = shared_pool_retain(below);
         self->pool->placement = NULL;
     }
     return (PyObject *)self;
@@ -102,18 +119,34 @@ static PyObject *new_pool(PyTypeObject *type, PyObject *arguments, PyObject *Py_
     int kind = 0;
     int debug = 0;
     int peer_access = 0;
+    PyObject *spill_to = Py_None;
     XMemOptions options = {.struct_size = sizeof options};
-    if (!PyArg_ParseTuple(arguments, "i|iO&O&pO&p", &dev_id, &kind, as_size, &options.limit, as_size,
-                          &options.step, &debug, as_size, &options.large_page, &peer_access))
+    if (!PyArg_ParseTuple(arguments, "i|iO&O&pO&pO", &dev_id, &kind, as_size, &options.limit, as_size,
+                          &options.step, &debug, as_size, &options.large_page, &peer_access, &spill_to))
         return NULL;
     options.kind = (XMemKind)kind;
     options.debug = debug;
     options.peer_access = peer_access;
-    return open_pool(type, dev_id, PyTuple_GET_SIZE(arguments) > 1 ? &options : NULL);
+    if (spill_to != Py_None)
+        return spilling_pool(type, dev_id, options, spill_to);
+    return open_pool(type, dev_id, NULL, PyTuple_GET_SIZE(arguments) > 1 ? &options : NULL);
+}
+
+static PyObject *new_pool_on_disk(PyObject *type, PyObject *arguments) {
+    const char *folder = NULL;
+    XMemOptions options = {.struct_size = sizeof options};
+    if (!PyArg_ParseTuple(arguments, "yO&", &folder, as_size, &options.limit))
+        return NULL;
+    PoolObject *self = (PoolObject *)open_pool((PyTypeObject *)type, XM_CPU, folder, &options);
+    if (self && !(self->folder = PyUnicode_DecodeFSDefault(folder)))
+        Py_CLEAR(self);
+    return (PyObject *)self;
 }
 
 static void delete_pool(PyObject *self) {
     WITHOUT_GIL(shared_pool_release(((PoolObject *)self)->pool));
+    Py_XDECREF(((PoolObject *)self)->spill_to);
+    Py_XDECREF(((PoolObject *)self)->folder);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -129,6 +162,12 @@ static PyObject *check(PyObject *self, PyObject *Py_UNUSED(arguments)) {
     return none_or_raise(status);
 }
 
+static PyObject *end_pass(PyObject *self, PyObject *Py_UNUSED(arguments)) {
+    XStatus status = XM_OK;
+    WITHOUT_GIL(status = xm_pool_step(memory_of(self)));
+    return none_or_raise(status);
+}
+
 static PyObject *get_dev_id(PyObject *self, void *Py_UNUSED(closure)) {
     return PyLong_FromLong(xm_pool_dev_id(memory_of(self)));
 }
@@ -137,8 +176,23 @@ static PyObject *get_kind(PyObject *self, void *Py_UNUSED(closure)) {
     return PyLong_FromLong(((PoolObject *)self)->pool->kind);
 }
 
-static PyObject *get_spills(PyObject *self, void *Py_UNUSED(closure)) {
-    return PyBool_FromLong(((PoolObject *)self)->pool->spill_to != NULL);
+static PyObject *get_is_offloading(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyBool_FromLong(memory_of(self)->spill && pool_options(memory_of(self))->placement);
+}
+
+static PyObject *get_limit(PyObject *self, void *Py_UNUSED(closure)) {
+    size_t limit = pool_options(memory_of(self))->limit;
+    return limit > 0 ? PyLong_FromSize_t(limit) : Py_NewRef(Py_None);
+}
+
+static PyObject *get_spill_to(PyObject *self, void *Py_UNUSED(closure)) {
+    PyObject *below = ((PoolObject *)self)->spill_to;
+    return Py_NewRef(below ? below : Py_None);
+}
+
+static PyObject *get_folder(PyObject *self, void *Py_UNUSED(closure)) {
+    PyObject *folder = ((PoolObject *)self)->folder;
+    return Py_NewRef(folder ? folder : Py_None);
 }
 
 static PyObject *get_counter(PyObject *self, void *which) {
@@ -148,6 +202,9 @@ static PyObject *get_counter(PyObject *self, void *which) {
 static PyMethodDef methods[] = {
     {"trim", trim, METH_NOARGS, "Waits for pending frees, and gives cached memory back to the system."},
     {"check", check, METH_NOARGS, "Raises ArgumentError if a block of this debug pool was overrun."},
+    {"end_pass", end_pass, METH_NOARGS,
+     "Marks the end of one pass of a loop, so that a pool that spills fetches the next one's data ahead."},
+    {"_on_disk", new_pool_on_disk, METH_VARARGS | METH_CLASS},
     {NULL},
 };
 
@@ -161,7 +218,10 @@ static PyMethodDef methods[] = {
 static PyGetSetDef attributes[] = {
     {"_dev_id", get_dev_id},
     {"_kind", get_kind},
-    {"_spills", get_spills},
+    {"_is_offloading", get_is_offloading},
+    {"limit", get_limit, NULL, "The most bytes that it may hold, or None for all that there are."},
+    {"spill_to", get_spill_to, NULL, "The pool that it spills to, or None."},
+    {"folder", get_folder, NULL, "The folder of a pool on disk, or None."},
     COUNTER("live_bytes", XM_LIVE_BYTES, "The bytes that are handed out now, in whole steps."),
     COUNTER("live_blocks", XM_LIVE_BLOCKS, "The blocks that are handed out now."),
     COUNTER("reserved_bytes", XM_RESERVED_BYTES, "The bytes held from the system, live or cached."),
@@ -189,6 +249,12 @@ static PyTypeObject pool_type = {
     .tp_getset = attributes,
 };
 
+static PyObject *free_host_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    XDeviceInfo host;
+    return xm_device_info(XM_CPU, &host) == XM_OK ? PyLong_FromSize_t(host.free_bytes) : raise_last_error();
+}
+
 bool add_pools(PyObject *module) {
-    return PyModule_AddType(module, &pool_type) == 0;
+    static PyMethodDef functions[] = {{"free_host_bytes", free_host_bytes, METH_NOARGS}, {NULL}};
+    return PyModule_AddType(module, &pool_type) == 0 && PyModule_AddFunctions(module, functions) == 0;
 }

@@ -53,7 +53,7 @@ class Offloaded:
 def _check_spill_to(spill_to: object) -> None:
     if not isinstance(spill_to, Pool):
         raise TypeError(f"spill_to is a {type(spill_to).__name__}, and must be an xmem.Pool")
-    if spill_to._spills:
+    if spill_to.spill_to or spill_to.folder:
         raise _core.ArgumentError("spill_to is the pool of another offloaded model: give one that stays put")
 
 

@@ -2,6 +2,8 @@
 
 import enum
 import functools
+import os
+from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from . import _core
@@ -9,6 +11,14 @@ from ._devices import CPU, Device, device_id, device_name
 from ._sizes import size_of
 
 Kind: TypeAlias = Literal["plain", "pinned", "managed"]
+Folder: TypeAlias = str | os.PathLike[str]
+
+
+def spare_host_bytes() -> int:
+    """What may be taken of the host's memory where nobody has set a limit: half of what the machine and the
+    control group have free, shared among the processes that a launcher has started on it."""
+    processes = os.environ.get("LOCAL_WORLD_SIZE", "")
+    return max(_core.free_host_bytes() // 2 // max(int(processes) if processes.isdecimal() else 1, 1), 1)
 
 
 class Pool(_core.Pool):
@@ -17,6 +27,9 @@ class Pool(_core.Pool):
     `limit` is the most bytes that it may hold from the system, and blocks are rounded and aligned to `step`.
     A `debug` pool poisons freed blocks and guards live ones. `large_page` speeds up a large pool's growth,
     and `peer_access` asks for memory that other GPUs can address.
+
+    At its limit, idle tensors go to `spill_to`: a pool, or a folder for a new one on disk. A pool on the host
+    that spills to a disk has a limit even if none is given, which leaves the machine room.
     """
 
     __slots__ = ()
@@ -31,22 +44,56 @@ class Pool(_core.Pool):
         debug: bool = False,
         large_page: int | None = None,
         peer_access: bool = False,
+        spill_to: "Pool | Folder | None" = None,
     ) -> "Pool":
         kinds = get_args(Kind)
         if kind not in kinds:
             raise _core.ArgumentError(f"{kind!r} is no kind of memory: give one of {kinds}")
         most = 0 if limit is None else size_of("limit", limit)
         growth = 0 if large_page is None else size_of("large page", large_page)
-        return super().__new__(
-            cls, device_id(device), kinds.index(kind), most, size_of("step", step), debug, growth, peer_access
-        )
+        dev_id, unit = device_id(device), size_of("step", step)
+        below = None if spill_to is None else pool_to_spill_to(spill_to)
+        if limit is None and dev_id == CPU and below and ends_on_disk(below):
+            most = spare_host_bytes()
+        return super().__new__(cls, dev_id, kinds.index(kind), most, unit, debug, growth, peer_access, below)
+
+    @classmethod
+    def on_disk(cls, folder: Folder, *, limit: int | str | None = None) -> "Pool":
+        """A pool in a file without a name, to be another's `spill_to`. The folder must not lie in RAM."""
+        return cls._on_disk(os.fsencode(folder), 0 if limit is None else size_of("limit", limit))
 
     @property
     def device(self) -> str:
         return device_name(self._dev_id)
 
     def __repr__(self) -> str:
-        return f"<xmem.Pool on {self.device}: {self.live_bytes} bytes live, {self.reserved_bytes} reserved>"
+        place = self.device if self.folder is None else f"disk in {self.folder}"
+        spilled = f", {self.spilled_bytes} spilled" if self.spill_to else ""
+        return (
+            f"<xmem.Pool on {place}: {self.live_bytes} bytes live, {self.reserved_bytes} reserved{spilled}>"
+        )
+
+
+def pool_to_spill_to(spill_to: object) -> Pool:
+    if isinstance(spill_to, str | os.PathLike):
+        return Pool.on_disk(spill_to)
+    if not isinstance(spill_to, Pool):
+        raise TypeError(f"spill_to is a {type(spill_to).__name__}, and must be an xmem.Pool or a folder")
+    if spill_to._is_offloading:
+        raise _core.ArgumentError(
+            "spill_to is the pool of an offloaded model: give the one that it spills to"
+        )
+    return spill_to
+
+
+def tiers_from(pool: Pool | None) -> Iterator[Pool]:
+    while pool:
+        yield pool
+        pool = pool.spill_to
+
+
+def ends_on_disk(pool: Pool) -> bool:
+    return any(tier.folder is not None for tier in tiers_from(pool))
 
 
 Place: TypeAlias = Device | Pool

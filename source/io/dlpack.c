@@ -3,7 +3,7 @@
 #include "base/records.h"
 #include "device/stream_note.h"
 #include "flush/flush.h"
-#include "io/dlpack_abi.h"
+#include "io/dlpack_layout.h"
 #include "io/packing.h"
 #include "tensor/lock.h"
 #include "tensor/wrap.h"
@@ -201,6 +201,12 @@ static DLTensor describe(XTensor *view, char *data) {
                       .dtype = {type.code, type.bits, (uint16_t)count_lanes(view->dtype)},
                       .shape = view->axes,
                       .strides = view->axes + view->rank};
+}
+
+XStatus dlpack_layout(XTensor *tensor, DLTensor *layout) {
+    TRY(check_lendable(tensor));
+    *layout = describe(tensor, NULL);
+    return XM_OK;
 }
 
 static Lending *lend(const XTensor *tensor, XAccess access, DLTensor *description) {

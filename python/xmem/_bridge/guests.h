@@ -22,7 +22,7 @@ typedef struct {
 
 /* False or NULL leaves the thread's last error. Only the first needs the GIL, and it raises. */
 typedef struct {
-    PyObject *(*new_pool)(PyTypeObject *type, int dev_id, size_t limit, struct SharedPool *spill_to,
+    PyObject *(*new_pool)(PyTypeObject *type, int dev_id, size_t limit, PyObject *spill_to,
                           Placement *placement);
     struct SharedPool *(*retain)(struct SharedPool *pool);
     void (*let_go)(struct SharedPool *pool);

@@ -38,7 +38,7 @@ py::tuple new_pool(const py::type &type, int dev_id, size_t limit, const py::obj
                    const py::object &parking) {
     auto *blocks = new Blocks(device_of(dev_id));
     const auto object = py::reinterpret_steal<py::object>(guests->new_pool(
-        reinterpret_cast<PyTypeObject *>(type.ptr()), dev_id, limit, reference_to(spill_to).get(), blocks));
+        reinterpret_cast<PyTypeObject *>(type.ptr()), dev_id, limit, spill_to.ptr(), blocks));
     if (!object)
         throw python_error();
     const PoolHandle pool(new Pool{.device = device_of(dev_id),
