@@ -10,6 +10,7 @@
 
 /* Each part adds its names to the module. False comes with an exception. */
 bool add_arrays(PyObject *module);
+bool add_bytes(PyObject *module);
 bool add_dlpack(PyObject *module);
 bool add_errors(PyObject *module);
 bool add_stream_allocator(PyObject *module);

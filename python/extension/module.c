@@ -35,8 +35,10 @@ PyMODINIT_FUNC PyInit__core(void);
 
 PyMODINIT_FUNC PyInit__core(void) {
     static bool (*const parts[])(PyObject * module) = {
-        add_arrays, add_dlpack,  add_errors, add_files, add_guests,           add_move,
-        add_save,   add_streams, add_torch,  add_pools, add_stream_allocator, add_torch_allocator,
+        add_arrays,          add_bytes,  add_dlpack, add_errors,
+        add_files,           add_guests, add_move,   add_save,
+        add_streams,         add_torch,  add_pools,  add_stream_allocator,
+        add_torch_allocator,
     };
     PyObject *module = PyModule_Create(&definition);
     bool complete = module && PyModule_AddStringConstant(module, "VERSION", xm_version()) == 0;

@@ -128,11 +128,11 @@ ONE = np.ones(1)
 @pytest.mark.parametrize(
     ("tensors", "metadata", "cause"),
     [
-        ({"a": [1]}, None, "'a': expected an array"),
+        ({"a": {1}}, None, "'a'.*set"),
         ({"a": np.array(["text"])}, None, "'a'.*U4"),
-        ({1: ONE}, None, "names must be text"),
-        ({"a\0b": ONE}, None, "null"),
-        ({"a\ud800": ONE}, None, "surrogate"),
+        ({"a": ONE}, {"a\0b": ""}, "null"),
+        ({"a": ONE}, {"a": "\ud800"}, "surrogate"),
+        ({"a": ONE}, {"xmem.nest": "{}"}, "reserved"),
         ({"a": ONE}, {"step": 7}, "metadata must be text"),
         ({"a": xmem.Sparse((2,), np.array([2]), ONE)}, None, "key"),
         ({"a": xmem.Sparse((2,), ONE, ONE)}, None, "int64"),

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _core
+from ._checkpoint import flatten, is_array
 from ._files import FilePath, suffix_of
 from ._frameworks import Framework, settle
 from ._known import framework_of
@@ -40,12 +41,13 @@ def _check_texts(what: str, texts: Iterable[object]) -> None:
 
 
 def save(tensors: Mapping[str, Any] | Any, path: FilePath, metadata: Mapping[str, str] | None = None) -> None:
-    """Saves a mapping of arrays as safetensors, or one array as npy, from any devices.
+    """Saves a nest as safetensors, or one array as npy, from any devices.
 
+    A nest is made of dicts, lists and tuples, with arrays, numbers, text, bytes and None as leaves.
     Tied arrays come back tied. The old file stays whole until the new one is on the disk.
     """
     users: set[tuple[Framework, int]] = set()
-    if not isinstance(tensors, Mapping):
+    if is_array(tensors):
         source = _source_of(tensors, users)
         if metadata or suffix_of(path) == ".safetensors":
             raise _core.ArgumentError(
@@ -54,9 +56,9 @@ def save(tensors: Mapping[str, Any] | Any, path: FilePath, metadata: Mapping[str
         _core.save(os.fsencode(path), settle(users), (source,))
         return
     if suffix_of(path) == ".npy":
-        raise _core.ArgumentError("an npy file holds a single array, and a mapping was given")
-    texts = tuple(itertools.chain.from_iterable((metadata or {}).items()))
-    _check_texts("names", tensors)
+        raise _core.ArgumentError("an npy file holds a single array, and a nest was given")
+    tensors, metadata = flatten(tensors, metadata)
+    texts = tuple(itertools.chain.from_iterable(metadata.items()))
     _check_texts("metadata", texts)
     sources = [_named_source(name, value, users) for name, value in tensors.items()]
     _core.save(os.fsencode(path), settle(users), tuple(sources), tuple(tensors), texts)

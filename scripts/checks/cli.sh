@@ -300,6 +300,9 @@ lists_each_format() {
     has out 'sparse f32  [3, 4]     24  few'
     has out 'u8x4        [2]         8  pixels'
     has out '  note: text'
+    exits 0 inspect "$root/source/test/io/stored/nest.safetensors"
+    has out '24  model.b.weight'
+    has out 'that describe a nest)'
     echo '{"metadata": {"total_size": 92}, "weight_map": {"few": "model"}}' >index
     exits 0 inspect index
     has out 'index: 8 tensors, 92 B'

@@ -84,7 +84,10 @@ static void print_metadata(const char *const *pairs) {
         fputs("  ", stdout);
         text_print(stdout, pairs[0]);
         fputs(": ", stdout);
-        text_print(stdout, pairs[1]);
+        if (strcmp(pairs[0], "xmem.nest") == 0) /* megabytes of JSON, perhaps, that only Python reads */
+            printf("(%s that describe a nest)", size_label(strlen(pairs[1])).text);
+        else
+            text_print(stdout, pairs[1]);
         putchar('\n');
     }
 }
