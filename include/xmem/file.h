@@ -59,6 +59,9 @@ const char *const *xm_file_metadata(const XFile *file);
  * unless another program has since stored values for them that differ. An unknown name is XM_ERR_ARGUMENT. A
  * name that is given twice gives two views of one tensor. After a failure all of `tensors` are NULL.
  *
+ * What is not in the page cache is left there for the next load, unless it would take half the host's memory,
+ * or `to` is or spills to a disk. Tiers that end on a disk each take what they have room for.
+ *
  * Nothing is mapped, so the tensors never depend on the file. A file that has been written or cut since it
  * was opened fails to load, as does a shard that has been replaced; a single file that has been replaced
  * gives its old contents. */

@@ -2,17 +2,21 @@
 
 #include <stdlib.h>
 
+/* A record for the data in a pool that it is spilled from; or NULL, with a cause. */
+static Buffer *new_home(XMem *to, size_t bytes) {
+    if (bytes <= to->traits.limit)
+        return buffer_new(to, bytes);
+    note_cause(XM_ERR_NO_MEMORY, "a tensor's data takes %zu bytes, and the pool can never hold more than %zu",
+               bytes, to->traits.limit);
+    return NULL;
+}
+
 /* The movers' wholes end up first. */
 static XStatus add_mover(Overflow *overflow, size_t place, XMem *to) {
     XTensor *whole = overflow->wholes[place];
-    size_t bytes = whole->storage->bytes;
     size_t next = overflow->movers;
-    if (bytes > to->traits.limit)
-        return fail(XM_ERR_NO_MEMORY,
-                    "a tensor's data takes %zu bytes, and the pool can never hold more than %zu", bytes,
-                    to->traits.limit);
     if (!(overflow->twins[next] = tensor_twin(whole, true)) ||
-        !(overflow->homes[next] = buffer_new(to, bytes)))
+        !(overflow->homes[next] = new_home(to, whole->storage->bytes)))
         return noted_cause()->status;
     overflow->wholes[place] = overflow->wholes[next];
     overflow->wholes[overflow->movers++] = whole;
@@ -51,4 +55,15 @@ XStatus overflow_end(Overflow *overflow, XStatus status) {
     list_release(overflow->twins, overflow->distinct);
     list_release(overflow->wholes, overflow->distinct);
     return status;
+}
+
+XStatus overflow_raise(Storage *root, XMem *to) { // NOLINT(misc-no-recursion): once for each tier
+    if (root->pool == to)
+        return XM_OK;
+    TRY(overflow_raise(root, to->spill->to));
+    Buffer *home = new_home(to, root->bytes);
+    if (!home)
+        return XM_ERR_NO_MEMORY;
+    commit(root, home, root);
+    return XM_OK;
 }

@@ -134,6 +134,8 @@ void catalog_free(XFile *file) {
         free(file->metadata[i]);
     for (size_t i = 0; i < file->shard_count; i++) {
         input_close(&file->shards[i].input);
+        if (file->shards[i].disk)
+            disk_release(file->shards[i].disk);
         free(file->shards[i].path);
     }
     if (file->folder >= 0)

@@ -40,6 +40,7 @@ typedef struct {
     char *path;  /* from the catalog's folder */
     Input input; /* kept open only in a lone file: a model may have more than a process can open */
     bool missing;
+    Disk *_Atomic disk; /* the same file, once tensors have been left in it */
 } Shard;
 
 struct XFile {
@@ -74,6 +75,11 @@ const Item *catalog_find(const XFile *file, const char *name);
  * comes next: it passes a status on, says where that arose, and fails if the shard has changed meanwhile. */
 XStatus shard_enter(const XFile *file, size_t shard, Input *input);
 XStatus shard_leave(const XFile *file, size_t shard, Input *input, XStatus status);
+
+/* For messages. */
+static inline const char *shard_path(const XFile *file, size_t shard) {
+    return file->shards[shard].path ? file->shards[shard].path : file->path;
+}
 
 /* Frees the file too. NULL is ignored. */
 void catalog_free(XFile *file);

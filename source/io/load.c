@@ -1,25 +1,11 @@
-/* Loading: take one block for the bodies that are wanted, fill it a shard at a time, and hand out views. */
-#include <inttypes.h>
+/* Loading: find the bodies that are wanted and how they are tied, have them placed, and hand out views. */
 #include <stdlib.h>
 
 #include "device/profile.h"
-#include "flush/flush.h"
 #include "io/formats.h"
+#include "io/members.h"
 #include "io/message.h"
-#include "io/meter.h"
-#include "io/overlay.h"
-#include "io/packing.h"
-#include "spill/spill.h"
-
-enum { KEYS_A_READ = 4096 };
-
-/* A body on its way, or several that are laid over each other. */
-typedef struct {
-    const Item *item;       /* the first that asked for it */
-    const Overlay *overlay; /* of dense items, or NULL */
-    XTensor *whole;
-    char *data;
-} Member;
+#include "tensor/list.h"
 
 /* A tensor that is asked for. */
 typedef struct Wanted {
@@ -32,6 +18,7 @@ typedef struct Wanted {
 typedef struct {
     const XFile *file;
     XMem *to;
+    bool rereads;
     Wanted *wanted;
     Wanted **by_body;
     const Item **overlaid; /* room for the overlays' lists */
@@ -39,201 +26,8 @@ typedef struct {
     Member *members;
     XTensor **wholes;
     Piece *pieces;
-    Move *move;
-    Meter *meter;
+    Meter meter;
 } Load;
-
-/* ---- reading ---- */
-
-typedef struct {
-    Input input;
-    size_t swapped_bytes;
-} Source;
-
-static inline void reverse_each(Piece part, size_t size) {
-    for (char *number = part.to; number < part.to + part.bytes; number += size) {
-        uint64_t bits = 0;
-        memcpy(&bits, number, size);
-        bits = __builtin_bswap64(bits) >> (64 - 8 * size);
-        memcpy(number, &bits, size);
-    }
-}
-
-/* A transfer never cuts a piece within a number. */
-static XStatus read_parts(const void *context, const Piece *parts, size_t count) {
-    const Source *source = context;
-    TRY(input_read_parts(&source->input, parts, count));
-    for (size_t i = 0; source->swapped_bytes > 0 && i < count; i++) {
-        if (source->swapped_bytes == 2)
-            reverse_each(parts[i], 2);
-        else if (source->swapped_bytes == 4)
-            reverse_each(parts[i], 4);
-        else
-            reverse_each(parts[i], 8);
-    }
-    return XM_OK;
-}
-
-/* Kernels take keys as indices, unchecked. */
-static XStatus check_keys(const Input *input, const Body *body) {
-    int64_t keys[KEYS_A_READ];
-    int64_t previous = -1;
-    for (size_t done = 0, entries = (size_t)body->entries; done < entries; done += KEYS_A_READ) {
-        size_t count = min_size(entries - done, KEYS_A_READ);
-        TRY(input_read(input, body->keys_position + done * sizeof *keys, keys, count * sizeof *keys));
-        for (size_t i = 0; i < count; previous = keys[i++]) {
-            if (keys[i] < 0 || keys[i] >= body->length)
-                return fail(XM_ERR_FILE, "key %zu is %" PRId64 ", outside its %" PRId64 " elements", done + i,
-                            keys[i], body->length);
-            if (keys[i] <= previous)
-                return fail(XM_ERR_FILE, "its keys do not rise: key %zu is %" PRId64 ", after %" PRId64,
-                            done + i, keys[i], previous);
-        }
-    }
-    return XM_OK;
-}
-
-typedef struct {
-    const Input *input;
-    const Item *item;
-} Packed;
-
-/* The parts' positions count values. */
-static XStatus read_packed_parts(const void *context, const Piece *parts, size_t count) {
-    const Packed *packed = context;
-    for (const Piece *part = parts; part < parts + count; part++)
-        TRY(read_unpacking(packed->input, packed->item->body.position, packed_bits(packed->item->dtype),
-                           (size_t)part->from, (uint8_t *)part->to, part->bytes));
-    return XM_OK;
-}
-
-static XStatus read_packed(const Load *load, const Input *input, Member member) {
-    Piece piece;
-    Transfer transfer = {pool_side(load->to), caller_side(), &piece,
-                         .feed = {read_packed_parts, &(Packed){input, member.item}}};
-    size_t values = member.item->body.bytes * 8 / packed_bits(member.item->dtype);
-    transfer_add(&transfer, (Piece){member.data, feed_position(0), values}, 0);
-    return move_transfer(load->move, 0, &transfer);
-}
-
-static XStatus add_overlay(const Load *load, Transfer *transfer, const Input *input, Member member) {
-    if (overlay_add_stretches(member.overlay, NULL, NULL)) {
-        overlay_add_stretches(member.overlay, transfer, member.data);
-        return XM_OK;
-    }
-    char *image = NULL;
-    XStatus status = overlay_assemble(member.overlay, input, &image);
-    if (status == XM_OK) {
-        Piece piece;
-        Transfer own = {pool_side(load->to), caller_side(), &piece};
-        transfer_add(&own, (Piece){member.data, image, overlay_bytes(member.overlay)}, 0);
-        status = move_transfer(load->move, 0, &own);
-    }
-    free(image);
-    return status;
-}
-
-static XStatus add_member(const Load *load, Transfer *transfer, const Input *input, Member member) {
-    if (member.overlay)
-        return add_overlay(load, transfer, input, member);
-    const Body *body = &member.item->body;
-    if (body->entries != STORAGE_DENSE) {
-        TRY(in_tensor(member.item->name, check_keys(input, body)));
-        size_t bytes = (size_t)body->entries * sizeof(int64_t);
-        transfer_add(transfer, (Piece){member.data, feed_position(body->keys_position), bytes}, 0);
-        member.data += sparse_values_offset(body->entries);
-    }
-    if (packed_bits(member.item->dtype) > 0)
-        return read_packed(load, input, member);
-    transfer_add(transfer, (Piece){member.data, feed_position(body->position), body->bytes}, 0);
-    return XM_OK;
-}
-
-static XStatus read_members(const Load *load, const Source *source, const Member *members, size_t count) {
-    Transfer transfer = {pool_side(load->to), caller_side(), load->pieces, .feed = {read_parts, source}};
-    for (size_t i = 0; i < count; i++)
-        TRY(add_member(load, &transfer, &source->input, members[i]));
-    return move_transfer(load->move, 0, &transfer);
-}
-
-static XStatus read_shard(const Load *load, const Member *members, size_t count) {
-    size_t shard = members->item->body.shard;
-    Source source = {.swapped_bytes = load->file->swapped_bytes};
-    XStatus status = shard_enter(load->file, shard, &source.input);
-    if (status == XM_OK)
-        status = read_members(load, &source, members, count);
-    return shard_leave(load->file, shard, &source.input, status);
-}
-
-static int compare_members(const void *a, const void *b) {
-    return compare_sizes(((const Member *)a)->item->body.number, ((const Member *)b)->item->body.number);
-}
-
-/* In the order of the files, whatever that of the block. */
-static XStatus read_shards(const Load *load, Member *members, size_t count) {
-    qsort(members, count, sizeof *members, compare_members);
-    for (size_t begin = 0, end = 0; begin < count; begin = end) {
-        while (end < count && members[end].item->body.shard == members[begin].item->body.shard)
-            end++;
-        TRY(read_shard(load, &members[begin], end - begin));
-        for (size_t i = begin; i < end; i++)
-            TRY(meter_advance(load->meter, members[i].whole->storage->bytes));
-    }
-    return XM_OK;
-}
-
-/* ---- moving ---- */
-
-static XStatus allocate(Move *move, const Member *members, size_t count) {
-    uint8_t leg = move_leg(move, caller_side());
-    for (const Member *member = members; member < members + count; member++) {
-        Storage *storage = member->whole->storage;
-        move->parts[move_add(move, TO_NEW_BUFFER, storage->bytes, storage, NULL)].leg = leg;
-    }
-    move->element_bytes = count == 1 ? members->whole->element_bytes : 1;
-    TRY(stream_check_ready(move_stream(move, leg)));
-    return room_allocate(move, NULL);
-}
-
-static XStatus fill_and_commit(const Load *load, Member *members, size_t count) {
-    Move *move = load->move;
-    TRY(move_prepare(move));
-    for (size_t i = 0; i < count; i++)
-        members[i].data = block_address(move->blocks[i]);
-    TRY(read_shards(load, members, count));
-    uint64_t call = marks_new(1);
-    buffers_lock(move->pool);
-    for (size_t i = 0; i < count; i++) {
-        Buffer *buffer = move_commit(move, i);
-        storage_move(move->ends[i].owner, (Place){buffer});
-        spill_note_filling(buffer, call);
-    }
-    buffers_unlock(move->pool);
-    spill_advance(move->pool->spill);
-    return XM_OK;
-}
-
-/* The members lie in one block, as a flush's do. But a placement could free no part of a block, so it is
- * asked for each. What a pool that spills cannot hold at once is read into the pool that it spills to. */
-static XStatus move_members(Load *load) {
-    XStatus status = XM_OK;
-    for (size_t done = 0; done < load->member_count && status == XM_OK;) {
-        size_t count = pool_options(load->to)->placement ? 1 : load->member_count;
-        TRY(move_begin(load->move, load->to, count, 0));
-        status = allocate(load->move, &load->members[done], count);
-        if (move_overflows(load->move, status)) {
-            load->to = load->to->spill->to;
-            status = XM_OK;
-        } else if (status == XM_OK) {
-            status = fill_and_commit(load, &load->members[done], count);
-            done += count;
-        }
-        move_end(load->move);
-    }
-    return status;
-}
-
-/* ---- planning ---- */
 
 static XStatus find_named(const XFile *file, const char *name, const Item **item) {
     *item = catalog_find(file, name);
@@ -292,13 +86,16 @@ static size_t gather_overlay(const Load *load, size_t begin, size_t count, Overl
     return end;
 }
 
-static XStatus tie_if_agreed(const XFile *file, const Overlay *overlay, Wanted **wanted, size_t count) {
+static XStatus tie_if_agreed(const Load *load, const Overlay *overlay, Wanted **wanted, size_t count) {
+    const XFile *file = load->file;
     const Body *body = &overlay->items[0]->body;
     Input input;
     bool agrees = false;
     XStatus status = shard_enter(file, body->shard, &input);
     if (status == XM_OK)
         status = overlay_check(overlay, &input, &agrees);
+    if (status == XM_OK && disk_below(load->to))
+        overlay_forget(overlay, &input);
     TRY(shard_leave(file, body->shard, &input, status));
     if (!agrees)
         return XM_OK;
@@ -317,7 +114,7 @@ static XStatus restore_ties(const Load *load, size_t count) {
         Overlay overlay = {0};
         end = load->by_body[begin]->item->sharing ? gather_overlay(load, begin, count, &overlay) : begin + 1;
         if (overlay.count > 1)
-            TRY(tie_if_agreed(load->file, &overlay, &load->by_body[begin], end - begin));
+            TRY(tie_if_agreed(load, &overlay, &load->by_body[begin], end - begin));
     }
     return XM_OK;
 }
@@ -351,7 +148,7 @@ static XStatus list_members(Load *load, size_t count) {
         if (!(load->wholes[one->member] = whole))
             return XM_ERR_NO_MEMORY;
         load->members[one->member] = (Member){item, overlay, whole};
-        load->meter->total += whole->storage->bytes;
+        load->meter.total += whole->storage->bytes;
     }
     return XM_OK;
 }
@@ -365,16 +162,23 @@ static XTensor *view_for(const Load *load, const Wanted *one) {
     return tensor_view(whole, &view);
 }
 
+/* Whoever has a disk for a tier is short of memory, and the page cache cannot keep much of the host's. */
+static bool spares_cache(const Load *load) {
+    return disk_below(load->to) || load->to->traits.on_disk ||
+           load->meter.total > device_host()->capacity / 2;
+}
+
 static XStatus run_load(Load *load, const char *const *names, size_t count, XTensor **tensors) {
     TRY(list_wanted(load, names, count));
     TRY(list_members(load, count));
-    XMem *home = load->to;
     for (size_t i = 0; i < count; i++)
         if (!(tensors[i] = view_for(load, &load->wanted[i])))
             return noted_cause()->status;
-    TRY(move_members(load));
-    return home == load->to ? XM_OK
-                            : flush_tensors(load->wholes, load->member_count, home, ON_CURRENT_STREAM);
+    Move move;
+    Reading reading = {load->file, &load->meter, spares_cache(load), load->pieces, &move};
+    TRY(members_place(&reading, load->members, load->member_count, load->to, load->rereads));
+    size_t uncounted = load->meter.total - load->meter.done; /* padding, and what stays in its file */
+    return uncounted > 0 || load->meter.total == 0 ? meter_advance(&load->meter, uncounted) : XM_OK;
 }
 
 /* `tensors` are NULL to begin with, and again after a failure. */
@@ -382,19 +186,21 @@ static XStatus load_tensors(const XFile *file, const char *const *names, size_t 
                             XTensor **tensors, XLoad options) {
     if (!names && count != file->count)
         return fail(XM_ERR_ARGUMENT, "it has %zu tensors, and not %zu", file->count, count);
+    if (options.rereads && !disk_below(to))
+        return fail(XM_ERR_ARGUMENT,
+                    "only a pool that spills to a disk, directly or through others, can reread it");
     if (count == 0)
         return XM_OK;
-    Move move;
     Load load = {file,
                  to,
+                 options.rereads,
                  .wanted = calloc(count, sizeof(Wanted)),
                  .by_body = calloc(count, sizeof(Wanted *)),
                  .overlaid = calloc(count, sizeof(Item *)),
                  .members = calloc(count, sizeof(Member)),
                  .wholes = list_new(count),
                  .pieces = calloc(count, 2 * sizeof(Piece)),
-                 &move,
-                 &(Meter){options.progress, options.payload}};
+                 .meter = {options.progress, options.payload}};
     bool made = load.wanted && load.by_body && load.overlaid && load.members && load.wholes && load.pieces;
     XStatus status = made ? PROFILED("xmem load", run_load(&load, names, count, tensors)) : fail_records();
     for (size_t i = 0; status != XM_OK && i < count; i++) {

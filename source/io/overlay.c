@@ -6,6 +6,7 @@
 
 #include "base/workers.h"
 #include "io/packing.h"
+#include "io/page_cache.h"
 
 /* ---- stretches: items that lie in memory as they do in the file ---- */
 
@@ -34,6 +35,13 @@ bool overlay_add_stretches(const Overlay *overlay, Transfer *transfer, char *to)
         covered = end;
     }
     return covered == overlay_bytes(overlay);
+}
+
+const Item *overlay_whole(const Overlay *overlay) {
+    for (size_t i = 0; i < overlay->count; i++)
+        if (is_stretch(overlay->items[i]) && overlay->items[i]->body.bytes == overlay_bytes(overlay))
+            return overlay->items[i];
+    return NULL;
 }
 
 typedef struct {
@@ -177,4 +185,9 @@ XStatus overlay_check(const Overlay *overlay, const Input *input, bool *agrees) 
             return check_by_image(overlay, input, agrees);
     *agrees = (sparse ? entries_agree : stretches_agree)(overlay, input);
     return XM_OK;
+}
+
+void overlay_forget(const Overlay *overlay, const Input *input) {
+    for (size_t i = 0; i < overlay->count; i++)
+        page_cache_forget(input, overlay->items[i]->body.position, overlay->items[i]->body.bytes);
 }

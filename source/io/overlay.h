@@ -19,9 +19,15 @@ XStatus overlay_check(const Overlay *overlay, const Input *input, bool *agrees);
  * from the file, they are added to it, at most one for each item. */
 bool overlay_add_stretches(const Overlay *overlay, Transfer *transfer, char *to);
 
+/* For dense items: one whose bytes in the file are all of that memory, or NULL. */
+const Item *overlay_whole(const Overlay *overlay);
+
 /* For dense items: that memory on the host, with zeros in its gaps. The caller frees it, after a failure too.
  */
 XStatus overlay_assemble(const Overlay *overlay, const Input *input, char **image);
+
+/* Drops from the page cache what checking or assembling has brought into it. */
+void overlay_forget(const Overlay *overlay, const Input *input);
 
 static inline size_t overlay_bytes(const Overlay *overlay) {
     return (size_t)(overlay->end - overlay->begin) * xm_dtype_size(overlay->items[0]->dtype);

@@ -2,56 +2,16 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "test/spill/support.h"
+#include "test/spill/disks.h"
 #include "test/support/child.h"
 #include "test/support/folder.h"
 
 SUITE("spill/disk", ON_ALL);
-
-typedef struct {
-    XMem *top, *middle, *disk;
-} Chain;
-
-/* Without a middle, the top stands in its place. */
-static Chain chain_new(bool has_middle, size_t disk_limit) {
-    XMem *disk = disk_pool(XM_POOL_OPTIONS(.limit = disk_limit));
-    XMem *middle =
-        has_middle ? extra_pool(XM_CPU, XM_POOL_OPTIONS(.kind = XM_PINNED, .limit = LIMIT, .spill_to = disk))
-                   : NULL;
-    XMem *top = pool_spilling_to(middle ? middle : disk);
-    return (Chain){top, middle ? middle : top, disk};
-}
-
-/* The one that the next file gets. */
-static int next_descriptor(void) {
-    int descriptor = dup(STDERR_FILENO);
-    close(descriptor);
-    return descriptor;
-}
-
-static struct stat status_of(int descriptor) {
-    struct stat status;
-    CHECK_EQUAL(fstat(descriptor, &status), 0);
-    return status;
-}
-
-static size_t cached_bytes(int descriptor) {
-    size_t bytes = (size_t)status_of(descriptor).st_size;
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    unsigned char *is_cached = test_buffer(divide_up(bytes, page));
-    void *view = mmap(NULL, bytes, PROT_READ, MAP_SHARED, descriptor, 0);
-    CHECK(view != MAP_FAILED && mincore(view, bytes, is_cached) == 0 && munmap(view, bytes) == 0);
-    size_t cached = 0;
-    for (size_t i = 0; i < divide_up(bytes, page); i++)
-        cached += is_cached[i] & 1 ? page : 0;
-    return cached;
-}
 
 /* ---- the pool ---- */
 
@@ -218,7 +178,7 @@ TEST(a_list_that_no_memory_holds_is_loaded_onto_the_disk) {
     CHECK_OK(xm_save_safetensors(path_of("large.safetensors"), names, list.tensors, list.count, NULL));
     samples_release(&list);
     CHECK_OK(load_from(path_of("large.safetensors"), names, list.count, chain.top, list.tensors));
-    CHECK_BETWEEN(live_bytes(chain.disk), list.bytes, list.count * PART);
+    CHECK_EQUAL(live_bytes(chain.disk), LIMIT);
     for (size_t i = 0; i < list.count; i++)
         list.samples[i].tensor = list.tensors[i];
     CHECK_LIST(list, chain.top);
