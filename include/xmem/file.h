@@ -8,6 +8,9 @@
  * ending of another format, in upper or lower case, is XM_ERR_ARGUMENT: .pt, .pth, .bin, .ckpt, .npz, .gguf,
  * .h5 and the like, and .npy or .safetensors for the other of the two.
  *
+ * Saves to one file land in the order of their calls, however its path is spelled; only one that a callback
+ * makes passes the save that it interrupts. Spilled data is read where it lies, and stays there.
+ *
  * Other hard links keep the old contents, and only the system's names for open files, such as /dev/stdout,
  * are followed. A write-protected file, or anything but a regular one, is refused. The new file has the old
  * one's permissions, and its owner and group where the process may set them; a group that is lost loses its
@@ -99,6 +102,48 @@ XStatus xm_save_npy(const char *path, const XTensor *tensor);
 
 /* Any other contents, such as a model's configuration, with the same care for the old file. */
 XStatus xm_save_bytes(const char *path, const void *data, size_t bytes);
+
+typedef struct {
+    const char *const *metadata;
+    XProgress *progress; /* or NULL */
+    void *payload;
+} XSaveOptions;
+
+/* As xm_save_safetensors; or for one tensor and NULL for `names`, as xm_save_npy. */
+XStatus xm_save_with(const char *path, const char *const *names, XTensor *const *tensors, size_t count,
+                     XSaveOptions options);
+
+/* A save in the background. The process's exit waits for it, and prints a failure that xm_save_end has not
+ * returned. In a forked child it is done, with XM_ERR_IN_USE, and goes on in the parent alone. */
+typedef struct XSave XSave;
+
+/* As xm_save_with, but it returns once the present values are safe from any later write, through a lock or to
+ * wrapped memory too. No argument is needed afterwards. Whatever the file system refuses is the save's
+ * outcome, and any other failure so far gives NULL.
+ *
+ * It takes no memory of a GPU. Data in a pool that spills is kept in the tiers below, and only what has
+ * changed is copied there. That on a disk, or in a host pool without a limit, is kept as by xm_clone. A call
+ * that finds such a pool full, or frees it, waits for the save. All other data is copied into host memory.
+ *
+ * Unfinished saves are at most 64, and hold about twice the bytes of the largest, or 64 MiB. A call that
+ * would pass that waits first, and `progress` is called only meanwhile. */
+XSave *xm_save_begin(const char *path, const char *const *names, XTensor *const *tensors, size_t count,
+                     XSaveOptions options);
+
+/* Whether the next two would return at once. True for NULL. */
+bool xm_save_is_done(const XSave *save);
+
+/* Each waits for the save, and returns its outcome. The first may be repeated, and its `progress`, which may
+ * be NULL, can stop a save that is not complete. The second frees the handle. */
+XStatus xm_save_wait(XSave *save, XProgress *progress, void *payload);
+XStatus xm_save_end(XSave *save);
+
+/* Frees the handle without waiting. The save goes on, and a failure is printed on stderr. NULL is ignored. */
+void xm_save_detach(XSave *save);
+
+/* The memory that saves in the background have pinned stays for the next one. This gives back what is idle.
+ */
+XStatus xm_save_trim(void);
 
 #ifdef __cplusplus
 }

@@ -1,31 +1,31 @@
 #include "io/output.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/link.h"
 #include "io/message.h"
-#include "xmem/file.h"
 
 struct Output {
     int folder;
-    char name[NAME_MAX + 1];
+    const char *name;
+    Meter *meter;
     int descriptor;
-    char temporary[48]; /* the new file's name, or "" while it has none */
-    size_t written;
+    char temporary[48];      /* the new file's name, or "" while it has none */
+    size_t written, settled; /* the second have left the page cache */
     char *buffer;
     size_t buffered;
 };
 
 /* ---- the target ---- */
 
-static XStatus find_target(Output *output, const char *given) {
+static XStatus find_target(Target *target, const char *given) {
     char path[PATH_MAX];
     if (!(link_names_open_file(given) && realpath(given, path)) &&
         snprintf(path, sizeof path, "%s", given) >= PATH_MAX)
@@ -36,11 +36,36 @@ static XStatus find_target(Output *output, const char *given) {
     const char *name = slash ? slash + 1 : path;
     if (!*name || strlen(name) > NAME_MAX)
         return fail(XM_ERR_FILE, "the name of the file is %s", *name ? "too long" : "missing");
-    memcpy(output->name, name, strlen(name) + 1);
+    memcpy(target->name, name, strlen(name) + 1);
     if (slash)
         slash[1] = '\0';
-    output->folder = open(slash ? path : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return output->folder >= 0 ? XM_OK : fail_system("created");
+    struct stat folder;
+    target->folder = open(slash ? path : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (target->folder < 0 || fstat(target->folder, &folder) != 0)
+        return fail_system("created");
+    target->device = folder.st_dev;
+    target->inode = folder.st_ino;
+    return XM_OK;
+}
+
+XStatus target_open(Target *target, const char *path) {
+    target->folder = -1;
+    target->path = strdup(path);
+    XStatus status = target->path ? find_target(target, path) : fail_records();
+    if (status != XM_OK)
+        target_close(target);
+    return in_file(path, status);
+}
+
+void target_close(Target *target) {
+    if (target->path && target->folder >= 0)
+        close(target->folder);
+    free(target->path);
+    target->path = NULL;
+}
+
+bool same_target(const Target *a, const Target *b) {
+    return a->device == b->device && a->inode == b->inode && strcasecmp(a->name, b->name) == 0;
 }
 
 /* ---- the new file ---- */
@@ -112,6 +137,27 @@ static ssize_t write_some(const Output *output, const char *data, size_t bytes) 
     return write(output->descriptor, data, min_size(bytes, MOST_CLAIMED));
 }
 
+/* A failure of the disk is told only once, so the final sync would not hear of one that this meets. */
+static bool reaches_disk(int descriptor, size_t start, size_t bytes) {
+    const unsigned wait = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    if (sync_file_range(descriptor, (off_t)start, (off_t)bytes, wait) == 0)
+        return true;
+    bool is_refused = errno == ENOSYS || errno == EINVAL || errno == EOPNOTSUPP || errno == EPERM;
+    return (is_refused || errno == EINTR) && fdatasync(descriptor) == 0;
+}
+
+/* Waits for all but the latest writes, and drops them from the page cache. */
+static XStatus settle(Output *output) {
+    const size_t lag = 32 * MIB;
+    if (output->written - output->settled < 2 * lag)
+        return XM_OK;
+    if (!reaches_disk(output->descriptor, output->settled, lag))
+        return fail_system("written to the disk");
+    (void)posix_fadvise(output->descriptor, (off_t)output->settled, (off_t)lag, POSIX_FADV_DONTNEED);
+    output->settled += lag;
+    return XM_OK;
+}
+
 /* The disk starts on each part while the next is copied, which leaves little for the final sync. */
 static XStatus write_all(Output *output, const char *data, size_t bytes) {
     for (const char *end = data + bytes; data < end;) {
@@ -124,6 +170,8 @@ static XStatus write_all(Output *output, const char *data, size_t bytes) {
         (void)sync_file_range(output->descriptor, (off_t)output->written, done, SYNC_FILE_RANGE_WRITE);
         output->written += (size_t)done;
         data += done;
+        TRY(settle(output));
+        TRY(meter_advance(output->meter, (size_t)done));
     }
     return XM_OK;
 }
@@ -171,17 +219,9 @@ static XStatus take_place(Output *output) {
     return XM_OK;
 }
 
-static XStatus begin(Output *output, const char *path) {
-    TRY(output->buffer ? find_target(output, path) : fail_records());
-    return create_successor(output);
-}
-
-XStatus replace_file(const char *path, XStatus (*write)(Output *output, const void *context),
-                     const void *context) {
-    if (!path)
-        return fail(XM_ERR_ARGUMENT, "the path is NULL");
-    Output output = {.folder = -1, .descriptor = -1, .buffer = malloc(MOST_CLAIMED)};
-    XStatus status = begin(&output, path);
+XStatus replace_file(const Target *target, Writer *write, const void *context, Meter *meter) {
+    Output output = {target->folder, target->name, meter, .descriptor = -1, .buffer = malloc(MOST_CLAIMED)};
+    XStatus status = output.buffer ? create_successor(&output) : fail_records();
     if (status == XM_OK)
         status = write(&output, context);
     if (status == XM_OK)
@@ -190,24 +230,6 @@ XStatus replace_file(const char *path, XStatus (*write)(Output *output, const vo
         unlinkat(output.folder, output.temporary, 0);
     if (output.descriptor >= 0)
         close(output.descriptor);
-    if (output.folder >= 0)
-        close(output.folder);
     free(output.buffer);
-    return in_file(path, status);
-}
-
-typedef struct {
-    const void *data;
-    size_t bytes;
-} Contents;
-
-static XStatus write_contents(Output *output, const void *context) {
-    const Contents *contents = context;
-    return contents->bytes > 0 ? output_write(output, contents->data, contents->bytes) : XM_OK;
-}
-
-XStatus xm_save_bytes(const char *path, const void *data, size_t bytes) {
-    if (!data && bytes > 0)
-        return REPORT(fail(XM_ERR_ARGUMENT, "the address of the %zu bytes is NULL", bytes));
-    return REPORT(replace_file(path, write_contents, &(Contents){data, bytes}));
+    return in_file(target->path, status);
 }

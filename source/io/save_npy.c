@@ -1,16 +1,19 @@
 /* Saving in NumPy's format. Version 1 has room for the header of any tensor. */
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "flush/flush.h"
 #include "io/formats.h"
-#include "io/stream_out.h"
+#include "io/save_draft.h"
 #include "tensor/element.h"
+#include "tensor/peek.h"
 
 enum { DICT_POSITION = 10, DATA_ALIGNMENT = 64, HEADER_ROOM = 1024 };
 
 /* Lanes become a last axis. */
-static XStatus write_header(Output *output, const XTensor *tensor) {
-    char header[HEADER_ROOM] = NPY_MAGIC "\1";
+static size_t print_header(char *header, const XTensor *tensor) {
+    memcpy(header, NPY_MAGIC "\1", sizeof NPY_MAGIC + 1);
     XDType scalar = dtype_scalar(tensor->dtype);
     char *end = header + DICT_POSITION;
     end += sprintf(end, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
@@ -26,16 +29,31 @@ static XStatus write_header(Output *output, const XTensor *tensor) {
     header[bytes - 1] = '\n';
     uint16_t length = (uint16_t)(bytes - DICT_POSITION);
     memcpy(header + DICT_POSITION - sizeof length, &length, sizeof length);
-    return output_write(output, header, bytes);
+    return bytes;
 }
 
-static XStatus write_npy(Output *output, const void *tensor) {
-    TRY(write_header(output, tensor));
-    return write_elements(output, tensor);
+static XStatus draft_dense(Draft *draft, const XTensor *tensor) {
+    TRY(draft_reserve(draft, 1, 1));
+    if (!(draft->header = malloc(HEADER_ROOM)))
+        return fail_records();
+    draft->header_bytes = print_header(draft->header, tensor);
+    draft->bytes = draft->header_bytes + tensor_bytes(tensor);
+    return draft_add(draft, tensor, (Section){.count = (size_t)tensor_count(tensor)});
 }
 
-static XStatus save_npy(const char *path, const XTensor *tensor) {
-    TRY(check_ending(path, NPY_ENDING));
+/* What is spilled stays so. */
+static XTensor *dense_form(const XTensor *sparse) {
+    if (!tensor_may_be_away(sparse))
+        return tensor_to_dense(sparse);
+    XMem *host = pool_default(device_host());
+    XTensor *twin = host ? tensor_twin(sparse, true) : NULL;
+    XTensor *dense =
+        twin && flush_tensors(&twin, 1, host, ON_CURRENT_STREAM) == XM_OK ? tensor_to_dense(twin) : NULL;
+    xm_release(twin);
+    return dense;
+}
+
+XStatus draft_npy(Draft *draft, const XTensor *tensor) {
     if (!npy_type(dtype_scalar(tensor->dtype)))
         return fail(XM_ERR_UNSUPPORTED, "NumPy lacks the dtype %s: convert it, or save it as safetensors",
                     xm_dtype_name(tensor->dtype));
@@ -44,13 +62,9 @@ static XStatus save_npy(const char *path, const XTensor *tensor) {
                     "its lanes need an axis past the %d axes that can be loaded: save it as safetensors",
                     XM_MAX_RANK);
     if (!tensor_is_sparse(tensor))
-        return replace_file(path, write_npy, tensor);
-    XTensor *dense = tensor_to_dense(tensor);
-    XStatus status = dense ? replace_file(path, write_npy, dense) : noted_cause()->status;
+        return draft_dense(draft, tensor);
+    XTensor *dense = dense_form(tensor);
+    XStatus status = dense ? draft_dense(draft, dense) : noted_cause()->status;
     xm_release(dense);
     return status;
-}
-
-XStatus xm_save_npy(const char *path, const XTensor *tensor) {
-    return LIVE(tensor) ? REPORT(save_npy(path, tensor)) : MISSING();
 }

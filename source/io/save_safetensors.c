@@ -1,11 +1,10 @@
 /* Saving as safetensors. What that format lacks goes into its metadata, as docs/files.md describes. */
 #include <stdlib.h>
 
-#include "flush/flush.h"
 #include "io/formats.h"
 #include "io/message.h"
 #include "io/packing.h"
-#include "io/stream_out.h"
+#include "io/save_draft.h"
 #include "io/ties.h"
 #include "tensor/element.h"
 
@@ -15,11 +14,14 @@ typedef enum { ELEMENTS, KEYS, VALUES } Content;
 typedef struct {
     const char *name;
     const XTensor *tensor;
+    size_t source; /* the place of a tensor in the list that has the same elements */
     Content content;
     size_t arrival;
 } Part;
 
 typedef struct {
+    Draft *draft;
+    XTensor *const *tensors;
     json_t *names; /* all that are taken */
     json_t *convention;
     json_t *header;
@@ -101,8 +103,22 @@ static const char *derive_name(Save *save, const char *stem, const char *ending)
 
 /* ---- from tensors to parts ---- */
 
-static const char *add_part(Save *save, const char *name, const XTensor *tensor, Content content) {
-    save->parts[save->part_count] = (Part){name, tensor, content, save->part_count};
+/* A tensor that is just its leader under another name is read from that, so it needs no snapshot of its own.
+ */
+static size_t source_of(const Save *save, size_t place) {
+    const Tie *tie = &save->ties[place];
+    const Layout *own = &tie->view;
+    const Layout *leaders = &save->ties[tie->leader].view;
+    size_t bytes = (size_t)own->rank * sizeof(int64_t);
+    bool is_same = own->rank == leaders->rank && own->offset == leaders->offset &&
+                   memcmp(own->dim, leaders->dim, bytes) == 0 &&
+                   memcmp(own->stride, leaders->stride, bytes) == 0;
+    return is_same ? tie->leader : place;
+}
+
+static const char *add_part(Save *save, const char *name, size_t place, Content content) {
+    save->parts[save->part_count] =
+        (Part){name, save->tensors[place], source_of(save, place), content, save->part_count};
     save->part_count++;
     return name;
 }
@@ -112,20 +128,20 @@ static void put_layout(Save *save, json_t *description, const Layout *layout) {
     put(save, description, "strides", numbers(save, layout->rank, layout->stride));
 }
 
-static void add_sparse(Save *save, const char *name, const XTensor *tensor, const Layout *layout) {
-    const char *keys = add_part(save, derive_name(save, name, "keys"), tensor, KEYS);
-    const char *values = add_part(save, derive_name(save, name, "values"), tensor, VALUES);
+static void add_sparse(Save *save, const char *name, size_t place) {
+    const char *keys = add_part(save, derive_name(save, name, "keys"), place, KEYS);
+    const char *values = add_part(save, derive_name(save, name, "values"), place, VALUES);
     json_t *sparse = json_pack("{ss ss}", "keys", keys, "values", values);
-    put_layout(save, sparse, layout);
+    put_layout(save, sparse, &save->ties[place].view);
     put(save, section(save, "sparse", json_object), name, sparse);
 }
 
-static void list_parts(Save *save, const char *const *names, XTensor *const *tensors, size_t count) {
+static void list_parts(Save *save, const char *const *names, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        if (tensor_is_sparse(tensors[i]))
-            add_sparse(save, names[i], tensors[i], &save->ties[i].view);
+        if (tensor_is_sparse(save->tensors[i]))
+            add_sparse(save, names[i], i);
         else
-            add_part(save, names[i], tensors[i], ELEMENTS);
+            add_part(save, names[i], i, ELEMENTS);
     }
 }
 
@@ -222,7 +238,9 @@ static XStatus describe_part(Save *save, const Part *part, int64_t *offsets) {
     put(save, save->header, part->name,
         json_pack("{ss so so}", "dtype", safetensors_type(stored_dtype(part)), "shape",
                   numbers(save, rank, dims), "data_offsets", numbers(save, 2, offsets)));
-    return XM_OK;
+    size_t start = part->content == VALUES ? sparse_values_offset(part->tensor->storage->entries) : 0;
+    return draft_add(save->draft, part->tensor,
+                     (Section){part->source, part_dtype(part), start, part_length(part)});
 }
 
 static XStatus describe_parts(Save *save) {
@@ -230,6 +248,7 @@ static XStatus describe_parts(Save *save) {
     int64_t offsets[2] = {0};
     for (const Part *part = save->parts; part < save->parts + save->part_count; part++)
         TRY(in_tensor(part->name, describe_part(save, part, offsets)));
+    save->draft->bytes = (size_t)offsets[1];
     return XM_OK;
 }
 
@@ -254,29 +273,22 @@ static XStatus make_text(Save *save, json_t *metadata) {
     return XM_OK;
 }
 
-/* ---- writing ---- */
-
-static XStatus write_part(Output *output, const Part *part) {
-    if (part->content == ELEMENTS)
-        return write_elements(output, part->tensor);
-    size_t start = part->content == KEYS ? 0 : sparse_values_offset(part->tensor->storage->entries);
-    return write_stored(output, part->tensor, part_dtype(part), start, part_length(part));
-}
-
-static XStatus write_file(Output *output, const void *context) {
-    const Save *save = context;
-    size_t bytes = strlen(save->text);
+/* The text follows its length, and is padded with spaces. */
+static XStatus make_header(Draft *draft, const char *text) {
+    size_t bytes = strlen(text);
     uint64_t length = round_up(bytes, sizeof length);
-    TRY(output_write(output, &length, sizeof length));
-    TRY(output_write(output, save->text, bytes));
-    TRY(output_write(output, "       ", length - bytes));
-    for (size_t i = 0; i < save->part_count; i++)
-        TRY(write_part(output, &save->parts[i]));
+    draft->header_bytes = sizeof length + length;
+    draft->bytes += draft->header_bytes;
+    if (!(draft->header = malloc(draft->header_bytes)))
+        return fail_records();
+    memcpy(draft->header, &length, sizeof length);
+    memset(mempcpy(draft->header + sizeof length, text, bytes), ' ', length - bytes);
     return XM_OK;
 }
 
-static XStatus prepare(Save *save, const char *const *names, XTensor *const *tensors, size_t count,
-                       const char *const *pairs) {
+/* ---- all of it ---- */
+
+static XStatus prepare(Save *save, const char *const *names, size_t count, const char *const *pairs) {
     if (!save->names || !save->convention || !save->header || !save->ties || !save->groups || !save->parts)
         return fail_records();
     if (!names && count > 0)
@@ -285,26 +297,26 @@ static XStatus prepare(Save *save, const char *const *names, XTensor *const *ten
         TRY(put_distinct(save->names, "name", names[i], METADATA_KEY, json_true()));
     json_t *metadata = json_object_get(save->header, METADATA_KEY);
     TRY(put_metadata(metadata, pairs));
-    TRY(ties_find(tensors, count, save->ties));
-    list_parts(save, names, tensors, count);
+    TRY(ties_find(save->tensors, count, save->ties));
+    list_parts(save, names, count);
     list_ties(save, names, count);
+    TRY(draft_reserve(save->draft, count, save->part_count));
     TRY(describe_parts(save));
-    return make_text(save, metadata);
+    TRY(make_text(save, metadata));
+    return make_header(save->draft, save->text);
 }
 
-XStatus xm_save_safetensors(const char *path, const char *const *names, XTensor *const *tensors, size_t count,
-                            const char *const *metadata) {
-    TRY(CHECK_LIST(tensors, count));
-    TRY(REPORT(check_ending(path, SAFETENSORS_ENDING)));
-    Save save = {.names = json_object(),
+XStatus draft_safetensors(Draft *draft, const char *const *names, XTensor *const *tensors, size_t count,
+                          const char *const *metadata) {
+    Save save = {draft,
+                 tensors,
+                 .names = json_object(),
                  .convention = json_pack("{si}", "version", CONVENTION_VERSION),
                  .header = json_pack("{s{}}", METADATA_KEY),
                  .ties = calloc(count + 1, sizeof(Tie)),
                  .groups = calloc(count + 1, sizeof(json_t *)),
                  .parts = calloc(count + 1, 2 * sizeof(Part))};
-    XStatus status = prepare(&save, names, tensors, count, metadata);
-    if (status == XM_OK)
-        status = replace_file(path, write_file, &save);
+    XStatus status = prepare(&save, names, count, metadata);
     json_decref(save.names);
     json_decref(save.convention);
     json_decref(save.header);
@@ -312,5 +324,5 @@ XStatus xm_save_safetensors(const char *path, const char *const *names, XTensor 
     free(save.groups);
     free(save.parts);
     free(save.text);
-    return REPORT(status);
+    return status;
 }

@@ -1,9 +1,9 @@
 #include "io/stream_out.h"
 
-#include "device/deferred_error.h"
 #include "io/packing.h"
 #include "tensor/access.h"
 #include "tensor/acquire.h"
+#include "tensor/peek.h"
 
 typedef struct {
     Output *output;
@@ -29,7 +29,7 @@ static XStatus write_fetched(Sink *sink, const XTensor *tensor, size_t start, si
         size_t part = min_size(bytes - done, MOST_CLAIMED);
         void *room = NULL;
         TRY(output_claim(sink->output, part, &room));
-        TRY(tensor_exchange(tensor, XM_READ, start + done, room, part));
+        TRY(tensor_peek(tensor, start + done, room, part));
         pack_claimed(sink, room, part);
     }
     return XM_OK;
@@ -37,19 +37,18 @@ static XStatus write_fetched(Sink *sink, const XTensor *tensor, size_t start, si
 
 XStatus write_stored(Output *output, const XTensor *tensor, XDType dtype, size_t start, size_t count) {
     Sink sink = {output, {packed_bits(dtype)}};
-    const Device *device = tensor_device(tensor);
-    bool as_it_lies = device_is_host(device) && sink.packer.bits == 0;
-    if (count > 0)
-        TRY((as_it_lies ? write_in_place : write_fetched)(&sink, tensor, start,
-                                                          count * xm_dtype_size(dtype)));
-    return deferred_error_collect(device);
+    bool as_it_lies =
+        device_is_host(tensor_device(tensor)) && !tensor_may_be_away(tensor) && sink.packer.bits == 0;
+    return (as_it_lies ? write_in_place : write_fetched)(&sink, tensor, start, count * xm_dtype_size(dtype));
 }
 
 static XStatus write_slab(Sink *sink, const XTensor *tensor, const Layout *layout, size_t bytes) {
     void *room = NULL;
     TRY(output_claim(sink->output, bytes, &room));
     XTensor *slab = tensor_view(tensor, layout);
-    XStatus status = slab ? tensor_read(slab, room) : noted_cause()->status;
+    if (!slab)
+        return noted_cause()->status;
+    XStatus status = tensor_may_be_away(slab) ? tensor_peek_elements(slab, room) : tensor_read(slab, room);
     xm_release(slab);
     if (status == XM_OK)
         pack_claimed(sink, room, bytes);
@@ -77,6 +76,5 @@ XStatus write_elements(Output *output, const XTensor *tensor) {
         return write_stored(output, tensor, tensor->dtype, 0, (size_t)tensor_count(tensor));
     Layout layout;
     tensor_layout(tensor, &layout);
-    TRY(write_slabs(&(Sink){output, {packed_bits(tensor->dtype)}}, tensor, &layout, 0));
-    return deferred_error_collect(tensor_device(tensor));
+    return write_slabs(&(Sink){output, {packed_bits(tensor->dtype)}}, tensor, &layout, 0);
 }

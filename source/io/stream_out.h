@@ -1,4 +1,5 @@
-/* Writing tensors' data to a file, through a bounded amount of memory. */
+/* Writing tensors' data to a file, from where it lies and through a bounded amount of memory. There is at
+ * least one element. */
 #ifndef XMEM_IO_STREAM_OUT_H
 #define XMEM_IO_STREAM_OUT_H
 

@@ -3,6 +3,7 @@
 
 #include "device/stopwatch.h"
 #include "pool/defaults.h"
+#include "spill/borrowers.h"
 #include "spill/spill.h"
 
 static XMem *_Atomic builtin_pools[MAX_DEVICES];
@@ -150,6 +151,8 @@ static XStatus check_unused(XMem *pool) {
         return fail(XM_ERR_IN_USE, "another pool spills to it: free that one first");
     if (pool->scratch_stacks > 0)
         return fail(XM_ERR_IN_USE, "a scratch stack uses the pool: call xm_scratch_free first");
+    while (borrower_has_left(pool)) {
+    }
     buffers_catch_up();
     Counters counters = arena_counters(pool->arena);
     if (counters.live_blocks > 0)

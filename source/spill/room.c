@@ -1,7 +1,10 @@
 /* Finding room for a request that the arena has refused. */
 #include "base/clock.h"
 #include "base/thread.h"
+#include "spill/borrowers.h"
 #include "spill/private.h"
+
+bool (*_Atomic await_borrower)(const XMem *pool);
 
 typedef struct {
     XMem *pool;
@@ -290,7 +293,8 @@ static XStatus search_room(Search *search, Block **block) {
     XStatus status = XM_OK;
     do
         status = try_rounds(search, block);
-    while (status == XM_ERR_NO_MEMORY && call_for_relief(pool, bytes));
+    while (status == XM_ERR_NO_MEMORY &&
+           ((!pool->spill && borrower_has_left(pool)) || call_for_relief(pool, bytes)));
     bool is_passed_on =
         search->purpose == FOR_BACKING && pool->spill; /* a message has no room for every tier */
     return status == XM_ERR_NO_MEMORY && !is_passed_on ? fail_request(pool, bytes) : status;

@@ -42,6 +42,22 @@ static XStatus through_npy(Scene *scene) {
     return status == XM_OK ? MAKES(xm_load_npy(path_of("sweep"), POOL(SPARE))) : status;
 }
 
+/* Without the pinned memory of the last, each has to pin its own. */
+static XStatus save_in_background(Scene *scene) {
+    XTensor *column = xm_slice(T(MEANS), 1, 0, 1, 1);
+    XSave *save = xm_save_begin(
+        path_of("sweep"), names,
+        LIST(T(MATRIX), T(OTHER), T(TURNED), T(SPARSE), T(ON_PEER), T(IN_PINNED), T(WRAPPED), column),
+        COUNT_OF(names), (XSaveOptions){NAMES("key", "value", NULL)});
+    xm_release(column);
+    XStatus status = xm_save_end(save);
+    XStatus trimmed = xm_save_trim();
+    if (status != XM_OK || trimmed != XM_OK)
+        return xm_last_status();
+    return MAKES(load_one(path_of("sweep"), "turned", POOL(SPARE)));
+}
+
+SWEEP(background, 0, save_in_background(scene))
 SWEEP(safetensors, 0, through_safetensors(scene))
 SWEEP(sharded, 0, load_sharded(scene))
 SWEEP(bytes, 0, xm_save_bytes(path_of("sweep"), "text", 4))
