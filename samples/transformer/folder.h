@@ -41,8 +41,8 @@ XDType folder_dtype(const char *folder, const Config *config);
 bool folder_recall_run(const char *folder, Model *model, Options *options);
 
 /* They fill a new model's lists. */
-bool folder_load_weights(const char *folder, Model *model, XDType dtype);
-bool folder_load_averages(const char *folder, Model *model);
+bool folder_load_weights(const char *folder, Model *model, XDType dtype, bool rereads);
+bool folder_load_averages(const char *folder, Model *model, bool rereads);
 
 /* ---- save.c ---- */
 

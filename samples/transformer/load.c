@@ -8,6 +8,8 @@
 #include "complain.h"
 #include "folder.h"
 #include "network.h"
+#include "progress.h"
+#include "stored.h"
 
 Path path_in(const char *folder, const char *name) {
     Path path;
@@ -48,6 +50,7 @@ static const char *without(const char *prefix, const char *name) {
 typedef struct {
     XFile *file;
     const char *path, *prefix;
+    bool rereads;
 } Source;
 
 static bool find(Source source, const char *name, XFileEntry *entry) {
@@ -68,29 +71,28 @@ static bool fits(Source source, const XFileEntry *entry, XShape shape) {
            complain("%s: %s is not a dense tensor of f16, bf16, f32 or f64", source.path, entry->name);
 }
 
-/* A tensor is converted on the host, so that the pool never holds it twice. */
-static XTensor *load_as(Source source, const XFileEntry *entry, XDType dtype, XMem *pool) {
-    bool converts = entry->dtype != dtype;
-    XTensor *stored = NULL;
-    if (xm_file_load(source.file, &entry->name, 1, converts ? xm_pool(XM_CPU) : pool, &stored) != XM_OK ||
-        !converts)
-        return stored;
-    XTensor *tensor = xm_cast(stored, dtype);
-    xm_release(stored);
-    return xm_flush(&tensor, 1, pool) == XM_OK ? tensor : NULL;
+static bool load_parameter(Source source, const Model *model, size_t index, XDType dtype, XTensor **tensor) {
+    const Parameter *parameter = &model->parameters[index];
+    bool is_tied = model->config.tied && parameter->place == &model->words.weight;
+    XFileEntry entry;
+    /* Of two tied tensors, a file may keep either. */
+    if (!find(source, parameter->name, &entry) && !(is_tied && find(source, OUTPUT_WEIGHT, &entry)))
+        return complain("%s has no tensor %s", source.path, parameter->name);
+    return fits(source, &entry, parameter->form.shape) &&
+           (*tensor = stored_load((Stored){source.file, model->tiers, source.rereads}, &entry, dtype));
 }
 
+/* After a second, a terminal sees how far it has come. A complaint would overwrite that line. */
 static bool load_list(Source source, const Model *model, XDType dtype, XTensor **list) {
+    double start = seconds_now();
+    double done = 0;
     for (size_t i = 0; i < model->count; i++) {
-        const Parameter *parameter = &model->parameters[i];
-        bool is_tied = model->config.tied && parameter->place == &model->words.weight;
-        XFileEntry entry;
-        /* Of two tied tensors, a file may keep either. */
-        if (!find(source, parameter->name, &entry) && !(is_tied && find(source, OUTPUT_WEIGHT, &entry)))
-            return complain("%s has no tensor %s", source.path, parameter->name);
-        if (!fits(source, &entry, parameter->form.shape) ||
-            !made(list[i] = load_as(source, &entry, dtype, model->pool)))
+        if (!load_parameter(source, model, i, dtype, &list[i]))
             return false;
+        done += (double)xm_element_count(list[i]);
+        if (seconds_now() - start >= 1 && isatty(STDERR_FILENO))
+            fprintf(stderr, "Loading: %.0f%%%c", 100 * done / model_size(model),
+                    i + 1 < model->count ? '\r' : '\n');
     }
     return true;
 }
@@ -124,13 +126,8 @@ static bool is_tied_as_said(Source source, const Model *model) {
         return true;
     if (!fits(source, &input, words->form.shape) || !fits(source, &output, words->form.shape))
         return false;
-    XScope scope = xm_scope_begin();
-    XTensor *first = load_as(source, &input, input.dtype, xm_pool(XM_CPU));
-    XTensor *second = first ? load_as(source, &output, input.dtype, xm_pool(XM_CPU)) : NULL;
     bool differ = false;
-    bool compared = ok(xm_read(xm_max(xm_not_equal(first, second), XM_ALL_AXES), &differ, sizeof differ));
-    xm_scope_end(scope);
-    return compared &&
+    return stored_compare((Stored){source.file, model->tiers}, &input, &output, &differ) &&
            (!differ || complain("%s: " OUTPUT_WEIGHT " differs from %s, but \"tie_word_embeddings\" "
                                 "is true in config.json",
                                 source.path, input.name));
@@ -151,11 +148,11 @@ XDType folder_dtype(const char *folder, const Config *config) {
     return entry.dtype == XM_F16 || entry.dtype == XM_BF16 ? entry.dtype : XM_F32;
 }
 
-bool folder_load_weights(const char *folder, Model *model, XDType dtype) {
+bool folder_load_weights(const char *folder, Model *model, XDType dtype, bool rereads) {
     if (!folder_has(folder, WEIGHTS_FILE) && !folder_has(folder, INDEX_FILE))
         return complain("%s has neither " WEIGHTS_FILE " nor " INDEX_FILE, folder);
     Path path = path_of_weights(folder);
-    Source source = {xm_file_open(path.text), path.text, NETWORK.prefix};
+    Source source = {xm_file_open(path.text), path.text, NETWORK.prefix, rereads};
     bool loaded = made(source.file) && has_nothing_else(source, model) && is_tied_as_said(source, model) &&
                   load_list(source, model, dtype, model->weights) && ok(xm_pool_trim(xm_pool(XM_CPU)));
     xm_file_close(source.file);
@@ -189,11 +186,12 @@ bool folder_recall_run(const char *folder, Model *model, Options *options) {
     return recalled;
 }
 
-bool folder_load_averages(const char *folder, Model *model) {
+bool folder_load_averages(const char *folder, Model *model, bool rereads) {
     Path path = path_of_optimizer(folder, model->step);
     XFile *file = xm_file_open(path.text);
-    bool loaded = made(file) && load_list((Source){file, path.text, "mean."}, model, XM_F32, model->means) &&
-                  load_list((Source){file, path.text, "square."}, model, XM_F32, model->squares);
+    bool loaded = made(file) &&
+                  load_list((Source){file, path.text, "mean.", rereads}, model, XM_F32, model->means) &&
+                  load_list((Source){file, path.text, "square.", rereads}, model, XM_F32, model->squares);
     xm_file_close(file);
     return loaded;
 }

@@ -2,13 +2,10 @@
  * CPU. The network is that of gpt2/ or of llama/.
  *
  *     gpt2 train --steps 500 --save run text.txt
- *     llama generate --model folder --limit 64 prompt.npy
- *
- * The options of one pool, in main, are all that it takes to run in less memory than the model has. */
+ *     llama generate --model folder --limit 64 prompt.npy */
 #include <errno.h>
 #include <inttypes.h>
 #include <libgen.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -26,11 +23,13 @@ static XDType dtype_of_weights(const Model *model, const Options *options) {
     return options->command == TRAIN ? XM_F32 : model->dtype;
 }
 
-/* A host grants more memory than it has, and kills whoever uses it. */
+/* A host grants more memory than it has, and kills whoever uses it. A full disk says so. */
 static bool could_fit(const Model *model, const Options *options) {
     XDeviceInfo host;
     XDeviceInfo gpu = {0};
     int device = xm_pool_dev_id(model->pool);
+    if (options->spill_folder)
+        return true;
     if (!ok(xm_device_info(XM_CPU, &host)) || (device != XM_CPU && !ok(xm_device_info(device, &gpu))))
         return false;
     double needed = model_size(model) * (double)xm_dtype_size(dtype_of_weights(model, options)) *
@@ -40,17 +39,18 @@ static bool could_fit(const Model *model, const Options *options) {
                                          needed / 1e9, present / 1e9);
 }
 
-static bool plan_model(Model *model, const char *folder, Options *options, XMem *pool) {
+static bool plan_model(Model *model, const char *folder, Options *options, const Tiers *tiers) {
     Config config = options->config;
     if (!folder)
         network_complete_config(&config);
     else if (!folder_load_config(folder, &config, options->command == GENERATE))
         return false;
     config.pads = config.pads && options->command == TRAIN;
-    if (!model_new(model, config, pool, XM_F32) ||
+    if (!model_new(model, config, tiers->pool, XM_F32) ||
         (options->resume && !folder_recall_run(folder, model, options)))
         return false;
 
+    model->tiers = tiers;
     if (!options->dtype)
         options->dtype = NETWORK.dtype;
     if (!options->dtype)
@@ -64,7 +64,7 @@ static bool plan_model(Model *model, const char *folder, Options *options, XMem 
 
 static bool get_weights(Model *model, const char *folder, const Options *options) {
     XDType dtype = dtype_of_weights(model, options);
-    return folder ? folder_load_weights(folder, model, dtype)
+    return folder ? folder_load_weights(folder, model, dtype, options->reread)
                   : ok(model_draw_weights(model, dtype, (uint64_t)options->seed));
 }
 
@@ -142,7 +142,7 @@ static void introduce(const Model *model, const XTensor *tokens, const Options *
 }
 
 static bool obey(Model *model, XTensor *tokens, const Options *options, XMem *host) {
-    Progress progress = {options->command == TRAIN ? "step" : "pass", model->pool, host,
+    Progress progress = {options->command == TRAIN ? "step" : "pass", model->tiers, host,
                          .earlier = model->step};
     introduce(model, tokens, options);
     xm_allow_tf32(options->tf32);
@@ -155,12 +155,12 @@ static bool obey(Model *model, XTensor *tokens, const Options *options, XMem *ho
     return done;
 }
 
-static bool run(Options *options, XMem *pool, XMem *host) {
+static bool run(Options *options, const Tiers *tiers, XMem *host) {
     const char *folder = options->resume ? options->resume : options->model;
     Model model = {0};
     XScope scope = xm_scope_begin();
     XTensor *tokens =
-        plan_model(&model, folder, options, pool) ? load_text(&model.config, folder, options) : NULL;
+        plan_model(&model, folder, options, tiers) ? load_text(&model.config, folder, options) : NULL;
     bool done = tokens && could_write("--logits", options->logits, options->text) &&
                 could_write("--output", options->output, options->text) &&
                 prepare_positions(&model, xm_element_count(tokens), options) &&
@@ -178,13 +178,11 @@ int main(int argc, char **argv) {
         options_explain(stdout);
         return EXIT_SUCCESS;
     }
-    int device = options.cpu || xm_gpu_count() == 0 ? XM_CPU : 0;
-    size_t limit = (size_t)ceil(options.limit * (1 << 20));
-    XMem *host = xm_pool_new(XM_CPU, XM_POOL_OPTIONS(.kind = device == XM_CPU ? XM_PLAIN : XM_PINNED));
-    XMem *pool =
-        host ? xm_pool_new(device, XM_POOL_OPTIONS(.limit = limit, .spill_to = limit ? host : NULL)) : NULL;
-
-    bool done = made(pool) && run(&options, pool, host) && ok(xm_pool_free(pool)) && ok(xm_pool_free(host)) &&
+    Tiers tiers;
+    if (!tiers_new(&tiers, &options))
+        return EXIT_FAILURE;
+    XMem *host = host_pool_new(xm_pool_dev_id(tiers.pool), 0, NULL); /* for the losses */
+    bool done = made(host) && run(&options, &tiers, host) && tiers_free(&tiers) && ok(xm_pool_free(host)) &&
                 ((fflush(stdout) == 0 && !ferror(stdout)) || complain("cannot write to standard output"));
     return done ? EXIT_SUCCESS : EXIT_FAILURE;
 }

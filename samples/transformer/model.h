@@ -2,7 +2,7 @@
 #ifndef TRANSFORMER_MODEL_H
 #define TRANSFORMER_MODEL_H
 
-#include "config.h"
+#include "tiers.h"
 
 enum { MOST_IN_BLOCK = 9, LONGEST_NAME = 64, MOST_LOSS_SCALE = 1 << 24 };
 
@@ -34,7 +34,8 @@ typedef struct {
 typedef struct {
     Config config;
     XMem *pool;
-    XDType dtype; /* of products and activations; in training the weights are f32 all the same */
+    XDType dtype;       /* of products and activations; in training the weights are f32 all the same */
+    const Tiers *tiers; /* of which that pool is the first, for loading and training */
 
     Layer words, places, last_norm, output;
     Layer (*blocks)[MOST_IN_BLOCK];

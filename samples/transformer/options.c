@@ -50,6 +50,12 @@ static const Option table[] = {
     {"positions", AT(config.positions), WHOLE, RANDOM_MODEL, "of a random model", "128", 1, MOST_SIZE},
     {"tied", AT(config.tied), SWITCH, RANDOM_MODEL | VARIANT, "make its embedding its output layer too"},
     {"limit", AT(limit), REAL, 0, "most MiB to hold on the device, or 0; the rest is spilled", "0", 0, 1e9},
+    {"spill-folder", AT(spill_folder), PATH, 0,
+     "spill to the disk here, through the host's memory if on a GPU"},
+    {"host-limit", AT(host_limit), REAL, 0,
+     "most MiB in between, or 0: half of what is free, and none for the CPU", "0", 0, 1e9},
+    {"reread", AT(reread), SWITCH, 0,
+     "read unchanged weights from their checkpoint again, and spill no copy"},
     {"cpu", AT(cpu), SWITCH, 0, "leave the GPU alone"},
     {"dtype", AT(dtype), DTYPE, IN_RECIPE, "compute in f32, f16 or bf16 (gpt2: f32, llama: the folder's)"},
     {"tf32", AT(tf32), SWITCH, IN_RECIPE, "let a GPU round the factors of f32 products to TF32"},
@@ -178,6 +184,12 @@ static bool agree(const Options *options) {
         return complain("--resume loads and saves its own folder, so it takes neither --model nor --save");
     if (options->save_every && !options->save && !options->resume)
         return complain("--save-every needs --save");
+    if (options->spill_folder && options->limit == 0)
+        return complain("--spill-folder needs --limit");
+    if ((options->host_limit > 0 || options->reread) && !options->spill_folder)
+        return complain("--%s needs --spill-folder", options->reread ? "reread" : "host-limit");
+    if (options->reread && !options->model && !options->resume)
+        return complain("--reread needs --model or --resume");
     return true;
 }
 

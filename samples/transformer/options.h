@@ -14,12 +14,12 @@ enum { RECOMPUTE_FASTEST = -2, RECOMPUTE_NOTHING, RECOMPUTE_CHEAP };
 typedef struct {
     Command command;
     const char *text;
-    const char *model, *resume, *save, *logits, *output;
+    const char *model, *resume, *save, *logits, *output, *spill_folder;
     Config config; /* of a model from random */
     XDType dtype;
     int64_t batch, context, seed, steps, accumulate, warmup, save_every, recompute, tokens, top_k;
-    double rate, decay, clip, limit, temperature, top_p;
-    bool tf32, bytes, cpu, endless, help;
+    double rate, decay, clip, limit, host_limit, temperature, top_p;
+    bool tf32, bytes, cpu, reread, endless, help;
     uint64_t given; /* a bit for each option on the command line */
 } Options;
 

@@ -2,19 +2,18 @@
 #ifndef TRANSFORMER_PROGRESS_H
 #define TRANSFORMER_PROGRESS_H
 
-#include <stdbool.h>
-
-#include <xmem.h>
+#include "tiers.h"
 
 enum { MOST_UNREAD = 256 };
 
 typedef struct {
-    double seconds, bytes_out, bytes_in, misses, stalled_nanoseconds;
+    double seconds, bytes_out, bytes_in, misses, stalled_nanoseconds, disk_written, disk_read;
 } Counters;
 
 typedef struct {
     const char *unit; /* what a pass is called */
-    XMem *pool, *host;
+    const Tiers *tiers;
+    XMem *host;      /* for the losses */
     int64_t earlier; /* passes of earlier runs */
 
     int64_t passes;

@@ -15,14 +15,26 @@ typedef struct {
     double memory;   /* bytes a second, for all other kernels */
     double bus;      /* bytes a second, each way */
     double overlap;  /* the share of a copy that can hide behind the computation */
+    double disk;     /* bytes a second, each way, or 0 without one, */
+    double host;     /* and the bytes that the tier above it holds */
 } Speeds;
 
-/* Only their ratios matter. A GPU is taken for an H100. The host copies with the cores that compute. */
+/* Only their ratios matter. A GPU is taken for an H100, and a disk for a modest SSD. The host copies with the
+ * cores that compute, but a disk does its own. */
 static Speeds speeds_of(const Model *model, const Options *options) {
+    const Tiers *tiers = model->tiers;
+    double disk = tiers->disk ? 1.5e9 : 0;
+    double host = (double)tiers->host_limit;
     if (xm_pool_dev_id(model->pool) == XM_CPU)
-        return (Speeds){50e9 * xm_thread_count(), 20e9, 8e9, 0};
+        return (Speeds){50e9 * xm_thread_count(), 20e9, 8e9, tiers->disk ? 0.8 : 0, disk, host};
     double f32 = options->tf32 ? 330e12 : 50e12;
-    return (Speeds){model->dtype == XM_F32 ? f32 : 650e12, 2.5e12, 50e9, 0.9};
+    return (Speeds){model->dtype == XM_F32 ? f32 : 650e12, 2.5e12, 50e9, 0.9, disk, host};
+}
+
+/* The rate of spilling, when so many bytes lie outside the pool. The disk takes what the host cannot. */
+static double spilling_rate(Speeds speeds, double outside) {
+    bool reaches_disk = speeds.disk > 0 && outside > speeds.host;
+    return reaches_disk ? fmin(speeds.bus, speeds.disk * outside / (outside - speeds.host)) : speeds.bus;
 }
 
 /* ---- the pass ---- */
@@ -34,7 +46,8 @@ typedef struct {
     double weights;                            /* bytes, as many as the gradients take */
     double free;                               /* bytes for activations before anything must go */
     double streamed;                           /* bytes of weights that each pass must fetch */
-    double state; /* bytes of averages that the backward pass must fetch for its steps */
+    double state;  /* bytes of averages that the backward pass must fetch for its steps */
+    double excess; /* bytes of weights and averages that the pool cannot keep */
     bool steps_early;
 } Pass;
 
@@ -66,6 +79,7 @@ static Pass measure_pass(const Model *model, const Options *options, Speeds spee
                      (xm_pool_dev_id(model->pool) == XM_CPU ? 0 : GPU_WORKSPACE);
     double lasting = (options->accumulate > 1 ? 4 : 3) * pass.weights; /* with the averages, and any sum */
     pass.streamed = fmax(pass.weights + working - limit, 0);
+    pass.excess = fmax(lasting + working - limit, 0);
 
     /* Where the gradients do not fit beside all that, they are best used at once, unless something must see
      * all of them first. Otherwise the last ones leave their room to the activations, even if the rest is
@@ -73,7 +87,7 @@ static Pass measure_pass(const Model *model, const Options *options, Speeds spee
     pass.steps_early = lasting + pass.weights + working > limit && options->accumulate == 1 &&
                        options->clip == 0 && model->dtype != XM_F16;
     if (pass.steps_early) {
-        pass.state = fmin(fmax(lasting + working - limit, 0), lasting - pass.weights);
+        pass.state = fmin(pass.excess, lasting - pass.weights);
         pass.free = fmax(limit - lasting - working, 0);
     } else {
         pass.free = fmax(fmax(limit - lasting, fmin(pass.weights, limit)) - working, 0);
@@ -93,6 +107,7 @@ static double estimate(const Pass *pass, Speeds speeds, Recomputation choice) {
     double spilled = fmax(kept - pass->free, 0);
     double forward = pass->blocks * pass->block_time + pass->other_time;
     double again = whole * pass->block_time + (choice.cheap ? others * pass->cheap_time : 0);
+    speeds.bus = spilling_rate(speeds, pass->excess + spilled);
     return phase_time(forward, fmax(spilled, pass->streamed), speeds) +
            phase_time(2 * forward + again, spilled + pass->streamed + pass->state, speeds);
 }

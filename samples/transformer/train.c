@@ -128,7 +128,8 @@ static bool begin(const char *folder, Model *model, const Options *options) {
                         model->config.dropout);
     if (!recomputation_choose(model, options) ||
         (options->save && !folder_begin_run(folder, &model->config, options->model)) ||
-        !(options->resume ? folder_load_averages(folder, model) : ok(model_start_averages(model))))
+        !(options->resume ? folder_load_averages(folder, model, options->reread)
+                          : ok(model_start_averages(model))))
         return false;
     if (folder)
         folder_tidy(folder, model->step); /* a save that was cut short would take the next one's room */

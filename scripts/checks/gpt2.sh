@@ -133,6 +133,29 @@ steps_early_under_a_limit() {
         ! grep 'within the backward pass' late.log && grep 'within the backward pass' early.log && diff -r late early
 }
 
+# The resumed run rereads a file that it then saves over.
+fine_tunes_over_a_disk() {
+    local options=(--batch 1 --context 8 --dtype bf16 text) disk=(--limit 2 --spill-folder .)
+    llama train --layers 6 --width 96 --tied --steps 1 --save base "${options[@]}" &&
+        llama train --model base --steps 3 --save roomy "${options[@]}" >roomy.log &&
+        llama train --model base --steps 2 --save cramped "${disk[@]}" "${options[@]}" >first.log &&
+        llama train --resume cramped --steps 3 "${disk[@]}" --host-limit 2 --reread text >second.log &&
+        diff <(losses roomy.log) <(losses first.log second.log) && diff -r roomy cramped &&
+        holds "$(figure roomy.log 'peak live') > 8 * 2^20 && $(figure first.log "disk's peak") > 4 * 2^20" &&
+        holds "$(figure second.log 'peak reserved') <= 2 * 2^20 && $(figure second.log "host's peak") <= 2 * 2^20"
+}
+
+scores_from_its_checkpoint() { # DTYPE
+    local options=(score --model base --context 4 --batch 1 --dtype "$1" short)
+    llama "${options[@]}" >free.log && llama "${options[@]}" --limit 1 --spill-folder . --reread >"$1.log" &&
+        diff <(losses free.log) <(losses "$1.log") && holds "$(figure "$1.log" "disk's reads") > 0"
+}
+
+rereads_what_it_does_not_convert() {
+    scores_from_its_checkpoint f32 && holds "$(figure f32.log "disk's writes") < 2^16" &&
+        scores_from_its_checkpoint bf16 && holds "$(figure bf16.log "disk's writes") > 2^18"
+}
+
 # ---- bad input ----
 
 refuses() { # MESSAGE ARGUMENT...
@@ -151,6 +174,10 @@ refuses_bad_options() {
     refuses 'whole number from 1' train --steps 1.5 text &&
         refuses 'not "nan"' train --rate nan text &&
         refuses 'is for gpt2 train' score --save other text &&
+        refuses 'needs --limit' train --spill-folder . text &&
+        refuses 'needs --spill-folder' train --limit 2 --host-limit 2 text &&
+        refuses 'needs --model' train --limit 2 --spill-folder . --reread text &&
+        refuses 'No such file' train --limit 2 --spill-folder absent text &&
         refuses 'f32, f16 or bf16' score --dtype f64 text &&
         refuses 'or a number of blocks' train --recompute 0.5 text &&
         refuses 'is for gpt2 generate' score --top-k 5 text &&
@@ -254,6 +281,12 @@ check "recomputing changes no bit of GPT-2" recomputing_changes_nothing gpt2
 check "nor of Llama" recomputing_changes_nothing llama
 check "a limit makes it recompute" recomputes_under_a_limit
 check "or take its steps early" steps_early_under_a_limit
+if [[ $(stat -f -c %T .) != @(tmpfs|ramfs) ]]; then
+    check "it fine-tunes and resumes over a disk, with the same bits" fine_tunes_over_a_disk
+    check "it rereads the weights that it does not convert" rereads_what_it_does_not_convert
+else
+    echo "skipped  the disk: $scratch lies in RAM"
+fi
 if [[ -x $bin/parallel-mpi ]]; then
     check "two MPI ranks train as one does on the doubled batch" two_ranks_are_one_with_twice_the_batch
 else
