@@ -12,6 +12,7 @@
 #                 `make bench-memory`, `make bench-threads` and `make bench-schedule` each print a part
 # make bench-gpt2 GPT-2 under memory limits beside PyTorch, and its plot; `make bench-large` has Llamas of 7B and 3B
 # make bench-offload PyTorch's models under `xmem.offload`, beside accelerate, diffusers, FSDP2 and TrainStream
+# make bench-reread a Llama of 7B that is read from its checkpoint in every pass, beside accelerate
 # make bench-llama SmolLM2's tokens a second on the CPU, beside transformers and llama.cpp
 # make soak       random calls against a model, under faults: on the simulated device under the sanitizers, then on a GPU
 # make fuzz       a short, seeded run of libFuzzer on the readers of files; FUZZ_RUNS=n FUZZ_SEED=n for another

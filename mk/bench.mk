@@ -102,7 +102,7 @@ $(BUILD)/libdirect.so: $(call objects,bench/cuda/direct/linalg.c)
 bench-compute:
 	@$(MAKE) $(PARALLEL) $(BUILD)/libxmem.so $(ADD_BENCHES) $(if $(WITH_CUDA),$(BUILD)/libdirect.so) >&2
 	@for name in $(COMPUTE); do \
-	    XMEM_LIBRARY=$(abspath $(BUILD)/libxmem.so) XMEM_BIN=$(BIN) PYTHONPATH=source/test/numpy \
+	    XMEM_LIBRARY=$(abspath $(BUILD)/libxmem.so) XMEM_BIN=$(BIN) PYTHONPATH=source/test/numpy:bench/limits$${PYTHONPATH:+:$$PYTHONPATH} \
 	        $(PYTHON) bench/compute/$$name.py $(ONLY:%=--only %) || exit; \
 	done
 
@@ -115,13 +115,19 @@ bench-large:
 
 # OFFLOAD_FLAGS=--help lists its switches. Its processes are forked, so no import may start CUDA to look for a GPU.
 # Huge pages shorten the making of its models.
-.PHONY: bench-offload
-bench-offload: export PYTHONPATH := bench/limits$(PYTHONPATH:%=:%)
-bench-offload: export PYTORCH_NVML_BASED_CUDA_CHECK := 1
-bench-offload: export THP_MEM_ALLOC_ENABLE ?= 1
-bench-offload: export XMEM_CACHE ?= $(abspath $(BUILD))/bridge
+.PHONY: bench-offload bench-reread
+bench-offload bench-reread: export PYTHONPATH := bench/limits$(PYTHONPATH:%=:%)
+bench-offload bench-reread: export PYTORCH_NVML_BASED_CUDA_CHECK := 1
+bench-offload bench-reread: export THP_MEM_ALLOC_ENABLE ?= 1
+bench-offload bench-reread: export XMEM_CACHE ?= $(abspath $(BUILD))/bridge
 bench-offload:
 	$(call with_package,numpy torch transformers,$(CLIENTS_VENV),bench/offload/compare.py $(OFFLOAD_FLAGS))
+
+# REREAD_FLAGS=--help lists its switches.
+bench-reread:
+	@$(NEED) compiler openblas lapacke jansson
+	@$(MAKE) $(PARALLEL) $(BIN)/llama >&2
+	$(call with_package,numpy torch transformers,$(CLIENTS_VENV),bench/offload/from_disk.py $(BIN)/llama $(REREAD_FLAGS))
 
 # LLAMA_FLAGS=--help lists its switches.
 bench-llama:

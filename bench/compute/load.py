@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +27,14 @@ LIST = Path(__file__).parent.parent / "lists" / "gpt2.tsv"
 RUNS = {"Load": 9, "Save": 3}
 
 
-def write_model(path: Path) -> None:
+def write_model(path: Path, copies: int = 1) -> None:
     """Random float32 tensors, a mebibyte at a time so that this leaves no peak of memory."""
     header: dict[str, object] = {}
     end = 0
-    for name, _, shape, size in (line.split("\t") for line in LIST.read_text().splitlines()):
-        offsets = [end, end := end + int(size)]
-        header[name] = {"dtype": "F32", "shape": [*map(int, shape.split("x"))], "data_offsets": offsets}
+    for copy, line in product(range(copies), LIST.read_text().splitlines()):
+        name, _, shape, size = line.split("\t")
+        dims, offsets = [*map(int, shape.split("x"))], [end, end := end + int(size)]
+        header[f"{copy}.{name}"] = {"dtype": "F32", "shape": dims, "data_offsets": offsets}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     rng = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""Runs a sample in bf16 on random weights and tokens, and reads what it prints."""
+"""Runs a sample in bf16 on random tokens, and reads what it prints."""
 
 import re
 import subprocess
@@ -34,11 +34,14 @@ class Sample:
     program: Path
     shape: Shape
     warm_steps: int
+    model: Path | None = None  # a folder with that shape, in place of random weights
+    flags: tuple[str, ...] = ()
 
     def run(self, command: str, limit: int = 0) -> Run:
         """Ends the benchmark if it fails."""
         steps = COLD_STEPS + self.warm_steps
-        options = asdict(self.shape) | {"dtype": "bf16", "limit": limit}
+        loaded = {"model": self.model, "batch": self.shape.batch, "context": self.shape.positions}
+        options = (loaded if self.model else asdict(self.shape)) | {"dtype": "bf16", "limit": limit}
         options |= {"steps": steps, "rate": RATE} if command == "train" else {}
         flags = [
             f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
@@ -50,7 +53,10 @@ class Sample:
             text = Path(folder, "tokens.npy")
             np.save(text, np.random.default_rng(0).integers(self.shape.vocabulary, size=count))
             done = subprocess.run(
-                [self.program, command, *flags, text], stdout=subprocess.PIPE, text=True, check=False
+                [self.program, command, *flags, *self.flags, text],
+                stdout=subprocess.PIPE,
+                text=True,
+                check=False,
             )
         if done.returncode != 0:
             sys.exit(f"{self.program} {command} has failed with --limit {limit}.")

@@ -11,7 +11,6 @@ static const size_t WIDEST_GAP = 256 * KIB;
 
 /* The route drains at the end of a slice, so that takes as long as the caller can go without news. */
 enum { SLICE_NANOSECONDS = 75000000 };
-static const size_t FIRST_FROM_MEMORY = 256 * MIB;
 static const size_t LONGEST_SLICE = 1024 * MIB;
 
 typedef struct {
@@ -63,6 +62,11 @@ static Transfer cut_slice(Stream *stream, size_t bytes, const Disk *disk) {
         stream->rest.pieces += rest->bytes == 0;
     }
     return slice;
+}
+
+/* Before any rate is known. New memory of the host may be slow to touch. */
+static size_t first_from_cache(Side to) {
+    return to.on_disk ? STRETCH : device_is_host(to.device) ? 64 * MIB : 512 * MIB;
 }
 
 static XStatus await_stretch(const Stream *stream, Stretch *stretch) {
@@ -123,7 +127,7 @@ XStatus stream_in(const Intake *intake, Transfer *transfer) {
         return XM_OK;
     Stream stream = {intake, *transfer, calloc(transfer->count, sizeof(Piece)),
                      calloc(transfer->count + transfer->bytes / STRETCH, sizeof(Stretch)),
-                     .lengths = {STRETCH, transfer->to.on_disk ? STRETCH : FIRST_FROM_MEMORY}};
+                     .lengths = {STRETCH, first_from_cache(transfer->to)}};
     XStatus status = stream.pieces && stream.stretches ? run_slices(&stream) : fail_records();
     read_ahead_end(&stream.ahead);
     if (stream.disk)

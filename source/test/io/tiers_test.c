@@ -136,7 +136,7 @@ TEST(a_load_into_tiers_uses_what_is_cached_and_caches_no_more) {
 
 TEST(each_tier_takes_what_it_has_room_for) {
     Chain chain = chain_new(true, 0);
-    List saved = parts_in(host_pool(), 3 * ROOM);
+    List saved = parts_in(host_pool(), (size_t)3 * ROOM);
     List list = load_list(xm_file_open(save_list(path_of("list"), &saved)), &saved, chain.top, (XLoad){0});
     CHECK_EQUAL(live_bytes(chain.top), LIMIT);
     CHECK_EQUAL(live_bytes(chain.middle), LIMIT);
@@ -152,7 +152,7 @@ TEST(each_tier_takes_what_it_has_room_for) {
 TEST(what_is_reread_takes_no_room_on_the_disk_until_it_is_written) {
     for (int has_middle = 0; has_middle < 2; has_middle++) {
         Chain chain = chain_new(has_middle, 0);
-        List saved = samples_new(host_pool(), 4 * ROOM, PART / 2, PART);
+        List saved = samples_new(host_pool(), (size_t)4 * ROOM, PART / 2, PART);
         List list = load_list(xm_file_open(save_list(path_of("list"), &saved)), &saved, chain.top, REREAD);
         CHECK_EQUAL(live_bytes(chain.top) + live_bytes(chain.middle), 0);
         for (int pass = 0; pass < 4; pass++) {
@@ -171,9 +171,9 @@ TEST(what_is_reread_takes_no_room_on_the_disk_until_it_is_written) {
     }
 }
 
-TEST(a_reread_file_may_be_saved_over_and_deleted_and_is_closed_with_its_last_tensor) {
+TEST_WITH(a_reread_file_may_be_saved_over_and_deleted_and_is_closed_with_its_last_tensor, ON_CPU | ON_SIM) {
     Chain chain = chain_new(true, 0);
-    List saved = parts_in(host_pool(), 3 * ROOM);
+    List saved = parts_in(host_pool(), (size_t)3 * ROOM);
     const char *path = save_list(path_of("list"), &saved);
     CHECK_EQUAL(symlink(path, path_of("link")), 0);
     List list = load_list(xm_file_open(path_of("link")), &saved, chain.top, REREAD);
@@ -208,7 +208,7 @@ TEST(a_write_into_a_reread_file_is_noticed) {
     }
 }
 
-TEST(shards_are_reread_through_one_descriptor_each) {
+TEST_WITH(shards_are_reread_through_one_descriptor_each, ON_CPU) {
     Chain chain = chain_new(true, 0);
     put_safetensors("one",
                     "{'a':{'dtype':'U8','shape':[2],'data_offsets':[0,2]},"
