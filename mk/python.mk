@@ -32,7 +32,7 @@ $(PACKAGE)/%: python/xmem/%
 
 -include $(EXTENSION_OBJECTS:.o=.d)
 
-.PHONY: python test-python test-clients test-newest bench-python bench-prefetch lint-bridge
+.PHONY: python test-python test-clients test-newest bench-python bench-prefetch bench-save lint-bridge
 
 python: $(PACKAGE_FILES)
 
@@ -53,7 +53,7 @@ PYTEST := -m pytest --quiet -p no:cacheprovider -rs
 test-python:
 	$(call with_package,numpy pytest,$(NUMPY_VENV),$(PYTEST) python/tests --ignore=python/tests/clients $(PYTEST_FLAGS))
 
-test-clients test-newest bench-python bench-prefetch bench-allocator: export XMEM_CACHE := $(abspath $(BUILD))/bridge
+test-clients test-newest bench-python bench-prefetch bench-save bench-allocator: export XMEM_CACHE := $(abspath $(BUILD))/bridge
 test-clients: export XMEM_BIN := $(abspath $(BIN))
 test-clients test-newest: export CXX := $(CXX) $(CXX_WARNINGS)
 test-clients:
@@ -73,6 +73,9 @@ bench-python:
 
 bench-prefetch:
 	$(call with_package,torch,$(CLIENTS_VENV),bench/python/prefetch.py)
+
+bench-save:
+	$(call with_package,numpy torch,$(CLIENTS_VENV),bench/python/save.py --folder $(BUILD) $(SAVE_FLAGS))
 
 # The bridge is compiled on the user's machine, so its linter needs PyTorch's headers.
 lint-bridge:

@@ -1,6 +1,7 @@
 /* The library's side of offloading. */
 #include "stream.h" /* first, for Python's header */
 
+#include "array.h"
 #include "guests.h"
 #include "tensor/guest.h"
 
@@ -146,6 +147,11 @@ static void recall(Guest *guest, TorchStream stream) {
     (void)leave(stream, XM_OK);
 }
 
+static PyObject *array_of_guest(const Guest *guest, SharedPool *pool) {
+    XTensor *whole = report_result("offload", tensor_whole(guest->tensor));
+    return whole ? (PyObject *)array_of(whole, pool) : raise_last_error();
+}
+
 bool add_guests(PyObject *module) {
     static CoreGuests table = {
         .new_pool = new_pool,
@@ -160,6 +166,7 @@ bool add_guests(PyObject *module) {
         .release = release,
         .send_home = send_home,
         .recall = recall,
+        .array_of = array_of_guest,
         .allocate = allocate,
         .free = free_block,
     };

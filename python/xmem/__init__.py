@@ -20,7 +20,7 @@ from ._flush import flush
 from ._offload import Offloaded, offload
 from ._pool import Pool, default_pool
 from ._prefetch import prefetch
-from ._saving import save
+from ._saving import save, trim_saves
 from ._tensor import Sparse, Tensor, from_dlpack
 
 __version__ = _core.VERSION
@@ -50,6 +50,7 @@ __all__ = [
     "prefetch",
     "save",
     "traffic",
+    "trim_saves",
     "use_in_cupy",
     "use_in_torch",
 ]

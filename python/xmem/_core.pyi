@@ -68,14 +68,29 @@ def load(
     progress: Callable[[int, int], object] | None = ...,
     /,
 ) -> list[Array | tuple[tuple[int, ...], Array, Array]]: ...
+
+# Without names it is one array, as npy. Ending a save that is done keeps its failure from being printed.
 def save(
     path: bytes,
     stream: _Stream,
     sources: tuple[object, ...],
-    names: tuple[str, ...] = ...,
-    metadata: tuple[str, ...] = ...,
+    names: tuple[str, ...] | None,
+    metadata: tuple[str, ...],
+    progress: Callable[[int, int], object] | None,
     /,
 ) -> None: ...
+def begin_save(
+    path: bytes,
+    stream: _Stream,
+    sources: tuple[object, ...],
+    names: tuple[str, ...] | None,
+    metadata: tuple[str, ...],
+    progress: Callable[[int, int], object] | None,
+    /,
+) -> object: ...
+def await_save(save: object, progress: Callable[[int, int], object] | None, /) -> None: ...
+def end_save(save: object, /) -> None: ...
+def trim_saves() -> None: ...
 
 class StreamAllocator:
     def __new__(

@@ -1,15 +1,19 @@
 """Saving safetensors and npy files."""
 
+import contextlib
 import itertools
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from concurrent.futures import Future
+from typing import Any, Literal, NamedTuple, overload
 
 from . import _core
 from ._checkpoint import flatten, is_array
 from ._files import FilePath, suffix_of
 from ._frameworks import Framework, settle
+from ._future import SaveFuture
 from ._known import framework_of
+from ._progress import Progress, reporting
 from ._tensor import Sparse
 
 
@@ -40,25 +44,86 @@ def _check_texts(what: str, texts: Iterable[object]) -> None:
             raise TypeError(f"{what} must be text, and {text!r} is not")
 
 
-def save(tensors: Mapping[str, Any] | Any, path: FilePath, metadata: Mapping[str, str] | None = None) -> None:
-    """Saves a nest as safetensors, or one array as npy, from any devices.
+class _Contents(NamedTuple):
+    """What the extension saves. Without names it is one array."""
 
-    A nest is made of dicts, lists and tuples, with arrays, numbers, text, bytes and None as leaves.
-    Tied arrays come back tied. The old file stays whole until the new one is on the disk.
-    """
+    stream: tuple[int, int]
+    sources: tuple[object, ...]
+    names: tuple[str, ...] | None = None
+    metadata: tuple[str, ...] = ()
+
+
+def _contents_of(data: Any, path: FilePath, metadata: Mapping[str, str] | None) -> _Contents:
     users: set[tuple[Framework, int]] = set()
-    if is_array(tensors):
-        source = _source_of(tensors, users)
+    if is_array(data):
+        source = _source_of(data, users)
         if metadata or suffix_of(path) == ".safetensors":
             raise _core.ArgumentError(
                 "a single array is saved as npy, without metadata: give a dict of arrays"
             )
-        _core.save(os.fsencode(path), settle(users), (source,))
-        return
+        return _Contents(settle(users), (source,))
     if suffix_of(path) == ".npy":
         raise _core.ArgumentError("an npy file holds a single array, and a nest was given")
-    tensors, metadata = flatten(tensors, metadata)
+    arrays, metadata = flatten(data, metadata)
     texts = tuple(itertools.chain.from_iterable(metadata.items()))
     _check_texts("metadata", texts)
-    sources = [_named_source(name, value, users) for name, value in tensors.items()]
-    _core.save(os.fsencode(path), settle(users), tuple(sources), tuple(tensors), texts)
+    sources = tuple(_named_source(name, value, users) for name, value in arrays.items())
+    return _Contents(settle(users), sources, tuple(arrays), texts)
+
+
+@overload
+def save(
+    tensors: Any,
+    path: FilePath,
+    metadata: Mapping[str, str] | None = ...,
+    *,
+    wait: Literal[True] = ...,
+    progress: Progress = ...,
+) -> None: ...
+@overload
+def save(
+    tensors: Any,
+    path: FilePath,
+    metadata: Mapping[str, str] | None = ...,
+    *,
+    wait: Literal[False],
+    progress: Progress = ...,
+) -> Future[None]: ...
+@overload
+def save(
+    tensors: Any,
+    path: FilePath,
+    metadata: Mapping[str, str] | None = ...,
+    *,
+    wait: bool,
+    progress: Progress = ...,
+) -> Future[None] | None: ...
+def save(
+    tensors: Any,
+    path: FilePath,
+    metadata: Mapping[str, str] | None = None,
+    *,
+    wait: bool = True,
+    progress: Progress = None,
+) -> Future[None] | None:
+    """Saves a nest as safetensors, or one array as npy, from any devices.
+
+    A nest is made of dicts, lists and tuples, with arrays, numbers, text, bytes and None as leaves.
+    Tied arrays come back tied. The old file stays whole until the new one is on the disk, and saves to one
+    file land in order. `progress` is True for a line on stderr, or takes the bytes done and their total.
+
+    With `wait=False` it returns a future as soon as the present values are safe from later writes, and
+    `progress` is called on another thread. The process does not exit before the file is written.
+    """
+    with contextlib.ExitStack() as stack:
+        report = stack.enter_context(reporting(progress, "Saving"))
+        contents = _contents_of(tensors, path, metadata)
+        if wait:
+            _core.save(os.fsencode(path), *contents, report)
+            return None
+        return SaveFuture(_core.begin_save(os.fsencode(path), *contents, None), report, stack.pop_all())
+
+
+def trim_saves() -> None:
+    """Gives back the pinned memory that saves in the background keep for the next one, if it is idle."""
+    _core.trim_saves()

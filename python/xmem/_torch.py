@@ -21,6 +21,8 @@ _DTYPES = {name: getattr(torch, name) for name in (*NUMPY_DTYPES, *NARROW_FLOATS
 # Older releases of PyTorch keep these out of DLPack, so they cross as bytes.
 _FLOAT8 = {dtype: NARROW_FLOATS[name] for name, dtype in _DTYPES.items() if name.startswith("float8")}
 
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
 
 class Torch(Framework):
     name = "torch"
@@ -118,8 +120,8 @@ class Torch(Framework):
             kind = "nested tensor" if array.is_nested else type(array).__name__
             raise _core.UnsupportedError(f"a {kind} of {array.dtype} on {array.device} cannot be saved")
         check_storage(array)
-        if array.is_cuda and hasattr(array.untyped_storage(), "_xmem_member"):
-            array = array.detach().cpu()  # it is offloaded, and may lie where the GPU cannot read it
+        if type(array) in _PLAIN and not (array.is_conj() or array.is_neg()):
+            return array
         return array.detach().as_subclass(torch.Tensor).resolve_conj().resolve_neg()
 
     def _entries_of(self, tensor: Any) -> Sparse:
@@ -131,7 +133,18 @@ class Torch(Framework):
         keys = keys[:, None] * run + torch.arange(run, device=tensor.device)
         return Sparse(tuple(tensor.shape), keys.flatten(), entries.values().flatten())
 
+    def _view_of_member(self, tensor: Any, data: Any, start: int) -> _core.Array:
+        """Taking an offloaded tensor's address would move its data."""
+        whole = data if isinstance(data, _core.Array) else self.lend(data)
+        dtype = self.lend(torch.empty(0, dtype=tensor.dtype, device="cpu")).dtype
+        offset = start + tensor.storage_offset() * tensor.element_size()
+        return whole.view(offset, dtype, tuple(tensor.shape), tensor.stride())
+
     def lend(self, array: Any) -> _core.Array:
+        if hasattr(array.untyped_storage(), "_xmem_member") and (
+            lying := _bridge.offload().bytes_of_member(array)
+        ):
+            return self._view_of_member(array, *lying)
         if array.dtype in _FLOAT8:
             bits = self.lend(array.view(torch.uint8))
             return bits.view(0, _FLOAT8[array.dtype], bits.shape, bits.strides)

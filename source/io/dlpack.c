@@ -103,6 +103,26 @@ static XTensor *take(const DLTensor *foreign, bool padded, Loan loan) {
                                                  : take_copy(device, dtype, &layout, data, loan);
 }
 
+XTensor *dlpack_view(const XTensor *whole, const DLTensor *layout) {
+    XDType dtype = 0;
+    Layout own;
+    TRY_OR_NULL(find_dtype(layout->dtype, layout->dtype.bits * layout->dtype.lanes < 8, &dtype));
+    TRY_OR_NULL(wrap_layout(&own, dtype, layout->ndim, layout->shape, layout->strides, whole));
+    size_t size = xm_dtype_size(dtype);
+    size_t start = (size_t)whole->offset * whole->element_bytes + layout->byte_offset;
+    if (start % size != 0) {
+        note_cause(XM_ERR_UNSUPPORTED, "byte %zu is no start of an element of %zu bytes", start, size);
+        return NULL;
+    }
+    own.offset = (int64_t)(start / size);
+    XTensor *view = tensor_view(whole, &own);
+    if (view) {
+        view->dtype = dtype;
+        view->element_bytes = (uint32_t)size;
+    }
+    return view;
+}
+
 static void return_versioned(void *payload) {
     DLManagedTensorVersioned *managed = payload;
     if (managed->deleter)

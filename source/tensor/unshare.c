@@ -101,9 +101,18 @@ static bool has_shared_backing(const Storage *root) {
     return false;
 }
 
+/* Locked. Data that is here needs no copy to part from it, and so keeps its place in the schedule. */
+static void drop_shared_backing(const Storage *root) {
+    const Buffer *buffer = root->data.buffer;
+    if (has_shared_backing(root) && !storage_is_shared(root) && residence_has_values(buffer->residence) && buffer->holds == 0)
+        residence_set_backing(buffer->residence, (Place){0}, false);
+}
+
 static XStatus part_from_clones(Storage *root, bool begins_writes) {
     XStatus status = XM_OK;
     const XMem *held = storage_lock(root);
+    if (begins_writes)
+        drop_shared_backing(root);
     while (status == XM_OK && (storage_is_shared(root) || (begins_writes && has_shared_backing(root))))
         status = copy_aside(root, &held);
     root->write_spans += begins_writes && status == XM_OK;

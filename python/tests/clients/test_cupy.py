@@ -81,6 +81,17 @@ def test_files(tmp_path: Path) -> None:
     assert loaded.get().tolist() == np.load(tmp_path / "a.npy").tolist() == [[0, 3], [1, 4], [2, 5]]
 
 
+def test_a_save_in_the_background_has_the_values_of_its_call(stream: Any, tmp_path: Path) -> None:
+    with stream:
+        array = cupy.zeros(1 << 20)
+        stall()
+        array.fill(1)
+        future = xmem.save(array, tmp_path / "a.npy", wait=False)
+    array.fill(2)
+    future.result()
+    assert np.unique(np.load(tmp_path / "a.npy")).tolist() == [1]
+
+
 def test_a_prefetched_array_outlasts_the_work_on_the_stream_that_took_it(stream: Any) -> None:
     items = xmem.prefetch((np.full(1 << 16, float(value)) for value in range(6)), xmem.Pool("cuda"))
     results = [cupy.empty(1 << 16) for _ in range(6)]

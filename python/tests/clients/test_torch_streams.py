@@ -1,6 +1,8 @@
 """Flushed and loaded tensors beside PyTorch's streams and its GPU allocator."""
 
 import gc
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +108,39 @@ def test_results_on_a_gpu_are_pytorchs_own(tmp_path: Path) -> None:
         assert moved["c"].resize_(1 << 12)[:2].tolist() == moved["b"][:2].tolist() == [1, 1]
         del moved
         assert torch.cuda.memory_allocated() == before
+
+
+def test_a_save_in_the_background_has_the_values_of_its_call(stream: Any, tmp_path: Path) -> None:
+    path, other = tmp_path / "run.safetensors", torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        large, small = torch.zeros(2048, 2048, device="cuda"), torch.zeros(9, device="cuda")
+        state = {"large": large, "tied": large, "turned": large.T, "column": large[:, 3], "small": small}
+        for value in 1, 2:
+            stall()
+            large.fill_(value), small.fill_(value)
+            torch.cuda.reset_peak_memory_stats()
+            future = xmem.save(state, path, wait=False)
+            assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()
+            with torch.cuda.stream(other):
+                large.fill_(-1), small.fill_(-1)
+            future.result()
+            other.synchronize()
+            back = xmem.load(path)
+            assert {name: x.unique().tolist() for name, x in back.items()} == {name: [value] for name in state}
+            assert back["tied"].data_ptr() == back["large"].data_ptr()
+    xmem.trim_saves()
+
+
+def test_the_exit_waits_for_a_save_from_the_gpu(tmp_path: Path) -> None:
+    program = """if True:
+        import sys, torch, xmem
+        xmem.save({"a": torch.ones(1)}, sys.argv[1], wait=False)
+        xmem.save({"a": torch.ones(1 << 24, device="cuda")}, sys.argv[1], wait=False)
+    """
+    path = tmp_path / "run.safetensors"
+    ended = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, check=False)
+    assert ended.returncode == 0, ended.stderr
+    assert xmem.load(path)["a"].sum() == 1 << 24
 
 
 def test_running_out_of_pytorchs_memory_is_its_error(tmp_path: Path) -> None:

@@ -92,6 +92,10 @@ class Offload(Protocol):
     def prepare_export(self, tensor: Any, /) -> None:
         """An offloaded tensor leaves its pool, until nothing else refers to its storage."""
 
+    def bytes_of_member(self, tensor: Any, /) -> tuple[Any, int] | None:
+        """For an offloaded tensor, a vector that holds its storage, and where that begins in it: an Array
+        that may be spilled, or for one that is parked, a tensor on the host that owns nothing."""
+
     def copy_bytes(self, data: Any, dev_id: int, /) -> Any:
         """Of a vector of bytes. On its own device, the copy is aligned as the original is."""
 

@@ -40,6 +40,9 @@ typedef struct {
     bool (*send_home)(Guest *guest, TorchStream stream);
     void (*recall)(Guest *guest, TorchStream stream);
 
+    /* A vector of its bytes wherever they lie, for a passing use. */
+    PyObject *(*array_of)(const Guest *guest, struct SharedPool *pool);
+
     /* Raw blocks of a host pool, for work on the stream. */
     void *(*allocate)(struct SharedPool *pool, size_t bytes, TorchStream stream);
     void (*free)(struct SharedPool *pool, void *block, TorchStream stream);

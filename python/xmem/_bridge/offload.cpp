@@ -1,5 +1,6 @@
 /* Offloading: PyTorch's storages in a pool that spills. _bridge/__init__.py has the types. */
 #include "offload/calls.h"
+#include "offload/contents.h"
 #include "offload/dispatch.h"
 #include "offload/survey.h"
 
@@ -167,6 +168,7 @@ void define(py::module_ &module) {
         .def("gradients_of", wrap_pybind_function(gradients_of))
         .def("tensors_in", wrap_pybind_function(tensors_in))
         .def("prepare_export", wrap_pybind_function(prepare_export))
+        .def("bytes_of_member", wrap_pybind_function(bytes_of_member))
         .def("copy_bytes", wrap_pybind_function(copy_bytes))
         .def("unpack", wrap_pybind_function(unpack))
         .def("with_own_leaves", wrap_pybind_function(Saved::with_own_leaves));
