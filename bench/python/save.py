@@ -111,7 +111,9 @@ def main() -> None:
     print(f"| One copy         | {'':7} | {copy:7.1f} | {1:11.2f} | {'':21} | {'':7} |")
     verdict = "met" if ours[1] <= TARGET * copy and ours[1] < peers[1] else "missed"
     for name, (first, warm, seconds), word in ("`xmem.save`", ours, verdict), ("`async_save`", peers, ""):
-        print(f"| {name:16} | {first:7.1f} | {warm:7.1f} | {warm / copy:11.2f} | {seconds:21.1f} | {word:7} |")
+        print(
+            f"| {name:16} | {first:7.1f} | {warm:7.1f} | {warm / copy:11.2f} | {seconds:21.1f} | {word:7} |"
+        )
 
 
 if __name__ == "__main__":

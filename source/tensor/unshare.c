@@ -104,7 +104,8 @@ static bool has_shared_backing(const Storage *root) {
 /* Locked. Data that is here needs no copy to part from it, and so keeps its place in the schedule. */
 static void drop_shared_backing(const Storage *root) {
     const Buffer *buffer = root->data.buffer;
-    if (has_shared_backing(root) && !storage_is_shared(root) && residence_has_values(buffer->residence) && buffer->holds == 0)
+    if (has_shared_backing(root) && !storage_is_shared(root) && residence_has_values(buffer->residence) &&
+        buffer->holds == 0)
         residence_set_backing(buffer->residence, (Place){0}, false);
 }
 

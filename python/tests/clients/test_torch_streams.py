@@ -126,7 +126,9 @@ def test_a_save_in_the_background_has_the_values_of_its_call(stream: Any, tmp_pa
             future.result()
             other.synchronize()
             back = xmem.load(path)
-            assert {name: x.unique().tolist() for name, x in back.items()} == {name: [value] for name in state}
+            assert {name: x.unique().tolist() for name, x in back.items()} == {
+                name: [value] for name in state
+            }
             assert back["tied"].data_ptr() == back["large"].data_ptr()
     xmem.trim_saves()
 

@@ -10,7 +10,12 @@ import xmem
 
 def state_of(model, optimizer):
     weight = model[3].weight.detach()
-    views = {"turned": weight.T, "column": weight[:, 5], "bits": weight[1:].view(torch.int16), "none": weight[:0]}
+    views = {
+        "turned": weight.T,
+        "column": weight[:, 5],
+        "bits": weight[1:].view(torch.int16),
+        "none": weight[:0],
+    }
     return {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "views": views}
 
 
@@ -92,5 +97,5 @@ def test_a_tensor_that_is_larger_than_the_limit(offload, tmp_path):
     table, path = torch.nn.Embedding(LIMIT // 16, 8), tmp_path / "run.safetensors"
     expected = table.weight.detach().clone()
     offload(table)
-    saving_behind(path, {"rows": table.weight.detach()[3:]}, lambda: table.weight.detach()[3:9].zero_())
+    saving_behind(path, {"rows": table.weight.detach()[3:]}, table.weight.detach()[3:9].zero_)
     assert torch.equal(xmem.load(path)["rows"], expected[3:])

@@ -3,6 +3,7 @@
 #define XMEM_PYTHON_OFFLOAD_CONTENTS_H
 
 #include "joining.h"
+#include "operands.h"
 
 /* Nothing is fetched or lent. */
 inline py::object bytes_of_member(const at::Tensor &tensor) {
