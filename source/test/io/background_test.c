@@ -1,5 +1,7 @@
 /* Saves in the background, their order, and stopping a save. */
 #include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "test/spill/support.h"
@@ -315,7 +317,7 @@ TEST(bad_arguments_fail_at_once_and_the_file_system_at_the_end) {
     CHECK_FAILS(xm_save_end(begin_one(path_of("no/run"), *pair)), XM_ERR_FILE, "no/run", "No such file");
 }
 
-/* ---- forks ---- */
+/* ---- forks, and the exit ---- */
 
 static void find_it_done(const List *unused) {
     (void)unused;
@@ -332,4 +334,28 @@ TEST(a_forked_child_leaves_the_save_to_its_parent) {
     holding_the_turn(fork_meanwhile, NULL);
     CHECK_OK(xm_save_end(pending));
     CHECK_I32(load_one(path_of("run"), "a", host_pool()), 5);
+}
+
+static void exit_meanwhile(void *unused) {
+    (void)unused;
+    XTensor *tensor = number(6);
+    xm_save_detach(xm_save_begin(path_of("run"), NAMES("a"), &tensor, 1, PLAINLY));
+    xm_save_detach(xm_save_begin(path_of("detached/run"), NAMES("a"), &tensor, 1, PLAINLY));
+    pending = xm_save_begin(path_of("forgotten/run"), NAMES("a"), &tensor, 1, PLAINLY);
+    exit(0);
+}
+
+static void exit_with_saves_unfinished(const List *unused) {
+    (void)unused;
+    REQUIRE(dup2(open(path_of("stderr"), O_WRONLY | O_CREAT | O_TRUNC, 0600), STDERR_FILENO) >= 0);
+    holding_the_turn(exit_meanwhile, NULL);
+}
+
+TEST(the_exit_waits_for_saves_and_prints_their_failures) {
+    empty_the_folder();
+    check_child(exit_with_saves_unfinished, NULL);
+    CHECK_I32(load_one(path_of("run"), "a", host_pool()), 6);
+    const char *printed = contents_of(path_of("stderr")).data;
+    CHECK_THAT(strstr(printed, "detached/run") && strstr(printed, "forgotten/run"), "it printed: %s",
+               printed);
 }

@@ -1,5 +1,6 @@
 /* A snapshot of data in a pool that spills lies in the tier below. */
 #include "tensor/snapshot.h"
+#include "tensor/unshare.h"
 #include "test/spill/support.h"
 
 SUITE("spill/snapshot", ON_ALL);
@@ -38,5 +39,17 @@ TEST_WITH(a_write_through_a_lock_does_not_reach_it, ON_CPU) {
     data[6] ^= 1;
     CHECK_OK(xm_unlock(sample.tensor));
     CHECK_HOLDS(kept, sample.values + 5, 4);
+    xm_release(kept);
+}
+
+TEST(a_step_on_data_that_is_here_only_drops_the_shared_backing) {
+    Sample sample = sample_new(pool_spilling_to(pinned_pool()), PART);
+    XTensor *kept = tensor_snapshot(sample.tensor);
+    const Buffer *own = sample.tensor->storage->data.buffer;
+    CHECK_OK(storage_begin_writes(sample.tensor->storage));
+    CHECK(sample.tensor->storage->data.buffer == own);
+    CHECK_OK(xm_fill(sample.tensor, 7));
+    storage_end_writes(sample.tensor->storage);
+    CHECK_HOLDS(kept, sample.values, PART);
     xm_release(kept);
 }
