@@ -3,7 +3,6 @@
 import argparse
 import shutil
 import statistics
-import sys
 import tempfile
 import time
 import warnings
@@ -14,7 +13,6 @@ from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 
 import xmem
 
@@ -27,7 +25,6 @@ HEADING = """## Saving in the background
 The milliseconds for which the loop stands still, to save {count} tensors of {size:.2f} GB from {device}.
 One copy is a single transfer of as many bytes into pinned memory. `async_save` keeps its pinned staging, by
 `FileSystemWriter(cache_staged_state_dict=True)`. Warm is the median of {rounds} later saves.
-`DefaultStager` is the staging alone of its other pinned set-up, with nothing saved.
 
 | Call             |   First |    Warm | Of one copy | Seconds until written | Verdict |
 |------------------|--------:|--------:|------------:|----------------------:|---------|"""
@@ -93,20 +90,6 @@ def time_async_save(state: State, folder: Path, rounds: int) -> tuple[float, flo
     return times
 
 
-def time_stager(state: State) -> tuple[float, float]:
-    on_gpu = state["norm"].is_cuda
-    stager = DefaultStager(
-        StagingOptions(
-            use_pinned_memory=on_gpu,
-            use_shared_memory=False,
-            use_async_staging=False,
-            use_non_blocking_copy=on_gpu,
-        )
-    )
-    first, *warm = (pause_of(lambda: stager.stage(state))[0] for _ in range(3))
-    return first, min(warm)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", default="build", help="where the files go, with room for 8 GB")
@@ -131,9 +114,6 @@ def main() -> None:
         print(
             f"| {name:16} | {first:7.1f} | {warm:7.1f} | {warm / copy:11.2f} | {seconds:21.1f} | {word:7} |"
         )
-    sys.stdout.flush()
-    first, warm = time_stager(state)
-    print(f"| `DefaultStager`  | {first:7.1f} | {warm:7.1f} | {warm / copy:11.2f} | {'':21} | {'':7} |")
 
 
 if __name__ == "__main__":

@@ -41,9 +41,9 @@ static XStatus draft_dense(Draft *draft, const XTensor *tensor) {
     return draft_add(draft, tensor, (Section){.count = (size_t)tensor_count(tensor)});
 }
 
-/* What is spilled stays so. */
+/* On the host, so that it takes no memory of a GPU, and what is spilled stays so. */
 static XTensor *dense_form(const XTensor *sparse) {
-    if (!tensor_may_be_away(sparse))
+    if (device_is_host(tensor_device(sparse)) && !tensor_may_be_away(sparse))
         return tensor_to_dense(sparse);
     XMem *host = pool_default(device_host());
     XTensor *twin = host ? tensor_twin(sparse, true) : NULL;

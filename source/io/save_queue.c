@@ -153,7 +153,7 @@ static void dispatch(void) {
 
 /* ---- the exit, and forks ---- */
 
-static atomic_bool watches_exit[2];
+static atomic_bool watches_exit[2]; /* without GPUs, and with them */
 
 static bool is_idle(void *unused) {
     (void)unused;
@@ -176,7 +176,10 @@ static void finish_all(void) {
 
 /* Handlers run in reverse order, so one is added behind that of the GPUs' runtime. */
 static bool watch_exit(bool needs_gpus) {
-    return watches_exit[needs_gpus] || (watches_exit[needs_gpus] = atexit(finish_all) == 0);
+    if (!watches_exit[needs_gpus] && atexit(finish_all) != 0)
+        return false;
+    watches_exit[needs_gpus] = true;
+    return true;
 }
 
 /* A destructor runs after the program's atexit handlers, which may still end saves. */

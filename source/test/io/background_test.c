@@ -1,5 +1,6 @@
 /* Saves in the background, their order, and stopping a save. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -170,6 +171,30 @@ TEST_WITH(spilled_data_is_saved_from_any_tier_and_stays_there, ON_ALL) {
     CHECK_WITHIN_LIMIT(between, LIMIT);
 }
 
+TEST_WITH(a_loop_goes_on_beside_the_thread_that_writes, ON_ALL) {
+    enum { STEPS = 4 };
+    XMem *between = NULL;
+    XMem *pool = pool_over_disk(&between);
+    List list = parts_in(pool, COUNT_OF(NUMBERS));
+    XSave *saves[STEPS];
+    for (size_t step = 0; step < STEPS; step++) {
+        for (size_t i = 0; i < list.count; i++)
+            CHECK_OK(xm_add_into(list.tensors[i], list.tensors[i], list.tensors[i]));
+        CHECK_OK(xm_pool_step(pool));
+        CHECK_MADE(saves[step] =
+                       xm_save_begin(path_of("%zu", step), NUMBERS, list.tensors, list.count, PLAINLY));
+    }
+    for (size_t step = 0; step < STEPS; step++) {
+        for (const Sample *sample = list.samples; sample < list.samples + list.count; sample++)
+            for (size_t i = 0; i < sample->bytes; i++)
+                sample->values[i] *= 2;
+        CHECK_OK(xm_save_end(saves[step]));
+        CHECK_EQUAL(rename(path_of("%zu", step), path_of("run")), 0);
+        check_file_of(&list);
+    }
+    CHECK_WITHIN_LIMIT(between, LIMIT);
+}
+
 static void cut_views(XTensor *cube, XTensor **views) {
     views[0] = xm_transpose(cube, 0, 2);
     views[1] = xm_slice(cube, 2, 7, 9, 1);
@@ -274,6 +299,25 @@ TEST(saves_to_one_file_land_in_order) {
     CHECK_EQUAL(unlink(path_of("here")), 0);
 }
 
+static void save_counts(size_t index, void *path) {
+    for (int32_t count = 0; count < 20; count++) {
+        XTensor *tensor = number(count);
+        if ((index + (size_t)count) % 3 == 0)
+            CHECK_OK(save_one(path, "a", tensor));
+        else if (count < 19)
+            xm_save_detach(begin_one(path, tensor));
+        else
+            CHECK_OK(xm_save_end(begin_one(path, tensor)));
+        xm_release(tensor);
+    }
+}
+
+TEST(threads_save_to_one_file) {
+    CHECK_OK(save_one(path_of("run"), "a", number(-1)));
+    run_threads(3, save_counts, (void *)path_of("run"));
+    CHECK_I32(load_one(path_of("run"), "a", host_pool()), 19);
+}
+
 /* ---- stopping ---- */
 
 static bool refuse(void *payload, size_t done, size_t total) {
@@ -351,8 +395,8 @@ static void exit_with_saves_unfinished(const List *unused) {
     holding_the_turn(exit_meanwhile, NULL);
 }
 
-TEST(the_exit_waits_for_saves_and_prints_their_failures) {
-    empty_the_folder();
+TEST_WITH(the_exit_waits_for_saves_and_prints_their_failures, FRESH) {
+    CHECK_OK(save_one(path_of("run"), "a", number(1)));
     check_child(exit_with_saves_unfinished, NULL);
     CHECK_I32(load_one(path_of("run"), "a", host_pool()), 6);
     const char *printed = contents_of(path_of("stderr")).data;

@@ -7,7 +7,7 @@ SUITE("spill/snapshot", ON_ALL);
 
 TEST(only_what_has_changed_is_copied_and_nothing_comes_back) {
     XMem *pool = pool_spilling_to(pinned_pool());
-    List list = parts_in(pool, 2 * ROOM);
+    List list = parts_in(pool, 2 * (size_t)ROOM);
     size_t spilled = spilled_bytes(pool);
     Moved before = moved_so_far(pool);
     XTensor *kept[2][2 * ROOM];
