@@ -1,7 +1,7 @@
 # The Python package. `make python` leaves it in $(BUILD)/python, for PYTHONPATH and the interpreter $(PYTHON).
 
 PACKAGE       := $(BUILD)/python/xmem
-PACKAGE_FILES := $(patsubst %,$(BUILD)/%,$(wildcard $(addprefix python/xmem/,*.py *.pyi py.typed _bridge/*.h _bridge/*.cpp _bridge/*.py _bridge/offload/*.h _offloading/*.py))) $(PACKAGE)/_core.so
+PACKAGE_FILES := $(patsubst %,$(BUILD)/%,$(wildcard $(addprefix python/xmem/,*.py *.pyi py.typed _bridge/*.h _bridge/*.cpp _bridge/*.py _bridge/offload/*.h _filling/*.py _offloading/*.py))) $(PACKAGE)/_core.so
 CLIENTS_VENV  := $(BUILD)/clients-venv
 NEWEST_VENV   := $(BUILD)/newest-venv
 

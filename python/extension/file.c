@@ -1,5 +1,6 @@
 /* Loading files of tensors. An open one is a capsule. */
 #include "dlpack.h"
+#include "io/dlpack_layout.h"
 #include "progress.h"
 #include "stream.h"
 
@@ -60,6 +61,24 @@ static PyObject *file_names(PyObject *Py_UNUSED(module), PyObject *capsule) {
     for (size_t i = 0; names && i < xm_file_count(file); i++)
         append(&names, name_of(file, i));
     return names;
+}
+
+static PyObject *describe_entry(const XFile *file, size_t index) {
+    XFileEntry entry;
+    if (xm_file_entry(file, index, &entry) != XM_OK)
+        return raise_last_error();
+    DLDataType type = entry.dtype ? dlpack_type(entry.dtype) : (DLDataType){0};
+    return Py_BuildValue("s(iii)NnOz", entry.name, type.code, type.bits, type.lanes,
+                         tuple_of(entry.shape.dim, entry.shape.rank), (Py_ssize_t)entry.bytes,
+                         entry.sparse ? Py_True : Py_False, entry.tied_to);
+}
+
+static PyObject *file_entries(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    XFile *file = NULL;
+    PyObject *entries = as_file(capsule, (void *)&file) ? PyList_New(0) : NULL;
+    for (size_t i = 0; entries && i < xm_file_count(file); i++)
+        append(&entries, describe_entry(file, i));
+    return entries;
 }
 
 static PyObject *file_metadata(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -155,11 +174,9 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 bool add_files(PyObject *module) {
     static PyMethodDef functions[] = {
-        {"open_file", open_file, METH_O},
-        {"file_names", file_names, METH_O},
-        {"file_metadata", file_metadata, METH_O},
-        {"load", load, METH_VARARGS},
-        {NULL},
+        {"open_file", open_file, METH_O},       {"file_names", file_names, METH_O},
+        {"file_entries", file_entries, METH_O}, {"file_metadata", file_metadata, METH_O},
+        {"load", load, METH_VARARGS},           {NULL},
     };
     return PyModule_AddFunctions(module, functions) == 0;
 }

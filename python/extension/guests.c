@@ -3,6 +3,8 @@
 
 #include "array.h"
 #include "guests.h"
+#include "heap.h"
+#include "tensor/away.h"
 #include "tensor/guest.h"
 
 struct Guest {
@@ -35,9 +37,20 @@ static XStream *current_on(TorchStream stream) {
 
 /* ---- pools ---- */
 
+static void unplace_on_host(void *placement, void *block, size_t bytes, XStream *Py_UNUSED(stream)) {
+    ((Placement *)placement)->free(placement, block);
+    heap_note_freed(bytes);
+}
+
+/* On the host, spilling saves memory only if it ends on a disk. */
 static PyObject *new_pool(PyTypeObject *type, int dev_id, size_t limit, PyObject *spill_to,
                           Placement *placement) {
     XAllocator allocator = allocator_over(placement);
+    SharedPool *below = NULL;
+    if (!as_pool(spill_to, (void *)&below))
+        return NULL;
+    if (dev_id == XM_CPU && pool_last_tier(shared_pool_memory(below))->traits.on_disk)
+        allocator.free = unplace_on_host;
     return spilling_pool(type, dev_id,
                          *XM_POOL_OPTIONS(.limit = limit, .step = GUEST_STEP, .placement = &allocator),
                          spill_to);
@@ -79,18 +92,41 @@ static void tell_owner(Watcher *watcher, char *address, bool is_away) {
     guest->moved(guest->owner, address, is_away);
 }
 
-static Guest *admit(SharedPool *pool, size_t bytes, TorchStream stream, Moved *moved, void *owner) {
+/* With the values of `source`, or if that is NULL, of the placement's block. */
+static Guest *new_guest(SharedPool *pool, size_t bytes, const XTensor *source, TorchStream stream,
+                        Guest model) {
     Guest *guest = malloc(sizeof *guest);
     XStatus status = guest ? enter(stream) : fail_records();
     if (status == XM_OK) {
-        *guest = (Guest){{tell_owner}, NULL, moved, owner};
-        guest->tensor = guest_admit(shared_pool_memory(pool), bytes, &guest->watcher);
+        XMem *memory = shared_pool_memory(pool);
+        *guest = model;
+        guest->tensor = source ? guest_adopt(memory, source, &guest->watcher)
+                               : guest_admit(memory, bytes, &guest->watcher);
         status = guest->tensor ? XM_OK : noted_cause()->status;
     }
     if (leave(stream, status))
         return guest;
     free(guest);
     return NULL;
+}
+
+static Guest *admit(SharedPool *pool, size_t bytes, TorchStream stream, Moved *moved, void *owner) {
+    return new_guest(pool, bytes, NULL, stream, (Guest){{tell_owner}, NULL, moved, owner});
+}
+
+static Guest *adopt(SharedPool *pool, const XTensor *source, TorchStream stream, Moved *moved, void *owner) {
+    return new_guest(pool, 0, source, stream, (Guest){{tell_owner}, NULL, moved, owner});
+}
+
+static const XTensor *tensor_of_guest(const Guest *guest) {
+    return guest->tensor;
+}
+
+static const XTensor *tensor_of_array(PyObject *object, size_t *bytes) {
+    const XTensor *tensor = Py_IS_TYPE(object, &array_type) ? ((Array *)object)->tensor : NULL;
+    if (!tensor || !tensor->row_major || (*bytes = tensor_bytes(tensor)) == 0)
+        return (XTensor *)refuse("only a whole, row-major array with elements can be adopted");
+    return tensor;
 }
 
 static void end(Guest *guest, TorchStream stream) {
@@ -136,6 +172,11 @@ static void release(Acquired *acquired, const GuestUse *uses) {
     free(acquired);
 }
 
+static bool read_guest(const Guest *guest, void *into, TorchStream stream) {
+    XStatus status = enter(stream);
+    return leave(stream, status == XM_OK ? guest_read(guest->tensor, into) : status);
+}
+
 static bool send_home(Guest *guest, TorchStream stream) {
     XStatus status = enter(stream);
     return leave(stream, status == XM_OK ? guest_send_home(guest->tensor) : status);
@@ -152,7 +193,13 @@ static PyObject *array_of_guest(const Guest *guest, SharedPool *pool) {
     return whole ? (PyObject *)array_of(whole, pool) : raise_last_error();
 }
 
+static PyObject *trim_heap(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    WITHOUT_GIL(heap_trim());
+    Py_RETURN_NONE;
+}
+
 bool add_guests(PyObject *module) {
+    static PyMethodDef functions[] = {{"trim_heap", trim_heap, METH_NOARGS}, {NULL}};
     static CoreGuests table = {
         .new_pool = new_pool,
         .retain = shared_pool_retain,
@@ -161,14 +208,18 @@ bool add_guests(PyObject *module) {
         .set_limit = set_limit,
         .end_pass = end_pass,
         .admit = admit,
+        .adopt = adopt,
+        .tensor_of_guest = tensor_of_guest,
+        .tensor_of_array = tensor_of_array,
         .end = end,
         .acquire = acquire,
         .release = release,
+        .read = read_guest,
         .send_home = send_home,
         .recall = recall,
         .array_of = array_of_guest,
         .allocate = allocate,
         .free = free_block,
     };
-    return add_capsule(module, GUESTS_CAPSULE, &table);
+    return PyModule_AddFunctions(module, functions) == 0 && add_capsule(module, GUESTS_CAPSULE, &table);
 }

@@ -17,6 +17,7 @@ from ._core import (
 from ._devices import Traffic, traffic
 from ._files import load, metadata
 from ._flush import flush
+from ._models import load_model
 from ._offload import Offloaded, offload
 from ._pool import Pool, default_pool
 from ._prefetch import prefetch
@@ -45,6 +46,7 @@ __all__ = [
     "from_dlpack",
     "gpu_count",
     "load",
+    "load_model",
     "metadata",
     "offload",
     "prefetch",

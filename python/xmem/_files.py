@@ -25,7 +25,7 @@ class MissingFileError(_core.FileError, FileNotFoundError):
     pass
 
 
-def _open(path: FilePath) -> object:
+def open_file(path: FilePath) -> object:
     try:
         return _core.open_file(os.fsencode(path))
     except _core.FileError as error:
@@ -40,7 +40,7 @@ def suffix_of(path: FilePath) -> str:
 
 def metadata(path: FilePath) -> dict[str, str]:
     """The pairs of text in a safetensors file's header, but for xmem's own."""
-    return {key: text for key, text in _core.file_metadata(_open(path)) if key != NEST_KEY}
+    return {key: text for key, text in _core.file_metadata(open_file(path)) if key != NEST_KEY}
 
 
 def _adopt(result: Framework, loaded: list[Any]) -> list[Any]:
@@ -121,7 +121,7 @@ def load(  # noqa: PLR0913
     if isinstance(names, str):
         raise TypeError(f"names is a list of names: give [{names!r}]")
     target = Target.at(device)
-    file = _open(path)
+    file = open_file(path)
     if framework is not None:
         framework_named(framework, target.dev_id)
     picked = None if names is None else tuple(dict.fromkeys(names))

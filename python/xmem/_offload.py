@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from . import _core
 from ._devices import CPU, Device, device_id
-from ._pool import Pool
+from ._pool import (
+    Folder,
+    Kind,
+    Pool,
+    ends_on_disk,
+    pool_to_spill_to,
+    spare_host_bytes,
+    tier_over_disk,
+    tiers_from,
+)
 from ._sizes import size_of, size_text
 
 if TYPE_CHECKING:
@@ -41,29 +50,71 @@ class Offloaded:
         pool, last = self.pool, self._session.passes.latest()
         limit, lowest = self._session.record.limit, self._session.record.needed
         state = "closed" if self._session.is_closed else f"limit {size_text(limit)}"
+        disk = ""
+        if (tier := tier_over_disk(pool)) and tier.spill_to:
+            read, written = size_text(last.disk_read), size_text(last.disk_written)
+            disk = f" it read {read} from the disk and wrote {written}; "
+            disk += f"{size_text(tier.spill_to.live_bytes)} lie there"
+            disk += "\n" if tier is pool else f", and {size_text(tier.live_bytes)} in memory between\n"
         return (
             f"<xmem.Offloaded on {pool.device}, {state}: "
             f"{size_text(pool.live_bytes)} in the pool, {size_text(pool.spilled_bytes)} spilled\n"
             f" the latest pass brought in {size_text(last.bytes_in)}, sent out {size_text(last.bytes_out)}, "
             f"and stalled for {last.stall_nanoseconds / 1e6:.1f} ms, with {last.misses} misses\n"
-            f" the lowest limit that would work so far is {size_text(lowest)}>"
+            f"{disk} the lowest limit that would work so far is {size_text(lowest)}>"
         )
 
 
-def _check_spill_to(spill_to: object) -> None:
-    if not isinstance(spill_to, Pool):
-        raise TypeError(f"spill_to is a {type(spill_to).__name__}, and must be an xmem.Pool")
-    if spill_to.spill_to or spill_to.folder:
-        raise _core.ArgumentError("spill_to is the pool of another offloaded model: give one that stays put")
+def _tiers(
+    dev_id: int, limit: int | None, host_limit: int | None, below: Pool | None
+) -> tuple[int | None, Pool]:
+    """The pool's limit, and what it spills to. On the CPU the pool is host memory too, and gets the spare
+    bytes first. A tier that is smaller than it might not hold each of its tensors, so that is left out."""
+    kind: Kind = "plain" if dev_id == CPU else "pinned"
+    if below is None:
+        return limit, Pool(kind=kind, limit=host_limit)
+    if below.folder is None and host_limit:
+        raise _core.ArgumentError("host_limit goes with a folder: a pool in memory has a limit of its own")
+    if not ends_on_disk(below):
+        return limit, below
+    spare = spare_host_bytes()
+    if dev_id == CPU:
+        limit = limit or max(spare - (host_limit or 0), spare // 2)
+        spare = spare - limit if spare >= 2 * limit else 0
+    between = below.folder is not None and (host_limit or spare)
+    return limit, Pool(kind=kind, limit=between, spill_to=below) if between else below
 
 
-def offload(
+def _inherited(loaded_into: Pool, host_limit: int | None) -> Pool | None:
+    """The first of its tiers on the host, or only its disk if other memory is asked for."""
+    tiers = tiers_from(loaded_into)
+    return next((x for x in tiers if (x.folder is not None if host_limit else x._dev_id == CPU)), None)
+
+
+def check_device(device: Device) -> int:
+    dev_id, count = device_id(device), sys.modules["torch"].cuda.device_count
+    if dev_id != CPU and dev_id >= min(_core.gpu_count(), count()):
+        raise _core.DeviceError(
+            f"there is no device {str(device)!r}: PyTorch finds {count()} GPUs, "
+            f'and xmem {_core.gpu_count()}. Without one, give device="cpu"'
+        )
+    return dev_id
+
+
+def check_module(model: object) -> None:
+    torch = sys.modules.get("torch")
+    if not torch or not isinstance(model, torch.nn.Module):
+        raise TypeError(f"the model is a {type(model).__name__}, and must be a torch.nn.Module")
+
+
+def offload(  # noqa: PLR0913
     model: Any,
     optimizer: Any = None,
     *,
     limit: int | str | None = None,
     device: Device = "cuda",
-    spill_to: Pool | None = None,
+    spill_to: Pool | Folder | None = None,
+    host_limit: int | str | None = None,
 ) -> Offloaded:
     """Has a PyTorch model and its optimizer behave as if they lay on `device`, in `limit` of its memory.
 
@@ -71,21 +122,23 @@ def offload(
     that spills to `spill_to`, by default to host memory, and learns to fetch them ahead of time. Results
     keep their bits. The limit is in bytes, or text such as "8GiB". Without one, the pool takes what the
     device has, and gives way to PyTorch's other tensors.
+
+    With a folder or a pool on disk, host memory lies between, up to `host_limit`, which by default leaves the
+    machine room. A model that `load_model` has put in a pool spills to that by default, and is not copied.
     """
-    torch = sys.modules.get("torch")
-    if not torch or not isinstance(model, torch.nn.Module):
-        raise TypeError(f"the model is a {type(model).__name__}, and must be a torch.nn.Module")
-    if optimizer is not None and not isinstance(optimizer, torch.optim.Optimizer):
+    check_module(model)
+    if optimizer is not None and not isinstance(optimizer, sys.modules["torch"].optim.Optimizer):
         raise TypeError(f"the optimizer is a {type(optimizer).__name__}, and must be a torch.optim.Optimizer")
     most = None if limit is None else size_of("limit", limit)
-    dev_id = device_id(device)
-    if dev_id != CPU and dev_id >= min(_core.gpu_count(), torch.cuda.device_count()):
-        raise _core.DeviceError(
-            f"there is no device {str(device)!r}: PyTorch finds {torch.cuda.device_count()} GPUs, "
-            f'and xmem {_core.gpu_count()}. Without one, give device="cpu"'
-        )
-    if spill_to is not None:
-        _check_spill_to(spill_to)
+    most_between = None if host_limit is None else size_of("host_limit", host_limit)
+    dev_id = check_device(device)
+    below = None if spill_to is None else pool_to_spill_to(spill_to)
     importlib.import_module("._offloading.patches", __package__).install()
     sessions = importlib.import_module("._offloading.session", __package__)
-    return Offloaded(sessions.Session(model, optimizer, most, dev_id, spill_to))
+    sessions.check_offloadable(model, optimizer, dev_id)
+    if not below and (loaded := sessions.session_of(model.parameters())):
+        below = _inherited(loaded.spill_to, most_between)
+    most, below = _tiers(dev_id, most, most_between, below)
+    session = sessions.Session(model, optimizer, most, dev_id, below)
+    session.begin()
+    return Offloaded(session)

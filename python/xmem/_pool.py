@@ -92,6 +92,11 @@ def tiers_from(pool: Pool | None) -> Iterator[Pool]:
         pool = pool.spill_to
 
 
+def tier_over_disk(pool: Pool) -> Pool | None:
+    """The one whose counters have the disk's traffic."""
+    return next((x for x in tiers_from(pool) if x.spill_to and x.spill_to.folder is not None), None)
+
+
 def ends_on_disk(pool: Pool) -> bool:
     return any(tier.folder is not None for tier in tiers_from(pool))
 

@@ -37,7 +37,11 @@ _NAMES = {(6, 8, 1): "bool"} | {dtype: name for name, dtype in NARROW_FLOATS.ite
 
 
 def dtype_name(array: _core.Array) -> str:
-    code, bits, lanes = dtype = array.dtype
+    return name_of_dtype(array.dtype)
+
+
+def name_of_dtype(dtype: DType) -> str:
+    code, bits, lanes = dtype
     if dtype in _NAMES:
         return _NAMES[dtype]
     scalar = _NAMES.get((code, bits, 1)) or f"{_SIZED_TYPES.get(code, f'dlpack{code}_')}{bits}"

@@ -11,7 +11,7 @@ from ._devices import CPU
 from ._frameworks import NUMPY_DTYPES, Framework, settle
 from ._pool import Target
 from ._progress import Report
-from ._tensor import BYTE, NARROW_FLOATS, Sparse, Tensor, check_storage, dtype_name
+from ._tensor import BYTE, NARROW_FLOATS, DType, Sparse, Tensor, check_storage, dtype_name, name_of_dtype
 from ._ties import copy_with_ties, overlapping
 from ._torch_mover import SHORTAGES, OutOfMemoryError, TorchMover, views_of
 
@@ -29,6 +29,10 @@ class Torch(Framework):
 
     def dev_id(self, array: Any) -> int:
         return int(array.get_device())
+
+    @staticmethod
+    def dtype_of(dtype: DType) -> Any | None:
+        return _DTYPES.get(name_of_dtype(dtype))
 
     def stream(self, gpu: int) -> int:
         return int(torch.cuda.current_stream(gpu).cuda_stream)

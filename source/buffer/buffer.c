@@ -241,38 +241,44 @@ void residence_note_write(Residence *residence) {
         residence_set_backing(residence, (Place){0}, false);
 }
 
-void residence_tell_watcher(Residence *residence) {
-    Watcher *watcher = residence->watcher;
-    if (!watcher)
-        return;
-    residence_unlock_home(residence);
-    for (;;) {
-        ASSERT(residence->backing.start == 0);
-        Buffer *home = residence->home = residence->backing.buffer;
-        home->refs++;
-        if (!(residence = home->residence))
-            buffer_add_locks(home, 1);
-        else
-            residence->watcher = watcher;
-        if (!residence || residence_has_values(residence)) {
-            watcher->moved(watcher, disk_view_of(home->address), true);
-            return;
-        }
+/* Its watcher gets the address of that data, in whichever tier has it. */
+static void find_home(Residence *residence, Place data) {
+    Place home = place_at_hand(data);
+    Residence *host = home.buffer->residence;
+    home.buffer->refs++;
+    residence_leave_home(residence);
+    residence->home = home;
+    if (host) {
+        residence->next_lodger = host->lodgers;
+        host->lodgers = residence;
+    } else {
+        buffer_add_locks(home.buffer, 1);
+    }
+    residence->watcher->moved(residence->watcher, disk_view_of(place_address(home)), true);
+}
+
+void residence_tell_watchers(Residence *residence) {
+    if (residence->watcher)
+        find_home(residence, residence->backing);
+    for (Residence *lodger = residence->lodgers, *next = NULL; lodger; lodger = next) {
+        next = lodger->next_lodger;
+        find_home(lodger, lodger->home);
     }
 }
 
-void residence_unlock_home(Residence *residence) { // NOLINT(misc-no-recursion): once for each tier
-    Buffer *home = residence->home;
+void residence_leave_home(Residence *residence) {
+    Buffer *home = residence->home.buffer;
     if (!home)
         return;
     if (home->residence) {
-        residence_unlock_home(home->residence);
-        home->residence->watcher = NULL;
+        Residence **link = &home->residence->lodgers;
+        while (*link != residence)
+            link = &(*link)->next_lodger;
+        *link = residence->next_lodger;
     } else {
         buffer_add_locks(home, -1);
     }
-    buffer_unref(home);
-    residence->home = NULL;
+    place_set(&residence->home, (Place){0});
 }
 
 void residence_pin(Residence *residence) {

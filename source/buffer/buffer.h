@@ -147,9 +147,10 @@ void residence_update(Residence *residence);
 /* The backing has the buffer's present values if `saved`. */
 void residence_set_backing(Residence *residence, Place backing, bool saved);
 
-/* The first follows an eviction, in any tier. The second is due before a write, or the buffer's end. */
-void residence_tell_watcher(Residence *residence);
-void residence_unlock_home(Residence *residence);
+/* The first follows an eviction or a compaction: its own watcher and its lodgers' get the data's address. The
+ * second is due before a write, or the buffer's end. */
+void residence_tell_watchers(Residence *residence);
+void residence_leave_home(Residence *residence);
 
 /* A pin is a hold that keeps the buffer from being evicted, but lets it be compacted or be away. */
 void residence_pin(Residence *residence);

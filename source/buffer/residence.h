@@ -20,7 +20,7 @@ typedef struct Watcher {
     void (*moved)(struct Watcher *self, char *address, bool is_away);
 } Watcher;
 
-typedef struct {
+typedef struct Residence {
     Ring link;
     struct Buffer *buffer;
     ResidenceState state;
@@ -37,8 +37,9 @@ typedef struct {
     pthread_t locker;   /* and its latest lock */
     Usage usage;
     Watcher *watcher; /* or NULL */
-    struct Buffer
-        *home; /* the backing, while the watcher has its address. It is locked, or has the watcher too */
+    Place home;       /* in a tier below, while the watcher has its address */
+    struct Residence *lodgers,
+        *next_lodger; /* those whose home it is. One that cannot spill is locked instead */
 } Residence;
 
 struct Spill {

@@ -31,7 +31,8 @@ struct Disk {
     atomic_size_t length;    /* that the file has, at least */
     size_t extent;           /* of its addresses */
     char *_Atomic view;
-    char name[160]; /* for messages */
+    atomic_int view_error; /* with which a write through that was lost, or 0 */
+    char name[160];        /* for messages */
 };
 
 static Disk *_Atomic disks[MOST_DISKS];
@@ -63,6 +64,8 @@ static XStatus fail_disk(const Disk *disk, const char *action, int error) {
 static XStatus check_unchanged(const Disk *disk) {
     size_t length = disk->length;
     struct stat now;
+    if (disk->view_error)
+        return fail(XM_ERR_FILE, "%s has lost a write: %s", disk->name, strerror(disk->view_error));
     if (fstat(disk->descriptor, &now) != 0)
         return fail_disk(disk, "cannot be examined", errno);
     if ((size_t)now.st_size < length)
@@ -304,11 +307,12 @@ char *disk_view_of(char *address) {
 }
 
 void disk_drop_viewed(const char *address, size_t bytes) {
-    const Disk *disk = disk_at(address);
+    Disk *disk = disk_at(address);
     if (!disk)
         return;
     size_t begin = round_down(position_of(address), SECTOR);
     size_t end = round_up(position_of(address) + bytes, SECTOR);
     (void)madvise(disk->view + begin, end - begin, MADV_DONTNEED);
-    (void)drop_cached(disk, begin, end - begin);
+    if (drop_cached(disk, begin, end - begin) != XM_OK)
+        disk->view_error = EIO;
 }

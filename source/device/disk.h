@@ -43,7 +43,7 @@ XStatus disk_open_view(Disk *disk);
 /* Where an address can be followed: in the view, or for one in memory, just there. */
 char *disk_view_of(char *address);
 
-/* Takes what has been used through the view out of memory. */
+/* Takes what has been used through the view out of memory. If that loses a write, all later calls fail. */
 void disk_drop_viewed(const char *address, size_t bytes);
 
 #endif

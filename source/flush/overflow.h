@@ -18,7 +18,4 @@ typedef struct {
 XStatus overflow_begin(Overflow *overflow, XTensor *const *tensors, size_t count, XMem *to);
 XStatus overflow_end(Overflow *overflow, XStatus status);
 
-/* The same for a root that nobody else has yet, and whose data lies in `to` or in a tier below it already. */
-XStatus overflow_raise(Storage *root, XMem *to);
-
 #endif

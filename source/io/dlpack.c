@@ -51,6 +51,11 @@ static size_t count_lanes(XDType dtype) {
     return dtype_components(dtype) * type_of_scalar(dtype_scalar(dtype)).lanes;
 }
 
+DLDataType dlpack_type(XDType dtype) {
+    DLDataType scalar = type_of_scalar(dtype_scalar(dtype));
+    return (DLDataType){scalar.code, scalar.bits, (uint16_t)count_lanes(dtype)};
+}
+
 /* ---- taking a tensor ---- */
 
 static XStatus find_dtype(DLDataType type, bool padded, XDType *dtype) {
@@ -214,11 +219,10 @@ static XStatus check_lendable(const XTensor *tensor) {
 
 static DLTensor describe(XTensor *view, char *data) {
     const Device *device = tensor_device(view);
-    DLDataType type = type_of_scalar(dtype_scalar(view->dtype));
     return (DLTensor){.data = tensor_count(view) > 0 ? data : NULL,
                       .device = device_is_host(device) ? (DLDevice){DL_CPU} : (DLDevice){DL_CUDA, device->id},
                       .ndim = view->rank,
-                      .dtype = {type.code, type.bits, (uint16_t)count_lanes(view->dtype)},
+                      .dtype = dlpack_type(view->dtype),
                       .shape = view->axes,
                       .strides = view->axes + view->rank};
 }

@@ -5,6 +5,8 @@
 #include "io/dlpack_abi.h"
 #include "xmem/tensor.h"
 
+DLDataType dlpack_type(XDType dtype);
+
 /* It has no address, so the data may stay spilled. The axes are the handle's own. */
 XStatus dlpack_layout(XTensor *tensor, DLTensor *layout);
 

@@ -1,7 +1,8 @@
 /* Which tier of a pool each member of a load lands in. */
-#include "flush/overflow.h"
 #include "io/members.h"
 #include "spill/spill.h"
+#include "tensor/away.h"
+#include "tensor/tensor.h"
 
 XMem *disk_below(const XMem *pool) {
     XMem *last = NULL;
@@ -113,6 +114,6 @@ XStatus members_place(const Reading *reading, Member *members, size_t count, XMe
         TRY(leave_in_files(reading, members, count, disk_below(to), &left));
     TRY(read_into_tiers(reading, members + left, count - left, to));
     for (size_t i = 0; i < count; i++)
-        TRY(overflow_raise(members[i].whole->storage, to));
+        TRY(away_raise(members[i].whole->storage, to));
     return XM_OK;
 }

@@ -21,9 +21,8 @@ static bool lets_move(const void *owner, Fence *pending) {
 static void follow(void *owner, Stamp done) {
     Buffer *buffer = owner;
     buffer_relocate(buffer, buffer->block, done);
-    Watcher *watcher = buffer->residence && !buffer->residence->home ? buffer->residence->watcher : NULL;
-    if (watcher)
-        watcher->moved(watcher, buffer->address, true);
+    if (buffer->residence)
+        residence_tell_watchers(buffer->residence);
 }
 
 static bool has_tensors(XMem *pool) {

@@ -97,7 +97,7 @@ static XStatus vacate(const Batch *batch, XStream *stream) {
             continue;
         block_set_owner(blocks[count++] = buffer->block, NULL);
         buffer_settle(buffer, NULL, 0);
-        residence_tell_watcher(buffer->residence);
+        residence_tell_watchers(buffer->residence);
     }
     buffers_unlock(pool);
     arena_give(pool->arena, blocks, count, stream_now(stream));

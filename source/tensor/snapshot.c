@@ -21,23 +21,24 @@ static XStatus share_backing(Storage *twin, const Storage *root) {
 }
 
 /* Its source is held only once there is room, which may be made by evicting the source's backing. */
-static XStatus copy_into(XMem *to, Storage *twin) {
+XStatus twin_copy_into(XMem *to, Storage *twin) {
+    const XMem *from = twin->pool;
     Move move;
     (void)move_begin(&move, to, 1, 0);
     move.element_bytes = twin->element_bytes;
     move_add(&move, TO_NEW_BUFFER, twin->bytes, NULL, NULL);
     XStatus status = room_allocate(&move, NULL);
     if (status == XM_OK) {
-        buffers_lock(to);
+        buffers_lock(from);
         move_read(&move, 0, twin->data);
-        buffers_unlock(to);
+        buffers_unlock(from);
         status = move_copy(&move);
     }
     if (status == XM_OK) {
-        buffers_lock(to);
+        buffers_lock_both(from, to);
         storage_move(twin, (Place){move_commit(&move, 0)});
         spill_note_filling(twin->data.buffer, marks_new(1));
-        buffers_unlock(to);
+        buffers_unlock_both(from, to);
     }
     move_end(&move);
     return status;
@@ -50,7 +51,7 @@ static XStatus move_below(Storage *twin, const Storage *root) {
     buffers_lock(pool);
     XStatus status = share_backing(twin, root);
     buffers_unlock(pool);
-    return status == XM_OK && twin->pool == pool ? copy_into(pool->spill->to, twin) : status;
+    return status == XM_OK && twin->pool == pool ? twin_copy_into(pool->spill->to, twin) : status;
 }
 
 XTensor *tensor_snapshot(const XTensor *tensor) {

@@ -10,4 +10,7 @@
  * be written unseen, through a lock or at its home, is copied there. Of any other data it is a clone. */
 XTensor *tensor_snapshot(const XTensor *tensor);
 
+/* Gives the storage of a twin, which nothing else refers to, a copy of its data in a pool. */
+XStatus twin_copy_into(XMem *to, Storage *twin);
+
 #endif

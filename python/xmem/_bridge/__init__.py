@@ -50,12 +50,25 @@ class Record(Protocol):
     def needed(self) -> int:
         """The lowest limit that would have done so far."""
 
+    @property
+    def addresses_homes(self) -> bool:
+        """Whether what finds no room in a step is worked on where it lies. If not, it leaves the pool."""
+
     def set_limit(self, limit: int, /) -> None: ...
 
     def end_pass(self) -> None: ...
 
     def keep(self, tensors: Iterable[Any], /) -> list[Any]:
         """Has those on the pool's device join it, and returns those whose memory is not PyTorch's to move."""
+
+    def adopt(self, array: _core.Array, /) -> Any:
+        """A vector of a row-major array's bytes, which is a member, and away. It shares the array's data if
+        that lies in one of the tiers below."""
+
+    def take_over(self, tensor: Any, /) -> Any | None:
+        """The same for all of a storage that is another pool's member, if this one can take it as it is."""
+
+    def lies_in_another(self, tensor: Any, /) -> bool: ...
 
     def keep_gradient(self, parameter: Any, /) -> None: ...
 

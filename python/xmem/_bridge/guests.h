@@ -20,7 +20,8 @@ typedef struct {
     bool leaves; /* it ends with this use, and its block stays with its owner */
 } GuestUse;
 
-/* False or NULL leaves the thread's last error. Only the first needs the GIL, and it raises. */
+/* False or NULL leaves the thread's last error. Only those with Python's objects need the GIL, and they
+ * raise. */
 typedef struct {
     PyObject *(*new_pool)(PyTypeObject *type, int dev_id, size_t limit, PyObject *spill_to,
                           Placement *placement);
@@ -31,12 +32,17 @@ typedef struct {
     bool (*end_pass)(struct SharedPool *pool, TorchStream stream);
 
     Guest *(*admit)(struct SharedPool *pool, size_t bytes, TorchStream stream, Moved *moved, void *owner);
+    Guest *(*adopt)(struct SharedPool *pool, const struct XTensor *source, TorchStream stream, Moved *moved,
+                    void *owner);
+    const struct XTensor *(*tensor_of_guest)(const Guest *guest);
+    const struct XTensor *(*tensor_of_array)(PyObject *array, size_t *bytes);
     void (*end)(Guest *guest, TorchStream stream);
 
     /* `work` is the bytes that were touched outside the pool since the last call. */
     Acquired *(*acquire)(const GuestUse *uses, size_t count, TorchStream stream, size_t work);
     void (*release)(Acquired *acquired, const GuestUse *uses);
 
+    bool (*read)(const Guest *guest, void *into, TorchStream stream);
     bool (*send_home)(Guest *guest, TorchStream stream);
     void (*recall)(Guest *guest, TorchStream stream);
 

@@ -42,14 +42,14 @@ py::tuple new_pool(const py::type &type, int dev_id, size_t limit, const py::obj
         reinterpret_cast<PyTypeObject *>(type.ptr()), dev_id, limit, spill_to.ptr(), blocks));
     if (!object)
         throw python_error();
-    const PoolHandle pool(new Pool{.device = device_of(dev_id),
-                                   .home_device = device_of(spill_to.attr("_dev_id").cast<int>()),
-                                   .own = reference_to(object),
-                                   .parking = reference_to(parking),
-                                   .addresses_homes = parking.is(spill_to),
-                                   .ceiling = limit,
-                                   .blocks = blocks,
-                                   .limit = limit});
+    const PoolHandle pool(
+        new Pool{.device = device_of(dev_id),
+                 .own = reference_to(object),
+                 .parking = reference_to(parking),
+                 .addresses_homes = parking.is(spill_to) && spill_to.attr("spill_to").is_none(),
+                 .ceiling = limit,
+                 .blocks = blocks,
+                 .limit = limit});
     const std::lock_guard<std::mutex> lock(pools_mutex);
     std::erase_if(all_pools, [](const std::weak_ptr<Pool> &weak) { return weak.expired(); });
     all_pools.push_back(pool);
@@ -108,6 +108,28 @@ py::list keep_all(const PoolHandle &pool, const py::iterable &tensors) {
     return foreign;
 }
 
+at::Tensor adopt_array(const PoolHandle &pool, const py::object &array) {
+    size_t bytes = 0;
+    const XTensor *source = guests->tensor_of_array(array.ptr(), &bytes);
+    if (!source)
+        throw python_error();
+    return bytes_of(adopt(pool, source, bytes));
+}
+
+std::optional<at::Tensor> take_over(const PoolHandle &pool, const at::Tensor &tensor) {
+    const std::shared_ptr<Member> member = has_own_data(tensor) ? member_of(tensor) : nullptr;
+    if (!member || member->pool == pool || member->pool->is_closed || member->is_parked || member->skew > 0 ||
+        Member::room_for(member->bytes) > pool->ceiling)
+        return std::nullopt;
+    member->end_loan_at_home();
+    return bytes_of(adopt(pool, guests->tensor_of_guest(member->guest), member->bytes));
+}
+
+bool lies_in_another(const PoolHandle &pool, const at::Tensor &tensor) {
+    const std::shared_ptr<Member> member = has_own_data(tensor) ? member_of(tensor) : nullptr;
+    return member && member->pool != pool && !member->pool->is_closed;
+}
+
 void keep_gradient(const PoolHandle &pool, const at::Tensor &parameter) {
     keep_own(pool, parameter.grad());
 }
@@ -154,9 +176,13 @@ void define(py::module_ &module) {
     py::class_<Pool, PoolHandle>(module, "Record", py::module_local())
         .def_property_readonly("limit", [](const Pool &pool) { return pool.limit.load(); })
         .def_property_readonly("needed", [](const Pool &pool) { return pool.needed.load(); })
+        .def_readonly("addresses_homes", &Pool::addresses_homes)
         .def("set_limit", wrap_pybind_function(set_limit))
         .def("end_pass", wrap_pybind_function(end_pass))
         .def("keep", wrap_pybind_function(keep_all))
+        .def("adopt", wrap_pybind_function(adopt_array))
+        .def("take_over", wrap_pybind_function(take_over))
+        .def("lies_in_another", wrap_pybind_function(lies_in_another))
         .def("keep_gradient", wrap_pybind_function(keep_gradient))
         .def("pack", wrap_pybind_function(pack))
         .def("parked_bytes", wrap_pybind_function(parked_bytes))

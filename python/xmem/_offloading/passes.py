@@ -8,7 +8,7 @@ then a pass is one turn of each.
 from collections import Counter, deque
 from typing import NamedTuple
 
-from .._pool import Pool
+from .._pool import Pool, tier_over_disk
 
 _LONGEST = 16  # rounds in a pass. A rarer one disturbs the schedule for less than it would take to learn
 _OVERDUE = 4  # calls of each module, without the first one
@@ -19,6 +19,8 @@ class Counts(NamedTuple):
     bytes_out: int = 0
     misses: int = 0
     stall_nanoseconds: int = 0
+    disk_read: int = 0
+    disk_written: int = 0
 
 
 class Period:
@@ -39,6 +41,7 @@ class Period:
 class Passes:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
+        self._over_disk = tier_over_disk(pool)
         self._period = Period()
         self._calls: list[tuple[int, bool]] = []  # of this round: each module, and whether it had gradients
         self._modules: Counter[int] = Counter()
@@ -48,8 +51,9 @@ class Passes:
         self._last: Counts | None = None
 
     def _totals(self) -> Counts:
-        pool = self._pool
-        return Counts(pool.spill_in_bytes, pool.spill_out_bytes, pool.spill_misses, pool.stall_nanoseconds)
+        pool, last = self._pool, self._over_disk
+        own = pool.spill_in_bytes, pool.spill_out_bytes, pool.spill_misses, pool.stall_nanoseconds
+        return Counts(*own, last.spill_in_bytes, last.spill_out_bytes) if last else Counts(*own)
 
     def _of_this_round(self) -> Counts:
         return Counts(*(now - then for now, then in zip(self._totals(), self._at_start, strict=True)))

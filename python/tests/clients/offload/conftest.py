@@ -28,7 +28,17 @@ def device(request):
     torch.set_num_threads(threads)
 
 
+def pytest_generate_tests(metafunc):
+    """Some modules run a second time, through a disk. With XMEM_TEST_DISK=1, all do."""
+    if "last_tier" in metafunc.fixturenames:
+        is_wanted = metafunc.module.__name__ in ("test_core", "test_failures") or os.environ.get(
+            "XMEM_TEST_DISK"
+        )
+        runs_twice = is_wanted and "folder" not in metafunc.fixturenames
+        metafunc.parametrize("last_tier", ["host", "disk"] if runs_twice else ["host"])
+
+
 @pytest.fixture
-def offload(device):
-    with Offloader(device) as offloader:
+def offload(device, last_tier, request):
+    with Offloader(device, request.getfixturevalue("folder") if last_tier == "disk" else None) as offloader:
         yield offloader

@@ -16,6 +16,7 @@ TEXT = "the boats lay still on the grey water and an old man walked along the qu
 @pytest.fixture
 def finetune(tmp_path, monkeypatch, capsys):
     def run(*options):
+        torch.use_deterministic_algorithms(torch.cuda.is_available())
         monkeypatch.setattr(sys, "argv", [str(SAMPLE), "--model=base", "--length=16", "--batch=2", *options])
         runpy.run_path(str(SAMPLE), run_name="__main__")
         return capsys.readouterr().out
@@ -29,7 +30,8 @@ def finetune(tmp_path, monkeypatch, capsys):
     torch.manual_seed(0)
     LLAMA.random().save_pretrained("base")
     Path("book.txt").write_text(TEXT * 6)
-    return run
+    yield run
+    torch.use_deterministic_algorithms(False)
 
 
 def test_it_learns_and_saves(finetune):
@@ -43,6 +45,20 @@ def test_it_learns_and_saves(finetune):
     assert model(ids, labels=ids).loss < losses[0] - 0.5
 
 
+def test_a_folder_changes_no_bit(finetune, folder):
+    finetune("book.txt", "tuned", "--limit=384KiB")
+    output = finetune(
+        "book.txt", "spilled", "--limit=384KiB", "--host-limit=256KiB", f"--spill-folder={folder}"
+    )
+    assert "from the disk" in output
+    assert Path("spilled/model.safetensors").read_bytes() == Path("tuned/model.safetensors").read_bytes()
+
+
+def test_a_checkpoint_with_other_names_is_left_to_transformers(finetune):
+    LLAMA.random().model.save_pretrained("base")
+    assert "saved in" in finetune("book.txt", "tuned", "--batch=8")
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
@@ -50,6 +66,7 @@ def test_it_learns_and_saves(finetune):
         (["book.txt", "book.txt"], "exists"),
         (["book.txt", "tuned", "--length=1000"], "fewer than"),
         (["book.txt", "tuned", "--limit=much"], "limit"),
+        (["book.txt", "tuned", "--spill-folder=nowhere"], "nowhere"),
     ],
 )
 def test_it_names_what_is_wrong(finetune, options, cause):

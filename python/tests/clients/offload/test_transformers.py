@@ -7,7 +7,9 @@ import pytest
 import torch
 from families import FAMILIES, GRANITE, LLAMA, T5, tokens, transformers
 from nets import size_of, train, with_adamw
-from twins import same_bits
+from twins import InMemory, assert_same, same_bits, snapshot
+
+import xmem
 
 LIMIT = 384 << 10  # under half of each model
 
@@ -106,3 +108,25 @@ def test_lora(offload, adapted, tmp_path):
     yield (tmp_path / "adapter_model.safetensors").read_bytes()
     merged = model.merge_and_unload().eval()
     yield LLAMA.loss_of(merged, 0), merged
+
+
+@pytest.mark.parametrize("family", ["decoder", "encoder-decoder"])
+def test_training_from_the_meta_device_through_a_folder(offload, folder, family):
+    def trained(model, move):
+        optimizer = torch.optim.AdamW(model.parameters())
+        move(model, optimizer, limit=size_of(model) // 3)
+        return snapshot([train(model.eval(), optimizer, steps=2, loss_of=family.loss_of), model])
+
+    family = FAMILIES[family]
+    source = family.random()
+    source.save_pretrained(folder.parent / "base")  # without the second names of tied weights
+    with torch.device("meta"):
+        model = family.random()
+    pool = xmem.Pool(kind="pinned", limit=size_of(model) // 3, spill_to=folder)
+    xmem.load_model(model, folder.parent / "base", pool, reread=True)
+    actual = trained(model, offload)
+    model.save_pretrained(folder.parent / "tuned")
+    assert_same(actual, trained(source, InMemory(offload.device)))
+    tuned = type(source).from_pretrained(folder.parent / "tuned")
+    assert_same(snapshot(tuned.state_dict()), snapshot(source.cpu().state_dict()))
+    assert pool.peak_reserved_bytes <= pool.limit

@@ -25,14 +25,18 @@ def start_counting_gpu_memory():
 
 
 class Offloader(contextlib.ExitStack):
-    """Calls xmem.offload for a test, and closes the handles on exit."""
+    """Calls xmem.offload for a test, and closes the handles on exit. With a folder, what the test leaves
+    open spills there, through as much host memory as the pool has."""
 
-    def __init__(self, device):
+    def __init__(self, device, folder=None):
         super().__init__()
         self.device = device
+        self._folder = folder
         self._pools = []
 
     def __call__(self, model, optimizer=None, *, limit=LIMIT, **options):
+        if self._folder and not options:
+            options = {"spill_to": self._folder, "host_limit": limit}
         handle = xmem.offload(model, optimizer, limit=limit, device=self.device, **options)
         self._pools.append((handle.pool, limit))
         return self.enter_context(handle)

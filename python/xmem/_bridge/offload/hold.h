@@ -72,7 +72,7 @@ class Hold {
         }
         if (acquire())
             return;
-        if (!is_strict && core->ran_out_of_memory())
+        if (!is_strict && (core->ran_out_of_memory() || !pool->addresses_homes)) /* a disk may fail writes */
             do_without_the_absent(who);
         if (is_strict || !acquire())
             pool->raise_failure(who, room_of(operands));
@@ -89,7 +89,8 @@ class Hold {
         at_home.push_back(member);
     }
 
-    /* Where the device cannot address their homes, they leave the pool until its next survey. */
+    /* Where the device cannot address their homes, or those may be on a disk, they leave the pool until its
+     * next survey. */
     void do_without_the_absent(const char *who) {
         c10::SmallVector<std::shared_ptr<Member>, 6> absent;
         for (size_t i = in_pool.size(); i-- > 0;) {

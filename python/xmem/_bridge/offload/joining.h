@@ -71,6 +71,22 @@ inline std::shared_ptr<Member> admit(const std::shared_ptr<Pool> &pool, const c1
     return member;
 }
 
+/* A new storage of the model's, which is away, with the values of one of the library's tensors. */
+inline c10::Storage adopt(const std::shared_ptr<Pool> &pool, const XTensor *source, size_t bytes) {
+    const char *who = "a tensor of the model";
+    if (Member::room_for(bytes) > pool->ceiling)
+        pool->raise_too_small(who, Member::room_for(bytes));
+    pool->need(Member::room_for(bytes));
+    const c10::Storage storage = storage_over(borrowed(nullptr, pool->device), bytes);
+    watch_death(storage);
+    const auto member = std::make_shared<Member>(pool, storage.unsafeGetStorageImpl(), false);
+    member->is_kept = true;
+    if (const py::gil_scoped_release released; !member->adopt(source))
+        pool->raise_failure(who, bytes);
+    Members::all().add(storage.unsafeGetStorageImpl(), member);
+    return storage;
+}
+
 inline bool lies_on(const c10::Device &device, const at::Tensor &tensor) {
     return has_own_data(tensor) && tensor.device() == device && tensor.storage().nbytes() > 0;
 }

@@ -1,5 +1,5 @@
 /* A member is a storage whose data a pool keeps. It points at the data wherever that lies: in the pool, or at
- * home in the pool that this spills to. While nothing has it open, it has a trap. */
+ * home in a tier below. While nothing has it open, it has a trap. */
 #ifndef XMEM_PYTHON_OFFLOAD_MEMBER_H
 #define XMEM_PYTHON_OFFLOAD_MEMBER_H
 
@@ -44,6 +44,15 @@ class Member {
         guest = guests->admit(pool->own.get(), bytes, pool->stream(), moved, this);
         if (!guest)
             give(std::move(offer.memory));
+        return guest != nullptr;
+    }
+
+    /* For a storage without memory: it is away, with those values. */
+    bool adopt(const XTensor *source) {
+        trap.point(block, true);
+        guest = guests->adopt(pool->own.get(), source, pool->stream(), moved, this);
+        if (!guest)
+            forget();
         return guest != nullptr;
     }
 
@@ -117,16 +126,18 @@ class Member {
     const c10::StorageImpl *move_out() {
         const size_t count = bytes - skew;
         const c10::Storage copy = storage_over(skewed_memory(pool->device, count, skew), count);
-        if (!is_parked && !go_home())
-            pool->raise_failure("leaving the pool", bytes);
-        const auto come_back = c10::make_scope_exit([this] {
+        if (!is_parked)
+            open();
+        const auto shut = c10::make_scope_exit([this] {
             if (!is_parked)
-                come_from_home();
+                close(false);
         });
-        if (!core->finish(pool->stream()))
+        if (!(is_parked
+                  ? core->finish(pool->stream())
+                  : guests->read(guest, static_cast<char *>(copy.mutable_data()) - skew, pool->stream())))
             pool->raise_failure("leaving the pool", bytes);
-        const c10::Device place = is_parked ? c10::Device(c10::kCPU) : pool->home_device;
-        bytes_of(copy).copy_(bytes_of(storage_over(borrowed(block + skew, place), count)));
+        if (is_parked)
+            bytes_of(copy).copy_(bytes_of(storage_over(borrowed(block, c10::kCPU), count)));
         const std::lock_guard<std::mutex> lock(mutex);
         const c10::StorageImpl *owner = openers > 1 ? nullptr : storage;
         if (owner)

@@ -102,10 +102,9 @@ inline PyObject *make_shortage; /* an exception, from a message and a device */
 
 struct Pool {
     const c10::Device device;
-    const c10::Device home_device;
     const PoolReference own;
     const PoolReference parking; /* host memory that the device can address */
-    const bool addresses_homes;  /* and so is the pool that it spills to */
+    const bool addresses_homes;  /* and so is the pool that it spills to, which does not spill */
     const size_t ceiling; /* the user's limit. The one in force is lower while the device is short of room */
     Blocks *const blocks;
     std::atomic<size_t> limit;
