@@ -118,10 +118,6 @@ static Guest *adopt(SharedPool *pool, const XTensor *source, TorchStream stream,
     return new_guest(pool, 0, source, stream, (Guest){{tell_owner}, NULL, moved, owner});
 }
 
-static const XTensor *tensor_of_guest(const Guest *guest) {
-    return guest->tensor;
-}
-
 static const XTensor *tensor_of_array(PyObject *object, size_t *bytes) {
     const XTensor *tensor = Py_IS_TYPE(object, &array_type) ? ((Array *)object)->tensor : NULL;
     if (!tensor || !tensor->row_major || (*bytes = tensor_bytes(tensor)) == 0)
@@ -209,7 +205,6 @@ bool add_guests(PyObject *module) {
         .end_pass = end_pass,
         .admit = admit,
         .adopt = adopt,
-        .tensor_of_guest = tensor_of_guest,
         .tensor_of_array = tensor_of_array,
         .end = end,
         .acquire = acquire,

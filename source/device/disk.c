@@ -12,8 +12,11 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "base/assert.h"
 #include "base/printable.h"
+#include "base/resident.h"
 #include "base/size.h"
+#include "base/thread.h"
 
 /* An address is this bit, the file's place in the table, and a position. */
 enum { DISK_BIT = 62, POSITION_BITS = 50, MOST_DISKS = 1 << (DISK_BIT - POSITION_BITS) };
@@ -31,8 +34,10 @@ struct Disk {
     atomic_size_t length;    /* that the file has, at least */
     size_t extent;           /* of its addresses */
     char *_Atomic view;
-    atomic_int view_error; /* with which a write through that was lost, or 0 */
-    char name[160];        /* for messages */
+    atomic_int cached;         /* a descriptor without direct I/O, from the view's first loan on; or -1 */
+    atomic_uint loans, writes; /* of the view, and under way that may be direct */
+    atomic_bool is_swept, has_lost_a_write;
+    char name[160]; /* for messages */
 };
 
 static Disk *_Atomic disks[MOST_DISKS];
@@ -64,8 +69,9 @@ static XStatus fail_disk(const Disk *disk, const char *action, int error) {
 static XStatus check_unchanged(const Disk *disk) {
     size_t length = disk->length;
     struct stat now;
-    if (disk->view_error)
-        return fail(XM_ERR_FILE, "%s has lost a write: %s", disk->name, strerror(disk->view_error));
+    if (disk->has_lost_a_write)
+        return fail(XM_ERR_FILE, "%s could not be written from the page cache, and has lost data",
+                    disk->name);
     if (fstat(disk->descriptor, &now) != 0)
         return fail_disk(disk, "cannot be examined", errno);
     if ((size_t)now.st_size < length)
@@ -126,11 +132,38 @@ XStatus disk_read(const char *from, char *into, size_t bytes) {
     return check_unchanged(disk_at(from));
 }
 
+/* A failure may be that of any page that has been written through the view. */
+static void drop_viewed(Disk *disk, size_t position, size_t bytes) {
+    size_t begin = round_down(position, SECTOR);
+    size_t end = round_up(position + bytes, SECTOR);
+    (void)madvise(disk->view + begin, end - begin, MADV_DONTNEED);
+    if (drop_cached(disk, begin, end - begin) != XM_OK)
+        disk->has_lost_a_write = true;
+}
+
+/* The kernel caches runs of pages as one. A write through the view marks all of its run as changed, and the
+ * old bytes of a neighbour there would then undo a direct write. */
+static XStatus write_beside_loans(Disk *disk, const char *from, size_t bytes, size_t position) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t more = pwrite(disk->cached, from + done, bytes - done, (off_t)(position + done));
+        if (more == 0 || (more < 0 && errno != EINTR))
+            return fail_disk(disk, "cannot be written", more == 0 ? EIO : errno);
+        done += more > 0 ? (size_t)more : 0;
+    }
+    drop_viewed(disk, position, bytes);
+    return check_unchanged(disk);
+}
+
 XStatus disk_write(char *to, const char *from, size_t bytes) {
     Disk *disk = disk_at(to);
     TRY(check_unchanged(disk));
-    return may_reach(position_of(to) + bytes) ? exchange(disk, true, (char *)from, bytes, position_of(to))
-                                              : fail_disk(disk, "cannot be written", errno);
+    if (!may_reach(position_of(to) + bytes))
+        return fail_disk(disk, "cannot be written", errno);
+    disk->writes++;
+    bool is_lent = disk->loans > 0;
+    XStatus status = is_lent ? XM_OK : exchange(disk, true, (char *)from, bytes, position_of(to));
+    disk->writes--;
+    return is_lent ? write_beside_loans(disk, from, round_up(bytes, SECTOR), position_of(to)) : status;
 }
 
 /* ---- space ---- */
@@ -193,7 +226,7 @@ static Disk *new_disk(const char *kind, const char *path) {
     Disk *disk = malloc(sizeof *disk);
     char *shown = disk ? printable_copy(path) : NULL;
     if (shown) {
-        *disk = (Disk){{&backend, XM_CPU, .page = SECTOR}, .descriptor = -1, .refs = 1};
+        *disk = (Disk){{&backend, XM_CPU, .page = SECTOR}, .descriptor = -1, .refs = 1, .cached = -1};
         (void)snprintf(disk->name, sizeof disk->name, "the %s %s", kind, shown);
         free(shown);
         return disk;
@@ -217,6 +250,8 @@ static void destroy(Disk *disk) {
         munmap(disk->view, disk->extent);
     if (disk->descriptor >= 0)
         close(disk->descriptor);
+    if (disk->cached >= 0)
+        close(disk->cached);
     free(disk);
 }
 
@@ -263,13 +298,17 @@ Disk *disk_create(const char *folder) {
 }
 
 /* A duplicate of the descriptor would share its flags. */
+static int reopen(int descriptor, int access) {
+    char link[32];
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    return open(link, access | O_CLOEXEC);
+}
+
 Disk *disk_open(int descriptor, const struct stat *description, const char *path) {
     Disk *disk = new_disk("file", path);
     if (!disk)
         return NULL;
-    char link[32];
-    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
-    disk->descriptor = open(link, O_RDONLY | O_CLOEXEC);
+    disk->descriptor = reopen(descriptor, O_RDONLY);
     disk->written = description->st_mtim;
     disk->length = disk->extent = (size_t)description->st_size;
     return entered_if_ok(disk,
@@ -306,13 +345,52 @@ char *disk_view_of(char *address) {
     return disk ? disk->view + position_of(address) : address;
 }
 
-void disk_drop_viewed(const char *address, size_t bytes) {
+/* Nothing tells when a borrower is done with a page, and it may be reading all of the file. */
+static void *sweep(void *argument) {
+    const struct timespec pause = {.tv_nsec = 5000000};
+    Disk *disk = argument;
+    size_t least = SIZE_MAX;
+    do {
+        for (; disk->loans > 0; nanosleep(&pause, NULL)) {
+            size_t mapped = resident_read().mapped_bytes;
+            least = min_size(least, mapped);
+            if (mapped - least > 16 * MIB) {
+                drop_viewed(disk, 0, disk->length);
+                least = resident_read().mapped_bytes;
+            }
+        }
+        disk->is_swept = false;
+    } while (disk->loans > 0 && !atomic_exchange(&disk->is_swept, true));
+    disk_release(disk);
+    return NULL;
+}
+
+XStatus disk_begin_loan(const char *address) {
+    Disk *disk = disk_at(address);
+    if (!disk)
+        return XM_OK;
+    ASSERT(disk->creator && disk->view);
+    int cached = disk->cached < 0 ? reopen(disk->descriptor, O_RDWR) : disk->cached;
+    if (cached < 0)
+        return fail_disk(disk, "cannot be opened again", errno);
+    if (!atomic_compare_exchange_strong(&disk->cached, &(int){-1}, cached) && cached != disk->cached)
+        close(cached);
+    for (disk->loans++; disk->writes > 0;)
+        nap();
+    if (!atomic_exchange(&disk->is_swept, true)) {
+        disk_retain(disk);
+        if (thread_start("xmem sweep", sweep, disk) != 0) { /* the system still reclaims the pages */
+            disk->is_swept = false;
+            disk->refs--;
+        }
+    }
+    return XM_OK;
+}
+
+void disk_end_loan(const char *address, size_t bytes) {
     Disk *disk = disk_at(address);
     if (!disk)
         return;
-    size_t begin = round_down(position_of(address), SECTOR);
-    size_t end = round_up(position_of(address) + bytes, SECTOR);
-    (void)madvise(disk->view + begin, end - begin, MADV_DONTNEED);
-    if (drop_cached(disk, begin, end - begin) != XM_OK)
-        disk->view_error = EIO;
+    drop_viewed(disk, position_of(address), bytes);
+    disk->loans--;
 }

@@ -43,7 +43,10 @@ XStatus disk_open_view(Disk *disk);
 /* Where an address can be followed: in the view, or for one in memory, just there. */
 char *disk_view_of(char *address);
 
-/* Takes what has been used through the view out of memory. If that loses a write, all later calls fail. */
-void disk_drop_viewed(const char *address, size_t bytes);
+/* Between these, bytes of a created file may be written through the view, and what is used through it leaves
+ * memory again and again. If that loses a write, all later calls fail. Both pass over an address in memory.
+ */
+XStatus disk_begin_loan(const char *address);
+void disk_end_loan(const char *address, size_t bytes);
 
 #endif

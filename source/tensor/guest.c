@@ -200,23 +200,47 @@ static XStatus send_backings_away(const Buffer *buffer) { // NOLINT(misc-no-recu
     return status;
 }
 
+/* Locked. */
+static void unpin_in_all_tiers(Buffer *buffer) {
+    for (; buffer && buffer->residence; buffer = buffer->residence->backing.buffer)
+        residence_unpin(buffer->residence);
+}
+
+/* NULL on a GPU, which cannot follow the address of a disk's view. */
+static const char *address_for_host(const Buffer *guest) {
+    return device_is_host(pool_device(guest->pool)) && guest->residence->home.buffer
+               ? place_address(guest->residence->home)
+               : NULL;
+}
+
+/* For one that is pinned in all tiers. */
+static XStatus begin_loan(Buffer *buffer) {
+    buffers_lock(buffer->pool);
+    const Buffer *home = buffer->residence->home.buffer;
+    const char *address = address_for_host(buffer);
+    Fence earlier = home->writes;
+    fence_join(&earlier, &home->reads);
+    buffers_unlock(buffer->pool);
+    TRY(fence_wait(stream_current(pool_device(buffer->pool)), &earlier));
+    return disk_begin_loan(address);
+}
+
 XStatus guest_send_home(const XTensor *guest) {
     Buffer *buffer = buffer_of(guest);
-    Residence *residence = buffer->residence;
     TRY(spill_send_away(buffer));
     XStatus status = shares_backing(buffer) ? replace_backing(guest) : XM_OK;
     if (status == XM_OK)
         status = send_backings_away(buffer);
     buffers_lock(buffer->pool);
-    residence_tell_watchers(residence);
-    Fence earlier = residence->home.buffer->writes;
-    fence_join(&earlier, &residence->home.buffer->reads);
+    residence_tell_watchers(buffer->residence);
     if (status != XM_OK)
-        residence_unpin(residence);
+        residence_unpin(buffer->residence);
     buffers_unlock(buffer->pool);
-    if (status == XM_OK &&
-        (status = fence_wait(stream_current(pool_device(buffer->pool)), &earlier)) != XM_OK)
-        guest_recall(guest);
+    if (status == XM_OK && (status = begin_loan(buffer)) != XM_OK) {
+        buffers_lock(buffer->pool);
+        unpin_in_all_tiers(buffer);
+        buffers_unlock(buffer->pool);
+    }
     return status;
 }
 
@@ -225,14 +249,12 @@ void guest_recall(const XTensor *guest) {
     const XMem *pool = buffer->pool;
     Stamp now = stream_now(stream_current(pool_device(pool)));
     buffers_lock(pool);
-    Place home = buffer->residence->home;
+    const char *address = address_for_host(buffer);
     buffers_unlock(pool);
-    if (home.buffer)
-        disk_drop_viewed(place_address(home), buffer->bytes);
+    disk_end_loan(address, buffer->bytes);
     buffers_lock(pool);
-    if (home.buffer)
-        buffer_stamp(home.buffer, XM_WRITE, now);
-    for (Buffer *pinned = buffer; pinned && pinned->residence; pinned = pinned->residence->backing.buffer)
-        residence_unpin(pinned->residence);
+    if (buffer->residence->home.buffer)
+        buffer_stamp(buffer->residence->home.buffer, XM_WRITE, now);
+    unpin_in_all_tiers(buffer);
     buffers_unlock(pool);
 }

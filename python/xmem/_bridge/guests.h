@@ -34,7 +34,6 @@ typedef struct {
     Guest *(*admit)(struct SharedPool *pool, size_t bytes, TorchStream stream, Moved *moved, void *owner);
     Guest *(*adopt)(struct SharedPool *pool, const struct XTensor *source, TorchStream stream, Moved *moved,
                     void *owner);
-    const struct XTensor *(*tensor_of_guest)(const Guest *guest);
     const struct XTensor *(*tensor_of_array)(PyObject *array, size_t *bytes);
     void (*end)(Guest *guest, TorchStream stream);
 

@@ -122,7 +122,7 @@ std::optional<at::Tensor> take_over(const PoolHandle &pool, const at::Tensor &te
         Member::room_for(member->bytes) > pool->ceiling)
         return std::nullopt;
     member->end_loan_at_home();
-    return bytes_of(adopt(pool, guests->tensor_of_guest(member->guest), member->bytes));
+    return adopt_array(pool, array_of(*member));
 }
 
 bool lies_in_another(const PoolHandle &pool, const at::Tensor &tensor) {

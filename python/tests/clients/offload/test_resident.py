@@ -33,6 +33,8 @@ def finetune(device, folder, depth):
     xmem.offload(model, optimizer, limit=LIMIT, device=device)
     train(model, optimizer, steps=2, loss_of=loss_of)
     xmem.save(model.state_dict(), folder.parent / "tuned.safetensors")
+    if device == "cpu":  # which reads each weight at its address
+        torch.save(model.state_dict(), folder.parent / "tuned.pt")
 
 
 def test_the_process_stays_small_and_no_bit_changes(device, folder):
