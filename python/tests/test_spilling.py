@@ -64,13 +64,13 @@ def test_a_load_brings_nothing_back_and_passes_are_fetched_ahead(folder: Path, t
     pool, arrays = xmem.Pool(limit=LIMIT, spill_to=folder), random_arrays()
     xmem.save(arrays, tmp_path / "x.safetensors")
     tensors = xmem.load(tmp_path / "x.safetensors", pool, framework="xmem")
-    assert (pool.spill_in_bytes, pool.spilled_bytes) == (0, COUNT * BYTES)
+    assert (pool.spill_in_bytes, pool.spilled_bytes + pool.live_bytes) == (0, COUNT * BYTES)
     misses = []
     for _ in range(5):
         misses.append(pool.spill_misses)
         assert_equal(tensors, arrays)
         pool.end_pass()
-    assert misses[1] == COUNT
+    assert misses[1] >= COUNT - LIMIT // BYTES
     assert pool.spill_misses - misses[-1] < COUNT // 4
 
 

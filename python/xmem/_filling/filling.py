@@ -168,8 +168,9 @@ class _Filling:
             first = vector.storage_offset() - begin
             return [vector.as_strided(x.shape, x.stride(), first + x.storage_offset()) for x in job.group]
 
-        make = torch.empty if len(job.group) == 1 else torch.zeros
-        vector = make(end - begin, dtype=job.dtype, device=place.staging.pool.device)
+        vector = place.new_vector(end - begin, job.dtype)
+        if len(job.group) > 1:  # some may get no values
+            vector.zero_()
         for tensor, view in zip(job.group, views_in(vector), strict=True):
             if not tensor.is_meta and id(tensor) not in self._match.entries:
                 steps = [

@@ -33,8 +33,11 @@ class OnDevice:
         """One that has been loaded into the target."""
         return TORCH.adopt(array)
 
+    def new_vector(self, length: int, dtype: Any) -> Any:
+        """To be filled, and then kept."""
+        return torch.empty(length, dtype=dtype, device=self.device)
+
     def keep(self, values: Any) -> Any:
-        """A vector on the staging device."""
         return TorchMover(self.target, always=True).copy([values])[0] if self.target.named else values
 
 
@@ -50,6 +53,7 @@ class Spilled:
         self.target = Target.at(Pool(spill_to=below) if rereads and below.folder is not None else below)
         self.device = session.device
         self.staging = Target.at(Pool())
+        self._scratch = torch.empty(0, dtype=torch.uint8, device="cpu")
 
     def holds(self, tensor: Any) -> bool:
         return bool(self._session.has_begun and tensor.device == self.device)
@@ -57,6 +61,14 @@ class Spilled:
     def adopt(self, array: _core.Array) -> Any:
         data = self._session.record.adopt(array)
         return views_of(data, [(TORCH.dtype_of(array.dtype), array.shape, array.strides, 0)])[0]
+
+    def new_vector(self, length: int, dtype: Any) -> Any:
+        """All are the same memory, since the C library would keep much of one for each."""
+        size = length * dtype.itemsize
+        if len(self._scratch) < size:
+            with torch.inference_mode(False):
+                self._scratch = torch.empty(size, dtype=torch.uint8, device="cpu")
+        return self._scratch[:size].view(dtype)
 
     def keep(self, values: Any) -> Any:
         data = self._session.record.adopt(TORCH.lend(values.view(torch.uint8)))
