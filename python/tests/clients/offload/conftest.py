@@ -31,9 +31,11 @@ def device(request):
 def pytest_generate_tests(metafunc):
     """Some modules run a second time, through a disk. With XMEM_TEST_DISK=1, all do."""
     if "last_tier" in metafunc.fixturenames:
-        is_wanted = metafunc.module.__name__ in ("test_core", "test_failures") or os.environ.get(
-            "XMEM_TEST_DISK"
-        )
+        is_wanted = metafunc.module.__name__ in (
+            "test_core",
+            "test_failures",
+            "test_saving",
+        ) or os.environ.get("XMEM_TEST_DISK")
         runs_twice = is_wanted and "folder" not in metafunc.fixturenames
         metafunc.parametrize("last_tier", ["host", "disk"] if runs_twice else ["host"])
 

@@ -96,6 +96,6 @@ def test_a_write_through_an_address_does_not_reach_the_file(offload, tmp_path):
 def test_a_tensor_that_is_larger_than_the_limit(offload, tmp_path):
     table, path = torch.nn.Embedding(LIMIT // 16, 8), tmp_path / "run.safetensors"
     expected = table.weight.detach().clone()
-    offload(table)
+    offload(table, spill_to=xmem.Pool(kind="pinned"))
     saving_behind(path, {"rows": table.weight.detach()[3:]}, table.weight.detach()[3:9].zero_)
     assert torch.equal(xmem.load(path)["rows"], expected[3:])
