@@ -3,7 +3,7 @@ checkpoint in every pass: by bin/llama, by xmem.offload, and by accelerate's dis
 markdown, and fails if xmem does, passes a limit, or changes a bit.
 
 The floor is the time that direct reads take for the weights that neither limit has room for, or the time of a
-pass without limits if that is longer."""
+pass without limits if that is longer. bin/llama's limit holds its activations too, at their peak."""
 
 import argparse
 import importlib.util
@@ -142,7 +142,8 @@ def outcome_of(run: Run) -> Outcome:
 class Table:
     course: Course
     seconds: float  # for each process
-    floor: float = 0  # the disk's, in milliseconds
+    rest: float = 0  # the bytes of weights beyond both limits
+    rate: float = 0  # the disk's, in bytes a millisecond
 
     def alone(self, measure: Callable[[], Iterator[Outcome]]) -> Outcome | None:
         return next(iter(list(apart(measure, self.seconds))), None)
@@ -152,25 +153,34 @@ class Table:
         rest = max(size - (course.limit + course.host_limit) * MIB, 0)
         drop_cached(course.checkpoint)
         rate = direct_rate(course.checkpoint, rest)
-        self.floor = 1e3 * rest / rate
+        self.rest, self.rate = rest, rate / 1e3
         print(f"## Scoring {course.shape.tokens} from a checkpoint of {mib(size)} MiB\n")
         print(f"Means of {course.passes} warm passes, in {course.limit:,} MiB of the device and", end=" ")
         print(f"{course.host_limit:,} of the host. Direct reads give {rate / 1e9:.2f} GB/s, and so", end=" ")
-        print(f"take {self.floor:,.0f} ms for the other {mib(rest)} MiB.\n")
+        print(f"take {rest / self.rate:,.0f} ms for the other {mib(rest)} MiB.\n")
         heading(
-            "By", "ms a pass", "Without limits", "Times floor", "MiB read", "MiB of the GPU", "MiB resident"
+            "By",
+            "ms a pass",
+            "Without limits",
+            "Floor, ms",
+            "Times floor",
+            "MiB read",
+            "MiB of the GPU",
+            "MiB resident",
         )
 
-    def add(self, name: str, outcome: Outcome, free: Outcome) -> None:
-        times = outcome.milliseconds / max(self.floor, free.milliseconds)
-        figures = f"{outcome.milliseconds:,.0f}", f"{free.milliseconds:,.0f}", f"{times:.2f}"
+    def add(self, name: str, outcome: Outcome, free: Outcome, activations: float = 0) -> None:
+        floor = max((self.rest + activations) / self.rate, free.milliseconds)
+        times = [f"{x:,.0f}" for x in (outcome.milliseconds, free.milliseconds, floor)]
+        figures = *times, f"{outcome.milliseconds / floor:.2f}"
         row(name, *figures, mib(outcome.read), mib(outcome.device), mib(outcome.resident))
 
     def add_sample(self, sample: Sample, free: Run) -> None:
         course = self.course
         tiers = f"--host-limit={course.host_limit}", f"--spill-folder={course.folder}", "--reread"
         run = replace(sample, flags=(*sample.flags, *tiers)).run_like(free, "score", course.limit)
-        self.add("bin/llama", outcome_of(run), outcome_of(free))
+        activations = max(free["peak live"] - course.checkpoint.stat().st_size, 0)
+        self.add("bin/llama", outcome_of(run), outcome_of(free), activations)
         if run["host's peak"] > course.host_limit * MIB:
             sys.exit("bin/llama has passed the host's limit.")
 
