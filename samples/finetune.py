@@ -91,7 +91,9 @@ def finetune(options: argparse.Namespace) -> None:
     print(offloaded)
 
     # Closing the handle would gather the model on the host. This saves it from where it lies.
-    xmem.save(model.state_dict(), options.output / "model.safetensors", {"format": "pt"})
+    tied = dict(model.named_parameters(remove_duplicate=False)).keys() - dict(model.named_parameters()).keys()
+    weights = {name: x for name, x in model.state_dict().items() if name not in tied}
+    xmem.save(weights, options.output / "model.safetensors", {"format": "pt"})
     model.config.save_pretrained(options.output)
     model.generation_config.save_pretrained(options.output)
     tokenizer.save_pretrained(options.output)

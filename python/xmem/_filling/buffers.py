@@ -25,12 +25,17 @@ def _written_by(initialize: Callable[[Any], object], module: Any, names: list[st
     hollow = {id(x): torch.empty_like(x.to("meta")) for x in module.buffers()}
     hollow |= {id(x): torch.nn.Parameter(x.detach().to("meta"), x.requires_grad) for x in module.parameters()}
     blanks = {name: torch.empty_like(module.get_buffer(name), device="cpu") for name in names}
+    versions = {name: x._version for name, x in blanks.items()}
     twin = copy.deepcopy(module, hollow)
     twin._buffers.update(blanks)
     with torch.device("cpu"):
         initialize(twin)
-    values = {name: twin.get_buffer(name) for name in names}
-    return {name: x for name, x in values.items() if not x.is_meta and (x is not blanks[name] or x._version)}
+    written = {
+        name: x
+        for name in names
+        if (x := twin.get_buffer(name)) is not blanks[name] or x._version != versions[name]
+    }
+    return {name: x for name, x in written.items() if not x.is_meta}
 
 
 def recompute(model: Any, buffers: dict[str, Any]) -> dict[int, Any]:

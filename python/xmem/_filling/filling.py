@@ -220,6 +220,13 @@ def _jobs(match: Match, places: Places, dtype: Any) -> dict[Place, list[_Job]]:
     return jobs
 
 
+def _flatten_recurrent(model: Any, new: set[int]) -> None:
+    """As after .to(), since cuDNN wants one block."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.RNNBase) and new.intersection(map(id, module.parameters())):
+            module.flatten_parameters()
+
+
 def fill(model: Any, match: Match, reader: Reader, places: Places, dtype: Any) -> None:
     jobs = _jobs(match, places, dtype)
     reader.begin([entry for job in itertools.chain(*jobs.values()) for entry in job.entries] + match.extras)
@@ -236,5 +243,7 @@ def fill(model: Any, match: Match, reader: Reader, places: Places, dtype: Any) -
                 _replace(x, x.detach().to(dtype))
         if places.new_session:
             places.new_session.begin(stays_provisional=True)
+        elif places.is_ordinary:
+            _flatten_recurrent(model, {id(tensor) for tensor, _ in filling.pending})
         if extras:
             model.load_state_dict(extras, strict=False)

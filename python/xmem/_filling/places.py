@@ -89,6 +89,7 @@ class Places:
         self.new_session = self._open_session(model)
         owner = self.new_session or session_of(model.parameters())
         self._around = owner if calls.is_routed(model) else None
+        self.is_ordinary = not (owner or target.named)  # its memory is as good as any of PyTorch's
         if rereads and not (owner and ends_on_disk(owner.spill_to)):
             raise _core.ArgumentError(
                 "reread is for a pool whose tiers end on a disk: give one as the device"

@@ -143,6 +143,26 @@ def test_a_model_with_data_is_filled_in_place(device, path):
     assert_same(snapshot([train(model, optimizer), model]), snapshot([train(*with_adamw(source)), source]))
 
 
+@pytest.mark.filterwarnings("error:RNN module weights")
+def test_a_recurrent_layer(device, path):
+    source, model = saved(nn.GRU(4, 4), path).to(device), on_meta(lambda: nn.GRU(4, 4))
+    xmem.load_model(model, path, device)
+    inputs = torch.ones(3, 4, device=device)
+    assert_same(snapshot(model(inputs)), snapshot(source(inputs)))
+
+
+def test_hooks_stay_and_modes_do_not_matter(place, path):
+    saved(net(depth=1), path)
+    model, seen = on_meta(lambda: net(depth=1)), []
+    model[1].weight.register_hook(seen.append)
+    model[1].bias.register_post_accumulate_grad_hook(seen.append)
+    with torch.inference_mode(), torch.device("meta"):
+        xmem.load_model(model, path, place, dtype=torch.float64)
+    train(*with_adamw(model), steps=1)
+    assert len(seen) == 2
+
+
+@pytest.mark.filterwarnings("ignore:Sparse invariant")
 def test_sparse_tensors(device, path):
     def make(layout):
         module = nn.Module()
@@ -206,6 +226,7 @@ class Resettable(Scaled):
 
 
 def test_buffers_that_no_file_has_are_computed_or_named(device, place, path):
+    torch.use_deterministic_algorithms(True)  # which writes to each new tensor
     source, model = saved(Scaled(), path), on_meta(Scaled)
     with pytest.raises(RuntimeError, match=r'not persistent.*"scale"'):
         xmem.load_model(model, path, place)
