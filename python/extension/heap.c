@@ -19,7 +19,7 @@ void heap_trim(void) {
  * trimmed only when the process has grown by a margin since the last time. */
 void heap_note_freed(size_t bytes) {
     static atomic_size_t unchecked;
-    if ((unchecked += bytes) < 4 * MIB)
+    if (atomic_fetch_add(&unchecked, bytes) + bytes < 4 * MIB)
         return;
     unchecked = 0;
     if (resident_read().own_bytes > after_trim + max_size(after_trim / 32, 16 * MIB))

@@ -116,6 +116,30 @@ def test_torch_save(offload, folder):
     yield torch.load(folder.parent / "state.pt"), train(model, optimizer, steps=2)
 
 
+def test_a_save_in_the_background_keeps_its_moment(offload, folder):
+    model, optimizer = with_adamw()
+    offload(model, optimizer, spill_to=folder, host_limit=LIMIT)
+    train(model, optimizer, steps=1)
+    before = snapshot({name: x.cpu() for name, x in model.state_dict().items()})
+    saving = xmem.save(model.state_dict(), folder.parent / "state.safetensors", wait=False)
+    for parameter in model.parameters():
+        assert parameter.data_ptr()
+        if parameter.is_cpu:
+            parameter.detach().numpy()[:] = 0
+    train(model, optimizer, steps=1)
+    saving.result()
+    assert_same(snapshot(xmem.load(folder.parent / "state.safetensors")), before)
+
+
+@pytest.mark.parametrize("small", ["limit", "host_limit"])
+def test_tensors_too_large_for_a_tier_are_refused_within_the_limits(offload, folder, small):
+    model = net()
+    before = snapshot(model)
+    with pytest.raises(xmem.OutOfMemoryError, match=f"{WEIGHT}|{WEIGHT // 2}"):
+        offload(model, spill_to=folder, **{"host_limit": 4 * WEIGHT, small: WEIGHT // 2})
+    assert_same(snapshot(model), before)
+
+
 @same_bits
 def test_a_step_whose_operands_do_not_fit_gathers_nothing(offload, folder):
     model, optimizer = with_adamw(fused=True)
