@@ -77,7 +77,7 @@ inline c10::Storage adopt(const std::shared_ptr<Pool> &pool, const XTensor *sour
     if (Member::room_for(bytes) > pool->ceiling)
         pool->raise_too_small(who, Member::room_for(bytes));
     pool->need(Member::room_for(bytes));
-    const c10::Storage storage = storage_over(borrowed(nullptr, pool->device), bytes);
+    c10::Storage storage = storage_over(borrowed(nullptr, pool->device), bytes);
     watch_death(storage);
     const auto member = std::make_shared<Member>(pool, storage.unsafeGetStorageImpl(), false);
     member->is_kept = true;

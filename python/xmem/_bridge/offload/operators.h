@@ -29,7 +29,7 @@ class Call {
     /* For `zeros_like` and its kin, which need no data. Of a weight, they make an optimizer's state. */
     void run_like() {
         const std::shared_ptr<Member> model =
-            !Holding::is_any() && !is_computing() ? member_of(arguments()[0]) : nullptr;
+            !Holding::is_any() && !is_computing() ? member_in(arguments()[0]) : nullptr;
         pass_on();
         if (model && model->is_kept)
             keep_result(model->pool, stack->back().toTensor());
@@ -63,8 +63,8 @@ class Call {
                std::find(std::begin(QUIET), std::end(QUIET), argument.name()) != std::end(QUIET);
     }
 
-    static std::shared_ptr<Member> member_of(const c10::IValue &value) {
-        return value.isTensor() ? ::member_of(value.toTensor()) : nullptr;
+    static std::shared_ptr<Member> member_in(const c10::IValue &value) {
+        return value.isTensor() ? member_of(value.toTensor()) : nullptr;
     }
 
     void find_in(const c10::IValue &value, const c10::Argument &argument) { // NOLINT(misc-no-recursion)
@@ -128,7 +128,7 @@ class Call {
         for (size_t bytes = 0; end < count && bytes <= operands.front().member->pool->limit / 8; end++)
             for (const c10::IValue &value : arguments())
                 if (value.isList() && value.toListRef().size() == count)
-                    if (const std::shared_ptr<Member> member = member_of(value.toListRef()[end]))
+                    if (const std::shared_ptr<Member> member = member_in(value.toListRef()[end]))
                         bytes += member->bytes;
         return end - first;
     }

@@ -25,7 +25,9 @@ inline py::tuple contents_of(const py::iterable &roots) {
     static PyObject *const CHILDREN = PyUnicode_InternFromString("_modules");
     static PyObject *const PARAMETERS = PyUnicode_InternFromString("_parameters");
     static PyObject *const BUFFERS = PyUnicode_InternFromString("_buffers");
-    py::list modules, parameters, buffers;
+    py::list modules;
+    py::list parameters;
+    py::list buffers;
     ska::flat_hash_set<PyObject *> seen;
     const auto add_module = [&](py::handle module) {
         if (seen.insert(module.ptr()).second)
