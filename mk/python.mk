@@ -78,9 +78,9 @@ bench-save:
 	$(call with_package,numpy torch,$(CLIENTS_VENV),bench/python/save.py --folder $(BUILD) $(SAVE_FLAGS))
 
 # The bridge is compiled on the user's machine, so its linter needs PyTorch's headers. One check recurses in those without end.
-TIDY_ENDLESS := -performance-unnecessary-value-param
+BRIDGE_CHECKS = $(TIDY_IDLE),-performance-unnecessary-value-param
 lint-bridge:
-	$(call with_package,torch,$(CLIENTS_VENV),scripts/checks/bridge.py $(CLANG_TIDY) --quiet --checks='$(TIDY_IDLE),$(TIDY_ENDLESS)' -- $(CXX_WARNINGS))
+	$(call with_package,torch,$(CLIENTS_VENV),scripts/checks/bridge.py $(CLANG_TIDY) --quiet --checks='$(BRIDGE_CHECKS)' -- $(CXX_WARNINGS))
 
 # uv unpacks PyTorch's gigabytes in a third of pip's time.
 $(CLIENTS_VENV)/installed: mk/clients-requirements.txt
