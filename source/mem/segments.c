@@ -47,9 +47,14 @@ void segments_shed(Arena *arena, size_t wanted) {
     }
 }
 
-/* Large requests get their own size. Small ones share segments that grow with the arena. */
+/* Large requests get their own size. Small ones share segments that grow with the arena. Where it spills, all
+ * do: blocks of every size take turns there, and each turn would otherwise trade one segment for another. */
 static size_t choose_bytes(const Arena *arena, size_t needed) {
     size_t shared = clamp_size(arena->counters.reserved_bytes / 8, LEAST_SEGMENT, LARGEST_SHARED_SEGMENT);
+    if (arena->options.spill_to && arena->options.limit) {
+        needed = max_size(needed, arena->counters.reserved_bytes / 2);
+        needed = headroom(arena) / 2 < needed ? headroom(arena) : needed;
+    }
     size_t bytes =
         round_up(needed >= LEAST_SEGMENT ? needed : shared, max_size(SEGMENT_GRAIN, arena->traits.step));
     return arena->traits.limit < SMALL_LIMIT ? headroom(arena) : min_size(bytes, headroom(arena));

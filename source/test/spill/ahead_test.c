@@ -256,3 +256,12 @@ TEST(other_pools_take_no_notice_of_a_step) {
         CHECK_OK(xm_pool_step(empty));
     CHECK(xm_pool_step(NULL) != XM_OK);
 }
+
+TEST_WITH(a_tier_of_segments_trades_none_once_it_is_full, ON_CPU | HEAVY) {
+    XMem *pool =
+        extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = 128 * MIB, .spill_to = host_pool(), .peer_access = true));
+    for (int64_t i = 0; i < 40; i++)
+        CHECK_MADE(xm_empty(pool, XM_U8, XM_SHAPE((2 + i / 8) * (int64_t)MIB)));
+    CHECK_BETWEEN(xm_pool_stat(pool, XM_SYSTEM_CALLS), 1, 12);
+    CHECK_WITHIN_LIMIT(pool, 128 * MIB);
+}
