@@ -1,6 +1,7 @@
 """Loading safetensors files, sharded models and npy files."""
 
 import contextlib
+import importlib
 import itertools
 import os
 from collections.abc import Iterable, Mapping
@@ -76,8 +77,19 @@ class _Load(NamedTuple):
             return target, numpy_alike(target.dev_id)
         return target, framework_named(name, target.dev_id)
 
+    def _offloaded(self, tags: Mapping[str, str | None]) -> dict[str, Any]:
+        """What cannot spill in an offloaded model's pool lands on its device."""
+        pool, module = self.target.pool, importlib.import_module("._filling.offloaded", __package__)
+        names = [x for x, tag in tags.items() if tag != "host" and self._destination(tag)[1].name == "torch"]
+        joined: dict[str, Any] = module.load(self.file, names, pool, self.reread, self.report)
+        beside = self._replace(target=Target.at(pool.device), reread=False, report=None)
+        arrays = joined | beside.arrays({name: tag for name, tag in tags.items() if name not in joined})
+        return {name: arrays[name] for name in tags}
+
     def arrays(self, tags: Mapping[str, str | None]) -> dict[str, Any]:
         """Those of one target are loaded in one call, which keeps their ties."""
+        if self.target.pool._is_offloading and self.framework in (None, "torch"):
+            return self._offloaded(tags)
         destinations = {tag: self._destination(tag) for tag in dict.fromkeys(tags.values())}
         groups: dict[Target, dict[Framework, list[str]]] = {}
         for name, tag in tags.items():
@@ -113,7 +125,8 @@ def load(  # noqa: PLR0913
     The tensors land on a device or in a pool. A nest's NumPy arrays stay on the host, and so do PyTorch's
     generator states and step counts that were there. `names` picks tensors, or keys of a nest's top level,
     for a dict. Without `framework`, a nest's arrays are of the kinds that were saved, those of a flat dict
-    are PyTorch's if it is installed, and others are NumPy's or CuPy's, as in flush.
+    are PyTorch's if it is installed, and others are NumPy's or CuPy's, as in flush. In the pool of an
+    offloaded model, PyTorch's tensors spill as the model's do.
 
     With `reread`, a pool that spills to a disk keeps no copy there of what is never written: it reads the
     file again. `progress` is called with the bytes done and their total, or is True for a line on stderr.

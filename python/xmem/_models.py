@@ -18,6 +18,7 @@ def load_model(  # noqa: PLR0913
     *,
     dtype: Any = None,
     strict: bool = True,
+    prefix: str = "",
     reread: bool = False,
     progress: Progress = None,
 ) -> Any:
@@ -25,6 +26,7 @@ def load_model(  # noqa: PLR0913
 
     Its tensors keep their identity and their ties, and get `dtype` if they are floats. Names that are missing
     or unexpected are returned, or raised if `strict`, as by `load_state_dict`, and before anything changes.
+    Only the names that begin with `prefix` count, without it: "model." picks that key of a nest.
 
     With a pool that spills as `device`, the model never has to fit in memory. It can be called at once, or go
     to `offload`. `reread` and `progress` are as in `load`.
@@ -34,6 +36,8 @@ def load_model(  # noqa: PLR0913
         raise TypeError(f"the dtype is a {type(dtype).__name__}, and must be a torch.dtype")
     if dtype is not None and not dtype.is_floating_point:
         raise _core.ArgumentError(f"the dtype is {dtype}, and must be one of floats")
+    if not isinstance(prefix, str):
+        raise TypeError(f"the prefix is a {type(prefix).__name__}, and must be text")
     check_device(device.device if isinstance(device, Pool) else device)
     matching, places, filling = (
         importlib.import_module(f"._filling.{name}", __package__)
@@ -41,7 +45,7 @@ def load_model(  # noqa: PLR0913
     )
     with reporting(progress, "Loading") as report:
         file = open_file(path)
-        match = matching.match(model, file, strict=strict)
+        match = matching.match(model, file, prefix, strict=strict)
         destinations = places.Places(model, Target.at(device), rereads=reread)
         filling.fill(model, match, filling.Reader(file, report), destinations, dtype)
     return match.result

@@ -1,1 +1,1 @@
-"""The parts of `xmem.load_model`. Importing any of them imports PyTorch."""
+"""The parts of `xmem.load_model`, and of loads into its pools. Importing any of them imports PyTorch."""

@@ -229,11 +229,12 @@ def _flatten_recurrent(model: Any, new: set[int]) -> None:
 
 def fill(model: Any, match: Match, reader: Reader, places: Places, dtype: Any) -> None:
     jobs = _jobs(match, places, dtype)
-    reader.begin([entry for job in itertools.chain(*jobs.values()) for entry in job.entries] + match.extras)
+    extras = list(match.extras.values())
+    reader.begin([entry for job in itertools.chain(*jobs.values()) for entry in job.entries] + extras)
     filling = _Filling(match, reader, is_atomic=places.new_session is not None)
     for place, listed in jobs.items():
         filling.run(place, listed)
-    extras = reader.values(match.extras, Target.at("cpu"))
+    values = reader.values(extras, Target.at("cpu"))
     reader.end()
     with interrupts_deferred():
         for tensor, data in filling.pending:
@@ -246,4 +247,4 @@ def fill(model: Any, match: Match, reader: Reader, places: Places, dtype: Any) -
         elif places.is_ordinary:
             _flatten_recurrent(model, {id(tensor) for tensor, _ in filling.pending})
         if extras:
-            model.load_state_dict(extras, strict=False)
+            model.load_state_dict({name: values[x.name] for name, x in match.extras.items()}, strict=False)

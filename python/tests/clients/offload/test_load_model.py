@@ -391,3 +391,41 @@ def test_loading_into_an_offloaded_model(offload, folder, path, options):
     assert_same(trained(*with_adamw(model)), trained(*with_adamw(source)))
     with pytest.raises(xmem.InUseError, match="offloaded"):
         xmem.load_model(model, path, xmem.Pool())
+
+
+@pytest.mark.parametrize("reread", [False, True])
+def test_resuming_a_nest_through_the_tiers(offload, pool, path, reread):
+    source, sources_optimizer = with_adamw(net().to(offload.device))
+    train(source, sources_optimizer)
+    tied = torch.ones(3)
+    rest = {"generator": torch.get_rng_state(), "tied": [tied, tied], "none": tied[:0], "text": "a"}
+    xmem.save({"model": source.state_dict(), "optimizer": sources_optimizer.state_dict(), **rest}, path)
+    model, optimizer = with_adamw(on_meta(net))
+    with pytest.raises(xmem.ArgumentError, match=r'under prefix="model\."'):
+        xmem.load_model(model, path, pool)
+    xmem.load_model(model, path, pool, prefix="model.", reread=reread)
+    handle = offload(model, optimizer)
+    run = xmem.load(path, handle.pool, names=["optimizer", *rest], reread=reread)
+    offload.assert_holds(3 * WEIGHTS)
+    torch.set_rng_state(run["generator"])
+    assert run["tied"][0].data_ptr() == run["tied"][1].data_ptr()
+    optimizer.load_state_dict(run["optimizer"])
+    assert_same(trained(model, optimizer), trained(source, sources_optimizer))
+    offload.assert_holds(3 * WEIGHTS)
+    assert pool.peak_reserved_bytes <= LIMIT
+
+
+def test_a_prefix_picks_extra_state_too(place, path):
+    source, model = Odd(), on_meta(Odd)
+    xmem.save({"a": source.state_dict(), "b": Odd().state_dict()}, path)
+    xmem.load_model(model, path, place, prefix="a.")
+    assert_same(values_of(model), values_of(source))
+
+
+def test_an_older_file_lacks_the_batch_counts(place, path):
+    source = saved(nn.BatchNorm1d(3), path, without=["num_batches_tracked"])
+    new, used = on_meta(lambda: nn.BatchNorm1d(3)), nn.BatchNorm1d(3)
+    used.num_batches_tracked += 5
+    assert xmem.load_model(new, path, place) == xmem.load_model(used, path, place) == ([], [])
+    assert_same(values_of(new), values_of(source))
+    assert used.num_batches_tracked == 5
