@@ -52,7 +52,8 @@ void segments_shed(Arena *arena, size_t wanted) {
 static size_t choose_bytes(const Arena *arena, size_t needed) {
     size_t shared = clamp_size(arena->counters.reserved_bytes / 8, LEAST_SEGMENT, LARGEST_SHARED_SEGMENT);
     if (arena->options.spill_to && arena->options.limit) {
-        needed = max_size(needed, arena->counters.reserved_bytes / 2);
+        size_t least = min_size(arena->traits.limit / 8, LARGEST_SHARED_SEGMENT);
+        needed = max_size(needed, max_size(least, arena->counters.reserved_bytes / 2));
         needed = headroom(arena) / 2 < needed ? headroom(arena) : needed;
     }
     size_t bytes =
