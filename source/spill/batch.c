@@ -225,20 +225,30 @@ static bool needs_saving(const Residence *residence) {
 }
 
 /* For backings that `spill_to` has spilled in its turn. */
-static XStatus recall_backings(const Batch *batch) {
+static XStatus try_recalling(const Batch *batch, Turn *turn) {
     Batch below;
     batch_begin(&below, batch->spill->to->spill);
     for (Residence *const *member = batch->members; member < batch->members + batch->count; member++)
         if (needs_saving(*member) && (*member)->backing.buffer->residence)
             push(&below, (*member)->backing.buffer->residence);
-    XStatus status = below.count > 0 ? fetch(&below, FOR_BACKING, NULL) : XM_OK;
+    XStatus status = below.count > 0 ? fetch(&below, FOR_BACKING, turn) : XM_OK;
     batch_end(&below);
     return status;
 }
 
-static XStatus provide_backings(const Batch *batch) {
+/* Its pins may be on just the room that is waited for, as when another thread has recalled one first. So it
+ * lets go and looks again, unless that is left to its caller. */
+static XStatus recall_backings(const Batch *batch, bool is_ahead) {
+    Turn turn = {0};
+    XStatus status = XM_OK;
+    while ((status = try_recalling(batch, &turn)) == XM_ERR_IN_USE && !is_ahead && !room_is_in_round())
+        buffers_yield(batch->spill->pool);
+    return status;
+}
+
+static XStatus provide_backings(const Batch *batch, bool is_ahead) {
     TRY(batch_back(batch));
-    return recall_backings(batch);
+    return recall_backings(batch, is_ahead);
 }
 
 static bool may_overwrite(const Buffer *backing) {
@@ -290,9 +300,9 @@ static XStatus copy_out(const Batch *batch, bool is_ahead) {
 }
 
 static XStatus save(const Batch *batch, bool is_ahead) {
-    XStatus status = provide_backings(batch);
+    XStatus status = provide_backings(batch, is_ahead);
     if (status == XM_ERR_NO_MEMORY && drop_spare_backings(batch->spill))
-        status = provide_backings(batch);
+        status = provide_backings(batch, is_ahead);
     if (status != XM_OK)
         return fail(status, "the pool that it spills to refuses: %s", noted_cause()->text);
     return copy_out(batch, is_ahead);

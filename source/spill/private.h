@@ -26,6 +26,9 @@ typedef enum {
     FOR_PREFETCH /* it would rather do without than wait, or evict more than the schedule does */
 } Purpose;
 
+/* Whether this thread is making room for a request, which XM_ERR_IN_USE then sends to wait and try again. */
+bool room_is_in_round(void);
+
 /* As room_allocate. `turn` may be NULL. */
 XStatus room_allocate_for(Move *move, Purpose purpose, Turn *turn);
 

@@ -195,6 +195,10 @@ static XStatus try_remedies(Search *search, Block **block) {
 /* The rounds that this thread is in: evicting begins one in the tier below. */
 static _Thread_local unsigned open_rounds;
 
+bool room_is_in_round(void) {
+    return open_rounds > 0;
+}
+
 /* Other threads' calls and locks end soon, unless those threads are waiting for room as well. XM_OK to try
  * again, or XM_ERR_IN_USE for a caller that should first let go of what it holds: one with a turn, a
  * prefetch, or the round of the tier above. */
