@@ -2,7 +2,9 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "base/printable.h"
 #include "base/size.h"
 
 static _Thread_local Cause noted;
@@ -13,13 +15,25 @@ static _Thread_local struct {
     char text[sizeof noted.text + 48];
 } published;
 
+/* A chain of causes ends with the first of them, so a long one loses its middle. */
+static void note_text(const char *text) {
+    const size_t kept = sizeof noted.text / 2 - 4;
+    size_t length = strlen(text);
+    if (length < sizeof noted.text)
+        memcpy(noted.text, text, length + 1);
+    else
+        (void)snprintf(noted.text, sizeof noted.text, "%.*s...%s", (int)(character_start(text + kept) - text),
+                       text, character_start(text + length - kept));
+}
+
 void note_cause(XStatus status, const char *format, ...) {
-    Cause cause = {.status = status}; /* apart from `noted`, whose text may be an argument */
+    char text[4 * sizeof noted.text]; /* apart from `noted`, whose text may be an argument */
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(cause.text, sizeof cause.text, format, arguments);
+    (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    noted = cause;
+    noted.status = status;
+    note_text(text);
 }
 
 const Cause *noted_cause(void) {

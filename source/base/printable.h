@@ -7,4 +7,11 @@
  */
 char *printable_copy(const char *bytes);
 
+/* Of the UTF-8 character that a byte belongs to. It looks back by three bytes at most. */
+static inline const char *character_start(const char *within) {
+    for (int back = 0; back < 3 && (*within & 0xc0) == 0x80; back++)
+        within--;
+    return within;
+}
+
 #endif

@@ -6,12 +6,6 @@
 #include "base/printable.h"
 #include "base/size.h"
 
-static const char *character_start(const char *within) {
-    while ((*within & 0xc0) == 0x80)
-        within--;
-    return within;
-}
-
 /* In fewer than `room` bytes. */
 static Shown shown_within(const char *bytes, size_t room) {
     Shown result = {"..."};
