@@ -74,9 +74,10 @@ XMem *xm_pool_new(int dev_id, const XMemOptions *options);
  * XM_ERR_ARGUMENT, and one that cannot be written XM_ERR_FILE.
  *
  * Space is taken with each block, so a full disk is XM_ERR_NO_MEMORY, and loses nothing. A call that meets
- * any other failure of the disk gives XM_ERR_FILE, and can be repeated. Tensors can be flushed, loaded and
- * copied into it and out of it, but whatever needs their addresses there is XM_ERR_UNSUPPORTED. In a forked
- * child, any use of it is XM_ERR_DEVICE. */
+ * any other failure of the disk gives XM_ERR_FILE. What it only reads is unharmed, but what it writes in
+ * place, such as an optimizer's list, may be written in part. Tensors can be flushed, loaded and copied into
+ * it and out of it, but whatever needs their addresses there is XM_ERR_UNSUPPORTED. In a forked child, any
+ * use of it is XM_ERR_DEVICE. */
 XMem *xm_pool_on_disk(const char *folder, const XMemOptions *options);
 
 /* Gives all of the pool's memory back. XM_ERR_IN_USE while a block, a tensor or a mirror lives in it, a

@@ -21,8 +21,11 @@ XStatus xm_pool_check(XMem *pool) {
     if (!pool)
         return MISSING();
     if (!pool->traits.debug)
-        return REPORT(fail(XM_ERR_UNSUPPORTED,
-                           "the pool has no guards: make it with .debug = true, or set XMEM_DEBUG=1"));
+        return REPORT(fail(XM_ERR_UNSUPPORTED, "the pool has no guards: %s",
+                           pool->traits.on_disk ? "one on disk never has"
+                           : pool_options(pool)->placement
+                               ? "one with a placement never has"
+                               : "make it with .debug = true, or set XMEM_DEBUG=1"));
     TRY(REPORT(device_check_usable(pool_device(pool))));
     TRY(REPORT(pool_check_present(pool)));
     return REPORT(arena_check_guards(pool->arena));

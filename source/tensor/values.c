@@ -5,6 +5,7 @@
 
 #include "device/deferred_error.h"
 #include "tensor/acquire.h"
+#include "tensor/peek.h"
 #include "tensor/sparse.h"
 #include "transfer/strided.h"
 #include "transfer/transfer.h"
@@ -43,6 +44,8 @@ static XStatus exchange_strided(const XTensor *tensor, XAccess access, char *cal
 static XStatus read_dense(const XTensor *tensor, void *values) {
     if (tensor->row_major)
         return tensor_exchange(tensor, XM_READ, 0, values, tensor_bytes(tensor));
+    if (tensor_place(tensor)->traits.on_disk)
+        return tensor_peek_elements(tensor, values);
     if (device_is_host(tensor_device(tensor)))
         return exchange_strided(tensor, XM_READ, values);
     XTensor *packed = scratch_copy(tensor_pool(tensor), tensor);

@@ -1,5 +1,6 @@
 /* A pool on disk, by itself and as the last tier. */
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -7,6 +8,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "tensor/snapshot.h"
 #include "test/spill/disks.h"
 #include "test/support/child.h"
 #include "test/support/folder.h"
@@ -89,8 +91,20 @@ TEST_WITH(whatever_needs_an_address_there_is_refused, ON_CPU) {
     CHECK_FAILS(xm_fill(sample.tensor, 1), XM_ERR_UNSUPPORTED, "on disk");
     CHECK_FAILS(xm_pool_set_default(disk), XM_ERR_UNSUPPORTED, "on disk");
     CHECK_FAILS(xm_pool_set_results(disk), XM_ERR_UNSUPPORTED, "on disk");
+    CHECK_FAILS(xm_pool_check(disk), XM_ERR_UNSUPPORTED, "no guards", "on disk");
     CHECK_OK(xm_pool_compact(disk));
     CHECK_SAMPLE(sample);
+}
+
+TEST(a_strided_view_is_read_from_there_and_from_a_mirror_there) {
+    XMem *disk = disk_pool(NULL);
+    XTensor *tensors[] = {counting_tensor(disk, XM_SHAPE(2, 3)),
+                          counting_tensor(test_pool(), XM_SHAPE(2, 3))};
+    CHECK_OK(xm_mirror(&tensors[1], 1, disk));
+    for (size_t i = 0; i < COUNT_OF(tensors); i++) {
+        CHECK_I32(xm_transpose(tensors[i], 0, 1), 0, 3, 1, 4, 2, 5);
+        CHECK_I32(xm_expand(xm_slice(tensors[i], 1, 1, 2, 1), XM_SHAPE(2, 2)), 1, 1, 4, 4);
+    }
 }
 
 static void use_in_child(const List *list) {
@@ -184,6 +198,28 @@ TEST(a_list_that_no_memory_holds_is_loaded_onto_the_disk) {
     CHECK_LIST(list, chain.top);
 }
 
+static void keep_and_rewrite(size_t index, void *context) {
+    XMem *top = context;
+    List list = samples_new(top, ROOM / 2, PART, PART);
+    for (int pass = 0; pass < 12; pass++) {
+        Sample kept = list.samples[pass % (int)list.count];
+        kept.tensor = tensor_snapshot(kept.tensor);
+        CHECK_MADE(kept.tensor);
+        CHECK_SAMPLE(kept);
+        xm_release(kept.tensor);
+        samples_rewrite(&list);
+        if (index == 0)
+            CHECK_OK(xm_pool_step(top));
+    }
+    CHECK_LIST(list, top);
+    samples_release(&list);
+}
+
+TEST(threads_share_a_middle_tier_that_holds_one_tensor) {
+    XMem *middle = extra_pool(XM_CPU, XM_POOL_OPTIONS(.limit = PART + 4 * KIB, .spill_to = disk_pool(NULL)));
+    run_threads(3, keep_and_rewrite, pool_spilling_to(middle));
+}
+
 /* ---- failures ---- */
 
 static void check_full(const Chain *chain, const char *cause) {
@@ -209,6 +245,24 @@ TEST(a_full_disk_is_named_and_loses_nothing) {
         check_full(&chain, "No space left on device");
         CHECK(disk_stop_failing());
     }
+}
+
+TEST(the_cause_outlasts_a_long_folder_and_every_tier) {
+    char folder[PATH_MAX];
+    int length = snprintf(folder, sizeof folder, "%s", disk_folder());
+    while (length < 150)
+        length += snprintf(folder + length, sizeof folder - (size_t)length, "/.");
+    XMem *disk = xm_pool_on_disk(folder, NULL);
+    XMem *middle = xm_pool_new(XM_CPU, XM_POOL_OPTIONS(.limit = LIMIT, .spill_to = disk));
+    XMem *top = xm_pool_new(test_device(), XM_POOL_OPTIONS(.limit = LIMIT, .spill_to = middle));
+    XScope scope = xm_scope_begin();
+    disk_fail(DISK_FULL, 2, SIZE_MAX);
+    check_full(&(Chain){top, middle, disk}, "No space left on device");
+    CHECK(disk_stop_failing());
+    xm_scope_end(scope);
+    CHECK_OK(xm_pool_free(top));
+    CHECK_OK(xm_pool_free(middle));
+    CHECK_OK(xm_pool_free(disk));
 }
 
 TEST_WITH(the_limit_on_a_files_size_raises_no_signal, ON_CPU | FRESH) {
