@@ -185,7 +185,7 @@ TEST_WITH(a_file_system_that_cannot_promise_space_gets_zeros, ON_CPU) {
 
 TEST(a_list_that_no_memory_holds_is_loaded_onto_the_disk) {
     Chain chain = chain_new(true, 0);
-    List list = samples_new(host_pool(), 3 * ROOM, PART - 99, PART);
+    List list = samples_new(host_pool(), 3 * (size_t)ROOM, PART - 99, PART);
     const char *names[3 * ROOM];
     for (size_t i = 0; i < list.count; i++)
         names[i] = path_of("%zu", i);
@@ -313,7 +313,7 @@ static size_t pass_despite(const Failure *failure, const List *list, XMem *pool)
 static void sweep(const Failure *failure, bool has_middle) {
     XScope scope = xm_scope_begin();
     Chain chain = chain_new(has_middle, 0);
-    List list = samples_new(chain.top, 3 * ROOM, PART - 9, PART);
+    List list = samples_new(chain.top, 3 * (size_t)ROOM, PART - 9, PART);
     for (int pass = 0; pass < 4; pass++)
         CHECK_EQUAL(pass_despite(failure, &list, chain.top), 0);
     size_t failed = 0;
