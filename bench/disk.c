@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "common/fail.h"
@@ -31,7 +32,8 @@ typedef struct {
 
 static void *read_parts(void *context) {
     Plain *plain = context;
-    void *buffer = made(aligned_alloc(plain->request, plain->request));
+    void *buffer = made(aligned_alloc(REQUEST, REQUEST));
+    (void)madvise(buffer, REQUEST, MADV_HUGEPAGE); /* small pages can halve the rate */
     for (size_t at; (at = atomic_fetch_add(&plain->dealt, plain->request)) < EXCESS * IN_MEMORY;)
         if (pread(plain->descriptor, buffer, plain->request, (off_t)at) != (ssize_t)plain->request)
             fail("a direct read has failed: %s", strerror(errno));

@@ -1,5 +1,7 @@
 """A file that is not in the page cache, and the disk's own rate for it."""
 
+import contextlib
+import ctypes
 import mmap
 import os
 import time
@@ -7,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count, takewhile
 from pathlib import Path
 
-REQUEST, IN_FLIGHT = 1 << 20, 16
+REQUEST, IN_FLIGHT, HUGE_PAGE = 1 << 20, 16, 2 << 20
 
 
 def drop_cached(path: Path) -> None:
@@ -24,8 +26,12 @@ def direct_rate(path: Path, most: int | None = None) -> float:
     file = os.open(path, os.O_RDONLY | os.O_DIRECT)
 
     def read_some(_: int) -> int:
-        with mmap.mmap(-1, REQUEST) as buffer:
-            return sum(os.preadv(file, [buffer], at) for at in takewhile(lambda at: at < end, positions))
+        memory = mmap.mmap(-1, 2 * HUGE_PAGE, mmap.MAP_PRIVATE)
+        with contextlib.suppress(OSError):  # small pages can halve the rate
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        start = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % HUGE_PAGE
+        buffer = memoryview(memory)[start : start + REQUEST]
+        return sum(os.preadv(file, [buffer], at) for at in takewhile(lambda at: at < end, positions))
 
     try:
         with ThreadPoolExecutor(IN_FLIGHT) as threads:

@@ -3,7 +3,6 @@
  */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "base/lock_order.h"
 #include "base/ring.h"
@@ -56,21 +55,22 @@ static DiskQueue *queue_of(const Job *job) {
 
 /* ---- on any thread, under the queue's lock ---- */
 
-static _Thread_local char *bounce;
+/* It begins with a huge page. Small ones can halve a disk's rate, since each is a segment of the request. */
+static _Thread_local void *bounce;
 
 static void unmap_bounce(void *unused) {
     (void)unused;
     if (bounce)
-        munmap(bounce, BOUNCE_BYTES);
+        cpu_backend.release(device_host(), bounce, BOUNCE_BYTES);
     bounce = NULL;
 }
 
 static bool has_bounce(void) {
     static ExitHook exit_hook = {unmap_bounce, PTHREAD_ONCE_INIT};
-    if (!bounce && at_thread_exit(&exit_hook)) {
-        void *mapped = mmap(NULL, BOUNCE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        bounce = mapped == MAP_FAILED ? NULL : mapped;
-    }
+    void *memory = NULL;
+    if (!bounce && at_thread_exit(&exit_hook) &&
+        cpu_backend.allocate(device_host(), BOUNCE_BYTES, &memory) == XM_OK)
+        bounce = memory;
     return bounce != NULL;
 }
 
