@@ -6,7 +6,8 @@ FUZZ_SEED ?= 1
 
 FUZZ         := $(BUILD)/fuzz
 FUZZ_CC      := clang-14 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
-FUZZ_SOURCES := scripts/fuzz/files.c $(patsubst %,source/%.c,base/error base/printable tensor/element tensor/layout \
+FUZZ_SOURCES := scripts/fuzz/files.c $(patsubst %,source/%.c,device/disk tensor/element tensor/layout \
+                $(addprefix base/,cgroup cores error printable resident thread) \
                 $(addprefix io/,catalog convention file folder index input json message npy safetensors types))
 FUZZ_OBJECTS := $(FUZZ_SOURCES:%=$(FUZZ)/%.o)
 

@@ -74,7 +74,7 @@ def test_the_gil_is_released_while_bytes_move(tmp_path: Path) -> None:
     path = bytes(tmp_path / "a.npy")
     assert not lets_others_run(lambda: sum(range(10_000)))
     assert lets_others_run(lambda: xmem._core.move((array,), pool, host))
-    assert lets_others_run(lambda: xmem._core.save(path, host, (array,)))
+    assert lets_others_run(lambda: xmem._core.save(path, host, (array,), None, (), None))
     file = xmem._core.open_file(path)
     assert lets_others_run(lambda: xmem._core.load(file, ("",), pool, host))
 

@@ -27,7 +27,7 @@ static const size_t LEAST_SHARE = 64 * KIB;
 static const unsigned CLOSED = UINT32_MAX;
 
 /* It is large, and lies at the head of its slot. */
-typedef struct {
+typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): the counter has a line of its own
     Slot slot;
     Chunk chunk; /* the host's leg */
     size_t bytes;

@@ -101,7 +101,7 @@ TEST(each_address_can_be_read_between_any_two_uses) {
 }
 
 TEST(each_address_can_be_read_in_any_tier) {
-    read_between_uses(pinned_over(disk_pool(NULL)));
+    read_between_uses(pinned_over(disk_pool(XM_POOL_OPTIONS(.limit = 16 * MIB))));
 }
 
 static void write_at_home(XMem *spill_to) {
@@ -129,13 +129,13 @@ TEST(no_prefetch_overtakes_a_write_at_home) {
 }
 
 TEST(no_tier_overtakes_a_write_on_the_disk) {
-    write_at_home(pinned_over(disk_pool(NULL)));
+    write_at_home(pinned_over(disk_pool(XM_POOL_OPTIONS(.limit = 16 * MIB))));
 }
 
 TEST(all_can_be_lent_at_once_and_no_snapshot_sees_their_writes) {
     Guest *guests = test_buffer(COUNT * sizeof(Guest));
     Guest *before = test_buffer(COUNT * sizeof(Guest));
-    XMem *host = pinned_over(disk_pool(NULL));
+    XMem *host = pinned_over(disk_pool(XM_POOL_OPTIONS(.limit = 16 * MIB)));
     admit_all(guests, host);
     for (size_t i = 0; i < COUNT; i++) {
         before[i] = guests[i];
@@ -179,7 +179,7 @@ static void adopt_and_part(XMem *old_below, XMem *new_below) {
 }
 
 TEST(another_pool_adopts_them_and_each_side_keeps_its_values) {
-    XMem *disk = disk_pool(NULL);
+    XMem *disk = disk_pool(XM_POOL_OPTIONS(.limit = 16 * MIB));
     XMem *host = pinned_over(disk);
     adopt_and_part(host, host);
     adopt_and_part(host, pinned_over(disk));
@@ -189,7 +189,7 @@ TEST(another_pool_adopts_them_and_each_side_keeps_its_values) {
 
 TEST(tensors_of_a_pool_on_the_same_device_are_adopted) {
     Guest *guests = test_buffer(COUNT * sizeof(Guest));
-    XMem *host = pinned_over(disk_pool(NULL));
+    XMem *host = pinned_over(disk_pool(XM_POOL_OPTIONS(.limit = 16 * MIB)));
     XMem *loaded = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = LIMIT, .spill_to = host));
     XMem *pools[] = {pool_of_guests(loaded), pool_of_guests(host)};
     for (Guest *guest = guests; guest < guests + COUNT; guest++) {
@@ -227,7 +227,7 @@ static void check_read(const Guest *guest) {
 
 TEST(a_failing_disk_refuses_a_loan_and_loses_nothing) {
     Guest *guests = test_buffer(COUNT * sizeof(Guest));
-    admit_all(guests, pinned_over(disk_pool(NULL)));
+    admit_all(guests, pinned_over(disk_pool(XM_POOL_OPTIONS(.limit = 16 * MIB))));
     for (Guest *guest = guests; guest < guests + COUNT; guest++) {
         operate_on(guest, XM_READ_WRITE);
         disk_fail(DISK_WRITE_ERROR, 1, SIZE_MAX);
