@@ -1,8 +1,11 @@
+import signal
 from pathlib import Path
 
 import pytest
 
 import xmem
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # which a job in the background ignores
 
 
 @pytest.fixture
