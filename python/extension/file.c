@@ -48,21 +48,6 @@ static PyObject *open_file(PyObject *Py_UNUSED(module), PyObject *bytes) {
     return capsule;
 }
 
-static PyObject *name_of(const XFile *file, size_t index) {
-    XFileEntry entry;
-    if (xm_file_entry(file, index, &entry) != XM_OK)
-        return raise_last_error();
-    return PyUnicode_FromString(entry.name);
-}
-
-static PyObject *file_names(PyObject *Py_UNUSED(module), PyObject *capsule) {
-    XFile *file = NULL;
-    PyObject *names = as_file(capsule, (void *)&file) ? PyList_New(0) : NULL;
-    for (size_t i = 0; names && i < xm_file_count(file); i++)
-        append(&names, name_of(file, i));
-    return names;
-}
-
 static PyObject *describe_entry(const XFile *file, size_t index) {
     XFileEntry entry;
     if (xm_file_entry(file, index, &entry) != XM_OK)
@@ -174,9 +159,11 @@ static PyObject *load(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 bool add_files(PyObject *module) {
     static PyMethodDef functions[] = {
-        {"open_file", open_file, METH_O},       {"file_names", file_names, METH_O},
-        {"file_entries", file_entries, METH_O}, {"file_metadata", file_metadata, METH_O},
-        {"load", load, METH_VARARGS},           {NULL},
+        {"open_file", open_file, METH_O},
+        {"file_entries", file_entries, METH_O},
+        {"file_metadata", file_metadata, METH_O},
+        {"load", load, METH_VARARGS},
+        {NULL},
     };
     return PyModule_AddFunctions(module, functions) == 0;
 }

@@ -123,7 +123,7 @@ class Reader:
 
     def __init__(self, file: object, text: str, names: tuple[Any, ...] | None) -> None:
         self._file = file
-        self._stored = dict.fromkeys(_core.file_names(file))
+        self._stored = dict.fromkeys(name for name, *_ in _core.file_entries(file))
         self._used: dict[str, str] = {}
         self._names = names
         self._tree = self._read_tree(text)

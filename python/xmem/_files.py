@@ -146,7 +146,7 @@ def load(  # noqa: PLR0913
                 return reader.build(loading.arrays(reader.wanted))
             except NestError as error:
                 raise _core.FileError(f'{os.fsdecode(path)}: the metadata "{NEST_KEY}": {error}') from None
-        listed = _core.file_names(file)
+        listed = [name for name, *_ in _core.file_entries(file)]
         if listed == [""] and suffix_of(path) != ".safetensors" and picked is None:
             return loading._replace(framework=framework or numpy_alike(target.dev_id).name).arrays(
                 {"": None}

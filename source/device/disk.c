@@ -1,9 +1,6 @@
-#include "device/disk.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,41 +9,17 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "base/assert.h"
+#include "base/descriptor.h"
 #include "base/printable.h"
-#include "base/resident.h"
 #include "base/size.h"
-#include "base/thread.h"
-
-/* An address is this bit, the file's place in the table, and a position. */
-enum { DISK_BIT = 62, POSITION_BITS = 50, MOST_DISKS = 1 << (DISK_BIT - POSITION_BITS) };
+#include "device/disk_private.h"
 
 /* An arena takes twice as many addresses, which is the longest file of ext4. */
 static const size_t MOST_CAPACITY = (size_t)1 << 43;
 
-struct Disk {
-    Device device; /* first, for the back end's functions */
-    int descriptor;
-    atomic_int refs;
-    atomic_bool is_direct;
-    pid_t creator;           /* 0 for a file that is only read, */
-    struct timespec written; /* and when that was last written */
-    atomic_size_t length;    /* that the file has, at least */
-    size_t extent;           /* of its addresses */
-    char *_Atomic view;
-    atomic_int cached;         /* a descriptor without direct I/O, from the view's first loan on; or -1 */
-    atomic_uint loans, writes; /* of the view, and under way that may be direct */
-    atomic_bool is_swept, has_lost_a_write;
-    char name[160]; /* for messages */
-};
-
 static Disk *_Atomic disks[MOST_DISKS];
 
 /* ---- addresses ---- */
-
-static size_t position_of(const void *address) {
-    return (uintptr_t)address % ((size_t)1 << POSITION_BITS);
-}
 
 char *disk_address(const Disk *disk, size_t position) {
     uintptr_t base = (uintptr_t)(MOST_DISKS + disk->device.ordinal) << POSITION_BITS;
@@ -60,13 +33,13 @@ Disk *disk_at(const void *address) {
 
 /* ---- reading and writing ---- */
 
-static XStatus fail_disk(const Disk *disk, const char *action, int error) {
+XStatus fail_disk(const Disk *disk, const char *action, int error) {
     bool is_full = error == ENOSPC || error == EDQUOT || error == EFBIG;
     return fail(is_full ? XM_ERR_NO_MEMORY : XM_ERR_FILE, "%s %s: %s", disk->name, action, strerror(error));
 }
 
 /* A file that has been cut is never lengthened again, since its gap would read as zeros. */
-static XStatus check_unchanged(const Disk *disk) {
+XStatus disk_check_unchanged(const Disk *disk) {
     size_t length = disk->length;
     struct stat now;
     if (disk->has_lost_a_write)
@@ -103,7 +76,7 @@ static ssize_t request(Disk *disk, bool writes, char *memory, size_t bytes, size
     }
 }
 
-static XStatus drop_cached(const Disk *disk, size_t position, size_t bytes) {
+XStatus disk_drop_cached(const Disk *disk, size_t position, size_t bytes) {
     const unsigned wholly = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
     if (disk->creator && sync_file_range(disk->descriptor, (off_t)position, (off_t)bytes, wholly) != 0 &&
         errno != ENOSYS)
@@ -124,46 +97,24 @@ static XStatus exchange(Disk *disk, bool writes, char *memory, size_t bytes, siz
                         writes ? "write" : "read", position + done);
         done = start + (size_t)more;
     }
-    return disk->is_direct ? XM_OK : drop_cached(disk, position, whole);
+    return disk->is_direct ? XM_OK : disk_drop_cached(disk, position, whole);
 }
 
 XStatus disk_read(const char *from, char *into, size_t bytes) {
     TRY(exchange(disk_at(from), false, into, bytes, position_of(from)));
-    return check_unchanged(disk_at(from));
-}
-
-/* A failure may be that of any page that has been written through the view. */
-static void drop_viewed(Disk *disk, size_t position, size_t bytes) {
-    size_t begin = round_down(position, SECTOR);
-    size_t end = round_up(position + bytes, SECTOR);
-    (void)madvise(disk->view + begin, end - begin, MADV_DONTNEED);
-    if (drop_cached(disk, begin, end - begin) != XM_OK)
-        disk->has_lost_a_write = true;
-}
-
-/* The kernel caches runs of pages as one. A write through the view marks all of its run as changed, and the
- * old bytes of a neighbour there would then undo a direct write. */
-static XStatus write_beside_loans(Disk *disk, const char *from, size_t bytes, size_t position) {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t more = pwrite(disk->cached, from + done, bytes - done, (off_t)(position + done));
-        if (more == 0 || (more < 0 && errno != EINTR))
-            return fail_disk(disk, "cannot be written", more == 0 ? EIO : errno);
-        done += more > 0 ? (size_t)more : 0;
-    }
-    drop_viewed(disk, position, bytes);
-    return check_unchanged(disk);
+    return disk_check_unchanged(disk_at(from));
 }
 
 XStatus disk_write(char *to, const char *from, size_t bytes) {
     Disk *disk = disk_at(to);
-    TRY(check_unchanged(disk));
+    TRY(disk_check_unchanged(disk));
     if (!may_reach(position_of(to) + bytes))
         return fail_disk(disk, "cannot be written", errno);
     disk->writes++;
     bool is_lent = disk->loans > 0;
     XStatus status = is_lent ? XM_OK : exchange(disk, true, (char *)from, bytes, position_of(to));
     disk->writes--;
-    return is_lent ? write_beside_loans(disk, from, round_up(bytes, SECTOR), position_of(to)) : status;
+    return is_lent ? disk_write_beside_loans(disk, from, round_up(bytes, SECTOR), position_of(to)) : status;
 }
 
 /* ---- space ---- */
@@ -200,7 +151,7 @@ static XStatus write_zeros(char *pages, size_t bytes) {
 static XStatus take_space(const Device *device, void *pages, size_t bytes, size_t piece) {
     Disk *disk = (Disk *)device;
     size_t end = position_of(pages) + bytes;
-    TRY(check_unchanged(disk));
+    TRY(disk_check_unchanged(disk));
     int error = may_reach(end) ? EINTR : errno;
     while (error == EINTR)
         error = fallocate(disk->descriptor, 0, (off_t)position_of(pages), (off_t)bytes) == 0 ? 0 : errno;
@@ -297,18 +248,11 @@ Disk *disk_create(const char *folder) {
     return disk ? entered_if_ok(disk, create(disk, folder)) : NULL;
 }
 
-/* A duplicate of the descriptor would share its flags. */
-static int reopen(int descriptor, int access) {
-    char link[32];
-    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
-    return open(link, access | O_CLOEXEC);
-}
-
 Disk *disk_open(int descriptor, const struct stat *description, const char *path) {
     Disk *disk = new_disk("file", path);
     if (!disk)
         return NULL;
-    disk->descriptor = reopen(descriptor, O_RDONLY);
+    disk->descriptor = descriptor_reopen(descriptor, O_RDONLY);
     disk->written = description->st_mtim;
     disk->length = disk->extent = (size_t)description->st_size;
     return entered_if_ok(disk,
@@ -324,73 +268,4 @@ void disk_release(Disk *disk) {
         return;
     disks[disk->device.ordinal] = NULL;
     destroy(disk);
-}
-
-/* ---- the view ---- */
-
-XStatus disk_open_view(Disk *disk) {
-    if (disk->view)
-        return XM_OK;
-    char *view = mmap(NULL, disk->extent, disk->creator ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED,
-                      disk->descriptor, 0);
-    if (view == MAP_FAILED)
-        return fail_disk(disk, "cannot be mapped", errno);
-    if (!atomic_compare_exchange_strong(&disk->view, &(char *){NULL}, view))
-        munmap(view, disk->extent);
-    return XM_OK;
-}
-
-char *disk_view_of(char *address) {
-    const Disk *disk = disk_at(address);
-    return disk ? disk->view + position_of(address) : address;
-}
-
-/* Nothing tells when a borrower is done with a page, and it may be reading all of the file. */
-static void *sweep(void *argument) {
-    const struct timespec pause = {.tv_nsec = 5000000};
-    Disk *disk = argument;
-    size_t least = SIZE_MAX;
-    do {
-        for (; disk->loans > 0; nanosleep(&pause, NULL)) {
-            size_t mapped = resident_read().mapped_bytes;
-            least = min_size(least, mapped);
-            if (mapped - least > 16 * MIB) {
-                drop_viewed(disk, 0, disk->length);
-                least = resident_read().mapped_bytes;
-            }
-        }
-        disk->is_swept = false;
-    } while (disk->loans > 0 && !atomic_exchange(&disk->is_swept, true));
-    disk_release(disk);
-    return NULL;
-}
-
-XStatus disk_begin_loan(const char *address) {
-    Disk *disk = disk_at(address);
-    if (!disk)
-        return XM_OK;
-    ASSERT(disk->creator && disk->view);
-    int cached = disk->cached < 0 ? reopen(disk->descriptor, O_RDWR) : disk->cached;
-    if (cached < 0)
-        return fail_disk(disk, "cannot be opened again", errno);
-    if (!atomic_compare_exchange_strong(&disk->cached, &(int){-1}, cached) && cached != disk->cached)
-        close(cached);
-    for (disk->loans++; disk->writes > 0;)
-        nap();
-    if (!atomic_exchange(&disk->is_swept, true)) {
-        disk_retain(disk);
-        if (thread_start("xmem sweep", sweep, disk) != 0) { /* the system still reclaims the pages */
-            disk->is_swept = false;
-            disk->refs--;
-        }
-    }
-    return XM_OK;
-}
-
-void disk_end_loan(const char *address, size_t bytes) {
-    Disk *disk = disk_at(address);
-    if (!disk)
-        return;
-    drop_viewed(disk, position_of(address), bytes);
-    disk->loans--;
 }

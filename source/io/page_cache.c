@@ -1,11 +1,11 @@
 #include "io/page_cache.h"
 
 #include <fcntl.h>
-#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/thread.h"
 
 enum { SAMPLES = 4, STREAMS = 8 };
@@ -59,9 +59,7 @@ static void send_nowhere(const ReadAhead *ahead, const Stretch *stretch, int fil
 
 static void *run_stream(void *argument) {
     ReadAhead *ahead = argument;
-    char link[32];
-    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", ahead->input->descriptor);
-    int file = open(link, O_RDONLY | O_CLOEXEC);
+    int file = descriptor_reopen(ahead->input->descriptor, O_RDONLY);
     int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
     (void)posix_fadvise(file, 0, 0, POSIX_FADV_SEQUENTIAL);
     for (size_t next; (next = ahead->next++) < ahead->count;) {

@@ -161,13 +161,18 @@ XStatus spill_evict(Spill *spill, Eviction whom) {
     return status;
 }
 
-XStatus spill_save(Buffer *buffer) {
+/* Begins a batch of one, which is pinned whatever the result. May unlock. */
+static XStatus save_alone(Batch *batch, Buffer *buffer) {
     while (buffer->residence->moving)
         buffers_yield(buffer->pool);
+    batch_begin(batch, buffer->pool->spill);
+    (void)batch_add(batch, buffer->residence);
+    return batch_save(batch);
+}
+
+XStatus spill_save(Buffer *buffer) {
     Batch batch;
-    batch_begin(&batch, buffer->pool->spill);
-    (void)batch_add(&batch, buffer->residence);
-    XStatus status = batch_save(&batch);
+    XStatus status = save_alone(&batch, buffer);
     batch_end(&batch);
     return status;
 }
@@ -177,12 +182,8 @@ XStatus spill_send_away(Buffer *buffer) {
     XStream *stream = stream_current(pool_device(pool));
     TRY(stream_check_ready(stream));
     Batch batch;
-    batch_begin(&batch, pool->spill);
     buffers_lock(pool);
-    while (buffer->residence->moving)
-        buffers_yield(pool);
-    (void)batch_add(&batch, buffer->residence);
-    XStatus status = batch_save(&batch);
+    XStatus status = save_alone(&batch, buffer);
     if (status == XM_OK && buffer->block)
         status = vacate(&batch, stream);
     if (status == XM_OK && buffer->block)

@@ -299,9 +299,7 @@ static XStatus search_room(Search *search, Block **block) {
         status = try_rounds(search, block);
     while (status == XM_ERR_NO_MEMORY &&
            ((!pool->spill && borrower_has_left(pool)) || call_for_relief(pool, bytes)));
-    bool is_passed_on =
-        search->purpose == FOR_BACKING && pool->spill; /* a message has no room for every tier */
-    return status == XM_ERR_NO_MEMORY && !is_passed_on ? fail_request(pool, bytes) : status;
+    return status == XM_ERR_NO_MEMORY ? fail_request(pool, bytes) : status;
 }
 
 /* ---- requests ---- */
