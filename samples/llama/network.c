@@ -34,30 +34,45 @@ static XTensor *linear(const Block *block, int layer, const XTensor *x) {
     return xm_linear(x, xm_transpose(block->layers[layer].weight, 0, 1), block->layers[layer].bias);
 }
 
-static XTensor *by_head(const Block *block, XTensor *x) {
+static XTensor *by_head(const Block *block, int layer, const XTensor *x) {
     XShape shape = xm_shape(x);
-    return xm_reshape(x, XM_SHAPE(shape.dim[0], shape.dim[1], -1, block->model->config.head_width));
+    return xm_reshape(linear(block, layer, x),
+                      XM_SHAPE(shape.dim[0], shape.dim[1], -1, block->model->config.head_width));
 }
 
-static XTensor *rotate(const Block *block, const XTensor *x) {
+static XTensor *rotated(const Block *block, int layer, const XTensor *x) {
     int64_t end = block->start + xm_shape(x).dim[1];
-    return xm_rotary(x, xm_slice(block->model->cosines, 0, block->start, end, 1),
-                     xm_slice(block->model->sines, 0, block->start, end, 1), XM_HALVES);
+    XScope scope = xm_scope_begin();
+    XTensor *y =
+        xm_keep(xm_rotary(by_head(block, layer, x), xm_slice(block->model->cosines, 0, block->start, end, 1),
+                          xm_slice(block->model->sines, 0, block->start, end, 1), XM_HALVES));
+    xm_scope_end(scope);
+    return y;
 }
 
 static XTensor *attend(const Block *block, XTensor *x) {
     x = norm(block, NORM_1, x);
-    XTensor *q = rotate(block, by_head(block, linear(block, QUERY, x)));
-    XTensor *k = rotate(block, by_head(block, linear(block, KEY, x)));
-    XTensor *v = by_head(block, linear(block, VALUE, x));
+    XTensor *q = rotated(block, QUERY, x);
+    XTensor *k = rotated(block, KEY, x);
+    XTensor *v = by_head(block, VALUE, x);
     return linear(block, MIX, attend_causally(block, q, k, v));
 }
 
-static XTensor *feed_forward(const Block *block, XTensor *x) {
+/* This is a pass's peak of memory. Only a tape needs the gate again. */
+static XTensor *widen(const Block *block, XTensor *x) {
     x = norm(block, NORM_2, x);
     XTensor *gate = linear(block, GATE, x);
     XTensor *up = linear(block, UP, x);
-    return linear(block, DOWN, cheaply(block, gated_silu, (XTensor *[]){gate, up}, 2));
+    if (block->is_taped)
+        return cheaply(block, gated_silu, (XTensor *[]){gate, up}, 2);
+    return xm_gated_silu_into(gate, gate, up) == XM_OK ? gate : NULL;
+}
+
+static XTensor *feed_forward(const Block *block, XTensor *x) {
+    XScope scope = xm_scope_begin();
+    XTensor *wide = xm_keep(widen(block, x));
+    xm_scope_end(scope);
+    return linear(block, DOWN, wide);
 }
 
 XTensor *network_embed(const Model *model, const XTensor *tokens, int64_t start) {

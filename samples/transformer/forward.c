@@ -48,10 +48,13 @@ static XTensor *call_block(XTensor *const *x, const void *block) {
 }
 
 /* The blocks that are recomputed lie evenly among the others, which gives the bus steady work. */
-static XTensor *pass_block(const Model *model, int64_t index, int64_t start, const Cache *cache, XTensor *x) {
+static XTensor *pass_block(Block block, int64_t index, XTensor *x) {
+    const Model *model = block.model;
     Recomputation recomputed = model->recomputed;
     bool is_whole = index * recomputed.blocks % model->config.layers < recomputed.blocks;
-    Block block = {model, model->blocks[index], start, cache, .drops_cheap = recomputed.cheap && !is_whole};
+    block.layers = model->blocks[index];
+    block.cache = block.cache ? block.cache + index : NULL;
+    block.drops_cheap = recomputed.cheap && !is_whole;
     XScope scope = xm_scope_begin();
     XTensor *y =
         xm_keep(is_whole ? xm_recompute(call_block, &x, 1, &block, sizeof block) : network_block(&block, x));
@@ -60,15 +63,20 @@ static XTensor *pass_block(const Model *model, int64_t index, int64_t start, con
     return y;
 }
 
-XTensor *forward_state(const Model *model, XTensor *tokens, int64_t start, const Cache *caches) {
+static XTensor *pass_blocks(Block first, XTensor *tokens) {
+    const Model *model = first.model;
     XScope scope = xm_scope_begin();
-    XTensor *x = tokens ? xm_keep(as_dtype(network_embed(model, tokens, start), model->dtype)) : NULL;
+    XTensor *x = tokens ? xm_keep(as_dtype(network_embed(model, tokens, first.start), model->dtype)) : NULL;
     xm_scope_end(scope);
     for (int64_t i = 0; x && i < model->config.layers; i++)
-        x = pass_block(model, i, start, caches ? &caches[i] : NULL, x);
+        x = pass_block(first, i, x);
     XTensor *state = network_last_norm(model, x);
     xm_release(x);
     return state;
+}
+
+XTensor *forward_state(const Model *model, XTensor *tokens, int64_t start, const Cache *caches) {
+    return pass_blocks((Block){model, .start = start, .cache = caches}, tokens);
 }
 
 XTensor *forward_state_loss(const Model *model, const XTensor *state, const XTensor *labels) {
@@ -78,7 +86,7 @@ XTensor *forward_state_loss(const Model *model, const XTensor *state, const XTen
 
 XTensor *forward_loss(const Model *model, XTensor *windows) {
     XScope scope = xm_scope_begin();
-    XTensor *state = forward_state(model, xm_select(windows, 0, INPUTS), 0, NULL);
+    XTensor *state = pass_blocks((Block){model, .is_taped = true}, xm_select(windows, 0, INPUTS));
     XTensor *loss = xm_keep(forward_state_loss(model, state, xm_select(windows, 0, LABELS)));
     xm_scope_end(scope);
     return loss;

@@ -19,7 +19,7 @@ XTensor *forward_state(const Model *model, XTensor *tokens, int64_t start, const
 /* The mean loss in nats, in f32, with which that state predicts the labels. */
 XTensor *forward_state_loss(const Model *model, const XTensor *state, const XTensor *labels);
 
-/* The same from the windows of tokens.h. */
+/* The same from the windows of tokens.h. Only this may run on a tape. */
 XTensor *forward_loss(const Model *model, XTensor *windows);
 
 /* ---- for the networks ---- */
@@ -30,7 +30,7 @@ typedef struct {
     const Layer *layers;
     int64_t start;
     const Cache *cache;
-    bool drops_cheap;
+    bool is_taped, drops_cheap;
 } Block;
 
 typedef XTensor *Branch(const Block *block, XTensor *x);
