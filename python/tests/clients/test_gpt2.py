@@ -135,7 +135,9 @@ def test_transformers_loads_a_run_from_random(tmp_path: Path, text: Path) -> Non
 
 @needs_gpu
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
-def test_a_gpu_resumes_under_a_limit_to_the_last_bit(tmp_path: Path, text: Path, dtype: str) -> None:
+def test_a_gpu_resumes_under_a_limit_to_the_last_bit(
+    tmp_path: Path, folder: Path, text: Path, dtype: str
+) -> None:
     limit = 128
     options = {
         "vocabulary": 1001,
@@ -148,7 +150,9 @@ def test_a_gpu_resumes_under_a_limit_to_the_last_bit(tmp_path: Path, text: Path,
     }
     free = gpt2("train", text, "cuda", steps=9, **options)
     first = gpt2("train", text, "cuda", steps=5, limit=limit, save=tmp_path / "run", **options)
-    second = gpt2("train", text, "cuda", steps=9, limit=limit, resume=tmp_path / "run")
+    tiers = {"limit": limit, "host_limit": limit, "spill_folder": folder}
+    second = gpt2("train", text, "cuda", steps=9, resume=tmp_path / "run", **tiers)
+    assert figure(second, "read from the disk") > 0
     assert (tmp_path / "run/model.safetensors").stat().st_size > limit << 20
     assert losses_in(first + second) == losses_in(free)
     assert max(figure(output, "peak reserved") for output in (first, second)) <= limit << 20
