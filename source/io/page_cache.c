@@ -8,7 +8,7 @@
 #include "base/descriptor.h"
 #include "base/thread.h"
 
-enum { SAMPLES = 4, STREAMS = 8 };
+enum { SAMPLES = 4, STREAMS = 16 };
 
 /* The kernel drops only whole folios, and reads ahead by a few. */
 static const size_t LARGEST_FOLIO = 2 * MIB;

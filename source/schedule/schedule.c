@@ -110,10 +110,12 @@ static void list_gaps(Planner *planner) {
     int64_t peak = load_peak(&planner->load, (Stretch){0, planner->moments});
     while (load_peak(&planner->load, (Stretch){planner->busiest, planner->busiest + 1}) < peak)
         planner->busiest++;
-    /* The more traffic, the more gaps between the blocks, and the less a few more bytes count. */
+    /* The more traffic, the more gaps between the blocks, and the less a few more bytes count. They count
+     * most where the bus sets the pace. */
+    size_t share = planner->pace < TICKS_A_BYTE ? 128 : 64;
     if (peak > planner->budget)
         planner->budget -=
-            (int64_t)min_size((size_t)(peak - planner->budget) / 64, (size_t)planner->budget / 16);
+            (int64_t)min_size((size_t)(peak - planner->budget) / share, (size_t)planner->budget / 16);
 }
 
 static int by_falling_merit(const void *a, const void *b) {

@@ -152,7 +152,7 @@ def test_a_gpu_resumes_under_a_limit_to_the_last_bit(
     first = gpt2("train", text, "cuda", steps=5, limit=limit, save=tmp_path / "run", **options)
     tiers = {"limit": limit, "host_limit": limit, "spill_folder": folder}
     second = gpt2("train", text, "cuda", steps=9, resume=tmp_path / "run", **tiers)
-    assert figure(second, "read from the disk") > 0
+    assert figure(second, "disk's reads") > 0
     assert (tmp_path / "run/model.safetensors").stat().st_size > limit << 20
     assert losses_in(first + second) == losses_in(free)
     assert max(figure(output, "peak reserved") for output in (first, second)) <= limit << 20
