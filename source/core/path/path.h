@@ -1,0 +1,92 @@
+/* The order in which to contract a network of tensors, and the labels to slice so that it fits a budget.
+ * This is arithmetic on labels alone. The same arguments give the same path on any machine and with any
+ * number of threads. */
+#ifndef XMEM_CORE_PATH_PATH_H
+#define XMEM_CORE_PATH_PATH_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "xmem/error.h"
+
+/* Of operands, of labels, and of all the operands' labels together. */
+#define PATH_MOST_COUNT ((size_t)1 << 28)
+
+/* Labels are numbered from 0. One may be on any number of operands, and more than once on the same. Those of
+ * the output are distinct, and each is on some operand. The caller has checked all this. */
+typedef struct {
+    size_t operand_count; /* at least 1 */
+    const size_t *starts; /* operand i has labels[starts[i]] up to labels[starts[i + 1]] */
+    const int32_t *labels;
+    size_t label_count;
+    const int64_t *lengths; /* of each label */
+    size_t output_count;
+    const int32_t *output;
+} PathNetwork;
+
+/* Two tensors to contract. The operands are numbered from 0, and each step's result takes the next number. */
+typedef struct {
+    int32_t left, right;
+} PathStep;
+
+/* All zeros ask for the defaults. */
+typedef struct {
+    /* operand_count - 1 steps to take in place of a search. They are checked. They keep their order unless
+     * that passes the budget; then the same contractions may come in another order, and so by other numbers.
+     */
+    const PathStep *steps;
+
+    double budget;      /* the most that Path.peak may be; 0 for no bound */
+    double most_slices; /* 0 for 2^40 */
+
+    /* What a step needs while it runs, beside its two factors and its result, in multiples of their elements:
+     * 1 and 0 if it may have to permute both factors. */
+    double factor_scratch, result_scratch;
+
+    /* The search lowers multiply_adds + traffic_weight * traffic. Negative for 0, and 0 for the default. */
+    double traffic_weight;
+
+    /* Multiplies the work of the search; 0 for 1. At 1 that follows what the contraction will take, up to a
+     * few seconds. Work is counted, not timed. */
+    double effort;
+    uint64_t seed;
+} PathOptions;
+
+/* A slice is the network with each sliced label fixed at one index. The value is the sum of the slices,
+ * except along sliced labels of the output, where they lie side by side. */
+typedef struct {
+    size_t step_count; /* operand_count - 1 */
+    PathStep *steps;   /* in the order in which to run them */
+
+    /* So many of the first steps depend on no sliced label. They run once, and those of their results that a
+     * later step takes are kept for all slices. With nothing sliced, it is all of them. */
+    size_t shared_count;
+
+    size_t sliced_count;
+    int32_t *sliced;
+    double slices; /* the product of their lengths, which is exact */
+
+    /* Tensor i, an operand or a result, has labels[starts[i]] up to labels[starts[i + 1]], in rising order.
+     * These are what a step takes: no sliced label, none of length 1, none twice, and none that is neither on
+     * another tensor nor in the output. So an operand may first need a diagonal or a sum of its own. */
+    size_t *starts;
+    int32_t *labels;
+
+    /* Over all slices, with shared steps counted once. The figures stop at 2^900 or so, and are never
+     * infinite. If a label has length 0 there is nothing to work out: they are 0, and the lists leave that
+     * label out. */
+    double multiply_adds; /* a step has the product of the lengths of its factors' labels */
+    double traffic;       /* the elements that steps read and write */
+
+    /* In elements. The peak has the live results, those that are kept, a step's scratch and the operands' own
+     * sums. If anything is sliced it also has the whole output, beside a slice's. It has no operand. */
+    double largest, peak;
+} Path;
+
+/* XM_ERR_ARGUMENT for steps that are no path, and XM_ERR_NO_MEMORY if it cannot fit the budget in
+ * most_slices. It notes the cause, and then leaves nothing to free. */
+XStatus path_find(const PathNetwork *network, const PathOptions *options, Path *path);
+
+void path_free(Path *path);
+
+#endif
