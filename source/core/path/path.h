@@ -37,7 +37,7 @@ typedef struct {
     const PathStep *steps;
 
     double budget;      /* the most that Path.peak may be; 0 for no bound */
-    double most_slices; /* 0 for 2^40 */
+    double most_slices; /* 0 for 2^40; no more than 2^53 are ever made */
 
     /* What a step needs while it runs, beside its two factors and its result, in multiples of their elements:
      * 1 and 0 if it may have to permute both factors. */
@@ -46,8 +46,8 @@ typedef struct {
     /* The search lowers multiply_adds + traffic_weight * traffic. Negative for 0, and 0 for the default. */
     double traffic_weight;
 
-    /* Multiplies the work of the search; 0 for 1. At 1 that follows what the contraction will take, up to a
-     * few seconds. Work is counted, not timed. */
+    /* The work of the search, in about the seconds that it takes one core; it is counted, not timed. With 0
+     * it follows what the contraction will take, up to a few seconds on two cores. */
     double effort;
     uint64_t seed;
 } PathOptions;
@@ -59,7 +59,8 @@ typedef struct {
     PathStep *steps;   /* in the order in which to run them */
 
     /* So many of the first steps depend on no sliced label. They run once, and those of their results that a
-     * later step takes are kept for all slices. With nothing sliced, it is all of them. */
+     * later step takes are kept for all slices. With nothing sliced, it is all of them. A step whose result
+     * there is no room to keep is not among them. */
     size_t shared_count;
 
     size_t sliced_count;

@@ -1,0 +1,30 @@
+/* A network as the search sees it: a hypergraph of the labels that matter, and the terms that a path must
+ * meet.
+ */
+#ifndef XMEM_CORE_PATH_GRAPH_H
+#define XMEM_CORE_PATH_GRAPH_H
+
+#include "core/path/arrays.h"
+#include "core/path/path.h"
+
+typedef struct {
+    int32_t operand_count, label_count;
+    int32_t *starts, *labels; /* of the operands, as Path has them */
+    double *own_sums;         /* how many elements an operand sums into each of its own, before any step */
+    double *lengths;
+    int32_t *degrees; /* the operands that have a label, and one more if the output does */
+    double output_size;
+    bool is_empty; /* a label has length 0 */
+
+    double budget, most_slices, factor_scratch, result_scratch;
+} Graph;
+
+/* False without memory. */
+bool graph_begin(Graph *graph, const PathNetwork *network, const PathOptions *options, Arrays *arrays);
+
+/* The elements that a step has in use. */
+static inline double step_footprint(const Graph *graph, double factors, double result) {
+    return factors * (1 + graph->factor_scratch) + result * (1 + graph->result_scratch);
+}
+
+#endif

@@ -1,0 +1,140 @@
+#include "core/path/slice.h"
+
+/* What slicing a label would do. */
+typedef struct Prospect {
+    double relief;   /* how many doublings the tensors that have it are too large, in all */
+    double divided;  /* the part of a slice's cost that it divides */
+    double unshared; /* what the steps that are shared now would add to the cost of each of today's slices */
+} Prospect;
+
+bool slicer_begin(Slicer *slicer, Tree *tree, Random *random, Arrays *arrays) {
+    *slicer = (Slicer){.tree = tree, .random = random};
+    ADD_ARRAY(arrays, slicer->prospects, tree->graph->label_count);
+    ADD_ARRAY(arrays, slicer->shared_above, tree->root + 1);
+    return !arrays->has_failed;
+}
+
+static void measure(Slicer *slicer) {
+    tree_measure(slicer->tree);
+    slicer->passes++;
+}
+
+static bool fits(const Tree *tree) {
+    return tree->order.figures.peak <= tree->graph->budget;
+}
+
+static void survey_costs(Slicer *slicer, int32_t i) {
+    const Tree *tree = slicer->tree;
+    const Node *node = &tree->nodes[i];
+    const Leg *legs = legs_of(tree, i);
+    const double cost = node->multiply_adds + slicer->traffic_weight * node->traffic;
+    const double moving = 2 * slicer->traffic_weight * node->size;
+    for (int32_t leg = 0; leg < node->rank + node->summed; leg++) {
+        Prospect *prospect = &slicer->prospects[legs[leg].label];
+        if (!node->is_shared)
+            prospect->divided += node->multiply_adds + (leg < node->rank ? moving : 0);
+        else if (leg < node->rank)
+            prospect->unshared += cost;
+        else
+            prospect->unshared += cost + slicer->shared_above[i] * tree->lengths[legs[leg].label];
+    }
+    double above = node->is_shared ? slicer->shared_above[i] + cost : 0;
+    slicer->shared_above[step_of(tree, i)->left] = slicer->shared_above[step_of(tree, i)->right] = above;
+}
+
+/* Fills in the prospects, and gives the cost of the steps that each slice runs. */
+static double survey(Slicer *slicer) {
+    const Tree *tree = slicer->tree;
+    const Graph *graph = tree->graph;
+    const Figures *figures = &tree->order.figures;
+    const double harmless = figures->largest * lesser(graph->budget / figures->peak, 1) / 4;
+    double each_slice = 0;
+    memset(slicer->prospects, 0, (size_t)graph->label_count * sizeof *slicer->prospects);
+    for (int32_t i = tree->root; i >= 0; i--) {
+        const Node *node = &tree->nodes[i];
+        if (!is_operand(tree, i)) {
+            survey_costs(slicer, i);
+            each_slice += node->is_shared ? 0 : node->multiply_adds + slicer->traffic_weight * node->traffic;
+        }
+        bool takes_room = !is_operand(tree, i) || graph->factor_scratch > 0 || graph->own_sums[i] > 1;
+        if (!takes_room || node->size <= harmless)
+            continue;
+        double excess = rough_log2(node->size) - rough_log2(harmless);
+        for (int32_t leg = 0; leg < node->rank; leg++)
+            slicer->prospects[legs_of(tree, i)[leg].label].relief += excess;
+    }
+    slicer->passes++;
+    return each_slice;
+}
+
+bool slice_one_more(Slicer *slicer, double noise) {
+    Tree *tree = slicer->tree;
+    const double each_slice = survey(slicer);
+    const double slices = tree->order.figures.slices;
+    const double cost = weighted_cost(&tree->order.figures, slicer->traffic_weight) / slices;
+    double best_merit = 0;
+    int32_t best = -1;
+    for (int32_t label = 0; label < tree->graph->label_count; label++) {
+        const Prospect *prospect = &slicer->prospects[label];
+        const double length = tree->lengths[label];
+        if (prospect->relief <= 0 || length == 1 || length * slices > tree->graph->most_slices)
+            continue;
+        double added = (length - 1) * greater(each_slice - prospect->divided, 0) + prospect->unshared;
+        double overhead = rough_log2(1 + saturate(added / greater(cost, 1))) / rough_log2(length);
+        double merit =
+            prospect->relief / (overhead + 0.05) * rough_exp2(draw_between(slicer->random, -1, 1) * noise);
+        if (merit > best_merit) {
+            best_merit = merit;
+            best = label;
+        }
+    }
+    if (best < 0)
+        return false;
+    tree->order.slicing.labels[tree->order.slicing.count++] = best;
+    measure(slicer);
+    return true;
+}
+
+static void give_up(Slicing *slicing, int32_t at) {
+    slicing->count--;
+    memmove(slicing->labels + at, slicing->labels + at + 1, (size_t)(slicing->count - at) * sizeof(int32_t));
+}
+
+static void give_up_needless(Slicer *slicer) {
+    Order *order = &slicer->tree->order;
+    for (int32_t at = order->slicing.count - 1; at >= 0; at--) {
+        const Slicing before = order->slicing;
+        give_up(&order->slicing, at);
+        measure(slicer);
+        if (!fits(slicer->tree))
+            order->slicing = before;
+    }
+    if (!fits(slicer->tree))
+        measure(slicer);
+}
+
+static void slice_enough(Slicer *slicer, double noise) {
+    while (!fits(slicer->tree) && slice_one_more(slicer, noise))
+        continue;
+}
+
+void slice_to_fit(Slicer *slicer, double noise) {
+    slice_enough(slicer, noise);
+    if (fits(slicer->tree))
+        give_up_needless(slicer);
+}
+
+void slice_differently(Slicer *slicer) {
+    Order *order = &slicer->tree->order;
+    const Order before = *order;
+    do
+        if (order->slicing.count > 0)
+            give_up(&order->slicing, draw_below(slicer->random, order->slicing.count));
+    while (order->slicing.count > 0 && draw_below(slicer->random, 2));
+    measure(slicer);
+    slice_to_fit(slicer, draw_between(slicer->random, 0, 2));
+    if (is_better(&before.figures, &order->figures, slicer->tree->graph, slicer->traffic_weight)) {
+        *order = before;
+        measure(slicer);
+    }
+}
