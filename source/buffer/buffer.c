@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "base/records.h"
+#include "device/disk_view.h"
 
 /* The record of a buffer in a foreign pool, and in one that spills. */
 typedef struct {

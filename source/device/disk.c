@@ -1,3 +1,5 @@
+#include "device/disk.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -39,7 +41,7 @@ XStatus fail_disk(const Disk *disk, const char *action, int error) {
 }
 
 /* A file that has been cut is never lengthened again, since its gap would read as zeros. */
-XStatus disk_check_unchanged(const Disk *disk) {
+static XStatus check_unchanged(const Disk *disk) {
     size_t length = disk->length;
     struct stat now;
     if (disk->has_lost_a_write)
@@ -76,7 +78,8 @@ static ssize_t request(Disk *disk, bool writes, char *memory, size_t bytes, size
     }
 }
 
-XStatus disk_drop_cached(const Disk *disk, size_t position, size_t bytes) {
+/* Writes what the page cache holds of these bytes, and has it forget them. */
+static XStatus drop_cached(const Disk *disk, size_t position, size_t bytes) {
     const unsigned wholly = SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
     if (disk->creator && sync_file_range(disk->descriptor, (off_t)position, (off_t)bytes, wholly) != 0 &&
         errno != ENOSYS)
@@ -97,24 +100,46 @@ static XStatus exchange(Disk *disk, bool writes, char *memory, size_t bytes, siz
                         writes ? "write" : "read", position + done);
         done = start + (size_t)more;
     }
-    return disk->is_direct ? XM_OK : disk_drop_cached(disk, position, whole);
+    return disk->is_direct ? XM_OK : drop_cached(disk, position, whole);
 }
 
 XStatus disk_read(const char *from, char *into, size_t bytes) {
     TRY(exchange(disk_at(from), false, into, bytes, position_of(from)));
-    return disk_check_unchanged(disk_at(from));
+    return check_unchanged(disk_at(from));
+}
+
+/* A failure may be that of any page that has been written through the view. */
+void disk_drop_viewed(Disk *disk, size_t position, size_t bytes) {
+    size_t begin = round_down(position, SECTOR);
+    size_t end = round_up(position + bytes, SECTOR);
+    (void)madvise(disk->view + begin, end - begin, MADV_DONTNEED);
+    if (drop_cached(disk, begin, end - begin) != XM_OK)
+        disk->has_lost_a_write = true;
+}
+
+/* The kernel caches runs of pages as one. A write through the view marks all of its run as changed, and the
+ * old bytes of a neighbour there would then undo a direct write. */
+static XStatus write_beside_loans(Disk *disk, const char *from, size_t bytes, size_t position) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t more = pwrite(disk->cached, from + done, bytes - done, (off_t)(position + done));
+        if (more == 0 || (more < 0 && errno != EINTR))
+            return fail_disk(disk, "cannot be written", more == 0 ? EIO : errno);
+        done += more > 0 ? (size_t)more : 0;
+    }
+    disk_drop_viewed(disk, position, bytes);
+    return check_unchanged(disk);
 }
 
 XStatus disk_write(char *to, const char *from, size_t bytes) {
     Disk *disk = disk_at(to);
-    TRY(disk_check_unchanged(disk));
+    TRY(check_unchanged(disk));
     if (!may_reach(position_of(to) + bytes))
         return fail_disk(disk, "cannot be written", errno);
     disk->writes++;
     bool is_lent = disk->loans > 0;
     XStatus status = is_lent ? XM_OK : exchange(disk, true, (char *)from, bytes, position_of(to));
     disk->writes--;
-    return is_lent ? disk_write_beside_loans(disk, from, round_up(bytes, SECTOR), position_of(to)) : status;
+    return is_lent ? write_beside_loans(disk, from, round_up(bytes, SECTOR), position_of(to)) : status;
 }
 
 /* ---- space ---- */
@@ -151,7 +176,7 @@ static XStatus write_zeros(char *pages, size_t bytes) {
 static XStatus take_space(const Device *device, void *pages, size_t bytes, size_t piece) {
     Disk *disk = (Disk *)device;
     size_t end = position_of(pages) + bytes;
-    TRY(disk_check_unchanged(disk));
+    TRY(check_unchanged(disk));
     int error = may_reach(end) ? EINTR : errno;
     while (error == EINTR)
         error = fallocate(disk->descriptor, 0, (off_t)position_of(pages), (off_t)bytes) == 0 ? 0 : errno;

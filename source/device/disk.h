@@ -35,18 +35,9 @@ Disk *disk_at(const void *address);
 XStatus disk_read(const char *from, char *into, size_t bytes);
 XStatus disk_write(char *to, const char *from, size_t bytes);
 
-/* ---- for code that needs real addresses. It goes through the page cache, and a failure is a signal ---- */
+XStatus fail_disk(const Disk *disk, const char *action, int error);
 
-/* Maps the file, unless that has been done. */
-XStatus disk_open_view(Disk *disk);
-
-/* Where an address can be followed: in the view, or for one in memory, just there. */
-char *disk_view_of(char *address);
-
-/* Between these, bytes of a created file may be written through the view, and what is used through it leaves
- * memory again and again. If that loses a write, all later calls fail. Both pass over an address in memory.
- */
-XStatus disk_begin_loan(const char *address);
-void disk_end_loan(const char *address, size_t bytes);
+/* Writes what has been changed of these bytes through the view, and takes them out of memory. */
+void disk_drop_viewed(Disk *disk, size_t position, size_t bytes);
 
 #endif

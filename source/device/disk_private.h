@@ -3,8 +3,10 @@
 #define XMEM_DEVICE_DISK_PRIVATE_H
 
 #include <stdatomic.h>
+#include <sys/types.h>
+#include <time.h>
 
-#include "device/disk.h"
+#include "device/backend.h"
 
 /* An address is this bit, the file's place in the table, and a position. */
 enum { DISK_BIT = 62, POSITION_BITS = 50, MOST_DISKS = 1 << (DISK_BIT - POSITION_BITS) };
@@ -28,17 +30,5 @@ struct Disk {
 static inline size_t position_of(const void *address) {
     return (uintptr_t)address % ((size_t)1 << POSITION_BITS);
 }
-
-/* ---- disk.c ---- */
-
-XStatus fail_disk(const Disk *disk, const char *action, int error);
-XStatus disk_check_unchanged(const Disk *disk);
-
-/* Writes what the page cache holds of these bytes, and has it forget them. */
-XStatus disk_drop_cached(const Disk *disk, size_t position, size_t bytes);
-
-/* ---- disk_view.c ---- */
-
-XStatus disk_write_beside_loans(Disk *disk, const char *from, size_t bytes, size_t position);
 
 #endif

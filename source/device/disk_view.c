@@ -1,4 +1,5 @@
-/* A disk's file as real addresses, and keeping what is used through them out of memory. */
+#include "device/disk_view.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -28,28 +29,6 @@ char *disk_view_of(char *address) {
     return disk ? disk->view + position_of(address) : address;
 }
 
-/* A failure may be that of any page that has been written through the view. */
-static void drop_viewed(Disk *disk, size_t position, size_t bytes) {
-    size_t begin = round_down(position, SECTOR);
-    size_t end = round_up(position + bytes, SECTOR);
-    (void)madvise(disk->view + begin, end - begin, MADV_DONTNEED);
-    if (disk_drop_cached(disk, begin, end - begin) != XM_OK)
-        disk->has_lost_a_write = true;
-}
-
-/* The kernel caches runs of pages as one. A write through the view marks all of its run as changed, and the
- * old bytes of a neighbour there would then undo a direct write. */
-XStatus disk_write_beside_loans(Disk *disk, const char *from, size_t bytes, size_t position) {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t more = pwrite(disk->cached, from + done, bytes - done, (off_t)(position + done));
-        if (more == 0 || (more < 0 && errno != EINTR))
-            return fail_disk(disk, "cannot be written", more == 0 ? EIO : errno);
-        done += more > 0 ? (size_t)more : 0;
-    }
-    drop_viewed(disk, position, bytes);
-    return disk_check_unchanged(disk);
-}
-
 /* Nothing tells when a borrower is done with a page, and it may be reading all of the file. */
 static void *sweep(void *argument) {
     const struct timespec pause = {.tv_nsec = 5000000};
@@ -60,7 +39,7 @@ static void *sweep(void *argument) {
             size_t mapped = resident_read().mapped_bytes;
             least = min_size(least, mapped);
             if (mapped - least > 16 * MIB) {
-                drop_viewed(disk, 0, disk->length);
+                disk_drop_viewed(disk, 0, disk->length);
                 least = resident_read().mapped_bytes;
             }
         }
@@ -96,6 +75,6 @@ void disk_end_loan(const char *address, size_t bytes) {
     Disk *disk = disk_at(address);
     if (!disk)
         return;
-    drop_viewed(disk, position_of(address), bytes);
+    disk_drop_viewed(disk, position_of(address), bytes);
     disk->loans--;
 }

@@ -1,5 +1,6 @@
 #include "tensor/guest.h"
 
+#include "device/disk_view.h"
 #include "spill/spill.h"
 #include "tensor/away.h"
 #include "tensor/snapshot.h"
