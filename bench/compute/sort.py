@@ -51,8 +51,8 @@ def cases(peer: Peer) -> Iterator[Case]:
         return peer.put(rng.standard_normal(shape, np.dtype(dtype)))
 
     for length, dtype in [
-        *((n, "float32") for n in (peer.elements, 1 << 16, 1024, 128, 32)),
-        (peer.elements, "float64"),
+        *((n, "float32") for n in (peer.elements, 1 << 16, 8192, 1024, 128, 32)),
+        *((n, "float64") for n in (peer.elements, 1 << 16)),
     ]:
         x = normal(peer.elements // length, length, dtype=dtype)
         for name, theirs in ("sort", peer.sort), ("argsort", peer.argsort):

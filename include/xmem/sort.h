@@ -4,10 +4,10 @@
  * elements, such as -0.0 and 0.0 or two NaNs, keep their order and their bits. So every device gives the same
  * result. Indices are XM_I64.
  *
- * An axis of up to 4,096 takes no workspace. A longer one takes 18 bytes an element, for as many rows as hold
- * 2^24 elements; but for a k of up to 1,024, at most 16 MiB. For dtypes of 8 bytes, halve those lengths and
- * double the bytes an element. All but a row-major view along its last axis is copied into that form
- * first. */
+ * An axis of up to 4,096 takes no workspace. A longer one takes 32 KiB and 17 bytes an element, for as many
+ * rows as hold 2^24 elements; but for a k of up to 1,024, at most 16 MiB. For dtypes of 8 bytes, halve those
+ * lengths and double the bytes an element. All but a row-major view along its last axis is copied into that
+ * form first. */
 #ifndef XMEM_SORT_H
 #define XMEM_SORT_H
 

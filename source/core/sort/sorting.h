@@ -12,9 +12,8 @@ enum {
     DIGITS = 1 << DIGIT_BITS,
     SORT_TILE_BYTES =
         32768, /* of items: what a GPU's block holds in shared memory, and a thread on its stack */
-    MOST_STRETCHES = 1024,   /* into which a row is cut, to be shared out */
-    ITEMS_AT_ONCE = 1 << 24, /* long rows are sorted in batches of about so many, to bound the workspace, */
-    ROWS_AT_ONCE = 2048      /* and of so many rows at most, to bound the grid */
+    SORTS_TO_FILL_A_GPU = 512, /* each by one block */
+    ITEMS_AT_ONCE = 1 << 24    /* long rows are sorted in batches of about so many, to bound the workspace */
 };
 
 /* ---- keys ---- */
@@ -87,7 +86,7 @@ typedef struct {
     bool wide; /* items hold two numbers of 64 bits, not 32 */
     SortMethod method;
     int64_t rows_at_once;
-    int64_t stretch, stretches; /* their length, and their number in a row */
+    int64_t stretches; /* into which a sieve cuts a row */
 } SortPlan;
 
 static inline int64_t item_bytes(bool wide) {
@@ -100,35 +99,32 @@ static inline int64_t shortest_sieved(bool wide, int64_t k) {
 }
 
 static inline SortPlan sort_plan(XDType scalar, int64_t rows, int64_t length, int64_t k) {
-    SortPlan plan = {rows,          length, k,      xm_dtype_size(scalar) > 4 || length > UINT32_MAX,
-                     SORT_IN_TILES, rows,   length, 1};
+    SortPlan plan = {rows,          length, k, xm_dtype_size(scalar) > 4 || length > UINT32_MAX,
+                     SORT_IN_TILES, rows,   1};
     int64_t tile = SORT_TILE_BYTES / item_bytes(plan.wide);
     if (length <= tile)
         return plan;
     if (k <= tile / 4) {
         plan.method = SORT_BY_SIEVE;
-        int64_t shortest = shortest_sieved(plan.wide, k);
-        plan.stretch = parts_to_cover(
-            length, lesser(parts_to_cover(MOST_STRETCHES / 2, rows), parts_to_cover(length, shortest)));
+        plan.stretches = lesser(parts_to_cover(SORTS_TO_FILL_A_GPU, rows),
+                                parts_to_cover(length, shortest_sieved(plan.wide, k)));
     } else {
         plan.method = SORT_IN_PASSES;
-        plan.rows_at_once = lesser(parts_to_cover(ITEMS_AT_ONCE, length), lesser(rows, ROWS_AT_ONCE));
-        plan.stretch = parts_to_cover(length, tile * MOST_STRETCHES) * tile;
+        plan.rows_at_once = lesser(parts_to_cover(ITEMS_AT_ONCE, length), rows);
     }
-    plan.stretches = parts_to_cover(length, plan.stretch);
     return plan;
 }
 
-/* In a row, each digit has a count for each stretch, and a total. */
-PORTABLE int64_t counts_in_row(const SortPlan *plan) {
-    return DIGITS * (plan->stretches + 1);
+/* For the counts of digits, CUB's or those of the host's threads: a byte an element, and 32 KiB. */
+static inline int64_t counts_bytes(const SortPlan *plan) {
+    return 16 * (plan->rows_at_once * plan->length / 16 + 2048);
 }
 
 /* In units of 16 bytes, so that the number cannot overflow. A sieve keeps k items of each stretch. */
 static inline int64_t sort_workspace(const SortPlan *plan) {
     int64_t two_items = item_bytes(plan->wide) / 8;
     if (plan->method == SORT_IN_PASSES)
-        return plan->rows_at_once * (counts_in_row(plan) / 2 + plan->length * two_items);
+        return counts_bytes(plan) / 16 + plan->rows_at_once * plan->length * two_items;
     return plan->stretches > 1 ? plan->rows * plan->stretches * plan->k * two_items : 0;
 }
 

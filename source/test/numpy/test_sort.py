@@ -93,8 +93,8 @@ def test_top_k_of_plain_and_of_sorted_rows(device: Device, order: int) -> None:
     check_top_k(device.tensor(values), values, 1, order, 50, 1024)
 
 
-def test_more_than_one_batch_and_more_tiles_than_stretches(device: Device) -> None:
-    for shape in [(2050, 4097), (1, 4096 * 1024 + 5)]:
+def test_more_than_one_batch_and_a_very_long_row(device: Device) -> None:
+    for shape in [(4100, 4097), (1, 4096 * 1024 + 5)]:
         values = device.rng.integers(256, size=shape, dtype=np.uint8)
         indices = make("xm_argsort", device.tensor(values), 1, RISING).numpy()
         assert np.array_equal(indices, np.argsort(values, kind="stable"))

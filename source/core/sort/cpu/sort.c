@@ -234,10 +234,9 @@ static void share_row(LongRows *job) {
 
 static void sort_long_rows(const Sorting *sorting) {
     const SortPlan *plan = &sorting->plan;
-    LongRows job = {*sorting, sorting->workspace +
-                                  (size_t)(plan->rows_at_once * counts_in_row(plan)) * sizeof(int64_t)};
+    LongRows job = {*sorting, sorting->workspace + counts_bytes(plan)};
     size_t threads = workers_available();
-    size_t parts = min_size(2 * threads, (size_t)lesser(plan->length / SHORTEST_PART, plan->stretches));
+    size_t parts = min_size(2 * threads, (size_t)plan->length / SHORTEST_PART);
     if ((size_t)plan->rows_at_once >= min_size(parts, threads)) {
         job.grain = divide_up((size_t)plan->rows, min_size((size_t)plan->rows_at_once, 4 * threads));
         workers_for((size_t)plan->rows, job.grain, whole_rows_part, &job);

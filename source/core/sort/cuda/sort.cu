@@ -1,5 +1,6 @@
-/* Sorting on a GPU, by the three methods of sorting.h. */
+/* Sorting on a GPU: short rows in tiles, and few of many by a sieve. */
 #include "core/cuda/pack.cuh"
+#include "core/sort/cuda/radix.h"
 #include "core/sort/cuda/tile.cuh"
 
 #define SORTING_PARAMETER const __grid_constant__ Sorting sorting
@@ -107,7 +108,7 @@ template <typename Word> static XStatus sort_in_tiles(Queue queue, const Sorting
     const SortPlan &plan = sorting.plan;
     bool counts = plan.length <= LONGEST_COUNTED_ROW;
     int64_t room = (counts ? LOADS * BLOCK : Tile<Word>::CAPACITY) / plan.length;
-    int together = static_cast<int>(lesser(room, parts_to_cover(plan.rows, MOST_STRETCHES / 2)));
+    int together = static_cast<int>(lesser(room, parts_to_cover(plan.rows, SORTS_TO_FILL_A_GPU)));
     return launch(queue, counts ? count_ranks_kernel<Word> : sort_tiles_kernel<Word>, plan.rows, together,
                   sorting, Divisor(plan.length), together);
 }
@@ -217,143 +218,11 @@ template <typename Word> static XStatus sort_by_sieve(Queue queue, const Sorting
     }
 }
 
-/* ---- long rows ---- */
-
-/* One digit of a batch of rows. A block takes a stretch. The last pass has no list to go to. */
-template <typename Word> struct Pass {
-    Item<Word> *from, *to;
-    int64_t *counts; /* [rows, digits, stretches + 1] */
-    int64_t top_row;
-    int shift;
-};
-
-struct Stretch {
-    int64_t row, begin, end;
-    int64_t *count, *total; /* of the thread's digit */
-};
-
-static __device__ Stretch own_stretch(const SortPlan &plan, int64_t *counts) {
-    unsigned row = blockIdx.x / static_cast<unsigned>(plan.stretches);
-    unsigned stretch = blockIdx.x % static_cast<unsigned>(plan.stretches);
-    counts += row * counts_in_row(&plan) + threadIdx.x * (plan.stretches + 1);
-    return {row, stretch * plan.stretch, lesser((stretch + 1) * plan.stretch, plan.length), counts + stretch,
-            counts + plan.stretches};
-}
-
-/* The first pass also makes the items. */
-template <typename Word> static __global__ void count_digits_kernel(SORTING_PARAMETER, Pass<Word> pass) {
-    await_earlier_kernels();
-    __shared__ unsigned counts[DIGITS];
-    Stretch own = own_stretch(sorting.plan, pass.counts);
-    Item<Word> *items = pass.from + own.row * sorting.plan.length + own.begin;
-    int64_t length = own.end - own.begin;
-    counts[threadIdx.x] = 0;
-    __syncthreads();
-    if (pass.shift == 0) {
-        int64_t start = (pass.top_row + own.row) * sorting.plan.length + own.begin;
-        for_each_key<Word>(sorting, start, length, [&](int64_t i, Word key) {
-            items[i] = {key, static_cast<Word>(own.begin + i)};
-            atomicAdd(&counts[key % DIGITS], 1);
-        });
-    } else {
-        for (int64_t first = threadIdx.x; first < length; first += LOADS * BLOCK) {
-            Word keys[LOADS];
-#pragma unroll
-            for (int i = 0; i < LOADS; i++)
-                keys[i] = first + i * BLOCK < length ? items[first + i * BLOCK].key : 0;
-#pragma unroll
-            for (int i = 0; i < LOADS; i++)
-                if (first + i * BLOCK < length)
-                    atomicAdd(&counts[(keys[i] >> pass.shift) % DIGITS], 1);
-        }
-    }
-    __syncthreads();
-    *own.count = counts[threadIdx.x];
-}
-
-/* A warp turns the counts of one digit into the sums of those before them, and appends the total. */
-static __global__ void sum_counts_kernel(int64_t *counts, int stretches) {
-    await_earlier_kernels();
-    counts += grid_thread() / WARP * (stretches + 1);
-    int lane = threadIdx.x % WARP;
-    int64_t total = 0;
-    for (int first = lane; first - lane < stretches; first += LOADS * WARP) {
-        int64_t own[LOADS];
-#pragma unroll
-        for (int i = 0; i < LOADS; i++)
-            own[i] = first + i * WARP < stretches ? counts[first + i * WARP] : 0;
-#pragma unroll
-        for (int i = 0; i < LOADS; i++) {
-            if (first - lane + i * WARP >= stretches)
-                break;
-            total += warp_running_sum(own[i]);
-            if (first + i * WARP < stretches)
-                counts[first + i * WARP] = total - own[i];
-            total = __shfl_sync(WHOLE_WARP, total, WARP - 1);
-        }
-    }
-    if (lane == 0)
-        counts[stretches] = total;
-}
-
-/* Each tile is put in order first, so that neighbouring threads write to neighbouring places. */
-template <typename Word>
-static __global__ void __launch_bounds__(BLOCK, BLOCKS_AT_ONCE)
-    deal_out_kernel(SORTING_PARAMETER, Pass<Word> pass) {
-    await_earlier_kernels();
-    __shared__ Tile<Word> tile;
-    __shared__ Word moves[DIGITS]; /* from a place in the tile to that in the row */
-    constexpr int CAPACITY = Tile<Word>::CAPACITY;
-    Stretch own = own_stretch(sorting.plan, pass.counts);
-    int64_t row_start = own.row * sorting.plan.length;
-    Word next = static_cast<Word>(*own.count);
-    next += sum_before(static_cast<Word>(*own.total));
-    for (int64_t start = own.begin; start < own.end; start += CAPACITY) {
-        int count = static_cast<int>(lesser(CAPACITY, own.end - start));
-        int64_t ahead = start + CAPACITY + threadIdx.x * Tile<Word>::SHARE; /* a cache line a thread */
-        if (ahead < own.end)
-            asm volatile("prefetch.global.L2 [%0];" ::"l"(pass.from + row_start + ahead));
-        Bucket bucket = tile.deal(pass.from + row_start + start, count, false, pass.shift);
-        moves[threadIdx.x] = next - bucket.start;
-        next += bucket.count;
-        __syncthreads();
-#pragma unroll 2
-        for (int i = threadIdx.x; i < count; i += BLOCK) {
-            Item<Word> item = tile.item[i];
-            int64_t rank = static_cast<Word>(moves[item.digit(pass.shift)] + i);
-            if (pass.to)
-                pass.to[row_start + rank] = item;
-            else if (rank < sorting.plan.k)
-                set_result(&sorting, pass.top_row + own.row, rank, item.key, item.place);
-        }
-    }
-}
-
-template <typename Word> static XStatus sort_in_passes(Queue queue, const Sorting &sorting) {
-    const SortPlan &plan = sorting.plan;
-    int64_t *counts = reinterpret_cast<int64_t *>(sorting.workspace);
-    Item<Word> *lists[2] = {
-        reinterpret_cast<Item<Word> *>(counts + plan.rows_at_once * counts_in_row(&plan))};
-    lists[1] = lists[0] + plan.rows_at_once * plan.length;
-    for (int64_t top = 0; top < plan.rows; top += plan.rows_at_once) {
-        int64_t rows = lesser(plan.rows_at_once, plan.rows - top);
-        for (int shift = 0, side = 0; shift < sorting.key_bits; shift += DIGIT_BITS, side ^= 1) {
-            bool is_last = shift + DIGIT_BITS >= sorting.key_bits;
-            Pass<Word> pass = {lists[side], is_last ? nullptr : lists[side ^ 1], counts, top, shift};
-            TRY(launch(queue, count_digits_kernel<Word>, rows * plan.stretches, 1, sorting, pass));
-            TRY(launch(queue, sum_counts_kernel, rows * DIGITS, WARPS, counts,
-                       static_cast<int>(plan.stretches)));
-            TRY(launch(queue, deal_out_kernel<Word>, rows * plan.stretches, 1, sorting, pass));
-        }
-    }
-    return XM_OK;
-}
-
 template <typename Word> static XStatus sort(Queue queue, const Sorting &sorting) {
     if (sorting.plan.method == SORT_IN_TILES)
         return sort_in_tiles<Word>(queue, sorting);
     return sorting.plan.method == SORT_BY_SIEVE ? sort_by_sieve<Word>(queue, sorting)
-                                                : sort_in_passes<Word>(queue, sorting);
+                                                : sort_in_passes(queue, sorting);
 }
 
 XStatus cuda_sort(Queue queue, const KernelCall *call) {

@@ -1,4 +1,4 @@
-/* A tile of items in shared memory, and the one step that all GPU sorts are made of: putting it in the order
+/* A tile of items in shared memory, and the one step that sorting it is made of: putting it in the order
  * of a digit. The whole block calls each function together. */
 #ifndef XMEM_CORE_SORT_CUDA_TILE_CUH
 #define XMEM_CORE_SORT_CUDA_TILE_CUH
@@ -9,31 +9,25 @@
 constexpr int WARPS = BLOCK / WARP;
 static_assert(BLOCK == DIGITS, "each digit has a thread");
 
-template <typename Word> struct alignas(2 * sizeof(Word)) Item {
-    Word key, place;
-
-    __device__ unsigned digit(int shift) const {
-        return static_cast<unsigned>(key >> shift) % DIGITS;
-    }
-};
+template <typename Word> struct alignas(2 * sizeof(Word)) Item { Word key, place; };
 
 static inline __device__ unsigned lanes_before(unsigned lanes) {
     return __popc(lanes & ((1U << threadIdx.x % WARP) - 1));
 }
 
 /* The sum of the values of the warp's threads up to this one. */
-template <typename Count> static __device__ Count warp_running_sum(Count value) {
+static inline __device__ unsigned warp_running_sum(unsigned value) {
     for (int distance = 1; distance < WARP; distance *= 2) {
-        Count earlier = __shfl_up_sync(WHOLE_WARP, value, distance);
+        unsigned earlier = __shfl_up_sync(WHOLE_WARP, value, distance);
         value += threadIdx.x % WARP >= distance ? earlier : 0;
     }
     return value;
 }
 
 /* The sum of the values of the block's earlier threads. A barrier must come between two calls. */
-template <typename Count> static __device__ Count sum_before(Count value) {
-    __shared__ Count warp_sums[WARPS];
-    Count sum = warp_running_sum(value);
+static inline __device__ unsigned sum_before(unsigned value) {
+    __shared__ unsigned warp_sums[WARPS];
+    unsigned sum = warp_running_sum(value);
     if (threadIdx.x % WARP == WARP - 1)
         warp_sums[threadIdx.x / WARP] = sum;
     __syncthreads();
@@ -57,11 +51,6 @@ static inline __device__ unsigned lanes_with(unsigned digit) {
     return ~others;
 }
 
-/* Where the items of a digit lie in a tile. */
-struct Bucket {
-    unsigned start, count;
-};
-
 template <typename Word> struct Tile {
     static constexpr int CAPACITY = SORT_TILE_BYTES / sizeof(Item<Word>);
     static constexpr int SHARE = CAPACITY / BLOCK;
@@ -69,11 +58,9 @@ template <typename Word> struct Tile {
     Item<Word> item[CAPACITY];
     uint16_t places[WARPS][DIGITS];
 
-    /* Fills the tile with `count` items, which may be its own, in the stable order of a byte of their key or
-     * place. Gives the bucket of the thread's digit. Each warp takes a stretch of the items, in rounds. The
-     * stretches are filled up with items of all ones, which end up after the others and count in the last
-     * bucket. */
-    __device__ Bucket deal(const Item<Word> *from, int count, bool by_place, int shift) {
+    /* Puts `count` items in the stable order of a byte of their key or place. Each warp takes a stretch of
+     * them, in rounds. The stretches are filled up with items of all ones, which end up after the others. */
+    __device__ void deal(int count, bool by_place, int shift) {
         int rounds = (count + BLOCK - 1) / BLOCK;
         int first = threadIdx.x / WARP * rounds * WARP + threadIdx.x % WARP;
         uint16_t *own_places = places[threadIdx.x / WARP];
@@ -85,7 +72,7 @@ template <typename Word> struct Tile {
 #pragma unroll
         for (int round = 0; round < SHARE; round++) {
             int i = first + round * WARP;
-            own[round] = round < rounds && i < count ? from[i] : Item<Word>{~Word{0}, ~Word{0}};
+            own[round] = round < rounds && i < count ? item[i] : Item<Word>{~Word{0}, ~Word{0}};
         }
         for (int digit = threadIdx.x % WARP; digit < DIGITS; digit += WARP)
             own_places[digit] = 0;
@@ -103,13 +90,12 @@ template <typename Word> struct Tile {
             __syncwarp();
         }
         __syncthreads();
-        Bucket bucket = place_buckets();
+        place_buckets();
 #pragma unroll
         for (int round = 0; round < SHARE; round++)
             if (round < rounds)
                 item[own_places[digit_of(own[round])] + rank[round]] = own[round];
         __syncthreads();
-        return bucket;
     }
 
     /* Sorts the tile's items by their keys, and then by their rows if `by_row` is set. A barrier comes
@@ -117,7 +103,7 @@ template <typename Word> struct Tile {
     __device__ void sort(int count, int key_bits, bool by_row) {
 #pragma unroll 1
         for (int shift = 0; shift < key_bits + (by_row ? DIGIT_BITS : 0); shift += DIGIT_BITS)
-            deal(item, count, shift >= key_bits, shift >= key_bits ? ROW_SHIFT : shift);
+            deal(count, shift >= key_bits, shift >= key_bits ? ROW_SHIFT : shift);
     }
 
     /* Where several rows share a tile, each item's place holds the number of its row from this bit on. */
@@ -125,19 +111,17 @@ template <typename Word> struct Tile {
 
   private:
     /* Turns each warp's counts into the places where its items go. */
-    __device__ Bucket place_buckets() {
-        Bucket bucket = {0, 0};
+    __device__ void place_buckets() {
+        unsigned in_bucket = 0;
         for (int warp = 0; warp < WARPS; warp++)
-            bucket.count += places[warp][threadIdx.x];
-        bucket.start = sum_before(bucket.count);
-        unsigned place = bucket.start;
+            in_bucket += places[warp][threadIdx.x];
+        unsigned place = sum_before(in_bucket);
         for (int warp = 0; warp < WARPS; warp++) {
             unsigned count = places[warp][threadIdx.x];
             places[warp][threadIdx.x] = static_cast<uint16_t>(place);
             place += count;
         }
         __syncthreads();
-        return bucket;
     }
 };
 
