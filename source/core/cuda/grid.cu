@@ -30,7 +30,7 @@ XStatus launch_kernel(Queue queue, const void *kernel, Grid grid, void **argumen
         attributes[count++].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
     }
     cudaLaunchConfig_t config = {dim3(static_cast<unsigned>(grid.columns), static_cast<unsigned>(grid.rows)),
-                                 dim3(static_cast<unsigned>(grid.threads)),
+                                 grid.threads,
                                  grid.shared_bytes,
                                  static_cast<cudaStream_t>(queue.handle),
                                  attributes,

@@ -36,7 +36,7 @@ static inline __device__ void await_earlier_kernels() {
 /* A launch of any shape. Blocks form clusters along x. */
 struct Grid {
     int64_t columns, rows;
-    int threads = BLOCK;
+    dim3 threads = BLOCK;
     size_t shared_bytes = 0;
     int cluster = 1;
 };

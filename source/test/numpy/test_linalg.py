@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 import pytest
 import scipy.linalg
-from xmem_ctypes import Array, Device, Tensor, assert_close, assert_same, axis_set, call, make, widen
+from xmem_ctypes import (
+    Array,
+    Device,
+    Tensor,
+    XmemError,
+    assert_close,
+    assert_same,
+    axis_set,
+    call,
+    make,
+    widen,
+)
 
 pytestmark = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -85,6 +96,22 @@ def test_cholesky_and_its_solve(device: Device, dtype: Real) -> None:
             column, values = device.random((n,), dtype)
             assert_close(make("xm_cholesky_solve", view, column), np.linalg.inv(widen(a)) @ values, 200)
             assert_same(view, given)
+
+
+@pytest.mark.parametrize(
+    ("count", "n"), [(1500, 7), (1100, 17), (3, 104), (3, 105), (2, 152), (1, 153), (3, 160)]
+)
+def test_cholesky_on_both_sides_of_a_gpus_shared_memory(
+    device: Device, dtype: Real, count: int, n: int
+) -> None:
+    root = device.values((count, n, 2 * n), np.float64)
+    a = np.asarray(root @ turned(root) + np.eye(n), dtype)
+    assert_close(make("xm_cholesky", device.tensor(a)), np.linalg.cholesky(widen(a)), 64)
+    for place, fault in ((n - 1, n - 1), -1), ((0, 0), 0), ((n - 1, 0), np.inf), ((n // 2, 1), np.nan):
+        faulty = a.copy()
+        faulty[count // 2][place] = fault
+        with pytest.raises(XmemError, match=f"matrix {count // 2} of"):
+            make("xm_cholesky", device.tensor(faulty))
 
 
 def test_lstsq(device: Device, dtype: Real) -> None:

@@ -5,6 +5,7 @@
  * rest holds the pointer tables of a batched call, or else cuSOLVER's work. */
 #include "core/blas.h"
 #include "core/linalg/auxiliary.h"
+#include "core/linalg/cuda/cholesky.h"
 #include "core/linalg/cuda/handles.h"
 #include "core/linalg/cuda/stacks.h"
 
@@ -97,7 +98,9 @@ static XStatus query_work_on(const Device *device, const KernelCall *call, int *
 XStatus cuda_linalg_workspace(const Device *device, const KernelCall *call, size_t *bytes) {
     size_t element_bytes = xm_dtype_size(call->operand[0].dtype);
     *bytes = BEFORE_WORK;
-    if (takes_tables(call)) {
+    if (is_small_cholesky(call)) {
+        *bytes = 0;
+    } else if (takes_tables(call)) {
         *bytes += 2 * (size_t)matrix_count(call) * sizeof(void *);
     } else if (takes_cusolver(call)) {
         int length = 0;
@@ -258,6 +261,8 @@ static XStatus run(Queue queue, const KernelCall *call, Stage *stage, Routine *r
 }
 
 XStatus cuda_cholesky(Queue queue, const KernelCall *call) {
+    if (is_small_cholesky(call))
+        return small_cholesky(queue, call);
     TRY(run(queue, call, stage_triangles, cholesky));
     return finish_factors(queue, call);
 }

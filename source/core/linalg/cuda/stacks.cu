@@ -1,7 +1,7 @@
 /* The kernels around the libraries' calls. They are short, so they take just what they need and not a whole
  * descriptor, which is slower to launch with. */
-#include "core/cuda/pack.cuh"
 #include "core/linalg/auxiliary.h"
+#include "core/linalg/cuda/matrices.cuh"
 #include "core/linalg/cuda/stacks.h"
 
 namespace {
@@ -24,22 +24,6 @@ template <typename Real> __device__ Real warp_largest(Real value) {
         value = fmax(value, __shfl_xor_sync(WHOLE_WARP, value, half));
     return value;
 }
-
-/* An operand [count, rows, columns]. */
-template <typename Real> struct Matrices {
-    Real *data;
-    int64_t count, step, down, across;
-    int rows, columns;
-
-    explicit Matrices(const Operand &operand)
-        : data(reinterpret_cast<Real *>(operand.data)), count(stack_count(&operand)),
-          step(last_stride(&operand, 3)), down(last_stride(&operand, 2)), across(last_stride(&operand, 1)),
-          rows(static_cast<int>(last_dim(&operand, 2))), columns(static_cast<int>(last_dim(&operand, 1))) {}
-
-    __device__ Real &at(int64_t matrix, int row, int column) const {
-        return data[matrix * step + row * down + column * across];
-    }
-};
 
 /* ---- pointer tables ---- */
 
@@ -73,9 +57,7 @@ __global__ void table_kernel(Tables tables) {
 
 /* ---- Cholesky factors ---- */
 
-/* The sides of tiles. The short one is for matrices that it covers whole. */
-constexpr int SHORT = 8;
-constexpr int LONG = 16;
+constexpr int SIDE = 16;
 
 /* A warp's square part of a matrix, on or below the diagonal. */
 struct Tile {
@@ -83,12 +65,12 @@ struct Tile {
     int top, left;
 };
 
-__host__ __device__ int tiles_along(int order, int side) {
-    return (order - 1) / side + 1;
+__host__ __device__ int tiles_along(int order) {
+    return (order - 1) / SIDE + 1;
 }
 
-template <int SIDE, typename Work> __device__ void for_lower_tiles(int64_t count, int order, Work work) {
-    int along = tiles_along(order, SIDE);
+template <typename Work> __device__ void for_lower_tiles(int64_t count, int order, Work work) {
+    int along = tiles_along(order);
     for (int64_t item = grid_thread() / WARP; item < count * along * along; item += grid_threads() / WARP) {
         int within = static_cast<int>(item % (along * along));
         if (within / along >= within % along)
@@ -98,8 +80,7 @@ template <int SIDE, typename Work> __device__ void for_lower_tiles(int64_t count
 
 /* Calls write(i, j, read(j, i)) for all places of a tile, with neighbouring lanes on neighbouring second
  * indices both times. All is read before anything is written. */
-template <typename Real, int SIDE, typename Read, typename Write>
-__device__ void turn_tile(Read read, Write write) {
+template <typename Real, typename Read, typename Write> __device__ void turn_tile(Read read, Write write) {
     constexpr int ROWS_AT_ONCE = WARP / SIDE;
     __shared__ Real buffers[WARPS][SIDE][SIDE + 1];
     auto &buffer = buffers[threadIdx.x / WARP];
@@ -120,14 +101,14 @@ __device__ void turn_tile(Read read, Write write) {
 }
 
 /* An infinity becomes NaN, which spreads to the last pivot. So that one tells whether a factor is finite. */
-template <typename Real, int SIDE>
+template <typename Real>
 __global__ void stage_triangles_kernel(Real *factors, Matrices<Real> a, Tables tables) {
     await_earlier_kernels();
     tables.fill();
     int n = a.rows;
-    for_lower_tiles<SIDE>(a.count, n, [&](Tile tile) {
+    for_lower_tiles(a.count, n, [&](Tile tile) {
         Real *turned = factors + tile.matrix * n * n + tile.left * n + tile.top;
-        turn_tile<Real, SIDE>(
+        turn_tile<Real>(
             [&](int i, int j) {
                 bool is_lower = tile.top + i < n && tile.left + j <= tile.top + i;
                 return is_lower ? a.at(tile.matrix, tile.top + i, tile.left + j) : 0;
@@ -141,15 +122,15 @@ __global__ void stage_triangles_kernel(Real *factors, Matrices<Real> a, Tables t
 
 /* A warp may see a matrix's status and last pivot before or after another has rewritten them, and judges
  * alike either way. */
-template <typename Real, int SIDE>
+template <typename Real>
 __global__ void finish_factors_kernel(Real *factors, int32_t *status, int64_t count, int n) {
     await_earlier_kernels();
-    for_lower_tiles<SIDE>(count, n, [&](Tile tile) {
+    for_lower_tiles(count, n, [&](Tile tile) {
         Real *factor = factors + tile.matrix * n * n;
         Real *lower = factor + tile.top * n + tile.left;
         Real *turned = factor + tile.left * n + tile.top;
         bool failed = (status[tile.matrix] != 0) | !(factor[n * n - 1] > 0);
-        turn_tile<Real, SIDE>(
+        turn_tile<Real>(
             [&](int i, int j) {
                 return tile.top + j < n && tile.left + i <= tile.top + j ? turned[i * n + j] : 0;
             },
@@ -165,25 +146,21 @@ __global__ void finish_factors_kernel(Real *factors, int32_t *status, int64_t co
 }
 
 int64_t tile_count(const Operand &squares) {
-    int64_t along = tiles_along(stack_rows(&squares), LONG);
+    int64_t along = tiles_along(stack_rows(&squares));
     return stack_count(&squares) * along * along;
 }
 
 template <typename Real> XStatus stage_triangles_of(Queue queue, const KernelCall *call, void **tables) {
-    auto kernel = stack_rows(&call->operand[0]) <= SHORT ? stage_triangles_kernel<Real, SHORT>
-                                                         : stage_triangles_kernel<Real, LONG>;
-    return launch(queue, kernel, tile_count(call->operand[0]), WARPS,
+    return launch(queue, stage_triangles_kernel<Real>, tile_count(call->operand[0]), WARPS,
                   reinterpret_cast<Real *>(call->operand[0].data), Matrices<Real>(call->operand[1]),
                   Tables(call, tables));
 }
 
 template <typename Real> XStatus finish_factors_of(Queue queue, const KernelCall *call) {
     const Operand &factors = call->operand[0];
-    auto kernel = stack_rows(&factors) <= SHORT ? finish_factors_kernel<Real, SHORT>
-                                                : finish_factors_kernel<Real, LONG>;
-    return launch(queue, kernel, tile_count(factors), WARPS, reinterpret_cast<Real *>(factors.data),
-                  reinterpret_cast<int32_t *>(call->operand[2].data), stack_count(&factors),
-                  stack_rows(&factors));
+    return launch(queue, finish_factors_kernel<Real>, tile_count(factors), WARPS,
+                  reinterpret_cast<Real *>(factors.data), reinterpret_cast<int32_t *>(call->operand[2].data),
+                  stack_count(&factors), stack_rows(&factors));
 }
 
 constexpr int COPIED_AT_ONCE = 4;
@@ -232,9 +209,9 @@ __device__ Real copy_by_columns(Real *to, const Matrices<Real> &from, int64_t ma
                 largest = fmax(largest, fabs(to[column * from.rows + row] = from.at(matrix, row, column)));
         return largest;
     }
-    for (int top = 0; top < from.rows; top += LONG)
-        for (int left = 0; left < from.columns; left += LONG)
-            turn_tile<Real, LONG>(
+    for (int top = 0; top < from.rows; top += SIDE)
+        for (int left = 0; left < from.columns; left += SIDE)
+            turn_tile<Real>(
                 [&](int i, int j) {
                     return top + i < from.rows && left + j < from.columns ? from.at(matrix, top + i, left + j)
                                                                           : 0;
