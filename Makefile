@@ -15,7 +15,7 @@
 # make bench-reread a Llama of 7B that is read from its checkpoint in every pass, beside accelerate
 # make bench-llama SmolLM2's tokens a second on the CPU, beside transformers and llama.cpp
 # make soak       random calls against a model, under faults: on the simulated device under the sanitizers, then on a GPU
-# make fuzz       a short, seeded run of libFuzzer on the readers of files; FUZZ_RUNS=n FUZZ_SEED=n for another
+# make fuzz       a short, seeded run of libFuzzer on the readers of files and formulas; FUZZ_RUNS=n FUZZ_SEED=n for another
 # make install    the command, headers, libraries, and files for pkg-config and CMake under PREFIX
 # make lint       clang-format, clang-tidy, ruff, mypy and shellcheck; `make format` rewrites the files
 #
@@ -88,6 +88,12 @@ LIBS      := $(strip $(CUDA_LIBS) -llapacke -lopenblas -ljansson -ldl -lm -pthre
 $(TEST_OBJECTS): private COMPILE += -O1
 $(filter %_test.c.o,$(TEST_OBJECTS)): private COMPILE += $(SUITE_CFLAGS)
 $(TEST_OBJECTS) $(ASSERT_OBJECTS): private COMPILE += -DXMEM_ASSERTIONS
+
+# A fused formula has the bits of the separate calls only if neither fuses a product with a sum. Its kernel's headers are
+# built into the library as text.
+$(call objects,source/core/map/cuda/map.cu): private COMPILE_CUDA += -fmad=false
+KERNEL_TEXTS := source/core/eval/cuda/texts.c
+$(call objects,$(KERNEL_TEXTS)): $(shell sed -nE 's/^ +X.[a-z_]+, "(.*)", "(.*)".*/\1\2/p' $(KERNEL_TEXTS))
 
 # Only the library and its suites see the internal headers.
 INCLUDES  := -Iinclude

@@ -46,6 +46,7 @@
 #include "xmem/element.h"
 #include "xmem/elementwise.h"
 #include "xmem/error.h"
+#include "xmem/eval.h"
 #include "xmem/file.h"
 #include "xmem/fill.h"
 #include "xmem/flush.h"

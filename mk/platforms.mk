@@ -11,7 +11,7 @@ FETCH_CONDA := micromamba create --quiet --yes --no-deps --override-channels --c
 # The compiler and the headers alone. NVTX is only headers, and may come from any toolkit.
 $(TOOLKIT)/fetched:
 	$(FETCH_CONDA) $(TOOLKIT) cuda-version=$(OLDEST_CUDA) cuda-nvcc-tools cuda-nvcc-impl cuda-nvcc-dev_linux-64 \
-	    cuda-cudart-dev_linux-64 cuda-cccl_linux-64 libcublas-dev libcusolver-dev libcusparse-dev
+	    cuda-cudart-dev_linux-64 cuda-cccl_linux-64 cuda-nvrtc-dev libcublas-dev libcusolver-dev libcusparse-dev
 	$(FETCH_CONDA) $(TOOLKIT)/nvtx cuda-nvtx-dev=12.4
 	@touch $@
 

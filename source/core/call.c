@@ -44,6 +44,7 @@ void call_begin(Call *call, KernelId id) {
     kernel->rule = NULL;
     kernel->errors = NULL;
     kernel->table = NULL;
+    kernel->program = NULL;
     kernel->operand_count = 0;
 }
 

@@ -42,7 +42,7 @@ extern "C" {
 typedef enum { KERNELS(KERNEL_ID) } KernelId;
 #undef KERNEL_ID
 
-enum { MAX_OPERANDS = 13, MAX_PARAMETERS = 8 };
+enum { MAX_OPERANDS = 28, MAX_PARAMETERS = 8 };
 
 typedef struct {
     char *data;      /* the first element, or a sparse operand's values */
@@ -58,9 +58,10 @@ typedef struct {
     unsigned formula; /* of KERNEL_MAP: a FormulaId */
     uint64_t seed;
     double parameter[MAX_PARAMETERS];
-    const Rule *rule;    /* of a kernel that checks its data, */
-    ErrorRecord *errors; /* and where it leaves an error; NULL on the host, where it fails instead */
-    const Table *table;  /* of a kernel over lists; whoever copies the call must copy this too */
+    const Rule *rule;       /* of a kernel that checks its data, */
+    ErrorRecord *errors;    /* and where it leaves an error; NULL on the host, where it fails instead */
+    const Table *table;     /* of a kernel over lists; whoever copies the call must copy this too */
+    const Program *program; /* of KERNEL_EVAL, likewise */
     size_t operand_count;
     Operand operand[MAX_OPERANDS];
 } KernelCall;

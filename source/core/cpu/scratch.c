@@ -32,8 +32,7 @@ static bool has_scratch(void) {
 XStatus scratch_for(size_t threads, size_t count, size_t grain,
                     void (*body)(void *context, size_t begin, size_t end), void *context) {
     if (!has_scratch())
-        return fail(XM_ERR_NO_MEMORY, "the system refuses a thread's %zu bytes of scratch memory",
-                    THREAD_SCRATCH_BYTES);
+        return fail_scratch();
     workers_for_able(has_scratch, threads, count, grain, body, context);
     return XM_OK;
 }

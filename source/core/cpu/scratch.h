@@ -10,6 +10,8 @@
 
 /* Aligned to a page. NULL if the system refuses it. */
 void *thread_scratch(void);
+#define fail_scratch() \
+    fail(XM_ERR_NO_MEMORY, "the system refuses a thread's %zu bytes of scratch memory", THREAD_SCRATCH_BYTES)
 
 /* As workers_for_some, on threads that have it. XM_ERR_NO_MEMORY, before any work, if the caller gets none.
  */

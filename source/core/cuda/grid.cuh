@@ -2,6 +2,7 @@
 #ifndef XMEM_CORE_CUDA_GRID_CUH
 #define XMEM_CORE_CUDA_GRID_CUH
 
+#include "core/cuda/early.cuh"
 #include "core/cuda/kernels.h"
 
 constexpr int WARP = 32;
@@ -23,15 +24,6 @@ template <size_t OPERANDS> struct ShortCall {
 };
 #define CALL_PARAMETER_OF(operands) const __grid_constant__ ShortCall<operands> descriptor
 #define CALL_PARAMETER CALL_PARAMETER_OF(4)
-
-/* Each kernel's first statement. A launch is set up while the kernel before it still runs, which hides the
- * gap between them, and this waits for that one's results. A compiler may move __ldg above it: use __ldca. */
-static inline __device__ void await_earlier_kernels() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
 
 /* A launch of any shape. Blocks form clusters along x. */
 struct Grid {

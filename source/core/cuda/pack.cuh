@@ -5,6 +5,7 @@
 
 #include <type_traits>
 
+#include "core/cuda/divisor.h"
 #include "core/cuda/grid.cuh"
 
 /* The type that holds a float of a dtype in memory, and the one in which it is computed. */
@@ -27,17 +28,11 @@ inline bool lies_in_packs(const Operand &operand, int64_t n) {
     return packed && last_dim(&operand, 1) % n == 0;
 }
 
-/* Divides numbers under 2^31 by one such number, with a product and a shift. */
-struct Divisor {
-    uint32_t value, factor, shift;
-
+struct Divisor : Division {
     Divisor() = default;
-    explicit Divisor(int64_t divisor) : value(static_cast<uint32_t>(divisor)) {
-        shift = value > 1 ? floor_log2(value - 1) + 1 : 0;
-        factor = static_cast<uint32_t>((((uint64_t{1} << shift) - value) << 32) / value + 1);
-    }
+    explicit Divisor(int64_t divisor) : Division(division_by(divisor)) {}
     __device__ uint32_t quotient(uint32_t dividend) const {
-        return (__umulhi(dividend, factor) + dividend) >> shift;
+        return quotient_of(dividend, *this);
     }
 };
 

@@ -18,7 +18,7 @@
 #include "tensor/tape_hook.h"
 #include "xmem/custom.h"
 
-enum { MAX_NODE_INPUTS = 3, MAX_SAVED = XM_MAX_SAVED, MAX_SETTINGS = 2 };
+enum { MAX_NODE_INPUTS = 3, MAX_SAVED = 26 /* a formula's operands */, MAX_SETTINGS = 2 };
 
 /* What a rule works with. The tensors lie on the operation's device, and the pass releases them. */
 typedef struct {

@@ -1,9 +1,8 @@
-/* The formulas as functions of each wide type, such as add_f32(a, b, c, p, q), for both back ends. */
+/* The formulas as functions of each wide type, such as add_f32(a, b, c, p, q), for both back ends. NVRTC
+ * compiles this too, with what it includes: see eval/cuda/texts.c. */
 #ifndef XMEM_CORE_MAP_ARITHMETIC_H
 #define XMEM_CORE_MAP_ARITHMETIC_H
 
-#include "core/kernel.h"
-#include "core/map/formula.h"
 #include "core/wide.h"
 
 /* a, b and c are one element of each input, and p and q the operation's numbers. */
@@ -32,11 +31,5 @@
 
 #define FOR_EACH_WIDE "core/map/arithmetic.inc"
 #include "core/each_wide.inc"
-
-/* The dtype of the wide type for a call of KERNEL_MAP. Only a condition differs from the other inputs. */
-static inline XDType map_wide(const KernelCall *call) {
-    size_t values = call->formula == FORMULA_MASK ? 1 : call->operand_count - 1;
-    return wide_of(call->operand[values].dtype);
-}
 
 #endif

@@ -67,6 +67,8 @@ FORMULA(minimum, a < b ? a : b)
 LONG_FORMULA(floor_divide,
              b == 0 ? 0 : WIDE(is_minus_one)(b) ? WRAP(0, -, a) : a / b - WIDE(cut_upwards)(a % b, b))
 LONG_FORMULA(remainder, b == 0 || WIDE(is_minus_one)(b) ? 0 : a % b + (WIDE(cut_upwards)(a % b, b) ? b : 0))
+LONG_FORMULA(truncated_divide, b == 0 ? 0 : WIDE(is_minus_one)(b) ? WRAP(0, -, a) : a / b)
+LONG_FORMULA(fmod, b == 0 || WIDE(is_minus_one)(b) ? 0 : a % b)
 
 #else /* ---- floats ---- */
 
@@ -88,6 +90,8 @@ FORMULA(maximum, a > b || isnan(a) ? a : b)
 FORMULA(minimum, a < b || isnan(a) ? a : b)
 LONG_FORMULA(floor_divide, WIDE(floor_quotient)(a, b))
 LONG_FORMULA(remainder, WIDE(floor_remainder)(a, b))
+LONG_FORMULA(truncated_divide, MATH(rint)((a - MATH(fmod)(a, b)) / b))
+LONG_FORMULA(fmod, MATH(fmod)(a, b))
 FORMULA(divide, a / b)
 FORMULA(reciprocal, 1 / a)
 FORMULA(is_nan, isnan(a) ? (Wide)1 : 0)

@@ -1,6 +1,7 @@
 /* The element-wise operations. A new one takes a line here, its arithmetic in arithmetic.inc, and its public
- * functions and its gradient in math/elementwise.c; one that calls a function of core/cpu/vector.h also joins
- * has_vector_math in cpu/apply.c. Both back ends then have its kernel for every dtype. */
+ * functions and its gradient in math/elementwise.c, which eval/derive.c repeats for fused formulas; one that
+ * calls a function of core/cpu/vector.h also joins has_vector_math in cpu/apply.c. Both back ends then have
+ * its kernel for every dtype. */
 #ifndef XMEM_CORE_MAP_FORMULA_H
 #define XMEM_CORE_MAP_FORMULA_H
 
@@ -38,16 +39,18 @@ typedef enum { GIVES_SAME, GIVES_PART, GIVES_TRUTH } Gives;
     X(WHERE, where, 3, GIVES_SAME, w)
 
 /* All but complex numbers: */
-#define ORDERED_FORMULAS(X, w)                         \
-    X(SIGN, sign, 1, GIVES_SAME, w)                    \
-    X(CLIP, clip, 1, GIVES_SAME, w)                    \
-    X(FLOOR_DIVIDE, floor_divide, 2, GIVES_SAME, w)    \
-    X(REMAINDER, remainder, 2, GIVES_SAME, w)          \
-    X(MAXIMUM, maximum, 2, GIVES_SAME, w)              \
-    X(MINIMUM, minimum, 2, GIVES_SAME, w)              \
-    X(LESS, less, 2, GIVES_TRUTH, w)                   \
-    X(LESS_EQUAL, less_equal, 2, GIVES_TRUTH, w)       \
-    X(GREATER, greater, 2, GIVES_TRUTH, w)             \
+#define ORDERED_FORMULAS(X, w)                              \
+    X(SIGN, sign, 1, GIVES_SAME, w)                         \
+    X(CLIP, clip, 1, GIVES_SAME, w)                         \
+    X(FLOOR_DIVIDE, floor_divide, 2, GIVES_SAME, w)         \
+    X(REMAINDER, remainder, 2, GIVES_SAME, w)               \
+    X(TRUNCATED_DIVIDE, truncated_divide, 2, GIVES_SAME, w) \
+    X(FMOD, fmod, 2, GIVES_SAME, w)                         \
+    X(MAXIMUM, maximum, 2, GIVES_SAME, w)                   \
+    X(MINIMUM, minimum, 2, GIVES_SAME, w)                   \
+    X(LESS, less, 2, GIVES_TRUTH, w)                        \
+    X(LESS_EQUAL, less_equal, 2, GIVES_TRUTH, w)            \
+    X(GREATER, greater, 2, GIVES_TRUTH, w)                  \
     X(GREATER_EQUAL, greater_equal, 2, GIVES_TRUTH, w)
 
 /* Floats and complex numbers: */

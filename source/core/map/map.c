@@ -1,7 +1,5 @@
 #include "core/map/map.h"
 
-#include <float.h>
-
 #include "core/call.h"
 #include "core/check.h"
 #include "core/map/cpu/apply.h"
@@ -103,8 +101,13 @@ static bool is_same_view(const XTensor *a, const XTensor *b) {
            a->rank == b->rank && memcmp(a->axes, b->axes, 2 * (size_t)a->rank * sizeof *a->axes) == 0;
 }
 
+bool is_spoilt_by_writing(const XTensor *input, const XTensor *dst) {
+    return !(is_same_view(dst, input) && dst->element_bytes == input->element_bytes) &&
+           may_overlap(dst, input);
+}
+
 static bool needs_copy(const XTensor *dst, const XTensor *input) {
-    return tensor_is_sparse(input) || (!is_same_view(dst, input) && may_overlap(dst, input));
+    return tensor_is_sparse(input) || is_spoilt_by_writing(input, dst);
 }
 
 /* Whether reading it in row-major order would use a sliver of each cache line, and so cost more than a copy
@@ -249,13 +252,8 @@ static XTensor *map_entries(const Map *map) {
 /* ---- factors that f32 cannot hold, though it may hold the products ---- */
 
 static bool needs_f64(const Map *map) {
-    FormulaId formula = map->formula;
-    double size = fabs(map->number[0]);
-    if (size == 0 || (size >= FLT_MIN && size <= FLT_MAX) || !isfinite(size))
-        return false;
-    bool is_factor = formula == FORMULA_SCALE || formula == FORMULA_AFFINE || formula == FORMULA_ADD_SCALED ||
-                     formula == FORMULA_LEAKY_RELU || formula == FORMULA_LEAKY_RELU_BACKWARD;
-    return is_factor && wide_of(scalar_part(dtype_scalar(map->input[0]->dtype))) == XM_F32;
+    return factor_needs_f64(map->formula, map->number[0]) &&
+           wide_of(scalar_part(dtype_scalar(map->input[0]->dtype))) == XM_F32;
 }
 
 static XTensor *cast(const XTensor *x, XDType dtype) {

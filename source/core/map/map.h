@@ -10,4 +10,7 @@
 XTensor *map_new(const Map *map);
 XStatus map_into(XTensor *dst, const Map *map);
 
+/* Whether writing an element of `dst` may change another one of an input, which has yet to be read. */
+bool is_spoilt_by_writing(const XTensor *input, const XTensor *dst);
+
 #endif

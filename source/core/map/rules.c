@@ -1,26 +1,13 @@
 #include "core/map/rules.h"
 
-#include <math.h>
-
 #include "core/check.h"
-
-bool dtype_holds(XDType dtype, double number) {
-    XDType scalar = dtype_scalar(dtype);
-    if (scalar > XM_U64)
-        return true;
-    double limit = ldexp(1, (int)scalar_value_bits(scalar));
-    return number == floor(number) && number < limit &&
-           number >= (scalar_is_signed_integer(scalar) ? -limit : 0);
-}
 
 XStatus map_check_numbers(const Map *map, const XTensor *values) {
     for (int i = 0; i < MAX_NUMBERS; i++) {
         double number = map->number[i];
         if (number == 0 || dtype_holds(values->dtype, number))
             continue;
-        bool bounds_nothing =
-            map->formula == FORMULA_CLIP && number == floor(number) && (i == 0) == (number < 0);
-        if (!bounds_nothing)
+        if (map->formula != FORMULA_CLIP || !bound_is_beyond(number, i == 0))
             return fail(XM_ERR_ARGUMENT, "%.17g is not among the values of %s", number,
                         tensor_text(values).text);
     }
@@ -30,16 +17,10 @@ XStatus map_check_numbers(const Map *map, const XTensor *values) {
 }
 
 static XStatus check_dtype(const Map *map, const XTensor *values) {
-    static const char *const names[] = {[INTEGERS | FLOATS] = "real numbers",
-                                        [FLOATS] = "real floats",
-                                        [FLOATS | COMPLEX_NUMBERS] = "floats or complex numbers"};
     TRY(dtype_check_computable(values->dtype));
-    XDType scalar = dtype_scalar(values->dtype);
-    unsigned takes = formulas[map->formula].takes;
-    if (!(takes & (scalar_is_complex(scalar) ? COMPLEX_NUMBERS
-                   : scalar_is_float(scalar) ? FLOATS
-                                             : INTEGERS)))
-        return fail(XM_ERR_UNSUPPORTED, "it takes %s, not %s", names[takes], tensor_text(values).text);
+    if (!formula_takes(map->formula, dtype_scalar(values->dtype)))
+        return fail(XM_ERR_UNSUPPORTED, "it takes %s, not %s", formula_kinds(map->formula),
+                    tensor_text(values).text);
     if (map->formula != FORMULA_COPY)
         return XM_OK;
     TRY(dtype_check(map->dtype));
@@ -63,14 +44,17 @@ XStatus map_check_inputs(const Map *map) {
 }
 
 /* Shapes that broadcast in pairs do so together. */
-XStatus map_result_shape(const Map *map, XShape *shape) {
+XStatus broadcast_shape(const XTensor *const *tensors, int count, XShape *shape) {
     shape->rank = 0;
-    for (int i = 0; i < input_count(map); i++) {
-        const XTensor *input = map->input[i];
+    for (int i = 0; i < count; i++) {
+        const XTensor *input = tensors[i];
+        if (!input)
+            continue;
         XShape joined;
         for (int earlier = 0; earlier < i; earlier++) {
-            const XTensor *other = map->input[earlier];
-            if (!broadcast_dims(other->rank, tensor_dims(other), input->rank, tensor_dims(input), &joined))
+            const XTensor *other = tensors[earlier];
+            if (other &&
+                !broadcast_dims(other->rank, tensor_dims(other), input->rank, tensor_dims(input), &joined))
                 return fail_pair(XM_ERR_SHAPE, "the shapes do not broadcast", other, input);
         }
         broadcast_dims(shape->rank, shape->dim, input->rank, tensor_dims(input), &joined);

@@ -2,6 +2,8 @@
 #ifndef XMEM_CORE_MAP_RULES_H
 #define XMEM_CORE_MAP_RULES_H
 
+#include <float.h>
+
 #include "core/map/formula.h"
 #include "tensor/element.h"
 #include "tensor/scalar.h"
@@ -52,8 +54,41 @@ static inline XDType result_dtype(const Map *map) {
                : with_scalar(dtype, gives == GIVES_TRUTH ? XM_BOOL : scalar_part(dtype_scalar(dtype)));
 }
 
+static inline bool formula_takes(FormulaId formula, XDType scalar) {
+    return formulas[formula].takes & (scalar_is_complex(scalar) ? COMPLEX_NUMBERS
+                                      : scalar_is_float(scalar) ? FLOATS
+                                                                : INTEGERS);
+}
+
+/* For messages, of a formula that does not take all dtypes. */
+static inline const char *formula_kinds(FormulaId formula) {
+    unsigned takes = formulas[formula].takes;
+    return takes & INTEGERS ? "real numbers" : takes == FLOATS ? "real floats" : "floats or complex numbers";
+}
+
 /* Whether a boolean or integer dtype has exactly this value. Any other takes all numbers, by rounding. */
-bool dtype_holds(XDType dtype, double number);
+static inline bool dtype_holds(XDType dtype, double number) {
+    XDType scalar = dtype_scalar(dtype);
+    if (scalar > XM_U64)
+        return true;
+    double limit = ldexp(1, (int)scalar_value_bits(scalar));
+    return number == floor(number) && number < limit &&
+           number >= (scalar_is_signed_integer(scalar) ? -limit : 0);
+}
+
+/* Whether a bound of FORMULA_CLIP that its dtype does not hold lies beyond all values, on its own side. */
+static inline bool bound_is_beyond(double bound, bool is_lower) {
+    return bound == floor(bound) && is_lower == (bound < 0);
+}
+
+/* Whether a formula's first number is a factor that f32 cannot hold, though it may hold the products. */
+static inline bool factor_needs_f64(FormulaId formula, double number) {
+    double size = fabs(number);
+    if (size == 0 || (size >= FLT_MIN && size <= FLT_MAX) || !isfinite(size))
+        return false;
+    return formula == FORMULA_SCALE || formula == FORMULA_AFFINE || formula == FORMULA_ADD_SCALED ||
+           formula == FORMULA_LEAKY_RELU || formula == FORMULA_LEAKY_RELU_BACKWARD;
+}
 
 /* Their devices and dtypes, and the numbers. */
 XStatus map_check_inputs(const Map *map);
@@ -61,7 +96,13 @@ XStatus map_check_inputs(const Map *map);
 /* The numbers alone, for values like these. */
 XStatus map_check_numbers(const Map *map, const XTensor *values);
 
-XStatus map_result_shape(const Map *map, XShape *shape);
+/* The shape to which the tensors broadcast. Any may be NULL. */
+XStatus broadcast_shape(const XTensor *const *tensors, int count, XShape *shape);
+
+static inline XStatus map_result_shape(const Map *map, XShape *shape) {
+    return broadcast_shape(map->input, input_count(map), shape);
+}
+
 XStatus map_check_destination(const XTensor *dst, const Map *map);
 
 #endif

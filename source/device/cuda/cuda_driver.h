@@ -13,6 +13,10 @@
     X(cuDeviceGetAttribute)              \
     X(cuDevicePrimaryCtxRetain)          \
     X(cuLaunchKernel)                    \
+    X(cuLaunchKernelEx)                  \
+    X(cuModuleLoadData)                  \
+    X(cuModuleGetFunction)               \
+    X(cuModuleUnload)                    \
     X(cuStreamIsCapturing)               \
     X(cuCtxGetCurrent)                   \
     X(cuCtxPushCurrent)                  \

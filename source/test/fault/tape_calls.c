@@ -35,6 +35,10 @@ static XTensor *square(Scene *scene) {
     return xm_square(T(OTHER));
 }
 
+static XTensor *fused(Scene *scene) {
+    return xm_eval("a * tanh(b) + c", LIST(T(TURNED), xm_select(T(OTHER), 0, 1), T(OTHER)), 3);
+}
+
 static XTensor *squashed(XTensor *const *x, const void *unused) {
     (void)unused;
     return xm_tanh(xm_matmul(x[0], x[1]));
@@ -76,6 +80,7 @@ static XStatus differentiate_each(Scene *scene) {
 
 SWEEP(backward_each, 0, differentiate_each(scene))
 SWEEP(backward_recomputed, 0, differentiate(scene, recomputed, NULL))
+SWEEP(backward_fused, 0, differentiate(scene, fused, NULL))
 SWEEP(backward_own, 0, differentiate(scene, own, NULL))
 SWEEP(backward_from, 0, xm_backward_from(xm_tape_begin(&T(OTHER), 1), T(TURNED), T(MATRIX), &scene->result))
 SWEEP(backward_network, 0, differentiate(scene, network, NULL))

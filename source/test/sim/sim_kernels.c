@@ -1,7 +1,11 @@
 /* The simulated device's kernels are the host's, run when their turn comes on the memory behind its
  * addresses. */
+#include <stdlib.h>
+
+#include "core/eval/program.h"
 #include "core/index/gather.h"
 #include "core/optimize/table.h"
+#include "test/harness.h"
 #include "test/sim/machine.h"
 
 static void translate(Operand *operand) {
@@ -59,7 +63,32 @@ static void run_table(void *argument) {
     run(&both->call);
 }
 
+typedef struct {
+    KernelCall call;
+    int count;
+    Step steps[];
+} ProgramCall;
+
+static void run_program(void *argument) {
+    ProgramCall *both = argument;
+    both->call.program = &(Program){both->steps, both->count};
+    run(&both->call);
+}
+
+static XStatus launch_program(Queue queue, const KernelCall *call) {
+    size_t step_bytes = (size_t)call->program->count * sizeof(Step);
+    ProgramCall *both = uncounted_alloc(sizeof *both + step_bytes);
+    both->call = *call;
+    both->count = call->program->count;
+    memcpy(both->steps, call->program->step, step_bytes);
+    XStatus status = sim_launch(queue, run_program, both, sizeof *both + step_bytes);
+    free(both);
+    return status;
+}
+
 static XStatus launch(Queue queue, const KernelCall *call) {
+    if (call->program)
+        return launch_program(queue, call);
     if (call->table)
         return sim_launch(queue, run_table, &(TableCall){*call, *call->table}, sizeof(TableCall));
     return sim_launch(queue, run, call, sizeof *call);

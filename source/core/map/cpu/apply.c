@@ -1,7 +1,7 @@
 #include "core/map/cpu/apply.h"
 
 #include "core/cpu/vector.h"
-#include "core/map/arithmetic.h"
+#include "core/map/kernel.h"
 
 #define FORMULA_CASE(ID, name, inputs, gives, w)                                                         \
     case FORMULA_##ID:                                                                                   \

@@ -3,8 +3,8 @@
 #include "core/cpu/convert.h"
 #include "core/cpu/kernels.h"
 #include "core/cpu/run.h"
-#include "core/map/arithmetic.h"
 #include "core/map/cpu/apply.h"
+#include "core/map/kernel.h"
 
 /* A row this short is not worth a run of its own, so runs go down the columns. */
 enum { SHORT_ROW = 12 };

@@ -2,9 +2,11 @@
  * chooses the formula and the operands' dtypes as it runs. All threads choose alike, and once for many
  * elements, so that costs little beside the memory; a kernel for each choice would take far too long to
  * compile.
+ *
+ * The Makefile has no product fused with a sum here, so that a fused formula can have the same bits.
  */
 #include "core/cuda/pack.cuh"
-#include "core/map/arithmetic.h"
+#include "core/map/kernel.h"
 
 constexpr int MAP_BLOCK = 128;
 constexpr int PACKS = 4; /* that a thread takes of each operand */
@@ -248,20 +250,6 @@ template <typename Wide> static XStatus launch_wide(Queue queue, const KernelCal
 
 /* ---- cutting a call to what a plan can hold ---- */
 
-static XStatus map_in_two(Queue queue, const KernelCall *call, int axis, int64_t first_length) {
-    KernelCall part = *call;
-    for (size_t k = 0; k < call->operand_count; k++)
-        part.operand[k].layout.dim[axis] = first_length;
-    TRY(cuda_map(queue, &part));
-    for (size_t k = 0; k < call->operand_count; k++) {
-        Operand &operand = part.operand[k];
-        operand.data +=
-            static_cast<size_t>(first_length * operand.layout.stride[axis]) * xm_dtype_size(operand.dtype);
-        operand.layout.dim[axis] = call->operand[k].layout.dim[axis] - first_length;
-    }
-    return cuda_map(queue, &part);
-}
-
 /* The axis along which an operand reaches furthest, if its bytes span 2^31 or more; else -1. */
 static int axis_to_halve(const Operand &operand) {
     const Layout &layout = operand.layout;
@@ -280,12 +268,12 @@ XStatus cuda_map(Queue queue, const KernelCall *call) {
     for (size_t k = 0; k < call->operand_count; k++) {
         int axis = axis_to_halve(call->operand[k]);
         if (axis >= 0)
-            return map_in_two(queue, call, axis,
-                              int64_t{1} << floor_log2(static_cast<size_t>(layout.dim[axis] - 1)));
+            return launch_in_two(cuda_map, queue, call, axis,
+                                 int64_t{1} << floor_log2(static_cast<size_t>(layout.dim[axis] - 1)));
     }
     /* The odd end of a long vector would keep all of it from going in packs. */
     if (layout.rank == 1 && layout.dim[0] > 1 << 20 && layout.dim[0] % 4 != 0)
-        return map_in_two(queue, call, 0, layout.dim[0] / 4 * 4);
+        return launch_in_two(cuda_map, queue, call, 0, layout.dim[0] / 4 * 4);
 
 #define LAUNCH_CASE(w, Wide, dtype, kind) \
     case dtype:                           \
