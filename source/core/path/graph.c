@@ -54,6 +54,7 @@ bool graph_begin(Graph *graph, const PathNetwork *network, const PathOptions *op
         .label_count = (int32_t)network->label_count,
         .output_size = 1,
         .budget = options->budget > 0 ? options->budget : INFINITY,
+        .most_elements = options->most_elements > 0 ? options->most_elements : INFINITY,
         .most_slices = options->most_slices > 0 ? lesser(options->most_slices, 0x1p53) : 0x1p40,
         .factor_scratch = options->factor_scratch,
         .result_scratch = options->result_scratch,
@@ -74,6 +75,6 @@ bool graph_begin(Graph *graph, const PathNetwork *network, const PathOptions *op
     list_labels(graph, network);
     drop_own_labels(graph);
     if (graph->is_empty)
-        graph->budget = INFINITY;
+        graph->budget = graph->most_elements = INFINITY;
     return true;
 }

@@ -16,15 +16,10 @@ typedef struct {
     double output_size;
     bool is_empty; /* a label has length 0 */
 
-    double budget, most_slices, factor_scratch, result_scratch;
+    double budget, most_elements, most_slices, factor_scratch, result_scratch;
 } Graph;
 
 /* False without memory. */
 bool graph_begin(Graph *graph, const PathNetwork *network, const PathOptions *options, Arrays *arrays);
-
-/* The elements that a step has in use. */
-static inline double step_footprint(const Graph *graph, double factors, double result) {
-    return factors * (1 + graph->factor_scratch) + result * (1 + graph->result_scratch);
-}
 
 #endif

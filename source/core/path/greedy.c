@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+#include "core/path/heap.h"
+
 /* Of the other tensors on a label, so many count as neighbours. */
 enum { MOST_NEIGHBOURS = 12, NONE = -1 };
 
@@ -28,11 +30,6 @@ typedef struct {
 } Label;
 
 typedef struct {
-    double score;
-    int32_t tensor, partner;
-} Offer;
-
-typedef struct {
     const Graph *graph;
     Greed greed;
     bool is_simplifying;
@@ -40,33 +37,11 @@ typedef struct {
     Pin *pins;
     Tensor *tensors;
     Label *labels;
-    Offer *heap;
-    int32_t tensor_count, offer_count;
+    OfferHeap heap;
+    int32_t tensor_count;
     uint64_t visit, work;
     PathStep *steps;
 } Greedy;
-
-static void push(Greedy *greedy, Offer offer) {
-    int32_t at = greedy->offer_count++;
-    for (; at > 0 && offer.score < greedy->heap[(at - 1) / 2].score; at = (at - 1) / 2)
-        greedy->heap[at] = greedy->heap[(at - 1) / 2];
-    greedy->heap[at] = offer;
-}
-
-static Offer pop(Greedy *greedy) {
-    Offer *heap = greedy->heap;
-    Offer best = heap[0];
-    Offer last = heap[--greedy->offer_count];
-    int32_t at = 0;
-    for (int32_t child = 1; child < greedy->offer_count; at = child, child = 2 * at + 1) {
-        child += child + 1 < greedy->offer_count && heap[child + 1].score < heap[child].score;
-        if (last.score <= heap[child].score)
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = last;
-    return best;
-}
 
 static void place_operands(Greedy *greedy) {
     const Graph *graph = greedy->graph;
@@ -122,10 +97,15 @@ static double score(Greedy *greedy, const Tensor *visited, const Tensor *other) 
     return growth * rough_exp2(draw_between(greedy->random, -1, 1) * greedy->greed.noise);
 }
 
+/* Only a network far too wide to contract takes so much. What is left of it is then paired by size. */
+static uint64_t most_work(const Graph *graph) {
+    return ((uint64_t)1 << 26) + 256 * (uint64_t)graph->starts[graph->operand_count];
+}
+
 static void make_offer(Greedy *greedy, int32_t tensor) {
     const Pin *pins = greedy->pins;
     Offer best = {INFINITY, tensor, NONE};
-    if (greedy->tensors[tensor].size >= SATURATED)
+    if (greedy->tensors[tensor].size >= SATURATED || greedy->work > most_work(greedy->graph))
         return;
     visit(greedy, tensor);
     for (int32_t own = greedy->tensors[tensor].first_pin; own != NONE; own = pins[own].sibling)
@@ -138,8 +118,8 @@ static void make_offer(Greedy *greedy, int32_t tensor) {
             if (offer.score < best.score)
                 best = offer;
         }
-    if (best.partner != NONE)
-        push(greedy, best);
+    if (best.second != NONE)
+        offer_push(&greedy->heap, best);
 }
 
 static void remove_pin(Greedy *greedy, Pin *pin) {
@@ -187,18 +167,18 @@ static void contract_neighbours(Greedy *greedy) {
     for (int32_t i = 0; i < greedy->tensor_count; i++)
         if (!greedy->tensors[i].is_taken)
             make_offer(greedy, i);
-    while (greedy->offer_count > 0) {
-        Offer offer = pop(greedy);
-        if (greedy->tensors[offer.tensor].is_taken)
+    while (greedy->heap.count > 0) {
+        Offer offer = offer_pop(&greedy->heap);
+        if (greedy->tensors[offer.first].is_taken)
             continue;
-        bool stands = !greedy->tensors[offer.partner].is_taken;
-        make_offer(greedy, stands ? contract(greedy, offer.tensor, offer.partner) : offer.tensor);
+        bool stands = !greedy->tensors[offer.second].is_taken;
+        make_offer(greedy, stands ? contract(greedy, offer.first, offer.second) : offer.first);
     }
 }
 
 /* Ties go to the older tensor, so that the tree stays shallow. */
 static void offer_by_size(Greedy *greedy, int32_t tensor) {
-    push(greedy, (Offer){greedy->tensors[tensor].size * (1 + tensor * 0x1p-40), tensor});
+    offer_push(&greedy->heap, (Offer){greedy->tensors[tensor].size * (1 + tensor * 0x1p-40), tensor});
 }
 
 /* Outer products, of the smallest first. */
@@ -206,28 +186,30 @@ static void contract_the_rest(Greedy *greedy) {
     for (int32_t i = 0; i < greedy->tensor_count; i++)
         if (!greedy->tensors[i].is_taken)
             offer_by_size(greedy, i);
-    while (greedy->offer_count > 1) {
-        int32_t left = pop(greedy).tensor;
-        offer_by_size(greedy, contract(greedy, left, pop(greedy).tensor));
+    while (greedy->heap.count > 1) {
+        int32_t left = offer_pop(&greedy->heap).first;
+        offer_by_size(greedy, contract(greedy, left, offer_pop(&greedy->heap).first));
     }
 }
 
-bool greedy_steps(const Graph *graph, Greed greed, Random *random, PathStep *steps, GreedyReport *report) {
+bool greedy_steps(const Graph *graph, Greed greed, Random *random, PathStep *steps, int32_t given,
+                  double *work) {
     Greedy greedy = {
         .graph = graph, .greed = greed, .is_simplifying = true, .random = random, .steps = steps};
     Arrays arrays = {0};
     ADD_ARRAY(&arrays, greedy.pins, graph->starts[graph->operand_count]);
     ADD_ARRAY(&arrays, greedy.tensors, 2 * graph->operand_count);
     ADD_ARRAY(&arrays, greedy.labels, graph->label_count);
-    ADD_ARRAY(&arrays, greedy.heap, graph->operand_count);
+    ADD_ARRAY(&arrays, greedy.heap.offers, graph->operand_count);
     if (!arrays.has_failed) {
         place_operands(&greedy);
+        for (int32_t i = 0; i < given; i++)
+            contract(&greedy, steps[i].left, steps[i].right);
         contract_neighbours(&greedy);
-        report->simple_steps = greedy.tensor_count - graph->operand_count;
         greedy.is_simplifying = false;
         contract_neighbours(&greedy);
         contract_the_rest(&greedy);
-        report->work = (double)greedy.work;
+        *work += 4 * (double)greedy.work + 400.0 * graph->operand_count;
     }
     arrays_free(&arrays);
     return !arrays.has_failed;

@@ -11,12 +11,8 @@ typedef struct {
     double shrinking, noise;
 } Greed;
 
-typedef struct {
-    int32_t simple_steps; /* so many come first, make nothing larger, and are the same whatever the greed */
-    double work;          /* the legs that were looked at */
-} GreedyReport;
-
-/* False without memory. */
-bool greedy_steps(const Graph *graph, Greed greed, Random *random, PathStep *steps, GreedyReport *report);
+/* Finds the steps that follow the first `given`, and adds to `work`. False without memory. */
+bool greedy_steps(const Graph *graph, Greed greed, Random *random, PathStep *steps, int32_t given,
+                  double *work);
 
 #endif

@@ -4,10 +4,13 @@
 #include "core/path/numbers.h"
 #include "core/path/search.h"
 
-static XStatus take_steps(Tree *tree, const PathStep *steps) {
+static XStatus take_steps(Tree *tree, const PathStep *steps, size_t count) {
     const int32_t operands = tree->graph->operand_count;
+    if (count >= (size_t)operands)
+        return fail(XM_ERR_ARGUMENT, "the path has %zu steps, but %d tensors need only %d", count, operands,
+                    operands - 1);
     int32_t *takers = tree->numbers; /* one more than the step that took each tensor */
-    for (int32_t i = 0; i < operands - 1; i++) {
+    for (int32_t i = 0; i < (int32_t)count; i++) {
         const int32_t factors[] = {steps[i].left, steps[i].right};
         if (factors[0] == factors[1])
             return fail(XM_ERR_ARGUMENT, "step %d of the path contracts tensor %d with itself", i,
@@ -24,9 +27,6 @@ static XStatus take_steps(Tree *tree, const PathStep *steps) {
         }
         tree->order.steps[i] = steps[i];
     }
-    if (!tree_label(tree))
-        return fail_records();
-    tree_measure(tree);
     return XM_OK;
 }
 
@@ -71,19 +71,22 @@ static XStatus finish(const Tree *tree, const Figures *figures, int32_t shared_c
 
 static XStatus find(Tree *tree, const PathOptions *options, Path *path) {
     const Graph *graph = tree->graph;
-    if (options->steps)
-        TRY(take_steps(tree, options->steps));
+    TRY(take_steps(tree, options->steps, options->step_count));
     if (graph->output_size > graph->budget)
         return fail(XM_ERR_NO_MEMORY,
                     "the network cannot fit: its result has %.4g elements, and there is room for %.4g",
                     graph->output_size, graph->budget);
-    if (options->steps) {
+    const bool is_whole = options->step_count == (size_t)graph->operand_count - 1;
+    if (is_whole) {
+        if (!tree_label(tree))
+            return fail_records();
+        tree_measure(tree);
         Figures figures = tree->order.figures;
         figures.peak = tree_peak_as_listed(tree);
-        if (figures.peak <= graph->budget)
+        if (figures.peak <= graph->budget && figures.largest <= graph->most_elements)
             return finish(tree, &figures, graph->operand_count - 1, path);
     }
-    if (!(options->steps ? search_slicing(tree, options) : search_steps(tree, options)))
+    if (!(is_whole ? search_slicing(tree, options) : search_steps(tree, options)))
         return fail_records();
     const Figures figures = tree->order.figures;
     if (figures.peak > graph->budget)
@@ -92,6 +95,11 @@ static XStatus find(Tree *tree, const PathOptions *options, Path *path) {
             "the network cannot fit: in %.4g slices it still needs %.4g elements at once, and there is "
             "room for %.4g",
             figures.slices, figures.peak, graph->budget);
+    if (figures.largest > graph->most_elements)
+        return fail(
+            XM_ERR_NO_MEMORY,
+            "the network cannot fit: in %.4g slices a result still has %.4g elements, and %.4g are the most",
+            figures.slices, figures.largest, graph->most_elements);
     int32_t shared_count = tree_schedule(tree);
     return tree_label(tree) ? finish(tree, &figures, shared_count, path) : fail_records();
 }

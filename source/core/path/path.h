@@ -31,24 +31,29 @@ typedef struct {
 
 /* All zeros ask for the defaults. */
 typedef struct {
-    /* operand_count - 1 steps to take in place of a search. They are checked. They keep their order unless
-     * that passes the budget; then the same contractions may come in another order, and so by other numbers.
+    /* Steps to take, fewer than the operands; a search finds any that are missing. They are checked. A whole
+     * path that fits keeps its order. Otherwise the same contractions may come in another, by other numbers.
      */
     const PathStep *steps;
+    size_t step_count;
 
-    double budget;      /* the most that Path.peak may be; 0 for no bound */
-    double most_slices; /* 0 for 2^40; no more than 2^53 are ever made */
+    double budget;        /* the most that Path.peak may be; 0 for no bound */
+    double most_elements; /* the same for Path.largest */
+    double most_slices;   /* 0 for 2^40; no more than 2^53 are ever made */
 
     /* What a step needs while it runs, beside its two factors and its result, in multiples of their elements:
      * 1 and 0 if it may have to permute both factors. */
     double factor_scratch, result_scratch;
 
-    /* The search lowers multiply_adds + traffic_weight * traffic. Negative for 0, and 0 for the default. */
+    /* The search lowers multiply_adds + traffic_weight * traffic; negative for 0. With 0 the weight is a
+     * GPU's, but an unsliced path pays multiply-adds for less traffic only while it is far ahead of greedy
+     * ones. */
     double traffic_weight;
 
     /* The work of the search, in about the seconds that it takes one core; it is counted, not timed. With 0
-     * it follows what the contraction will take, up to a few seconds on two cores. */
+     * it follows what the contraction will take at `speed`, up to a few seconds on two cores. */
     double effort;
+    double speed; /* multiply-adds a second; 0 for 1e11 */
     uint64_t seed;
 } PathOptions;
 

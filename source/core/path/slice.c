@@ -1,5 +1,11 @@
 #include "core/path/slice.h"
 
+enum { NO_LABEL = -1 };
+
+/* In doublings of the cost for each doubling of the slices. Without it, any free label would beat a useful
+ * one. */
+static const double LEAST_OVERHEAD = 0.05;
+
 /* What slicing a label would do. */
 typedef struct Prospect {
     double relief;   /* how many doublings the tensors that have it are too large, in all */
@@ -16,11 +22,7 @@ bool slicer_begin(Slicer *slicer, Tree *tree, Random *random, Arrays *arrays) {
 
 static void measure(Slicer *slicer) {
     tree_measure(slicer->tree);
-    slicer->passes++;
-}
-
-static bool fits(const Tree *tree) {
-    return tree->order.figures.peak <= tree->graph->budget;
+    slicer->work += pass_work(slicer->tree);
 }
 
 static void survey_costs(Slicer *slicer, int32_t i) {
@@ -47,7 +49,7 @@ static double survey(Slicer *slicer) {
     const Tree *tree = slicer->tree;
     const Graph *graph = tree->graph;
     const Figures *figures = &tree->order.figures;
-    const double harmless = figures->largest * lesser(graph->budget / figures->peak, 1) / 4;
+    const double harmless = figures->largest / figures->crowding / 4;
     double each_slice = 0;
     memset(slicer->prospects, 0, (size_t)graph->label_count * sizeof *slicer->prospects);
     for (int32_t i = tree->root; i >= 0; i--) {
@@ -63,32 +65,34 @@ static double survey(Slicer *slicer) {
         for (int32_t leg = 0; leg < node->rank; leg++)
             slicer->prospects[legs_of(tree, i)[leg].label].relief += excess;
     }
-    slicer->passes++;
+    slicer->work += pass_work(slicer->tree);
     return each_slice;
 }
 
-bool slice_one_more(Slicer *slicer, double noise) {
+/* False if no label but the barred one can help. */
+static bool slice_one_more(Slicer *slicer, double noise, int32_t barred) {
     Tree *tree = slicer->tree;
     const double each_slice = survey(slicer);
     const double slices = tree->order.figures.slices;
     const double cost = weighted_cost(&tree->order.figures, slicer->traffic_weight) / slices;
     double best_merit = 0;
-    int32_t best = -1;
+    int32_t best = NO_LABEL;
     for (int32_t label = 0; label < tree->graph->label_count; label++) {
         const Prospect *prospect = &slicer->prospects[label];
         const double length = tree->lengths[label];
-        if (prospect->relief <= 0 || length == 1 || length * slices > tree->graph->most_slices)
+        if (prospect->relief <= 0 || label == barred || length == 1 ||
+            length * slices > tree->graph->most_slices)
             continue;
         double added = (length - 1) * greater(each_slice - prospect->divided, 0) + prospect->unshared;
         double overhead = rough_log2(1 + saturate(added / greater(cost, 1))) / rough_log2(length);
-        double merit =
-            prospect->relief / (overhead + 0.05) * rough_exp2(draw_between(slicer->random, -1, 1) * noise);
+        double merit = prospect->relief / (overhead + LEAST_OVERHEAD) *
+                       rough_exp2(draw_between(slicer->random, -1, 1) * noise);
         if (merit > best_merit) {
             best_merit = merit;
             best = label;
         }
     }
-    if (best < 0)
+    if (best == NO_LABEL)
         return false;
     tree->order.slicing.labels[tree->order.slicing.count++] = best;
     measure(slicer);
@@ -106,35 +110,39 @@ static void give_up_needless(Slicer *slicer) {
         const Slicing before = order->slicing;
         give_up(&order->slicing, at);
         measure(slicer);
-        if (!fits(slicer->tree))
+        if (!fits(&slicer->tree->order.figures))
             order->slicing = before;
     }
-    if (!fits(slicer->tree))
+    if (!fits(&slicer->tree->order.figures))
         measure(slicer);
 }
 
-static void slice_enough(Slicer *slicer, double noise) {
-    while (!fits(slicer->tree) && slice_one_more(slicer, noise))
+static void slice_enough(Slicer *slicer, double noise, int32_t barred) {
+    while (!fits(&slicer->tree->order.figures) && slice_one_more(slicer, noise, barred))
         continue;
 }
 
 void slice_to_fit(Slicer *slicer, double noise) {
-    slice_enough(slicer, noise);
-    if (fits(slicer->tree))
+    slice_enough(slicer, noise, NO_LABEL);
+    if (fits(&slicer->tree->order.figures))
         give_up_needless(slicer);
 }
 
 void slice_differently(Slicer *slicer) {
     Order *order = &slicer->tree->order;
     const Order before = *order;
-    do
-        if (order->slicing.count > 0)
-            give_up(&order->slicing, draw_below(slicer->random, order->slicing.count));
-    while (order->slicing.count > 0 && draw_below(slicer->random, 2));
+    int32_t barred;
+    do {
+        const int32_t at = draw_below(slicer->random, order->slicing.count);
+        barred = order->slicing.labels[at];
+        give_up(&order->slicing, at);
+    } while (order->slicing.count > 0 && draw_below(slicer->random, 2));
     measure(slicer);
-    slice_to_fit(slicer, draw_between(slicer->random, 0, 2));
-    if (is_better(&before.figures, &order->figures, slicer->tree->graph, slicer->traffic_weight)) {
+    slice_enough(slicer, draw_between(slicer->random, 0, 2), barred);
+    if (is_better(&before.figures, &order->figures, slicer->traffic_weight)) {
         *order = before;
         measure(slicer);
+    } else if (fits(&order->figures)) {
+        give_up_needless(slicer);
     }
 }

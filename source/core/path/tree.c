@@ -80,6 +80,8 @@ bool tree_label(Tree *tree) {
         if (!reserve_legs(tree, tree->leg_count + most))
             return false;
         merge_legs(tree, &tree->nodes[i], step);
+        if (tree->most_legs > 0 && tree->leg_count > tree->most_legs)
+            return false;
     }
     return true;
 }
@@ -207,11 +209,10 @@ void tree_measure(Tree *tree) {
             continue;
         find_peak(tree, i);
         figures.largest = greater(figures.largest, node->size);
-        double footprint = step_footprint(graph, node->traffic - node->size, node->size);
-        figures.largest_footprint = greater(figures.largest_footprint, footprint);
     }
     figures.largest = greater(figures.largest, tree->nodes[tree->root].size);
     figures.peak = whole_peak(tree);
+    figures.crowding = greater(figures.peak / graph->budget, figures.largest / graph->most_elements);
     tree->order.figures = figures;
 }
 

@@ -13,7 +13,7 @@ typedef struct {
 /* As in Path. */
 typedef struct {
     double slices, multiply_adds, traffic, largest, peak;
-    double largest_footprint; /* of a step */
+    double crowding; /* the peak over the budget, or the largest over its bound, whichever is more */
 } Figures;
 
 /* All that decides a path, and what it then costs. */
@@ -46,7 +46,8 @@ typedef struct {
     Node *nodes; /* the operands, and then the steps */
     Leg *legs;
     size_t leg_count, leg_capacity;
-    double *lengths; /* in a slice */
+    size_t most_legs; /* 0 for no bound */
+    double *lengths;  /* in a slice */
     int32_t *stack, *numbers;
     PathStep *spare_steps;
 } Tree;
@@ -57,7 +58,8 @@ void tree_end(Tree *tree);
 
 void order_copy(Order *to, const Order *from, const Graph *graph);
 
-/* Finds the nodes' legs, after the steps have changed. False without memory. */
+/* Finds the nodes' legs, after the steps have changed. False without memory, or once leg_count has passed
+ * most_legs. */
 bool tree_label(Tree *tree);
 
 /* Finds the rest of the nodes and the figures, after the legs or the slicing have changed. The peak is that
@@ -72,6 +74,26 @@ void tree_sort(Tree *tree, int32_t settled);
 
 /* Renumbers the steps of a measured tree in the order in which to run them, and gives how many are shared. */
 int32_t tree_schedule(Tree *tree);
+
+static inline bool fits(const Figures *figures) {
+    return figures->crowding <= 1;
+}
+
+static inline double weighted_cost(const Figures *figures, double traffic_weight) {
+    return figures->multiply_adds + traffic_weight * figures->traffic;
+}
+
+/* What fits is better than what does not, and of those the nearer is better. */
+static inline bool is_better(const Figures *a, const Figures *b, double traffic_weight) {
+    if (!fits(a) || !fits(b))
+        return a->crowding < b->crowding;
+    return weighted_cost(a, traffic_weight) < weighted_cost(b, traffic_weight);
+}
+
+/* About the nanoseconds of one pass over the nodes and their legs. All work is counted in that unit. */
+static inline double pass_work(const Tree *tree) {
+    return 20.0 * tree->root + 1.5 * (double)tree->leg_count;
+}
 
 static inline bool is_operand(const Tree *tree, int32_t node) {
     return node < tree->graph->operand_count;
