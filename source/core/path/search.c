@@ -48,12 +48,13 @@ static double traffic_weight(const PathOptions *options) {
     return options->traffic_weight == 0 ? USUAL_TRAFFIC_WEIGHT : greater(options->traffic_weight, 0);
 }
 
-/* The work that it is worth to improve on an order. */
+/* The work that it is worth to improve on an order. That is little if it is never going to fit. */
 static double worth(const Figures *figures, const Graph *graph, const PathOptions *options) {
     const double least = lesser(LEAST_WORK_EACH * graph->operand_count, LEAST_WORK_BOUND);
     const double slices_needed =
         figures->slices * figures->largest / lesser(graph->budget, graph->most_elements);
-    if (slices_needed > graph->most_slices * MOST_SHRINKING)
+    const bool slicing_has_failed = figures->slices > 1 && figures->crowding > 2;
+    if (slicing_has_failed || slices_needed > graph->most_slices * MOST_SHRINKING)
         return least;
     if (options->effort > 0)
         return 1e9 * options->effort;
@@ -65,7 +66,7 @@ static double worth(const Figures *figures, const Graph *graph, const PathOption
 
 static void run_trials(void *context, size_t begin, size_t end) {
     for (Trial *trial = (Trial *)context + begin; trial < (Trial *)context + end; trial++)
-        trial_run(trial);
+        trial_carry_out(trial);
 }
 
 static void swap_orders(Order *a, Order *b) {

@@ -58,7 +58,8 @@ static double survey(Slicer *slicer) {
             survey_costs(slicer, i);
             each_slice += node->is_shared ? 0 : node->multiply_adds + slicer->traffic_weight * node->traffic;
         }
-        bool takes_room = !is_operand(tree, i) || graph->factor_scratch > 0 || graph->own_sums[i] > 1;
+        bool takes_room =
+            i == tree->root || !is_operand(tree, i) || graph->factor_scratch > 0 || graph->own_sums[i] > 1;
         if (!takes_room || node->size <= harmless)
             continue;
         double excess = rough_log2(node->size) - rough_log2(harmless);

@@ -104,7 +104,7 @@ static bool cool(Attempt *attempt) {
     }
 }
 
-void trial_run(Trial *trial) {
+void trial_carry_out(Trial *trial) {
     Attempt attempt = {trial, trial->terms, {trial->seed}};
     Arrays arrays = {0};
     trial->best.figures = (Figures){.crowding = INFINITY};

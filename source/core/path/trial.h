@@ -27,7 +27,7 @@ typedef struct {
     bool lacks_memory;
 } Trial;
 
-void trial_run(Trial *trial);
+void trial_carry_out(Trial *trial);
 
 /* Arranges a measured tree optimally in windows of up to so many leaves, and leaves it measured. If that
  * takes in all but the first `given` steps, the whole is optimal. False if tree_label fails, or without
