@@ -4,7 +4,8 @@
  * all views of its data. A clone is copied by its first assignment, as by any write. An operand that overlaps
  * the destination is read as it was before the call, through a temporary; a sparse source counts as the dense
  * tensor that it stands for, which is a temporary too, unless xm_assign gets one of the destination's shape.
- * Nothing else is allocated, except as said below. To assign across devices, use xm_copy_many. */
+ * Nothing else is allocated, except as said below. xm_assign also takes a sparse destination, as xm_cast_into
+ * does. To assign across devices, use xm_copy_many. */
 #ifndef XMEM_ASSIGN_H
 #define XMEM_ASSIGN_H
 
@@ -17,7 +18,7 @@ extern "C" {
 /* dst[...] = src, where src broadcasts to the shape of dst, or else the call is XM_ERR_SHAPE. */
 XStatus xm_assign(XTensor *dst, const XTensor *src);
 
-/* dst[..., indices[i], ...] = src[..., i, ...] along one axis. `indices` is a dense vector of integers of any
+/* dst[..., indices[i], ...] = src[..., i, ...] along one axis. `indices` is a vector of integers of any
  * width, in which negative ones count from the end. src broadcasts to the shape of dst with the number of
  * indices along that axis. Where an index is repeated the last one wins, on every device. For that a GPU
  * takes 16 to 32 bytes of workspace an index if there are more than 2,048.

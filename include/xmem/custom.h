@@ -15,7 +15,7 @@ extern "C" {
 typedef XTensor *XForward(XTensor *const *inputs, const void *settings, XTensor **saved);
 
 /* Given the result's gradient, which is row-major, it fills each place of `gradients` that is NULL with that
- * input's gradient: a dense tensor of its shape, dtype and device. The places of inputs that need none hold
+ * input's gradient: a tensor of its shape, dtype and device. The places of inputs that need none hold
  * XM_NONE, and whatever is stored there is ignored. `gradient` and `saved` are clones on the result's device,
  * free to be written. */
 typedef XStatus XBackward(XTensor *gradient, XTensor *const *saved, const void *settings,

@@ -1,4 +1,4 @@
-/* Operations on two dense tensors whose axes are matched by labels, under the rules of ops.h.
+/* Operations on two tensors whose axes are matched by labels, under the rules of ops.h.
  *
  * A spec is written as for NumPy's einsum, "bij,bjk->bik": a letter for each axis of a, of b, and after the
  * arrow of the result. Case matters and blanks do not. A scalar has no letters. Once in each term, "..."

@@ -5,12 +5,21 @@
  *           either must be one of the dtype's values, or the call is XM_ERR_ARGUMENT.
  * Accuracy  The functions of math.h are within 4 units in the last place, so devices may differ in the last
  *           bits. On one device, a value gives the same bits in every place and layout.
- * Sparse    A sparse input counts as the dense tensor that it stands for, and the result is dense. Adding or
- *           subtracting one of the result's shape touches only its entries; elsewhere it is made dense first.
- * In place  xm_NAME_into writes the result into `dst`: a dense view of the result's dtype, to whose shape the
+ * Sparse    The result is sparse if it must be zero wherever nothing is stored. That is so for a product with
+ *           a sparse factor, and for a sparse dividend over a dense divisor: what is not stored stays +0,
+ *           even times an infinity or NaN, or over 0. Otherwise it is so if the operation gives 0 for zeros,
+ *           and each input is sparse or one dense element, which is then waited for; xm_where also takes
+ *           dense inputs that cannot matter. But a sum with a dense term is dense.
+ *           The entries are those of the sparse inputs, repeated where one is broadcast: those that all have
+ *           in a product, and else those that any has, for whose number it waits. Computed zeros stay stored.
+ *           For a dense result a sparse input is made dense, unless it is a term of the result's shape.
+ * In place  xm_NAME_into writes the result into `dst`: a view of the result's dtype, to whose shape the
  *           inputs broadcast, and which repeats no elements. `dst` may be an input, as in
  *           xm_add_into(sum, sum, term), and then nothing is allocated unless a clone shares its data. An
- *           input that overlaps it in another way is read as it was before the call, through a temporary. */
+ *           input that overlaps it in another way is read as it was before the call, through a temporary.
+ *           A sparse `dst` keeps its keys if the result is sparse and all other inputs are single elements.
+ *           Else it gets the result's entries, or its elements that are not zero; that allocates, and while
+ *           it is locked is XM_ERR_IN_USE. */
 #ifndef XMEM_ELEMENTWISE_H
 #define XMEM_ELEMENTWISE_H
 
@@ -159,8 +168,7 @@ XStatus xm_gelu_tanh_into(XTensor *dst, const XTensor *x);
 XTensor *xm_leaky_relu(const XTensor *x, double slope);
 XStatus xm_leaky_relu_into(XTensor *dst, const XTensor *x, double slope);
 
-/* factor * x, for all dtypes. A sparse tensor stays sparse, with the same keys, and can be its own `dst`.
- * What it does not store then stays 0, even for an infinite factor. */
+/* factor * x, for all dtypes. A sparse view keeps its keys and strides, here and in xm_cast. */
 XTensor *xm_scale(const XTensor *x, double factor);
 XStatus xm_scale_into(XTensor *dst, const XTensor *x, double factor);
 
@@ -188,7 +196,7 @@ XStatus xm_mask_into(XTensor *dst, const XTensor *x, const XTensor *keep, double
 /* The values as another dtype with as many lanes, the same on every device but for the bits of a NaN. Floats
  * round to nearest, ties to even; a large integer may be rounded twice on its way to a bf16. A float becomes
  * an integer by dropping its fraction, and then takes the nearest value in range; NaN becomes 0. Integers
- * wrap, complex numbers lose their imaginary part, and all but zero is true. A sparse tensor stays sparse. */
+ * wrap, complex numbers lose their imaginary part, and all but zero is true. */
 XTensor *xm_cast(const XTensor *x, XDType dtype);
 XStatus xm_cast_into(XTensor *dst, const XTensor *x);
 

@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* Sets every lane of a dense view of any dtype to `value`, or makes a new tensor of it. */
+/* Sets every lane of a view of any dtype to `value`, or makes a new tensor of it. */
 XStatus xm_fill(XTensor *tensor, double value);
 XTensor *xm_full(XMem *pool, XDType dtype, XShape shape, double value);
 
@@ -21,7 +21,7 @@ XTensor *xm_scalar_like(const XTensor *like, double value);
  * 0. */
 XTensor *xm_range(XMem *pool, XDType dtype, double start, double stop, double step);
 
-/* For dense integer labels of shape [...], the tensor [..., classes] of a dtype without lanes that has 1 at
+/* For integer labels of shape [...], the tensor [..., classes] of a dtype without lanes that has 1 at
  * each label and 0 elsewhere. A label outside [0, classes) is XM_ERR_ARGUMENT. A GPU is not waited for: there
  * its row is all 0, and the error is deferred, as device.h describes. */
 XTensor *xm_one_hot(const XTensor *labels, int64_t classes, XDType dtype);

@@ -1,5 +1,5 @@
 /* Layers of a network that are faster, or smaller, than the operations that they stand for. The rules of
- * ops.h hold, and the tape records them. They take dense f16, bf16, f32 or f64, with under 2^31 rows and
+ * ops.h hold, and the tape records them. They take f16, bf16, f32 or f64, with under 2^31 rows and
  * columns.
  *
  * For mixed precision, the weight and the bias may be f32 where x is f16 or bf16. They are then rounded for

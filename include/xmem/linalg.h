@@ -1,7 +1,7 @@
 /* Linear algebra on batches of matrices, in f32 and f64. The rules of ops.h hold, and these:
  *
  * Batches  The last two axes of an operand are its matrices, and those before them its batch. The batches of
- *          two operands broadcast as in NumPy. A batch or a matrix may be empty. Operands are dense.
+ *          two operands broadcast as in NumPy. A batch or a matrix may be empty.
  * Sizes    A matrix to be factored or solved for has fewer than 2^31 elements, or it is XM_ERR_UNSUPPORTED.
  *          The same goes for a solution and a null space.
  * Failure  A call that can fail with XM_ERR_NUMERIC waits for its device, and names the first matrix at fault

@@ -12,7 +12,7 @@ extern "C" {
 
 /* -log(softmax(logits)[label]) for each row, in nats and in the dtype of the logits. The logits are floats of
  * shape [..., classes], where -infinity rules a class out; the labels are integers of any width, of shape
- * [...]; so is the result's shape. Both are dense and without vector lanes.
+ * [...]; so is the result's shape. Both are without vector lanes.
  *
  * A label outside [0, classes) is a mistake: XLoss has the way to skip a row. On the host it is
  * XM_ERR_ARGUMENT. A GPU is not waited for: there it makes the row's loss and gradient NaN, and the error is

@@ -2,7 +2,7 @@
  *
  * Devices  An operation runs where its operands lie, on the thread's current stream. Operands on different
  *          devices, or of different dtypes, are XM_ERR_ARGUMENT; nothing is moved or converted unasked.
- * Results  A result is new, dense and row-major, and lies in the first argument's pool, unless the thread has
+ * Results  A result is new and row-major, and lies in the first argument's pool, unless the thread has
  *          named one with xm_pool_set_results. Workspace comes from that pool too, and is back when the call
  *          returns; a product on a GPU takes from 256 KiB to 32 MiB: for two real matrices, about half its
  *          largest operand. If the pool is full and does not spill, the device's default one may stand in.
@@ -10,9 +10,10 @@
  *          factorization does so for the same number of threads, and all else for any number.
  * Dtypes   "Floats" are the real ones, from f8 to f64. Those under 32 bits are computed in f32 and rounded
  *          once, to nearest even; e4m3 has no infinity, and overflows to NaN. Vector elements compute lane by
- *          lane. A dtype or a sparse operand that an operation does not take is XM_ERR_UNSUPPORTED.
+ *          lane. A dtype that an operation does not take is XM_ERR_UNSUPPORTED.
  * Waiting  Nothing crosses the bus or waits for a GPU, unless its contract says so.
  * Views    Any view will do as an operand.
+ * Sparse   So will a sparse tensor. A result is dense, except as sparse.h tells.
  * Outputs  A NULL pointer for a further result is XM_ERR_ARGUMENT, unless it is said to be optional.
  */
 #ifndef XMEM_OPS_H
@@ -39,7 +40,7 @@ extern "C" {
  * the size of the result, and an element that it does not store adds nothing, even against an infinity. The
  * result is dense. The entries are sorted on each call if the factor is a permuted view, or stands
  * untransposed on the right of a dense one. If both sides are sparse, the work follows the products of
- * entries that occur. */
+ * entries that occur, and xm_sparse_matmul gives a sparse result. */
 XTensor *xm_matmul(const XTensor *a, const XTensor *b);
 
 /* Whether the calling thread's dense products of f32 and c64, those within xm_gemm, xm_einsum, layers and

@@ -15,8 +15,9 @@
  * take over half of it goes in parts, if its tensors are dense and lie in one order without gaps. The limit
  * changes no bit of the results. For want of room, all indices change or none.
  *
- * A sparse gradient is never made dense. One launch takes up to 64 weights that lie in one order with their
- * gradients and state, without gaps; any other takes a slower launch of its own. */
+ * A sparse gradient means what its dense form would, and is never made dense. So momentum, decay and AdamW
+ * also move the weights where it stores nothing. One launch takes up to 64 weights that lie in one order with
+ * their gradients and state, without gaps; any other takes a slower launch of its own. */
 #ifndef XMEM_OPTIMIZE_H
 #define XMEM_OPTIMIZE_H
 

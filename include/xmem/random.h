@@ -1,8 +1,9 @@
-/* Seeded random numbers for dense tensors of floats, under the rules of ops.h.
+/* Seeded random numbers for tensors of floats, under the rules of ops.h.
  *
  * A value depends only on the seed, the other arguments and its row-major place in the tensor, lanes counted.
  * So it has the same bits on every device and in every layout, and equal seeds repeat the same numbers: give
- * each fill its own. A view that repeats elements cannot be filled: XM_ERR_ARGUMENT. */
+ * each fill its own. A view that repeats elements cannot be filled: XM_ERR_ARGUMENT. Nor can a sparse
+ * tensor: XM_ERR_UNSUPPORTED. */
 #ifndef XMEM_RANDOM_H
 #define XMEM_RANDOM_H
 

@@ -1,5 +1,4 @@
-/* Reductions over any set of axes, softmax and the norms of layers. They take dense tensors, under the rules
- * of ops.h.
+/* Reductions over any set of axes, softmax and the norms of layers, under the rules of ops.h.
  *
  *     xm_sum(x, XM_ALL_AXES)
  *     xm_mean(x, XM_AXIS(0) | XM_AXIS(-1) | XM_KEEP_AXES)

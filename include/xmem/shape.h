@@ -28,7 +28,7 @@ XStatus xm_split(XTensor *tensor, int axis, const int64_t *lengths, size_t count
  * rearranged: the result is a view of this shape with column-major strides. Otherwise as xm_from_host. */
 XTensor *xm_from_column_major(XMem *pool, XDType dtype, XShape shape, const void *values);
 
-/* Joins dense tensors of any one dtype, at least one, along an axis that they have. XM_ERR_SHAPE unless their
+/* Joins tensors of any one dtype, at least one, along an axis that they have. XM_ERR_SHAPE unless their
  * other axes are equal. The result lies in the first one's pool. On a GPU, many small parts share launches,
  * which may take workspace of the result's size. */
 XTensor *xm_concatenate(XTensor *const *tensors, size_t count, int axis);
@@ -36,8 +36,8 @@ XTensor *xm_concatenate(XTensor *const *tensors, size_t count, int axis);
 /* The same for tensors of one shape, along a new axis. `axis` is its place in the result. */
 XTensor *xm_stack(XTensor *const *tensors, size_t count, int axis);
 
-/* x[..., indices, ...] along one axis of a dense tensor of any dtype, as NumPy's take: in the result, the
- * axes of `indices` stand in the place of that axis. `indices` is a dense tensor of integers of any width and
+/* x[..., indices, ...] along one axis of a tensor of any dtype, as NumPy's take: in the result, the
+ * axes of `indices` stand in the place of that axis. `indices` is a tensor of integers of any width and
  * rank, in which negative ones count from the end.
  *
  * An index out of range is XM_ERR_ARGUMENT, and touches no memory. On the host the call fails. A GPU is not

@@ -1,6 +1,6 @@
 /* Sorting along one axis, under the rules of ops.h.
  *
- * These calls take any dense view of booleans, integers or real floats without lanes. They are stable: equal
+ * These calls take any view of booleans, integers or real floats without lanes. They are stable: equal
  * elements, such as -0.0 and 0.0 or two NaNs, keep their order and their bits. So every device gives the same
  * result. Indices are XM_I64.
  *

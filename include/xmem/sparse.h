@@ -1,7 +1,15 @@
 /* Sparse tensors store sorted keys and their values; every other element is zero. Both lie in one block, so
  * memory and transfers follow the entries, whatever the shape. They can be transposed, permuted, reshaped,
- * squeezed and unsqueezed as views; slicing and expanding are XM_ERR_UNSUPPORTED. xm_sparse, xm_read and
- * xm_write sort or spread the entries on the host, and other calls work on the tensor's own device. */
+ * squeezed and unsqueezed as views; slicing and expanding are XM_ERR_UNSUPPORTED. xm_read and xm_write sort
+ * or spread the entries on the host, and other calls work on the tensor's own device.
+ *
+ * Every operation reads a sparse operand as the dense tensor that it stands for. What keeps zeros zero
+ * follows the entries:
+ * - The result is sparse for such element-wise operations, as elementwise.h tells, and for xm_dropout,
+ *   xm_gather, and xm_concatenate and xm_stack of sparse parts. xm_gather waits for its number of entries.
+ * - It is dense for xm_matmul, xm_linear, xm_dot, xm_norm and the reductions, and its size counts too.
+ * All others take a dense copy first. The entries are sorted where an operation needs them in another order,
+ * with up to 48 bytes of workspace for each. */
 #ifndef XMEM_SPARSE_H
 #define XMEM_SPARSE_H
 
@@ -14,7 +22,8 @@ extern "C" {
 #endif
 
 /* `keys` are row-major element numbers, in any order; values with equal keys are summed, floats in f64 and
- * booleans by "or". A key outside the shape is XM_ERR_ARGUMENT. */
+ * booleans by "or". A key outside the shape is XM_ERR_ARGUMENT. Thousands of keys that do not rise are sorted
+ * as by xm_from_coo if the pool has room for that, and else on the host. */
 XTensor *xm_sparse(XMem *pool, XDType dtype, XShape shape, size_t count, const int64_t *keys,
                    const void *values);
 
@@ -40,6 +49,18 @@ XStatus xm_lock_sparse(XTensor *tensor, XAccess access, XEntries *entries);
 XTensor *xm_to_dense(const XTensor *tensor);
 XTensor *xm_to_sparse(const XTensor *tensor);
 
+/* A sparse tensor of the elements that are not zero, whatever the tensor stores. It waits likewise. */
+XTensor *xm_drop_zeros(const XTensor *tensor);
+
+/* As xm_sparse, with the same bits, from vectors on one device, of which the keys are integers of any width.
+ * It waits for a verdict on them and for their number, and takes up to 64 bytes of workspace for each. */
+XTensor *xm_from_coo(const XTensor *keys, const XTensor *values, XShape shape);
+
+/* The product of two sparse matrices as a sparse one, with an entry wherever two of theirs meet. Dtypes are
+ * as for xm_matmul. It waits for the numbers of such pairs and of entries. Its time follows the pairs, and
+ * its workspace the result, or 2^24 pairs if that is more. */
+XTensor *xm_sparse_matmul(const XTensor *a, const XTensor *b);
+
 /* Compressed rows: the entries of row i are those from row_starts[i] to before row_starts[i + 1], and their
  * columns rise. */
 typedef struct {
@@ -51,7 +72,7 @@ typedef struct {
  * compressed columns of its source. */
 XStatus xm_to_csr(const XTensor *matrix, XCsr *csr);
 
-/* The reverse, for a matrix of `width` columns, from dense vectors on one device. The first two hold integers
+/* The reverse, for a matrix of `width` columns, from vectors on one device. The first two hold integers
  * of any width. A matrix of SciPy's needs sum_duplicates first. Row starts or columns that break the rule
  * above are XM_ERR_ARGUMENT from this call, which waits for an 8-byte verdict on them and names the first
  * place at fault. */

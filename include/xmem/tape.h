@@ -39,14 +39,22 @@ typedef struct XTape XTape;
  * no memory for a record, the operation succeeds and the backward pass fails. */
 XTape *xm_tape_begin(XTensor *const *sources, size_t count);
 
+/* Asks for the gradient of sources[source] as a sparse tensor, as suits an embedding's table. Through
+ * xm_gather it then stores the slices that were picked, in time and memory that follow those, and the
+ * backward pass waits for their number. It is dense all the same if a use of the source gives it a dense one,
+ * as a tied output layer does, or reads only a slice. */
+XStatus xm_tape_sparse_gradient(XTape *tape, size_t source);
+
 /* Works out the gradient of `loss`, which is one real float, for each source, and ends the tape, whether it
  * succeeds or not. What the tape has kept is freed as the pass leaves it.
  *
- * A gradient is dense and row-major, even for a sparse source, and has its source's dtype, shape and device.
- * It is zero where the loss does not depend on the source. Where gradients[i] is NULL it becomes a new
- * tensor, like the result of an operation on that source. Elsewhere the gradient is added to it, once the
- * whole pass has succeeded; it must overlap no source. A new one belongs to the thread's scope, so a sum that
- * is to outlast that needs xm_keep, or is made beforehand by xm_zeros.
+ * A gradient is row-major, and has its source's dtype, shape and device. Unless a sparse one is asked for it
+ * is dense, even for a sparse source, which counts as the dense tensor that it stands for. It is zero where
+ * the loss does not depend on the source. Where gradients[i] is NULL it becomes a new tensor, like the result
+ * of an operation on that source. Elsewhere the gradient is added to it, once the whole pass has succeeded;
+ * it must overlap no source. A new one belongs to the thread's scope, so a sum that is to outlast that needs
+ * xm_keep, or is made beforehand by xm_zeros. A sparse sum asks for a sparse gradient, gains the entries that
+ * it lacks, and may be listed once.
  *
  * Within a pass, 16-bit gradients are summed in f32 and rounded once. That takes an f32 total for a tensor
  * where three or more uses may meet in an element; more than eight slices are taken to meet.
@@ -65,7 +73,7 @@ XTape *xm_tape_begin(XTensor *const *sources, size_t count);
  * A tape that is not the thread's open one is XM_ERR_ARGUMENT, and is left alone. */
 XStatus xm_backward(XTape *tape, const XTensor *loss, XTensor **gradients);
 
-/* The same from a `result` of real floats in any shape, given the `gradient` of some loss for it: a dense
+/* The same from a `result` of real floats in any shape, given the `gradient` of some loss for it: a
  * tensor of its shape, dtype and device, which is not written. That serves a loss that is scaled, or worked
  * out elsewhere, and a model in stages. */
 XStatus xm_backward_from(XTape *tape, const XTensor *result, const XTensor *gradient, XTensor **gradients);

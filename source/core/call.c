@@ -175,7 +175,8 @@ static bool only_moves(KernelId id) {
     case KERNEL_PICK_ENTRIES:
     case KERNEL_FIND_ENTRY:
     case KERNEL_ROW_STARTS:
-    case KERNEL_COLUMNS:
+    case KERNEL_APPEND_ENTRIES:
+    case KERNEL_SAMPLE:
         return true;
     default:
         return false;

@@ -38,7 +38,6 @@ XStatus check_floats(const XTensor *tensor) {
 }
 
 XStatus check_integers(const XTensor *tensor, const char *what) {
-    TRY(check_dense(tensor));
     if (!scalar_is_integer(tensor->dtype))
         return fail(XM_ERR_UNSUPPORTED, "it takes integer %s without lanes, not %s", what,
                     tensor_text(tensor).text);

@@ -27,7 +27,7 @@ XStatus check_dense(const XTensor *tensor);
 /* Real floats, or vectors of them. */
 XStatus check_floats(const XTensor *tensor);
 
-/* Dense scalar integers. The message calls them `what`, such as "labels". */
+/* Scalar integers. The message calls them `what`, such as "labels". */
 XStatus check_integers(const XTensor *tensor, const char *what);
 
 /* Turns a negative index along an axis into the one that it names; XM_ERR_ARGUMENT if it is out of range. */

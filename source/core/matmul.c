@@ -1,9 +1,10 @@
-/* xm_matmul: its checks, its shapes and its gradient. */
+/* xm_matmul and xm_sparse_matmul: their checks, their shapes and their gradient. */
 #include "core/check.h"
-#include "core/grad/rule.h"
+#include "core/grad/entries.h"
 #include "core/linalg/multiply.h"
+#include "core/math/pairs.h"
 #include "core/matrices.h"
-#include "core/sparse/csr.h"
+#include "core/sparse/values.h"
 #include "xmem.h"
 
 /* The product's shape as matrices, [..., m, n]. */
@@ -38,6 +39,14 @@ static XTensor *matmul(const XTensor *a, const XTensor *b) {
         return tensor_zeros(result_pool(a), a->dtype, shape.rank, shape.dim);
     XTensor *result = tensor_new(result_pool(a), a->dtype, shape.rank, shape.dim);
     return result ? tensor_if_ok(result, multiply_into(result, &matrices, a, b)) : NULL;
+}
+
+static XStatus check_sparse_matrices(const XTensor *a, const XTensor *b) {
+    if (!tensor_is_sparse(a) || !tensor_is_sparse(b))
+        return fail_pair(XM_ERR_UNSUPPORTED, "it takes sparse tensors", a, b);
+    if (a->rank != 2 || b->rank != 2)
+        return fail_pair(XM_ERR_SHAPE, "it takes matrices", a, b);
+    return product_shape(a, b, &(XShape){0});
 }
 
 /* ---- the gradient ---- */
@@ -122,7 +131,7 @@ static XTensor *indices_along(const XTensor *sparse, int axis, const XTensor *ke
 static XTensor *product_at_entries(XTensor *u, XTensor *v, const XTensor *sparse, XMem *pool) {
     int64_t entries = xm_stored_count(sparse);
     int64_t stretch = MOST_GATHERED / dim_from_end(u, 2) + 1;
-    XTensor *keys = keys_of(sparse, pool);
+    XTensor *keys = DELIVER(sparse_keys(sparse, pool));
     XTensor *products = xm_empty(pool, u->dtype, XM_SHAPE(entries));
     for (int64_t first = 0; products && first < entries; first += stretch) {
         XScope scope = xm_scope_begin();
@@ -141,9 +150,9 @@ static XStatus give_product(Node *node, size_t side, XTensor *u, XTensor *v) {
     if (!u || !v)
         return noted_cause()->status;
     const XTensor *sparse = node->saved[FOR_KEYS + side];
-    Node *from_csr = sparse ? maker_of(node, side, from_csr_backward) : NULL;
-    if (from_csr)
-        return gradient_give(from_csr, 0, product_at_entries(u, v, sparse, node->pool));
+    Node *maker = sparse ? maker_of(node, side, entries_backward) : NULL;
+    if (maker)
+        return gradient_give(maker, 0, product_at_entries(u, v, sparse, node->pool));
     if (!suits_gemm(u) || !suits_gemm(v))
         return gradient_give(node, side, xm_reshape(xm_matmul(transposed(u), v), input_shape(node, side)));
     bool fresh = false;
@@ -197,4 +206,11 @@ XTensor *xm_matmul(const XTensor *a, const XTensor *b) {
     if (!LIVE(a) || !LIVE(b))
         return MISSING_RESULT();
     return DELIVER(tape_is_open() ? record_matmul(matmul(a, b), a, b) : matmul(a, b));
+}
+
+XTensor *xm_sparse_matmul(const XTensor *a, const XTensor *b) {
+    if (!LIVE(a) || !LIVE(b))
+        return MISSING_RESULT();
+    TRY_OR_NULL(REPORT(check_sparse_matrices(a, b)));
+    return DELIVER(RECORD(multiply_pairs(a, b, result_pool(a)), matmul_backward, FACTORS(a, b)));
 }

@@ -99,10 +99,7 @@ static XTensor *build(XMem *pool, XDType dtype, int rank, const int64_t *dims, E
     return tensor;
 }
 
-static XStatus check_keys(const XShape *shape, size_t count, const int64_t *keys, const void *values) {
-    TRY(dims_check(shape->rank, shape->dim, 1));
-    if (count > 0 && (!keys || !values))
-        return fail(XM_ERR_ARGUMENT, "the address of the %zu %s is NULL", count, keys ? "values" : "keys");
+static XStatus check_keys(const XShape *shape, size_t count, const int64_t *keys) {
     int64_t elements = dims_count(shape->rank, shape->dim);
     for (size_t i = 0; i < count; i++)
         if (keys[i] < 0 || keys[i] >= elements)
@@ -112,14 +109,56 @@ static XStatus check_keys(const XShape *shape, size_t count, const int64_t *keys
     return XM_OK;
 }
 
+/* Whether the keys are just as a tensor stores them. */
+static bool are_ready(const XShape *shape, size_t count, const int64_t *keys) {
+    for (size_t i = 1; i < count; i++)
+        if (keys[i - 1] >= keys[i])
+            return false;
+    return keys[0] >= 0 && keys[count - 1] < dims_count(shape->rank, shape->dim);
+}
+
+static XStatus copy_in(XTensor *tensor, const int64_t *keys, const void *values) {
+    int64_t count = tensor->storage->entries;
+    TRY(tensor_exchange(tensor, XM_WRITE, 0, (void *)keys, (size_t)count * sizeof *keys));
+    return tensor_exchange(tensor, XM_WRITE, sparse_values_offset(count), (void *)values,
+                           (size_t)count * tensor->element_bytes);
+}
+
+XTensor *(*sparse_builder)(XMem *, XDType, const XShape *, size_t, const int64_t *, const void *);
+
+/* The host's own way needs no workspace in the pool, takes opaque dtypes, and tells a wrong key's value. So
+ * it follows where the builder has refused. */
+static XTensor *make_sparse(XMem *pool, XDType dtype, const XShape *shape, size_t count, const int64_t *keys,
+                            const void *values) {
+    enum { MANY = 1 << 13 };
+    if (count >= MANY && are_ready(shape, count, keys)) {
+        XTensor *tensor = tensor_new_sparse(pool, dtype, shape->rank, shape->dim, (int64_t)count);
+        return tensor ? tensor_if_ok(tensor, copy_in(tensor, keys, values)) : NULL;
+    }
+    if (count >= MANY && sparse_builder && !pool->traits.on_disk) {
+        XTensor *tensor = sparse_builder(pool, dtype, shape, count, keys, values);
+        if (tensor || noted_cause()->status == XM_ERR_DEVICE)
+            return tensor;
+    }
+    Entry *entries = check_keys(shape, count, keys) == XM_OK ? new_entries(count) : NULL;
+    for (size_t i = 0; entries && i < count; i++)
+        entries[i] = (Entry){keys[i], i};
+    return entries ? build(pool, dtype, shape->rank, shape->dim, entries, count, values) : NULL;
+}
+
+static XStatus check_lists(const XShape *shape, size_t count, const int64_t *keys, const void *values) {
+    TRY(dims_check(shape->rank, shape->dim, 1));
+    if (count > 0 && (!keys || !values))
+        return fail(XM_ERR_ARGUMENT, "the address of the %zu %s is NULL", count, keys ? "values" : "keys");
+    return XM_OK;
+}
+
 XTensor *xm_sparse(XMem *pool, XDType dtype, XShape shape, size_t count, const int64_t *keys,
                    const void *values) {
     if (!pool)
         return MISSING_RESULT();
-    Entry *entries = check_keys(&shape, count, keys, values) == XM_OK ? new_entries(count) : NULL;
-    for (size_t i = 0; entries && i < count; i++)
-        entries[i] = (Entry){keys[i], i};
-    return DELIVER(entries ? build(pool, dtype, shape.rank, shape.dim, entries, count, values) : NULL);
+    TRY_OR_NULL(REPORT(check_lists(&shape, count, keys, values)));
+    return DELIVER(make_sparse(pool, dtype, &shape, count, keys, values));
 }
 
 /* The row-major number, in the view's shape, of the element stored under a key. */

@@ -22,4 +22,8 @@ void sparse_replace(XTensor *tensor, const XTensor *source);
 XTensor *sparse_sorted_on_host(const XTensor *view, XMem *pool);
 extern XTensor *(*sparse_sorter)(const XTensor *view, XMem *pool);
 
+/* Likewise its way to xm_sparse, which is worth its launches for many keys; or NULL. */
+extern XTensor *(*sparse_builder)(XMem *pool, XDType dtype, const XShape *shape, size_t count,
+                                  const int64_t *keys, const void *values);
+
 #endif

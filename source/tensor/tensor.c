@@ -100,6 +100,8 @@ static XTensor *new_in_pool(XMem *pool, XDType dtype, int rank, const int64_t *d
     bool dense = entries == STORAGE_DENSE;
     if (dtype_check(dtype) != XM_OK || dims_check(rank, dims, dense ? xm_dtype_size(dtype) : 1) != XM_OK)
         return NULL;
+    if (!dense && dims_check(1, &entries, sizeof(int64_t) + xm_dtype_size(dtype)) != XM_OK)
+        return NULL;
     Layout layout;
     layout_row_major(&layout, rank, dims);
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it takes a new handle for one that has been released */

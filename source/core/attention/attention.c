@@ -5,6 +5,7 @@
 #include "core/attention/spans.h"
 #include "core/call.h"
 #include "core/check.h"
+#include "core/dense.h"
 #include "core/grad/rule.h"
 #include "core/tf32.h"
 #include "xmem/elementwise.h"
@@ -100,7 +101,6 @@ static XStatus attention_backward(Node *node) {
 
 static XStatus check_heads(const XTensor *tensor, const XTensor *q) {
     TRY(check_alike(q, tensor));
-    TRY(check_dense(tensor));
     if (!scalar_is_float(tensor->dtype))
         return fail(XM_ERR_UNSUPPORTED, "it takes real floats without lanes, not %s",
                     tensor_text(tensor).text);
@@ -140,7 +140,6 @@ static XStatus check_attention(const XTensor *q, const XTensor *k, const XTensor
 
 static XStatus check_mask(const XTensor *mask, const XTensor *q, const XTensor *k) {
     TRY(check_same_device(q, mask));
-    TRY(check_dense(mask));
     if (mask->dtype != XM_BOOL && !scalar_is_float(mask->dtype))
         return fail(XM_ERR_UNSUPPORTED, "the mask must be booleans or real floats without lanes, not %s",
                     tensor_text(mask).text);
@@ -224,6 +223,9 @@ static XTensor *attend_and_record(const char *name, const XTensor *q, const XTen
 }
 
 XTensor *xm_attention(const XTensor *q, const XTensor *k, const XTensor *v, XAttention keys) {
+    MAKE_DENSE(q);
+    MAKE_DENSE(k);
+    MAKE_DENSE(v);
     if (!LIVE(q) || !LIVE(k) || !LIVE(v))
         return MISSING_RESULT();
     return DELIVER(attend_and_record(__func__, q, k, v, NULL, NULL, keys, 0));
@@ -231,6 +233,11 @@ XTensor *xm_attention(const XTensor *q, const XTensor *k, const XTensor *v, XAtt
 
 XTensor *xm_attention_with(const XTensor *q, const XTensor *k, const XTensor *v, const XTensor *mask,
                            const XTensor *lengths, XAttention keys, double scale) {
+    MAKE_DENSE(q);
+    MAKE_DENSE(k);
+    MAKE_DENSE(v);
+    MAKE_DENSE(mask);
+    MAKE_DENSE(lengths);
     if (!LIVE(q) || !LIVE(k) || !LIVE(v) || !LIVE_OR_NONE(mask) || !LIVE_OR_NONE(lengths))
         return MISSING_RESULT();
     return DELIVER(

@@ -3,6 +3,7 @@
 
 #include "core/call.h"
 #include "core/check.h"
+#include "core/dense.h"
 #include "core/einsum/backward.h"
 #include "core/einsum/contract.h"
 #include "core/linalg/multiply.h"
@@ -21,6 +22,8 @@ static XTensor *einsum(const char *text, const XTensor *a, const XTensor *b) {
 }
 
 XTensor *xm_einsum(const char *spec, const XTensor *a, const XTensor *b) {
+    MAKE_DENSE(a);
+    MAKE_DENSE(b);
     if (!LIVE(a) || !LIVE(b))
         return MISSING_RESULT();
     return DELIVER(RECORD(einsum(spec, a, b), einsum_backward, FACTORS(a, b), .text = spec));
@@ -33,6 +36,8 @@ static XTensor *add_by_labels(const char *text, const XTensor *a, const XTensor 
 }
 
 XTensor *xm_add_by_labels(const char *spec, const XTensor *a, const XTensor *b) {
+    MAKE_DENSE(a);
+    MAKE_DENSE(b);
     if (!LIVE(a) || !LIVE(b))
         return MISSING_RESULT();
     return DELIVER(RECORD(add_by_labels(spec, a, b), add_by_labels_backward, {a, b}, .text = spec));

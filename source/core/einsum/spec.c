@@ -222,8 +222,6 @@ static int quoted_length(const char *text) {
 
 XStatus spec_parse(Spec *spec, SpecKind kind, const char *text, const XTensor *a, const XTensor *b) {
     TRY(check_alike(a, b));
-    if (tensor_is_sparse(a) || tensor_is_sparse(b))
-        return fail_pair(XM_ERR_UNSUPPORTED, "it takes dense tensors", a, b);
     if (!text)
         return fail_pair(XM_ERR_ARGUMENT, "the spec is NULL", a, b);
     XStatus status = match(spec, kind, text, (const XTensor *[]){a, b});

@@ -1,5 +1,6 @@
 /* The backward pass. */
 #include "core/check.h"
+#include "core/grad/entries.h"
 #include "core/grad/handover.h"
 #include "core/grad/recompute.h"
 #include "core/grad/tape.h"
@@ -26,7 +27,6 @@ static XStatus check_loss(const XTensor *loss) {
 static XStatus check_start(const XTensor *result, const XTensor *gradient) {
     TRY(check_floats(result));
     TRY(check_alike(result, gradient));
-    TRY(check_dense(gradient));
     if (!has_dims(gradient, result->rank, tensor_dims(result)))
         return fail_pair(XM_ERR_SHAPE, "the result and its gradient differ in shape", result, gradient);
     return XM_OK;
@@ -64,12 +64,14 @@ static XMem *pool_on(const Device *device, const XTape *tape, const XTensor *los
 
 static XStatus run_rule(Value *value) {
     Node *node = &value->node;
-    if (!(node->gradient = total_view(value, &value->layout, node->pool)))
+    for (size_t i = 0; i < MAX_SAVED; i++)
+        TRY(bring_to_device(&node->saved[i], node->pool));
+    node->gradient = value->backward == entries_backward ? gradient_at_entries(node)
+                                                         : total_view(value, &value->layout, node->pool);
+    if (!node->gradient)
         return noted_cause()->status;
     xm_release(value->total.tensor);
     value->total.tensor = NULL;
-    for (size_t i = 0; i < MAX_SAVED; i++)
-        TRY(bring_to_device(&node->saved[i], node->pool));
     TRY(value->backward(node));
     for (size_t i = 0; i < node->input_count; i++)
         TRY(total_take_detour(value, i));
@@ -99,7 +101,7 @@ static void count_uses(Value *last) {
 /* Without a gradient, that is 1. */
 static XTensor *first_gradient(const XTensor *loss, const XTensor *gradient) {
     if (gradient)
-        return tensor_clone(gradient);
+        return tensor_to_dense(gradient);
     XTensor *one = tensor_new(result_pool(loss), loss->dtype, 0, NULL);
     return one ? tensor_if_ok(one,
                               map_into(one, &(Map){FORMULA_CONSTANT, .number = {1}, .dtype = one->dtype}))
@@ -117,7 +119,7 @@ static XStatus play(XTape *tape, const XTensor *loss, const XTensor *gradient, H
     count_uses(last);
     XMem *pools[MAX_DEVICES] = {0};
     for (Value *value = last; value && !value->sources; value = value->older) {
-        if (value->total.tensor) {
+        if (total_has_terms(&value->total)) {
             XMem **pool = &pools[device_index(value->device)];
             *pool = *pool ? *pool : pool_on(value->device, tape, loss);
             TRY(pass_back(tape, value, *pool));

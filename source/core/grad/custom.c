@@ -32,7 +32,6 @@ static XStatus lend(XTensor **own, XTensor *(*clone)(const XTensor *), XTensor *
 static XStatus take_gradient(Node *node, size_t input, const XTensor *gradient) {
     if (gradient->released)
         return fail_released(gradient);
-    TRY(check_dense(gradient));
     XShape shape = input_shape(node, input);
     bool fits = has_dims(gradient, shape.rank, shape.dim);
     if (!fits || gradient->dtype != input_dtype(node, input) ||
@@ -75,7 +74,6 @@ static XStatus custom_backward(Node *node) {
 static XStatus check_forward(const Operation *operation, const XTensor *result) {
     if (result->released)
         return fail_released(result);
-    TRY(check_dense(result));
     for (size_t i = 0; i < operation->count; i++)
         TRY(operation->list[i]->released ? fail_released(operation->list[i])
                                          : check_same_device(result, operation->list[i]));

@@ -3,18 +3,21 @@
 #include <stdlib.h>
 
 #include "core/check.h"
+#include "core/grad/sparse_total.h"
 #include "core/grad/total.h"
 #include "core/map/map.h"
+#include "core/sparse/choose.h"
+#include "core/sparse/values.h"
 #include "tensor/access.h"
 #include "tensor/list.h"
 #include "tensor/reserve.h"
+#include "tensor/sparse.h"
 #include "xmem/scope.h"
 
 static XStatus check_gradient(const XTape *tape, const XTensor *gradient, const XTensor *source) {
     if (gradient->released)
         return fail_released(gradient);
     TRY(check_alike(gradient, source));
-    TRY(check_dense(gradient));
     if (!has_dims(gradient, source->rank, tensor_dims(source)))
         return fail_pair(XM_ERR_SHAPE, "the shapes differ", gradient, source);
     if (tape_meets_source(tape, gradient))
@@ -22,24 +25,42 @@ static XStatus check_gradient(const XTape *tape, const XTensor *gradient, const 
     return tensor_check_writable(gradient);
 }
 
-XStatus handover_check(const Handover *handover, const XTape *tape) {
+/* Its new entries are worked out from those that it had before the pass, so it can take only one source's. */
+static XStatus take_sparse_sum(XTape *tape, XTensor *const *gradients, size_t place) {
+    for (size_t i = 0; i < place; i++)
+        if (gradients[i] && gradients[i]->storage == gradients[place]->storage)
+            return fail(XM_ERR_ARGUMENT, "gradients %zu and %zu are one sparse tensor", i, place);
+    source_want_sparse(&tape->sources[place]);
+    return XM_OK;
+}
+
+XStatus handover_check(const Handover *handover, XTape *tape) {
     XTensor *const *gradients = handover->gradients;
     if (handover->take)
         return XM_OK;
     if (!gradients && tape->source_count > 0)
         return fail(XM_ERR_ARGUMENT, "the list of gradients is NULL");
-    for (size_t i = 0; i < tape->source_count; i++)
+    for (size_t i = 0; i < tape->source_count; i++) {
         if (gradients[i] && check_gradient(tape, gradients[i], tape->sources[i].tensor) != XM_OK)
             return fail(noted_cause()->status, "in gradient %zu, %s", i, noted_cause()->text);
+        if (gradients[i] && tensor_is_sparse(gradients[i]))
+            TRY(take_sparse_sum(tape, gradients, i));
+    }
     return XM_OK;
 }
 
 static XStatus view_gradient(Source *source) {
-    if (!source->value->total.tensor || tensor_count(source->tensor) == 0)
-        return XM_OK;
+    Value *value = source->value;
+    XMem *pool = result_pool(source->tensor);
     Layout layout;
     source_layout(source, &layout);
-    source->gradient = total_view(source->value, &layout, result_pool(source->tensor));
+    if (source->wants_sparse && !value->total.tensor &&
+        (!value->total.sparse || covers_value(&layout, value)))
+        source->gradient = sparse_total_result(value, &layout, pool);
+    else if (total_has_terms(&value->total) && tensor_count(source->tensor) > 0)
+        source->gradient = total_view(value, &layout, pool);
+    else
+        return XM_OK;
     return source->gradient ? XM_OK : noted_cause()->status;
 }
 
@@ -48,6 +69,8 @@ static XStatus make_result(Source *source) {
     const XTensor *tensor = source->tensor;
     XTensor *view = source->gradient;
     XMem *pool = result_pool(tensor);
+    if (view && tensor_is_sparse(view))
+        return XM_OK;
     if (view && is_spare(view) && tensor_bytes(view) == view->storage->bytes && tensor_pool(view) == pool)
         return XM_OK;
     source->gradient = view ? tensor_copy(view, pool, tensor_new)
@@ -81,21 +104,40 @@ static XStatus add_terms(XTensor *const *sums, XTensor *const *terms, size_t cou
     return status;
 }
 
+/* Replaces a source's gradient with the entries that the caller's sparse sum is to get. */
+static XStatus prepare_sparse_sum(Source *source, const XTensor *sum) {
+    const XTensor *given = source->gradient;
+    XTensor *term =
+        tensor_is_sparse(given) ? same_view(given) : sparse_where(given, given, result_pool(given));
+    XTensor *total = term ? map_new(&(Map){FORMULA_ADD, {sum, term}}) : NULL;
+    xm_release(source->gradient);
+    source->gradient = total ? sparse_replacement(sum, total) : NULL;
+    xm_release(total);
+    xm_release(term);
+    return source->gradient ? XM_OK : noted_cause()->status;
+}
+
 /* All memory is taken before the first of the caller's tensors is written. */
 static XStatus finish_gradients(XTape *tape, XTensor *const *gradients) {
     size_t count = tape->source_count;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         if (!gradients[i])
             TRY(make_result(&tape->sources[i]));
+        else if (tensor_is_sparse(gradients[i]) && tape->sources[i].gradient)
+            TRY(prepare_sparse_sum(&tape->sources[i], gradients[i]));
+    }
     XTensor **sums = list_new(2 * count);
     if (!sums)
         return XM_ERR_NO_MEMORY;
     XTensor **terms = sums + count;
     for (size_t i = 0; i < count; i++)
-        if (gradients[i] && (terms[i] = tape->sources[i].gradient))
+        if (gradients[i] && !tensor_is_sparse(gradients[i]) && (terms[i] = tape->sources[i].gradient))
             sums[i] = gradients[i];
     XStatus status = add_terms(sums, terms, count);
     free(sums);
+    for (size_t i = 0; i < count && status == XM_OK; i++)
+        if (gradients[i] && tensor_is_sparse(gradients[i]) && tape->sources[i].gradient)
+            sparse_replace(gradients[i], tape->sources[i].gradient);
     return status;
 }
 

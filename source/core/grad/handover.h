@@ -14,7 +14,7 @@ typedef struct {
 
 /* The first checks the caller's gradients. The second follows the end of the recording, and the third its
  * success. */
-XStatus handover_check(const Handover *handover, const XTape *tape);
+XStatus handover_check(const Handover *handover, XTape *tape);
 XStatus handover_begin(Handover *handover, XTape *tape);
 void handover_end(Handover *handover);
 

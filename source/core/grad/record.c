@@ -28,6 +28,14 @@ bool is_recorded(const XTensor *tensor) {
     return own_tape->running ? recomputation_answer(own_tape, has_value(tensor)) : has_value(tensor);
 }
 
+bool is_made_by(const XTensor *tensor, Backward *rule) {
+    if (!tape_is_open())
+        return false;
+    const Value *value = table_find(&own_tape->table, tensor->storage);
+    bool is_so = value && value->backward == rule;
+    return own_tape->running ? recomputation_answer(own_tape, is_so) : is_so;
+}
+
 /* ---- a pack that is used whole, while its members are the sources ---- */
 
 static XStatus pack_backward(Node *node) {

@@ -60,6 +60,9 @@ static inline bool tape_is_open(void) {
 /* Whether the thread has a tape open, and the tensor depends on one of its sources. False for NULL. */
 bool is_recorded(const XTensor *tensor);
 
+/* Whether it is so, and has been made by an operation with this rule. */
+bool is_made_by(const XTensor *tensor, Backward *rule);
+
 /* Records a new result, if it is not NULL and one of the inputs is recorded, and returns it. It cannot fail:
  * a tape that runs out of memory fails its backward pass. The macro takes an Operation's fields from
  * `backward` on, and evaluates them only under a tape. */
@@ -82,6 +85,10 @@ XStatus tape_record_write(XStatus status, const char *name, const XTensor *dst,
 /* ---- within a rule ---- */
 
 bool wants_gradient(const Node *node, size_t input);
+
+/* Whether a sparse one would spare the memory of a dense one. */
+bool wants_sparse_gradient(const Node *node, size_t input);
+
 XShape input_shape(const Node *node, size_t input);
 XDType input_dtype(const Node *node, size_t input);
 
@@ -94,10 +101,10 @@ bool gradient_is_spare(const Node *node);
 
 /* There are three ways to give an input its gradient.
  *
- * 1. Add a dense tensor of its shape, or of one to which it was broadcast; for an f32 input it may be
- * narrower. The first one that a value gets is shared, not copied, so it must not be written afterwards. NULL
- * fails with the noted cause. An input that wants no gradient ignores any other. gradient_give also releases
- * the tensor. */
+ * 1. Add a dense or sparse tensor of its shape, or of one to which it was broadcast; for an f32 input it may
+ * be narrower. The first one that a value gets is shared, not copied, so it must not be written afterwards.
+ * NULL fails with the noted cause. An input that wants no gradient ignores any other. gradient_give also
+ * releases the tensor. */
 XStatus gradient_add(Node *node, size_t input, const XTensor *gradient);
 XStatus gradient_give(Node *node, size_t input, XTensor *gradient);
 

@@ -127,6 +127,20 @@ XStatus tape_check_handle(const XTape *handle) {
                      : XM_OK;
 }
 
+static XStatus ask_for_sparse(const XTape *handle, size_t source) {
+    if (!is_own(handle))
+        return tape_check_handle(handle);
+    if (source >= own_tape->source_count)
+        return fail(XM_ERR_ARGUMENT, "there is no source %zu among the tape's %zu", source,
+                    own_tape->source_count);
+    source_want_sparse(&own_tape->sources[source]);
+    return XM_OK;
+}
+
+XStatus xm_tape_sparse_gradient(XTape *tape, size_t source) {
+    return tape ? REPORT(ask_for_sparse(tape, source)) : MISSING();
+}
+
 void tape_end_after(const XTape *handle, XStatus status) {
     if (!is_own(handle) || is_busy())
         return;

@@ -6,6 +6,7 @@
 
 #include "core/call.h"
 #include "core/check.h"
+#include "core/grad/sparse_total.h"
 #include "core/grad/total.h"
 #include "core/map/map.h"
 #include "core/map/rules.h"
@@ -99,6 +100,17 @@ static bool drop_repeats(Layout *layout) {
     return layout_count(layout) < count;
 }
 
+bool covers_value(const Layout *layout, const Value *value) {
+    Layout sorted = *layout;
+    Layout follower = *layout;
+    return sorts_into_whole(&sorted, value, &follower);
+}
+
+bool wants_sparse_gradient(const Node *node, size_t input) {
+    const Input *own = input_of(node, input);
+    return own->value->wants_sparse && !own->value->total.tensor && covers_value(&own->layout, own->value);
+}
+
 /* ---- the total ---- */
 
 /* A source's gradient is made where it is to end up. */
@@ -123,9 +135,35 @@ static XStatus convert_total(Total *total, XDType scalar, XMem *pool) {
     return replace(&total->tensor, copy);
 }
 
+/* Adds the sparse part to the dense one, in the wider of their dtypes. */
+static XStatus add_sparse_part(Total *total, XMem *pool) {
+    if (total->sparse->element_bytes > total->tensor->element_bytes)
+        TRY(convert_total(total, dtype_scalar(total->sparse->dtype), pool));
+    if (total->sparse->element_bytes < total->tensor->element_bytes)
+        TRY(replace(&total->sparse,
+                    map_new(&(Map){FORMULA_COPY, {total->sparse}, .dtype = total->tensor->dtype})));
+    if (!total->is_owned && !is_spare(total->tensor))
+        TRY(replace(&total->tensor, tensor_copy(total->tensor, pool, tensor_new)));
+    Layout layout;
+    layout_row_major(&layout, total->tensor->rank, tensor_dims(total->tensor));
+    TRY(replace(&total->sparse, tensor_view(total->sparse, &layout)));
+    return map_into(total->tensor, &(Map){FORMULA_ADD, {total->tensor, total->sparse}});
+}
+
+static XStatus make_dense(Total *total, XMem *pool) {
+    TRY(bring_to_device(&total->sparse, pool));
+    TRY(total->tensor ? add_sparse_part(total, pool)
+                      : replace(&total->tensor, tensor_to_dense(total->sparse)));
+    xm_release(total->sparse);
+    total->sparse = NULL;
+    return XM_OK;
+}
+
 XTensor *total_view(Value *value, const Layout *layout, XMem *pool) {
     Total *total = &value->total;
     TRY_OR_NULL(bring_to_device(&total->tensor, pool));
+    if (total->sparse)
+        TRY_OR_NULL(make_dense(total, pool));
     TRY_OR_NULL(convert_total(total, dtype_scalar(value->dtype), pool));
     if (!total->tensor->row_major) {
         Layout own;
@@ -262,6 +300,21 @@ static XStatus add_distinct(const Node *node, const Input *input, Layout *distin
     return status;
 }
 
+/* The use is not counted off, so that a narrow dense part expects another term. */
+static XStatus add_sparse(const Node *node, const Input *input, Layout *distinct, const XTensor *gradient) {
+    Layout sorted = *distinct;
+    Layout order;
+    tensor_layout(gradient, &order);
+    if (sorts_into_whole(&sorted, input->value, &order)) {
+        TRY(bring_to_device(&input->value->total.sparse, node->pool));
+        return sparse_total_add(&input->value->total, gradient, &order, node->pool);
+    }
+    XTensor *dense = tensor_to_dense(gradient);
+    XStatus status = dense ? add_distinct(node, input, distinct, dense) : noted_cause()->status;
+    xm_release(dense);
+    return status;
+}
+
 XStatus gradient_add(Node *node, size_t input, const XTensor *gradient) {
     if (!gradient)
         return noted_cause()->status;
@@ -271,7 +324,7 @@ XStatus gradient_add(Node *node, size_t input, const XTensor *gradient) {
     drop_repeats(&distinct);
     const Input *own = input_of(node, input);
     if (gradient->dtype == own->dtype && has_dims(gradient, distinct.rank, distinct.dim))
-        return add_distinct(node, own, &distinct, gradient);
+        return (tensor_is_sparse(gradient) ? add_sparse : add_distinct)(node, own, &distinct, gradient);
     XTensor *sum = tensor_new(result_pool(gradient), own->dtype, distinct.rank, distinct.dim);
     if (!sum)
         return noted_cause()->status;

@@ -7,6 +7,9 @@
 /* The part of a value's gradient that lies under a layout, as a view on the pool's device. */
 XTensor *total_view(Value *value, const Layout *layout, XMem *pool);
 
+/* Whether the layout takes each of the value's elements once. */
+bool covers_value(const Layout *layout, const Value *value);
+
 /* Adds what a rule has left in a temporary place. */
 XStatus total_take_detour(Value *value, size_t input);
 

@@ -41,7 +41,8 @@ void value_clear(Value *value) {
     Node *node = &value->node;
     xm_release(node->gradient);
     xm_release(value->total.tensor);
-    node->gradient = value->total.tensor = NULL;
+    xm_release(value->total.sparse);
+    node->gradient = value->total.tensor = value->total.sparse = NULL;
     for (size_t i = 0; i < MAX_SAVED; i++) {
         xm_release(node->saved[i]);
         node->saved[i] = NULL;

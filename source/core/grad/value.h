@@ -24,6 +24,7 @@ typedef struct {
     Storage *owner;      /* that the value stands for */
     const Storage *root; /* within which it has been indexed */
     XTensor *gradient;
+    bool wants_sparse;
 } Source;
 
 /* More parts than this are added to zeros, rather than compared with each other. */
@@ -32,11 +33,16 @@ enum { MOST_PARTS = 8 };
 /* The sum of a value's gradients so far. */
 typedef struct {
     XTensor *tensor;  /* NULL, or the value's elements in row-major order, in any shape */
+    XTensor *sparse;  /* NULL, or more terms: see sparse_total.h */
     bool is_owned;    /* it is row-major, and only places share it */
     bool knows_parts; /* nothing has been written outside those below */
     int part_count;
     const Layout *part[MOST_PARTS];
 } Total;
+
+static inline bool total_has_terms(const Total *total) {
+    return total->tensor || total->sparse;
+}
 
 typedef struct Recomputation Recomputation;
 typedef struct Dropped Dropped;
@@ -57,6 +63,7 @@ struct Value {
     Dropped *dropped[MAX_SAVED]; /* where a saved tensor has yet to be recomputed */
     Recomputation *result_of;
     bool covers_members; /* it also stands for the storages that are packed into its own */
+    bool wants_sparse;   /* one of its sources does */
     Source *sources;     /* one of those that lie in it */
     const Value *pack;   /* the newest that takes it as an input */
     Total total;
@@ -82,6 +89,10 @@ static inline size_t value_count(const XTape *tape) {
 
 static inline void value_need_until(Value *value, size_t number) {
     value->needed_until = min_size(value->needed_until, number);
+}
+
+static inline void source_want_sparse(Source *source) {
+    source->wants_sparse = source->value->wants_sparse = true;
 }
 
 /* A handle of the tape's own. */

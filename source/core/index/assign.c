@@ -3,11 +3,13 @@
 
 #include "core/call.h"
 #include "core/check.h"
+#include "core/dense.h"
 #include "core/grad/rule.h"
 #include "core/index.h"
 #include "core/index/scatter.h"
 #include "core/index/selection.h"
 #include "core/map/entries.h"
+#include "core/map/map.h"
 #include "core/sort/sort.h"
 #include "core/temporaries.h"
 #include "tensor/access.h"
@@ -29,6 +31,10 @@ static XStatus set_apart(const XTensor **input, const XTensor *dst, Temporaries 
 }
 
 static XStatus assign(XTensor *dst, const XTensor *src) {
+    if (tensor_is_sparse(dst)) {
+        TRY(check_alike(dst, src));
+        return map_into(dst, &(Map){FORMULA_COPY, {src}, .dtype = dst->dtype});
+    }
     TRY(check_operands(dst, src));
     if (!broadcasts_to(src, dst->rank, tensor_dims(dst)))
         return fail_pair(XM_ERR_SHAPE, "the source does not broadcast to the destination", src, dst);
@@ -172,6 +178,7 @@ static XStatus assign_at(XTensor *dst, int axis, const XTensor *indices, const X
 }
 
 XStatus xm_assign_at(XTensor *dst, int axis, const XTensor *indices, const XTensor *src) {
+    MAKE_DENSE(indices);
     return LIVE(dst) && LIVE(indices) && LIVE(src)
                ? REPORT(RECORD_WRITE(assign_at(dst, axis, indices, src), dst, src))
                : MISSING();
@@ -185,6 +192,7 @@ static XStatus scatter_add(XTensor *dst, int axis, const XTensor *indices, const
 }
 
 XStatus xm_scatter_add(XTensor *dst, int axis, const XTensor *indices, const XTensor *src) {
+    MAKE_DENSE(indices);
     return LIVE(dst) && LIVE(indices) && LIVE(src)
                ? REPORT(RECORD_WRITE(scatter_add(dst, axis, indices, src), dst, src))
                : MISSING();

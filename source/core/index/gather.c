@@ -1,9 +1,11 @@
 /* Picking elements by their indices along an axis. */
 #include "core/index/gather.h"
+#include "core/dense.h"
 
 #include "core/check.h"
 #include "core/grad/rule.h"
 #include "core/index/selection.h"
+#include "core/index/sparse_rows.h"
 #include "tensor/excerpt.h"
 #include "xmem.h"
 
@@ -93,14 +95,20 @@ static XStatus gather_into(XTensor *result, const Selection *selection) {
 
 static XTensor *gather(const XTensor *x, int axis, const XTensor *indices) {
     Selection selection;
-    TRY_OR_NULL(check_dense(x));
     TRY_OR_NULL(select_along(&selection, x, axis, indices));
+    if (tensor_is_sparse(x))
+        return gather_sparse(&selection, &GATHER_RULE);
     XTensor *result = tensor_new(result_pool(x), x->dtype, selection.shape.rank, selection.shape.dim);
     return result ? tensor_if_ok(result, gather_into(result, &selection)) : NULL;
 }
 
 /* It has saved the indices, and its whole number is the axis. */
 static XStatus gather_backward(Node *node) {
+    if (wants_sparse_gradient(node, 0)) {
+        XShape shape = input_shape(node, 0);
+        return gradient_give(node, 0,
+                             scatter_to_sparse(&shape, (int)node->whole[0], node->saved[0], node->gradient));
+    }
     bool fresh = false;
     XTensor *sum = gradient_accumulator(node, 0, &fresh);
     if (!sum)
@@ -113,6 +121,7 @@ static XStatus gather_backward(Node *node) {
 }
 
 XTensor *xm_gather(const XTensor *x, int axis, const XTensor *indices) {
+    MAKE_DENSE(indices);
     if (!LIVE(x) || !LIVE(indices))
         return MISSING_RESULT();
     return DELIVER(RECORD(gather(x, axis, indices), gather_backward, {x}, {indices}, .whole = {axis}));

@@ -17,7 +17,7 @@ XStatus select_along(Selection *selection, const XTensor *tensor, int axis, cons
         shape->dim[shape->rank++] = tensor_dims(indices)[i];
     for (int i = axis + 1; i < tensor->rank; i++)
         shape->dim[shape->rank++] = tensor_dims(tensor)[i];
-    return dims_check(shape->rank, shape->dim, tensor->element_bytes);
+    return dims_check(shape->rank, shape->dim, tensor_is_sparse(tensor) ? 1 : tensor->element_bytes);
 }
 
 static void make_one_row(Layout *vector) {

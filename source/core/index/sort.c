@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "core/check.h"
+#include "core/dense.h"
 #include "core/index/take_along.h"
 #include "core/sort/sort.h"
 #include "tensor/scalar.h"
@@ -9,7 +10,6 @@
 
 /* Checks the arguments, and plans to sort the whole axis. */
 static XStatus begin(Sort *sort, const XTensor *x, int axis, XOrder order) {
-    TRY(check_dense(x));
     if (x->dtype != XM_BOOL && !scalar_is_integer(x->dtype) && !scalar_is_float(x->dtype))
         return fail(XM_ERR_UNSUPPORTED, "it takes real numbers without lanes, not %s", tensor_text(x).text);
     TRY(axis_resolve(x->rank, &axis));
@@ -43,10 +43,12 @@ static XTensor *sort_whole(const XTensor *x, int axis, XOrder order, int which) 
 }
 
 XTensor *xm_sort(const XTensor *x, int axis, XOrder order) {
+    MAKE_DENSE(x);
     return LIVE(x) ? DELIVER(sort_whole(x, axis, order, SORTED_VALUES)) : MISSING_RESULT();
 }
 
 XTensor *xm_argsort(const XTensor *x, int axis, XOrder order) {
+    MAKE_DENSE(x);
     return LIVE(x) ? DELIVER(sort_whole(x, axis, order, SORTED_PLACES)) : MISSING_RESULT();
 }
 
@@ -72,6 +74,7 @@ static XTensor *top_k(const XTensor *x, int axis, int64_t k, XOrder order, XTens
 }
 
 XTensor *xm_top_k(const XTensor *x, int axis, int64_t k, XOrder order, XTensor **indices) {
+    MAKE_DENSE(x);
     clear_output(indices);
     XTensor *values = LIVE(x) ? DELIVER(top_k(x, axis, k, order, indices)) : MISSING_RESULT();
     if (values && indices)

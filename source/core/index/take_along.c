@@ -1,5 +1,6 @@
 /* Taking elements along an axis, with indices of its own for each row. */
 #include "core/index/take_along.h"
+#include "core/dense.h"
 
 #include "core/call.h"
 #include "core/check.h"
@@ -34,7 +35,6 @@ XStatus take_along_backward(Node *node) {
 /* ---- the call ---- */
 
 static XStatus find_shape(const XTensor *x, int *axis, const XTensor *indices, XShape *shape) {
-    TRY(check_dense(x));
     TRY(axis_resolve(x->rank, axis));
     TRY(check_same_device(x, indices));
     TRY(check_integers(indices, "indices"));
@@ -76,6 +76,8 @@ static XTensor *take_along(const XTensor *x, int *axis, const XTensor *indices) 
 }
 
 XTensor *xm_take_along_axis(const XTensor *x, int axis, const XTensor *indices) {
+    MAKE_DENSE(x);
+    MAKE_DENSE(indices);
     if (!LIVE(x) || !LIVE(indices))
         return MISSING_RESULT();
     XTensor *result = take_along(x, &axis, indices);

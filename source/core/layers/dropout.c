@@ -3,8 +3,32 @@
 #include "core/check.h"
 #include "core/grad/rule.h"
 #include "core/map/random.h"
+#include "core/sparse/values.h"
 #include "tensor/access.h"
 #include "xmem/random.h"
+
+static void begin_dropout(Call *call, KernelId id, double rate, uint64_t seed) {
+    call_begin(call, id);
+    call->kernel.seed = seed;
+    call->kernel.parameter[DROPOUT_THRESHOLD] = fmin(rint(rate * 0x1p32), UINT32_MAX);
+    call->kernel.parameter[DROPOUT_SCALE] = 1 / (1 - rate);
+}
+
+static XTensor *drop_entries(const XTensor *x, double rate, uint64_t seed) {
+    if (rate == 1 || x->storage->entries == 0)
+        return tensor_new_sparse(result_pool(x), x->dtype, x->rank, tensor_dims(x), 0);
+    XTensor *ordered = tensor_contiguous(x);
+    XTensor *result = ordered ? sparse_like(ordered, x->dtype, result_pool(x)) : NULL;
+    if (result) {
+        Call call;
+        begin_dropout(&call, KERNEL_DROP_ENTRIES, rate, seed);
+        call_operand(&call, result, XM_READ_WRITE);
+        call_operand(&call, ordered, XM_READ);
+        result = tensor_if_ok(result, call_run(&call));
+    }
+    xm_release(ordered);
+    return result;
+}
 
 static XStatus drop_into(XTensor *result, const XTensor *x, double rate, uint64_t seed) {
     if (tensor_count(x) == 0)
@@ -14,17 +38,13 @@ static XStatus drop_into(XTensor *result, const XTensor *x, double rate, uint64_
         x = result;
     }
     Call call;
-    call_begin(&call, KERNEL_DROPOUT);
-    call.kernel.seed = seed;
-    call.kernel.parameter[DROPOUT_THRESHOLD] = fmin(rint(rate * 0x1p32), UINT32_MAX);
-    call.kernel.parameter[DROPOUT_SCALE] = 1 / (1 - rate);
+    begin_dropout(&call, KERNEL_DROPOUT, rate, seed);
     call_vector(&call, result, XM_WRITE, tensor_count(x));
     call_vector(&call, x, XM_READ, tensor_count(x));
     return call_run(&call);
 }
 
 static XStatus check_dropout(const XTensor *x, double rate) {
-    TRY(check_dense(x));
     TRY(check_floats(x));
     return rate >= 0 && rate <= 1 ? XM_OK
                                   : fail(XM_ERR_ARGUMENT, "the rate is %g; it must lie in [0, 1]", rate);
@@ -32,6 +52,8 @@ static XStatus check_dropout(const XTensor *x, double rate) {
 
 static XTensor *dropout(const XTensor *x, double rate, uint64_t seed) {
     TRY_OR_NULL(check_dropout(x, rate));
+    if (tensor_is_sparse(x))
+        return drop_entries(x, rate, seed);
     if (rate == 1)
         return tensor_zeros(result_pool(x), x->dtype, x->rank, tensor_dims(x));
     XTensor *result = tensor_new(result_pool(x), x->dtype, x->rank, tensor_dims(x));

@@ -17,8 +17,6 @@ static bool is_master_of(const XTensor *weight, const XTensor *x) {
 
 XStatus check_factors(const XTensor *x, const XTensor *weight) {
     TRY(is_master_of(weight, x) ? check_same_device(x, weight) : check_alike(x, weight));
-    TRY(check_dense(x));
-    TRY(check_dense(weight));
     if (!can_multiply(x->dtype) || !scalar_is_float(x->dtype))
         return fail_pair(XM_ERR_UNSUPPORTED, "it takes f16, bf16, f32 or f64", x, weight);
     if (x->rank == 0 || weight->rank != 2 || tensor_dims(x)[x->rank - 1] != rows_of(weight))

@@ -1,7 +1,9 @@
 /* A product with a bias, and its gradient. */
+#include "core/dense.h"
 #include "core/grad/rule.h"
 #include "core/layers/factors.h"
 #include "core/linalg/product.h"
+#include "tensor/scope.h"
 #include "xmem.h"
 
 enum { X, WEIGHT, BIAS };
@@ -11,7 +13,6 @@ static XStatus check_linear(const XTensor *x, const XTensor *weight, const XTens
     if (!bias)
         return XM_OK;
     TRY(check_alike(weight, bias));
-    TRY(check_dense(bias));
     if (!has_dims(bias, 1, &tensor_dims(weight)[1]))
         return fail_pair(XM_ERR_SHAPE, "the bias is not a vector as long as the weight's rows", weight, bias);
     return XM_OK;
@@ -100,10 +101,28 @@ static XStatus linear_backward(Node *node) {
     return wants_gradient(node, X) ? x_backward(node) : XM_OK;
 }
 
+static XTensor *cast_like(const XTensor *tensor, const XTensor *model) {
+    return tensor->dtype == model->dtype ? (XTensor *)tensor : xm_cast(tensor, model->dtype);
+}
+
+/* The operations that it stands for follow the entries, and are recorded one by one. */
+static XTensor *sparse_linear(const XTensor *x, const XTensor *weight, const XTensor *bias) {
+    TRY_OR_NULL(check_linear(x, weight, bias));
+    XScope scope = scope_begin_private();
+    XTensor *product = xm_matmul(x, cast_like(weight, x));
+    XTensor *sum = product && bias ? xm_add(product, cast_like(bias, x)) : product;
+    XTensor *result = sum ? tensor_contiguous(sum) : NULL;
+    xm_scope_end(scope);
+    return result;
+}
+
 XTensor *xm_linear(const XTensor *x, const XTensor *weight, const XTensor *bias) {
+    MAKE_DENSE(bias);
     if (!LIVE(x) || !LIVE(weight) || !LIVE_OR_NONE(bias))
         return MISSING_RESULT();
     bias = unless_none(bias);
+    if (tensor_is_sparse(x) || tensor_is_sparse(weight))
+        return DELIVER(sparse_linear(x, weight, bias));
     XTensor *result = linear(x, weight, bias);
     return DELIVER(RECORD(result, linear_backward, .input = {x, weight, bias},
                           .saved = {is_recorded(weight) ? x : NULL, is_recorded(x) ? weight : NULL}));

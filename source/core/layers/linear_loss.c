@@ -3,6 +3,7 @@
  * Parts are cut across the classes before the rows. Each class's weights then get their gradient from one
  * product, and only the gradient of x, which is the smaller, is read and written again. */
 #include "core/blas.h"
+#include "core/dense.h"
 #include "core/grad/rule.h"
 #include "core/layers/factors.h"
 #include "core/layers/logits.h"
@@ -291,6 +292,9 @@ static XTensor *linear_loss(const char *call, const XTensor *x, const XTensor *w
 }
 
 XTensor *xm_linear_cross_entropy(const XTensor *x, const XTensor *weight, const XTensor *labels) {
+    MAKE_DENSE(x);
+    MAKE_DENSE(weight);
+    MAKE_DENSE(labels);
     if (!LIVE(x) || !LIVE(weight) || !LIVE(labels))
         return MISSING_RESULT();
     return DELIVER(linear_loss(__func__, x, weight, labels, (XLoss){0}, x->dtype));
@@ -298,6 +302,9 @@ XTensor *xm_linear_cross_entropy(const XTensor *x, const XTensor *weight, const 
 
 XTensor *xm_linear_cross_entropy_with(const XTensor *x, const XTensor *weight, const XTensor *labels,
                                       XLoss settings) {
+    MAKE_DENSE(x);
+    MAKE_DENSE(weight);
+    MAKE_DENSE(labels);
     if (!LIVE(x) || !LIVE(weight) || !LIVE(labels))
         return MISSING_RESULT();
     return DELIVER(linear_loss(__func__, x, weight, labels, settings, scalar_wide(x->dtype)));

@@ -1,6 +1,7 @@
 /* Softmax cross-entropy and its gradient. */
 #include "xmem/loss.h"
 #include "core/check.h"
+#include "core/dense.h"
 #include "core/layers/loss_settings.h"
 #include "core/reduce/operands.h"
 #include "core/reduce/rows.h"
@@ -9,8 +10,6 @@ static const Rule LOSS_RULE = {"xm_cross_entropy", "label of row", "classes"};
 
 static XStatus check_rows(const XTensor *logits, const XTensor *labels) {
     TRY(check_same_device(logits, labels));
-    TRY(check_dense(logits));
-    TRY(check_dense(labels));
     if (!scalar_is_float(logits->dtype) || !scalar_is_integer(labels->dtype))
         return fail_pair(XM_ERR_UNSUPPORTED, "it takes float logits and integer labels, without lanes",
                          logits, labels);
@@ -55,12 +54,16 @@ static XTensor *cross_entropy(const char *call, const XTensor *logits, const XTe
 }
 
 XTensor *xm_cross_entropy(const XTensor *logits, const XTensor *labels) {
+    MAKE_DENSE(logits);
+    MAKE_DENSE(labels);
     if (!LIVE(logits) || !LIVE(labels))
         return MISSING_RESULT();
     return DELIVER(cross_entropy(__func__, logits, labels, (XLoss){0}, false));
 }
 
 XTensor *xm_cross_entropy_with(const XTensor *logits, const XTensor *labels, XLoss settings) {
+    MAKE_DENSE(logits);
+    MAKE_DENSE(labels);
     if (!LIVE(logits) || !LIVE(labels))
         return MISSING_RESULT();
     return DELIVER(cross_entropy(__func__, logits, labels, settings, true));

@@ -2,12 +2,12 @@
 #include <math.h>
 
 #include "core/check.h"
+#include "core/dense.h"
 #include "core/layers/normalize_backward.h"
 #include "core/reduce/rows.h"
 #include "xmem/reduce.h"
 
 static XStatus check_rows(const XTensor *x, int *axis) {
-    TRY(check_dense(x));
     TRY(check_floats(x));
     return axis_resolve(x->rank, axis);
 }
@@ -19,6 +19,7 @@ static XTensor *softmax(const XTensor *x, int *axis, bool logarithm) {
 }
 
 XTensor *xm_softmax(const XTensor *x, int axis) {
+    MAKE_DENSE(x);
     if (!LIVE(x))
         return MISSING_RESULT();
     XTensor *result = softmax(x, &axis, false);
@@ -26,6 +27,7 @@ XTensor *xm_softmax(const XTensor *x, int axis) {
 }
 
 XTensor *xm_log_softmax(const XTensor *x, int axis) {
+    MAKE_DENSE(x);
     if (!LIVE(x))
         return MISSING_RESULT();
     XTensor *result = softmax(x, &axis, true);
@@ -40,7 +42,6 @@ static XStatus check_epsilon(double epsilon) {
 
 static XStatus check_per_column(const XTensor *x, const XTensor *vector, const char *problem) {
     TRY(check_alike_or_f32(x, vector));
-    TRY(check_dense(vector));
     if (!has_dims(vector, 1, &tensor_dims(x)[x->rank - 1]))
         return fail_pair(XM_ERR_SHAPE, problem, x, vector);
     return XM_OK;
@@ -83,18 +84,24 @@ static XTensor *normalize(const char *call, Norm norm) {
 }
 
 XTensor *xm_standardize(const XTensor *x, double epsilon) {
+    MAKE_DENSE(x);
     if (!LIVE(x))
         return MISSING_RESULT();
     return DELIVER(normalize(__func__, (Norm){x, .epsilon = epsilon, .centres = true}));
 }
 
 XTensor *xm_layer_norm(const XTensor *x, const XTensor *weight, const XTensor *bias, double epsilon) {
+    MAKE_DENSE(x);
+    MAKE_DENSE(weight);
+    MAKE_DENSE(bias);
     if (!LIVE(x) || !LIVE(weight) || !LIVE_OR_NONE(bias))
         return MISSING_RESULT();
     return DELIVER(normalize(__func__, (Norm){x, weight, unless_none(bias), epsilon, .centres = true}));
 }
 
 XTensor *xm_rms_norm(const XTensor *x, const XTensor *weight, double epsilon) {
+    MAKE_DENSE(x);
+    MAKE_DENSE(weight);
     if (!LIVE(x) || !LIVE_OR_NONE(weight))
         return MISSING_RESULT();
     return DELIVER(normalize(__func__, (Norm){x, unless_none(weight), .epsilon = epsilon}));

@@ -2,6 +2,7 @@
 #include "core/layers/rotary.h"
 #include "core/call.h"
 #include "core/check.h"
+#include "core/dense.h"
 #include "core/grad/rule.h"
 #include "xmem.h"
 
@@ -81,7 +82,6 @@ static XStatus rotary_backward(Node *node) {
 
 static XStatus check_table(const XTensor *x, const XTensor *table) {
     TRY(check_alike_or_f32(x, table));
-    TRY(check_dense(table));
     Layout layout;
     if (!spread_table(table, x, &layout))
         return fail_pair(XM_ERR_SHAPE,
@@ -91,7 +91,6 @@ static XStatus check_table(const XTensor *x, const XTensor *table) {
 }
 
 static XStatus check_rotation(const XTensor *x, Rotation rotation) {
-    TRY(check_dense(x));
     if (!scalar_is_float(x->dtype))
         return fail(XM_ERR_UNSUPPORTED, "it takes real floats without lanes, not %s", tensor_text(x).text);
     if (x->rank < 2 || tensor_dims(x)[x->rank - 1] % 2 != 0)
@@ -114,6 +113,9 @@ static XTensor *rotate(const XTensor *x, Rotation rotation) {
 }
 
 XTensor *xm_rotary(const XTensor *x, const XTensor *cosines, const XTensor *sines, XPairing pairing) {
+    MAKE_DENSE(x);
+    MAKE_DENSE(cosines);
+    MAKE_DENSE(sines);
     if (!LIVE(x) || !LIVE(cosines) || !LIVE(sines))
         return MISSING_RESULT();
     XTensor *result = rotate(x, (Rotation){cosines, sines, pairing, 1});

@@ -1,4 +1,5 @@
 /* QR and singular value decompositions, ranks and null spaces. */
+#include "core/dense.h"
 #include "core/grad/rule.h"
 #include "core/linalg/job.h"
 #include "xmem/linalg.h"
@@ -33,6 +34,7 @@ static XStatus decompose_qr(const XTensor *a, XTensor **q, XTensor **r) {
 }
 
 XStatus xm_qr(const XTensor *a, XTensor **q, XTensor **r) {
+    MAKE_DENSE(a);
     clear_output(q);
     clear_output(r);
     if (!LIVE(a))
@@ -136,6 +138,7 @@ static XStatus decompose_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor
 }
 
 XStatus xm_svd(const XTensor *a, XTensor **u, XTensor **s, XTensor **vt) {
+    MAKE_DENSE(a);
     clear_output(u);
     clear_output(s);
     clear_output(vt);
@@ -156,6 +159,7 @@ static XTensor *singular_values(const XTensor *a) {
 }
 
 XTensor *xm_singular_values(const XTensor *a) {
+    MAKE_DENSE(a);
     return LIVE(a) ? DELIVER(RECORD(singular_values(a), NULL, {a})) : MISSING_RESULT();
 }
 
@@ -184,6 +188,7 @@ static XTensor *matrix_rank(const XTensor *a, double tolerance) {
 }
 
 XTensor *xm_matrix_rank(const XTensor *a, double tolerance) {
+    MAKE_DENSE(a);
     return LIVE(a) ? DELIVER(matrix_rank(a, tolerance)) : MISSING_RESULT();
 }
 
@@ -202,6 +207,7 @@ static XTensor *null_space(const XTensor *a, double tolerance, XTensor **rank) {
 }
 
 XTensor *xm_null_space(const XTensor *a, double tolerance, XTensor **rank) {
+    MAKE_DENSE(a);
     clear_output(rank);
     return LIVE(a) ? DELIVER(RECORD(null_space(a, tolerance, rank), NULL, {a})) : MISSING_RESULT();
 }

@@ -1,6 +1,7 @@
 /* Products that accumulate in place. */
 #include <limits.h>
 
+#include "core/dense.h"
 #include "core/grad/rule.h"
 #include "core/linalg/job.h"
 #include "core/linalg/product.h"
@@ -99,6 +100,8 @@ static XStatus gemm(XTensor *c, double alpha, const XTensor *a, const XTensor *b
 }
 
 XStatus xm_gemm(XTensor *c, const XTensor *a, const XTensor *b, double alpha, double beta) {
+    MAKE_DENSE(a);
+    MAKE_DENSE(b);
     return LIVE(c) && LIVE(a) && LIVE(b) ? REPORT(RECORD_WRITE(gemm(c, alpha, a, b, beta), c, a, b))
                                          : MISSING();
 }

@@ -10,11 +10,12 @@
 XStatus check_reals(const XTensor *tensor) {
     if (tensor->dtype != XM_F32 && tensor->dtype != XM_F64)
         return fail(XM_ERR_UNSUPPORTED, "it takes f32 or f64, not %s", tensor_text(tensor).text);
-    return check_dense(tensor);
+    return XM_OK;
 }
 
 XStatus check_matrices(const XTensor *tensor) {
     TRY(check_reals(tensor));
+    TRY(check_dense(tensor));
     if (tensor->rank < 2)
         return fail(XM_ERR_SHAPE, "it takes matrices, not %s", tensor_text(tensor).text);
     return XM_OK;

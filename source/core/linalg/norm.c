@@ -4,6 +4,9 @@
 #include "core/linalg/fold.h"
 #include "core/linalg/job.h"
 #include "core/linalg/norm_backward.h"
+#include "core/sparse/reduce.h"
+#include "tensor/scope.h"
+#include "xmem/elementwise.h"
 #include "xmem/linalg.h"
 
 /* The axes that a call folds, in the shape to which its operands broadcast. */
@@ -73,7 +76,8 @@ static XStatus find_folded(const XTensor *a, const XTensor *b, XAxes axes, Folde
     TRY(axis_set_resolve(a->rank < b->rank ? b : a, axes, &folded->mask));
     if (folded->shape.rank == XM_MAX_RANK && folded->mask == 0)
         return fail(XM_ERR_UNSUPPORTED, "of %d axes it must reduce at least one", XM_MAX_RANK);
-    return dims_check(folded->shape.rank, folded->shape.dim, a->element_bytes);
+    bool is_dense = !tensor_is_sparse(a) && !tensor_is_sparse(b);
+    return dims_check(folded->shape.rank, folded->shape.dim, is_dense ? a->element_bytes : 1);
 }
 
 static XTensor *fold_axes(Fold fold, const XTensor *a, const XTensor *b, const Folded *folded, XAxes axes) {
@@ -123,11 +127,21 @@ XStatus dot_into(XTensor *result, const XTensor *a, const XTensor *b) {
     return job_end(&job, NULL, 0);
 }
 
+static XTensor *sparse_dot(const XTensor *a, const XTensor *b, XAxes axes) {
+    XScope scope = scope_begin_private();
+    XTensor *sum = xm_sum(xm_multiply(a, b), axes);
+    XTensor *result = sum ? tensor_contiguous(sum) : NULL;
+    xm_scope_end(scope);
+    return result;
+}
+
 XTensor *xm_dot(const XTensor *a, const XTensor *b, XAxes axes) {
     if (!LIVE(a) || !LIVE(b))
         return MISSING_RESULT();
     Folded folded;
     TRY_OR_NULL(REPORT(find_folded(a, b, axes, &folded)));
+    if (tensor_is_sparse(a) || tensor_is_sparse(b))
+        return DELIVER(sparse_dot(a, b, axes));
     return DELIVER(RECORD(fold_axes(FOLD_PRODUCTS, a, b, &folded, axes), dot_backward, FACTORS(a, b),
                           .whole = {folded.mask}));
 }
@@ -135,6 +149,16 @@ XTensor *xm_dot(const XTensor *a, const XTensor *b, XAxes axes) {
 static XStatus check_norm(XNorm norm) {
     return norm >= XM_NORM_1 && norm <= XM_NORM_MAX ? XM_OK
                                                     : fail(XM_ERR_ARGUMENT, "%d is not an XNorm", (int)norm);
+}
+
+static XTensor *sparse_norm(const XTensor *x, const Folded *folded, XAxes axes, XNorm norm) {
+    static const RowFold folds[] = {
+        [XM_NORM_1] = ROW_NORM_1, [XM_NORM_2] = ROW_NORM_2, [XM_NORM_MAX] = ROW_NORM_MAX};
+    XShape shape = reduced_shape(folded->shape, folded->mask, axes & XM_KEEP_AXES);
+    XTensor *result = tensor_new(result_pool(x), x->dtype, shape.rank, shape.dim);
+    if (!result || tensor_count(result) == 0)
+        return result;
+    return tensor_if_ok(result, sparse_reduce_into(result, x, folded->mask, folds[norm], false, 1));
 }
 
 XTensor *xm_norm(const XTensor *x, XAxes axes, XNorm norm) {
@@ -145,7 +169,8 @@ XTensor *xm_norm(const XTensor *x, XAxes axes, XNorm norm) {
     Folded folded;
     TRY_OR_NULL(REPORT(find_folded(x, x, axes, &folded)));
     TRY_OR_NULL(REPORT(check_norm(norm)));
-    XTensor *result = fold_axes(folds[norm], x, NULL, &folded, axes);
+    XTensor *result = tensor_is_sparse(x) ? sparse_norm(x, &folded, axes, norm)
+                                          : fold_axes(folds[norm], x, NULL, &folded, axes);
     return DELIVER(RECORD(result, norm_backward, {x}, {x, norm == XM_NORM_1 ? NULL : result},
                           .whole = {folded.mask, norm}));
 }

@@ -1,4 +1,5 @@
 /* Cholesky factors, and the solutions of linear systems. */
+#include "core/dense.h"
 #include "core/grad/rule.h"
 #include "core/linalg/job.h"
 #include "xmem/linalg.h"
@@ -34,10 +35,12 @@ static XTensor *cholesky(const XTensor *a, XTensor **output) {
 }
 
 XTensor *xm_cholesky(const XTensor *a) {
+    MAKE_DENSE(a);
     return LIVE(a) ? DELIVER(RECORD(cholesky(a, NULL), NULL, {a})) : MISSING_RESULT();
 }
 
 XTensor *xm_cholesky_nowait(const XTensor *a, XTensor **status) {
+    MAKE_DENSE(a);
     clear_output(status);
     if (!LIVE(a))
         return MISSING_RESULT();
@@ -50,7 +53,8 @@ XTensor *xm_cholesky_nowait(const XTensor *a, XTensor **status) {
 static XStatus begin_system(Job *job, const XTensor *a, const XTensor *b) {
     TRY(check_alike(a, b));
     TRY(check_factorable(a));
-    TRY(b->rank > 1 ? check_factorable(b) : check_dense(b));
+    if (b->rank > 1)
+        TRY(check_factorable(b));
     if (b->rank == 0 || (b->rank == 1 ? columns_of(b) : rows_of(b)) != rows_of(a))
         return fail_pair(XM_ERR_SHAPE, "the numbers of rows differ", a, b);
     job_begin(job, a, 2);
@@ -116,6 +120,8 @@ static XTensor *cholesky_solve(const XTensor *l, const XTensor *b) {
 }
 
 XTensor *xm_cholesky_solve(const XTensor *l, const XTensor *b) {
+    MAKE_DENSE(l);
+    MAKE_DENSE(b);
     return LIVE(l) && LIVE(b) ? DELIVER(RECORD(cholesky_solve(l, b), NULL, {l, b})) : MISSING_RESULT();
 }
 
@@ -189,10 +195,14 @@ static XTensor *lstsq(const XTensor *a, const XTensor *b, XTensor **output) {
 }
 
 XTensor *xm_lstsq(const XTensor *a, const XTensor *b) {
+    MAKE_DENSE(a);
+    MAKE_DENSE(b);
     return LIVE(a) && LIVE(b) ? DELIVER(RECORD(lstsq(a, b, NULL), NULL, {a, b})) : MISSING_RESULT();
 }
 
 XTensor *xm_lstsq_nowait(const XTensor *a, const XTensor *b, XTensor **status) {
+    MAKE_DENSE(a);
+    MAKE_DENSE(b);
     clear_output(status);
     if (!LIVE(a) || !LIVE(b))
         return MISSING_RESULT();

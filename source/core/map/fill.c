@@ -4,6 +4,7 @@
 
 #include "core/call.h"
 #include "core/check.h"
+#include "core/dense.h"
 #include "core/map/map.h"
 #include "core/map/random.h"
 #include "core/map/rules.h"
@@ -107,5 +108,6 @@ static XTensor *one_hot(const XTensor *labels, int64_t classes, XDType dtype) {
 }
 
 XTensor *xm_one_hot(const XTensor *labels, int64_t classes, XDType dtype) {
+    MAKE_DENSE(labels);
     return LIVE(labels) ? DELIVER(one_hot(labels, classes, dtype)) : MISSING_RESULT();
 }

@@ -2,13 +2,18 @@
 
 #include "core/call.h"
 #include "core/check.h"
+#include "core/map/align.h"
 #include "core/map/cpu/apply.h"
 #include "core/map/entries.h"
 #include "core/map/rules.h"
+#include "core/sparse/arrange.h"
+#include "core/sparse/choose.h"
+#include "core/sparse/values.h"
 #include "core/temporaries.h"
 #include "core/wide.h"
 #include "tensor/access.h"
 #include "tensor/element.h"
+#include "tensor/sparse.h"
 
 /* ---- the kernel's call ---- */
 
@@ -201,11 +206,9 @@ static XStatus sum_in_steps(XTensor *dst, Map map, bool fresh) {
 }
 
 static XStatus run_by_entries(XTensor *dst, const Map *map, bool fresh) {
-    FormulaId formula = map->formula;
     const XTensor *a = map->input[0];
     const XTensor *b = map->input[1];
-    bool is_sum = formula == FORMULA_ADD || formula == FORMULA_SUBTRACT || formula == FORMULA_ADD_SCALED;
-    if (!is_sum || tensor_count(dst) == 0 || !(is_sparse_term(dst, a) || is_sparse_term(dst, b)))
+    if (!map_is_sum(map) || tensor_count(dst) == 0 || !(is_sparse_term(dst, a) || is_sparse_term(dst, b)))
         return run(dst, map, fresh);
     /* A sum into its own first term takes one step. */
     return is_same_view(dst, a) ? sum_by_entries(dst, map, fresh) : sum_in_steps(dst, *map, fresh);
@@ -213,40 +216,94 @@ static XStatus run_by_entries(XTensor *dst, const Map *map, bool fresh) {
 
 /* ---- sparse results ---- */
 
-static bool stays_sparse(const Map *map) {
-    return (map->formula == FORMULA_SCALE || map->formula == FORMULA_COPY) && tensor_is_sparse(map->input[0]);
-}
-
-/* Applies a formula to the values, or else the keys, of sparse tensors with as many entries. */
-static XStatus run_on_entries(XTensor *dst, const Map *map, bool keys) {
+/* For a sparse destination, and inputs as map_align leaves them. */
+static XStatus run_on_values(XTensor *dst, const Map *map) {
+    int64_t entries = dst->storage->entries;
+    if (entries == 0)
+        return XM_OK;
     Call call;
     begin_map(&call, map);
-    int64_t entries = dst->storage->entries;
-    call_vector(&call, dst, XM_READ_WRITE, entries);
-    call_vector(&call, map->input[0], XM_READ, entries);
-    for (size_t k = 0; k < 2 && keys; k++) {
-        Operand *operand = &call.kernel.operand[k];
-        operand->entries = -1;
-        operand->dtype = XM_I64;
-        operand->layout.dim[0] = entries;
+    layout_row_major(call_operand(&call, dst, XM_READ_WRITE), 1, &entries);
+    for (int i = 0; i < input_count(map); i++) {
+        Layout *layout = call_operand(&call, map->input[i], XM_READ);
+        layout_row_major(layout, 1, &entries);
+        layout->stride[0] = !is_number(map->input[i]);
     }
-    return entries > 0 ? call_run(&call) : XM_OK;
+    TRY(call_flatten_components(&call));
+    round_numbers_once(&call.kernel);
+    return call_run(&call);
 }
 
-static XTensor *map_entries(const Map *map) {
-    const XTensor *x = map->input[0];
-    XTensor *stored =
-        tensor_new_sparse(result_pool(x), result_dtype(map), x->rank, tensor_dims(x), x->storage->entries);
-    if (!stored)
-        return NULL;
-    Layout layout;
-    tensor_layout(x, &layout);
-    XTensor *result = NULL;
-    if (run_on_entries(stored, &(Map){FORMULA_COPY, {x}}, true) == XM_OK &&
-        run_on_entries(stored, map, false) == XM_OK)
-        result = tensor_view(stored, &layout);
-    xm_release(stored);
+static XTensor *new_sparse(Map map, Support support, const XShape *shape, XMem *pool) {
+    Temporaries made = {0};
+    /* Scaled on its own, the second term leaves what it does not store at 0. */
+    if (map.formula == FORMULA_ADD_SCALED && !isfinite(map.number[0])) {
+        XTensor *scaled =
+            temporaries_keep(&made, map_new(&(Map){FORMULA_SCALE, {map.input[1]}, {map.number[0]}}));
+        if (!scaled)
+            return NULL;
+        map = (Map){FORMULA_ADD, {map.input[0], scaled}};
+    }
+    XTensor *result = map_align(&map, support, shape, pool, &made);
+    if (result && run_on_values(result, &map) == XM_OK)
+        temporaries_spare(&made, result);
+    else
+        result = NULL;
+    temporaries_release(&made);
     return result;
+}
+
+/* Whether a sparse destination's own values and some numbers are all the inputs. */
+static bool keeps_keys(const XTensor *dst, const Map *map) {
+    for (int i = 0; i < input_count(map); i++)
+        if (!is_same_view(dst, map->input[i]) && !is_number(map->input[i]))
+            return false;
+    return tensor_is_sparse(dst);
+}
+
+/* A result in the shape of a sparse destination: its entries, or else its elements that are not zero. */
+static XTensor *entries_for(const XTensor *dst, const XTensor *result) {
+    XShape shape = xm_shape(dst);
+    if (tensor_is_sparse(result))
+        return sparse_expanded(result, &shape, tensor_pool(dst));
+    Layout layout;
+    tensor_layout(result, &layout);
+    layout_broadcast(&layout, shape.rank, shape.dim);
+    XTensor *view = tensor_view(result, &layout);
+    XTensor *sparse = view ? sparse_where(view, view, tensor_pool(dst)) : NULL;
+    xm_release(view);
+    return sparse;
+}
+
+static XStatus replace_entries(XTensor *dst, const XTensor *result) {
+    XTensor *entries = entries_for(dst, result);
+    XTensor *replacement = entries ? sparse_replacement(dst, entries) : NULL;
+    if (replacement)
+        sparse_replace(dst, replacement);
+    xm_release(replacement);
+    xm_release(entries);
+    return replacement ? XM_OK : noted_cause()->status;
+}
+
+/* Stores a result that has been made apart, and releases it. NULL fails with the noted cause. */
+static XStatus store_result(XTensor *dst, const Map *map, XTensor *result) {
+    if (!result)
+        return noted_cause()->status;
+    XStatus status = XM_OK;
+    if (map->formula == FORMULA_SCALE && keeps_keys(dst, map) && tensor_is_sparse(result))
+        status = run_on_values(dst, &(Map){FORMULA_COPY, {result}, .dtype = dst->dtype});
+    else
+        status = tensor_is_sparse(dst) ? replace_entries(dst, result) : assign_term(dst, result);
+    xm_release(result);
+    return status;
+}
+
+/* What a constant leaves in a sparse destination. */
+static XTensor *new_constant(const XTensor *dst, const Map *map) {
+    if (map->number[0] == 0)
+        return tensor_new_sparse(tensor_pool(dst), dst->dtype, dst->rank, tensor_dims(dst), 0);
+    XTensor *number = tensor_scratch(result_pool(dst), dst->dtype, 0, NULL);
+    return number ? tensor_if_ok(number, run_strided(number, map)) : NULL;
 }
 
 /* ---- factors that f32 cannot hold, though it may hold the products ---- */
@@ -275,17 +332,18 @@ static XTensor *new_through_f64(const Map *map) {
     return result;
 }
 
-static XStatus run_through_f64(XTensor *dst, const Map *map) {
-    XTensor *result = new_through_f64(map);
-    if (!result)
-        return noted_cause()->status;
-    Map copy = {FORMULA_COPY, {result}, .dtype = dst->dtype};
-    XStatus status = tensor_is_sparse(dst) ? run_on_entries(dst, &copy, false) : run(dst, &copy, false);
-    xm_release(result);
-    return status;
-}
-
 /* ---- the two forms ---- */
+
+static XTensor *new_checked(const Map *map, Support support, XMem *pool) {
+    if (needs_f64(map))
+        return new_through_f64(map);
+    XShape shape;
+    TRY_OR_NULL(map_result_shape(map, &shape));
+    if (support != EVERYWHERE)
+        return new_sparse(*map, support, &shape, pool);
+    XTensor *result = tensor_new(pool, result_dtype(map), shape.rank, shape.dim);
+    return result ? tensor_if_ok(result, run_by_entries(result, map, true)) : NULL;
+}
 
 XTensor *map_new(const Map *map) {
     const XTensor *first = map->input[0];
@@ -293,24 +351,30 @@ XTensor *map_new(const Map *map) {
         XTensor *result = tensor_new_like(result_pool(first), first);
         return result ? tensor_if_ok(result, run_usual(result, map)) : NULL;
     }
+    Support support = EVERYWHERE;
     TRY_OR_NULL(map_check_inputs(map));
-    if (needs_f64(map))
-        return new_through_f64(map);
-    if (stays_sparse(map))
-        return map_entries(map);
-    XShape shape;
-    TRY_OR_NULL(map_result_shape(map, &shape));
-    XTensor *result = tensor_new(result_pool(first), result_dtype(map), shape.rank, shape.dim);
-    return result ? tensor_if_ok(result, run_by_entries(result, map, true)) : NULL;
+    TRY_OR_NULL(map_support(map, &support));
+    return new_checked(map, support, result_pool(first));
+}
+
+/* As workspace, in the device's default pool if the destination's is full. */
+static XTensor *new_apart(const XTensor *dst, const Map *map, Support support) {
+    XMem *pool = result_pool(dst);
+    XTensor *result = new_checked(map, support, pool);
+    bool is_full = !result && noted_cause()->status == XM_ERR_NO_MEMORY && !pool->spill;
+    XMem *other = is_full ? pool_default(pool_device(pool)) : NULL;
+    return other && other != pool ? new_checked(map, support, other) : result;
 }
 
 XStatus map_into(XTensor *dst, const Map *map) {
+    Support support = EVERYWHERE;
     TRY(input_count(map) > 0 ? map_check_inputs(map) : map_check_numbers(map, dst));
     TRY(map_check_destination(dst, map));
-    bool keeps_keys = stays_sparse(map) && is_same_view(dst, map->input[0]);
-    if (!keeps_keys)
-        TRY(check_dense(dst));
-    if (needs_f64(map))
-        return run_through_f64(dst, map);
-    return keeps_keys ? run_on_entries(dst, map, false) : run_by_entries(dst, map, false);
+    TRY(map_support(map, &support));
+    if (!needs_f64(map) && !tensor_is_sparse(dst) && (support == EVERYWHERE || map_is_sum(map)))
+        return run_by_entries(dst, map, false);
+    if (!needs_f64(map) && support != EVERYWHERE && keeps_keys(dst, map))
+        return run_on_values(dst, map);
+    return store_result(dst, map,
+                        input_count(map) > 0 ? new_apart(dst, map, support) : new_constant(dst, map));
 }

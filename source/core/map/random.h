@@ -9,7 +9,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "base/portable.h"
+#include "core/kernel.h"
 
 /* The parameters of both distributions, and of a range. A uniform value is cut off at RANDOM_MOST. */
 enum { RANDOM_ORIGIN, RANDOM_SCALE, RANDOM_MOST };
@@ -133,6 +133,23 @@ PORTABLE void dropout_draws(RandomBits bits, uint32_t draws[DROPOUT_GROUP]) {
     draws[1] = (uint32_t)(bits.low >> 32);
     draws[2] = (uint32_t)bits.high;
     draws[3] = (uint32_t)(bits.high >> 32);
+}
+
+/* An entry of a sparse tensor gets the draws of its element. */
+PORTABLE void drop_entry(const KernelCall *call, int64_t entry) {
+    const Operand *input = &call->operand[1];
+    XDType scalar = input->dtype & 0xffffU;
+    int64_t lanes = (input->dtype >> 16) + 1;
+    double scale = scalar == XM_F64 ? call->parameter[DROPOUT_SCALE] : (float)call->parameter[DROPOUT_SCALE];
+    for (int64_t lane = 0; lane < lanes; lane++) {
+        uint64_t place = (uint64_t)input->keys[entry] * (uint64_t)lanes + (uint64_t)lane;
+        uint32_t draws[DROPOUT_GROUP];
+        dropout_draws(philox(call->seed, place / DROPOUT_GROUP), draws);
+        bool is_kept = draws[place % DROPOUT_GROUP] >= call->parameter[DROPOUT_THRESHOLD];
+        double value = is_kept ? load_f64(scalar, input->data, entry * lanes + lane) * scale : 0;
+        store_f64(scalar, call->operand[0].data, entry * lanes + lane,
+                  scalar == XM_F64 ? value : (float)value);
+    }
 }
 
 #endif

@@ -1,6 +1,7 @@
 /* Running sums. Rows that are too few to keep a device busy are cut into stretches, each of which starts from
  * the running sum of those before it. The cuts follow from the shape and the kind of device alone. */
 #include "core/check.h"
+#include "core/dense.h"
 #include "core/grad/rule.h"
 #include "core/reduce/axes.h"
 #include "core/reduce/scan.h"
@@ -123,13 +124,13 @@ static XStatus cumsum_backward(Node *node) {
 }
 
 static XTensor *cumsum(const XTensor *x, int *axis) {
-    TRY_OR_NULL(check_dense(x));
     TRY_OR_NULL(dtype_check_computable(x->dtype));
     TRY_OR_NULL(axis_resolve(x->rank, axis));
     return running_sum(x, (Scan){result_pool(x), *axis});
 }
 
 XTensor *xm_cumsum(const XTensor *x, int axis) {
+    MAKE_DENSE(x);
     if (!LIVE(x))
         return MISSING_RESULT();
     XTensor *result = cumsum(x, &axis);

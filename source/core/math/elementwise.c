@@ -2,9 +2,11 @@
 #include <math.h>
 
 #include "core/check.h"
-#include "core/grad/rule.h"
+#include "core/grad/entries.h"
 #include "core/map/map.h"
 #include "core/map/rules.h"
+#include "core/map/support.h"
+#include "core/temporaries.h"
 #include "xmem.h"
 
 /* A formula's inputs, then its result. Each is saved in the place of its number. */
@@ -258,10 +260,51 @@ static XTensor *record_map(const char *call, XTensor *result, const Map *map) {
                              {map->formula}});
 }
 
+/* ---- sparse results ---- */
+
+/* Whether some input is recorded, and no source can move a sparse result from 0 where it has no entry. */
+static bool varies_only_at_entries(const Map *map) {
+    bool varies = false;
+    for (int i = 0; i < MAX_INPUTS && map->input[i]; i++) {
+        const XTensor *input = map->input[i];
+        if (!is_recorded(input))
+            continue;
+        if (tensor_is_sparse(input) ? !is_made_by(input, entries_backward) : !map_is_product(map))
+            return false;
+        varies = true;
+    }
+    return varies;
+}
+
+/* Such a result is recorded as if it had been made from vectors, so that its gradient is one too. One that is
+ * permuted has the keys and strides of its only input. */
+static XTensor *record_by_entries(const char *call, XTensor *result, Map map) {
+    Temporaries made = {0};
+    const XTensor *pattern = result->row_major ? result : temporaries_keep(&made, tensor_whole(result));
+    if (pattern && !result->row_major &&
+        !(map.input[A] = temporaries_keep(&made, tensor_whole(map.input[A]))))
+        pattern = NULL;
+    for (int i = 0; pattern && i < input_count(&map); i++)
+        if (!(map.input[i] = temporaries_keep(&made, recorded_sample(call, map.input[i], pattern))))
+            pattern = NULL;
+    const XTensor *values = pattern ? temporaries_keep(&made, record_map(call, map_new(&map), &map)) : NULL;
+    if (values)
+        tape_record((XTensor *)pattern, &(Operation){call, entries_backward, {values}, {pattern}});
+    temporaries_release(&made);
+    return tensor_if_ok(result, values ? XM_OK : noted_cause()->status);
+}
+
+static XTensor *apply_recorded(const char *call, const Map *map) {
+    XTensor *result = map_new(map);
+    bool by_entries = result && tensor_is_sparse(result) && scalar_is_float(dtype_scalar(result->dtype)) &&
+                      varies_only_at_entries(map);
+    return by_entries ? record_by_entries(call, result, *map) : record_map(call, result, map);
+}
+
 /* ---- the calls ---- */
 
 static inline XTensor *apply(const char *call, const Map *map) {
-    return tape_is_open() ? record_map(call, map_new(map), map) : map_new(map);
+    return tape_is_open() ? apply_recorded(call, map) : map_new(map);
 }
 
 static inline XStatus apply_into(const char *call, XTensor *dst, const Map *map) {

@@ -70,7 +70,6 @@ typedef struct {
 } Goal;
 
 static XStatus check_goal(const XTensor *x, Goal goal, int64_t terms) {
-    TRY(check_dense(x));
     if (goal.kind != REDUCE_SUM && scalar_is_complex(dtype_scalar(x->dtype)))
         return fail(XM_ERR_UNSUPPORTED, "it takes real numbers, not %s", tensor_text(x).text);
     if (!isfinite(goal.correction))

@@ -4,6 +4,7 @@
 #include "core/reduce/stages.h"
 
 #include "core/reduce/axes.h"
+#include "core/sparse/reduce.h"
 
 _Static_assert(sizeof(Reduction) <= MAX_PARAMETERS * sizeof(double), "it must fit the call's parameters");
 
@@ -159,6 +160,12 @@ static XTensor *copy_in_order(XMem *pool, const XTensor *x, AxisMask *mask) {
 }
 
 XStatus reduce_into(XTensor *result, const XTensor *x, AxisMask mask, Reduction how) {
+    static const RowFold folds[] = {[REDUCE_SUM] = ROW_SUM,
+                                    [REDUCE_VARIANCE] = ROW_VARIANCE,
+                                    [REDUCE_EXTREME] = ROW_EXTREME,
+                                    [REDUCE_PLACE] = ROW_PLACE};
+    if (tensor_is_sparse(x))
+        return sparse_reduce_into(result, x, mask, folds[how.kind], how.least, how.divisor);
     Stage stage;
     stage.how = how;
     stage.pool = result_pool(result);

@@ -6,7 +6,6 @@
 #include "tensor/element.h"
 
 static XStatus check_sum_to(const XTensor *x, const XShape *shape) {
-    TRY(check_dense(x));
     if (!scalar_is_float(part_dtype(x)))
         return fail(XM_ERR_UNSUPPORTED, "it takes floats or complex numbers, not %s", tensor_text(x).text);
     TRY(dims_check(shape->rank, shape->dim, xm_dtype_size(x->dtype)));

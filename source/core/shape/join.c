@@ -5,8 +5,10 @@
 #include "core/call.h"
 #include "core/check.h"
 #include "core/grad/rule.h"
+#include "core/sparse/arrange.h"
 #include "flush/flush.h"
 #include "tensor/access.h"
+#include "tensor/list.h"
 #include "transfer/strided.h"
 #include "xmem/shape.h"
 #include "xmem/view.h"
@@ -37,7 +39,6 @@ static XStatus check_part(const Join *join, size_t index) {
     const XTensor *first = join->parts[0];
     const XTensor *part = join->parts[index];
     TRY(check_alike(first, part));
-    TRY(check_dense(part));
     bool fits = part->rank == first->rank;
     for (int axis = 0; fits && axis < first->rank; axis++)
         fits = tensor_dims(part)[axis] == tensor_dims(first)[axis] || (axis == join->axis && !join->stacks);
@@ -156,16 +157,41 @@ static XStatus copy_packed(XTensor *result, const Join *join) {
     return status;
 }
 
-/* ---- the calls ---- */
+/* ---- the result: sparse if all parts are ---- */
+
+static XTensor *join_dense(const Join *join, const XShape *shape, XMem *pool) {
+    XTensor *result = tensor_new(pool, join->parts[0]->dtype, shape->rank, shape->dim);
+    if (!result || tensor_count(result) == 0)
+        return result;
+    return tensor_if_ok(result, packing_pays(result, join) ? copy_packed(result, join)
+                                                           : copy_parts(result, join, join->axis));
+}
+
+static XTensor *join_mixed(Join join, const XShape *shape, XMem *pool) {
+    XTensor **dense = list_new(join.count);
+    if (!dense)
+        return NULL;
+    size_t made = 0;
+    while (made < join.count && (dense[made] = tensor_to_dense(join.parts[made])))
+        made++;
+    join.parts = dense;
+    XTensor *result = made == join.count ? join_dense(&join, shape, pool) : NULL;
+    list_release(dense, made);
+    return result;
+}
 
 static XTensor *join_parts(Join join) {
     Layout joined;
     TRY_OR_NULL(joined_shape(&join, &joined));
-    XTensor *result = tensor_new(result_pool(join.parts[0]), join.parts[0]->dtype, joined.rank, joined.dim);
-    if (!result || tensor_count(result) == 0)
-        return result;
-    return tensor_if_ok(result, packing_pays(result, &join) ? copy_packed(result, &join)
-                                                            : copy_parts(result, &join, join.axis));
+    XShape shape = {joined.rank};
+    memcpy(shape.dim, joined.dim, (size_t)joined.rank * sizeof *shape.dim);
+    size_t sparse = 0;
+    for (size_t i = 0; i < join.count; i++)
+        sparse += tensor_is_sparse(join.parts[i]);
+    if (sparse == join.count)
+        return sparse_joined(join.parts, join.count, join.axis, join.stacks, &shape);
+    XMem *pool = result_pool(join.parts[0]);
+    return sparse > 0 ? join_mixed(join, &shape, pool) : join_dense(&join, &shape, pool);
 }
 
 /* ---- the calls: each part gets a view of the gradient, and the whole number is the axis ---- */

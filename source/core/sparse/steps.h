@@ -7,20 +7,49 @@
 
 #include "core/index.h"
 #include "core/rounding.h"
-#include "core/sparse/entries.h"
+#include "core/sparse/marks.h"
+#include "core/sparse/product.h"
+
+/* What a thread takes from one of its steps to the next, which is a later one. */
+typedef struct {
+    ElementForm form; /* of the values that are read */
+    Divider width;    /* the last axis of operand 1 */
+    int64_t hint;     /* where the last search ended; 0 at first */
+} Walk;
 
 #define STEP(name) \
-    PORTABLE void name##_step(const KernelCall *call, __attribute__((unused)) ElementForm form, int64_t i)
+    PORTABLE void name##_step(const KernelCall *call, __attribute__((unused)) Walk *walk, int64_t i)
 
-static inline ElementForm step_form(const KernelCall *call) {
-    return element_form(call->operand[1].dtype);
+static inline Walk walk_begin(const KernelCall *call) {
+    const Operand *sparse = &call->operand[1];
+    int64_t width = sparse->layout.rank > 0 ? last_dim(sparse, 1) : 0;
+    XDType dtype = call->operand[call->id == KERNEL_MULTIPLY_PAIRS ? 2 : 1].dtype;
+    Walk walk = {element_form(dtype), divider_of(width > 0 ? width : 1), 0};
+    return walk;
 }
 
+/* The most row starts that one step sets. */
+enum { ROW_GROUP = 64 };
+
 static inline int64_t step_count(const KernelCall *call) {
-    if (call->id == KERNEL_CSR_KEYS)
-        return call->operand[1].entries + last_dim(&call->operand[2], 1);
-    bool by_results = call->id == KERNEL_FIND_ENTRY || call->id == KERNEL_ROW_STARTS;
-    return by_results ? operand_count(&call->operand[0]) : call->operand[1].entries;
+    int64_t entries = call->operand[1].entries;
+    switch (call->id) {
+    case KERNEL_APPEND_ENTRIES:
+        return entries * (int64_t)call->parameter[APPEND_COPIES];
+    case KERNEL_MARK_MERGED:
+        return marks_of(call).word_count;
+    case KERNEL_ROW_STARTS:
+        return entries + parts_to_cover(last_dim(&call->operand[0], 1), ROW_GROUP);
+    case KERNEL_CSR_KEYS:
+        return entries + last_dim(&call->operand[2], 1);
+    case KERNEL_FIND_ENTRY:
+    case KERNEL_SAMPLE:
+    case KERNEL_CHECK_KEYS:
+    case KERNEL_MULTIPLY_PAIRS:
+        return operand_count(&call->operand[0]);
+    default:
+        return entries;
+    }
 }
 
 /* ---- into a dense view of the same shape ---- */
@@ -36,6 +65,7 @@ PORTABLE double entry_sum(const KernelCall *call, XDType part, int64_t at, int64
 }
 
 STEP(add_entries) {
+    ElementForm form = walk->form;
     const Operand *dense = &call->operand[0];
     const Operand *sparse = &call->operand[1];
     int64_t at = entry_offset(sparse, i, dense->layout.stride) * form.parts;
@@ -52,31 +82,36 @@ STEP(add_entries) {
 STEP(store_entries) {
     const Operand *dense = &call->operand[0];
     const Operand *sparse = &call->operand[1];
-    copy_element(form, dense->data, entry_offset(sparse, i, dense->layout.stride), sparse->data, i);
+    copy_element(walk->form, dense->data, entry_offset(sparse, i, dense->layout.stride), sparse->data, i);
 }
 
-/* ---- sorting ---- */
+/* ---- rearranging ---- */
 
 /* Operand 0 gets each entry's row-major element number in the view. */
 STEP(view_keys) {
-    const Operand *view = &call->operand[1];
-    int64_t key = 0;
-    for (int axis = 0; axis < view->layout.rank; axis++)
-        key =
-            key * view->layout.dim[axis] + view->keys[i] / view->layout.stride[axis] % view->layout.dim[axis];
-    store_u64(call->operand[0].dtype, call->operand[0].data, i, (uint64_t)key);
+    store_u64(call->operand[0].dtype, call->operand[0].data, i, (uint64_t)entry_number(&call->operand[1], i));
 }
 
-/* Fills a sparse operand 0, given those keys sorted and the entries that they came from. */
+/* Fills a sparse operand 0 from a view, given the entries in the order of those numbers. */
 STEP(pick_entries) {
-    const Operand *keys = &call->operand[2];
-    set_entry(&call->operand[0], i, (int64_t)load_u64(keys->dtype, keys->data, i), form,
-              call->operand[1].data, ((const int64_t *)call->operand[3].data)[i]);
+    const Operand *view = &call->operand[1];
+    int64_t entry = ((const int64_t *)call->operand[2].data)[i];
+    set_entry(&call->operand[0], i, entry_number(view, entry), walk->form, view->data, entry);
 }
 
-/* ---- looking up: operand 0 holds i64 ---- */
+/* Puts copies of a vector end to end in a sparse operand 0, from an entry on. The seed is their first key. */
+STEP(append_entries) {
+    const Operand *vector = &call->operand[1];
+    int64_t copy = i / vector->entries;
+    int64_t entry = i - copy * vector->entries;
+    set_entry(&call->operand[0], (int64_t)call->parameter[APPEND_AT] + i,
+              (int64_t)call->seed + copy * last_dim(vector, 1) + vector->keys[entry], walk->form,
+              vector->data, entry);
+}
 
-/* One step: the entry whose key is the seed, or else -1 less the entry that it would become. */
+/* ---- looking up ---- */
+
+/* One step, into an i64: the entry whose key is the seed, or else -1 less the entry that it would become. */
 STEP(find_entry) {
     const Operand *sparse = &call->operand[1];
     int64_t entry = first_entry_from(sparse, (int64_t)call->seed);
@@ -84,18 +119,98 @@ STEP(find_entry) {
     ((int64_t *)call->operand[0].data)[i] = found ? entry : -1 - entry;
 }
 
-/* A step for each row of a row-major matrix, and one more. */
+/* Fills a vector with elements of operand 1, which is dense or has entries. Operand 2 has their row-major
+ * numbers: as its keys, or else as a vector of integers. */
+STEP(sample) {
+    const Operand *source = &call->operand[1];
+    const Operand *places = &call->operand[2];
+    int64_t offset = operand_offset(source, places->keys ? places->keys[i] : (int64_t)index_at(places, i));
+    bool is_stored = true;
+    if (source->keys) {
+        walk->hint = lesser(search_near(rising_keys(source), walk->hint, offset), source->entries - 1);
+        is_stored = source->keys[walk->hint] == offset;
+        offset = walk->hint;
+    }
+    copy_element_if(is_stored, walk->form, call->operand[0].data, i, source->data, offset);
+}
+
+/* ---- merging ---- */
+
+/* How many of the first items of a merge come from a, which goes first among equal keys. */
+PORTABLE int64_t firsts_among(const Operand *a, const Operand *b, int64_t items) {
+    int64_t low = items > b->entries ? items - b->entries : 0;
+    for (int64_t high = lesser(items, a->entries); low < high;) {
+        int64_t middle = low + (high - low) / 2;
+        if (a->keys[middle] <= b->keys[items - 1 - middle])
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* A step for each word of the marks, for two sparse tensors with entries. It marks the first of equal keys,
+ * and unless it intersects, also those that stand alone. The hint is the end of a's part of the word before,
+ * for the host, where no other lies between. */
+STEP(mark_merged) {
+    const Operand *a = &call->operand[1];
+    const Operand *b = &call->operand[2];
+    Marks marks = marks_of(call);
+#ifdef __CUDA_ARCH__
+    walk->hint = 0;
+#endif
+    int64_t firsts = walk->hint > 0 ? walk->hint : firsts_among(a, b, i * WORD_MARKS);
+    int64_t seconds = i * WORD_MARKS - firsts;
+    MergedWord word = {0, firsts};
+    uint64_t follows_equal = firsts > 0 && seconds < b->entries && a->keys[firsts - 1] == b->keys[seconds];
+    uint64_t equal = 0;
+    int count = (int)lesser(WORD_MARKS, marks.item_count - i * WORD_MARKS);
+    for (int bit = 0; bit < count; bit++) {
+        int64_t key_a = firsts < a->entries ? a->keys[firsts] : INT64_MAX;
+        int64_t key_b = seconds < b->entries ? b->keys[seconds] : INT64_MAX;
+        word.from_first |= (uint64_t)(key_a <= key_b) << bit;
+        equal |= (uint64_t)(key_a == key_b) << bit;
+        firsts += key_a <= key_b;
+        seconds += key_a > key_b;
+    }
+    uint64_t distinct = ~(equal << 1 | follows_equal) & UINT64_MAX >> (WORD_MARKS - count);
+    marks.words[i] = call->parameter[MERGE_INTERSECTS] != 0 ? equal : distinct;
+    marks.merged[i] = word;
+    walk->hint = firsts;
+}
+
+/* ---- to CSR ---- */
+
+/* Sets the starts of the rows from `row` on that begin with this entry, to the end of their group. */
+PORTABLE void set_row_starts(const Operand *starts, int64_t row, int64_t last_row, int64_t entry) {
+    for (last_row = lesser(last_row, row | (ROW_GROUP - 1)); row <= last_row; row++)
+        ((int64_t *)starts->data)[row] = entry;
+}
+
+/* For a row-major matrix, into i64 vectors: the start of each row and one more, and if there is an operand 2,
+ * the columns. The step of an entry sets the rows between it and the next. Any number may be empty, so there
+ * is also a step that searches for the first row of each group. */
 STEP(row_starts) {
     const Operand *matrix = &call->operand[1];
-    ((int64_t *)call->operand[0].data)[i] = first_entry_from(matrix, i * last_dim(matrix, 1));
+    int64_t row = 0;
+    int64_t next = i + 1;
+    if (i < matrix->entries) {
+        row = quotient_by(walk->width, matrix->keys[i]);
+        if (call->operand_count > 2)
+            ((int64_t *)call->operand[2].data)[i] = matrix->keys[i] - row * walk->width.divisor;
+        if (++row % ROW_GROUP == 0)
+            return;
+    } else {
+        row = (i - matrix->entries) * ROW_GROUP;
+        next = first_entry_from(matrix, row * last_dim(matrix, 1));
+    }
+    set_row_starts(
+        &call->operand[0], row,
+        next < matrix->entries ? quotient_by(walk->width, matrix->keys[next]) : last_dim(matrix, 2), next);
 }
 
-STEP(columns) {
-    const Operand *matrix = &call->operand[1];
-    ((int64_t *)call->operand[0].data)[i] = matrix->keys[i] % last_dim(matrix, 1);
-}
-
-/* ---- from CSR ---- */
+/* ---- from other formats: a verdict is a u64 that starts as 0, and becomes the complement of the first step
+ * that finds a fault ---- */
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the atomics write through it
 PORTABLE void raise_to(uint64_t *greatest, uint64_t value) {
@@ -109,6 +224,15 @@ PORTABLE void raise_to(uint64_t *greatest, uint64_t value) {
 #endif
 }
 
+/* Copies a vector of integers, operand 1, to one of an unsigned type, if they lie below the seed. Operand 2
+ * is the verdict. */
+STEP(check_keys) {
+    uint64_t key = index_at(&call->operand[1], i);
+    if (key >= call->seed)
+        raise_to((uint64_t *)call->operand[2].data, ~(uint64_t)i);
+    store_u64(call->operand[0].dtype, call->operand[0].data, i, key < call->seed ? key : 0);
+}
+
 PORTABLE bool row_start_is_right(const Operand *starts, int64_t row, int64_t entries) {
     uint64_t start = index_at(starts, row);
     if (row == last_dim(starts, 1) - 1 ? start != (uint64_t)entries : start > (uint64_t)entries)
@@ -117,33 +241,67 @@ PORTABLE bool row_start_is_right(const Operand *starts, int64_t row, int64_t ent
 }
 
 /* Sets an entry's key, if its column is right. Wrong row starts lead to no memory outside the operands. */
-PORTABLE bool set_csr_key(const Operand *matrix, const Operand *starts, const Operand *columns,
-                          int64_t entry) {
-    int64_t row = 0;
-    for (int64_t high = last_dim(matrix, 2); high - row > 1;) {
-        int64_t middle = row + (high - row) / 2;
-        if (index_at(starts, middle) <= (uint64_t)entry)
-            row = middle;
-        else
-            high = middle;
-    }
-    uint64_t column = index_at(columns, entry);
-    bool follows = entry > 0 && index_at(starts, row) < (uint64_t)entry;
-    if (column >= (uint64_t)last_dim(matrix, 1) || (follows && column <= index_at(columns, entry - 1)))
+PORTABLE bool set_csr_key(const KernelCall *call, Walk *walk, int64_t entry) {
+    const Operand *matrix = &call->operand[1];
+    Rising starts = rising_vector(&call->operand[2]);
+    Rising columns = rising_vector(&call->operand[3]);
+    walk->hint = search_near(starts, walk->hint, entry + 1);
+    if (walk->hint == 0 || walk->hint == starts.count)
         return false;
-    matrix->keys[entry] = row * last_dim(matrix, 1) + (int64_t)column;
+    int64_t row = walk->hint - 1;
+    int64_t column = rising_at(columns, entry);
+    bool follows = entry > 0 && rising_at(starts, row) < entry;
+    if (column < 0 || column >= last_dim(matrix, 1) || (follows && column <= rising_at(columns, entry - 1)))
+        return false;
+    matrix->keys[entry] = row * last_dim(matrix, 1) + column;
     return true;
 }
 
-/* Gives operand 1 its keys from the row starts and the columns, with a step for each of those. Operand 0 is a
- * u64 that starts as 0, and becomes the complement of the first step that finds a fault. */
+/* Gives operand 1 its keys from the row starts and the columns, with a step for each of those. Operand 0 is
+ * the verdict. */
 STEP(csr_keys) {
-    const Operand *matrix = &call->operand[1];
     const Operand *starts = &call->operand[2];
     int64_t entry = i - last_dim(starts, 1);
-    if (!(entry < 0 ? row_start_is_right(starts, i, matrix->entries)
-                    : set_csr_key(matrix, starts, &call->operand[3], entry)))
+    if (!(entry < 0 ? row_start_is_right(starts, i, call->operand[1].entries)
+                    : set_csr_key(call, walk, entry)))
         raise_to((uint64_t *)call->operand[0].data, ~(uint64_t)i);
+}
+
+/* ---- the pairs of entries that meet in a product of row-major matrices, operands 1 and 2: a and b ---- */
+
+/* Operand 0 gets two i64 vectors: for each entry of a, how many lie in the row of b that it meets, and where
+ * they begin. Operand 3 has the starts of b's rows, if they are not too many. */
+STEP(count_pairs) {
+    const Operand *a = &call->operand[1];
+    const Operand *b = &call->operand[2];
+    const int64_t *starts = call->operand_count > 3 ? (const int64_t *)call->operand[3].data : NULL;
+    int64_t row = a->keys[i] - quotient_by(walk->width, a->keys[i]) * walk->width.divisor;
+    int64_t begin = starts ? starts[row] : first_entry_from(b, row * last_dim(b, 1));
+    int64_t end = starts ? starts[row + 1] : search_near(rising_keys(b), begin, (row + 1) * last_dim(b, 1));
+    ((int64_t *)call->operand[0].data)[i] = end - begin;
+    ((int64_t *)call->operand[0].data)[a->entries + i] = begin;
+}
+
+/* A step for each pair from the seed on: operand 0 gets its key in the result, and operand 3 its product, in
+ * the wide type. If a holds booleans, that is b's value as it is. Operands 4 and 5 are the running sums of
+ * the counts, and the vectors of COUNT_PAIRS. */
+STEP(multiply_pairs) {
+    const Operand *a = &call->operand[1];
+    const Operand *b = &call->operand[2];
+    const Operand *products = &call->operand[3];
+    Rising ends = {call->operand[4].data, XM_I64, 1, a->entries};
+    int64_t pair = (int64_t)call->seed + i;
+    int64_t left = walk->hint = search_near(ends, walk->hint, pair + 1);
+    int64_t right = ((const int64_t *)call->operand[5].data)[a->entries + left] + pair -
+                    (left > 0 ? rising_at(ends, left - 1) : 0);
+    int64_t row = quotient_by(walk->width, a->keys[left]);
+    int64_t inner = a->keys[left] - row * walk->width.divisor;
+    store_u64(call->operand[0].dtype, call->operand[0].data, i,
+              (uint64_t)(b->keys[right] + (row - inner) * last_dim(b, 1)));
+    if (a->dtype == XM_BOOL)
+        copy_element(walk->form, products->data, i, b->data, right);
+    else
+        add_product(a, left, b, right, products->data, i, false);
 }
 
 #undef STEP

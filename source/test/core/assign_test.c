@@ -183,10 +183,9 @@ TEST(operands_must_fit) {
     CHECK_FAILS(xm_assign(matrix, I32(1, 2)), XM_ERR_SHAPE, "xm_assign", "i32[2]", "i32[2, 3]");
     CHECK_FAILS(xm_assign(matrix, floats), XM_ERR_ARGUMENT, "dtypes", "f32[1]");
     CHECK_FAILS(xm_assign(xm_expand(zero, XM_SHAPE(3)), zero), XM_ERR_ARGUMENT, "repeats");
-    CHECK_FAILS(xm_assign(xm_to_sparse(matrix), zero), XM_ERR_UNSUPPORTED, "sparse");
     CHECK_FAILS(xm_assign_at(matrix, 2, zero, zero), XM_ERR_ARGUMENT, "xm_assign_at", "axis");
+    CHECK_FAILS(xm_assign_at(xm_to_sparse(matrix), 0, zero, zero), XM_ERR_UNSUPPORTED, "sparse");
     CHECK_FAILS(xm_assign_at(matrix, 0, floats, zero), XM_ERR_UNSUPPORTED, "integer indices", "f32[1]");
-    CHECK_FAILS(xm_assign_at(matrix, 0, xm_to_sparse(zero), zero), XM_ERR_UNSUPPORTED, "sparse");
     CHECK_FAILS(xm_assign_at(matrix, 0, matrix, zero), XM_ERR_SHAPE, "vector", "i32[2, 3]");
     CHECK_FAILS(xm_assign_at(matrix, 1, I32(0, 1), I32(1, 2, 3)), XM_ERR_SHAPE, "i32[3]", "[2, 2]");
     CHECK_FAILS(xm_assign_at(matrix, 0, xm_slice(zero, 5, 0, 1, 1), zero), XM_ERR_ARGUMENT, "xm_slice");

@@ -163,7 +163,6 @@ TEST(bad_masks_lengths_and_scales_are_refused) {
     CHECK_NULL(ATTEND(xm_zeros(test_pool(), XM_BOOL, XM_SHAPE(2, 5)), XM_NONE, 0), XM_ERR_SHAPE, "bool[2, 5]",
                "[2, 3, 5, 5]");
     CHECK_NULL(ATTEND(xm_cast(square, XM_I32), XM_NONE, 0), XM_ERR_UNSUPPORTED, "booleans or real floats");
-    CHECK_NULL(ATTEND(xm_to_sparse(square), XM_NONE, 0), XM_ERR_UNSUPPORTED, "dense");
     CHECK_NULL(ATTEND(XM_NONE, I32(1, 2, 3), 0), XM_ERR_SHAPE, "lengths", "i32[3]");
     CHECK_NULL(ATTEND(XM_NONE, FLOATS(1, 2), 0), XM_ERR_UNSUPPORTED, "lengths");
     CHECK_NULL(ATTEND(XM_NONE, XM_NONE, NAN), XM_ERR_ARGUMENT, "scale");

@@ -381,7 +381,6 @@ TEST(bad_operands_are_refused) {
     CHECK_NULL(xm_attention(whole, whole, whole, XM_CAUSAL), XM_ERR_UNSUPPORTED, "real floats");
     CHECK_NULL(xm_attention(lanes, lanes, lanes, XM_CAUSAL), XM_ERR_UNSUPPORTED, "without lanes");
     CHECK_NULL(xm_attention(x, whole, x, XM_CAUSAL), XM_ERR_ARGUMENT, "dtypes differ");
-    CHECK_NULL(xm_attention(x, xm_to_sparse(x), x, XM_CAUSAL), XM_ERR_UNSUPPORTED, "dense");
     CHECK_NULL(xm_attention(wide, wide, wide, XM_CAUSAL), XM_ERR_UNSUPPORTED, "width of 256");
     CHECK_NULL(xm_attention(x, endless, endless, XM_CAUSAL), XM_ERR_UNSUPPORTED, "positions");
     CHECK_NULL(xm_attention(x, zeros(XM_F32, XM_SHAPE(3, 3, 4)), x, XM_CAUSAL), XM_ERR_SHAPE,

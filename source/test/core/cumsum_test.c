@@ -77,8 +77,7 @@ TEST(what_is_not_finite_spoils_only_the_sums_after_it) {
                 ((Array){XM_SHAPE(9), 9, (Value[]){1, 3, 6, 10, INFINITY, INFINITY, NAN, NAN, NAN}}), 0);
 }
 
-TEST(it_takes_an_axis_of_a_dense_tensor) {
+TEST(it_takes_an_axis_that_the_tensor_has) {
     CHECK_NULL(xm_cumsum(FLOATS(1), 1), XM_ERR_ARGUMENT, "xm_cumsum", "axis");
     CHECK_NULL(xm_cumsum(xm_zeros(test_pool(), XM_F32, XM_SCALAR), 0), XM_ERR_ARGUMENT, "axis");
-    CHECK_NULL(xm_cumsum(xm_to_sparse(FLOATS(1)), 0), XM_ERR_UNSUPPORTED, "sparse");
 }

@@ -63,7 +63,6 @@ TEST(operands_must_fit) {
     XTensor *vast = xm_expand(zeros(XM_SCALAR), XM_SHAPE(INT64_C(1) << 40));
     CHECK_NULL(xm_einsum("i,i", floats, integers), XM_ERR_ARGUMENT, "dtypes", "f32[2]", "i32[2]");
     CHECK_NULL(xm_einsum("i,i", integers, integers), XM_ERR_UNSUPPORTED, "f16, bf16", "i32[2]");
-    CHECK_NULL(xm_einsum("i,i", floats, xm_to_sparse(floats)), XM_ERR_UNSUPPORTED, "sparse");
     CHECK_NULL(xm_add_by_labels("i,j", vast, vast), XM_ERR_SHAPE, "overflows");
     CHECK_NULL(xm_einsum("i,i", floats, xm_select(floats, 0, 5)), XM_ERR_ARGUMENT, "xm_select");
     if (test_device() != XM_CPU)

@@ -59,13 +59,6 @@ TEST(add_takes_integers_and_booleans_lane_by_lane) {
     }
 }
 
-TEST(add_takes_sparse_operands_as_dense) {
-    XTensor *sparse = xm_sparse(test_pool(), XM_F32, XM_SHAPE(2, 2), 1, (int64_t[]){1}, (float[]){5});
-    XTensor *sum = xm_add(sparse, xm_transpose(sparse, 0, 1));
-    CHECK(!xm_is_sparse(sum));
-    CHECK_SAME(sum, f32_tensor(XM_SHAPE(2, 2), (float[]){0, 5, 5, 0}));
-}
-
 TEST(add_keeps_empty_shapes_and_the_highest_rank) {
     XTensor *empty = xm_zeros(test_pool(), XM_F32, XM_SHAPE(5, 0));
     CHECK_SAME(xm_add(empty, xm_zeros(test_pool(), XM_F32, XM_SHAPE(5, 1))), empty);

@@ -373,7 +373,6 @@ TEST(operands_must_fit) {
     CHECK_NULL(xm_linear(x, XM_NONE, bias), XM_ERR_ARGUMENT, "xm_linear", "XM_NONE", "cannot be left out");
     CHECK_NULL(xm_linear(x, weight, x), XM_ERR_SHAPE, "bias", "f32[2, 3]");
     CHECK_NULL(xm_linear(x, weight, xm_cast(bias, XM_F64)), XM_ERR_ARGUMENT, "dtypes");
-    CHECK_NULL(xm_linear(xm_to_sparse(x), weight, bias), XM_ERR_UNSUPPORTED, "sparse");
     CHECK_NULL(xm_linear(labels, labels, labels), XM_ERR_UNSUPPORTED, "f16, bf16, f32 or f64");
     CHECK_NULL(xm_linear_cross_entropy(x, weight, bias), XM_ERR_UNSUPPORTED, "integer labels");
     CHECK_NULL(xm_linear_cross_entropy(x, weight, xm_cast(bias, XM_I32)), XM_ERR_SHAPE, "one label",

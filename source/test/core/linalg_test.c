@@ -255,7 +255,6 @@ TEST(other_bad_arguments_are_refused) {
     CHECK_NULL(xm_cholesky(zeros(XM_SHAPE(4, 3))), XM_ERR_SHAPE, "square", "f32[4, 3]");
     CHECK_NULL(xm_singular_values(zeros(XM_SHAPE(3))), XM_ERR_SHAPE, "matrices", "f32[3]");
     CHECK_NULL(xm_cholesky(xm_zeros(test_pool(), XM_F16, XM_SHAPE(3, 3))), XM_ERR_UNSUPPORTED, "f16[3, 3]");
-    CHECK_NULL(xm_cholesky(xm_to_sparse(a)), XM_ERR_UNSUPPORTED, "sparse");
     CHECK_NULL(xm_cholesky_nowait(a, NULL), XM_ERR_ARGUMENT, "status", "NULL");
     CHECK_FAILS(xm_qr(a, &q, NULL), XM_ERR_ARGUMENT, "for r", "NULL");
     CHECK_NULL(xm_matrix_rank(a, -1), XM_ERR_ARGUMENT, "tolerance");

@@ -230,7 +230,6 @@ TEST(logits_and_labels_must_fit) {
     CHECK_NULL(xm_cross_entropy(xm_slice(logits, 1, 0, 0, 1), labels), XM_ERR_SHAPE, "no class");
     CHECK_NULL(xm_cross_entropy(logits, xm_zeros(test_pool(), XM_F32, XM_SHAPE(2))), XM_ERR_UNSUPPORTED,
                "integer labels");
-    CHECK_NULL(xm_cross_entropy(xm_to_sparse(logits), labels), XM_ERR_UNSUPPORTED, "sparse");
     if (test_device() != XM_CPU)
         CHECK_NULL(xm_cross_entropy(logits, xm_zeros(host_pool(), XM_I32, XM_SHAPE(2))), XM_ERR_ARGUMENT,
                    "on gpu", "on cpu");

@@ -196,7 +196,6 @@ TEST(scaling_and_casting_keep_a_tensor_sparse) {
         CHECK_BYTES(entries.values, values[i], sizeof values[i]);
         CHECK_OK(xm_unlock(results[i]));
     }
-    CHECK_FAILS(xm_scale_into(x, clone, 2), XM_ERR_UNSUPPORTED, "dense");
 }
 
 TEST(adding_a_sparse_tensor_in_place_takes_no_memory) {

@@ -184,7 +184,6 @@ TEST(bad_reductions_are_refused) {
     CHECK_NULL(xm_sum(x, (XAxes)-1), XM_ERR_ARGUMENT, "XM_AXIS");
     CHECK_NULL(xm_sum(x, XM_AXIS(32)), XM_ERR_ARGUMENT, "from -28 to 31");
     CHECK_NULL(xm_sum(x, XM_AXIS(-29)), XM_ERR_ARGUMENT, "from -28 to 31");
-    CHECK_NULL(xm_sum(xm_to_sparse(x), XM_ALL_AXES), XM_ERR_UNSUPPORTED, "xm_sum", "sparse");
     CHECK_NULL(xm_max(complex_x, XM_ALL_AXES), XM_ERR_UNSUPPORTED, "real numbers", "c64[2]");
     CHECK_NULL(xm_variance(complex_x, XM_ALL_AXES, 0), XM_ERR_UNSUPPORTED, "real numbers");
     CHECK_NULL(xm_variance(x, XM_ALL_AXES, NAN), XM_ERR_ARGUMENT, "correction");
@@ -196,7 +195,6 @@ TEST(bad_rows_are_refused) {
     XTensor *x = xm_zeros(test_pool(), XM_F32, XM_SHAPE(2, 3));
     XTensor *row = xm_select(x, 0, 0);
     CHECK_NULL(xm_softmax(x, -3), XM_ERR_ARGUMENT, "no axis -3");
-    CHECK_NULL(xm_softmax(xm_to_sparse(x), 0), XM_ERR_UNSUPPORTED, "sparse");
     CHECK_NULL(xm_log_softmax(counting_tensor(test_pool(), XM_SHAPE(3)), 0), XM_ERR_UNSUPPORTED, "i32[3]");
     CHECK_NULL(xm_standardize(xm_select(row, 0, 0), 0), XM_ERR_ARGUMENT, "rank 0");
     CHECK_NULL(xm_standardize(x, -1), XM_ERR_ARGUMENT, "epsilon is -1");

@@ -115,5 +115,4 @@ TEST(operands_must_fit) {
     CHECK_NULL(xm_rotary(xm_cast(x, XM_F64), table, table, XM_PAIRS), XM_ERR_ARGUMENT, "dtypes");
     CHECK_NULL(xm_rotary(x, table, table, (XPairing)2), XM_ERR_ARGUMENT, "pairing is 2");
     CHECK_NULL(xm_rotary(xm_cast(x, XM_I32), table, table, XM_PAIRS), XM_ERR_UNSUPPORTED, "floats");
-    CHECK_NULL(xm_rotary(x, xm_to_sparse(table), table, XM_PAIRS), XM_ERR_UNSUPPORTED, "sparse");
 }

@@ -77,7 +77,6 @@ TEST(joined_tensors_must_fit) {
     CHECK_NULL(xm_concatenate(LIST(matrix), 2), XM_ERR_ARGUMENT, "no axis 2");
     CHECK_NULL(xm_stack(LIST(matrix, wider), 1), XM_ERR_SHAPE, "xm_stack", "i32[2, 3]", "i32[2, 4]");
     CHECK_NULL(xm_stack(LIST(matrix, endless), 0), XM_ERR_ARGUMENT, "dtypes", "i32[2, 3]", "u8[");
-    CHECK_NULL(xm_stack(LIST(matrix, xm_to_sparse(matrix)), 0), XM_ERR_UNSUPPORTED, "sparse");
     CHECK_NULL(xm_stack(LIST(matrix, xm_select(matrix, 0, 5)), 0), XM_ERR_ARGUMENT, "xm_select");
     CHECK_NULL(xm_stack(&matrix, 0, 0), XM_ERR_ARGUMENT, "empty");
     CHECK_NULL(xm_stack(NULL, 1, 0), XM_ERR_ARGUMENT, "NULL");
@@ -131,7 +130,6 @@ TEST(indexed_operands_must_fit) {
     CHECK_NULL(xm_gather(matrix, 2, zero), XM_ERR_ARGUMENT, "xm_gather", "no axis 2");
     CHECK_NULL(xm_gather(matrix, 0, floats), XM_ERR_UNSUPPORTED, "integer indices", "f32[1]");
     CHECK_NULL(xm_gather(matrix, 0, deepest), XM_ERR_SHAPE, "too many axes", "i32[2, 3]");
-    CHECK_NULL(xm_gather(xm_to_sparse(matrix), 0, zero), XM_ERR_UNSUPPORTED, "sparse");
     CHECK_FAILS(xm_scatter_add(matrix, 0, zero, floats), XM_ERR_ARGUMENT, "xm_scatter_add", "i32[2, 3]",
                 "f32[1]");
     CHECK_FAILS(xm_scatter_add(matrix, 0, zero, I32(1, 2)), XM_ERR_SHAPE, "i32[2]", "[1, 3]");

@@ -55,7 +55,6 @@ TEST(what_cannot_be_sorted_is_named) {
     CHECK_NULL(xm_sort(matrix, 2, XM_RISING), XM_ERR_ARGUMENT, "xm_sort", "no axis 2");
     CHECK_NULL(xm_sort(matrix, 0, (XOrder)7), XM_ERR_ARGUMENT, "order is 7");
     CHECK_NULL(xm_sort(xm_zeros(test_pool(), XM_F32, XM_SCALAR), 0, XM_RISING), XM_ERR_ARGUMENT, "rank 0");
-    CHECK_NULL(xm_argsort(xm_to_sparse(matrix), 0, XM_RISING), XM_ERR_UNSUPPORTED, "xm_argsort", "sparse");
     CHECK_NULL(xm_sort(xm_zeros(test_pool(), XM_C64, XM_SHAPE(2)), 0, XM_RISING), XM_ERR_UNSUPPORTED,
                "c64[2]");
     CHECK_NULL(xm_sort(xm_zeros(test_pool(), XM_VEC(XM_U8, 4), XM_SHAPE(2)), 0, XM_RISING),

@@ -1,6 +1,6 @@
 /* What the checks against SciPy cannot see of the operations on sparse tensors. */
 #include "core/map/entries.h"
-#include "core/sparse/convert.h"
+#include "core/sparse/arrange.h"
 
 #include <string.h>
 
@@ -156,6 +156,108 @@ TEST(wrong_compressed_rows_are_refused_at_once) {
                XM_ERR_UNSUPPORTED, "f32[3]");
 }
 
+TEST(keys_outside_the_shape_are_named) {
+    XTensor *values = I32(1, 2, 3);
+    CHECK_NULL(xm_from_coo(I32(0, -1, 6), values, XM_SHAPE(2, 3)), XM_ERR_ARGUMENT, "keys[1]", "[2, 3]");
+    CHECK_NULL(xm_from_coo(I32(0, 5, 6), values, XM_SHAPE(2, 3)), XM_ERR_ARGUMENT, "keys[2]");
+    CHECK_NULL(xm_from_coo(I32(0, 0, 0), values, XM_SHAPE(0)), XM_ERR_ARGUMENT, "keys[0]");
+    CHECK_NULL(xm_from_coo(I32(0), values, XM_SHAPE(2, 3)), XM_ERR_SHAPE, "i32[1]", "i32[3]");
+    CHECK_NULL(xm_from_coo(FLOATS(0), I32(1), XM_SHAPE(2)), XM_ERR_UNSUPPORTED, "integer keys");
+    CHECK_NULL(xm_gather(small_matrix(), 1, I32(0, 3)), XM_ERR_ARGUMENT, "index at place 1");
+    CHECK_OK(xm_sync(test_device()));
+}
+
+TEST(many_keys_are_taken_in_order_or_not_and_with_or_without_room) {
+    enum { COUNT = 1 << 14 };
+    int64_t *keys = test_buffer(COUNT * sizeof *keys);
+    int32_t *values = test_buffer(COUNT * sizeof *values);
+    for (int32_t i = 0; i < COUNT; i++)
+        keys[i] = values[i] = i;
+    XTensor *expected = counting_tensor(test_pool(), XM_SHAPE(COUNT));
+    CHECK_SAME(xm_sparse(test_pool(), XM_I32, XM_SHAPE(COUNT), COUNT, keys, values), expected);
+    CHECK_NULL(xm_sparse(test_pool(), XM_I32, XM_SHAPE(COUNT - 1), COUNT, keys, values), XM_ERR_ARGUMENT,
+               "keys[16383] is 16383");
+    for (int32_t i = 0; i < COUNT; i++)
+        keys[i] = values[i] = i * 5 % COUNT;
+    XMem *tight = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = (size_t)16 * COUNT, .spill_to = host_pool()));
+    CHECK_SAME(xm_sparse(tight, XM_I32, XM_SHAPE(COUNT), COUNT, keys, values), expected);
+}
+
+/* ---- results that stay sparse ---- */
+
+TEST(what_is_not_stored_stays_a_positive_zero_in_products_and_quotients) {
+    XTensor *x = xm_sparse(test_pool(), XM_F32, XM_SHAPE(4), 1, (int64_t[]){3}, (float[]){2});
+    XTensor *wild = FLOATS(INFINITY, NAN, 0, -1);
+    const float expected[] = {0, 0, 0, -2};
+    CHECK_HOLDS(xm_negate(x), expected, sizeof expected);
+    CHECK_HOLDS(xm_multiply(wild, x), expected, sizeof expected);
+    CHECK_HOLDS(xm_multiply(x, xm_to_sparse(wild)), expected, sizeof expected);
+    CHECK_HOLDS(xm_divide(x, wild), expected, sizeof expected);
+    CHECK_SAME(xm_add_scaled(xm_to_sparse(FLOATS(1, 0, 0, 0)), x, INFINITY), FLOATS(1, 0, 0, INFINITY));
+    CHECK_OK(xm_multiply_into(wild, wild, x));
+    CHECK_HOLDS(wild, expected, sizeof expected);
+}
+
+TEST(computed_zeros_stay_stored_until_they_are_dropped) {
+    XTensor *x = small_matrix();
+    XTensor *some = xm_greater(x, xm_scalar_like(x, 1));
+    CHECK_EQUAL(xm_stored_count(xm_subtract(x, xm_clone(x))), 3);
+    CHECK_EQUAL(xm_stored_count(some), 3);
+    CHECK_EQUAL(xm_stored_count(xm_drop_zeros(some)), 2);
+}
+
+TEST(a_sparse_destination_keeps_its_views_its_pool_and_its_clones) {
+    XTensor *x = small_matrix();
+    XTensor *clone = xm_clone(x);
+    XTensor *turned = xm_transpose(x, 0, 1);
+    XTensor *row = I32(0, 7);
+    CHECK_OK(xm_pool_set_results(extra_pool(test_device(), NULL)));
+    CHECK_OK(xm_add_into(turned, turned, row));
+    CHECK_OK(xm_pool_reset_results(test_device()));
+    CHECK_I32(x, 0, 1, 0, 9, 7, 10);
+    CHECK(xm_stored_count(x) == 4 && xm_pool_of(x) == test_pool());
+    CHECK_I32(clone, 0, 1, 0, 2, 0, 3);
+
+    CHECK_OK(xm_lock_sparse(x, XM_READ_WRITE, &(XEntries){0}));
+    CHECK_OK(xm_negate_into(turned, turned));
+    CHECK_FAILS(xm_assign(x, clone), XM_ERR_IN_USE, "locked");
+    CHECK_OK(xm_unlock(x));
+    CHECK_I32(x, 0, -1, 0, -9, -7, -10);
+    CHECK_OK(xm_fill(x, 0));
+    CHECK_EQUAL(xm_stored_count(turned), 0);
+}
+
+TEST(lanes_and_tiny_factors_stay_sparse) {
+    const XDType pair = XM_VEC(XM_F32, 2);
+    XTensor *x = xm_sparse(test_pool(), pair, XM_SHAPE(2), 1, (int64_t[]){1}, (float[]){0x1p100F, -1});
+    XTensor *dense = xm_to_dense(x);
+    XTensor *bounds[] = {xm_from_host(test_pool(), pair, XM_SCALAR, (float[]){0, -2}),
+                         xm_from_host(test_pool(), pair, XM_SCALAR, (float[]){0, 2})};
+    for (size_t i = 0; i < COUNT_OF(bounds); i++) {
+        CHECK_EQUAL(xm_is_sparse(xm_maximum(x, bounds[i])), i == 0);
+        CHECK_SAME(xm_maximum(x, bounds[i]), xm_maximum(dense, bounds[i]));
+    }
+    CHECK_SAME(xm_sum(x, XM_ALL_AXES), xm_sum(dense, XM_ALL_AXES));
+    CHECK_SAME(xm_dropout(x, 0.5, 3), xm_dropout(dense, 0.5, 3));
+    CHECK(xm_is_sparse(xm_affine(x, 0x1p-200, 0)));
+    CHECK_OK(xm_scale_into(x, x, 0x1p-200));
+    CHECK_HOLDS(x, ((float[]){0, 0, 0x1p-100F, -0.0F}), 4 * sizeof(float));
+}
+
+TEST(repeating_too_many_entries_is_refused) {
+    XTensor *x = small_matrix();
+    XTensor *many = xm_expand(I32(1), XM_SHAPE((int64_t)1 << 58, 2, 3));
+    CHECK(!xm_multiply(x, many));
+    CHECK_NULL(xm_sparse_matmul(x, xm_to_dense(x)), XM_ERR_UNSUPPORTED, "sparse tensors");
+    CHECK_NULL(xm_sparse_matmul(x, xm_unsqueeze(x, 0)), XM_ERR_SHAPE, "matrices");
+}
+
+/* Two lists' worth of pairs, which end within a row. */
+TEST_WITH(a_sparse_product_sums_more_pairs_than_are_listed_at_once, HEAVY | ON_CPU | ON_GPU) {
+    XTensor *ones = xm_to_sparse(xm_full(test_pool(), XM_BF16, XM_SHAPE(260, 260), 1));
+    CHECK_SAME(xm_sparse_matmul(ones, ones), xm_full(test_pool(), XM_BF16, XM_SHAPE(260, 260), 260));
+}
+
 /* ---- the bus ---- */
 
 static XTensor *huge_matrix(int64_t rows) {
@@ -189,6 +291,7 @@ static void multiply_and_convert(XTensor *const *operands) {
     CHECK_MADE(xm_matmul(wide, tall));
     CHECK_OK(xm_to_csr(xm_transpose(tall, 0, 1), &(XCsr){NULL}));
     CHECK_OK(xm_assign(xm_to_dense(small), small));
+    CHECK_MADE(xm_sum(xm_multiply(xm_negate(small), xm_to_dense(small)), XM_AXIS(0)));
 }
 
 TEST(a_warm_loop_needs_neither_the_system_nor_the_bus) {

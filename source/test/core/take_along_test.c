@@ -84,5 +84,4 @@ TEST(operands_must_fit) {
     CHECK_NULL(xm_take_along_axis(x, 1, I32(0)), XM_ERR_SHAPE, "as many axes");
     CHECK_NULL(xm_take_along_axis(x, 2, indices), XM_ERR_ARGUMENT, "axis");
     CHECK_NULL(xm_take_along_axis(x, 0, x), XM_ERR_UNSUPPORTED, "integer indices");
-    CHECK_NULL(xm_take_along_axis(xm_to_sparse(x), 0, indices), XM_ERR_UNSUPPORTED, "sparse");
 }

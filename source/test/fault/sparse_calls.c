@@ -35,3 +35,45 @@ SWEEP(set_element, WRITES(CLONE), set(T(CLONE), 1, 2, 7))
 SWEEP(change_entry, WRITES(SPARSE), set(T(SPARSE), 2, 1, 7))
 SWEEP(insert_entry, 0, set(T(SPARSE), 1, 1, 7))
 SWEEP(remove_entry, 0, set(T(SPARSE), 2, 1, 0))
+
+/* Makes a chain of calls in a scope of its own, and keeps the last result. */
+#define CHAIN(name, result)                      \
+    static XTensor *chain_##name(Scene *scene) { \
+        XScope scope = xm_scope_begin();         \
+        XTensor *last = xm_keep(result);         \
+        xm_scope_end(scope);                     \
+        return last;                             \
+    }                                            \
+    SWEEP(name, 0, MAKES(chain_##name(scene)))
+
+#define SPARSE_TURNED xm_transpose(T(SPARSE), 0, 1)
+
+CHAIN(add_two_sparse, xm_add(T(SPARSE), SPARSE_TURNED))
+CHAIN(multiply_by_a_sparse_row, xm_multiply(T(SPARSE), xm_to_sparse(T(PER_ROW))))
+CHAIN(repeat_a_sparse_row, xm_multiply(T(MATRIX), xm_to_sparse(T(PER_ROW))))
+CHAIN(power_of_sparse, xm_power(T(SPARSE), xm_scalar_like(T(SPARSE), 2)))
+CHAIN(drop_zeros, xm_drop_zeros(SPARSE_TURNED))
+CHAIN(from_coo, xm_from_coo(T(LABELS), T(PER_ROW), SQUARE))
+CHAIN(sparse_matmul, xm_sparse_matmul(T(SPARSE), SPARSE_TURNED))
+CHAIN(sum_sparse, xm_sum(T(SPARSE), XM_AXIS(0)))
+CHAIN(dot_sparse, xm_dot(T(SPARSE), T(MATRIX), XM_ALL_AXES))
+CHAIN(gather_sparse, xm_gather(T(SPARSE), 1, T(LABELS)))
+CHAIN(join_sparse, xm_concatenate(LIST(T(SPARSE), T(SPARSE)), 2, 1))
+CHAIN(join_mixed, xm_stack(LIST(T(SPARSE), T(MATRIX)), 2, 0))
+CHAIN(dropout_sparse, xm_dropout(SPARSE_TURNED, 0.5, 1))
+CHAIN(softmax_sparse, xm_softmax(T(SPARSE), 0))
+SWEEP(multiply_by_sparse_into, WRITES(CLONE), xm_multiply_into(T(CLONE), T(OTHER), T(SPARSE)))
+SWEEP(multiply_into_sparse, WRITES(SPARSE), xm_multiply_into(T(SPARSE), T(SPARSE), T(MATRIX)))
+
+/* A sparse sum for a table that is gathered from twice, and through a product by entries. */
+static XTensor *embedding_gradient(Scene *scene) {
+    XTensor *sum = xm_clone(T(SPARSE));
+    XTape *tape = sum ? xm_tape_begin(&T(MATRIX), 1) : NULL;
+    if (!tape)
+        return NULL;
+    XTensor *rows = xm_add(xm_gather(T(MATRIX), 0, T(LABELS)), xm_gather(T(MATRIX), 1, T(LABELS)));
+    XTensor *loss = xm_sum(xm_matmul(xm_multiply(T(SPARSE), T(MATRIX)), rows), XM_ALL_AXES);
+    return xm_backward(tape, loss, &sum) == XM_OK ? sum : NULL;
+}
+
+CHAIN(sparse_gradient, embedding_gradient(scene))

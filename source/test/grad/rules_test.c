@@ -37,6 +37,10 @@ static XTensor *used_twice(XTensor *sparse, const XTensor *x) {
     return xm_add(xm_multiply(sparse, sparse), xm_matmul(sparse, x));
 }
 
+static XTensor *summed_and_squared(const XTensor *sparse) {
+    return xm_add(xm_sum(sparse, XM_AXIS(0)), xm_square(sparse));
+}
+
 static XTensor *many_rows(XTensor *x) {
     XTensor *sum = xm_select(x, 0, 0);
     for (int64_t row = 1; row < xm_shape(x).dim[0]; row++)
@@ -115,6 +119,21 @@ static XTensor *many_rows(XTensor *x) {
     X(from_csr_shared, -2, xm_matmul(b, xm_transpose(matrix_of(a), 0, 1)), S(5), S(2, 2, 4))              \
     X(from_csr_mixed, -2, xm_matmul(xm_scale(matrix_of(a), 2), xm_transpose(matrix_of(a), 0, 1)), S(5))   \
     X(from_csr_twice, -2, used_twice(matrix_of(a), b), S(5), S(4, 4))                                     \
+    X(entries_mapped, -2, xm_matmul(xm_tanh(xm_multiply(b, xm_transpose(matrix_of(a), 0, 1))), c), S(5), S(4, 1), S(3, 2)) \
+    X(entries_scaled_view, -2, xm_matmul(b, xm_scale(xm_transpose(matrix_of(a), 0, 1), 3)), S(5), S(2, 4)) \
+    X(entries_merged, -2, xm_maximum(matrix_of(a), xm_reshape(xm_contiguous(xm_transpose(matrix_of(b), 0, 1)), XM_SHAPE(3, 4))), S(5), S(5)) \
+    X(entries_repeated, -2, xm_divide(matrix_of(a), xm_exp(b)), S(5), S(2, 1, 4)) \
+    X(entries_and_dense_uses, -2, summed_and_squared(matrix_of(a)), S(5)) \
+    X(entries_to_a_power, 0.3, xm_power(matrix_of(a), b), S(5), S(1)) \
+    X(sparse_unary, -2, xm_expm1(xm_sin(xm_transpose(thinned(a), 0, 1))), S(3, 4)) \
+    X(sparse_pair, -2, xm_subtract(xm_multiply(thinned(a), thinned(b)), thinned(b)), S(3, 4), S(4)) \
+    X(sparse_quotient, -2, xm_divide(xm_gated_silu(thinned(a), b), xm_exp(b)), S(3, 4), S(3, 1)) \
+    X(sparse_moments, -2, xm_add(xm_variance(thinned(a), XM_AXIS(0), 1), xm_max(thinned(a), XM_AXIS(0))), S(3, 4)) \
+    X(sparse_norms, -2, xm_add(xm_norm(thinned(a), XM_ALL_AXES, XM_NORM_2), xm_dot(thinned(a), b, XM_AXIS(1))), S(3, 4), S(4)) \
+    X(sparse_joined, -2, xm_dropout(xm_concatenate(LIST(thinned(a), thinned(b)), 2, 1), 0.3, 1), S(3, 4), S(3, 2)) \
+    X(sparse_layers, -2, xm_linear(thinned(a), xm_softmax(thinned(b), 0), thinned(c)), S(3, 4), S(4, 2), S(2)) \
+    X(sparse_matmul, -2, xm_sparse_matmul(matrix_of(a), thinned(b)), S(5), S(4, 2)) \
+    X(from_coo, -2, xm_from_coo(xm_cast(xm_range(test_pool(), XM_F32, 0, 3.5, 0.7), XM_I8), a, XM_SHAPE(2, 2)), S(5)) \
     X(einsum, -2, xm_einsum("bij,jbk->kbi", a, b), S(2, 3, 4), S(4, 2, 2))                                \
     X(einsum_lone_labels, -2, xm_einsum("ijl,jkm->ik", a, b), S(2, 3, 2), S(3, 4, 2))                     \
     X(einsum_diagonal, -2, xm_einsum("iij,jkk", a, b), S(3, 3, 2), S(2, 2, 2))                            \

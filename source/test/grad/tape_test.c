@@ -166,7 +166,6 @@ TEST(bad_arguments_end_the_tape_and_change_nothing) {
         const char *word;
     } cases[] = {{FLOATS(1), XM_ERR_SHAPE, "shapes differ"},
                  {xm_cast(x, XM_F64), XM_ERR_ARGUMENT, "dtypes differ"},
-                 {xm_to_sparse(x), XM_ERR_UNSUPPORTED, "dense"},
                  {xm_expand(FLOATS(1), XM_SHAPE(2)), XM_ERR_ARGUMENT, "repeats"},
                  {xm_slice(x, 0, 0, 2, 1), XM_ERR_ARGUMENT, "overlaps a source"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

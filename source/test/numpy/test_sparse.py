@@ -149,3 +149,61 @@ def test_csr(device: Device, dtype: str) -> None:
         assert_same(stored, expected.data)
         parts = map(device.view, (expected.indptr, expected.indices, expected.data))
         assert_same(make("xm_from_csr", Csr(*parts), shape[1]), values)
+
+
+def skewed_coo(device: Device, shape: tuple[int, int], count: int, dtype: str) -> Any:  # noqa: ANN401
+    """Some rows are far longer than a GPU's chunks, and many are empty. The values are small whole numbers,
+    so that sums in any order are exact."""
+    rows = device.rng.permutation(shape[0])[(device.rng.random(count) ** 12 * shape[0]).astype(int)]
+    values = device.rng.integers(-2, 3, count) * (1 + 1j if dtype[0] == "c" else 1)
+    return sparse.coo_array((widen(values), (rows, device.rng.integers(shape[1], size=count))), shape)
+
+
+def cast(tensor: Tensor, dtype: str) -> Tensor:
+    return make("xm_cast", tensor, CODES[np.dtype(dtype)])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])
+def test_products_with_rows_of_any_length(device: Device, dtype: str) -> None:
+    coo = skewed_coo(device, (3000, 2500), 20000, dtype)
+    matrix = cast(from_coo(device, coo), dtype)
+    for columns in 1, 3, 24, 64, 136:
+        right, left = (
+            device.rng.integers(-1, 2, shape).astype(dtype) for shape in [(2500, columns), (columns, 3000)]
+        )
+        assert_same(make("xm_matmul", matrix, device.tensor(right)), (coo @ widen(right)).astype(dtype))
+        assert_same(make("xm_matmul", device.tensor(left), matrix), (widen(left) @ coo).astype(dtype))
+    batch = device.rng.integers(-1, 2, (2, 1, 2500, 8)).astype(dtype)
+    expected = np.stack([coo @ widen(part[0]) for part in batch]).reshape(2, 3, 1000, 8).astype(dtype)
+    assert_same(
+        make("xm_matmul", make("xm_reshape", matrix, (3, 1000, 2500)), device.tensor(batch)), expected
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])
+def test_sparse_products(device: Device, dtype: str) -> None:
+    for m, k, n, count in (300, 200, 400, 3000), (50, 9000, 60, 500), (7, 1, 9, 4), (4, 5, 6, 0):
+        a, b = skewed_coo(device, (m, k), count, dtype), skewed_coo(device, (n, k), count, dtype)
+        left, right = (cast(from_coo(device, coo), dtype) for coo in (a, b))
+        product = make("xm_sparse_matmul", left, make("xm_transpose", right, 0, 1))
+        assert library.xm_is_sparse(product) & 1
+        assert_same(product, (a @ b.T).toarray().astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", "complex128"])
+def test_many_keys_in_any_order(device: Device, dtype: str) -> None:
+    for elements in 7, 9000, 1 << 45:
+        keys = device.rng.choice(device.rng.integers(elements, size=6000), 10000)
+        values = device.values(keys.shape, dtype)
+        distinct, places = np.unique(keys, return_inverse=True)
+        sums = np.zeros(len(distinct), dtype if dtype[0] in "bi" else widen(values).dtype)
+        np.add.at(sums, places, values)
+        sums = sums.astype(dtype)
+        for matrix in (
+            make("xm_sparse", device.pool, CODES[values.dtype], (1, elements), len(keys), keys, values),
+            make("xm_from_coo", device.view(keys), device.view(values), (1, elements)),
+        ):
+            _, columns, stored = to_csr(matrix)
+            assert_same(columns, distinct)
+            assert_same(stored, sums)
+            assert_same(to_csr(make("xm_drop_zeros", matrix))[1], distinct[sums != 0])

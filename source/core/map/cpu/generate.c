@@ -96,6 +96,16 @@ XStatus cpu_dropout(const KernelCall *call) {
     return XM_OK;
 }
 
+static void drop_entries_part(const KernelCall *call, int64_t begin, int64_t end) {
+    for (int64_t entry = begin; entry < end; entry++)
+        drop_entry(call, entry);
+}
+
+XStatus cpu_drop_entries(const KernelCall *call) {
+    cpu_for(call, call->operand[1].entries, 32, drop_entries_part);
+    return XM_OK;
+}
+
 XStatus cpu_one_hot(const KernelCall *call) {
     const Operand *result = &call->operand[0];
     const Operand *labels = &call->operand[1];

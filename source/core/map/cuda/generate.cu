@@ -112,6 +112,17 @@ XStatus cuda_dropout(Queue queue, const KernelCall *call) {
     return by_dtype[call->operand[0].dtype - XM_F8_E4M3](queue, call);
 }
 
+static __global__ void drop_entries_kernel(CALL_PARAMETER_OF(2)) {
+    await_earlier_kernels();
+    const KernelCall &call = descriptor;
+    for (int64_t entry = grid_thread(); entry < call.operand[1].entries; entry += grid_threads())
+        drop_entry(&call, entry);
+}
+
+XStatus cuda_drop_entries(Queue queue, const KernelCall *call) {
+    return launch(queue, drop_entries_kernel, call->operand[1].entries, BLOCK, *call);
+}
+
 /* ---- one-hot rows ---- */
 
 static __global__ void one_hot_kernel(CALL_PARAMETER) {

@@ -1,88 +1,49 @@
-/* Kernels on sparse entries. */
+/* The sparse kernels of independent steps, and reductions. */
 #include "core/cuda/grid.cuh"
+#include "core/sparse/fold.h"
 #include "core/sparse/steps.h"
 
-/* ---- kernels of independent steps ---- */
+/* A warp takes a stretch of steps in several turns, if there are enough, so that its searches get hints. */
+static int turns_for(int64_t steps) {
+    constexpr int64_t ENOUGH_THREADS = 1 << 19;
+    constexpr int64_t MOST_TURNS = 8;
+    return static_cast<int>(lesser(parts_to_cover(steps, ENOUGH_THREADS), MOST_TURNS));
+}
 
-#define DEFINE_STEPS(ID, name)                                                              \
-    static __global__ void name##_kernel(CALL_PARAMETER, ElementForm form, int64_t count) { \
-        await_earlier_kernels();                                                            \
-        const KernelCall &call = descriptor;                                                \
-        for (int64_t i = grid_thread(); i < count; i += grid_threads())                     \
-            name##_step(&call, form, i);                                                    \
-    }                                                                                       \
-    XStatus cuda_##name(Queue queue, const KernelCall *call) {                              \
-        int64_t count = step_count(call);                                                   \
-        return launch(queue, name##_kernel, count, BLOCK, *call, step_form(call), count);   \
+template <KernelId ID> constexpr size_t OPERANDS_OF = ID == KERNEL_MULTIPLY_PAIRS ? 6 : 4;
+
+#define DEFINE_STEPS(ID, name)                                                                          \
+    static __global__ void name##_kernel(CALL_PARAMETER_OF(OPERANDS_OF<KERNEL_##ID>), Walk walk,        \
+                                         int64_t count, int turns) {                                    \
+        await_earlier_kernels();                                                                        \
+        const KernelCall &call = descriptor;                                                            \
+        int64_t first = grid_thread() / WARP * WARP * turns + threadIdx.x % WARP;                       \
+        _Pragma("unroll 1") for (int64_t i = first; i < lesser(first + WARP * turns, count); i += WARP) \
+            name##_step(&call, &walk, i);                                                               \
+    }                                                                                                   \
+    XStatus cuda_##name(Queue queue, const KernelCall *call) {                                          \
+        int64_t count = step_count(call);                                                               \
+        int turns = turns_for(count);                                                                   \
+        return launch_grid(queue, name##_kernel, {parts_to_cover(count, BLOCK * turns), 1}, *call,      \
+                           walk_begin(call), count, turns);                                             \
     }
 STEPWISE_KERNELS(DEFINE_STEPS)
 
-/* ---- from dense to sparse ---- */
-
-/* A warp counts the entries of each tile, or stores them from the place that its count has become. */
-static __global__ void tiles_kernel(CALL_PARAMETER, ElementForm form) {
+static __global__ void __launch_bounds__(WARP *WARP)
+    fold_kernel(CALL_PARAMETER, Folding folding, int64_t numbers) {
     await_earlier_kernels();
     const KernelCall &call = descriptor;
-    int64_t *starts = reinterpret_cast<int64_t *>(call.operand[1].data);
-    const Operand &dense = call.operand[2];
-    bool collects = call.id == KERNEL_COLLECT_ENTRIES;
-    int64_t count = operand_count(&dense);
-    int64_t tiles = operand_count(&call.operand[1]);
-    unsigned lane = threadIdx.x % WARP;
-    for (int64_t tile = grid_thread() / WARP; tile < tiles; tile += grid_threads() / WARP) {
-        int64_t entry = collects ? starts[tile] : 0;
-        for (int64_t first = tile * ENTRY_TILE; first < lesser((tile + 1) * ENTRY_TILE, count);
-             first += WARP) {
-            int64_t key = first + lane;
-            int64_t offset = key < count ? operand_offset(&dense, key) : 0;
-            bool found = key < count && makes_entry(form, dense.data, offset);
-            unsigned finders = __ballot_sync(WHOLE_WARP, found);
-            if (found && collects)
-                set_entry(&call.operand[0], entry + __popc(finders & ((1U << lane) - 1)), key, form,
-                          dense.data, offset);
-            entry += __popc(finders);
-        }
-        if (!collects && lane == 0)
-            starts[tile] = entry;
-    }
+    for (int64_t number = blockIdx.x; number < numbers; number += gridDim.x)
+        fold_number(&call, &folding, number);
 }
 
-/* One block turns each count into the sum of those before it. Each thread takes a stretch of them. */
-static __global__ void running_total_kernel(int64_t *counts, int64_t tiles, int64_t *total) {
-    await_earlier_kernels();
-    __shared__ int64_t stretch_totals[BLOCK];
-    int64_t stretch = (tiles - 1) / BLOCK + 1;
-    int64_t begin = threadIdx.x * stretch;
-    int64_t end = lesser(begin + stretch, tiles);
-    int64_t sum = 0;
-    for (int64_t tile = begin; tile < end; tile++)
-        sum += counts[tile];
-    stretch_totals[threadIdx.x] = sum;
-    __syncthreads();
-
-    sum = 0;
-    for (unsigned earlier = 0; earlier < threadIdx.x; earlier++)
-        sum += stretch_totals[earlier];
-    for (int64_t tile = begin; tile < end; tile++) {
-        int64_t count = counts[tile];
-        counts[tile] = sum;
-        sum += count;
-    }
-    if (threadIdx.x == BLOCK - 1)
-        *total = sum;
-}
-
-static XStatus over_tiles(Queue queue, const KernelCall *call) {
-    return launch(queue, tiles_kernel, operand_count(&call->operand[1]), BLOCK / WARP, *call,
-                  element_form(call->operand[2].dtype));
-}
-
-XStatus cuda_count_entries(Queue queue, const KernelCall *call) {
-    TRY(over_tiles(queue, call));
-    return launch(queue, running_total_kernel, 1, 1, reinterpret_cast<int64_t *>(call->operand[1].data),
-                  operand_count(&call->operand[1]), reinterpret_cast<int64_t *>(call->operand[0].data));
-}
-
-XStatus cuda_collect_entries(Queue queue, const KernelCall *call) {
-    return over_tiles(queue, call);
+XStatus cuda_fold_entries(Queue queue, const KernelCall *call) {
+    constexpr int64_t ENTRIES_OF_A_THREAD = 16;
+    Folding folding = folding_of(call);
+    int64_t rows = last_dim(&call->operand[1], 2);
+    int64_t numbers = rows * folding.form.parts;
+    int team = WARP;
+    while (team < WARP * WARP && team * ENTRIES_OF_A_THREAD < call->operand[1].entries / rows)
+        team *= 2;
+    return launch_grid(queue, fold_kernel, {lesser(numbers, MOST_BLOCKS), 1, team}, *call, folding, numbers);
 }

@@ -1,119 +1,300 @@
-/* Products with sparse factors. Every sum takes its terms in the order of the entries, without atomics. */
-#include "core/cuda/grid.cuh"
+/* The product of a sparse factor and a dense one, by chunks of entries as product.h describes. The order of
+ * each sum follows from the keys and the shapes, and nothing is added atomically. */
+#include "core/cuda/pack.cuh"
 #include "core/sparse/product.h"
 
-/* ---- sparse by dense ---- */
+namespace {
 
-template <typename Wide> struct RealSum {
-    Wide value = 0;
+/* ---- numbers: uint16_t stands for both 16-bit floats, and a pair for a complex number ---- */
 
-    __device__ void add_product(const Operand &a, int64_t i, const Operand &b, int64_t j) {
-        value += load<Wide>(a, i) * load<Wide>(b, j);
-    }
+template <typename T> using Wide = std::conditional_t<std::is_same_v<T, uint16_t>, float, T>;
 
-    __device__ void store_to(const Operand &result, int64_t offset) const {
-        store(result, offset, value);
-    }
+template <typename T> __device__ Wide<T> widened(T number, XDType dtype) {
+    if constexpr (std::is_same_v<T, uint16_t>)
+        return dtype == XM_BF16 ? bf16_to_float(number) : f16_to_float(number);
+    else
+        return number;
+}
+
+template <typename T> __device__ T narrowed(Wide<T> number, XDType dtype) {
+    if constexpr (std::is_same_v<T, uint16_t>)
+        return dtype == XM_BF16 ? bf16_from_float(number) : f16_from_float(number);
+    else
+        return number;
+}
+
+template <typename W> __device__ W plus(W a, W b) {
+    if constexpr (std::is_class_v<W>)
+        return {a.x + b.x, a.y + b.y};
+    else
+        return a + b;
+}
+
+template <typename W> __device__ W times(W a, W b) {
+    if constexpr (std::is_class_v<W>)
+        return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x};
+    else
+        return a * b;
+}
+
+template <typename W> __device__ W from_lane(W number, int lane) {
+    if constexpr (std::is_class_v<W>)
+        return {from_lane(number.x, lane), from_lane(number.y, lane)};
+    else
+        return __shfl_sync(WHOLE_WARP, number, lane);
+}
+
+/* ---- chunks ---- */
+
+struct Plan {
+    Tall tall;
+    int64_t chunk_length, chunks;
+    int64_t dense_row_stride, dense_column_stride;
+    int64_t strips; /* of columns, each of which a team takes */
+    int team;       /* its threads */
 };
 
-template <typename Wide> struct ComplexSum {
-    Wide real = 0, imaginary = 0;
-
-    __device__ void add_product(const Operand &a, int64_t i, const Operand &b, int64_t j) {
-        const Wide *x = reinterpret_cast<const Wide *>(a.data) + 2 * i;
-        const Wide *y = reinterpret_cast<const Wide *>(b.data) + 2 * j;
-        real += x[0] * y[0] - x[1] * y[1];
-        imaginary += x[0] * y[1] + x[1] * y[0];
-    }
-
-    __device__ void store_to(const Operand &result, int64_t offset) const {
-        store(result, 2 * offset, real);
-        store(result, 2 * offset + 1, imaginary);
-    }
+struct Chunk {
+    int64_t repeat, begin, end;
+    int64_t head_end; /* the keys below it lie in a row that began earlier */
+    int64_t carries;  /* the offset of its own */
 };
 
-template <typename Sum>
-static __device__ void make_element(const KernelCall &call, EntryRow left, int64_t dense_column, int64_t at) {
+/* One that lies past the last is empty. */
+__device__ Chunk chunk_at(const Operand &sparse, const Plan &plan, int64_t repeat, int64_t number) {
+    Chunk chunk = {repeat, number * plan.chunk_length};
+    chunk.end = repeat < plan.tall.repeats ? lesser(chunk.begin + plan.chunk_length, sparse.entries) : 0;
+    if (number > 0)
+        chunk.head_end =
+            (quotient_by(plan.tall.width, sparse.keys[chunk.begin - 1]) + 1) * plan.tall.width.divisor;
+    chunk.carries = (repeat * plan.chunks + number) * CARRIES * plan.tall.columns;
+    return chunk;
+}
+
+template <typename T> struct Entry {
+    int64_t key, next_key;
+    T value;
+};
+
+/* Entries are read once, and are not to push the dense factor out of the caches. */
+template <typename T> __device__ Entry<T> entry_at(const Operand &sparse, const Chunk &chunk, int64_t entry) {
+    if (entry >= chunk.end)
+        return {};
+    return {__ldcs(sparse.keys + entry),
+            entry + 1 < sparse.entries ? __ldcs(sparse.keys + entry + 1) : INT64_MAX,
+            __ldcs(reinterpret_cast<const T *>(sparse.data) + entry)};
+}
+
+/* The offset of the dense row that an entry scales, and where the sum goes once that has been added: to an
+ * offset in the result, or to one of these. */
+constexpr int64_t TO_HEAD = -1 - HEAD, TO_TAIL = -1 - TAIL, NOWHERE = -1 - CARRIES;
+
+struct alignas(16) Route {
+    int64_t from, to;
+};
+
+template <typename T>
+__device__ Route route_of(const KernelCall &call, const Plan &plan, const Chunk &chunk, Entry<T> entry,
+                          int64_t number) {
+    int64_t row = quotient_by(plan.tall.width, entry.key);
+    int64_t first_key = row * plan.tall.width.divisor;
+    RowOffsets offsets = row_offsets(&call, &plan.tall, chunk.repeat, row);
+    bool ends_row = entry.next_key - first_key >= plan.tall.width.divisor;
+    int64_t to = entry.key < chunk.head_end ? TO_HEAD : ends_row ? offsets.result : TO_TAIL;
+    return {offsets.dense + (entry.key - first_key) * plan.dense_row_stride,
+            ends_row || number == chunk.end - 1 ? to : NOWHERE};
+}
+
+template <typename T, int N>
+__device__ void deliver(const KernelCall &call, const Plan &plan, const Chunk &chunk, int64_t to,
+                        int64_t column, const Wide<T> (&sums)[N]) {
+    if (to < 0) {
+        auto *carry = reinterpret_cast<Wide<T> *>(call.operand[3].data) + chunk.carries +
+                      (-1 - to) * plan.tall.columns + column;
+        for (int i = 0; i < N; i++)
+            carry[i] = sums[i];
+        return;
+    }
+    Pack<T, N> pack;
+    for (int i = 0; i < N; i++)
+        pack.at[i] = narrowed<T>(sums[i], call.operand[0].dtype);
+    *reinterpret_cast<Pack<T, N> *>(reinterpret_cast<T *>(call.operand[0].data) + to + column) = pack;
+}
+
+constexpr int UNDER_WAY = 4; /* loads of the dense factor, in each thread */
+
+/* ---- by one column: a warp takes a chunk, and each lane an entry ---- */
+
+/* The sum of a lane's term and those before it, back to the lane after the last that ends a row. */
+template <typename W> __device__ W sum_within_row(W term, unsigned ends, int lane) {
+    int first = WARP - __clz(ends & ((1U << lane) - 1));
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        W earlier = from_lane(term, lane - distance);
+        if (lane - distance >= first)
+            term = plus(earlier, term);
+    }
+    return term;
+}
+
+template <typename T> __global__ void column_kernel(CALL_PARAMETER, const __grid_constant__ Plan plan) {
+    await_earlier_kernels();
+    using W = Wide<T>;
+    const KernelCall &call = descriptor;
     const Operand &sparse = call.operand[1];
-    const Operand &dense = call.operand[2];
-    Sum sum;
-    for (int64_t entry = left.begin; entry < left.end; entry++)
-        sum.add_product(sparse, entry, dense,
-                        dense_column + (sparse.keys[entry] - left.first_key) * last_stride(&dense, 2));
-    sum.store_to(call.operand[0], at);
-}
-
-/* A thread makes each element of the result, from the entries in its row of the sparse factor. */
-static __global__ void product_kernel(CALL_PARAMETER, int64_t count) {
-    await_earlier_kernels();
-    const KernelCall &call = descriptor;
-    const Operand &result = call.operand[0];
-    const Operand &dense = call.operand[2];
-    for (int64_t i = grid_thread(); i < count; i += grid_threads()) {
-        int64_t row = i / last_dim(&result, 1);
-        int64_t column = i % last_dim(&result, 1);
-        EntryRow left = left_row(&call, row);
-        int64_t dense_column =
-            offset_over(&dense.layout, result.layout.rank - 2, row / last_dim(&result, 2)) +
-            column * last_stride(&dense, 1);
-        int64_t at = operand_offset(&result, i);
-        if (result.dtype == XM_F64)
-            make_element<RealSum<double>>(call, left, dense_column, at);
-        else if (result.dtype == XM_C64)
-            make_element<ComplexSum<float>>(call, left, dense_column, at);
-        else if (result.dtype == XM_C128)
-            make_element<ComplexSum<double>>(call, left, dense_column, at);
-        else
-            make_element<RealSum<float>>(call, left, dense_column, at);
+    const T *dense = reinterpret_cast<const T *>(call.operand[2].data);
+    int lane = threadIdx.x % WARP;
+    int64_t task = grid_thread() / WARP;
+    Chunk chunk = chunk_at(sparse, plan, task / plan.chunks, task % plan.chunks);
+    W open = {};            /* the sum of a row that has not ended, */
+    bool is_spread = false; /* which each lane has a part of, or else lane 0 all */
+    for (int64_t first = chunk.begin; first < chunk.end; first += UNDER_WAY * WARP) {
+        Entry<T> entries[UNDER_WAY];
+        int64_t to[UNDER_WAY];
+        T factors[UNDER_WAY];
+#pragma unroll
+        for (int i = 0; i < UNDER_WAY; i++)
+            entries[i] = entry_at<T>(sparse, chunk, first + i * WARP + lane);
+#pragma unroll
+        for (int i = 0; i < UNDER_WAY; i++) {
+            int64_t number = first + i * WARP + lane;
+            Route route = route_of(call, plan, chunk, entries[i], number);
+            to[i] = route.to;
+            factors[i] = number < chunk.end ? dense[route.from] : T{};
+        }
+#pragma unroll
+        for (int i = 0; i < UNDER_WAY; i++) {
+            W term = times(widened(entries[i].value, sparse.dtype), widened(factors[i], sparse.dtype));
+            unsigned ends = __ballot_sync(WHOLE_WARP, to[i] != NOWHERE);
+            if (ends == 0) {
+                open = plus(open, term);
+                is_spread = true;
+                continue;
+            }
+            for (int distance = is_spread ? WARP / 2 : 0; distance > 0; distance /= 2)
+                open = plus(open, from_lane(open, lane ^ distance));
+            W sums[] = {sum_within_row(lane == 0 ? plus(open, term) : term, ends, lane)};
+            if (to[i] != NOWHERE)
+                deliver<T>(call, plan, chunk, to[i], 0, sums);
+            W last = from_lane(sums[0], WARP - 1);
+            open = lane == 0 && ends >> (WARP - 1) == 0 ? last : W{};
+            is_spread = false;
+        }
     }
 }
 
-XStatus cuda_sparse_product(Queue queue, const KernelCall *call) {
-    int64_t count = operand_count(&call->operand[0]);
-    return launch(queue, product_kernel, count, BLOCK, *call, count);
-}
+/* ---- by many: a team takes a chunk and a strip, and each of its threads N columns ---- */
 
-/* ---- sparse by sparse ---- */
-
-/* A warp makes each row. Its lanes look up a row of the right factor each, and then add those rows one after
- * another, all together. */
-static __global__ void entry_product_kernel(CALL_PARAMETER, int64_t rows) {
+/* Each thread works out the route of one entry for its whole team. */
+template <typename T, int N> __global__ void strip_kernel(CALL_PARAMETER, const __grid_constant__ Plan plan) {
     await_earlier_kernels();
+    using W = Wide<T>;
+    __shared__ Route routes[BLOCK];
+    __shared__ W values[BLOCK];
     const KernelCall &call = descriptor;
-    int lane = threadIdx.x % WARP;
-    for (int64_t row = grid_thread() / WARP; row < rows; row += grid_threads() / WARP) {
-        EntryRow left = left_row(&call, row);
-        for (int64_t first = left.begin; first < left.end; first += WARP) {
-            EntryRow own = {0, 0, 0};
-            if (first + lane < left.end)
-                own = right_row(&call, row, call.operand[1].keys[first + lane] - left.first_key);
-            for (unsigned due = __ballot_sync(WHOLE_WARP, own.begin < own.end); due != 0; due &= due - 1) {
-                int finder = __ffs(due) - 1;
-                int64_t shift =
-                    row * last_dim(&call.operand[0], 1) - __shfl_sync(WHOLE_WARP, own.first_key, finder);
-                int64_t end = __shfl_sync(WHOLE_WARP, own.end, finder);
-                for (int64_t b = __shfl_sync(WHOLE_WARP, own.begin, finder) + lane; b < end; b += WARP)
-                    add_entry_product(&call, first + finder, b, call.operand[2].keys[b] + shift);
-                __syncwarp();
+    const Operand &sparse = call.operand[1];
+    int lane = threadIdx.x & (plan.team - 1);
+    int leader = threadIdx.x - lane;
+    int64_t task = grid_thread() / plan.team;
+    int64_t strip = task / plan.chunks;
+    Chunk chunk = chunk_at(sparse, plan, strip / plan.strips, task % plan.chunks);
+    int64_t column = (strip % plan.strips * plan.team + lane) * N;
+    const T *dense = reinterpret_cast<const T *>(call.operand[2].data) + column * plan.dense_column_stride;
+    W sums[N] = {};
+    Entry<T> entry = entry_at<T>(sparse, chunk, chunk.begin + lane);
+    for (int64_t first = chunk.begin; first < chunk.begin + plan.chunk_length; first += plan.team) {
+        __syncwarp();
+        if (first + lane < chunk.end)
+            routes[threadIdx.x] = route_of(call, plan, chunk, entry, first + lane);
+        values[threadIdx.x] = widened(entry.value, sparse.dtype);
+        __syncwarp();
+        entry = entry_at<T>(sparse, chunk, first + plan.team + lane);
+        bool has_work = column < plan.tall.columns && first < chunk.end;
+        int end = leader + (has_work ? static_cast<int>(lesser(chunk.end - first, plan.team)) : 0);
+        for (int next = leader; next < end; next += UNDER_WAY) {
+            Pack<T, N> terms[UNDER_WAY];
+#pragma unroll
+            for (int i = 0; i < UNDER_WAY; i++)
+                terms[i] = *reinterpret_cast<const Pack<T, N> *>(dense + routes[min(next + i, end - 1)].from);
+#pragma unroll
+            for (int i = 0; i < UNDER_WAY && next + i < end; i++) {
+                for (int j = 0; j < N; j++)
+                    sums[j] = plus(sums[j], times(values[next + i], widened(terms[i].at[j], sparse.dtype)));
+                if (routes[next + i].to == NOWHERE)
+                    continue;
+                deliver<T>(call, plan, chunk, routes[next + i].to, column, sums);
+                for (W &sum : sums)
+                    sum = {};
             }
         }
     }
 }
 
-static __global__ void narrow_sums_kernel(CALL_PARAMETER, int64_t count) {
+/* ---- the rows that span chunks: a thread for each column of the chunk in which one begins ---- */
+
+template <typename T> __global__ void carries_kernel(CALL_PARAMETER, const __grid_constant__ Plan plan) {
     await_earlier_kernels();
     const KernelCall &call = descriptor;
-    for (int64_t i = grid_thread(); i < count; i += grid_threads())
-        store(call.operand[0], i, reinterpret_cast<const float *>(product_sums(&call)->data)[i]);
+    const Operand &sparse = call.operand[1];
+    int64_t column = grid_thread() % plan.tall.columns;
+    int64_t task = grid_thread() / plan.tall.columns;
+    int64_t number = task % plan.chunks;
+    Chunk chunk = chunk_at(sparse, plan, task / plan.chunks, number);
+    if (chunk.end == 0 || chunk.end == sparse.entries || sparse.keys[chunk.end - 1] < chunk.head_end)
+        return;
+    int64_t row = quotient_by(plan.tall.width, sparse.keys[chunk.end - 1]);
+    Rising first_keys = {sparse.keys, XM_I64, plan.chunk_length, plan.chunks};
+    int64_t spanned = search_near(first_keys, number + 1, (row + 1) * plan.tall.width.divisor) - number;
+    if (spanned == 1)
+        return;
+    const auto *carries = reinterpret_cast<const Wide<T> *>(call.operand[3].data) + chunk.carries + column;
+    Wide<T> sums[] = {carries[TAIL * plan.tall.columns]};
+#pragma unroll 8
+    for (int64_t later = 1; later < spanned; later++)
+        sums[0] = plus(sums[0], carries[(later * CARRIES + HEAD) * plan.tall.columns]);
+    deliver<T>(call, plan, chunk, row_offsets(&call, &plan.tall, chunk.repeat, row).result, column, sums);
 }
 
-XStatus cuda_entry_product(Queue queue, const KernelCall *call) {
-    const Operand *result = &call->operand[0];
-    const Operand *sums = product_sums(call);
-    int64_t count = operand_count(result);
-    int64_t rows = count / last_dim(result, 1);
-    TRY(queue.device->backend->fill(queue, sums->data, 0,
-                                    static_cast<size_t>(count) * xm_dtype_size(sums->dtype)));
-    TRY(launch(queue, entry_product_kernel, rows, BLOCK / WARP, *call, rows));
-    return sums == result ? XM_OK : launch(queue, narrow_sums_kernel, count, BLOCK, *call, count);
+template <typename T> XStatus multiply(Queue queue, const KernelCall *call) {
+    constexpr int PACKED = 16 / sizeof(T);
+    constexpr int LEAST_TEAM = 8;
+    const Operand &result = call->operand[0];
+    const Operand &dense = call->operand[2];
+    Plan plan = {tall_of(call)};
+    plan.chunk_length = chunk_length(&plan.tall, call->operand[1].entries);
+    plan.chunks = parts_to_cover(call->operand[1].entries, plan.chunk_length);
+    plan.dense_row_stride = last_stride(&dense, 2);
+    plan.dense_column_stride = last_stride(&dense, 1);
+    bool packs = lies_in_packs(result, PACKED) && lies_in_packs(dense, PACKED);
+    int64_t threads = plan.tall.columns / (packs ? PACKED : 1);
+    for (plan.team = plan.tall.columns == 1 ? WARP : LEAST_TEAM; plan.team < lesser(threads, WARP);)
+        plan.team *= 2;
+    plan.strips = parts_to_cover(threads, plan.team);
+
+    auto kernel = plan.tall.columns == 1 ? column_kernel<T>
+                  : packs                ? strip_kernel<T, PACKED>
+                                         : strip_kernel<T, 1>;
+    int64_t chunks = plan.tall.repeats * plan.chunks;
+    TRY(queue.device->backend->fill(queue, result.data, 0,
+                                    static_cast<size_t>(operand_count(&result)) * sizeof(T)));
+    TRY(launch_grid(queue, kernel, {parts_to_cover(chunks * plan.strips * plan.team, BLOCK), 1}, *call,
+                    plan));
+    return launch_grid(queue, carries_kernel<T>, {parts_to_cover(chunks * plan.tall.columns, BLOCK), 1},
+                       *call, plan);
+}
+
+} // namespace
+
+XStatus cuda_sparse_product(Queue queue, const KernelCall *call) {
+    switch (call->operand[0].dtype) {
+    case XM_F32:
+        return multiply<float>(queue, call);
+    case XM_F64:
+        return multiply<double>(queue, call);
+    case XM_C64:
+        return multiply<float2>(queue, call);
+    case XM_C128:
+        return multiply<double2>(queue, call);
+    default:
+        return multiply<uint16_t>(queue, call);
+    }
 }

@@ -3,39 +3,20 @@
 
 #include "core/call.h"
 #include "core/check.h"
-#include "core/sparse/convert.h"
-#include "core/sparse/csr.h"
+#include "core/dense.h"
+#include "core/grad/entries.h"
+#include "core/sparse/arrange.h"
+#include "core/sparse/values.h"
 #include "tensor/access.h"
-#include "xmem.h"
 #include "xmem/sparse.h"
 
 /* ---- to CSR ---- */
 
-/* `count` numbers that a kernel looks up in a row-major matrix. */
-static XTensor *look_up(KernelId id, const XTensor *matrix, XMem *pool, int64_t count) {
-    XTensor *numbers = tensor_new(pool, XM_I64, 1, &count);
-    if (!numbers || count == 0)
-        return numbers;
-    Call call;
-    call_begin(&call, id);
-    call_operand(&call, numbers, XM_WRITE);
-    call_operand(&call, matrix, XM_READ);
-    return tensor_if_ok(numbers, call_run(&call));
-}
-
-static XTensor *copy_values(const XTensor *matrix, XMem *pool) {
-    int64_t entries = matrix->storage->entries;
-    XTensor *values = tensor_new(pool, matrix->dtype, 1, &entries);
-    if (!values)
-        return NULL;
-    ByteRange all = {0, sparse_values_offset(entries), tensor_bytes(values)};
-    return tensor_if_ok(values, tensor_copy_ranges(values, matrix, &all, 1));
-}
-
 static XStatus compress(const XTensor *matrix, XMem *pool, XCsr *csr) {
-    XTensor *starts = look_up(KERNEL_ROW_STARTS, matrix, pool, tensor_dims(matrix)[0] + 1);
-    XTensor *columns = starts ? look_up(KERNEL_COLUMNS, matrix, pool, matrix->storage->entries) : NULL;
-    XTensor *values = columns ? copy_values(matrix, pool) : NULL;
+    XTensor *starts = tensor_new(pool, XM_I64, 1, (int64_t[]){tensor_dims(matrix)[0] + 1});
+    XTensor *columns = starts ? tensor_new(pool, XM_I64, 1, &matrix->storage->entries) : NULL;
+    XTensor *values =
+        columns && sparse_find_rows(matrix, starts, columns) == XM_OK ? sparse_values(matrix, pool) : NULL;
     if (!values) {
         xm_release(starts);
         xm_release(columns);
@@ -68,7 +49,7 @@ static XStatus to_csr(const XTensor *matrix, XCsr *csr) {
 static XStatus to_csr_backward(Node *node) {
     XTensor *matrix =
         xm_from_csr((XCsr){node->saved[0], node->saved[1], node->gradient}, input_shape(node, 0).dim[1]);
-    return gradient_give(node, 0, xm_to_dense(matrix));
+    return gradient_give(node, 0, matrix);
 }
 
 XStatus xm_to_csr(const XTensor *matrix, XCsr *csr) {
@@ -85,7 +66,6 @@ XStatus xm_to_csr(const XTensor *matrix, XCsr *csr) {
 /* ---- from CSR ---- */
 
 static XStatus check_vector(const XTensor *tensor, const char *name) {
-    TRY(check_dense(tensor));
     if (tensor->rank != 1)
         return fail(XM_ERR_SHAPE, "the %s must be a vector, not %s", name, tensor_text(tensor).text);
     return XM_OK;
@@ -140,41 +120,28 @@ static XStatus set_keys(XTensor *matrix, XCsr csr) {
     return status == XM_OK && fault != 0 ? explain_fault(matrix, (int64_t)~fault) : status;
 }
 
-static XStatus fill_matrix(XTensor *matrix, XCsr csr, const XTensor *values) {
-    ByteRange all = {sparse_values_offset(tensor_count(values)), 0, tensor_bytes(values)};
-    TRY(tensor_copy_ranges(matrix, values, &all, 1));
+static XStatus fill_matrix(XTensor *matrix, XCsr csr) {
+    TRY(sparse_set_values(matrix, csr.values));
     return set_keys(matrix, csr);
 }
 
 static XTensor *from_csr(XCsr csr, int64_t width) {
     TRY_OR_NULL(check_csr(csr));
-    XTensor *values = tensor_contiguous(csr.values);
-    if (!values)
-        return NULL;
     int64_t dims[] = {tensor_count(csr.row_starts) - 1, width};
     XTensor *matrix =
-        tensor_new_sparse(result_pool(csr.row_starts), values->dtype, 2, dims, tensor_count(values));
-    if (matrix)
-        matrix = tensor_if_ok(matrix, fill_matrix(matrix, csr, values));
-    xm_release(values);
-    return matrix;
-}
-
-XTensor *keys_of(const XTensor *sparse, XMem *pool) {
-    XTensor *keys = xm_empty(pool, XM_I64, XM_SHAPE(xm_stored_count(sparse)));
-    return keys ? tensor_if_ok(keys,
-                               tensor_copy_ranges(keys, sparse, &(ByteRange){0, 0, tensor_bytes(keys)}, 1))
-                : NULL;
-}
-
-XStatus from_csr_backward(Node *node) {
-    XTensor *flat = xm_reshape(xm_contiguous(node->gradient), XM_SHAPE(tensor_count(node->gradient)));
-    return gradient_give(node, 0, xm_gather(flat, 0, keys_of(node->saved[0], node->pool)));
+        tensor_new_sparse(result_pool(csr.row_starts), csr.values->dtype, 2, dims, tensor_count(csr.values));
+    return matrix ? tensor_if_ok(matrix, fill_matrix(matrix, csr)) : NULL;
 }
 
 XTensor *xm_from_csr(XCsr csr, int64_t width) {
-    if (!LIVE(csr.row_starts) || !LIVE(csr.columns) || !LIVE(csr.values))
+    const XTensor *starts = csr.row_starts;
+    const XTensor *columns = csr.columns;
+    const XTensor *values = csr.values;
+    MAKE_DENSE(starts);
+    MAKE_DENSE(columns);
+    MAKE_DENSE(values);
+    if (!LIVE(starts) || !LIVE(columns) || !LIVE(values))
         return MISSING_RESULT();
-    XTensor *matrix = from_csr(csr, width);
-    return DELIVER(RECORD(matrix, from_csr_backward, {csr.values}, {matrix}));
+    XTensor *matrix = from_csr((XCsr){(XTensor *)starts, (XTensor *)columns, (XTensor *)values}, width);
+    return DELIVER(RECORD(matrix, entries_backward, {values}, {matrix}));
 }
