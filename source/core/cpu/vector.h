@@ -4,11 +4,14 @@
 
 #include <math.h>
 
-/* Before a loop: no turn reads what another one writes. */
+/* Before a loop: no turn reads what another one writes; and how many go at once, which clang chooses well. */
 #ifdef __clang__
 #define INDEPENDENT_TURNS
+#define UNROLLED_BY(turns)
 #else
 #define INDEPENDENT_TURNS _Pragma("GCC ivdep")
+#define AS_PRAGMA(text) _Pragma(#text)
+#define UNROLLED_BY(turns) AS_PRAGMA(GCC unroll turns)
 #endif
 
 #if defined __x86_64__ && defined __GLIBC__ && !defined __clang__ && !defined __SANITIZE_THREAD__ && \

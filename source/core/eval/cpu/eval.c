@@ -4,110 +4,132 @@
 #include "base/workers.h"
 #include "core/cpu/convert.h"
 #include "core/cpu/scratch.h"
-#include "core/eval/cpu/patches.h"
+#include "core/eval/cpu/lookahead.h"
 #include "core/eval/program.h"
 #include "core/map/cpu/apply.h"
 #include "core/wide.h"
 
-enum { PATCH_BYTES = 2048, TILE_BYTES = 16384 }; /* of a value */
-enum { BUFFERS_BYTES = 3 * MIB / 2, LINE_BYTES = 64, LONGEST_VECTOR = 16, WIDEST_SCALAR = 16 };
+enum {
+    PATCH_BYTES = 3072, /* of one value, so that a few fit the first cache */
+    TILE_BYTES = 16384, /* likewise, where rows and columns must both fill some of its lines */
+    SLOW_TURN = 128,    /* the elements that a slow formula takes between two prefetches */
+    WIDEST_SCALAR = 16,
+    BUFFERS_BYTES = 3 * MIB / 2
+};
 
-/* With all patches' shapes, on which every step depends. */
+/* Beside the operands' bits: the patch's shape, on which even a number's array depends. */
 #define SHAPE (1U << 31)
 
+/* A step, with what is known of it for all patches. */
 typedef struct {
+    Step step;
     uint32_t sources;  /* a bit for each operand on which its value depends */
     uint16_t last_use; /* a step */
     uint16_t buffer;
-    int8_t result; /* the operand in which it may be written at once, or -1 */
+    int8_t home; /* an operand of its own dtype whose memory can be its array, or -1 */
     uint8_t inputs, arguments;
-} Placement;
+    bool is_slow;
+} Task;
 
-/* A thread's own. All read the placements of the one that has made the call. */
+/* A thread's own. All read the tasks of the one that has made the call. */
 typedef struct {
-    Placement placement[MAX_STEPS];
-    union {
-        uint16_t free_buffers[MAX_STEPS];
-        void *array[MAX_STEPS]; /* of each step's values */
-    };
-    _Alignas(LINE_BYTES) char buffers[BUFFERS_BYTES];
+    Task tasks[MAX_STEPS];
+    uint16_t free_buffers[MAX_STEPS];
+    void *array[MAX_STEPS];                           /* of each step's values */
+    _Alignas(CACHE_LINE) char buffers[BUFFERS_BYTES]; /* the first is a spare one */
 } Scratch;
 _Static_assert(sizeof(Scratch) <= THREAD_SCRATCH_BYTES, "it is a thread's scratch memory");
-_Static_assert((MAX_STEPS + 1) * (LONGEST_VECTOR * WIDEST_SCALAR + LINE_BYTES) <= BUFFERS_BYTES, "all fit");
+_Static_assert((MAX_STEPS + 1) * (LONGEST_VECTOR * WIDEST_SCALAR + CACHE_LINE) <= BUFFERS_BYTES, "all fit");
 
 typedef struct {
-    const Program *program;
-    const Placement *placement;
+    Task *tasks;
+    int count;
     Patches patches;
-    uint32_t moving;
-    size_t buffer_bytes; /* the first is a spare one */
+    size_t buffer_bytes;
+    int64_t turns; /* of the lookahead in a patch */
 } Plan;
 
 /* ---- planning ---- */
-
-static void trace_values(const KernelCall *call, Placement *placement) {
-    const Program *program = call->program;
-    for (int s = 0; s < program->count; s++) {
-        const Step *step = &program->step[s];
-        Placement *own = &placement[s];
-        *own = (Placement){step->action == LOAD || step->action == STORE ? 1U << step->operand : SHAPE,
-                           .result = -1, (uint8_t)input_count_of(step->action),
-                           (uint8_t)argument_count_of(step->action)};
-        for (int i = 0; i < own->inputs; i++) {
-            own->sources |= placement[step->argument[i]].sources;
-            placement[step->argument[i]].last_use = (uint16_t)s;
-        }
-    }
-}
-
-/* A value that may be needed for the next patch keeps its buffer. */
-static void assign_buffers(const Program *program, uint32_t moving, Scratch *scratch) {
-    Placement *placement = scratch->placement;
-    size_t count = 0;
-    size_t free_count = 0;
-    for (int s = 0; s < program->count; s++) {
-        const Step *step = &program->step[s];
-        if (step->action == STORE) {
-            Placement *value = &placement[step->argument[0]];
-            value->result = (int8_t)(value->sources & moving ? step->operand : -1);
-            continue;
-        }
-        bool reuses = free_count > 0 && placement[s].sources & moving;
-        placement[s].buffer = reuses ? scratch->free_buffers[--free_count] : (uint16_t)count++;
-        for (int i = 0; i < placement[s].inputs; i++) {
-            Placement *input = &placement[step->argument[i]];
-            if (input->last_use == s && input->sources & moving) {
-                scratch->free_buffers[free_count++] = input->buffer;
-                input->last_use = 0;
-            }
-        }
-    }
-}
 
 /* The elements in so many bytes, in whole vectors. */
 static int64_t elements_in(size_t bytes, size_t element_bytes) {
     return (int64_t)max_size(round_down(bytes / element_bytes, LONGEST_VECTOR), LONGEST_VECTOR);
 }
 
-static Plan make_plan(const KernelCall *call, Scratch *scratch) {
-    const Program *program = call->program;
+/* Even a buffer for each step would fit. A line between them keeps them off each other's sets of the cache.
+ */
+static void cut_into_patches(Plan *plan, const KernelCall *call) {
     size_t widest = 1;
-    for (int s = 0; s < program->count; s++)
-        widest = max_size(widest, xm_dtype_size(wide_of(program->step[s].dtype)));
-    /* Even a buffer for each step would fit, with the spare one. */
-    size_t room = BUFFERS_BYTES / ((size_t)program->count + 1) - LINE_BYTES;
-    Plan plan = {program, scratch->placement,
-                 patches_of(call, elements_in(min_size(room, PATCH_BYTES), widest),
-                            elements_in(min_size(room, TILE_BYTES), widest))};
-    plan.buffer_bytes =
-        round_up((size_t)(plan.patches.height * plan.patches.width) * widest, LINE_BYTES) + LINE_BYTES;
-    trace_values(call, scratch->placement);
-    plan.moving = patches_moving(&plan.patches);
-    assign_buffers(program, plan.moving, scratch);
-    return plan;
+    for (int s = 0; s < plan->count; s++)
+        widest = max_size(widest, xm_dtype_size(wide_of(call->program->step[s].dtype)));
+    size_t room = BUFFERS_BYTES / ((size_t)plan->count + 1) - CACHE_LINE;
+    patches_cut(&plan->patches, call, elements_in(min_size(room, PATCH_BYTES), widest),
+                elements_in(min_size(room, TILE_BYTES), widest));
+    size_t elements = (size_t)(plan->patches.height * plan->patches.width);
+    plan->buffer_bytes = round_up(elements * widest, CACHE_LINE) + CACHE_LINE;
+}
+
+static bool moves(const Plan *plan, const Task *task) {
+    return task->sources & plan->patches.moving;
+}
+
+/* A load may leave its values where they lie, and a formula write its own straight into the result. */
+static void find_home(Plan *plan, const KernelCall *call, Task *access) {
+    Task *value = access->step.action == LOAD ? access : &plan->tasks[access->step.argument[0]];
+    bool can_go_there =
+        value == access || (value->inputs > 0 && value->step.action != FORMULA_COPY && moves(plan, value));
+    if (can_go_there && call->operand[access->step.operand].dtype == value->step.dtype)
+        value->home = (int8_t)access->step.operand;
+}
+
+static void list_tasks(Plan *plan, const KernelCall *call) {
+    int64_t slow_turns = divided_up(plan->patches.height * plan->patches.width, SLOW_TURN);
+    plan->turns = 0;
+    for (int s = 0; s < plan->count; s++) {
+        Step step = call->program->step[s];
+        bool is_access = step.action == LOAD || step.action == STORE;
+        Task *task = &plan->tasks[s];
+        *task = (Task){step,
+                       is_access ? 1U << step.operand : SHAPE,
+                       .home = -1,
+                       (uint8_t)input_count_of(step.action),
+                       (uint8_t)argument_count_of(step.action),
+                       !is_access && has_vector_math(step.action)};
+        for (int i = 0; i < task->inputs; i++) {
+            task->sources |= plan->tasks[step.argument[i]].sources;
+            plan->tasks[step.argument[i]].last_use = (uint16_t)s;
+        }
+        if (is_access)
+            find_home(plan, call, task);
+        if (task->inputs > 0 && moves(plan, task))
+            plan->turns += task->is_slow ? slow_turns : 1;
+    }
+}
+
+/* A value that may serve the next patch too keeps its buffer to itself. */
+static void assign_buffers(Plan *plan, uint16_t *free_buffers) {
+    uint16_t count = 1;
+    size_t free_count = 0;
+    for (int s = 0; s < plan->count && plan->tasks[s].step.action != STORE; s++) {
+        Task *task = &plan->tasks[s];
+        task->buffer = free_count > 0 && moves(plan, task) ? free_buffers[--free_count] : count++;
+        for (int i = 0; i < task->inputs; i++) {
+            Task *input = &plan->tasks[task->step.argument[i]];
+            if (input->last_use == s && moves(plan, input)) {
+                free_buffers[free_count++] = input->buffer;
+                input->last_use = 0;
+            }
+        }
+    }
 }
 
 /* ---- running ---- */
+
+typedef struct {
+    const Plan *plan;
+    Scratch *scratch;
+    Lookahead ahead;
+} Worker;
 
 static void cast(XDType scalar, void *to, XDType wide, const void *from, int64_t count, void *spare) {
     bool is_wide = scalar == wide_of(scalar);
@@ -116,55 +138,67 @@ static void cast(XDType scalar, void *to, XDType wide, const void *from, int64_t
         widen_array(wide_of(scalar), to, scalar, spare, 1, count);
 }
 
-static void apply(const Plan *plan, int s, void **array, int64_t count) {
-    const Step *step = &plan->program->step[s];
-    const Placement *placement = &plan->placement[s];
-    void *arrays[MAP_OPERANDS] = {array[s]};
+static void apply(Worker *worker, const Task *task, void *result, int64_t count) {
+    const Step *step = &task->step;
+    void *arrays[MAP_OPERANDS] = {result};
     double numbers[MAX_NUMBERS] = {step->number};
-    for (int i = 0; i < placement->inputs; i++)
-        arrays[1 + i] = array[step->argument[i]];
-    for (int i = placement->inputs; i < placement->arguments; i++)
-        numbers[i - placement->inputs] = plan->program->step[step->argument[i]].number;
+    for (int i = 0; i < task->inputs; i++)
+        arrays[1 + i] = worker->scratch->array[step->argument[i]];
+    for (int i = task->inputs; i < task->arguments; i++)
+        numbers[i - task->inputs] = worker->plan->tasks[step->argument[i]].step.number;
+    for (; task->is_slow && count > SLOW_TURN; count -= SLOW_TURN) {
+        cpu_appliers[step->dtype](step->action, arrays, numbers, SLOW_TURN);
+        lookahead_turn(&worker->ahead);
+        for (int k = 0; k <= task->inputs; k++)
+            arrays[k] = (char *)arrays[k] + SLOW_TURN * xm_dtype_size(step->dtype);
+    }
     cpu_appliers[step->dtype](step->action, arrays, numbers, count);
 }
 
-static void run_step(const Plan *plan, int s, const Patch *patch, Scratch *scratch) {
-    const Step *step = &plan->program->step[s];
-    const Placement *placement = &plan->placement[s];
-    void **array = scratch->array;
-    void *spare = scratch->buffers;
+static void run_task(Worker *worker, int s, const Patch *patch) {
+    const Task *task = &worker->plan->tasks[s];
+    const Step *step = &task->step;
+    char *buffers = worker->scratch->buffers;
     int64_t count = patch->height * patch->width;
-    XDType source_wide = wide_of(plan->program->step[step->argument[0]].dtype);
-    if (step->action == STORE) {
-        if (array[step->argument[0]] != patch->start[step->operand])
-            patch_store(patch, (int)step->operand, source_wide, array[step->argument[0]], spare);
-        return;
+    bool is_at_home = task->home >= 0 && patch_is_array(patch, task->home);
+    void *array = is_at_home ? patch->start[task->home] : buffers + task->buffer * worker->plan->buffer_bytes;
+    worker->scratch->array[s] = array;
+    if (task->inputs > 0)
+        lookahead_turn(&worker->ahead);
+
+    if (step->action == LOAD) {
+        if (!is_at_home)
+            patch_load(patch, (int)step->operand, step->dtype, array, buffers);
+    } else if (step->action == STORE || step->action == FORMULA_COPY) {
+        const void *values = worker->scratch->array[step->argument[0]];
+        XDType wide = wide_of(worker->plan->tasks[step->argument[0]].step.dtype);
+        if (step->action == FORMULA_COPY)
+            cast(step->dtype, array, wide, values, count, buffers);
+        else if (values != patch->start[step->operand] || step->dtype != wide)
+            patch_store(patch, (int)step->operand, wide, values, buffers);
+    } else {
+        apply(worker, task, array, count);
     }
-    int home = step->action == LOAD           ? (int)step->operand
-               : step->action == FORMULA_COPY ? -1
-                                              : placement->result;
-    bool is_at_home = home >= 0 && patch_is_array(patch, home, step->dtype);
-    array[s] =
-        is_at_home ? patch->start[home] : scratch->buffers + (1U + placement->buffer) * plan->buffer_bytes;
-    if (step->action == FORMULA_COPY)
-        cast(step->dtype, array[s], source_wide, array[step->argument[0]], count, spare);
-    else if (step->action != LOAD)
-        apply(plan, s, array, count);
-    else if (!is_at_home)
-        patch_load(patch, home, step->dtype, array[s], spare);
 }
 
 static void run_patches(void *context, size_t begin, size_t end) {
     const Plan *plan = context;
-    Scratch *scratch = thread_scratch();
-    Patch patch;
-    patch_find(&patch, &plan->patches, (int64_t)begin);
-    for (uint32_t moved = UINT32_MAX;; moved = patch_advance(&patch) | plan->moving) {
-        for (int s = 0; s < plan->program->count; s++)
-            if (plan->placement[s].sources & moved)
-                run_step(plan, s, &patch, scratch);
-        if (++begin == end)
-            return;
+    Worker worker;
+    worker.plan = plan;
+    worker.scratch = thread_scratch();
+    lookahead_plan(&worker.ahead, &plan->patches, plan->turns);
+    Patch two[2];
+    patch_find(&two[begin % 2], &plan->patches, (int64_t)begin);
+    for (size_t index = begin; index < end; index++) {
+        const Patch *patch = &two[index % 2];
+        if (index + 1 < end) {
+            patch_follow(&two[(index + 1) % 2], patch);
+            lookahead_begin(&worker.ahead, &two[(index + 1) % 2]);
+        }
+        uint32_t moved = patch->moved | plan->patches.moving;
+        for (int s = 0; s < plan->count; s++)
+            if (plan->tasks[s].sources & moved)
+                run_task(&worker, s, patch);
     }
 }
 
@@ -172,7 +206,12 @@ XStatus cpu_eval(const KernelCall *call) {
     Scratch *scratch = thread_scratch();
     if (!scratch)
         return fail_scratch();
-    Plan plan = make_plan(call, scratch);
-    int64_t cost = plan.patches.height * plan.patches.width * call->program->count;
-    return scratch_for(workers_available(), (size_t)plan.patches.count, cpu_grain(cost), run_patches, &plan);
+    Plan plan;
+    plan.tasks = scratch->tasks;
+    plan.count = call->program->count;
+    cut_into_patches(&plan, call);
+    list_tasks(&plan, call);
+    assign_buffers(&plan, scratch->free_buffers);
+    size_t grain = cpu_grain(plan.patches.height * plan.patches.width * MAP_OPERANDS);
+    return scratch_for(workers_available(), (size_t)plan.patches.count, grain, run_patches, &plan);
 }

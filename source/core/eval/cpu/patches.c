@@ -4,8 +4,9 @@
 
 #include "core/cpu/convert.h"
 #include "core/eval/axes.h"
+#include "core/map/cpu/apply.h"
 
-enum { SHORT_ROW = 12, LONGEST_VECTOR = 16, TILE_HEIGHT = 32 };
+enum { SHORT_ROW = 12, TILE_HEIGHT = 32 };
 
 /* ---- the cut ---- */
 
@@ -19,40 +20,40 @@ static int usual_row_axis(const Layout *layout) {
     return chosen;
 }
 
-Patches patches_of(const KernelCall *call, int64_t most, int64_t most_in_a_tile) {
+static void choose_shape(Patches *patches, int64_t most, int64_t widest) {
+    patches->width = lesser(patches->columns, widest);
+    patches->height = most / patches->width;
+    if (patches->height > LONGEST_VECTOR)
+        patches->height -= patches->height % LONGEST_VECTOR;
+    patches->height = lesser(patches->height, patches->rows);
+    patches->down = divided_up(patches->rows, patches->height);
+    patches->across = divided_up(patches->columns, patches->width);
+}
+
+void patches_cut(Patches *patches, const KernelCall *call, int64_t most, int64_t most_in_a_tile) {
     const Operand *result = &call->operand[0];
     int crossing = crossing_axis(call);
-    Patches patches = {call, crossing >= 0 ? crossing : usual_row_axis(&result->layout)};
-    patches.rows = patches.row_axis >= 0 ? result->layout.dim[patches.row_axis] : 1;
-    patches.columns = last_dim(result, 1);
-    int64_t widest = most;
-    if (crossing >= 0) {
-        most = most_in_a_tile;
-        widest = divided_up(most / TILE_HEIGHT + 1, LONGEST_VECTOR + 1) * LONGEST_VECTOR;
+    int axis = crossing >= 0 ? crossing : usual_row_axis(&result->layout);
+    patches->call = call;
+    patches->row_axis = axis;
+    patches->rows = axis >= 0 ? result->layout.dim[axis] : 1;
+    patches->columns = last_dim(result, 1);
+    if (crossing >= 0)
+        choose_shape(patches, most_in_a_tile,
+                     divided_up(most_in_a_tile, (int64_t)TILE_HEIGHT * LONGEST_VECTOR) * LONGEST_VECTOR);
+    else
+        choose_shape(patches, most, most);
+    patches->count =
+        operand_count(result) / (patches->rows * patches->columns) * patches->down * patches->across;
+    patches->moving = 0;
+    for (size_t k = 0; k < call->operand_count; k++) {
+        const Operand *operand = &call->operand[k];
+        Part part = {operand->data, axis >= 0 ? operand->layout.stride[axis] : 0, last_stride(operand, 1),
+                     (int64_t)xm_dtype_size(operand->dtype)};
+        bool stays = patches->count > 1 && (patches->across > 1 ? part.column_stride : part.row_stride) == 0;
+        patches->moving |= (uint32_t)!stays << k;
+        patches->part[k] = part;
     }
-    patches.width = lesser(patches.columns, widest);
-    patches.height = most / patches.width;
-    if (patches.height > LONGEST_VECTOR)
-        patches.height -= patches.height % LONGEST_VECTOR;
-    patches.height = lesser(patches.height, patches.rows);
-    patches.down = divided_up(patches.rows, patches.height);
-    patches.across = divided_up(patches.columns, patches.width);
-    patches.count = operand_count(result) / (patches.rows * patches.columns) * patches.down * patches.across;
-    return patches;
-}
-
-static int64_t row_stride(const Patches *patches, const Operand *operand) {
-    return patches->row_axis >= 0 ? operand->layout.stride[patches->row_axis] : 0;
-}
-
-uint32_t patches_moving(const Patches *patches) {
-    uint32_t moving = 0;
-    for (size_t k = 0; k < patches->call->operand_count; k++) {
-        const Operand *operand = &patches->call->operand[k];
-        bool stays = (patches->across > 1 ? last_stride(operand, 1) : row_stride(patches, operand)) == 0;
-        moving |= (uint32_t)(!stays || patches->count == 1) << k;
-    }
-    return moving;
 }
 
 /* ---- going through them ---- */
@@ -68,85 +69,73 @@ static int64_t layer_offset(const Layout *layout, int row_axis, int64_t layer) {
     return offset;
 }
 
-/* Sets all that follows from its first element, and tells what has changed. */
-static uint32_t locate(Patch *patch) {
+/* Sets what follows from its first element. */
+static void locate(Patch *patch) {
     const Patches *patches = patch->patches;
-    int64_t height = lesser(patches->height, patches->rows - patch->row);
-    int64_t width = lesser(patches->width, patches->columns - patch->column);
-    uint32_t moved = height == patch->height && width == patch->width ? 0 : UINT32_MAX;
-    patch->height = height;
-    patch->width = width;
+    patch->height = lesser(patches->height, patches->rows - patch->row);
+    patch->width = lesser(patches->width, patches->columns - patch->column);
     for (size_t k = 0; k < patches->call->operand_count; k++) {
-        const Operand *operand = &patches->call->operand[k];
-        int64_t offset = layer_offset(&operand->layout, patches->row_axis, patch->layer) +
-                         patch->row * row_stride(patches, operand) + patch->column * last_stride(operand, 1);
-        char *start = operand->data + (size_t)offset * xm_dtype_size(operand->dtype);
-        moved |= (uint32_t)(start != patch->start[k]) << k;
-        patch->start[k] = start;
+        const Part *part = &patches->part[k];
+        int64_t offset = layer_offset(&patches->call->operand[k].layout, patches->row_axis, patch->layer) +
+                         patch->row * part->row_stride + patch->column * part->column_stride;
+        patch->start[k] = part->start + offset * part->bytes;
     }
-    return moved;
 }
 
 void patch_find(Patch *patch, const Patches *patches, int64_t index) {
     int64_t band = index / patches->across;
-    *patch = (Patch){patches, band / patches->down, band % patches->down * patches->height,
-                     index % patches->across * patches->width};
+    patch->patches = patches;
+    patch->layer = band / patches->down;
+    patch->row = band % patches->down * patches->height;
+    patch->column = index % patches->across * patches->width;
+    patch->moved = UINT32_MAX;
     locate(patch);
 }
 
-uint32_t patch_advance(Patch *patch) {
-    const Patches *patches = patch->patches;
-    if ((patch->column += patch->width) == patches->columns) {
-        patch->column = 0;
-        if ((patch->row += patch->height) == patches->rows) {
-            patch->row = 0;
-            patch->layer++;
-        }
-    }
-    return locate(patch);
+void patch_follow(Patch *patch, const Patch *before) {
+    const Patches *patches = patch->patches = before->patches;
+    bool ends_band = before->column + before->width == patches->columns;
+    bool ends_layer = ends_band && before->row + before->height == patches->rows;
+    patch->layer = before->layer + ends_layer;
+    patch->row = ends_layer ? 0 : ends_band ? before->row + before->height : before->row;
+    patch->column = ends_band ? 0 : before->column + before->width;
+    locate(patch);
+    bool is_prefix = patch->width == before->width ? patch->height <= before->height
+                                                   : patch->height == 1 && patch->width < before->width;
+    patch->moved = is_prefix ? 0 : UINT32_MAX;
+    for (size_t k = 0; k < patches->call->operand_count; k++)
+        patch->moved |= (uint32_t)(patch->start[k] != before->start[k]) << k;
 }
 
 /* ---- to and from arrays ---- */
 
-/* An operand's part of a patch. Strides count elements. */
-typedef struct {
-    char *start;
-    int64_t row_stride, column_stride;
-} Part;
-
-static Part part_of(const Patch *patch, int k) {
-    const Operand *operand = &patch->patches->call->operand[k];
-    return (Part){patch->start[k], row_stride(patch->patches, operand), last_stride(operand, 1)};
+static Part part_of(const Patch *patch, int operand) {
+    Part part = patch->patches->part[operand];
+    part.start = patch->start[operand];
+    return part;
 }
 
-static bool is_one_run(const Patch *patch, Part part) {
-    return patch->height == 1 || part.row_stride == patch->width * part.column_stride;
+static Part as_part(const Patch *patch, void *array, XDType dtype) {
+    return (Part){array, patch->width, 1, (int64_t)xm_dtype_size(dtype)};
 }
 
-bool patch_is_array(const Patch *patch, int operand, XDType wide) {
-    Part part = part_of(patch, operand);
-    return patch->patches->call->operand[operand].dtype == wide && part.column_stride == 1 &&
-           is_one_run(patch, part);
+static char *row_of(Part part, int64_t row) {
+    return part.start + row * part.row_stride * part.bytes;
 }
 
 static bool goes_by_columns(const Patch *patch, Part part) {
     return patch->width <= SHORT_ROW || (part.row_stride > 0 && part.row_stride < part.column_stride);
 }
 
-static inline __attribute__((always_inline)) void move_sized(Part to, Part from, int64_t height,
-                                                             int64_t width, int64_t bytes) {
-    for (int64_t column = 0; column < width; column++)
-        for (int64_t row = 0; row < height; row++)
-            memcpy(to.start + (row * to.row_stride + column * to.column_stride) * bytes,
-                   from.start + (row * from.row_stride + column * from.column_stride) * bytes, (size_t)bytes);
-}
-
-static void move_by_columns(const Patch *patch, Part to, Part from, XDType dtype) {
-#define MOVE_CASE(bytes)                                          \
-    case bytes:                                                   \
-        move_sized(to, from, patch->height, patch->width, bytes); \
+static void move_by_columns(int64_t height, int64_t width, Part to, Part from) {
+#define MOVE_CASE(bytes)                                                                                     \
+    case bytes:                                                                                              \
+        for (int64_t column = 0; column < width; column++)                                                   \
+            for (int64_t row = 0; row < height; row++)                                                       \
+                memcpy(to.start + (row * to.row_stride + column * to.column_stride) * (bytes),               \
+                       from.start + (row * from.row_stride + column * from.column_stride) * (bytes), bytes); \
         return;
-    switch (xm_dtype_size(dtype)) {
+    switch (from.bytes) {
         MOVE_CASE(1)
         MOVE_CASE(2)
         MOVE_CASE(4)
@@ -155,40 +144,36 @@ static void move_by_columns(const Patch *patch, Part to, Part from, XDType dtype
     }
 }
 
-static size_t bytes_before(int64_t row, int64_t stride, XDType dtype) {
-    return (size_t)(row * stride) * xm_dtype_size(dtype);
-}
-
 void patch_load(const Patch *patch, int operand, XDType wide, void *array, void *spare) {
     XDType dtype = patch->patches->call->operand[operand].dtype;
-    Part part = part_of(patch, operand);
+    Part from = part_of(patch, operand);
+    Part to = as_part(patch, array, wide);
     int64_t count = patch->height * patch->width;
-    if (is_one_run(patch, part)) {
-        widen_array(wide, array, dtype, part.start, part.column_stride, count);
-    } else if (goes_by_columns(patch, part)) {
-        move_by_columns(patch, (Part){dtype == wide ? array : spare, patch->width, 1}, part, dtype);
-        if (dtype != wide)
-            widen_array(wide, array, dtype, spare, 1, count);
-    } else {
+    if (patch_is_one_run(patch, operand)) {
+        widen_array(wide, array, dtype, from.start, from.column_stride, count);
+    } else if (!goes_by_columns(patch, from)) {
         for (int64_t row = 0; row < patch->height; row++)
-            widen_array(wide, (char *)array + bytes_before(row, patch->width, wide), dtype,
-                        part.start + bytes_before(row, part.row_stride, dtype), part.column_stride,
-                        patch->width);
+            widen_array(wide, row_of(to, row), dtype, row_of(from, row), from.column_stride, patch->width);
+    } else if (dtype == wide) {
+        move_by_columns(patch->height, patch->width, to, from);
+    } else {
+        move_by_columns(patch->height, patch->width, as_part(patch, spare, dtype), from);
+        widen_array(wide, array, dtype, spare, 1, count);
     }
 }
 
 void patch_store(const Patch *patch, int operand, XDType wide, const void *array, void *spare) {
     XDType dtype = patch->patches->call->operand[operand].dtype;
-    Part part = part_of(patch, operand);
+    Part from = as_part(patch, (void *)array, wide);
+    Part to = part_of(patch, operand);
     int64_t count = patch->height * patch->width;
-    if (is_one_run(patch, part)) {
-        narrow_array(dtype, part.start, part.column_stride, wide, array, count);
-    } else if (goes_by_columns(patch, part)) {
-        narrow_array(dtype, spare, 1, wide, array, count);
-        move_by_columns(patch, part, (Part){spare, patch->width, 1}, dtype);
-    } else {
+    if (patch_is_one_run(patch, operand)) {
+        narrow_array(dtype, to.start, to.column_stride, wide, array, count);
+    } else if (!goes_by_columns(patch, to)) {
         for (int64_t row = 0; row < patch->height; row++)
-            narrow_array(dtype, part.start + bytes_before(row, part.row_stride, dtype), part.column_stride,
-                         wide, (const char *)array + bytes_before(row, patch->width, wide), patch->width);
+            narrow_array(dtype, row_of(to, row), to.column_stride, wide, row_of(from, row), patch->width);
+    } else {
+        narrow_array(dtype, spare, 1, wide, array, count);
+        move_by_columns(patch->height, patch->width, to, as_part(patch, spare, dtype));
     }
 }

@@ -3,10 +3,17 @@
 #include "core/cpu/vector.h"
 #include "core/map/kernel.h"
 
-#define FORMULA_CASE(ID, name, inputs, gives, w)                                                         \
-    case FORMULA_##ID:                                                                                   \
-        INDEPENDENT_TURNS for (int64_t i = 0; i < count; i++) result[i] =                                \
-            name##_##w((inputs) > 0 ? a[i] : p, (inputs) > 1 ? b[i] : p, (inputs) > 2 ? c[i] : p, p, q); \
+/* On a fused formula's arrays, which are in the cache, a loop this short would spend half its time on
+ * counting. */
+#define IS_BRIEF(ID, w)                                                  \
+    (((int)DTYPE_##w == (int)XM_F32 || (int)DTYPE_##w == (int)XM_F64) && \
+     (FORMULA_##ID == FORMULA_ADD || FORMULA_##ID == FORMULA_SUBTRACT || FORMULA_##ID == FORMULA_MULTIPLY))
+
+#define FORMULA_CASE(ID, name, inputs, gives, w)                                                             \
+    case FORMULA_##ID:                                                                                       \
+        INDEPENDENT_TURNS UNROLLED_BY(IS_BRIEF(ID, w) ? 4 : 1) for (int64_t i = 0; i < count; i++)           \
+            result[i] =                                                                                      \
+                name##_##w((inputs) > 0 ? a[i] : p, (inputs) > 1 ? b[i] : p, (inputs) > 2 ? c[i] : p, p, q); \
         return;
 
 #define DEFINE_APPLY(w, Wide, dtype, kind)                                                          \
@@ -26,7 +33,7 @@ WIDE_TYPES(DEFINE_APPLY)
 /* ---- the same bits in every place ---- */
 
 /* The vector forms of math.h round otherwise than the plain ones, which would take the odd end of a loop. */
-static bool has_vector_math(FormulaId formula) {
+bool has_vector_math(FormulaId formula) {
     switch (formula) {
     case FORMULA_EXP:
     case FORMULA_EXPM1:
@@ -54,8 +61,6 @@ static bool has_vector_math(FormulaId formula) {
         return false;
     }
 }
-
-enum { LONGEST_VECTOR = 16 };
 
 /* Fills up the odd end with its last element, so that all go in whole vectors. */
 #define DEFINE_PADDED(w, Wide, dtype, kind)                                                                  \
