@@ -95,6 +95,9 @@ $(call objects,source/core/map/cuda/map.cu): private COMPILE_CUDA += -fmad=false
 KERNEL_TEXTS := source/core/eval/cuda/texts.c
 $(call objects,$(KERNEL_TEXTS)): $(shell sed -nE 's/^ +X.[a-z_]+, "(.*)", "(.*)".*/\1\2/p' $(KERNEL_TEXTS))
 
+# Elsewhere a fused multiply-add is asked for by name.
+$(call objects,source/core/network/cpu/kernels.c): private COMPILE += -ffp-contract=fast
+
 # Only the library and its suites see the internal headers.
 INCLUDES  := -Iinclude
 $(BUILD)/source/% $(BUILD)/assert/%: INCLUDES := -Iinclude -Isource
@@ -181,5 +184,5 @@ test:
 clean:
 	rm -rf $(BUILD) $(BIN)
 
-include mk/bench.mk mk/fuzz.mk mk/gpt2.mk mk/install.mk mk/lint.mk mk/numpy.mk mk/python.mk mk/allocator.mk \
-        mk/run.mk mk/soak.mk mk/platforms.mk
+include mk/bench.mk mk/fuzz.mk mk/gpt2.mk mk/contract.mk mk/install.mk mk/lint.mk mk/numpy.mk mk/python.mk \
+        mk/allocator.mk mk/run.mk mk/soak.mk mk/platforms.mk

@@ -54,6 +54,7 @@
 #include "xmem/layers.h"
 #include "xmem/linalg.h"
 #include "xmem/loss.h"
+#include "xmem/network.h"
 #include "xmem/ops.h"
 #include "xmem/optimize.h"
 #include "xmem/pool.h"

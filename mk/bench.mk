@@ -94,7 +94,7 @@ ifdef WITH_CUDA
 endif
 
 # They need NumPy, and PyTorch for the GPU's tables. ONLY=host or ONLY=gpu leaves out the others.
-COMPUTE ?= $(filter-out race cusparse,$(basename $(notdir $(sort $(wildcard bench/compute/*.py)))))
+COMPUTE ?= $(filter-out einsum_plan jet race cusparse,$(basename $(notdir $(sort $(wildcard bench/compute/*.py)))))
 
 $(BUILD)/libdirect.so: $(call objects,bench/cuda/direct/linalg.c)
 	$(call step,LINK) $(LINK) -shared $< $(CUDA_LIBS) -pthread -o $@

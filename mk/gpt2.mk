@@ -1,8 +1,10 @@
 # GPT-2 and Llama, and where MPI is found the data-parallel sample, for NCCL too if that is. The library links neither.
 
-MPICC     ?= mpicc
-MPI_FLAGS := $(shell $(MPICC) -show 2>/dev/null)
-WITH_NCCL := $(if $(WITH_CUDA),$(shell $(CC) $(C_DIALECT) -E -include nccl.h -x c /dev/null >/dev/null 2>&1 && echo yes))
+MPICC        ?= mpicc
+MPI_FLAGS    := $(shell $(MPICC) -show 2>/dev/null)
+MPI_INCLUDES := $(patsubst -I%,-isystem %,$(filter -I%,$(MPI_FLAGS)))
+MPI_LIBS     := $(filter -L% -l% -Wl%,$(MPI_FLAGS))
+WITH_NCCL    := $(if $(WITH_CUDA),$(shell $(CC) $(C_DIALECT) -E -include nccl.h -x c /dev/null >/dev/null 2>&1 && echo yes))
 
 TRANSFORMERS     := $(BIN)/gpt2 $(BIN)/llama
 PARALLEL_SAMPLES := $(if $(MPI_FLAGS),$(BIN)/parallel-mpi $(if $(WITH_NCCL),$(BIN)/parallel-nccl))
@@ -10,8 +12,8 @@ PARALLEL_OBJECTS := $(call objects,samples/parallel/main.c samples/gpt2/network.
                         $(patsubst %,samples/transformer/%.c,complain forward model tokens))
 UNBUILT          := $(if $(WITH_NCCL),,samples/parallel/cuda/nccl.c)
 
-$(BUILD)/samples/parallel/% tidy/samples/parallel/%: INCLUDES += $(patsubst -I%,-isystem %,$(filter -I%,$(MPI_FLAGS)))
-$(PARALLEL_SAMPLES): SAMPLE_LIBS := $(filter -L% -l% -Wl%,$(MPI_FLAGS))
+$(BUILD)/samples/parallel/% tidy/samples/parallel/%: INCLUDES += $(MPI_INCLUDES)
+$(PARALLEL_SAMPLES): SAMPLE_LIBS := $(MPI_LIBS)
 
 $(TRANSFORMERS):      $(call objects,$(wildcard samples/transformer/*.c))
 $(BIN)/gpt2:          $(call objects,$(wildcard samples/gpt2/*.c))

@@ -51,7 +51,7 @@ test-product: all
 	@python3 scripts/checks/manual.py '$(CC) $(SANITIZER)' $(TEST_PREFIX)
 	@scripts/checks/cli.sh $(TEST_PREFIX)/bin/xmem $(BIN)/ngram
 	@CC='$(CC)' SANITIZER='$(SANITIZER)' scripts/checks/checkers.sh $(TEST_PREFIX)
-	@$(MAKE) --no-print-directory test-gpt2
+	@$(MAKE) --no-print-directory test-gpt2 test-contract
 
 # CUDA=1 has pip build for the GPU too.
 test-pip:

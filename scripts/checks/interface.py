@@ -27,7 +27,8 @@ PYTHON_DESCRIBER = ROOT / "python/tests/describe_interface.py"
 LAST_RELEASE = ROOT / "scripts/checks/release.txt"
 PUBLIC = re.compile(r"xm_|XM_|X[A-Z]")
 CXX = ("-x", "c++", "-std=c++11")
-GROWING = {"XAllocator", "XMemOptions", "XRequest"}  # they may gain fields, so their sizes are not recorded
+# They may gain fields, so their sizes are not recorded.
+GROWING = {"XAllocator", "XEinsumInfo", "XEinsumOptions", "XMemOptions", "XRequest"}
 
 
 def output_of(*command: str | Path) -> str:

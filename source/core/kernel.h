@@ -10,6 +10,7 @@
 #include "core/kernels/layers.h"
 #include "core/kernels/linalg.h"
 #include "core/kernels/map.h"
+#include "core/kernels/network.h"
 #include "core/kernels/optimize.h"
 #include "core/kernels/reduce.h"
 #include "core/kernels/sort.h"
@@ -35,6 +36,7 @@ extern "C" {
     SORT_KERNELS(X)     \
     SPARSE_KERNELS(X)   \
     LINALG_KERNELS(X)   \
+    NETWORK_KERNELS(X)  \
     ATTENTION_KERNELS(X)
 // clang-format on
 

@@ -16,6 +16,7 @@ typedef struct {
     size_t capacity;     /* bytes of memory */
     size_t page;         /* the least that map takes; a power of two */
     bool reaches_pinned; /* whether its kernels can use the host addresses of pinned memory */
+    size_t shared_bytes; /* the most that a block of a kernel's threads can share; 0 if it does not say */
 } Device;
 
 /* A back end's own stream. A NULL handle is the device's default stream, which on the host runs at once. */

@@ -45,18 +45,21 @@ static XStatus describe_host(XDeviceInfo *info) {
     return XM_OK;
 }
 
-static XStatus describe(int dev_id, XDeviceInfo *info) {
-    const Device *device = device_find(dev_id);
-    if (!device)
-        return XM_ERR_DEVICE;
-    if (!info)
-        return fail(XM_ERR_ARGUMENT, "the place for the description is NULL");
+XStatus device_describe(const Device *device, XDeviceInfo *info) {
     if (!device_is_host(device) && !device->backend->describe)
         return fail(XM_ERR_UNSUPPORTED, "%s does not describe itself", device_name(device).text);
     XDeviceInfo found = {0};
     TRY(device_is_host(device) ? describe_host(&found) : device->backend->describe(device, &found));
     *info = found;
     return XM_OK;
+}
+
+static XStatus describe(int dev_id, XDeviceInfo *info) {
+    const Device *device = device_find(dev_id);
+    if (!device)
+        return XM_ERR_DEVICE;
+    return info ? device_describe(device, info)
+                : fail(XM_ERR_ARGUMENT, "the place for the description is NULL");
 }
 
 XStatus xm_device_info(int dev_id, XDeviceInfo *info) {

@@ -13,4 +13,7 @@ const Device *device_find(int dev_id);
  * and before other threads use the library. */
 int device_add(Device device);
 
+/* As xm_device_info. */
+XStatus device_describe(const Device *device, XDeviceInfo *info);
+
 #endif

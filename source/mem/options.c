@@ -15,8 +15,7 @@ static const size_t GREATEST_STEP = 2 * MIB;
 static const size_t LEAST_PAGE = 2 * MIB;
 static const size_t GREATEST_PAGE = 1024 * MIB;
 
-/* Fields that the caller does not know are zero, and those that this library does not know must be. */
-static XStatus read_struct(const void *given, void *known, size_t known_size, const char *macro) {
+XStatus options_read_struct(const void *given, void *known, size_t known_size, const char *macro) {
     size_t size = *(const size_t *)given;
     if (size < sizeof size || size > 4 * KIB)
         return fail(XM_ERR_ARGUMENT, "a struct_size is %zu: make the struct with %s", size, macro);
@@ -35,7 +34,7 @@ static XStatus read_allocator(const XMemOptions *options, XAllocator *allocator)
     if (options->placement && (options->source || options->debug))
         return fail(XM_ERR_ARGUMENT, "a pool with a placement has no memory of its own, so it takes no %s",
                     options->source ? "source" : "debug option");
-    TRY(read_struct(given, allocator, sizeof *allocator, "XM_ALLOCATOR"));
+    TRY(options_read_struct(given, allocator, sizeof *allocator, "XM_ALLOCATOR"));
     if (!allocator->allocate || !allocator->free)
         return fail(XM_ERR_ARGUMENT, "the allocator lacks its %s function",
                     allocator->free ? "allocate" : "free");
@@ -83,7 +82,7 @@ XStatus options_read(const Device *device, bool on_disk, const XMemOptions *give
     *options = (XMemOptions){0};
     *allocator = (XAllocator){0};
     if (given)
-        TRY(read_struct(given, options, sizeof *options, "XM_POOL_OPTIONS"));
+        TRY(options_read_struct(given, options, sizeof *options, "XM_POOL_OPTIONS"));
     TRY(cores_check_environment());
     TRY(isa_check_environment());
     TRY(read_allocator(options, allocator));

@@ -11,4 +11,8 @@
 XStatus options_read(const Device *device, bool on_disk, const XMemOptions *given, XMemOptions *options,
                      XAllocator *allocator);
 
+/* Copies any struct that begins with its struct_size, and that `macro` makes, over a zeroed one. Fields that
+ * the caller does not know stay zero, and those that this library does not know must be. */
+XStatus options_read_struct(const void *given, void *known, size_t known_size, const char *macro);
+
 #endif

@@ -81,6 +81,13 @@ static size_t fixed_beside(const XMem *pool, Demand demand) {
     return fixed - min_size(fixed, demand.locked_bytes);
 }
 
+size_t pool_fixed_bytes(const XMem *pool) {
+    buffers_lock(pool);
+    size_t bytes = fixed_beside(pool, (Demand){0});
+    buffers_unlock(pool);
+    return bytes;
+}
+
 bool uses_fit(const XMem *pool, const Use *uses, size_t count, size_t more) {
     buffers_lock(pool);
     Demand demand = demand_when_locked(pool, uses, count);

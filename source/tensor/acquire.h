@@ -73,6 +73,9 @@ Demand uses_demand(const XMem *pool, const Use *uses, size_t count);
 /* Whether its limit has room for them, beside what is locked or raw and so many more bytes. */
 bool uses_fit(const XMem *pool, const Use *uses, size_t count, size_t more);
 
+/* What is locked or raw in a pool that spills. */
+size_t pool_fixed_bytes(const XMem *pool);
+
 /* ---- the two halves of uses_acquire, for a list_pass that makes its pairs of uses as it goes ---- */
 
 /* Locked, for a use that needs nothing done first. Adds the work that it must wait for to `earlier`. */

@@ -34,7 +34,8 @@ static LabelText label_text(AxisLabel label) {
 
 typedef struct {
     const char *text, *next;
-    Labels axes[2], output;
+    size_t count;
+    Labels *axes, *output; /* empty at first */
     bool has_arrow;
 } Parser;
 
@@ -68,13 +69,14 @@ static XStatus read_term(Parser *parser, Labels *term) {
 }
 
 static XStatus read_spec(Parser *parser) {
-    TRY(read_term(parser, &parser->axes[0]));
-    if (!skip_over(parser, ","))
-        return fail_expecting(parser, "a comma");
-    TRY(read_term(parser, &parser->axes[1]));
+    for (size_t i = 0; i < parser->count; i++) {
+        if (i > 0 && !skip_over(parser, ","))
+            return fail_expecting(parser, "a comma");
+        TRY(read_term(parser, &parser->axes[i]));
+    }
     parser->has_arrow = skip_over(parser, "->");
     if (parser->has_arrow)
-        TRY(read_term(parser, &parser->output));
+        TRY(read_term(parser, parser->output));
     if (*parser->next != '\0')
         return fail_expecting(parser, parser->has_arrow ? "the end" : "an arrow");
     return XM_OK;
@@ -96,33 +98,32 @@ static void expand_ellipsis(Labels *term, int count) {
 /* ---- the operands ---- */
 
 /* Gives each axis a label, and raises `unnamed` to the number that the ellipsis stands for. */
-static XStatus label_axes(Labels *axes, const XTensor *tensor, const char *which, int *unnamed) {
+static XStatus label_axes(Labels *axes, const XTensor *tensor, size_t index, int *unnamed) {
     bool has_ellipsis = labels_contain(axes, ELLIPSIS);
     int letters = axes->count - has_ellipsis;
     if (has_ellipsis ? letters > tensor->rank : letters != tensor->rank)
-        return fail(XM_ERR_SHAPE, "the %s operand has rank %d, and its term %d", which, tensor->rank,
-                    letters);
+        return fail(XM_ERR_SHAPE, "operand %zu has rank %d, and its term %d", index, tensor->rank, letters);
     expand_ellipsis(axes, tensor->rank - letters);
     if (tensor->rank - letters > *unnamed)
         *unnamed = tensor->rank - letters;
     return XM_OK;
 }
 
-static XStatus learn_lengths(Spec *spec, const Labels *axes, const XTensor *tensor) {
+static XStatus learn_lengths(int64_t *lengths, const Labels *axes, const XTensor *tensor) {
     Labels seen = {0};
     int64_t own[LABELS];
     for (int axis = 0; axis < axes->count; axis++) {
         AxisLabel label = axes->at[axis];
         int64_t length = tensor_dims(tensor)[axis];
         bool is_diagonal = labels_contain(&seen, label);
-        int64_t known = is_diagonal ? own[label] : spec->length[label];
+        int64_t known = is_diagonal ? own[label] : lengths[label];
         if (length != known && (is_diagonal || (length != 1 && known != 1)))
             return fail(XM_ERR_SHAPE, "%s has the lengths %" PRId64 " and %" PRId64, label_text(label).text,
                         known, length);
         labels_add(&seen, label);
         own[label] = length;
         if (length != 1)
-            spec->length[label] = length;
+            lengths[label] = length;
     }
     return XM_OK;
 }
@@ -142,7 +143,7 @@ void term_set(Term *term, const XTensor *tensor, const Labels *axes) {
 
 /* ---- the output ---- */
 
-/* The labels of both operands in the order in which they first occur, and how often each does. */
+/* The labels of all operands in the order in which they first occur, and how often each does. */
 typedef struct {
     Labels labels;
     int uses[LABELS];
@@ -174,7 +175,7 @@ static XStatus check_output(const Labels *output, SpecKind kind, const Tally *ta
     for (int i = 0; i < output->count; i++) {
         AxisLabel label = output->at[i];
         if (tally->uses[label] == 0)
-            return fail(XM_ERR_ARGUMENT, "neither operand has the result's %s", label_text(label).text);
+            return fail(XM_ERR_ARGUMENT, "no operand has the result's %s", label_text(label).text);
         if (memchr(output->at, label, (size_t)i))
             return fail(XM_ERR_ARGUMENT, "the result has %s twice", label_text(label).text);
     }
@@ -190,26 +191,42 @@ static XStatus check_output(const Labels *output, SpecKind kind, const Tally *ta
 
 /* ---- the whole ---- */
 
-static XStatus match(Spec *spec, SpecKind kind, const char *text, const XTensor *const operands[2]) {
-    Parser parser = {text, text};
-    TRY(read_spec(&parser));
-    for (int label = 0; label < LABELS; label++)
-        spec->length[label] = 1;
+static XStatus label_all(Parser *parser, SpecKind kind, const XTensor *const *operands) {
+    TRY(read_spec(parser));
     Tally tally = {0};
     int unnamed = 0;
-    for (int i = 0; i < 2; i++) {
-        TRY(label_axes(&parser.axes[i], operands[i], i == 0 ? "first" : "second", &unnamed));
-        TRY(learn_lengths(spec, &parser.axes[i], operands[i]));
-        term_set(&spec->term[i], operands[i], &parser.axes[i]);
-        tally_axes(&tally, &parser.axes[i]);
+    for (size_t i = 0; i < parser->count; i++) {
+        TRY(label_axes(&parser->axes[i], operands[i], i, &unnamed));
+        tally_axes(&tally, &parser->axes[i]);
     }
-    spec->output = parser.output;
-    if (!parser.has_arrow)
-        imply_output(&spec->output, kind, &tally);
-    expand_ellipsis(&spec->output, unnamed);
-    TRY(check_output(&spec->output, kind, &tally));
+    if (!parser->has_arrow)
+        imply_output(parser->output, kind, &tally);
+    expand_ellipsis(parser->output, unnamed);
+    return check_output(parser->output, kind, &tally);
+}
+
+static XStatus match(Spec *spec, SpecKind kind, const char *text, const XTensor *const operands[2]) {
+    Labels axes[2] = {0};
+    spec->output.count = 0;
+    TRY(label_all(&(Parser){text, text, 2, axes, &spec->output}, kind, operands));
+    for (int label = 0; label < LABELS; label++)
+        spec->length[label] = 1;
+    for (int i = 0; i < 2; i++) {
+        TRY(learn_lengths(spec->length, &axes[i], operands[i]));
+        term_set(&spec->term[i], operands[i], &axes[i]);
+    }
     XShape shape = spec_shape(spec, &spec->output);
     return dims_check(shape.rank, shape.dim, operands[0]->element_bytes);
+}
+
+static XStatus match_many(Parser *parser, const XTensor *const *operands) {
+    TRY(label_all(parser, SUMS_LABELS, operands));
+    int64_t lengths[LABELS];
+    for (int label = 0; label < LABELS; label++)
+        lengths[label] = 1;
+    for (size_t i = 0; i < parser->count; i++)
+        TRY(learn_lengths(lengths, &parser->axes[i], operands[i]));
+    return XM_OK;
 }
 
 /* A message quotes a spec as far as it is printable. */
@@ -220,6 +237,23 @@ static int quoted_length(const char *text) {
     return length;
 }
 
+/* Puts the spec before the noted cause. */
+static XStatus fail_in_spec(const char *text) {
+    Cause cause = *noted_cause();
+    int quoted = quoted_length(text);
+    return fail(cause.status, "in \"%.*s\"%s, %s", quoted, text, text[quoted] ? " and so on" : "",
+                cause.text);
+}
+
+XStatus spec_label_axes(const char *text, const XTensor *const *operands, size_t count, Labels *axes,
+                        Labels *output) {
+    if (!text)
+        return fail(XM_ERR_ARGUMENT, "the spec is NULL");
+    output->count = 0;
+    return match_many(&(Parser){text, text, count, axes, output}, operands) == XM_OK ? XM_OK
+                                                                                     : fail_in_spec(text);
+}
+
 XStatus spec_parse(Spec *spec, SpecKind kind, const char *text, const XTensor *a, const XTensor *b) {
     TRY(check_alike(a, b));
     if (!text)
@@ -227,10 +261,9 @@ XStatus spec_parse(Spec *spec, SpecKind kind, const char *text, const XTensor *a
     XStatus status = match(spec, kind, text, (const XTensor *[]){a, b});
     if (status == XM_OK)
         return XM_OK;
+    (void)fail_in_spec(text);
     Cause cause = *noted_cause();
-    int quoted = quoted_length(text);
-    return fail(status, "in \"%.*s\"%s, %s: %s and %s", quoted, text, text[quoted] ? " and so on" : "",
-                cause.text, tensor_text(a).text, tensor_text(b).text);
+    return fail_pair(status, cause.text, a, b);
 }
 
 XShape spec_shape(const Spec *spec, const Labels *labels) {

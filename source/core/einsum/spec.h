@@ -40,6 +40,11 @@ typedef enum { SUMS_LABELS, KEEPS_LABELS } SpecKind;
 /* Checks the text, and that the operands are dense, alike and fit it. */
 XStatus spec_parse(Spec *spec, SpecKind kind, const char *text, const XTensor *a, const XTensor *b);
 
+/* For any number of operands: checks that they fit the text, and lists the labels of each one's axes, in
+ * lists that are empty at first, and of the result's. */
+XStatus spec_label_axes(const char *text, const XTensor *const *operands, size_t count, Labels *axes,
+                        Labels *output);
+
 /* The lengths of at most XM_MAX_RANK labels. */
 XShape spec_shape(const Spec *spec, const Labels *labels);
 

@@ -26,6 +26,8 @@ int cuda_describe_devices(Device *devices, int most) {
         driver.cuMemGetAllocationGranularity(&device->page, &memory, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
         device->reaches_pinned =
             driver_attribute(device, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
+        device->shared_bytes =
+            (size_t)driver_attribute(device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
         known[ordinal].device = device;
         known[ordinal].multiprocessors = driver_attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     }

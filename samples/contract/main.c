@@ -1,0 +1,244 @@
+/* Contracts a tensor network in Jet's format, on one device or with its slices divided among processes. */
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../transformer/complain.h"
+#include "options.h"
+#include "show.h"
+#include "team.h"
+
+/* A GPU takes weeks for this many multiply-adds. */
+static const double HOPELESS_COST = 1e19;
+
+/* Single precision may have lost terms of a value that is smaller. */
+static const double LEAST_SAFE_VALUE = 0x1p-100;
+
+/* A tensor whose largest part is further than this power of two from 1 is scaled. */
+enum { MOST_UNSCALED_EXPONENT = 4 };
+
+/* So that the processes' shares differ by little. */
+enum { SLICES_FOR_A_PROCESS = 8 };
+
+typedef struct {
+    Options options;
+    Team team;
+    Jet jet;
+    int32_t open[XM_MAX_RANK];
+    XSlicedLabel sliced[MOST_SLICED];
+    XMem *pool;
+    XTensor **operands;
+    Value value;
+} Job;
+
+/* ---- getting ready ---- */
+
+static bool find_open_labels(Job *job) {
+    XShape *shape = &job->value.shape;
+    for (size_t i = 0; i < job->jet.label_count; i++) {
+        const JetLabel *label = &job->jet.labels[i];
+        if (label->uses > 1)
+            continue;
+        if (!job->options.open)
+            return complain(
+                "%s: only tensor %zu has the label %s, so the value is no single number; --open prints "
+                "all of its elements",
+                job->options.file, label->first_tensor, label->name);
+        if (shape->rank == XM_MAX_RANK)
+            return complain("%s: more than %d labels are open", job->options.file, XM_MAX_RANK);
+        job->open[shape->rank] = (int32_t)i;
+        shape->dim[shape->rank++] = label->length;
+    }
+    return true;
+}
+
+static bool find_sliced_labels(Job *job) {
+    for (size_t i = 0; i < job->options.sliced_count; i++)
+        if ((job->sliced[i].label = jet_find_label(&job->jet, job->options.sliced[i])) < 0)
+            return complain("%s has no label \"%s\" to slice", job->options.file, job->options.sliced[i]);
+    return true;
+}
+
+static double largest_magnitude(const double *numbers, size_t count) {
+    double largest = 0;
+    for (size_t i = 0; i < count; i++)
+        largest = isnan(numbers[i]) ? INFINITY : fmax(largest, fabs(numbers[i]));
+    return largest;
+}
+
+/* Powers of two change no digit. */
+static void scale_tensors(Job *job) {
+    for (JetTensor *tensor = job->jet.tensors; tensor < job->jet.tensors + job->jet.tensor_count; tensor++) {
+        int exponent = 0;
+        frexp(largest_magnitude(tensor->values, 2 * tensor->count), &exponent);
+        if (abs(exponent) <= MOST_UNSCALED_EXPONENT)
+            continue;
+        for (size_t i = 0; i < 2 * tensor->count; i++)
+            tensor->values[i] = ldexp(tensor->values[i], -exponent);
+        job->value.exponent += exponent;
+    }
+}
+
+/* Without a limit, the processes that share a device share its memory. */
+static bool open_pool(Job *job) {
+    int gpus = job->options.cpu ? 0 : xm_gpu_count();
+    int device = gpus > 0 ? job->team.local_rank % gpus : XM_CPU;
+    size_t sharers = (size_t)(gpus > 0 ? (job->team.local_size + gpus - 1) / gpus : job->team.local_size);
+    XDeviceInfo info;
+    if (!ok(xm_device_info(device, &info)))
+        return false;
+    size_t limit = job->options.limit || sharers == 1 ? job->options.limit : info.free_bytes / (sharers + 1);
+    if (job->team.rank == 0)
+        printf("network  %zu tensors and %zu labels\ndevice   %s\n", job->jet.tensor_count,
+               job->jet.label_count, info.name);
+    return made(job->pool = xm_pool_new(device, XM_POOL_OPTIONS(.limit = limit)));
+}
+
+static bool make_operands(Job *job, XDType dtype) {
+    for (size_t i = 0; i < job->jet.tensor_count; i++) {
+        const JetTensor *tensor = &job->jet.tensors[i];
+        XTensor *exact = xm_from_host(xm_pool(XM_CPU), XM_C128, tensor->shape, tensor->values);
+        if (!made(job->operands[i] = xm_cast(exact, dtype)))
+            return false;
+        xm_release(exact);
+    }
+    return xm_flush(job->operands, job->jet.tensor_count, job->pool) == XM_OK ||
+           complain("the network's own tensors cannot fit: %s", xm_last_error());
+}
+
+/* ---- planning ---- */
+
+static XEinsumPlan *plan_with(const Job *job, const XEinsumOptions *options) {
+    XEinsumPlan *plan = xm_einsum_plan_labeled(job->jet.axes, job->open, job->value.shape.rank, job->operands,
+                                               job->jet.tensor_count, options);
+    if (!plan)
+        complain("%s: %s", job->options.file, xm_last_error());
+    return plan;
+}
+
+static XEinsumPlan *find_plan(const Job *job) {
+    const Options *options = &job->options;
+    size_t given = options->search ? 0 : job->jet.step_count;
+    int64_t shares = job->team.size > 1 ? job->team.size : 0;
+    double start = seconds_now();
+    XEinsumPlan *plan =
+        plan_with(job, XM_EINSUM_OPTIONS(.steps = job->jet.steps, .step_count = given, .sliced = job->sliced,
+                                         .sliced_count = options->sliced_count,
+                                         .least_slices = options->slices ? options->slices
+                                                                         : shares * SLICES_FOR_A_PROCESS,
+                                         .effort = options->effort, .seed = options->seed));
+    if (plan)
+        show_plan(&job->jet, xm_einsum_plan_info(plan), given, seconds_now() - start);
+    return plan;
+}
+
+/* Rank 0 finds a plan, and the others take its path and slices, whatever memory they have. */
+static XEinsumPlan *share_plan(const Job *job) {
+    XEinsumPlan *plan = job->team.rank == 0 ? find_plan(job) : NULL;
+    if (job->team.rank == 0 && !plan)
+        return NULL;
+    XEinsumInfo info = plan ? *xm_einsum_plan_info(plan) : (XEinsumInfo){0};
+    XSlicedLabel sliced[MOST_SLICED];
+    XEinsumStep *steps = calloc(job->jet.tensor_count, sizeof *steps);
+    if (!steps) {
+        complain("there is no memory left for the path");
+        xm_einsum_plan_free(plan);
+        return NULL;
+    }
+    if (plan) {
+        memcpy(steps, info.steps, info.step_count * sizeof *steps);
+        memcpy(sliced, info.sliced, info.sliced_count * sizeof *sliced);
+    }
+    team_share(&info, sizeof info);
+    team_share(steps, info.step_count * sizeof *steps);
+    team_share(sliced, info.sliced_count * sizeof *sliced);
+    if (!plan)
+        plan =
+            plan_with(job, XM_EINSUM_OPTIONS(.steps = steps, .step_count = info.step_count, .sliced = sliced,
+                                             .sliced_count = info.sliced_count, .unsliced = true));
+    free(steps);
+    return plan;
+}
+
+/* ---- contracting ---- */
+
+/* Each process takes a range of the slices, and the results add up to the value. */
+static bool run_plan(Job *job, const XEinsumPlan *plan) {
+    const XEinsumInfo *info = xm_einsum_plan_info(plan);
+    if (info->multiply_adds > HOPELESS_COST * job->team.size)
+        return complain(
+            "%s cannot fit: the plan for this much memory takes %.3g multiply-adds, which is weeks or "
+            "more; try a higher --limit, or --search",
+            job->options.file, info->multiply_adds);
+    int64_t first = info->slices * job->team.rank / job->team.size;
+    int64_t end = info->slices * (job->team.rank + 1) / job->team.size;
+    Meter meter = {seconds_now(), seconds_now()};
+    XTensor *part = xm_einsum_run_slices(plan, job->operands, job->jet.tensor_count, first, end,
+                                         job->team.rank == 0 ? show_progress : NULL, &meter);
+    if (!made(part) || !ok(xm_flush(&part, 1, xm_pool(XM_CPU))))
+        return false;
+    Value *value = &job->value;
+    value->count = (size_t)xm_element_count(part);
+    free(value->parts);
+    if (!(value->parts = calloc(value->count, 2 * sizeof(double))))
+        return complain("there is no memory left for the value");
+    if (!ok(xm_read(xm_cast(part, XM_C128), value->parts, value->count * 2 * sizeof(double))))
+        return false;
+    team_sum(value->parts, 2 * value->count);
+    if (job->team.rank == 0)
+        printf("time     %.4g s\n", seconds_now() - meter.start);
+    return true;
+}
+
+static bool contract_in(Job *job, XDType dtype) {
+    XScope scope = xm_scope_begin();
+    XEinsumPlan *plan = make_operands(job, dtype) ? share_plan(job) : NULL;
+    bool succeeded = plan && (job->options.only_plan || run_plan(job, plan));
+    job->value.digits = dtype == XM_C64 ? FLT_DECIMAL_DIG : DBL_DECIMAL_DIG;
+    xm_einsum_plan_free(plan);
+    xm_scope_end(scope);
+    return succeeded;
+}
+
+static bool contract(Job *job) {
+    const Value *value = &job->value;
+    bool leads = job->team.rank == 0;
+    if (!contract_in(job, job->options.is_double ? XM_C128 : XM_C64))
+        return false;
+    if (job->options.only_plan)
+        return true;
+    double largest = largest_magnitude(value->parts, 2 * value->count);
+    if (!job->options.is_double && (isinf(largest) || largest < LEAST_SAFE_VALUE)) {
+        if (leads)
+            puts("again    in double precision, since the value is beyond the range of single, or 0");
+        job->options.is_double = true;
+        return contract(job);
+    }
+    if (isinf(largest))
+        return complain("%s: the value overflows double precision", job->options.file);
+    for (int axis = 0; leads && axis < value->shape.rank; axis++)
+        printf("%s %s%s", axis == 0 ? "open    " : "", job->jet.labels[job->open[axis]].name,
+               axis + 1 == value->shape.rank ? "\n" : "");
+    return !leads || show_value(value);
+}
+
+static bool run(Job *job) {
+    if (!jet_read(&job->jet, job->options.file) || !find_open_labels(job) || !find_sliced_labels(job))
+        return false;
+    if (!(job->operands = calloc(job->jet.tensor_count, sizeof(XTensor *))))
+        return complain("there is no memory left for the network");
+    scale_tensors(job);
+    return open_pool(job) && contract(job);
+}
+
+int main(int count, char **arguments) {
+    Job job = {.team = team_begin(&count, &arguments)};
+    bool succeeded = options_read(&job.options, count, arguments) && (!job.options.file || run(&job));
+    if (job.pool)
+        xm_pool_free(job.pool);
+    free(job.operands);
+    free(job.value.parts);
+    jet_free(&job.jet);
+    return team_end(succeeded);
+}

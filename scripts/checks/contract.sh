@@ -1,0 +1,129 @@
+#!/usr/bin/env bash
+# Usage: contract.sh BIN
+# Checks the programs that contract tensor networks, on the CPU.
+set -uo pipefail
+
+bin=$(realpath "$1")
+# shellcheck source=scripts/checks/check.sh
+source "$(dirname "$0")/check.sh"
+cd "$scratch" || exit
+
+contract() {
+    "$bin/contract" --cpu "$@"
+}
+
+# The product of COUNT vectors (1, 2i) with as many (3, 1), which is (3 + 2i)^COUNT. Its path first makes a tensor with
+# an axis for each, and stops after STEPS.
+products() { # COUNT STEPS
+    awk -v n="$1" -v steps="$2" 'BEGIN {
+        printf "{\"tensors\": ["
+        for (i = 0; i < 2 * n; i++)
+            printf "%s[[], [\"w%d\"], [2], %s]", i ? ",\n" : "", i % n, i < n ? "[[1, 0], [0, 2]]" : "[[3, 0], [1.0, 0]]"
+        printf "],\n\"path\": ["
+        for (i = 1; i <= steps; i++)
+            printf "%s[%d, %d]", (i > 1 ? ", " : ""), (i > 1 ? 2 * n + i - 2 : 0), i
+        print "]}"
+    }'
+}
+
+scalars() { # COUNT VALUE
+    printf '{"tensors": [[[], [], [], [[1, 0]]]'
+    for ((i = 0; i < $1; i++)); do printf ', [[], [], [], [[%s, 0]]]' "$2"; done
+    echo ']}'
+}
+
+gives() { # REAL IMAGINARY COMMAND...
+    "${@:3}" >out || return
+    cat out
+    tail -n 1 out | awk -v re="$1" -v im="$2" '{ exit !(NF == 2 && (($1 - re) ^ 2 + ($2 - im) ^ 2) <= 1e-10 * (re ^ 2 + im ^ 2)) }'
+}
+
+refuses() { # WORDS JSON [OPTION]...
+    echo "$2" >bad.json
+    contract "${@:3}" bad.json >out 2>err
+    local status=$?
+    cat out err
+    ((status == 1)) && grep -qF -- "$1" err && ! grep -q progress err
+}
+
+products 20 39 >whole.json
+value=(95420159401 -99498527400)
+
+along_its_path() {
+    gives "${value[@]}" contract whole.json && grep -q "^path .*the file's" out && grep -q '^slices *1$' out
+}
+
+sliced() {
+    gives "${value[@]}" contract --limit 0.5 whole.json && grep -q '^slices .* of the labels "w' out &&
+        gives "${value[@]}" contract --slice w3 --slices 8 whole.json && grep -q '^slices *8, .*"w3"' out
+}
+
+other_paths() {
+    products 20 0 >none.json
+    products 20 5 >begun.json
+    gives "${value[@]}" contract none.json && grep -q '^path *its own' out &&
+        gives "${value[@]}" contract begun.json && grep -q '^path *begun' out &&
+        gives "${value[@]}" contract --search whole.json && grep -q 'largest tensor has 2^[01] ' out
+}
+
+as_editors_save() {
+    { printf '\xef\xbb\xbf' && sed 's/$/\r/' whole.json; } >saved.json
+    gives "${value[@]}" contract saved.json
+}
+
+beyond_single_precision() {
+    scalars 60 0.1 >small.json
+    scalars 60 10 >large.json
+    scalars 3 1e-200 >tiny.json
+    gives 1e-60 0 contract small.json && gives 1e60 0 contract large.json &&
+        contract --double tiny.json | tail -n 1 | grep -E '^(9\.9999999999[0-9]*e-601|1(\.0000000000[0-9]*)?e-600) 0$'
+}
+
+vector='[[], ["a"], [2], [[1, 2], [3, 4]]]'
+
+open_labels() {
+    refuses 'only tensor 0 has the label "a"' "{\"tensors\": [$vector]}" &&
+        [[ $(contract --open bad.json | tail -n 2) == $'0 1 2\n1 3 4' ]]
+}
+
+malformed() {
+    local pair="\"tensors\": [$vector, $vector]"
+    refuses 'line 2' "{$pair" &&
+        refuses '"tensors"' '[]' &&
+        refuses 'tensor 1 is not four lists' "{\"tensors\": [$vector, [[], []]]}" &&
+        refuses '1 labels, but its shape has 0' '{"tensors": [[[], ["a"], [], []]]}' &&
+        refuses 'label 0 is not a string' '{"tensors": [[[], [1], [2], []]]}' &&
+        refuses 'not a positive whole number' '{"tensors": [[[], ["a"], [1.5], []]]}' &&
+        refuses 'has 0 elements, but its shape asks for 4' '{"tensors": [[[], ["a"], [4], []]]}' &&
+        refuses 'element 0 is not a pair' '{"tensors": [[[], [], [], [[1, "2"]]]]}' &&
+        refuses 'length 2 in tensor 0, but 1 in tensor 1' "{\"tensors\": [$vector, [[], [\"a\"], [1], [[1, 0]]]]}" &&
+        refuses 'label "\u001B[2J"' '{"tensors": [[[], ["\u001b[2J"], [1], [[1, 0]]]]}' &&
+        refuses 'step 0 of the path is not a pair' "{$pair, \"path\": [[0, -1]]}" &&
+        refuses 'tensor 5' "{$pair, \"path\": [[0, 5]]}" &&
+        refuses 'step' "{$pair, \"path\": [[0, 1], [0, 2]]}" &&
+        refuses 'no label "b"' "{$pair}" --slice b &&
+        refuses '--limit takes' "{$pair}" --limit much
+}
+
+too_large() {
+    refuses 'cannot fit' "$(products 70 139)" --limit 1 && refuses 'cannot fit' "$(cat whole.json)" --limit 0.005
+}
+
+among_processes() {
+    gives "${value[@]}" by_mpi 3 "$bin/contract-mpi" --cpu whole.json && grep -q '^slices *32,' out
+}
+
+check "contract follows the file's path" along_its_path
+check "contract slices under a limit, or as it is told" sliced
+check "contract finds a path, or the rest of one" other_paths
+check "contract reads a byte order mark and CRLF" as_editors_save
+check "contract gives values beyond single precision" beyond_single_precision
+check "contract prints open labels only when asked" open_labels
+check "contract names what is malformed" malformed
+check "contract refuses what cannot fit" too_large
+if [[ -x $bin/contract-mpi ]]; then
+    check "contract-mpi divides the slices among three processes" among_processes
+else
+    echo "skipped  contract-mpi, since there is no MPI"
+fi
+((failures == 0))

@@ -1,0 +1,309 @@
+/* Choosing the slices. The search for paths slices whole labels, by an estimate of the memory. Each choice is
+ * then compiled, which tells the true peak: slices are made thinner until that fits, and then as thick as it
+ * allows. */
+#include <float.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/network/budget.h"
+#include "core/network/plan.h"
+#include "core/path/path.h"
+
+static const double MOST_SLICES = 0x1p40;
+
+/* Each try asks the search for a share of the last one's memory that lies between these. */
+static const double NEXT_TRY = 0.75, LEAST_NEXT_TRY = 0.25;
+
+/* Multiply-adds a second, which tell the search how much it is worth. */
+static const double HOST_SPEED = 3e10, GPU_SPEED = 6e12;
+
+typedef struct {
+    XEinsumPlan *plan;
+    XTensor *const *operands;
+    const XEinsumOptions *options;
+    int64_t *given;   /* the parts that the user has asked for, */
+    int64_t *lengths; /* and the lengths of those parts */
+    double *cost;     /* for each label */
+} Fitting;
+
+/* ---- one choice ---- */
+
+/* Compiles the plan as it stands, and keeps the routine if its peak is at most `most` bytes. The peak is
+ * infinite if a tensor is too large. */
+static XStatus try_slices(const Fitting *fitting, double most, double *peak) {
+    XEinsumPlan *plan = fitting->plan;
+    Tree tree;
+    Routine routine = {0};
+    XStatus status = tree_build(&tree, &plan->network, plan->steps, plan->parts);
+    *peak = INFINITY;
+    if (status == XM_OK && tree.largest <= MOST_ELEMENTS)
+        status = routine_compile(&routine, &tree, fitting->operands, plan->budget);
+    if (status == XM_OK && tree.largest <= MOST_ELEMENTS)
+        *peak = routine_peak(&routine, result_pool(fitting->operands[0]));
+    if (*peak <= most) {
+        routine_free(&plan->routine);
+        plan->routine = routine;
+        plan->device = tensor_device(fitting->operands[0]);
+        plan->info.slices = tree.slices;
+        plan->info.shared_multiply_adds = tree.shared_multiply_adds;
+        plan->info.multiply_adds =
+            tree.shared_multiply_adds + tree.multiply_adds_in_a_slice * (double)tree.slices;
+        plan->info.largest = tree.largest;
+        plan->info.peak_bytes = *peak;
+    } else {
+        routine_free(&routine);
+    }
+    tree_free(&tree);
+    return status;
+}
+
+static double count_slices(const XEinsumPlan *plan) {
+    double slices = 1;
+    for (size_t label = 0; label < plan->network.label_count; label++)
+        slices *= (double)plan->parts[label];
+    return slices;
+}
+
+static XStatus read_given_slices(const Fitting *fitting) {
+    const Network *network = &fitting->plan->network;
+    const XEinsumOptions *options = fitting->options;
+    for (size_t label = 0; label < network->label_count; label++)
+        fitting->given[label] = 1;
+    for (const XSlicedLabel *sliced = options->sliced; sliced < options->sliced + options->sliced_count;
+         sliced++) {
+        int32_t label = network_find(network, sliced->label);
+        if (label < 0)
+            return fail(XM_ERR_ARGUMENT, "no operand has the sliced label %" PRId32, sliced->label);
+        int64_t length = network->lengths[label];
+        int64_t parts = sliced->parts != 0 ? sliced->parts : length + (length == 0);
+        if (parts < 0 || length % parts != 0)
+            return fail(XM_ERR_ARGUMENT,
+                        "label %" PRId32 " of length %" PRId64 " has no %" PRId64 " equal parts",
+                        sliced->label, length, parts);
+        if (fitting->given[label] > 1)
+            return fail(XM_ERR_ARGUMENT, "label %" PRId32 " is sliced twice", sliced->label);
+        fitting->given[label] = parts;
+    }
+    for (size_t label = 0; label < network->label_count; label++) {
+        fitting->lengths[label] = network->lengths[label] / fitting->given[label];
+        fitting->plan->parts[label] = fitting->given[label];
+    }
+    return count_slices(fitting->plan) <= MOST_SLICES
+               ? XM_OK
+               : fail(XM_ERR_ARGUMENT, "the sliced labels make more than 2^40 slices");
+}
+
+/* ---- the search ---- */
+
+/* The search does not know of broadcasting, so it gets no axis of length 1. */
+static void list_labels(const Network *network, size_t *starts, int32_t *labels) {
+    size_t count = 0;
+    for (size_t i = 0; i < network->operand_count; i++) {
+        for (size_t axis = network->starts[i]; axis < network->starts[i + 1]; axis++)
+            if (network->dims[axis] == network->lengths[network->labels[axis]])
+                labels[count++] = network->labels[axis];
+        starts[i + 1] = count;
+    }
+}
+
+static XStatus fail_to_fit(const XEinsumPlan *plan, double peak) {
+    return fail(
+        XM_ERR_NO_MEMORY,
+        "the network cannot fit in %zu bytes: in %.4g slices it still takes %.0f, with tables and workspace",
+        plan->budget, count_slices(plan), peak);
+}
+
+/* The search knows only of elements. */
+static XStatus fail_in_search(const XEinsumPlan *plan) {
+    Cause cause = *noted_cause();
+    return fail(XM_ERR_NO_MEMORY, "with %zu bytes free for it, %s", plan->budget, cause.text);
+}
+
+/* Takes over the steps and slices that the search finds, and its figures until the plan has better ones. */
+static XStatus search(const Fitting *fitting, const PathNetwork *network, PathOptions *options) {
+    XEinsumPlan *plan = fitting->plan;
+    Path path;
+    TRY(path_find(network, options, &path));
+    for (size_t i = 0; i < path.step_count; i++)
+        plan->steps[i] = (XEinsumStep){path.steps[i].left, path.steps[i].right};
+    memcpy(plan->parts, fitting->given, network->label_count * sizeof *plan->parts);
+    for (size_t i = 0; i < path.sliced_count; i++)
+        plan->parts[path.sliced[i]] = plan->network.lengths[path.sliced[i]];
+    plan->info.slices = (int64_t)count_slices(plan);
+    plan->info.multiply_adds = path.multiply_adds * (double)plan->info.slices / path.slices;
+    plan->info.largest = path.largest;
+    plan->info.peak_bytes = path.peak * (double)xm_dtype_size(network_work_dtype(&plan->network));
+    options->budget = fmin(options->budget, path.peak);
+    options->steps = (const PathStep *)plan->steps;
+    options->step_count = path.step_count;
+    path_free(&path);
+    return XM_OK;
+}
+
+static XStatus search_until_it_fits(const Fitting *fitting, const PathNetwork *network) {
+    _Static_assert(sizeof(PathStep) == sizeof(XEinsumStep), "steps pass between the two");
+    XEinsumPlan *plan = fitting->plan;
+    const XEinsumOptions *given = fitting->options;
+    PathOptions options = {.steps = (const PathStep *)given->steps,
+                           .step_count = given->step_count,
+                           .most_slices = MOST_SLICES / count_slices(plan),
+                           .traffic_weight = given->traffic_weight,
+                           .effort = given->effort,
+                           .speed =
+                               device_is_host(tensor_device(fitting->operands[0])) ? HOST_SPEED : GPU_SPEED,
+                           .seed = given->seed};
+    double peak = 0;
+    if (given->unsliced || network_is_empty(&plan->network)) {
+        TRY(search(fitting, network, &options));
+        return network_is_empty(&plan->network) ? XM_OK : try_slices(fitting, DBL_MAX, &peak);
+    }
+    double budget = (double)plan->budget;
+    options.most_elements = MOST_ELEMENTS;
+    options.budget = fmax(budget, 1) / (double)xm_dtype_size(network_work_dtype(&plan->network));
+    for (;;) {
+        XStatus status = search(fitting, network, &options);
+        if (status == XM_ERR_NO_MEMORY)
+            return peak > 0 ? fail_to_fit(plan, peak) : fail_in_search(plan);
+        TRY(status);
+        TRY(try_slices(fitting, budget, &peak));
+        if (peak <= budget)
+            return XM_OK;
+        options.budget *= fmax(fmin(NEXT_TRY, budget / peak), LEAST_NEXT_TRY);
+        if (options.budget < 1)
+            return fail_to_fit(plan, peak);
+    }
+}
+
+/* ---- thicker and thinner slices ---- */
+
+static int64_t least_prime_factor(int64_t number) {
+    for (int64_t factor = 2; factor <= number / factor; factor++)
+        if (number % factor == 0)
+            return factor;
+    return number;
+}
+
+/* In turns, since slices that are thick in every label make the fastest products. A label that cannot gain is
+ * settled, by counting its parts as given. */
+static XStatus thicken_slices(const Fitting *fitting) {
+    XEinsumPlan *plan = fitting->plan;
+    for (bool has_gained = true; has_gained;) {
+        has_gained = false;
+        for (size_t label = 0; label < plan->network.label_count; label++) {
+            int64_t parts = plan->parts[label];
+            if (parts == fitting->given[label])
+                continue;
+            double peak;
+            plan->parts[label] /= least_prime_factor(parts / fitting->given[label]);
+            TRY(try_slices(fitting, (double)plan->budget, &peak));
+            if (peak <= (double)plan->budget)
+                has_gained = true;
+            else
+                plan->parts[label] = fitting->given[label] = parts;
+        }
+    }
+    return XM_OK;
+}
+
+/* The one that the dearest steps have, so that slicing it repeats the least work; or -1. */
+static int32_t dearest_label(const Tree *tree, double *cost) {
+    memset(cost, 0, tree->network->label_count * sizeof *cost);
+    int32_t best = -1;
+    for (const Vertex *factor = tree->vertex; factor < tree->vertex + tree_root(tree); factor++) {
+        const Vertex *result = &tree->vertex[factor->parent];
+        for (int i = 0; i < factor->rank; i++) {
+            int32_t label = factor->label[i];
+            cost[label] += result->multiply_adds * (result->varies ? (double)tree->slices : 1) /
+                           (vertex_has(&tree->vertex[factor->sibling], label) ? 2 : 1);
+            best = best < 0 || cost[label] > cost[best] ? label : best;
+        }
+    }
+    return best;
+}
+
+static XStatus add_slices(const Fitting *fitting) {
+    XEinsumPlan *plan = fitting->plan;
+    double most = fitting->options->unsliced ? DBL_MAX : (double)plan->budget;
+    double peak = 0;
+    while (count_slices(plan) < (double)fitting->options->least_slices || peak > most) {
+        Tree tree;
+        XStatus status = tree_build(&tree, &plan->network, plan->steps, plan->parts);
+        int32_t label = status == XM_OK ? dearest_label(&tree, fitting->cost) : -1;
+        tree_free(&tree);
+        TRY(status);
+        if (label < 0)
+            break;
+        int64_t more = least_prime_factor(plan->network.lengths[label] / plan->parts[label]);
+        if (count_slices(plan) * (double)more > MOST_SLICES)
+            break;
+        plan->parts[label] *= more;
+        TRY(try_slices(fitting, most, &peak));
+    }
+    return peak <= most ? XM_OK : fail_to_fit(plan, peak);
+}
+
+/* ---- the whole ---- */
+
+/* In the order of the digits of a slice's number. */
+static void list_sliced(XEinsumPlan *plan) {
+    const Network *network = &plan->network;
+    for (int32_t i = -network->output_rank; i < (int32_t)network->label_count; i++) {
+        int32_t label = i < 0 ? network->output[i + network->output_rank] : i;
+        if (plan->parts[label] > 1 && (i < 0 || network_output_axis(network, label) < 0))
+            plan->sliced[plan->info.sliced_count++] =
+                (XSlicedLabel){network->names[label], plan->parts[label]};
+    }
+}
+
+static XStatus fit(const Fitting *fitting, size_t *starts, int32_t *labels) {
+    XEinsumPlan *plan = fitting->plan;
+    const Network *network = &plan->network;
+    TRY(read_given_slices(fitting));
+    list_labels(network, starts, labels);
+    TRY(search_until_it_fits(fitting, &(PathNetwork){network->operand_count, starts, labels,
+                                                     network->label_count, fitting->lengths,
+                                                     (size_t)network->output_rank, network->output}));
+    if (plan->device) {
+        TRY(thicken_slices(fitting));
+        TRY(add_slices(fitting));
+    } else if (network_is_empty(network)) {
+        XShape shape = network_shape(network);
+        size_t bytes = (size_t)dims_count(shape.rank, shape.dim) * xm_dtype_size(network->dtype);
+        plan->info.peak_bytes = (double)pool_round(result_pool(fitting->operands[0]), bytes);
+    }
+    list_sliced(plan);
+    return XM_OK;
+}
+
+XStatus plan_fit(XEinsumPlan *plan, XTensor *const *operands, const XEinsumOptions *options) {
+    const Network *network = &plan->network;
+    size_t count = network->operand_count;
+    size_t axes = network->starts[count] + 1;
+    plan->budget = options->memory > 0 ? options->memory : budget_for(network, operands);
+    plan->steps = calloc(count, sizeof *plan->steps);
+    plan->parts = calloc(axes, sizeof *plan->parts);
+    plan->sliced = calloc(axes, sizeof *plan->sliced);
+    plan->strides = calloc(axes, sizeof *plan->strides);
+    plan->info = (XEinsumInfo){plan->steps, count - 1, plan->sliced};
+    Fitting fitting = {plan,
+                       operands,
+                       options,
+                       calloc(axes, sizeof(int64_t)),
+                       calloc(axes, sizeof(int64_t)),
+                       calloc(axes, sizeof(double))};
+    size_t *starts = calloc(count + 1, sizeof *starts);
+    int32_t *labels = calloc(axes, sizeof *labels);
+    bool has_records = plan->steps && plan->parts && plan->sliced && plan->strides && fitting.given &&
+                       fitting.lengths && fitting.cost && starts && labels;
+    XStatus status = has_records ? fit(&fitting, starts, labels) : fail_records();
+    for (size_t i = 0; status == XM_OK && i < count; i++)
+        memcpy(plan->strides + network->starts[i], tensor_strides(operands[i]),
+               (size_t)operands[i]->rank * sizeof *plan->strides);
+    free(fitting.given);
+    free(fitting.lengths);
+    free(fitting.cost);
+    free(starts);
+    free(labels);
+    return status;
+}
