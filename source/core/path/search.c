@@ -164,7 +164,7 @@ static bool polish_best(Search *search, Tree *tree) {
     if (!adopt(tree, &search->elite[0]))
         return false;
     for (int32_t leaves = FEWEST_POLISHED; leaves <= MOST_POLISHED; leaves++) {
-        if (optimal_work(leaves) * tree->graph->operand_count / leaves > search->work / 16)
+        if (optimal_work(leaves) * tree->graph->operand_count / leaves > search->work / 4)
             break;
         if (!polish(tree, search->terms.given, leaves, search->terms.traffic_weight))
             return false;
@@ -191,10 +191,10 @@ static bool explore(Search *search, Tree *tree) {
     return has_memory;
 }
 
-/* The most multiply-adds that are sure to beat a long randomized greedy search, to judge by our few greedy
- * trials. With few operands such a search all but finds the optimum. */
+/* The most multiply-adds that are sure to beat a long randomized greedy search, to judge by our own greedy
+ * starts. There must have been several, and with few operands such a search all but finds the optimum. */
 static double safe_multiply_adds(const Search *search) {
-    return search->graph->operand_count < 64 ? 0 : search->best_greedy / 16;
+    return search->graph->operand_count < 64 || search->fresh_starts < 24 ? 0 : search->best_greedy / 16;
 }
 
 /* `plain` gets the best order of the exploration, to fall back on. */
@@ -248,7 +248,7 @@ bool search_steps(Tree *tree, const PathOptions *options) {
     const double weight = options->traffic_weight == 0 ? TIE_BREAKING_WEIGHT : traffic_weight(options);
     const int32_t leaves = graph->operand_count - given;
     if (leaves <= OPTIMAL_MOST_LEAVES &&
-        optimal_work(leaves) <= worth(&tree->order.figures, graph, options)) {
+        optimal_work(leaves) <= 4 * worth(&tree->order.figures, graph, options)) {
         if (!polish(tree, given, leaves, weight))
             return false;
         if (fits(&tree->order.figures))
