@@ -1,7 +1,6 @@
 #include "core/path/path.h"
 
 #include "base/error.h"
-#include "core/path/numbers.h"
 #include "core/path/search.h"
 
 static XStatus take_steps(Tree *tree, const PathStep *steps, size_t count) {
@@ -69,6 +68,14 @@ static XStatus finish(const Tree *tree, const Figures *figures, int32_t shared_c
     return write_out(tree, path);
 }
 
+static XStatus fail_to_fit(const Graph *graph, const Figures *figures) {
+    const bool is_peak = figures->peak > graph->budget;
+    return fail(XM_ERR_NO_MEMORY,
+                "the network cannot fit: in %.4g slices %s %.4g elements, and there is room for %.4g",
+                figures->slices, is_peak ? "its peak is still" : "a result still has",
+                is_peak ? figures->peak : figures->largest, is_peak ? graph->budget : graph->most_elements);
+}
+
 static XStatus find(Tree *tree, const PathOptions *options, Path *path) {
     const Graph *graph = tree->graph;
     TRY(take_steps(tree, options->steps, options->step_count));
@@ -78,9 +85,8 @@ static XStatus find(Tree *tree, const PathOptions *options, Path *path) {
                     graph->output_size, graph->budget);
     const bool is_whole = options->step_count == (size_t)graph->operand_count - 1;
     if (is_whole) {
-        if (!tree_label(tree))
+        if (!tree_refresh(tree))
             return fail_records();
-        tree_measure(tree);
         Figures figures = tree->order.figures;
         figures.peak = tree_peak_as_listed(tree);
         if (figures.peak <= graph->budget && figures.largest <= graph->most_elements)
@@ -89,17 +95,8 @@ static XStatus find(Tree *tree, const PathOptions *options, Path *path) {
     if (!(is_whole ? search_slicing(tree, options) : search_steps(tree, options)))
         return fail_records();
     const Figures figures = tree->order.figures;
-    if (figures.peak > graph->budget)
-        return fail(
-            XM_ERR_NO_MEMORY,
-            "the network cannot fit: in %.4g slices it still needs %.4g elements at once, and there is "
-            "room for %.4g",
-            figures.slices, figures.peak, graph->budget);
-    if (figures.largest > graph->most_elements)
-        return fail(
-            XM_ERR_NO_MEMORY,
-            "the network cannot fit: in %.4g slices a result still has %.4g elements, and %.4g are the most",
-            figures.slices, figures.largest, graph->most_elements);
+    if (!fits(&figures))
+        return fail_to_fit(graph, &figures);
     int32_t shared_count = tree_schedule(tree);
     return tree_label(tree) ? finish(tree, &figures, shared_count, path) : fail_records();
 }

@@ -99,7 +99,7 @@ static double score(Greedy *greedy, const Tensor *visited, const Tensor *other) 
 
 /* Only a network far too wide to contract takes so much. What is left of it is then paired by size. */
 static uint64_t most_work(const Graph *graph) {
-    return ((uint64_t)1 << 26) + 256 * (uint64_t)graph->starts[graph->operand_count];
+    return ((uint64_t)1 << 24) + 64 * (uint64_t)graph->starts[graph->operand_count];
 }
 
 static void make_offer(Greedy *greedy, int32_t tensor) {

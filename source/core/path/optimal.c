@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "core/path/numbers.h"
+#include "core/path/window.h"
 
 /* Subsets of the leaves are masks. */
 typedef struct {
@@ -81,7 +81,8 @@ double optimal_work(int32_t leaves) {
     return 3 * splits + 40.0 * (1 << leaves);
 }
 
-bool arrange_optimally(Window *window, double traffic_weight) {
+/* Only the vertices' factors are valid afterwards, which is enough to put the steps back. */
+static bool arrange_window(Window *window, double traffic_weight) {
     if (window->step_count < 2)
         return true;
     Table table = {.window = window, .all = (2U << window->step_count) - 1};
@@ -99,4 +100,20 @@ bool arrange_optimally(Window *window, double traffic_weight) {
     }
     arrays_free(&arrays);
     return !arrays.has_failed;
+}
+
+bool arrange_optimally(Tree *tree, int32_t given, int32_t leaves, double traffic_weight) {
+    const Extent extent = {tree->graph->operand_count + given, leaves - 1, WINDOW_MOST_WORDS};
+    Arrays arrays = {0};
+    Window window;
+    bool has_memory = window_begin(&window, tree, &arrays);
+    if (has_memory)
+        window_rewind(&window);
+    while (has_memory && window_next(&window, extent))
+        has_memory = arrange_window(&window, traffic_weight);
+    arrays_free(&arrays);
+    if (!has_memory)
+        return false;
+    tree_sort(tree, given);
+    return tree_refresh(tree);
 }

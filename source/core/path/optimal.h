@@ -1,16 +1,16 @@
-/* The cheapest arrangement of a small window, by dynamic programming over the subsets of its leaves. */
+/* The cheapest arrangement of a few tensors, by dynamic programming over their subsets. */
 #ifndef XMEM_CORE_PATH_OPTIMAL_H
 #define XMEM_CORE_PATH_OPTIMAL_H
 
-#include "core/path/window.h"
+#include "core/path/tree.h"
 
 enum { OPTIMAL_MOST_LEAVES = 14 };
 
-/* Only the vertices' factors are valid afterwards, which is enough to close the window. False without memory.
- */
-bool arrange_optimally(Window *window, double traffic_weight);
+/* Covers a measured tree with windows of up to so many leaves, arranges each, and leaves it measured. If one
+ * takes in all but the first `given` steps, the whole is optimal. False without memory. */
+bool arrange_optimally(Tree *tree, int32_t given, int32_t leaves, double traffic_weight);
 
-/* About what that takes. */
+/* About the work of one such window. */
 double optimal_work(int32_t leaves);
 
 #endif

@@ -13,8 +13,8 @@ typedef struct Prospect {
     double unshared; /* what the steps that are shared now would add to the cost of each of today's slices */
 } Prospect;
 
-bool slicer_begin(Slicer *slicer, Tree *tree, Random *random, Arrays *arrays) {
-    *slicer = (Slicer){.tree = tree, .random = random};
+bool slicer_begin(Slicer *slicer, Tree *tree, double traffic_weight, Random *random, Arrays *arrays) {
+    *slicer = (Slicer){tree, traffic_weight, random};
     ADD_ARRAY(arrays, slicer->prospects, tree->graph->label_count);
     ADD_ARRAY(arrays, slicer->shared_above, tree->root + 1);
     return !arrays->has_failed;
@@ -105,8 +105,10 @@ static void give_up(Slicing *slicing, int32_t at) {
     memmove(slicing->labels + at, slicing->labels + at + 1, (size_t)(slicing->count - at) * sizeof(int32_t));
 }
 
-static void give_up_needless(Slicer *slicer) {
+void slice_no_more_than_needed(Slicer *slicer) {
     Order *order = &slicer->tree->order;
+    if (!fits(&order->figures))
+        return;
     for (int32_t at = order->slicing.count - 1; at >= 0; at--) {
         const Slicing before = order->slicing;
         give_up(&order->slicing, at);
@@ -118,15 +120,13 @@ static void give_up_needless(Slicer *slicer) {
         measure(slicer);
 }
 
-static void slice_enough(Slicer *slicer, double noise, int32_t barred) {
+static void slice_without(Slicer *slicer, double noise, int32_t barred) {
     while (!fits(&slicer->tree->order.figures) && slice_one_more(slicer, noise, barred))
         continue;
 }
 
-void slice_to_fit(Slicer *slicer, double noise) {
-    slice_enough(slicer, noise, NO_LABEL);
-    if (fits(&slicer->tree->order.figures))
-        give_up_needless(slicer);
+void slice_enough(Slicer *slicer, double noise) {
+    slice_without(slicer, noise, NO_LABEL);
 }
 
 void slice_differently(Slicer *slicer) {
@@ -139,11 +139,11 @@ void slice_differently(Slicer *slicer) {
         give_up(&order->slicing, at);
     } while (order->slicing.count > 0 && draw_below(slicer->random, 2));
     measure(slicer);
-    slice_enough(slicer, draw_between(slicer->random, 0, 2), barred);
+    slice_without(slicer, draw_between(slicer->random, 0, 2), barred);
     if (is_better(&before.figures, &order->figures, slicer->traffic_weight)) {
         *order = before;
         measure(slicer);
-    } else if (fits(&order->figures)) {
-        give_up_needless(slicer);
+    } else {
+        slice_no_more_than_needed(slicer);
     }
 }

@@ -15,13 +15,16 @@ typedef struct {
 } Slicer;
 
 /* False without memory. */
-bool slicer_begin(Slicer *slicer, Tree *tree, Random *random, Arrays *arrays);
+bool slicer_begin(Slicer *slicer, Tree *tree, double traffic_weight, Random *random, Arrays *arrays);
 
 /* Each of these takes a measured tree and leaves one. */
 
-/* Slices labels until the tree fits or none can help, and then gives up those that it can do without. Each is
- * the one that frees the most for what it costs, give or take `noise` doublings. */
-void slice_to_fit(Slicer *slicer, double noise);
+/* Slices labels until the tree fits or none can help. Each is the one that frees the most for what it costs,
+ * give or take `noise` doublings. */
+void slice_enough(Slicer *slicer, double noise);
+
+/* If the tree fits, gives up the labels that it can do without. */
+void slice_no_more_than_needed(Slicer *slicer);
 
 /* Trades some of the sliced labels, of which there must be one, for others. It keeps that unless it is worse.
  */

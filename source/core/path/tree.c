@@ -1,7 +1,5 @@
 #include "core/path/tree.h"
 
-#include "core/path/numbers.h"
-
 static bool reserve_legs(Tree *tree, size_t count) {
     if (count < tree->leg_capacity)
         return true;
@@ -214,6 +212,13 @@ void tree_measure(Tree *tree) {
     figures.peak = whole_peak(tree);
     figures.crowding = greater(figures.peak / graph->budget, figures.largest / graph->most_elements);
     tree->order.figures = figures;
+}
+
+bool tree_refresh(Tree *tree) {
+    if (!tree_label(tree))
+        return false;
+    tree_measure(tree);
+    return true;
 }
 
 double tree_peak_as_listed(const Tree *tree) {

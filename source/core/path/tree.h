@@ -3,6 +3,7 @@
 #define XMEM_CORE_PATH_TREE_H
 
 #include "core/path/graph.h"
+#include "core/path/numbers.h"
 
 enum { MOST_SLICED = 53 };
 
@@ -65,6 +66,9 @@ bool tree_label(Tree *tree);
 /* Finds the rest of the nodes and the figures, after the legs or the slicing have changed. The peak is that
  * of the order which tree_schedule gives. */
 void tree_measure(Tree *tree);
+
+/* Both of those. */
+bool tree_refresh(Tree *tree);
 
 /* The peak of a measured tree with nothing sliced, if its steps are run as they stand. */
 double tree_peak_as_listed(const Tree *tree);

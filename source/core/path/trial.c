@@ -6,10 +6,11 @@
 #include "core/path/anneal.h"
 #include "core/path/dissect.h"
 #include "core/path/greedy.h"
-#include "core/path/optimal.h"
 #include "core/path/slice.h"
 
-enum { SWEEPS_OF_A_STAGE = 64, FEWEST_STAGES = 6, TRADES_OF_A_STAGE = 2, FEWEST_WORDS = 4 };
+enum { MOST_SWEEPS_OF_A_STAGE = 64, FEWEST_STAGES = 6, TRADES_OF_A_STAGE = 2, FEWEST_WORDS = 4 };
+
+static const double WORK_OF_A_ROTATION = 20;
 
 typedef struct {
     Trial *trial;
@@ -21,11 +22,8 @@ typedef struct {
 } Attempt;
 
 static bool relabel(Attempt *attempt) {
-    if (!tree_label(&attempt->tree))
-        return false;
-    tree_measure(&attempt->tree);
     attempt->trial->work += 3 * pass_work(&attempt->tree);
-    return true;
+    return tree_refresh(&attempt->tree);
 }
 
 static void keep_if_better(Attempt *attempt) {
@@ -75,33 +73,41 @@ static bool anneal_tree(Attempt *attempt, const Climate *climate, int32_t sweeps
     return relabel(attempt);
 }
 
-static void reslice(Attempt *attempt) {
-    slice_to_fit(&attempt->slicer, 0.5);
-    for (int i = 0; i < TRADES_OF_A_STAGE && attempt->tree.order.slicing.count > 0; i++)
-        slice_differently(&attempt->slicer);
+/* Slicing gets what it must have, and improvements while they take no more work than the rest. */
+static void reslice(Attempt *attempt, bool is_last) {
+    Slicer *slicer = &attempt->slicer;
+    slice_enough(slicer, 0.5);
+    if (is_last || slicer->work < attempt->trial->work)
+        slice_no_more_than_needed(slicer);
+    for (int i = 0; i < TRADES_OF_A_STAGE; i++)
+        if (attempt->tree.order.slicing.count > 0 && slicer->work < attempt->trial->work)
+            slice_differently(slicer);
 }
 
-/* The inverse of the temperature rises evenly, and the last stage only descends. At 1 a tree forgets most of
- * its shape. Networks differ in what suits them, so each trial draws its own schedule. */
+/* The inverse of the temperature rises evenly with the work, and the last stage only descends. At 1 a tree
+ * forgets most of its shape. Networks differ in what suits them, so each trial draws its own schedule. */
 static bool cool(Attempt *attempt) {
-    const int32_t sweeps = attempt->terms->sweeps;
-    const int32_t stages = (int32_t)max_size((size_t)sweeps / SWEEPS_OF_A_STAGE, FEWEST_STAGES);
+    const Terms *terms = attempt->terms;
+    const double all_sweeps = terms->work / (WORK_OF_A_ROTATION * terms->graph->operand_count);
+    const int32_t sweeps = (int32_t)lesser(all_sweeps / FEWEST_STAGES, MOST_SWEEPS_OF_A_STAGE);
     const bool is_heir = attempt->trial->parent != NULL;
     const double warmest = is_heir ? draw_between(&attempt->random, 1.5, 6) : 1;
     const double coldest = draw_between(&attempt->random, 6, 18);
-    const double first_sliced = is_heir ? 0 : draw_between(&attempt->random, 0, 0.3) * stages;
-    Climate climate = {.traffic_weight = attempt->terms->traffic_weight};
-    for (int32_t stage = 0;; stage++) {
-        if (stage >= first_sliced)
-            reslice(attempt);
+    const double first_sliced = is_heir ? 0 : draw_between(&attempt->random, 0, 0.3);
+    const double begun = attempt->trial->work;
+    Climate climate = {.traffic_weight = terms->traffic_weight};
+    for (double progress = 0; progress < 1;) {
+        progress = (attempt->trial->work + attempt->slicer.work - begun) / terms->work;
+        if (progress >= first_sliced)
+            reslice(attempt, false);
         keep_if_better(attempt);
-        if (stage == stages)
-            return true;
-        const double progress = stage / (stages - 1.0);
         climate_set_temperature(&climate, progress < 1 ? 1 / (warmest + (coldest - warmest) * progress) : 0);
-        if (!anneal_tree(attempt, &climate, sweeps / stages))
+        if (!anneal_tree(attempt, &climate, sweeps))
             return false;
     }
+    reslice(attempt, true);
+    keep_if_better(attempt);
+    return true;
 }
 
 void trial_carry_out(Trial *trial) {
@@ -109,34 +115,15 @@ void trial_carry_out(Trial *trial) {
     Arrays arrays = {0};
     trial->best.figures = (Figures){.crowding = INFINITY};
     trial->greedy_start = INFINITY;
-    trial->work = 5000;
-    trial->lacks_memory = !tree_begin(&attempt.tree, trial->terms->graph, &arrays) ||
-                          !window_begin(&attempt.window, &attempt.tree, &arrays) ||
-                          !slicer_begin(&attempt.slicer, &attempt.tree, &attempt.random, &arrays);
+    trial->work = 0;
+    trial->lacks_memory =
+        !tree_begin(&attempt.tree, trial->terms->graph, &arrays) ||
+        !window_begin(&attempt.window, &attempt.tree, &arrays) ||
+        !slicer_begin(&attempt.slicer, &attempt.tree, trial->terms->traffic_weight, &attempt.random, &arrays);
     attempt.tree.most_legs = trial->terms->most_legs;
-    attempt.slicer.traffic_weight = trial->terms->traffic_weight;
     if (!trial->lacks_memory && !(start(&attempt) && cool(&attempt)))
         trial->lacks_memory = attempt.tree.leg_count <= attempt.tree.most_legs;
     trial->work += attempt.slicer.work;
     tree_end(&attempt.tree);
     arrays_free(&arrays);
-}
-
-bool polish(Tree *tree, int32_t given, int32_t leaves, double traffic_weight) {
-    const Extent extent = {tree->graph->operand_count + given, leaves - 1, WINDOW_MOST_WORDS};
-    Arrays arrays = {0};
-    Window window;
-    bool has_memory = window_begin(&window, tree, &arrays);
-    if (has_memory)
-        window_rewind(&window);
-    while (has_memory && window_next(&window, extent))
-        has_memory = arrange_optimally(&window, traffic_weight);
-    arrays_free(&arrays);
-    if (!has_memory)
-        return false;
-    tree_sort(tree, given);
-    if (!tree_label(tree))
-        return false;
-    tree_measure(tree);
-    return true;
 }

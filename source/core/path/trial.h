@@ -12,7 +12,7 @@ typedef struct {
     int32_t given;               /* so many of them never change */
     size_t most_legs;            /* a tree with more is abandoned */
     double traffic_weight;
-    int32_t sweeps; /* of annealing */
+    double work; /* for each, after its start */
 } Terms;
 
 typedef struct {
@@ -28,10 +28,5 @@ typedef struct {
 } Trial;
 
 void trial_carry_out(Trial *trial);
-
-/* Arranges a measured tree optimally in windows of up to so many leaves, and leaves it measured. If that
- * takes in all but the first `given` steps, the whole is optimal. False if tree_label fails, or without
- * memory. */
-bool polish(Tree *tree, int32_t given, int32_t leaves, double traffic_weight);
 
 #endif
