@@ -1,5 +1,7 @@
 /* Fused formulas on the tape. numpy/test_eval.py compares each function's gradient with its separate call's.
  */
+#include <string.h>
+
 #include "test/grad/differences.h"
 
 SUITE("grad/eval", ON_ALL);
@@ -42,6 +44,19 @@ TEST(gradients_agree_with_differences) {
     check_gradients(halves, LIST(source(XM_SHAPE(2, 6)), source(XM_SHAPE(3))), 2);
     check_gradients(chained, LIST(source(XM_SHAPE(3, 4)), source(XM_SHAPE(3, 4))), 2);
     check_gradients(recomputed, LIST(source(XM_SHAPE(3, 4)), source(XM_SHAPE(4))), 2);
+}
+
+/* A quotient's gradient takes the most steps for its characters. */
+TEST(the_longest_formula_has_a_gradient) {
+    char formula[XM_MAX_FORMULA_LENGTH] = "a";
+    for (size_t length = 1; length + 2 < sizeof formula; length += 2)
+        memcpy(formula + length, "/b", 2);
+    XTensor *x[] = {FLOATS(3, 5), FLOATS(1, -1)};
+    XTensor *gradients[2] = {NULL};
+    XTape *tape = xm_tape_begin(x, 2);
+    CHECK_OK(xm_backward(tape, total(xm_eval(formula, x, 2)), gradients));
+    CHECK_SAME(gradients[0], FLOATS(1, -1));
+    CHECK_SAME(gradients[1], FLOATS(-511 * 3, -511 * 5));
 }
 
 TEST(all_letters_get_their_gradients) {
