@@ -183,10 +183,11 @@ def multiplying(torch: Any, a: Matrix, b: Matrix, host: Any) -> Iterator[Case]:
 
     other: Any = scipy_of(b.csr) if host is not None else None
     pairs = b.csr.crow_indices().diff()[a.coo.indices()[1]].cumsum(0)
-    entries = int(torch.searchsorted(pairs, PAIRS[CPU if host is not None else 0]))
+    enough = int(torch.searchsorted(pairs, PAIRS[CPU if host is not None else 0]))
     starts, columns, values = cusparse.arrays(a.csr)
-    parts = starts.clamp(max=entries), columns[:entries], values[:entries]
-    top = torch.sparse_csr_tensor(*parts, a.shape)
+    rows = min(int(torch.searchsorted(starts, enough)), side)
+    parts = starts[: rows + 1], columns[: int(starts[rows])], values[: int(starts[rows])]
+    top = torch.sparse_csr_tensor(*parts, (rows, side))
     ours = calling("xm_sparse_matmul", make("xm_from_csr", Csr(*map(lend, parts)), side), b.ours)
     first: Any = scipy_of(top) if host is not None else None
     yield Case("by a sparse matrix", ours, {"": lambda: top @ b.csr}, lambda: in_order(first @ other))

@@ -56,9 +56,9 @@ XTensor *xm_drop_zeros(const XTensor *tensor);
  * It waits for a verdict on them and for their number, and takes up to 64 bytes of workspace for each. */
 XTensor *xm_from_coo(const XTensor *keys, const XTensor *values, XShape shape);
 
-/* The product of two sparse matrices as a sparse one, with an entry wherever two of theirs meet. Dtypes are
- * as for xm_matmul. It waits for the numbers of such pairs and of entries. Its time follows the pairs, and
- * its workspace the result, or 2^24 pairs if that is more. */
+/* The product of two sparse matrices as a sparse one, in which a sum that comes to zero may be stored. Dtypes
+ * are as for xm_matmul. Its time follows the pairs of entries that meet, and its workspace the result, or
+ * 2^24 pairs if that is more. It waits for the numbers of pairs and of entries. */
 XTensor *xm_sparse_matmul(const XTensor *a, const XTensor *b);
 
 /* Compressed rows: the entries of row i are those from row_starts[i] to before row_starts[i + 1], and their

@@ -5,6 +5,9 @@
  * ENTRY_PRODUCT   The same three with a row-major c, and with b sparse; then, for 16-bit floats, as many f32
  *                 as c has elements.
  * FOLD_ENTRIES    The row-major result, a row-major matrix and the starts of its rows; see sparse/fold.h.
+ * ROW_STARTS      As i64, the start of each row and one more; the row-major matrix; and perhaps its columns.
+ * CSR_KEYS        A verdict of sparse/verdict.h, whose places run through the starts and then the columns;
+ *                 the matrix, which gets its keys; and those two vectors of integers.
  * MARK_NONZERO    The marks of sparse/marks.h, and a tensor of any dtype: its elements, or else its entries.
  * MARK_RUNS       The marks, and sorted keys of an unsigned type: the first of each run of equal ones.
  * COUNT_MARKS     The marks, whose totals it sets.
@@ -25,8 +28,6 @@
     X(SAMPLE, sample)                 \
     X(CHECK_KEYS, check_keys)         \
     X(MARK_MERGED, mark_merged)       \
-    X(ROW_STARTS, row_starts)         \
-    X(CSR_KEYS, csr_keys)             \
     X(COUNT_PAIRS, count_pairs)       \
     X(MULTIPLY_PAIRS, multiply_pairs)
 
@@ -39,6 +40,8 @@
     X(SPARSE_PRODUCT, sparse_product) \
     X(ENTRY_PRODUCT, entry_product)   \
     X(FOLD_ENTRIES, fold_entries)     \
+    X(ROW_STARTS, row_starts)         \
+    X(CSR_KEYS, csr_keys)             \
     X(MARK_NONZERO, mark_nonzero)     \
     X(MARK_RUNS, mark_runs)           \
     X(COUNT_MARKS, count_marks)       \

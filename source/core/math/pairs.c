@@ -5,6 +5,7 @@
 #include "core/sort/sort.h"
 #include "core/sparse/arrange.h"
 #include "core/sparse/choose.h"
+#include "core/sparse/multiply.h"
 #include "core/temporaries.h"
 #include "tensor/access.h"
 #include "tensor/scope.h"
@@ -106,6 +107,22 @@ static XTensor *sum_all(const Pairs *pairs) {
                                           : consume((Map){FORMULA_COPY, {sum}, .dtype = pairs->b->dtype});
 }
 
+/* Where the result is nearly dense, the host adds faster than it sorts. */
+static bool is_crowded(const Pairs *pairs) {
+    enum { ELEMENTS_WORTH_A_PAIR = 8 };
+    int64_t elements = dims_count(2, pairs->shape.dim);
+    return device_is_host(pool_device(pairs->pool)) && pairs->a->dtype != XM_BOOL &&
+           elements / ELEMENTS_WORTH_A_PAIR <= lesser(pairs->count, LEAST_LISTED);
+}
+
+static XTensor *sum_in_place(Pairs *pairs) {
+    XTensor *dense =
+        temporaries_keep(&pairs->made, tensor_scratch(pairs->pool, pairs->a->dtype, 2, pairs->shape.dim));
+    TRY_OR_NULL(dense ? sparse_multiply_into(dense, &pairs->shape, pairs->a, pairs->b)
+                      : noted_cause()->status);
+    return sparse_where(dense, dense, pairs->pool);
+}
+
 static XTensor *multiply(Pairs *pairs, const XTensor *a, const XTensor *b) {
     TRY_OR_NULL(dims_check(2, pairs->shape.dim, 1));
     if (!(pairs->a = temporaries_keep(&pairs->made, tensor_contiguous(a))) ||
@@ -113,8 +130,9 @@ static XTensor *multiply(Pairs *pairs, const XTensor *a, const XTensor *b) {
         return NULL;
     if (a->storage->entries > 0 && b->storage->entries > 0)
         TRY_OR_NULL(count_pairs(pairs));
-    return pairs->count > 0 ? sum_all(pairs)
-                            : tensor_new_sparse(pairs->pool, b->dtype, 2, pairs->shape.dim, 0);
+    if (pairs->count == 0)
+        return tensor_new_sparse(pairs->pool, b->dtype, 2, pairs->shape.dim, 0);
+    return is_crowded(pairs) ? sum_in_place(pairs) : sum_all(pairs);
 }
 
 XTensor *multiply_pairs(const XTensor *a, const XTensor *b, XMem *pool) {

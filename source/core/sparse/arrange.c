@@ -2,6 +2,7 @@
 
 #include "core/call.h"
 #include "core/sort/sort.h"
+#include "core/sparse/cpu/transpose.h"
 
 /* ---- sorting ---- */
 
@@ -15,18 +16,15 @@ static void keep_sorted_axes(Layout *view) {
     }
 }
 
-static XStatus sort_entries(const XTensor *view, XMem *pool, SortedKeys *order) {
-    Layout axes;
-    tensor_layout(view, &axes);
-    keep_sorted_axes(&axes);
-    int64_t greatest = dims_count(axes.rank, axes.dim) - 1;
+static XStatus sort_entries(const XTensor *view, const Layout *axes, XMem *pool, SortedKeys *order) {
+    int64_t greatest = dims_count(axes->rank, axes->dim) - 1;
     XTensor *keys = keys_new(pool, view->storage->entries, greatest);
     if (!keys)
         return noted_cause()->status;
     Call call;
     call_begin(&call, KERNEL_VIEW_KEYS);
     call_operand(&call, keys, XM_WRITE);
-    *call_operand(&call, view, XM_READ) = axes;
+    *call_operand(&call, view, XM_READ) = *axes;
     XStatus status = call_run(&call);
     if (status == XM_OK)
         status = keys_sort(keys, greatest, 0, order);
@@ -43,13 +41,27 @@ static XStatus pick_entries(XTensor *sorted, const XTensor *view, const XTensor 
     return call_run(&call);
 }
 
+/* Whether the view is that of a matrix which is stored with rows of this width. */
+static bool is_transpose(const XTensor *view, int64_t width) {
+    Layout layout;
+    tensor_layout(view, &layout);
+    return layout_reshape(&layout, 2, (int64_t[]){width, tensor_count(view) / width}) &&
+           layout.stride[0] == 1;
+}
+
 XTensor *sparse_sorted(const XTensor *view, XMem *pool) {
     int64_t entries = view->storage->entries;
     XTensor *sorted = tensor_new_sparse(pool, view->dtype, view->rank, tensor_dims(view), entries);
     if (!sorted || entries == 0)
         return sorted;
+    Layout axes;
+    tensor_layout(view, &axes);
+    keep_sorted_axes(&axes);
+    int64_t width = dims_count(axes.rank, axes.dim);
+    if (device_is_host(tensor_device(view)) && is_transpose(view, width) && suits_counting(width, entries))
+        return tensor_if_ok(sorted, transpose_by_counting(sorted, view, width));
     SortedKeys order = {NULL};
-    XStatus status = sort_entries(view, result_pool(sorted), &order);
+    XStatus status = sort_entries(view, &axes, result_pool(sorted), &order);
     if (status == XM_OK)
         status = pick_entries(sorted, view, order.places);
     sorted_keys_release(&order);

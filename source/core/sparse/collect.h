@@ -31,6 +31,7 @@ COLLECT(collect_runs) {
     while (end < marks->item_count && sorted_key(&call->operand[3], end) == key)
         end++;
     int64_t stride = values->layout.stride[0];
+    prefetch_element(values->data, stride * form.bytes, places, item, marks->item_count);
     if (end == item + 1 && result->dtype == values->dtype) {
         copy_element(form, result->data, rank, values->data, places[item] * stride);
         return;

@@ -66,6 +66,7 @@ typedef struct {
 __extension__ typedef unsigned __int128 DoubleWord;
 
 static inline Divider divider_of(int64_t divisor) {
+    divisor += divisor == 0; /* an empty axis has no keys */
     unsigned shift = divisor > 1 ? floor_log2((size_t)divisor - 1) + 1 : 0;
     Divider divider = {divisor, (uint64_t)(((DoubleWord)1 << (63 + shift)) / (uint64_t)divisor) + 1, shift};
     return divider;
@@ -79,30 +80,41 @@ PORTABLE int64_t quotient_by(Divider divider, int64_t key) {
 #endif
 }
 
-/* The index that a key has along an axis of a sparse view. The outermost and the innermost each spare a
- * division. */
-PORTABLE int64_t index_along(const Layout *view, int axis, int64_t key) {
-    int64_t steps = view->stride[axis] > 1 ? key / view->stride[axis] : key;
-    return steps < view->dim[axis] ? steps : steps % view->dim[axis];
+/* The index that a key has along an axis of a sparse view. For a matrix, `width` serves both axes if it is
+ * the length of the rows as they are stored. */
+PORTABLE int64_t index_along(const Layout *view, int axis, int64_t key, Divider width) {
+    int64_t stride = view->stride[axis];
+    int64_t dim = view->dim[axis];
+    int64_t steps = stride <= 1 ? key : stride == width.divisor ? quotient_by(width, key) : key / stride;
+    return dim == width.divisor ? steps - quotient_by(width, steps) * dim : steps < dim ? steps : steps % dim;
 }
 
 /* Where an entry of a sparse view lies under other strides for the same dimensions. */
-PORTABLE int64_t entry_offset(const Operand *view, int64_t entry, const int64_t *strides) {
+PORTABLE int64_t entry_offset(const Operand *view, int64_t entry, const int64_t *strides, Divider width) {
     int64_t offset = 0;
     for (int axis = 0; axis < view->layout.rank; axis++)
-        offset += index_along(&view->layout, axis, view->keys[entry]) * strides[axis];
+        offset += index_along(&view->layout, axis, view->keys[entry], width) * strides[axis];
     return offset;
 }
 
 /* Its row-major element number in the view. */
-PORTABLE int64_t entry_number(const Operand *view, int64_t entry) {
+PORTABLE int64_t entry_number(const Operand *view, int64_t entry, Divider width) {
     int64_t number = 0;
     for (int axis = 0; axis < view->layout.rank; axis++)
-        number = number * view->layout.dim[axis] + index_along(&view->layout, axis, view->keys[entry]);
+        number = number * view->layout.dim[axis] + index_along(&view->layout, axis, view->keys[entry], width);
     return number;
 }
 
 /* ---- values ---- */
+
+/* For a loop on the host that is at places[i], and reads an array at each: asks for a later element. */
+PORTABLE void prefetch_element(const void *array, int64_t bytes, const int64_t *places, int64_t i,
+                               int64_t count) {
+#ifndef __CUDA_ARCH__
+    enum { AHEAD = 24 };
+    __builtin_prefetch((const char *)array + places[lesser(i + AHEAD, count - 1)] * bytes);
+#endif
+}
 
 /* Whether the element at an offset from `data` is not zero. */
 PORTABLE bool makes_entry(ElementForm form, const char *data, int64_t offset) {

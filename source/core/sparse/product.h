@@ -63,8 +63,9 @@ typedef struct {
 } EntryRow;
 
 PORTABLE EntryRow entry_row(const Operand *sparse, int64_t first_key) {
-    EntryRow row = {first_key, first_entry_from(sparse, first_key),
-                    first_entry_from(sparse, first_key + last_dim(sparse, 1))};
+    int64_t begin = first_entry_from(sparse, first_key);
+    EntryRow row = {first_key, begin,
+                    search_near(rising_keys(sparse), begin, first_key + last_dim(sparse, 1))};
     return row;
 }
 

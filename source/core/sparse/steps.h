@@ -9,27 +9,31 @@
 #include "core/rounding.h"
 #include "core/sparse/marks.h"
 #include "core/sparse/product.h"
+#include "core/sparse/verdict.h"
 
 /* What a thread takes from one of its steps to the next, which is a later one. */
 typedef struct {
-    ElementForm form; /* of the values that are read */
-    Divider width;    /* the last axis of operand 1 */
-    int64_t hint;     /* where the last search ended; 0 at first */
+    ElementForm form;   /* of the values that are read */
+    Divider width;      /* the last axis of operand 1, or for a view that may be permuted its innermost */
+    int64_t hint;       /* where the last search ended; 0 at first */
+    int64_t begin, end; /* the items for which that holds */
 } Walk;
 
 #define STEP(name) \
     PORTABLE void name##_step(const KernelCall *call, __attribute__((unused)) Walk *walk, int64_t i)
 
 static inline Walk walk_begin(const KernelCall *call) {
-    const Operand *sparse = &call->operand[1];
-    int64_t width = sparse->layout.rank > 0 ? last_dim(sparse, 1) : 0;
+    const Layout *layout = &call->operand[1].layout;
+    bool is_matrix =
+        call->id == KERNEL_COUNT_PAIRS || call->id == KERNEL_MULTIPLY_PAIRS || call->id == KERNEL_SAMPLE;
+    int64_t width = 1;
+    for (int axis = 0; axis < layout->rank; axis++)
+        if (is_matrix ? axis == layout->rank - 1 : layout->stride[axis] == 1 && layout->dim[axis] > 1)
+            width = layout->dim[axis];
     XDType dtype = call->operand[call->id == KERNEL_MULTIPLY_PAIRS ? 2 : 1].dtype;
-    Walk walk = {element_form(dtype), divider_of(width > 0 ? width : 1), 0};
+    Walk walk = {element_form(dtype), divider_of(width), 0, 0, 0};
     return walk;
 }
-
-/* The most row starts that one step sets. */
-enum { ROW_GROUP = 64 };
 
 static inline int64_t step_count(const KernelCall *call) {
     int64_t entries = call->operand[1].entries;
@@ -38,10 +42,6 @@ static inline int64_t step_count(const KernelCall *call) {
         return entries * (int64_t)call->parameter[APPEND_COPIES];
     case KERNEL_MARK_MERGED:
         return marks_of(call).word_count;
-    case KERNEL_ROW_STARTS:
-        return entries + parts_to_cover(last_dim(&call->operand[0], 1), ROW_GROUP);
-    case KERNEL_CSR_KEYS:
-        return entries + last_dim(&call->operand[2], 1);
     case KERNEL_FIND_ENTRY:
     case KERNEL_SAMPLE:
     case KERNEL_CHECK_KEYS:
@@ -68,7 +68,7 @@ STEP(add_entries) {
     ElementForm form = walk->form;
     const Operand *dense = &call->operand[0];
     const Operand *sparse = &call->operand[1];
-    int64_t at = entry_offset(sparse, i, dense->layout.stride) * form.parts;
+    int64_t at = entry_offset(sparse, i, dense->layout.stride, walk->width) * form.parts;
     for (int64_t term = i * form.parts; term < (i + 1) * form.parts; term++, at++) {
         if (scalar_is_float(form.part))
             store_f64(form.part, dense->data, at, entry_sum(call, form.part, at, term));
@@ -82,21 +82,26 @@ STEP(add_entries) {
 STEP(store_entries) {
     const Operand *dense = &call->operand[0];
     const Operand *sparse = &call->operand[1];
-    copy_element(walk->form, dense->data, entry_offset(sparse, i, dense->layout.stride), sparse->data, i);
+    copy_element(walk->form, dense->data, entry_offset(sparse, i, dense->layout.stride, walk->width),
+                 sparse->data, i);
 }
 
 /* ---- rearranging ---- */
 
 /* Operand 0 gets each entry's row-major element number in the view. */
 STEP(view_keys) {
-    store_u64(call->operand[0].dtype, call->operand[0].data, i, (uint64_t)entry_number(&call->operand[1], i));
+    store_u64(call->operand[0].dtype, call->operand[0].data, i,
+              (uint64_t)entry_number(&call->operand[1], i, walk->width));
 }
 
 /* Fills a sparse operand 0 from a view, given the entries in the order of those numbers. */
 STEP(pick_entries) {
     const Operand *view = &call->operand[1];
-    int64_t entry = ((const int64_t *)call->operand[2].data)[i];
-    set_entry(&call->operand[0], i, entry_number(view, entry), walk->form, view->data, entry);
+    const int64_t *places = (const int64_t *)call->operand[2].data;
+    int64_t entry = places[i];
+    prefetch_element(view->keys, sizeof *view->keys, places, i, view->entries);
+    prefetch_element(view->data, walk->form.bytes, places, i, view->entries);
+    set_entry(&call->operand[0], i, entry_number(view, entry, walk->width), walk->form, view->data, entry);
 }
 
 /* Puts copies of a vector end to end in a sparse operand 0, from an entry on. The seed is their first key. */
@@ -124,7 +129,11 @@ STEP(find_entry) {
 STEP(sample) {
     const Operand *source = &call->operand[1];
     const Operand *places = &call->operand[2];
-    int64_t offset = operand_offset(source, places->keys ? places->keys[i] : (int64_t)index_at(places, i));
+    int64_t offset = places->keys ? places->keys[i] : (int64_t)index_at(places, i);
+    int last = source->layout.rank - 1;
+    int64_t row = quotient_by(walk->width, offset);
+    offset = offset_over(&source->layout, last, row) +
+             (offset - row * walk->width.divisor) * source->layout.stride[last];
     bool is_stored = true;
     if (source->keys) {
         walk->hint = lesser(search_near(rising_keys(source), walk->hint, offset), source->entries - 1);
@@ -179,92 +188,15 @@ STEP(mark_merged) {
     walk->hint = firsts;
 }
 
-/* ---- to CSR ---- */
-
-/* Sets the starts of the rows from `row` on that begin with this entry, to the end of their group. */
-PORTABLE void set_row_starts(const Operand *starts, int64_t row, int64_t last_row, int64_t entry) {
-    for (last_row = lesser(last_row, row | (ROW_GROUP - 1)); row <= last_row; row++)
-        ((int64_t *)starts->data)[row] = entry;
-}
-
-/* For a row-major matrix, into i64 vectors: the start of each row and one more, and if there is an operand 2,
- * the columns. The step of an entry sets the rows between it and the next. Any number may be empty, so there
- * is also a step that searches for the first row of each group. */
-STEP(row_starts) {
-    const Operand *matrix = &call->operand[1];
-    int64_t row = 0;
-    int64_t next = i + 1;
-    if (i < matrix->entries) {
-        row = quotient_by(walk->width, matrix->keys[i]);
-        if (call->operand_count > 2)
-            ((int64_t *)call->operand[2].data)[i] = matrix->keys[i] - row * walk->width.divisor;
-        if (++row % ROW_GROUP == 0)
-            return;
-    } else {
-        row = (i - matrix->entries) * ROW_GROUP;
-        next = first_entry_from(matrix, row * last_dim(matrix, 1));
-    }
-    set_row_starts(
-        &call->operand[0], row,
-        next < matrix->entries ? quotient_by(walk->width, matrix->keys[next]) : last_dim(matrix, 2), next);
-}
-
-/* ---- from other formats: a verdict is a u64 that starts as 0, and becomes the complement of the first step
- * that finds a fault ---- */
-
-// NOLINTNEXTLINE(readability-non-const-parameter): the atomics write through it
-PORTABLE void raise_to(uint64_t *greatest, uint64_t value) {
-#ifdef __CUDA_ARCH__
-    atomicMax((unsigned long long *)greatest, (unsigned long long)value);
-#else
-    uint64_t seen = __atomic_load_n(greatest, __ATOMIC_RELAXED);
-    while (seen < value &&
-           !__atomic_compare_exchange_n(greatest, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
-        continue;
-#endif
-}
+/* ---- checking ---- */
 
 /* Copies a vector of integers, operand 1, to one of an unsigned type, if they lie below the seed. Operand 2
  * is the verdict. */
 STEP(check_keys) {
     uint64_t key = index_at(&call->operand[1], i);
     if (key >= call->seed)
-        raise_to((uint64_t *)call->operand[2].data, ~(uint64_t)i);
+        note_fault(&call->operand[2], i);
     store_u64(call->operand[0].dtype, call->operand[0].data, i, key < call->seed ? key : 0);
-}
-
-PORTABLE bool row_start_is_right(const Operand *starts, int64_t row, int64_t entries) {
-    uint64_t start = index_at(starts, row);
-    if (row == last_dim(starts, 1) - 1 ? start != (uint64_t)entries : start > (uint64_t)entries)
-        return false;
-    return row == 0 ? start == 0 : start >= index_at(starts, row - 1);
-}
-
-/* Sets an entry's key, if its column is right. Wrong row starts lead to no memory outside the operands. */
-PORTABLE bool set_csr_key(const KernelCall *call, Walk *walk, int64_t entry) {
-    const Operand *matrix = &call->operand[1];
-    Rising starts = rising_vector(&call->operand[2]);
-    Rising columns = rising_vector(&call->operand[3]);
-    walk->hint = search_near(starts, walk->hint, entry + 1);
-    if (walk->hint == 0 || walk->hint == starts.count)
-        return false;
-    int64_t row = walk->hint - 1;
-    int64_t column = rising_at(columns, entry);
-    bool follows = entry > 0 && rising_at(starts, row) < entry;
-    if (column < 0 || column >= last_dim(matrix, 1) || (follows && column <= rising_at(columns, entry - 1)))
-        return false;
-    matrix->keys[entry] = row * last_dim(matrix, 1) + column;
-    return true;
-}
-
-/* Gives operand 1 its keys from the row starts and the columns, with a step for each of those. Operand 0 is
- * the verdict. */
-STEP(csr_keys) {
-    const Operand *starts = &call->operand[2];
-    int64_t entry = i - last_dim(starts, 1);
-    if (!(entry < 0 ? row_start_is_right(starts, i, call->operand[1].entries)
-                    : set_csr_key(call, walk, entry)))
-        raise_to((uint64_t *)call->operand[0].data, ~(uint64_t)i);
 }
 
 /* ---- the pairs of entries that meet in a product of row-major matrices, operands 1 and 2: a and b ---- */
@@ -291,9 +223,13 @@ STEP(multiply_pairs) {
     const Operand *products = &call->operand[3];
     Rising ends = {call->operand[4].data, XM_I64, 1, a->entries};
     int64_t pair = (int64_t)call->seed + i;
-    int64_t left = walk->hint = search_near(ends, walk->hint, pair + 1);
-    int64_t right = ((const int64_t *)call->operand[5].data)[a->entries + left] + pair -
-                    (left > 0 ? rising_at(ends, left - 1) : 0);
+    if (pair >= walk->end) {
+        walk->hint = search_near(ends, walk->hint, pair + 1);
+        walk->begin = walk->hint > 0 ? rising_at(ends, walk->hint - 1) : 0;
+        walk->end = rising_at(ends, walk->hint);
+    }
+    int64_t left = walk->hint;
+    int64_t right = ((const int64_t *)call->operand[5].data)[a->entries + left] + pair - walk->begin;
     int64_t row = quotient_by(walk->width, a->keys[left]);
     int64_t inner = a->keys[left] - row * walk->width.divisor;
     store_u64(call->operand[0].dtype, call->operand[0].data, i,

@@ -179,7 +179,8 @@ TEST(many_keys_are_taken_in_order_or_not_and_with_or_without_room) {
                "keys[16383] is 16383");
     for (int32_t i = 0; i < COUNT; i++)
         keys[i] = values[i] = i * 5 % COUNT;
-    XMem *tight = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = (size_t)16 * COUNT, .spill_to = host_pool()));
+    XMem *tight =
+        extra_pool(test_device(), XM_POOL_OPTIONS(.limit = (size_t)16 * COUNT, .spill_to = host_pool()));
     CHECK_SAME(xm_sparse(tight, XM_I32, XM_SHAPE(COUNT), COUNT, keys, values), expected);
 }
 
@@ -255,7 +256,10 @@ TEST(repeating_too_many_entries_is_refused) {
 /* Two lists' worth of pairs, which end within a row. */
 TEST_WITH(a_sparse_product_sums_more_pairs_than_are_listed_at_once, HEAVY | ON_CPU | ON_GPU) {
     XTensor *ones = xm_to_sparse(xm_full(test_pool(), XM_BF16, XM_SHAPE(260, 260), 1));
-    CHECK_SAME(xm_sparse_matmul(ones, ones), xm_full(test_pool(), XM_BF16, XM_SHAPE(260, 260), 260));
+    XTensor *zeros = xm_sparse(test_pool(), XM_BF16, XM_SHAPE(260, 1 << 20), 0, NULL, NULL);
+    XTensor *product = xm_sparse_matmul(ones, xm_concatenate((XTensor *[]){ones, zeros}, 2, 1));
+    CHECK_EQUAL(xm_stored_count(product), 260 * 260);
+    CHECK_SAME(xm_gather(product, 1, xm_range(test_pool(), XM_I32, 0, 260, 1)), xm_scale(ones, 260));
 }
 
 /* ---- the bus ---- */

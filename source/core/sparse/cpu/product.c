@@ -28,6 +28,9 @@ static inline int64_t row_end(const Factors *factors, Row row) {
     return end;
 }
 
+/* The reads of the column keep a processor from running far enough ahead in the entries. */
+enum { STREAM_AHEAD = 256 };
+
 /* For a single column. Four sums overlap their additions. */
 #define DEFINE_DOT_ROW(wide, Wide)                                                                     \
     static inline int64_t dot_row_##wide(const Factors *factors, Row row) {                            \
@@ -38,9 +41,12 @@ static inline int64_t row_end(const Factors *factors, Row row) {
         int64_t entries = factors->sparse->entries;                                                    \
         int64_t entry = row.begin;                                                                     \
         Wide sums[4] = {0};                                                                            \
-        for (; entry + 4 <= entries && keys[entry + 3] < end_key; entry += 4)                          \
+        for (; entry + 4 <= entries && keys[entry + 3] < end_key; entry += 4) {                        \
+            __builtin_prefetch(keys + entry + STREAM_AHEAD);                                           \
+            __builtin_prefetch(values + entry + STREAM_AHEAD);                                         \
             UNROLLED (int i = 0; i < 4; i++)                                                           \
                 sums[i] += values[entry + i] * column[keys[entry + i] - row.first_key];                \
+        }                                                                                              \
         for (; entry < entries && keys[entry] < end_key; entry++)                                      \
             sums[0] += values[entry] * column[keys[entry] - row.first_key];                            \
         ((Wide *)factors->result->data)[row.offsets.result] = sums[0] + sums[1] + (sums[2] + sums[3]); \
@@ -152,6 +158,34 @@ static inline int64_t add_runs(const Factors *factors, Row row) {
                              (Row){entry, row * width, row_offsets(call, &factors.tall, repeat, row)}); \
     }
 
+/* For a single column and rows so short that their ends could not be predicted. Each entry stores the sum so
+ * far, of which a mask keeps nothing when a row begins. */
+#define DEFINE_SHORT_ROWS(wide, Wide, Bits)                                                                 \
+    static void each_short_row_##wide(const KernelCall *call, int64_t repeat, int64_t first, int64_t end) { \
+        (void)repeat;                                                                                       \
+        const Operand *sparse = &call->operand[1];                                                          \
+        const Divider width = divider_of(last_dim(sparse, 1));                                              \
+        const int64_t *keys = sparse->keys;                                                                 \
+        const Wide *values = (const Wide *)sparse->data;                                                    \
+        const Wide *column = (const Wide *)call->operand[2].data;                                           \
+        Wide(*sums) = (Wide *)call->operand[0].data;                                                        \
+        memset(sums + first, 0, (size_t)(end - first) * sizeof *sums);                                      \
+        union {                                                                                             \
+            Wide number;                                                                                    \
+            Bits bits;                                                                                      \
+        } sum = {0};                                                                                        \
+        int64_t entry = first_entry_from(sparse, first * width.divisor);                                    \
+        for (int64_t stop = first_entry_from(sparse, end * width.divisor), last = 0; entry < stop;          \
+             entry++) {                                                                                     \
+            int64_t row = quotient_by(width, keys[entry]);                                                  \
+            sum.bits &= -(Bits)(row == last);                                                               \
+            sums[last = row] = sum.number += values[entry] * column[keys[entry] - row * width.divisor];     \
+        }                                                                                                   \
+    }
+
+DEFINE_SHORT_ROWS(f32, float, uint32_t)
+DEFINE_SHORT_ROWS(f64, double, uint64_t)
+
 typedef void Rows(const KernelCall *call, int64_t repeat, int64_t first, int64_t end);
 DEFINE_ROWS(, dot_row_f32)
 DEFINE_ROWS(, dot_row_f64)
@@ -159,11 +193,16 @@ DEFINE_ROWS(VECTORIZED, add_rows_f32)
 DEFINE_ROWS(VECTORIZED, add_rows_f64)
 DEFINE_ROWS(, add_runs)
 
-static Rows *choose_rows(const Operand *dense) {
+static Rows *choose_rows(const KernelCall *call, const Tall *tall) {
+    enum { SHORT_ROW = 5 };
+    const Operand *dense = &call->operand[2];
     bool is_column = last_dim(dense, 1) == 1;
     if ((dense->dtype != XM_F32 && dense->dtype != XM_F64) ||
         (is_column ? last_stride(dense, 2) : last_stride(dense, 1)) != 1)
         return each_add_runs;
+    if (is_column && tall->matrices == 1 && tall->repeats == 1 &&
+        call->operand[1].entries / SHORT_ROW < tall->height)
+        return dense->dtype == XM_F32 ? each_short_row_f32 : each_short_row_f64;
     if (is_column)
         return dense->dtype == XM_F32 ? each_dot_row_f32 : each_dot_row_f64;
     return dense->dtype == XM_F32 ? each_add_rows_f32 : each_add_rows_f64;
@@ -187,10 +226,11 @@ static void product_part(const KernelCall *call, int64_t begin, int64_t end) {
     const Operand *sparse = &call->operand[1];
     Tall tall = tall_of(call);
     int64_t units = sparse->entries + tall.matrices * tall.height;
+    Rows *make_rows = choose_rows(call, &tall);
     for (int64_t repeat = begin / units; repeat * units < end; repeat++) {
         int64_t first = begin > repeat * units ? row_after(sparse, &tall, begin - repeat * units) : 0;
         int64_t last = row_after(sparse, &tall, lesser(end - repeat * units, units));
-        choose_rows (&call->operand[2])(call, repeat, first, last);
+        make_rows(call, repeat, first, last);
     }
 }
 
@@ -203,7 +243,8 @@ XStatus cpu_sparse_product(const KernelCall *call) {
 
 /* ---- sparse by sparse ---- */
 
-static void entry_product_part(const KernelCall *call, int64_t begin, int64_t end) {
+__attribute__((flatten)) static void entry_product_part(const KernelCall *restrict call, int64_t begin,
+                                                        int64_t end) {
     const Operand *result = &call->operand[0];
     const Operand *sums = product_sums(call);
     int64_t width = last_dim(result, 1);
