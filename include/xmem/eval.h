@@ -19,7 +19,7 @@
  * second, and again for other dtypes or kinds of layout, but not for other numbers. A GPU keeps 256 kernels;
  * the next one waits for it, and drops the half that has lain idle longest. Without the toolkit's libnvrtc
  * the call is XM_ERR_UNSUPPORTED. Errors     A bad formula is XM_ERR_ARGUMENT, with the column, from 1, and
- * the cause. A sparse operand, or a dtype that a function does not take, is XM_ERR_UNSUPPORTED. */
+ * the cause. A sparse `dst`, or a dtype that a function does not take, is XM_ERR_UNSUPPORTED. */
 #ifndef XMEM_EVAL_H
 #define XMEM_EVAL_H
 

@@ -2,6 +2,7 @@
 #include "xmem/eval.h"
 
 #include "core/check.h"
+#include "core/dense.h"
 #include "core/eval/backward.h"
 #include "core/eval/lower.h"
 #include "core/eval/run.h"
@@ -23,7 +24,6 @@ typedef struct {
 
 static XStatus check_operand(const XTensor *operand, const XTensor *first) {
     TRY(check_same_device(first, operand));
-    TRY(check_dense(operand));
     TRY(dtype_check_computable(operand->dtype));
     if (dtype_components(operand->dtype) != dtype_components(first->dtype))
         return fail_pair(XM_ERR_ARGUMENT, "the lanes differ", first, operand);
@@ -90,6 +90,7 @@ static XTensor *eval(const char *text, XTensor *const *operands, size_t count) {
 
 XTensor *xm_eval(const char *formula, XTensor *const *operands, size_t count) {
     TRY_OR_NULL(CHECK_LIST(operands, count));
+    MAKE_LIST_DENSE(operands, count, NULL);
     return DELIVER(eval(formula, operands, count));
 }
 
@@ -129,5 +130,6 @@ XStatus xm_eval_into(XTensor *dst, const char *formula, XTensor *const *operands
     if (!LIVE(dst))
         return MISSING();
     TRY(CHECK_LIST(operands, count));
+    MAKE_LIST_DENSE(operands, count, noted_cause()->status);
     return REPORT(eval_into(dst, formula, operands, count));
 }

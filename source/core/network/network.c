@@ -11,10 +11,8 @@
 static XStatus check_factors(XTensor *const *operands, size_t count) {
     if (count == 0 || count > MOST_OPERANDS)
         return fail(XM_ERR_ARGUMENT, "it takes from 1 to %d operands, not %zu", MOST_OPERANDS, count);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++)
         TRY(check_alike(operands[0], operands[i]));
-        TRY(check_dense(operands[i]));
-    }
     if (!can_multiply(operands[0]->dtype))
         return fail(XM_ERR_UNSUPPORTED, "it takes f16, bf16, f32, f64, c64 or c128, not %s",
                     tensor_text(operands[0]).text);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/dense.h"
 #include "core/grad/rule.h"
 #include "mem/options.h"
 #include "tensor/list.h"
@@ -65,12 +66,14 @@ static XEinsumPlan *plan_new(Labeling how, XTensor *const *operands, size_t coun
 XEinsumPlan *xm_einsum_plan(const char *spec, XTensor *const *operands, size_t count,
                             const XEinsumOptions *options) {
     TRY_OR_NULL(CHECK_LIST(operands, count));
+    MAKE_LIST_DENSE(operands, count, NULL);
     return REPORT_RESULT(plan_new((Labeling){true, spec}, operands, count, options));
 }
 
 XEinsumPlan *xm_einsum_plan_labeled(const int32_t *labels, const int32_t *output, int output_rank,
                                     XTensor *const *operands, size_t count, const XEinsumOptions *options) {
     TRY_OR_NULL(CHECK_LIST(operands, count));
+    MAKE_LIST_DENSE(operands, count, NULL);
     return REPORT_RESULT(
         plan_new((Labeling){false, NULL, labels, output, output_rank}, operands, count, options));
 }
@@ -150,6 +153,7 @@ XTensor *xm_einsum_run(const XEinsumPlan *plan, XTensor *const *operands, size_t
     if (!plan)
         return MISSING_RESULT();
     TRY_OR_NULL(CHECK_LIST(operands, count));
+    MAKE_LIST_DENSE(operands, count, NULL);
     return DELIVER(run(plan, operands, count, &(SliceRange){0, plan->info.slices}));
 }
 
@@ -158,6 +162,7 @@ XTensor *xm_einsum_run_slices(const XEinsumPlan *plan, XTensor *const *operands,
     if (!plan)
         return MISSING_RESULT();
     TRY_OR_NULL(CHECK_LIST(operands, count));
+    MAKE_LIST_DENSE(operands, count, NULL);
     return DELIVER(run(plan, operands, count, &(SliceRange){first, end, progress, payload}));
 }
 
@@ -170,11 +175,13 @@ static XTensor *plan_and_run(Labeling how, XTensor *const *operands, size_t coun
 
 XTensor *xm_einsum_many(const char *spec, XTensor *const *operands, size_t count) {
     TRY_OR_NULL(CHECK_LIST(operands, count));
+    MAKE_LIST_DENSE(operands, count, NULL);
     return DELIVER(plan_and_run((Labeling){true, spec}, operands, count));
 }
 
 XTensor *xm_einsum_labeled(const int32_t *labels, const int32_t *output, int output_rank,
                            XTensor *const *operands, size_t count) {
     TRY_OR_NULL(CHECK_LIST(operands, count));
+    MAKE_LIST_DENSE(operands, count, NULL);
     return DELIVER(plan_and_run((Labeling){false, NULL, labels, output, output_rank}, operands, count));
 }

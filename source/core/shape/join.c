@@ -4,11 +4,11 @@
 
 #include "core/call.h"
 #include "core/check.h"
+#include "core/dense.h"
 #include "core/grad/rule.h"
 #include "core/sparse/arrange.h"
 #include "flush/flush.h"
 #include "tensor/access.h"
-#include "tensor/list.h"
 #include "transfer/strided.h"
 #include "xmem/shape.h"
 #include "xmem/view.h"
@@ -159,39 +159,29 @@ static XStatus copy_packed(XTensor *result, const Join *join) {
 
 /* ---- the result: sparse if all parts are ---- */
 
-static XTensor *join_dense(const Join *join, const XShape *shape, XMem *pool) {
-    XTensor *result = tensor_new(pool, join->parts[0]->dtype, shape->rank, shape->dim);
+static XTensor *join_dense(const Join *join, const XShape *shape) {
+    XTensor *result = tensor_new(result_pool(join->parts[0]), join->parts[0]->dtype, shape->rank, shape->dim);
     if (!result || tensor_count(result) == 0)
         return result;
     return tensor_if_ok(result, packing_pays(result, join) ? copy_packed(result, join)
                                                            : copy_parts(result, join, join->axis));
 }
 
-static XTensor *join_mixed(Join join, const XShape *shape, XMem *pool) {
-    XTensor **dense = list_new(join.count);
-    if (!dense)
-        return NULL;
-    size_t made = 0;
-    while (made < join.count && (dense[made] = tensor_to_dense(join.parts[made])))
-        made++;
-    join.parts = dense;
-    XTensor *result = made == join.count ? join_dense(&join, shape, pool) : NULL;
-    list_release(dense, made);
-    return result;
-}
-
-static XTensor *join_parts(Join join) {
+static XTensor *join_parts(const char *call, Join join) {
     Layout joined;
     TRY_OR_NULL(joined_shape(&join, &joined));
     XShape shape = {joined.rank};
     memcpy(shape.dim, joined.dim, (size_t)joined.rank * sizeof *shape.dim);
-    size_t sparse = 0;
+    bool are_sparse = true;
     for (size_t i = 0; i < join.count; i++)
-        sparse += tensor_is_sparse(join.parts[i]);
-    if (sparse == join.count)
+        are_sparse &= tensor_is_sparse(join.parts[i]);
+    if (are_sparse)
         return sparse_joined(join.parts, join.count, join.axis, join.stacks, &shape);
-    XMem *pool = result_pool(join.parts[0]);
-    return sparse > 0 ? join_mixed(join, &shape, pool) : join_dense(&join, &shape, pool);
+    DenseList dense = {NULL};
+    XTensor *result =
+        dense_list(call, &join.parts, join.count, &dense) == XM_OK ? join_dense(&join, &shape) : NULL;
+    release_dense_list(&dense);
+    return result;
 }
 
 /* ---- the calls: each part gets a view of the gradient, and the whole number is the axis ---- */
@@ -216,12 +206,12 @@ static XStatus stack_backward(Node *node) {
 
 XTensor *xm_concatenate(XTensor *const *tensors, size_t count, int axis) {
     TRY_OR_NULL(CHECK_LIST(tensors, count));
-    return DELIVER(RECORD(join_parts((Join){tensors, count, axis, .stacks = false}), concatenate_backward,
-                          .whole = {axis}, .list = tensors, .count = count));
+    return DELIVER(RECORD(join_parts(__func__, (Join){tensors, count, axis, .stacks = false}),
+                          concatenate_backward, .whole = {axis}, .list = tensors, .count = count));
 }
 
 XTensor *xm_stack(XTensor *const *tensors, size_t count, int axis) {
     TRY_OR_NULL(CHECK_LIST(tensors, count));
-    return DELIVER(RECORD(join_parts((Join){tensors, count, axis, .stacks = true}), stack_backward,
+    return DELIVER(RECORD(join_parts(__func__, (Join){tensors, count, axis, .stacks = true}), stack_backward,
                           .whole = {axis}, .list = tensors, .count = count));
 }

@@ -213,7 +213,7 @@ TEST(bad_tensors_are_refused) {
     XTensor *three = FLOATS(1, 2, 3);
     XTensor *sparse = xm_sparse(test_pool(), XM_F32, XM_SHAPE(2), 1, (int64_t[]){1}, (float[]){5});
     CHECK_NULL(EVAL("a + b", x, three), XM_ERR_SHAPE, "f32[2]", "f32[3]");
-    CHECK_NULL(EVAL("a + b", x, sparse), XM_ERR_UNSUPPORTED, "sparse");
+    CHECK_SAME(EVAL("a + b", sparse, sparse), FLOATS(0, 10));
     CHECK_NULL(EVAL("a", xm_empty(test_pool(), XM_F8_E8M0, XM_SHAPE(2))), XM_ERR_UNSUPPORTED, "e8m0");
     CHECK_FAILS(xm_eval_into(sparse, "a", &x, 1), XM_ERR_UNSUPPORTED, "sparse");
     CHECK_FAILS(xm_eval_into(three, "a", &x, 1), XM_ERR_SHAPE, "destination");

@@ -62,6 +62,7 @@ CHAIN(join_sparse, xm_concatenate(LIST(T(SPARSE), T(SPARSE)), 2, 1))
 CHAIN(join_mixed, xm_stack(LIST(T(SPARSE), T(MATRIX)), 2, 0))
 CHAIN(dropout_sparse, xm_dropout(SPARSE_TURNED, 0.5, 1))
 CHAIN(softmax_sparse, xm_softmax(T(SPARSE), 0))
+CHAIN(einsum_of_sparse, xm_einsum_many("ij,jk,k", LIST(T(SPARSE), T(MATRIX), T(PER_ROW)), 3))
 SWEEP(multiply_by_sparse_into, WRITES(CLONE), xm_multiply_into(T(CLONE), T(OTHER), T(SPARSE)))
 SWEEP(multiply_into_sparse, WRITES(SPARSE), xm_multiply_into(T(SPARSE), T(SPARSE), T(MATRIX)))
 

@@ -224,6 +224,7 @@ def test_other_operations_take_the_dense_form(device: Device) -> None:
         ("singular_values", x),
     ]:
         check(device, str(name), *arguments, sparse=False, into=False)
+    assert_close(make("xm_einsum_many", "ij,jk,k", [x, x, row], 3), x.numpy() @ x.numpy() @ row.numpy())
     assert_close(make("xm_linear", x, x, row), x.numpy() @ x.numpy() + row.numpy())
     assert_close(make("xm_dot", x, row, axis_set([1])), x.numpy() @ row.numpy())
 
