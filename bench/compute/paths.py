@@ -38,7 +38,9 @@ class Shapes:
 # ---- networks ----
 
 
-def from_edges(name: str, edges: Iterable[Iterable[int]], length: Callable[[], int], memory: int = 0) -> Shapes:
+def from_edges(
+    name: str, edges: Iterable[Iterable[int]], length: Callable[[], int], memory: int = 0
+) -> Shapes:
     """Each edge is a label on its tensors; one on a single tensor is in the output."""
     terms: dict[int, list[int]] = {}
     network = Shapes(name, [], [], memory=memory)
@@ -116,7 +118,9 @@ def multiply_adds(network: Shapes, steps: Steps, parts: dict[int, int]) -> int:
     total = 0
     for left, right in steps:
         met = tensors.pop(left) + tensors.pop(right)
-        tensors[len(varies)] = Counter({label: count for label, count in met.items() if count < holders[label]})
+        tensors[len(varies)] = Counter(
+            {label: count for label, count in met.items() if count < holders[label]}
+        )
         varies.append(varies[left] or varies[right])
         total += math.prod(lengths[label] for label in met) * (math.prod(parts.values()) if varies[-1] else 1)
     if len(tensors) != 1:
@@ -129,7 +133,7 @@ def xmem(network: Shapes, **options: float) -> tuple[int, float, int]:
     scope = library.xm_scope_begin()
     shapes = [tuple(network.lengths[label] for label in term) for term in network.terms]
     element = make("xm_wrap", CPU, CODES[ELEMENT.dtype], (), None, ELEMENT, None, None)
-    operands = [make("xm_broadcast_to", element, shape) for shape in shapes]
+    operands = [make("xm_expand", element, shape) for shape in shapes]
     start = time.perf_counter()
     plan = Plan(network.terms, network.output, operands, (), **options)
     seconds = time.perf_counter() - start
@@ -139,7 +143,10 @@ def xmem(network: Shapes, **options: float) -> tuple[int, float, int]:
 
 def random_greedy(network: Shapes, seconds: float) -> int:
     search = importlib.import_module("opt_einsum").RandomGreedy(
-        max_repeats=10**7, max_time=seconds, parallel=library.xm_thread_count(), pre_dispatch=2 * library.xm_thread_count()
+        max_repeats=10**7,
+        max_time=seconds,
+        parallel=library.xm_thread_count(),
+        pre_dispatch=2 * library.xm_thread_count(),
     )
     search([set(term) for term in network.terms], set(network.output), dict(enumerate(network.lengths)))
     return multiply_adds(network, search.best["ssa_path"], {})
@@ -148,9 +155,15 @@ def random_greedy(network: Shapes, seconds: float) -> int:
 def cotengra(network: Shapes, seconds: float, largest: int = 0) -> int:
     """Its hyper-optimizer, with subtree reconfiguration, which also slices down to `largest`."""
     module = importlib.import_module("cotengra")
-    refinement: dict[str, Any] = {"slicing_reconf_opts": {"target_size": largest}} if largest else {"reconf_opts": {}}
+    refinement: dict[str, Any] = (
+        {"slicing_reconf_opts": {"target_size": largest}} if largest else {"reconf_opts": {}}
+    )
     search = module.HyperOptimizer(
-        minimize="flops", max_repeats=10**7, max_time=seconds, parallel=library.xm_thread_count(), **refinement
+        minimize="flops",
+        max_repeats=10**7,
+        max_time=seconds,
+        parallel=library.xm_thread_count(),
+        **refinement,
     )
     labels = {module.get_symbol(label): label for label in range(len(network.lengths))}
     terms = [[module.get_symbol(label) for label in term] for term in (*network.terms, network.output)]
@@ -165,8 +178,15 @@ def cotengra(network: Shapes, seconds: float, largest: int = 0) -> int:
 def print_row(start: str, ours: tuple[int, float, int], longer: int, peers: list[int | None]) -> None:
     cost, seconds, _ = ours
     measured = [peer for peer in peers if peer]
-    cells = [f"{cost:.3g}", f"{seconds:.3f}", f"{longer:.3g}", *(f"{peer:.3g}" if peer else "" for peer in peers)]
-    print(f"| {start} | {' | '.join(cells)} | {f'{min(measured) / cost:.3g}' if measured else ''} |", flush=True)
+    cells = [
+        f"{cost:.3g}",
+        f"{seconds:.3f}",
+        f"{longer:.3g}",
+        *(f"{peer:.3g}" if peer else "" for peer in peers),
+    ]
+    print(
+        f"| {start} | {' | '.join(cells)} | {f'{min(measured) / cost:.3g}' if measured else ''} |", flush=True
+    )
 
 
 def main() -> None:
@@ -181,16 +201,26 @@ def main() -> None:
         return
     seconds = arguments.seconds
     networks = [without_data(jet.read(file), arguments.memory) for file in arguments.files] or list(made_up())
-    has_greedy, has_cotengra, has_kahypar = map(importlib.util.find_spec, ("opt_einsum", "cotengra", "kahypar"))
+    has_greedy, has_cotengra, has_kahypar = map(
+        importlib.util.find_spec, ("opt_einsum", "cotengra", "kahypar")
+    )
     ours = f"xmem | Its seconds | xmem, effort {seconds:g}"
 
-    print(f"## Contraction paths\n\nMultiply-adds. Each peer has {seconds:g} s on {library.xm_thread_count()} cores", end="")
+    print(
+        f"## Contraction paths\n\nMultiply-adds. Each peer has {seconds:g} s on {library.xm_thread_count()} cores",
+        end="",
+    )
     print(f", and cotengra has {'' if has_kahypar else 'no '}KaHyPar.\n" if has_cotengra else ".\n")
-    print(f"| Network | Tensors | {ours} | Random greedy | cotengra | Best peer over xmem |\n|---|{'--:|' * 7}")
+    print(
+        f"| Network | Tensors | {ours} | Random greedy | cotengra | Best peer over xmem |\n|---|{'--:|' * 7}"
+    )
     for network in networks:
         default = xmem(network, unsliced=True)
         longer = xmem(network, unsliced=True, effort=seconds, traffic_weight=-1)[0]
-        peers = [random_greedy(network, seconds) if has_greedy else None, cotengra(network, seconds) if has_cotengra else None]
+        peers = [
+            random_greedy(network, seconds) if has_greedy else None,
+            cotengra(network, seconds) if has_cotengra else None,
+        ]
         print_row(f"{network.name} | {len(network.terms):,}", default, longer, peers)
 
     print("\nSliced to fit, in c64. cotengra's largest result may be as large as xmem's.\n")
