@@ -19,7 +19,7 @@ static const double LEAST_WORK = 5e4;       /* which it takes to beat greedy pat
 
 /* In all. */
 static const double MOST_OF_LEAST_WORK = 5e7;
-static const double MOST_WORK = 8e9;
+static const double MOST_WORK = 6e9;
 
 /* More than any search has been seen to shrink a result by after its first generation. */
 static const double MOST_SHRINKING = 0x1p16;
