@@ -206,10 +206,8 @@ def main() -> None:
     )
     ours = f"xmem | Its seconds | xmem, effort {seconds:g}"
 
-    print(
-        f"## Contraction paths\n\nMultiply-adds. Each peer has {seconds:g} s on {library.xm_thread_count()} cores",
-        end="",
-    )
+    print("## Contraction paths\n")
+    print(f"Multiply-adds. Each peer has {seconds:g} s on {library.xm_thread_count()} cores", end="")
     print(f", and cotengra has {'' if has_kahypar else 'no '}KaHyPar.\n" if has_cotengra else ".\n")
     print(
         f"| Network | Tensors | {ours} | Random greedy | cotengra | Best peer over xmem |\n|---|{'--:|' * 7}"
