@@ -96,7 +96,7 @@ def test_two_sparse_operands(device: Device, dtype: str) -> None:
             (a != 0) | (b != 0) if name in UNIONS else (a != 0) & (b != 0)
         )
     x = sparse_view(device, thinned(device, (7, 7), dtype))
-    check(device, "add_scaled", x, make("xm_transpose", x, 0, 1), 3.0, sparse=True)
+    check(device, "add_scaled", x, make("xm_transpose", x, 0, 1), 2.0, sparse=True)
     check(device, "multiply", x, x, sparse=True)
     check(device, "equal", x, x, sparse=False)
 
