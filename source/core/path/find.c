@@ -29,43 +29,35 @@ static XStatus take_steps(Tree *tree, const PathStep *steps, size_t count) {
     return XM_OK;
 }
 
-/* Takes the labels from the tree, and the rest from what the caller has put in `path` already. */
-static XStatus write_out(const Tree *tree, Path *path) {
-    const Order *order = &tree->order;
-    path->step_count = (size_t)tree->graph->operand_count - 1;
-    path->sliced_count = (size_t)order->slicing.count;
-
-    /* One block, with the widest type first. */
-    size_t tensors = (size_t)tree->root + 1;
-    path->starts = malloc((tensors + 1) * sizeof(size_t) + path->step_count * sizeof(PathStep) +
-                          (path->sliced_count + tree->leg_count) * sizeof(int32_t));
-    if (!path->starts)
-        return fail_records();
-    path->steps = (PathStep *)(path->starts + tensors + 1);
-    path->sliced = (int32_t *)(path->steps + path->step_count);
-    path->labels = path->sliced + path->sliced_count;
-
-    memcpy(path->steps, order->steps, path->step_count * sizeof(PathStep));
-    memcpy(path->sliced, order->slicing.labels, path->sliced_count * sizeof(int32_t));
-    size_t end = path->starts[0] = 0;
-    for (int32_t i = 0; i <= tree->root; i++) {
-        for (const Leg *leg = legs_of(tree, i); leg < legs_of(tree, i) + tree->nodes[i].rank; leg++)
-            if (tree->lengths[leg->label] > 1)
-                path->labels[end++] = leg->label;
-        path->starts[i + 1] = end;
+static void list_sliced(const Slicing *slicing, Path *path) {
+    for (const Split *split = slicing->splits; split < slicing->splits + slicing->count; split++) {
+        size_t at = 0;
+        while (at < path->sliced_count && path->sliced[at] != split->label)
+            at++;
+        if (at == path->sliced_count) {
+            path->sliced[path->sliced_count++] = split->label;
+            path->parts[at] = 1;
+        }
+        path->parts[at] *= (int64_t)split->parts;
     }
-    return XM_OK;
 }
 
-static XStatus finish(const Tree *tree, const Figures *figures, int32_t shared_count, Path *path) {
-    *path = (Path){.shared_count = (size_t)shared_count, .slices = figures->slices};
+static XStatus write_out(const Tree *tree, int32_t shared_count, Path *path) {
+    const Order *order = &tree->order;
+    const size_t step_count = (size_t)tree->graph->operand_count - 1;
+    PathStep *steps = malloc((step_count + 1) * sizeof *steps);
+    if (!steps)
+        return fail_records();
+    memcpy(steps, order->steps, step_count * sizeof *steps);
+    *path = (Path){step_count, steps, (size_t)shared_count, .slices = order->figures.slices};
+    list_sliced(&order->slicing, path);
     if (!tree->graph->is_empty) {
-        path->multiply_adds = figures->multiply_adds;
-        path->traffic = figures->traffic;
-        path->largest = figures->largest;
-        path->peak = figures->peak;
+        path->multiply_adds = order->figures.multiply_adds;
+        path->traffic = order->figures.traffic;
+        path->largest = order->figures.largest;
+        path->peak = order->figures.peak;
     }
-    return write_out(tree, path);
+    return XM_OK;
 }
 
 static XStatus fail_to_fit(const Graph *graph, const Figures *figures) {
@@ -87,18 +79,17 @@ static XStatus find(Tree *tree, const PathOptions *options, Path *path) {
     if (is_whole) {
         if (!tree_refresh(tree))
             return fail_records();
-        Figures figures = tree->order.figures;
-        figures.peak = tree_peak_as_listed(tree);
-        if (figures.peak <= graph->budget && figures.largest <= graph->most_elements)
-            return finish(tree, &figures, graph->operand_count - 1, path);
+        const double peak = tree_peak_as_listed(tree);
+        if (peak <= graph->budget && tree->order.figures.largest <= graph->most_elements) {
+            tree->order.figures.peak = peak;
+            return write_out(tree, graph->operand_count - 1, path);
+        }
     }
     if (!(is_whole ? search_slicing(tree, options) : search_steps(tree, options)))
         return fail_records();
-    const Figures figures = tree->order.figures;
-    if (!fits(&figures))
-        return fail_to_fit(graph, &figures);
-    int32_t shared_count = tree_schedule(tree);
-    return tree_label(tree) ? finish(tree, &figures, shared_count, path) : fail_records();
+    if (!fits(&tree->order.figures))
+        return fail_to_fit(graph, &tree->order.figures);
+    return write_out(tree, tree_schedule(tree), path);
 }
 
 XStatus path_find(const PathNetwork *network, const PathOptions *options, Path *path) {
@@ -114,6 +105,6 @@ XStatus path_find(const PathNetwork *network, const PathOptions *options, Path *
 }
 
 void path_free(Path *path) {
-    free(path->starts);
+    free(path->steps);
     *path = (Path){0};
 }

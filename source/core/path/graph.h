@@ -9,14 +9,15 @@
 
 typedef struct {
     int32_t operand_count, label_count;
-    int32_t *starts, *labels; /* of the operands, as Path has them */
-    double *own_sums;         /* how many elements an operand sums into each of its own, before any step */
+    int32_t *starts,
+        *labels;      /* of each operand, rising: none twice, none of length 0 or 1, none of its own alone */
+    double *own_sums; /* how many elements an operand sums into each of its own, before any step */
     double *lengths;
     int32_t *degrees; /* the operands that have a label, and one more if the output does */
     double output_size;
     bool is_empty; /* a label has length 0 */
 
-    double budget, most_elements, most_slices, factor_scratch, result_scratch;
+    double budget, most_elements, most_slices;
 } Graph;
 
 /* False without memory. */

@@ -9,11 +9,9 @@
 
 #include "xmem/error.h"
 
-/* Of operands, of labels, and of all the operands' labels together. */
-#define PATH_MOST_COUNT ((size_t)1 << 28)
-
 /* Labels are numbered from 0. One may be on any number of operands, and more than once on the same. Those of
- * the output are distinct, and each is on some operand. The caller has checked all this. */
+ * the output are distinct, and each is on some operand. The caller has checked all this, and that
+ * no count passes 2^28. */
 typedef struct {
     size_t operand_count; /* at least 1 */
     const size_t *starts; /* operand i has labels[starts[i]] up to labels[starts[i + 1]] */
@@ -41,10 +39,6 @@ typedef struct {
     double most_elements; /* the same for Path.largest */
     double most_slices;   /* 0 for 2^40; no more than 2^53 are ever made */
 
-    /* What a step needs while it runs, beside its two factors and its result, in multiples of their elements:
-     * 1 and 0 if it may have to permute both factors. */
-    double factor_scratch, result_scratch;
-
     /* The search lowers multiply_adds + traffic_weight * traffic; negative for 0. With 0 the weight is a
      * GPU's, but an unsliced path pays multiply-adds for less traffic only while it is far ahead of greedy
      * ones. */
@@ -57,8 +51,10 @@ typedef struct {
     uint64_t seed;
 } PathOptions;
 
-/* A slice is the network with each sliced label fixed at one index. The value is the sum of the slices,
- * except along sliced labels of the output, where they lie side by side. */
+enum { PATH_MOST_SLICED = 53 };
+
+/* A sliced label is cut into equal parts, and a slice is the network with one part of each. The value is the
+ * sum of the slices, except along sliced labels of the output, where they lie side by side. */
 typedef struct {
     size_t step_count; /* operand_count - 1 */
     PathStep *steps;   /* in the order in which to run them */
@@ -69,22 +65,17 @@ typedef struct {
     size_t shared_count;
 
     size_t sliced_count;
-    int32_t *sliced;
-    double slices; /* the product of their lengths, which is exact */
+    int32_t sliced[PATH_MOST_SLICED];
+    int64_t parts[PATH_MOST_SLICED]; /* of each of those */
+    double slices;                   /* their product, which is exact */
 
-    /* Tensor i, an operand or a result, has labels[starts[i]] up to labels[starts[i + 1]], in rising order.
-     * These are what a step takes: no sliced label, none of length 1, none twice, and none that is neither on
-     * another tensor nor in the output. So an operand may first need a diagonal or a sum of its own. */
-    size_t *starts;
-    int32_t *labels;
-
-    /* Over all slices, with shared steps counted once. The figures stop at 2^900 or so, and are never
-     * infinite. If a label has length 0 there is nothing to work out: they are 0, and the lists leave that
-     * label out. */
+    /* Over all slices, with shared steps counted once. A label that only one operand has, and not the output,
+     * is summed before any step, which counts as traffic. The figures stop at 2^900 or so. If a label has
+     * length 0 there is nothing to work out, and they are 0. */
     double multiply_adds; /* a step has the product of the lengths of its factors' labels */
     double traffic;       /* the elements that steps read and write */
 
-    /* In elements. The peak has the live results, those that are kept, a step's scratch and the operands' own
+    /* In elements. The peak has the live results, those that are kept, and the operands' own
      * sums. If anything is sliced it also has the whole output, beside a slice's. It has no operand. */
     double largest, peak;
 } Path;

@@ -10,7 +10,8 @@ static const double LEAST_OVERHEAD = 0.05;
 typedef struct Prospect {
     double relief;   /* how many doublings the tensors that have it are too large, in all */
     double divided;  /* the part of a slice's cost that it divides */
-    double unshared; /* what the steps that are shared now would add to the cost of each of today's slices */
+    double unshared; /* the cost of the shared steps that have it, */
+    double repeated; /* and of those that depend on it without having it */
 } Prospect;
 
 bool slicer_begin(Slicer *slicer, Tree *tree, double traffic_weight, Random *random, Arrays *arrays) {
@@ -35,10 +36,10 @@ static void survey_costs(Slicer *slicer, int32_t i) {
         Prospect *prospect = &slicer->prospects[legs[leg].label];
         if (!node->is_shared)
             prospect->divided += node->multiply_adds + (leg < node->rank ? moving : 0);
-        else if (leg < node->rank)
-            prospect->unshared += cost;
         else
-            prospect->unshared += cost + slicer->shared_above[i] * tree->lengths[legs[leg].label];
+            prospect->unshared += cost;
+        if (node->is_shared && leg >= node->rank)
+            prospect->repeated += slicer->shared_above[i];
     }
     double above = node->is_shared ? slicer->shared_above[i] + cost : 0;
     slicer->shared_above[step_of(tree, i)->left] = slicer->shared_above[step_of(tree, i)->right] = above;
@@ -58,8 +59,7 @@ static double survey(Slicer *slicer) {
             survey_costs(slicer, i);
             each_slice += node->is_shared ? 0 : node->multiply_adds + slicer->traffic_weight * node->traffic;
         }
-        bool takes_room =
-            i == tree->root || !is_operand(tree, i) || graph->factor_scratch > 0 || graph->own_sums[i] > 1;
+        bool takes_room = i == tree->root || !is_operand(tree, i) || graph->own_sums[i] > 1;
         if (!takes_room || node->size <= harmless)
             continue;
         double excess = rough_log2(node->size) - rough_log2(harmless);
@@ -70,6 +70,11 @@ static double survey(Slicer *slicer) {
     return each_slice;
 }
 
+/* The fewest equal parts, so that slices stay as thick as they can. Large factors are not worth finding. */
+static double fewest_parts(double length) {
+    return length;
+}
+
 /* False if no label but the barred one can help. */
 static bool slice_one_more(Slicer *slicer, double noise, int32_t barred) {
     Tree *tree = slicer->tree;
@@ -77,32 +82,34 @@ static bool slice_one_more(Slicer *slicer, double noise, int32_t barred) {
     const double slices = tree->order.figures.slices;
     const double cost = weighted_cost(&tree->order.figures, slicer->traffic_weight) / slices;
     double best_merit = 0;
-    int32_t best = NO_LABEL;
+    Split best = {NO_LABEL};
     for (int32_t label = 0; label < tree->graph->label_count; label++) {
         const Prospect *prospect = &slicer->prospects[label];
-        const double length = tree->lengths[label];
-        if (prospect->relief <= 0 || label == barred || length == 1 ||
-            length * slices > tree->graph->most_slices)
+        if (prospect->relief <= 0 || label == barred || tree->lengths[label] == 1)
             continue;
-        double added = (length - 1) * greater(each_slice - prospect->divided, 0) + prospect->unshared;
-        double overhead = rough_log2(1 + saturate(added / greater(cost, 1))) / rough_log2(length);
+        const double parts = fewest_parts(tree->lengths[label]);
+        if (parts * slices > tree->graph->most_slices)
+            continue;
+        double added = (parts - 1) * greater(each_slice - prospect->divided, 0) + prospect->unshared +
+                       parts * prospect->repeated;
+        double overhead = rough_log2(1 + saturate(added / greater(cost, 1))) / rough_log2(parts);
         double merit = prospect->relief / (overhead + LEAST_OVERHEAD) *
                        rough_exp2(draw_between(slicer->random, -1, 1) * noise);
         if (merit > best_merit) {
             best_merit = merit;
-            best = label;
+            best = (Split){label, parts};
         }
     }
-    if (best == NO_LABEL)
+    if (best.label == NO_LABEL)
         return false;
-    tree->order.slicing.labels[tree->order.slicing.count++] = best;
+    tree->order.slicing.splits[tree->order.slicing.count++] = best;
     measure(slicer);
     return true;
 }
 
 static void give_up(Slicing *slicing, int32_t at) {
     slicing->count--;
-    memmove(slicing->labels + at, slicing->labels + at + 1, (size_t)(slicing->count - at) * sizeof(int32_t));
+    memmove(slicing->splits + at, slicing->splits + at + 1, (size_t)(slicing->count - at) * sizeof(Split));
 }
 
 void slice_no_more_than_needed(Slicer *slicer) {
@@ -135,7 +142,7 @@ void slice_differently(Slicer *slicer) {
     int32_t barred;
     do {
         const int32_t at = draw_below(slicer->random, order->slicing.count);
-        barred = order->slicing.labels[at];
+        barred = order->slicing.splits[at].label;
         give_up(&order->slicing, at);
     } while (order->slicing.count > 0 && draw_below(slicer->random, 2));
     measure(slicer);

@@ -101,7 +101,7 @@ static void measure_operand(Tree *tree, int32_t i) {
     node->traffic = own_sum > 1 ? saturate(node->size * (own_sum + 1)) : 0;
     node->is_sliced = false;
     for (int32_t leg = 0; leg < node->rank; leg++)
-        node->is_sliced |= tree->lengths[legs[leg].label] == 1;
+        node->is_sliced |= tree->lengths[legs[leg].label] < tree->graph->lengths[legs[leg].label];
 }
 
 static void measure_step(Tree *tree, int32_t i) {
@@ -146,11 +146,10 @@ static void share(Tree *tree) {
 static double step_memory(const Tree *tree, int32_t i) {
     const Graph *graph = tree->graph;
     const int32_t factors[] = {step_of(tree, i)->left, step_of(tree, i)->right};
-    double memory = tree->nodes[i].size * (1 + graph->result_scratch);
-    for (int side = 0; side < 2; side++) {
-        bool has_own_sum = is_operand(tree, factors[side]) && graph->own_sums[factors[side]] > 1;
-        memory += tree->nodes[factors[side]].size * (graph->factor_scratch + has_own_sum);
-    }
+    double memory = tree->nodes[i].size;
+    for (int side = 0; side < 2; side++)
+        if (is_operand(tree, factors[side]) && graph->own_sums[factors[side]] > 1)
+            memory += tree->nodes[factors[side]].size;
     return memory;
 }
 
@@ -192,8 +191,9 @@ void tree_measure(Tree *tree) {
     Figures figures = {.slices = 1};
     memcpy(tree->lengths, graph->lengths, (size_t)graph->label_count * sizeof *tree->lengths);
     for (int32_t i = 0; i < tree->order.slicing.count; i++) {
-        figures.slices *= graph->lengths[tree->order.slicing.labels[i]];
-        tree->lengths[tree->order.slicing.labels[i]] = 1;
+        const Split split = tree->order.slicing.splits[i];
+        figures.slices *= split.parts;
+        tree->lengths[split.label] /= split.parts;
     }
     for (int32_t i = 0; i <= tree->root; i++)
         (is_operand(tree, i) ? measure_operand : measure_step)(tree, i);

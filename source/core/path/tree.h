@@ -5,10 +5,15 @@
 #include "core/path/graph.h"
 #include "core/path/numbers.h"
 
-enum { MOST_SLICED = 53 };
+/* A label may be split again and again. */
+typedef struct {
+    int32_t label;
+    double parts;
+} Split;
 
 typedef struct {
-    int32_t count, labels[MOST_SLICED];
+    int32_t count;
+    Split splits[PATH_MOST_SLICED];
 } Slicing;
 
 /* As in Path. */

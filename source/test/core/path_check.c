@@ -71,7 +71,7 @@ typedef struct {
     const Path *path;
     bool *has;        /* for each tensor and label, sliced or not */
     int32_t *holders; /* of each label: the live tensors, and the output */
-    bool *is_sliced;
+    int64_t *parts;   /* of each label, or 0 */
     double *sizes, *own_sums;
     bool *varies, *is_taken;
 } Run;
@@ -91,26 +91,22 @@ static void find_holders(Run *run) {
         }
 }
 
-/* Sums the labels that only this tensor has, and checks the rest. Gives the product of those summed. */
+/* Sums the labels that only this tensor has, and finds its size. Gives the product of those summed. */
 static double settle(Run *run, size_t tensor) {
     bool *has = labels_of(run, tensor);
-    size_t listed = run->path->starts[tensor];
     double summed = run->sizes[tensor] = 1;
     for (size_t label = 0; label < run->network->label_count; label++) {
         if (!has[label])
             continue;
-        const double length = run->is_sliced[label] ? 1 : (double)run->network->lengths[label];
-        run->varies[tensor] |= run->is_sliced[label];
+        const double length = (double)run->network->lengths[label] / fmax((double)run->parts[label], 1);
+        run->varies[tensor] |= run->parts[label] > 0;
         if (run->holders[label] == 1) {
             has[label] = false;
             summed *= length;
-        } else if (length > 1) {
+        } else {
             run->sizes[tensor] *= length;
-            CHECK(listed < run->path->starts[tensor + 1]);
-            CHECK_EQUAL(run->path->labels[listed++], label);
         }
     }
-    CHECK_EQUAL(listed, run->path->starts[tensor + 1]);
     return summed;
 }
 
@@ -125,7 +121,7 @@ static void take(Run *run, size_t factor, size_t result) {
         }
 }
 
-static Path run_steps(Run *run, const PathOptions *options) {
+static Path run_steps(Run *run) {
     const Path *path = run->path;
     const size_t operands = run->network->operand_count;
     Path figures = {0};
@@ -142,7 +138,7 @@ static Path run_steps(Run *run, const PathOptions *options) {
             const double size = run->sizes[factors[side]];
             const bool is_summed = run->own_sums[factors[side]] > 1;
             figures.traffic += runs * size * (is_summed ? run->own_sums[factors[side]] + 2 : 1);
-            extra += size * (options->factor_scratch + is_summed);
+            extra += is_summed ? size : 0;
             if (factors[side] >= operands && is_shared == (factors[side] < operands + path->shared_count))
                 freed += size;
         }
@@ -152,7 +148,7 @@ static Path run_steps(Run *run, const PathOptions *options) {
         figures.multiply_adds += runs * size * summed;
         figures.traffic += runs * size;
         figures.largest = fmax(figures.largest, size);
-        figures.peak = fmax(figures.peak, live + extra + size * (1 + options->result_scratch));
+        figures.peak = fmax(figures.peak, live + extra + size);
         live += size - freed;
     }
     return figures;
@@ -165,7 +161,7 @@ void check_path(const PathNetwork *network, const PathOptions *options, const Pa
                path,
                test_buffer(tensors * labels + 1),
                test_buffer((labels + 1) * sizeof(int32_t)),
-               test_buffer(labels + 1),
+               test_buffer((labels + 1) * sizeof(int64_t)),
                test_buffer(tensors * sizeof(double)),
                test_buffer(tensors * sizeof(double)),
                test_buffer(tensors),
@@ -173,9 +169,10 @@ void check_path(const PathNetwork *network, const PathOptions *options, const Pa
     CHECK_EQUAL(path->step_count, network->operand_count - 1);
     double slices = 1;
     for (size_t i = 0; i < path->sliced_count; i++) {
-        CHECK(!run.is_sliced[path->sliced[i]]);
-        run.is_sliced[path->sliced[i]] = true;
-        slices *= (double)network->lengths[path->sliced[i]];
+        CHECK(run.parts[path->sliced[i]] == 0);
+        CHECK(path->parts[i] > 1 && network->lengths[path->sliced[i]] % path->parts[i] == 0);
+        run.parts[path->sliced[i]] = path->parts[i];
+        slices *= (double)path->parts[i];
     }
     CHECK(path->slices == slices);
     CHECK(slices > 1 || path->shared_count == path->step_count);
@@ -183,7 +180,7 @@ void check_path(const PathNetwork *network, const PathOptions *options, const Pa
     for (size_t i = 0; i < network->operand_count; i++)
         run.own_sums[i] = settle(&run, i);
 
-    Path figures = run_steps(&run, options);
+    Path figures = run_steps(&run);
     double output = 1;
     for (size_t axis = 0; axis < network->output_count; axis++)
         output *= (double)network->lengths[network->output[axis]];

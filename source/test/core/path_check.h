@@ -23,7 +23,7 @@ Sketch sketch_lattice(int32_t rows, int32_t columns, int64_t length);
 /* With hyperedges, traces, outputs, scalars, separate parts and lengths from 1 to 5, as chance has it. */
 Sketch sketch_anything(size_t operands);
 
-/* Runs the path in thought, and checks its steps, labels and figures and that it meets the options. */
+/* Runs the path in thought, and checks its steps and figures and that it meets the options. */
 void check_path(const PathNetwork *network, const PathOptions *options, const Path *path);
 
 /* The least multiply_adds + traffic_weight * traffic of all paths, by trying

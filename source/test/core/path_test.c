@@ -30,7 +30,7 @@ static Path figures_of(const Sketch *sketch, PathOptions options) {
 static XStatus try_to_find(const Sketch *sketch, PathOptions options) {
     Path path;
     const XStatus status = path_find(&sketch->network, &options, &path);
-    CHECK(status == XM_OK || path.starts == NULL);
+    CHECK(status == XM_OK || path.steps == NULL);
     path_free(&path);
     return REPORT(status);
 }
@@ -113,10 +113,7 @@ TEST(any_network_fits_a_budget_a_little_above_its_output) {
     for (int round = 0; round < 60; round++) {
         const Sketch sketch = sketch_anything(1 + random_below(20));
         test_context("round %d", round);
-        PathOptions options = {.factor_scratch = round % 2,
-                               .result_scratch = round % 3 == 0,
-                               .effort = LITTLE_EFFORT,
-                               .seed = random_bits()};
+        PathOptions options = {.effort = LITTLE_EFFORT, .seed = random_bits()};
         const double whole = figures_of(&sketch, options).peak;
         if (round % 4 == 0)
             options.most_elements = ceil(whole * random_unit() / 8 + 0.5);
@@ -202,7 +199,7 @@ TEST(a_whole_path_that_fits_is_kept_as_it_is) {
     for (int round = 0; round < 30; round++) {
         const size_t operands = 1 + random_below(20);
         const Sketch sketch = sketch_anything(operands);
-        const PathOptions options = {random_steps(operands), operands - 1, .factor_scratch = round % 2};
+        const PathOptions options = {random_steps(operands), operands - 1};
         Path path = find_checked(&sketch, options);
         CHECK_BYTES(path.steps, options.steps, path.step_count * sizeof(PathStep));
         path_free(&path);
@@ -314,7 +311,7 @@ static void fail_each_allocation(const Sketch *sketch, PathOptions options, size
     }
 }
 
-TEST(a_failed_allocation_is_reported_and_leaks_nothing) {
+TEST_WITH(a_failed_allocation_is_reported_and_leaks_nothing, FRESH) {
     const Sketch small = sketch_lattice(2, 3, 4);
     const Sketch larger = sketch_lattice(4, 4, 2);
     fail_each_allocation(&small, (PathOptions){0}, 1);
