@@ -50,7 +50,7 @@ TEST(gradients_agree_with_differences) {
 TEST(the_longest_formula_has_a_gradient) {
     char formula[XM_MAX_FORMULA_LENGTH] = "a";
     for (size_t length = 1; length + 2 < sizeof formula; length += 2)
-        memcpy(formula + length, "/b", 2);
+        stpcpy(formula + length, "/b");
     XTensor *x[] = {FLOATS(3, 5), FLOATS(1, -1)};
     XTensor *gradients[2] = {NULL};
     XTape *tape = xm_tape_begin(x, 2);
