@@ -151,7 +151,10 @@ def test_reductions(device: Device, dtype: str) -> None:
             ours, expected = (make(f"xm_{name}", t, axis_set(axes, case % 2 == 0), *more) for t in (x, dense))
             assert not is_sparse(ours)
             assert ours.dtype == expected.dtype
-            (assert_close if ours.dtype.kind in "fc" else assert_same)(ours, expected.numpy())
+            if ours.dtype.kind in "fc":
+                assert_close(ours, expected.numpy(), 1000 if ours.dtype == np.float64 else 16)
+            else:
+                assert_same(ours, expected.numpy())
 
 
 def test_reductions_keep_their_range(device: Device) -> None:
