@@ -192,10 +192,10 @@ def made_up(device: int) -> list[Network]:
         return [
             circuit(4, 5, 12, 2, True),
             circuit(3, 4, 8, 3, True),
-            circuit(5, 6, 14, 2, False),
+            circuit(5, 6, 12, 2, False),
             lattice(8, 4),
         ]
-    return [circuit(4, 7, 12, 2, True), circuit(4, 4, 8, 3, True), circuit(6, 6, 18, 2, False), lattice(8, 8)]
+    return [circuit(4, 7, 12, 2, True), circuit(4, 4, 8, 3, True), circuit(6, 6, 16, 2, False), lattice(8, 8)]
 
 
 def print_table(device: int, networks: list[Network], memory: int) -> None:

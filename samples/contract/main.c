@@ -9,8 +9,8 @@
 #include "show.h"
 #include "team.h"
 
-/* A GPU takes weeks for this many multiply-adds. */
-static const double HOPELESS_COST = 1e19;
+/* A GPU takes weeks for this many multiply-adds, and a slice takes at least as long as so many. */
+static const double HOPELESS_COST = 1e19, LEAST_SLICE_COST = 1e9;
 
 /* Single precision may have lost terms of a value that is smaller. */
 static const double LEAST_SAFE_VALUE = 0x1p-100;
@@ -166,11 +166,12 @@ static XEinsumPlan *share_plan(const Job *job) {
 /* Each process takes a range of the slices, and the results add up to the value. */
 static bool run_plan(Job *job, const XEinsumPlan *plan) {
     const XEinsumInfo *info = xm_einsum_plan_info(plan);
-    if (info->multiply_adds > HOPELESS_COST * job->team.size)
+    double slices = (double)info->slices;
+    if (fmax(info->multiply_adds, slices * LEAST_SLICE_COST) > HOPELESS_COST * job->team.size)
         return complain(
-            "%s cannot fit: the plan for this much memory takes %.3g multiply-adds, which is weeks or "
-            "more; try a higher --limit, or --search",
-            job->options.file, info->multiply_adds);
+            "%s cannot fit: in this much memory it takes %.3g slices and %.3g multiply-adds, which is "
+            "weeks or more; try a higher --limit, or --search",
+            job->options.file, slices, info->multiply_adds);
     int64_t first = info->slices * job->team.rank / job->team.size;
     int64_t end = info->slices * (job->team.rank + 1) / job->team.size;
     Meter meter = {seconds_now(), seconds_now()};

@@ -125,7 +125,7 @@ static XStatus emit_step(Builder *builder, int32_t tensor, int32_t *chain_from) 
         if (builder->made[tensor])
             return XM_OK;
         int32_t last = chain_end(builder, tensor);
-        if (last == NO_TENSOR)
+        if (last == NO_TENSOR || (last == tensor && pair_is_plain_product(builder, tensor)))
             return emit_pair(builder, tensor);
         for (int32_t link = tensor; link != vertex[last].parent; link = vertex[link].parent)
             chain_from[link] = tensor;

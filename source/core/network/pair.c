@@ -8,6 +8,10 @@
  * stretches, whose products are then summed. That is more accurate, too. */
 enum { LEAST_STRETCH = 512, MOST_PARTIAL_ELEMENTS = 1 << 20, LEAST_STRETCHES = 16, STRETCH_LABEL = -1 };
 
+/* A tensor of more modes gains from the order in which a chain writes it. With fewer terms, cuBLAS falls far
+ * behind the memory. */
+enum { MOST_PLAIN_MODES = 3, LEAST_GPU_TERMS = 32 };
+
 typedef struct {
     Array array;
     Modes batch, inner, own; /* with its strides */
@@ -23,12 +27,6 @@ static bool is_matrices(const Factor *factor) {
     Layout matrix = {2, .dim = {own.length, inner.length}, .stride = {own.stride, inner.stride}};
     return modes_make_one_axis(&factor->batch) && modes_make_one_axis(&factor->inner) &&
            modes_make_one_axis(&factor->own) && blas_matrix(&matrix).lead != 0;
-}
-
-static Factor group_modes(const Array *array, const Vertex *other, const Vertex *result) {
-    Modes shared = modes_in(&array->modes, other);
-    return (Factor){*array, modes_in(&shared, result), modes_not_in(&shared, result),
-                    modes_not_in(&array->modes, other)};
 }
 
 /* Gives the factor's shared labels the order of the model's, by a copy if its strides ask for one. */
@@ -111,14 +109,28 @@ static XStatus emit_terms(Builder *builder, int32_t tensor, const Factor *larger
     return emit_sums(builder, result, &builder->tree->vertex[tensor]);
 }
 
+static Factor factor_of(const Builder *builder, int32_t tensor) {
+    const Vertex *vertex = builder->tree->vertex;
+    const Array *array = &builder->array[tensor];
+    Modes shared = modes_in(&array->modes, &vertex[vertex[tensor].sibling]);
+    const Vertex *result = &vertex[vertex[tensor].parent];
+    return (Factor){*array, modes_in(&shared, result), modes_not_in(&shared, result),
+                    modes_not_in(&array->modes, &vertex[vertex[tensor].sibling])};
+}
+
+bool pair_is_plain_product(const Builder *builder, int32_t tensor) {
+    Factor larger = factor_of(builder, tree_larger_factor(builder->tree, tensor));
+    if (larger.array.modes.count > MOST_PLAIN_MODES)
+        return false;
+    bool suits_blas = device_is_host(builder->device) || modes_elements(&larger.inner) >= LEAST_GPU_TERMS;
+    return larger.inner.count == 0 || (suits_blas && is_matrices(&larger));
+}
+
 XStatus emit_pair(Builder *builder, int32_t tensor) {
     const Tree *tree = builder->tree;
-    const Vertex *vertex = tree->vertex;
-    XEinsumStep step = tree_step(tree, tensor);
-    if (vertex[step.left].elements < vertex[step.right].elements)
-        step = (XEinsumStep){step.right, step.left};
-    Factor larger = group_modes(&builder->array[step.left], &vertex[step.right], &vertex[tensor]);
-    Factor smaller = group_modes(&builder->array[step.right], &vertex[step.left], &vertex[tensor]);
+    int32_t stem = tree_larger_factor(tree, tensor);
+    Factor larger = factor_of(builder, stem);
+    Factor smaller = factor_of(builder, tree->vertex[stem].sibling);
     builder->made[tensor] = true;
     if (larger.inner.count == 0 || larger.own.count + smaller.own.count == 0)
         return emit_terms(builder, tensor, &larger, &smaller);

@@ -215,18 +215,12 @@ static void fill_tile(Tiling *tiling, const Geometry *geometry) {
 
 /* ---- choosing the steps ---- */
 
-/* Of equals, the left. */
-static int32_t larger_factor(const Tree *tree, int32_t tensor) {
-    XEinsumStep step = tree_step(tree, tensor);
-    return tree->vertex[step.left].elements >= tree->vertex[step.right].elements ? step.left : step.right;
-}
-
 static bool has_short_offsets(const Builder *builder, int32_t tensor) {
     return !tree_is_leaf(builder->tree, tensor) || modes_span(&builder->array[tensor].modes) <= UINT32_MAX;
 }
 
 static void begin(Tiling *tiling, const Builder *builder, int32_t first) {
-    int32_t stem = larger_factor(builder->tree, first);
+    int32_t stem = tree_larger_factor(builder->tree, first);
     *tiling = (Tiling){builder, .stem = {stem}, .from = builder->array[stem].modes};
 }
 
@@ -245,7 +239,7 @@ static bool may_add_stage(const Tiling *tiling, const Geometry *geometry) {
     const Vertex *next = vertex_of(tiling, stem->parent);
     double factor = vertex_of(tiling, stem->sibling)->elements;
     return (factor <= LARGE_FACTOR || STEM_FOR_A_LARGE_FACTOR * factor <= stem->elements) &&
-           larger_factor(builder->tree, stem->parent) == tensor &&
+           tree_larger_factor(builder->tree, stem->parent) == tensor &&
            next->varies == (builder->phase == EACH_SLICE) && factor <= (double)geometry->staged_bytes &&
            next->multiply_adds <= MOST_TERMS * next->elements && has_short_offsets(builder, tensor) &&
            has_short_offsets(builder, stem->sibling);

@@ -56,6 +56,12 @@ static inline XEinsumStep tree_step(const Tree *tree, int32_t tensor) {
     return tree->steps[(size_t)tensor - tree->network->operand_count];
 }
 
+/* Of that step's two; of equals, the left. */
+static inline int32_t tree_larger_factor(const Tree *tree, int32_t tensor) {
+    XEinsumStep step = tree_step(tree, tensor);
+    return tree->vertex[step.left].elements >= tree->vertex[step.right].elements ? step.left : step.right;
+}
+
 static inline bool vertex_has(const Vertex *vertex, int32_t label) {
     for (int i = 0; i < vertex->rank; i++)
         if (vertex->label[i] == label)

@@ -73,7 +73,20 @@ TEST(any_graph_agrees_with_one_step_after_another) {
         opcodes |= check_network(network, XM_EINSUM_OPTIONS(.least_slices = i % 3 * 3L));
         xm_scope_end(scope);
     }
-    CHECK_EQUAL(opcodes, (2U << DO_COPY) - 1);
+    CHECK(opcodes & 1U << DO_MULTIPLY && opcodes & 1U << DO_SUM && opcodes & 1U << DO_ADD);
+}
+
+TEST(so_do_products_of_large_factors) {
+    unsigned opcodes = 0;
+    for (int i = 0; i < 16; i++) {
+        XScope scope = xm_scope_begin();
+        TestNetwork *network = random_triangle();
+        test_context("triangle %d", i);
+        draw_operands(network, test_pool(), DTYPES[i % 4], i % 5 == 0);
+        opcodes |= check_network(network, XM_EINSUM_OPTIONS(.least_slices = i % 3));
+        xm_scope_end(scope);
+    }
+    CHECK(opcodes & 1U << DO_PRODUCT);
 }
 
 static XTensor *random_in(XMem *pool, XShape shape) {
@@ -98,7 +111,7 @@ TEST(under_a_limit_it_slices_and_its_peak_is_a_bound) {
     int64_t slices = 0;
     for (int i = 0; i < 16; i++) {
         XScope scope = xm_scope_begin();
-        TestNetwork *network = i % 2 ? random_circuit(1 << 14, 3, 8) : random_graph(5, 8, 8);
+        TestNetwork *network = i % 2 ? random_circuit(1 << 15, 3, 8) : random_triangle();
         test_context("network %d", i);
         network->output.rank = network->output.rank < 2 ? network->output.rank : 2;
         draw_operands(network, test_pool(), DTYPES[i / 2 % 4], false);

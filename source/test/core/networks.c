@@ -91,6 +91,25 @@ TestNetwork *random_graph(size_t count, int32_t labels, int64_t longest) {
     return network;
 }
 
+TestNetwork *random_triangle(void) {
+    TestNetwork *network = test_buffer(sizeof *network);
+    *network = (TestNetwork){3, .steps = {{0, 1}, {2, 3}}};
+    for (size_t side = 0; side < 3; side++) {
+        for (int64_t bond = 1; bond < 33;) {
+            int32_t label = new_label(network, random_between(2, 4));
+            add_label(&network->term[side], label);
+            add_label(random_below(8) > 0 ? &network->term[(side + 1) % 3] : &network->output, label);
+            bond *= network->length[label];
+        }
+    }
+    int32_t batch = new_label(network, random_between(1, 3));
+    for (size_t side = 0; side < 3; side++)
+        add_label(&network->term[side], batch);
+    if (random_below(2) == 0)
+        add_label(&network->output, batch);
+    return network;
+}
+
 void draw_operands(TestNetwork *network, XMem *pool, XDType dtype, bool scattered) {
     bool is_complex = dtype == XM_C64 || dtype == XM_C128;
     for (size_t i = 0; i < network->count; i++) {

@@ -27,6 +27,9 @@ TestNetwork *random_circuit(int64_t elements, int64_t longest, size_t gates);
 /* A few tensors whose labels are on one to three of them, along a random path. */
 TestNetwork *random_graph(size_t count, int32_t labels, int64_t longest);
 
+/* Three tensors of some thousand elements, which share enough for a BLAS, and may share a batch. */
+TestNetwork *random_triangle(void);
+
 /* Gives it new operands, which keep the values on the way near 1. */
 void draw_operands(TestNetwork *network, XMem *pool, XDType dtype, bool scattered);
 
