@@ -1,4 +1,4 @@
-/* Choosing the slices. The search for paths slices whole labels, by an estimate of the memory. Each choice is
+/* Choosing the slices. The search for paths slices by an estimate of the memory. Each choice is
  * then compiled, which tells the true peak: slices are made thinner until that fits, and then as thick as it
  * allows. */
 #include <float.h>
@@ -129,7 +129,7 @@ static XStatus search(const Fitting *fitting, const PathNetwork *network, PathOp
         plan->steps[i] = (XEinsumStep){path.steps[i].left, path.steps[i].right};
     memcpy(plan->parts, fitting->given, network->label_count * sizeof *plan->parts);
     for (size_t i = 0; i < path.sliced_count; i++)
-        plan->parts[path.sliced[i]] = plan->network.lengths[path.sliced[i]];
+        plan->parts[path.sliced[i]] *= path.parts[i];
     plan->info.slices = (int64_t)count_slices(plan);
     plan->info.multiply_adds = path.multiply_adds * (double)plan->info.slices / path.slices;
     plan->info.largest = path.largest;
