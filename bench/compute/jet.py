@@ -58,6 +58,16 @@ def circuit(rows: int, columns: int, layers: int, levels: int, in_turn: bool) ->
     return network
 
 
+def interferometer(rows: int, columns: int, layers: int, levels: int) -> Network:
+    """A circuit along its state's path, whose gates keep the sum of the levels, as beam splitters do."""
+    network = circuit(rows, columns, layers, levels, True)
+    sums = np.add.outer(np.arange(levels), np.arange(levels))
+    keeps = np.equal.outer(sums, sums) * np.float32(levels**0.5)
+    network.arrays = [array * keeps if array.ndim > 1 else array for array in network.arrays]
+    network.name += ", conserving"
+    return network
+
+
 def lattice(side: int, bond: int) -> Network:
     """A square of random tensors, each with a bond to each neighbour."""
     rng = np.random.default_rng(0)

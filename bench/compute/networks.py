@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 from einsum_plan import Plan
-from jet import Network, circuit, lattice, read
+from jet import Network, circuit, interferometer, lattice, read
 from race import MIB, has_torch
 from xmem_ctypes import CPU, Device, Tensor, library
 
@@ -189,13 +189,10 @@ def print_row(network: Network, device: int, memory: int) -> None:
 
 def made_up(device: int) -> list[Network]:
     if device == CPU:
-        return [
-            circuit(4, 5, 12, 2, True),
-            circuit(3, 4, 8, 3, True),
-            circuit(5, 6, 12, 2, False),
-            lattice(8, 4),
-        ]
-    return [circuit(4, 7, 12, 2, True), circuit(4, 4, 8, 3, True), circuit(6, 6, 16, 2, False), lattice(8, 8)]
+        given = [circuit(4, 5, 12, 2, True), circuit(3, 4, 8, 3, True), circuit(2, 3, 12, 8, True)]
+        return [*given, circuit(5, 6, 12, 2, False), lattice(8, 4)]
+    given = [circuit(4, 7, 12, 2, True), circuit(4, 4, 8, 3, True), circuit(3, 3, 12, 8, True)]
+    return [*given, interferometer(3, 3, 12, 8), circuit(6, 6, 16, 2, False), lattice(8, 8)]
 
 
 def print_table(device: int, networks: list[Network], memory: int) -> None:

@@ -39,7 +39,6 @@ static TileMove write_move(Writer *writer, const MoveModes *modes) {
 /* One index of the batch and TASK_SIDE columns, with their offsets in the next tile and in the factor. */
 typedef struct {
     int64_t from;
-    int64_t count;
     int64_t to[TASK_SIDE], in_factor[TASK_SIDE];
 } ColumnGroup;
 
@@ -67,10 +66,9 @@ static StageModes modes_of_stage(const Tiling *tiling, int stage) {
 
 /* Columns that it lacks repeat its last. */
 static ColumnGroup column_group(const StageModes *modes, int64_t batch, int64_t first) {
-    ColumnGroup group = {modes_offset(&modes->from.batch, batch),
-                         lesser(modes_elements(&modes->columns_to) - first, TASK_SIDE)};
+    ColumnGroup group = {modes_offset(&modes->from.batch, batch)};
     for (int i = 0; i < TASK_SIDE; i++) {
-        int64_t column = first + lesser(i, group.count - 1);
+        int64_t column = lesser(first + i, modes_elements(&modes->columns_to) - 1);
         group.to[i] = modes_offset(&modes->batch_to, batch) + modes_offset(&modes->columns_to, column);
         group.in_factor[i] =
             modes_offset(&modes->batch_in_factor, batch) + modes_offset(&modes->columns_in_factor, column);
@@ -82,12 +80,12 @@ static void write_tasks(Writer *writer, TileStage *stage, const StageModes *mode
     int64_t rows = modes_elements(&modes->rows_to);
     for (int64_t first = 0; first < rows; first += TASK_SIDE, stage->task_count++) {
         TileTask *task = part_at(writer, claim(&writer->hot, 1, sizeof *task));
-        task->from = (uint16_t)(group->from + first * writer->chain->pitch);
-        task->factor = (uint16_t)(stage->staged_start + stage->staged_count);
-        task->rows = (uint16_t)lesser(rows - first, TASK_SIDE);
-        task->columns = (uint16_t)group->count;
+        task->factor = stage->staged_start + stage->staged_count;
+        task->rows = (uint32_t)lesser(rows - first, TASK_SIDE);
         for (int i = 0; i < TASK_SIDE; i++) {
-            task->row[i] = (uint16_t)modes_offset(&modes->rows_to, first + i);
+            int64_t row = lesser(first + i, rows - 1);
+            task->from[i] = (uint16_t)(group->from + modes_offset(&modes->from.rows, row));
+            task->row[i] = (uint16_t)modes_offset(&modes->rows_to, row);
             task->column[i] = (uint16_t)group->to[i];
         }
     }
@@ -143,15 +141,14 @@ static XStatus emit_chain_table(Builder *builder, const Tiling *tiling, const Fo
         return XM_ERR_NO_MEMORY;
     chain->tile_size = (uint32_t)footprint->tile;
     chain->lanes = (uint32_t)modes_elements(&tiling->lanes);
-    chain->pitch = (uint32_t)tiling->pitch;
     chain->hot_bytes = (uint32_t)footprint->hot_bytes;
     Writer writer = {chain, sizeof *chain, chain->hot_bytes};
-    chain->load = write_move(&writer, &load);
-    chain->store = write_move(&writer, &store);
     for (int stage = 0; stage < tiling->stages; stage++) {
         StageModes modes = modes_of_stage(tiling, stage);
         write_stage(&writer, &modes);
     }
+    chain->load = write_move(&writer, &load);
+    chain->store = write_move(&writer, &store);
     write_digits(chain, tiling);
     return XM_OK;
 }

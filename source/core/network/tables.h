@@ -4,6 +4,7 @@
 #define XMEM_CORE_NETWORK_TABLES_H
 
 #include <assert.h>
+#include <stdalign.h>
 
 #include "core/kernel.h"
 
@@ -67,12 +68,12 @@ typedef struct {
     uint32_t run; /* the inner ones come in runs of so many that are neighbours on both sides */
 } TileMove;
 
-/* Up to TASK_SIDE neighbouring rows times as many columns of the factor. */
+/* Up to TASK_SIDE rows times as many columns of the factor. Those that it lacks repeat its last. */
 typedef struct {
-    uint16_t from;   /* the first row's first term */
-    uint16_t factor; /* among the staged factors, [terms, TASK_SIDE] */
-    uint16_t rows, columns;
+    alignas(16) uint16_t from[TASK_SIDE];       /* each row's first term */
     uint16_t row[TASK_SIDE], column[TASK_SIDE]; /* a product lies at their sum in the next tile */
+    uint32_t factor;                            /* among the staged factors, [terms, TASK_SIDE] */
+    uint32_t rows;
 } TileTask;
 
 typedef struct {
@@ -91,14 +92,23 @@ PORTABLE uint32_t staged_source(const void *table, const TileStage *stage, uint3
            offsets[stage->terms + row / stage->terms * TASK_SIDE + index % TASK_SIDE];
 }
 
+/* Gates that conserve something are mostly zeros. So a GPU drops the terms whose TASK_SIDE columns are all
+ * zero from a staged factor that has this many, and keeps a record for each row of the staged elements. */
+enum { LEAST_SIFTED_TERMS = 16 };
+typedef struct {
+    uint16_t offset; /* of the term that the row now has */
+    uint16_t count;  /* of the terms that are left, in the first row of each group of columns */
+} SiftedTerm;
+
 /* A digit of a tile's number. */
 typedef struct {
-    uint32_t place, length, from_stride, to_stride;
+    alignas(16) uint32_t place;
+    uint32_t length, from_stride, to_stride;
 } TileDigit;
 
 typedef struct {
     uint32_t tiles, tile_size, staged_size;
-    uint32_t lanes, pitch;
+    uint32_t lanes;
     uint32_t hot_bytes; /* the header, the tasks and the outer offsets come first */
     uint32_t stage_count, digit_count;
     TileMove load, store;
@@ -109,7 +119,6 @@ typedef struct {
 enum { CHAIN_RESULT, CHAIN_TABLE, CHAIN_STEM, CHAIN_FACTORS };
 
 static_assert(CHAIN_FACTORS + MOST_STAGES <= MAX_OPERANDS, "each factor is an operand");
-static_assert(sizeof(Chain) % 8 == 0 && sizeof(TileTask) % 8 == 0 && sizeof(TinyStep) % 8 == 0,
-              "the parts that follow these are read eight bytes at a time");
+static_assert(sizeof(TinyStep) % alignof(SliceDigit) == 0, "digits follow the steps");
 
 #endif

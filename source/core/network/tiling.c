@@ -15,7 +15,7 @@ typedef struct {
     int64_t least_tiles; /* that keep the device busy */
 } Geometry;
 
-/* A multiprocessor of an A100 or later holds two or three blocks with such tiles, and a core's L2 cache its
+/* A multiprocessor of an A100 or later holds one or two blocks with such tiles, and a core's L2 cache its
  * own. */
 static Geometry geometry_of(const Device *device) {
     if (device_is_host(device))
@@ -122,16 +122,14 @@ Footprint tiling_footprint(const Tiling *tiling) {
         footprint.factor_offsets += terms + groups * TASK_SIDE;
         tasks += groups * divided_up(modes_elements(&layout.rows), TASK_SIDE);
     }
-    /* A task may read rows that it does not have. */
-    footprint.tile =
-        (int64_t)round_up((size_t)(footprint.tile + (TASK_SIDE - 1) * tiling->pitch), LEAST_LANES);
+    footprint.tile = (int64_t)round_up((size_t)footprint.tile, LEAST_LANES);
     footprint.hot_bytes = sizeof(Chain) + (size_t)tasks * sizeof(TileTask);
     for (int stage = 0; stage <= tiling->stages; stage += tiling->stages) {
         MoveModes move = tiling_move(tiling, stage);
         footprint.hot_bytes += (size_t)modes_elements(&move.outer[IN_TILE]) * sizeof(OffsetPair);
     }
     footprint.bytes = (size_t)(2 * footprint.tile + footprint.staged) * tiling->builder->element_bytes +
-                      footprint.hot_bytes;
+                      footprint.hot_bytes + (size_t)footprint.staged / TASK_SIDE * sizeof(SiftedTerm);
     return footprint;
 }
 

@@ -107,7 +107,6 @@ TARGET INLINED void NAMED(run_stage)(const Chain *chain, const TileStage *shared
                                      const Real *staged, Real *to, size_t parts) {
     const size_t width = VECTOR_BYTES / sizeof(Real);
     const size_t last = chain->lanes - width;
-    const size_t pitch = chain->pitch;
     const size_t plane = chain->tile_size;
     const TileStage stage = *shared;
     for (uint32_t i = 0; i < stage.task_count; i++) {
@@ -117,7 +116,7 @@ TARGET INLINED void NAMED(run_stage)(const Chain *chain, const TileStage *shared
                 size_t lane = min_size(next, last);
                 size_t apart = parts == 2 ? plane : min_size(width, last - lane);
                 NAMED(multiply)
-                (&stage, &task, from + task.from + row * pitch + lane, staged + parts * task.factor,
+                (&stage, &task, from + task.from[row] + lane, staged + parts * task.factor,
                  to + task.row[row] + lane, apart, parts);
             }
         }

@@ -1,4 +1,5 @@
 /* Forests and chains on a GPU. */
+#include <atomic>
 #include <cuda_pipeline_primitives.h>
 
 #include "core/cuda/grid.cuh"
@@ -25,6 +26,18 @@ static __device__ void multiply_add(float2 &sum, float2 a, float2 b) {
 
 static __device__ void multiply_add(double2 &sum, double2 a, double2 b) {
     multiply_add_parts(sum, a, b);
+}
+
+template <typename Real> static __device__ bool is_zero(Real value) {
+    return value == 0;
+}
+
+static __device__ bool is_zero(float2 value) {
+    return value.x == 0 && value.y == 0;
+}
+
+static __device__ bool is_zero(double2 value) {
+    return value.x == 0 && value.y == 0;
 }
 
 /* ---- forests: a block for each tree ---- */
@@ -56,6 +69,8 @@ struct Factors {
     const void *at[MOST_STAGES];
 };
 
+constexpr int IN_FLIGHT = 8;
+
 /* A thread's share of a TileMove: one inner pair, with every step-th of the outer ones. */
 struct Mover {
     OffsetPair inner;
@@ -68,12 +83,20 @@ struct Mover {
             first = move.outer_count;
     }
 
+    /* Hands over several elements' offsets at a time, so that their accesses overlap. The last may repeat. */
     template <typename Copy> __device__ void each(const Chain *chain, const TileMove &move, Copy copy) const {
         const uint2 *outer = TABLE_PART(uint2, chain, move.outer);
         const uint32_t count = move.outer_count;
-#pragma unroll 4
-        for (uint32_t i = first; i < count; i += step)
-            copy(inner.a + outer[i].x, inner.b + outer[i].y);
+#pragma unroll 1
+        for (uint32_t next = first; next < count; next += IN_FLIGHT * step) {
+            OffsetPair offsets[IN_FLIGHT];
+#pragma unroll
+            for (int i = 0; i < IN_FLIGHT; i++) {
+                const uint2 pair = outer[min(next + i * step, count - 1)];
+                offsets[i] = {inner.a + pair.x, inner.b + pair.y};
+            }
+            copy(offsets);
+        }
     }
 };
 
@@ -98,21 +121,20 @@ static __device__ OffsetPair tile_start(const Chain *chain, uint32_t number) {
 
 /* For wide loads from shared memory. */
 template <typename T> struct alignas(16) FactorRow { T at[TASK_SIDE]; };
-struct alignas(8) AlignedTask : TileTask {};
 
-/* One lane of a task. */
-template <typename T>
-static __device__ void run_task(const TileTask &task, uint32_t terms, uint32_t term_stride, uint32_t pitch,
-                                const T *from, const T *staged, T *to) {
+/* One lane of a task. `offset_of` tells where a term lies from the first. */
+template <typename T, typename Offset>
+static __device__ void run_task(const TileTask &task, uint32_t terms, Offset offset_of, const T *from,
+                                const T *staged, T *to) {
     const FactorRow<T> *factor = reinterpret_cast<const FactorRow<T> *>(staged + task.factor);
-    from += task.from;
     T sum[TASK_SIDE][TASK_SIDE] = {};
-#pragma unroll 2
-    for (uint32_t term = 0; term < terms; term++, from += term_stride) {
+#pragma unroll(sizeof(T) > 8 ? 1 : 4)
+    for (uint32_t term = 0; term < terms; term++) {
         const FactorRow<T> b = factor[term];
+        const uint32_t offset = offset_of(term);
 #pragma unroll
         for (int row = 0; row < TASK_SIDE; row++) {
-            const T a = from[row * pitch];
+            const T a = (from + task.from[row])[offset];
 #pragma unroll
             for (int column = 0; column < TASK_SIDE; column++)
                 multiply_add(sum[row][column], a, b.at[column]);
@@ -122,8 +144,54 @@ static __device__ void run_task(const TileTask &task, uint32_t terms, uint32_t t
     for (int row = 0; row < TASK_SIDE; row++)
 #pragma unroll
         for (int column = 0; column < TASK_SIDE; column++)
-            if (row < task.rows && column < task.columns)
-                to[task.row[row] + task.column[column]] = sum[row][column];
+            (to + task.row[row])[task.column[column]] = sum[row][column];
+}
+
+/* Moves a group's terms that are not zero to its front. A warp does it. */
+template <typename T>
+static __device__ void sift(const TileStage &stage, FactorRow<T> *rows, SiftedTerm *sifted) {
+    uint32_t count = 0;
+    for (uint32_t first = 0; first < stage.terms; first += WARP) {
+        const uint32_t term = first + threadIdx.x % WARP;
+        const FactorRow<T> row = term < stage.terms ? rows[term] : FactorRow<T>{};
+        bool stays = false;
+        for (const T &element : row.at)
+            stays |= !is_zero(element);
+        const uint32_t staying = __ballot_sync(WHOLE_WARP, stays);
+        __syncwarp();
+        if (stays) {
+            const uint32_t place = count + __popc(staying & ((1U << threadIdx.x % WARP) - 1));
+            rows[place] = row;
+            sifted[place].offset = static_cast<uint16_t>(term * stage.term_stride);
+        }
+        count += __popc(staying);
+    }
+    if (threadIdx.x % WARP == 0)
+        sifted->count = static_cast<uint16_t>(count);
+}
+
+template <typename T> static __device__ void sift_factors(const Chain *chain, T *staged, SiftedTerm *sifted) {
+    for (const TileStage *stage = chain->stage; stage < chain->stage + chain->stage_count; stage++) {
+        const uint32_t end = (stage->staged_start + stage->staged_count) / TASK_SIDE;
+        for (uint32_t row = stage->staged_start / TASK_SIDE + threadIdx.x / WARP * stage->terms;
+             stage->terms >= LEAST_SIFTED_TERMS && row < end; row += BLOCK / WARP * stage->terms)
+            sift(*stage, reinterpret_cast<FactorRow<T> *>(staged) + row, sifted + row);
+    }
+}
+
+template <typename T>
+static __device__ void run_stage(const Chain *chain, const TileStage stage, uint32_t team, uint32_t teams,
+                                 const T *from, const T *staged, const SiftedTerm *sifted, T *to) {
+    for (uint32_t i = team; i < stage.task_count; i += teams) {
+        const TileTask task = TABLE_PART(TileTask, chain, stage.tasks)[i];
+        const SiftedTerm *left = sifted + task.factor / TASK_SIDE;
+        if (stage.terms < LEAST_SIFTED_TERMS)
+            run_task(
+                task, stage.terms, [&](uint32_t term) { return term * stage.term_stride; }, from, staged, to);
+        else
+            run_task(
+                task, left->count, [&](uint32_t term) { return left[term].offset; }, from, staged, to);
+    }
 }
 
 template <typename T>
@@ -137,12 +205,12 @@ static __device__ void stage_factors(const Chain *table, const Factors &factors,
     }
 }
 
-template <typename T> constexpr int BLOCKS_TOGETHER = sizeof(T) <= 8 ? 3 : 2;
+constexpr int BLOCKS_TOGETHER = 2;
 
-/* Shared memory has two tiles, the staged factors and the hot part of the table. While one tile is stored,
- * the next is loaded into the other. */
+/* Shared memory has two tiles, the staged factors, the hot part of the table and the sifted terms. While one
+ * tile is stored, the next is loaded into the other. */
 template <typename T>
-static __global__ void __launch_bounds__(BLOCK, BLOCKS_TOGETHER<T>)
+static __global__ void __launch_bounds__(BLOCK, BLOCKS_TOGETHER)
     run_tiles(T *result, const Chain *table, const T *stem, const __grid_constant__ Factors factors) {
     await_earlier_kernels();
     extern __shared__ uint4 shared[];
@@ -152,6 +220,7 @@ static __global__ void __launch_bounds__(BLOCK, BLOCKS_TOGETHER<T>)
     uint2 *const hot = reinterpret_cast<uint2 *>(staged + table->staged_size);
     for (uint32_t i = threadIdx.x; i < table->hot_bytes / sizeof *hot; i += BLOCK)
         hot[i] = reinterpret_cast<const uint2 *>(table)[i];
+    SiftedTerm *const sifted = reinterpret_cast<SiftedTerm *>(hot + table->hot_bytes / sizeof *hot);
     const Mover loader(table, table->load), storer(table, table->store);
     __syncthreads();
 
@@ -161,24 +230,27 @@ static __global__ void __launch_bounds__(BLOCK, BLOCKS_TOGETHER<T>)
     uint32_t current = 0;
     const auto load = [&](uint32_t number) {
         const OffsetPair start = tile_start(chain, number);
-        loader.each(chain, chain->load, [&](uint32_t there, uint32_t here) {
-            __pipeline_memcpy_async(tiles + current + here, stem + (start.a + there), sizeof(T));
+        loader.each(chain, chain->load, [&](const OffsetPair(&offsets)[IN_FLIGHT]) {
+            for (const OffsetPair offset : offsets)
+                __pipeline_memcpy_async(tiles + current + offset.b, stem + (start.a + offset.a), sizeof(T));
         });
         return start.b;
     };
-    uint32_t next_start = load(blockIdx.x);
-    stage_factors(table, factors, staged);
-    for (uint32_t number = blockIdx.x; number < chain->tiles; number += gridDim.x) {
+    const auto await_loads = [] {
         __pipeline_commit();
         __pipeline_wait_prior(0);
         __syncthreads();
+    };
+    uint32_t next_start = load(blockIdx.x);
+    stage_factors(table, factors, staged);
+    await_loads();
+    sift_factors(chain, staged, sifted);
+    for (uint32_t number = blockIdx.x; number < chain->tiles; number += gridDim.x) {
+        await_loads();
         for (const TileStage *stage = chain->stage; stage < chain->stage + chain->stage_count; stage++) {
             const uint32_t other = tile_size - current;
-            for (uint32_t i = team; i < stage->task_count; i += teams) {
-                const AlignedTask task = TABLE_PART(AlignedTask, chain, stage->tasks)[i];
-                run_task(task, stage->terms, stage->term_stride, chain->pitch, tiles + current + lane, staged,
-                         tiles + other + lane);
-            }
+            run_stage(chain, *stage, team, teams, tiles + current + lane, staged, sifted,
+                      tiles + other + lane);
             current = other;
             __syncthreads();
         }
@@ -187,8 +259,13 @@ static __global__ void __launch_bounds__(BLOCK, BLOCKS_TOGETHER<T>)
         current = tile_size - current;
         if (number + gridDim.x < chain->tiles)
             next_start = load(number + gridDim.x);
-        storer.each(chain, chain->store,
-                    [&](uint32_t there, uint32_t here) { result[start + there] = finished[here]; });
+        storer.each(chain, chain->store, [&](const OffsetPair(&offsets)[IN_FLIGHT]) {
+            T values[IN_FLIGHT];
+            for (int i = 0; i < IN_FLIGHT; i++)
+                values[i] = finished[offsets[i].b];
+            for (int i = 0; i < IN_FLIGHT; i++)
+                result[start + offsets[i].a] = values[i];
+        });
     }
 }
 
@@ -201,18 +278,18 @@ template <typename T> static XStatus launch_forest(Queue queue, const KernelCall
 
 template <typename T> static XStatus launch_chain(Queue queue, const KernelCall *call) {
     const size_t shared_bytes = static_cast<size_t>(call->parameter[NETWORK_SHARED_BYTES]);
-    TRY(cuda_check(cudaFuncSetAttribute(run_tiles<T>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                        static_cast<int>(queue.device->shared_bytes)),
-                   "allowing a kernel more shared memory"));
-    int together = 0;
-    TRY(cuda_check(
-        cudaOccupancyMaxActiveBlocksPerMultiprocessor(&together, run_tiles<T>, BLOCK, shared_bytes),
-        "asking how many blocks run together"));
+    static std::atomic<bool> is_allowed[MAX_GPUS];
+    if (!is_allowed[queue.device->ordinal]) {
+        TRY(cuda_check(cudaFuncSetAttribute(run_tiles<T>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                            static_cast<int>(queue.device->shared_bytes)),
+                       "allowing a kernel more shared memory"));
+        is_allowed[queue.device->ordinal] = true;
+    }
     Factors factors = {};
     for (size_t i = CHAIN_FACTORS; i < call->operand_count; i++)
         factors.at[i - CHAIN_FACTORS] = call->operand[i].data;
     const int64_t blocks = lesser(static_cast<int64_t>(call->parameter[NETWORK_PIECES]),
-                                  int64_t{together} * cuda_multiprocessors(queue.device));
+                                  int64_t{BLOCKS_TOGETHER} * cuda_multiprocessors(queue.device));
     return launch_grid(queue, run_tiles<T>, {blocks, 1, BLOCK, shared_bytes},
                        reinterpret_cast<T *>(call->operand[CHAIN_RESULT].data),
                        reinterpret_cast<const Chain *>(call->operand[CHAIN_TABLE].data),
