@@ -89,6 +89,8 @@ def products(csr: Any, dense: Any, result: Any, transposed: bool = False) -> Way
     rows = csr.to_sparse_coo().indices()[0].int()
     ways = {}
     for label, algorithm in algorithms.items():
+        if transposed and label == "CSR 3":
+            continue
         is_csr = label.startswith("CSR")
         sparse = (
             describe_csr(csr)
@@ -152,3 +154,19 @@ def from_dense(dense: Any, csr: Any) -> Ways:
     count = prepared("DenseToSparse_analysis", arguments, room, result, dense)
     convert = prepared("DenseToSparse_convert", arguments, room, result)
     return {"": lambda: (count(), convert())[-1]}
+
+
+def sums(a: Any, b: Any) -> Ways:
+    result, plain = a + b, create("MatDescr")
+    terms = [(plain, len(x.values()), x.values(), x.crow_indices(), x.col_indices()) for x in (a, b)]
+    starts, columns, values = arrays(result)
+    arguments = (*a.shape, ONE, *terms[0], ONE, *terms[1], plain, values, starts, columns)
+    size, entries = ctypes.c_size_t(), ctypes.c_int()
+    call("Scsrgeam2_bufferSizeExt", handle(), *arguments, ctypes.byref(size))
+    room = values.new_empty(size.value // values.itemsize + 1)
+    patterns = [part for term in terms for part in (*term[:2], *term[3:])]
+    count = prepared(
+        "Xcsrgeam2Nnz", (*a.shape, *patterns, plain, starts, ctypes.byref(entries)), room, result
+    )
+    add = prepared("Scsrgeam2", arguments, room, result, a, b)
+    return {"": lambda: (count(), add())[-1]}

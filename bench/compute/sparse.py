@@ -27,6 +27,7 @@ COLUMNS = 64
 PAIRS = {CPU: 1 << 22, 0: 1 << 24}  # of entries, that meet in a product of two sparse matrices
 EXPONENT = 0.8  # of the power law: the share of the k-th fullest row or column falls as k to this power
 SPINNING_SECONDS = 0.02
+SAMPLE_SECONDS, MOST_CALLS = 0.003, 50
 
 library.xm_pool.restype = ctypes.c_void_p
 
@@ -193,7 +194,13 @@ def multiplying(torch: Any, a: Matrix, b: Matrix, host: Any) -> Iterator[Case]:
     yield Case("by a sparse matrix", ours, {"": lambda: top @ b.csr}, lambda: in_order(first @ other))
 
     ways = {"CSR": lambda: a.csr + b.csr, "COO": lambda: (a.coo + b.coo).coalesce()}
-    yield Case("plus a sparse matrix", calling("xm_add", a.ours, b.ours), ways, lambda: host + other)
+    yield Case(
+        "plus a sparse matrix",
+        calling("xm_add", a.ours, b.ours),
+        ways,
+        lambda: host + other,
+        partial(cusparse.sums, a.csr, b.csr),
+    )
     ours, ways = calling("xm_multiply", a.ours, b.ours), {"COO": lambda: a.coo * b.coo}
     yield Case("times a sparse matrix", ours, ways, lambda: host * other)
     row = torch.rand(side, device=device)
@@ -225,10 +232,11 @@ def check(torch: Any, case: Case, side: int) -> None:
 
 def microseconds(torch: Any, run: Callable[[], object], on_gpu: bool) -> float:
     """On the host, each library's threads spin for a while after a call, and would hold up the other's."""
-    if on_gpu:
-        return 1e6 * median_seconds(run, torch.cuda.synchronize, 4)
-    time.sleep(SPINNING_SECONDS)
-    return 1e6 * median_seconds(run, lambda: None, 1)
+    wait = torch.cuda.synchronize if on_gpu else lambda: None
+    time.sleep(0 if on_gpu else SPINNING_SECONDS)
+    once = median_seconds(run, wait, 1)
+    calls = min(int(SAMPLE_SECONDS / once), MOST_CALLS)
+    return 1e6 * (median_seconds(run, wait, calls) if calls > 1 else once)
 
 
 def repeats(run: Callable[[], Any]) -> bool:

@@ -9,7 +9,7 @@
  *   xm_gather, and xm_concatenate and xm_stack of sparse parts. xm_gather waits for its number of entries.
  * - It is dense for xm_matmul, xm_linear, xm_dot, xm_norm and the reductions, and its size counts too.
  * All others take a dense copy first. The entries are sorted where an operation needs them in another order,
- * with up to 48 bytes of workspace for each. */
+ * with up to 72 bytes of workspace for each. */
 #ifndef XMEM_SPARSE_H
 #define XMEM_SPARSE_H
 

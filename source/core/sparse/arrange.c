@@ -16,15 +16,17 @@ static void keep_sorted_axes(Layout *view) {
     }
 }
 
-static XStatus sort_entries(const XTensor *view, const Layout *axes, XMem *pool, SortedKeys *order) {
+static XStatus find_order(const XTensor *view, const Layout *axes, XTensor *records, SortedKeys *order) {
     int64_t greatest = dims_count(axes->rank, axes->dim) - 1;
-    XTensor *keys = keys_new(pool, view->storage->entries, greatest);
+    XTensor *keys = keys_new(result_pool(records), view->storage->entries, greatest);
     if (!keys)
         return noted_cause()->status;
     Call call;
     call_begin(&call, KERNEL_VIEW_KEYS);
+    call.kernel.seed = (uint64_t)axes->rank;
     call_operand(&call, keys, XM_WRITE);
-    *call_operand(&call, view, XM_READ) = *axes;
+    call_operand(&call, view, XM_READ);
+    call_operand(&call, records, XM_WRITE);
     XStatus status = call_run(&call);
     if (status == XM_OK)
         status = keys_sort(keys, greatest, 0, order);
@@ -32,13 +34,22 @@ static XStatus sort_entries(const XTensor *view, const Layout *axes, XMem *pool,
     return status;
 }
 
-static XStatus pick_entries(XTensor *sorted, const XTensor *view, const XTensor *places) {
-    Call call;
-    call_begin(&call, KERNEL_PICK_ENTRIES);
-    call_operand(&call, sorted, XM_WRITE);
-    call_operand(&call, view, XM_READ);
-    call_operand(&call, places, XM_READ);
-    return call_run(&call);
+static XStatus sort_into(XTensor *sorted, const XTensor *view, const Layout *axes) {
+    int64_t dims[] = {view->storage->entries, 1 + divided_up(view->element_bytes, sizeof(int64_t))};
+    XTensor *records = tensor_scratch(result_pool(sorted), XM_I64, 2, dims);
+    SortedKeys order = {NULL};
+    XStatus status = records ? find_order(view, axes, records, &order) : noted_cause()->status;
+    if (status == XM_OK) {
+        Call call;
+        call_begin(&call, KERNEL_PICK_ENTRIES);
+        call_operand(&call, records, XM_READ);
+        call_operand(&call, sorted, XM_WRITE);
+        call_operand(&call, order.places, XM_READ);
+        status = call_run(&call);
+    }
+    sorted_keys_release(&order);
+    xm_release(records);
+    return status;
 }
 
 /* Whether the view is that of a matrix which is stored with rows of this width. */
@@ -60,12 +71,7 @@ XTensor *sparse_sorted(const XTensor *view, XMem *pool) {
     int64_t width = dims_count(axes.rank, axes.dim);
     if (device_is_host(tensor_device(view)) && is_transpose(view, width) && suits_counting(width, entries))
         return tensor_if_ok(sorted, transpose_by_counting(sorted, view, width));
-    SortedKeys order = {NULL};
-    XStatus status = sort_entries(view, &axes, result_pool(sorted), &order);
-    if (status == XM_OK)
-        status = pick_entries(sorted, view, order.places);
-    sorted_keys_release(&order);
-    return tensor_if_ok(sorted, status);
+    return tensor_if_ok(sorted, sort_into(sorted, view, &axes));
 }
 
 XTensor *sparse_laid_out(const XTensor *tensor, const Layout *layout, XMem *pool) {

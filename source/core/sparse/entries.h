@@ -97,14 +97,6 @@ PORTABLE int64_t entry_offset(const Operand *view, int64_t entry, const int64_t 
     return offset;
 }
 
-/* Its row-major element number in the view. */
-PORTABLE int64_t entry_number(const Operand *view, int64_t entry, Divider width) {
-    int64_t number = 0;
-    for (int axis = 0; axis < view->layout.rank; axis++)
-        number = number * view->layout.dim[axis] + index_along(&view->layout, axis, view->keys[entry], width);
-    return number;
-}
-
 /* ---- values ---- */
 
 /* For a loop on the host that is at places[i], and reads an array at each: asks for a later element. */

@@ -88,20 +88,31 @@ STEP(store_entries) {
 
 /* ---- rearranging ---- */
 
-/* Operand 0 gets each entry's row-major element number in the view. */
+/* To sort a view by so many of its first axes as the seed says. Operand 0 gets each entry's row-major number
+ * within those. Operand 2 gets a row of i64 with its number within all and then its value, which can so be
+ * fetched together. */
 STEP(view_keys) {
-    store_u64(call->operand[0].dtype, call->operand[0].data, i,
-              (uint64_t)entry_number(&call->operand[1], i, walk->width));
+    const Operand *view = &call->operand[1];
+    int64_t *record = (int64_t *)call->operand[2].data + i * last_dim(&call->operand[2], 1);
+    int64_t number = 0;
+    for (int axis = 0; axis < view->layout.rank; axis++) {
+        number =
+            number * view->layout.dim[axis] + index_along(&view->layout, axis, view->keys[i], walk->width);
+        if (axis + 1 == (int)call->seed)
+            store_u64(call->operand[0].dtype, call->operand[0].data, i, (uint64_t)number);
+    }
+    record[0] = number;
+    copy_element(walk->form, (char *)(record + 1), 0, view->data, i);
 }
 
-/* Fills a sparse operand 0 from a view, given the entries in the order of those numbers. */
+/* Fills operand 1 from those records, operand 0, given their places in order. */
 STEP(pick_entries) {
-    const Operand *view = &call->operand[1];
+    const Operand *records = &call->operand[0];
     const int64_t *places = (const int64_t *)call->operand[2].data;
-    int64_t entry = places[i];
-    prefetch_element(view->keys, sizeof *view->keys, places, i, view->entries);
-    prefetch_element(view->data, walk->form.bytes, places, i, view->entries);
-    set_entry(&call->operand[0], i, entry_number(view, entry, walk->width), walk->form, view->data, entry);
+    const int64_t *record = (const int64_t *)records->data + places[i] * last_dim(records, 1);
+    prefetch_element(records->data, last_dim(records, 1) * (int64_t)sizeof *record, places, i,
+                     last_dim(records, 2));
+    set_entry(&call->operand[1], i, record[0], walk->form, (const char *)(record + 1), 0);
 }
 
 /* Puts copies of a vector end to end in a sparse operand 0, from an entry on. The seed is their first key. */

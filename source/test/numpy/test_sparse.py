@@ -173,11 +173,12 @@ def test_products_with_rows_of_any_length(device: Device, dtype: str) -> None:
         )
         assert_same(make("xm_matmul", matrix, device.tensor(right)), (coo @ widen(right)).astype(dtype))
         assert_same(make("xm_matmul", device.tensor(left), matrix), (widen(left) @ coo).astype(dtype))
-    batch = device.rng.integers(-1, 2, (2, 1, 2500, 8)).astype(dtype)
-    expected = np.stack([coo @ widen(part[0]) for part in batch]).reshape(2, 3, 1000, 8).astype(dtype)
-    assert_same(
-        make("xm_matmul", make("xm_reshape", matrix, (3, 1000, 2500)), device.tensor(batch)), expected
-    )
+    for columns in 1, 8:
+        batch = device.rng.integers(-1, 2, (2, 1, 2500, columns)).astype(dtype)
+        expected = np.stack([coo @ widen(part[0]) for part in batch]).reshape(2, 3, 1000, -1).astype(dtype)
+        assert_same(
+            make("xm_matmul", make("xm_reshape", matrix, (3, 1000, 2500)), device.tensor(batch)), expected
+        )
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "complex128"])

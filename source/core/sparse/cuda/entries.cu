@@ -3,11 +3,15 @@
 #include "core/sparse/fold.h"
 #include "core/sparse/steps.h"
 
-/* A warp takes a stretch of steps in several turns, if there are enough, so that its searches get hints. */
-static int turns_for(int64_t steps) {
+/* A warp takes a stretch of steps in several turns, if there are enough, so that its searches get hints. Each
+ * thread of a merge reads lines of its own, and the caches hold those of only so many. */
+static int turns_for(KernelId id, int64_t steps) {
     constexpr int64_t ENOUGH_THREADS = 1 << 19;
+    constexpr int64_t MERGING_THREADS = 1 << 16;
     constexpr int64_t MOST_TURNS = 8;
-    return static_cast<int>(lesser(parts_to_cover(steps, ENOUGH_THREADS), MOST_TURNS));
+    return static_cast<int>(id == KERNEL_MARK_MERGED
+                                ? parts_to_cover(steps, MERGING_THREADS)
+                                : lesser(parts_to_cover(steps, ENOUGH_THREADS), MOST_TURNS));
 }
 
 template <KernelId ID> constexpr size_t OPERANDS_OF = ID == KERNEL_MULTIPLY_PAIRS ? 6 : 4;
@@ -23,7 +27,7 @@ template <KernelId ID> constexpr size_t OPERANDS_OF = ID == KERNEL_MULTIPLY_PAIR
     }                                                                                                   \
     XStatus cuda_##name(Queue queue, const KernelCall *call) {                                          \
         int64_t count = step_count(call);                                                               \
-        int turns = turns_for(count);                                                                   \
+        int turns = turns_for(call->id, count);                                                         \
         return launch_grid(queue, name##_kernel, {parts_to_cover(count, BLOCK * turns), 1}, *call,      \
                            walk_begin(call), count, turns);                                             \
     }

@@ -71,19 +71,19 @@ __device__ Chunk chunk_at(const Operand &sparse, const Plan &plan, int64_t repea
     return chunk;
 }
 
-template <typename T> struct Entry {
-    int64_t key, next_key;
-    T value;
-};
-
-/* Entries are read once, and are not to push the dense factor out of the caches. */
-template <typename T> __device__ Entry<T> entry_at(const Operand &sparse, const Chunk &chunk, int64_t entry) {
-    if (entry >= chunk.end)
-        return {};
-    return {__ldcs(sparse.keys + entry),
-            entry + 1 < sparse.entries ? __ldcs(sparse.keys + entry + 1) : INT64_MAX,
-            __ldcs(reinterpret_cast<const T *>(sparse.data) + entry)};
+/* Entries are read once, and are not to push the dense factor out of the caches. Those past the last lie in
+ * no row. */
+__device__ int64_t key_at(const Operand &sparse, int64_t entry) {
+    return entry < sparse.entries ? __ldcs(sparse.keys + entry) : INT64_MAX;
 }
+
+template <typename T> __device__ T value_at(const Operand &sparse, const Chunk &chunk, int64_t entry) {
+    return entry < chunk.end ? __ldcs(reinterpret_cast<const T *>(sparse.data) + entry) : T{};
+}
+
+struct Entry {
+    int64_t number, key, next_key;
+};
 
 /* The offset of the dense row that an entry scales, and where the sum goes once that has been added: to an
  * offset in the result, or to one of these. */
@@ -93,16 +93,15 @@ struct alignas(16) Route {
     int64_t from, to;
 };
 
-template <typename T>
-__device__ Route route_of(const KernelCall &call, const Plan &plan, const Chunk &chunk, Entry<T> entry,
-                          int64_t number) {
+template <bool MAY_BATCH>
+__device__ Route route_of(const KernelCall &call, const Plan &plan, const Chunk &chunk, Entry entry) {
     int64_t row = quotient_by(plan.tall.width, entry.key);
     int64_t first_key = row * plan.tall.width.divisor;
-    RowOffsets offsets = row_offsets(&call, &plan.tall, chunk.repeat, row);
+    RowOffsets offsets = MAY_BATCH ? row_offsets(&call, &plan.tall, chunk.repeat, row) : RowOffsets{row, 0};
     bool ends_row = entry.next_key - first_key >= plan.tall.width.divisor;
     int64_t to = entry.key < chunk.head_end ? TO_HEAD : ends_row ? offsets.result : TO_TAIL;
     return {offsets.dense + (entry.key - first_key) * plan.dense_row_stride,
-            ends_row || number == chunk.end - 1 ? to : NOWHERE};
+            ends_row || entry.number == chunk.end - 1 ? to : NOWHERE};
 }
 
 template <typename T, int N>
@@ -123,7 +122,8 @@ __device__ void deliver(const KernelCall &call, const Plan &plan, const Chunk &c
 
 constexpr int UNDER_WAY = 4; /* loads of the dense factor, in each thread */
 
-/* ---- by one column: a warp takes a chunk, and each lane an entry ---- */
+/* ---- one matrix by one column: a warp takes a chunk, and each lane an entry. Batches would cost it half its
+ * threads in registers ---- */
 
 /* The sum of a lane's term and those before it, back to the lane after the last that ends a row. */
 template <typename W> __device__ W sum_within_row(W term, unsigned ends, int lane) {
@@ -148,22 +148,28 @@ template <typename T> __global__ void column_kernel(CALL_PARAMETER, const __grid
     W open = {};            /* the sum of a row that has not ended, */
     bool is_spread = false; /* which each lane has a part of, or else lane 0 all */
     for (int64_t first = chunk.begin; first < chunk.end; first += UNDER_WAY * WARP) {
-        Entry<T> entries[UNDER_WAY];
+        int64_t keys[UNDER_WAY + 1];
         int64_t to[UNDER_WAY];
+        T values[UNDER_WAY];
         T factors[UNDER_WAY];
 #pragma unroll
-        for (int i = 0; i < UNDER_WAY; i++)
-            entries[i] = entry_at<T>(sparse, chunk, first + i * WARP + lane);
+        for (int i = 0; i < UNDER_WAY; i++) {
+            keys[i] = key_at(sparse, first + i * WARP + lane);
+            values[i] = value_at<T>(sparse, chunk, first + i * WARP + lane);
+        }
+        keys[UNDER_WAY] = key_at(sparse, first + UNDER_WAY * WARP);
 #pragma unroll
         for (int i = 0; i < UNDER_WAY; i++) {
-            int64_t number = first + i * WARP + lane;
-            Route route = route_of(call, plan, chunk, entries[i], number);
+            Entry entry = {first + i * WARP + lane, keys[i],
+                           from_lane(lane == 0 ? keys[i + 1] : keys[i], lane + 1)};
+            Route route =
+                entry.number < chunk.end ? route_of<false>(call, plan, chunk, entry) : Route{0, NOWHERE};
             to[i] = route.to;
-            factors[i] = number < chunk.end ? dense[route.from] : T{};
+            factors[i] = entry.number < chunk.end ? dense[route.from] : T{};
         }
 #pragma unroll
         for (int i = 0; i < UNDER_WAY; i++) {
-            W term = times(widened(entries[i].value, sparse.dtype), widened(factors[i], sparse.dtype));
+            W term = times(widened(values[i], sparse.dtype), widened(factors[i], sparse.dtype));
             unsigned ends = __ballot_sync(WHOLE_WARP, to[i] != NOWHERE);
             if (ends == 0) {
                 open = plus(open, term);
@@ -182,7 +188,11 @@ template <typename T> __global__ void column_kernel(CALL_PARAMETER, const __grid
     }
 }
 
-/* ---- by many: a team takes a chunk and a strip, and each of its threads N columns ---- */
+/* ---- all else: a team takes a chunk and a strip, and each of its threads N columns ---- */
+
+__device__ Entry entry_at(const Operand &sparse, int64_t number) {
+    return {number, key_at(sparse, number), key_at(sparse, number + 1)};
+}
 
 /* Each thread works out the route of one entry for its whole team. */
 template <typename T, int N> __global__ void strip_kernel(CALL_PARAMETER, const __grid_constant__ Plan plan) {
@@ -200,14 +210,16 @@ template <typename T, int N> __global__ void strip_kernel(CALL_PARAMETER, const 
     int64_t column = (strip % plan.strips * plan.team + lane) * N;
     const T *dense = reinterpret_cast<const T *>(call.operand[2].data) + column * plan.dense_column_stride;
     W sums[N] = {};
-    Entry<T> entry = entry_at<T>(sparse, chunk, chunk.begin + lane);
+    Entry entry = entry_at(sparse, chunk.begin + lane);
+    T value = value_at<T>(sparse, chunk, entry.number);
     for (int64_t first = chunk.begin; first < chunk.begin + plan.chunk_length; first += plan.team) {
         __syncwarp();
-        if (first + lane < chunk.end)
-            routes[threadIdx.x] = route_of(call, plan, chunk, entry, first + lane);
-        values[threadIdx.x] = widened(entry.value, sparse.dtype);
+        if (entry.number < chunk.end)
+            routes[threadIdx.x] = route_of<true>(call, plan, chunk, entry);
+        values[threadIdx.x] = widened(value, sparse.dtype);
         __syncwarp();
-        entry = entry_at<T>(sparse, chunk, first + plan.team + lane);
+        entry = entry_at(sparse, entry.number + plan.team);
+        value = value_at<T>(sparse, chunk, entry.number);
         bool has_work = column < plan.tall.columns && first < chunk.end;
         int end = leader + (has_work ? static_cast<int>(lesser(chunk.end - first, plan.team)) : 0);
         for (int next = leader; next < end; next += UNDER_WAY) {
@@ -254,6 +266,20 @@ template <typename T> __global__ void carries_kernel(CALL_PARAMETER, const __gri
     deliver<T>(call, plan, chunk, row_offsets(&call, &plan.tall, chunk.repeat, row).result, column, sums);
 }
 
+/* For the rows without entries. A column is so short that the gap after a memset would count. */
+template <typename T> __global__ void clear_kernel(T *column, int64_t count) {
+    await_earlier_kernels();
+    for (int64_t i = grid_thread(); i < count; i += grid_threads())
+        column[i] = T{};
+}
+
+template <typename T> XStatus clear(Queue queue, const Operand &result) {
+    int64_t count = operand_count(&result);
+    return last_dim(&result, 1) == 1
+               ? launch(queue, clear_kernel<T>, count, 8 * BLOCK, reinterpret_cast<T *>(result.data), count)
+               : queue.device->backend->fill(queue, result.data, 0, static_cast<size_t>(count) * sizeof(T));
+}
+
 template <typename T> XStatus multiply(Queue queue, const KernelCall *call) {
     constexpr int PACKED = 16 / sizeof(T);
     constexpr int LEAST_TEAM = 8;
@@ -266,16 +292,14 @@ template <typename T> XStatus multiply(Queue queue, const KernelCall *call) {
     plan.dense_column_stride = last_stride(&dense, 1);
     bool packs = lies_in_packs(result, PACKED) && lies_in_packs(dense, PACKED);
     int64_t threads = plan.tall.columns / (packs ? PACKED : 1);
-    for (plan.team = plan.tall.columns == 1 ? WARP : LEAST_TEAM; plan.team < lesser(threads, WARP);)
+    bool is_column = operand_count(&result) == plan.tall.height;
+    for (plan.team = is_column ? WARP : LEAST_TEAM; plan.team < lesser(threads, WARP);)
         plan.team *= 2;
     plan.strips = parts_to_cover(threads, plan.team);
 
-    auto kernel = plan.tall.columns == 1 ? column_kernel<T>
-                  : packs                ? strip_kernel<T, PACKED>
-                                         : strip_kernel<T, 1>;
+    auto kernel = is_column ? column_kernel<T> : packs ? strip_kernel<T, PACKED> : strip_kernel<T, 1>;
     int64_t chunks = plan.tall.repeats * plan.chunks;
-    TRY(queue.device->backend->fill(queue, result.data, 0,
-                                    static_cast<size_t>(operand_count(&result)) * sizeof(T)));
+    TRY(clear<T>(queue, result));
     TRY(launch_grid(queue, kernel, {parts_to_cover(chunks * plan.strips * plan.team, BLOCK), 1}, *call,
                     plan));
     return launch_grid(queue, carries_kernel<T>, {parts_to_cover(chunks * plan.tall.columns, BLOCK), 1},
