@@ -1,6 +1,6 @@
 #include "core/path/slice.h"
 
-enum { NO_LABEL = -1 };
+enum { NO_LABEL = -1, MOST_PARTS_TRIED = 64 };
 
 /* In doublings of the cost for each doubling of the slices. Without it, any free label would beat a useful
  * one. */
@@ -72,6 +72,11 @@ static double survey(Slicer *slicer) {
 
 /* The fewest equal parts, so that slices stay as thick as they can. Large factors are not worth finding. */
 static double fewest_parts(double length) {
+    if (length > 0x1p53) /* it may have been rounded */
+        return length;
+    for (int64_t parts = 2; parts <= MOST_PARTS_TRIED; parts++)
+        if ((int64_t)length % parts == 0)
+            return (double)parts;
     return length;
 }
 

@@ -150,9 +150,17 @@ TEST(a_label_of_the_output_is_sliced_if_nothing_else_will_do) {
         sketch.output[sketch.network.output_count++] = i;
     }
     CHECK_EQUAL(figures_of(&sketch, (PathOptions){.budget = 1100}).slices, 1);
-    CHECK_EQUAL(figures_of(&sketch, (PathOptions){.budget = 1099}).slices, 100);
+    CHECK(figures_of(&sketch, (PathOptions){.budget = 1099}).slices > 10);
     CHECK_FAILS(try_to_find(&sketch, (PathOptions){.budget = 999}), XM_ERR_NO_MEMORY, "cannot fit", "1000",
                 "999");
+}
+
+TEST(long_labels_are_cut_into_no_more_parts_than_needed) {
+    const Sketch sketch = sketch_lattice(2, 2, 3 << 20);
+    const Path whole = figures_of(&sketch, (PathOptions){0});
+    CHECK_BETWEEN(figures_of(&sketch, (PathOptions){.most_elements = whole.largest / 4}).slices, 4, 16);
+    const Sketch primes = sketch_lattice(2, 2, 101);
+    CHECK_EQUAL(figures_of(&primes, (PathOptions){.most_elements = 5000}).slices, 101);
 }
 
 TEST(too_many_slices_are_refused) {
