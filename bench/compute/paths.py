@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import jet
 import numpy as np
@@ -155,15 +154,13 @@ def random_greedy(network: Shapes, seconds: float) -> int:
 def cotengra(network: Shapes, seconds: float, largest: int = 0) -> int:
     """Its hyper-optimizer, with subtree reconfiguration, which also slices down to `largest`."""
     module = importlib.import_module("cotengra")
-    refinement: dict[str, Any] = (
-        {"slicing_reconf_opts": {"target_size": largest}} if largest else {"reconf_opts": {}}
-    )
     search = module.HyperOptimizer(
         minimize="flops",
         max_repeats=10**7,
         max_time=seconds,
         parallel=library.xm_thread_count(),
-        **refinement,
+        slicing_reconf_opts={"target_size": largest} if largest else None,
+        reconf_opts={},
     )
     labels = {module.get_symbol(label): label for label in range(len(network.lengths))}
     terms = [[module.get_symbol(label) for label in term] for term in (*network.terms, network.output)]
@@ -212,8 +209,11 @@ def main() -> None:
     print(
         f"| Network | Tensors | {ours} | Random greedy | cotengra | Best peer over xmem |\n|---|{'--:|' * 7}"
     )
+    too_large = []
     for network in networks:
         default = xmem(network, unsliced=True)
+        if 0 < network.memory << 20 < 2 * default[2] * ELEMENT.itemsize:
+            too_large.append(network)
         longer = xmem(network, unsliced=True, effort=seconds, traffic_weight=-1)[0]
         peers = [
             random_greedy(network, seconds) if has_greedy else None,
@@ -223,7 +223,7 @@ def main() -> None:
 
     print("\nSliced to fit, in c64. cotengra's largest result may be as large as xmem's.\n")
     print(f"| Network | MiB | {ours} | cotengra | Peer over xmem |\n|---|{'--:|' * 6}")
-    for network in (network for network in networks if network.memory):
+    for network in too_large:
         default = xmem(network, memory=network.memory << 20)
         longer = xmem(network, memory=network.memory << 20, effort=seconds, traffic_weight=-1)[0]
         peers = [cotengra(network, seconds, default[2]) if has_cotengra else None]
