@@ -147,6 +147,20 @@ TEST(under_a_limit_it_slices_and_its_peak_is_a_bound) {
     CHECK(slices > 0);
 }
 
+TEST(the_peak_has_the_partial_results_of_a_sum) {
+    XTensor *terms = random_in(test_pool(), XM_SHAPE(600, 2048));
+    for (int i = 0; i < 3; i++) {
+        const char *spec = (const char *[]){"ij->j", "ij->i", "ij->"}[i];
+        XMem *pool = extra_pool(test_device(), NULL);
+        CHECK_OK(xm_pool_set_results(pool));
+        XEinsumPlan *plan = xm_einsum_plan(spec, &terms, 1, NULL);
+        CHECK_MADE(xm_einsum_run(plan, &terms, 1));
+        CHECK_OK(xm_pool_reset_results(test_device()));
+        CHECK_BETWEEN(xm_pool_stat(pool, XM_PEAK_LIVE_BYTES), 1, xm_einsum_plan_info(plan)->peak_bytes);
+        xm_einsum_plan_free(plan);
+    }
+}
+
 TEST(operands_may_spill) {
     XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = MIB, .spill_to = host_pool()));
     enum { COUNT = 24 };
