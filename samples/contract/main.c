@@ -18,8 +18,8 @@ static const double LEAST_SAFE_VALUE = 0x1p-100;
 /* A tensor whose largest part is further than this power of two from 1 is scaled. */
 enum { MOST_UNSCALED_EXPONENT = 4 };
 
-/* So that the processes' shares differ by little. */
-enum { SLICES_FOR_A_PROCESS = 8 };
+/* Slicing repeats work, so there are no more slices than make the processes' shares about equal. */
+enum { SLICES_FOR_A_PROCESS = 4 };
 
 typedef struct {
     Options options;
@@ -120,13 +120,13 @@ static XEinsumPlan *plan_with(const Job *job, const XEinsumOptions *options) {
 static XEinsumPlan *find_plan(const Job *job) {
     const Options *options = &job->options;
     size_t given = options->search ? 0 : job->jet.step_count;
-    int64_t shares = job->team.size > 1 ? job->team.size : 0;
+    int64_t size = job->team.size;
+    int64_t shares = (size & (size - 1)) == 0 ? size : size * SLICES_FOR_A_PROCESS;
     double start = seconds_now();
     XEinsumPlan *plan =
         plan_with(job, XM_EINSUM_OPTIONS(.steps = job->jet.steps, .step_count = given, .sliced = job->sliced,
                                          .sliced_count = options->sliced_count,
-                                         .least_slices = options->slices ? options->slices
-                                                                         : shares * SLICES_FOR_A_PROCESS,
+                                         .least_slices = options->slices ? options->slices : shares,
                                          .effort = options->effort, .seed = options->seed));
     if (plan)
         show_plan(&job->jet, xm_einsum_plan_info(plan), given, seconds_now() - start);

@@ -110,7 +110,7 @@ too_large() {
 }
 
 among_processes() {
-    gives "${value[@]}" by_mpi 3 "$bin/contract-mpi" --cpu whole.json && grep -q '^slices *32,' out
+    gives "${value[@]}" by_mpi 3 "$bin/contract-mpi" --cpu whole.json && grep -q '^slices *16,' out
 }
 
 check "contract follows the file's path" along_its_path

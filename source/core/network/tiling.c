@@ -107,7 +107,8 @@ MoveModes tiling_move(const Tiling *tiling, int stage) {
 
 Footprint tiling_footprint(const Tiling *tiling) {
     Footprint footprint = {modes_elements(&tiling->passive) / modes_elements(&tiling->lanes) /
-                           modes_elements(&tiling->rows), .tile = 1};
+                               modes_elements(&tiling->rows),
+                           .tile = 1};
     int64_t tasks = 0;
     for (int stage = 0; stage <= tiling->stages; stage++) {
         TileLayout layout = tiling_layout(tiling, stage);
