@@ -15,9 +15,9 @@
         return value;          \
     }
 
-/* A GPU calls one of these. Copied into an unrolled loop, it would cost the other formulas their registers.
- */
-#ifdef __CUDACC__
+/* A GPU calls one of these. Copied into an unrolled loop, it would cost the other formulas their registers,
+ * and much time to compile. A short fused formula need not mind. */
+#if defined __CUDACC__ && !defined IS_SHORT
 #define LONG_FORMULA(name, value)                                                                          \
     MAY_IGNORE static __device__ __noinline__ Wide WIDE(name##_of)(MAY_IGNORE Wide a, MAY_IGNORE Wide b) { \
         return value;                                                                                      \

@@ -8,8 +8,8 @@ enum {
     THREADS = 128,
     TILE_THREADS = 256,
     TILE_ROWS = 4,
-    MOST_ROWS = 8,
-    BYTES_UNDER_WAY = 48,
+    MOST_ROWS = 4,
+    BYTES_UNDER_WAY = 32,
     MOST_HELD_BYTES = 384,     /* in a thread's registers */
     MOST_UNROLLED_STEPS = 1024 /* which bounds the time to compile */
 };

@@ -3,6 +3,7 @@
  * RANK, PACK, ROWS, THREADS, IS_TILED   As in form.h.
  * OPERANDS, NUMBERS                     How many there are.
  * RESULTS(X), INPUTS(X)                 X(place, bytes, way) for each.
+ * IS_SHORT                              If even the long formulas are to be inlined.
  * STEPS                                 The statements for one element.
  *
  * A thread takes a few packs of neighbouring elements, its rows. It starts the loads of all before it

@@ -5,6 +5,8 @@
 
 #include "core/wide.h"
 
+enum { SHORT_KERNEL = 128 }; /* in steps, for all of a thread's elements */
+
 static const char *scalar_name(XDType scalar) {
 #define NAME(SCALAR, bytes) [SCALAR] = #SCALAR,
     static const char *const names[] = {SCALAR_TYPES(NAME)};
@@ -73,6 +75,8 @@ char *kernel_source(const Form *form, const Program *program) {
     size_t length = 0;
     FILE *out = open_memstream(&text, &length);
     if (out) {
+        if (program->count * form->pack * form->rows <= SHORT_KERNEL)
+            fputs("#define IS_SHORT\n", out);
         put_operands(out, "RESULTS", form, 0, form->results);
         put_operands(out, "INPUTS", form, form->results, form->operands);
         int numbers = put_steps(out, form, program);
