@@ -62,7 +62,8 @@ TEST(a_chain_takes_many_steps_in_a_pass_and_many_tiles_in_a_block) {
 TEST(gates_may_be_mostly_zeros) {
     for (int i = 0; i < 8; i++) {
         XScope scope = xm_scope_begin();
-        TestNetwork *network = random_circuit(1 << 16, 4 + i / 2, 4);
+        TestNetwork *network =
+            random_circuit(test_backend() == ON_GPU && i % 2 ? 1 << 20 : 1 << 16, 4 + i / 2, 4);
         test_context("circuit %d", i);
         draw_operands(network, test_pool(), DTYPES[i % 4], false);
         for (size_t k = 1; k < network->count; k++) {

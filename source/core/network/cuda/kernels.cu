@@ -69,7 +69,7 @@ struct Factors {
     const void *at[MOST_STAGES];
 };
 
-constexpr int IN_FLIGHT = 8;
+constexpr int IN_FLIGHT = 4;
 
 /* A thread's share of a TileMove: one inner pair, with every step-th of the outer ones. */
 struct Mover {
@@ -179,18 +179,42 @@ template <typename T> static __device__ void sift_factors(const Chain *chain, T 
     }
 }
 
+/* The teams of a warp keep step, so they should have tasks of about one length. A warp sorts a stage's. */
+static __device__ void sort_tasks(Chain *chain, const SiftedTerm *sifted) {
+    const uint32_t own = threadIdx.x % WARP;
+    for (uint32_t i = threadIdx.x / WARP; i < chain->stage_count; i += BLOCK / WARP) {
+        const TileStage &stage = chain->stage[i];
+        if (stage.terms < LEAST_SIFTED_TERMS || stage.task_count > WARP)
+            continue;
+        TileTask *tasks = reinterpret_cast<TileTask *>(reinterpret_cast<char *>(chain) + stage.tasks);
+        const TileTask task = tasks[min(own, stage.task_count - 1)];
+        const uint32_t key = sifted[task.factor / TASK_SIDE].count * WARP + own;
+        uint32_t place = 0;
+        for (uint32_t other = 0; other < stage.task_count; other++)
+            place += __shfl_sync(WHOLE_WARP, key, static_cast<int>(other)) < key;
+        __syncwarp();
+        if (own < stage.task_count)
+            tasks[place] = task;
+    }
+}
+
+/* Those of a gate on two qubits, for which the loop's own cost would be a tenth. */
+constexpr uint32_t USUAL_TERMS = 4;
+
 template <typename T>
 static __device__ void run_stage(const Chain *chain, const TileStage stage, uint32_t team, uint32_t teams,
                                  const T *from, const T *staged, const SiftedTerm *sifted, T *to) {
     for (uint32_t i = team; i < stage.task_count; i += teams) {
         const TileTask task = TABLE_PART(TileTask, chain, stage.tasks)[i];
         const SiftedTerm *left = sifted + task.factor / TASK_SIDE;
-        if (stage.terms < LEAST_SIFTED_TERMS)
-            run_task(
-                task, stage.terms, [&](uint32_t term) { return term * stage.term_stride; }, from, staged, to);
+        const auto in_order = [&](uint32_t term) { return term * stage.term_stride; };
+        const auto as_sifted = [&](uint32_t term) { return left[term].offset; };
+        if (stage.terms == USUAL_TERMS)
+            run_task(task, USUAL_TERMS, in_order, from, staged, to);
+        else if (stage.terms < LEAST_SIFTED_TERMS || left->count == stage.terms)
+            run_task(task, stage.terms, in_order, from, staged, to);
         else
-            run_task(
-                task, left->count, [&](uint32_t term) { return left[term].offset; }, from, staged, to);
+            run_task(task, left->count, as_sifted, from, staged, to);
     }
 }
 
@@ -224,7 +248,7 @@ static __global__ void __launch_bounds__(BLOCK, BLOCKS_TOGETHER)
     const Mover loader(table, table->load), storer(table, table->store);
     __syncthreads();
 
-    const Chain *const chain = reinterpret_cast<const Chain *>(hot);
+    Chain *const chain = reinterpret_cast<Chain *>(hot);
     const uint32_t lane = threadIdx.x % chain->lanes, teams = BLOCK / chain->lanes;
     const uint32_t team = threadIdx.x / chain->lanes < teams ? threadIdx.x / chain->lanes : UINT32_MAX;
     uint32_t current = 0;
@@ -245,6 +269,10 @@ static __global__ void __launch_bounds__(BLOCK, BLOCKS_TOGETHER)
     stage_factors(table, factors, staged);
     await_loads();
     sift_factors(chain, staged, sifted);
+    if (chain->tiles > gridDim.x) {
+        __syncthreads();
+        sort_tasks(chain, sifted);
+    }
     for (uint32_t number = blockIdx.x; number < chain->tiles; number += gridDim.x) {
         await_loads();
         for (const TileStage *stage = chain->stage; stage < chain->stage + chain->stage_count; stage++) {
