@@ -222,7 +222,10 @@ def check(torch: Any, case: Case, side: int) -> None:
     ours = made[0] if len(made) == 1 else make("xm_from_csr", Csr(*made), side)
     if expected.layout != torch.strided:
         probe = torch.rand(side, device=expected.device)
-        ours, expected = make("xm_matmul", ours, lend(probe)), expected.to_sparse_csr() @ probe
+        coo = expected.to_sparse_coo().coalesce()
+        rows, columns = coo.indices()
+        expected = probe.new_zeros(len(coo)).index_add_(0, rows, coo.values() * probe[columns])
+        ours = make("xm_matmul", ours, lend(probe))
     actual = torch.empty_like(expected)
     call("xm_assign", lend(actual), ours)
     library.xm_sync(0 if expected.is_cuda else CPU)

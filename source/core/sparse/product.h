@@ -44,7 +44,7 @@ PORTABLE RowOffsets row_offsets(const KernelCall *call, const Tall *tall, int64_
 enum { HEAD, TAIL, CARRIES };
 
 static inline int64_t chunk_length(const Tall *tall, int64_t entries) {
-    enum { ENOUGH_TASKS = 1 << 15, TASK_COLUMNS = 128 };
+    enum { ENOUGH_TASKS = 1 << 14, TASK_COLUMNS = 128 };
     int64_t unit = tall->columns == 1 ? 128 : 32;
     int64_t chunks =
         parts_to_cover(ENOUGH_TASKS, tall->repeats * parts_to_cover(tall->columns, TASK_COLUMNS));

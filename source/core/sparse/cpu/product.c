@@ -6,6 +6,10 @@
 #include "core/cpu/run.h"
 #include "core/cpu/vector.h"
 
+#if HAS_X86_KERNELS
+#include <immintrin.h>
+#endif
+
 /* ---- sparse by dense ---- */
 
 /* A row of the result is a sum of rows of the dense factor, one for each entry in that row of the sparse one.
@@ -55,6 +59,35 @@ enum { STREAM_AHEAD = 256 };
 
 DEFINE_DOT_ROW(f32, float)
 DEFINE_DOT_ROW(f64, double)
+
+#if HAS_X86_KERNELS
+/* The same by eight entries, of which a mask keeps those in the row. */
+FOR_AVX512 static inline int64_t gather_row(const Factors *factors, Row row) {
+    enum { LANES = 8, ALL_LANES = (1 << LANES) - 1 };
+    const int64_t *keys = factors->sparse->keys;
+    const float *values = (const float *)factors->sparse->data;
+    const float *column = (const float *)factors->dense->data + row.offsets.dense;
+    __m256 sums = _mm256_setzero_ps();
+    __mmask8 in_row = ALL_LANES;
+    int64_t entry = row.begin;
+    for (; in_row == ALL_LANES; entry += LANES) {
+        __builtin_prefetch(keys + entry + STREAM_AHEAD);
+        __builtin_prefetch(values + entry + STREAM_AHEAD);
+        __mmask8 stored = ALL_LANES;
+        if (__builtin_expect(entry + LANES > factors->sparse->entries, false))
+            stored = (__mmask8)((1U << (factors->sparse->entries - entry)) - 1);
+        __m512i places = _mm512_sub_epi64(_mm512_maskz_loadu_epi64(stored, keys + entry),
+                                          _mm512_set1_epi64(row.first_key));
+        in_row = _mm512_mask_cmplt_epi64_mask(stored, places, _mm512_set1_epi64(factors->tall.width.divisor));
+        __m256 terms = _mm512_mask_i64gather_ps(_mm256_setzero_ps(), in_row, places, column, sizeof *column);
+        sums = _mm256_mask3_fmadd_ps(_mm256_maskz_loadu_ps(stored, values + entry), terms, sums, in_row);
+    }
+    __m128 halves = _mm256_castps256_ps128(sums) + _mm256_extractf128_ps(sums, 1);
+    halves += _mm_movehl_ps(halves, halves);
+    ((float *)factors->result->data)[row.offsets.result] = halves[0] + halves[1];
+    return entry - LANES + __builtin_popcount(in_row);
+}
+#endif
 
 enum { LINE_BYTES = 64, STRIP_BYTES = 4 * LINE_BYTES, ENTRIES_AHEAD = 8 };
 
@@ -192,6 +225,9 @@ DEFINE_ROWS(, dot_row_f64)
 DEFINE_ROWS(VECTORIZED, add_rows_f32)
 DEFINE_ROWS(VECTORIZED, add_rows_f64)
 DEFINE_ROWS(, add_runs)
+#if HAS_X86_KERNELS
+DEFINE_ROWS(FOR_AVX512, gather_row)
+#endif
 
 static Rows *choose_rows(const KernelCall *call, const Tall *tall) {
     enum { SHORT_ROW = 5 };
@@ -203,6 +239,10 @@ static Rows *choose_rows(const KernelCall *call, const Tall *tall) {
     if (is_column && tall->matrices == 1 && tall->repeats == 1 &&
         call->operand[1].entries / SHORT_ROW < tall->height)
         return dense->dtype == XM_F32 ? each_short_row_f32 : each_short_row_f64;
+#if HAS_X86_KERNELS
+    if (is_column && dense->dtype == XM_F32 && isa_best(ISA_AVX512) == ISA_AVX512)
+        return each_gather_row;
+#endif
     if (is_column)
         return dense->dtype == XM_F32 ? each_dot_row_f32 : each_dot_row_f64;
     return dense->dtype == XM_F32 ? each_add_rows_f32 : each_add_rows_f64;
