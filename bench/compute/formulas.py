@@ -31,6 +31,7 @@ LAYOUTS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "row and column": lambda a, b, c: (a, b[0], c[0][:, None]),
     "transposed": lambda a, b, c: (a, b.T, c),
     "odd slices": lambda a, b, c: (a[:, 1:], b[:, :-1], c[:, 1:]),
+    "odd and transposed": lambda a, b, c: (a[1:, 1:], b[1:, 1:].T, c[1:, 1:]),
     "rows of 4": lambda a, b, c: (a.reshape(-1, 4), b[0, :4], c.reshape(-1, 4)),
 }
 
@@ -161,7 +162,10 @@ def row(case: Case, dev_id: int, peers: list[str]) -> Iterator[str]:
     module = np if dev_id == CPU else importlib.import_module("torch")
     whole = matrices(case.dtype, dev_id)
     operands = LAYOUTS[case.layout](*whole)
-    expected = FORMULAS[case.formula](module, *operands)
+    if case.dtype == "bfloat16":  # which is rounded only once
+        expected = FORMULAS[case.formula](module, *(it.float() for it in operands)).bfloat16()
+    else:
+        expected = FORMULAS[case.formula](module, *operands)
     tensors = list(map(wrap, operands))
     check(Race(case.name, "xm_eval", (), lambda: None), make("xm_eval", case.formula, tensors, 3), expected)
     moved = sum(it.nbytes for it in (*operands, expected))

@@ -13,6 +13,7 @@ enum {
     PATCH_BYTES = 3072, /* of one value, so that a few fit the first cache */
     TILE_BYTES = 16384, /* likewise, where rows and columns must both fill some of its lines */
     SLOW_TURN = 128,    /* the elements that a slow formula takes between two prefetches */
+    LEAST_PATCHES = 32, /* that a thread takes at once, since nothing has prefetched its first */
     WIDEST_SCALAR = 16,
     BUFFERS_BYTES = 3 * MIB / 2
 };
@@ -212,6 +213,7 @@ XStatus cpu_eval(const KernelCall *call) {
     cut_into_patches(&plan, call);
     list_tasks(&plan, call);
     assign_buffers(&plan, scratch->free_buffers);
-    size_t grain = cpu_grain(plan.patches.height * plan.patches.width * MAP_OPERANDS);
+    size_t grain =
+        max_size(cpu_grain(plan.patches.height * plan.patches.width * MAP_OPERANDS), LEAST_PATCHES);
     return scratch_for(workers_available(), (size_t)plan.patches.count, grain, run_patches, &plan);
 }

@@ -31,23 +31,26 @@ static void set_numbers(Arguments *arguments, const Program *program) {
             narrow_f64(step->dtype, number++, 0, step->number);
 }
 
+/* Along an axis, of what the kernel counts: tiles, or else packs. */
+static int unit_length(const Form *form, int axis) {
+    if (axis == 0)
+        return form->pack * (form->tile_packs ? form->tile_packs : 1);
+    return axis == 1 && form->tile_packs ? form->threads / form->tile_packs * form->rows : 1;
+}
+
 /* Returns the number of blocks. */
 static int64_t set_lengths(Arguments *arguments, const Operand *result, const Form *form, const int *axes) {
     const int64_t *dim = result->layout.dim;
-    const int64_t tile[] = {(int64_t)TILE_PACKS * form->pack,
-                            (int64_t)form->threads / TILE_PACKS * form->rows};
     int64_t units = 1;
     for (int a = 0; a < form->rank; a++) {
-        int64_t length = divided_up(dim[axes[a]], form->is_tiled && a < 2 ? tile[a]
-                                                  : a == 0                ? form->pack
-                                                                          : 1);
+        int64_t length = divided_up(dim[axes[a]], unit_length(form, a));
         arguments->lengths[a] = division_by(length);
         units *= length;
     }
     arguments->extent =
         (Extent){(uint32_t)dim[axes[0]],
-                 (uint32_t)(form->is_tiled ? dim[axes[1]] : operand_count(result) / dim[axes[0]])};
-    return form->is_tiled ? units : divided_up(units, (int64_t)form->threads * form->rows);
+                 (uint32_t)(form->tile_packs ? dim[axes[1]] : operand_count(result) / dim[axes[0]])};
+    return form->tile_packs ? units : divided_up(units, (int64_t)form->threads * form->rows);
 }
 
 static XStatus launch(Queue queue, const Kernel *kernel, const KernelCall *call, const Form *form,

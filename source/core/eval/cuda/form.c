@@ -6,7 +6,7 @@
 enum {
     WIDEST_ACCESS = 16,
     THREADS = 128,
-    TILE_THREADS = 256,
+    TILE_PACKS = 8,
     TILE_ROWS = 4,
     MOST_ROWS = 4,
     BYTES_UNDER_WAY = 32,
@@ -54,10 +54,10 @@ static void choose_packs(const KernelCall *call, Form *form) {
         streamed_bytes += k < form->results || repeats ? 0 : bytes;
     }
     form->pack = (uint8_t)(WIDEST_ACCESS / widest);
-    form->rows = form->is_tiled ? TILE_ROWS : 1;
+    form->rows = form->tile_packs ? TILE_ROWS : 1;
     while (form->pack > 1 && (!results_lie_in_packs(call, form) || is_too_large(call, form, all_bytes)))
         form->pack /= 2;
-    while (!form->is_tiled && form->rows < MOST_ROWS &&
+    while (!form->tile_packs && form->rows < MOST_ROWS &&
            (size_t)form->rows * form->pack * max_size(streamed_bytes, 1) < BYTES_UNDER_WAY &&
            !is_too_large(call, form, all_bytes))
         form->rows *= 2;
@@ -68,7 +68,7 @@ static Way way_of(const Operand *operand, const Form *form, const int *axes) {
         return REPEATED;
     if (lies_in_packs(operand, axes[0], form->pack))
         return ALONG;
-    return form->is_tiled && operand->access == XM_READ && lies_in_packs(operand, axes[1], form->rows)
+    return form->tile_packs && operand->access == XM_READ && lies_in_packs(operand, axes[1], form->rows)
                ? ACROSS
                : STRIDED;
 }
@@ -84,10 +84,14 @@ Form form_of(const KernelCall *call, int axes[XM_MAX_RANK]) {
         if (axis != crossing)
             axes[listed++] = axis;
 
-    Form form = {crossing >= 0 ? TILE_THREADS : THREADS, .rank = (uint8_t)rank, crossing >= 0,
+    Form form = {THREADS, .rank = (uint8_t)rank, crossing >= 0 ? TILE_PACKS : 0,
                  (uint8_t)__builtin_popcount(program_operands(call->program, STORE)),
                  (uint8_t)call->operand_count};
     choose_packs(call, &form);
+    if (form.tile_packs && form.pack == 1) { /* a row would be too short to fill its sectors */
+        form.tile_packs *= 4;
+        form.threads *= 2;
+    }
     for (int k = 0; k < form.operands; k++) {
         form.dtype[k] = (uint8_t)call->operand[k].dtype;
         form.way[k] = (uint8_t)way_of(&call->operand[k], &form, axes);

@@ -10,7 +10,8 @@
 typedef struct {
     uint16_t threads;   /* of a block */
     uint8_t pack, rows; /* a thread takes so many packs of so many elements */
-    uint8_t rank, is_tiled;
+    uint8_t rank;
+    uint8_t tile_packs; /* in a row of a tile; 0 without tiles */
     uint8_t results, operands;
     uint8_t dtype[MAX_OPERANDS];
     uint8_t way[MAX_OPERANDS];

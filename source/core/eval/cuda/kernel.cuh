@@ -1,6 +1,6 @@
 /* The kernel of a fused formula, which only NVRTC compiles. source.c defines ahead of it:
  *
- * RANK, PACK, ROWS, THREADS, IS_TILED   As in form.h.
+ * RANK, PACK, ROWS, THREADS, TILE_PACKS As in form.h.
  * OPERANDS, NUMBERS                     How many there are.
  * RESULTS(X), INPUTS(X)                 X(place, bytes, way) for each.
  * IS_SHORT                              If even the long formulas are to be inlined.
@@ -129,17 +129,19 @@ static __device__ __forceinline__ bool find_packs(Place (&rows)[ROWS], const Arr
     return first < packs;
 }
 
-/* Its rows are neighbours along the second axis, and a warp has 8 packs by 4 such groups, so it takes whole
- * sectors in both directions. The lengths count tiles on the first two axes. */
+/* Its rows are neighbours along the second axis. A warp has a few such groups, so it takes whole sectors in
+ * both directions. The lengths count tiles on the first two axes. */
+template <int WIDTH>
 static __device__ __forceinline__ bool find_in_tile(Place (&rows)[ROWS], const Array<Division, RANK> &lengths,
                                                     Extent extent) {
     constexpr int SECOND = RANK > 1;
+    constexpr int WARP_WIDTH = WIDTH < 16 ? WIDTH : 16;
     uint32_t warp = threadIdx.x / 32;
-    uint32_t x = warp % (TILE_PACKS / 8) * 8 + threadIdx.x % 8;
-    uint32_t y = warp / (TILE_PACKS / 8) * 4 + threadIdx.x / 8 % 4;
+    uint32_t x = warp % (WIDTH / WARP_WIDTH) * WARP_WIDTH + threadIdx.x % WARP_WIDTH;
+    uint32_t y = warp / (WIDTH / WARP_WIDTH) * (32 / WARP_WIDTH) + threadIdx.x % 32 / WARP_WIDTH;
     Place first = place_of(blockIdx.x, lengths);
-    first.index[0] = (first.index[0] * TILE_PACKS + x) * PACK;
-    first.index[SECOND] = (first.index[SECOND] * (THREADS / TILE_PACKS) + y) * ROWS;
+    first.index[0] = (first.index[0] * WIDTH + x) * PACK;
+    first.index[SECOND] = (first.index[SECOND] * (THREADS / WIDTH) + y) * ROWS;
 #pragma unroll
     for (int row = 0; row < ROWS; row++) {
         rows[row] = first;
@@ -157,8 +159,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     await_earlier_kernels();
     const Arguments arguments = {data, strides, numbers};
     Place rows[ROWS];
-    if (IS_TILED ? find_in_tile(rows, lengths, extent)
-                 : find_packs(rows, lengths, extent.columns / PACK * extent.rows))
+    if (TILE_PACKS > 0 ? find_in_tile < TILE_PACKS ? TILE_PACKS : 1 > (rows, lengths, extent)
+                       : find_packs(rows, lengths, extent.columns / PACK * extent.rows))
         evaluate<ROWS, PACK>(arguments, rows);
 
     /* Only a vector may end with part of a pack. */

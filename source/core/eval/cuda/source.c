@@ -82,9 +82,9 @@ char *kernel_source(const Form *form, const Program *program) {
         int numbers = put_steps(out, form, program);
         fprintf(out,
                 "constexpr int RANK = %d, PACK = %d, ROWS = %d, THREADS = %d, OPERANDS = %d, NUMBERS = %d;\n"
-                "constexpr bool IS_TILED = %d;\n"
+                "constexpr int TILE_PACKS = %d;\n"
                 "#include \"core/eval/cuda/kernel.cuh\"\n",
-                form->rank, form->pack, form->rows, form->threads, form->operands, numbers, form->is_tiled);
+                form->rank, form->pack, form->rows, form->threads, form->operands, numbers, form->tile_packs);
         bool has_failed = ferror(out);
         if (fclose(out) == 0 && !has_failed && text)
             return text;

@@ -17,6 +17,4 @@ typedef struct {
     uint32_t columns, rows;
 } Extent;
 
-enum { TILE_PACKS = 16 }; /* in a row */
-
 #endif

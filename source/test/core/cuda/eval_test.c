@@ -22,7 +22,7 @@ static Program program_of(const char *formula, const XDType *scalars) {
 
 TEST_WITH(the_source_has_nothing_of_the_users_text, ON_CPU) {
     const XDType scalars[] = {XM_F32, XM_F32};
-    const Form form = {128, 4, 2, 1, false, 1, 3, {XM_F32, XM_F32, XM_F32}};
+    const Form form = {128, 4, 2, 1, 0, 1, 3, {XM_F32, XM_F32, XM_F32}};
     Program first = program_of("pow(a, 12345) + b * 2", scalars);
     Program second = program_of("(power(a,0x7))+ b*7", scalars);
     char *sources[] = {kernel_source(&form, &first), kernel_source(&form, &second)};
@@ -38,9 +38,8 @@ TEST_WITH(kernels_compile_for_old_and_new_gpus, ON_CPU) {
         Form form;
         int generation;
     } cases[] = {
-        {{128, 2, 2, 1, false, 1, 4, {XM_F64, XM_BF16, XM_U8, XM_C128}, {ALONG, ALONG, REPEATED, STRIDED}},
-         75},
-        {{256, 1, 4, 3, true, 1, 4, {XM_F64, XM_BF16, XM_U8, XM_C128}, {ALONG, ACROSS, ACROSS, ALONG}}, 999}};
+        {{128, 2, 2, 1, 0, 1, 4, {XM_F64, XM_BF16, XM_U8, XM_C128}, {ALONG, ALONG, REPEATED, STRIDED}}, 75},
+        {{256, 1, 4, 3, 32, 1, 4, {XM_F64, XM_BF16, XM_U8, XM_C128}, {ALONG, ACROSS, ACROSS, ALONG}}, 999}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         Compiled compiled;
         CHECK_OK(compile_kernel(&cases[i].form, &program, cases[i].generation, &compiled));
