@@ -201,8 +201,9 @@ def multiplying(torch: Any, a: Matrix, b: Matrix, host: Any) -> Iterator[Case]:
         lambda: host + other,
         partial(cusparse.sums, a.csr, b.csr),
     )
-    ours, ways = calling("xm_multiply", a.ours, b.ours), {"COO": lambda: a.coo * b.coo}
-    yield Case("times a sparse matrix", ours, ways, lambda: host * other)
+    if host is not None:  # on a GPU, PyTorch 2.11 dies of SIGFPE here, and cuSPARSE has no such product
+        ours, ways = calling("xm_multiply", a.ours, b.ours), {"COO": lambda: a.coo * b.coo}
+        yield Case("times a sparse matrix", ours, ways, lambda: host * other)
     row = torch.rand(side, device=device)
     ours = calling("xm_multiply", a.ours, lend(row))
     yield Case("times a dense row", ours, {"COO": lambda: a.coo * row}, lambda: host * row.numpy())
@@ -252,8 +253,14 @@ def repeats(run: Callable[[], Any]) -> bool:
 
 def race(torch: Any, case: Case, side: int, on_gpu: bool) -> str:
     scope = library.xm_scope_begin()
-    check(torch, case, side)
-    library.xm_scope_end(Tensor(scope))
+    try:
+        check(torch, case, side)
+    except RuntimeError as error:
+        if "cusparse" not in str(error):
+            raise
+        return f"{case.name} | | fails in cuSPARSE | | "
+    finally:
+        library.xm_scope_end(Tensor(scope))
     timed = partial(microseconds, torch, on_gpu=on_gpu)
     ours = timed(lambda: [library.xm_release(tensor) for tensor in case.ours()])
     times = [min(map(timed, case.torch.values()))]
