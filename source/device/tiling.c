@@ -1,9 +1,10 @@
 #include "device/tiling.h"
 
+#include <string.h>
+
 /* The axes in the order in which one side's memory runs along them. */
 typedef struct {
     int axis[XM_MAX_RANK + 1];
-    bool is_grown; /* as far as the tile has room */
 } Order;
 
 /* An axis that repeats its source comes last, since it makes no run of it longer. */
@@ -35,23 +36,26 @@ static int64_t run_of(const StridedCopy *copy, const Order *order, const int64_t
 }
 
 /* Doubles the shorter of the two sides' runs, for as long as the tile has room. A run that is read counts
- * twice, since part of a cache line costs more to write than to read. */
-static void grow_tile(const StridedCopy *copy, Order *read, Order *written, int64_t most_words,
-                      int64_t *extent) {
-    for (int64_t words = 1; !read->is_grown || !written->is_grown;) {
+ * `bias` times. */
+static void grow_tile(const StridedCopy *copy, const Order *read, const Order *written, int64_t most_words,
+                      int64_t bias, int64_t *extent) {
+    bool is_grown[2] = {false, false}; /* the written side, and the other */
+    for (int axis = 0; axis <= XM_MAX_RANK; axis++)
+        extent[axis] = 1;
+    for (int64_t words = 1; !is_grown[0] || !is_grown[1];) {
         int read_cut = 0;
         int written_cut = 0;
         bool read_is_shorter =
-            2 * run_of(copy, read, extent, &read_cut) < run_of(copy, written, extent, &written_cut);
-        Order *side = written->is_grown || (read_is_shorter && !read->is_grown) ? read : written;
-        int axis = side == read ? read_cut : written_cut;
+            bias * run_of(copy, read, extent, &read_cut) < run_of(copy, written, extent, &written_cut);
+        bool grows_read = is_grown[0] || (read_is_shorter && !is_grown[1]);
+        int axis = grows_read ? read_cut : written_cut;
         if (axis < 0)
             return;
         int64_t others = words / extent[axis];
         int64_t grown = 2 * extent[axis] < copy->dim[axis] ? 2 * extent[axis] : copy->dim[axis];
         if (grown > most_words / others)
             grown = most_words / others;
-        side->is_grown = grown == extent[axis];
+        is_grown[grows_read] = grown == extent[axis];
         extent[axis] = grown;
         words = others * grown;
     }
@@ -66,6 +70,38 @@ static void even_out(const StridedCopy *copy, int64_t *extent) {
     for (int axis = 0; axis < copy->rank; axis++)
         if (copy->dim[axis] < 16 * extent[axis])
             extent[axis] = tiles_along(copy->dim[axis], tiles_along(copy->dim[axis], extent[axis]));
+}
+
+/* The time for each word of the copy, as measured on a GPU. The ends of a run cost as much as so many words,
+ * and far more where they are written; a tile has a cost of its own; and some words are repeated. */
+static double cost_of(const StridedCopy *copy, const Order *read, const Order *written,
+                      const int64_t *extent) {
+    double words = 1;
+    double repeats = 1;
+    for (int axis = 0; axis < copy->rank; axis++) {
+        words *= (double)extent[axis];
+        repeats *=
+            (double)(tiles_along(copy->dim[axis], extent[axis]) * extent[axis]) / (double)copy->dim[axis];
+    }
+    int cut_axis;
+    return repeats * (1 + 32 / (double)run_of(copy, written, extent, &cut_axis) +
+                      8 / (double)run_of(copy, read, extent, &cut_axis) + 512 / words);
+}
+
+/* Short axes leave few shapes to choose from, and no one bias finds the best of them. */
+static void choose_tile(const StridedCopy *copy, const Order *read, const Order *written, int64_t most_words,
+                        int64_t *best) {
+    double least = 0;
+    for (int64_t bias = 1; bias <= 64; bias *= 2) {
+        int64_t extent[XM_MAX_RANK + 1];
+        grow_tile(copy, read, written, most_words, bias, extent);
+        even_out(copy, extent);
+        double cost = cost_of(copy, read, written, extent);
+        if (bias == 1 || cost < least) {
+            least = cost;
+            memcpy(best, extent, sizeof extent);
+        }
+    }
 }
 
 static bool list_tile_axes(const StridedCopy *copy, const Order *order, const int64_t *extent,
@@ -109,10 +145,7 @@ bool tiling_plan(Tiling *tiling, const StridedCopy *copy, uint32_t most_words) {
     Order written = {0};
     order_sides(copy, &read, &written);
     int64_t extent[XM_MAX_RANK + 1];
-    for (int axis = 0; axis <= XM_MAX_RANK; axis++)
-        extent[axis] = 1;
-    grow_tile(copy, &read, &written, most_words, extent);
-    even_out(copy, extent);
+    choose_tile(copy, &read, &written, most_words, extent);
 
     *tiling = (Tiling){.tile_words = 1};
     uint32_t buffer_strides[XM_MAX_RANK + 1] = {0};

@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-enum { MOST_TILE_AXES = 12, MOST_TILE_WORDS = 1 << MOST_TILE_AXES };
+enum { MOST_TILE_AXES = 13, MOST_TILE_WORDS = 1 << MOST_TILE_AXES };
 
 /* Strides count words here. */
 typedef struct {

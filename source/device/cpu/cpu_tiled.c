@@ -5,13 +5,13 @@
 #include "device/cpu/cpu.h"
 #include "device/tiling.h"
 
-enum { TILE_BYTES = 16 * 1024, TILES_A_TASK = 16 };
+enum { TILE_BYTES = 16 * 1024, TILE_WORDS = 4096, TILES_A_TASK = 16 };
 
 /* A tile as rows along one side's fastest axis: where each begins on that side, and in the buffer. */
 typedef struct {
     size_t count;
-    uint32_t offsets[MOST_TILE_WORDS / 2];
-    uint16_t places[MOST_TILE_WORDS / 2];
+    uint32_t offsets[TILE_WORDS / 2];
+    uint16_t places[TILE_WORDS / 2];
 } Rows;
 
 typedef struct {
@@ -96,7 +96,7 @@ static void copy_tiles(void *context, size_t begin, size_t end) {
 bool cpu_copy_tiled(const StridedCopy *copy) {
     TiledCopy tiled;
     tiled.copy = copy;
-    if (!tiling_plan(&tiled.tiling, copy, (uint32_t)min_size(MOST_TILE_WORDS, TILE_BYTES / copy->word)))
+    if (!tiling_plan(&tiled.tiling, copy, (uint32_t)min_size(TILE_WORDS, TILE_BYTES / copy->word)))
         return false;
     list_rows(&tiled.read, tiled.tiling.read, tiled.tiling.tile_rank);
     list_rows(&tiled.written, tiled.tiling.written, tiled.tiling.tile_rank);

@@ -60,7 +60,7 @@ cudaError_t launch_strided_copy(Queue queue, const StridedCopy *copy) {
     for (int axis = 0; axis < copy->rank; axis++)
         words *= static_cast<size_t>(copy->dim[axis]);
     cudaError_t error = cudaSuccess;
-    if (words >= WORTH_TILING && launch_tiled_copy(queue, copy, &error))
+    if (words >= WORTH_TILING && launch_tiled_copy(queue, copy, words, &error))
         return error;
     return with_word(copy->word, [&](auto word) {
         using Word = decltype(word);

@@ -1,6 +1,7 @@
 /* Large strided copies within a GPU, by tiles that pass through shared memory. */
 #include <cuda_pipeline_primitives.h>
 
+#include "base/size.h"
 #include "device/cuda/cuda_copy.h"
 #include "device/cuda/cuda_word.cuh"
 #include "device/tiling.h"
@@ -8,11 +9,22 @@
 namespace {
 
 constexpr unsigned WARP = 32;
-constexpr unsigned THREADS = 256;
-constexpr unsigned BLOCKS_A_MULTIPROCESSOR = 2;
 constexpr unsigned STAGES = 3; /* tiles that a block has in shared memory or on their way there */
 
-template <typename Word> constexpr unsigned WORDS_A_THREAD = sizeof(Word) <= 4 ? 16 : 64 / sizeof(Word);
+template <unsigned Threads, unsigned Bytes, unsigned Blocks, typename Element> struct Geometry {
+    using Word = Element;
+    static constexpr unsigned THREADS = Threads;
+    static constexpr unsigned BLOCKS_A_MULTIPROCESSOR = Blocks;
+    static constexpr unsigned WORDS_A_THREAD = Bytes / (sizeof(Word) < 4 ? 4 : sizeof(Word));
+    static constexpr unsigned TILE_WORDS = THREADS * WORDS_A_THREAD;
+    static constexpr int SHARED_BYTES = STAGES * TILE_WORDS * sizeof(Word);
+};
+
+/* Large tiles have longer runs, but take microseconds more to start, and cannot hide the loads of narrow
+ * words. */
+template <typename Word> using SmallTiles = Geometry<256, 64, 2, Word>;
+template <typename Word> using LargeTiles = Geometry<1024, 32, 1, Word>;
+constexpr size_t WORTH_LARGE_TILES = 80 * MIB;
 
 /* Spreads any stride that is a power of two over all banks. */
 __device__ unsigned banked(unsigned index) {
@@ -20,7 +32,7 @@ __device__ unsigned banked(unsigned index) {
 }
 
 /* Where each of a thread's words lies within any tile, counting in one side's order. */
-template <unsigned Words>
+template <unsigned THREADS, unsigned Words>
 __device__ void locate(const TileAxis *axes, int rank, unsigned (&offsets)[Words],
                        unsigned (&places)[Words]) {
     unsigned rest[Words];
@@ -63,8 +75,20 @@ __device__ unsigned kept_narrow(unsigned offset) {
     return offset;
 }
 
+/* The rest of the cache line comes along into L2, where a neighbouring tile will find it. */
+template <typename Word> __device__ void copy_async(Word *shared, const Word *global) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2;" ::"r"(
+                     static_cast<unsigned>(__cvta_generic_to_shared(shared))),
+                 "l"(global), "n"(sizeof(Word))
+                 : "memory");
+#else
+    *shared = *global;
+#endif
+}
+
 /* Words under 4 bytes cannot go to shared memory directly, so all are loaded before the first is stored. */
-template <typename Word, unsigned Words>
+template <unsigned THREADS, typename Word, unsigned Words>
 __device__ void start_loading(Word *buffer, const Word *source, const unsigned (&reads)[Words],
                               unsigned count) {
     Word words[Words] = {};
@@ -74,7 +98,7 @@ __device__ void start_loading(Word *buffer, const Word *source, const unsigned (
             continue;
         const Word *word = source + kept_narrow(reads[i]);
         if constexpr (sizeof(Word) >= 4)
-            __pipeline_memcpy_async(&buffer[banked(threadIdx.x + i * THREADS)], word, sizeof(Word));
+            copy_async(&buffer[banked(threadIdx.x + i * THREADS)], word);
         else
             words[i] = *word;
     }
@@ -84,16 +108,18 @@ __device__ void start_loading(Word *buffer, const Word *source, const unsigned (
 }
 
 /* A block works out its offsets once and then takes many tiles, loading the next ones while it stores one. */
-template <typename Word>
-__global__ void __launch_bounds__(THREADS, BLOCKS_A_MULTIPROCESSOR)
+template <typename Tiles, typename Word = typename Tiles::Word>
+__global__ void __launch_bounds__(Tiles::THREADS, Tiles::BLOCKS_A_MULTIPROCESSOR)
     copy_tiles(Word *to, const Word *from, const __grid_constant__ Tiling tiling) {
-    constexpr unsigned Words = WORDS_A_THREAD<Word>;
-    __shared__ Word buffers[STAGES][THREADS * Words];
+    constexpr unsigned THREADS = Tiles::THREADS;
+    constexpr unsigned Words = Tiles::WORDS_A_THREAD;
+    extern __shared__ uint4 shared[];
+    auto *buffers = reinterpret_cast<Word(*)[Tiles::TILE_WORDS]>(shared);
     unsigned reads[Words];
     unsigned writes[Words];
     unsigned places[Words];
-    locate(tiling.read, tiling.tile_rank, reads, places);
-    locate(tiling.written, tiling.tile_rank, writes, places);
+    locate<THREADS>(tiling.read, tiling.tile_rank, reads, places);
+    locate<THREADS>(tiling.written, tiling.tile_rank, writes, places);
 #pragma unroll
     for (unsigned i = 0; i < Words; i++)
         places[i] = banked(places[i]);
@@ -108,7 +134,8 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_A_MULTIPROCESSOR)
                 ahead = corner_of(tiling, tile + threadIdx.x % WARP * gridDim.x);
             int lane = static_cast<int>(loaded++ % WARP);
             corners[stage] = to + __shfl_sync(~0U, ahead.to, lane);
-            start_loading(buffers[stage], from + __shfl_sync(~0U, ahead.from, lane), reads, own_words);
+            start_loading<THREADS>(buffers[stage], from + __shfl_sync(~0U, ahead.from, lane), reads,
+                                   own_words);
         }
         __pipeline_commit();
     };
@@ -129,20 +156,33 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_A_MULTIPROCESSOR)
     }
 }
 
+template <typename Tiles> bool launch_tiles(Queue queue, const StridedCopy *copy, cudaError_t *error) {
+    Tiling tiling;
+    if (!tiling_plan(&tiling, copy, Tiles::TILE_WORDS))
+        return false;
+    const void *kernel = reinterpret_cast<const void *>(copy_tiles<Tiles>);
+    unsigned blocks = min(tiling.tile_count, Tiles::BLOCKS_A_MULTIPROCESSOR *
+                                                 static_cast<unsigned>(cuda_multiprocessors(queue.device)));
+    void *arguments[] = {const_cast<char **>(&copy->to), const_cast<const char **>(&copy->from), &tiling};
+    *error =
+        Tiles::SHARED_BYTES > 48 << 10
+            ? cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, Tiles::SHARED_BYTES)
+            : cudaSuccess;
+    if (*error == cudaSuccess)
+        *error = cudaLaunchKernel(kernel, blocks, Tiles::THREADS, arguments, Tiles::SHARED_BYTES,
+                                  static_cast<cudaStream_t>(queue.handle));
+    return true;
+}
+
 } // namespace
 
-bool launch_tiled_copy(Queue queue, const StridedCopy *copy, cudaError_t *error) {
+bool launch_tiled_copy(Queue queue, const StridedCopy *copy, size_t words, cudaError_t *error) {
     return with_word(copy->word, [&](auto word) {
         using Word = decltype(word);
-        Tiling tiling;
-        if (!tiling_plan(&tiling, copy, THREADS * WORDS_A_THREAD<Word>))
-            return false;
-        unsigned blocks =
-            min(tiling.tile_count,
-                BLOCKS_A_MULTIPROCESSOR * static_cast<unsigned>(cuda_multiprocessors(queue.device)));
-        void *arguments[] = {const_cast<char **>(&copy->to), const_cast<const char **>(&copy->from), &tiling};
-        *error = cudaLaunchKernel(reinterpret_cast<const void *>(copy_tiles<Word>), blocks, THREADS,
-                                  arguments, 0, static_cast<cudaStream_t>(queue.handle));
-        return true;
+        if constexpr (sizeof word >= 4)
+            if (words * sizeof word >= WORTH_LARGE_TILES &&
+                queue.device->shared_bytes >= LargeTiles<Word>::SHARED_BYTES)
+                return launch_tiles<LargeTiles<Word>>(queue, copy, error);
+        return launch_tiles<SmallTiles<Word>>(queue, copy, error);
     });
 }

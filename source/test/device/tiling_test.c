@@ -81,6 +81,14 @@ TEST(permuted_views_of_every_width_are_copied_exactly) {
     }
 }
 
+TEST_WITH(copies_that_take_a_gpus_large_tiles_are_exact, ON_GPU | HEAVY) {
+    const XDType dtypes[] = {XM_F32, XM_F64, XM_C128};
+    for (size_t i = 0; i < COUNT_OF(dtypes); i++) {
+        Modelled from = random_tensor(dtypes[i], XM_SHAPE(37, 101, 5, 1200 >> i | 1));
+        check_copy(from, xm_permute(from.tensor, 4, (int[]){3, 0, 2, 1}));
+    }
+}
+
 TEST(many_short_axes_are_copied_exactly) {
     XShape shape = {18};
     for (int axis = 0; axis < shape.rank; axis++)
