@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "core/network/budget.h"
-#include "core/network/plan.h"
+#include "core/network/fit.h"
 #include "core/path/path.h"
 
 static const double MOST_SLICES = 0x1p40;

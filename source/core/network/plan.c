@@ -1,5 +1,6 @@
 /* The calls of xmem/network.h. */
-#include "core/network/plan.h"
+#include "core/network/fit.h"
+#include "core/network/record.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

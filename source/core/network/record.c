@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/network/plan.h"
+#include "core/network/record.h"
 #include "tensor/list.h"
 #include "xmem.h"
 

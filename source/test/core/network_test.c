@@ -1,6 +1,6 @@
 /* xmem/network.h. The checks against NumPy have its specs. */
 #include "core/network/extents.h"
-#include "core/network/plan.h"
+#include "core/network/fit.h"
 #include "test/core/networks.h"
 #include "test/support/isa.h"
 

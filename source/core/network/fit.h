@@ -1,6 +1,6 @@
 /* A plan: a network, its path and slices, and the routine that contracts it. */
-#ifndef XMEM_CORE_NETWORK_PLAN_H
-#define XMEM_CORE_NETWORK_PLAN_H
+#ifndef XMEM_CORE_NETWORK_FIT_H
+#define XMEM_CORE_NETWORK_FIT_H
 
 #include "core/network/routine.h"
 
@@ -22,10 +22,5 @@ struct XEinsumPlan {
 /* For a plan that has its network and is otherwise zero: finds the path and slices that fit the memory, and
  * fills in the rest. */
 XStatus plan_fit(XEinsumPlan *plan, XTensor *const *operands, const XEinsumOptions *options);
-
-/* Runs the slices as operations that the tape records. The result belongs to the thread's scope, as does much
- * else.
- */
-XTensor *plan_record(const Tree *tree, XTensor *const *operands, const SliceRange *range);
 
 #endif
