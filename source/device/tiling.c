@@ -88,16 +88,21 @@ static double cost_of(const StridedCopy *copy, const Order *read, const Order *w
                       8 / (double)run_of(copy, read, extent, &cut_axis) + 512 / words);
 }
 
-/* Short axes leave few shapes to choose from, and no one bias finds the best of them. */
+/* Short axes leave few shapes to choose from, and no one bias finds the best of them. Trying all takes
+ * microseconds, which only a long copy repays. */
 static void choose_tile(const StridedCopy *copy, const Order *read, const Order *written, int64_t most_words,
                         int64_t *best) {
+    int64_t words = 1;
+    for (int axis = 0; axis < copy->rank; axis++)
+        words *= copy->dim[axis];
+    bool tries_all = words >= 1 << 23;
     double least = 0;
-    for (int64_t bias = 1; bias <= 64; bias *= 2) {
+    for (int64_t bias = tries_all ? 1 : 2; bias <= (tries_all ? 64 : 2); bias *= 2) {
         int64_t extent[XM_MAX_RANK + 1];
         grow_tile(copy, read, written, most_words, bias, extent);
         even_out(copy, extent);
         double cost = cost_of(copy, read, written, extent);
-        if (bias == 1 || cost < least) {
+        if (least == 0 || cost < least) {
             least = cost;
             memcpy(best, extent, sizeof extent);
         }
