@@ -34,7 +34,9 @@ int main(void) {
     live = xm_zeros(xm_pool(XM_CPU), XM_F32, XM_SCALAR);
     stale = xm_clone(live);
     xm_release(stale);
+    XEinsumPlan *plan = xm_einsum_plan(",", (XTensor *[]){live, live}, 2, NULL);
     CALLS
+    xm_einsum_plan_free(plan);
     xm_release(live);
     return failures > 0;
 }
@@ -53,6 +55,7 @@ SUMS = "XTensor **gradients"
 OTHERS = {
     "size_t": "2",
     "XMem *": "xm_pool(XM_CPU)",
+    "const XEinsumPlan *": "plan",
     "XSgd": "(XSgd){.momentum = 1}",
     "XTape *": "tape = xm_tape_begin((XTensor *[]){live, live}, 2)",
 }
