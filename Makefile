@@ -98,8 +98,9 @@ $(call objects,$(KERNEL_TEXTS)): $(shell sed -nE 's/^ +X.[a-z_]+, "(.*)", "(.*)"
 # Elsewhere a fused multiply-add is asked for by name.
 $(call objects,source/core/network/cpu/kernels.c): private COMPILE += -ffp-contract=fast
 
-# The CUB of older toolkits is no system header, and shadows its own members.
-$(call objects,source/core/sort/cuda/radix.cu): private COMPILE_CUDA += -Xcompiler -Wno-shadow
+# The CUB of older toolkits is no system header, and shadows its own members. Its statics must not become unique
+# symbols, which no tool can make local.
+$(call objects,source/core/sort/cuda/radix.cu): private COMPILE_CUDA += -Xcompiler -Wno-shadow,-fno-gnu-unique
 
 # Only the library and its suites see the internal headers.
 INCLUDES  := -Iinclude

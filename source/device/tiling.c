@@ -149,7 +149,7 @@ bool tiling_plan(Tiling *tiling, const StridedCopy *copy, uint32_t most_words) {
     Order read = {0};
     Order written = {0};
     order_sides(copy, &read, &written);
-    int64_t extent[XM_MAX_RANK + 1];
+    int64_t extent[XM_MAX_RANK + 1] = {0};
     choose_tile(copy, &read, &written, most_words, extent);
 
     *tiling = (Tiling){.tile_words = 1};
