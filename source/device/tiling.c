@@ -92,17 +92,18 @@ static double cost_of(const StridedCopy *copy, const Order *read, const Order *w
  * microseconds, which only a long copy repays. */
 static void choose_tile(const StridedCopy *copy, const Order *read, const Order *written, int64_t most_words,
                         int64_t *best) {
+    grow_tile(copy, read, written, most_words, 2, best);
+    even_out(copy, best);
     int64_t words = 1;
     for (int axis = 0; axis < copy->rank; axis++)
         words *= copy->dim[axis];
-    bool tries_all = words >= 1 << 23;
-    double least = 0;
-    for (int64_t bias = tries_all ? 1 : 2; bias <= (tries_all ? 64 : 2); bias *= 2) {
+    double least = cost_of(copy, read, written, best);
+    for (int64_t bias = 1; words >= 1 << 23 && bias <= 64; bias *= 2) {
         int64_t extent[XM_MAX_RANK + 1];
         grow_tile(copy, read, written, most_words, bias, extent);
         even_out(copy, extent);
         double cost = cost_of(copy, read, written, extent);
-        if (least == 0 || cost < least) {
+        if (cost < least) {
             least = cost;
             memcpy(best, extent, sizeof extent);
         }
@@ -149,7 +150,7 @@ bool tiling_plan(Tiling *tiling, const StridedCopy *copy, uint32_t most_words) {
     Order read = {0};
     Order written = {0};
     order_sides(copy, &read, &written);
-    int64_t extent[XM_MAX_RANK + 1] = {0};
+    int64_t extent[XM_MAX_RANK + 1];
     choose_tile(copy, &read, &written, most_words, extent);
 
     *tiling = (Tiling){.tile_words = 1};
