@@ -85,6 +85,16 @@ static XStatus end(Move *move, XStatus status) {
     return status;
 }
 
+/* Another thread may meet a member's need while this one looks for room, and take that very room to do so.
+ * The refusal is then of more than is needed, and the rest is worth another try. */
+static bool was_overtaken(const Batch *batch, const Move *move, XStatus status,
+                          bool (*is_needy)(const Residence *residence)) {
+    size_t needy = 0;
+    for (size_t i = 0; i < batch->count; i++)
+        needy += is_needy(batch->members[i]);
+    return status == XM_ERR_NO_MEMORY && needy < move->count;
+}
+
 /* ---- back ---- */
 
 static bool needs_fetching(const Residence *residence) {
@@ -121,7 +131,7 @@ static XStatus copy_in(Spill *spill, Move *move, Purpose purpose) {
 }
 
 /* A backing is brought back only to be overwritten, so it gets a block and no copy. */
-static XStatus fetch(const Batch *batch, Purpose purpose, Turn *turn) {
+static XStatus fetch(const Batch *batch, Purpose purpose, Turn *turn) { // NOLINT(misc-no-recursion)
     Move move;
     begin(&move, batch->spill->pool, purpose == FOR_PREFETCH);
     for (Residence *const *member = batch->members; member < batch->members + batch->count; member++)
@@ -130,6 +140,10 @@ static XStatus fetch(const Batch *batch, Purpose purpose, Turn *turn) {
     if (move.count == 0)
         return XM_OK;
     XStatus status = allocate(&move, purpose, turn);
+    if (was_overtaken(batch, &move, status, needs_fetching)) {
+        (void)end(&move, status);
+        return fetch(batch, purpose, turn);
+    }
     for (size_t i = 0; i < move.count && status == XM_OK && purpose != FOR_BACKING; i++)
         status = spill_confirm(move.ends[i].to);
     status = end(&move, status == XM_OK ? copy_in(batch->spill, &move, purpose) : status);
@@ -181,7 +195,7 @@ static XStatus back_backings(Spill *below, Buffer *const *backings,
     return status;
 }
 
-XStatus batch_back(const Batch *batch) { // NOLINT(misc-no-recursion): once for each tier
+XStatus batch_back(const Batch *batch) { // NOLINT(misc-no-recursion): also once for each tier
     Move move;
     begin(&move, batch->spill->to, false);
     for (Residence *const *member = batch->members; member < batch->members + batch->count; member++)
@@ -190,6 +204,10 @@ XStatus batch_back(const Batch *batch) { // NOLINT(misc-no-recursion): once for 
     if (move.count == 0)
         return XM_OK;
     XStatus status = allocate(&move, FOR_BACKING, NULL);
+    if (was_overtaken(batch, &move, status, lacks_backing)) {
+        (void)end(&move, status);
+        return batch_back(batch);
+    }
     if (status != XM_OK)
         return end(&move, status);
     Buffer *backings[SHORT_MOVE];

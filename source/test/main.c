@@ -215,7 +215,8 @@ static void run_next_trial(void) {
 
     tally[outcome]++;
     if (outcome == FAILED)
-        CU_FAIL("see above");
+        CU_assertImplementation(CU_FALSE, 0, elsewhere ? "in its own process" : trial_complaint(), "", "",
+                                CU_FALSE);
     if (options.verbose)
         printf("%8.3f s  %s [%s]\n", seconds_now() - start, name.text, backend_name(trial->backend));
 }
@@ -250,6 +251,12 @@ static void register_with_cunit(void) {
     }
 }
 
+/* The end of a long log is all that some readers see. */
+static void repeat_failures(void) {
+    for (CU_pFailureRecord failure = CU_get_failure_list(); failure; failure = failure->pNext)
+        printf("%s %s: FAILED: %s\n", failure->pSuite->pName, failure->pTest->pName, failure->strCondition);
+}
+
 static int run_trials(void) {
     bool bare = options.alone && (trials[0].test->flags & BARE);
     if (bare)
@@ -266,7 +273,9 @@ static int run_trials(void) {
     if (!options.alone) {
         printf("\n");
         CU_print_run_results(stdout);
-        printf("\n\n%zu passed, %zu failed, %zu skipped\n", tally[PASSED], tally[FAILED], tally[SKIPPED]);
+        printf("\n\n");
+        repeat_failures();
+        printf("%zu passed, %zu failed, %zu skipped\n", tally[PASSED], tally[FAILED], tally[SKIPPED]);
     }
     CU_cleanup_registry();
 

@@ -20,6 +20,9 @@ const char *backend_name(unsigned backend);
 /* Runs the trial in this process, from within a CUnit test. */
 Outcome trial_run(const Trial *trial);
 
+/* The first failed check of the latest trial that failed here. */
+const char *trial_complaint(void);
+
 /* Looks for real GPUs, and adds the simulated ones after them if asked to. */
 void devices_set_up(bool simulate);
 bool backend_is_present(unsigned backend);

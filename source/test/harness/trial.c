@@ -13,6 +13,7 @@ static const Trial *running;
 static jmp_buf way_out;
 static atomic_bool failed, checked;
 static bool skipped;
+static char complaint[2048];
 
 /* CUnit and way_out are for the thread that runs the trial alone. */
 static _Thread_local bool is_runner;
@@ -73,12 +74,18 @@ void test_fail(const char *file, int line, const char *format, ...) {
     if (fault)
         printf("    the simulated device's first fault: %s\n", fault);
     print_how_to_repeat();
+    if (!atomic_load(&failed))
+        snprintf(complaint, sizeof complaint, "%s:%d: %s (%s)", file, line, text, xm_last_error());
     funlockfile(stdout);
 
     atomic_store(&failed, true);
     if (is_runner)
         longjmp(way_out, 1);
     pthread_exit(NULL);
+}
+
+const char *trial_complaint(void) {
+    return complaint;
 }
 
 void test_skip(const char *reason) {

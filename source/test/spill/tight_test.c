@@ -298,3 +298,22 @@ TEST(a_pressure_callback_of_either_pool_may_use_spilled_tensors) {
     CHECK_OK(xm_pool_on_pressure(pool, 0, NULL, NULL));
     CHECK_OK(xm_pool_on_pressure(to, 0, NULL, NULL));
 }
+
+/* As another thread may at that moment. */
+static bool bring_back(void *tensor, XMem *pool, size_t bytes) {
+    (void)pool, (void)bytes;
+    CHECK_MADE(xm_lock(tensor, XM_READ));
+    CHECK_OK(xm_unlock(tensor));
+    return false;
+}
+
+TEST(a_tensor_that_comes_back_while_its_room_is_sought_needs_no_second_room) {
+    XMem *pool = pool_spilling_to(host_pool());
+    List list = samples_new(pool, 1, LIMIT, LIMIT);
+    crowd_out(pool);
+    CHECK_OK(xm_pool_on_pressure(pool, 0.5, bring_back, list.tensors[0]));
+    CHECK_MADE(xm_lock(list.tensors[0], XM_READ));
+    CHECK_OK(xm_unlock(list.tensors[0]));
+    CHECK_OK(xm_pool_on_pressure(pool, 0, NULL, NULL));
+    CHECK_LIST(list, pool);
+}
