@@ -5,6 +5,6 @@ set -u
 cd "$(dirname "$0")/../../source/core" || exit
 
 if grep -rlzP '__global__[^{;]*\{(?![\s\\]*await_earlier_kernels)|__ldg\(' .; then
-    echo "each kernel begins with await_earlier_kernels(), and none uses __ldg: see core/cuda/early.cuh" >&2
+    echo "each kernel begins with await_earlier_kernels(), and none uses __ldg: see device/cuda/cuda_early.cuh" >&2
     exit 1
 fi

@@ -43,6 +43,13 @@ typedef struct {
     int64_t from_stride[XM_MAX_RANK + 1];
 } StridedCopy;
 
+static inline size_t strided_copy_words(const StridedCopy *copy) {
+    size_t words = 1;
+    for (int axis = 0; axis < copy->rank; axis++)
+        words *= (size_t)copy->dim[axis];
+    return words;
+}
+
 /* Copies value i to element keys[i] of `to`. */
 typedef struct {
     char *to;

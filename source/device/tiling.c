@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/size.h"
+
 /* The axes in the order in which one side's memory runs along them. */
 typedef struct {
     int axis[XM_MAX_RANK + 1];
@@ -92,18 +94,15 @@ static double cost_of(const StridedCopy *copy, const Order *read, const Order *w
  * microseconds, which only a long copy repays. */
 static void choose_tile(const StridedCopy *copy, const Order *read, const Order *written, int64_t most_words,
                         int64_t *best) {
-    grow_tile(copy, read, written, most_words, 2, best);
-    even_out(copy, best);
-    int64_t words = 1;
-    for (int axis = 0; axis < copy->rank; axis++)
-        words *= copy->dim[axis];
-    double least = cost_of(copy, read, written, best);
-    for (int64_t bias = 1; words >= 1 << 23 && bias <= 64; bias *= 2) {
+    static const int64_t biases[] = {2, 1, 4, 8, 16, 32, 64};
+    size_t tries = strided_copy_words(copy) < 1 << 23 ? 1 : COUNT_OF(biases);
+    double least = 0;
+    for (size_t i = 0; i < tries; i++) {
         int64_t extent[XM_MAX_RANK + 1];
-        grow_tile(copy, read, written, most_words, bias, extent);
+        grow_tile(copy, read, written, most_words, biases[i], extent);
         even_out(copy, extent);
-        double cost = cost_of(copy, read, written, extent);
-        if (cost < least) {
+        double cost = tries > 1 ? cost_of(copy, read, written, extent) : 0;
+        if (i == 0 || cost < least) {
             least = cost;
             memcpy(best, extent, sizeof extent);
         }

@@ -2,12 +2,11 @@
 #ifndef XMEM_CORE_CUDA_GRID_CUH
 #define XMEM_CORE_CUDA_GRID_CUH
 
-#include "core/cuda/early.cuh"
 #include "core/cuda/kernels.h"
+#include "device/cuda/cuda_launch.cuh"
 
 constexpr int WARP = 32;
 constexpr unsigned WHOLE_WARP = 0xffffffffU;
-constexpr int BLOCK = 256;
 constexpr int64_t MOST_BLOCKS = 1 << 16; /* kernels loop over whatever is left */
 
 /* Kernels take the descriptor by value, and read it where the launch put it. Each of its bytes slows the
@@ -25,23 +24,14 @@ template <size_t OPERANDS> struct ShortCall {
 #define CALL_PARAMETER_OF(operands) const __grid_constant__ ShortCall<operands> descriptor
 #define CALL_PARAMETER CALL_PARAMETER_OF(4)
 
-/* A launch of any shape. Blocks form clusters along x. */
-struct Grid {
-    int64_t columns, rows;
-    dim3 threads = BLOCK;
-    size_t shared_bytes = 0;
-    int cluster = 1;
-};
-
-XStatus launch_kernel(Queue queue, const void *kernel, Grid grid, void **arguments);
-
 template <typename T> struct Exactly { using Type = T; };
 
 template <typename... Parameters>
 static XStatus launch_grid(Queue queue, void (*kernel)(Parameters...), Grid grid,
                            const typename Exactly<Parameters>::Type &...arguments) {
     void *addresses[] = {const_cast<void *>(static_cast<const void *>(&arguments))...};
-    return launch_kernel(queue, reinterpret_cast<const void *>(kernel), grid, addresses);
+    return cuda_check(launch_early(queue, reinterpret_cast<const void *>(kernel), grid, addresses),
+                      "launching a kernel");
 }
 
 /* Queues enough blocks of BLOCK threads for each to take `items_in_a_block` of the items. */

@@ -73,9 +73,7 @@ static bool has_long_rows(const StridedCopy *copy) {
 
 XStatus cpu_copy_strided(Queue queue, const StridedCopy *copy) {
     (void)queue;
-    size_t words = 1;
-    for (int axis = 0; axis < copy->rank; axis++)
-        words *= (size_t)copy->dim[axis];
+    size_t words = strided_copy_words(copy);
     if (words < WORTH_TILING || has_long_rows(copy) || !cpu_copy_tiled(copy))
         workers_for(words, BYTES_A_TASK / copy->word, copy_range, (void *)copy);
     return XM_OK;

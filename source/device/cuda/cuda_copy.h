@@ -11,7 +11,7 @@ extern "C" {
 /* Each needs the device to be current, and returns the error of its launch. */
 cudaError_t launch_gather(Queue queue, const Piece *pieces, size_t count, bool over_bus, size_t *launches);
 cudaError_t launch_strided_copy(Queue queue, const StridedCopy *copy);
-bool launch_tiled_copy(Queue queue, const StridedCopy *copy, size_t words,
+bool launch_tiled_copy(Queue queue, const StridedCopy *copy,
                        cudaError_t *error); /* false if it has no tiling */
 cudaError_t launch_slide(Queue queue, Piece piece);
 cudaError_t launch_scatter(Queue queue, const Scatter *scatter);

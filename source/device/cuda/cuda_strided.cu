@@ -1,34 +1,33 @@
 /* Strided copies and scatters within a GPU. */
 #include "device/cuda/cuda_copy.h"
+#include "device/cuda/cuda_launch.cuh"
 #include "device/cuda/cuda_word.cuh"
 
 namespace {
-
-constexpr unsigned THREADS = 256;
 
 /* Under this, planning tiles costs more than they save. */
 constexpr size_t WORTH_TILING = size_t{1} << 17;
 
 __device__ size_t first_task() {
-    return size_t{blockIdx.x} * THREADS + threadIdx.x;
+    return size_t{blockIdx.x} * BLOCK + threadIdx.x;
 }
 
 __device__ size_t task_step() {
-    return size_t{gridDim.x} * THREADS;
+    return size_t{gridDim.x} * BLOCK;
 }
 
 template <typename Work>
 cudaError_t launch(void (*kernel)(Work, size_t), Work work, size_t tasks, Queue queue) {
-    size_t blocks =
-        min(tasks / THREADS + 1, size_t{32} * static_cast<size_t>(cuda_multiprocessors(queue.device)));
+    int64_t blocks =
+        min(static_cast<int64_t>(tasks / BLOCK + 1), int64_t{32} * cuda_multiprocessors(queue.device));
     void *arguments[] = {&work, &tasks};
-    return cudaLaunchKernel(reinterpret_cast<const void *>(kernel), static_cast<unsigned>(blocks), THREADS,
-                            arguments, 0, static_cast<cudaStream_t>(queue.handle));
+    return launch_early(queue, reinterpret_cast<const void *>(kernel), {blocks, 1}, arguments);
 }
 
 /* Index is 32 bits wide where that is enough, since a 64-bit division costs several times as much. */
 template <typename Word, typename Index>
 __global__ void copy_strided(const __grid_constant__ StridedCopy copy, size_t words) {
+    await_earlier_kernels();
     for (size_t word = first_task(); word < words; word += task_step()) {
         char *to = copy.to;
         const char *from = copy.from;
@@ -45,6 +44,7 @@ __global__ void copy_strided(const __grid_constant__ StridedCopy copy, size_t wo
 }
 
 template <typename Word> __global__ void scatter_values(Scatter scatter, size_t words) {
+    await_earlier_kernels();
     size_t words_each = scatter.element_bytes / sizeof(Word);
     for (size_t word = first_task(); word < words; word += task_step()) {
         size_t element = static_cast<size_t>(scatter.keys[word / words_each]);
@@ -56,11 +56,9 @@ template <typename Word> __global__ void scatter_values(Scatter scatter, size_t 
 } // namespace
 
 cudaError_t launch_strided_copy(Queue queue, const StridedCopy *copy) {
-    size_t words = 1;
-    for (int axis = 0; axis < copy->rank; axis++)
-        words *= static_cast<size_t>(copy->dim[axis]);
+    size_t words = strided_copy_words(copy);
     cudaError_t error = cudaSuccess;
-    if (words >= WORTH_TILING && launch_tiled_copy(queue, copy, words, &error))
+    if (words >= WORTH_TILING && launch_tiled_copy(queue, copy, &error))
         return error;
     return with_word(copy->word, [&](auto word) {
         using Word = decltype(word);

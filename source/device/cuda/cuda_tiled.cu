@@ -3,6 +3,7 @@
 
 #include "base/size.h"
 #include "device/cuda/cuda_copy.h"
+#include "device/cuda/cuda_launch.cuh"
 #include "device/cuda/cuda_word.cuh"
 #include "device/tiling.h"
 
@@ -119,10 +120,6 @@ __global__ void __launch_bounds__(Tiles::THREADS, Tiles::BLOCKS_A_MULTIPROCESSOR
     unsigned writes[Words];
     unsigned places[Words];
     locate<THREADS>(tiling.read, tiling.tile_rank, reads, places);
-    locate<THREADS>(tiling.written, tiling.tile_rank, writes, places);
-#pragma unroll
-    for (unsigned i = 0; i < Words; i++)
-        places[i] = banked(places[i]);
     unsigned own_words = (tiling.tile_words + THREADS - 1 - threadIdx.x) / THREADS;
 
     Word *corners[STAGES] = {};
@@ -139,9 +136,14 @@ __global__ void __launch_bounds__(Tiles::THREADS, Tiles::BLOCKS_A_MULTIPROCESSOR
         }
         __pipeline_commit();
     };
+    await_earlier_kernels();
 #pragma unroll
     for (unsigned stage = 0; stage + 1 < STAGES; stage++)
         load(blockIdx.x + stage * gridDim.x, stage);
+    locate<THREADS>(tiling.written, tiling.tile_rank, writes, places);
+#pragma unroll
+    for (unsigned i = 0; i < Words; i++)
+        places[i] = banked(places[i]);
     for (unsigned tile = blockIdx.x; tile < tiling.tile_count;) {
 #pragma unroll
         for (unsigned stage = 0; stage < STAGES && tile < tiling.tile_count; stage++, tile += gridDim.x) {
@@ -169,18 +171,17 @@ template <typename Tiles> bool launch_tiles(Queue queue, const StridedCopy *copy
             ? cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, Tiles::SHARED_BYTES)
             : cudaSuccess;
     if (*error == cudaSuccess)
-        *error = cudaLaunchKernel(kernel, blocks, Tiles::THREADS, arguments, Tiles::SHARED_BYTES,
-                                  static_cast<cudaStream_t>(queue.handle));
+        *error = launch_early(queue, kernel, {blocks, 1, Tiles::THREADS, Tiles::SHARED_BYTES}, arguments);
     return true;
 }
 
 } // namespace
 
-bool launch_tiled_copy(Queue queue, const StridedCopy *copy, size_t words, cudaError_t *error) {
+bool launch_tiled_copy(Queue queue, const StridedCopy *copy, cudaError_t *error) {
     return with_word(copy->word, [&](auto word) {
         using Word = decltype(word);
         if constexpr (sizeof word >= 4)
-            if (words * sizeof word >= WORTH_LARGE_TILES &&
+            if (strided_copy_words(copy) * sizeof word >= WORTH_LARGE_TILES &&
                 queue.device->shared_bytes >= LargeTiles<Word>::SHARED_BYTES)
                 return launch_tiles<LargeTiles<Word>>(queue, copy, error);
         return launch_tiles<SmallTiles<Word>>(queue, copy, error);

@@ -9,9 +9,9 @@
  * A thread takes a few packs of neighbouring elements, its rows. It starts the loads of all before it
  * computes. */
 #include "core/cuda/divisor.h"
-#include "core/cuda/early.cuh"
 #include "core/eval/cuda/way.h"
 #include "core/map/arithmetic.h"
+#include "device/cuda/cuda_early.cuh"
 
 template <typename T, int N> struct Array { T at[N > 0 ? N : 1]; };
 

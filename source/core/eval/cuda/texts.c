@@ -16,7 +16,7 @@
     X(arithmetic, "source/", "core/map/arithmetic.h")      \
     X(formulas, "source/", "core/map/arithmetic.inc")      \
     X(divisor, "source/", "core/cuda/divisor.h")           \
-    X(early, "source/", "core/cuda/early.cuh")             \
+    X(early, "source/", "device/cuda/cuda_early.cuh")      \
     X(standard, "source/", "core/eval/cuda/standard.cuh")  \
     X(way, "source/", "core/eval/cuda/way.h")              \
     X(kernel, "source/", "core/eval/cuda/kernel.cuh")

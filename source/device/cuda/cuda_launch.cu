@@ -1,6 +1,6 @@
 #include <atomic>
 
-#include "core/cuda/grid.cuh"
+#include "device/cuda/cuda_launch.cuh"
 
 static __global__ void probe() {
     await_earlier_kernels();
@@ -16,9 +16,9 @@ static bool kernels_can_wait(const Device *device) {
     return generation >= 90;
 }
 
-XStatus launch_kernel(Queue queue, const void *kernel, Grid grid, void **arguments) {
+cudaError_t launch_early(Queue queue, const void *kernel, Grid grid, void **arguments) {
     if (grid.columns > INT32_MAX)
-        return cuda_check(cudaErrorInvalidConfiguration, "launching a kernel over so many rows");
+        return cudaErrorInvalidConfiguration;
     cudaLaunchAttribute attributes[2] = {};
     unsigned count = 0;
     if (kernels_can_wait(queue.device)) {
@@ -35,5 +35,5 @@ XStatus launch_kernel(Queue queue, const void *kernel, Grid grid, void **argumen
                                  static_cast<cudaStream_t>(queue.handle),
                                  attributes,
                                  count};
-    return cuda_check(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
+    return cudaLaunchKernelExC(&config, kernel, arguments);
 }
