@@ -26,6 +26,18 @@ PORTABLE float float_from_bits(uint32_t bits) {
     return value;
 }
 
+PORTABLE uint64_t bits_of_f64(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+PORTABLE double f64_of_bits(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
 /* bits / 2^shift, to nearest with ties to even. The shift is 1 to 31, and the top bit is clear. */
 PORTABLE uint32_t shift_to_nearest(uint32_t bits, unsigned shift) {
     return (bits + (1U << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;

@@ -156,18 +156,6 @@ PORTABLE uint64_t empty_total(XDType part) {
     return scalar_is_float(part) ? UINT64_C(1) << 63 : 0; /* adding -0.0 changes no float */
 }
 
-PORTABLE uint64_t bits_of_f64(double value) {
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-PORTABLE double f64_of_bits(uint64_t bits) {
-    double value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
 PORTABLE uint64_t load_total(XDType part, const void *array, int64_t index) {
     return scalar_is_float(part) ? bits_of_f64(load_f64(part, array, index)) : load_u64(part, array, index);
 }

@@ -15,18 +15,6 @@ enum { ROW_FOLD, ROW_LEAST, ROW_DIVISOR };
 
 typedef enum { ADD_REALS, ADD_WHOLES, TAKE_LEAST } Combining;
 
-PORTABLE uint64_t bits_of_real(double real) {
-    uint64_t bits;
-    memcpy(&bits, &real, sizeof bits);
-    return bits;
-}
-
-PORTABLE double real_of_bits(uint64_t bits) {
-    double real;
-    memcpy(&real, &bits, sizeof real);
-    return real;
-}
-
 #ifdef __CUDA_ARCH__
 #define EACH_OWN(entry, row) \
     for (int64_t entry = (row)->begin + threadIdx.x; entry < (row)->end; entry += blockDim.x)
@@ -35,7 +23,7 @@ PORTABLE double real_of_bits(uint64_t bits) {
 static inline __device__ uint64_t across_warp(Combining how, uint64_t own) {
     for (int distance = warpSize / 2; distance > 0; distance /= 2) {
         uint64_t other = __shfl_xor_sync(~0U, own, distance);
-        own = how == ADD_REALS    ? bits_of_real(real_of_bits(own) + real_of_bits(other))
+        own = how == ADD_REALS    ? bits_of_f64(f64_of_bits(own) + f64_of_bits(other))
               : how == ADD_WHOLES ? own + other
                                   : min(own, other);
     }
@@ -109,10 +97,10 @@ PORTABLE uint64_t sum_of_wholes(const PartRow *row) {
 PORTABLE double greatest_magnitude_in(const PartRow *row) {
     uint64_t least = UINT64_MAX;
     EACH_OWN(entry, row) {
-        uint64_t inverse = ~bits_of_real(fabs(real_in(row, entry)));
+        uint64_t inverse = ~bits_of_f64(fabs(real_in(row, entry)));
         least = inverse < least ? inverse : least;
     }
-    return real_of_bits(~across_team(TAKE_LEAST, least));
+    return f64_of_bits(~across_team(TAKE_LEAST, least));
 }
 
 /* Sums x * scale - mean, or the magnitudes or squares of that. */
@@ -122,7 +110,7 @@ PORTABLE double sum_of_reals(const PartRow *row, RowFold fold, double scale, dou
         double term = real_in(row, entry) * scale - mean;
         sum += fold == ROW_SUM ? term : fold == ROW_NORM_1 ? fabs(term) : term * term;
     }
-    return real_of_bits(across_team(ADD_REALS, bits_of_real(sum)));
+    return f64_of_bits(across_team(ADD_REALS, bits_of_f64(sum)));
 }
 
 /* A power of two that keeps sums of f64, or their squares, in range. */
