@@ -79,11 +79,17 @@ XStatus cpu_copy_strided(Queue queue, const StridedCopy *copy) {
     return XM_OK;
 }
 
-XStatus cpu_scatter(Queue queue, const Scatter *scatter) {
-    (void)queue;
+static void scatter_range(void *context, size_t begin, size_t end) {
+    const Scatter *scatter = context;
     size_t size = scatter->element_bytes;
-    for (size_t i = 0; i < scatter->count; i++)
+    for (size_t i = begin; i < end; i++)
         memcpy(scatter->to + (size_t)scatter->keys[i] * size, scatter->values + i * size, size);
+}
+
+XStatus cpu_scatter(Queue queue, const Scatter *scatter) {
+    enum { ENTRIES_A_TASK = 8192 };
+    (void)queue;
+    workers_for(scatter->count, ENTRIES_A_TASK, scatter_range, (void *)scatter);
     return XM_OK;
 }
 
