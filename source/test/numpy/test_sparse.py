@@ -11,6 +11,7 @@ from xmem_ctypes import (
     Csr,
     Device,
     Tensor,
+    XmemError,
     assert_close,
     assert_same,
     call,
@@ -161,6 +162,20 @@ def skewed_coo(device: Device, shape: tuple[int, int], count: int, dtype: str) -
 
 def cast(tensor: Tensor, dtype: str) -> Tensor:
     return make("xm_cast", tensor, CODES[np.dtype(dtype)])
+
+
+@pytest.mark.parametrize("index", ["int32", "int64"])
+def test_csr_with_rows_of_any_length(device: Device, index: str) -> None:
+    csr = skewed_coo(device, (30000, 2500), 20000, "float64").tocsr()
+    starts, columns = csr.indptr.astype(index), csr.indices.astype(index)
+    matrix = make("xm_from_csr", Csr(*map(device.tensor, (starts, columns, csr.data))), 2500)
+    assert_same(to_csr(matrix)[0], starts.astype(np.int64))
+    assert_same(to_csr(matrix)[1], columns.astype(np.int64))
+    for place in np.setdiff1d([512, 1024, *device.rng.integers(csr.nnz, size=8)], starts):
+        repeated = columns.copy()
+        repeated[place] = columns[place - 1]
+        with pytest.raises(XmemError, match=f"place {place} "):
+            make("xm_from_csr", Csr(*map(device.tensor, (starts, repeated, csr.data))), 2500)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])

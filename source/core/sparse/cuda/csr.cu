@@ -1,5 +1,5 @@
-/* To and from compressed rows. The first blocks of each kernel work on rows, and the others on entries. */
-#include "core/cuda/grid.cuh"
+/* To and from compressed rows. Some blocks of each kernel work on rows, and the others on entries. */
+#include "core/sparse/cuda/search.cuh"
 #include "core/sparse/verdict.h"
 
 namespace {
@@ -10,18 +10,6 @@ constexpr int TURNS = 4; /* entries of a thread, whose loads are under way toget
 __device__ int64_t first_own_entry(int64_t row_blocks) {
     int64_t thread = grid_thread() - row_blocks * BLOCK;
     return thread / WARP * WARP * TURNS + thread % WARP;
-}
-
-/* As search_between, for a whole warp, in a fifth of the steps. */
-__device__ int64_t search_together(Rising list, int64_t least) {
-    int64_t low = 0;
-    for (int64_t high = list.count; low < high;) {
-        int64_t step = (high - low + WARP - 1) / WARP;
-        int64_t place = low + (threadIdx.x % WARP + 1) * step - 1;
-        low += step * __popc(__ballot_sync(WHOLE_WARP, place < high && rising_at(list, place) < least));
-        high = lesser(high, low + step - 1);
-    }
-    return low;
 }
 
 /* ---- to CSR: an entry sets the rows between it and the next. Any number may be empty, so it stops at the
@@ -72,57 +60,74 @@ __global__ void starts_kernel(Compression job) {
     }
 }
 
-/* ---- from CSR: wrong row starts lead to no memory outside the operands ---- */
+/* ---- from CSR: a warp sets the keys of a bundle of rows. That may have any number, so it stops at the end
+ * of a group of entries, and another searches for the bundle in which the next group begins. Wrong row starts
+ * lead to no memory outside the operands ---- */
 
-/* Where the dtypes are constants, this is compiled for them alone. */
+constexpr int ENTRY_GROUP = 512;
+
+/* Sets the keys from `begin` to the end of its bundle or its group. Each lane has the start of one row. */
 __device__ __forceinline__ void set_keys(const KernelCall &call, Rising starts, Rising columns,
-                                         int64_t first) {
+                                         int64_t top_row, int64_t own_start, int64_t begin, int64_t end) {
     const Operand &matrix = call.operand[1];
     int64_t width = last_dim(&matrix, 1);
-    int64_t warp_first = first - threadIdx.x % WARP;
-    if (warp_first >= matrix.entries)
-        return;
-    int64_t own[TURNS];
-    int64_t before[TURNS];
+    int count = end > begin ? static_cast<int>(end - begin) : 0;
+    int start = own_start < begin ? -1 : static_cast<int>(lesser(own_start - begin, ENTRY_GROUP));
+    for (int first = 0; first < count; first += TURNS * WARP) {
+        int64_t own[TURNS];
+        int64_t before[TURNS];
 #pragma unroll
-    for (int i = 0; i < TURNS; i++) {
-        int64_t entry = lesser(first + i * WARP, matrix.entries - 1);
-        own[i] = rising_at(columns, entry);
-        before[i] = rising_at(columns, entry - (entry > 0));
-    }
-    int64_t next_row = search_together(starts, warp_first + 1);
+        for (int i = 0; i < TURNS; i++) {
+            int64_t entry = begin + min(first + i * WARP + static_cast<int>(threadIdx.x % WARP), count - 1);
+            own[i] = rising_at(columns, entry);
+            before[i] = rising_at(columns, entry - (entry > 0));
+        }
 #pragma unroll
-    for (int i = 0; i < TURNS && first + i * WARP < matrix.entries; i++) {
-        int64_t entry = first + i * WARP;
-        next_row = search_near(starts, next_row, entry + 1);
-        bool has_row = next_row > 0 && next_row < starts.count;
-        if (has_row && own[i] >= 0 && own[i] < width &&
-            (own[i] > before[i] || rising_at(starts, next_row - 1) == entry))
-            matrix.keys[entry] = (next_row - 1) * width + own[i];
-        else
-            note_fault(&call.operand[0], starts.count + entry);
+        for (int i = 0; i < TURNS && first + i * WARP < count; i++) {
+            int place = first + i * WARP + static_cast<int>(threadIdx.x % WARP);
+            int row = last_lane_within(start, place);
+            bool begins_row = __shfl_sync(WHOLE_WARP, start, row) == place;
+            if (place >= count)
+                continue;
+            if (own[i] >= 0 && own[i] < width && (own[i] > before[i] || begins_row))
+                matrix.keys[begin + place] = (top_row + row) * width + own[i];
+            else
+                note_fault(&call.operand[0], starts.count + begin + place);
+        }
     }
 }
 
-__global__ void keys_kernel(CALL_PARAMETER, int64_t row_blocks) {
+/* Where the dtypes are constants, this is compiled for them alone. */
+__device__ __forceinline__ void take_bundle(const KernelCall &call, Rising starts, Rising columns,
+                                            int64_t group_blocks) {
+    int64_t entries = call.operand[1].entries;
+    bool searches = blockIdx.x < group_blocks;
+    int64_t begin = grid_thread() / WARP * ENTRY_GROUP;
+    int64_t top_row =
+        searches ? search_together(starts, begin + 1) - 1 : grid_thread() - group_blocks * BLOCK;
+    top_row = top_row > 0 ? top_row / WARP * WARP : 0;
+    int64_t row = top_row + threadIdx.x % WARP;
+    int64_t own_start = rising_at(starts, lesser(row, starts.count - 1));
+    int64_t end = lesser(rising_at(starts, lesser(top_row + WARP, starts.count - 1)), entries);
+    if (!searches) {
+        if (row < starts.count && !row_start_is_right(starts, row, entries))
+            note_fault(&call.operand[0], row);
+        begin = __shfl_sync(WHOLE_WARP, own_start, 0);
+    }
+    if (begin >= 0 && begin < entries && (searches || begin % ENTRY_GROUP != 0))
+        set_keys(call, starts, columns, top_row, own_start, begin,
+                 lesser(end, (begin | (ENTRY_GROUP - 1)) + 1));
+}
+
+__global__ void keys_kernel(CALL_PARAMETER, int64_t group_blocks) {
     await_earlier_kernels();
     const KernelCall &call = descriptor;
     Rising starts = rising_vector(&call.operand[2]);
     Rising columns = rising_vector(&call.operand[3]);
-    if (blockIdx.x < row_blocks) {
-        if (grid_thread() < starts.count &&
-            !row_start_is_right(starts, grid_thread(), call.operand[1].entries))
-            note_fault(&call.operand[0], grid_thread());
-    } else if (usual_csr_dtype(&call) == XM_I32) {
-        set_keys(call, {starts.data, XM_I32, 1, starts.count}, {columns.data, XM_I32, 1},
-                 first_own_entry(row_blocks));
-    } else {
-        set_keys(call, starts, columns, first_own_entry(row_blocks));
-    }
-}
-
-Grid grid_of(int64_t row_blocks, const Operand &matrix) {
-    return {row_blocks + divided_up(matrix.entries, BLOCK * TURNS), 1};
+    if (usual_csr_dtype(&call) == XM_I32)
+        take_bundle(call, {starts.data, XM_I32, 1, starts.count}, {columns.data, XM_I32, 1}, group_blocks);
+    else
+        take_bundle(call, starts, columns, group_blocks);
 }
 
 } // namespace
@@ -137,10 +142,12 @@ XStatus cuda_row_starts(Queue queue, const KernelCall *call) {
                        reinterpret_cast<int64_t *>(call->operand[0].data),
                        call->operand_count > 2 ? reinterpret_cast<int64_t *>(call->operand[2].data)
                                                : nullptr};
-    return launch_grid(queue, starts_kernel, grid_of(job.row_blocks, matrix), job);
+    return launch_grid(queue, starts_kernel, {job.row_blocks + divided_up(matrix.entries, BLOCK * TURNS), 1},
+                       job);
 }
 
 XStatus cuda_csr_keys(Queue queue, const KernelCall *call) {
+    int64_t group_blocks = divided_up(call->operand[1].entries, ENTRY_GROUP * BLOCK / WARP);
     int64_t row_blocks = parts_to_cover(last_dim(&call->operand[2], 1), BLOCK);
-    return launch_grid(queue, keys_kernel, grid_of(row_blocks, call->operand[1]), *call, row_blocks);
+    return launch_grid(queue, keys_kernel, {group_blocks + row_blocks, 1}, *call, group_blocks);
 }

@@ -1,6 +1,6 @@
 /* Setting, counting and collecting marks. */
-#include "core/cuda/grid.cuh"
 #include "core/sparse/collect.h"
+#include "core/sparse/cuda/search.cuh"
 
 static_assert(TILE_WORDS == WARP, "a warp takes a tile, and each lane one of its words");
 
@@ -143,9 +143,7 @@ template <typename Step> __device__ void for_each_mark(const Marks &marks, Step 
     int64_t tile = grid_thread() / WARP;
     for (int first = blockIdx.y * WARP; first < count; first += gridDim.y * WARP) {
         int rank = first + threadIdx.x % WARP;
-        int holder = 0;
-        for (int distance = WARP / 2; distance > 0; distance /= 2)
-            holder += __shfl_sync(WHOLE_WARP, before, holder + distance) <= rank ? distance : 0;
+        int holder = last_lane_within(before, rank);
         int place = place_of_bit(__shfl_sync(WHOLE_WARP, word, holder),
                                  rank - __shfl_sync(WHOLE_WARP, before, holder));
         if (rank < count)
