@@ -52,8 +52,10 @@
  * optimizers' weights are. */
 enum { ENTRIES_FACTOR, ENTRIES_ROUND_STOCHASTICALLY };
 
-/* Those of APPEND_ENTRIES, and that of MARK_MERGED. */
+/* Those of APPEND_ENTRIES, that of MARK_MERGED, and that of MULTIPLY_PAIRS, which has them listed in order.
+ */
 enum { APPEND_AT, APPEND_COPIES };
 enum { MERGE_INTERSECTS };
+enum { PAIRS_MERGED };
 
 #endif

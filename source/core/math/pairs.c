@@ -5,7 +5,7 @@
 #include "core/sort/sort.h"
 #include "core/sparse/arrange.h"
 #include "core/sparse/choose.h"
-#include "core/sparse/multiply.h"
+#include "core/sparse/cpu/gustavson.h"
 #include "core/temporaries.h"
 #include "tensor/access.h"
 #include "tensor/scope.h"
@@ -20,9 +20,11 @@ typedef struct {
     const XTensor *a, *b; /* row-major */
     XShape shape;
     XDType wide;
-    XTensor *met;  /* as KERNEL_COUNT_PAIRS leaves it */
-    XTensor *ends; /* the running sums of its counts */
+    XTensor *met;     /* as KERNEL_COUNT_PAIRS leaves it */
+    XTensor *ends;    /* the running sums of its counts */
+    XTensor *verdict; /* of that kernel */
     int64_t count;
+    uint64_t long_row; /* the verdict, once it has been read */
     Temporaries made;
 } Pairs;
 
@@ -39,17 +41,26 @@ static XStatus add_row_starts(Pairs *pairs, Call *call) {
     return sparse_find_rows(pairs->b, starts, NULL);
 }
 
+/* A pair finds its place by a search for each entry in its row of `a`. Beyond so many, a sort is quicker. */
+static uint64_t longest_merged_row(const Pairs *pairs) {
+    enum { ON_THE_HOST = 4, ON_A_GPU = 24 };
+    return device_is_host(pool_device(pairs->pool)) ? ON_THE_HOST : ON_A_GPU;
+}
+
 static XStatus count_pairs(Pairs *pairs) {
     int64_t entries = pairs->a->storage->entries;
     pairs->met =
         temporaries_keep(&pairs->made, tensor_scratch(pairs->pool, XM_I64, 2, (int64_t[]){2, entries}));
-    if (!pairs->met)
+    if (!pairs->met || !(pairs->verdict = temporaries_keep(
+                             &pairs->made, tensor_scratch_zeros(pairs->pool, XM_U64, 0, NULL))))
         return noted_cause()->status;
     Call call;
     call_begin(&call, KERNEL_COUNT_PAIRS);
+    call.kernel.seed = longest_merged_row(pairs);
     call_operand(&call, pairs->met, XM_WRITE);
     call_operand(&call, pairs->a, XM_READ);
     call_operand(&call, pairs->b, XM_READ);
+    call_operand(&call, pairs->verdict, XM_READ_WRITE);
     TRY(add_row_starts(pairs, &call));
     TRY(call_run(&call));
     Layout first_row;
@@ -58,6 +69,7 @@ static XStatus count_pairs(Pairs *pairs) {
     pairs->ends = counts ? temporaries_keep(&pairs->made, xm_cumsum(counts, 0)) : NULL;
     if (!pairs->ends)
         return noted_cause()->status;
+    TRY(tensor_read(pairs->verdict, &pairs->long_row));
     return tensor_exchange(pairs->ends, XM_READ, (size_t)(entries - 1) * sizeof entries, &pairs->count,
                            sizeof pairs->count);
 }
@@ -66,6 +78,7 @@ static XStatus list_pairs(const Pairs *pairs, int64_t first, XTensor *keys, XTen
     Call call;
     call_begin(&call, KERNEL_MULTIPLY_PAIRS);
     call.kernel.seed = (uint64_t)first;
+    call.kernel.parameter[PAIRS_MERGED] = !pairs->long_row;
     call_operand(&call, keys, XM_WRITE);
     call_operand(&call, pairs->a, XM_READ);
     call_operand(&call, pairs->b, XM_READ);
@@ -78,9 +91,11 @@ static XStatus list_pairs(const Pairs *pairs, int64_t first, XTensor *keys, XTen
 static XTensor *sum_some(const Pairs *pairs, int64_t first, int64_t count) {
     XTensor *keys = keys_new(pairs->pool, count, dims_count(2, pairs->shape.dim) - 1);
     XTensor *products = keys ? tensor_scratch(pairs->pool, pairs->wide, 1, &count) : NULL;
-    XTensor *sum = products && list_pairs(pairs, first, keys, products) == XM_OK
-                       ? sparse_from_keys(pairs->pool, pairs->wide, &pairs->shape, keys, products)
-                       : NULL;
+    XTensor *sum = NULL;
+    if (products && list_pairs(pairs, first, keys, products) == XM_OK)
+        sum = pairs->long_row ? sparse_from_keys(pairs->pool, pairs->wide, &pairs->shape, keys, products)
+                              : sparse_from_sorted(pairs->pool, pairs->wide, &pairs->shape,
+                                                   &(SortedKeys){keys}, products);
     xm_release(products);
     xm_release(keys);
     return sum;
@@ -103,24 +118,7 @@ static XTensor *sum_all(const Pairs *pairs) {
         sum = consume((Map){FORMULA_ADD, {sum, sum_some(pairs, done, count)}});
         done += count;
     }
-    return pairs->wide == pairs->b->dtype ? sum
-                                          : consume((Map){FORMULA_COPY, {sum}, .dtype = pairs->b->dtype});
-}
-
-/* Where the result is nearly dense, the host adds faster than it sorts. */
-static bool is_crowded(const Pairs *pairs) {
-    enum { ELEMENTS_WORTH_A_PAIR = 8 };
-    int64_t elements = dims_count(2, pairs->shape.dim);
-    return device_is_host(pool_device(pairs->pool)) && pairs->a->dtype != XM_BOOL &&
-           elements / ELEMENTS_WORTH_A_PAIR <= lesser(pairs->count, LEAST_LISTED);
-}
-
-static XTensor *sum_in_place(Pairs *pairs) {
-    XTensor *dense =
-        temporaries_keep(&pairs->made, tensor_scratch(pairs->pool, pairs->a->dtype, 2, pairs->shape.dim));
-    TRY_OR_NULL(dense ? sparse_multiply_into(dense, &pairs->shape, pairs->a, pairs->b)
-                      : noted_cause()->status);
-    return sparse_where(dense, dense, pairs->pool);
+    return sum;
 }
 
 static XTensor *multiply(Pairs *pairs, const XTensor *a, const XTensor *b) {
@@ -132,7 +130,12 @@ static XTensor *multiply(Pairs *pairs, const XTensor *a, const XTensor *b) {
         TRY_OR_NULL(count_pairs(pairs));
     if (pairs->count == 0)
         return tensor_new_sparse(pairs->pool, b->dtype, 2, pairs->shape.dim, 0);
-    return is_crowded(pairs) ? sum_in_place(pairs) : sum_all(pairs);
+    bool by_rows = device_is_host(pool_device(pairs->pool)) && a->dtype != XM_BOOL &&
+                   suits_gustavson(pairs->shape.dim[1], pairs->count);
+    XTensor *sum =
+        by_rows ? gustavson_product(pairs->a, pairs->b, pairs->met, pairs->ends, pairs->wide, pairs->pool)
+                : sum_all(pairs);
+    return pairs->wide == b->dtype ? sum : consume((Map){FORMULA_COPY, {sum}, .dtype = b->dtype});
 }
 
 XTensor *multiply_pairs(const XTensor *a, const XTensor *b, XMem *pool) {

@@ -1,5 +1,6 @@
-/* The sparse product of two sparse matrices. Each pair of entries that meet is listed, and the list is sorted
- * and summed (Bell, Dalton and Olson, 2012). */
+/* The sparse product of two sparse matrices. Each pair of entries that meet is listed, and the list is put in
+ * order and summed (Bell, Dalton and Olson, 2012). The host mostly needs no list: see sparse/cpu/gustavson.h.
+ */
 #ifndef XMEM_CORE_MATH_PAIRS_H
 #define XMEM_CORE_MATH_PAIRS_H
 

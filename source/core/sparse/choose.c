@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "core/call.h"
-#include "core/sort/sort.h"
 #include "core/sparse/marks.h"
 #include "tensor/access.h"
 
@@ -77,15 +76,16 @@ XTensor *sparse_where(const XTensor *test, const XTensor *tensor, XMem *pool) {
 
 /* ---- from keys in any order ---- */
 
-static XTensor *sum_runs(XMem *pool, XDType dtype, const XShape *shape, const SortedKeys *sorted,
-                         const XTensor *values) {
+XTensor *sparse_from_sorted(XMem *pool, XDType dtype, const XShape *shape, const SortedKeys *sorted,
+                            const XTensor *values) {
     Choice choice;
     TRY_OR_NULL(choice_begin(&choice, pool, KERNEL_MARK_RUNS, tensor_count(values)));
     call_operand(&choice.call, sorted->keys, XM_READ);
     XTensor *result = choice_count(&choice, KERNEL_COLLECT_RUNS, pool, dtype, shape);
     call_operand(&choice.call, values, XM_READ);
     call_operand(&choice.call, sorted->keys, XM_READ);
-    call_operand(&choice.call, sorted->places, XM_READ);
+    if (sorted->places)
+        call_operand(&choice.call, sorted->places, XM_READ);
     return choice_end(&choice, result);
 }
 
@@ -98,7 +98,7 @@ XTensor *sparse_from_keys(XMem *pool, XDType dtype, const XShape *shape, const X
                           const XTensor *values) {
     SortedKeys sorted = {NULL};
     XTensor *result = keys_sort(keys, greatest_key(shape), 0, &sorted) == XM_OK
-                          ? sum_runs(pool, dtype, shape, &sorted, values)
+                          ? sparse_from_sorted(pool, dtype, shape, &sorted, values)
                           : NULL;
     sorted_keys_release(&sorted);
     return result;

@@ -3,7 +3,7 @@
 #ifndef XMEM_CORE_SPARSE_CHOOSE_H
 #define XMEM_CORE_SPARSE_CHOOSE_H
 
-#include "tensor/tensor.h"
+#include "core/sort/sort.h"
 
 /* The elements of a dense tensor, or the entries of a row-major sparse one, for which `test` has one that is
  * not zero. That may be the tensor itself. */
@@ -13,6 +13,10 @@ XTensor *sparse_where(const XTensor *test, const XTensor *tensor, XMem *pool);
  * order. Floats may be wider than `dtype`. */
 XTensor *sparse_from_keys(XMem *pool, XDType dtype, const XShape *shape, const XTensor *keys,
                           const XTensor *values);
+
+/* The same from keys that have been sorted. They have no places if the values are in their order. */
+XTensor *sparse_from_sorted(XMem *pool, XDType dtype, const XShape *shape, const SortedKeys *sorted,
+                            const XTensor *values);
 
 /* The same from integers of any width. One outside the shape is XM_ERR_ARGUMENT. */
 XTensor *sparse_from_coo(XMem *pool, const XShape *shape, const XTensor *keys, const XTensor *values);

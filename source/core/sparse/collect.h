@@ -20,36 +20,54 @@ COLLECT(collect_entries) {
               item_offset(source, item));
 }
 
+PORTABLE int64_t place_of_term(const int64_t *places, int64_t term) {
+    return places ? places[term] : term;
+}
+
+/* Where `part` is a constant, several loads are under way together. */
+PORTABLE double sum_of_run(XDType part, const char *values, int64_t stride, const int64_t *places,
+                           int64_t begin, int64_t end) {
+    double sum = -0.0; /* which changes no float */
+#ifdef __CUDA_ARCH__
+#pragma unroll 8
+#endif
+    for (int64_t term = begin; term < end; term++)
+        sum += load_f64(part, values, place_of_term(places, term) * stride);
+    return sum;
+}
+
 /* From a vector of values, which may be wider than the result's; their keys, sorted; and the places that
- * those came from. A run is summed in its order, floats in f64. */
+ * those came from, unless the values are in that order too. A run is summed in its order, floats in f64. */
 COLLECT(collect_runs) {
     const Operand *result = &call->operand[1];
     const Operand *values = &call->operand[2];
-    const int64_t *places = (const int64_t *)call->operand[4].data;
-    int64_t key = result->keys[rank] = sorted_key(&call->operand[3], item);
+    const Operand *keys = &call->operand[3];
+    const int64_t *places = call->operand_count > 4 ? (const int64_t *)call->operand[4].data : NULL;
+    int64_t key = result->keys[rank] = sorted_key(keys, item);
     int64_t end = item + 1;
-    while (end < marks->item_count && sorted_key(&call->operand[3], end) == key)
-        end++;
+    if (end < marks->item_count && sorted_key(keys, end) == key)
+        end = search_near(rising_vector(keys), end + 1, key + 1);
     int64_t stride = values->layout.stride[0];
-    prefetch_element(values->data, stride * form.bytes, places, item, marks->item_count);
+    if (places)
+        prefetch_element(values->data, stride * form.bytes, places, item, marks->item_count);
     if (end == item + 1 && result->dtype == values->dtype) {
-        copy_element(form, result->data, rank, values->data, places[item] * stride);
+        copy_element(form, result->data, rank, values->data, place_of_term(places, item) * stride);
         return;
     }
+    stride *= form.parts;
     for (int64_t part = 0; part < form.parts; part++) {
-        double real = -0.0; /* which changes no float */
-        uint64_t whole = 0;
-        for (int64_t term = item; term < end; term++) {
-            int64_t at = places[term] * stride * form.parts + part;
-            if (scalar_is_float(form.part))
-                real += load_f64(form.part, values->data, at);
-            else
-                whole += load_u64(form.part, values->data, at);
+        const char *parts = values->data + part * (form.bytes / form.parts);
+        int64_t at = rank * form.parts + part;
+        if (scalar_is_float(form.part)) {
+            store_f64(scalar_part(result->dtype & 0xffffU), result->data, at,
+                      form.part == XM_F32 ? sum_of_run(XM_F32, parts, stride, places, item, end)
+                                          : sum_of_run(form.part, parts, stride, places, item, end));
+            continue;
         }
-        if (scalar_is_float(form.part))
-            store_f64(scalar_part(result->dtype & 0xffffU), result->data, rank * form.parts + part, real);
-        else
-            store_u64(form.part, result->data, rank * form.parts + part, whole);
+        uint64_t sum = 0;
+        for (int64_t term = item; term < end; term++)
+            sum += load_u64(form.part, parts, place_of_term(places, term) * stride);
+        store_u64(form.part, result->data, at, sum);
     }
 }
 

@@ -213,16 +213,44 @@ STEP(check_keys) {
 /* ---- the pairs of entries that meet in a product of row-major matrices, operands 1 and 2: a and b ---- */
 
 /* Operand 0 gets two i64 vectors: for each entry of a, how many lie in the row of b that it meets, and where
- * they begin. Operand 3 has the starts of b's rows, if they are not too many. */
+ * they begin. Operand 3 is a verdict on a's rows, of which one with more entries than the seed is at fault.
+ * Operand 4 has the starts of b's rows, if they are not too many. */
 STEP(count_pairs) {
     const Operand *a = &call->operand[1];
     const Operand *b = &call->operand[2];
-    const int64_t *starts = call->operand_count > 3 ? (const int64_t *)call->operand[3].data : NULL;
-    int64_t row = a->keys[i] - quotient_by(walk->width, a->keys[i]) * walk->width.divisor;
+    const int64_t *starts = call->operand_count > 4 ? (const int64_t *)call->operand[4].data : NULL;
+    int64_t first_key = quotient_by(walk->width, a->keys[i]) * walk->width.divisor;
+    int64_t row = a->keys[i] - first_key;
     int64_t begin = starts ? starts[row] : first_entry_from(b, row * last_dim(b, 1));
     int64_t end = starts ? starts[row + 1] : search_near(rising_keys(b), begin, (row + 1) * last_dim(b, 1));
     ((int64_t *)call->operand[0].data)[i] = end - begin;
     ((int64_t *)call->operand[0].data)[a->entries + i] = begin;
+    int64_t earlier = i - (int64_t)call->seed;
+    if (earlier >= 0 && a->keys[earlier] >= first_key && (earlier == 0 || a->keys[earlier - 1] < first_key))
+        note_fault(&call->operand[3], i);
+}
+
+/* The pairs of each entry of a are in the order of their columns, so those of a row need only be merged. This
+ * is the place that one then has in the list, given its entries and the key of its row's start in a. */
+PORTABLE int64_t merged_place(const KernelCall *call, int64_t left, int64_t right, int64_t first_key) {
+    const Operand *a = &call->operand[1];
+    const Operand *b = &call->operand[2];
+    const int64_t *ends = (const int64_t *)call->operand[4].data;
+    const int64_t *begins = (const int64_t *)call->operand[5].data + a->entries;
+    int64_t entry = left;
+    while (entry > 0 && a->keys[entry - 1] >= first_key)
+        entry--;
+    int64_t begin = (entry > 0 ? ends[entry - 1] : 0) - (int64_t)call->seed; /* of its pairs in the list */
+    int64_t place = begin > 0 ? begin : 0;
+    for (; entry < a->entries && a->keys[entry] - first_key < last_dim(a, 1); entry++) {
+        int64_t end = lesser(ends[entry] - (int64_t)call->seed, last_dim(&call->operand[0], 1));
+        int64_t low = begins[entry] - lesser(begin, 0);
+        int64_t key = b->keys[right] + (a->keys[entry] - a->keys[left]) * last_dim(b, 1) + (entry < left);
+        int64_t high = begins[entry] + end - begin;
+        place += (entry == left ? right : search_between(rising_keys(b), low, high, key)) - low;
+        begin = end;
+    }
+    return place;
 }
 
 /* A step for each pair from the seed on: operand 0 gets its key in the result, and operand 3 its product, in
@@ -242,13 +270,14 @@ STEP(multiply_pairs) {
     int64_t left = walk->hint;
     int64_t right = ((const int64_t *)call->operand[5].data)[a->entries + left] + pair - walk->begin;
     int64_t row = quotient_by(walk->width, a->keys[left]);
-    int64_t inner = a->keys[left] - row * walk->width.divisor;
-    store_u64(call->operand[0].dtype, call->operand[0].data, i,
-              (uint64_t)(b->keys[right] + (row - inner) * last_dim(b, 1)));
+    int64_t first_key = row * walk->width.divisor;
+    int64_t place = call->parameter[PAIRS_MERGED] != 0 ? merged_place(call, left, right, first_key) : i;
+    store_u64(call->operand[0].dtype, call->operand[0].data, place,
+              (uint64_t)(b->keys[right] + (row - (a->keys[left] - first_key)) * last_dim(b, 1)));
     if (a->dtype == XM_BOOL)
-        copy_element(walk->form, products->data, i, b->data, right);
+        copy_element(walk->form, products->data, place, b->data, right);
     else
-        add_product(a, left, b, right, products->data, i, false);
+        add_product(a, left, b, right, products->data, place, false);
 }
 
 #undef STEP

@@ -253,13 +253,54 @@ TEST(repeating_too_many_entries_is_refused) {
     CHECK_NULL(xm_sparse_matmul(x, xm_unsqueeze(x, 0)), XM_ERR_SHAPE, "matrices");
 }
 
-/* Two lists' worth of pairs, which end within a row. */
+/* The same entries, with more columns after them. */
+static XTensor *widened(XTensor *matrix, int64_t width) {
+    XCsr csr;
+    CHECK_OK(xm_to_csr(matrix, &csr));
+    return xm_from_csr(csr, width);
+}
+
+/* Small whole numbers, whose sums are exact. Some rows are empty, and the others have up to so many. */
+static XTensor *random_rows(int64_t height, int64_t width, int64_t longest) {
+    int64_t *keys = test_buffer((size_t)(height * longest) * sizeof *keys);
+    float *values = test_buffer((size_t)(height * longest) * sizeof *values);
+    size_t count = 0;
+    for (int64_t row = 0; row < height; row++) {
+        for (int64_t left = random_between(-longest / 2, longest); left > 0; left--) {
+            keys[count] = row * width + random_between(0, width - 1);
+            values[count++] = (float)random_between(-3, 3);
+        }
+    }
+    return xm_sparse(test_pool(), XM_F32, XM_SHAPE(height, width), count, keys, values);
+}
+
+/* Short rows are merged and long ones sorted, except where the host has a bit for each column. */
+TEST(a_sparse_product_is_the_same_by_each_method) {
+    const int64_t longest[] = {1, 4, 24, 60};
+    for (size_t i = 0; i < COUNT_OF(longest); i++) {
+        XTensor *a = random_rows(100, 150, longest[i]);
+        XTensor *b = random_rows(150, 200, 40);
+        XTensor *expected = xm_to_sparse(xm_matmul(a, xm_to_dense(b)));
+        for (int64_t width = 200; width < INT64_C(1) << 40; width *= 2000) {
+            test_context("rows of %d, and %g columns", (int)longest[i], (double)width);
+            CHECK_SAME(widened(xm_drop_zeros(xm_sparse_matmul(a, widened(b, width))), 200), expected);
+        }
+    }
+}
+
+/* Two lists' worth of pairs, which end within a row, and within the pairs of one entry. */
 TEST_WITH(a_sparse_product_sums_more_pairs_than_are_listed_at_once, HEAVY | ON_CPU | ON_GPU) {
-    XTensor *ones = xm_to_sparse(xm_full(test_pool(), XM_BF16, XM_SHAPE(260, 260), 1));
-    XTensor *zeros = xm_sparse(test_pool(), XM_BF16, XM_SHAPE(260, 1 << 20), 0, NULL, NULL);
-    XTensor *product = xm_sparse_matmul(ones, xm_concatenate((XTensor *[]){ones, zeros}, 2, 1));
-    CHECK_EQUAL(xm_stored_count(product), 260 * 260);
-    CHECK_SAME(xm_gather(product, 1, xm_range(test_pool(), XM_I32, 0, 260, 1)), xm_scale(ones, 260));
+    const int64_t cases[][3] = {{260, 260, 1 << 20}, {2100, 4, 1 << 24}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        int64_t side = cases[i][0];
+        int64_t inner = cases[i][1];
+        XTensor *ones = xm_to_sparse(xm_full(test_pool(), XM_BF16, XM_SHAPE(inner, side), 1));
+        XTensor *product = xm_sparse_matmul(xm_transpose(ones, 0, 1), widened(ones, cases[i][2]));
+        CHECK_EQUAL(xm_stored_count(product), side * side);
+        XTensor *expected = xm_full(test_pool(), XM_BF16, XM_SCALAR, (double)inner);
+        CHECK_SAME(xm_min(widened(product, side), XM_ALL_AXES), expected);
+        CHECK_SAME(xm_max(product, XM_ALL_AXES), expected);
+    }
 }
 
 /* ---- the bus ---- */

@@ -14,7 +14,8 @@ static int turns_for(KernelId id, int64_t steps) {
                                 : lesser(parts_to_cover(steps, ENOUGH_THREADS), MOST_TURNS));
 }
 
-template <KernelId ID> constexpr size_t OPERANDS_OF = ID == KERNEL_MULTIPLY_PAIRS ? 6 : 4;
+template <KernelId ID>
+constexpr size_t OPERANDS_OF = ID == KERNEL_MULTIPLY_PAIRS || ID == KERNEL_COUNT_PAIRS ? 6 : 4;
 
 #define DEFINE_STEPS(ID, name)                                                                          \
     static __global__ void name##_kernel(CALL_PARAMETER_OF(OPERANDS_OF<KERNEL_##ID>), Walk walk,        \
