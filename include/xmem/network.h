@@ -10,8 +10,8 @@
  * their order. So a result's last bits depend on the path and the slices, and thus on the memory that the
  * plan found. The tensors on the way may have any number of axes: a slice of one has at most 2^32 elements.
  *
- * As in a sparse product, a GPU may leave out a term in which a small tensor has a zero, even against an
- * infinity. A run sends a GPU some kilobytes of offsets, and does not wait for it unless it reports progress.
+ * Single precision keeps its digits where a GPU takes c64 to its tensor cores, with three products for each.
+ * A run sends a GPU some kilobytes of offsets, and does not wait for it unless it reports progress.
  *
  * If a tape records an operand, each step is an xm_einsum, whose factors the tape keeps: those of one slice
  * at a time, since slices are recomputed. They are added in the operands' dtype, or f32 for a narrower one.

@@ -48,7 +48,7 @@ static XStatus launch(const Execution *execution, KernelId id, const Instruction
     call_operand(&call, views[0], id == KERNEL_FOREST ? XM_READ_WRITE : XM_WRITE);
     for (size_t i = 1; i < instruction->argument_count; i++)
         call_operand(&call, views[i], XM_READ);
-    if (id == KERNEL_PRODUCT) {
+    if (id == KERNEL_STEP_PRODUCT) {
         int64_t wanted = (int64_t)product_plan(&call, 1, 0);
         if (wanted > 0) {
             int64_t *bytes = call_operand(&call, execution->store[IN_WORKSPACE], XM_WRITE)->dim;
@@ -69,7 +69,7 @@ static XStatus carry_out(const Execution *execution, const Instruction *instruct
     case DO_CHAIN:
         return launch(execution, KERNEL_CHAIN, instruction, views);
     case DO_PRODUCT:
-        return launch(execution, KERNEL_PRODUCT, instruction, views);
+        return launch(execution, KERNEL_STEP_PRODUCT, instruction, views);
     case DO_MULTIPLY:
         return map_into(views[0], &(Map){FORMULA_MULTIPLY, {views[1], views[2]}});
     case DO_ADD:

@@ -1,4 +1,6 @@
 /* xmem/network.h. The checks against NumPy have its specs. */
+#include <float.h>
+
 #include "core/network/extents.h"
 #include "core/network/fit.h"
 #include "test/core/networks.h"
@@ -59,21 +61,86 @@ TEST(a_chain_takes_many_steps_in_a_pass_and_many_tiles_in_a_block) {
     xm_einsum_plan_free(plan);
 }
 
-TEST(gates_may_be_mostly_zeros) {
-    for (int i = 0; i < 8; i++) {
-        XScope scope = xm_scope_begin();
-        TestNetwork *network =
-            random_circuit(test_backend() == ON_GPU && i % 2 ? 1 << 20 : 1 << 16, 4 + i / 2, 4);
-        test_context("circuit %d", i);
-        draw_operands(network, test_pool(), DTYPES[i % 4], false);
-        for (size_t k = 1; k < network->count; k++) {
-            XTensor *chance = xm_empty(test_pool(), XM_F32, xm_shape(network->operands[k]));
-            CHECK_OK(xm_fill_uniform(chance, 0, 1.15, random_bits()));
-            XTensor *kept = xm_cast(xm_scale(xm_floor(chance), 3), DTYPES[i % 4]);
-            CHECK_OK(xm_multiply_into(network->operands[k], network->operands[k], kept));
-        }
-        check_network(network, NULL);
-        xm_scope_end(scope);
+/* Within so many epsilons of c64, in the norm over all elements. */
+static void check_digits(const XTensor *result, const XTensor *exact, double epsilons) {
+    XTensor *errors = xm_abs(xm_subtract(xm_cast(result, XM_C128), exact));
+    double share = NAN;
+    CHECK_OK(xm_read(xm_sqrt(xm_divide(xm_sum(xm_square(errors), XM_ALL_AXES),
+                                       xm_sum(xm_square(xm_abs(exact)), XM_ALL_AXES))),
+                     &share, sizeof share));
+    CHECK_BETWEEN(share / FLT_EPSILON, 0, epsilons);
+}
+
+/* Large gates and products, which a GPU may take to its tensor cores. */
+static const struct {
+    const char *spec;
+    XShape a, b;
+    Opcode opcode;
+} DENSE_STEPS[] = {
+    {"aibj,ijkl->akbl", {4, {8, 8, 128, 8}}, {4, {8, 8, 8, 8}}, DO_CHAIN},
+    {"aibjc,cijk->ckba", {5, {7, 5, 27, 5, 3}}, {4, {3, 5, 5, 11}}, DO_CHAIN},
+    {"ij,jk->ik", {2, {2600, 131}}, {2, {131, 301}}, DO_PRODUCT},
+    {"bji,bkj->bki", {3, {3, 136, 190}}, {3, {3, 1400, 136}}, DO_PRODUCT},
+};
+
+static XTensor *random_complex(XShape shape) {
+    double *parts = test_buffer(2 * (size_t)dims_count(shape.rank, shape.dim) * sizeof *parts);
+    for (int64_t i = 0; i < 2 * dims_count(shape.rank, shape.dim); i++)
+        parts[i] = random_unit() + 0.01;
+    return xm_cast(xm_from_host(test_pool(), XM_C128, shape, parts), XM_C64);
+}
+
+static bool has_room_for_gates(void) {
+    return test_backend() == ON_CPU || pool_device(test_pool())->shared_bytes >= 128 * KIB;
+}
+
+static XTensor *run_dense_step(size_t index, XTensor *const *factors) {
+    test_context("%s", DENSE_STEPS[index].spec);
+    XEinsumPlan *plan = xm_einsum_plan(DENSE_STEPS[index].spec, factors, 2, NULL);
+    if (has_room_for_gates())
+        CHECK_EQUAL(count_instructions(plan, DENSE_STEPS[index].opcode), 1);
+    XTensor *result = xm_einsum_run(plan, factors, 2);
+    xm_einsum_plan_free(plan);
+    return result;
+}
+
+static size_t count_dense_steps(void) {
+    return test_backend() == ON_GPU ? COUNT_OF(DENSE_STEPS) : 2;
+}
+
+TEST(dense_steps_keep_the_digits_of_single_precision) {
+    for (size_t i = 0; i < count_dense_steps(); i++) {
+        XTensor *factors[] = {random_complex(DENSE_STEPS[i].a), random_complex(DENSE_STEPS[i].b)};
+        check_digits(
+            run_dense_step(i, factors),
+            xm_einsum(DENSE_STEPS[i].spec, xm_cast(factors[0], XM_C128), xm_cast(factors[1], XM_C128)), 3);
+    }
+}
+
+/* How many of the real and imaginary parts are NaN, and how many infinite. */
+static void count_not_finite(const XTensor *tensor, size_t counts[2]) {
+    size_t count = 2 * (size_t)xm_element_count(tensor);
+    float *parts = test_buffer(count * sizeof *parts);
+    CHECK_OK(xm_read(tensor, parts, count * sizeof *parts));
+    counts[0] = counts[1] = 0;
+    for (size_t i = 0; i < count; i++)
+        counts[!isnan(parts[i])] += isfinite(parts[i]) ? 0 : 1;
+}
+
+TEST(an_infinity_stays_one_and_is_nan_times_zero) {
+    for (size_t i = 0; i < count_dense_steps(); i++) {
+        XTensor *factors[] = {random_complex(DENSE_STEPS[i].a), random_complex(DENSE_STEPS[i].b)};
+        CHECK_OK(xm_fill(xm_slice(xm_reshape(factors[0], XM_SHAPE(-1)), 0, 77, 78, 1), INFINITY));
+        size_t first[2];
+        size_t second[2];
+        count_not_finite(run_dense_step(i, factors), first);
+        CHECK_OK(xm_fill(factors[1], 0));
+        count_not_finite(run_dense_step(i, factors), second);
+        size_t reached = 2 * ((size_t[]){64, 11, 301, 1400})[i];
+        CHECK_EQUAL(first[0] + first[1], reached);
+        CHECK_EQUAL(second[0], reached);
+        if (DENSE_STEPS[i].opcode == DO_CHAIN && has_room_for_gates()) /* a BLAS multiplies by 1 + 0i */
+            CHECK_EQUAL(first[1], reached);
     }
 }
 
@@ -111,6 +178,21 @@ static XTensor *random_in(XMem *pool, XShape shape) {
     XTensor *tensor = xm_empty(pool, XM_F32, shape);
     CHECK_OK(xm_fill_uniform(tensor, -1, 1, random_bits()));
     return tensor;
+}
+
+TEST_WITH(a_batch_of_long_sums_may_have_any_few_results, ON_GPU) {
+    for (int i = 0; i < 8; i++) {
+        TestNetwork *network = test_buffer(sizeof *network);
+        *network =
+            (TestNetwork){2,
+                          {{3, {0, 1 + i % 2, 2 - i % 2}}, {3, {0, 3, 1}}},
+                          {3, {0, 2, 3}},
+                          4,
+                          {1001, random_between(130, 150), random_between(2, 32), random_between(1, 16)},
+                          {{0, 1}}};
+        draw_operands(network, test_pool(), DTYPES[i / 2], false);
+        CHECK(check_network(network, NULL) & 1U << DO_PRODUCT);
+    }
 }
 
 TEST(a_long_sum_with_few_results_goes_by_stretches) {

@@ -77,3 +77,7 @@ XStatus cpu_chain(const KernelCall *call) {
     return cpu_for_with_scratch(call, chain->tiles, (int64_t)chain->tile_size * (chain->stage_count + 1),
                                 loops_for(call).run_tiles);
 }
+
+XStatus cpu_step_product(const KernelCall *call) {
+    return cpu_product(call);
+}
