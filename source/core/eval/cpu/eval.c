@@ -11,7 +11,6 @@
 
 enum {
     PATCH_BYTES = 3072, /* of one value, so that a few fit the first cache */
-    TILE_BYTES = 16384, /* likewise, where rows and columns must both fill some of its lines */
     SLOW_TURN = 128,    /* the elements that a slow formula takes between two prefetches */
     LEAST_PATCHES = 32, /* that a thread takes at once, since nothing has prefetched its first */
     WIDEST_SCALAR = 16,
@@ -38,6 +37,7 @@ typedef struct {
     uint16_t free_buffers[MAX_STEPS];
     void *array[MAX_STEPS];                           /* of each step's values */
     _Alignas(CACHE_LINE) char buffers[BUFFERS_BYTES]; /* the first is a spare one */
+    _Alignas(CACHE_LINE) char stage[STAGE_BYTES];
 } Scratch;
 _Static_assert(sizeof(Scratch) <= THREAD_SCRATCH_BYTES, "it is a thread's scratch memory");
 _Static_assert((MAX_STEPS + 1) * (LONGEST_VECTOR * WIDEST_SCALAR + CACHE_LINE) <= BUFFERS_BYTES, "all fit");
@@ -64,8 +64,7 @@ static void cut_into_patches(Plan *plan, const KernelCall *call) {
     for (int s = 0; s < plan->count; s++)
         widest = max_size(widest, xm_dtype_size(wide_of(call->program->step[s].dtype)));
     size_t room = BUFFERS_BYTES / ((size_t)plan->count + 1) - CACHE_LINE;
-    patches_cut(&plan->patches, call, elements_in(min_size(room, PATCH_BYTES), widest),
-                elements_in(min_size(room, TILE_BYTES), widest));
+    patches_cut(&plan->patches, call, elements_in(min_size(room, PATCH_BYTES), widest));
     size_t elements = (size_t)(plan->patches.height * plan->patches.width);
     plan->buffer_bytes = round_up(elements * widest, CACHE_LINE) + CACHE_LINE;
 }
@@ -189,13 +188,14 @@ static void run_patches(void *context, size_t begin, size_t end) {
     worker.scratch = thread_scratch();
     lookahead_plan(&worker.ahead, &plan->patches, plan->turns);
     Patch two[2];
-    patch_find(&two[begin % 2], &plan->patches, (int64_t)begin);
-    for (size_t index = begin; index < end; index++) {
+    patch_find(&two[0], &plan->patches, worker.scratch->stage, (int64_t)begin);
+    for (size_t index = 0, goes_on = true; goes_on; index++) {
         const Patch *patch = &two[index % 2];
-        if (index + 1 < end) {
-            patch_follow(&two[(index + 1) % 2], patch);
-            lookahead_begin(&worker.ahead, &two[(index + 1) % 2]);
-        }
+        Patch *next = &two[(index + 1) % 2];
+        if ((goes_on = patch_follow(next, patch, (int64_t)end)))
+            lookahead_begin(&worker.ahead, next);
+        if (patch->row == patch->top)
+            patch_fill_stage(patch);
         uint32_t moved = patch->moved | plan->patches.moving;
         for (int s = 0; s < plan->count; s++)
             if (plan->tasks[s].sources & moved)
@@ -213,7 +213,9 @@ XStatus cpu_eval(const KernelCall *call) {
     cut_into_patches(&plan, call);
     list_tasks(&plan, call);
     assign_buffers(&plan, scratch->free_buffers);
-    size_t grain =
-        max_size(cpu_grain(plan.patches.height * plan.patches.width * MAP_OPERANDS), LEAST_PATCHES);
-    return scratch_for(workers_available(), (size_t)plan.patches.count, grain, run_patches, &plan);
+    const Patches *patches = &plan.patches;
+    size_t grain = max_size(cpu_grain(patches->height * patches->width * MAP_OPERANDS), LEAST_PATCHES);
+    return scratch_for(workers_available(), (size_t)patches->tiles,
+                       divide_up(grain, (size_t)(patches->tile_height / patches->height)), run_patches,
+                       &plan);
 }

@@ -23,10 +23,10 @@ typedef struct {
 /* For patches that each take so many turns. */
 static inline void lookahead_plan(Lookahead *ahead, const Patches *patches, int64_t turns) {
     ahead->count = 0;
-    for (int k = 0; k < (int)patches->call->operand_count && patches->count > 1; k++) {
+    for (int k = 0; k < (int)patches->call->operand_count && (patches->tiles > 1 || patches->staged); k++) {
         const Part *part = &patches->part[k];
         bool by_rows = part->column_stride == 1;
-        if (!(patches->moving >> k & 1) || !(by_rows || part->row_stride == 1))
+        if (!((patches->moving & ~patches->staged) >> k & 1) || !(by_rows || part->row_stride == 1))
             continue;
         int64_t length = by_rows ? patches->width : patches->height;
         int64_t runs = by_rows ? patches->height : patches->width;

@@ -1,34 +1,37 @@
 /* Cutting a call's elements into patches: some columns of the last axis, in some rows of one other. In a
- * buffer, a patch is a row-major array. */
+ * buffer, a patch is a row-major array.
+ *
+ * A tile is a stack of patches, as a rule of one. Where inputs run across the rows it is higher, and a thread
+ * first transposes their part of it into a stage in its cache. All memory is thus read in long runs. */
 #ifndef XMEM_CORE_EVAL_CPU_PATCHES_H
 #define XMEM_CORE_EVAL_CPU_PATCHES_H
 
+#include "base/size.h"
+#include "core/eval/cpu/part.h"
 #include "core/kernel.h"
 
-/* An operand's part of a patch. Strides count elements. */
-typedef struct {
-    char *start;
-    int64_t row_stride, column_stride;
-    int64_t bytes; /* of an element */
-} Part;
+#define STAGE_BYTES (256 * KIB)
 
 typedef struct {
     const KernelCall *call;
     int row_axis; /* -1 for a vector */
     int64_t rows, columns;
     int64_t height, width; /* of a whole patch */
-    int64_t down, across;  /* patches */
-    int64_t count;
+    int64_t tile_height;   /* a multiple of that height */
+    int64_t down, across;  /* tiles */
+    int64_t tiles;
     uint32_t moving;         /* a bit for each operand that, as a rule, moves from one patch to the next */
-    Part part[MAX_OPERANDS]; /* of the first patch */
+    uint32_t staged;         /* and for each that is read from the stage */
+    Part part[MAX_OPERANDS]; /* of the first patch; a staged one has only its strides */
 } Patches;
 
-/* Each has at most `most` elements; or `most_in_a_tile` where an operand runs across the rows. Both are whole
- * vectors. */
-void patches_cut(Patches *patches, const KernelCall *call, int64_t most, int64_t most_in_a_tile);
+/* Each has at most `most` elements, which are whole vectors. */
+void patches_cut(Patches *patches, const KernelCall *call, int64_t most);
 
 typedef struct {
     const Patches *patches;
+    char *stage;
+    int64_t tile, top;          /* and that tile's first row */
     int64_t layer, row, column; /* of its first element; a layer is an index into all other axes */
     int64_t height, width;
     /* A bit for each operand that starts elsewhere than in the patch before. All are set, unless its array is
@@ -37,8 +40,12 @@ typedef struct {
     char *start[MAX_OPERANDS];
 } Patch;
 
-void patch_find(Patch *patch, const Patches *patches, int64_t index);
-void patch_follow(Patch *patch, const Patch *before);
+/* The first of a tile; and the next after any, or false if that would begin the tile `end`. */
+void patch_find(Patch *patch, const Patches *patches, char *stage, int64_t tile);
+bool patch_follow(Patch *patch, const Patch *before, int64_t end);
+
+/* For the first patch of a tile, once the one before is done. */
+void patch_fill_stage(const Patch *patch);
 
 /* Whether an operand's elements in the patch are evenly spaced. */
 static inline bool patch_is_one_run(const Patch *patch, int operand) {
