@@ -1,10 +1,10 @@
 #include "core/eval/cuda/form.h"
 
+#include "core/cuda/pack.h"
 #include "core/eval/axes.h"
 #include "core/eval/program.h"
 
 enum {
-    WIDEST_ACCESS = 16,
     THREADS = 128,
     TILE_PACKS = 8,
     TILE_ROWS = 4,
@@ -14,14 +14,10 @@ enum {
     MOST_UNROLLED_STEPS = 1024 /* which bounds the time to compile */
 };
 
-/* Whether an operand can be taken in aligned packs of `n` along an axis. A vector may have an odd end. */
+/* Only a vector may end with part of a pack. */
 static bool lies_in_packs(const Operand *operand, int axis, int64_t n) {
-    const Layout *layout = &operand->layout;
-    size_t alignment = min_size(WIDEST_ACCESS, (size_t)n * xm_dtype_size(operand->dtype));
-    bool is_packed = layout->stride[axis] == 1 && (uintptr_t)operand->data % alignment == 0;
-    for (int other = 0; other < layout->rank; other++)
-        is_packed &= other == axis || layout->stride[other] % n == 0;
-    return is_packed && (layout->rank == 1 || layout->dim[axis] % n == 0);
+    return packs_are_aligned(operand, axis, n) &&
+           (operand->layout.rank == 1 || operand->layout.dim[axis] % n == 0);
 }
 
 /* An input can be gathered through the cache, but a store should fill its sector. */
