@@ -164,7 +164,7 @@ $(SAMPLES) $(CUDA_SAMPLES): $(BUILD)/libxmem.a
 # The suites see the internal names, weigh the library's allocations and make them and the disk fail. Wrapping
 # in a step of its own spares those of the static CUDA runtime.
 $(TEST_PROGRAM).o: $(TEST_OBJECTS) $(TESTED_OBJECTS) $(BUILD)/link.stamp
-	$(call step,LD) $(LD) -r $(addprefix --wrap=,malloc calloc realloc aligned_alloc free pread pwrite fallocate) $(filter %.o,$^) -o $@
+	$(call step,LD) $(LD) -r $(addprefix --wrap=,malloc calloc realloc aligned_alloc free pread pwrite fallocate dlopen) $(filter %.o,$^) -o $@
 
 $(TEST_PROGRAM): $(TEST_PROGRAM).o
 	$(call step,LINK) $(LINK) $< -lcunit $(LIBS) -o $@

@@ -202,6 +202,11 @@ void *uncounted_alloc(size_t bytes);
 /* The same for memory that is never freed, and is not among the bytes held. */
 void *lasting_alloc(size_t bytes);
 
+/* ---- shared libraries ---- */
+
+/* From now on, dlopen finds none whose name holds this text. It is for FRESH tests. */
+void library_hide(const char *name);
+
 /* ---- the disk ---- */
 
 typedef enum {

@@ -52,6 +52,24 @@ TEST_WITH(kernels_compile_for_old_and_new_gpus, ON_CPU) {
     }
 }
 
+TEST_WITH(without_nvrtc_no_kernel_compiles, ON_CPU | FRESH) {
+    const Form form = {128, 4, 2, 1, 0, 1, 2, {XM_F32, XM_F32}};
+    Program program = program_of("a * a", (XDType[]){XM_F32});
+    library_hide("libnvrtc");
+    for (int attempt = 0; attempt < 2; attempt++) {
+        CHECK_FAILS(report_status("xm_eval", compile_kernel(&form, &program, 90, &(Compiled){NULL})),
+                    XM_ERR_UNSUPPORTED, "needs the CUDA toolkit's NVRTC", "libnvrtc.so.", "cannot open");
+    }
+}
+
+TEST_WITH(without_nvrtc_only_formulas_fail, ON_GPU | FRESH) {
+    XTensor *x = FLOATS(1, 2);
+    library_hide("libnvrtc");
+    CHECK_NULL(xm_eval("a * a", &x, 1), XM_ERR_UNSUPPORTED, "xm_eval", "NVRTC", "libnvrtc.so.");
+    CHECK_FAILS(xm_eval_into(x, "a * a", &x, 1), XM_ERR_UNSUPPORTED, "xm_eval_into", "NVRTC");
+    CHECK_SAME(xm_square(x), FLOATS(1, 4));
+}
+
 static KernelCounts counts(void) {
     return kernel_counts(device_find(test_device()));
 }
