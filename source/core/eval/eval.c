@@ -2,7 +2,6 @@
 #include "xmem/eval.h"
 
 #include "core/check.h"
-#include "core/dense.h"
 #include "core/eval/backward.h"
 #include "core/eval/lower.h"
 #include "core/eval/run.h"
@@ -11,6 +10,7 @@
 #include "core/temporaries.h"
 #include "tensor/access.h"
 #include "tensor/list.h"
+#include "tensor/tape_hook.h"
 
 typedef struct {
     const XTensor *operand[LETTERS]; /* NULL unless it is named */
@@ -66,6 +66,14 @@ static XStatus check_destination(const XTensor *dst, const Formula *formula) {
     return tensor_check_writable(dst);
 }
 
+static XStatus make_operands_dense(Formula *formula, const char *call, Temporaries *copies) {
+    for (const XTensor **operand = formula->operand; operand < formula->operand + LETTERS; operand++)
+        if (*operand && tensor_is_sparse(*operand) &&
+            !(*operand = temporaries_keep(copies, tell_copied(call, tensor_to_dense(*operand), *operand))))
+            return noted_cause()->status;
+    return XM_OK;
+}
+
 /* ---- a new result ---- */
 
 static XTensor *run_new(Formula *formula) {
@@ -77,7 +85,9 @@ static XTensor *run_new(Formula *formula) {
 
 static XTensor *eval(const char *text, XTensor *const *operands, size_t count) {
     Formula formula;
+    __attribute__((cleanup(temporaries_release))) Temporaries copies = {0};
     TRY_OR_NULL(translate(&formula, text, operands, count));
+    TRY_OR_NULL(make_operands_dense(&formula, "xm_eval", &copies));
     if (!tape_is_open())
         return run_new(&formula);
     FormulaRecord record;
@@ -90,33 +100,29 @@ static XTensor *eval(const char *text, XTensor *const *operands, size_t count) {
 
 XTensor *xm_eval(const char *formula, XTensor *const *operands, size_t count) {
     TRY_OR_NULL(CHECK_LIST(operands, count));
-    MAKE_LIST_DENSE(operands, count, NULL);
     return DELIVER(eval(formula, operands, count));
 }
 
 /* ---- in place ---- */
 
-static XStatus run_into(XTensor *dst, Formula *formula) {
+static XStatus run_into(XTensor *dst, Formula *formula, Temporaries *copies) {
     const XTensor *inputs[LETTERS];
-    Temporaries copies = {0};
-    XStatus status = XM_OK;
-    for (int letter = 0; letter < LETTERS && status == XM_OK; letter++) {
+    for (int letter = 0; letter < LETTERS; letter++) {
         const XTensor *operand = inputs[letter] = formula->operand[letter];
         if (operand && tensor_count(dst) > 0 && is_spoilt_by_writing(operand, dst) &&
-            !(inputs[letter] = temporaries_keep(&copies, scratch_copy(result_pool(dst), operand))))
-            status = noted_cause()->status;
+            !(inputs[letter] = temporaries_keep(copies, scratch_copy(result_pool(dst), operand))))
+            return noted_cause()->status;
     }
-    if (status == XM_OK)
-        status = program_run(&formula->program, &dst, inputs);
-    temporaries_release(&copies);
-    return status;
+    return program_run(&formula->program, &dst, inputs);
 }
 
 static XStatus eval_into(XTensor *dst, const char *text, XTensor *const *operands, size_t count) {
     Formula formula;
+    __attribute__((cleanup(temporaries_release))) Temporaries copies = {0};
     TRY(translate(&formula, text, operands, count));
     TRY(check_destination(dst, &formula));
-    TRY(run_into(dst, &formula));
+    TRY(make_operands_dense(&formula, "xm_eval_into", &copies));
+    TRY(run_into(dst, &formula, &copies));
     if (!tape_is_open())
         return XM_OK;
     const XTensor *recorded[MAX_NODE_INPUTS] = {NULL}; /* one is as good as all */
@@ -130,6 +136,5 @@ XStatus xm_eval_into(XTensor *dst, const char *formula, XTensor *const *operands
     if (!LIVE(dst))
         return MISSING();
     TRY(CHECK_LIST(operands, count));
-    MAKE_LIST_DENSE(operands, count, noted_cause()->status);
     return REPORT(eval_into(dst, formula, operands, count));
 }

@@ -14,9 +14,10 @@ typedef struct {
     const XDType *scalars;
     Program *program;
     struct {
-        uint8_t domain; /* the dtype in which its values meet */
-        uint8_t dtype;  /* of its own value */
-        uint16_t step;  /* that gives it */
+        uint8_t domain;   /* the dtype in which its values meet */
+        uint8_t dtype;    /* of its own value */
+        uint16_t step;    /* that gives it */
+        bool looks_float; /* in C it would be one, for a number such as 2.0 that it is made from */
     } of[MAX_TERMS];
 } Lowering;
 
@@ -43,6 +44,7 @@ static XStatus find_domain(Lowering *lowering, int t) {
     for (int i = 0; i < input_count_of(term->action); i++) {
         XDType dtype = is_condition(term, i) ? XM_BOOL : lowering->of[term->argument[i]].dtype;
         has_only_booleans &= dtype == XM_BOOL;
+        lowering->of[t].looks_float |= dtype != XM_BOOL && lowering->of[term->argument[i]].looks_float;
         if (dtype == XM_BOOL || dtype == OPEN || dtype == scalar_part(domain))
             continue;
         if (domain != OPEN && domain != dtype && domain != scalar_part(dtype))
@@ -63,6 +65,7 @@ static XStatus pass_dtypes_up(Lowering *lowering) {
                 term->action == LOAD ? (uint8_t)lowering->scalars[term->operand] : term->dtype;
             continue;
         }
+        lowering->of[t].looks_float = term->dtype == XM_F64;
         TRY(find_domain(lowering, t));
         XDType domain = lowering->of[t].domain;
         Gives gives = formulas[term->action].gives;
@@ -190,6 +193,11 @@ static XStatus emit_formula(Lowering *lowering, int t) {
     XDType domain = lowering->of[t].domain;
     XDType wide = wide_for(lowering, t);
     bool cuts = term->action == FORMULA_DIVIDE && scalar_is_integer(domain);
+    if (cuts && lowering->of[t].looks_float)
+        return fail_at(
+            XM_ERR_ARGUMENT, lowering->syntax->column[t],
+            "this divides in %s, though a number is written as a float; cast the operands, as in f32(a)",
+            xm_dtype_name(domain));
     Step step = {cuts ? FORMULA_TRUNCATED_DIVIDE : term->action, (uint8_t)wide};
     if (!formula_takes(step.action, domain))
         return fail_at(XM_ERR_UNSUPPORTED, lowering->syntax->column[t], "%s takes %s, not %s",

@@ -6,11 +6,14 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "core/map/rules.h"
 
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz_ABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS
+
+enum { LONGEST_QUOTE = 40 }; /* of the formula, in a message */
 
 typedef struct {
     const char *text;
@@ -47,11 +50,11 @@ static XStatus fail_expecting(const Parser *parser, const char *wanted) {
     if (found == '\0')
         return fail_at(XM_ERR_ARGUMENT, column(parser), "the formula ends where %s is expected", wanted);
     if (found < ' ' || found > '~')
-        return fail_at(XM_ERR_ARGUMENT, column(parser), "%s is expected, not the byte 0x%02x", wanted, found);
-    if (found == '^' || (found == '*' && parser->next > parser->text && parser->next[-1] == '*'))
-        return fail_at(XM_ERR_ARGUMENT, column(parser), "%s is no operator: a power is pow(a, b)",
-                       found == '^' ? "^" : "**");
-    return fail_at(XM_ERR_ARGUMENT, column(parser), "%s is expected, not '%c'", wanted, found);
+        return fail_at(XM_ERR_ARGUMENT, column(parser),
+                       "%s is expected, not the byte 0x%02x: a formula is printable ASCII", wanted, found);
+    int length = (int)clamp_size(strspn(parser->next, NAME_CHARACTERS), 1, LONGEST_QUOTE);
+    return fail_at(XM_ERR_ARGUMENT, column(parser), "%s is expected, not '%.*s'", wanted, length,
+                   parser->next);
 }
 
 /* ---- terms ---- */
@@ -87,14 +90,22 @@ static XStatus number(Parser *parser) {
         return fail_records();
     char *end = NULL;
     double value = strtod_l(parser->next, &end, plain);
+    size_t digits = (size_t)(end - parser->next);
+    bool is_float = strcspn(parser->next, strncasecmp(parser->next, "0x", 2) == 0 ? ".pP" : ".eE") < digits;
+    bool is_single = is_float && (*end == 'f' || *end == 'F');
+    if (is_single)
+        value = strtof_l(parser->next, NULL, plain);
     freelocale(plain);
-    size_t length = (size_t)(end - parser->next);
-    size_t surplus = strspn(end, NAME_CHARACTERS ".");
+    size_t length = digits + is_single;
+    size_t surplus = strspn(parser->next + length, NAME_CHARACTERS ".");
     if (surplus > 0 || isinf(value))
-        return fail_at(XM_ERR_ARGUMENT, at, "%.*s is %s", (int)min_size(length + surplus, 40), parser->next,
-                       surplus > 0 ? "not a number" : "too large for a double");
+        return fail_at(XM_ERR_ARGUMENT, at, "%.*s is %s", (int)min_size(length + surplus, LONGEST_QUOTE),
+                       parser->next,
+                       surplus > 0 ? "not a number"
+                       : is_single ? "too large for a float"
+                                   : "too large for a double");
     advance(parser, length);
-    return add_term(parser, at, (Step){FORMULA_CONSTANT, .number = value});
+    return add_term(parser, at, (Step){FORMULA_CONSTANT, is_float ? XM_F64 : 0, .number = value});
 }
 
 /* ---- names ---- */
@@ -132,7 +143,7 @@ static bool find_function(const Parser *parser, Name name, Step *term) {
 }
 
 static XStatus fail_naming(Name name, const char *problem) {
-    return fail_at(XM_ERR_ARGUMENT, name.column, "%.*s %s", (int)min_size((size_t)name.length, 40),
+    return fail_at(XM_ERR_ARGUMENT, name.column, "%.*s %s", (int)min_size((size_t)name.length, LONGEST_QUOTE),
                    name.start, problem);
 }
 
@@ -230,15 +241,29 @@ static XStatus unary(Parser *parser) {
 typedef struct {
     char symbol[3];
     uint8_t precedence, formula;
+    const char *advice; /* for one that only other languages have */
 } Operator;
 
 static const Operator *next_operator(const Parser *parser) {
-    static const Operator operators[] = {
-        {"||", 1, FORMULA_LOGICAL_OR}, {"&&", 2, FORMULA_LOGICAL_AND}, {"==", 3, FORMULA_EQUAL},
-        {"!=", 3, FORMULA_NOT_EQUAL},  {"<=", 4, FORMULA_LESS_EQUAL},  {">=", 4, FORMULA_GREATER_EQUAL},
-        {"<", 4, FORMULA_LESS},        {">", 4, FORMULA_GREATER},      {"+", 5, FORMULA_ADD},
-        {"-", 5, FORMULA_SUBTRACT},    {"*", 6, FORMULA_MULTIPLY},     {"/", 6, FORMULA_DIVIDE},
-        {"%", 6, FORMULA_FMOD}};
+    enum { FOREIGN = UINT8_MAX };
+    static const Operator operators[] = {{"||", 1, FORMULA_LOGICAL_OR},
+                                         {"&&", 2, FORMULA_LOGICAL_AND},
+                                         {"==", 3, FORMULA_EQUAL},
+                                         {"!=", 3, FORMULA_NOT_EQUAL},
+                                         {"<=", 4, FORMULA_LESS_EQUAL},
+                                         {">=", 4, FORMULA_GREATER_EQUAL},
+                                         {"**", FOREIGN, .advice = "a power is pow(a, b)"},
+                                         {"//", FOREIGN, .advice = "write floor_divide(a, b)"},
+                                         {"<", 4, FORMULA_LESS},
+                                         {">", 4, FORMULA_GREATER},
+                                         {"+", 5, FORMULA_ADD},
+                                         {"-", 5, FORMULA_SUBTRACT},
+                                         {"*", 6, FORMULA_MULTIPLY},
+                                         {"/", 6, FORMULA_DIVIDE},
+                                         {"%", 6, FORMULA_FMOD},
+                                         {"^", FOREIGN, .advice = "a power is pow(a, b)"},
+                                         {"&", FOREIGN, .advice = "conditions are joined by &&"},
+                                         {"|", FOREIGN, .advice = "conditions are joined by ||"}};
     for (const Operator *it = operators; it < operators + COUNT_OF(operators); it++)
         if (parser->next[0] == it->symbol[0] && (!it->symbol[1] || parser->next[1] == it->symbol[1]))
             return it;
@@ -250,6 +275,8 @@ static XStatus binary(Parser *parser, int floor) {
     TRY(unary(parser));
     for (const Operator *it; (it = next_operator(parser)) && it->precedence > floor;) {
         int at = column(parser);
+        if (it->advice)
+            return fail_at(XM_ERR_ARGUMENT, at, "%s is no operator: %s", it->symbol, it->advice);
         uint16_t left = latest(parser);
         advance(parser, strlen(it->symbol));
         TRY(binary(parser, it->precedence));

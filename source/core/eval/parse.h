@@ -5,8 +5,9 @@
 #include "base/error.h"
 #include "core/eval/program.h"
 
-/* A term is a step whose arguments are terms, and which has a dtype only if it is a cast. A letter is a LOAD.
- * Each follows its arguments and is the argument of one other, but for the last. */
+/* A term is a step whose arguments are terms, and which has a dtype only if it is a cast, or a number that C
+ * would take for a float. A letter is a LOAD. Each follows its arguments and is the argument of one other,
+ * but for the last. */
 typedef struct {
     int count;
     uint32_t letters; /* a bit for each that is named */

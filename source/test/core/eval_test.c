@@ -72,6 +72,7 @@ TEST(operators_bind_as_in_c) {
                  {"a || b && 0 ? 5 : 6", 5},
                  {"\ta +\r\n b >= 4 != 0 <= c ? 8 : 9 ", 9},
                  {"floor_divide(b, c) * 10 + remainder(b, c)", -19},
+                 {"(a > 2.0) / c + i32(a * 1.0) / 0x1e + (2.0 ? a : b) / c", 3},
                  {"a / 0 + a % 0 + -2147483648 / -1", INT32_MIN}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         test_context("%s", cases[i].formula);
@@ -93,6 +94,7 @@ TEST(numbers_and_booleans_take_the_dtype_that_they_meet) {
     CHECK_GIVES(EVAL("f32(a ? 0.25 : b > 5)", keep, n), FLOATS(0.25F, 1, 0.25F));
     CHECK_GIVES(EVAL("a / 100 ? b : 0", x, n), I32(5, 0, 7));
     CHECK_GIVES(EVAL("clip(a, -inf, 6) + clip(5, b, a)", n, I32(0, 0, 6)), I32(10, 11, 12));
+    CHECK_GIVES(EVAL("f64(0.1f + 0x1f)", x), xm_scalar_like(xm_cast(x, XM_F64), (double)0.1F + 31));
     CHECK_GIVES(EVAL("2 * pi", x), xm_scalar_like(x, 2 * M_PI));
 }
 
@@ -125,6 +127,10 @@ TEST(lanes_compute_one_by_one) {
 TEST(only_the_named_operands_count) {
     XTensor *elsewhere = xm_zeros(host_pool(), XM_U8, XM_SHAPE(9));
     CHECK_GIVES(EVAL("b + 1", elsewhere, FLOATS(1, 2), elsewhere), FLOATS(2, 3));
+    XTensor *vast =
+        xm_sparse(test_pool(), XM_F32, XM_SHAPE(INT64_C(1) << 50), 1, (int64_t[]){1}, (float[]){5});
+    CHECK_GIVES(EVAL("b + 1", vast, FLOATS(1, 2)), FLOATS(2, 3));
+    CHECK_NULL(EVAL("a +", vast), XM_ERR_ARGUMENT, "column 4");
 }
 
 TEST(all_letters_can_be_operands) {
@@ -163,7 +169,15 @@ TEST_WITH(a_bad_formula_is_refused_with_its_column_and_cause, ON_CPU) {
                                            {"a b", "column 3,", "not 'b'"},
                                            {"a = b", "column 3,", "not '='"},
                                            {"a ? b", "column 6,", "':'"},
-                                           {"a ** 2", "column 4,", "pow(a, b)"},
+                                           {"a ** 2", "column 3,", "pow(a, b)"},
+                                           {"a // 2", "column 3,", "floor_divide(a, b)"},
+                                           {"(a > 0) & (b > 0)", "column 9,", "joined by &&"},
+                                           {"a and b", "column 3,", "not 'and'"},
+                                           {"a * 2f", "column 5,", "2f is not a number"},
+                                           {"1e39f", "column 1,", "too large for a float"},
+                                           {"c / 2.0", "column 3,", "divides in i64"},
+                                           {"f32((c * 1.0 + c) / c)", "column 19,", "divides in i64"},
+                                           {"c * (1 / 1e3)", "column 8,", "divides in i64"},
                                            {"a ^ 2", "column 3,", "pow(a, b)"},
                                            {"a \xc3\x97 b", "column 3,", "the byte 0xc3"},
                                            {"a; asm(\"trap;\")", "column 2,", "not ';'"},
@@ -257,6 +271,21 @@ TEST(so_have_rows_columns_and_transposes) {
         CHECK_GIVES(EVAL(SIX, column, whole, turned), expected);
         CHECK_OK(xm_eval_into(turned, SIX, LIST(column, whole, turned), 3));
         CHECK_GIVES(turned, expected);
+    }
+}
+
+TEST(so_have_several_transposes_of_any_dtype) {
+    const XDType dtypes[] = {XM_I8, XM_F16, XM_F32, XM_F64, XM_C128};
+    for (size_t d = 0; d < COUNT_OF(dtypes); d++) {
+        test_context("%s", xm_dtype_name(dtypes[d]));
+        int64_t rows = 300 / (int64_t)xm_dtype_size(dtypes[d]) + 3;
+        XTensor *whole = xm_transpose(noise(dtypes[d], XM_SHAPE(2, 423, rows)), 1, 2);
+        XTensor *x[] = {xm_slice(whole, 2, 0, 421, 1), xm_slice(whole, 2, 1, 422, 1),
+                        xm_slice(whole, 2, 2, 423, 1), noise(dtypes[d], XM_SHAPE(rows, 1)),
+                        noise(dtypes[d], XM_SHAPE(421))};
+        CHECK_GIVES(xm_eval("a - e", x, 5), xm_subtract(x[0], x[4]));
+        XTensor *chosen = xm_where(xm_equal(x[3], x[4]), x[0], x[1]);
+        CHECK_GIVES(xm_eval("(d == e ? a : b) - c", x, 5), xm_subtract(chosen, x[2]));
     }
 }
 
