@@ -24,10 +24,11 @@ FOR_CONSTANT_SIZE void move_vectors(Part to, Part from, int size) {
     for (int64_t column = 0; column < VECTOR_BYTES / size; column++)
         __builtin_prefetch(from.start + (column + COLUMNS_AHEAD) * pitch, 0, 2);
     UNROLLED_BY(1)
-    for (int64_t row = 0; row < CACHE_LINE / size; row++)
+    for (int64_t row = 0; row < CACHE_LINE / size; row++) {
         UNROLLED_BY(16)
         for (int64_t column = 0; column < VECTOR_BYTES / size; column++)
             memcpy(&mixed[row][column * size], from.start + row * size + column * pitch, (size_t)size);
+    }
     for (int64_t row = 0; row < CACHE_LINE / size; row++)
         memcpy(part_from(to, row, 0).start, mixed[row], VECTOR_BYTES);
 }
