@@ -3,6 +3,7 @@
  * The pieces are cut into tiles, and each warp copies one tile at a time. The list travels in the kernel's
  * parameters, so it needs no memory of its own and no transfer before the copy can start. */
 #include "device/cuda/cuda_copy.h"
+#include "device/cuda/cuda_word.cuh"
 
 namespace {
 
@@ -27,21 +28,12 @@ template <unsigned Capacity> struct List {
     const char *from[Capacity];
 };
 
-/* All loads are issued before the first store, which hides the bus's latency. Returns the bytes copied. */
+/* Returns the bytes copied. */
 template <typename Word>
 __device__ unsigned copy_words(char *to, const char *from, unsigned bytes, unsigned lane) {
     unsigned count = bytes / sizeof(Word);
-    for (unsigned first = lane; first < count; first += WARP * LOADS_IN_FLIGHT) {
-        Word words[LOADS_IN_FLIGHT];
-#pragma unroll
-        for (unsigned i = 0; i < LOADS_IN_FLIGHT; i++)
-            if (first + i * WARP < count)
-                words[i] = reinterpret_cast<const Word *>(from)[first + i * WARP];
-#pragma unroll
-        for (unsigned i = 0; i < LOADS_IN_FLIGHT; i++)
-            if (first + i * WARP < count)
-                reinterpret_cast<Word *>(to)[first + i * WARP] = words[i];
-    }
+    for (unsigned first = lane; first < count; first += WARP * LOADS_IN_FLIGHT)
+        copy_words_of<LOADS_IN_FLIGHT, Word>(to, from, first, WARP, count);
     return count * sizeof(Word);
 }
 

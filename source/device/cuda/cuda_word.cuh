@@ -16,4 +16,19 @@ template <typename With> auto with_word(size_t bytes, With with) {
     return bytes % 2 == 0 ? with(uint16_t{}) : with(uint8_t{});
 }
 
+/* Copies the words first, first + step and so on before `end`, COUNT at most. All loads are issued before the
+ * first store, which hides their latency. */
+template <int COUNT, typename Word, typename Index>
+static __device__ void copy_words_of(char *to, const char *from, Index first, Index step, Index end) {
+    Word words[COUNT];
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+        if (first + i * step < end)
+            words[i] = reinterpret_cast<const Word *>(from)[first + i * step];
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+        if (first + i * step < end)
+            reinterpret_cast<Word *>(to)[first + i * step] = words[i];
+}
+
 #endif

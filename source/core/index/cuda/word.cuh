@@ -4,26 +4,13 @@
 #define XMEM_CORE_INDEX_CUDA_WORD_CUH
 
 #include "core/cuda/grid.cuh"
+#include "device/cuda/cuda_word.cuh"
 
 /* In bytes, for the data of two operands that is cut at multiples of `step` bytes. */
 static inline int widest_word(const Operand *a, const Operand *b, int64_t step) {
     size_t multiples = sizeof(uint4) | static_cast<size_t>(step) | reinterpret_cast<uintptr_t>(a->data) |
                        reinterpret_cast<uintptr_t>(b->data);
     return static_cast<int>(multiples & -multiples);
-}
-
-/* Copies the words first, first + step and so on before `end`, COUNT at most. All loads come first. */
-template <int COUNT, typename Word>
-static __device__ void copy_words_of(char *to, const char *from, int64_t first, int64_t step, int64_t end) {
-    Word words[COUNT];
-#pragma unroll
-    for (int i = 0; i < COUNT; i++)
-        if (first + i * step < end)
-            words[i] = reinterpret_cast<const Word *>(from)[first + i * step];
-#pragma unroll
-    for (int i = 0; i < COUNT; i++)
-        if (first + i * step < end)
-            reinterpret_cast<Word *>(to)[first + i * step] = words[i];
 }
 
 template <int COUNT>
