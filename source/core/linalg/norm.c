@@ -151,6 +151,21 @@ static XStatus check_norm(XNorm norm) {
                                                     : fail(XM_ERR_ARGUMENT, "%d is not an XNorm", (int)norm);
 }
 
+static const Fold norm_folds[] = {
+    [XM_NORM_1] = FOLD_MAGNITUDES, [XM_NORM_2] = FOLD_SQUARES, [XM_NORM_MAX] = FOLD_LARGEST};
+
+static XStatus norm_of_values(XTensor *result, const XTensor *x, XNorm norm) {
+    XTensor *values = sparse_values_and_zero(x);
+    if (!values)
+        return noted_cause()->status;
+    Job job;
+    job_begin(&job, values, 1);
+    job.pool = result_pool(result);
+    fold_vectors(&job, norm_folds[norm], result, values, NULL);
+    xm_release(values);
+    return job_end(&job, NULL, 0);
+}
+
 static XTensor *sparse_norm(const XTensor *x, const Folded *folded, XAxes axes, XNorm norm) {
     static const RowFold folds[] = {
         [XM_NORM_1] = ROW_NORM_1, [XM_NORM_2] = ROW_NORM_2, [XM_NORM_MAX] = ROW_NORM_MAX};
@@ -158,19 +173,19 @@ static XTensor *sparse_norm(const XTensor *x, const Folded *folded, XAxes axes, 
     XTensor *result = tensor_new(result_pool(x), x->dtype, shape.rank, shape.dim);
     if (!result || tensor_count(result) == 0)
         return result;
+    if (tensor_count(result) == 1 && tensor_count(x) > 0)
+        return tensor_if_ok(result, norm_of_values(result, x, norm));
     return tensor_if_ok(result, sparse_reduce_into(result, x, folded->mask, folds[norm], false, 1));
 }
 
 XTensor *xm_norm(const XTensor *x, XAxes axes, XNorm norm) {
-    static const Fold folds[] = {
-        [XM_NORM_1] = FOLD_MAGNITUDES, [XM_NORM_2] = FOLD_SQUARES, [XM_NORM_MAX] = FOLD_LARGEST};
     if (!LIVE(x))
         return MISSING_RESULT();
     Folded folded;
     TRY_OR_NULL(REPORT(find_folded(x, x, axes, &folded)));
     TRY_OR_NULL(REPORT(check_norm(norm)));
     XTensor *result = tensor_is_sparse(x) ? sparse_norm(x, &folded, axes, norm)
-                                          : fold_axes(folds[norm], x, NULL, &folded, axes);
+                                          : fold_axes(norm_folds[norm], x, NULL, &folded, axes);
     return DELIVER(RECORD(result, norm_backward, {x}, {x, norm == XM_NORM_1 ? NULL : result},
                           .whole = {folded.mask, norm}));
 }

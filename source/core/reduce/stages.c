@@ -159,13 +159,22 @@ static XTensor *copy_in_order(XMem *pool, const XTensor *x, AxisMask *mask) {
     return copy_as_laid_out(pool, x, &layout);
 }
 
-XStatus reduce_into(XTensor *result, const XTensor *x, AxisMask mask, Reduction how) {
+static XStatus reduce_sparse(XTensor *result, const XTensor *x, AxisMask mask, Reduction how) {
     static const RowFold folds[] = {[REDUCE_SUM] = ROW_SUM,
                                     [REDUCE_VARIANCE] = ROW_VARIANCE,
                                     [REDUCE_EXTREME] = ROW_EXTREME,
                                     [REDUCE_PLACE] = ROW_PLACE};
-    if (tensor_is_sparse(x))
+    if (tensor_count(result) > 1 || (how.kind != REDUCE_SUM && how.kind != REDUCE_EXTREME))
         return sparse_reduce_into(result, x, mask, folds[how.kind], how.least, how.divisor);
+    XTensor *values = sparse_values_and_zero(x);
+    XStatus status = values ? reduce_into(result, values, 1, how) : noted_cause()->status;
+    xm_release(values);
+    return status;
+}
+
+XStatus reduce_into(XTensor *result, const XTensor *x, AxisMask mask, Reduction how) {
+    if (tensor_is_sparse(x))
+        return reduce_sparse(result, x, mask, how);
     Stage stage;
     stage.how = how;
     stage.pool = result_pool(result);

@@ -3,6 +3,15 @@
 #include "core/call.h"
 #include "core/sparse/arrange.h"
 #include "core/temporaries.h"
+#include "tensor/access.h"
+
+XTensor *sparse_values_and_zero(const XTensor *x) {
+    int64_t entries = x->storage->entries;
+    int64_t length = entries + (entries < tensor_count(x));
+    XTensor *vector = tensor_scratch_zeros(result_pool(x), x->dtype, 1, &length);
+    ByteRange values = {0, sparse_values_offset(entries), (size_t)entries * x->element_bytes};
+    return vector ? tensor_if_ok(vector, tensor_copy_ranges(vector, x, &values, 1)) : NULL;
+}
 
 /* Only a place depends on the order of the reduced axes. Else they are left as they lie, which may spare a
  * sort. */

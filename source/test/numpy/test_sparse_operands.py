@@ -157,6 +157,11 @@ def test_reductions(device: Device, dtype: str) -> None:
                 assert_same(ours, expected.numpy())
 
 
+def test_the_whole_has_a_zero_only_if_one_is_not_stored(device: Device) -> None:
+    for values in np.array([-2.0, -1]), np.array([-2.0, 0, -1]), np.zeros(2):
+        assert_same(make("xm_max", sparse_view(device, values), axis_set([0])), values.max())
+
+
 def test_reductions_keep_their_range(device: Device) -> None:
     x = sparse_view(
         device, np.array([[1e308, 0, 1e308, -1e308], [0, 3e-200, 4e-200, 0], [1e9 + 1, 1e9, 1e9, 1e9 - 1]])
