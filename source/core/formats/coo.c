@@ -51,23 +51,15 @@ static XStatus summing_backward(Node *node) {
     return status;
 }
 
-/* As made from the vector of its sums, so that its gradient follows its entries. */
-static XTensor *record_coo(const char *call, XTensor *result, const XTensor *keys, const XTensor *values) {
-    XTensor *sums = tape_record(sparse_values(result, result_pool(result)),
-                                &(Operation){call, summing_backward, {values}, {keys, result}});
-    if (sums)
-        tape_record(result, &(Operation){call, entries_backward, {sums}, {result}});
-    xm_release(sums);
-    return tensor_if_ok(result, sums ? XM_OK : noted_cause()->status);
-}
-
 XTensor *xm_from_coo(const XTensor *keys, const XTensor *values, XShape shape) {
     MAKE_DENSE(keys);
     MAKE_DENSE(values);
     if (!LIVE(keys) || !LIVE(values))
         return MISSING_RESULT();
     XTensor *result = from_coo(keys, values, &shape);
-    return DELIVER(result && is_recorded(values) ? record_coo(__func__, result, keys, values) : result);
+    if (result && is_recorded(values))
+        result = record_entries(result, &(Operation){__func__, summing_backward, {values}, {keys, result}});
+    return DELIVER(result);
 }
 
 /* ---- for tensor/, which has no kernels ---- */

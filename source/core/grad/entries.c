@@ -9,6 +9,14 @@ XStatus entries_backward(Node *node) {
     return gradient_add(node, 0, node->gradient);
 }
 
+XTensor *record_entries(XTensor *sparse, const Operation *operation) {
+    XTensor *values = tape_record(sparse_values(sparse, result_pool(sparse)), operation);
+    if (values)
+        tape_record(sparse, &(Operation){operation->name, entries_backward, {values}, {sparse}});
+    xm_release(values);
+    return tensor_if_ok(sparse, values ? XM_OK : noted_cause()->status);
+}
+
 static XTensor *sample_sparse_part(Value *value, Temporaries *made) {
     Node *node = &value->node;
     XTensor *part = NULL;

@@ -8,6 +8,10 @@
 /* The rule for such a tensor, which is row-major. Its input is the vector, and it has saved the tensor. */
 Backward entries_backward;
 
+/* Records a new row-major tensor as made from its values, and those as the operation's result. A failure
+ * releases it. */
+XTensor *record_entries(XTensor *sparse, const Operation *operation);
+
 /* For the pass: the gradient that this rule is given, which is a vector too. */
 XTensor *gradient_at_entries(Node *node);
 

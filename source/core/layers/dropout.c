@@ -1,7 +1,7 @@
 /* Dropout, whose gradient drops the same elements again. */
 #include "core/call.h"
 #include "core/check.h"
-#include "core/grad/rule.h"
+#include "core/grad/entries.h"
 #include "core/map/random.h"
 #include "core/sparse/values.h"
 #include "tensor/access.h"
@@ -60,14 +60,28 @@ static XTensor *dropout(const XTensor *x, double rate, uint64_t seed) {
     return result ? tensor_if_ok(result, drop_into(result, x, rate, seed)) : NULL;
 }
 
-/* Its number is the rate, and its whole number the seed. */
+/* Its number is the rate, and its whole number the seed. If it has saved the result, the gradient is that of
+ * the entries. */
 static XStatus dropout_backward(Node *node) {
-    return gradient_give(node, 0, dropout(node->gradient, node->number[0], (uint64_t)node->whole[0]));
+    XTensor *sparse = NULL;
+    if (node->saved[0] && !(sparse = sparse_with_values(node->saved[0], node->gradient, node->pool)))
+        return noted_cause()->status;
+    XTensor *gradient = dropout(sparse ? sparse : node->gradient, node->number[0], (uint64_t)node->whole[0]);
+    xm_release(sparse);
+    return gradient_give(node, 0, gradient);
+}
+
+static XTensor *record_dropout(XTensor *result, const XTensor *x, double rate, uint64_t seed) {
+    Operation operation = {"xm_dropout", dropout_backward, {x}, .number = {rate}, .whole = {(int64_t)seed}};
+    if (!result || !is_made_by(x, entries_backward))
+        return tape_record(result, &operation);
+    operation.saved[0] = result;
+    return record_entries(result, &operation);
 }
 
 XTensor *xm_dropout(const XTensor *x, double rate, uint64_t seed) {
     if (!LIVE(x))
         return MISSING_RESULT();
-    return DELIVER(
-        RECORD(dropout(x, rate, seed), dropout_backward, {x}, .number = {rate}, .whole = {(int64_t)seed}));
+    XTensor *result = dropout(x, rate, seed);
+    return DELIVER(tape_is_open() ? record_dropout(result, x, rate, seed) : result);
 }

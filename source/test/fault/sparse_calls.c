@@ -56,6 +56,7 @@ CHAIN(drop_zeros, xm_drop_zeros(SPARSE_TURNED))
 CHAIN(from_coo, xm_from_coo(T(LABELS), T(PER_ROW), SQUARE))
 CHAIN(sparse_matmul, xm_sparse_matmul(T(SPARSE), SPARSE_TURNED))
 CHAIN(sum_sparse, xm_sum(T(SPARSE), XM_AXIS(0)))
+CHAIN(norm_sparse, xm_norm(T(SPARSE), XM_ALL_AXES, XM_NORM_2))
 CHAIN(dot_sparse, xm_dot(T(SPARSE), T(MATRIX), XM_ALL_AXES))
 CHAIN(gather_sparse, xm_gather(T(SPARSE), 1, T(LABELS)))
 CHAIN(join_sparse, xm_concatenate(LIST(T(SPARSE), T(SPARSE)), 2, 1))
@@ -73,7 +74,8 @@ static XTensor *embedding_gradient(Scene *scene) {
     if (!tape)
         return NULL;
     XTensor *rows = xm_add(xm_gather(T(MATRIX), 0, T(LABELS)), xm_gather(T(MATRIX), 1, T(LABELS)));
-    XTensor *loss = xm_sum(xm_matmul(xm_multiply(T(SPARSE), T(MATRIX)), rows), XM_ALL_AXES);
+    XTensor *loss =
+        xm_sum(xm_matmul(xm_dropout(xm_multiply(T(SPARSE), T(MATRIX)), 0.5, 1), rows), XM_ALL_AXES);
     return xm_backward(tape, loss, &sum) == XM_OK ? sum : NULL;
 }
 

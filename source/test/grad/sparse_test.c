@@ -195,6 +195,18 @@ TEST(a_matrix_that_is_made_from_its_values_never_has_a_dense_gradient) {
     CHECK_SAME(gradient_of(recomputed, FLOATS(1, -1, 2), false), FLOATS(120, 0, 39));
 }
 
+static XTensor *thinned(XTensor *values) {
+    return xm_sum(xm_dropout(xm_transpose(huge_matrix_of(values), 0, 1), 0.5, 1), XM_ALL_AXES);
+}
+
+TEST(dropout_passes_the_gradient_to_the_entries_that_it_keeps) {
+    XTensor *values = FLOATS(1, 10, 100);
+    XTensor *gradient = gradient_of(thinned, values, false);
+    CHECK_SAME(xm_dot(gradient, values, XM_ALL_AXES), thinned(values));
+    CHECK_SAME(xm_max(gradient, XM_ALL_AXES), xm_scalar_like(values, 2));
+    CHECK_SAME(xm_min(gradient, XM_ALL_AXES), xm_scalar_like(values, 0));
+}
+
 static XTensor *sum_of_expm1(XTensor *x) {
     return xm_sum(xm_expm1(xm_negate(x)), XM_ALL_AXES);
 }
