@@ -27,7 +27,8 @@ XStatus check_alike_or_f32(const XTensor *a, const XTensor *b) {
 
 XStatus check_dense(const XTensor *tensor) {
     if (tensor_is_sparse(tensor))
-        return fail(XM_ERR_UNSUPPORTED, "it takes a dense tensor, not %s", tensor_text(tensor).text);
+        return fail(XM_ERR_UNSUPPORTED, "it takes a dense tensor, not %s: use xm_to_dense first",
+                    tensor_text(tensor).text);
     return XM_OK;
 }
 

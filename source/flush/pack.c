@@ -6,8 +6,9 @@
 
 static XStatus check_member(const XTensor *tensor, size_t place, const XTensor *first) {
     if (tensor_is_sparse(tensor))
-        return fail(XM_ERR_UNSUPPORTED, "tensor %zu of the list, %s, cannot be part of a dense tensor", place,
-                    tensor_text(tensor).text);
+        return fail(XM_ERR_UNSUPPORTED,
+                    "tensor %zu of the list, %s, cannot be part of a dense tensor: use xm_to_dense first",
+                    place, tensor_text(tensor).text);
     if (tensor->dtype != first->dtype || tensor_pool(tensor) != tensor_pool(first))
         return fail(XM_ERR_ARGUMENT, "tensor %zu of the list, %s, differs in its %s from the first, %s",
                     place, tensor_text(tensor).text, tensor->dtype != first->dtype ? "dtype" : "pool",

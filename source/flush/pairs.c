@@ -23,7 +23,7 @@ static XStatus check_pair(const XTensor *dst, const XTensor *src, size_t place) 
     if (!same_dims(dst, src) && !broadcasts(src, dst))
         return fail_pair(XM_ERR_SHAPE, dst, src, place, "their shapes do not fit");
     if (tensor_is_sparse(dst) && !tensor_is_sparse(src))
-        return fail_pair(XM_ERR_UNSUPPORTED, dst, src, place, "use xm_to_sparse first");
+        return fail_pair(XM_ERR_UNSUPPORTED, dst, src, place, "use xm_assign, or xm_to_sparse first");
     return tensor_is_sparse(dst) ? sparse_check_replaceable(dst) : tensor_check_writable(dst);
 }
 

@@ -213,7 +213,8 @@ static void delete_legacy(DLManagedTensor *managed) {
 
 static XStatus check_lendable(const XTensor *tensor) {
     if (tensor_is_sparse(tensor) || count_lanes(tensor->dtype) > UINT16_MAX)
-        return fail(XM_ERR_UNSUPPORTED, "DLPack cannot describe %s", tensor_text(tensor).text);
+        return fail(XM_ERR_UNSUPPORTED, "DLPack cannot describe %s%s", tensor_text(tensor).text,
+                    tensor_is_sparse(tensor) ? ": use xm_to_dense first" : "");
     return XM_OK;
 }
 

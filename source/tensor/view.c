@@ -7,7 +7,7 @@
 
 static XStatus check_dense(const XTensor *tensor, const char *action) {
     if (tensor_is_sparse(tensor))
-        return fail(XM_ERR_UNSUPPORTED, "%s cannot be %s: make it dense first", tensor_text(tensor).text,
+        return fail(XM_ERR_UNSUPPORTED, "%s cannot be %s: use xm_to_dense first", tensor_text(tensor).text,
                     action);
     return XM_OK;
 }
