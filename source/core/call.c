@@ -177,6 +177,8 @@ static bool only_moves(KernelId id) {
     case KERNEL_ROW_STARTS:
     case KERNEL_APPEND_ENTRIES:
     case KERNEL_SAMPLE:
+    case KERNEL_COUNT_PAIRS:
+    case KERNEL_PICK_ROWS:
         return true;
     default:
         return false;

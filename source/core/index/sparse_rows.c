@@ -6,10 +6,9 @@
 #include "core/sparse/values.h"
 #include "core/temporaries.h"
 #include "tensor/access.h"
-#include "tensor/scope.h"
 #include "xmem.h"
 
-/* ---- gathering, as a product with a matrix that has one entry in each row ---- */
+/* ---- gathering, with the axis as the rows of a matrix ---- */
 
 static XTensor *find_targets(const Selection *selection, const Rule *rule, Temporaries *made) {
     int64_t length = tensor_dims(selection->tensor)[selection->axis];
@@ -25,37 +24,26 @@ static XTensor *find_targets(const Selection *selection, const Rule *rule, Tempo
     return call_run_checking(&call, rule) == XM_OK ? targets : NULL;
 }
 
-/* This waits in any case, so a GPU's word on a wrong index need not be deferred. */
-static XTensor *make_selector(const Selection *selection, const Rule *rule, Temporaries *made) {
-    XTensor *targets = find_targets(selection, rule, made);
-    if (!targets)
-        return NULL;
-    XMem *pool = result_pool(selection->tensor);
-    int64_t count = tensor_count(targets);
-    XCsr csr = {xm_range(pool, XM_I64, 0, (double)count + 1, 1), targets,
-                xm_full(pool, XM_BOOL, XM_SHAPE(count), 1)};
-    XTensor *selector = xm_from_csr(csr, tensor_dims(selection->tensor)[selection->axis]);
-    return deferred_error_collect(tensor_device(targets)) == XM_OK ? selector : NULL;
-}
-
 static XTensor *gather_rows(const Selection *selection, const Rule *rule, Temporaries *made) {
     const XTensor *x = selection->tensor;
     int axis = selection->axis;
     XMem *pool = result_pool(x);
-    const XTensor *selector = make_selector(selection, rule, made);
+    const XTensor *targets = find_targets(selection, rule, made);
     Layout layout;
     tensor_layout(x, &layout);
     for (int place = axis; place > 0; place--)
         layout_swap_axes(&layout, place - 1, place);
-    const XTensor *ordered = selector ? temporaries_keep(made, sparse_laid_out(x, &layout, pool)) : NULL;
+    const XTensor *ordered = targets ? temporaries_keep(made, sparse_laid_out(x, &layout, pool)) : NULL;
     int64_t before = dims_count(axis, tensor_dims(x));
     int64_t after = dims_count(x->rank - axis - 1, tensor_dims(x) + axis + 1);
     layout_row_major(&layout, 2, (int64_t[]){layout.dim[0], before * after});
     const XTensor *rows = ordered ? temporaries_keep(made, tensor_view(ordered, &layout)) : NULL;
-    const XTensor *picked = rows ? temporaries_keep(made, multiply_pairs(selector, rows, pool)) : NULL;
+    const XTensor *picked = rows ? temporaries_keep(made, pick_rows(targets, rows, pool)) : NULL;
+    if (!picked || deferred_error_collect(tensor_device(x)) != XM_OK) /* that has waited for a GPU's word */
+        return NULL;
     layout_row_major(&layout, 3, (int64_t[]){tensor_count(selection->indices), before, after});
     layout_swap_axes(&layout, 0, 1);
-    const XTensor *turned = picked ? temporaries_keep(made, sparse_laid_out(picked, &layout, pool)) : NULL;
+    const XTensor *turned = temporaries_keep(made, sparse_laid_out(picked, &layout, pool));
     layout_row_major(&layout, selection->shape.rank, selection->shape.dim);
     return turned ? tensor_view(turned, &layout) : NULL;
 }
@@ -65,10 +53,8 @@ XTensor *gather_sparse(const Selection *selection, const Rule *rule) {
     if (tensor_count(selection->indices) == 0)
         return tensor_new_sparse(result_pool(x), x->dtype, selection->shape.rank, selection->shape.dim, 0);
     Temporaries made = {0};
-    XScope scope = scope_begin_private();
     XTensor *result = gather_rows(selection, rule, &made);
     temporaries_release(&made);
-    xm_scope_end(scope);
     return result;
 }
 

@@ -29,6 +29,8 @@
     X(CHECK_KEYS, check_keys)         \
     X(MARK_MERGED, mark_merged)       \
     X(COUNT_PAIRS, count_pairs)       \
+    X(PICK_ROWS, pick_rows)           \
+    X(END_OF_ROW, end_of_row)         \
     X(MULTIPLY_PAIRS, multiply_pairs)
 
 #define COLLECTING_KERNELS(X)           \

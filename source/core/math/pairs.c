@@ -8,30 +8,29 @@
 #include "core/sparse/cpu/gustavson.h"
 #include "core/temporaries.h"
 #include "tensor/access.h"
+#include "tensor/list.h"
 #include "tensor/scope.h"
 #include "xmem/reduce.h"
-
-/* So many are listed at a time, or as many as the result has entries so far. So memory follows the result,
- * and adding the lists up costs no more than making them. */
-enum { LEAST_LISTED = 1 << 24 };
+#include "xmem/sparse.h"
 
 typedef struct {
     XMem *pool;
     const XTensor *a, *b; /* row-major */
     XShape shape;
-    XDType wide;
-    XTensor *met;     /* as KERNEL_COUNT_PAIRS leaves it */
-    XTensor *ends;    /* the running sums of its counts */
-    XTensor *verdict; /* of that kernel */
+    XTensor *met;  /* as KERNEL_COUNT_PAIRS leaves it */
+    XTensor *ends; /* the running sums of its counts */
+    XTensor *word; /* for what a kernel has to tell the host */
     int64_t count;
-    uint64_t long_row; /* the verdict, once it has been read */
+    bool has_long_row;
     Temporaries made;
 } Pairs;
+
+/* ---- counting ---- */
 
 static XStatus add_row_starts(Pairs *pairs, Call *call) {
     enum { ROWS_WORTH_A_SEARCH = 8 };
     int64_t rows = tensor_dims(pairs->b)[0];
-    if (rows / ROWS_WORTH_A_SEARCH > pairs->a->storage->entries)
+    if (rows / ROWS_WORTH_A_SEARCH > xm_stored_count(pairs->a))
         return XM_OK;
     XTensor *starts =
         temporaries_keep(&pairs->made, tensor_scratch(pairs->pool, XM_I64, 1, (int64_t[]){rows + 1}));
@@ -48,11 +47,14 @@ static uint64_t longest_merged_row(const Pairs *pairs) {
 }
 
 static XStatus count_pairs(Pairs *pairs) {
-    int64_t entries = pairs->a->storage->entries;
+    int64_t entries = xm_stored_count(pairs->a);
+    if (entries == 0 || pairs->b->storage->entries == 0)
+        return XM_OK;
     pairs->met =
         temporaries_keep(&pairs->made, tensor_scratch(pairs->pool, XM_I64, 2, (int64_t[]){2, entries}));
-    if (!pairs->met || !(pairs->verdict = temporaries_keep(
-                             &pairs->made, tensor_scratch_zeros(pairs->pool, XM_U64, 0, NULL))))
+    pairs->word = temporaries_keep(&pairs->made,
+                                   pairs->met ? tensor_scratch_zeros(pairs->pool, XM_U64, 0, NULL) : NULL);
+    if (!pairs->word)
         return noted_cause()->status;
     Call call;
     call_begin(&call, KERNEL_COUNT_PAIRS);
@@ -60,7 +62,7 @@ static XStatus count_pairs(Pairs *pairs) {
     call_operand(&call, pairs->met, XM_WRITE);
     call_operand(&call, pairs->a, XM_READ);
     call_operand(&call, pairs->b, XM_READ);
-    call_operand(&call, pairs->verdict, XM_READ_WRITE);
+    call_operand(&call, pairs->word, XM_READ_WRITE);
     TRY(add_row_starts(pairs, &call));
     TRY(call_run(&call));
     Layout first_row;
@@ -69,81 +71,129 @@ static XStatus count_pairs(Pairs *pairs) {
     pairs->ends = counts ? temporaries_keep(&pairs->made, xm_cumsum(counts, 0)) : NULL;
     if (!pairs->ends)
         return noted_cause()->status;
-    TRY(tensor_read(pairs->verdict, &pairs->long_row));
+    uint64_t verdict = 0;
+    if (tensor_is_sparse(pairs->a))
+        TRY(tensor_read(pairs->word, &verdict));
+    pairs->has_long_row = verdict != 0;
     return tensor_exchange(pairs->ends, XM_READ, (size_t)(entries - 1) * sizeof entries, &pairs->count,
                            sizeof pairs->count);
 }
 
+/* For the kernels that follow. */
+static void begin_call(Call *call, KernelId id, XTensor *result, const Pairs *pairs, int64_t pair) {
+    call_begin(call, id);
+    call->kernel.seed = (uint64_t)pair;
+    call_operand(call, result, XM_WRITE);
+    call_operand(call, pairs->a, XM_READ);
+    call_operand(call, pairs->b, XM_READ);
+    call_operand(call, pairs->ends, XM_READ);
+    call_operand(call, pairs->met, XM_READ);
+}
+
+/* ---- lists: each has the pairs of whole rows, so no sum depends on their length ---- */
+
+static XDType wide_dtype(XDType dtype) {
+    return xm_dtype_size(dtype) < sizeof(float) ? XM_F32 : dtype;
+}
+
 static XStatus list_pairs(const Pairs *pairs, int64_t first, XTensor *keys, XTensor *products) {
     Call call;
-    call_begin(&call, KERNEL_MULTIPLY_PAIRS);
-    call.kernel.seed = (uint64_t)first;
-    call.kernel.parameter[PAIRS_MERGED] = !pairs->long_row;
-    call_operand(&call, keys, XM_WRITE);
-    call_operand(&call, pairs->a, XM_READ);
-    call_operand(&call, pairs->b, XM_READ);
+    begin_call(&call, KERNEL_MULTIPLY_PAIRS, keys, pairs, first);
+    call.kernel.parameter[PAIRS_MERGED] = !pairs->has_long_row;
     call_operand(&call, products, XM_WRITE);
-    call_operand(&call, pairs->ends, XM_READ);
-    call_operand(&call, pairs->met, XM_READ);
     return call_run(&call);
 }
 
-static XTensor *sum_some(const Pairs *pairs, int64_t first, int64_t count) {
+static XTensor *sum_list(const Pairs *pairs, int64_t first, int64_t count) {
+    XDType dtype = pairs->b->dtype;
     XTensor *keys = keys_new(pairs->pool, count, dims_count(2, pairs->shape.dim) - 1);
-    XTensor *products = keys ? tensor_scratch(pairs->pool, pairs->wide, 1, &count) : NULL;
+    XTensor *products = keys ? tensor_scratch(pairs->pool, wide_dtype(dtype), 1, &count) : NULL;
     XTensor *sum = NULL;
     if (products && list_pairs(pairs, first, keys, products) == XM_OK)
-        sum = pairs->long_row ? sparse_from_keys(pairs->pool, pairs->wide, &pairs->shape, keys, products)
-                              : sparse_from_sorted(pairs->pool, pairs->wide, &pairs->shape,
-                                                   &(SortedKeys){keys}, products);
+        sum = pairs->has_long_row
+                  ? sparse_from_keys(pairs->pool, dtype, &pairs->shape, keys, products)
+                  : sparse_from_sorted(pairs->pool, dtype, &pairs->shape, &(SortedKeys){keys}, products);
     xm_release(products);
     xm_release(keys);
     return sum;
 }
 
-/* Applies a formula to new tensors, which may be NULL after a failure, and releases them. */
-static XTensor *consume(Map map) {
-    XTensor *result = map.input[0] && (map.input[1] || map.formula == FORMULA_COPY) ? map_new(&map) : NULL;
-    xm_release((XTensor *)map.input[0]);
-    xm_release((XTensor *)map.input[1]);
-    return result;
+/* Moves the end of a list on to that of its last row, which has no more pairs than `b` has entries. */
+static XStatus finish_row(const Pairs *pairs, int64_t *end) {
+    if (*end == pairs->count)
+        return XM_OK;
+    Call call;
+    begin_call(&call, KERNEL_END_OF_ROW, pairs->word, pairs, *end - 1);
+    TRY(call_run(&call));
+    return tensor_read(pairs->word, end);
 }
 
-static XTensor *sum_all(const Pairs *pairs) {
-    int64_t done = lesser(pairs->count, LEAST_LISTED);
-    XTensor *sum = sum_some(pairs, 0, done);
-    while (sum && done < pairs->count) {
-        int64_t count =
-            lesser(pairs->count - done, (int64_t)max_size(LEAST_LISTED, (size_t)sum->storage->entries));
-        sum = consume((Map){FORMULA_ADD, {sum, sum_some(pairs, done, count)}});
-        done += count;
+static XTensor *sum_lists(const Pairs *pairs) {
+    enum { SHORTEST = 1 << 10, LONGEST = 1 << 24, LIMIT_FOR_A_PAIR = 512 /* bytes, of which it takes 64 */ };
+    int64_t length = (int64_t)clamp_size(pairs->pool->traits.limit / LIMIT_FOR_A_PAIR, SHORTEST, LONGEST);
+    if (pairs->count <= length)
+        return sum_list(pairs, 0, pairs->count);
+    XTensor **sums = list_new((size_t)divided_up(pairs->count, length));
+    size_t count = 0;
+    int64_t done = 0;
+    while (sums && done < pairs->count) {
+        int64_t end = lesser(done + length, pairs->count);
+        if (finish_row(pairs, &end) != XM_OK || !(sums[count++] = sum_list(pairs, done, end - done)))
+            break;
+        done = end;
     }
+    XTensor *sum = done == pairs->count ? sparse_chained(sums, count, pairs->pool) : NULL;
+    list_release(sums, count);
     return sum;
 }
 
-static XTensor *multiply(Pairs *pairs, const XTensor *a, const XTensor *b) {
-    TRY_OR_NULL(dims_check(2, pairs->shape.dim, 1));
-    if (!(pairs->a = temporaries_keep(&pairs->made, tensor_contiguous(a))) ||
-        !(pairs->b = temporaries_keep(&pairs->made, tensor_contiguous(b))))
-        return NULL;
-    if (a->storage->entries > 0 && b->storage->entries > 0)
-        TRY_OR_NULL(count_pairs(pairs));
-    if (pairs->count == 0)
-        return tensor_new_sparse(pairs->pool, b->dtype, 2, pairs->shape.dim, 0);
-    bool by_rows = device_is_host(pool_device(pairs->pool)) && a->dtype != XM_BOOL &&
-                   suits_gustavson(pairs->shape.dim[1], pairs->count);
+/* ---- the calls ---- */
+
+static XTensor *sum_rows(Pairs *pairs) {
+    XDType dtype = pairs->b->dtype;
     XTensor *sum =
-        by_rows ? gustavson_product(pairs->a, pairs->b, pairs->met, pairs->ends, pairs->wide, pairs->pool)
-                : sum_all(pairs);
-    return pairs->wide == b->dtype ? sum : consume((Map){FORMULA_COPY, {sum}, .dtype = b->dtype});
+        gustavson_product(pairs->a, pairs->b, pairs->met, pairs->ends, wide_dtype(dtype), pairs->pool);
+    if (!sum || sum->dtype == dtype)
+        return sum;
+    return map_new(&(Map){FORMULA_COPY, {temporaries_keep(&pairs->made, sum)}, .dtype = dtype});
 }
 
-XTensor *multiply_pairs(const XTensor *a, const XTensor *b, XMem *pool) {
-    Pairs pairs = {pool, .shape = XM_SHAPE(tensor_dims(a)[0], tensor_dims(b)[1]),
-                   .wide = a->dtype == XM_F16 || a->dtype == XM_BF16 ? XM_F32 : b->dtype};
+static XTensor *multiply(Pairs *pairs) {
+    TRY_OR_NULL(dims_check(2, pairs->shape.dim, 1));
+    if (!(pairs->a = temporaries_keep(&pairs->made, tensor_contiguous(pairs->a))) ||
+        !(pairs->b = temporaries_keep(&pairs->made, tensor_contiguous(pairs->b))))
+        return NULL;
+    TRY_OR_NULL(count_pairs(pairs));
+    if (pairs->count == 0)
+        return tensor_new_sparse(pairs->pool, pairs->b->dtype, 2, pairs->shape.dim, 0);
+    return device_is_host(pool_device(pairs->pool)) && suits_gustavson(pairs->shape.dim[1], pairs->count)
+               ? sum_rows(pairs)
+               : sum_lists(pairs);
+}
+
+static XTensor *pick(Pairs *pairs) {
+    TRY_OR_NULL(count_pairs(pairs));
+    XTensor *rows = tensor_new_sparse(pairs->pool, pairs->b->dtype, 2, pairs->shape.dim, pairs->count);
+    if (!rows || pairs->count == 0)
+        return rows;
+    Call call;
+    begin_call(&call, KERNEL_PICK_ROWS, rows, pairs, 0);
+    return tensor_if_ok(rows, call_run(&call));
+}
+
+static XTensor *from_pairs(XTensor *(*make)(Pairs *), const XTensor *a, const XTensor *b, XMem *pool) {
+    Pairs pairs = {pool, a, b, XM_SHAPE(tensor_dims(a)[0], tensor_dims(b)[1])};
     XScope scope = scope_begin_private();
-    XTensor *result = multiply(&pairs, a, b);
+    XTensor *result = make(&pairs);
     temporaries_release(&pairs.made);
     xm_scope_end(scope);
     return result;
+}
+
+XTensor *multiply_pairs(const XTensor *a, const XTensor *b, XMem *pool) {
+    return from_pairs(multiply, a, b, pool);
+}
+
+XTensor *pick_rows(const XTensor *numbers, const XTensor *matrix, XMem *pool) {
+    return from_pairs(pick, numbers, matrix, pool);
 }

@@ -6,8 +6,11 @@
 
 #include "tensor/tensor.h"
 
-/* For matrices that fit together, of a dtype that can be multiplied. Or else `a` holds booleans, at most one
- * in a row, and picks rows from a `b` of any dtype. */
+/* For matrices that fit together, of a dtype that can be multiplied. */
 XTensor *multiply_pairs(const XTensor *a, const XTensor *b, XMem *pool);
+
+/* Rows of a row-major matrix of any dtype, by a vector that keys_new has made. A number that is the matrix's
+ * height picks an empty row. */
+XTensor *pick_rows(const XTensor *numbers, const XTensor *matrix, XMem *pool);
 
 #endif

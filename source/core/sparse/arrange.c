@@ -155,13 +155,17 @@ XTensor *sparse_expanded(const XTensor *tensor, const XShape *shape, XMem *pool)
     return whole ? finish(whole, append(whole, &(End){0}, tensor, &layout, copies), repeated) : NULL;
 }
 
-XTensor *sparse_joined(XTensor *const *parts, size_t count, int axis, bool is_new, const XShape *shape) {
-    TRY_OR_NULL(dims_check(shape->rank, shape->dim, 1));
+static int64_t entries_in(XTensor *const *parts, size_t count) {
     int64_t entries = 0;
     for (size_t i = 0; i < count; i++)
         entries += parts[i]->storage->entries;
-    XTensor *whole =
-        tensor_new_sparse(result_pool(parts[0]), parts[0]->dtype, shape->rank, shape->dim, entries);
+    return entries;
+}
+
+XTensor *sparse_joined(XTensor *const *parts, size_t count, int axis, bool is_new, const XShape *shape) {
+    TRY_OR_NULL(dims_check(shape->rank, shape->dim, 1));
+    XTensor *whole = tensor_new_sparse(result_pool(parts[0]), parts[0]->dtype, shape->rank, shape->dim,
+                                       entries_in(parts, count));
     if (!whole)
         return NULL;
     End end = {0};
@@ -174,6 +178,17 @@ XTensor *sparse_joined(XTensor *const *parts, size_t count, int axis, bool is_ne
         status = append(whole, &end, parts[i], &layout, 1);
     }
     return finish(whole, status, UINT64_C(1) << axis);
+}
+
+XTensor *sparse_chained(XTensor *const *parts, size_t count, XMem *pool) {
+    Layout layout;
+    tensor_layout(parts[0], &layout);
+    XTensor *whole =
+        tensor_new_sparse(pool, parts[0]->dtype, layout.rank, layout.dim, entries_in(parts, count));
+    End end = {0};
+    for (size_t i = 0; whole && i < count; i++, end.key = 0)
+        whole = tensor_if_ok(whole, append(whole, &end, parts[i], &layout, 1));
+    return whole;
 }
 
 /* ---- rows ---- */

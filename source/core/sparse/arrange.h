@@ -17,6 +17,9 @@ XTensor *sparse_expanded(const XTensor *tensor, const XShape *shape, XMem *pool)
 /* Tensors of one dtype, end to end along an axis of this shape. They lack the axis if it `is_new`. */
 XTensor *sparse_joined(XTensor *const *parts, size_t count, int axis, bool is_new, const XShape *shape);
 
+/* The entries of row-major tensors of one shape and dtype, in each of which the keys lie above all before. */
+XTensor *sparse_chained(XTensor *const *parts, size_t count, XMem *pool);
+
 /* For a row-major matrix: sets the i64 start of each row and one more, and the columns unless they are NULL.
  */
 XStatus sparse_find_rows(const XTensor *matrix, XTensor *starts, XTensor *columns);

@@ -43,9 +43,9 @@ COLLECT(collect_runs) {
     const Operand *values = &call->operand[2];
     const Operand *keys = &call->operand[3];
     const int64_t *places = call->operand_count > 4 ? (const int64_t *)call->operand[4].data : NULL;
-    int64_t key = result->keys[rank] = sorted_key(keys, item);
+    int64_t key = result->keys[rank] = listed_key(keys, item);
     int64_t end = item + 1;
-    if (end < marks->item_count && sorted_key(keys, end) == key)
+    if (end < marks->item_count && listed_key(keys, end) == key)
         end = search_near(rising_vector(keys), end + 1, key + 1);
     int64_t stride = values->layout.stride[0];
     if (places)

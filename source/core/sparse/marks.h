@@ -63,8 +63,9 @@ static inline uint64_t nonzero_bits(const Operand *tensor) {
     return UINT64_MAX >> (64 - 8 * xm_dtype_size(form.word) + scalar_is_float(form.part));
 }
 
-PORTABLE int64_t sorted_key(const Operand *keys, int64_t rank) {
-    return keys->dtype == XM_U32 ? ((const uint32_t *)keys->data)[rank] : ((const int64_t *)keys->data)[rank];
+/* In a vector that keys_new has made. */
+PORTABLE int64_t listed_key(const Operand *keys, int64_t i) {
+    return keys->dtype == XM_U32 ? ((const uint32_t *)keys->data)[i] : ((const int64_t *)keys->data)[i];
 }
 
 #endif

@@ -22,15 +22,18 @@ typedef struct {
 #define STEP(name) \
     PORTABLE void name##_step(const KernelCall *call, __attribute__((unused)) Walk *walk, int64_t i)
 
+#define WORKS_ON_PAIRS(id)                                                                  \
+    ((id) == KERNEL_COUNT_PAIRS || (id) == KERNEL_PICK_ROWS || (id) == KERNEL_END_OF_ROW || \
+     (id) == KERNEL_MULTIPLY_PAIRS)
+
 static inline Walk walk_begin(const KernelCall *call) {
     const Layout *layout = &call->operand[1].layout;
-    bool is_matrix =
-        call->id == KERNEL_COUNT_PAIRS || call->id == KERNEL_MULTIPLY_PAIRS || call->id == KERNEL_SAMPLE;
+    bool is_matrix = WORKS_ON_PAIRS(call->id) || call->id == KERNEL_SAMPLE;
     int64_t width = 1;
     for (int axis = 0; axis < layout->rank; axis++)
         if (is_matrix ? axis == layout->rank - 1 : layout->stride[axis] == 1 && layout->dim[axis] > 1)
             width = layout->dim[axis];
-    XDType dtype = call->operand[call->id == KERNEL_MULTIPLY_PAIRS ? 2 : 1].dtype;
+    XDType dtype = call->operand[call->id == KERNEL_PICK_ROWS ? 2 : 1].dtype;
     Walk walk = {element_form(dtype), divider_of(width), 0, 0, 0};
     return walk;
 }
@@ -42,7 +45,12 @@ static inline int64_t step_count(const KernelCall *call) {
         return entries * (int64_t)call->parameter[APPEND_COPIES];
     case KERNEL_MARK_MERGED:
         return marks_of(call).word_count;
+    case KERNEL_COUNT_PAIRS:
+        return last_dim(&call->operand[0], 1);
+    case KERNEL_PICK_ROWS:
+        return call->operand[0].entries;
     case KERNEL_FIND_ENTRY:
+    case KERNEL_END_OF_ROW:
     case KERNEL_SAMPLE:
     case KERNEL_CHECK_KEYS:
     case KERNEL_MULTIPLY_PAIRS:
@@ -210,7 +218,8 @@ STEP(check_keys) {
     store_u64(call->operand[0].dtype, call->operand[0].data, i, key < call->seed ? key : 0);
 }
 
-/* ---- the pairs of entries that meet in a product of row-major matrices, operands 1 and 2: a and b ---- */
+/* ---- the pairs of entries that meet in a product of row-major matrices, operands 1 and 2: a and b. To pick
+ * rows of b, a is instead a vector of their numbers, which stands for a matrix with a 1 in each row ---- */
 
 /* Operand 0 gets two i64 vectors: for each entry of a, how many lie in the row of b that it meets, and where
  * they begin. Operand 3 is a verdict on a's rows, of which one with more entries than the seed is at fault.
@@ -219,65 +228,96 @@ STEP(count_pairs) {
     const Operand *a = &call->operand[1];
     const Operand *b = &call->operand[2];
     const int64_t *starts = call->operand_count > 4 ? (const int64_t *)call->operand[4].data : NULL;
-    int64_t first_key = quotient_by(walk->width, a->keys[i]) * walk->width.divisor;
-    int64_t row = a->keys[i] - first_key;
+    int64_t first_key = a->keys ? quotient_by(walk->width, a->keys[i]) * walk->width.divisor : 0;
+    int64_t row = a->keys ? a->keys[i] - first_key : listed_key(a, i);
+    int64_t next = row + (row < last_dim(b, 2)); /* a wrong number has become the height, and meets nothing */
     int64_t begin = starts ? starts[row] : first_entry_from(b, row * last_dim(b, 1));
-    int64_t end = starts ? starts[row + 1] : search_near(rising_keys(b), begin, (row + 1) * last_dim(b, 1));
+    int64_t end = starts ? starts[next] : search_near(rising_keys(b), begin, next * last_dim(b, 1));
     ((int64_t *)call->operand[0].data)[i] = end - begin;
-    ((int64_t *)call->operand[0].data)[a->entries + i] = begin;
-    int64_t earlier = i - (int64_t)call->seed;
+    ((int64_t *)call->operand[0].data)[last_dim(&call->operand[0], 1) + i] = begin;
+    int64_t earlier = a->keys ? i - (int64_t)call->seed : -1;
     if (earlier >= 0 && a->keys[earlier] >= first_key && (earlier == 0 || a->keys[earlier - 1] < first_key))
         note_fault(&call->operand[3], i);
 }
 
-/* The pairs of each entry of a are in the order of their columns, so those of a row need only be merged. This
- * is the place that one then has in the list, given its entries and the key of its row's start in a. */
-PORTABLE int64_t merged_place(const KernelCall *call, int64_t left, int64_t right, int64_t first_key) {
-    const Operand *a = &call->operand[1];
-    const Operand *b = &call->operand[2];
-    const int64_t *ends = (const int64_t *)call->operand[4].data;
-    const int64_t *begins = (const int64_t *)call->operand[5].data + a->entries;
-    int64_t entry = left;
-    while (entry > 0 && a->keys[entry - 1] >= first_key)
-        entry--;
-    int64_t begin = (entry > 0 ? ends[entry - 1] : 0) - (int64_t)call->seed; /* of its pairs in the list */
-    int64_t place = begin > 0 ? begin : 0;
-    for (; entry < a->entries && a->keys[entry] - first_key < last_dim(a, 1); entry++) {
-        int64_t end = lesser(ends[entry] - (int64_t)call->seed, last_dim(&call->operand[0], 1));
-        int64_t low = begins[entry] - lesser(begin, 0);
-        int64_t key = b->keys[right] + (a->keys[entry] - a->keys[left]) * last_dim(b, 1) + (entry < left);
-        int64_t high = begins[entry] + end - begin;
-        place += (entry == left ? right : search_between(rising_keys(b), low, high, key)) - low;
-        begin = end;
-    }
-    return place;
+/* From here on, operands 3 and 4 are the running sums of those counts, and the two vectors. */
+PORTABLE Rising pair_ends(const KernelCall *call) {
+    Rising ends = {call->operand[3].data, XM_I64, 1, last_dim(&call->operand[3], 1)};
+    return ends;
 }
 
-/* A step for each pair from the seed on: operand 0 gets its key in the result, and operand 3 its product, in
- * the wide type. If a holds booleans, that is b's value as it is. Operands 4 and 5 are the running sums of
- * the counts, and the vectors of COUNT_PAIRS. */
+PORTABLE int64_t pairs_before(const KernelCall *call, int64_t left) {
+    return left > 0 ? rising_at(pair_ends(call), left - 1) : 0;
+}
+
+PORTABLE int64_t first_met(const KernelCall *call, int64_t left) {
+    return ((const int64_t *)call->operand[4].data)[last_dim(&call->operand[4], 1) + left];
+}
+
+/* Its entries of a and of b. */
+typedef struct {
+    int64_t left, right;
+} Pair;
+
+PORTABLE Pair pair_at(const KernelCall *call, Walk *walk, int64_t number) {
+    if (number >= walk->end) {
+        walk->hint = search_near(pair_ends(call), walk->hint, number + 1);
+        walk->begin = pairs_before(call, walk->hint);
+        walk->end = pairs_before(call, walk->hint + 1);
+    }
+    Pair pair = {walk->hint, first_met(call, walk->hint) + number - walk->begin};
+    return pair;
+}
+
+/* Fills a sparse operand 0 with the rows that are picked. */
+STEP(pick_rows) {
+    const Operand *b = &call->operand[2];
+    Pair pair = pair_at(call, walk, i);
+    int64_t shift = (pair.left - listed_key(&call->operand[1], pair.left)) * last_dim(b, 1);
+    set_entry(&call->operand[0], i, b->keys[pair.right] + shift, walk->form, b->data, pair.right);
+}
+
+/* One step, into an i64: where the pairs of a row end, given one of them as the seed. */
+STEP(end_of_row) {
+    const Operand *a = &call->operand[1];
+    int64_t row = quotient_by(walk->width, a->keys[pair_at(call, walk, (int64_t)call->seed).left]);
+    ((int64_t *)call->operand[0].data)[i] =
+        pairs_before(call, first_entry_from(a, (row + 1) * last_dim(a, 1)));
+}
+
+/* The pairs of each entry of a are in the order of their columns, so those of a row need only be merged. This
+ * is the number that one then has, given the key at which its row of a starts. */
+PORTABLE int64_t merged_number(const KernelCall *call, Pair pair, int64_t first_key) {
+    const Operand *a = &call->operand[1];
+    const Operand *b = &call->operand[2];
+    int64_t left = pair.left;
+    while (left > 0 && a->keys[left - 1] >= first_key)
+        left--;
+    int64_t number = pairs_before(call, left);
+    for (; left < a->entries && a->keys[left] - first_key < last_dim(a, 1); left++) {
+        int64_t key = b->keys[pair.right] + (a->keys[left] - a->keys[pair.left]) * last_dim(b, 1);
+        int64_t begin = first_met(call, left);
+        int64_t end = begin + ((const int64_t *)call->operand[4].data)[left];
+        number += left == pair.left
+                      ? pair.right - begin
+                      : search_between(rising_keys(b), begin, end, key + (left < pair.left)) - begin;
+    }
+    return number;
+}
+
+/* A step for each pair of some rows, from the seed on: operand 0 gets its key in the result, and operand 5
+ * its product, in the wide type. */
 STEP(multiply_pairs) {
     const Operand *a = &call->operand[1];
     const Operand *b = &call->operand[2];
-    const Operand *products = &call->operand[3];
-    Rising ends = {call->operand[4].data, XM_I64, 1, a->entries};
-    int64_t pair = (int64_t)call->seed + i;
-    if (pair >= walk->end) {
-        walk->hint = search_near(ends, walk->hint, pair + 1);
-        walk->begin = walk->hint > 0 ? rising_at(ends, walk->hint - 1) : 0;
-        walk->end = rising_at(ends, walk->hint);
-    }
-    int64_t left = walk->hint;
-    int64_t right = ((const int64_t *)call->operand[5].data)[a->entries + left] + pair - walk->begin;
-    int64_t row = quotient_by(walk->width, a->keys[left]);
+    Pair pair = pair_at(call, walk, (int64_t)call->seed + i);
+    int64_t row = quotient_by(walk->width, a->keys[pair.left]);
     int64_t first_key = row * walk->width.divisor;
-    int64_t place = call->parameter[PAIRS_MERGED] != 0 ? merged_place(call, left, right, first_key) : i;
-    store_u64(call->operand[0].dtype, call->operand[0].data, place,
-              (uint64_t)(b->keys[right] + (row - (a->keys[left] - first_key)) * last_dim(b, 1)));
-    if (a->dtype == XM_BOOL)
-        copy_element(walk->form, products->data, place, b->data, right);
-    else
-        add_product(a, left, b, right, products->data, place, false);
+    int64_t place =
+        call->parameter[PAIRS_MERGED] != 0 ? merged_number(call, pair, first_key) - (int64_t)call->seed : i;
+    int64_t shift = (row - (a->keys[pair.left] - first_key)) * last_dim(b, 1);
+    store_u64(call->operand[0].dtype, call->operand[0].data, place, (uint64_t)(b->keys[pair.right] + shift));
+    add_product(a, pair.left, b, pair.right, call->operand[5].data, place, false);
 }
 
 #undef STEP

@@ -288,19 +288,38 @@ TEST(a_sparse_product_is_the_same_by_each_method) {
     }
 }
 
-/* Two lists' worth of pairs, which end within a row, and within the pairs of one entry. */
-TEST_WITH(a_sparse_product_sums_more_pairs_than_are_listed_at_once, HEAVY | ON_CPU | ON_GPU) {
-    const int64_t cases[][3] = {{260, 260, 1 << 20}, {2100, 4, 1 << 24}};
+/* A list of all its pairs would take more than the limit. */
+TEST(a_sparse_product_has_the_same_bits_under_a_limit) {
+    XMem *tight = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = MIB, .spill_to = host_pool()));
+    const int64_t cases[][2] = {{4, 1000}, {60, 100}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        int64_t side = cases[i][0];
-        int64_t inner = cases[i][1];
-        XTensor *ones = xm_to_sparse(xm_full(test_pool(), XM_BF16, XM_SHAPE(inner, side), 1));
-        XTensor *product = xm_sparse_matmul(xm_transpose(ones, 0, 1), widened(ones, cases[i][2]));
-        CHECK_EQUAL(xm_stored_count(product), side * side);
-        XTensor *expected = xm_full(test_pool(), XM_BF16, XM_SCALAR, (double)inner);
-        CHECK_SAME(xm_min(widened(product, side), XM_ALL_AXES), expected);
-        CHECK_SAME(xm_max(product, XM_ALL_AXES), expected);
+        XTensor *factors[] = {xm_tanh(random_rows(80, 64, cases[i][0])),
+                              widened(xm_tanh(random_rows(64, 300, cases[i][1])), 1 << 24)};
+        XTensor *expected = widened(xm_sparse_matmul(factors[0], factors[1]), 300);
+        CHECK_OK(xm_flush(factors, 2, tight));
+        CHECK_SAME(xm_to_dense(widened(xm_sparse_matmul(factors[0], factors[1]), 300)), expected);
     }
+}
+
+TEST(a_sparse_product_of_bf16_is_rounded_once) {
+    XTensor *ones = xm_to_sparse(xm_full(test_pool(), XM_BF16, XM_SHAPE(300, 2), 1));
+    CHECK_SAME(xm_sparse_matmul(xm_transpose(ones, 0, 1), ones),
+               xm_full(test_pool(), XM_BF16, XM_SHAPE(2, 2), 300));
+}
+
+TEST(elements_are_gathered_from_the_longest_vector) {
+    XTensor *x = xm_sparse(test_pool(), XM_I32, XM_SHAPE(INT64_MAX), 2, (int64_t[]){3, INT64_MAX - 1},
+                           (int32_t[]){1, 2});
+    CHECK_I32(xm_gather(x, 0, I32(-1, 0, 3, 3)), 2, 0, 1, 1);
+}
+
+TEST(what_takes_no_sparse_result_names_the_remedy) {
+    XTensor *x = xm_negate(xm_cast(small_matrix(), XM_F32));
+    CHECK_NULL(xm_slice(x, 0, 0, 1, 1), XM_ERR_UNSUPPORTED, "xm_to_dense");
+    CHECK_NULL(xm_select(x, 0, 0), XM_ERR_UNSUPPORTED, "xm_to_dense");
+    CHECK_NULL(xm_pack(&x, 1), XM_ERR_UNSUPPORTED, "xm_to_dense");
+    CHECK_NULL(xm_lock(x, XM_READ), XM_ERR_UNSUPPORTED, "xm_to_dense");
+    CHECK_FAILS(xm_fill_uniform(x, 0, 1, 1), XM_ERR_UNSUPPORTED, "xm_to_dense");
 }
 
 /* ---- the bus ---- */

@@ -36,7 +36,7 @@ VECTORIZED static void nonzero_part(const KernelCall *call, int64_t begin, int64
 static void runs_part(const KernelCall *restrict call, int64_t begin, int64_t end) {
     const Marks marks = marks_of(call);
     const Operand *keys = &call->operand[1];
-    MARK(item == 0 || sorted_key(keys, item) != sorted_key(keys, item - 1))
+    MARK(item == 0 || listed_key(keys, item) != listed_key(keys, item - 1))
 }
 
 XStatus cpu_mark_nonzero(const KernelCall *call) {

@@ -14,23 +14,20 @@ static int turns_for(KernelId id, int64_t steps) {
                                 : lesser(parts_to_cover(steps, ENOUGH_THREADS), MOST_TURNS));
 }
 
-template <KernelId ID>
-constexpr size_t OPERANDS_OF = ID == KERNEL_MULTIPLY_PAIRS || ID == KERNEL_COUNT_PAIRS ? 6 : 4;
-
-#define DEFINE_STEPS(ID, name)                                                                          \
-    static __global__ void name##_kernel(CALL_PARAMETER_OF(OPERANDS_OF<KERNEL_##ID>), Walk walk,        \
-                                         int64_t count, int turns) {                                    \
-        await_earlier_kernels();                                                                        \
-        const KernelCall &call = descriptor;                                                            \
-        int64_t first = grid_thread() / WARP * WARP * turns + threadIdx.x % WARP;                       \
-        _Pragma("unroll 1") for (int64_t i = first; i < lesser(first + WARP * turns, count); i += WARP) \
-            name##_step(&call, &walk, i);                                                               \
-    }                                                                                                   \
-    XStatus cuda_##name(Queue queue, const KernelCall *call) {                                          \
-        int64_t count = step_count(call);                                                               \
-        int turns = turns_for(call->id, count);                                                         \
-        return launch_grid(queue, name##_kernel, {parts_to_cover(count, BLOCK * turns), 1}, *call,      \
-                           walk_begin(call), count, turns);                                             \
+#define DEFINE_STEPS(ID, name)                                                                              \
+    static __global__ void name##_kernel(CALL_PARAMETER_OF(WORKS_ON_PAIRS(KERNEL_##ID) ? 6 : 4), Walk walk, \
+                                         int64_t count, int turns) {                                        \
+        await_earlier_kernels();                                                                            \
+        const KernelCall &call = descriptor;                                                                \
+        int64_t first = grid_thread() / WARP * WARP * turns + threadIdx.x % WARP;                           \
+        _Pragma("unroll 1") for (int64_t i = first; i < lesser(first + WARP * turns, count); i += WARP)     \
+            name##_step(&call, &walk, i);                                                                   \
+    }                                                                                                       \
+    XStatus cuda_##name(Queue queue, const KernelCall *call) {                                              \
+        int64_t count = step_count(call);                                                                   \
+        int turns = turns_for(call->id, count);                                                             \
+        return launch_grid(queue, name##_kernel, {parts_to_cover(count, BLOCK * turns), 1}, *call,          \
+                           walk_begin(call), count, turns);                                                 \
     }
 STEPWISE_KERNELS(DEFINE_STEPS)
 
