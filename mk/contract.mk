@@ -9,7 +9,7 @@ $(BIN)/contract:     $(call objects,samples/contract/alone.c)
 $(BIN)/contract-mpi: $(call objects,samples/contract/mpi.c)
 $(BIN)/contract-mpi: SAMPLE_LIBS := $(MPI_LIBS)
 
-$(CONTRACTORS): $(call objects,$(patsubst %,samples/contract/%.c,jet main options show) samples/transformer/complain.c) \
+$(CONTRACTORS): $(call objects,$(patsubst %,samples/contract/%.c,jet main options range show) samples/transformer/complain.c) \
                 $(BUILD)/libxmem.a
 	$(call step,LINK) $(LINK) $(filter %.o,$^) $(BUILD)/libxmem.a $(SAMPLE_LIBS) $(LIBS) -o $@
 

@@ -34,6 +34,7 @@ class Options(Structure):
         ("effort", c_double),
         ("traffic_weight", c_double),
         ("seed", c_uint64),
+        ("rescale", c_bool),
     )
 
 

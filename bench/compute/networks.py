@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,9 @@ class Tensordots:
             for term, array in zip(network.terms, network.arrays, strict=True)
             for label, length in zip(term, array.shape, strict=True)
         }
+        lengths = zip(chain(*network.terms), chain(*(array.shape for array in network.arrays)), strict=True)
+        if any(length % self.parts.get(label, 1) for label, length in lengths):
+            sys.exit(f"{network.name}: the peers have no slices of uneven parts")
         terms = list(network.terms)
         varies = [not self.parts.keys().isdisjoint(term) for term in terms]
         self.sliced = [i for i, is_sliced in enumerate(varies) if is_sliced]

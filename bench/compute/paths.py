@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from itertools import product
 from pathlib import Path
 
@@ -110,11 +111,11 @@ def made_up() -> Iterator[Shapes]:
 
 def multiply_adds(network: Shapes, steps: Steps, parts: dict[int, int]) -> int:
     """One account for every path: a step that no sliced label affects counts once."""
-    lengths = [length // parts.get(label, 1) for label, length in enumerate(network.lengths)]
+    lengths = [Fraction(length, parts.get(label, 1)) for label, length in enumerate(network.lengths)]
     holders = Counter(label for term in (*network.terms, network.output) for label in term)
     tensors = {number: Counter(term) for number, term in enumerate(network.terms)}
     varies = [not parts.keys().isdisjoint(term) for term in network.terms]
-    total = 0
+    total = Fraction(0)
     for left, right in steps:
         met = tensors.pop(left) + tensors.pop(right)
         tensors[len(varies)] = Counter(
@@ -124,7 +125,7 @@ def multiply_adds(network: Shapes, steps: Steps, parts: dict[int, int]) -> int:
         total += math.prod(lengths[label] for label in met) * (math.prod(parts.values()) if varies[-1] else 1)
     if len(tensors) != 1:
         sys.exit(f"{network.name}: a path leaves {len(tensors)} tensors")
-    return total
+    return int(total)
 
 
 def xmem(network: Shapes, **options: float) -> tuple[int, float, int]:

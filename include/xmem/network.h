@@ -13,9 +13,8 @@
  * Single precision keeps its digits where a GPU takes c64 to its tensor cores, with three products for each.
  * A run sends a GPU some kilobytes of offsets, and does not wait for it unless it reports progress.
  *
- * If a tape records an operand, each step is an xm_einsum, whose factors the tape keeps: those of one slice
- * at a time, since slices are recomputed. They are added in the operands' dtype, or f32 for a narrower one.
- * The plan's peak does not hold then. */
+ * A tape keeps only the operands, and changes neither a run's bits nor its peak. The backward pass works each
+ * slice out again and holds all of its tensors, so it cuts slices thinner where the pool asks for that. */
 #ifndef XMEM_NETWORK_H
 #define XMEM_NETWORK_H
 
@@ -40,7 +39,8 @@ typedef struct {
     int32_t left, right;
 } XEinsumStep;
 
-/* A label whose range is cut into equal parts. A spec's letter is its ASCII code. */
+/* A label whose range is cut into parts. Up to four labels may have parts that do not divide them, of which
+ * the first are then longer by 1. A spec's letter is its ASCII code. */
 typedef struct {
     int32_t label;
     int64_t parts;
@@ -65,6 +65,12 @@ typedef struct {
     double effort;         /* about a core's seconds; by default it follows what the contraction will take */
     double traffic_weight; /* the multiply-adds that reading or writing an element is worth; negative for 0 */
     uint64_t seed;
+
+    /* Keeps the tensors on the way near 1, by powers of two, which change no digit. Then no product of many
+     * factors overflows or underflows, if the largest element of each is near 1. A tensor that one pass
+     * shrinks by over 2^100, or 2^960 in double precision, becomes NaN. A run waits for a GPU after each
+     * slice. */
+    bool rescale;
 } XEinsumOptions;
 #define XM_EINSUM_OPTIONS(...) (&(XEinsumOptions){.struct_size = sizeof(XEinsumOptions), __VA_ARGS__})
 
@@ -73,7 +79,7 @@ typedef struct XEinsumPlan XEinsumPlan;
 /* Each plans for operands like these, whose values it does not read; `options` may be NULL. A plan holds no
  * tensor and no pool's memory, belongs to no scope, and may be run by many threads at once.
  *
- * Steps that are no path, and parts that do not divide their label, are XM_ERR_ARGUMENT. A network that does
+ * Steps that are no path, and more parts than a label has indices, are XM_ERR_ARGUMENT. A network that does
  * not fit in 2^40 slices is XM_ERR_NO_MEMORY. */
 XEinsumPlan *xm_einsum_plan(const char *spec, XTensor *const *operands, size_t count,
                             const XEinsumOptions *options);
@@ -106,6 +112,11 @@ XTensor *xm_einsum_run(const XEinsumPlan *plan, XTensor *const *operands, size_t
  * that make up all slices add up to that. `progress` may be NULL; it hears what share of the work is done. */
 XTensor *xm_einsum_run_slices(const XEinsumPlan *plan, XTensor *const *operands, size_t count, int64_t first,
                               int64_t end, XProgress *progress, void *payload);
+
+/* The same for a value that may lie beyond the dtype's range: it is the result times 2^*exponent. That is 1
+ * for 16-bit floats, for a plan that does not rescale, and if `exponent` is NULL. */
+XTensor *xm_einsum_run_scaled(const XEinsumPlan *plan, XTensor *const *operands, size_t count, int64_t first,
+                              int64_t end, XProgress *progress, void *payload, int64_t *exponent);
 
 #ifdef __cplusplus
 }

@@ -14,6 +14,10 @@ void team_share(void *data, size_t bytes) {
     (void)data, (void)bytes;
 }
 
+double team_largest(double number) {
+    return number;
+}
+
 void team_sum(double *numbers, size_t count) {
     (void)numbers, (void)count;
 }

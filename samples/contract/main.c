@@ -6,17 +6,21 @@
 
 #include "../transformer/complain.h"
 #include "options.h"
+#include "range.h"
 #include "show.h"
 #include "team.h"
 
 /* A GPU takes weeks for this many multiply-adds, and a slice takes at least as long as so many. */
 static const double HOPELESS_COST = 1e19, LEAST_SLICE_COST = 1e9;
 
-/* Single precision may have lost terms of a value that is smaller. */
-static const double LEAST_SAFE_VALUE = 0x1p-100;
+/* Double precision is worth a moment, which so many multiply-adds take. It is needed where a tensor's
+ * elements may lie so many doublings apart, and where the rounding errors of so many equal tensors may add up
+ * to 1e-4. */
+static const double CHEAP_COST = 1e9, WIDEST_SINGLE_SPREAD = 100;
+enum { MOST_SINGLE_TENSORS = 1600 };
 
-/* A tensor whose largest part is further than this power of two from 1 is scaled. */
-enum { MOST_UNSCALED_EXPONENT = 4 };
+/* It finds the roughest of paths. */
+static const double LEAST_EFFORT = 1e-6;
 
 /* Slicing repeats work, so there are no more slices than make the processes' shares about equal. */
 enum { SLICES_FOR_A_PROCESS = 4 };
@@ -29,6 +33,7 @@ typedef struct {
     XSlicedLabel sliced[MOST_SLICED];
     XMem *pool;
     XTensor **operands;
+    int64_t stripped; /* the exponent that the tensors have lost */
     Value value;
 } Job;
 
@@ -60,26 +65,6 @@ static bool find_sliced_labels(Job *job) {
     return true;
 }
 
-static double largest_magnitude(const double *numbers, size_t count) {
-    double largest = 0;
-    for (size_t i = 0; i < count; i++)
-        largest = isnan(numbers[i]) ? INFINITY : fmax(largest, fabs(numbers[i]));
-    return largest;
-}
-
-/* Powers of two change no digit. */
-static void scale_tensors(Job *job) {
-    for (JetTensor *tensor = job->jet.tensors; tensor < job->jet.tensors + job->jet.tensor_count; tensor++) {
-        int exponent = 0;
-        frexp(largest_magnitude(tensor->values, 2 * tensor->count), &exponent);
-        if (abs(exponent) <= MOST_UNSCALED_EXPONENT)
-            continue;
-        for (size_t i = 0; i < 2 * tensor->count; i++)
-            tensor->values[i] = ldexp(tensor->values[i], -exponent);
-        job->value.exponent += exponent;
-    }
-}
-
 /* Without a limit, the processes that share a device share its memory. */
 static bool open_pool(Job *job) {
     int gpus = job->options.cpu ? 0 : xm_gpu_count();
@@ -103,6 +88,10 @@ static bool make_operands(Job *job, XDType dtype) {
             return false;
         xm_release(exact);
     }
+    return true;
+}
+
+static bool flush_operands(const Job *job) {
     return xm_flush(job->operands, job->jet.tensor_count, job->pool) == XM_OK ||
            complain("the network's own tensors cannot fit: %s", xm_last_error());
 }
@@ -117,9 +106,40 @@ static XEinsumPlan *plan_with(const Job *job, const XEinsumOptions *options) {
     return plan;
 }
 
+static size_t given_steps(const Job *job) {
+    return job->options.search ? 0 : job->jet.step_count;
+}
+
+/* Whether it takes no more than half of any limit, with each operand rounded up. */
+static bool fits_with_ease(const Job *job, const XEinsumInfo *info) {
+    double bytes = info->peak_bytes;
+    for (size_t i = 0; i < job->jet.tensor_count; i++)
+        bytes += (double)job->jet.tensors[i].count * 2 * sizeof(double) + 512;
+    return job->options.limit == 0 || 2 * bytes <= (double)job->options.limit;
+}
+
+/* By a rough plan, which is the same in every process. */
+static bool choose_precision(Job *job) {
+    XScope scope = xm_scope_begin();
+    const XEinsumOptions *rough =
+        XM_EINSUM_OPTIONS(.steps = job->jet.steps, .step_count = given_steps(job), .memory = SIZE_MAX,
+                          .unsliced = true, .effort = LEAST_EFFORT);
+    XEinsumPlan *plan = make_operands(job, XM_C128) ? plan_with(job, rough) : NULL;
+    xm_scope_end(scope);
+    if (!plan)
+        return false;
+    const XEinsumInfo *info = xm_einsum_plan_info(plan);
+    size_t labels = (size_t)fmin(ceil(log2(info->largest + 1)), XM_MAX_RANK);
+    job->options.is_double = (info->multiply_adds <= CHEAP_COST && fits_with_ease(job, info)) ||
+                             job->jet.tensor_count > MOST_SINGLE_TENSORS ||
+                             weights_spread(&job->jet, labels) > WIDEST_SINGLE_SPREAD;
+    xm_einsum_plan_free(plan);
+    return true;
+}
+
 static XEinsumPlan *find_plan(const Job *job) {
     const Options *options = &job->options;
-    size_t given = options->search ? 0 : job->jet.step_count;
+    size_t given = given_steps(job);
     int64_t size = job->team.size;
     int64_t shares = (size & (size - 1)) == 0 ? size : size * SLICES_FOR_A_PROCESS;
     double start = seconds_now();
@@ -127,7 +147,7 @@ static XEinsumPlan *find_plan(const Job *job) {
         plan_with(job, XM_EINSUM_OPTIONS(.steps = job->jet.steps, .step_count = given, .sliced = job->sliced,
                                          .sliced_count = options->sliced_count,
                                          .least_slices = options->slices ? options->slices : shares,
-                                         .effort = options->effort, .seed = options->seed));
+                                         .effort = options->effort, .seed = options->seed, .rescale = true));
     if (plan)
         show_plan(&job->jet, xm_einsum_plan_info(plan), given, seconds_now() - start);
     return plan;
@@ -154,14 +174,24 @@ static XEinsumPlan *share_plan(const Job *job) {
     team_share(steps, info.step_count * sizeof *steps);
     team_share(sliced, info.sliced_count * sizeof *sliced);
     if (!plan)
-        plan =
-            plan_with(job, XM_EINSUM_OPTIONS(.steps = steps, .step_count = info.step_count, .sliced = sliced,
-                                             .sliced_count = info.sliced_count, .unsliced = true));
+        plan = plan_with(job, XM_EINSUM_OPTIONS(.steps = steps, .step_count = info.step_count,
+                                                .sliced = sliced, .sliced_count = info.sliced_count,
+                                                .unsliced = true, .rescale = true));
     free(steps);
     return plan;
 }
 
 /* ---- contracting ---- */
+
+/* The values of all processes get the largest exponent among those that are not zero. */
+static void add_values(Value *value, int64_t exponent) {
+    size_t count = 2 * value->count;
+    double common = team_largest(largest_magnitude(value->parts, count) > 0 ? (double)exponent : -INFINITY);
+    value->exponent = isinf(common) ? 0 : (int64_t)common;
+    for (size_t i = 0; i < count; i++)
+        value->parts[i] = scalbln(value->parts[i], exponent - value->exponent);
+    team_sum(value->parts, count);
+}
 
 /* Each process takes a range of the slices, and the results add up to the value. */
 static bool run_plan(Job *job, const XEinsumPlan *plan) {
@@ -175,8 +205,9 @@ static bool run_plan(Job *job, const XEinsumPlan *plan) {
     int64_t first = info->slices * job->team.rank / job->team.size;
     int64_t end = info->slices * (job->team.rank + 1) / job->team.size;
     Meter meter = {seconds_now(), seconds_now()};
-    XTensor *part = xm_einsum_run_slices(plan, job->operands, job->jet.tensor_count, first, end,
-                                         job->team.rank == 0 ? show_progress : NULL, &meter);
+    int64_t exponent = 0;
+    XTensor *part = xm_einsum_run_scaled(plan, job->operands, job->jet.tensor_count, first, end,
+                                         job->team.rank == 0 ? show_progress : NULL, &meter, &exponent);
     if (!made(part) || !ok(xm_flush(&part, 1, xm_pool(XM_CPU))))
         return false;
     Value *value = &job->value;
@@ -186,15 +217,17 @@ static bool run_plan(Job *job, const XEinsumPlan *plan) {
         return complain("there is no memory left for the value");
     if (!ok(xm_read(xm_cast(part, XM_C128), value->parts, value->count * 2 * sizeof(double))))
         return false;
-    team_sum(value->parts, 2 * value->count);
+    add_values(value, job->stripped + exponent);
     if (job->team.rank == 0)
         printf("time     %.4g s\n", seconds_now() - meter.start);
     return true;
 }
 
 static bool contract_in(Job *job, XDType dtype) {
+    if (job->team.rank == 0)
+        printf("numbers  in %s precision\n", dtype == XM_C64 ? "single" : "double");
     XScope scope = xm_scope_begin();
-    XEinsumPlan *plan = make_operands(job, dtype) ? share_plan(job) : NULL;
+    XEinsumPlan *plan = make_operands(job, dtype) && flush_operands(job) ? share_plan(job) : NULL;
     bool succeeded = plan && (job->options.only_plan || run_plan(job, plan));
     job->value.digits = dtype == XM_C64 ? FLT_DECIMAL_DIG : DBL_DECIMAL_DIG;
     xm_einsum_plan_free(plan);
@@ -210,14 +243,15 @@ static bool contract(Job *job) {
     if (job->options.only_plan)
         return true;
     double largest = largest_magnitude(value->parts, 2 * value->count);
-    if (!job->options.is_double && (isinf(largest) || largest < LEAST_SAFE_VALUE)) {
+    if (!job->options.is_double && (isinf(largest) || largest == 0)) {
         if (leads)
-            puts("again    in double precision, since the value is beyond the range of single, or 0");
+            puts("again    since the value is 0, or single precision has not had the range for it");
         job->options.is_double = true;
         return contract(job);
     }
     if (isinf(largest))
-        return complain("%s: the value overflows double precision", job->options.file);
+        return complain("%s: a tensor on the way has elements too far apart for double precision",
+                        job->options.file);
     for (int axis = 0; leads && axis < value->shape.rank; axis++)
         printf("%s %s%s", axis == 0 ? "open    " : "", job->jet.labels[job->open[axis]].name,
                axis + 1 == value->shape.rank ? "\n" : "");
@@ -229,8 +263,9 @@ static bool run(Job *job) {
         return false;
     if (!(job->operands = calloc(job->jet.tensor_count, sizeof(XTensor *))))
         return complain("there is no memory left for the network");
-    scale_tensors(job);
-    return open_pool(job) && contract(job);
+    job->stripped = strip_exponents(&job->jet);
+    bool is_chosen = job->options.is_single || job->options.is_double;
+    return (is_chosen || choose_precision(job)) && open_pool(job) && contract(job);
 }
 
 int main(int count, char **arguments) {

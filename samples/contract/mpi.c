@@ -33,6 +33,11 @@ void team_share(void *data, size_t bytes) {
         MPI_Bcast((char *)data + done, piece_of(bytes - done), MPI_BYTE, 0, MPI_COMM_WORLD);
 }
 
+double team_largest(double number) {
+    MPI_Allreduce(MPI_IN_PLACE, &number, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    return number;
+}
+
 void team_sum(double *numbers, size_t count) {
     for (size_t done = 0; done < count; done += MOST_AT_ONCE)
         MPI_Allreduce(MPI_IN_PLACE, numbers + done, piece_of(count - done), MPI_DOUBLE, MPI_SUM,

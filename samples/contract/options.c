@@ -18,20 +18,26 @@ static const char HELP[] =
     "  --seed N       for another search\n"
     "  --slice LABEL  slices this label in any case; it may be given many times\n"
     "  --slices N     makes at least so many slices\n"
-    "  --double       works in double precision, as it does by itself if the value leaves the range of "
-    "single\n"
+    "  --double       works in double precision, as it does by itself where that is cheap or needed\n"
+    "  --single       begins in single precision in any case\n"
     "  --open         keeps the labels that only one tensor has, and prints each element after its indices\n"
     "  --plan         shows the plan, and stops\n";
 
-enum { LIMIT = 1, CPU, SEARCH, EFFORT, SEED, SLICE, SLICES, DOUBLE, OPEN, PLAN, HELP_WANTED = 'h' };
+enum { LIMIT = 1, CPU, SEARCH, EFFORT, SEED, SLICE, SLICES, DOUBLE, SINGLE, OPEN, PLAN, HELP_WANTED = 'h' };
 
-static const struct option FLAGS[] = {
-    {"limit", required_argument, NULL, LIMIT},   {"cpu", no_argument, NULL, CPU},
-    {"search", no_argument, NULL, SEARCH},       {"effort", required_argument, NULL, EFFORT},
-    {"seed", required_argument, NULL, SEED},     {"slice", required_argument, NULL, SLICE},
-    {"slices", required_argument, NULL, SLICES}, {"double", no_argument, NULL, DOUBLE},
-    {"open", no_argument, NULL, OPEN},           {"plan", no_argument, NULL, PLAN},
-    {"help", no_argument, NULL, HELP_WANTED},    {0}};
+static const struct option FLAGS[] = {{"limit", required_argument, NULL, LIMIT},
+                                      {"cpu", no_argument, NULL, CPU},
+                                      {"search", no_argument, NULL, SEARCH},
+                                      {"effort", required_argument, NULL, EFFORT},
+                                      {"seed", required_argument, NULL, SEED},
+                                      {"slice", required_argument, NULL, SLICE},
+                                      {"slices", required_argument, NULL, SLICES},
+                                      {"double", no_argument, NULL, DOUBLE},
+                                      {"single", no_argument, NULL, SINGLE},
+                                      {"open", no_argument, NULL, OPEN},
+                                      {"plan", no_argument, NULL, PLAN},
+                                      {"help", no_argument, NULL, HELP_WANTED},
+                                      {0}};
 
 static const double MOST_NUMBER = 1e12;
 
@@ -75,6 +81,8 @@ static bool read_flag(Options *options, int flag, const char *word) {
         return options->search = true;
     case DOUBLE:
         return options->is_double = true;
+    case SINGLE:
+        return options->is_single = true;
     case OPEN:
         return options->open = true;
     case PLAN:

@@ -11,7 +11,7 @@ enum { MOST_SLICED = 40 };
 typedef struct {
     const char *file; /* NULL if only the help was wanted */
     size_t limit;     /* in bytes, or 0 */
-    bool cpu, search, is_double, open, only_plan;
+    bool cpu, search, is_double, is_single, open, only_plan;
     double effort;
     uint64_t seed;
     int64_t slices;

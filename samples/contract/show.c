@@ -64,14 +64,22 @@ static void show_indices(const XShape *shape, size_t index) {
         printf("%zu ", indices[axis]);
 }
 
+/* Beyond the range of a long double, logarithms give as many digits as single precision has. */
+static void show_part(double part, const Value *value, char end) {
+    if (part == 0 || llabs(value->exponent) <= LDBL_MAX_EXP - DBL_MAX_EXP - DBL_MANT_DIG) {
+        printf("%.*Lg%c", value->digits, part == 0 ? 0 : scalblnl(part, value->exponent), end);
+        return;
+    }
+    long double power = log10l(fabs(part)) + log10l(2) * (long double)value->exponent;
+    long double whole = floorl(power + 1e-11L); /* so that 10 is never the digits */
+    printf("%.*Lge%+.0Lf%c", FLT_DECIMAL_DIG, copysignl(powl(10, power - whole), part), whole, end);
+}
+
 bool show_value(const Value *value) {
-    if (llabs(value->exponent) > LDBL_MAX_EXP - DBL_MAX_EXP - DBL_MANT_DIG)
-        return complain("the value has a factor of 2^%" PRId64 ", which is too far from 1 to print",
-                        value->exponent);
     for (size_t i = 0; i < value->count; i++) {
         show_indices(&value->shape, i);
-        printf("%.*Lg %.*Lg\n", value->digits, ldexpl(value->parts[2 * i], (int)value->exponent),
-               value->digits, ldexpl(value->parts[2 * i + 1], (int)value->exponent));
+        show_part(value->parts[2 * i], value, ' ');
+        show_part(value->parts[2 * i + 1], value, '\n');
     }
     return (fflush(stdout) == 0 && !ferror(stdout)) ||
            complain("the value cannot be written: %s", strerror(errno));

@@ -19,6 +19,9 @@ int team_end(bool succeeded);
 /* Gives the others the bytes of rank 0. */
 void team_share(void *data, size_t bytes);
 
+/* Of each one's number. */
+double team_largest(double number);
+
 /* Replaces each one's numbers with the sums of all. */
 void team_sum(double *numbers, size_t count);
 

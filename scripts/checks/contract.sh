@@ -71,12 +71,33 @@ as_editors_save() {
     gives "${value[@]}" contract saved.json
 }
 
+# The trace of a product of matrices, along a path that takes them in turn. Each group is a count, and real elements.
+ring() { # GROUP...
+    printf '%s\n' "$@" | awk '{ for (i = 0; i < $1; i++) data[n++] = sprintf("[[%s, 0], [%s, 0], [%s, 0], [%s, 0]]", $2, $3, $4, $5) }
+        END {
+            printf "{\"tensors\": ["
+            for (i = 0; i < n; i++) printf "%s[[], [\"%d\", \"%d\"], [2, 2], %s]", i ? ",\n" : "", i, (i + 1) % n, data[i]
+            printf "],\n\"path\": ["
+            for (i = 1; i < n; i++) printf "%s[%d, %d]", (i > 1 ? ", " : ""), (i > 1 ? n + i - 2 : 0), i
+            print "]}"
+        }'
+}
+
 beyond_single_precision() {
     scalars 60 0.1 >small.json
-    scalars 60 10 >large.json
-    scalars 3 1e-200 >tiny.json
-    gives 1e-60 0 contract small.json && gives 1e60 0 contract large.json &&
-        contract --double tiny.json | tail -n 1 | grep -E '^(9\.9999999999[0-9]*e-601|1(\.0000000000[0-9]*)?e-600) 0$'
+    scalars 3000 10 >large.json
+    scalars 30 -1e-200 >tiny.json
+    gives 1e-60 0 contract --single small.json &&
+        contract large.json | tail -n 1 | grep -E '^(9\.9999999999[0-9]*e\+2999|1(\.0000000000[0-9]*)?e\+3000) 0$' &&
+        contract tiny.json | tail -n 1 | grep -x '1e-6000 0'
+}
+
+later_factors_bring_it_back() {
+    ring '44 0.1 0 0 0.1' '44 10 0 0 10' >dip.json
+    ring '200 1 0 0 0.5' '400 0.5 0 0 1' >apart.json
+    ring '3 1 0 0 1e-15' '1 0 0 0 1e45' >lost.json
+    gives 2 0 contract --single dip.json && ! grep -q double out && gives 6.2230152779e-61 0 contract apart.json &&
+        gives 1 0 contract --single lost.json
 }
 
 vector='[[], ["a"], [2], [[1, 2], [3, 4]]]'
@@ -118,6 +139,7 @@ check "contract slices under a limit, or as it is told" sliced
 check "contract finds a path, or the rest of one" other_paths
 check "contract reads a byte order mark and CRLF" as_editors_save
 check "contract gives values beyond single precision" beyond_single_precision
+check "contract loses nothing that later factors bring back" later_factors_bring_it_back
 check "contract prints open labels only when asked" open_labels
 check "contract names what is malformed" malformed
 check "contract refuses what cannot fit" too_large

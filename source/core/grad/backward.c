@@ -41,7 +41,7 @@ static XStatus check_value(const Value *value) {
             return fail(XM_ERR_IN_USE, "%s read a recorded %s%s that had been overwritten", value->name,
                         dtype_text(input->dtype).text, dims_text(input->layout.rank, input->layout.dim).text);
     }
-    for (size_t i = 0; i < MAX_SAVED; i++) {
+    for (size_t i = 0; i < value->node.saved_count; i++) {
         const XTensor *saved = value->node.saved[i];
         if (saved && storage_version(saved->storage) != value->saved_version[i])
             return fail(XM_ERR_IN_USE, "the gradient of %s needs %s, which has been overwritten since",
@@ -64,7 +64,7 @@ static XMem *pool_on(const Device *device, const XTape *tape, const XTensor *los
 
 static XStatus run_rule(Value *value) {
     Node *node = &value->node;
-    for (size_t i = 0; i < MAX_SAVED; i++)
+    for (size_t i = 0; i < node->saved_count; i++)
         TRY(bring_to_device(&node->saved[i], node->pool));
     node->gradient = value->backward == entries_backward ? gradient_at_entries(node)
                                                          : total_view(value, &value->layout, node->pool);

@@ -131,7 +131,7 @@ static XStatus take_saved(XTape *tape, Recomputation *it, const Operation *opera
     }
     for (const Dropped *dropped; (dropped = it->next_dropped) && dropped->operation == it->operations;
          it->next_dropped = dropped->next) {
-        const XTensor *saved = operation->saved[dropped->place];
+        const XTensor *saved = operation_saved(operation, dropped->place);
         if (operation->backward != dropped->value->backward || !saved || saved->dtype != dropped->dtype ||
             !has_dims(saved, dropped->layout.rank, dropped->layout.dim))
             return fail_unlike();
@@ -145,8 +145,8 @@ bool recomputation_takes(XTape *tape, const Operation *operation) {
     it->operations++;
     for (size_t i = 0; i < operation_input_count(operation); i++)
         recomputation_reads(tape, operation_input(operation, i));
-    for (size_t i = 0; i < MAX_SAVED; i++)
-        recomputation_reads(tape, operation->saved[i]);
+    for (size_t i = 0; i < operation_saved_count(operation); i++)
+        recomputation_reads(tape, operation_saved(operation, i));
     if (it->is_repeating)
         tape_note_failure(tape, take_saved(tape, it, operation));
     return it->is_repeating;

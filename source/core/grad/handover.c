@@ -179,7 +179,7 @@ XStatus handover_begin(Handover *handover, XTape *tape) {
         for (const Input *input = value->input; input < value->input + value->node.input_count; input++)
             if (input->value && input->value->sources)
                 value_need_until(input->value, value->needed_until);
-        for (size_t i = 0; i < MAX_SAVED; i++)
+        for (size_t i = 0; i < value->node.saved_count; i++)
             tape_need_until(tape, value->node.saved[i], value->number);
     }
     for (size_t i = 0; i < tape->source_count; i++)

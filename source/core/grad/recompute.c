@@ -150,7 +150,7 @@ static XStatus repeat(XTape *tape, Recomputation *it, XMem *pool) {
 }
 
 XStatus recompute_saved(XTape *tape, Value *value) {
-    for (size_t i = 0; i < MAX_SAVED; i++)
+    for (size_t i = 0; i < value->node.saved_count; i++)
         if (value->dropped[i] && repeat(tape, recomputation_of(value->dropped[i]), value->node.pool) != XM_OK)
             return fail(noted_cause()->status, "in the function of xm_recompute, %s", noted_cause()->text);
     return XM_OK;

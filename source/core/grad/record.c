@@ -94,8 +94,8 @@ static XStatus record_pack(XTape *tape, const XTensor *view) {
 /* ---- recording ---- */
 
 static XStatus save_tensors(XTape *tape, Value *value, const Operation *operation) {
-    for (size_t i = 0; i < MAX_SAVED; i++) {
-        const XTensor *tensor = operation->saved[i];
+    for (size_t i = 0; i < value->node.saved_count; i++) {
+        const XTensor *tensor = operation_saved(operation, i);
         if (tensor && tape->recomputations)
             TRY(recomputation_drop(tape, value, i, tensor));
         if (!tensor || value->dropped[i])
@@ -129,18 +129,24 @@ static void set_input(Input *input, const XTensor *tensor, Value *value, const S
     }
 }
 
-/* The text and the settings follow the inputs. */
+/* What is saved, the text and the settings follow the inputs. */
 static Value *value_of(XTape *tape, const XTensor *result, const Operation *operation) {
     const size_t alignment = alignof(max_align_t);
     size_t count = operation_input_count(operation);
+    size_t saved = operation_saved_count(operation);
+    size_t saved_bytes = saved * (sizeof(XTensor *) + sizeof(Dropped *) + sizeof(uint32_t));
     size_t text_bytes = operation->text ? strlen(operation->text) + 1 : 0;
     size_t settings_bytes = min_size(operation->settings_bytes, PTRDIFF_MAX);
     Value *value = value_new(tape, operation->name, result, result->storage, count,
-                             text_bytes + alignment + settings_bytes);
+                             saved_bytes + text_bytes + alignment + settings_bytes);
     if (!value)
         return NULL;
     Node *node = &value->node;
-    char *text = (char *)(value->input + count);
+    node->saved_count = saved;
+    node->saved = (XTensor **)(value->input + count);
+    value->dropped = (Dropped **)(node->saved + saved);
+    value->saved_version = (uint32_t *)(value->dropped + saved);
+    char *text = (char *)(value->saved_version + saved);
     char *settings = text + text_bytes + -(uintptr_t)(text + text_bytes) % alignment;
     memcpy(node->number, operation->number, sizeof operation->number);
     memcpy(node->whole, operation->whole, sizeof operation->whole);

@@ -22,14 +22,14 @@ enum { MAX_NODE_INPUTS = 3, MAX_SAVED = 26 /* a formula's operands */, MAX_SETTI
 
 /* What a rule works with. The tensors lie on the operation's device, and the pass releases them. */
 typedef struct {
-    XTensor *gradient;         /* of the result: dense, with any strides, and not to be written */
-    XTensor *saved[MAX_SAVED]; /* as they were; a rule may release one early, and leave NULL */
+    XTensor *gradient; /* of the result: dense, with any strides, and not to be written */
+    XTensor **saved;   /* as they were; a rule may release one early, and leave NULL */
     double number[MAX_SETTINGS];
     int64_t whole[MAX_SETTINGS];
     const char *text;
     XBackward *custom;
     const void *settings;
-    size_t input_count;
+    size_t input_count, saved_count;
     XMem *pool;        /* for temporaries */
     int64_t uses_left; /* for the pass: the inputs that have yet to give this result a gradient */
 } Node;
@@ -51,6 +51,7 @@ typedef struct {
     XBackward *custom;    /* the user's rule, */
     const void *settings; /* and what it gets, of which so many bytes are copied */
     size_t settings_bytes;
+    bool saves_list; /* in place of `saved` */
 } Operation;
 
 static inline bool tape_is_open(void) {

@@ -43,7 +43,7 @@ void value_clear(Value *value) {
     xm_release(value->total.tensor);
     xm_release(value->total.sparse);
     node->gradient = value->total.tensor = value->total.sparse = NULL;
-    for (size_t i = 0; i < MAX_SAVED; i++) {
+    for (size_t i = 0; i < node->saved_count; i++) {
         xm_release(node->saved[i]);
         node->saved[i] = NULL;
         value->dropped[i] = NULL;

@@ -59,8 +59,8 @@ struct Value {
     XDType dtype;
     int64_t count;
     Layout layout; /* of the call's result */
-    uint32_t version, saved_version[MAX_SAVED];
-    Dropped *dropped[MAX_SAVED]; /* where a saved tensor has yet to be recomputed */
+    uint32_t version, *saved_version;
+    Dropped **dropped; /* where a saved tensor has yet to be recomputed */
     Recomputation *result_of;
     bool covers_members; /* it also stands for the storages that are packed into its own */
     bool wants_sparse;   /* one of its sources does */
@@ -111,6 +111,16 @@ static inline size_t operation_input_count(const Operation *operation) {
 
 static inline const XTensor *operation_input(const Operation *operation, size_t index) {
     return operation->list ? operation->list[index] : operation->input[index];
+}
+
+static inline size_t operation_saved_count(const Operation *operation) {
+    return operation->saves_list ? operation->count : MAX_SAVED;
+}
+
+static inline const XTensor *operation_saved(const Operation *operation, size_t index) {
+    return index >= operation_saved_count(operation) ? NULL
+           : operation->saves_list                   ? operation->list[index]
+                                                     : operation->saved[index];
 }
 
 /* Whether the user may write its data unseen. */

@@ -47,7 +47,7 @@ Modes best_order(const Tree *tree, int32_t tensor) {
 
 bool goes_to_result(const Builder *builder, int32_t tensor) {
     const Routine *routine = builder->routine;
-    return tensor == tree_root(builder->tree) && routine->summed_slices == 1 &&
+    return tensor == tree_root(builder->tree) && routine->summed_slices == 1 && !builder->rescales &&
            routine->dtype[IN_RESULT] == routine->dtype[IN_BLOCK] &&
            routine->elements[IN_RESULT] <= UINT32_MAX;
 }
@@ -164,4 +164,13 @@ XStatus emit_sums(Builder *builder, Array *array, const Vertex *kept) {
         builder->routine->spare_bytes = max_size(builder->routine->spare_bytes, spare);
     }
     return XM_OK;
+}
+
+XStatus emit_rescaling(Builder *builder, const Array *array) {
+    if (!builder->rescales)
+        return XM_OK;
+    int64_t *slots = &builder->routine->elements[IN_EXPONENTS];
+    TRY(emit(builder, (Instruction){DO_RESCALE, .pieces = (size_t)(*slots)++}));
+    TRY(emit_flat(builder, array->address, modes_elements(&array->modes)));
+    return emit_flat(builder, (Address){IN_EXPONENTS}, *slots);
 }

@@ -18,9 +18,13 @@ typedef struct {
     const Device *device;
     size_t element_bytes;
     int64_t most_tiny, tiny_end; /* in elements */
+    bool rescales;
     Phase phase;
-    Array *array; /* of each vertex, */
-    bool *made;   /* if it has one yet */
+    unsigned variant;
+    Address *operands;   /* where each lies whole */
+    Array *array;        /* of each vertex, */
+    bool *made;          /* if it has one yet */
+    int32_t *chain_from; /* of each vertex in a chain that is to come: its first */
     Array result;
     Vector extents;
 } Builder;
@@ -59,5 +63,8 @@ XStatus emit_elementwise(Builder *builder, Opcode opcode, const Array *to, const
 
 /* Replaces an array with its sum over the labels that the vertex lacks. */
 XStatus emit_sums(Builder *builder, Array *array, const Vertex *kept);
+
+/* Of an array without gaps, if the routine rescales. */
+XStatus emit_rescaling(Builder *builder, const Array *array);
 
 #endif

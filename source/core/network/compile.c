@@ -8,8 +8,12 @@
 #include "core/network/forest.h"
 #include "core/network/pair.h"
 #include "core/network/tiling.h"
+#include "core/path/arrays.h"
 
 enum { MOST_TINY_ELEMENTS = 1024 };
+
+/* A tiny step that had to wait for a large one looks this far ahead for more. */
+enum { LATE_FOREST = 64 };
 
 /* Of a run's memory, at most these shares go to tiny tensors and to a BLAS's workspace. */
 enum { TINY_SHARE = 16, WORKSPACE_SHARE = 16 };
@@ -43,6 +47,7 @@ static XStatus slice_of(Builder *builder, const Layout *layout, const int32_t *l
             return XM_ERR_NO_MEMORY;
         *digit = (SliceDigit){label->place, label->parts, label->length * mode->stride};
         array->address.digit_count++;
+        array->address.offset += label->offset * mode->stride;
     }
     modes_sort(&array->modes);
     return XM_OK;
@@ -65,17 +70,25 @@ static XStatus bring_in(Builder *builder, size_t index, const XTensor *operand, 
     return XM_OK;
 }
 
-static XStatus place_operand(Builder *builder, size_t index, const XTensor *operand) {
-    Array *array = &builder->array[index];
-    Layout layout;
-    tensor_layout(operand, &layout);
-    array->address = (Address){IN_OPERAND, (int32_t)index};
-    if (tensor_count(operand) <= builder->most_tiny || operand->dtype != builder->routine->dtype[IN_BLOCK]) {
-        TRY(bring_in(builder, index, operand, &array->address));
-        layout_row_major(&layout, operand->rank, tensor_dims(operand));
-    }
+static XStatus find_operand(Builder *builder, size_t index, const XTensor *operand) {
+    builder->operands[index] = (Address){IN_OPERAND, (int32_t)index};
+    bool stays =
+        tensor_count(operand) > builder->most_tiny && operand->dtype == builder->routine->dtype[IN_BLOCK];
+    return stays ? XM_OK : bring_in(builder, index, operand, &builder->operands[index]);
+}
+
+static XStatus make_leaf(Builder *builder, int32_t leaf, const XTensor *operand) {
     const Network *network = builder->tree->network;
-    return slice_of(builder, &layout, network->labels + network->starts[index], array);
+    Array *array = &builder->array[leaf];
+    array->address = builder->operands[leaf];
+    Layout layout;
+    if (array->address.store == IN_OPERAND)
+        tensor_layout(operand, &layout);
+    else
+        layout_row_major(&layout, operand->rank, tensor_dims(operand));
+    builder->made[leaf] = true;
+    TRY(slice_of(builder, &layout, network->labels + network->starts[leaf], array));
+    return emit_sums(builder, array, &builder->tree->vertex[leaf]);
 }
 
 static XStatus place_result(Builder *builder) {
@@ -89,20 +102,40 @@ static XStatus place_result(Builder *builder) {
 }
 
 static void end_phase(Builder *builder) {
-    builder->routine->phase_end[builder->phase++] = builder->routine->instructions.count;
+    Routine *routine = builder->routine;
+    routine->phase_end[phase_number(builder->phase, builder->variant)] = routine->instructions.count;
+    builder->phase = builder->phase == EACH_SLICE ? EACH_TOTAL : EACH_SLICE;
 }
 
+/* An operand alone is copied first, since it must not be written. */
+static XStatus emit_alignment(Builder *builder, Array *root) {
+    if (builder->tree->count == 1) {
+        Array operand = *root;
+        TRY(array_new(builder, operand.modes, root));
+        TRY(emit_elementwise(builder, DO_COPY, root, &operand, NULL));
+    }
+    TRY(emit_rescaling(builder, root));
+    size_t slot = (size_t)builder->routine->elements[IN_EXPONENTS] - 1;
+    TRY(emit(builder, (Instruction){DO_ALIGN, .pieces = slot}));
+    return emit_flat(builder, root->address, modes_elements(&root->modes));
+}
+
+/* The total lies as the root does, unless variants must agree on it. */
 static XStatus emit_ending(Builder *builder) {
     Routine *routine = builder->routine;
-    const Array *root = &builder->array[tree_root(builder->tree)];
+    Array *root = &builder->array[tree_root(builder->tree)];
+    if (builder->rescales)
+        TRY(emit_alignment(builder, root));
     if (routine->summed_slices == 1) {
         if (root->address.store != IN_RESULT)
             TRY(emit_elementwise(builder, DO_COPY, &builder->result, root, NULL));
         end_phase(builder);
         return XM_OK;
     }
-    Array total = {{IN_TOTAL}, root->modes};
-    routine->elements[IN_TOTAL] = modes_pack(&total.modes, 1);
+    Array total = {{IN_TOTAL}, routine->uneven_count > 0 ? builder->result.modes : root->modes};
+    int64_t elements = modes_pack(&total.modes, 1);
+    if (builder->variant == 0)
+        routine->elements[IN_TOTAL] = elements;
     Array addend = *root;
     if (routine->dtype[IN_TOTAL] != routine->dtype[IN_BLOCK]) {
         addend = (Array){{IN_ADDEND}, total.modes};
@@ -116,39 +149,46 @@ static XStatus emit_ending(Builder *builder) {
 
 /* ---- steps ---- */
 
-/* A chain is emitted in the turn of its last step. Until then, `chain_from` has its first for each of them.
- */
-static XStatus emit_step(Builder *builder, int32_t tensor, int32_t *chain_from) {
+/* A chain is emitted in the turn of its last step. A forest rescales its own results. */
+static XStatus emit_step(Builder *builder, int32_t tensor) {
     const Vertex *vertex = builder->tree->vertex;
+    int32_t *chain_from = builder->chain_from;
     if (!chain_from[tensor]) {
-        TRY(emit_forest(builder, tensor, tensor + 1));
+        TRY(emit_forest(builder, tensor,
+                        (int32_t)lesser(tensor + LATE_FOREST, (int64_t)builder->tree->count)));
         if (builder->made[tensor])
             return XM_OK;
         int32_t last = chain_end(builder, tensor);
-        if (last == NO_TENSOR || (last == tensor && pair_is_plain_product(builder, tensor)))
-            return emit_pair(builder, tensor);
+        if (last == NO_TENSOR || (last == tensor && pair_is_plain_product(builder, tensor))) {
+            TRY(emit_pair(builder, tensor));
+            return emit_rescaling(builder, &builder->array[tensor]);
+        }
         for (int32_t link = tensor; link != vertex[last].parent; link = vertex[link].parent)
             chain_from[link] = tensor;
     }
     int32_t parent = vertex[tensor].parent;
-    bool goes_on = parent != NO_TENSOR && chain_from[parent] == chain_from[tensor];
-    return goes_on ? XM_OK : emit_chain(builder, chain_from[tensor], tensor);
+    if (parent != NO_TENSOR && chain_from[parent] == chain_from[tensor])
+        return XM_OK;
+    TRY(emit_chain(builder, chain_from[tensor], tensor));
+    return emit_rescaling(builder, &builder->array[tensor]);
 }
 
-static XStatus emit_phase(Builder *builder, int32_t *chain_from) {
+static XStatus emit_phase(Builder *builder, XTensor *const *operands) {
     const Tree *tree = builder->tree;
     bool varies = builder->phase == EACH_SLICE;
     int32_t leaves = (int32_t)tree->network->operand_count;
-    for (int32_t leaf = 0; leaf < leaves; leaf++) {
-        if (tree->vertex[leaf].varies == varies) {
-            TRY(emit_sums(builder, &builder->array[leaf], &tree->vertex[leaf]));
-            builder->made[leaf] = true;
-        }
+    for (int32_t tensor = 0; tensor < (int32_t)tree->count; tensor++) {
+        if (tree->vertex[tensor].varies != varies)
+            continue;
+        builder->made[tensor] = false;
+        builder->chain_from[tensor] = 0;
+        if (tensor < leaves)
+            TRY(make_leaf(builder, tensor, operands[tensor]));
     }
     TRY(emit_forest(builder, leaves, (int32_t)tree->count));
     for (int32_t tensor = leaves; tensor < (int32_t)tree->count; tensor++)
         if (tree->vertex[tensor].varies == varies && !builder->made[tensor])
-            TRY(emit_step(builder, tensor, chain_from));
+            TRY(emit_step(builder, tensor));
     return XM_OK;
 }
 
@@ -163,7 +203,7 @@ static XStatus lay_out_block(Builder *builder) {
     routine->elements[IN_BLOCK] = size > 0 ? start + size : builder->tiny_end;
     routine->elements[IN_TABLES] = (int64_t)routine->tables.count;
     Argument *arguments = routine->arguments.at;
-    for (size_t i = 0; i < routine->arguments.count; i++) {
+    for (size_t i = 0; extents && i < routine->arguments.count; i++) {
         Address *address = &arguments[i].address;
         if (address->store == IN_BLOCK && address->index != NO_EXTENT)
             address->offset += start + extents[address->index].offset;
@@ -191,47 +231,77 @@ static size_t workspace_for(const Builder *builder, size_t budget) {
 
 /* ---- the whole ---- */
 
-static XStatus build(Builder *builder, XTensor *const *operands, int32_t *chain_from) {
-    TRY(place_result(builder));
+static XStatus emit_shared(Builder *builder, XTensor *const *operands) {
     for (size_t i = 0; i < builder->tree->network->operand_count; i++)
-        TRY(place_operand(builder, i, operands[i]));
-    TRY(emit_phase(builder, chain_from));
+        TRY(find_operand(builder, i, operands[i]));
+    TRY(emit_phase(builder, operands));
     end_phase(builder);
-    TRY(emit_phase(builder, chain_from));
+    builder->routine->multiply_adds = builder->tree->shared_multiply_adds;
+    return XM_OK;
+}
+
+static XStatus emit_variant(Builder *builder, XTensor *const *operands) {
+    const Tree *tree = builder->tree;
+    TRY(place_result(builder));
+    if (builder->variant == 0)
+        TRY(emit_shared(builder, operands));
+    TRY(emit_phase(builder, operands));
     TRY(emit_ending(builder));
     end_phase(builder);
+    builder->routine->multiply_adds += tree->multiply_adds_in_a_slice * (double)tree->slices_of_variant;
+    return XM_OK;
+}
+
+/* With the first variant's tree. */
+static void note_slices(Builder *builder, size_t budget) {
+    const Tree *tree = builder->tree;
+    Routine *routine = builder->routine;
+    routine->slices = tree->slices;
+    routine->summed_slices = tree->summed_slices;
+    for (const TreeLabel *label = tree->label; label < tree->label + tree->network->label_count; label++)
+        if (label->longer > 0)
+            routine->uneven[routine->uneven_count++] = *label;
+    size_t tiny_bytes = min_size(budget / TINY_SHARE, 256 * MIB) / tree->count >> routine->uneven_count;
+    builder->most_tiny = (int64_t)clamp_size(tiny_bytes / builder->element_bytes, 16, MOST_TINY_ELEMENTS);
+}
+
+static XStatus build(Builder *builder, Tree *tree, const Scheme *scheme, XTensor *const *operands) {
+    Routine *routine = builder->routine;
+    for (; builder->variant < 1U << routine->uneven_count; builder->variant++) {
+        tree_free(tree);
+        TRY(tree_build(tree, scheme->network, scheme->steps, scheme->parts, builder->variant));
+        if (builder->variant == 0)
+            note_slices(builder, scheme->budget);
+        TRY(emit_variant(builder, operands));
+    }
+    routine->elements[IN_WORKSPACE] = (int64_t)workspace_for(builder, scheme->budget);
     return lay_out_block(builder);
 }
 
-XStatus routine_compile(Routine *routine, const Tree *tree, XTensor *const *operands, size_t budget) {
-    XDType work = network_work_dtype(tree->network);
+XStatus routine_compile(Routine *routine, const Scheme *scheme, XTensor *const *operands) {
+    XDType work = network_work_dtype(scheme->network);
     XDType wide = scalar_is_complex(work) ? XM_C128 : XM_F64;
     *routine = (Routine){.dtype = {[IN_BLOCK] = work,
-                                   [IN_RESULT] = tree->network->dtype,
+                                   [IN_RESULT] = scheme->network->dtype,
                                    [IN_TOTAL] = wide,
                                    [IN_ADDEND] = wide,
                                    [IN_TABLES] = XM_U8,
-                                   [IN_WORKSPACE] = XM_U8},
-                         .slices = tree->slices,
-                         .summed_slices = tree->summed_slices};
-    size_t tiny_bytes = min_size(budget / TINY_SHARE, 256 * MIB) / tree->count;
-    Builder builder = {.routine = routine,
-                       .tree = tree,
-                       .device = tensor_device(operands[0]),
-                       .element_bytes = xm_dtype_size(work),
-                       .most_tiny =
-                           (int64_t)clamp_size(tiny_bytes / xm_dtype_size(work), 16, MOST_TINY_ELEMENTS),
-                       .array = malloc(tree->count * sizeof(Array)),
-                       .made = calloc(tree->count, sizeof(bool))};
-    int32_t *chain_from = calloc(tree->count, sizeof *chain_from);
-    XStatus status =
-        builder.array && builder.made && chain_from ? build(&builder, operands, chain_from) : fail_records();
-    if (status == XM_OK)
-        routine->elements[IN_WORKSPACE] = (int64_t)workspace_for(&builder, budget);
-    free(chain_from);
-    free(builder.array);
-    free(builder.made);
+                                   [IN_WORKSPACE] = XM_U8,
+                                   [IN_EXPONENTS] = XM_I32},
+                         .elements = {[IN_EXPONENTS] = scheme->rescales}};
+    Tree tree = {0};
+    Builder builder = {routine, &tree, tensor_device(operands[0]), xm_dtype_size(work),
+                       .rescales = scheme->rescales};
+    size_t leaves = scheme->network->operand_count;
+    Arrays arrays = {0};
+    ADD_ARRAY(&arrays, builder.operands, leaves);
+    ADD_ARRAY(&arrays, builder.array, 2 * leaves);
+    ADD_ARRAY(&arrays, builder.made, 2 * leaves);
+    ADD_ARRAY(&arrays, builder.chain_from, 2 * leaves);
+    XStatus status = arrays.has_failed ? fail_records() : build(&builder, &tree, scheme, operands);
+    arrays_free(&arrays);
     free(builder.extents.at);
+    tree_free(&tree);
     return status;
 }
 

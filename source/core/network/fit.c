@@ -1,6 +1,6 @@
-/* Choosing the slices. The search for paths slices by an estimate of the memory. Each choice is
- * then compiled, which tells the true peak: slices are made thinner until that fits, and then as thick as it
- * allows. */
+/* Fitting a plan to its memory. The search finds a path and slices by an estimate, and compiling them tells
+ * the true peak. While that is too high, the same path is sliced for less. Then slices that the estimate made
+ * too thin are thickened, and last they are cut into as many as the user wants. */
 #include <float.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -8,6 +8,7 @@
 
 #include "core/network/budget.h"
 #include "core/network/fit.h"
+#include "core/path/arrays.h"
 #include "core/path/path.h"
 
 static const double MOST_SLICES = 0x1p40;
@@ -23,46 +24,57 @@ typedef struct {
     XTensor *const *operands;
     const XEinsumOptions *options;
     int64_t *given;   /* the parts that the user has asked for, */
-    int64_t *lengths; /* and the lengths of those parts */
+    int64_t *lengths; /* and the lengths of the longest of those */
     double *cost;     /* for each label */
+    size_t *starts;   /* and labels, for the search */
+    int32_t *labels;
 } Fitting;
 
 /* ---- one choice ---- */
-
-/* Compiles the plan as it stands, and keeps the routine if its peak is at most `most` bytes. The peak is
- * infinite if a tensor is too large. */
-static XStatus try_slices(const Fitting *fitting, double most, double *peak) {
-    XEinsumPlan *plan = fitting->plan;
-    Tree tree;
-    Routine routine = {0};
-    XStatus status = tree_build(&tree, &plan->network, plan->steps, plan->parts);
-    *peak = INFINITY;
-    if (status == XM_OK && tree.largest <= MOST_ELEMENTS)
-        status = routine_compile(&routine, &tree, fitting->operands, plan->budget);
-    if (status == XM_OK && tree.largest <= MOST_ELEMENTS)
-        *peak = routine_peak(&routine, result_pool(fitting->operands[0]));
-    if (*peak <= most) {
-        routine_free(&plan->routine);
-        plan->routine = routine;
-        plan->device = tensor_device(fitting->operands[0]);
-        plan->info.slices = tree.slices;
-        plan->info.shared_multiply_adds = tree.shared_multiply_adds;
-        plan->info.multiply_adds =
-            tree.shared_multiply_adds + tree.multiply_adds_in_a_slice * (double)tree.slices;
-        plan->info.largest = tree.largest;
-        plan->info.peak_bytes = *peak;
-    } else {
-        routine_free(&routine);
-    }
-    tree_free(&tree);
-    return status;
-}
 
 static double count_slices(const XEinsumPlan *plan) {
     double slices = 1;
     for (size_t label = 0; label < plan->network.label_count; label++)
         slices *= (double)plan->parts[label];
     return slices;
+}
+
+static bool is_uneven(const XEinsumPlan *plan, size_t label) {
+    return plan->network.lengths[label] % plan->parts[label] != 0;
+}
+
+static int count_uneven(const XEinsumPlan *plan) {
+    int count = 0;
+    for (size_t label = 0; label < plan->network.label_count; label++)
+        count += is_uneven(plan, label);
+    return count;
+}
+
+/* Compiles the plan as it stands, and keeps the routine if its peak is at most `most` bytes. The peak is
+ * infinite if there can be no routine. */
+static XStatus try_slices(const Fitting *fitting, double most, double *peak) {
+    XEinsumPlan *plan = fitting->plan;
+    Tree tree;
+    Routine routine = {0};
+    XStatus status = tree_build(&tree, &plan->network, plan->steps, plan->parts, 0);
+    tree_free(&tree);
+    *peak = INFINITY;
+    if (status != XM_OK || tree.largest > MOST_ELEMENTS || count_uneven(plan) > MOST_UNEVEN)
+        return status;
+    status = routine_compile(&routine, &plan->scheme, fitting->operands);
+    if (status != XM_OK || (*peak = routine_peak(&routine, result_pool(fitting->operands[0]))) > most) {
+        routine_free(&routine);
+        return status;
+    }
+    routine_free(&plan->routine);
+    plan->routine = routine;
+    plan->device = tensor_device(fitting->operands[0]);
+    plan->info.slices = routine.slices;
+    plan->info.shared_multiply_adds = tree.shared_multiply_adds;
+    plan->info.multiply_adds = routine.multiply_adds;
+    plan->info.largest = tree.largest;
+    plan->info.peak_bytes = *peak;
+    return XM_OK;
 }
 
 static XStatus read_given_slices(const Fitting *fitting) {
@@ -77,18 +89,19 @@ static XStatus read_given_slices(const Fitting *fitting) {
             return fail(XM_ERR_ARGUMENT, "no operand has the sliced label %" PRId32, sliced->label);
         int64_t length = network->lengths[label];
         int64_t parts = sliced->parts != 0 ? sliced->parts : length + (length == 0);
-        if (parts < 0 || length % parts != 0)
-            return fail(XM_ERR_ARGUMENT,
-                        "label %" PRId32 " of length %" PRId64 " has no %" PRId64 " equal parts",
+        if (parts < 0 || parts > length + (length == 0))
+            return fail(XM_ERR_ARGUMENT, "label %" PRId32 " of length %" PRId64 " has no %" PRId64 " parts",
                         sliced->label, length, parts);
         if (fitting->given[label] > 1)
             return fail(XM_ERR_ARGUMENT, "label %" PRId32 " is sliced twice", sliced->label);
         fitting->given[label] = parts;
     }
     for (size_t label = 0; label < network->label_count; label++) {
-        fitting->lengths[label] = network->lengths[label] / fitting->given[label];
+        fitting->lengths[label] = divided_up(network->lengths[label], fitting->given[label]);
         fitting->plan->parts[label] = fitting->given[label];
     }
+    if (count_uneven(fitting->plan) > MOST_UNEVEN)
+        return fail(XM_ERR_ARGUMENT, "more than %d of the sliced labels have uneven parts", MOST_UNEVEN);
     return count_slices(fitting->plan) <= MOST_SLICES
                ? XM_OK
                : fail(XM_ERR_ARGUMENT, "the sliced labels make more than 2^40 slices");
@@ -111,13 +124,17 @@ static XStatus fail_to_fit(const XEinsumPlan *plan, double peak) {
     return fail(
         XM_ERR_NO_MEMORY,
         "the network cannot fit in %zu bytes: in %.4g slices it still takes %.0f, with tables and workspace",
-        plan->budget, count_slices(plan), peak);
+        plan->scheme.budget, count_slices(plan), peak);
 }
 
 /* The search knows only of elements. */
 static XStatus fail_in_search(const XEinsumPlan *plan) {
     Cause cause = *noted_cause();
-    return fail(XM_ERR_NO_MEMORY, "with %zu bytes free for it, %s", plan->budget, cause.text);
+    return fail(XM_ERR_NO_MEMORY, "with %zu bytes free for it, %s", plan->scheme.budget, cause.text);
+}
+
+static void multiply_parts(XEinsumPlan *plan, size_t label, int64_t factor) {
+    plan->parts[label] = lesser(plan->parts[label] * factor, plan->network.lengths[label]);
 }
 
 /* Takes over the steps and slices that the search finds, and its figures until the plan has better ones. */
@@ -125,29 +142,28 @@ static XStatus search(const Fitting *fitting, const PathNetwork *network, PathOp
     XEinsumPlan *plan = fitting->plan;
     Path path;
     TRY(path_find(network, options, &path));
-    for (size_t i = 0; i < path.step_count; i++)
-        plan->steps[i] = (XEinsumStep){path.steps[i].left, path.steps[i].right};
+    memcpy(plan->steps, path.steps, path.step_count * sizeof *plan->steps);
     memcpy(plan->parts, fitting->given, network->label_count * sizeof *plan->parts);
     for (size_t i = 0; i < path.sliced_count; i++)
-        plan->parts[path.sliced[i]] *= path.parts[i];
+        multiply_parts(plan, (size_t)path.sliced[i], path.parts[i]);
     plan->info.slices = (int64_t)count_slices(plan);
     plan->info.multiply_adds = path.multiply_adds * (double)plan->info.slices / path.slices;
     plan->info.largest = path.largest;
     plan->info.peak_bytes = path.peak * (double)xm_dtype_size(network_work_dtype(&plan->network));
     options->budget = fmin(options->budget, path.peak);
-    options->steps = (const PathStep *)plan->steps;
+    options->steps = plan->steps;
     options->step_count = path.step_count;
     path_free(&path);
     return XM_OK;
 }
 
 static XStatus search_until_it_fits(const Fitting *fitting, const PathNetwork *network) {
-    _Static_assert(sizeof(PathStep) == sizeof(XEinsumStep), "steps pass between the two");
     XEinsumPlan *plan = fitting->plan;
     const XEinsumOptions *given = fitting->options;
-    PathOptions options = {.steps = (const PathStep *)given->steps,
+    PathOptions options = {.steps = given->steps,
                            .step_count = given->step_count,
                            .most_slices = MOST_SLICES / count_slices(plan),
+                           .most_uneven = MOST_UNEVEN - count_uneven(plan),
                            .traffic_weight = given->traffic_weight,
                            .effort = given->effort,
                            .speed =
@@ -158,7 +174,7 @@ static XStatus search_until_it_fits(const Fitting *fitting, const PathNetwork *n
         TRY(search(fitting, network, &options));
         return network_is_empty(&plan->network) ? XM_OK : try_slices(fitting, DBL_MAX, &peak);
     }
-    double budget = (double)plan->budget;
+    double budget = (double)plan->scheme.budget;
     options.most_elements = MOST_ELEMENTS;
     options.budget = fmax(budget, 1) / (double)xm_dtype_size(network_work_dtype(&plan->network));
     for (;;) {
@@ -177,11 +193,8 @@ static XStatus search_until_it_fits(const Fitting *fitting, const PathNetwork *n
 
 /* ---- thicker and thinner slices ---- */
 
-static int64_t least_prime_factor(int64_t number) {
-    for (int64_t factor = 2; factor <= number / factor; factor++)
-        if (number % factor == 0)
-            return factor;
-    return number;
+static int64_t fewest_parts(const XEinsumPlan *plan, size_t label, int64_t length) {
+    return path_fewest_parts(length, is_uneven(plan, label) || count_uneven(plan) < MOST_UNEVEN);
 }
 
 /* In turns, since slices that are thick in every label make the fastest products. A label that cannot gain is
@@ -195,9 +208,10 @@ static XStatus thicken_slices(const Fitting *fitting) {
             if (parts == fitting->given[label])
                 continue;
             double peak;
-            plan->parts[label] /= least_prime_factor(parts / fitting->given[label]);
-            TRY(try_slices(fitting, (double)plan->budget, &peak));
-            if (peak <= (double)plan->budget)
+            int64_t ratio = divided_up(parts, fitting->given[label]);
+            plan->parts[label] = fitting->given[label] * divided_up(ratio, fewest_parts(plan, label, ratio));
+            TRY(try_slices(fitting, (double)plan->scheme.budget, &peak));
+            if (peak <= (double)plan->scheme.budget)
                 has_gained = true;
             else
                 plan->parts[label] = fitting->given[label] = parts;
@@ -224,20 +238,21 @@ static int32_t dearest_label(const Tree *tree, double *cost) {
 
 static XStatus add_slices(const Fitting *fitting) {
     XEinsumPlan *plan = fitting->plan;
-    double most = fitting->options->unsliced ? DBL_MAX : (double)plan->budget;
+    double most = fitting->options->unsliced ? DBL_MAX : (double)plan->scheme.budget;
     double peak = 0;
     while (count_slices(plan) < (double)fitting->options->least_slices || peak > most) {
         Tree tree;
-        XStatus status = tree_build(&tree, &plan->network, plan->steps, plan->parts);
+        XStatus status = tree_build(&tree, &plan->network, plan->steps, plan->parts, 0);
         int32_t label = status == XM_OK ? dearest_label(&tree, fitting->cost) : -1;
         tree_free(&tree);
         TRY(status);
         if (label < 0)
             break;
-        int64_t more = least_prime_factor(plan->network.lengths[label] / plan->parts[label]);
+        int64_t more =
+            fewest_parts(plan, (size_t)label, divided_up(plan->network.lengths[label], plan->parts[label]));
         if (count_slices(plan) * (double)more > MOST_SLICES)
             break;
-        plan->parts[label] *= more;
+        multiply_parts(plan, (size_t)label, more);
         TRY(try_slices(fitting, most, &peak));
     }
     return peak <= most ? XM_OK : fail_to_fit(plan, peak);
@@ -256,12 +271,12 @@ static void list_sliced(XEinsumPlan *plan) {
     }
 }
 
-static XStatus fit(const Fitting *fitting, size_t *starts, int32_t *labels) {
+static XStatus fit(const Fitting *fitting) {
     XEinsumPlan *plan = fitting->plan;
     const Network *network = &plan->network;
     TRY(read_given_slices(fitting));
-    list_labels(network, starts, labels);
-    TRY(search_until_it_fits(fitting, &(PathNetwork){network->operand_count, starts, labels,
+    list_labels(network, fitting->starts, fitting->labels);
+    TRY(search_until_it_fits(fitting, &(PathNetwork){network->operand_count, fitting->starts, fitting->labels,
                                                      network->label_count, fitting->lengths,
                                                      (size_t)network->output_rank, network->output}));
     if (plan->device) {
@@ -280,30 +295,25 @@ XStatus plan_fit(XEinsumPlan *plan, XTensor *const *operands, const XEinsumOptio
     const Network *network = &plan->network;
     size_t count = network->operand_count;
     size_t axes = network->starts[count] + 1;
-    plan->budget = options->memory > 0 ? options->memory : budget_for(network, operands);
     plan->steps = calloc(count, sizeof *plan->steps);
     plan->parts = calloc(axes, sizeof *plan->parts);
     plan->sliced = calloc(axes, sizeof *plan->sliced);
     plan->strides = calloc(axes, sizeof *plan->strides);
     plan->info = (XEinsumInfo){plan->steps, count - 1, plan->sliced};
-    Fitting fitting = {plan,
-                       operands,
-                       options,
-                       calloc(axes, sizeof(int64_t)),
-                       calloc(axes, sizeof(int64_t)),
-                       calloc(axes, sizeof(double))};
-    size_t *starts = calloc(count + 1, sizeof *starts);
-    int32_t *labels = calloc(axes, sizeof *labels);
-    bool has_records = plan->steps && plan->parts && plan->sliced && plan->strides && fitting.given &&
-                       fitting.lengths && fitting.cost && starts && labels;
-    XStatus status = has_records ? fit(&fitting, starts, labels) : fail_records();
+    plan->scheme =
+        (Scheme){network, plan->steps, plan->parts,
+                 options->memory > 0 ? options->memory : budget_for(network, operands), options->rescale};
+    Fitting fitting = {plan, operands, options};
+    Arrays arrays = {.has_failed = !plan->steps || !plan->parts || !plan->sliced || !plan->strides};
+    ADD_ARRAY(&arrays, fitting.given, axes);
+    ADD_ARRAY(&arrays, fitting.lengths, axes);
+    ADD_ARRAY(&arrays, fitting.cost, axes);
+    ADD_ARRAY(&arrays, fitting.starts, count + 1);
+    ADD_ARRAY(&arrays, fitting.labels, axes);
+    XStatus status = arrays.has_failed ? fail_records() : fit(&fitting);
     for (size_t i = 0; status == XM_OK && i < count; i++)
         memcpy(plan->strides + network->starts[i], tensor_strides(operands[i]),
                (size_t)operands[i]->rank * sizeof *plan->strides);
-    free(fitting.given);
-    free(fitting.lengths);
-    free(fitting.cost);
-    free(starts);
-    free(labels);
+    arrays_free(&arrays);
     return status;
 }

@@ -10,7 +10,7 @@ struct XEinsumPlan {
     int64_t *parts; /* of each label */
     XSlicedLabel *sliced;
     XEinsumInfo info;
-    size_t budget;
+    Scheme scheme; /* of the above */
 
     /* It is for operands with these strides, one for each axis, on this device. That is NULL if there is no
      * routine, since the network is empty or too large. */

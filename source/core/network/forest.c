@@ -137,7 +137,7 @@ static XStatus plant(Forest *forest) {
     if (!table)
         return XM_ERR_NO_MEMORY;
     write_table(forest, table);
-    return XM_OK;
+    return builder->rescales ? emit_flat(builder, (Address){IN_EXPONENTS}, 1) : XM_OK;
 }
 
 XStatus emit_forest(Builder *builder, int32_t first, int32_t end) {

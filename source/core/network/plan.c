@@ -1,16 +1,14 @@
 /* The calls of xmem/network.h. */
 #include "core/network/fit.h"
-#include "core/network/record.h"
+#include "core/network/gradient.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/dense.h"
-#include "core/grad/rule.h"
 #include "mem/options.h"
 #include "tensor/list.h"
-#include "xmem/scope.h"
 
 /* ---- planning ---- */
 
@@ -94,34 +92,11 @@ static bool routine_suits(const XEinsumPlan *plan, XTensor *const *operands) {
     return plan->device == tensor_device(operands[0]);
 }
 
-static bool any_is_recorded(XTensor *const *operands, size_t count) {
-    for (size_t i = 0; tape_is_open() && i < count; i++)
-        if (is_recorded(operands[i]))
-            return true;
-    return false;
-}
-
-static XTensor *run_recorded(const Tree *tree, XTensor *const *operands, const SliceRange *range) {
-    XScope scope = xm_scope_begin();
-    XTensor *result = plan_record(tree, operands, range);
-    result = result ? xm_detach(result) : NULL;
-    xm_scope_end(scope);
-    return result;
-}
-
-/* Without the plan's own routine. */
 static XTensor *run_anew(const XEinsumPlan *plan, XTensor *const *operands, const SliceRange *range) {
-    Tree tree;
-    Routine routine = {0};
-    XTensor *result = NULL;
-    if (tree_build(&tree, &plan->network, plan->steps, plan->parts) == XM_OK) {
-        if (any_is_recorded(operands, plan->network.operand_count))
-            result = run_recorded(&tree, operands, range);
-        else if (routine_compile(&routine, &tree, operands, plan->budget) == XM_OK)
-            result = routine_run(&routine, &plan->network, operands, range);
-    }
+    Routine routine;
+    XStatus status = routine_compile(&routine, &plan->scheme, operands);
+    XTensor *result = status == XM_OK ? routine_run(&routine, &plan->network, operands, range) : NULL;
     routine_free(&routine);
-    tree_free(&tree);
     return result;
 }
 
@@ -138,16 +113,18 @@ static XStatus check_run(const XEinsumPlan *plan, XTensor *const *operands, size
     return XM_OK;
 }
 
-static XTensor *run(const XEinsumPlan *plan, XTensor *const *operands, size_t count,
+/* For the public function `name`. */
+static XTensor *run(const char *name, const XEinsumPlan *plan, XTensor *const *operands, size_t count,
                     const SliceRange *range) {
     TRY_OR_NULL(check_run(plan, operands, count, range));
     if (range->first == range->end || !plan->device) {
         XShape shape = network_shape(&plan->network);
         return tensor_zeros(result_pool(operands[0]), plan->network.dtype, shape.rank, shape.dim);
     }
-    return routine_suits(plan, operands) && !any_is_recorded(operands, count)
-               ? routine_run(&plan->routine, &plan->network, operands, range)
-               : run_anew(plan, operands, range);
+    XTensor *result = routine_suits(plan, operands)
+                          ? routine_run(&plan->routine, &plan->network, operands, range)
+                          : run_anew(plan, operands, range);
+    return record_contraction(result, name, &plan->scheme, operands, range);
 }
 
 XTensor *xm_einsum_run(const XEinsumPlan *plan, XTensor *const *operands, size_t count) {
@@ -155,7 +132,7 @@ XTensor *xm_einsum_run(const XEinsumPlan *plan, XTensor *const *operands, size_t
         return MISSING_RESULT();
     TRY_OR_NULL(CHECK_LIST(operands, count));
     MAKE_LIST_DENSE(operands, count, NULL);
-    return DELIVER(run(plan, operands, count, &(SliceRange){0, plan->info.slices}));
+    return DELIVER(run(__func__, plan, operands, count, &(SliceRange){0, plan->info.slices}));
 }
 
 XTensor *xm_einsum_run_slices(const XEinsumPlan *plan, XTensor *const *operands, size_t count, int64_t first,
@@ -164,12 +141,25 @@ XTensor *xm_einsum_run_slices(const XEinsumPlan *plan, XTensor *const *operands,
         return MISSING_RESULT();
     TRY_OR_NULL(CHECK_LIST(operands, count));
     MAKE_LIST_DENSE(operands, count, NULL);
-    return DELIVER(run(plan, operands, count, &(SliceRange){first, end, progress, payload}));
+    return DELIVER(run(__func__, plan, operands, count, &(SliceRange){first, end, progress, payload}));
 }
 
-static XTensor *plan_and_run(Labeling how, XTensor *const *operands, size_t count) {
+XTensor *xm_einsum_run_scaled(const XEinsumPlan *plan, XTensor *const *operands, size_t count, int64_t first,
+                              int64_t end, XProgress *progress, void *payload, int64_t *exponent) {
+    if (!plan)
+        return MISSING_RESULT();
+    TRY_OR_NULL(CHECK_LIST(operands, count));
+    MAKE_LIST_DENSE(operands, count, NULL);
+    if (exponent)
+        *exponent = 0;
+    bool is_wide = plan->network.dtype == network_work_dtype(&plan->network);
+    return DELIVER(run(__func__, plan, operands, count,
+                       &(SliceRange){first, end, progress, payload, is_wide ? exponent : NULL}));
+}
+
+static XTensor *plan_and_run(const char *name, Labeling how, XTensor *const *operands, size_t count) {
     XEinsumPlan *plan = plan_new(how, operands, count, NULL);
-    XTensor *result = plan ? run(plan, operands, count, &(SliceRange){0, plan->info.slices}) : NULL;
+    XTensor *result = plan ? run(name, plan, operands, count, &(SliceRange){0, plan->info.slices}) : NULL;
     xm_einsum_plan_free(plan);
     return result;
 }
@@ -177,12 +167,13 @@ static XTensor *plan_and_run(Labeling how, XTensor *const *operands, size_t coun
 XTensor *xm_einsum_many(const char *spec, XTensor *const *operands, size_t count) {
     TRY_OR_NULL(CHECK_LIST(operands, count));
     MAKE_LIST_DENSE(operands, count, NULL);
-    return DELIVER(plan_and_run((Labeling){true, spec}, operands, count));
+    return DELIVER(plan_and_run(__func__, (Labeling){true, spec}, operands, count));
 }
 
 XTensor *xm_einsum_labeled(const int32_t *labels, const int32_t *output, int output_rank,
                            XTensor *const *operands, size_t count) {
     TRY_OR_NULL(CHECK_LIST(operands, count));
     MAKE_LIST_DENSE(operands, count, NULL);
-    return DELIVER(plan_and_run((Labeling){false, NULL, labels, output, output_rank}, operands, count));
+    return DELIVER(
+        plan_and_run(__func__, (Labeling){false, NULL, labels, output, output_rank}, operands, count));
 }

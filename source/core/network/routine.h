@@ -14,6 +14,7 @@ typedef enum {
     IN_ADDEND,
     IN_TABLES,
     IN_WORKSPACE,
+    IN_EXPONENTS,
     STORES,
     IN_OPERAND = STORES
 } Store;
@@ -34,18 +35,34 @@ typedef struct {
     int64_t stride[XM_MAX_RANK];
 } Argument;
 
-/* The first argument is written. A sum is over the second one's first axis. */
-typedef enum { DO_FOREST, DO_CHAIN, DO_PRODUCT, DO_MULTIPLY, DO_ADD, DO_SUM, DO_COPY } Opcode;
+/* The first argument is written. A sum is over the second one's first axis. Aligning gives a slice's result
+ * the exponent of the total. */
+typedef enum {
+    DO_FOREST,
+    DO_CHAIN,
+    DO_PRODUCT,
+    DO_MULTIPLY,
+    DO_ADD,
+    DO_SUM,
+    DO_RESCALE,
+    DO_ALIGN,
+    DO_COPY
+} Opcode;
 
 typedef struct {
     Opcode opcode;
     size_t first_argument, argument_count;
-    size_t pieces, shared_bytes; /* the parameters of a forest or a chain */
+    size_t pieces, shared_bytes; /* the parameters of tables.h */
     double multiply_adds;
 } Instruction;
 
-/* Instructions run once, or in each slice, or after each run of slices that add up. */
-typedef enum { ONCE, EACH_SLICE, EACH_TOTAL, PHASES } Phase;
+/* Instructions run once, or in each slice, or after each run of slices that add up. Each variant has its
+ * own for the last two. */
+typedef enum { ONCE, EACH_SLICE, EACH_TOTAL } Phase;
+
+static inline unsigned phase_number(Phase phase, unsigned variant) {
+    return phase + 2 * variant;
+}
 
 /* An array that grows. */
 typedef struct {
@@ -62,16 +79,28 @@ typedef struct {
 typedef struct {
     Vector instructions, arguments, digits, residents;
     Vector tables; /* bytes */
-    size_t phase_end[PHASES];
+    size_t phase_end[1 + 2 * MOST_VARIANTS];
     XDType dtype[STORES];
     int64_t elements[STORES];
     size_t spare_bytes; /* what a sum takes from the pool while it runs */
     int64_t slices, summed_slices;
+    int uneven_count;
+    TreeLabel uneven[MOST_UNEVEN];
+    double multiply_adds;
 } Routine;
 
-/* For operands with these strides on this device. Tiny tensors and workspace are kept to a share of `budget`
- * bytes. routine_free follows, even a failure. */
-XStatus routine_compile(Routine *routine, const Tree *tree, XTensor *const *operands, size_t budget);
+/* What a routine carries out, as tree_build takes it. */
+typedef struct {
+    const Network *network;
+    const XEinsumStep *steps;
+    const int64_t *parts; /* at most MOST_UNEVEN labels have uneven ones */
+    size_t budget;        /* tiny tensors and workspace are kept to a share of so many bytes */
+    bool rescales;
+} Scheme;
+
+/* For operands with these strides on this device. No tensor may have more than MOST_ELEMENTS. routine_free
+ * follows, even a failure. */
+XStatus routine_compile(Routine *routine, const Scheme *scheme, XTensor *const *operands);
 void routine_free(Routine *routine);
 
 /* What a run takes from the pool. */
@@ -81,10 +110,8 @@ typedef struct {
     int64_t first, end;
     XProgress *progress;
     void *payload;
+    int64_t *exponent; /* as for xm_einsum_run_scaled, or NULL */
 } SliceRange;
-
-#define fail_stopped(slice) \
-    fail(XM_ERR_STOPPED, "the progress function has stopped it in slice %lld", (long long)(slice))
 
 XTensor *routine_run(const Routine *routine, const Network *network, XTensor *const *operands,
                      const SliceRange *range);

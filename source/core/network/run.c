@@ -1,8 +1,10 @@
 /* Running a routine. */
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "core/linalg/product.h"
 #include "core/map/map.h"
+#include "core/network/exponents.h"
 #include "core/network/routine.h"
 #include "core/reduce/sum.h"
 #include "tensor/access.h"
@@ -20,6 +22,8 @@ typedef struct {
     XStream *stream;
     int64_t slice;
     double work, done, reported;
+    int64_t shared_exponent, exponent; /* of what the slices share, and of the total and the result */
+    bool has_exponent;
 } Execution;
 
 /* ---- instructions ---- */
@@ -45,9 +49,9 @@ static XStatus launch(const Execution *execution, KernelId id, const Instruction
                       XTensor **views) {
     Call call;
     call_begin(&call, id);
-    call_operand(&call, views[0], id == KERNEL_FOREST ? XM_READ_WRITE : XM_WRITE);
+    call_operand(&call, views[0], id == KERNEL_FOREST || id == KERNEL_STRIP ? XM_READ_WRITE : XM_WRITE);
     for (size_t i = 1; i < instruction->argument_count; i++)
-        call_operand(&call, views[i], XM_READ);
+        call_operand(&call, views[i], views[i]->dtype == XM_I32 ? XM_READ_WRITE : XM_READ);
     if (id == KERNEL_STEP_PRODUCT) {
         int64_t wanted = (int64_t)product_plan(&call, 1, 0);
         if (wanted > 0) {
@@ -62,7 +66,36 @@ static XStatus launch(const Execution *execution, KernelId id, const Instruction
     return call_run(&call);
 }
 
-static XStatus carry_out(const Execution *execution, const Instruction *instruction, XTensor **views) {
+static XStatus scale(XTensor *tensor, int64_t exponent) {
+    double factor = ldexp(1, (int)fmax(fmin((double)exponent, INT16_MAX), INT16_MIN));
+    return tensor && exponent != 0 ? map_into(tensor, &(Map){FORMULA_SCALE, {tensor}, {factor}}) : XM_OK;
+}
+
+static XStatus read_slot(const Execution *execution, size_t slot, int32_t *value) {
+    return tensor_exchange(execution->store[IN_EXPONENTS], XM_READ, slot * sizeof *value, value,
+                           sizeof *value);
+}
+
+/* The total takes the exponent of the largest slice so far, more or less. A slice of zeros has none. */
+static XStatus align(Execution *execution, XTensor *root, size_t slot) {
+    int32_t stripped = 0;
+    int32_t largest = 0;
+    TRY(read_slot(execution, STRIPPED_SLOT, &stripped));
+    TRY(read_slot(execution, slot, &largest));
+    if (largest == NO_EXPONENT)
+        return XM_OK;
+    int64_t exponent = execution->shared_exponent + stripped;
+    if (execution->range->exponent && (!execution->has_exponent || exponent > execution->exponent + SLACK)) {
+        int64_t shift = execution->has_exponent ? execution->exponent - exponent : 0;
+        TRY(scale(execution->store[IN_TOTAL], shift));
+        TRY(scale(execution->store[IN_RESULT], shift));
+        execution->exponent = exponent;
+        execution->has_exponent = true;
+    }
+    return scale(root, exponent - execution->exponent);
+}
+
+static XStatus carry_out(Execution *execution, const Instruction *instruction, XTensor **views) {
     switch (instruction->opcode) {
     case DO_FOREST:
         return launch(execution, KERNEL_FOREST, instruction, views);
@@ -76,6 +109,10 @@ static XStatus carry_out(const Execution *execution, const Instruction *instruct
         return map_into(views[0], &(Map){FORMULA_ADD, {views[1], views[2]}});
     case DO_SUM:
         return sum_into(views[0], views[1]);
+    case DO_RESCALE:
+        return launch(execution, KERNEL_STRIP, instruction, views);
+    case DO_ALIGN:
+        return align(execution, views[0], instruction->pieces);
     default:
         return xm_dtype(views[0]) == xm_dtype(views[1])
                    ? tensor_copy_within(views[0], views[1])
@@ -83,7 +120,7 @@ static XStatus carry_out(const Execution *execution, const Instruction *instruct
     }
 }
 
-static XStatus execute(const Execution *execution, const Instruction *instruction) {
+static XStatus execute(Execution *execution, const Instruction *instruction) {
     const Argument *arguments =
         (const Argument *)execution->routine->arguments.at + instruction->first_argument;
     XTensor *views[MAX_OPERANDS] = {NULL};
@@ -107,10 +144,11 @@ static double work_of(const Execution *execution, const Instruction *instruction
     return instruction->multiply_adds + report_interval(execution) / INSTRUCTIONS_IN_A_REPORT;
 }
 
-static size_t phase_start(const Routine *routine, Phase phase) {
-    return phase == ONCE ? 0 : routine->phase_end[phase - 1];
+static size_t phase_start(const Routine *routine, unsigned number) {
+    return number == 0 ? 0 : routine->phase_end[number - 1];
 }
 
+/* Of the first variant, which stands for all. */
 static double work_of_phase(const Execution *execution, Phase phase) {
     const Routine *routine = execution->routine;
     double work = 0;
@@ -126,14 +164,26 @@ static XStatus report(Execution *execution, size_t done) {
         return XM_OK;
     if (execution->stream)
         TRY(stream_wait(NULL, stream_now(execution->stream)));
-    return range->progress(range->payload, done, WHOLE_WORK) ? XM_OK : fail_stopped(execution->slice);
+    if (range->progress(range->payload, done, WHOLE_WORK))
+        return XM_OK;
+    return fail(XM_ERR_STOPPED, "the progress function has stopped it in slice %" PRId64, execution->slice);
 }
 
 /* ---- the whole ---- */
 
+static unsigned variant_of(const Routine *routine, int64_t slice) {
+    unsigned variant = 0;
+    for (int i = 0; i < routine->uneven_count; i++)
+        variant |= (unsigned)(label_part(&routine->uneven[i], slice) >= routine->uneven[i].longer) << i;
+    return variant;
+}
+
 static XStatus run_phase(Execution *execution, Phase phase) {
     const Routine *routine = execution->routine;
-    for (size_t i = phase_start(routine, phase); i < routine->phase_end[phase]; i++) {
+    unsigned number = phase_number(phase, phase == ONCE ? 0 : variant_of(routine, execution->slice));
+    if (execution->store[IN_EXPONENTS] && phase != EACH_TOTAL)
+        TRY(tensor_clear(execution->store[IN_EXPONENTS]));
+    for (size_t i = phase_start(routine, number); i < routine->phase_end[number]; i++) {
         const Instruction *instruction = (const Instruction *)routine->instructions.at + i;
         TRY(execute(execution, instruction));
         execution->done += phase == EACH_TOTAL ? 0 : work_of(execution, instruction);
@@ -192,6 +242,10 @@ static XStatus run_slices(Execution *execution) {
         TRY(tensor_write(execution->store[IN_TABLES], routine->tables.at));
     TRY(gather_residents(execution));
     TRY(run_phase(execution, ONCE));
+    int32_t stripped = 0;
+    if (execution->store[IN_EXPONENTS])
+        TRY(read_slot(execution, STRIPPED_SLOT, &stripped));
+    execution->shared_exponent = stripped;
     for (int64_t slice = range->first; slice < range->end; slice++) {
         execution->slice = slice;
         if (total && (slice == range->first || slice % routine->summed_slices == 0))
@@ -200,6 +254,8 @@ static XStatus run_slices(Execution *execution) {
         if (slice + 1 == range->end || (slice + 1) % routine->summed_slices == 0)
             TRY(run_phase(execution, EACH_TOTAL));
     }
+    if (range->exponent)
+        *range->exponent = execution->exponent;
     return report(execution, WHOLE_WORK);
 }
 
@@ -208,8 +264,8 @@ static XStatus allocate(Execution *execution, const Network *network) {
     XMem *pool = result_pool(execution->operands[0]);
     XShape shape = network_shape(network);
     bool is_whole = execution->range->end - execution->range->first == routine->slices;
-    execution->store[IN_RESULT] =
-        (is_whole ? tensor_new : tensor_zeros)(pool, network->dtype, shape.rank, shape.dim);
+    execution->store[IN_RESULT] = (is_whole && !execution->range->exponent ? tensor_new : tensor_zeros)(
+        pool, network->dtype, shape.rank, shape.dim);
     if (!execution->store[IN_RESULT])
         return noted_cause()->status;
     for (int store = 0; store < STORES; store++)

@@ -27,7 +27,8 @@ PORTABLE int64_t slice_offset(const SliceDigit *digits, uint32_t count, int64_t 
     return offset;
 }
 
-/* Both kernels' parameters: the trees or the tiles, the slice, and a GPU's shared memory for a chain. */
+/* The kernels' parameters: the trees, the tiles or a rescaling's slot, the slice, and a GPU's shared memory
+ * for a chain. */
 enum { NETWORK_PIECES, NETWORK_SLICE, NETWORK_SHARED_BYTES };
 
 /* ---- a forest: trees of tiny steps, of which none needs another ---- */

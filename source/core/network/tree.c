@@ -2,13 +2,26 @@
 
 #include <stdlib.h>
 
-static void number_slices(Tree *tree, const int64_t *parts) {
+static void cut_labels(Tree *tree, const int64_t *parts, unsigned variant) {
+    tree->slices_of_variant = 1;
+    for (size_t i = 0; i < tree->network->label_count; i++) {
+        int64_t length = tree->network->lengths[i];
+        int64_t longer = length % parts[i];
+        bool is_longer = longer > 0 && !(variant & 1);
+        variant >>= longer > 0;
+        tree->label[i] =
+            (TreeLabel){parts[i], 1, longer, length / parts[i] + is_longer, is_longer ? 0 : longer};
+        tree->slices_of_variant *= is_longer ? longer : parts[i] - longer;
+    }
+}
+
+static void number_slices(Tree *tree) {
     const Network *network = tree->network;
     int64_t place = 1;
     for (size_t i = network->label_count; i-- > 0;) {
-        tree->label[i] = (TreeLabel){parts[i], place, network->lengths[i] / parts[i]};
-        if (parts[i] > 1 && network_output_axis(network, (int32_t)i) < 0)
-            place *= parts[i];
+        tree->label[i].place = place;
+        if (tree->label[i].parts > 1 && network_output_axis(network, (int32_t)i) < 0)
+            place *= tree->label[i].parts;
     }
     tree->summed_slices = place;
     for (int axis = network->output_rank - 1; axis >= 0; axis--) {
@@ -89,7 +102,8 @@ static bool join(Tree *tree, int32_t tensor, int32_t *holders) {
     return true;
 }
 
-XStatus tree_build(Tree *tree, const Network *network, const XEinsumStep *steps, const int64_t *parts) {
+XStatus tree_build(Tree *tree, const Network *network, const XEinsumStep *steps, const int64_t *parts,
+                   unsigned variant) {
     size_t count = 2 * network->operand_count - 1;
     *tree = (Tree){network,
                    steps,
@@ -100,7 +114,8 @@ XStatus tree_build(Tree *tree, const Network *network, const XEinsumStep *steps,
     int32_t *holders = calloc(network->label_count + 1, sizeof *holders);
     bool has_room = tree->vertex && tree->label && holders;
     if (has_room) {
-        number_slices(tree, parts);
+        cut_labels(tree, parts, variant);
+        number_slices(tree);
         grow_leaves(tree, holders);
         for (size_t i = 0; i < network->operand_count; i++)
             drop_lone_labels(tree, &tree->vertex[i], holders);

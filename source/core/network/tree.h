@@ -21,11 +21,20 @@ typedef struct {
     bool varies;             /* from slice to slice */
 } Vertex;
 
+/* Where a label's parts are uneven, the first few are longer by 1. A variant of the network has a bit for
+ * each such label in turn, which is set for the shorter parts. A tree is for one variant. */
+enum { MOST_UNEVEN = 4, MOST_VARIANTS = 1 << MOST_UNEVEN };
+
 typedef struct {
-    int64_t parts, place; /* in a slice's number */
-    int64_t length;       /* of a part */
+    int64_t parts, place;   /* in a slice's number */
+    int64_t longer;         /* of the parts; 0 if they are even */
+    int64_t length, offset; /* part i of this variant begins at i * length + offset */
     int32_t end; /* the step's result that no longer has it; the output's labels end last, in order */
 } TreeLabel;
+
+static inline int64_t label_part(const TreeLabel *label, int64_t slice) {
+    return slice / label->place % label->parts;
+}
 
 typedef struct {
     const Network *network;
@@ -34,13 +43,15 @@ typedef struct {
     Vertex *vertex;
     TreeLabel *label;
     int64_t slices, summed_slices; /* so many neighbours add up to one part of the result */
+    int64_t slices_of_variant;
     double shared_multiply_adds, multiply_adds_in_a_slice;
     double largest; /* above MOST_ELEMENTS, the tree is unfinished */
 } Tree;
 
-/* The steps are a whole path, and `parts` has a divisor of each label's length. tree_free follows, even a
- * failure. */
-XStatus tree_build(Tree *tree, const Network *network, const XEinsumStep *steps, const int64_t *parts);
+/* The steps are a whole path, and each label has from 1 part to one for each index. Variant 0 has the largest
+ * tensors. tree_free follows, even a failure. */
+XStatus tree_build(Tree *tree, const Network *network, const XEinsumStep *steps, const int64_t *parts,
+                   unsigned variant);
 void tree_free(Tree *tree);
 
 static inline bool tree_is_leaf(const Tree *tree, int32_t tensor) {

@@ -65,7 +65,7 @@ static void make_hypergraph(Dissector *dissector, Part part, bool has_ties) {
 }
 
 static int32_t add_step(Dissector *dissector, int32_t left, int32_t right) {
-    *step_of(dissector->tree, dissector->next_step) = (PathStep){left, right};
+    *step_of(dissector->tree, dissector->next_step) = (XEinsumStep){left, right};
     return dissector->next_step++;
 }
 

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "core/path/search.h"
 
-static XStatus take_steps(Tree *tree, const PathStep *steps, size_t count) {
+static XStatus take_steps(Tree *tree, const XEinsumStep *steps, size_t count) {
     const int32_t operands = tree->graph->operand_count;
     if (count >= (size_t)operands)
         return fail(XM_ERR_ARGUMENT, "the path has %zu steps, but %d tensors need only %d", count, operands,
@@ -29,7 +29,8 @@ static XStatus take_steps(Tree *tree, const PathStep *steps, size_t count) {
     return XM_OK;
 }
 
-static void list_sliced(const Slicing *slicing, Path *path) {
+/* Uneven halves of halves may be more than the label has indices. */
+static void list_sliced(const Graph *graph, const Slicing *slicing, Path *path) {
     for (const Split *split = slicing->splits; split < slicing->splits + slicing->count; split++) {
         size_t at = 0;
         while (at < path->sliced_count && path->sliced[at] != split->label)
@@ -38,19 +39,22 @@ static void list_sliced(const Slicing *slicing, Path *path) {
             path->sliced[path->sliced_count++] = split->label;
             path->parts[at] = 1;
         }
-        path->parts[at] *= (int64_t)split->parts;
+        path->parts[at] =
+            (int64_t)lesser((double)path->parts[at] * split->parts, graph->lengths[split->label]);
     }
+    for (size_t at = 0; at < path->sliced_count; at++)
+        path->slices *= (double)path->parts[at];
 }
 
 static XStatus write_out(const Tree *tree, int32_t shared_count, Path *path) {
     const Order *order = &tree->order;
     const size_t step_count = (size_t)tree->graph->operand_count - 1;
-    PathStep *steps = malloc((step_count + 1) * sizeof *steps);
+    XEinsumStep *steps = malloc((step_count + 1) * sizeof *steps);
     if (!steps)
         return fail_records();
     memcpy(steps, order->steps, step_count * sizeof *steps);
-    *path = (Path){step_count, steps, (size_t)shared_count, .slices = order->figures.slices};
-    list_sliced(&order->slicing, path);
+    *path = (Path){step_count, steps, (size_t)shared_count, .slices = 1};
+    list_sliced(tree->graph, &order->slicing, path);
     if (!tree->graph->is_empty) {
         path->multiply_adds = order->figures.multiply_adds;
         path->traffic = order->figures.traffic;

@@ -56,6 +56,7 @@ bool graph_begin(Graph *graph, const PathNetwork *network, const PathOptions *op
         .budget = options->budget > 0 ? options->budget : INFINITY,
         .most_elements = options->most_elements > 0 ? options->most_elements : INFINITY,
         .most_slices = options->most_slices > 0 ? lesser(options->most_slices, 0x1p53) : 0x1p40,
+        .most_uneven = options->most_uneven,
     };
     ADD_ARRAY(arrays, graph->starts, network->operand_count + 1);
     ADD_ARRAY(arrays, graph->labels, network->starts[network->operand_count]);

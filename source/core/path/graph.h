@@ -18,6 +18,7 @@ typedef struct {
     bool is_empty; /* a label has length 0 */
 
     double budget, most_elements, most_slices;
+    int most_uneven;
 } Graph;
 
 /* False without memory. */

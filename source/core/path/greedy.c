@@ -40,7 +40,7 @@ typedef struct {
     OfferHeap heap;
     int32_t tensor_count;
     uint64_t visit, work;
-    PathStep *steps;
+    XEinsumStep *steps;
 } Greedy;
 
 static void place_operands(Greedy *greedy) {
@@ -159,7 +159,7 @@ static int32_t contract(Greedy *greedy, int32_t left, int32_t right) {
     greedy->tensors[result] = (Tensor){.first_pin = NONE, .size = 1};
     hand_over(greedy, left, result);
     hand_over(greedy, right, result);
-    greedy->steps[result - greedy->graph->operand_count] = (PathStep){left, right};
+    greedy->steps[result - greedy->graph->operand_count] = (XEinsumStep){left, right};
     return result;
 }
 
@@ -192,7 +192,7 @@ static void contract_the_rest(Greedy *greedy) {
     }
 }
 
-bool greedy_steps(const Graph *graph, Greed greed, Random *random, PathStep *steps, int32_t given,
+bool greedy_steps(const Graph *graph, Greed greed, Random *random, XEinsumStep *steps, int32_t given,
                   double *work) {
     Greedy greedy = {
         .graph = graph, .greed = greed, .is_simplifying = true, .random = random, .steps = steps};

@@ -12,7 +12,7 @@ typedef struct {
 } Greed;
 
 /* Finds the steps that follow the first `given`, and adds to `work`. False without memory. */
-bool greedy_steps(const Graph *graph, Greed greed, Random *random, PathStep *steps, int32_t given,
+bool greedy_steps(const Graph *graph, Greed greed, Random *random, XEinsumStep *steps, int32_t given,
                   double *work);
 
 #endif

@@ -4,10 +4,11 @@
 #ifndef XMEM_CORE_PATH_PATH_H
 #define XMEM_CORE_PATH_PATH_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#include "xmem/error.h"
+#include "xmem/network.h"
 
 /* Labels are numbered from 0. One may be on any number of operands, and more than once on the same. Those of
  * the output are distinct, and each is on some operand. The caller has checked all this, and that
@@ -22,22 +23,18 @@ typedef struct {
     const int32_t *output;
 } PathNetwork;
 
-/* Two tensors to contract. The operands are numbered from 0, and each step's result takes the next number. */
-typedef struct {
-    int32_t left, right;
-} PathStep;
-
 /* All zeros ask for the defaults. */
 typedef struct {
     /* Steps to take, fewer than the operands; a search finds any that are missing. They are checked. A whole
      * path that fits keeps its order. Otherwise the same contractions may come in another, by other numbers.
      */
-    const PathStep *steps;
+    const XEinsumStep *steps;
     size_t step_count;
 
     double budget;        /* the most that Path.peak may be; 0 for no bound */
     double most_elements; /* the same for Path.largest */
     double most_slices;   /* 0 for 2^40; no more than 2^53 are ever made */
+    int most_uneven;      /* of the labels, that may be cut into parts of two lengths */
 
     /* The search lowers multiply_adds + traffic_weight * traffic; negative for 0. With 0 the weight is a
      * GPU's, but an unsliced path pays multiply-adds for less traffic only while it is far ahead of greedy
@@ -53,11 +50,12 @@ typedef struct {
 
 enum { PATH_MOST_SLICED = 53 };
 
-/* A sliced label is cut into equal parts, and a slice is the network with one part of each. The value is the
- * sum of the slices, except along sliced labels of the output, where they lie side by side. */
+/* A sliced label is cut into parts, and a slice is the network with one part of each. The value is the sum of
+ * the slices, except along sliced labels of the output, where they lie side by side. Where parts are uneven,
+ * the figures take each for as long as the longest. */
 typedef struct {
-    size_t step_count; /* operand_count - 1 */
-    PathStep *steps;   /* in the order in which to run them */
+    size_t step_count;  /* operand_count - 1 */
+    XEinsumStep *steps; /* in the order in which to run them */
 
     /* So many of the first steps depend on no sliced label. They run once, and those of their results that a
      * later step takes are kept for all slices. With nothing sliced, it is all of them. A step whose result
@@ -85,5 +83,8 @@ typedef struct {
 XStatus path_find(const PathNetwork *network, const PathOptions *options, Path *path);
 
 void path_free(Path *path);
+
+/* Into how many parts to cut a range longer than 1 next, so that slices stay as thick as they can. */
+int64_t path_fewest_parts(int64_t length, bool may_be_uneven);
 
 #endif

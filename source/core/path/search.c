@@ -19,7 +19,7 @@ static const double LEAST_WORK = 5e4;       /* which it takes to beat greedy pat
 
 /* In all. */
 static const double MOST_OF_LEAST_WORK = 5e7;
-static const double MOST_WORK = 6e9;
+static const double MOST_WORK = 3e9;
 
 /* More than any search has been seen to shrink a result by after its first generation. */
 static const double MOST_SHRINKING = 0x1p16;
@@ -175,7 +175,7 @@ bool search_steps(Tree *tree, const PathOptions *options) {
         !tree_refresh(tree))
         return false;
     if (graph->is_empty || FIRST_GENERATION * graph->operand_count + FEWEST_TRIALS * work >
-                               greater(MOST_WORK / 2, 1e9 * options->effort))
+                               greater(MOST_WORK, 1e9 * options->effort))
         return search_slicing(tree, options);
 
     const double weight = options->traffic_weight == 0 ? TIE_BREAKING_WEIGHT : traffic_weight(options);

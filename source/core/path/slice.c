@@ -1,6 +1,11 @@
 #include "core/path/slice.h"
 
-enum { NO_LABEL = -1, MOST_PARTS_TRIED = 64 };
+#include <math.h>
+
+enum { NO_LABEL = -1 };
+
+/* Of a length. A larger one is passed over for uneven halves, or is not worth finding. */
+enum { MOST_SMALL_FACTOR = 7, MOST_FACTOR_TRIED = 64 };
 
 /* In doublings of the cost for each doubling of the slices. Without it, any free label would beat a useful
  * one. */
@@ -12,6 +17,7 @@ typedef struct Prospect {
     double divided;  /* the part of a slice's cost that it divides */
     double unshared; /* the cost of the shared steps that have it, */
     double repeated; /* and of those that depend on it without having it */
+    double parts;    /* so far, if it has any */
 } Prospect;
 
 bool slicer_begin(Slicer *slicer, Tree *tree, double traffic_weight, Random *random, Arrays *arrays) {
@@ -70,20 +76,43 @@ static double survey(Slicer *slicer) {
     return each_slice;
 }
 
-/* The fewest equal parts, so that slices stay as thick as they can. Large factors are not worth finding. */
-static double fewest_parts(double length) {
+int64_t path_fewest_parts(int64_t length, bool may_be_uneven) {
+    for (int64_t parts = 2; parts <= (may_be_uneven ? MOST_SMALL_FACTOR : MOST_FACTOR_TRIED); parts++)
+        if (length % parts == 0)
+            return parts;
+    return may_be_uneven ? 2 : length;
+}
+
+static bool is_uneven(const Slicer *slicer, int32_t label) {
+    const double parts = slicer->prospects[label].parts;
+    return parts > 0 && fmod(slicer->tree->graph->lengths[label], parts) != 0;
+}
+
+/* Notes each label's parts in its prospect, and gives how many labels have uneven ones. */
+static int count_parts(const Slicer *slicer) {
+    const Slicing *slicing = &slicer->tree->order.slicing;
+    int uneven = 0;
+    for (const Split *split = slicing->splits; split < slicing->splits + slicing->count; split++) {
+        double *parts = &slicer->prospects[split->label].parts;
+        uneven -= is_uneven(slicer, split->label);
+        *parts = greater(*parts, 1) * split->parts;
+        uneven += is_uneven(slicer, split->label);
+    }
+    return uneven;
+}
+
+static double fewest_parts(const Slicer *slicer, int32_t label, bool has_room_for_uneven) {
+    const double length = slicer->tree->lengths[label];
     if (length > 0x1p53) /* it may have been rounded */
         return length;
-    for (int64_t parts = 2; parts <= MOST_PARTS_TRIED; parts++)
-        if ((int64_t)length % parts == 0)
-            return (double)parts;
-    return length;
+    return (double)path_fewest_parts((int64_t)length, has_room_for_uneven || is_uneven(slicer, label));
 }
 
 /* False if no label but the barred one can help. */
 static bool slice_one_more(Slicer *slicer, double noise, int32_t barred) {
     Tree *tree = slicer->tree;
     const double each_slice = survey(slicer);
+    const bool has_room_for_uneven = count_parts(slicer) < tree->graph->most_uneven;
     const double slices = tree->order.figures.slices;
     const double cost = weighted_cost(&tree->order.figures, slicer->traffic_weight) / slices;
     double best_merit = 0;
@@ -92,7 +121,7 @@ static bool slice_one_more(Slicer *slicer, double noise, int32_t barred) {
         const Prospect *prospect = &slicer->prospects[label];
         if (prospect->relief <= 0 || label == barred || tree->lengths[label] == 1)
             continue;
-        const double parts = fewest_parts(tree->lengths[label]);
+        const double parts = fewest_parts(slicer, label, has_room_for_uneven);
         if (parts * slices > tree->graph->most_slices)
             continue;
         double added = (parts - 1) * greater(each_slice - prospect->divided, 0) + prospect->unshared +

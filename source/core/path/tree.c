@@ -1,5 +1,7 @@
 #include "core/path/tree.h"
 
+#include <math.h>
+
 static bool reserve_legs(Tree *tree, size_t count) {
     if (count < tree->leg_capacity)
         return true;
@@ -42,7 +44,7 @@ void order_copy(Order *to, const Order *from, const Graph *graph) {
 /* ---- legs ---- */
 
 /* There is room for the legs of both factors. Those that are summed wait at its far end. */
-static void merge_legs(Tree *tree, Node *node, PathStep step) {
+static void merge_legs(Tree *tree, Node *node, XEinsumStep step) {
     const Leg *a = legs_of(tree, step.left);
     const Leg *a_end = a + tree->nodes[step.left].rank;
     const Leg *b = legs_of(tree, step.right);
@@ -73,7 +75,7 @@ static void merge_legs(Tree *tree, Node *node, PathStep step) {
 bool tree_label(Tree *tree) {
     tree->leg_count = (size_t)tree->graph->starts[tree->graph->operand_count];
     for (int32_t i = tree->graph->operand_count; i <= tree->root; i++) {
-        PathStep step = *step_of(tree, i);
+        XEinsumStep step = *step_of(tree, i);
         size_t most = (size_t)tree->nodes[step.left].rank + (size_t)tree->nodes[step.right].rank;
         if (!reserve_legs(tree, tree->leg_count + most))
             return false;
@@ -193,7 +195,7 @@ void tree_measure(Tree *tree) {
     for (int32_t i = 0; i < tree->order.slicing.count; i++) {
         const Split split = tree->order.slicing.splits[i];
         figures.slices *= split.parts;
-        tree->lengths[split.label] /= split.parts;
+        tree->lengths[split.label] = ceil(tree->lengths[split.label] / split.parts);
     }
     for (int32_t i = 0; i <= tree->root; i++)
         (is_operand(tree, i) ? measure_operand : measure_step)(tree, i);
@@ -251,14 +253,14 @@ static int32_t list_steps(Tree *tree, int32_t top, int32_t listed) {
         tree->stack[depth++] = top;
     while (depth > 0) {
         int32_t i = tree->stack[depth - 1];
-        PathStep step = *step_of(tree, i);
+        XEinsumStep step = *step_of(tree, i);
         bool lacks_left = numbers[step.left] == UNNUMBERED, lacks_right = numbers[step.right] == UNNUMBERED;
         if (lacks_right && (tree->nodes[i].is_right_first || !lacks_left)) {
             tree->stack[depth++] = step.right;
         } else if (lacks_left) {
             tree->stack[depth++] = step.left;
         } else {
-            tree->spare_steps[listed] = (PathStep){numbers[step.left], numbers[step.right]};
+            tree->spare_steps[listed] = (XEinsumStep){numbers[step.left], numbers[step.right]};
             numbers[i] = tree->graph->operand_count + listed++;
             depth--;
         }
@@ -267,7 +269,7 @@ static int32_t list_steps(Tree *tree, int32_t top, int32_t listed) {
 }
 
 static void adopt_listed(Tree *tree, int32_t begin, int32_t end) {
-    memcpy(tree->order.steps + begin, tree->spare_steps + begin, (size_t)(end - begin) * sizeof(PathStep));
+    memcpy(tree->order.steps + begin, tree->spare_steps + begin, (size_t)(end - begin) * sizeof(XEinsumStep));
 }
 
 void tree_sort(Tree *tree, int32_t settled) {

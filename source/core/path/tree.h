@@ -24,7 +24,7 @@ typedef struct {
 
 /* All that decides a path, and what it then costs. */
 typedef struct {
-    PathStep *steps; /* each after those that make its factors */
+    XEinsumStep *steps; /* each after those that make its factors */
     Slicing slicing;
     Figures figures;
 } Order;
@@ -55,7 +55,7 @@ typedef struct {
     size_t most_legs; /* 0 for no bound */
     double *lengths;  /* in a slice */
     int32_t *stack, *numbers;
-    PathStep *spare_steps;
+    XEinsumStep *spare_steps;
 } Tree;
 
 /* False without memory. Either way it needs tree_end, as does a tree of all zeros. */
@@ -108,7 +108,7 @@ static inline bool is_operand(const Tree *tree, int32_t node) {
     return node < tree->graph->operand_count;
 }
 
-static inline PathStep *step_of(const Tree *tree, int32_t node) {
+static inline XEinsumStep *step_of(const Tree *tree, int32_t node) {
     return &tree->order.steps[node - tree->graph->operand_count];
 }
 

@@ -52,7 +52,7 @@ static bool start(Attempt *attempt) {
         return relabel(attempt);
     }
     memcpy(attempt->tree.order.steps, terms->first_steps,
-           (size_t)(terms->graph->operand_count - 1) * sizeof(PathStep));
+           (size_t)(terms->graph->operand_count - 1) * sizeof(XEinsumStep));
     const int32_t depth = depths[attempt->trial->number % COUNT_OF(depths)];
     if (depth == GREEDY)
         return start_greedily(attempt);

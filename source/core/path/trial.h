@@ -8,9 +8,9 @@
 /* What the trials of one generation have in common. */
 typedef struct {
     const Graph *graph;
-    const PathStep *first_steps; /* of any order */
-    int32_t given;               /* so many of them never change */
-    size_t most_legs;            /* a tree with more is abandoned */
+    const XEinsumStep *first_steps; /* of any order */
+    int32_t given;                  /* so many of them never change */
+    size_t most_legs;               /* a tree with more is abandoned */
     double traffic_weight;
     double work; /* for each, after its start */
 } Terms;

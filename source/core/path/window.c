@@ -97,7 +97,7 @@ static void put_back(const Window *window) {
     for (int32_t i = 0; i < window->step_count; i++) {
         const Vertex *step = &vertices[window->steps[i]];
         *step_of(window->tree, step->number) =
-            (PathStep){vertices[step->factors[0]].number, vertices[step->factors[1]].number};
+            (XEinsumStep){vertices[step->factors[0]].number, vertices[step->factors[1]].number};
     }
 }
 

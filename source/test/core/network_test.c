@@ -155,7 +155,8 @@ TEST(any_graph_agrees_with_one_step_after_another) {
                                                          : 40);
         test_context("graph %d", i);
         draw_operands(network, test_pool(), i % 10 == 0 ? XM_BF16 : DTYPES[i % 4], i % 5 < 2);
-        opcodes |= check_network(network, XM_EINSUM_OPTIONS(.least_slices = i % 3 * 3L));
+        opcodes |=
+            check_network(network, XM_EINSUM_OPTIONS(.least_slices = i % 3 * 3L, .rescale = i % 7 < 2));
         xm_scope_end(scope);
     }
     CHECK(opcodes & 1U << DO_MULTIPLY && opcodes & 1U << DO_SUM && opcodes & 1U << DO_ADD);
@@ -273,6 +274,35 @@ TEST(a_long_label_is_cut_into_no_more_parts_than_it_must) {
     xm_einsum_plan_free(plan);
 }
 
+TEST(so_is_one_of_prime_length) {
+    XTensor *vector = random_in(test_pool(), XM_SHAPE(1201, 2));
+    XTensor *operands[] = {vector, vector, vector, vector};
+    XEinsumPlan *plan = xm_einsum_plan(
+        "ia,jb,ia,jb->", operands, 4,
+        XM_EINSUM_OPTIONS(.steps = (XEinsumStep[]){{0, 1}, {2, 4}, {3, 5}}, .step_count = 3, .memory = MIB));
+    XTensor *squares = xm_einsum("ia,ia->", vector, vector);
+    CHECK_AGREES(xm_einsum_run(plan, operands, 4), xm_multiply(squares, squares));
+    CHECK_BETWEEN(xm_einsum_plan_info(plan)->slices, 20, 128);
+    xm_einsum_plan_free(plan);
+}
+
+TEST(uneven_parts_cover_each_index_once) {
+    XTensor *matrices[] = {random_in(test_pool(), XM_SHAPE(3, 59)),
+                           random_in(test_pool(), XM_SHAPE(59, 67, 5)),
+                           random_in(test_pool(), XM_SHAPE(67, 43))};
+    const XSlicedLabel sliced[] = {{'i', 2}, {'j', 2}, {'k', 4}, {'l', 3}, {'m', 2}};
+    XEinsumPlan *plan =
+        xm_einsum_plan("ij,jkm,kl->lmi", matrices, 3, XM_EINSUM_OPTIONS(.sliced = sliced, .sliced_count = 4));
+    CHECK_EQUAL(xm_einsum_plan_info(plan)->slices, 48);
+    CHECK_AGREES(xm_add(xm_einsum_run_slices(plan, matrices, 3, 0, 13, NULL, NULL),
+                        xm_einsum_run_slices(plan, matrices, 3, 13, 48, NULL, NULL)),
+                 xm_einsum("ikm,kl->lmi", xm_einsum("ij,jkm->ikm", matrices[0], matrices[1]), matrices[2]));
+    xm_einsum_plan_free(plan);
+    CHECK_NULL(
+        xm_einsum_plan("ij,jkm,kl->lmi", matrices, 3, XM_EINSUM_OPTIONS(.sliced = sliced, .sliced_count = 5)),
+        XM_ERR_ARGUMENT, "more than 4", "uneven");
+}
+
 /* Its first 40 vectors make a tensor with an axis for each, which the others take away again. */
 static XEinsumPlan *plan_wide_path(XTensor **operands, XEinsumOptions options) {
     int32_t labels[80];
@@ -371,6 +401,47 @@ TEST(slices_are_added_in_double_precision) {
     xm_einsum_plan_free(plan);
 }
 
+TEST(rescaling_changes_no_bit) {
+    for (int i = 0; i < 8; i++) {
+        TestNetwork *network = i % 2 ? random_circuit(1 << 15, 4, 8) : random_triangle();
+        test_context("network %d", i);
+        draw_operands(network, test_pool(), DTYPES[i / 2], false);
+        network->output.rank = 0;
+        XEinsumPlan *plain = plan_network(network, XM_EINSUM_OPTIONS(.least_slices = i % 3 * 2L));
+        XEinsumPlan *scaled =
+            plan_network(network, XM_EINSUM_OPTIONS(.least_slices = i % 3 * 2L, .rescale = true));
+        CHECK_SAME(run_network(network, scaled), run_network(network, plain));
+        xm_einsum_plan_free(plain);
+        xm_einsum_plan_free(scaled);
+    }
+}
+
+/* Rows of 1, 2^-30 and 2^30 are multiplied by 2^-9 again and again, and are slices. */
+TEST(a_scaled_run_has_any_range) {
+    enum { COUNT = 150 };
+    for (int i = 0; i < 4; i++) {
+        int64_t length = i % 2 ? 40000 : 3;
+        XTensor *rows = xm_reshape(FLOATS(1, 0, 0x1p-30F, 0x1p30F), XM_SHAPE(4, 1));
+        XTensor *operands[COUNT] = {xm_cast(xm_expand(rows, XM_SHAPE(4, length)), i < 2 ? XM_F32 : XM_F64)};
+        int32_t labels[COUNT + 1] = {0, 1};
+        XEinsumStep steps[COUNT - 1];
+        for (int32_t k = 1; k < COUNT; k++) {
+            operands[k] = xm_expand(xm_scalar_like(operands[0], 0x1p-9), XM_SHAPE(length));
+            labels[k + 1] = 1;
+            steps[k - 1] = (XEinsumStep){k == 1 ? 0 : COUNT + k - 2, k};
+        }
+        XEinsumPlan *plan = xm_einsum_plan_labeled(labels, &(int32_t){0}, 1, operands, COUNT,
+                                                   XM_EINSUM_OPTIONS(.steps = steps, .step_count = COUNT - 1,
+                                                                     .sliced = &(XSlicedLabel){0},
+                                                                     .sliced_count = 1, .rescale = true));
+        int64_t exponent = 0;
+        XTensor *result = xm_einsum_run_scaled(plan, operands, COUNT, 0, 4, NULL, NULL, &exponent);
+        CHECK_SAME(xm_cast(xm_scale(result, exp2((double)exponent + 9 * (COUNT - 1))), XM_F32),
+                   xm_scale(xm_reshape(rows, XM_SHAPE(4)), (double)length));
+        xm_einsum_plan_free(plan);
+    }
+}
+
 typedef struct {
     size_t calls, most_calls, done, total;
 } Heard;
@@ -439,8 +510,7 @@ TEST(bad_arguments_are_named) {
     CHECK_NULL(PLAN(.steps = &(XEinsumStep){0, 2}, .step_count = 1), XM_ERR_ARGUMENT, "step 0", "tensor 2");
     CHECK_NULL(PLAN(.steps = (XEinsumStep[]){{0, 1}, {0, 2}}, .step_count = 2), XM_ERR_ARGUMENT, "step");
     CHECK_NULL(PLAN(.step_count = 1), XM_ERR_ARGUMENT, "NULL");
-    CHECK_NULL(PLAN(.sliced = &(XSlicedLabel){'j', 4}, .sliced_count = 1), XM_ERR_ARGUMENT,
-               "no 4 equal parts");
+    CHECK_NULL(PLAN(.sliced = &(XSlicedLabel){'j', 7}, .sliced_count = 1), XM_ERR_ARGUMENT, "no 7 parts");
     CHECK_NULL(PLAN(.sliced = &(XSlicedLabel){5}, .sliced_count = 1), XM_ERR_ARGUMENT, "sliced label 5");
     CHECK_NULL(PLAN(.effort = NAN), XM_ERR_ARGUMENT, "effort");
     CHECK_NULL(PLAN(.memory = 100), XM_ERR_NO_MEMORY, "cannot fit", "100 bytes");

@@ -84,10 +84,10 @@ TEST(a_long_chain_of_matrices_comes_near_the_textbook_optimum) {
     CHECK(figures_of(&sketch, (PathOptions){0}).multiply_adds <= 1.02 * (double)least[0][COUNT]);
 }
 
-static PathStep *steps_in_a_row(size_t operands) {
-    PathStep *steps = test_buffer(operands * sizeof *steps);
+static XEinsumStep *steps_in_a_row(size_t operands) {
+    XEinsumStep *steps = test_buffer(operands * sizeof *steps);
     for (size_t i = 0; i + 1 < operands; i++)
-        steps[i] = (PathStep){i == 0 ? 0 : (int32_t)(operands + i - 1), (int32_t)i + 1};
+        steps[i] = (XEinsumStep){i == 0 ? 0 : (int32_t)(operands + i - 1), (int32_t)i + 1};
     return steps;
 }
 
@@ -177,7 +177,7 @@ TEST(too_many_slices_are_refused) {
 /* ---- given steps ---- */
 
 /* The same for the same contractions, in any order and by any numbers. */
-static uint64_t *name_subtrees(const PathStep *steps, size_t count, size_t operands) {
+static uint64_t *name_subtrees(const XEinsumStep *steps, size_t count, size_t operands) {
     uint64_t *names = test_buffer((operands + count) * sizeof *names);
     for (size_t i = 0; i < operands + count; i++) {
         uint64_t state =
@@ -187,8 +187,8 @@ static uint64_t *name_subtrees(const PathStep *steps, size_t count, size_t opera
     return names;
 }
 
-static PathStep *random_steps(size_t operands) {
-    PathStep *steps = test_buffer(operands * sizeof *steps);
+static XEinsumStep *random_steps(size_t operands) {
+    XEinsumStep *steps = test_buffer(operands * sizeof *steps);
     int32_t *live = test_buffer(operands * sizeof *live);
     for (size_t i = 0; i < operands; i++)
         live[i] = (int32_t)i;
@@ -209,7 +209,7 @@ TEST(a_whole_path_that_fits_is_kept_as_it_is) {
         const Sketch sketch = sketch_anything(operands);
         const PathOptions options = {random_steps(operands), operands - 1};
         Path path = find_checked(&sketch, options);
-        CHECK_BYTES(path.steps, options.steps, path.step_count * sizeof(PathStep));
+        CHECK_BYTES(path.steps, options.steps, path.step_count * sizeof(XEinsumStep));
         path_free(&path);
     }
 }
@@ -233,15 +233,16 @@ TEST(given_contractions_survive_the_search_and_slicing) {
 
 TEST(steps_that_are_no_path_are_refused) {
     const Sketch sketch = sketch_chain(3, 9);
-    CHECK_FAILS(try_to_find(&sketch, (PathOptions){(PathStep[]){{1, 1}}, 1}), XM_ERR_ARGUMENT, "step 0",
+    CHECK_FAILS(try_to_find(&sketch, (PathOptions){(XEinsumStep[]){{1, 1}}, 1}), XM_ERR_ARGUMENT, "step 0",
                 "itself");
-    CHECK_FAILS(try_to_find(&sketch, (PathOptions){(PathStep[]){{0, 3}}, 1}), XM_ERR_ARGUMENT, "tensor 3",
+    CHECK_FAILS(try_to_find(&sketch, (PathOptions){(XEinsumStep[]){{0, 3}}, 1}), XM_ERR_ARGUMENT, "tensor 3",
                 "0 to 2");
-    CHECK_FAILS(try_to_find(&sketch, (PathOptions){(PathStep[]){{-1, 0}}, 1}), XM_ERR_ARGUMENT, "tensor -1");
-    CHECK_FAILS(try_to_find(&sketch, (PathOptions){(PathStep[]){{0, 1}, {3, 1}}, 2}), XM_ERR_ARGUMENT,
+    CHECK_FAILS(try_to_find(&sketch, (PathOptions){(XEinsumStep[]){{-1, 0}}, 1}), XM_ERR_ARGUMENT,
+                "tensor -1");
+    CHECK_FAILS(try_to_find(&sketch, (PathOptions){(XEinsumStep[]){{0, 1}, {3, 1}}, 2}), XM_ERR_ARGUMENT,
                 "step 1", "tensor 1", "step 0 has taken");
-    CHECK_FAILS(try_to_find(&sketch, (PathOptions){(PathStep[]){{0, 1}, {3, 2}, {4, 0}}, 3}), XM_ERR_ARGUMENT,
-                "3 steps", "only 2");
+    CHECK_FAILS(try_to_find(&sketch, (PathOptions){(XEinsumStep[]){{0, 1}, {3, 2}, {4, 0}}, 3}),
+                XM_ERR_ARGUMENT, "3 steps", "only 2");
 }
 
 /* ---- extremes ---- */

@@ -39,6 +39,10 @@ static XTensor *fused(Scene *scene) {
     return xm_eval("a * tanh(b) + c", LIST(T(TURNED), xm_select(T(OTHER), 0, 1), T(OTHER)), 3);
 }
 
+static XTensor *contracted(Scene *scene) {
+    return xm_einsum_many("ij,jk,kk,lm->i", LIST(T(TURNED), T(MATRIX), T(OTHER), T(OTHER)), 4);
+}
+
 static XTensor *squashed(XTensor *const *x, const void *unused) {
     (void)unused;
     return xm_tanh(xm_matmul(x[0], x[1]));
@@ -81,6 +85,7 @@ static XStatus differentiate_each(Scene *scene) {
 SWEEP(backward_each, 0, differentiate_each(scene))
 SWEEP(backward_recomputed, 0, differentiate(scene, recomputed, NULL))
 SWEEP(backward_fused, 0, differentiate(scene, fused, NULL))
+SWEEP(backward_contracted, 0, differentiate(scene, contracted, NULL))
 SWEEP(backward_own, 0, differentiate(scene, own, NULL))
 SWEEP(backward_from, 0, xm_backward_from(xm_tape_begin(&T(OTHER), 1), T(TURNED), T(MATRIX), &scene->result))
 SWEEP(backward_network, 0, differentiate(scene, network, NULL))

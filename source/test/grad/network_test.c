@@ -10,10 +10,10 @@ static XTensor *whole(XTensor *const *x) {
 
 static XTensor *sliced(XTensor *const *x) {
     XTensor *operands[] = {x[0], x[1], x[2], x[2]};
-    XEinsumPlan *plan = xm_einsum_plan("iija,jkb,kl,lj->bi", operands, 4,
-                                       XM_EINSUM_OPTIONS(.steps = &(XEinsumStep){2, 3}, .step_count = 1,
-                                                         .sliced = (XSlicedLabel[]){{'a'}, {'b', 2}, {'i'}},
-                                                         .sliced_count = 3));
+    XEinsumPlan *plan = xm_einsum_plan(
+        "iija,jkb,kl,lj->bi", operands, 4,
+        XM_EINSUM_OPTIONS(.steps = &(XEinsumStep){2, 3}, .step_count = 1,
+                          .sliced = (XSlicedLabel[]){{'a'}, {'b', 3}, {'i', 2}}, .sliced_count = 3));
     XTensor *front = xm_einsum_run_slices(plan, operands, 4, 0, 5, NULL, NULL);
     XTensor *back = xm_einsum_run_slices(plan, operands, 4, 5, 12, NULL, NULL);
     xm_einsum_plan_free(plan);
@@ -24,16 +24,61 @@ static XTensor *trace(XTensor *const *x) {
     return xm_einsum_many("ii", &x[2], 1);
 }
 
+static XTensor *whole_again(XTensor *const *x, const void *settings) {
+    (void)settings;
+    return whole((XTensor *[]){x[0], xm_tanh(x[1]), x[2]});
+}
+
+static XTensor *recomputed(XTensor *const *x) {
+    return xm_recompute(whole_again, x, 3, NULL, 0);
+}
+
 TEST(the_tape_has_its_gradients) {
     XTensor *sources[] = {spread_view(XM_SHAPE(3, 3, 4, 2), -1, 1), spread_view(XM_SHAPE(1, 4, 4), -1, 1),
                           spread_view(XM_SHAPE(4, 4), -1, 1)};
-    Function *const functions[] = {whole, sliced, trace};
+    Function *const functions[] = {whole, sliced, trace, recomputed};
     for (size_t i = 0; i < COUNT_OF(functions); i++) {
         XTensor *plain = functions[i](sources);
         XTape *tape = xm_tape_begin(sources, 3);
         XTensor *recorded = functions[i](sources);
         xm_tape_end(tape);
-        CHECK_AGREES(recorded, plain);
+        CHECK_SAME(recorded, plain);
         check_gradients(functions[i], sources, 3);
     }
+}
+
+/* The cube of a vector's square, by way of a tensor that has three axes. */
+TEST(the_peak_holds_under_a_tape_and_the_backward_pass_keeps_to_the_limit) {
+    XTensor *vector = xm_empty(test_pool(), XM_F32, XM_SHAPE(101));
+    CHECK_OK(xm_fill_uniform(vector, -1, 1, random_bits()));
+    XTensor *operands[] = {vector, vector, vector, vector, vector, vector};
+    XMem *pool = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = 3 * MIB));
+    CHECK_OK(xm_pool_set_results(pool));
+    XEinsumPlan *plan = xm_einsum_plan(
+        "i,j,k,i,j,k->", operands, 6,
+        XM_EINSUM_OPTIONS(.steps = (XEinsumStep[]){{0, 1}, {6, 2}, {7, 3}, {8, 4}}, .step_count = 4));
+    XTape *tape = xm_tape_begin(&vector, 1);
+    XTensor *cube = xm_einsum_run(plan, operands, 6);
+    CHECK_BETWEEN(xm_pool_stat(pool, XM_PEAK_LIVE_BYTES), 1, xm_einsum_plan_info(plan)->peak_bytes);
+    xm_einsum_plan_free(plan);
+    XTensor *gradient = NULL;
+    CHECK_OK(xm_backward(tape, cube, &gradient));
+    CHECK_OK(xm_pool_reset_results(test_device()));
+    CHECK_AGREES(gradient, xm_multiply(xm_scale(vector, 6), xm_square(xm_einsum("i,i", vector, vector))));
+}
+
+TEST(it_keeps_any_number_of_operands_and_sees_one_overwritten) {
+    enum { COUNT = 40 };
+    XTensor *factors[COUNT];
+    XTensor *gradients[COUNT] = {NULL};
+    for (size_t i = 0; i < COUNT; i++)
+        factors[i] = xm_full(test_pool(), XM_BF16, (XShape){0}, i % 2 ? 2 : 0.5);
+    XTape *tape = xm_tape_begin(factors, COUNT);
+    CHECK_OK(xm_backward(tape, xm_einsum_labeled(NULL, NULL, 0, factors, COUNT), gradients));
+    for (size_t i = 0; i < COUNT; i++)
+        CHECK_SAME(gradients[i], factors[i ^ 1]);
+    tape = xm_tape_begin(factors, 1);
+    XTensor *product = xm_einsum_labeled(NULL, NULL, 0, factors, COUNT);
+    CHECK_OK(xm_fill(factors[COUNT - 1], 3));
+    CHECK_FAILS(xm_backward(tape, product, gradients), XM_ERR_IN_USE, "xm_einsum_labeled", "overwritten");
 }

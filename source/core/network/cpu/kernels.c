@@ -5,6 +5,7 @@
 #include "base/cache.h"
 #include "base/isa.h"
 #include "core/cpu/scratch.h"
+#include "core/network/exponents.h"
 #include "core/network/tables.h"
 
 #define INLINED static inline __attribute__((always_inline))
@@ -55,16 +56,18 @@ static OffsetPair tile_start(const Chain *chain, uint32_t number) {
 
 typedef struct {
     KernelPart *run_trees, *run_tiles;
+    void (*run_rescaling)(const KernelCall *call);
 } Loops;
 
 static Loops loops_for(const KernelCall *call) {
     bool is_double = scalar_part(call->operand[0].dtype) == XM_F64;
 #if HAS_X86_KERNELS
     if (isa_best(ISA_AVX2) == ISA_AVX2)
-        return is_double ? (Loops){run_trees_f64_avx2, run_tiles_f64_avx2}
-                         : (Loops){run_trees_f32_avx2, run_tiles_f32_avx2};
+        return is_double ? (Loops){run_trees_f64_avx2, run_tiles_f64_avx2, run_rescaling_f64_avx2}
+                         : (Loops){run_trees_f32_avx2, run_tiles_f32_avx2, run_rescaling_f32_avx2};
 #endif
-    return is_double ? (Loops){run_trees_f64, run_tiles_f64} : (Loops){run_trees_f32, run_tiles_f32};
+    return is_double ? (Loops){run_trees_f64, run_tiles_f64, run_rescaling_f64}
+                     : (Loops){run_trees_f32, run_tiles_f32, run_rescaling_f32};
 }
 
 XStatus cpu_forest(const KernelCall *call) {
@@ -76,6 +79,11 @@ XStatus cpu_chain(const KernelCall *call) {
     const Chain *chain = (const Chain *)call->operand[CHAIN_TABLE].data;
     return cpu_for_with_scratch(call, chain->tiles, (int64_t)chain->tile_size * (chain->stage_count + 1),
                                 loops_for(call).run_tiles);
+}
+
+XStatus cpu_strip(const KernelCall *call) {
+    loops_for(call).run_rescaling(call);
+    return XM_OK;
 }
 
 XStatus cpu_step_product(const KernelCall *call) {

@@ -1,8 +1,35 @@
-/* The arithmetic of both kernels, for the type Real in vectors of VECTOR_BYTES, under names made by NAMED and
+/* The arithmetic of the kernels, for the type Real in vectors of VECTOR_BYTES, under names made by NAMED and
  * with the attributes TARGET. A tile keeps the imaginary parts of complex numbers after all of the real ones.
  * `parts` is 2 for complex numbers and otherwise 1, and a constant once a function is inlined. */
 
 typedef Real NAMED(Vector) __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
+
+/* Of a slot that is its own. Returns the exponent that it has stripped. */
+TARGET static int32_t NAMED(rescale)(Real *parts, int64_t count, int32_t *slot) {
+    for (int64_t first = 0; first < count && !is_large_enough(*slot); first += MOST_PARTS_WITHOUT_SLACK) {
+        Real largest = 0;
+        for (int64_t i = first; i < lesser(first + MOST_PARTS_WITHOUT_SLACK, count); i++) {
+            Real size = (Real)fabs((double)parts[i]);
+            largest = size > largest && size < INFINITY ? size : largest;
+        }
+        *slot = biased_exponent((double)largest) > *slot ? biased_exponent((double)largest) : *slot;
+    }
+    int32_t exponent = exponent_to_strip(*slot, count);
+    Real factor = (Real)stripping_factor(exponent, sizeof(Real));
+    for (int64_t i = 0; exponent != 0 && i < count; i++)
+        parts[i] *= factor;
+    return exponent;
+}
+
+TARGET static void NAMED(run_rescaling)(const KernelCall *call) {
+    const Operand *tensor = &call->operand[0];
+    int32_t *slots = (int32_t *)call->operand[1].data;
+    slots[STRIPPED_SLOT] +=
+        NAMED(rescale)((Real *)tensor->data, operand_count(tensor) * scalar_part_count(tensor->dtype),
+                       &slots[(size_t)call->parameter[NETWORK_PIECES]]);
+}
+
+/* ---- forests ---- */
 
 TARGET INLINED void NAMED(run_step)(const void *table, const TinyStep *step, Real *memory, int64_t slice,
                                     size_t parts) {
@@ -27,15 +54,23 @@ TARGET static void NAMED(run_trees)(const KernelCall *call, int64_t begin, int64
     const TinyTree *trees = (const TinyTree *)call->operand[1].data;
     Real *memory = (Real *)call->operand[0].data;
     int64_t slice = (int64_t)call->parameter[NETWORK_SLICE];
+    int64_t parts = scalar_part_count(call->operand[0].dtype);
+    int32_t *slots = call->operand_count > 2 ? (int32_t *)call->operand[2].data : NULL;
+    int32_t stripped = 0;
     for (const TinyTree *tree = trees + begin; tree < trees + end; tree++) {
         const TinyStep *steps = TABLE_PART(TinyStep, trees, tree->steps);
         for (const TinyStep *step = steps; step < steps + tree->step_count; step++) {
-            if (scalar_is_complex(call->operand[0].dtype))
+            if (parts == 2)
                 NAMED(run_step)(trees, step, memory, slice, 2);
             else
                 NAMED(run_step)(trees, step, memory, slice, 1);
+            if (slots)
+                stripped +=
+                    NAMED(rescale)(memory + parts * step->result, parts * step->elements, &(int32_t){0});
         }
     }
+    if (slots)
+        __atomic_fetch_add(&slots[STRIPPED_SLOT], stripped, __ATOMIC_RELAXED);
 }
 
 /* ---- chains ---- */

@@ -1,17 +1,80 @@
-/* Forests and chains on a GPU. */
+/* Rescaling, forests and chains on a GPU. */
 #include <atomic>
 #include <cuda_pipeline_primitives.h>
 
 #include "core/network/cuda/split.cuh"
+#include "core/network/exponents.h"
 #include "core/network/tables.h"
 
 static_assert(BLOCK == MOVE_WIDTH, "each thread has one of a move's inner offsets");
 static_assert(TASK_SIDE == QUAD, "a task's columns are a group of the tensor cores");
 static_assert(WARP >= XM_MAX_RANK, "each thread of a warp has one digit of a tile's number");
 
+/* ---- rescaling ---- */
+
+/* The whole block calls it, for a thread's parts up to `end`. */
+template <typename Real>
+static __device__ void note_largest(const Real *parts, int64_t first, int64_t end, int32_t *slot) {
+    Real largest = 0;
+    for (int64_t i = first + threadIdx.x; i < end; i += BLOCK)
+        largest = isfinite(parts[i]) ? fmax(largest, fabs(parts[i])) : largest;
+    atomicMax(slot, biased_exponent(largest));
+    __syncthreads();
+}
+
+/* Every step-th part from the first. */
+template <typename Real>
+static __device__ void strip(Real *parts, int64_t first, int64_t end, int64_t step, int32_t exponent) {
+    const Real factor = static_cast<Real>(stripping_factor(exponent, sizeof(Real)));
+    for (int64_t i = first; exponent != 0 && i < end; i += step)
+        parts[i] *= factor;
+}
+
+constexpr int SEARCHED_AT_ONCE = 8 * BLOCK;
+
+template <typename Real>
+static __global__ void find_largest(const Real *parts, int64_t count, int32_t *slot) {
+    await_earlier_kernels();
+    __shared__ int32_t largest;
+    if (threadIdx.x == 0)
+        largest = NO_EXPONENT;
+    __syncthreads();
+    for (int64_t first = int64_t{SEARCHED_AT_ONCE} * blockIdx.x; first < count;
+         first += int64_t{SEARCHED_AT_ONCE} * gridDim.x) {
+        note_largest(parts, first, lesser(first + SEARCHED_AT_ONCE, count), &largest);
+        if (__syncthreads_or(is_large_enough(largest)))
+            break;
+    }
+    if (threadIdx.x == 0)
+        atomicMax(slot, largest);
+}
+
+template <typename Real>
+static __global__ void strip_exponent(Real *parts, int64_t count, int32_t *slots, size_t slot) {
+    await_earlier_kernels();
+    const int32_t exponent = exponent_to_strip(slots[slot], count);
+    strip(parts, grid_thread(), count, grid_threads(), exponent);
+    if (grid_thread() == 0)
+        slots[STRIPPED_SLOT] += exponent;
+}
+
+/* By one block, for what it has written. */
+template <typename Real> static __device__ void rescale_in_block(Real *parts, int64_t count, int32_t *slots) {
+    __shared__ int32_t largest;
+    if (threadIdx.x == 0)
+        largest = NO_EXPONENT;
+    __syncthreads();
+    note_largest(parts, 0, count, &largest);
+    const int32_t exponent = exponent_to_strip(largest, count);
+    strip(parts, threadIdx.x, count, BLOCK, exponent);
+    if (threadIdx.x == 0)
+        atomicAdd(&slots[STRIPPED_SLOT], exponent);
+}
+
 /* ---- forests: a block for each tree ---- */
 
-template <typename T> static __global__ void run_trees(T *memory, const TinyTree *trees, int64_t slice) {
+template <typename T>
+static __global__ void run_trees(T *memory, const TinyTree *trees, int64_t slice, int32_t *slots) {
     await_earlier_kernels();
     const TinyTree tree = trees[blockIdx.x];
     for (uint32_t i = 0; i < tree.step_count; i++) {
@@ -28,6 +91,9 @@ template <typename T> static __global__ void run_trees(T *memory, const TinyTree
                 multiply_add(sum, a[start.a + terms[term].a], b[start.b + terms[term].b]);
             memory[step.result + element] = sum;
         }
+        if (slots)
+            rescale_in_block(reinterpret_cast<Part<T> *>(memory + step.result), step.elements * PARTS<T>,
+                             slots);
         __syncthreads();
     }
 }
@@ -256,7 +322,20 @@ template <typename T> static XStatus launch_forest(Queue queue, const KernelCall
     return launch_grid(queue, run_trees<T>, {static_cast<int64_t>(call->parameter[NETWORK_PIECES]), 1},
                        reinterpret_cast<T *>(call->operand[0].data),
                        reinterpret_cast<const TinyTree *>(call->operand[1].data),
-                       static_cast<int64_t>(call->parameter[NETWORK_SLICE]));
+                       static_cast<int64_t>(call->parameter[NETWORK_SLICE]),
+                       call->operand_count > 2 ? reinterpret_cast<int32_t *>(call->operand[2].data)
+                                               : nullptr);
+}
+
+template <typename T> static XStatus launch_rescaling(Queue queue, const KernelCall *call) {
+    Part<T> *parts = reinterpret_cast<Part<T> *>(call->operand[0].data);
+    const int64_t count = operand_count(&call->operand[0]) * PARTS<T>;
+    int32_t *slots = reinterpret_cast<int32_t *>(call->operand[1].data);
+    const size_t slot = static_cast<size_t>(call->parameter[NETWORK_PIECES]);
+    const Grid grid = {lesser(divided_up(count, SEARCHED_AT_ONCE), 8L * cuda_multiprocessors(queue.device)),
+                       1};
+    TRY(launch_grid(queue, find_largest<Part<T>>, grid, parts, count, slots + slot));
+    return launch_grid(queue, strip_exponent<Part<T>>, grid, parts, count, slots, slot);
 }
 
 template <typename T> static XStatus launch_chain(Queue queue, const KernelCall *call) {
@@ -288,4 +367,9 @@ XStatus cuda_forest(Queue queue, const KernelCall *call) {
 XStatus cuda_chain(Queue queue, const KernelCall *call) {
     return for_dtype(call->operand[0].dtype,
                      [&](auto zero) { return launch_chain<decltype(zero)>(queue, call); });
+}
+
+XStatus cuda_strip(Queue queue, const KernelCall *call) {
+    return for_dtype(call->operand[0].dtype,
+                     [&](auto zero) { return launch_rescaling<decltype(zero)>(queue, call); });
 }

@@ -6,6 +6,9 @@
 
 #include "core/cuda/grid.cuh"
 
+template <typename T> constexpr int64_t PARTS = std::is_floating_point_v<T> ? 1 : 2;
+template <typename T> using Part = std::conditional_t<sizeof(T) / PARTS<T> == sizeof(float), float, double>;
+
 /* Calls launch with a zero of the type. */
 template <typename Launch> static XStatus for_dtype(XDType dtype, Launch launch) {
     return dtype == XM_F32   ? launch(float{})
