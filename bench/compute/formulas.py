@@ -56,6 +56,7 @@ CASES = [
     Case("bf16 arithmetic", "bfloat16", ARITHMETIC),
     Case("bf16 row and column", "bfloat16", TANH, "row and column"),
     Case("bf16 transposed", "bfloat16", TANH, "transposed"),
+    Case("bf16 odd and transposed", "bfloat16", TANH, "odd and transposed"),
 ]
 
 

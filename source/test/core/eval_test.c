@@ -289,6 +289,13 @@ TEST(so_have_several_transposes_of_any_dtype) {
     }
 }
 
+/* A GPU reads the two in different ways, and the last tile has idle threads. */
+TEST(so_have_an_aligned_and_a_shifted_transpose) {
+    XTensor *a = xm_transpose(noise(XM_F32, XM_SHAPE(40, 68)), 0, 1);
+    XTensor *b = xm_transpose(xm_slice(noise(XM_F32, XM_SHAPE(40, 69)), 1, 1, 69, 1), 0, 1);
+    CHECK_GIVES(EVAL(SIX, a, b, a), six_calls(a, b, a));
+}
+
 TEST(so_have_any_views) {
     for (int round = 0; round < (test_backend() == ON_GPU ? 8 : 60); round++) {
         XScope scope = xm_scope_begin();

@@ -64,9 +64,10 @@ static Way way_of(const Operand *operand, const Form *form, const int *axes) {
         return REPEATED;
     if (lies_in_packs(operand, axes[0], form->pack))
         return ALONG;
-    return form->tile_packs && operand->access == XM_READ && lies_in_packs(operand, axes[1], form->rows)
-               ? ACROSS
-               : STRIDED;
+    if (!form->tile_packs || !runs_along(operand, axes[1]))
+        return STRIDED;
+    /* Without packs a warp lies in one row, and would take only part of each column's sector. */
+    return form->pack > 1 && lies_in_packs(operand, axes[1], form->rows) ? ACROSS : STAGED;
 }
 
 Form form_of(const KernelCall *call, int axes[XM_MAX_RANK]) {

@@ -15,17 +15,64 @@
 
 template <typename T, int N> struct Array { T at[N > 0 ? N : 1]; };
 
-/* The axes run from the fastest one. Strides count bytes. */
-struct Arguments {
-    const Array<char *, OPERANDS> &data;
-    const Array<int64_t[RANK], OPERANDS> &strides;
-    const Array<ComplexF64, NUMBERS> &numbers;
-};
+#define COUNT_STAGED(k, bytes, way) +(way == STAGED)
+constexpr int STAGED_INPUTS = 0 INPUTS(COUNT_STAGED);
+constexpr int SECOND = RANK > 1; /* the other axis of a tile */
+constexpr int THREADS_ACROSS = TILE_PACKS > 0 ? TILE_PACKS : THREADS;
+constexpr int TILE_WIDTH = THREADS_ACROSS * PACK, TILE_HEIGHT = THREADS / THREADS_ACROSS * ROWS;
 
 struct Place {
     uint32_t index[RANK];
     bool is_own; /* if not, it stands in for one past the end, and is only read */
 };
+
+/* The axes run from the fastest one. Strides count bytes. */
+struct Arguments {
+    const Array<char *, OPERANDS> &data;
+    const Array<int64_t[RANK], OPERANDS> &strides;
+    const Array<ComplexF64, NUMBERS> &numbers;
+    const Array<Division, RANK> &lengths; /* in packs on the first axis, or in tiles on the first two */
+    Extent extent;
+};
+
+/* ---- a thread's rows ---- */
+
+static __device__ __forceinline__ Place place_of(uint32_t number, const Array<Division, RANK> &lengths) {
+    Place place;
+#pragma unroll
+    for (int axis = 0; axis < RANK - 1; axis++) {
+        uint32_t further = quotient_of(number, lengths.at[axis]);
+        place.index[axis] = number - further * lengths.at[axis].value;
+        number = further;
+    }
+    place.index[RANK - 1] = number;
+    return place;
+}
+
+/* Of a pack, or of one element, in the block's tile. */
+static __device__ __forceinline__ Place place_in_tile(const Arguments &arguments, uint32_t row,
+                                                      uint32_t column, uint32_t width) {
+    Place place = place_of(blockIdx.x, arguments.lengths);
+    column += place.index[0] * TILE_WIDTH;
+    row += place.index[SECOND] * TILE_HEIGHT;
+    place.index[0] = min(column, arguments.extent.columns - width);
+    place.index[SECOND] = min(row, arguments.extent.rows - 1);
+    place.is_own = column < arguments.extent.columns && row < arguments.extent.rows;
+    return place;
+}
+
+/* In a tile they are neighbours along its second axis. Otherwise they lie a block apart among all packs. */
+static __device__ __forceinline__ Place place_of_row(const Arguments &arguments, int row) {
+    if constexpr (TILE_PACKS > 0)
+        return place_in_tile(arguments, threadIdx.x / THREADS_ACROSS * ROWS + row,
+                             threadIdx.x % THREADS_ACROSS * PACK, PACK);
+    uint32_t packs = arguments.extent.columns / PACK * arguments.extent.rows;
+    uint32_t pack = (blockIdx.x * ROWS + row) * THREADS + threadIdx.x;
+    Place place = place_of(row == 0 ? pack : min(pack, packs - 1), arguments.lengths);
+    place.index[0] *= PACK;
+    place.is_own = pack < packs;
+    return place;
+}
 
 /* ---- an operand's elements in a thread's registers ---- */
 
@@ -34,9 +81,26 @@ template <> struct Bits<2> { uint16_t word; };
 template <> struct Bits<1> { uint8_t word; };
 template <int BYTES> struct alignas(BYTES < 16 ? BYTES : 16) Access : Bits<BYTES> {};
 
+/* From the tile's elements in the order of its columns to each thread's own. Operands of one size take turns
+ * in one stage. */
+template <typename Unit, int N> static __device__ __forceinline__ void turn_tile(Unit (&unit)[N]) {
+    __shared__ Unit stage[TILE_WIDTH][TILE_HEIGHT + 1];
+#pragma unroll
+    for (uint32_t i = 0, n = threadIdx.x; i < N; i++, n += THREADS)
+        stage[n / TILE_HEIGHT][n % TILE_HEIGHT] = unit[i];
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        unit[i] = stage[threadIdx.x % THREADS_ACROSS * PACK + i % PACK]
+                       [threadIdx.x / THREADS_ACROSS * ROWS + i / PACK];
+    if (STAGED_INPUTS > 1)
+        __syncthreads();
+}
+
 template <int K, int BYTES, Way WAY, int HEIGHT, int WIDTH> struct Held {
     static constexpr bool IS_ACROSS = WAY == ACROSS && HEIGHT > 1;
-    static constexpr int ACCESSES = IS_ACROSS ? WIDTH : WAY == STRIDED ? HEIGHT * WIDTH : HEIGHT;
+    static constexpr bool IS_SINGLE = WAY == STRIDED || WAY == STAGED;
+    static constexpr int ACCESSES = IS_ACROSS ? WIDTH : IS_SINGLE ? HEIGHT * WIDTH : HEIGHT;
     static constexpr int IN_AN_ACCESS = IS_ACROSS ? HEIGHT : WAY == ALONG ? WIDTH : 1;
     using Unit = Access<BYTES * IN_AN_ACCESS>;
     Unit unit[ACCESSES];
@@ -52,10 +116,20 @@ template <int K, int BYTES, Way WAY, int HEIGHT, int WIDTH> struct Held {
     }
 
     __device__ void load(const Arguments &arguments, const Place (&rows)[HEIGHT]) {
+        if (IS_ACROSS && !rows[0].is_own) /* a stand-in's column would pass the end */
+            return;
         constexpr int IN_A_ROW = IS_ACROSS || WAY == STRIDED ? WIDTH : 1;
 #pragma unroll
-        for (int i = 0; i < ACCESSES; i++)
-            unit[i] = *address(arguments, rows[i / IN_A_ROW], i % IN_A_ROW);
+        for (uint32_t i = 0, n = threadIdx.x; i < ACCESSES; i++, n += THREADS)
+            unit[i] =
+                WAY == STAGED
+                    ? *address(arguments, place_in_tile(arguments, n % TILE_HEIGHT, n / TILE_HEIGHT, 1), 0)
+                    : *address(arguments, rows[i / IN_A_ROW], i % IN_A_ROW);
+    }
+
+    __device__ void turn() {
+        if constexpr (WAY == STAGED)
+            turn_tile(unit);
     }
 
     /* A result has one access a row. */
@@ -67,7 +141,7 @@ template <int K, int BYTES, Way WAY, int HEIGHT, int WIDTH> struct Held {
     }
 
     __device__ void *element(int row, int column) {
-        Unit &own = unit[IS_ACROSS ? column : WAY == STRIDED ? row * WIDTH + column : row];
+        Unit &own = unit[IS_ACROSS ? column : IS_SINGLE ? row * WIDTH + column : row];
         return reinterpret_cast<char *>(&own) + BYTES * (IS_ACROSS ? row : WAY == ALONG ? column : 0);
     }
 };
@@ -88,10 +162,14 @@ template <int HEIGHT, int WIDTH>
 static __device__ __forceinline__ void evaluate(const Arguments &arguments, const Place (&rows)[HEIGHT]) {
 #define DECLARE(k, bytes, way) Held<k, bytes, way, HEIGHT, WIDTH> held##k;
 #define FETCH(k, bytes, way) held##k.load(arguments, rows);
+#define TURN(k, bytes, way) held##k.turn();
 #define DELIVER(k, bytes, way) held##k.store(arguments, rows);
     RESULTS(DECLARE)
     INPUTS(DECLARE)
     INPUTS(FETCH)
+    INPUTS(TURN)
+    if (!rows[0].is_own)
+        return;
 #pragma unroll
     for (int row = 0; row < HEIGHT; row++) {
 #pragma unroll
@@ -102,65 +180,18 @@ static __device__ __forceinline__ void evaluate(const Arguments &arguments, cons
     RESULTS(DELIVER)
 }
 
-/* ---- a thread's rows ---- */
-
-static __device__ __forceinline__ Place place_of(uint32_t number, const Array<Division, RANK> &lengths) {
-    Place place;
-#pragma unroll
-    for (int axis = 0; axis < RANK - 1; axis++) {
-        uint32_t further = quotient_of(number, lengths.at[axis]);
-        place.index[axis] = number - further * lengths.at[axis].value;
-        number = further;
-    }
-    place.index[RANK - 1] = number;
-    return place;
-}
-
-/* Its rows lie a block apart among all packs. The lengths count packs on the first axis. */
-static __device__ __forceinline__ bool find_packs(Place (&rows)[ROWS], const Array<Division, RANK> &lengths,
-                                                  uint32_t packs) {
-    uint32_t first = blockIdx.x * (ROWS * THREADS) + threadIdx.x;
-#pragma unroll
-    for (int row = 0; row < ROWS; row++) {
-        rows[row] = place_of(row == 0 ? first : min(first + row * THREADS, packs - 1), lengths);
-        rows[row].index[0] *= PACK;
-        rows[row].is_own = first + row * THREADS < packs;
-    }
-    return first < packs;
-}
-
-/* Its rows are neighbours along the second axis. A warp has a few such groups, so it takes whole sectors in
- * both directions. The lengths count tiles on the first two axes. */
-template <int WIDTH>
-static __device__ __forceinline__ bool find_in_tile(Place (&rows)[ROWS], const Array<Division, RANK> &lengths,
-                                                    Extent extent) {
-    constexpr int SECOND = RANK > 1;
-    constexpr int WARP_WIDTH = WIDTH < 16 ? WIDTH : 16;
-    uint32_t warp = threadIdx.x / 32;
-    uint32_t x = warp % (WIDTH / WARP_WIDTH) * WARP_WIDTH + threadIdx.x % WARP_WIDTH;
-    uint32_t y = warp / (WIDTH / WARP_WIDTH) * (32 / WARP_WIDTH) + threadIdx.x % 32 / WARP_WIDTH;
-    Place first = place_of(blockIdx.x, lengths);
-    first.index[0] = (first.index[0] * WIDTH + x) * PACK;
-    first.index[SECOND] = (first.index[SECOND] * (THREADS / WIDTH) + y) * ROWS;
-#pragma unroll
-    for (int row = 0; row < ROWS; row++) {
-        rows[row] = first;
-        rows[row].index[SECOND] = min(first.index[SECOND] + row, extent.rows - 1);
-        rows[row].is_own = first.index[SECOND] + row < extent.rows;
-    }
-    return first.index[0] < extent.columns && rows[0].is_own;
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS)
     formula_kernel(const __grid_constant__ Array<char *, OPERANDS> data,
                    const __grid_constant__ Array<int64_t[RANK], OPERANDS> strides,
                    const __grid_constant__ Array<ComplexF64, NUMBERS> numbers,
                    const __grid_constant__ Array<Division, RANK> lengths, Extent extent) {
     await_earlier_kernels();
-    const Arguments arguments = {data, strides, numbers};
+    const Arguments arguments = {data, strides, numbers, lengths, extent};
     Place rows[ROWS];
-    if (TILE_PACKS > 0 ? find_in_tile < TILE_PACKS ? TILE_PACKS : 1 > (rows, lengths, extent)
-                       : find_packs(rows, lengths, extent.columns / PACK * extent.rows))
+#pragma unroll
+    for (int row = 0; row < ROWS; row++)
+        rows[row] = place_of_row(arguments, row);
+    if (rows[0].is_own || STAGED_INPUTS > 0) /* a stage takes all threads */
         evaluate<ROWS, PACK>(arguments, rows);
 
     /* Only a vector may end with part of a pack. */

@@ -9,7 +9,8 @@ typedef enum {
     ALONG,    /* one access for each row */
     ACROSS,   /* one for each column, in a tile */
     REPEATED, /* one element stands for a row */
-    STRIDED   /* one access for each element */
+    STRIDED,  /* one access for each element */
+    STAGED    /* likewise, but the block reads its tile by columns, and turns it in shared memory */
 } Way;
 
 /* The length of the last axis; and of a tile's other axis, or without tiles, of all others together. */
