@@ -188,6 +188,10 @@ def test_products_with_rows_of_any_length(device: Device, dtype: str) -> None:
         )
         assert_same(make("xm_matmul", matrix, device.tensor(right)), (coo @ widen(right)).astype(dtype))
         assert_same(make("xm_matmul", device.tensor(left), matrix), (widen(left) @ coo).astype(dtype))
+    tall = skewed_coo(device, (40000, 2500), 20000, dtype)  # a GPU takes a small one by rows
+    vector = device.rng.integers(-1, 2, 2500).astype(dtype)
+    product = make("xm_matmul", cast(from_coo(device, tall), dtype), device.view(vector))
+    assert_same(product, (tall @ widen(vector)).astype(dtype))
     for columns in 1, 8:
         batch = device.rng.integers(-1, 2, (2, 1, 2500, columns)).astype(dtype)
         expected = np.stack([coo @ widen(part[0]) for part in batch]).reshape(2, 3, 1000, -1).astype(dtype)

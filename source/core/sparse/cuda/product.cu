@@ -1,6 +1,7 @@
 /* The product of a sparse factor and a dense one, by chunks of entries as product.h describes. The order of
  * each sum follows from the keys and the shapes, and nothing is added atomically. */
 #include "core/cuda/pack.cuh"
+#include "core/sparse/cuda/search.cuh"
 #include "core/sparse/product.h"
 
 namespace {
@@ -42,6 +43,13 @@ template <typename W> __device__ W from_lane(W number, int lane) {
         return {from_lane(number.x, lane), from_lane(number.y, lane)};
     else
         return __shfl_sync(WHOLE_WARP, number, lane);
+}
+
+/* Every lane gets the sum of what all have. */
+template <typename W> __device__ W sum_of_lanes(W own) {
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+        own = plus(own, from_lane(own, threadIdx.x % WARP ^ distance));
+    return own;
 }
 
 /* ---- chunks ---- */
@@ -176,8 +184,8 @@ template <typename T> __global__ void column_kernel(CALL_PARAMETER, const __grid
                 is_spread = true;
                 continue;
             }
-            for (int distance = is_spread ? WARP / 2 : 0; distance > 0; distance /= 2)
-                open = plus(open, from_lane(open, lane ^ distance));
+            if (is_spread)
+                open = sum_of_lanes(open);
             W sums[] = {sum_within_row(lane == 0 ? plus(open, term) : term, ends, lane)};
             if (to[i] != NOWHERE)
                 deliver<T>(call, plan, chunk, to[i], 0, sums);
@@ -186,6 +194,72 @@ template <typename T> __global__ void column_kernel(CALL_PARAMETER, const __grid
             is_spread = false;
         }
     }
+}
+
+/* ---- the same for a small matrix, which three launches would take longer than: a warp takes a row, and its
+ * block helps with a long one ---- */
+
+constexpr int64_t SMALL_SIDE = 1 << 15;
+
+/* A thread's share of a row's terms: every `step`-th from an entry on, up to `end`. */
+template <typename T>
+__device__ Wide<T> sum_of_share(const KernelCall &call, int64_t row, int64_t entry, int64_t end, int step) {
+    const Operand &sparse = call.operand[1];
+    const T *dense = reinterpret_cast<const T *>(call.operand[2].data);
+    int64_t width = last_dim(&sparse, 1);
+    Chunk all = {0, 0, sparse.entries};
+    Wide<T> sum = {};
+    for (bool goes_on = true; goes_on && entry < end; entry += UNDER_WAY * step) {
+        int64_t columns[UNDER_WAY];
+        T values[UNDER_WAY];
+        T factors[UNDER_WAY];
+#pragma unroll
+        for (int i = 0; i < UNDER_WAY; i++) {
+            columns[i] = key_at(sparse, entry + i * step) - row * width;
+            values[i] = value_at<T>(sparse, all, entry + i * step);
+        }
+#pragma unroll
+        for (int i = 0; i < UNDER_WAY; i++)
+            factors[i] = columns[i] < width ? dense[columns[i] * last_stride(&call.operand[2], 2)] : T{};
+#pragma unroll
+        for (int i = 0; i < UNDER_WAY; i++)
+            if (columns[i] < width)
+                sum = plus(sum, times(widened(values[i], sparse.dtype), widened(factors[i], sparse.dtype)));
+        goes_on = columns[UNDER_WAY - 1] < width;
+    }
+    return sum;
+}
+
+template <typename T> __global__ void row_kernel(CALL_PARAMETER_OF(3)) {
+    await_earlier_kernels();
+    constexpr int WARPS = BLOCK / WARP;
+    constexpr int UNHELPED = 4 * UNDER_WAY * WARP; /* entries */
+    __shared__ int64_t rests[WARPS];               /* where each row goes on after those, or 0 */
+    __shared__ Wide<T> shares[WARPS][WARPS];
+    const KernelCall &call = descriptor;
+    const Operand &sparse = call.operand[1];
+    int lane = threadIdx.x % WARP;
+    int warp = threadIdx.x / WARP;
+    int64_t width = last_dim(&sparse, 1);
+    int64_t row = lesser(grid_thread() / WARP, last_dim(&sparse, 2) - 1);
+    int64_t begin = search_together(rising_keys(&sparse), row * width);
+    bool is_long = key_at(sparse, begin + UNHELPED) - row * width < width;
+    Wide<T> sum = sum_of_share<T>(call, row, begin + lane, begin + UNHELPED, WARP);
+    if (lane == 0)
+        rests[warp] = is_long && row == grid_thread() / WARP ? begin + UNHELPED : 0;
+    if (__syncthreads_or(is_long)) {
+        for (int owner = 0; owner < WARPS; owner++) {
+            int64_t end = rests[owner] > 0 ? sparse.entries : 0;
+            shares[owner][warp] = sum_of_lanes(
+                sum_of_share<T>(call, blockIdx.x * WARPS + owner, rests[owner] + threadIdx.x, end, BLOCK));
+        }
+        __syncthreads();
+        if (lane < WARPS)
+            sum = plus(sum, shares[warp][lane]);
+    }
+    sum = sum_of_lanes(sum);
+    if (lane == 0 && row == grid_thread() / WARP)
+        reinterpret_cast<T *>(call.operand[0].data)[row] = narrowed<T>(sum, sparse.dtype);
 }
 
 /* ---- all else: a team takes a chunk and a strip, and each of its threads N columns ---- */
@@ -241,14 +315,16 @@ template <typename T, int N> __global__ void strip_kernel(CALL_PARAMETER, const 
     }
 }
 
-/* ---- the rows that span chunks: a thread for each column of the chunk in which one begins ---- */
+/* ---- the rows that span chunks: a thread for each N columns of the chunk in which one begins ---- */
 
-template <typename T> __global__ void carries_kernel(CALL_PARAMETER, const __grid_constant__ Plan plan) {
+template <typename T, int N>
+__global__ void carries_kernel(CALL_PARAMETER, const __grid_constant__ Plan plan) {
     await_earlier_kernels();
+    using Sums = Pack<Wide<T>, N>;
     const KernelCall &call = descriptor;
     const Operand &sparse = call.operand[1];
-    int64_t column = grid_thread() % plan.tall.columns;
-    int64_t task = grid_thread() / plan.tall.columns;
+    int64_t packs = plan.tall.columns / N;
+    int64_t task = grid_thread() / packs;
     int64_t number = task % plan.chunks;
     Chunk chunk = chunk_at(sparse, plan, task / plan.chunks, number);
     if (chunk.end == 0 || chunk.end == sparse.entries || sparse.keys[chunk.end - 1] < chunk.head_end)
@@ -258,12 +334,17 @@ template <typename T> __global__ void carries_kernel(CALL_PARAMETER, const __gri
     int64_t spanned = search_near(first_keys, number + 1, (row + 1) * plan.tall.width.divisor) - number;
     if (spanned == 1)
         return;
-    const auto *carries = reinterpret_cast<const Wide<T> *>(call.operand[3].data) + chunk.carries + column;
-    Wide<T> sums[] = {carries[TAIL * plan.tall.columns]};
+    int64_t pack = grid_thread() % packs;
+    const auto *carries = reinterpret_cast<const Sums *>(call.operand[3].data) + chunk.carries / N + pack;
+    Sums sums = carries[TAIL * packs];
 #pragma unroll 8
-    for (int64_t later = 1; later < spanned; later++)
-        sums[0] = plus(sums[0], carries[(later * CARRIES + HEAD) * plan.tall.columns]);
-    deliver<T>(call, plan, chunk, row_offsets(&call, &plan.tall, chunk.repeat, row).result, column, sums);
+    for (int64_t later = 1; later < spanned; later++) {
+        Sums terms = carries[(later * CARRIES + HEAD) * packs];
+        for (int i = 0; i < N; i++)
+            sums.at[i] = plus(sums.at[i], terms.at[i]);
+    }
+    deliver<T>(call, plan, chunk, row_offsets(&call, &plan.tall, chunk.repeat, row).result, pack * N,
+               sums.at);
 }
 
 /* For the rows without entries. A column is so short that the gap after a memset would count. */
@@ -293,6 +374,9 @@ template <typename T> XStatus multiply(Queue queue, const KernelCall *call) {
     bool packs = lies_in_packs(result, PACKED) && lies_in_packs(dense, PACKED);
     int64_t threads = plan.tall.columns / (packs ? PACKED : 1);
     bool is_column = operand_count(&result) == plan.tall.height;
+    if (is_column && plan.tall.height <= SMALL_SIDE &&
+        lesser(plan.tall.width.divisor, call->operand[1].entries) <= SMALL_SIDE)
+        return launch_grid(queue, row_kernel<T>, {parts_to_cover(plan.tall.height, BLOCK / WARP), 1}, *call);
     for (plan.team = is_column ? WARP : LEAST_TEAM; plan.team < lesser(threads, WARP);)
         plan.team *= 2;
     plan.strips = parts_to_cover(threads, plan.team);
@@ -302,8 +386,8 @@ template <typename T> XStatus multiply(Queue queue, const KernelCall *call) {
     TRY(clear<T>(queue, result));
     TRY(launch_grid(queue, kernel, {parts_to_cover(chunks * plan.strips * plan.team, BLOCK), 1}, *call,
                     plan));
-    return launch_grid(queue, carries_kernel<T>, {parts_to_cover(chunks * plan.tall.columns, BLOCK), 1},
-                       *call, plan);
+    return launch_grid(queue, packs ? carries_kernel<T, PACKED> : carries_kernel<T, 1>,
+                       {parts_to_cover(chunks * threads, BLOCK), 1}, *call, plan);
 }
 
 } // namespace
