@@ -42,8 +42,10 @@ static XStatus add_row_starts(Pairs *pairs, Call *call) {
 
 /* A pair finds its place by a search for each entry in its row of `a`. Beyond so many, a sort is quicker. */
 static uint64_t longest_merged_row(const Pairs *pairs) {
-    enum { ON_THE_HOST = 4, ON_A_GPU = 24 };
-    return device_is_host(pool_device(pairs->pool)) ? ON_THE_HOST : ON_A_GPU;
+    enum { FEW = 4, ON_A_GPU = 8, AMONG_SHORT_ROWS = 24 };
+    if (device_is_host(pool_device(pairs->pool)))
+        return FEW;
+    return xm_stored_count(pairs->a) / FEW < pairs->shape.dim[0] ? AMONG_SHORT_ROWS : ON_A_GPU;
 }
 
 static XStatus count_pairs(Pairs *pairs) {

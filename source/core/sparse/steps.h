@@ -110,6 +110,8 @@ STEP(view_keys) {
             store_u64(call->operand[0].dtype, call->operand[0].data, i, (uint64_t)number);
     }
     record[0] = number;
+    record[last_dim(&call->operand[2], 1) - 1] =
+        0; /* a GPU must first read a sector that is written in part */
     copy_element(walk->form, (char *)(record + 1), 0, view->data, i);
 }
 

@@ -71,29 +71,27 @@ __device__ __forceinline__ void set_keys(const KernelCall &call, Rising starts, 
                                          int64_t top_row, int64_t own_start, int64_t begin, int64_t end) {
     const Operand &matrix = call.operand[1];
     int64_t width = last_dim(&matrix, 1);
+    int lane = threadIdx.x % WARP;
     int count = end > begin ? static_cast<int>(end - begin) : 0;
     int start = own_start < begin ? -1 : static_cast<int>(lesser(own_start - begin, ENTRY_GROUP));
-    for (int first = 0; first < count; first += TURNS * WARP) {
-        int64_t own[TURNS];
-        int64_t before[TURNS];
-#pragma unroll
-        for (int i = 0; i < TURNS; i++) {
-            int64_t entry = begin + min(first + i * WARP + static_cast<int>(threadIdx.x % WARP), count - 1);
-            own[i] = rising_at(columns, entry);
-            before[i] = rising_at(columns, entry - (entry > 0));
-        }
-#pragma unroll
-        for (int i = 0; i < TURNS && first + i * WARP < count; i++) {
-            int place = first + i * WARP + static_cast<int>(threadIdx.x % WARP);
-            int row = last_lane_within(start, place);
-            bool begins_row = __shfl_sync(WHOLE_WARP, start, row) == place;
-            if (place >= count)
-                continue;
-            if (own[i] >= 0 && own[i] < width && (own[i] > before[i] || begins_row))
-                matrix.keys[begin + place] = (top_row + row) * width + own[i];
-            else
-                note_fault(&call.operand[0], starts.count + begin + place);
-        }
+    if (count == 0)
+        return;
+    auto column_at = [&](int place) { return rising_at(columns, begin + min(place, count - 1)); };
+    int64_t column = column_at(lane);
+    int64_t next = column_at(lane + WARP);
+    int64_t earlier = column_at(begin > 0 ? -1 : 0); /* the last lane's is of the turn before */
+    for (int place = lane; place - lane < count; place += WARP) {
+        int64_t after_next = column_at(place + 2 * WARP);
+        int64_t before = __shfl_sync(WHOLE_WARP, lane == WARP - 1 ? earlier : column, lane - 1);
+        int row = last_lane_within(start, place);
+        bool begins_row = __shfl_sync(WHOLE_WARP, start, row) == place;
+        if (place < count && column >= 0 && column < width && (column > before || begins_row))
+            matrix.keys[begin + place] = (top_row + row) * width + column;
+        else if (place < count)
+            note_fault(&call.operand[0], starts.count + begin + place);
+        earlier = column;
+        column = next;
+        next = after_next;
     }
 }
 
