@@ -13,9 +13,9 @@
 /* A GPU takes weeks for this many multiply-adds, and a slice takes at least as long as so many. */
 static const double HOPELESS_COST = 1e19, LEAST_SLICE_COST = 1e9;
 
-/* Double precision is worth a moment, which so many multiply-adds take. It is needed where a tensor's
- * elements may lie so many doublings apart, and where the rounding errors of so many equal tensors may add up
- * to 1e-4. */
+/* Double precision is worth a moment, which so many multiply-adds take. It is needed where elements that
+ * count lie so many doublings down, and where the rounding errors of so many equal tensors may add up to
+ * 1e-4. */
 static const double CHEAP_COST = 1e9, WIDEST_SINGLE_SPREAD = 100;
 enum { MOST_SINGLE_TENSORS = 1600 };
 

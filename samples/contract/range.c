@@ -22,42 +22,57 @@ int64_t strip_exponents(Jet *jet) {
     return stripped;
 }
 
-/* An index weighs as much as its largest part. One that has only zeros loses nothing. `run` parts lie
- * together. */
-static double spread_along(const JetTensor *tensor, size_t length, size_t run) {
-    double lightest = 1;
+/* Adds to each index of an axis the logarithm of its largest part, doubled. `run` parts lie together. */
+static void weigh_indices(const JetTensor *tensor, size_t length, size_t run, double *weights) {
     for (size_t index = 0; index < length; index++) {
-        double weight = 0;
+        double largest = 0;
         for (size_t start = index * run; start < 2 * tensor->count; start += length * run)
-            weight = fmax(weight, largest_magnitude(tensor->values + start, run));
-        lightest = weight > 0 ? fmin(lightest, 2 * weight) : lightest;
+            largest = fmax(largest, largest_magnitude(tensor->values + start, run));
+        weights[index] += fmin(log2(2 * largest), 0);
     }
-    return -log2(lightest);
 }
 
-static int larger_first(const void *a, const void *b) {
-    return (*(const double *)a < *(const double *)b) - (*(const double *)a > *(const double *)b);
-}
-
-/* A vector's label is soon summed, and its small elements are often only the rounding errors of zeros. */
-double weights_spread(const Jet *jet, size_t labels) {
-    double *spreads = calloc(jet->label_count + 1, sizeof *spreads);
-    if (!spreads)
-        return INFINITY;
+/* A label's indices have their weights from starts[label] on. */
+static void weigh_labels(const Jet *jet, const size_t *starts, double *weights) {
     const int32_t *label = jet->axes;
     for (const JetTensor *tensor = jet->tensors; tensor < jet->tensors + jet->tensor_count; tensor++) {
         size_t run = 2 * tensor->count;
         for (int axis = 0; axis < tensor->shape.rank; axis++, label++) {
             size_t length = (size_t)tensor->shape.dim[axis];
             run /= length;
-            if (tensor->shape.rank > 1)
-                spreads[*label] = fmax(spreads[*label], spread_along(tensor, length, run));
+            weigh_indices(tensor, length, run, weights + starts[*label]);
         }
     }
-    qsort(spreads, jet->label_count, sizeof *spreads, larger_first);
+}
+
+static int larger_first(const void *a, const void *b) {
+    return (*(const double *)a < *(const double *)b) - (*(const double *)a > *(const double *)b);
+}
+
+/* Each label's spread takes the place of an earlier weight. */
+static double add_widest(const Jet *jet, const size_t *starts, double *weights, size_t labels) {
+    for (size_t label = 0; label < jet->label_count; label++) {
+        double heaviest = -INFINITY;
+        for (size_t i = starts[label]; i < starts[label + 1]; i++)
+            heaviest = fmax(heaviest, weights[i]);
+        weights[label] = -heaviest;
+    }
+    qsort(weights, jet->label_count, sizeof *weights, larger_first);
     double spread = 0;
     for (size_t i = 0; i < labels && i < jet->label_count; i++)
-        spread += spreads[i];
-    free(spreads);
+        spread += weights[i];
+    return spread;
+}
+
+double weights_spread(const Jet *jet, size_t labels) {
+    size_t *starts = calloc(jet->label_count + 1, sizeof *starts);
+    for (size_t label = 0; starts && label < jet->label_count; label++)
+        starts[label + 1] = starts[label] + (size_t)jet->labels[label].length;
+    double *weights = starts ? calloc(starts[jet->label_count] + 1, sizeof *weights) : NULL;
+    if (weights)
+        weigh_labels(jet, starts, weights);
+    double spread = weights ? add_widest(jet, starts, weights, labels) : INFINITY;
+    free(weights);
+    free(starts);
     return spread;
 }

@@ -10,9 +10,9 @@ double largest_magnitude(const double *numbers, size_t count);
 /* Brings each tensor's largest part near 1 by a power of two, and returns the exponent that all have lost. */
 int64_t strip_exponents(Jet *jet);
 
-/* About how many doublings may lie between the elements of a tensor with so many of the labels, because some
- * indices of those are weighted far less than others. The exponents have been stripped. Infinite without the
- * memory to tell. */
+/* An index that is light in one tensor may be heavy in the next, as after a change of gauge. This is about
+ * how many doublings below the largest the elements that count may then lie, in a tensor with so many labels.
+ * The exponents have been stripped. It is infinite without the memory to tell. */
 double weights_spread(const Jet *jet, size_t labels);
 
 #endif

@@ -96,8 +96,9 @@ later_factors_bring_it_back() {
     ring '44 0.1 0 0 0.1' '44 10 0 0 10' >dip.json
     ring '200 1 0 0 0.5' '400 0.5 0 0 1' >apart.json
     ring '3 1 0 0 1e-15' '1 0 0 0 1e45' >lost.json
+    ring '1 1 0 0 1e-50' '1 2e-50 0 0 1' '12 1 0 0 1' >gauge.json
     gives 2 0 contract --single dip.json && ! grep -q double out && gives 6.2230152779e-61 0 contract apart.json &&
-        gives 1 0 contract --single lost.json
+        gives 1 0 contract --single lost.json && gives 3e-50 0 contract --limit 0.02 gauge.json
 }
 
 vector='[[], ["a"], [2], [[1, 2], [3, 4]]]'

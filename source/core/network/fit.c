@@ -16,7 +16,8 @@ static const double MOST_SLICES = 0x1p40;
 /* Each try asks the search for a share of the last one's memory that lies between these. */
 static const double NEXT_TRY = 0.75, LEAST_NEXT_TRY = 0.25;
 
-/* Multiply-adds a second, which tell the search how much it is worth. */
+/* Multiply-adds a second, which tell the search how much it is worth. A plan that may be run many times is
+ * worth as much on a GPU as on the host. */
 static const double HOST_SPEED = 3e10, GPU_SPEED = 6e12;
 
 typedef struct {
@@ -160,14 +161,14 @@ static XStatus search(const Fitting *fitting, const PathNetwork *network, PathOp
 static XStatus search_until_it_fits(const Fitting *fitting, const PathNetwork *network) {
     XEinsumPlan *plan = fitting->plan;
     const XEinsumOptions *given = fitting->options;
+    bool is_brief = plan->runs_once && !device_is_host(tensor_device(fitting->operands[0]));
     PathOptions options = {.steps = given->steps,
                            .step_count = given->step_count,
                            .most_slices = MOST_SLICES / count_slices(plan),
                            .most_uneven = MOST_UNEVEN - count_uneven(plan),
                            .traffic_weight = given->traffic_weight,
                            .effort = given->effort,
-                           .speed =
-                               device_is_host(tensor_device(fitting->operands[0])) ? HOST_SPEED : GPU_SPEED,
+                           .speed = is_brief ? GPU_SPEED : HOST_SPEED,
                            .seed = given->seed};
     double peak = 0;
     if (given->unsliced || network_is_empty(&plan->network)) {

@@ -5,6 +5,7 @@
 #include "core/network/routine.h"
 
 struct XEinsumPlan {
+    bool runs_once;
     Network network;
     XEinsumStep *steps;
     int64_t *parts; /* of each label */
@@ -19,8 +20,8 @@ struct XEinsumPlan {
     const Device *device;
 };
 
-/* For a plan that has its network and is otherwise zero: finds the path and slices that fit the memory, and
- * fills in the rest. */
+/* For a plan that has its first two fields and is otherwise zero: finds the path and slices that fit the
+ * memory, and fills in the rest. */
 XStatus plan_fit(XEinsumPlan *plan, XTensor *const *operands, const XEinsumOptions *options);
 
 #endif

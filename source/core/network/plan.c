@@ -20,6 +20,8 @@ typedef struct {
     int output_rank;
 } Labeling;
 
+static const XEinsumOptions FOR_ONE_RUN = {sizeof FOR_ONE_RUN};
+
 void xm_einsum_plan_free(XEinsumPlan *plan) {
     if (!plan)
         return;
@@ -46,6 +48,7 @@ static XStatus read_options(const XEinsumOptions *given, XEinsumOptions *options
 static XStatus fill_plan(XEinsumPlan *plan, Labeling how, XTensor *const *operands, size_t count,
                          const XEinsumOptions *given) {
     XEinsumOptions options = {0};
+    plan->runs_once = given == &FOR_ONE_RUN;
     TRY(read_options(given, &options));
     TRY(how.is_spec
             ? network_from_spec(&plan->network, how.spec, operands, count)
@@ -158,7 +161,7 @@ XTensor *xm_einsum_run_scaled(const XEinsumPlan *plan, XTensor *const *operands,
 }
 
 static XTensor *plan_and_run(const char *name, Labeling how, XTensor *const *operands, size_t count) {
-    XEinsumPlan *plan = plan_new(how, operands, count, NULL);
+    XEinsumPlan *plan = plan_new(how, operands, count, &FOR_ONE_RUN);
     XTensor *result = plan ? run(name, plan, operands, count, &(SliceRange){0, plan->info.slices}) : NULL;
     xm_einsum_plan_free(plan);
     return result;

@@ -161,6 +161,12 @@ TEST(long_labels_are_cut_into_no_more_parts_than_needed) {
     CHECK_BETWEEN(figures_of(&sketch, (PathOptions){.most_elements = whole.largest / 4}).slices, 4, 16);
     const Sketch primes = sketch_lattice(2, 2, 101);
     CHECK_EQUAL(figures_of(&primes, (PathOptions){.most_elements = 5000}).slices, 101);
+    const PathOptions uneven = {.most_elements = 5000, .most_uneven = 1};
+    Path path;
+    CHECK_OK(REPORT(path_find(&primes.network, &uneven, &path)));
+    CHECK_EQUAL(path.slices, 3);
+    CHECK_EQUAL(path.largest, 101 * 34);
+    path_free(&path);
 }
 
 TEST(too_many_slices_are_refused) {
