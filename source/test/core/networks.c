@@ -146,6 +146,14 @@ XTensor *run_network(const TestNetwork *network, const XEinsumPlan *plan) {
     return xm_einsum_run(plan, network->operands, network->count);
 }
 
+size_t count_instructions(const XEinsumPlan *plan, Opcode opcode) {
+    const Instruction *instructions = plan->routine.instructions.at;
+    size_t count = 0;
+    for (size_t i = 0; i < plan->routine.instructions.count; i++)
+        count += instructions[i].opcode == opcode;
+    return count;
+}
+
 /* ---- the reference ---- */
 
 static XTensor *wide_on_host(const XTensor *tensor) {

@@ -2,6 +2,7 @@
 #ifndef XMEM_TEST_CORE_NETWORKS_H
 #define XMEM_TEST_CORE_NETWORKS_H
 
+#include "core/network/fit.h"
 #include "test/core/reference.h"
 
 enum { MOST_TENSORS = 48, MOST_LABELS = 160 };
@@ -37,6 +38,8 @@ void draw_operands(TestNetwork *network, XMem *pool, XDType dtype, bool scattere
 XEinsumPlan *plan_network(const TestNetwork *network, const XEinsumOptions *options);
 
 XTensor *run_network(const TestNetwork *network, const XEinsumPlan *plan);
+
+size_t count_instructions(const XEinsumPlan *plan, Opcode opcode);
 
 /* In double precision on the host. */
 XTensor *network_by_pairs(const TestNetwork *network);
