@@ -14,7 +14,8 @@
  * A run sends a GPU some kilobytes of offsets, and does not wait for it unless it reports progress.
  *
  * A tape keeps only the operands, and changes neither a run's bits nor its peak. The backward pass works each
- * slice out again and holds all of its tensors, so it cuts slices thinner where the pool asks for that. */
+ * slice out again and holds all of its tensors, so it cuts slices thinner where the pool asks for that, for
+ * up to about 16 times the work. */
 #ifndef XMEM_NETWORK_H
 #define XMEM_NETWORK_H
 

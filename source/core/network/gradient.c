@@ -12,8 +12,8 @@
 #include "core/path/arrays.h"
 #include "xmem.h"
 
-/* Halving stops where it frees less than this share of the memory. */
-enum { MOST_HALVINGS = 20, LEAST_SHARE_FREED = 64 };
+/* Halving stops where it frees less than this share of the memory, or has multiplied the work by so much. */
+enum { MOST_HALVINGS = 20, LEAST_SHARE_FREED = 64, MOST_REPEATS = 16 };
 
 /* The rule's settings. */
 typedef struct {
@@ -57,37 +57,60 @@ typedef struct {
 
 /* ---- memory ---- */
 
-/* About the most that the pass holds: all values, the gradients of the shared ones, and a step's copies. */
-static double count_bytes(const Pass *pass) {
+/* Counts a tensor for each of its labels. */
+static double count_elements(const Pass *pass, const int32_t *labels, size_t rank) {
+    double elements = 1;
+    for (size_t i = 0; i < rank; i++)
+        elements *= (double)pass->tree.label[labels[i]].length;
+    for (size_t i = 0; i < rank; i++)
+        pass->elements[labels[i]] += pass->tree.label[labels[i]].length > 1 ? elements : 0;
+    return elements;
+}
+
+/* About the most elements that the pass holds: all values, the gradients of the shared ones, and a step's
+ * copies. Operands of 16 bits are widened. */
+static double count_held(const Pass *pass) {
+    const Network *network = &pass->network;
     const Tree *tree = &pass->tree;
+    bool is_narrow = network->dtype != network_work_dtype(network);
     double kept = 0;
     double copied = 0;
-    memset(pass->elements, 0, pass->network.label_count * sizeof *pass->elements);
-    for (int32_t tensor = (int32_t)pass->network.operand_count; tensor <= tree_root(tree); tensor++) {
+    memset(pass->elements, 0, network->label_count * sizeof *pass->elements);
+    for (int32_t tensor = 0; tensor <= tree_root(tree); tensor++) {
         const Vertex *vertex = &tree->vertex[tensor];
+        double elements = count_elements(pass, vertex->label, (size_t)vertex->rank);
+        if (tree_is_leaf(tree, tensor)) {
+            const size_t *start = &network->starts[tensor];
+            kept += is_narrow ? count_elements(pass, network->labels + *start, start[1] - *start) : 0;
+            continue;
+        }
         XEinsumStep step = tree_step(tree, tensor);
         bool is_added_up = !vertex->varies && tensor < tree_root(tree) && tree->vertex[vertex->parent].varies;
-        kept += vertex->elements * (1 + is_added_up);
-        copied = fmax(copied, vertex->elements + tree->vertex[step.left].elements +
-                                  tree->vertex[step.right].elements);
-        for (int i = 0; i < vertex->rank; i++)
-            pass->elements[vertex->label[i]] += vertex->elements;
+        kept += elements * (1 + is_added_up);
+        copied =
+            fmax(copied, elements + tree->vertex[step.left].elements + tree->vertex[step.right].elements);
     }
-    return (kept + 2 * copied) * (double)xm_dtype_size(network_work_dtype(&pass->network));
+    return kept + 2 * copied;
+}
+
+static double count_work(const Tree *tree) {
+    return tree->shared_multiply_adds + tree->multiply_adds_in_a_slice * (double)tree->slices;
 }
 
 static XStatus halve_until_it_fits(Pass *pass, const XEinsumStep *steps) {
     const Network *network = &pass->network;
-    double budget = (double)budget_for(network, pass->node->saved);
-    budget -= fmin(budget / 4, MOST_WORKSPACE);
+    double bytes = (double)budget_for(network, pass->node->saved);
+    double room =
+        (bytes - fmin(bytes / 4, MOST_WORKSPACE)) / (double)xm_dtype_size(network_work_dtype(network));
     for (;; tree_free(&pass->tree)) {
         TRY(tree_build(&pass->tree, network, steps, pass->parts, 0));
-        double bytes = count_bytes(pass);
+        double held = count_held(pass);
         size_t best = 0;
         for (size_t label = 0; label < network->label_count; label++)
             best = pass->elements[label] > pass->elements[best] ? label : best;
-        double freed = pass->elements[best] / 2 * (double)xm_dtype_size(network_work_dtype(network));
-        if (bytes <= budget || freed < bytes / LEAST_SHARE_FREED || pass->halving_count == MOST_HALVINGS)
+        if (held <= room || pass->elements[best] / 2 <= held / LEAST_SHARE_FREED ||
+            count_work(&pass->tree) > MOST_REPEATS * count_work(&pass->planned) ||
+            pass->halving_count == MOST_HALVINGS)
             return XM_OK;
         pass->halved[pass->halving_count++] = (int32_t)best;
         pass->parts[best] = lesser(2 * pass->parts[best], network->lengths[best]);
