@@ -20,7 +20,7 @@ template <typename T, int N> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) :
 
 /* Whether the operand's last axis can be taken in packs of `n`. */
 inline bool lies_in_packs(const Operand &operand, int64_t n) {
-    return packs_are_aligned(&operand, operand.layout.rank - 1, n) && last_dim(&operand, 1) % n == 0;
+    return packs_are_aligned(&operand, n) && last_dim(&operand, 1) % n == 0;
 }
 
 struct Divisor : Division {

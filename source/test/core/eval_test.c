@@ -289,11 +289,14 @@ TEST(so_have_several_transposes_of_any_dtype) {
     }
 }
 
-/* A GPU reads the two in different ways, and the last tile has idle threads. */
-TEST(so_have_an_aligned_and_a_shifted_transpose) {
-    XTensor *a = xm_transpose(noise(XM_F32, XM_SHAPE(40, 68)), 0, 1);
-    XTensor *b = xm_transpose(xm_slice(noise(XM_F32, XM_SHAPE(40, 69)), 1, 1, 69, 1), 0, 1);
-    CHECK_GIVES(EVAL(SIX, a, b, a), six_calls(a, b, a));
+/* A GPU takes these in packs of 4, 1 and 2, and turns two operands in one stage. */
+TEST(so_have_transposes_in_rows_of_any_length) {
+    for (int64_t columns = 68; columns > 65; columns--) {
+        XTensor *a = xm_transpose(noise(XM_F32, XM_SHAPE(columns, 75)), 0, 1);
+        XTensor *b = xm_transpose(noise(XM_F32, XM_SHAPE(columns, 75)), 0, 1);
+        XTensor *c = noise(XM_F32, XM_SHAPE(75, columns));
+        CHECK_GIVES(EVAL(SIX, a, b, c), six_calls(a, b, c));
+    }
 }
 
 TEST(so_have_any_views) {

@@ -15,15 +15,15 @@ enum {
 };
 
 /* Only a vector may end with part of a pack. */
-static bool lies_in_packs(const Operand *operand, int axis, int64_t n) {
-    return packs_are_aligned(operand, axis, n) &&
-           (operand->layout.rank == 1 || operand->layout.dim[axis] % n == 0);
+static bool lies_in_packs(const Operand *operand, int64_t n) {
+    int rank = operand->layout.rank;
+    return packs_are_aligned(operand, n) && (rank == 1 || last_dim(operand, 1) % n == 0);
 }
 
 /* An input can be gathered through the cache, but a store should fill its sector. */
 static bool results_lie_in_packs(const KernelCall *call, const Form *form) {
     for (int k = 0; k < form->results; k++)
-        if (!lies_in_packs(&call->operand[k], form->rank - 1, form->pack))
+        if (!lies_in_packs(&call->operand[k], form->pack))
             return false;
     return true;
 }
@@ -53,6 +53,10 @@ static void choose_packs(const KernelCall *call, Form *form) {
     form->rows = form->tile_packs ? TILE_ROWS : 1;
     while (form->pack > 1 && (!results_lie_in_packs(call, form) || is_too_large(call, form, all_bytes)))
         form->pack /= 2;
+    if (form->tile_packs && (form->pack == 1 || form->pack * widest < WIDEST_ACCESS)) {
+        form->tile_packs *= 4; /* or a row would be too short to fill its sectors */
+        form->threads *= 2;
+    }
     while (!form->tile_packs && form->rows < MOST_ROWS &&
            (size_t)form->rows * form->pack * max_size(streamed_bytes, 1) < BYTES_UNDER_WAY &&
            !is_too_large(call, form, all_bytes))
@@ -62,12 +66,9 @@ static void choose_packs(const KernelCall *call, Form *form) {
 static Way way_of(const Operand *operand, const Form *form, const int *axes) {
     if (last_stride(operand, 1) == 0)
         return REPEATED;
-    if (lies_in_packs(operand, axes[0], form->pack))
+    if (lies_in_packs(operand, form->pack))
         return ALONG;
-    if (!form->tile_packs || !runs_along(operand, axes[1]))
-        return STRIDED;
-    /* Without packs a warp lies in one row, and would take only part of each column's sector. */
-    return form->pack > 1 && lies_in_packs(operand, axes[1], form->rows) ? ACROSS : STAGED;
+    return form->tile_packs && runs_along(operand, axes[1]) ? STAGED : STRIDED;
 }
 
 Form form_of(const KernelCall *call, int axes[XM_MAX_RANK]) {
@@ -85,10 +86,6 @@ Form form_of(const KernelCall *call, int axes[XM_MAX_RANK]) {
                  (uint8_t)__builtin_popcount(program_operands(call->program, STORE)),
                  (uint8_t)call->operand_count};
     choose_packs(call, &form);
-    if (form.tile_packs && form.pack == 1) { /* a row would be too short to fill its sectors */
-        form.tile_packs *= 4;
-        form.threads *= 2;
-    }
     for (int k = 0; k < form.operands; k++) {
         form.dtype[k] = (uint8_t)call->operand[k].dtype;
         form.way[k] = (uint8_t)way_of(&call->operand[k], &form, axes);

@@ -98,12 +98,9 @@ template <typename Unit, int N> static __device__ __forceinline__ void turn_tile
 }
 
 template <int K, int BYTES, Way WAY, int HEIGHT, int WIDTH> struct Held {
-    static constexpr bool IS_ACROSS = WAY == ACROSS && HEIGHT > 1;
-    static constexpr bool IS_SINGLE = WAY == STRIDED || WAY == STAGED;
-    static constexpr int ACCESSES = IS_ACROSS ? WIDTH : IS_SINGLE ? HEIGHT * WIDTH : HEIGHT;
-    static constexpr int IN_AN_ACCESS = IS_ACROSS ? HEIGHT : WAY == ALONG ? WIDTH : 1;
-    using Unit = Access<BYTES * IN_AN_ACCESS>;
-    Unit unit[ACCESSES];
+    static constexpr int IN_A_ROW = WAY == STRIDED || WAY == STAGED ? WIDTH : 1; /* accesses */
+    using Unit = Access<WAY == ALONG ? BYTES * WIDTH : BYTES>;
+    Unit unit[HEIGHT * IN_A_ROW];
 
     static __device__ Unit *address(const Arguments &arguments, const Place &place, int column) {
         const int64_t *stride = arguments.strides.at[K];
@@ -116,11 +113,8 @@ template <int K, int BYTES, Way WAY, int HEIGHT, int WIDTH> struct Held {
     }
 
     __device__ void load(const Arguments &arguments, const Place (&rows)[HEIGHT]) {
-        if (IS_ACROSS && !rows[0].is_own) /* a stand-in's column would pass the end */
-            return;
-        constexpr int IN_A_ROW = IS_ACROSS || WAY == STRIDED ? WIDTH : 1;
 #pragma unroll
-        for (uint32_t i = 0, n = threadIdx.x; i < ACCESSES; i++, n += THREADS)
+        for (uint32_t i = 0, n = threadIdx.x; i < HEIGHT * IN_A_ROW; i++, n += THREADS)
             unit[i] =
                 WAY == STAGED
                     ? *address(arguments, place_in_tile(arguments, n % TILE_HEIGHT, n / TILE_HEIGHT, 1), 0)
@@ -141,8 +135,8 @@ template <int K, int BYTES, Way WAY, int HEIGHT, int WIDTH> struct Held {
     }
 
     __device__ void *element(int row, int column) {
-        Unit &own = unit[IS_ACROSS ? column : IS_SINGLE ? row * WIDTH + column : row];
-        return reinterpret_cast<char *>(&own) + BYTES * (IS_ACROSS ? row : WAY == ALONG ? column : 0);
+        Unit &own = unit[row * IN_A_ROW + column % IN_A_ROW];
+        return reinterpret_cast<char *>(&own) + (WAY == ALONG ? BYTES * column : 0);
     }
 };
 

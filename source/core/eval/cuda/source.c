@@ -21,7 +21,7 @@ static const char *suffix(const Step *step) {
 
 static void put_operands(FILE *out, const char *list, const Form *form, int begin, int end) {
     static const char *const ways[] = {[ALONG] = "ALONG",
-                                       [ACROSS] = "ACROSS",
+
                                        [REPEATED] = "REPEATED",
                                        [STRIDED] = "STRIDED",
                                        [STAGED] = "STAGED"};

@@ -7,7 +7,6 @@
 /* How a thread reaches an operand's elements in its rows. */
 typedef enum {
     ALONG,    /* one access for each row */
-    ACROSS,   /* one for each column, in a tile */
     REPEATED, /* one element stands for a row */
     STRIDED,  /* one access for each element */
     STAGED    /* likewise, but the block reads its tile by columns, and turns it in shared memory */

@@ -39,7 +39,7 @@ TEST_WITH(kernels_compile_for_old_and_new_gpus, ON_CPU) {
         int generation;
     } cases[] = {
         {{128, 2, 2, 1, 0, 1, 4, {XM_F64, XM_BF16, XM_U8, XM_C128}, {ALONG, ALONG, REPEATED, STRIDED}}, 75},
-        {{256, 1, 4, 3, 32, 1, 4, {XM_F64, XM_BF16, XM_U8, XM_C128}, {ALONG, STAGED, ACROSS, STAGED}}, 999}};
+        {{256, 1, 4, 3, 32, 1, 4, {XM_F64, XM_BF16, XM_U8, XM_C128}, {ALONG, STAGED, STRIDED, STAGED}}, 999}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         Compiled compiled;
         CHECK_OK(compile_kernel(&cases[i].form, &program, cases[i].generation, &compiled));
