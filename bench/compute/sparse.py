@@ -21,7 +21,7 @@ from xmem_ctypes import CODES, CPU, Csr, Tensor, call, library, make, to_c
 
 # The length of a side and the keys that are drawn for each row.
 HOST_SIZES = [(1 << 20, 2), (1 << 18, 16), (1 << 13, 82)]
-GPU_SIZES = [(1 << 22, 2), (1 << 20, 16), (1 << 14, 164)]
+GPU_SIZES = [(1 << 22, 2), (1 << 20, 16), (1 << 14, 164), (1 << 12, 16)]
 LONGEST_DENSE_SIDE = 1 << 14
 COLUMNS = 64
 PAIRS = {CPU: 1 << 22, 0: 1 << 24}  # of entries, that meet in a product of two sparse matrices

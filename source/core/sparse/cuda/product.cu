@@ -199,7 +199,11 @@ template <typename T> __global__ void column_kernel(CALL_PARAMETER, const __grid
 /* ---- the same for a small matrix, which three launches would take longer than: a warp takes a row, and its
  * block helps with a long one ---- */
 
-constexpr int64_t SMALL_SIDE = 1 << 15;
+bool is_small(const Tall &tall, int64_t entries) {
+    constexpr int64_t LONGEST_SIDE = 1 << 13, MOST_ENTRIES = 1 << 20;
+    return tall.height <= LONGEST_SIDE &&
+           entries <= (tall.width.divisor <= LONGEST_SIDE ? MOST_ENTRIES : LONGEST_SIDE);
+}
 
 /* A thread's share of a row's terms: every `step`-th from an entry on, up to `end`. */
 template <typename T>
@@ -374,8 +378,7 @@ template <typename T> XStatus multiply(Queue queue, const KernelCall *call) {
     bool packs = lies_in_packs(result, PACKED) && lies_in_packs(dense, PACKED);
     int64_t threads = plan.tall.columns / (packs ? PACKED : 1);
     bool is_column = operand_count(&result) == plan.tall.height;
-    if (is_column && plan.tall.height <= SMALL_SIDE &&
-        lesser(plan.tall.width.divisor, call->operand[1].entries) <= SMALL_SIDE)
+    if (is_column && is_small(plan.tall, call->operand[1].entries))
         return launch_grid(queue, row_kernel<T>, {parts_to_cover(plan.tall.height, BLOCK / WARP), 1}, *call);
     for (plan.team = is_column ? WARP : LEAST_TEAM; plan.team < lesser(threads, WARP);)
         plan.team *= 2;
