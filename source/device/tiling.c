@@ -124,10 +124,24 @@ static bool list_tile_axes(const StridedCopy *copy, const Order *order, const in
     return reach <= UINT32_MAX;
 }
 
-static bool list_grid_axes(Tiling *tiling, const StridedCopy *copy, const int64_t *extent) {
+/* Tiles follow each other as they are written, unless a cache line that two of them read would then have left
+ * the cache between the two. */
+static const Order *order_tiles(const StridedCopy *copy, const Order *read, const Order *written,
+                                const int64_t *extent, size_t tile_bytes) {
+    int cut_axis;
+    (void)run_of(copy, read, extent, &cut_axis);
+    size_t between = tile_bytes;
+    for (int axis = cut_axis + 1; axis < copy->rank; axis++)
+        between *= (size_t)tiles_along(copy->dim[axis], extent[axis]);
+    return between > 16 * MIB ? read : written;
+}
+
+static bool list_grid_axes(Tiling *tiling, const StridedCopy *copy, const Order *order,
+                           const int64_t *extent) {
     int64_t word = (int64_t)copy->word;
     int64_t tiles = 1;
-    for (int axis = copy->rank - 1; axis >= 0; axis--) {
+    for (int i = 0; i < copy->rank; i++) {
+        int axis = order->axis[i];
         int64_t count = tiles_along(copy->dim[axis], extent[axis]);
         if (count == 1)
             continue;
@@ -159,7 +173,8 @@ bool tiling_plan(Tiling *tiling, const StridedCopy *copy, uint32_t most_words) {
         tiling->tile_words *= (uint32_t)extent[read.axis[i]];
         tiling->tile_rank += extent[read.axis[i]] > 1;
     }
+    const Order *order = order_tiles(copy, &read, &written, extent, tiling->tile_words * copy->word);
     return list_tile_axes(copy, &read, extent, copy->from_stride, buffer_strides, tiling->read) &&
            list_tile_axes(copy, &written, extent, copy->to_stride, buffer_strides, tiling->written) &&
-           list_grid_axes(tiling, copy, extent);
+           list_grid_axes(tiling, copy, order, extent);
 }

@@ -27,9 +27,14 @@ template <typename Word> using SmallTiles = Geometry<256, 64, 2, Word>;
 template <typename Word> using LargeTiles = Geometry<1024, 32, 1, Word>;
 constexpr size_t WORTH_LARGE_TILES = 80 * MIB;
 
-/* Spreads any stride that is a power of two over all banks. */
-__device__ unsigned banked(unsigned index) {
-    return index ^ ((index >> 5 ^ index >> 10) % WARP);
+/* Spreads any stride that is a power of two over all banks, with the mask of mask_of_banks. */
+__device__ unsigned banked(unsigned index, unsigned mask) {
+    return index ^ ((index >> 5 ^ index >> 10) & mask);
+}
+
+/* A stride that is no multiple of 4 is spread better as it is. */
+__device__ unsigned mask_of_banks(const Tiling &tiling) {
+    return tiling.written[0].buffer_stride % 4 == 0 ? WARP - 1 : 0;
 }
 
 /* Where each of a thread's words lies within any tile, counting in one side's order. */
@@ -91,7 +96,7 @@ template <typename Word> __device__ void copy_async(Word *shared, const Word *gl
 /* Words under 4 bytes cannot go to shared memory directly, so all are loaded before the first is stored. */
 template <unsigned THREADS, typename Word, unsigned Words>
 __device__ void start_loading(Word *buffer, const Word *source, const unsigned (&reads)[Words],
-                              unsigned count) {
+                              unsigned count, unsigned mask) {
     Word words[Words] = {};
 #pragma unroll
     for (unsigned i = 0; i < Words; i++) {
@@ -99,13 +104,13 @@ __device__ void start_loading(Word *buffer, const Word *source, const unsigned (
             continue;
         const Word *word = source + kept_narrow(reads[i]);
         if constexpr (sizeof(Word) >= 4)
-            copy_async(&buffer[banked(threadIdx.x + i * THREADS)], word);
+            copy_async(&buffer[banked(threadIdx.x + i * THREADS, mask)], word);
         else
             words[i] = *word;
     }
 #pragma unroll
     for (unsigned i = 0; i < Words && sizeof(Word) < 4; i++)
-        buffer[banked(threadIdx.x + i * THREADS)] = words[i];
+        buffer[banked(threadIdx.x + i * THREADS, mask)] = words[i];
 }
 
 /* A block works out its offsets once and then takes many tiles, loading the next ones while it stores one. */
@@ -120,6 +125,7 @@ __global__ void __launch_bounds__(Tiles::THREADS, Tiles::BLOCKS_A_MULTIPROCESSOR
     unsigned writes[Words];
     unsigned places[Words];
     locate<THREADS>(tiling.read, tiling.tile_rank, reads, places);
+    unsigned mask = mask_of_banks(tiling);
     unsigned own_words = (tiling.tile_words + THREADS - 1 - threadIdx.x) / THREADS;
 
     Word *corners[STAGES] = {};
@@ -132,7 +138,7 @@ __global__ void __launch_bounds__(Tiles::THREADS, Tiles::BLOCKS_A_MULTIPROCESSOR
             int lane = static_cast<int>(loaded++ % WARP);
             corners[stage] = to + __shfl_sync(~0U, ahead.to, lane);
             start_loading<THREADS>(buffers[stage], from + __shfl_sync(~0U, ahead.from, lane), reads,
-                                   own_words);
+                                   own_words, mask);
         }
         __pipeline_commit();
     };
@@ -143,7 +149,7 @@ __global__ void __launch_bounds__(Tiles::THREADS, Tiles::BLOCKS_A_MULTIPROCESSOR
     locate<THREADS>(tiling.written, tiling.tile_rank, writes, places);
 #pragma unroll
     for (unsigned i = 0; i < Words; i++)
-        places[i] = banked(places[i]);
+        places[i] = banked(places[i], mask);
     for (unsigned tile = blockIdx.x; tile < tiling.tile_count;) {
 #pragma unroll
         for (unsigned stage = 0; stage < STAGES && tile < tiling.tile_count; stage++, tile += gridDim.x) {

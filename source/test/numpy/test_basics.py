@@ -31,6 +31,12 @@ def test_permute(device: Device, dtype: str) -> None:
         assert_same(make("xm_contiguous", permuted), values.transpose(axes))
 
 
+def test_a_permute_whose_tiles_go_in_the_order_of_its_source(device: Device) -> None:
+    values = np.arange(361 * 363 * 67, dtype=np.uint64).reshape(361, 363, 67)
+    permuted = make("xm_transpose", device.tensor(values), 0, 2)
+    assert_same(make("xm_contiguous", permuted), values.T)
+
+
 def test_a_failure_is_an_exception(device: Device) -> None:
     with pytest.raises(XmemError, match=r"xm_add.*f64\[2\].*f64\[3\]") as failure:
         make("xm_add", device.tensor(np.zeros(2)), device.tensor(np.zeros(3)))
