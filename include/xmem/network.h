@@ -10,7 +10,6 @@
  * their order. So a result's last bits depend on the path and the slices, and thus on the memory that the
  * plan found. The tensors on the way may have any number of axes: a slice of one has at most 2^32 elements.
  *
- * Single precision keeps its digits where a GPU takes c64 to its tensor cores, with three products for each.
  * A run sends a GPU some kilobytes of offsets, and does not wait for it unless it reports progress.
  *
  * A tape keeps only the operands, and changes neither a run's bits nor its peak. The backward pass works each

@@ -5,7 +5,7 @@
  *               network/exponents.h follow, it rescales each result.
  * CHAIN         The result, the table, a large tensor, and the small ones that it is contracted with in turn.
  * STRIP         A tensor to rescale, and those slots.
- * STEP_PRODUCT  A PRODUCT with an alpha of 1 and a beta of 0, for which a GPU has some kernels of its own. */
+ * STEP_PRODUCT  A PRODUCT with an alpha of 1 and a beta of 0, for which a GPU has a kernel of its own. */
 #ifndef XMEM_CORE_KERNELS_NETWORK_H
 #define XMEM_CORE_KERNELS_NETWORK_H
 

@@ -99,16 +99,13 @@ static void write_stage(Writer *writer, const StageModes *modes) {
     Chain *chain = writer->chain;
     TileStage *stage = &chain->stage[chain->stage_count++];
     *stage = (TileStage){.tasks = writer->hot,
-                         .batch = (uint32_t)modes_elements(&modes->batch_to),
-                         .groups = (uint32_t)divided_up(modes_elements(&modes->columns_to), TASK_SIDE),
-                         .row_tasks = (uint32_t)divided_up(modes_elements(&modes->rows_to), TASK_SIDE),
                          .terms = (uint32_t)modes_elements(&modes->from.inner),
                          .term_stride = (uint32_t)modes->from.term_stride,
                          .staged_start = chain->staged_size,
                          .offsets = writer->cold};
     for (int64_t term = 0; term < stage->terms; term++)
         write_factor_offset(writer, modes_offset(&modes->inner_in_factor, term));
-    for (int64_t batch = 0; batch < stage->batch; batch++) {
+    for (int64_t batch = 0; batch < modes_elements(&modes->batch_to); batch++) {
         for (int64_t column = 0; column < modes_elements(&modes->columns_to); column += TASK_SIDE) {
             ColumnGroup group = column_group(modes, batch, column);
             write_tasks(writer, stage, modes, &group);

@@ -79,10 +79,10 @@ typedef struct {
 
 typedef struct {
     uint32_t tasks, task_count;
-    uint32_t batch, groups, row_tasks; /* of the tasks: for each index, group of columns, and rows, in turn */
     uint32_t terms, term_stride;
     uint32_t staged_start, staged_count; /* the factor's share of the staged elements */
     uint32_t offsets; /* in the factor: one for each term, and then TASK_SIDE for each group of columns */
+    bool has_zeros;   /* as a GPU finds in its own copy */
 } TileStage;
 
 /* Where the index-th of a stage's staged elements lies in its factor. */
@@ -92,6 +92,15 @@ PORTABLE uint32_t staged_source(const void *table, const TileStage *stage, uint3
     return offsets[row % stage->terms] +
            offsets[stage->terms + row / stage->terms * TASK_SIDE + index % TASK_SIDE];
 }
+
+/* Gates that conserve something are mostly zeros. So in a staged factor that has this many terms, a GPU moves
+ * those whose TASK_SIDE columns are all zero to the end, and skips them for a tile that is finite. It keeps a
+ * record for each row of the staged elements. */
+enum { LEAST_SIFTED_TERMS = 16 };
+typedef struct {
+    uint16_t offset; /* of the term that the row now has */
+    uint16_t count;  /* of the terms that are not zero, in the first row of each group of columns */
+} SiftedTerm;
 
 /* A digit of a tile's number. */
 typedef struct {

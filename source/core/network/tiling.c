@@ -130,7 +130,7 @@ Footprint tiling_footprint(const Tiling *tiling) {
         footprint.hot_bytes += (size_t)modes_elements(&move.outer[IN_TILE]) * sizeof(OffsetPair);
     }
     footprint.bytes = (size_t)(2 * footprint.tile + footprint.staged) * tiling->builder->element_bytes +
-                      footprint.hot_bytes;
+                      footprint.hot_bytes + (size_t)footprint.staged / TASK_SIDE * sizeof(SiftedTerm);
     return footprint;
 }
 

@@ -50,6 +50,24 @@ TEST(a_chain_takes_many_steps_in_a_pass_and_many_tiles_in_a_block) {
     xm_einsum_plan_free(plan);
 }
 
+TEST(gates_may_be_mostly_zeros) {
+    for (int i = 0; i < 8; i++) {
+        XScope scope = xm_scope_begin();
+        TestNetwork *network =
+            random_circuit(test_backend() == ON_GPU && i % 2 ? 1 << 20 : 1 << 16, 4 + i / 2, 4);
+        test_context("circuit %d", i);
+        draw_operands(network, test_pool(), DTYPES[i % 4], false);
+        for (size_t k = 1; k < network->count; k++) {
+            XTensor *chance = xm_empty(test_pool(), XM_F32, xm_shape(network->operands[k]));
+            CHECK_OK(xm_fill_uniform(chance, 0, 1.15, random_bits()));
+            XTensor *kept = xm_cast(xm_scale(xm_floor(chance), 3), DTYPES[i % 4]);
+            CHECK_OK(xm_multiply_into(network->operands[k], network->operands[k], kept));
+        }
+        check_network(network, NULL);
+        xm_scope_end(scope);
+    }
+}
+
 TEST(any_graph_agrees_with_one_step_after_another) {
     unsigned opcodes = 0;
     for (int i = 0; i < 120; i++) {

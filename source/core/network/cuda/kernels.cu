@@ -2,74 +2,12 @@
 #include <atomic>
 #include <cuda_pipeline_primitives.h>
 
-#include "core/network/cuda/split.cuh"
-#include "core/network/exponents.h"
+#include "core/network/cuda/numbers.cuh"
+#include "core/network/cuda/rescale.cuh"
 #include "core/network/tables.h"
 
 static_assert(BLOCK == MOVE_WIDTH, "each thread has one of a move's inner offsets");
-static_assert(TASK_SIDE == QUAD, "a task's columns are a group of the tensor cores");
 static_assert(WARP >= XM_MAX_RANK, "each thread of a warp has one digit of a tile's number");
-
-/* ---- rescaling ---- */
-
-/* The whole block calls it, for a thread's parts up to `end`. */
-template <typename Real>
-static __device__ void note_largest(const Real *parts, int64_t first, int64_t end, int32_t *slot) {
-    Real largest = 0;
-    for (int64_t i = first + threadIdx.x; i < end; i += BLOCK)
-        largest = isfinite(parts[i]) ? fmax(largest, fabs(parts[i])) : largest;
-    atomicMax(slot, biased_exponent(largest));
-    __syncthreads();
-}
-
-/* Every step-th part from the first. */
-template <typename Real>
-static __device__ void strip(Real *parts, int64_t first, int64_t end, int64_t step, int32_t exponent) {
-    const Real factor = static_cast<Real>(stripping_factor(exponent, sizeof(Real)));
-    for (int64_t i = first; exponent != 0 && i < end; i += step)
-        parts[i] *= factor;
-}
-
-constexpr int SEARCHED_AT_ONCE = 8 * BLOCK;
-
-template <typename Real>
-static __global__ void find_largest(const Real *parts, int64_t count, int32_t *slot) {
-    await_earlier_kernels();
-    __shared__ int32_t largest;
-    if (threadIdx.x == 0)
-        largest = NO_EXPONENT;
-    __syncthreads();
-    for (int64_t first = int64_t{SEARCHED_AT_ONCE} * blockIdx.x; first < count;
-         first += int64_t{SEARCHED_AT_ONCE} * gridDim.x) {
-        note_largest(parts, first, lesser(first + SEARCHED_AT_ONCE, count), &largest);
-        if (__syncthreads_or(is_large_enough(largest)))
-            break;
-    }
-    if (threadIdx.x == 0)
-        atomicMax(slot, largest);
-}
-
-template <typename Real>
-static __global__ void strip_exponent(Real *parts, int64_t count, int32_t *slots, size_t slot) {
-    await_earlier_kernels();
-    const int32_t exponent = exponent_to_strip(slots[slot], count);
-    strip(parts, grid_thread(), count, grid_threads(), exponent);
-    if (grid_thread() == 0)
-        slots[STRIPPED_SLOT] += exponent;
-}
-
-/* By one block, for what it has written. */
-template <typename Real> static __device__ void rescale_in_block(Real *parts, int64_t count, int32_t *slots) {
-    __shared__ int32_t largest;
-    if (threadIdx.x == 0)
-        largest = NO_EXPONENT;
-    __syncthreads();
-    note_largest(parts, 0, count, &largest);
-    const int32_t exponent = exponent_to_strip(largest, count);
-    strip(parts, threadIdx.x, count, BLOCK, exponent);
-    if (threadIdx.x == 0)
-        atomicAdd(&slots[STRIPPED_SLOT], exponent);
-}
 
 /* ---- forests: a block for each tree ---- */
 
@@ -157,18 +95,19 @@ static __device__ OffsetPair tile_start(const Chain *chain, uint32_t number) {
 /* For wide loads from shared memory. */
 template <typename T> struct alignas(16) FactorRow { T at[TASK_SIDE]; };
 
-/* One lane of a task. */
-template <typename T>
-static __device__ void run_task(const TileTask &task, uint32_t terms, uint32_t term_stride, const T *from,
+/* One lane of a task. `offset_of` tells where a term lies from the first. */
+template <typename T, typename Offset>
+static __device__ void run_task(const TileTask &task, uint32_t terms, Offset offset_of, const T *from,
                                 const T *staged, T *to) {
     const FactorRow<T> *factor = reinterpret_cast<const FactorRow<T> *>(staged + task.factor);
     T sum[TASK_SIDE][TASK_SIDE] = {};
 #pragma unroll(sizeof(T) > 8 ? 1 : 4)
     for (uint32_t term = 0; term < terms; term++) {
         const FactorRow<T> b = factor[term];
+        const uint32_t offset = offset_of(term);
 #pragma unroll
         for (int row = 0; row < TASK_SIDE; row++) {
-            const T a = (from + task.from[row])[term * term_stride];
+            const T a = (from + task.from[row])[offset];
 #pragma unroll
             for (int column = 0; column < TASK_SIDE; column++)
                 multiply_add(sum[row][column], a, b.at[column]);
@@ -181,68 +120,96 @@ static __device__ void run_task(const TileTask &task, uint32_t terms, uint32_t t
             (to + task.row[row])[task.column[column]] = sum[row][column];
 }
 
+/* Moves a group's terms that are not zero to its front, and tells whether there are others. A warp does it.
+ */
+template <typename T>
+static __device__ bool sift(const TileStage &stage, FactorRow<T> *rows, SiftedTerm *sifted) {
+    uint32_t count = 0;
+    for (uint32_t first = 0; first < stage.terms; first += WARP) {
+        const uint32_t term = first + threadIdx.x % WARP;
+        const FactorRow<T> row = term < stage.terms ? rows[term] : FactorRow<T>{};
+        bool stays = false;
+        for (const T &element : row.at)
+            stays |= !is_zero(element);
+        const uint32_t staying = __ballot_sync(WHOLE_WARP, stays);
+        const uint32_t before = count + __popc(staying & ((1U << threadIdx.x % WARP) - 1));
+        __syncwarp();
+        if (stays)
+            rows[before] = row;
+        if (term < stage.terms)
+            sifted[stays ? before : stage.terms - 1 - (term - before)].offset =
+                static_cast<uint16_t>(term * stage.term_stride);
+        count += __popc(staying);
+    }
+    for (uint32_t term = count + threadIdx.x % WARP; term < stage.terms; term += WARP)
+        rows[term] = {};
+    if (threadIdx.x % WARP == 0)
+        sifted->count = static_cast<uint16_t>(count);
+    return count < stage.terms;
+}
+
+template <typename T> static __device__ void sift_factors(Chain *chain, T *staged, SiftedTerm *sifted) {
+    for (TileStage *stage = chain->stage; stage < chain->stage + chain->stage_count; stage++) {
+        const uint32_t end = (stage->staged_start + stage->staged_count) / TASK_SIDE;
+        for (uint32_t row = stage->staged_start / TASK_SIDE + threadIdx.x / WARP * stage->terms;
+             stage->terms >= LEAST_SIFTED_TERMS && row < end; row += BLOCK / WARP * stage->terms)
+            if (sift(*stage, reinterpret_cast<FactorRow<T> *>(staged) + row, sifted + row))
+                stage->has_zeros = true;
+    }
+}
+
+/* The whole block asks it. Only then do the terms that are zero add nothing. */
+template <typename T> static __device__ bool is_finite(const T *tile, uint32_t size) {
+    struct alignas(16) Parts {
+        Part<T> at[16 / sizeof(Part<T>)];
+    };
+    Part<T> zero = 0;
+    for (uint32_t i = threadIdx.x; i < size * sizeof(T) / sizeof(Parts); i += BLOCK) {
+        const Parts parts = reinterpret_cast<const Parts *>(tile)[i];
+        for (const Part<T> part : parts.at)
+            zero += part * 0;
+    }
+    return __syncthreads_and(zero == 0);
+}
+
+/* The teams of a warp keep step, so they should have tasks of about one length. A warp sorts a stage's. */
+static __device__ void sort_tasks(Chain *chain, const SiftedTerm *sifted) {
+    const uint32_t own = threadIdx.x % WARP;
+    for (uint32_t i = threadIdx.x / WARP; i < chain->stage_count; i += BLOCK / WARP) {
+        const TileStage &stage = chain->stage[i];
+        if (stage.terms < LEAST_SIFTED_TERMS || stage.task_count > WARP)
+            continue;
+        TileTask *tasks = reinterpret_cast<TileTask *>(reinterpret_cast<char *>(chain) + stage.tasks);
+        const TileTask task = tasks[min(own, stage.task_count - 1)];
+        const uint32_t key = sifted[task.factor / TASK_SIDE].count * WARP + own;
+        uint32_t place = 0;
+        for (uint32_t other = 0; other < stage.task_count; other++)
+            place += __shfl_sync(WHOLE_WARP, key, static_cast<int>(other)) < key;
+        __syncwarp();
+        if (own < stage.task_count)
+            tasks[place] = task;
+    }
+}
+
 /* Those of a gate on two qubits, for which the loop's own cost would be a tenth. */
 constexpr uint32_t USUAL_TERMS = 4;
 
 template <typename T>
-static __device__ void run_stage(const Chain *chain, const TileStage stage, uint32_t team, uint32_t teams,
-                                 const T *from, const T *staged, T *to) {
+static __device__ void run_stage(const Chain *chain, const TileStage stage, bool skips_zeros, uint32_t team,
+                                 uint32_t teams, const T *from, const T *staged, const SiftedTerm *sifted,
+                                 T *to) {
     for (uint32_t i = team; i < stage.task_count; i += teams) {
         const TileTask task = TABLE_PART(TileTask, chain, stage.tasks)[i];
+        const SiftedTerm *left = sifted + task.factor / TASK_SIDE;
+        const auto in_order = [&](uint32_t term) { return term * stage.term_stride; };
+        const auto as_sifted = [&](uint32_t term) { return left[term].offset; };
         if (stage.terms == USUAL_TERMS)
-            run_task(task, USUAL_TERMS, stage.term_stride, from, staged, to);
+            run_task(task, USUAL_TERMS, in_order, from, staged, to);
+        else if (stage.terms < LEAST_SIFTED_TERMS || left->count == stage.terms)
+            run_task(task, stage.terms, in_order, from, staged, to);
         else
-            run_task(task, stage.terms, stage.term_stride, from, staged, to);
+            run_task(task, skips_zeros ? left->count : stage.terms, as_sifted, from, staged, to);
     }
-}
-
-constexpr uint32_t LEAST_SPLIT_TERMS = 16;
-
-/* A warp takes a strip of lanes through two tasks with the same rows. With its quads four lanes apart, they
- * meet in no bank. Lanes past the last read whatever follows, and store nothing. */
-static __device__ void run_split_tasks(const TileTask *const (&tasks)[2], const TileStage &stage,
-                                       uint32_t lanes, const float2 *from, const float2 *staged, float2 *to) {
-    const uint32_t lane = own_quad() % QUAD * QUAD + own_quad() / QUAD;
-    const TileTask task = *tasks[0];
-    const float2 *const factors[] = {staged + task.factor, staged + tasks[1]->factor};
-    SplitSums<TASK_SIDE, 2> sums;
-#pragma unroll 2
-    for (uint32_t first = 0; first < stage.terms; first += QUAD) {
-        const uint32_t term = min(first + place_in_quad(), stage.terms - 1);
-        const float2 *const terms = from + lane + term * stage.term_stride;
-        const bool exists = first + place_in_quad() < stage.terms;
-        sums.add_terms(
-            [&](int row, int half) { return terms[task.from[row] + 2 * half]; },
-            [&](int group) { return exists ? factors[group][term * TASK_SIDE + given_column()] : float2{}; });
-    }
-    sums.finish([&](int, int, int half) { return lane + 2 * half < lanes; },
-                [&](int row, int group, int half, float2 sum) {
-                    const TileTask *own = group ? tasks[1] : tasks[0];
-                    to[tasks[0]->row[row] + own->column[place_in_quad()] + lane + 2 * half] = sum;
-                },
-                [&](int row, int group, int half) {
-                    return plain_sum(from + tasks[0]->from[row] + lane + 2 * half, stage.term_stride,
-                                     (group ? factors[1] : factors[0]) + place_in_quad(), TASK_SIDE,
-                                     stage.terms);
-                });
-}
-
-/* False for a stage that would not gain. */
-static __device__ bool run_split_stage(const Chain *chain, const TileStage &stage, const float2 *from,
-                                       const float2 *staged, float2 *to) {
-    if (stage.terms < LEAST_SPLIT_TERMS || stage.groups < 2)
-        return false;
-    const uint32_t strips = (chain->lanes + STRIP - 1) / STRIP, pairs = (stage.groups + 1) / 2;
-    const uint32_t count = strips * stage.row_tasks * pairs * stage.batch;
-    for (uint32_t i = threadIdx.x / WARP; i < count; i += BLOCK / WARP) {
-        const uint32_t lane = i % strips * STRIP, rows = i / strips % stage.row_tasks;
-        const uint32_t pair = i / strips / stage.row_tasks, group = pair % pairs * 2;
-        const TileTask *first = TABLE_PART(TileTask, chain, stage.tasks) +
-                                (pair / pairs * stage.groups + group) * stage.row_tasks + rows;
-        run_split_tasks({first, group + 1 < stage.groups ? first + stage.row_tasks : first}, stage,
-                        chain->lanes - lane, from + lane, staged, to + lane);
-    }
-    return true;
 }
 
 template <typename T>
@@ -258,12 +225,11 @@ static __device__ void stage_factors(const Chain *table, const Factors &factors,
 
 constexpr int BLOCKS_TOGETHER = 2;
 
-/* Shared memory has two tiles, the staged factors and the hot part of the table. While one
+/* Shared memory has two tiles, the staged factors, the hot part of the table and the sifted terms. While one
  * tile is stored, the next is loaded into the other. */
 template <typename T>
 static __global__ void __launch_bounds__(BLOCK, BLOCKS_TOGETHER)
-    run_tiles(T *result, const Chain *table, const T *stem, const __grid_constant__ Factors factors,
-              bool may_split) {
+    run_tiles(T *result, const Chain *table, const T *stem, const __grid_constant__ Factors factors) {
     await_earlier_kernels();
     extern __shared__ uint4 shared[];
     const uint32_t tile_size = table->tile_size;
@@ -272,10 +238,13 @@ static __global__ void __launch_bounds__(BLOCK, BLOCKS_TOGETHER)
     uint2 *const hot = reinterpret_cast<uint2 *>(staged + table->staged_size);
     for (uint32_t i = threadIdx.x; i < table->hot_bytes / sizeof *hot; i += BLOCK)
         hot[i] = reinterpret_cast<const uint2 *>(table)[i];
+    for (uint32_t i = threadIdx.x; i < 2 * tile_size * sizeof(T) / sizeof *shared; i += BLOCK)
+        shared[i] = {}; /* so that the padding is finite */
+    SiftedTerm *const sifted = reinterpret_cast<SiftedTerm *>(hot + table->hot_bytes / sizeof *hot);
     const Mover loader(table, table->load), storer(table, table->store);
     __syncthreads();
 
-    const Chain *const chain = reinterpret_cast<const Chain *>(hot);
+    Chain *const chain = reinterpret_cast<Chain *>(hot);
     const uint32_t lane = threadIdx.x % chain->lanes, teams = BLOCK / chain->lanes;
     const uint32_t team = threadIdx.x / chain->lanes < teams ? threadIdx.x / chain->lanes : UINT32_MAX;
     uint32_t current = 0;
@@ -287,19 +256,26 @@ static __global__ void __launch_bounds__(BLOCK, BLOCKS_TOGETHER)
         });
         return start.b;
     };
-    uint32_t next_start = load(blockIdx.x);
-    stage_factors(table, factors, staged);
-    for (uint32_t number = blockIdx.x; number < chain->tiles; number += gridDim.x) {
+    const auto await_loads = [] {
         __pipeline_commit();
         __pipeline_wait_prior(0);
         __syncthreads();
+    };
+    uint32_t next_start = load(blockIdx.x);
+    stage_factors(table, factors, staged);
+    await_loads();
+    sift_factors(chain, staged, sifted);
+    if (chain->tiles > gridDim.x) {
+        __syncthreads();
+        sort_tasks(chain, sifted);
+    }
+    for (uint32_t number = blockIdx.x; number < chain->tiles; number += gridDim.x) {
+        await_loads();
         for (const TileStage *stage = chain->stage; stage < chain->stage + chain->stage_count; stage++) {
             const uint32_t other = tile_size - current;
-            bool is_done = false;
-            if constexpr (std::is_same_v<T, float2>)
-                is_done = may_split && run_split_stage(chain, *stage, tiles + current, staged, tiles + other);
-            if (!is_done)
-                run_stage(chain, *stage, team, teams, tiles + current + lane, staged, tiles + other + lane);
+            const bool skips_zeros = stage->has_zeros && is_finite(tiles + current, tile_size);
+            run_stage(chain, *stage, skips_zeros, team, teams, tiles + current + lane, staged, sifted,
+                      tiles + other + lane);
             current = other;
             __syncthreads();
         }
@@ -355,8 +331,7 @@ template <typename T> static XStatus launch_chain(Queue queue, const KernelCall 
     return launch_grid(queue, run_tiles<T>, {blocks, 1, BLOCK, shared_bytes},
                        reinterpret_cast<T *>(call->operand[CHAIN_RESULT].data),
                        reinterpret_cast<const Chain *>(call->operand[CHAIN_TABLE].data),
-                       reinterpret_cast<const T *>(call->operand[CHAIN_STEM].data), factors,
-                       splitting_pays(queue.device));
+                       reinterpret_cast<const T *>(call->operand[CHAIN_STEM].data), factors);
 }
 
 XStatus cuda_forest(Queue queue, const KernelCall *call) {

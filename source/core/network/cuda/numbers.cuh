@@ -28,4 +28,11 @@ template <typename T> static __device__ void multiply_add(T &sum, T a, T b) {
     }
 }
 
+template <typename T> static __device__ bool is_zero(T value) {
+    if constexpr (std::is_floating_point_v<T>)
+        return value == 0;
+    else
+        return value.x == 0 && value.y == 0;
+}
+
 #endif
