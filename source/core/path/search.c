@@ -123,10 +123,12 @@ static bool explore(Search *search) {
 }
 
 /* The most multiply-adds that are sure to beat a long randomized greedy search, to judge by our own greedy
- * starts. There must have been several, and with few operands such a search all but finds the optimum. */
+ * starts. The fewer they were, the wider the margin. With few operands such a search all but finds the
+ * optimum. */
 static double safe_multiply_adds(const Population *population) {
-    const bool can_judge = population->terms.graph->operand_count >= 64 && population->fresh_starts >= 24;
-    return can_judge ? population->best_greedy / 16 : 0;
+    if (population->terms.graph->operand_count < 64 || population->fresh_starts < 12)
+        return 0;
+    return population->best_greedy / (population->fresh_starts < 24 ? 4096 : 16);
 }
 
 static bool refine(Search *search) {
