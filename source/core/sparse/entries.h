@@ -99,21 +99,12 @@ PORTABLE int64_t entry_offset(const Operand *view, int64_t entry, const int64_t 
 
 /* ---- values ---- */
 
-/* Starts a load that will soon be made. */
-PORTABLE void prefetch_line(const char *address) {
-#ifdef __CUDA_ARCH__
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-#else
-    __builtin_prefetch(address);
-#endif
-}
-
 /* For a loop on the host that is at places[i], and reads an array at each: asks for a later element. */
 PORTABLE void prefetch_element(const void *array, int64_t bytes, const int64_t *places, int64_t i,
                                int64_t count) {
 #ifndef __CUDA_ARCH__
     enum { AHEAD = 24 };
-    prefetch_line((const char *)array + places[lesser(i + AHEAD, count - 1)] * bytes);
+    __builtin_prefetch((const char *)array + places[lesser(i + AHEAD, count - 1)] * bytes);
 #endif
 }
 

@@ -313,8 +313,6 @@ STEP(multiply_pairs) {
     const Operand *a = &call->operand[1];
     const Operand *b = &call->operand[2];
     Pair pair = pair_at(call, walk, (int64_t)call->seed + i);
-    prefetch_line(a->data + pair.left * walk->form.bytes);
-    prefetch_line(b->data + pair.right * walk->form.bytes);
     int64_t row = quotient_by(walk->width, a->keys[pair.left]);
     int64_t first_key = row * walk->width.divisor;
     int64_t place =
