@@ -30,7 +30,7 @@ PORTABLE int64_t rising_at(Rising list, int64_t place) {
 /* The first place in [low, high) whose number is at least `least`, or else `high`. */
 PORTABLE int64_t search_between(Rising list, int64_t low, int64_t high, int64_t least) {
     while (low < high) {
-        int64_t middle = low + (high - low) / 2;
+        int64_t middle = (int64_t)(((uint64_t)low + (uint64_t)high) / 2);
         if (rising_at(list, middle) < least)
             low = middle + 1;
         else

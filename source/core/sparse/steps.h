@@ -292,17 +292,19 @@ STEP(end_of_row) {
 PORTABLE int64_t merged_number(const KernelCall *call, Pair pair, int64_t first_key) {
     const Operand *a = &call->operand[1];
     const Operand *b = &call->operand[2];
+    const int64_t *counts = (const int64_t *)call->operand[4].data;
+    const int64_t *begins = counts + a->entries;
+    int64_t width = last_dim(b, 1);
+    int64_t end_key = first_key + last_dim(a, 1);
+    int64_t column = b->keys[pair.right] - (a->keys[pair.left] - first_key) * width;
     int64_t left = pair.left;
     while (left > 0 && a->keys[left - 1] >= first_key)
         left--;
-    int64_t number = pairs_before(call, left);
-    for (; left < a->entries && a->keys[left] - first_key < last_dim(a, 1); left++) {
-        int64_t key = b->keys[pair.right] + (a->keys[left] - a->keys[pair.left]) * last_dim(b, 1);
-        int64_t begin = first_met(call, left);
-        int64_t end = begin + ((const int64_t *)call->operand[4].data)[left];
-        number += left == pair.left
-                      ? pair.right - begin
-                      : search_between(rising_keys(b), begin, end, key + (left < pair.left)) - begin;
+    int64_t number = pairs_before(call, left) + pair.right - begins[pair.left];
+    for (; left < a->entries && a->keys[left] < end_key; left++) {
+        int64_t key = (a->keys[left] - first_key) * width + column + (left < pair.left);
+        Rising met = {b->keys + begins[left], XM_I64, 1, left == pair.left ? 0 : counts[left]};
+        number += search_between(met, 0, met.count, key);
     }
     return number;
 }
