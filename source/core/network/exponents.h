@@ -10,14 +10,15 @@ enum { STRIPPED_SLOT };
 /* A slot has the biased exponent of the largest finite part that has been seen, if that is not 0. */
 enum { NO_EXPONENT, EXPONENT_BIAS = 2048 };
 
+/* As frexp has it. With factors just below 1, a circuit's state neither grows nor shrinks much. */
 PORTABLE int32_t biased_exponent(double largest) {
-    return largest > 0 ? ilogb(largest) + EXPONENT_BIAS : NO_EXPONENT;
+    return largest > 0 ? ilogb(largest) + 1 + EXPONENT_BIAS : NO_EXPONENT;
 }
 
 /* A large tensor is left as it is within so many doublings of 1. So whoever searches it may stop at a part
  * that is large enough, and usually reads next to nothing. A small one may be one of many factors in a chain.
  */
-enum { SLACK = 20, MOST_PARTS_WITHOUT_SLACK = 1 << 15 };
+enum { SLACK = 32, MOST_PARTS_WITHOUT_SLACK = 1 << 15 };
 
 PORTABLE bool is_large_enough(int32_t slot) {
     return slot >= EXPONENT_BIAS - SLACK;

@@ -158,18 +158,19 @@ template <typename T> static __device__ void sift_factors(Chain *chain, T *stage
     }
 }
 
-/* The whole block asks it. Only then do the terms that are zero add nothing. */
-template <typename T> static __device__ bool is_finite(const T *tile, uint32_t size) {
+/* Of this thread's share. */
+template <typename T> static __device__ bool share_is_finite(const T *tile, uint32_t size) {
     struct alignas(16) Parts {
         Part<T> at[16 / sizeof(Part<T>)];
     };
     Part<T> zero = 0;
+#pragma unroll 3
     for (uint32_t i = threadIdx.x; i < size * sizeof(T) / sizeof(Parts); i += BLOCK) {
         const Parts parts = reinterpret_cast<const Parts *>(tile)[i];
         for (const Part<T> part : parts.at)
             zero += part * 0;
     }
-    return __syncthreads_and(zero == 0);
+    return zero == 0;
 }
 
 /* The teams of a warp keep step, so they should have tasks of about one length. A warp sorts a stage's. */
@@ -273,11 +274,15 @@ static __global__ void __launch_bounds__(BLOCK, BLOCKS_TOGETHER)
         await_loads();
         for (const TileStage *stage = chain->stage; stage < chain->stage + chain->stage_count; stage++) {
             const uint32_t other = tile_size - current;
-            const bool skips_zeros = stage->has_zeros && is_finite(tiles + current, tile_size);
-            run_stage(chain, *stage, skips_zeros, team, teams, tiles + current + lane, staged, sifted,
-                      tiles + other + lane);
+            /* Zeros add nothing only to a finite tile. For any other, the stage runs again with them. */
+            for (bool skips_zeros = true, is_done = false; !is_done; skips_zeros = false) {
+                const bool is_right =
+                    !skips_zeros || !stage->has_zeros || share_is_finite(tiles + current, tile_size);
+                run_stage(chain, *stage, skips_zeros, team, teams, tiles + current + lane, staged, sifted,
+                          tiles + other + lane);
+                is_done = __syncthreads_and(is_right);
+            }
             current = other;
-            __syncthreads();
         }
         const T *const finished = tiles + current;
         const uint32_t start = next_start;
