@@ -195,7 +195,7 @@ static XStatus search_until_it_fits(const Fitting *fitting, const PathNetwork *n
 /* ---- thicker and thinner slices ---- */
 
 static int64_t fewest_parts(const XEinsumPlan *plan, size_t label, int64_t length) {
-    return path_fewest_parts(length, is_uneven(plan, label) || count_uneven(plan) < MOST_UNEVEN);
+    return is_uneven(plan, label) ? 2 : path_fewest_parts(length, count_uneven(plan) < MOST_UNEVEN);
 }
 
 /* In turns, since slices that are thick in every label make the fastest products. A label that cannot gain is

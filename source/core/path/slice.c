@@ -105,7 +105,7 @@ static double fewest_parts(const Slicer *slicer, int32_t label, bool has_room_fo
     const double length = slicer->tree->lengths[label];
     if (length > 0x1p53) /* it may have been rounded */
         return length;
-    return (double)path_fewest_parts((int64_t)length, has_room_for_uneven || is_uneven(slicer, label));
+    return is_uneven(slicer, label) ? 2 : (double)path_fewest_parts((int64_t)length, has_room_for_uneven);
 }
 
 /* False if no label but the barred one can help. */

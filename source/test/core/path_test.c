@@ -164,8 +164,8 @@ TEST(long_labels_are_cut_into_no_more_parts_than_needed) {
     const PathOptions uneven = {.most_elements = 5000, .most_uneven = 1};
     Path path;
     CHECK_OK(REPORT(path_find(&primes.network, &uneven, &path)));
-    CHECK_EQUAL(path.slices, 3);
-    CHECK_EQUAL(path.largest, 101 * 34);
+    CHECK_EQUAL(path.slices, 4);
+    CHECK_EQUAL(path.largest, 101 * 26);
     path_free(&path);
 }
 
