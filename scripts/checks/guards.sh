@@ -55,7 +55,7 @@ check "the circles: by a public name" with_edit source/core/map/fill.c \
     '1a #include "xmem.h"\nvoid added(void) { xm_exp(0); }' \
     refuses "needs xm_exp" by_symbols circles source/core/map/fill.c source/core/math/elementwise.c
 
-check "the kernels: one that does not wait" with_edit source/core/cuda/grid.cu '/^ *await_earlier_kernels/d' \
-    refuses "cuda/grid.cu" scripts/checks/kernels.sh
+check "the kernels: one that does not wait" with_edit source/core/sort/cuda/radix.cu '/^ *await_earlier_kernels/d' \
+    refuses "cuda/radix.cu" scripts/checks/kernels.sh
 
 ((failures == 0))

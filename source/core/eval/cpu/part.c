@@ -20,16 +20,18 @@ FOR_CONSTANT_SIZE void move_elements(int64_t height, int64_t width, Part to, Par
 /* Takes a line's worth of rows from as many columns as fill a vector. In this form, compilers shuffle. */
 FOR_CONSTANT_SIZE void move_vectors(Part to, Part from, int size) {
     char mixed[CACHE_LINE][VECTOR_BYTES];
+    int64_t rows = CACHE_LINE / size;
+    int64_t columns = VECTOR_BYTES / size;
     int64_t pitch = from.column_stride * size;
-    for (int64_t column = 0; column < VECTOR_BYTES / size; column++)
+    for (int64_t column = 0; column < columns; column++)
         __builtin_prefetch(from.start + (column + COLUMNS_AHEAD) * pitch, 0, 2);
     UNROLLED_BY(1)
-    for (int64_t row = 0; row < CACHE_LINE / size; row++) {
+    for (int64_t row = 0; row < rows; row++) {
         UNROLLED_BY(16)
-        for (int64_t column = 0; column < VECTOR_BYTES / size; column++)
+        for (int64_t column = 0; column < columns; column++)
             memcpy(&mixed[row][column * size], from.start + row * size + column * pitch, (size_t)size);
     }
-    for (int64_t row = 0; row < CACHE_LINE / size; row++)
+    for (int64_t row = 0; row < rows; row++)
         memcpy(part_from(to, row, 0).start, mixed[row], VECTOR_BYTES);
 }
 
