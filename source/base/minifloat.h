@@ -26,13 +26,13 @@ PORTABLE float float_from_bits(uint32_t bits) {
     return value;
 }
 
-PORTABLE uint64_t bits_of_f64(double value) {
+PORTABLE uint64_t double_bits(double value) {
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-PORTABLE double f64_of_bits(uint64_t bits) {
+PORTABLE double double_from_bits(uint64_t bits) {
     double value;
     memcpy(&value, &bits, sizeof value);
     return value;

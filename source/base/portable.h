@@ -10,4 +10,12 @@
 #define PORTABLE_CONSTANT PORTABLE
 #endif
 
+/* A product that must be rounded before it is summed. Where one lane adds and its neighbour subtracts, gcc 12
+ * fuses the two in spite of -ffp-contract=off. */
+#if !defined __CUDACC__ && !defined __clang__ && __GNUC__ >= 12
+#define UNFUSED(product) __builtin_assoc_barrier(product)
+#else
+#define UNFUSED(product) (product)
+#endif
+
 #endif

@@ -157,18 +157,18 @@ PORTABLE uint64_t empty_total(XDType part) {
 }
 
 PORTABLE uint64_t load_total(XDType part, const void *array, int64_t index) {
-    return scalar_is_float(part) ? bits_of_f64(load_f64(part, array, index)) : load_u64(part, array, index);
+    return scalar_is_float(part) ? double_bits(load_f64(part, array, index)) : load_u64(part, array, index);
 }
 
 PORTABLE void store_total(XDType part, void *array, int64_t index, uint64_t total) {
     if (scalar_is_float(part))
-        store_f64(part, array, index, f64_of_bits(total));
+        store_f64(part, array, index, double_from_bits(total));
     else
         store_u64(part, array, index, total);
 }
 
 PORTABLE uint64_t add_totals(XDType part, uint64_t a, uint64_t b) {
-    return scalar_is_float(part) ? bits_of_f64(f64_of_bits(a) + f64_of_bits(b)) : a + b;
+    return scalar_is_float(part) ? double_bits(double_from_bits(a) + double_from_bits(b)) : a + b;
 }
 
 #endif

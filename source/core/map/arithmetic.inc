@@ -182,7 +182,7 @@ PORTABLE Wide WIDE(quotient)(Wide a, Wide b) {
     Part unit = size < (Part)0x1p60 ? (Part)0x1p60 : MATH(fabs)(b.re) > (Part)0x1p-60 ? (Part)0.5 : 1;
     a = COMPLEX(a.re * unit, a.im * unit);
     Part divisor = b.re * unit + b.im * unit * ratio;
-    return COMPLEX((a.re + a.im * ratio) / divisor, (a.im - a.re * ratio) / divisor);
+    return COMPLEX((a.re + UNFUSED(a.im * ratio)) / divisor, (a.im - UNFUSED(a.re * ratio)) / divisor);
 }
 
 /* A radius that could overflow is taken as two factors, since a part may still be in range. */
@@ -203,7 +203,7 @@ FORMULA(scale, COMPLEX(a.re * p.re, a.im * p.re))
 FORMULA(affine, COMPLEX(a.re * p.re + q.re, a.im * p.re))
 FORMULA(add, COMPLEX(a.re + b.re, a.im + b.im))
 FORMULA(subtract, COMPLEX(a.re - b.re, a.im - b.im))
-FORMULA(multiply, COMPLEX(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re))
+FORMULA(multiply, COMPLEX(UNFUSED(a.re * b.re) - UNFUSED(a.im * b.im), UNFUSED(a.re * b.im) + UNFUSED(a.im * b.re)))
 FORMULA(add_scaled, COMPLEX(a.re + b.re * p.re, a.im + b.im * p.re))
 LONG_FORMULA(divide, WIDE(quotient)(a, b))
 LONG_FORMULA(reciprocal, WIDE(quotient)(COMPLEX(1, 0), a))

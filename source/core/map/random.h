@@ -9,6 +9,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/minifloat.h"
 #include "core/kernel.h"
 
 /* The parameters of both distributions, and of a range. A uniform value is cut off at RANDOM_MOST. */
@@ -51,20 +52,8 @@ PORTABLE double multiply_then_add(double a, double b, double c) {
 #endif
 }
 
-/* Few vector units convert 64-bit integers or split doubles, so both are done on the bits. */
-PORTABLE uint64_t double_bits(double value) {
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-PORTABLE double double_from_bits(uint64_t bits) {
-    double value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-/* The top 53 bits as a fraction: in [0, 1), and exact. */
+/* The top 53 bits as a fraction: in [0, 1), and exact. Few vector units convert 64-bit integers or split
+ * doubles, so here and in the logarithm both are done on the bits. */
 PORTABLE double unit_from_bits(uint64_t bits) {
     double all_but_last = double_from_bits(double_bits(1) | bits >> 12) - 1;
     return all_but_last + double_from_bits(double_bits(0x1p-53) & (0 - (bits >> 11 & 1)));

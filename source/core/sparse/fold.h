@@ -23,7 +23,7 @@ typedef enum { ADD_REALS, ADD_WHOLES, TAKE_LEAST } Combining;
 static inline __device__ uint64_t across_warp(Combining how, uint64_t own) {
     for (int distance = warpSize / 2; distance > 0; distance /= 2) {
         uint64_t other = __shfl_xor_sync(~0U, own, distance);
-        own = how == ADD_REALS    ? bits_of_f64(f64_of_bits(own) + f64_of_bits(other))
+        own = how == ADD_REALS    ? double_bits(double_from_bits(own) + double_from_bits(other))
               : how == ADD_WHOLES ? own + other
                                   : min(own, other);
     }
@@ -97,10 +97,10 @@ PORTABLE uint64_t sum_of_wholes(const PartRow *row) {
 PORTABLE double greatest_magnitude_in(const PartRow *row) {
     uint64_t least = UINT64_MAX;
     EACH_OWN(entry, row) {
-        uint64_t inverse = ~bits_of_f64(fabs(real_in(row, entry)));
+        uint64_t inverse = ~double_bits(fabs(real_in(row, entry)));
         least = inverse < least ? inverse : least;
     }
-    return f64_of_bits(~across_team(TAKE_LEAST, least));
+    return double_from_bits(~across_team(TAKE_LEAST, least));
 }
 
 /* Sums x * scale - mean, or the magnitudes or squares of that. */
@@ -110,7 +110,7 @@ PORTABLE double sum_of_reals(const PartRow *row, RowFold fold, double scale, dou
         double term = real_in(row, entry) * scale - mean;
         sum += fold == ROW_SUM ? term : fold == ROW_NORM_1 ? fabs(term) : term * term;
     }
-    return f64_of_bits(across_team(ADD_REALS, bits_of_f64(sum)));
+    return double_from_bits(across_team(ADD_REALS, double_bits(sum)));
 }
 
 /* A power of two that keeps sums of f64, or their squares, in range. */

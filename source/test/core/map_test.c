@@ -80,6 +80,16 @@ TEST(a_value_does_not_depend_on_its_place) {
     }
 }
 
+TEST(a_complex_product_rounds_each_of_its_terms) {
+    for (XDType dtype = XM_C64; dtype <= XM_C128; dtype++) {
+        XTensor *a = xm_exp(random_view(dtype, XM_SHAPE(99)));
+        XTensor *b = xm_exp(random_view(dtype, XM_SHAPE(99)));
+        CHECK_SAME(xm_real_part(xm_multiply(a, b)),
+                   xm_subtract(xm_multiply(xm_real_part(a), xm_real_part(b)),
+                               xm_multiply(xm_imaginary_part(a), xm_imaginary_part(b))));
+    }
+}
+
 static XTensor *slope_at(XTensor *(*function)(const XTensor *), XTensor *x) {
     XTensor *gradient = NULL;
     XTape *tape = xm_tape_begin(&x, 1);
