@@ -109,11 +109,15 @@ TEST(a_long_load_tells_its_progress_can_be_stopped_and_leaves_its_file_cached) {
     CHECK(!tensors[0] && !tensors[3] && listener.calls == 1);
     CHECK_EQUAL(live_bytes(test_pool()), 0);
 
-    listener = (Listener){.caller = pthread_self()};
-    List list = load_list(open_cold(&stored, 0), &saved, test_pool(), options);
-    CHECK_LIST(list, test_pool());
-    CHECK(listener.done == saved.bytes && listener.total == saved.bytes);
-    CHECK(cached_bytes(stored.descriptor) > saved.bytes / 2);
+    size_t cached = 0; /* the system may reclaim its cache at any moment */
+    for (int tries = 0; tries < 5 && cached <= saved.bytes / 2; tries++) {
+        listener = (Listener){.caller = pthread_self()};
+        List list = load_list(open_cold(&stored, 0), &saved, test_pool(), options);
+        cached = cached_bytes(stored.descriptor);
+        CHECK_LIST(list, test_pool());
+        CHECK(listener.done == saved.bytes && listener.total == saved.bytes);
+    }
+    CHECK(cached > saved.bytes / 2);
     close(stored.descriptor);
 }
 
