@@ -139,6 +139,15 @@ size_t workers_available(void) {
     return min_size(cores_thread_count(), MOST_THREADS);
 }
 
+size_t workers_copy_grain(size_t bytes) {
+    const size_t least = 256 * KIB;
+    const size_t most = 512 * KIB;
+    if (bytes <= most)
+        return most;
+    size_t threads = min_size(bytes / least, workers_available());
+    return min_size(round_up(divide_up(bytes, threads), 4 * KIB), most);
+}
+
 void workers_run(size_t threads, void (*work)(void *context), void *context) {
     threads = min_size(threads, workers_available());
     Job *job = threads > 1 ? open_job((unsigned)threads - 1, work, context) : NULL;

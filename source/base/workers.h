@@ -16,6 +16,9 @@ void workers_run(size_t threads, void (*work)(void *context), void *context);
 /* For threads that work together: returns when the word changes, or soon. */
 void workers_await(atomic_uint *word, unsigned value);
 
+/* A grain for copying so many bytes. A few MiB are dealt evenly to all threads that they are worth. */
+size_t workers_copy_grain(size_t bytes);
+
 /* Calls body(context, begin, end) over [0, count) in parts of `grain`, on as many threads as can help. */
 void workers_for(size_t count, size_t grain, void (*body)(void *context, size_t begin, size_t end),
                  void *context);

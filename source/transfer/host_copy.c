@@ -10,8 +10,6 @@
 #include <emmintrin.h>
 #endif
 
-static const size_t HOST_CHUNK = 512 * KIB;
-
 #ifdef __SSE2__
 static const size_t STREAM_LEAD = 4 * KIB;
 
@@ -57,17 +55,19 @@ void copy_chunk(const Chunk *chunk, Landing landing) {
 
 typedef struct {
     const Transfer *transfer;
+    size_t grain;
     atomic_size_t dealt;
 } HostCopy;
 
 static void copy_chunks(void *context) {
     HostCopy *copy = context;
     Cursor cursor = cursor_at_start(copy->transfer, &copy->dealt);
-    for (Chunk chunk; cursor_deal(&cursor, HOST_CHUNK, &chunk);)
+    for (Chunk chunk; cursor_deal(&cursor, copy->grain, &chunk);)
         copy_chunk(&chunk, 2 * copy->transfer->bytes > cache_bytes() ? IN_MEMORY : IN_OWN_CACHE);
 }
 
 void copy_on_host(const Transfer *transfer, size_t *transfers) {
-    workers_run(transfer->bytes / HOST_CHUNK, copy_chunks, &(HostCopy){transfer});
+    size_t grain = workers_copy_grain(transfer->bytes);
+    workers_run(divide_up(transfer->bytes, grain), copy_chunks, &(HostCopy){transfer, grain});
     ++*transfers;
 }

@@ -4,7 +4,6 @@
 #include "base/workers.h"
 #include "device/cpu/cpu.h"
 
-static const size_t BYTES_A_TASK = 512 * KIB;
 static const size_t WORTH_TILING = 16384; /* words */
 static const size_t LONG_ROW = 256;       /* bytes */
 
@@ -75,7 +74,7 @@ XStatus cpu_copy_strided(Queue queue, const StridedCopy *copy) {
     (void)queue;
     size_t words = strided_copy_words(copy);
     if (words < WORTH_TILING || has_long_rows(copy) || !cpu_copy_tiled(copy))
-        workers_for(words, BYTES_A_TASK / copy->word, copy_range, (void *)copy);
+        workers_for(words, workers_copy_grain(words * copy->word) / copy->word, copy_range, (void *)copy);
     return XM_OK;
 }
 
@@ -105,7 +104,7 @@ static void fill_range(void *context, size_t begin, size_t end) {
 
 XStatus cpu_fill(Queue queue, void *memory, unsigned char value, size_t bytes) {
     (void)queue;
-    workers_for(bytes, 4 * BYTES_A_TASK, fill_range, &(Fill){memory, value});
+    workers_for(bytes, 2 * MIB, fill_range, &(Fill){memory, value});
     return XM_OK;
 }
 

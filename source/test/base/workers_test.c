@@ -1,5 +1,6 @@
 #include "base/workers.h"
 
+#include "base/size.h"
 #include "test/harness.h"
 
 SUITE("base/workers", ON_CPU);
@@ -29,6 +30,14 @@ static void run_random_loops(size_t index, void *context) {
 
 TEST(a_loop_visits_each_index_once) {
     run_random_loops(0, NULL);
+}
+
+TEST_WITH(a_copy_of_a_few_mib_is_dealt_evenly, FRESH) {
+    CHECK_OK(xm_set_thread_count(16));
+    CHECK_EQUAL(workers_copy_grain(5 * MIB), 5 * MIB / 16);
+    CHECK_EQUAL(workers_copy_grain(900 * KIB), 300 * KIB);
+    CHECK(workers_copy_grain(400 * KIB) >= 400 * KIB);
+    CHECK_EQUAL(workers_copy_grain(GIB), 512 * KIB);
 }
 
 TEST(many_threads_run_loops_at_once) {
