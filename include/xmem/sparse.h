@@ -57,10 +57,10 @@ XTensor *xm_drop_zeros(const XTensor *tensor);
 XTensor *xm_from_coo(const XTensor *keys, const XTensor *values, XShape shape);
 
 /* The product of two sparse matrices as a sparse one, in which a sum that comes to zero may be stored. Dtypes
- * are as for xm_matmul. Its time follows the pairs of entries that meet, and it waits for their number and
- * the result's. Its workspace follows the factors' entries. A GPU, and the host beyond 2^23 columns, also
- * list the pairs of some rows at a time: about 2^24 of 64 bytes, or an eighth of the pool's limit. If there
- * are several lists, the result is copied once. */
+ * are as for xm_matmul, and sums are in f64. Its time follows the pairs of entries that meet, and it waits
+ * for their number and the result's. Its workspace follows the factors' entries. A GPU, and the host beyond
+ * 2^23 columns, also list the pairs of some rows at a time: about 2^24 of 64 bytes, or an eighth of the
+ * pool's limit. If there are several lists, the result is copied once. */
 XTensor *xm_sparse_matmul(const XTensor *a, const XTensor *b);
 
 /* Compressed rows: the entries of row i are those from row_starts[i] to before row_starts[i + 1], and their

@@ -1,7 +1,6 @@
 #include "core/math/pairs.h"
 
 #include "core/call.h"
-#include "core/map/map.h"
 #include "core/sort/sort.h"
 #include "core/sparse/arrange.h"
 #include "core/sparse/choose.h"
@@ -151,15 +150,6 @@ static XTensor *sum_lists(const Pairs *pairs) {
 
 /* ---- the calls ---- */
 
-static XTensor *sum_rows(Pairs *pairs) {
-    XDType dtype = pairs->b->dtype;
-    XTensor *sum =
-        gustavson_product(pairs->a, pairs->b, pairs->met, pairs->ends, wide_dtype(dtype), pairs->pool);
-    if (!sum || sum->dtype == dtype)
-        return sum;
-    return map_new(&(Map){FORMULA_COPY, {temporaries_keep(&pairs->made, sum)}, .dtype = dtype});
-}
-
 static XTensor *multiply(Pairs *pairs) {
     TRY_OR_NULL(dims_check(2, pairs->shape.dim, 1));
     if (!(pairs->a = temporaries_keep(&pairs->made, tensor_contiguous(pairs->a))) ||
@@ -169,7 +159,7 @@ static XTensor *multiply(Pairs *pairs) {
     if (pairs->count == 0)
         return tensor_new_sparse(pairs->pool, pairs->b->dtype, 2, pairs->shape.dim, 0);
     return device_is_host(pool_device(pairs->pool)) && suits_gustavson(pairs->shape.dim[1], pairs->count)
-               ? sum_rows(pairs)
+               ? gustavson_product(pairs->a, pairs->b, pairs->met, pairs->ends, pairs->pool)
                : sum_lists(pairs);
 }
 

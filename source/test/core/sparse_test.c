@@ -288,6 +288,30 @@ TEST(a_sparse_product_is_the_same_by_each_method) {
     }
 }
 
+TEST(a_sparse_product_has_the_same_bits_by_each_method) {
+    const XDType dtypes[] = {XM_F16, XM_BF16, XM_F32, XM_F64, XM_C64, XM_C128};
+    for (size_t i = 0; i < COUNT_OF(dtypes); i++) {
+        test_context("%s", xm_dtype_name(dtypes[i]));
+        XTensor *factors[2];
+        for (size_t k = 0; k < COUNT_OF(factors); k++) {
+            double parts[40 * 40 * 2];
+            for (size_t part = 0; part < COUNT_OF(parts); part++)
+                parts[part] = random_unit();
+            XTensor *values = xm_from_host(test_pool(), XM_C128, XM_SHAPE(40, 40), parts);
+            factors[k] = xm_cast(xm_multiply(xm_cast(random_rows(40, 40, 60), XM_C128), values), dtypes[i]);
+        }
+        XTensor *by_lists = widened(xm_sparse_matmul(factors[0], widened(factors[1], 1 << 24)), 40);
+        CHECK_SAME(xm_sparse_matmul(factors[0], factors[1]), by_lists);
+    }
+}
+
+/* In f32, 2^24 + 1 is 2^24. */
+TEST(a_sparse_product_is_summed_in_f64) {
+    XTensor *row = xm_to_sparse(xm_unsqueeze(FLOATS(0x1p24F, 1, 1), 0));
+    CHECK_SAME(xm_sparse_matmul(row, xm_to_sparse(xm_full(test_pool(), XM_F32, XM_SHAPE(3, 1), 1))),
+               xm_full(test_pool(), XM_F32, XM_SHAPE(1, 1), 0x1p24 + 2));
+}
+
 /* A list of all its pairs would take more than the limit. */
 TEST(a_sparse_product_has_the_same_bits_under_a_limit) {
     XMem *tight = extra_pool(test_device(), XM_POOL_OPTIONS(.limit = MIB, .spill_to = host_pool()));

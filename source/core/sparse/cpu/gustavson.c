@@ -1,5 +1,6 @@
 /* A row's columns are gathered in a set of bits, which gives them in order and tells the rank of each. So the
- * products are added up where they belong in the result. A first pass counts the entries. */
+ * products are added up where they belong in the result. A first pass counts the entries. The terms, their
+ * order and their sums in f64 are those of a list of the pairs, and so are the bits. */
 #include "core/sparse/cpu/gustavson.h"
 
 #include <stddef.h>
@@ -51,20 +52,35 @@ static inline int64_t take_bit(uint64_t *word, int64_t place) {
     return place << WORD_SHIFT | bit;
 }
 
-/* Lists the columns as keys, and returns their number. It sets the ranks, and empties the upper levels. */
-static inline int64_t list_keys(Columns *set, int64_t width, int64_t first_key, int64_t *keys) {
-    uint32_t count = 0;
-    for (int64_t top = 0; top << 3 * WORD_SHIFT < width; top++) {
-        while (set->top[top] != 0) {
-            for (int64_t middle = take_bit(&set->top[top], top); set->middle[middle] != 0;) {
-                int64_t word = take_bit(&set->middle[middle], middle);
-                set->ranks[word] = count;
-                for (uint64_t left = set->words[word]; left != 0;)
-                    keys[count++] = first_key + take_bit(&left, word);
-            }
-        }
+/* Runs a statement for the number of each `word` that is not 0, in their order. */
+#define EACH_WORD(set, width, statement)                                \
+    for (int64_t top = 0; top << 3 * WORD_SHIFT < (width); top++) {     \
+        for (uint64_t middles = (set)->top[top]; middles != 0;) {       \
+            int64_t middle = take_bit(&middles, top);                   \
+            for (uint64_t words = (set)->middle[middle]; words != 0;) { \
+                int64_t word = take_bit(&words, middle);                \
+                statement;                                              \
+            }                                                           \
+        }                                                               \
     }
+
+/* Returns the number of columns. */
+static inline int64_t set_ranks(Columns *set, int64_t width) {
+    uint32_t count = 0;
+    EACH_WORD(set, width, {
+        set->ranks[word] = count;
+        count += (uint32_t)count_bits(set->words[word]);
+    })
     return count;
+}
+
+/* Empties the set into a list. */
+static inline void take_keys(Columns *set, int64_t width, int64_t first_key, int64_t *keys) {
+    EACH_WORD(set, width, {
+        for (uint64_t left = set->words[word]; left != 0;)
+            *keys++ = first_key + take_bit(&left, word);
+        set->words[word] = set->middle[middle] = set->top[top] = 0;
+    })
 }
 
 static inline int64_t rank_of(const Columns *set, int64_t column) {
@@ -138,19 +154,53 @@ static int64_t count_part(const Product *shared, Columns *set, size_t part) {
     return count;
 }
 
+/* Until a row is done, the place of each key holds a sum, and that of a complex value its imaginary part. */
+typedef double __attribute__((may_alias)) Sum;
+
+/* Where the dtype is a constant, this is compiled for it alone. */
+static inline __attribute__((always_inline)) void sum_row(const Product *job, const Columns *set, Row row,
+                                                          int64_t place, int64_t count, XDType dtype) {
+    Operand a = job->a;
+    a.dtype = dtype;
+    XDType part = scalar_part(dtype);
+    XDType wide = scalar_wide(part);
+    bool is_complex = scalar_is_complex(dtype);
+    int64_t pitch = dtype == XM_C128 ? 2 : 1;
+    char *values = job->result.data + place * job->value_bytes;
+    Sum *real = memset(job->result.keys + place, 0, (size_t)count * sizeof *real);
+    Sum *imaginary = is_complex ? memset(values, 0, (size_t)(count * job->value_bytes)) : NULL;
+    union {
+        float f32[2];
+        double f64[2];
+    } term = {0};
+    EACH_PAIR(*job, row, {
+        add_product(&a, left, &job->b, right, &term, 0, false);
+        int64_t rank = rank_of(set, column);
+        real[rank] += load_f64(wide, &term, 0);
+        if (is_complex)
+            imaginary[rank * pitch] += load_f64(wide, &term, 1);
+    })
+    for (int64_t i = 0; i < count; i++) {
+        if (is_complex)
+            store_f64(part, values, 2 * i + 1, imaginary[i * pitch]);
+        store_f64(part, values, is_complex ? 2 * i : i, real[i]);
+    }
+}
+
 VECTORIZED static void fill_part(const Product *shared, Columns *set, size_t part) {
     const Product job = *shared;
     int64_t place = job.places[part];
-    size_t bytes = xm_dtype_size(job.result.dtype);
     for (int64_t entry = first_entry_of(&job, part), end = first_entry_of(&job, part + 1); entry < end;) {
         Row row = row_from(&job, entry, true);
         EACH_PAIR(job, row, insert(set, column))
-        int64_t *keys = job.result.keys + place;
-        int64_t count = list_keys(set, job.width, row.number * job.width, keys);
-        char *sums = memset(job.result.data + (size_t)place * bytes, 0, (size_t)count * bytes);
-        EACH_PAIR(job, row, add_product(&job.a, left, &job.b, right, sums, rank_of(set, column), true))
-        for (int64_t i = 0; i < count; i++)
-            set->words[(keys[i] - row.number * job.width) >> WORD_SHIFT] = 0;
+        int64_t count = set_ranks(set, job.width);
+        if (job.result.dtype == XM_F32)
+            sum_row(&job, set, row, place, count, XM_F32);
+        else if (job.result.dtype == XM_F64)
+            sum_row(&job, set, row, place, count, XM_F64);
+        else
+            sum_row(&job, set, row, place, count, job.result.dtype);
+        take_keys(set, job.width, row.number * job.width, job.result.keys + place);
         place += count;
         entry = row.end;
     }
@@ -195,7 +245,7 @@ static XStatus run_pass(Product *job, Use *uses) {
 }
 
 XTensor *gustavson_product(const XTensor *a, const XTensor *b, const XTensor *met, const XTensor *ends,
-                           XDType wide, XMem *pool) {
+                           XMem *pool) {
     int64_t places[MOST_PARTS];
     int64_t dims[] = {tensor_dims(a)[0], tensor_dims(b)[1]};
     Product job = {.inner = divider_of(tensor_dims(a)[1]),
@@ -209,7 +259,7 @@ XTensor *gustavson_product(const XTensor *a, const XTensor *b, const XTensor *me
         entries += places[part];
         places[part] = entries - places[part];
     }
-    XTensor *result = tensor_new_sparse(pool, wide, 2, dims, entries);
+    XTensor *result = tensor_new_sparse(pool, b->dtype, 2, dims, entries);
     uses[RESULT].tensor = result;
     return result ? tensor_if_ok(result, run_pass(&job, uses)) : NULL;
 }

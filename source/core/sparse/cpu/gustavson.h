@@ -7,9 +7,8 @@
 /* Whether a bit for each column of the result fits a thread's cache, and costs little beside the pairs. */
 bool suits_gustavson(int64_t width, int64_t pairs);
 
-/* For row-major matrices, what KERNEL_COUNT_PAIRS has made of them, and the running sums of its counts. The
- * result has the wide type. */
+/* For row-major matrices, what KERNEL_COUNT_PAIRS has made of them, and the running sums of its counts. */
 XTensor *gustavson_product(const XTensor *a, const XTensor *b, const XTensor *met, const XTensor *ends,
-                           XDType wide, XMem *pool);
+                           XMem *pool);
 
 #endif
