@@ -17,15 +17,16 @@
  *            C would not cut it. Any dtype is a condition.
  * Bits       They are those of the separate calls, but for a NaN's. Floats under 32 bits are computed in
  *            f32, numbers too, and rounded only by a cast and at the end.
- * Sparse     The result is dense, and a sparse operand is read through a dense copy.
+ * Sparse     With a sparse operand or `dst` the separate calls are made, with their temporaries and waits. So
+ *            the result is sparse where theirs is, as for -a * 2 + b * b. The gradients are dense.
  * Tape       It records one operation, which keeps no more than the operands. One more pass gives all their
  *            gradients. That of an operand which is broadcast is then summed from a temporary.
  * GPU        A formula is one kernel. NVRTC compiles it on first use, in some tenths of a second, and again
  *            for other dtypes or kinds of layout, but not for other numbers. A GPU keeps 256 kernels; the
  *            next one waits for it, and drops the half that has lain idle longest. Without the toolkit's
  *            libnvrtc the call is XM_ERR_UNSUPPORTED.
- * Errors     A bad formula is XM_ERR_ARGUMENT, with the column, from 1, and the cause. A sparse `dst`, or a
- *            dtype that a function does not take, is XM_ERR_UNSUPPORTED. */
+ * Errors     A bad formula is XM_ERR_ARGUMENT, with the column, from 1, and the cause. A dtype that a
+ *            function does not take is XM_ERR_UNSUPPORTED. */
 #ifndef XMEM_EVAL_H
 #define XMEM_EVAL_H
 
@@ -39,7 +40,7 @@ extern "C" {
 #define XM_MAX_FORMULA_LENGTH 1024
 #define XM_MAX_FORMULA_DEPTH 64
 
-/* For 1 to 26 operands. It reads each once, and allocates only the result. */
+/* For 1 to 26 operands. Of dense ones, it reads each once, and allocates only the result. */
 XTensor *xm_eval(const char *formula, XTensor *const *operands, size_t count);
 XStatus xm_eval_into(XTensor *dst, const char *formula, XTensor *const *operands, size_t count);
 

@@ -5,12 +5,12 @@
 #include "core/eval/backward.h"
 #include "core/eval/lower.h"
 #include "core/eval/run.h"
+#include "core/eval/stepwise.h"
 #include "core/map/map.h"
 #include "core/map/rules.h"
 #include "core/temporaries.h"
 #include "tensor/access.h"
 #include "tensor/list.h"
-#include "tensor/tape_hook.h"
 
 typedef struct {
     const XTensor *operand[LETTERS]; /* NULL unless it is named */
@@ -54,7 +54,6 @@ static XStatus translate(Formula *formula, const char *text, XTensor *const *ope
 
 static XStatus check_destination(const XTensor *dst, const Formula *formula) {
     TRY(check_same_device(dst, formula->first));
-    TRY(check_dense(dst));
     for (int letter = 0; letter < LETTERS; letter++) {
         const XTensor *operand = formula->operand[letter];
         if (operand && !broadcasts_to(operand, dst->rank, tensor_dims(dst)))
@@ -66,12 +65,11 @@ static XStatus check_destination(const XTensor *dst, const Formula *formula) {
     return tensor_check_writable(dst);
 }
 
-static XStatus make_operands_dense(Formula *formula, const char *call, Temporaries *copies) {
-    for (const XTensor **operand = formula->operand; operand < formula->operand + LETTERS; operand++)
-        if (*operand && tensor_is_sparse(*operand) &&
-            !(*operand = temporaries_keep(copies, tell_copied(call, tensor_to_dense(*operand), *operand))))
-            return noted_cause()->status;
-    return XM_OK;
+static bool has_sparse_operand(const Formula *formula) {
+    for (int letter = 0; letter < LETTERS; letter++)
+        if (formula->operand[letter] && tensor_is_sparse(formula->operand[letter]))
+            return true;
+    return false;
 }
 
 /* ---- a new result ---- */
@@ -79,15 +77,15 @@ static XStatus make_operands_dense(Formula *formula, const char *call, Temporari
 static XTensor *run_new(Formula *formula) {
     XShape shape;
     TRY_OR_NULL(broadcast_shape(formula->operand, LETTERS, &shape));
+    if (has_sparse_operand(formula))
+        return program_run_stepwise(&formula->program, formula->operand, formula->first);
     XTensor *result = tensor_new(result_pool(formula->first), formula->dtype, shape.rank, shape.dim);
     return result ? tensor_if_ok(result, program_run(&formula->program, &result, formula->operand)) : NULL;
 }
 
 static XTensor *eval(const char *text, XTensor *const *operands, size_t count) {
     Formula formula;
-    __attribute__((cleanup(temporaries_release))) Temporaries copies = {0};
     TRY_OR_NULL(translate(&formula, text, operands, count));
-    TRY_OR_NULL(make_operands_dense(&formula, "xm_eval", &copies));
     if (!tape_is_open())
         return run_new(&formula);
     FormulaRecord record;
@@ -106,6 +104,11 @@ XTensor *xm_eval(const char *formula, XTensor *const *operands, size_t count) {
 /* ---- in place ---- */
 
 static XStatus run_into(XTensor *dst, Formula *formula, Temporaries *copies) {
+    if (tensor_is_sparse(dst) || has_sparse_operand(formula)) {
+        const XTensor *result = temporaries_keep(copies, run_new(formula));
+        return result ? map_into(dst, &(Map){FORMULA_COPY, {result}, .dtype = dst->dtype})
+                      : noted_cause()->status;
+    }
     const XTensor *inputs[LETTERS];
     for (int letter = 0; letter < LETTERS; letter++) {
         const XTensor *operand = inputs[letter] = formula->operand[letter];
@@ -121,7 +124,6 @@ static XStatus eval_into(XTensor *dst, const char *text, XTensor *const *operand
     __attribute__((cleanup(temporaries_release))) Temporaries copies = {0};
     TRY(translate(&formula, text, operands, count));
     TRY(check_destination(dst, &formula));
-    TRY(make_operands_dense(&formula, "xm_eval_into", &copies));
     TRY(run_into(dst, &formula, &copies));
     if (!tape_is_open())
         return XM_OK;

@@ -40,7 +40,7 @@ XTensor *sparse_total_result(const Value *value, const Layout *layout, XMem *poo
     Temporaries made = {0};
     const XTensor *rounded = as_dtype(value->total.sparse, value->dtype, &made);
     const XTensor *ordered = rounded ? temporaries_keep(&made, sparse_laid_out(rounded, layout, pool)) : NULL;
-    XTensor *result = ordered ? sparse_clone_in(ordered, pool) : NULL;
+    XTensor *result = ordered ? clone_in(ordered, pool) : NULL;
     temporaries_release(&made);
     return result;
 }

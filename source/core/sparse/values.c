@@ -72,8 +72,8 @@ static XTensor *moved_to(XTensor *own, XMem *pool) {
                : own;
 }
 
-XTensor *sparse_clone_in(const XTensor *sparse, XMem *pool) {
-    return moved_to(tensor_clone(sparse), pool);
+XTensor *clone_in(const XTensor *tensor, XMem *pool) {
+    return moved_to(tensor_clone(tensor), pool);
 }
 
 XTensor *sparse_replacement(const XTensor *dst, const XTensor *source) {

@@ -225,11 +225,8 @@ TEST(the_limits_are_reached_and_not_passed) {
 TEST(bad_tensors_are_refused) {
     XTensor *x = FLOATS(1, 2);
     XTensor *three = FLOATS(1, 2, 3);
-    XTensor *sparse = xm_sparse(test_pool(), XM_F32, XM_SHAPE(2), 1, (int64_t[]){1}, (float[]){5});
     CHECK_NULL(EVAL("a + b", x, three), XM_ERR_SHAPE, "f32[2]", "f32[3]");
-    CHECK_SAME(EVAL("a + b", sparse, sparse), FLOATS(0, 10));
     CHECK_NULL(EVAL("a", xm_empty(test_pool(), XM_F8_E8M0, XM_SHAPE(2))), XM_ERR_UNSUPPORTED, "e8m0");
-    CHECK_FAILS(xm_eval_into(sparse, "a", &x, 1), XM_ERR_UNSUPPORTED, "sparse");
     CHECK_FAILS(xm_eval_into(three, "a", &x, 1), XM_ERR_SHAPE, "destination");
     CHECK_FAILS(xm_eval_into(x, "a > 0", &x, 1), XM_ERR_ARGUMENT, "gives bool");
     CHECK_FAILS(xm_eval_into(xm_expand(x, XM_SHAPE(2, 2)), "a", &x, 1), XM_ERR_ARGUMENT, "xm_eval_into");
@@ -238,6 +235,39 @@ TEST(bad_tensors_are_refused) {
     xm_release(three);
     CHECK_NULL(EVAL("a", x, three), XM_ERR_ARGUMENT, "released");
     CHECK_GIVES(x, FLOATS(1, 2));
+}
+
+/* ---- sparse tensors ---- */
+
+TEST(what_keeps_zeros_zero_follows_the_entries) {
+    const XShape shape = XM_SHAPE(1 << 25, 1 << 25);
+    XTensor *a = xm_sparse(test_pool(), XM_F32, shape, 2, (int64_t[]){1, 7}, (float[]){3, -2});
+    XTensor *y = EVAL("a > 0 ? -a * 2 + b * b : abs(a) / 4", a, xm_transpose(a, 0, 1));
+    CHECK(xm_is_sparse(y));
+    CHECK_GIVES(xm_sum(y, XM_ALL_AXES), xm_scalar_like(a, -5.5));
+    CHECK_OK(xm_eval_into(a, "a - 2 * b", LIST(a, xm_transpose(a, 0, 1)), 2));
+    CHECK_EQUAL(xm_stored_count(a), 4);
+    CHECK_GIVES(xm_min(a, XM_ALL_AXES), xm_scalar_like(a, -6));
+}
+
+TEST(sparse_tensors_follow_the_rules_of_the_separate_calls) {
+    XTensor *sparse = xm_to_sparse(FLOATS(0, 5));
+    XTensor *dense = FLOATS(INFINITY, 2);
+    CHECK_GIVES(EVAL("a * b + 1", sparse, dense), FLOATS(1, 11));
+    CHECK_GIVES(EVAL("a > 1", sparse), BOOLS(false, true));
+    XTensor *copy = EVAL("a", sparse);
+    CHECK_OK(xm_eval_into(dense, "a * b", LIST(sparse, dense), 2));
+    CHECK_GIVES(dense, FLOATS(0, 10));
+    CHECK_OK(xm_eval_into(sparse, "a - 10", &dense, 1));
+    CHECK_GIVES(sparse, FLOATS(-10, 0));
+    CHECK_GIVES(copy, FLOATS(0, 5));
+
+    XMem *other = extra_pool(test_device(), NULL);
+    CHECK_OK(xm_flush(&dense, 1, other));
+    CHECK(xm_pool_of(EVAL("b * a", dense, sparse)) == other);
+    XTensor *lanes =
+        xm_sparse(test_pool(), XM_VEC(XM_F32, 2), XM_SHAPE(2), 1, (int64_t[]){1}, (float[]){1, -2});
+    CHECK_GIVES(EVAL("a < 0 ? a : 3 * a", lanes), EVAL("a < 0 ? a : 3 * a", xm_to_dense(lanes)));
 }
 
 /* ---- layouts ---- */

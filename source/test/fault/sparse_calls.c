@@ -64,6 +64,8 @@ CHAIN(join_mixed, xm_stack(LIST(T(SPARSE), T(MATRIX)), 2, 0))
 CHAIN(dropout_sparse, xm_dropout(SPARSE_TURNED, 0.5, 1))
 CHAIN(softmax_sparse, xm_softmax(T(SPARSE), 0))
 CHAIN(einsum_of_sparse, xm_einsum_many("ij,jk,k", LIST(T(SPARSE), T(MATRIX), T(PER_ROW)), 3))
+CHAIN(eval_sparse, xm_eval("a > 0 ? a * b : f32(f16(a)) / 2", LIST(T(SPARSE), T(MATRIX)), 2))
+SWEEP(eval_into_sparse, WRITES(SPARSE), xm_eval_into(T(SPARSE), "2 * a * b", LIST(T(SPARSE), T(MATRIX)), 2))
 SWEEP(multiply_by_sparse_into, WRITES(CLONE), xm_multiply_into(T(CLONE), T(OTHER), T(SPARSE)))
 SWEEP(multiply_into_sparse, WRITES(SPARSE), xm_multiply_into(T(SPARSE), T(SPARSE), T(MATRIX)))
 
@@ -74,6 +76,7 @@ static XTensor *embedding_gradient(Scene *scene) {
     if (!tape)
         return NULL;
     XTensor *rows = xm_add(xm_gather(T(MATRIX), 0, T(LABELS)), xm_gather(T(MATRIX), 1, T(LABELS)));
+    rows = xm_eval("a * b + b", LIST(T(SPARSE), rows), 2);
     XTensor *loss =
         xm_sum(xm_matmul(xm_dropout(xm_multiply(T(SPARSE), T(MATRIX)), 0.5, 1), rows), XM_ALL_AXES);
     return xm_backward(tape, loss, &sum) == XM_OK ? sum : NULL;

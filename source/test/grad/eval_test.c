@@ -59,6 +59,17 @@ TEST(the_longest_formula_has_a_gradient) {
     CHECK_SAME(gradients[1], FLOATS(-511 * 3, -511 * 5));
 }
 
+TEST(gradients_pass_through_sparse_operands_and_results) {
+    XTensor *x[] = {xm_to_sparse(FLOATS(0, 3)), FLOATS(5, 7)};
+    XTensor *gradients[2] = {NULL};
+    XTape *tape = xm_tape_begin(x, 2);
+    XTensor *y = xm_eval("a * b + a * a", x, 2);
+    CHECK(xm_is_sparse(y));
+    CHECK_OK(xm_backward(tape, total(y), gradients));
+    CHECK_SAME(gradients[0], FLOATS(5, 13));
+    CHECK_SAME(gradients[1], FLOATS(0, 3));
+}
+
 TEST(all_letters_get_their_gradients) {
     enum { LETTERS = 26 };
     XTensor *x[LETTERS];

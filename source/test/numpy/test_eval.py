@@ -1,6 +1,7 @@
 """Fused formulas against the separate calls, bit for bit, and against NumPy."""
 
 import ctypes
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +9,19 @@ from functools import partial
 import numpy as np
 import pytest
 from test_elementwise import OPERATIONS, WITH_NUMBERS, broadcast_source, operand
-from xmem_ctypes import CODES, CPU, Array, Device, Tensor, assert_close, assert_same, call, make, widen
+from xmem_ctypes import (
+    CODES,
+    CPU,
+    Array,
+    Device,
+    Tensor,
+    assert_close,
+    assert_same,
+    call,
+    library,
+    make,
+    widen,
+)
 
 # For each: the kinds of dtype that it takes, its tensors, and its numbers.
 FUNCTIONS = {name: (kinds, inputs, ()) for name, (kinds, inputs, _) in OPERATIONS.items()} | {
@@ -107,6 +120,21 @@ def test_random_formulas(device: Device, dtype: np.dtype[np.generic]) -> None:
         x = random_operands(device, dtype)
         wide = [make("xm_cast", it, CODES[np.dtype("f4")]) for it in x] if dtype == np.float16 else x
         assert_same_bits(make("xm_eval", term.text, x, 3), like(term.compute(wide), x[0]), term.text)
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in CODES if dtype.kind != "b"], ids=str)
+def test_random_formulas_of_sparse_operands(device: Device, dtype: np.dtype[np.generic]) -> None:
+    for _ in range(30):
+        term = random_term(device.rng, dtype, int(device.rng.integers(1, 4)))
+        x = random_operands(device, dtype)
+        for place in range(3):
+            if place == "abc".index(re.findall(r"\b[abc]\b", term.text)[0]) or device.rng.integers(2):
+                keep = device.tensor(device.rng.integers(2, size=x[place].shape).astype(bool))
+                x[place] = make("xm_to_sparse", make("xm_mask", x[place], keep, 0.0))
+        wide = [make("xm_cast", it, CODES[np.dtype("f4")]) for it in x] if dtype == np.float16 else x
+        ours, theirs = make("xm_eval", term.text, x, 3), like(term.compute(wide), x[0])
+        assert_same_bits(ours, theirs, term.text)
+        assert library.xm_is_sparse(ours) & 1 == library.xm_is_sparse(theirs) & 1, term.text
 
 
 def gradients(compute: Callable[[list[Tensor]], Tensor], x: list[Tensor], seed: int) -> list[Tensor]:
