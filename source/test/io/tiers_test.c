@@ -181,6 +181,7 @@ TEST_WITH(a_reread_file_may_be_saved_over_and_deleted_and_is_closed_with_its_las
     const char *path = save_list(path_of("list"), &saved);
     CHECK_EQUAL(symlink(path, path_of("link")), 0);
     List list = load_list(xm_file_open(path_of("link")), &saved, chain.top, REREAD);
+    CHECK_EQUAL(unlink(path_of("link")), 0);
     sample_rewrite(&list.samples[1]);
     List again = load_list(xm_file_open(save_list(path, &list)), &list, chain.top, REREAD);
     samples_rewrite(&saved);
