@@ -12,9 +12,9 @@
  *
  * A run sends a GPU some kilobytes of offsets, and does not wait for it unless it reports progress.
  *
- * A tape keeps only the operands, and changes neither a run's bits nor its peak. The backward pass works each
- * slice out again and holds all of its tensors, so it cuts slices thinner where the pool asks for that, for
- * up to about 16 times the work. */
+ * Only real operands have gradients. A tape keeps no tensor on the way, and changes neither a run's bits nor
+ * its peak. The backward pass works each slice out again and holds all of its tensors, so it cuts slices
+ * thinner where the pool asks for that, for up to about 16 times the work. */
 #ifndef XMEM_NETWORK_H
 #define XMEM_NETWORK_H
 
@@ -69,7 +69,7 @@ typedef struct {
     /* Keeps the tensors on the way near 1, by powers of two, which change no digit. Then no product of many
      * factors overflows or underflows, if the largest element of each is near 1. A tensor that one pass
      * shrinks by over 2^100, or 2^960 in double precision, becomes NaN. A run waits for a GPU after each
-     * slice. */
+     * slice, and its backward pass, which rescales too, after each step. */
     bool rescale;
 } XEinsumOptions;
 #define XM_EINSUM_OPTIONS(...) (&(XEinsumOptions){.struct_size = sizeof(XEinsumOptions), __VA_ARGS__})
@@ -113,8 +113,9 @@ XTensor *xm_einsum_run(const XEinsumPlan *plan, XTensor *const *operands, size_t
 XTensor *xm_einsum_run_slices(const XEinsumPlan *plan, XTensor *const *operands, size_t count, int64_t first,
                               int64_t end, XProgress *progress, void *payload);
 
-/* The same for a value that may lie beyond the dtype's range: it is the result times 2^*exponent. That is 1
- * for 16-bit floats, for a plan that does not rescale, and if `exponent` is NULL. */
+/* The same for a value that may lie beyond the dtype's range: it is the result times 2^*exponent. The
+ * exponent is 0 for 16-bit floats, for a plan that does not rescale, and if it is NULL. To a tape it is a
+ * constant, so the result's logarithm has the gradients of the value's. */
 XTensor *xm_einsum_run_scaled(const XEinsumPlan *plan, XTensor *const *operands, size_t count, int64_t first,
                               int64_t end, XProgress *progress, void *payload, int64_t *exponent);
 

@@ -1,8 +1,9 @@
 /* The backward pass takes each slice up the tree by xm_einsum, keeping every tensor, and its gradient down
  * again. What slices share goes up before them, and down after them. Where a slice's tensors would not fit
- * together, its labels are halved. */
+ * together, its labels are halved. If the run has rescaled, each of these tensors has an exponent. */
 #include "core/network/gradient.h"
 
+#include <float.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,6 +19,7 @@ enum { MOST_HALVINGS = 20, LEAST_SHARE_FREED = 64, MOST_REPEATS = 16 };
 /* The rule's settings. */
 typedef struct {
     int64_t first, end, exponent;
+    bool rescales;
     size_t label_count;
     int output_rank;
     int32_t output[XM_MAX_RANK];
@@ -36,15 +38,22 @@ typedef struct {
     int64_t start, length;
 } Range;
 
+/* It stands for the tensor times 2^exponent. Zeros have -infinity, so that they outweigh nothing. */
+typedef struct {
+    XTensor *tensor;
+    double exponent;
+} Scaled;
+
 /* A vertex's tensors, with an axis for each of its labels. */
 typedef struct {
     bool is_wanted;
-    XTensor *value, *gradient;
+    Scaled value, gradient;
     XTensor *whole_gradient; /* of an operand */
 } Tensors;
 
 typedef struct {
     Node *node;
+    const Settings *settings;
     Network network;
     Tree planned, tree; /* the second with the halved labels */
     int64_t *parts;
@@ -186,9 +195,31 @@ static XStatus status_of(const XTensor *tensor) {
     return tensor ? XM_OK : noted_cause()->status;
 }
 
-static void drop(XTensor **tensor) {
-    xm_release(*tensor);
-    *tensor = NULL;
+static void drop(Scaled *scaled) {
+    xm_release(scaled->tensor);
+    *scaled = (Scaled){0};
+}
+
+/* Brings the largest element near 1. */
+static XStatus rescale(Scaled *scaled) {
+    XTensor *norm = xm_norm(scaled->tensor, XM_ALL_AXES, XM_NORM_MAX);
+    XTensor *wide = xm_cast(norm, XM_F64);
+    double largest = 0;
+    XStatus status = wide ? xm_read(wide, &largest, sizeof largest) : status_of(wide);
+    xm_release(wide);
+    xm_release(norm);
+    if (status != XM_OK || !isfinite(largest))
+        return status;
+    double stripped = logb(fmax(largest, DBL_MIN));
+    scaled->exponent += largest > 0 ? stripped : -(double)INFINITY;
+    return largest > 0 ? xm_scale_into(scaled->tensor, scaled->tensor, exp2(-stripped)) : XM_OK;
+}
+
+static XStatus contract_scaled(const Pass *pass, Scaled a, Scaled b, const Vertex *const terms[3],
+                               Scaled *product) {
+    *product = (Scaled){contract(a.tensor, b.tensor, terms), a.exponent + b.exponent};
+    TRY(status_of(product->tensor));
+    return pass->settings->rescales ? rescale(product) : XM_OK;
 }
 
 /* ---- up and down ---- */
@@ -203,31 +234,30 @@ static XStatus go_up(const Pass *pass, bool varies) {
         if (tree_is_leaf(tree, tensor)) {
             Vertex term;
             XTensor *view = view_operand(pass, pass->node->saved[tensor], tensor, &term);
-            pass->of[tensor].value = as_vertex(pass, view, &term, vertex);
+            TRY(status_of(pass->of[tensor].value.tensor = as_vertex(pass, view, &term, vertex)));
         } else {
             XEinsumStep step = tree_step(tree, tensor);
-            pass->of[tensor].value =
-                contract(pass->of[step.left].value, pass->of[step.right].value,
-                         (const Vertex *[]){&tree->vertex[step.left], &tree->vertex[step.right], vertex});
+            const Vertex *terms[] = {&tree->vertex[step.left], &tree->vertex[step.right], vertex};
+            TRY(contract_scaled(pass, pass->of[step.left].value, pass->of[step.right].value, terms,
+                                &pass->of[tensor].value));
         }
-        TRY(status_of(pass->of[tensor].value));
     }
     return XM_OK;
 }
 
-/* Takes the addend over. Only a shared tensor gets more than one. */
-static XStatus add_gradient(Tensors *tensors, XTensor *addend) {
-    if (!addend || !tensors->gradient)
-        return status_of(tensors->gradient = addend);
-    XStatus status = xm_add_into(tensors->gradient, tensors->gradient, addend);
-    xm_release(addend);
+/* Takes the addend over. The sum keeps its exponent. */
+static XStatus add_to(Scaled sum, Scaled addend) {
+    TRY(status_of(addend.tensor));
+    double factor = addend.exponent == sum.exponent ? 1 : exp2(addend.exponent - sum.exponent);
+    XStatus status = xm_add_scaled_into(sum.tensor, sum.tensor, addend.tensor, factor);
+    drop(&addend);
     return status;
 }
 
 /* It repeats along the labels that were summed before any step. */
 static XStatus give_to_operand(const Pass *pass, int32_t leaf) {
     const Vertex *vertex = &pass->tree.vertex[leaf];
-    const XTensor *gradient = pass->of[leaf].gradient;
+    const XTensor *gradient = pass->of[leaf].gradient.tensor;
     Vertex term;
     XTensor *place = view_operand(pass, pass->of[leaf].whole_gradient, leaf, &term);
     TRY(status_of(place));
@@ -237,19 +267,28 @@ static XStatus give_to_operand(const Pass *pass, int32_t leaf) {
         layout.dim[axis] = tensor_dims(place)[axis];
         layout.stride[axis] = own < vertex->rank ? tensor_strides(gradient)[own] : 0;
     }
-    XStatus status = add_gradient(&(Tensors){.gradient = place}, DELIVER(tensor_view(gradient, &layout)));
+    XStatus status = add_to(
+        (Scaled){place}, (Scaled){DELIVER(tensor_view(gradient, &layout)), pass->of[leaf].gradient.exponent});
     xm_release(place);
     return status;
 }
 
+/* Only a shared tensor gets more than one gradient, and then the largest exponent stays. */
 static XStatus give_to_factor(const Pass *pass, int32_t factor) {
     const Vertex *vertices = pass->tree.vertex;
     const Vertex *own = &vertices[factor];
     if (!pass->of[factor].is_wanted)
         return XM_OK;
-    return add_gradient(&pass->of[factor],
-                        contract(pass->of[own->parent].gradient, pass->of[own->sibling].value,
-                                 (const Vertex *[]){&vertices[own->parent], &vertices[own->sibling], own}));
+    Scaled *gradient = &pass->of[factor].gradient;
+    Scaled earlier = *gradient;
+    TRY(contract_scaled(pass, pass->of[own->parent].gradient, pass->of[own->sibling].value,
+                        (const Vertex *[]){&vertices[own->parent], &vertices[own->sibling], own}, gradient));
+    if (!earlier.tensor)
+        return XM_OK;
+    Scaled later = *gradient;
+    bool is_larger = later.exponent > earlier.exponent;
+    *gradient = is_larger ? later : earlier;
+    return add_to(*gradient, is_larger ? earlier : later);
 }
 
 static XStatus go_down(const Pass *pass, bool varies) {
@@ -257,8 +296,9 @@ static XStatus go_down(const Pass *pass, bool varies) {
     if (tree->vertex[tree_root(tree)].varies == varies) {
         Vertex term;
         XTensor *view = view_slice(pass, pass->node->gradient, pass->network.output, &term);
-        TRY(add_gradient(&pass->of[tree_root(tree)],
-                         as_vertex(pass, view, &term, &tree->vertex[tree_root(tree)])));
+        XTensor *gradient = as_vertex(pass, view, &term, &tree->vertex[tree_root(tree)]);
+        TRY(status_of(gradient));
+        pass->of[tree_root(tree)].gradient = (Scaled){gradient, -(double)pass->settings->exponent};
     }
     for (int32_t tensor = tree_root(tree); tensor >= 0; tensor--) {
         if (tree->vertex[tensor].varies != varies)
@@ -318,11 +358,9 @@ static XStatus begin_gradients(const Pass *pass) {
     return XM_OK;
 }
 
-static XStatus give_gradients(const Pass *pass, int64_t exponent) {
+static XStatus give_gradients(const Pass *pass) {
     for (size_t i = 0; i < pass->network.operand_count; i++) {
         XTensor *gradient = pass->of[i].whole_gradient;
-        if (gradient && exponent != 0)
-            TRY(xm_scale_into(gradient, gradient, exp2(-(double)exponent)));
         if (gradient)
             TRY(gradient_give(
                 pass->node, i,
@@ -331,7 +369,8 @@ static XStatus give_gradients(const Pass *pass, int64_t exponent) {
     return XM_OK;
 }
 
-static XStatus pass_back(Pass *pass, const Settings *settings) {
+static XStatus pass_back(Pass *pass) {
+    const Settings *settings = pass->settings;
     Node *node = pass->node;
     TRY(network_from_labels(&pass->network, labels_of(settings, node->input_count), settings->output,
                             settings->output_rank, node->saved, node->input_count));
@@ -346,18 +385,18 @@ static XStatus pass_back(Pass *pass, const Settings *settings) {
         TRY(pass_halves(pass, 0));
     }
     TRY(go_down(pass, false));
-    return give_gradients(pass, settings->exponent);
+    return give_gradients(pass);
 }
 
 static XStatus contraction_backward(Node *node) {
     const Settings *settings = node->settings;
-    Pass pass = {node};
+    Pass pass = {node, settings};
     Arrays arrays = {0};
     ADD_ARRAY(&arrays, pass.parts, settings->label_count);
     ADD_ARRAY(&arrays, pass.elements, settings->label_count + 1);
     ADD_ARRAY(&arrays, pass.range, settings->label_count);
     ADD_ARRAY(&arrays, pass.of, 2 * node->input_count);
-    XStatus status = arrays.has_failed ? fail_records() : pass_back(&pass, settings);
+    XStatus status = arrays.has_failed ? fail_records() : pass_back(&pass);
     arrays_free(&arrays);
     tree_free(&pass.tree);
     tree_free(&pass.planned);
@@ -377,8 +416,8 @@ XTensor *record_contraction(XTensor *result, const char *name, const Scheme *sch
     Settings *settings = malloc(all_bytes);
     if (!settings)
         return tensor_if_ok(result, fail_records());
-    *settings = (Settings){range->first, range->end, range->exponent ? *range->exponent : 0,
-                           network->label_count, network->output_rank};
+    *settings = (Settings){range->first,     range->end,           range->exponent ? *range->exponent : 0,
+                           scheme->rescales, network->label_count, network->output_rank};
     memcpy(settings->output, network->output, sizeof settings->output);
     memcpy(settings->parts, scheme->parts, bytes[0]);
     memcpy(steps_of(settings), scheme->steps, bytes[1]);

@@ -67,6 +67,33 @@ TEST(the_peak_holds_under_a_tape_and_the_backward_pass_keeps_to_the_limit) {
     CHECK_AGREES(gradient, xm_multiply(xm_scale(vector, 6), xm_square(xm_einsum("i,i", vector, vector))));
 }
 
+/* Rows of 1, 0 and 1/2 are slices, and meet the product of many factors, which they share. */
+TEST(a_scaled_run_has_gradients_of_any_range) {
+    enum { COUNT = 161 };
+    for (int i = 0; i < 4; i++) {
+        XDType dtype = i < 2 ? XM_F32 : XM_F64;
+        double factor = i % 2 ? 0x1p20 : 0x1p-20;
+        XTensor *operands[COUNT] = {xm_cast(FLOATS(1, 0, 0.5F), dtype)};
+        XEinsumStep steps[COUNT - 1];
+        for (int32_t k = 1; k < COUNT; k++) {
+            operands[k] = xm_full(test_pool(), dtype, (XShape){0}, factor);
+            steps[k - 1] = (XEinsumStep){k == 1 ? 1 : COUNT + k - 2, (k + 1) % COUNT};
+        }
+        XEinsumPlan *plan = xm_einsum_plan_labeled(&(int32_t){0}, NULL, 0, operands, COUNT,
+                                                   XM_EINSUM_OPTIONS(.steps = steps, .step_count = COUNT - 1,
+                                                                     .sliced = &(XSlicedLabel){0},
+                                                                     .sliced_count = 1, .rescale = true));
+        XTape *tape = xm_tape_begin(operands, COUNT);
+        XTensor *result = xm_einsum_run_scaled(plan, operands, COUNT, 0, 3, NULL, NULL, &(int64_t){0});
+        xm_einsum_plan_free(plan);
+        XTensor *gradients[COUNT] = {NULL};
+        CHECK_OK(xm_backward(tape, xm_log(result), gradients));
+        CHECK_AGREES(gradients[0], xm_full(test_pool(), dtype, XM_SHAPE(3), 1 / 1.5));
+        for (size_t k = 1; k < COUNT; k++)
+            CHECK_AGREES(gradients[k], xm_scalar_like(result, 1 / factor));
+    }
+}
+
 TEST(it_keeps_any_number_of_operands_and_sees_one_overwritten) {
     enum { COUNT = 40 };
     XTensor *factors[COUNT];
