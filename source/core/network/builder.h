@@ -18,6 +18,7 @@ typedef struct {
     const Device *device;
     size_t element_bytes;
     int64_t most_tiny, tiny_end; /* in elements */
+    size_t most_table_bytes;     /* beyond which no chain begins */
     bool rescales;
     Phase phase;
     unsigned variant;

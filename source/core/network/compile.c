@@ -15,8 +15,8 @@ enum { MOST_TINY_ELEMENTS = 1024 };
 /* A tiny step that had to wait for a large one looks this far ahead for more. */
 enum { LATE_FOREST = 64 };
 
-/* Of a run's memory, at most these shares go to tiny tensors and to a BLAS's workspace. */
-enum { TINY_SHARE = 16, WORKSPACE_SHARE = 16 };
+/* Of a run's memory, at most these shares go to tiny tensors, to a BLAS's workspace and to tables. */
+enum { TINY_SHARE = 16, WORKSPACE_SHARE = 16, TABLE_SHARE = 4 };
 
 /* The block's extents begin at a multiple of this many elements. */
 enum { TINY_PADDING = 64 };
@@ -158,7 +158,8 @@ static XStatus emit_step(Builder *builder, int32_t tensor) {
                         (int32_t)lesser(tensor + LATE_FOREST, (int64_t)builder->tree->count)));
         if (builder->made[tensor])
             return XM_OK;
-        int32_t last = chain_end(builder, tensor);
+        bool has_room = builder->routine->tables.count <= builder->most_table_bytes;
+        int32_t last = has_room ? chain_end(builder, tensor) : NO_TENSOR;
         if (last == NO_TENSOR || (last == tensor && pair_is_plain_product(builder, tensor))) {
             TRY(emit_pair(builder, tensor));
             return emit_rescaling(builder, &builder->array[tensor]);
@@ -290,7 +291,11 @@ XStatus routine_compile(Routine *routine, const Scheme *scheme, XTensor *const *
                                    [IN_EXPONENTS] = XM_I32},
                          .elements = {[IN_EXPONENTS] = scheme->rescales}};
     Tree tree = {0};
-    Builder builder = {routine, &tree, tensor_device(operands[0]), xm_dtype_size(work),
+    Builder builder = {routine,
+                       &tree,
+                       tensor_device(operands[0]),
+                       xm_dtype_size(work),
+                       .most_table_bytes = scheme->budget / TABLE_SHARE,
                        .rescales = scheme->rescales};
     size_t leaves = scheme->network->operand_count;
     Arrays arrays = {0};

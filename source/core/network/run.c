@@ -1,4 +1,5 @@
 /* Running a routine. */
+#include <float.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -66,9 +67,13 @@ static XStatus launch(const Execution *execution, KernelId id, const Instruction
     return call_run(&call);
 }
 
+/* The product may be in range where the power of two is not. */
 static XStatus scale(XTensor *tensor, int64_t exponent) {
-    double factor = ldexp(1, (int)fmax(fmin((double)exponent, INT16_MAX), INT16_MIN));
-    return tensor && exponent != 0 ? map_into(tensor, &(Map){FORMULA_SCALE, {tensor}, {factor}}) : XM_OK;
+    int64_t rest = llabs(exponent) < DBL_MAX_EXP ? 0 : exponent / 2;
+    if (!tensor || exponent == 0)
+        return XM_OK;
+    TRY(map_into(tensor, &(Map){FORMULA_SCALE, {tensor}, {exp2((double)(exponent - rest))}}));
+    return rest == 0 ? XM_OK : map_into(tensor, &(Map){FORMULA_SCALE, {tensor}, {exp2((double)rest)}});
 }
 
 static XStatus read_slot(const Execution *execution, size_t slot, int32_t *value) {

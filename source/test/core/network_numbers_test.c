@@ -74,3 +74,35 @@ TEST(a_scaled_run_has_any_range) {
         xm_einsum_plan_free(plan);
     }
 }
+
+/* So large a result is not brought quite to 1, and the power of two that it lacks is no double. */
+TEST(a_rescaled_value_reaches_the_ends_of_its_dtype) {
+    for (int sign = -1; sign <= 1; sign += 2) {
+        XTensor *factor = xm_full(test_pool(), XM_F64, (XShape){0}, exp2(sign > 0 ? 345 : -360));
+        XTensor *operands[] = {factor, factor, factor,
+                               xm_full(test_pool(), XM_F64, XM_SHAPE(40000), exp2(sign * -28))};
+        XEinsumPlan *plan = xm_einsum_plan(",,,i->i", operands, 4, XM_EINSUM_OPTIONS(.rescale = true));
+        CHECK_SAME(xm_einsum_run(plan, operands, 4),
+                   xm_full(test_pool(), XM_F64, XM_SHAPE(40000), exp2(sign > 0 ? 1007 : -1052)));
+        xm_einsum_plan_free(plan);
+    }
+}
+
+/* Each step has too many elements to be tiny, and tables for all would take over twice the memory. */
+TEST(thousands_of_small_steps_fit_in_little_memory) {
+    enum { COUNT = 2000 };
+    XTensor *operands[COUNT] = {xm_full(test_pool(), XM_F32, XM_SHAPE(4, 4, 4, 2), 3), identity(2)};
+    int32_t labels[2 * COUNT + 2] = {-3, -2, -1, 1};
+    XEinsumStep steps[COUNT - 1];
+    for (int32_t k = 1; k < COUNT; k++) {
+        operands[k] = operands[1];
+        labels[2L * k + 2] = k;
+        labels[2L * k + 3] = k + 1;
+        steps[k - 1] = (XEinsumStep){k == 1 ? 0 : COUNT + k - 2, k};
+    }
+    XEinsumPlan *plan =
+        xm_einsum_plan_labeled(labels, (int32_t[]){-3, -2, -1, COUNT}, 4, operands, COUNT,
+                               XM_EINSUM_OPTIONS(.steps = steps, .step_count = COUNT - 1, .memory = MIB));
+    CHECK_SAME(xm_einsum_run(plan, operands, COUNT), operands[0]);
+    xm_einsum_plan_free(plan);
+}
