@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -171,6 +172,7 @@ bool jet_read(Jet *jet, const char *path) {
     bool is_good = root && read_tensors(&reader, json_object_get(root, "tensors")) &&
                    read_path(&reader, json_object_get(root, "path"));
     json_decref(root);
+    malloc_trim(0); /* the parsed text is many times the size of the values */
     return is_good;
 }
 

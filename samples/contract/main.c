@@ -14,7 +14,7 @@
 static const double HOPELESS_COST = 1e19, LEAST_SLICE_COST = 1e9;
 
 /* Double precision is worth a moment, which so many multiply-adds take. It is needed where elements that
- * count lie so many doublings down, and where the rounding errors of so many equal tensors may add up to
+ * count may lie so many doublings down, and where the rounding errors of so many equal tensors may add up to
  * 1e-4. */
 static const double CHEAP_COST = 1e9, WIDEST_SINGLE_SPREAD = 100;
 enum { MOST_SINGLE_TENSORS = 1600 };
@@ -33,6 +33,7 @@ typedef struct {
     XSlicedLabel sliced[MOST_SLICED];
     XMem *pool;
     XTensor **operands;
+    bool is_real;
     int64_t stripped; /* the exponent that the tensors have lost */
     Value value;
 } Job;
@@ -80,12 +81,15 @@ static bool open_pool(Job *job) {
     return made(job->pool = xm_pool_new(device, XM_POOL_OPTIONS(.limit = limit)));
 }
 
-static bool make_operands(Job *job, XDType dtype) {
+static bool make_operands(Job *job, bool is_double) {
+    XDType dtype = job->is_real ? (is_double ? XM_F64 : XM_F32) : (is_double ? XM_C128 : XM_C64);
     for (size_t i = 0; i < job->jet.tensor_count; i++) {
         const JetTensor *tensor = &job->jet.tensors[i];
         XTensor *exact = xm_from_host(xm_pool(XM_CPU), XM_C128, tensor->shape, tensor->values);
-        if (!made(job->operands[i] = xm_cast(exact, dtype)))
+        XTensor *real = job->is_real ? xm_real_part(exact) : NULL;
+        if (!made(job->operands[i] = xm_cast(job->is_real ? real : exact, dtype)))
             return false;
+        xm_release(real);
         xm_release(exact);
     }
     return true;
@@ -118,13 +122,15 @@ static bool fits_with_ease(const Job *job, const XEinsumInfo *info) {
     return job->options.limit == 0 || 2 * bytes <= (double)job->options.limit;
 }
 
-/* By a rough plan, which is the same in every process. */
+/* By a rough plan, which is the same in every process. A real double costs no more than a complex single. */
 static bool choose_precision(Job *job) {
+    if (job->is_real)
+        return job->options.is_double = true;
     XScope scope = xm_scope_begin();
     const XEinsumOptions *rough =
         XM_EINSUM_OPTIONS(.steps = job->jet.steps, .step_count = given_steps(job), .memory = SIZE_MAX,
                           .unsliced = true, .effort = LEAST_EFFORT);
-    XEinsumPlan *plan = make_operands(job, XM_C128) ? plan_with(job, rough) : NULL;
+    XEinsumPlan *plan = make_operands(job, true) ? plan_with(job, rough) : NULL;
     xm_scope_end(scope);
     if (!plan)
         return false;
@@ -223,29 +229,34 @@ static bool run_plan(Job *job, const XEinsumPlan *plan) {
     return true;
 }
 
-static bool contract_in(Job *job, XDType dtype) {
+static bool contract_once(Job *job) {
+    bool is_double = job->options.is_double;
     if (job->team.rank == 0)
-        printf("numbers  in %s precision\n", dtype == XM_C64 ? "single" : "double");
+        printf("numbers  %s, in %s precision\n", job->is_real ? "real" : "complex",
+               is_double ? "double" : "single");
     XScope scope = xm_scope_begin();
-    XEinsumPlan *plan = make_operands(job, dtype) && flush_operands(job) ? share_plan(job) : NULL;
+    XEinsumPlan *plan = make_operands(job, is_double) && flush_operands(job) ? share_plan(job) : NULL;
     bool succeeded = plan && (job->options.only_plan || run_plan(job, plan));
-    job->value.digits = dtype == XM_C64 ? FLT_DECIMAL_DIG : DBL_DECIMAL_DIG;
+    job->value.digits = is_double ? DBL_DECIMAL_DIG : FLT_DECIMAL_DIG;
     xm_einsum_plan_free(plan);
     xm_scope_end(scope);
     return succeeded;
 }
 
+/* If the value lies far below what the largest elements would give, its terms may have been lost on the way.
+ */
 static bool contract(Job *job) {
     const Value *value = &job->value;
     bool leads = job->team.rank == 0;
-    if (!contract_in(job, job->options.is_double ? XM_C128 : XM_C64))
+    if (!contract_once(job))
         return false;
     if (job->options.only_plan)
         return true;
     double largest = largest_magnitude(value->parts, 2 * value->count);
-    if (!job->options.is_double && (isinf(largest) || largest == 0)) {
+    double depth = log_largest_term(&job->jet) - log2(largest) - (double)(value->exponent - job->stripped);
+    if (!job->options.is_double && (isinf(largest) || depth > WIDEST_SINGLE_SPREAD)) {
         if (leads)
-            puts("again    since the value is 0, or single precision has not had the range for it");
+            puts("again    since single precision may not have had the range for it");
         job->options.is_double = true;
         return contract(job);
     }
@@ -263,6 +274,7 @@ static bool run(Job *job) {
         return false;
     if (!(job->operands = calloc(job->jet.tensor_count, sizeof(XTensor *))))
         return complain("there is no memory left for the network");
+    job->is_real = is_real(&job->jet);
     job->stripped = strip_exponents(&job->jet);
     bool is_chosen = job->options.is_single || job->options.is_double;
     return (is_chosen || choose_precision(job)) && open_pool(job) && contract(job);

@@ -10,6 +10,21 @@ double largest_magnitude(const double *numbers, size_t count) {
     return largest;
 }
 
+bool is_real(const Jet *jet) {
+    for (const JetTensor *tensor = jet->tensors; tensor < jet->tensors + jet->tensor_count; tensor++)
+        for (size_t i = 0; i < tensor->count; i++)
+            if (tensor->values[2 * i + 1] != 0)
+                return false;
+    return true;
+}
+
+double log_largest_term(const Jet *jet) {
+    double sum = 0;
+    for (const JetTensor *tensor = jet->tensors; tensor < jet->tensors + jet->tensor_count; tensor++)
+        sum += log2(largest_magnitude(tensor->values, 2 * tensor->count));
+    return sum;
+}
+
 int64_t strip_exponents(Jet *jet) {
     int64_t stripped = 0;
     for (JetTensor *tensor = jet->tensors; tensor < jet->tensors + jet->tensor_count; tensor++) {

@@ -71,9 +71,9 @@ as_editors_save() {
     gives "${value[@]}" contract saved.json
 }
 
-# The trace of a product of matrices, along a path that takes them in turn. Each group is a count, and real elements.
+# i times the trace of a product of matrices, along a path that takes them in turn. Each group is a count, and real elements.
 ring() { # GROUP...
-    printf '%s\n' "$@" | awk '{ for (i = 0; i < $1; i++) data[n++] = sprintf("[[%s, 0], [%s, 0], [%s, 0], [%s, 0]]", $2, $3, $4, $5) }
+    printf '%s\n' "$@" | awk '{ for (i = 0; i < $1; i++) { z = n ? "[%s, 0]" : "[0, %s]"; data[n++] = sprintf("[" z ", " z ", " z ", " z "]", $2, $3, $4, $5) } }
         END {
             printf "{\"tensors\": ["
             for (i = 0; i < n; i++) printf "%s[[], [\"%d\", \"%d\"], [2, 2], %s]", i ? ",\n" : "", i, (i + 1) % n, data[i]
@@ -97,8 +97,23 @@ later_factors_bring_it_back() {
     ring '200 1 0 0 0.5' '400 0.5 0 0 1' >apart.json
     ring '3 1 0 0 1e-15' '1 0 0 0 1e45' >lost.json
     ring '1 1 0 0 1e-50' '1 2e-50 0 0 1' '12 1 0 0 1' >gauge.json
-    gives 2 0 contract --single dip.json && ! grep -q double out && gives 6.2230152779e-61 0 contract apart.json &&
-        gives 1 0 contract --single lost.json && gives 3e-50 0 contract --limit 0.02 gauge.json
+    gives 0 2 contract --single dip.json && ! grep -q double out && gives 0 6.2230152779e-61 contract apart.json &&
+        gives 0 1 contract --single lost.json && gives 0 3e-50 contract --limit 0.02 gauge.json && ! grep -q single out
+}
+
+# Two spins, which five bonds would have equal and four opposite. The first bonds drive the best terms out of the range
+# of single precision, by 1e-48.
+frustrated() { # FIRST
+    printf '{"tensors": [[[], [], [], [%s]]' "$1"
+    for _ in 1 2 3 4; do printf ', [[], ["s", "t"], [2, 2], [[1e-12, 0], [1, 0], [1, 0], [1e-12, 0]]]'; done
+    for _ in 1 2 3 4 5; do printf ', [[], ["s", "t"], [2, 2], [[1, 0], [1e-12, 0], [1e-12, 0], [1, 0]]]'; done
+    echo '], "path": [[0, 1], [10, 2], [11, 3], [12, 4], [13, 5], [14, 6], [15, 7], [16, 8], [17, 9]]}'
+}
+
+frustration_takes_double_precision() {
+    frustrated '[1, 0]' >real.json
+    frustrated '[0, 1]' >complex.json
+    gives 2e-48 0 contract --limit 0.012 real.json && ! grep -q single out && gives 0 2e-48 contract --single complex.json
 }
 
 vector='[[], ["a"], [2], [[1, 2], [3, 4]]]'
@@ -141,6 +156,7 @@ check "contract finds a path, or the rest of one" other_paths
 check "contract reads a byte order mark and CRLF" as_editors_save
 check "contract gives values beyond single precision" beyond_single_precision
 check "contract loses nothing that later factors bring back" later_factors_bring_it_back
+check "contract keeps the best terms of a frustrated network" frustration_takes_double_precision
 check "contract prints open labels only when asked" open_labels
 check "contract names what is malformed" malformed
 check "contract refuses what cannot fit" too_large
