@@ -3,13 +3,13 @@
  * together, its labels are halved. If the run has rescaled, each of these tensors has an exponent. */
 #include "core/network/gradient.h"
 
-#include <float.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/blas.h"
 #include "core/grad/rule.h"
 #include "core/network/budget.h"
+#include "core/network/scaled.h"
 #include "core/path/arrays.h"
 #include "xmem.h"
 
@@ -37,12 +37,6 @@ static int32_t *labels_of(const Settings *settings, size_t operand_count) {
 typedef struct {
     int64_t start, length;
 } Range;
-
-/* It stands for the tensor times 2^exponent. Zeros have -infinity, so that they outweigh nothing. */
-typedef struct {
-    XTensor *tensor;
-    double exponent;
-} Scaled;
 
 /* A vertex's tensors, with an axis for each of its labels. */
 typedef struct {
@@ -195,31 +189,11 @@ static XStatus status_of(const XTensor *tensor) {
     return tensor ? XM_OK : noted_cause()->status;
 }
 
-static void drop(Scaled *scaled) {
-    xm_release(scaled->tensor);
-    *scaled = (Scaled){0};
-}
-
-/* Brings the largest element near 1. */
-static XStatus rescale(Scaled *scaled) {
-    XTensor *norm = xm_norm(scaled->tensor, XM_ALL_AXES, XM_NORM_MAX);
-    XTensor *wide = xm_cast(norm, XM_F64);
-    double largest = 0;
-    XStatus status = wide ? xm_read(wide, &largest, sizeof largest) : status_of(wide);
-    xm_release(wide);
-    xm_release(norm);
-    if (status != XM_OK || !isfinite(largest))
-        return status;
-    double stripped = logb(fmax(largest, DBL_MIN));
-    scaled->exponent += largest > 0 ? stripped : -(double)INFINITY;
-    return largest > 0 ? xm_scale_into(scaled->tensor, scaled->tensor, exp2(-stripped)) : XM_OK;
-}
-
 static XStatus contract_scaled(const Pass *pass, Scaled a, Scaled b, const Vertex *const terms[3],
                                Scaled *product) {
     *product = (Scaled){contract(a.tensor, b.tensor, terms), a.exponent + b.exponent};
     TRY(status_of(product->tensor));
-    return pass->settings->rescales ? rescale(product) : XM_OK;
+    return pass->settings->rescales ? scaled_normalize(product) : XM_OK;
 }
 
 /* ---- up and down ---- */
@@ -245,15 +219,6 @@ static XStatus go_up(const Pass *pass, bool varies) {
     return XM_OK;
 }
 
-/* Takes the addend over. The sum keeps its exponent. */
-static XStatus add_to(Scaled sum, Scaled addend) {
-    TRY(status_of(addend.tensor));
-    double factor = addend.exponent == sum.exponent ? 1 : exp2(addend.exponent - sum.exponent);
-    XStatus status = xm_add_scaled_into(sum.tensor, sum.tensor, addend.tensor, factor);
-    drop(&addend);
-    return status;
-}
-
 /* It repeats along the labels that were summed before any step. */
 static XStatus give_to_operand(const Pass *pass, int32_t leaf) {
     const Vertex *vertex = &pass->tree.vertex[leaf];
@@ -267,13 +232,13 @@ static XStatus give_to_operand(const Pass *pass, int32_t leaf) {
         layout.dim[axis] = tensor_dims(place)[axis];
         layout.stride[axis] = own < vertex->rank ? tensor_strides(gradient)[own] : 0;
     }
-    XStatus status = add_to(
-        (Scaled){place}, (Scaled){DELIVER(tensor_view(gradient, &layout)), pass->of[leaf].gradient.exponent});
+    XStatus status = scaled_add_to(
+        place, (Scaled){DELIVER(tensor_view(gradient, &layout)), pass->of[leaf].gradient.exponent});
     xm_release(place);
     return status;
 }
 
-/* Only a shared tensor gets more than one gradient, and then the largest exponent stays. */
+/* Only a shared tensor gets more than one gradient. */
 static XStatus give_to_factor(const Pass *pass, int32_t factor) {
     const Vertex *vertices = pass->tree.vertex;
     const Vertex *own = &vertices[factor];
@@ -283,12 +248,7 @@ static XStatus give_to_factor(const Pass *pass, int32_t factor) {
     Scaled earlier = *gradient;
     TRY(contract_scaled(pass, pass->of[own->parent].gradient, pass->of[own->sibling].value,
                         (const Vertex *[]){&vertices[own->parent], &vertices[own->sibling], own}, gradient));
-    if (!earlier.tensor)
-        return XM_OK;
-    Scaled later = *gradient;
-    bool is_larger = later.exponent > earlier.exponent;
-    *gradient = is_larger ? later : earlier;
-    return add_to(*gradient, is_larger ? earlier : later);
+    return earlier.tensor ? scaled_add(gradient, earlier) : XM_OK;
 }
 
 static XStatus go_down(const Pass *pass, bool varies) {
@@ -303,14 +263,14 @@ static XStatus go_down(const Pass *pass, bool varies) {
     for (int32_t tensor = tree_root(tree); tensor >= 0; tensor--) {
         if (tree->vertex[tensor].varies != varies)
             continue;
-        drop(&pass->of[tensor].value);
+        scaled_release(&pass->of[tensor].value);
         if (!tree_is_leaf(tree, tensor)) {
             TRY(give_to_factor(pass, tree_step(tree, tensor).left));
             TRY(give_to_factor(pass, tree_step(tree, tensor).right));
         } else if (pass->of[tensor].is_wanted) {
             TRY(give_to_operand(pass, tensor));
         }
-        drop(&pass->of[tensor].gradient);
+        scaled_release(&pass->of[tensor].gradient);
     }
     return XM_OK;
 }
