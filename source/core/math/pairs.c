@@ -6,6 +6,7 @@
 #include "core/sparse/choose.h"
 #include "core/sparse/cpu/gustavson.h"
 #include "core/temporaries.h"
+#include "core/wide.h"
 #include "tensor/access.h"
 #include "tensor/list.h"
 #include "tensor/scope.h"
@@ -93,10 +94,6 @@ static void begin_call(Call *call, KernelId id, XTensor *result, const Pairs *pa
 
 /* ---- lists: each has the pairs of whole rows, so no sum depends on their length ---- */
 
-static XDType wide_dtype(XDType dtype) {
-    return xm_dtype_size(dtype) < sizeof(float) ? XM_F32 : dtype;
-}
-
 static XStatus list_pairs(const Pairs *pairs, int64_t first, XTensor *keys, XTensor *products) {
     Call call;
     begin_call(&call, KERNEL_MULTIPLY_PAIRS, keys, pairs, first);
@@ -108,7 +105,7 @@ static XStatus list_pairs(const Pairs *pairs, int64_t first, XTensor *keys, XTen
 static XTensor *sum_list(const Pairs *pairs, int64_t first, int64_t count) {
     XDType dtype = pairs->b->dtype;
     XTensor *keys = keys_new(pairs->pool, count, dims_count(2, pairs->shape.dim) - 1);
-    XTensor *products = keys ? tensor_scratch(pairs->pool, wide_dtype(dtype), 1, &count) : NULL;
+    XTensor *products = keys ? tensor_scratch(pairs->pool, wide_of(dtype), 1, &count) : NULL;
     XTensor *sum = NULL;
     if (products && list_pairs(pairs, first, keys, products) == XM_OK)
         sum = pairs->has_long_row

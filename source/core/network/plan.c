@@ -20,7 +20,7 @@ typedef struct {
     int output_rank;
 } Labeling;
 
-static const XEinsumOptions FOR_ONE_RUN = {sizeof FOR_ONE_RUN};
+typedef enum { MANY_RUNS, ONE_RUN } Runs;
 
 void xm_einsum_plan_free(XEinsumPlan *plan) {
     if (!plan)
@@ -48,7 +48,6 @@ static XStatus read_options(const XEinsumOptions *given, XEinsumOptions *options
 static XStatus fill_plan(XEinsumPlan *plan, Labeling how, XTensor *const *operands, size_t count,
                          const XEinsumOptions *given) {
     XEinsumOptions options = {0};
-    plan->runs_once = given == &FOR_ONE_RUN;
     TRY(read_options(given, &options));
     TRY(how.is_spec
             ? network_from_spec(&plan->network, how.spec, operands, count)
@@ -57,9 +56,14 @@ static XStatus fill_plan(XEinsumPlan *plan, Labeling how, XTensor *const *operan
 }
 
 static XEinsumPlan *plan_new(Labeling how, XTensor *const *operands, size_t count,
-                             const XEinsumOptions *options) {
+                             const XEinsumOptions *options, Runs runs) {
     XEinsumPlan *plan = calloc(1, sizeof *plan);
-    if ((plan ? fill_plan(plan, how, operands, count, options) : fail_records()) == XM_OK)
+    if (!plan) {
+        (void)fail_records();
+        return NULL;
+    }
+    plan->runs_once = runs == ONE_RUN;
+    if (fill_plan(plan, how, operands, count, options) == XM_OK)
         return plan;
     xm_einsum_plan_free(plan);
     return NULL;
@@ -69,7 +73,7 @@ XEinsumPlan *xm_einsum_plan(const char *spec, XTensor *const *operands, size_t c
                             const XEinsumOptions *options) {
     TRY_OR_NULL(CHECK_LIST(operands, count));
     MAKE_LIST_DENSE(operands, count, NULL);
-    return REPORT_RESULT(plan_new((Labeling){true, spec}, operands, count, options));
+    return REPORT_RESULT(plan_new((Labeling){true, spec}, operands, count, options, MANY_RUNS));
 }
 
 XEinsumPlan *xm_einsum_plan_labeled(const int32_t *labels, const int32_t *output, int output_rank,
@@ -77,7 +81,7 @@ XEinsumPlan *xm_einsum_plan_labeled(const int32_t *labels, const int32_t *output
     TRY_OR_NULL(CHECK_LIST(operands, count));
     MAKE_LIST_DENSE(operands, count, NULL);
     return REPORT_RESULT(
-        plan_new((Labeling){false, NULL, labels, output, output_rank}, operands, count, options));
+        plan_new((Labeling){false, NULL, labels, output, output_rank}, operands, count, options, MANY_RUNS));
 }
 
 const XEinsumInfo *xm_einsum_plan_info(const XEinsumPlan *plan) {
@@ -161,7 +165,7 @@ XTensor *xm_einsum_run_scaled(const XEinsumPlan *plan, XTensor *const *operands,
 }
 
 static XTensor *plan_and_run(const char *name, Labeling how, XTensor *const *operands, size_t count) {
-    XEinsumPlan *plan = plan_new(how, operands, count, &FOR_ONE_RUN);
+    XEinsumPlan *plan = plan_new(how, operands, count, NULL, ONE_RUN);
     XTensor *result = plan ? run(name, plan, operands, count, &(SliceRange){0, plan->info.slices}) : NULL;
     xm_einsum_plan_free(plan);
     return result;

@@ -20,11 +20,8 @@ static const char *suffix(const Step *step) {
 }
 
 static void put_operands(FILE *out, const char *list, const Form *form, int begin, int end) {
-    static const char *const ways[] = {[ALONG] = "ALONG",
-
-                                       [REPEATED] = "REPEATED",
-                                       [STRIDED] = "STRIDED",
-                                       [STAGED] = "STAGED"};
+    static const char *const ways[] = {
+        [ALONG] = "ALONG", [REPEATED] = "REPEATED", [STRIDED] = "STRIDED", [STAGED] = "STAGED"};
     fprintf(out, "#define %s(X)", list);
     for (int k = begin; k < end; k++)
         fprintf(out, " X(%d, %zu, %s)", k, xm_dtype_size(form->dtype[k]), ways[form->way[k]]);
