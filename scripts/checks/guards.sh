@@ -57,5 +57,7 @@ check "the circles: by a public name" with_edit source/core/map/fill.c \
 
 check "the kernels: one that does not wait" with_edit source/core/sort/cuda/radix.cu '/^ *await_earlier_kernels/d' \
     refuses "cuda/radix.cu" scripts/checks/kernels.sh
+check "the kernels: a copy's that does not wait" with_edit source/device/cuda/cuda_tiled.cu '/^ *await_earlier_kernels/d' \
+    refuses "cuda/cuda_tiled.cu" scripts/checks/kernels.sh
 
 ((failures == 0))
