@@ -31,7 +31,8 @@ static XStatus launch_grid(Queue queue, void (*kernel)(Parameters...), Grid grid
                            const typename Exactly<Parameters>::Type &...arguments) {
     void *addresses[] = {const_cast<void *>(static_cast<const void *>(&arguments))...};
     return cuda_check(launch_early(queue, reinterpret_cast<const void *>(kernel), grid, addresses),
-                      "launching a kernel");
+                      grid.columns > INT32_MAX ? "launching a kernel over so many rows"
+                                               : "launching a kernel");
 }
 
 /* Queues enough blocks of BLOCK threads for each to take `items_in_a_block` of the items. */

@@ -6,17 +6,10 @@
 #include <float.h>
 
 #include "core/attention/heads.h"
-#include "core/cuda/grid.cuh"
+#include "core/cuda/warp.cuh"
 #include "xmem/attention.h"
 
 #define UNROLLED _Pragma("unroll") for
-
-/* Of so many neighbours. The whole warp calls it. */
-template <int LANES = WARP, typename Real> __device__ Real sum_of_lanes(Real sum) {
-    UNROLLED (int distance = LANES / 2; distance > 0; distance /= 2)
-        sum += __shfl_xor_sync(WHOLE_WARP, sum, distance);
-    return sum;
-}
 
 /* Never fused with what follows, so that a score has the same bits in every pass, however great it is. */
 static inline __device__ float times(float a, float b) {

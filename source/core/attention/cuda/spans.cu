@@ -81,19 +81,13 @@ __device__ void score(const Heads &heads, const Span &span, float *scores) {
     }
 }
 
-static __device__ float most_of_lanes(float most) {
-    for (int distance = 1; distance < WARP; distance *= 2)
-        most = fmaxf(most, __shfl_xor_sync(WHOLE_WARP, most, distance));
-    return most;
-}
-
 template <XDType SCALAR, bool ALIGNED>
 __device__ void gather(const Heads &heads, const Span &span, const float *scores,
                        float (*results)[XM_MAX_HEAD_WIDTH]) {
     float most = -FLT_MAX, total = 0;
     for (int key = threadIdx.x % WARP; key < span.keys; key += WARP)
         most = fmaxf(most, scores[key]);
-    most = most_of_lanes(most);
+    most = largest_of_lanes(most);
     for (int key = threadIdx.x % WARP; key < span.keys; key += WARP)
         total += expf(scores[key] - most);
     total = sum_of_lanes(total);
@@ -155,7 +149,7 @@ __global__ void merge(const __grid_constant__ Heads heads, int64_t tasks) {
         float most = -FLT_MAX, total = 0, sum = 0;
         for (int span = lane; span < spans; span += WARP)
             most = fmaxf(most, first[span * stride + OUTCOME_MOST]);
-        most = most_of_lanes(most);
+        most = largest_of_lanes(most);
         auto total_of = [&](int span) {
             return first[span * stride + OUTCOME_TOTAL] * expf(first[span * stride + OUTCOME_MOST] - most);
         };

@@ -79,9 +79,7 @@ static __global__ void __launch_bounds__(BLOCK) survey_kernel(CALL_PARAMETER_OF(
             stretch.each(
                 [&](Real x, int column) { share_of_mean += column < stretch.length ? x * share : 0; });
     }
-    Real most = powers.most;
-    for (int distance = 1; distance < WARP; distance *= 2)
-        most = fmax(most, from_lane_across(most, distance));
+    Real most = largest_of_lanes(powers.most);
     powers.raise(most);
     for (int distance = 1; distance < WARP; distance *= 2) {
         powers.total += from_lane_across(powers.total, distance);

@@ -1,5 +1,6 @@
 /* The kernels around the libraries' calls. They are short, so they take just what they need and not a whole
  * descriptor, which is slower to launch with. */
+#include "core/cuda/warp.cuh"
 #include "core/linalg/auxiliary.h"
 #include "core/linalg/cuda/matrices.cuh"
 #include "core/linalg/cuda/stacks.h"
@@ -10,19 +11,6 @@ constexpr int WARPS = BLOCK / WARP;
 
 __device__ int warp_lane() {
     return static_cast<int>(threadIdx.x) % WARP;
-}
-
-/* Each gives all lanes the same bits. */
-template <typename Real> __device__ Real warp_sum(Real value) {
-    for (int half = WARP / 2; half > 0; half /= 2)
-        value += __shfl_xor_sync(WHOLE_WARP, value, half);
-    return value;
-}
-
-template <typename Real> __device__ Real warp_largest(Real value) {
-    for (int half = WARP / 2; half > 0; half /= 2)
-        value = fmax(value, __shfl_xor_sync(WHOLE_WARP, value, half));
-    return value;
 }
 
 /* ---- pointer tables ---- */
@@ -233,7 +221,7 @@ __global__ void stage_systems_kernel(Real *stack, Matrices<Real> a, Matrices<Rea
         Real *system = stack + matrix * size;
         Real largest = copy_by_columns(system, a, matrix);
         copy_by_columns(system + a.rows * a.columns, b, matrix);
-        double scale = safe_scale(warp_largest(largest));
+        double scale = safe_scale(largest_of_lanes(largest));
         __syncwarp();
         for (int64_t i = warp_lane(); scale != 1 && i < size; i += WARP)
             system[i] = static_cast<Real>(system[i] * scale);
@@ -262,7 +250,7 @@ template <typename Real> __device__ bool has_full_rank(const Real *r, int lead, 
         for (int row = 0; row <= column; row++)
             sound &= pivot > tolerance * fabs(r[column * lead + row]);
     }
-    largest = warp_largest(largest);
+    largest = largest_of_lanes(largest);
     return __all_sync(WHOLE_WARP, sound && least > tolerance * largest);
 }
 
@@ -294,7 +282,7 @@ __device__ void reflect(Real *column, const Real *tail, Real scale, int head, in
     Real along = 0;
     for (unsigned row = first; row < rows; row += WARP)
         along += row == head ? column[row] : tail[row] * column[row];
-    along = warp_sum(along) * scale;
+    along = sum_of_lanes(along) * scale;
     for (unsigned row = first; row < rows; row += WARP)
         column[row] -= row == head ? along : tail[row] * along;
 }
@@ -305,12 +293,12 @@ template <typename Real> __device__ Real make_reflector(Real *column, int length
     Real largest = 0;
     for (int row = warp_lane(); row < length; row += WARP)
         largest = fmax(largest, fabs(column[row]));
-    double scale = safe_scale(warp_largest(largest));
+    double scale = safe_scale(largest_of_lanes(largest));
     double head = column[0] * scale;
     double tail_squares = 0;
     for (int row = 1 + warp_lane(); row < length; row += WARP)
         tail_squares += (column[row] * scale) * (column[row] * scale);
-    tail_squares = warp_sum(tail_squares);
+    tail_squares = sum_of_lanes(tail_squares);
     if (tail_squares == 0)
         return 0;
     double pivot = -copysign(sqrt(head * head + tail_squares), head);

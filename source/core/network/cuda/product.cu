@@ -1,5 +1,6 @@
 /* A step's product of matrices. cuBLAS has it, unless it is a batch of long sums with few results, which that
  * would pad to its tiles. Then a warp takes each. */
+#include "core/cuda/warp.cuh"
 #include "core/network/cuda/numbers.cuh"
 
 /* By its own axis and the terms. */
@@ -18,15 +19,6 @@ template <typename T> struct Product {
 
 constexpr int SIDE = 4, LEAST_TERMS = 64;
 constexpr int LEAST_WARPS = 4; /* for each multiprocessor */
-
-template <typename T> static __device__ void add_across(T &sum, int apart) {
-    if constexpr (std::is_floating_point_v<T>) {
-        sum += __shfl_xor_sync(WHOLE_WARP, sum, apart);
-    } else {
-        add_across(sum.x, apart);
-        add_across(sum.y, apart);
-    }
-}
 
 /* Each thread has a square of the result, and shares its terms with the others that have it too. The numbers
  * of squares down and across are powers of two. */
@@ -56,8 +48,10 @@ template <typename T> static __global__ void multiply_few(const __grid_constant_
     }
     for (uint32_t apart = squares; apart < WARP; apart *= 2) {
 #pragma unroll
-        for (int i = 0; i < SIDE * SIDE; i++)
-            add_across(sums[i / SIDE][i % SIDE], static_cast<int>(apart));
+        for (int i = 0; i < SIDE * SIDE; i++) {
+            T &sum = sums[i / SIDE][i % SIDE];
+            sum = plus(sum, from_lane_across(sum, static_cast<int>(apart)));
+        }
     }
 #pragma unroll
     for (uint32_t i = 0; i < SIDE * SIDE; i++) {

@@ -3,6 +3,7 @@
 #define XMEM_CORE_REDUCE_CUDA_TEAMS_CUH
 
 #include "core/cuda/chunk.cuh"
+#include "core/cuda/warp.cuh"
 #include "core/reduce/operands.h"
 
 inline int64_t greater(int64_t a, int64_t b) {
@@ -70,13 +71,6 @@ template <int N> struct RowMap {
         return offset;
     }
 };
-
-template <typename Value> __device__ Value from_lane_across(Value value, int distance) {
-    auto words = same_bits<Pack<int, sizeof(Value) / sizeof(int)>>(value);
-    for (int &word : words.at)
-        word = __shfl_xor_sync(WHOLE_WARP, word, distance);
-    return same_bits<Value>(words);
-}
 
 /* One array of each size in a kernel, however many of its steps ask for one in turn. */
 template <size_t BYTES> __device__ void *shared_room() {

@@ -1,6 +1,7 @@
 /* The product of a sparse factor and a dense one, by chunks of entries as product.h describes. The order of
  * each sum follows from the keys and the shapes, and nothing is added atomically. */
 #include "core/cuda/pack.cuh"
+#include "core/cuda/warp.cuh"
 #include "core/sparse/cuda/search.cuh"
 #include "core/sparse/product.h"
 
@@ -24,13 +25,6 @@ template <typename T> __device__ T narrowed(Wide<T> number, XDType dtype) {
         return number;
 }
 
-template <typename W> __device__ W plus(W a, W b) {
-    if constexpr (std::is_class_v<W>)
-        return {a.x + b.x, a.y + b.y};
-    else
-        return a + b;
-}
-
 template <typename W> __device__ W times(W a, W b) {
     if constexpr (std::is_class_v<W>)
         return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x};
@@ -43,13 +37,6 @@ template <typename W> __device__ W from_lane(W number, int lane) {
         return {from_lane(number.x, lane), from_lane(number.y, lane)};
     else
         return __shfl_sync(WHOLE_WARP, number, lane);
-}
-
-/* Every lane gets the sum of what all have. */
-template <typename W> __device__ W sum_of_lanes(W own) {
-    for (int distance = WARP / 2; distance > 0; distance /= 2)
-        own = plus(own, from_lane(own, threadIdx.x % WARP ^ distance));
-    return own;
 }
 
 /* ---- chunks ---- */
