@@ -250,6 +250,12 @@ XStatus flush_tensors(XTensor *const *tensors, size_t count, XMem *to, FlushMode
     return overflow_end(&overflow, status);
 }
 
+XTensor *flushed_to(XTensor *own, XMem *pool) {
+    return own && tensor_pool(own) != pool
+               ? tensor_if_ok(own, flush_tensors(&own, 1, pool, ON_CURRENT_STREAM))
+               : own;
+}
+
 XStatus xm_flush(XTensor *const *tensors, size_t count, XMem *to) {
     TRY(to ? list_check_present(__func__, tensors, count) : MISSING());
     return REPORT(PROFILED("xmem flush", flush_tensors(tensors, count, to, ON_CURRENT_STREAM)));

@@ -2,10 +2,9 @@
 
 #include "core/map/map.h"
 #include "core/map/rules.h"
-#include "core/sparse/values.h"
 #include "core/temporaries.h"
 #include "core/wide.h"
-#include "tensor/list.h"
+#include "flush/flush.h"
 
 typedef struct {
     const Step *steps;
@@ -80,7 +79,7 @@ XTensor *program_run_stepwise(const Program *program, const XTensor *const *inpu
     Stepwise it = {program->step, inputs, first, list_new((size_t)program->count)};
     int store = program->count - 1;
     const XTensor *last = it.values && run_up_to(&it, store) == XM_OK ? apply(&it, &it.steps[store]) : NULL;
-    XTensor *result = last ? clone_in(last, result_pool(first)) : NULL;
+    XTensor *result = last ? flushed_to(tensor_clone(last), result_pool(first)) : NULL;
     temporaries_release(&it.made);
     list_release(it.values, (size_t)program->count);
     return result;

@@ -3,8 +3,8 @@
 #include "core/map/map.h"
 #include "core/map/rules.h"
 #include "core/sparse/arrange.h"
-#include "core/sparse/values.h"
 #include "core/temporaries.h"
+#include "flush/flush.h"
 
 /* Passes on NULL. */
 static const XTensor *as_dtype(const XTensor *sparse, XDType dtype, Temporaries *made) {
@@ -40,7 +40,7 @@ XTensor *sparse_total_result(const Value *value, const Layout *layout, XMem *poo
     Temporaries made = {0};
     const XTensor *rounded = as_dtype(value->total.sparse, value->dtype, &made);
     const XTensor *ordered = rounded ? temporaries_keep(&made, sparse_laid_out(rounded, layout, pool)) : NULL;
-    XTensor *result = ordered ? clone_in(ordered, pool) : NULL;
+    XTensor *result = ordered ? flushed_to(tensor_clone(ordered), pool) : NULL;
     temporaries_release(&made);
     return result;
 }

@@ -66,19 +66,9 @@ XTensor *sparse_pattern(const XTensor *model, XMem *pool) {
     return sparse ? tensor_if_ok(sparse, set_true(sparse)) : NULL;
 }
 
-static XTensor *moved_to(XTensor *own, XMem *pool) {
-    return own && tensor_pool(own) != pool
-               ? tensor_if_ok(own, flush_tensors(&own, 1, pool, ON_CURRENT_STREAM))
-               : own;
-}
-
-XTensor *clone_in(const XTensor *tensor, XMem *pool) {
-    return moved_to(tensor_clone(tensor), pool);
-}
-
 XTensor *sparse_replacement(const XTensor *dst, const XTensor *source) {
     TRY_OR_NULL(sparse_check_replaceable(dst));
-    return moved_to(sparse_keyed_like(source, dst), tensor_pool(dst));
+    return flushed_to(sparse_keyed_like(source, dst), tensor_pool(dst));
 }
 
 /* `shaped` has the shape in which the places count. */

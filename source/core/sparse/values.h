@@ -15,9 +15,6 @@ XTensor *sparse_with_values(const XTensor *model, const XTensor *values, XMem *p
 /* The same with true booleans. */
 XTensor *sparse_pattern(const XTensor *model, XMem *pool);
 
-/* A clone of any tensor, which lies in the pool. */
-XTensor *clone_in(const XTensor *tensor, XMem *pool);
-
 /* The argument for sparse_replace that gives `dst` the values of a sparse tensor of its shape. It fails if
  * `dst` is locked. */
 XTensor *sparse_replacement(const XTensor *dst, const XTensor *source);
