@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "../transformer/complain.h"
 
@@ -71,6 +72,9 @@ static bool read_flag(Options *options, int flag, const char *word) {
     case EFFORT:
         return read_number("effort", 0, false, &options->effort);
     case SLICE:
+        for (size_t i = 0; i < options->sliced_count; i++)
+            if (strcmp(options->sliced[i], optarg) == 0)
+                return complain("--slice names the label \"%s\" twice", optarg);
         if (options->sliced_count == MOST_SLICED)
             return complain("at most %d labels can be sliced", MOST_SLICED);
         options->sliced[options->sliced_count++] = optarg;

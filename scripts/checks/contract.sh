@@ -139,6 +139,7 @@ malformed() {
         refuses 'tensor 5' "{$pair, \"path\": [[0, 5]]}" &&
         refuses 'step' "{$pair, \"path\": [[0, 1], [0, 2]]}" &&
         refuses 'no label "b"' "{$pair}" --slice b &&
+        refuses 'label "a" twice' "{$pair}" --slice a --slice a &&
         refuses '--limit takes' "{$pair}" --limit much
 }
 
