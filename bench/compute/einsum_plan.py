@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ctypes import POINTER, Structure, c_bool, c_double, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 
 import numpy as np
-from xmem_ctypes import Tensor, XmemError, library, make, to_c
+from xmem_ctypes import Tensor, XmemError, library, to_c
 
 
 class Step(Structure):
@@ -51,6 +51,8 @@ class Info(Structure):
 
 library.xm_einsum_plan_labeled.restype = c_void_p
 library.xm_einsum_plan_info.restype = POINTER(Info)
+library.xm_einsum_run_slices.restype = Tensor
+library.xm_einsum_run_slices.argtypes = c_void_p, c_void_p, c_size_t, c_int64, c_int64, c_void_p, c_void_p
 
 
 class Plan:
@@ -89,4 +91,7 @@ class Plan:
 
     def run(self, slices: int) -> Tensor:
         """The first so many."""
-        return make("xm_einsum_run_slices", self.handle, *self.operands, 0, slices, None, None)
+        result: Tensor = library.xm_einsum_run_slices(self.handle, *self.operands, 0, slices, None, None)
+        if not result:
+            raise XmemError
+        return result

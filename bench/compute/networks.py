@@ -180,7 +180,12 @@ def print_row(network: Network, device: int, memory: int) -> None:
     theirs = []
     dots = Tensordots(network, plan)
     for peer in (numpy_peers if device == CPU else gpu_peers)(dots):
-        theirs.append(whole_seconds(peer, slices, device))
+        try:
+            theirs.append(whole_seconds(peer, slices, device))
+        except RuntimeError as error:  # PyTorch copies at most 25 axes
+            print(f"{network.name}: a peer fails: {error}", file=sys.stderr)
+            theirs.append(math.inf)
+            continue
         if not abs(complex(peer(checked)) - value) <= TOLERANCE * abs(value):
             sys.exit(f"{network.name}: xmem has {value}, and its peer {complex(peer(checked))}")
     if has_cutensornet(device):
