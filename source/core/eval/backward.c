@@ -10,7 +10,6 @@
 #include "core/eval/run.h"
 #include "core/kernel.h"
 #include "core/map/rules.h"
-#include "xmem/sparse.h"
 
 _Static_assert((int)LETTERS <= (int)MAX_SAVED && LETTERS + 2 <= MAX_OPERANDS,
                "a pass takes all, and gives one");
@@ -97,11 +96,8 @@ static XStatus give_all(const Gradients *it, Program *pass) {
 static XStatus formula_backward(Node *node) {
     Gradients it = {node, {(Step *)node->settings, (int)node->whole[0]}, .inputs[GRADIENT] = node->gradient};
     it.first_store = it.all.count - __builtin_popcount(program_operands(&it.all, STORE));
-    for (int letter = 0; letter < LETTERS; letter++) {
-        const XTensor *saved = it.inputs[letter] = node->saved[letter];
-        if (saved && tensor_is_sparse(saved) && !(it.inputs[letter] = xm_to_dense(saved)))
-            return noted_cause()->status;
-    }
+    for (int letter = 0; letter < LETTERS; letter++)
+        it.inputs[letter] = node->saved[letter];
     Program pass = {malloc((size_t)it.all.count * sizeof(Step))};
     XStatus status = pass.step ? give_all(&it, &pass) : fail_records();
     free(pass.step);

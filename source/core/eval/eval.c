@@ -74,24 +74,24 @@ static bool has_sparse_operand(const Formula *formula) {
 
 /* ---- a new result ---- */
 
-static XTensor *run_new(Formula *formula) {
-    XShape shape;
-    TRY_OR_NULL(broadcast_shape(formula->operand, LETTERS, &shape));
-    if (has_sparse_operand(formula))
-        return program_run_stepwise(&formula->program, formula->operand, formula->first);
-    XTensor *result = tensor_new(result_pool(formula->first), formula->dtype, shape.rank, shape.dim);
+static XTensor *run_new(Formula *formula, const XShape *shape) {
+    XTensor *result = tensor_new(result_pool(formula->first), formula->dtype, shape->rank, shape->dim);
     return result ? tensor_if_ok(result, program_run(&formula->program, &result, formula->operand)) : NULL;
 }
 
 static XTensor *eval(const char *text, XTensor *const *operands, size_t count) {
     Formula formula;
+    XShape shape;
     TRY_OR_NULL(translate(&formula, text, operands, count));
+    TRY_OR_NULL(broadcast_shape(formula.operand, LETTERS, &shape));
+    if (has_sparse_operand(&formula))
+        return stepwise_new(&formula.program, formula.operand, formula.first);
     if (!tape_is_open())
-        return run_new(&formula);
+        return run_new(&formula, &shape);
     FormulaRecord record;
     XTensor *result = NULL;
     if (formula_record_make(&record, &formula.program, formula.operand) == XM_OK)
-        result = tape_record(run_new(&formula), &record.operation);
+        result = tape_record(run_new(&formula, &shape), &record.operation);
     formula_record_free(&record);
     return result;
 }
@@ -104,8 +104,12 @@ XTensor *xm_eval(const char *formula, XTensor *const *operands, size_t count) {
 /* ---- in place ---- */
 
 static XStatus run_into(XTensor *dst, Formula *formula, Temporaries *copies) {
-    if (tensor_is_sparse(dst) || has_sparse_operand(formula)) {
-        const XTensor *result = temporaries_keep(copies, run_new(formula));
+    if (has_sparse_operand(formula))
+        return stepwise_into(dst, &formula->program, formula->operand, formula->first);
+    if (tensor_is_sparse(dst)) {
+        XShape shape;
+        TRY(broadcast_shape(formula->operand, LETTERS, &shape));
+        const XTensor *result = temporaries_keep(copies, run_new(formula, &shape));
         return result ? map_into(dst, &(Map){FORMULA_COPY, {result}, .dtype = dst->dtype})
                       : noted_cause()->status;
     }

@@ -1,68 +1,125 @@
 #include "core/eval/stepwise.h"
 
+#include "core/grad/rule.h"
 #include "core/map/map.h"
 #include "core/map/rules.h"
+#include "core/math/elementwise.h"
 #include "core/temporaries.h"
-#include "core/wide.h"
 #include "flush/flush.h"
 
 typedef struct {
-    const Step *steps;
+    const Program *program;
     const XTensor *const *inputs;
     const XTensor *first;
-    XTensor **values; /* of each step, in its wide type, until the last use; NULL for a constant */
+    bool records;
+    XTensor **values; /* of each call, in the dtype that it gives, until the last use */
     Temporaries made; /* for one step */
 } Stepwise;
 
-/* A new handle, which is a view if the dtype stays. Passes on NULL. */
-static XTensor *as_scalar(const XTensor *x, XDType scalar) {
-    if (!x)
-        return NULL;
-    if (dtype_scalar(x->dtype) != scalar)
-        return map_new(&(Map){FORMULA_COPY, {x}, .dtype = with_scalar(x->dtype, scalar)});
-    Layout layout;
-    tensor_layout(x, &layout);
-    return tensor_view(x, &layout);
+/* ---- one step ---- */
+
+static XTensor *make(const Stepwise *it, const Map *map) {
+    return it->records ? map_new_recorded("xm_eval", map) : map_new(map);
 }
 
 static const XTensor *value_of(Stepwise *it, uint16_t s) {
-    const Step *step = &it->steps[s];
+    const Step *step = &it->program->step[s];
     if (step->action != FORMULA_CONSTANT)
-        return it->values[s];
+        return step->action == LOAD ? it->inputs[step->operand] : it->values[s];
     Map map = {FORMULA_CONSTANT, .number = {step->number}, with_scalar(it->first->dtype, step->dtype)};
     XTensor *number = temporaries_keep(&it->made, tensor_scratch(result_pool(it->first), map.dtype, 0, NULL));
     return number && map_into(number, &map) == XM_OK ? number : NULL;
 }
 
-/* In the dtype that its call gives. */
-static const XTensor *apply(Stepwise *it, const Step *step) {
-    if (step->action == LOAD)
-        return it->inputs[step->operand];
-    if (step->action == STORE || step->action == FORMULA_COPY)
-        return temporaries_keep(&it->made, as_scalar(value_of(it, step->argument[0]), step->dtype));
-    Map map = {step->action};
-    int inputs = input_count(&map);
-    for (int i = 0; i < inputs; i++) {
-        map.input[i] = value_of(it, step->argument[i]);
-        if (i == condition_of(&map))
-            map.input[i] = temporaries_keep(&it->made, as_scalar(map.input[i], XM_BOOL));
-        if (!map.input[i])
-            return NULL;
-    }
+/* Its inputs have yet to be widened. */
+static XStatus describe(Stepwise *it, const Step *step, Map *map) {
+    *map = (Map){step->action == STORE ? FORMULA_COPY : step->action,
+                 .dtype = with_scalar(it->first->dtype, step->dtype)};
+    int inputs = input_count(map);
+    for (int i = 0; i < inputs; i++)
+        if (!(map->input[i] = value_of(it, step->argument[i])))
+            return noted_cause()->status;
     for (int i = inputs; i < argument_count_of(step->action); i++)
-        map.number[i - inputs] = it->steps[step->argument[i]].number;
-    return temporaries_keep(&it->made, map_new(&map));
+        map->number[i - inputs] = it->program->step[step->argument[i]].number;
+    return XM_OK;
 }
 
-static XStatus run_up_to(Stepwise *it, int store) {
+static XStatus cast_input(Stepwise *it, Map *map, int i) {
+    XDType dtype = i == condition_of(map) ? with_scalar(map->dtype, XM_BOOL) : map->dtype;
+    if (map->formula != FORMULA_COPY && map->input[i]->dtype != dtype)
+        map->input[i] =
+            temporaries_keep(&it->made, make(it, &(Map){FORMULA_COPY, {map->input[i]}, .dtype = dtype}));
+    return map->input[i] ? XM_OK : noted_cause()->status;
+}
+
+/* A sparse result needs only some of a dense input's elements, so unless a rule will read that input, it
+ * stays narrow. If any has, `support` is the result's, and otherwise EVERYWHERE. */
+static XStatus cast_inputs(Stepwise *it, Map *map, Support *support) {
+    bool is_on_tape = false;
+    for (int i = 0; i < MAX_INPUTS && map->input[i]; i++)
+        is_on_tape |= it->records && is_recorded(map->input[i]);
+    bool has_narrow = false;
+    for (int i = 0; i < MAX_INPUTS && map->input[i]; i++) {
+        const XTensor *input = map->input[i];
+        if (is_on_tape || i == condition_of(map) || tensor_is_sparse(input) || is_number(input))
+            TRY(cast_input(it, map, i));
+        else
+            has_narrow |= input->dtype != map->dtype;
+    }
+    *support = EVERYWHERE;
+    if (has_narrow)
+        TRY(map_support(map, support));
+    for (int i = 0; *support == EVERYWHERE && i < MAX_INPUTS && map->input[i]; i++)
+        TRY(cast_input(it, map, i));
+    return XM_OK;
+}
+
+static XTensor *step_new(Stepwise *it, const Step *step) {
+    Map map;
+    Support support;
+    TRY_OR_NULL(describe(it, step, &map));
+    TRY_OR_NULL(cast_inputs(it, &map, &support));
+    return support == EVERYWHERE ? make(it, &map) : map_new_sparse(&map, support);
+}
+
+static XStatus step_into(Stepwise *it, const Step *step, XTensor *dst) {
+    Map map;
+    Support support;
+    TRY(describe(it, step, &map));
+    TRY(cast_inputs(it, &map, &support));
+    if (support == EVERYWHERE)
+        return map_into(dst, &map);
+    const XTensor *result = temporaries_keep(&it->made, map_new_sparse(&map, support));
+    return result ? map_into(dst, &(Map){FORMULA_COPY, {result}, .dtype = dst->dtype})
+                  : noted_cause()->status;
+}
+
+/* ---- all steps ---- */
+
+static bool makes_a_call(const Step *step) {
+    return step->action != LOAD && step->action != FORMULA_CONSTANT;
+}
+
+/* The store, unless that would only copy the result of a call. */
+static const Step *last_call(const Program *program) {
+    const Step *store = &program->step[program->count - 1];
+    const Step *value = &program->step[store->argument[0]];
+    bool is_stored =
+        makes_a_call(value) && result_dtype(&(Map){value->action, .dtype = value->dtype}) == store->dtype;
+    return is_stored ? value : store;
+}
+
+static XStatus run_up_to(Stepwise *it, const Step *last) {
+    const Step *steps = it->program->step;
+    if (!(it->values = list_new((size_t)it->program->count)))
+        return noted_cause()->status;
     uint16_t last_use[MAX_STEPS];
-    for (int s = 0; s <= store; s++)
-        for (int i = 0; i < input_count_of(it->steps[s].action); i++)
-            last_use[it->steps[s].argument[i]] = (uint16_t)s;
-    for (int s = 0; s < store; s++) {
-        const Step *step = &it->steps[s];
-        if (step->action != FORMULA_CONSTANT &&
-            !(it->values[s] = as_scalar(apply(it, step), wide_of(step->dtype))))
+    for (int s = 0; steps + s <= last; s++)
+        for (int i = 0; i < input_count_of(steps[s].action); i++)
+            last_use[steps[s].argument[i]] = (uint16_t)s;
+    for (int s = 0; steps + s < last; s++) {
+        const Step *step = &steps[s];
+        if (makes_a_call(step) && !(it->values[s] = step_new(it, step)))
             return noted_cause()->status;
         temporaries_release(&it->made);
         for (int i = 0; i < input_count_of(step->action); i++) {
@@ -75,12 +132,22 @@ static XStatus run_up_to(Stepwise *it, int store) {
     return XM_OK;
 }
 
-XTensor *program_run_stepwise(const Program *program, const XTensor *const *inputs, const XTensor *first) {
-    Stepwise it = {program->step, inputs, first, list_new((size_t)program->count)};
-    int store = program->count - 1;
-    const XTensor *last = it.values && run_up_to(&it, store) == XM_OK ? apply(&it, &it.steps[store]) : NULL;
-    XTensor *result = last ? flushed_to(tensor_clone(last), result_pool(first)) : NULL;
-    temporaries_release(&it.made);
-    list_release(it.values, (size_t)program->count);
-    return result;
+static void stepwise_end(Stepwise *it) {
+    temporaries_release(&it->made);
+    list_release(it->values, (size_t)it->program->count);
+}
+
+XTensor *stepwise_new(const Program *program, const XTensor *const *inputs, const XTensor *first) {
+    __attribute__((cleanup(stepwise_end))) Stepwise it = {program, inputs, first, .records = true};
+    const Step *last = last_call(program);
+    TRY_OR_NULL(run_up_to(&it, last));
+    return flushed_to(step_new(&it, last), result_pool(first));
+}
+
+XStatus stepwise_into(XTensor *dst, const Program *program, const XTensor *const *inputs,
+                      const XTensor *first) {
+    __attribute__((cleanup(stepwise_end))) Stepwise it = {program, inputs, first};
+    const Step *last = last_call(program);
+    TRY(run_up_to(&it, last));
+    return step_into(&it, last, dst);
 }

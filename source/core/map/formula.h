@@ -110,7 +110,7 @@ typedef struct {
     FormulaId formula;
     const XTensor *input[MAX_INPUTS]; /* NULL after the last */
     double number[MAX_NUMBERS];
-    XDType dtype; /* of the result, for FORMULA_COPY and FORMULA_CONSTANT; the others follow their inputs */
+    XDType dtype; /* of the result, for FORMULA_COPY and FORMULA_CONSTANT; else 0, or as domain_of has it */
 } Map;
 
 #endif

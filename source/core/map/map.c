@@ -234,6 +234,18 @@ static XStatus run_on_values(XTensor *dst, const Map *map) {
     return call_run(&call);
 }
 
+static XTensor *cast(const XTensor *x, XDType dtype) {
+    return x ? map_new(&(Map){FORMULA_COPY, {x}, .dtype = dtype}) : NULL;
+}
+
+static XStatus widen_samples(Map *map, Temporaries *made) {
+    for (int i = 0; map->formula != FORMULA_COPY && map->dtype && i < input_count(map); i++)
+        if (i != condition_of(map) && map->input[i]->dtype != map->dtype &&
+            !(map->input[i] = temporaries_keep(made, cast(map->input[i], map->dtype))))
+            return noted_cause()->status;
+    return XM_OK;
+}
+
 static XTensor *new_sparse(Map map, Support support, const XShape *shape, XMem *pool) {
     Temporaries made = {0};
     /* Scaled on its own, the second term leaves what it does not store at 0. */
@@ -245,7 +257,7 @@ static XTensor *new_sparse(Map map, Support support, const XShape *shape, XMem *
         map = (Map){FORMULA_ADD, {map.input[0], scaled}};
     }
     XTensor *result = map_align(&map, support, shape, pool, &made);
-    if (result && run_on_values(result, &map) == XM_OK)
+    if (result && widen_samples(&map, &made) == XM_OK && run_on_values(result, &map) == XM_OK)
         temporaries_spare(&made, result);
     else
         result = NULL;
@@ -313,15 +325,12 @@ static bool needs_f64(const Map *map) {
            wide_of(scalar_part(dtype_scalar(map->input[0]->dtype))) == XM_F32;
 }
 
-static XTensor *cast(const XTensor *x, XDType dtype) {
-    return x ? map_new(&(Map){FORMULA_COPY, {x}, .dtype = dtype}) : NULL;
-}
-
 static XTensor *new_through_f64(const Map *map) {
     XDType dtype = map->input[0]->dtype;
     XDType wider = with_scalar(dtype, scalar_is_complex(dtype_scalar(dtype)) ? XM_C128 : XM_F64);
     Temporaries made = {0};
     Map widened = *map;
+    widened.dtype = wider;
     bool has_inputs = true;
     for (int i = 0; i < input_count(map) && has_inputs; i++) {
         widened.input[i] = temporaries_keep(&made, cast(map->input[i], wider));
@@ -355,6 +364,10 @@ XTensor *map_new(const Map *map) {
     TRY_OR_NULL(map_check_inputs(map));
     TRY_OR_NULL(map_support(map, &support));
     return new_checked(map, support, result_pool(first));
+}
+
+XTensor *map_new_sparse(const Map *map, Support support) {
+    return new_checked(map, support, result_pool(map->input[0]));
 }
 
 /* As workspace, in the device's default pool if the destination's is full. */

@@ -44,10 +44,15 @@ static inline XDType with_scalar(XDType dtype, XDType scalar) {
     return XM_VEC(scalar, dtype_components(dtype));
 }
 
+/* The dtype in which the values meet. */
+static inline XDType domain_of(const Map *map) {
+    return map->dtype ? map->dtype : first_values(map)->dtype;
+}
+
 static inline XDType result_dtype(const Map *map) {
     if (map->formula == FORMULA_COPY || map->formula == FORMULA_CONSTANT)
         return map->dtype;
-    XDType dtype = first_values(map)->dtype;
+    XDType dtype = domain_of(map);
     Gives gives = formulas[map->formula].gives;
     return gives == GIVES_SAME
                ? dtype

@@ -21,6 +21,8 @@ bool map_is_product(const Map *map) {
     case FORMULA_DIVIDE:
     case FORMULA_FLOOR_DIVIDE:
     case FORMULA_REMAINDER:
+    case FORMULA_TRUNCATED_DIVIDE:
+    case FORMULA_FMOD:
         return !tensor_is_sparse(map->input[1]);
     default:
         return false;
@@ -60,7 +62,7 @@ static bool gives_zero(const Map *map, XDType wide, Probe *inputs) {
 }
 
 static XStatus probe_lane(const Map *map, size_t lane, bool *vanishes) {
-    XDType wide = wide_of(dtype_scalar(first_values(map)->dtype));
+    XDType wide = wide_of(dtype_scalar(domain_of(map)));
     Probe inputs[MAX_INPUTS] = {0};
     for (int i = 0; i < input_count(map); i++)
         TRY(probe_input(map->input[i], lane, wide, &inputs[i]));

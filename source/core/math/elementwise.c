@@ -1,4 +1,6 @@
 /* The public forms of the formulas, and their gradients. */
+#include "core/math/elementwise.h"
+
 #include <math.h>
 
 #include "core/check.h"
@@ -83,6 +85,10 @@ static XTensor *gradient_of_exponent(const XTensor *gradient, const XTensor *a, 
 }
 
 /* ---- the rules ---- */
+
+static XTensor *truncated_quotient(const XTensor *a, const XTensor *b) {
+    return DELIVER(map_new(&(Map){FORMULA_TRUNCATED_DIVIDE, {a, b}}));
+}
 
 static XStatus unary_backward(Node *node, FormulaId formula) {
     const XTensor *x = node->saved[A];
@@ -169,6 +175,9 @@ static XStatus input_backward(Node *node, FormulaId formula, size_t input) {
                           : give_times(node, B, xm_divide(xm_divide(a, b), xm_negate(b)));
     case FORMULA_REMAINDER:
         return input == A ? give_scaled(node, A, 1) : give_times(node, B, xm_negate(xm_floor_divide(a, b)));
+    case FORMULA_FMOD:
+        return input == A ? give_scaled(node, A, 1)
+                          : give_times(node, B, xm_negate(truncated_quotient(a, b)));
     case FORMULA_POWER:
         return gradient_give(node, input,
                              input == A ? gradient_of_base(gradient, a, b)
@@ -234,6 +243,7 @@ static const uint8_t needs[FORMULA_COUNT][MAX_INPUTS] = {
     [FORMULA_MULTIPLY] = {KEEP_B, KEEP_A},
     [FORMULA_DIVIDE] = {KEEP_B, KEEP_BOTH},
     [FORMULA_REMAINDER] = {0, KEEP_BOTH},
+    [FORMULA_FMOD] = {0, KEEP_BOTH},
     [FORMULA_POWER] = {KEEP_BOTH, KEEP_BOTH},
     [FORMULA_GATED_SILU] = {KEEP_BOTH, KEEP_A},
     [FORMULA_MAXIMUM] = {KEEP_BOTH, KEEP_BOTH},
@@ -303,7 +313,7 @@ static XTensor *apply_recorded(const char *call, const Map *map) {
 
 /* ---- the calls ---- */
 
-static inline XTensor *apply(const char *call, const Map *map) {
+XTensor *map_new_recorded(const char *call, const Map *map) {
     return tape_is_open() ? apply_recorded(call, map) : map_new(map);
 }
 
@@ -318,7 +328,7 @@ static inline XStatus apply_into(const char *call, XTensor *dst, const Map *map)
 // NOLINTBEGIN(bugprone-macro-parentheses): a definition cannot stand in them
 #define OPERATION(name, parameters, present, ...)                                                           \
     XTensor *xm_##name(UNWRAP parameters) {                                                                 \
-        return (present) ? DELIVER(apply(__func__, &(Map){__VA_ARGS__})) : MISSING_RESULT();                \
+        return (present) ? DELIVER(map_new_recorded(__func__, &(Map){__VA_ARGS__})) : MISSING_RESULT();     \
     }                                                                                                       \
     XStatus xm_##name##_into(XTensor *dst, UNWRAP parameters) {                                             \
         return LIVE(dst) && (present) ? REPORT(apply_into(__func__, dst, &(Map){__VA_ARGS__})) : MISSING(); \
@@ -395,7 +405,8 @@ OPERATION(where, (const XTensor *condition, const XTensor *a, const XTensor *b),
 // clang-format on
 
 XTensor *xm_cast(const XTensor *x, XDType dtype) {
-    return LIVE(x) ? DELIVER(apply(__func__, &(Map){FORMULA_COPY, {x}, .dtype = dtype})) : MISSING_RESULT();
+    return LIVE(x) ? DELIVER(map_new_recorded(__func__, &(Map){FORMULA_COPY, {x}, .dtype = dtype}))
+                   : MISSING_RESULT();
 }
 
 XStatus xm_cast_into(XTensor *dst, const XTensor *x) {

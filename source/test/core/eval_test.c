@@ -250,6 +250,29 @@ TEST(what_keeps_zeros_zero_follows_the_entries) {
     CHECK_GIVES(xm_min(a, XM_ALL_AXES), xm_scalar_like(a, -6));
 }
 
+TEST(a_dense_operand_is_widened_only_under_the_entries) {
+    const XShape shape = XM_SHAPE(1 << 25, 1 << 25);
+    XTensor *a = xm_sparse(test_pool(), XM_F32, shape, 2, (int64_t[]){1, 7}, (float[]){3, -8});
+    XTensor *two = xm_full(test_pool(), XM_F32, XM_SHAPE(1), 2);
+    XTensor *yes = xm_expand(xm_cast(two, XM_BOOL), shape);
+    for (int i = 0; i < 3; i++) {
+        XDType dtype = (XDType[]){XM_BF16, XM_I8, XM_I32}[i];
+        XTensor *y = EVAL("(c ? a * b : 0) + c * a + a / b + a % b", xm_cast(a, dtype),
+                          xm_expand(xm_cast(two, dtype), shape), yes);
+        CHECK_GIVES(xm_sum(xm_cast(y, XM_F32), XM_ALL_AXES), xm_scalar_like(a, i == 0 ? -16.5 : -17));
+    }
+    CHECK_GIVES(EVAL("a ? b : 0.5", xm_to_sparse(FLOATS(0, 5)), BOOLS(true, true)), FLOATS(0.5F, 1));
+}
+
+TEST(the_last_of_the_separate_calls_works_in_place) {
+    XMem *pool = extra_pool(test_device(), NULL);
+    XTensor *weight = xm_full(pool, XM_F32, XM_SHAPE(512, 512), 1);
+    XTensor *step = xm_sparse(pool, XM_F32, XM_SHAPE(512, 512), 1, (int64_t[]){7}, (float[]){8});
+    CHECK_OK(xm_eval_into(weight, "a - 0.5 * b", LIST(weight, step), 2));
+    CHECK_BETWEEN(xm_pool_stat(pool, XM_PEAK_LIVE_BYTES), MIB, MIB + 8 * KIB);
+    CHECK_GIVES(xm_min(weight, XM_ALL_AXES), xm_scalar_like(weight, -3));
+}
+
 TEST(sparse_tensors_follow_the_rules_of_the_separate_calls) {
     XTensor *sparse = xm_to_sparse(FLOATS(0, 5));
     XTensor *dense = FLOATS(INFINITY, 2);

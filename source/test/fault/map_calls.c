@@ -19,5 +19,6 @@ SWEEP(range, 0, MAKES(xm_range(POOL(SPARE), XM_F32, 0, 9, 1)))
 SWEEP(one_hot, 0, MAKES(xm_one_hot(T(LABELS), 4, XM_F32)))
 SWEEP(dropout, 0, MAKES(xm_dropout(T(TURNED), 0.5, 1)))
 SWEEP(eval, 0, MAKES(xm_eval("a * b + c", LIST(T(MATRIX), T(TURNED), T(PER_ROW)), 3)))
+SWEEP(eval_sparse, 0, MAKES(xm_eval("2 * a * (b > 0)", LIST(T(SPARSE), T(TURNED)), 2)))
 SWEEP(eval_overlapping, WRITES(OTHER) | WRITES(TURNED),
       xm_eval_into(T(OTHER), "a - b", LIST(T(OTHER), T(TURNED)), 2))

@@ -70,6 +70,18 @@ TEST(gradients_pass_through_sparse_operands_and_results) {
     CHECK_SAME(gradients[1], FLOATS(0, 3));
 }
 
+TEST(the_gradient_of_a_dense_operand_follows_the_entries) {
+    enum { SIDE = 1 << 18 };
+    XTensor *a =
+        xm_sparse(test_pool(), XM_F32, XM_SHAPE(SIDE, SIDE), 2, (int64_t[]){1, SIDE + 1}, (float[]){3, 5});
+    XTensor *b = xm_zeros(test_pool(), XM_F32, XM_SHAPE(SIDE));
+    CHECK_OK(xm_fill(xm_slice(b, 0, 1, 2, 1), 2));
+    XTensor *gradient = NULL;
+    XTape *tape = xm_tape_begin(&b, 1);
+    CHECK_OK(xm_backward(tape, total(xm_eval("a / b + a % b", LIST(a, b), 2)), &gradient));
+    CHECK_SAME(xm_slice(gradient, 0, 0, 3, 1), FLOATS(0, -5, 0));
+}
+
 TEST(all_letters_get_their_gradients) {
     enum { LETTERS = 26 };
     XTensor *x[LETTERS];

@@ -141,7 +141,7 @@ def gradients(compute: Callable[[list[Tensor]], Tensor], x: list[Tensor], seed: 
     """Of the result's sum under random weights."""
     tape = make("xm_tape_begin", x, len(x))
     result = compute(x)
-    weights = make("xm_clone", make("xm_stop_gradient", result))
+    weights = make("xm_clone", make("xm_to_dense", make("xm_stop_gradient", result)))
     call("xm_fill_uniform", weights, 0.5, 2.0, seed)
     found = (Tensor * len(x))()
     call("xm_backward_from", ctypes.c_void_p(tape.value), result, weights, found)
@@ -179,6 +179,23 @@ def test_random_gradients(device: Device) -> None:
             for ours, theirs in zip(gradients(partial(fused, term), x, seed), expected, strict=True):
                 assert_close(ours, theirs, roundings=1e4)
     assert compared > len(rounds(device, 120)) / 2
+
+
+def test_random_gradients_of_sparse_operands(device: Device) -> None:
+    compared = 0
+    for seed in range(60):
+        term = random_term(device.rng, np.dtype("f8"), int(device.rng.integers(1, 4)))
+        values = device.rng.uniform(0.2, 1.5, (3, 4, 5)) * device.rng.integers(2, size=(3, 4, 5))
+        sparse = make("xm_to_sparse", device.tensor(values[0]))
+        x = [device.tensor(values[1]), device.tensor(values[2, 0])]
+        if not re.search(r"\ba\b", term.text):
+            continue
+        expected = gradients(lambda x, term=term, a=sparse: term.compute([a, *x]), x, seed)
+        found = gradients(lambda x, term=term, a=sparse: fused(term, [a, *x]), x, seed)
+        for ours, theirs in zip(found, expected, strict=True):
+            np.testing.assert_allclose(ours.numpy(), theirs.numpy(), 1e-9, 1e-9, err_msg=term.text)
+        compared += 1
+    assert compared > 20
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
