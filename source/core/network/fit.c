@@ -1,6 +1,7 @@
 /* Fitting a plan to its memory. The search finds a path and slices by an estimate, and compiling them tells
- * the true peak. While that is too high, the same path is sliced for less. Then slices that the estimate made
- * too thin are thickened, and last they are cut into as many as the user wants. */
+ * the true peak. While that is too high, the same path is sliced for less, and in the end its largest tensors
+ * are cut. Then slices that are too thin are thickened, and last they are cut into as many as the user wants.
+ */
 #include <float.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -158,7 +159,8 @@ static XStatus search(const Fitting *fitting, const PathNetwork *network, PathOp
     return XM_OK;
 }
 
-static XStatus search_until_it_fits(const Fitting *fitting, const PathNetwork *network) {
+/* It leaves a peak over the budget where it finds nothing more to slice. */
+static XStatus search_until_it_fits(const Fitting *fitting, const PathNetwork *network, double *peak) {
     XEinsumPlan *plan = fitting->plan;
     const XEinsumOptions *given = fitting->options;
     bool is_brief = plan->runs_once && !device_is_host(tensor_device(fitting->operands[0]));
@@ -170,26 +172,22 @@ static XStatus search_until_it_fits(const Fitting *fitting, const PathNetwork *n
                            .effort = given->effort,
                            .speed = is_brief ? GPU_SPEED : HOST_SPEED,
                            .seed = given->seed};
-    double peak = 0;
     if (given->unsliced || network_is_empty(&plan->network)) {
         TRY(search(fitting, network, &options));
-        return network_is_empty(&plan->network) ? XM_OK : try_slices(fitting, DBL_MAX, &peak);
+        return network_is_empty(&plan->network) ? XM_OK : try_slices(fitting, DBL_MAX, &(double){0});
     }
     double budget = (double)plan->scheme.budget;
     options.most_elements = MOST_ELEMENTS;
     options.budget = fmax(budget, 1) / (double)xm_dtype_size(network_work_dtype(&plan->network));
-    for (;;) {
+    do {
         XStatus status = search(fitting, network, &options);
         if (status == XM_ERR_NO_MEMORY)
-            return peak > 0 ? fail_to_fit(plan, peak) : fail_in_search(plan);
+            return *peak > 0 ? XM_OK : fail_in_search(plan);
         TRY(status);
-        TRY(try_slices(fitting, budget, &peak));
-        if (peak <= budget)
-            return XM_OK;
-        options.budget *= fmax(fmin(NEXT_TRY, budget / peak), LEAST_NEXT_TRY);
-        if (options.budget < 1)
-            return fail_to_fit(plan, peak);
-    }
+        TRY(try_slices(fitting, budget, peak));
+        options.budget *= fmax(fmin(NEXT_TRY, budget / *peak), LEAST_NEXT_TRY);
+    } while (*peak > budget && options.budget >= 1);
+    return XM_OK;
 }
 
 /* ---- thicker and thinner slices ---- */
@@ -237,14 +235,27 @@ static int32_t dearest_label(const Tree *tree, double *cost) {
     return best;
 }
 
-static XStatus add_slices(const Fitting *fitting) {
+/* The longest of the largest tensor, or -1. That may be an operand, which a step copies or multiplies out. */
+static int32_t bulkiest_label(const Tree *tree) {
+    const Vertex *largest = tree->vertex;
+    for (const Vertex *vertex = tree->vertex; vertex < tree->vertex + tree->count; vertex++)
+        largest = vertex->elements > largest->elements ? vertex : largest;
+    int32_t best = -1;
+    for (const int32_t *label = largest->label; label < largest->label + largest->rank; label++)
+        best = best < 0 || tree->label[*label].length > tree->label[best].length ? *label : best;
+    return best;
+}
+
+/* Until there are so many, and the peak that the plan has so far is within the budget. */
+static XStatus add_slices(const Fitting *fitting, int64_t least, double peak) {
     XEinsumPlan *plan = fitting->plan;
     double most = fitting->options->unsliced ? DBL_MAX : (double)plan->scheme.budget;
-    double peak = 0;
-    while (count_slices(plan) < (double)fitting->options->least_slices || peak > most) {
+    while (count_slices(plan) < (double)least || peak > most) {
         Tree tree;
         XStatus status = tree_build(&tree, &plan->network, plan->steps, plan->parts, 0);
-        int32_t label = status == XM_OK ? dearest_label(&tree, fitting->cost) : -1;
+        int32_t label = -1;
+        if (status == XM_OK && tree.largest <= MOST_ELEMENTS)
+            label = peak > most ? bulkiest_label(&tree) : dearest_label(&tree, fitting->cost);
         tree_free(&tree);
         TRY(status);
         if (label < 0)
@@ -277,12 +288,16 @@ static XStatus fit(const Fitting *fitting) {
     const Network *network = &plan->network;
     TRY(read_given_slices(fitting));
     list_labels(network, fitting->starts, fitting->labels);
-    TRY(search_until_it_fits(fitting, &(PathNetwork){network->operand_count, fitting->starts, fitting->labels,
-                                                     network->label_count, fitting->lengths,
-                                                     (size_t)network->output_rank, network->output}));
+    double peak = 0;
+    TRY(search_until_it_fits(fitting,
+                             &(PathNetwork){network->operand_count, fitting->starts, fitting->labels,
+                                            network->label_count, fitting->lengths,
+                                            (size_t)network->output_rank, network->output},
+                             &peak));
+    TRY(add_slices(fitting, 0, peak));
     if (plan->device) {
         TRY(thicken_slices(fitting));
-        TRY(add_slices(fitting));
+        TRY(add_slices(fitting, fitting->options->least_slices, 0));
     } else if (network_is_empty(network)) {
         XShape shape = network_shape(network);
         size_t bytes = (size_t)dims_count(shape.rank, shape.dim) * xm_dtype_size(network->dtype);

@@ -155,6 +155,23 @@ TEST(under_a_limit_it_slices_and_its_peak_is_a_bound) {
     CHECK(slices > 0);
 }
 
+/* The search sees nothing large in these, but their steps copy an operand or multiply it out. */
+TEST(it_slices_what_a_step_takes_on_the_way) {
+    XTensor *cube = random_in(test_pool(), XM_SHAPE(64, 64, 64));
+    XTensor *square = random_in(test_pool(), XM_SHAPE(64, 64));
+    for (int i = 0; i < 6; i++) {
+        const char *spec = (const char *[]){"ijk,ijk->", "ijk,kij->", "ijk,ki->j"}[i / 2];
+        XTensor *operands[] = {cube, i < 4 ? cube : square};
+        test_context("%s", spec);
+        XEinsumPlan *plan =
+            xm_einsum_plan(spec, operands, 2, XM_EINSUM_OPTIONS(.memory = 256 * KIB, .rescale = i % 2));
+        CHECK_AGREES(xm_einsum_run(plan, operands, 2), xm_einsum(spec, cube, operands[1]));
+        CHECK_BETWEEN(xm_einsum_plan_info(plan)->slices, 1, 64);
+        CHECK_BETWEEN(xm_einsum_plan_info(plan)->peak_bytes, 1, 256 * KIB);
+        xm_einsum_plan_free(plan);
+    }
+}
+
 TEST(the_peak_has_the_partial_results_of_a_sum) {
     XTensor *terms = random_in(test_pool(), XM_SHAPE(600, 2048));
     for (int i = 0; i < 3; i++) {
