@@ -1,5 +1,4 @@
 /* Running a routine. */
-#include <float.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -7,6 +6,7 @@
 #include "core/map/map.h"
 #include "core/network/exponents.h"
 #include "core/network/routine.h"
+#include "core/network/scaled.h"
 #include "core/reduce/sum.h"
 #include "tensor/access.h"
 #include "transfer/transfer.h"
@@ -67,15 +67,6 @@ static XStatus launch(const Execution *execution, KernelId id, const Instruction
     return call_run(&call);
 }
 
-/* The product may be in range where the power of two is not. */
-static XStatus scale(XTensor *tensor, int64_t exponent) {
-    int64_t rest = llabs(exponent) < DBL_MAX_EXP ? 0 : exponent / 2;
-    if (!tensor || exponent == 0)
-        return XM_OK;
-    TRY(map_into(tensor, &(Map){FORMULA_SCALE, {tensor}, {exp2((double)(exponent - rest))}}));
-    return rest == 0 ? XM_OK : map_into(tensor, &(Map){FORMULA_SCALE, {tensor}, {exp2((double)rest)}});
-}
-
 static XStatus read_slot(const Execution *execution, size_t slot, int32_t *value) {
     return tensor_exchange(execution->store[IN_EXPONENTS], XM_READ, slot * sizeof *value, value,
                            sizeof *value);
@@ -92,12 +83,12 @@ static XStatus align(Execution *execution, XTensor *root, size_t slot) {
     int64_t exponent = execution->shared_exponent + stripped;
     if (execution->range->exponent && (!execution->has_exponent || exponent > execution->exponent + SLACK)) {
         int64_t shift = execution->has_exponent ? execution->exponent - exponent : 0;
-        TRY(scale(execution->store[IN_TOTAL], shift));
-        TRY(scale(execution->store[IN_RESULT], shift));
+        TRY(scale_by_power(execution->store[IN_TOTAL], (double)shift));
+        TRY(scale_by_power(execution->store[IN_RESULT], (double)shift));
         execution->exponent = exponent;
         execution->has_exponent = true;
     }
-    return scale(root, exponent - execution->exponent);
+    return scale_by_power(root, (double)(exponent - execution->exponent));
 }
 
 static XStatus carry_out(Execution *execution, const Instruction *instruction, XTensor **views) {

@@ -4,6 +4,9 @@
 
 #include "xmem/tensor.h"
 
+/* Multiplies a tensor, if there is one, by 2^exponent, which a double need not hold. Zeros stay zeros. */
+XStatus scale_by_power(XTensor *tensor, double exponent);
+
 /* It stands for the tensor times 2^exponent. Zeros have -infinity, so that they outweigh nothing. */
 typedef struct {
     XTensor *tensor;

@@ -88,6 +88,20 @@ TEST(a_rescaled_value_reaches_the_ends_of_its_dtype) {
     }
 }
 
+TEST(zeros_stay_zeros_beside_an_overflow) {
+    XTensor *factor = xm_scale(xm_cast(FLOATS(1, 0), XM_F64), 0x1p900);
+    XTensor *expected = xm_cast(FLOATS(INFINITY, 0), XM_F64);
+    XTensor *operands[] = {xm_full(test_pool(), XM_F64, XM_SHAPE(2), 1), factor, factor, factor};
+    XTensor *gradient = NULL;
+    XEinsumPlan *plan = xm_einsum_plan("i,i,i,i->i", operands, 4, XM_EINSUM_OPTIONS(.rescale = true));
+    XTape *tape = xm_tape_begin(operands, 1);
+    XTensor *value = xm_einsum_run(plan, operands, 4);
+    CHECK_OK(xm_backward_from(tape, value, operands[0], &gradient));
+    CHECK_SAME(value, expected);
+    CHECK_SAME(gradient, expected);
+    xm_einsum_plan_free(plan);
+}
+
 /* Each step has too many elements to be tiny, and tables for all would take over twice the memory. */
 TEST(thousands_of_small_steps_fit_in_little_memory) {
     enum { COUNT = 2000 };
