@@ -243,8 +243,7 @@ static bool contract_once(Job *job) {
     return succeeded;
 }
 
-/* If the value lies far below what the largest elements would give, its terms may have been lost on the way.
- */
+/* If the value lies far below what its tensors promise, its terms may have been lost on the way. */
 static bool contract(Job *job) {
     const Value *value = &job->value;
     bool leads = job->team.rank == 0;
@@ -253,7 +252,7 @@ static bool contract(Job *job) {
     if (job->options.only_plan)
         return true;
     double largest = largest_magnitude(value->parts, 2 * value->count);
-    double depth = log_largest_term(&job->jet) - log2(largest) - (double)(value->exponent - job->stripped);
+    double depth = log_expected_value(&job->jet) - log2(largest) - (double)(value->exponent - job->stripped);
     if (!job->options.is_double && (isinf(largest) || depth > WIDEST_SINGLE_SPREAD)) {
         if (leads)
             puts("again    since single precision may not have had the range for it");

@@ -18,11 +18,34 @@ bool is_real(const Jet *jet) {
     return true;
 }
 
-double log_largest_term(const Jet *jet) {
-    double sum = 0;
-    for (const JetTensor *tensor = jet->tensors; tensor < jet->tensors + jet->tensor_count; tensor++)
-        sum += log2(largest_magnitude(tensor->values, 2 * tensor->count));
-    return sum;
+/* What a tensor multiplies the value by, if its terms have one phase or else random ones. It has its share of
+ * each of its labels' sums. */
+static double log_usual_factor(const Jet *jet, const JetTensor *tensor, const int32_t *labels) {
+    double log_terms = 0;
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        const JetLabel *label = &jet->labels[labels[axis]];
+        log_terms += label->uses > 1 ? log2((double)label->length) / (double)label->uses : 0;
+    }
+    double sums[2] = {0};
+    double squares = 0;
+    for (size_t i = 0; i < 2 * tensor->count; i++) {
+        sums[i % 2] += tensor->values[i];
+        squares += tensor->values[i] * tensor->values[i];
+    }
+    return fmax(log2(hypot(sums[0], sums[1]) / (double)tensor->count) + log_terms,
+                (log2(squares / (double)tensor->count) + log_terms) / 2);
+}
+
+double log_expected_value(const Jet *jet) {
+    double largest_term = 0;
+    double usual = 0;
+    const int32_t *labels = jet->axes;
+    for (const JetTensor *tensor = jet->tensors; tensor < jet->tensors + jet->tensor_count; tensor++) {
+        largest_term += log2(largest_magnitude(tensor->values, 2 * tensor->count));
+        usual += log_usual_factor(jet, tensor, labels);
+        labels += tensor->shape.rank;
+    }
+    return fmax(largest_term, usual);
 }
 
 int64_t strip_exponents(Jet *jet) {

@@ -10,8 +10,9 @@ double largest_magnitude(const double *numbers, size_t count);
 /* Whether no element has an imaginary part. */
 bool is_real(const Jet *jet);
 
-/* The binary logarithm of the product of each tensor's largest part. */
-double log_largest_term(const Jet *jet);
+/* The binary logarithm of about how large the value would be if no tensor favoured other indices than its
+ * neighbours do. The exponents have been stripped. */
+double log_expected_value(const Jet *jet);
 
 /* Brings each tensor's largest part near 1 by a power of two, and returns the exponent that all have lost. */
 int64_t strip_exponents(Jet *jet);

@@ -103,17 +103,30 @@ later_factors_bring_it_back() {
 
 # Two spins, which five bonds would have equal and four opposite. The first bonds drive the best terms out of the range
 # of single precision, by 1e-48.
-frustrated() { # FIRST
+frustrated() { # FIRST [WARM_PARTS]
+    local tensors=$((10 + 2 * ${2:-0}))
     printf '{"tensors": [[[], [], [], [%s]]' "$1"
     for _ in 1 2 3 4; do printf ', [[], ["s", "t"], [2, 2], [[1e-12, 0], [1, 0], [1, 0], [1e-12, 0]]]'; done
     for _ in 1 2 3 4 5; do printf ', [[], ["s", "t"], [2, 2], [[1, 0], [1e-12, 0], [1e-12, 0], [1, 0]]]'; done
-    echo '], "path": [[0, 1], [10, 2], [11, 3], [12, 4], [13, 5], [14, 6], [15, 7], [16, 8], [17, 9]]}'
+    warm_parts "${2:-0}"
+    printf '], "path": ['
+    for i in {2..9}; do printf '[%d, %d], ' $((i == 2 ? 1 : tensors + i - 3)) "$i"; done
+    echo "[0, $((tensors + 7))]]}"
+}
+
+# Each is worth 1, as the sum of four terms.
+warm_parts() { # COUNT
+    for ((i = 0; i < 2 * $1; i++)); do
+        printf ', [[], ["w%d"], [4], [[0.5, 0], [0.5, 0], [0.5, 0], [0.5, 0]]]' $((i / 2))
+    done
 }
 
 frustration_takes_double_precision() {
     frustrated '[1, 0]' >real.json
     frustrated '[0, 1]' >complex.json
-    gives 2e-48 0 contract --limit 0.012 real.json && ! grep -q single out && gives 0 2e-48 contract --single complex.json
+    frustrated '[0, 1]' 50 >warm.json
+    gives 2e-48 0 contract --limit 0.012 real.json && ! grep -q single out && gives 0 2e-48 contract --single complex.json &&
+        gives 0 2e-48 contract --single warm.json
 }
 
 vector='[[], ["a"], [2], [[1, 2], [3, 4]]]'
