@@ -182,8 +182,8 @@ def test_random_gradients(device: Device) -> None:
 
 
 def test_random_gradients_of_sparse_operands(device: Device) -> None:
-    compared = 0
-    for seed in range(60):
+    compared, seeds = 0, range(60)
+    for seed in seeds:
         term = random_term(device.rng, np.dtype("f8"), int(device.rng.integers(1, 4)))
         values = device.rng.uniform(0.2, 1.5, (3, 4, 5)) * device.rng.integers(2, size=(3, 4, 5))
         sparse = make("xm_to_sparse", device.tensor(values[0]))
@@ -195,7 +195,7 @@ def test_random_gradients_of_sparse_operands(device: Device) -> None:
         for ours, theirs in zip(found, expected, strict=True):
             np.testing.assert_allclose(ours.numpy(), theirs.numpy(), 1e-9, 1e-9, err_msg=term.text)
         compared += 1
-    assert compared > 20
+    assert compared > len(seeds) / 3
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
