@@ -123,10 +123,12 @@ static void list_labels(const Network *network, size_t *starts, int32_t *labels)
 }
 
 static XStatus fail_to_fit(const XEinsumPlan *plan, double peak) {
-    return fail(
-        XM_ERR_NO_MEMORY,
-        "the network cannot fit in %zu bytes: in %.4g slices it still takes %.0f, with tables and workspace",
-        plan->scheme.budget, count_slices(plan), peak);
+    bool is_widened = plan->network.dtype != network_work_dtype(&plan->network);
+    return fail(XM_ERR_NO_MEMORY,
+                "the network cannot fit in %zu bytes: in %.4g slices it still takes %.0f, with %stables and "
+                "workspace",
+                plan->scheme.budget, count_slices(plan), peak,
+                is_widened ? "whole copies of the operands in f32, " : "");
 }
 
 /* The search knows only of elements. */
@@ -235,15 +237,31 @@ static int32_t dearest_label(const Tree *tree, double *cost) {
     return best;
 }
 
-/* The longest of the largest tensor, or -1. That may be an operand, which a step copies or multiplies out. */
-static int32_t bulkiest_label(const Tree *tree) {
-    const Vertex *largest = tree->vertex;
-    for (const Vertex *vertex = tree->vertex; vertex < tree->vertex + tree->count; vertex++)
-        largest = vertex->elements > largest->elements ? vertex : largest;
-    int32_t best = -1;
-    for (const int32_t *label = largest->label; label < largest->label + largest->rank; label++)
-        best = best < 0 || tree->label[*label].length > tree->label[best].length ? *label : best;
-    return best;
+typedef struct {
+    double elements;
+    int32_t longest; /* of its labels, or -1 */
+} Bulk;
+
+static Bulk larger_bulk(const Tree *tree, Bulk other, const int32_t *labels, size_t count) {
+    Bulk own = {1, -1};
+    for (const int32_t *label = labels; label < labels + count; label++) {
+        own.elements *= (double)tree->label[*label].length;
+        if (own.longest < 0 || tree->label[*label].length > tree->label[own.longest].length)
+            own.longest = *label;
+    }
+    return own.elements > other.elements ? own : other;
+}
+
+/* The longest of the largest tensor, or -1. That may be an operand, which a step copies, sums or multiplies
+ * out. */
+static int32_t bulkiest_label(const Fitting *fitting, const Tree *tree) {
+    const size_t *starts = fitting->starts;
+    Bulk bulk = {1, -1};
+    for (size_t i = 0; i < tree->count; i++)
+        bulk = tree_is_leaf(tree, (int32_t)i)
+                   ? larger_bulk(tree, bulk, fitting->labels + starts[i], starts[i + 1] - starts[i])
+                   : larger_bulk(tree, bulk, tree->vertex[i].label, (size_t)tree->vertex[i].rank);
+    return bulk.longest;
 }
 
 /* Until there are so many, and the peak that the plan has so far is within the budget. */
@@ -255,7 +273,7 @@ static XStatus add_slices(const Fitting *fitting, int64_t least, double peak) {
         XStatus status = tree_build(&tree, &plan->network, plan->steps, plan->parts, 0);
         int32_t label = -1;
         if (status == XM_OK && tree.largest <= MOST_ELEMENTS)
-            label = peak > most ? bulkiest_label(&tree) : dearest_label(&tree, fitting->cost);
+            label = peak > most ? bulkiest_label(fitting, &tree) : dearest_label(&tree, fitting->cost);
         tree_free(&tree);
         TRY(status);
         if (label < 0)

@@ -172,6 +172,18 @@ TEST(it_slices_what_a_step_takes_on_the_way) {
     }
 }
 
+TEST(so_it_does_a_label_that_one_operand_sums) {
+    XTensor *x = random_in(test_pool(), XM_SHAPE(9, 9, 9, 9, 9, 9));
+    for (int axis = 0; axis < 6; axis++)
+        x = xm_slice(x, axis, 0, 8, 1);
+    XEinsumPlan *plan = xm_einsum_plan("abcdef->", &x, 1, XM_EINSUM_OPTIONS(.memory = 128 * KIB));
+    CHECK_AGREES(xm_einsum_run(plan, &x, 1), xm_sum(xm_cast(x, XM_F64), XM_ALL_AXES));
+    xm_einsum_plan_free(plan);
+    x = xm_cast(x, XM_BF16);
+    CHECK_NULL(xm_einsum_plan("abcdef->", &x, 1, XM_EINSUM_OPTIONS(.memory = 128 * KIB)), XM_ERR_NO_MEMORY,
+               "copies of the operands");
+}
+
 TEST(the_peak_has_the_partial_results_of_a_sum) {
     XTensor *terms = random_in(test_pool(), XM_SHAPE(600, 2048));
     for (int i = 0; i < 3; i++) {
