@@ -18,8 +18,8 @@
  * Bits       They are those of the separate calls, but for a NaN's. Floats under 32 bits are computed in
  *            f32, numbers too, and rounded only by a cast and at the end.
  * Sparse     With a sparse operand the separate calls are made and recorded, with their temporaries and
- *            waits. So the result is sparse where theirs is, as for -a * 2 + b * b. A dense result that
- *            is narrower than 32 bits passes through a wider one.
+ *            waits. So the result is sparse where theirs is, as for -a * 2 + b * b. Only the last call
+ *            writes into `dst`, and under 32 bits that is a cast of the wider result.
  * Tape       It records one operation, which keeps no more than the operands. One more pass gives all their
  *            gradients. That of an operand which is broadcast is then summed from a temporary.
  * GPU        A formula is one kernel. NVRTC compiles it on first use, in some tenths of a second, and again

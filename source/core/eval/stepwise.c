@@ -52,22 +52,25 @@ static XStatus cast_input(Stepwise *it, Map *map, int i) {
     return map->input[i] ? XM_OK : noted_cause()->status;
 }
 
-/* A sparse result needs only some of a dense input's elements, so unless a rule will read that input, it
- * stays narrow. If any has, `support` is the result's, and otherwise EVERYWHERE. */
-static XStatus cast_inputs(Stepwise *it, Map *map, Support *support) {
+/* Whether a rule will read the inputs whole. */
+static bool are_saved_whole(const Stepwise *it, const Map *map) {
     bool is_on_tape = false;
-    for (int i = 0; i < MAX_INPUTS && map->input[i]; i++)
+    for (int i = 0; i < MAX_INPUTS; i++)
         is_on_tape |= it->records && is_recorded(map->input[i]);
-    bool has_narrow = false;
-    for (int i = 0; i < MAX_INPUTS && map->input[i]; i++) {
-        const XTensor *input = map->input[i];
-        if (is_on_tape || i == condition_of(map) || tensor_is_sparse(input) || is_number(input))
+    return is_on_tape && !varies_only_at_entries(map);
+}
+
+/* A sparse result needs only some of a dense input's elements, so that input may stay narrow. If any has,
+ * `support` is the result's, and otherwise EVERYWHERE. */
+static XStatus cast_inputs(Stepwise *it, Map *map, Support *support) {
+    for (int i = 0; i < MAX_INPUTS && map->input[i]; i++)
+        if (i == condition_of(map) || tensor_is_sparse(map->input[i]) || is_number(map->input[i]))
             TRY(cast_input(it, map, i));
-        else
-            has_narrow |= input->dtype != map->dtype;
-    }
+    bool has_narrow = false;
+    for (int i = 0; i < MAX_INPUTS && map->input[i]; i++)
+        has_narrow |= is_narrow_input(map, i);
     *support = EVERYWHERE;
-    if (has_narrow)
+    if (has_narrow && !are_saved_whole(it, map))
         TRY(map_support(map, support));
     for (int i = 0; *support == EVERYWHERE && i < MAX_INPUTS && map->input[i]; i++)
         TRY(cast_input(it, map, i));
@@ -79,7 +82,10 @@ static XTensor *step_new(Stepwise *it, const Step *step) {
     Support support;
     TRY_OR_NULL(describe(it, step, &map));
     TRY_OR_NULL(cast_inputs(it, &map, &support));
-    return support == EVERYWHERE ? make(it, &map) : map_new_sparse(&map, support);
+    if (support == EVERYWHERE)
+        return make(it, &map);
+    XTensor *result = map_new_sparse(&map, support);
+    return it->records && tape_is_open() ? map_record("xm_eval", result, &map) : result;
 }
 
 static XStatus step_into(Stepwise *it, const Step *step, XTensor *dst) {

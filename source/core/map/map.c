@@ -239,8 +239,8 @@ static XTensor *cast(const XTensor *x, XDType dtype) {
 }
 
 static XStatus widen_samples(Map *map, Temporaries *made) {
-    for (int i = 0; map->formula != FORMULA_COPY && map->dtype && i < input_count(map); i++)
-        if (i != condition_of(map) && map->input[i]->dtype != map->dtype &&
+    for (int i = 0; i < input_count(map); i++)
+        if (is_narrow_input(map, i) &&
             !(map->input[i] = temporaries_keep(made, cast(map->input[i], map->dtype))))
             return noted_cause()->status;
     return XM_OK;
@@ -278,13 +278,10 @@ static XTensor *entries_for(const XTensor *dst, const XTensor *result) {
     XShape shape = xm_shape(dst);
     if (tensor_is_sparse(result))
         return sparse_expanded(result, &shape, tensor_pool(dst));
-    Layout layout;
-    tensor_layout(result, &layout);
-    layout_broadcast(&layout, shape.rank, shape.dim);
-    XTensor *view = tensor_view(result, &layout);
-    XTensor *sparse = view ? sparse_where(view, view, tensor_pool(dst)) : NULL;
-    xm_release(view);
-    return sparse;
+    XTensor *sparse = sparse_where(result, result, tensor_pool(dst));
+    XTensor *entries = sparse ? sparse_expanded(sparse, &shape, tensor_pool(dst)) : NULL;
+    xm_release(sparse);
+    return entries;
 }
 
 static XStatus replace_entries(XTensor *dst, const XTensor *result) {

@@ -49,6 +49,10 @@ static inline XDType domain_of(const Map *map) {
     return map->dtype ? map->dtype : first_values(map)->dtype;
 }
 
+static inline bool is_narrow_input(const Map *map, int i) {
+    return map->formula != FORMULA_COPY && i != condition_of(map) && map->input[i]->dtype != domain_of(map);
+}
+
 static inline XDType result_dtype(const Map *map) {
     if (map->formula == FORMULA_COPY || map->formula == FORMULA_CONSTANT)
         return map->dtype;

@@ -86,6 +86,16 @@ static XTensor *gradient_of_exponent(const XTensor *gradient, const XTensor *a, 
 
 /* ---- the rules ---- */
 
+/* The gradient of a sum repeats its elements, and may be too large to write out. */
+static XTensor *cast_once(XTensor *gradient, XDType dtype) {
+    XTensor *distinct = gradient;
+    for (int axis = 0; axis < gradient->rank; axis++)
+        if (tensor_strides(gradient)[axis] == 0)
+            distinct = xm_slice(distinct, axis, 0, 1, 1);
+    XTensor *cast = xm_cast(distinct, dtype);
+    return distinct == gradient ? cast : xm_expand(cast, xm_shape(gradient));
+}
+
 static XTensor *truncated_quotient(const XTensor *a, const XTensor *b) {
     return DELIVER(map_new(&(Map){FORMULA_TRUNCATED_DIVIDE, {a, b}}));
 }
@@ -96,7 +106,7 @@ static XStatus unary_backward(Node *node, FormulaId formula) {
     switch (formula) {
     case FORMULA_COPY:
         if (input_dtype(node, A) != node->gradient->dtype)
-            return gradient_give(node, A, xm_cast(node->gradient, input_dtype(node, A)));
+            return gradient_give(node, A, cast_once(node->gradient, input_dtype(node, A)));
         return give_scaled(node, A, 1);
     case FORMULA_CONJUGATE:
     case FORMULA_REAL_PART:
@@ -272,8 +282,7 @@ static XTensor *record_map(const char *call, XTensor *result, const Map *map) {
 
 /* ---- sparse results ---- */
 
-/* Whether some input is recorded, and no source can move a sparse result from 0 where it has no entry. */
-static bool varies_only_at_entries(const Map *map) {
+bool varies_only_at_entries(const Map *map) {
     bool varies = false;
     for (int i = 0; i < MAX_INPUTS && map->input[i]; i++) {
         const XTensor *input = map->input[i];
@@ -286,6 +295,15 @@ static bool varies_only_at_entries(const Map *map) {
     return varies;
 }
 
+static XStatus sample_input(const char *call, Map *map, int i, const XTensor *pattern, Temporaries *made) {
+    const XTensor **input = &map->input[i];
+    *input = temporaries_keep(made, recorded_sample(call, *input, pattern));
+    if (*input && is_narrow_input(map, i))
+        *input = temporaries_keep(
+            made, map_new_recorded(call, &(Map){FORMULA_COPY, {*input}, .dtype = map->dtype}));
+    return *input ? XM_OK : noted_cause()->status;
+}
+
 /* Such a result is recorded as if it had been made from vectors, so that its gradient is one too. One that is
  * permuted has the keys and strides of its only input. */
 static XTensor *record_by_entries(const char *call, XTensor *result, Map map) {
@@ -295,7 +313,7 @@ static XTensor *record_by_entries(const char *call, XTensor *result, Map map) {
         !(map.input[A] = temporaries_keep(&made, tensor_whole(map.input[A]))))
         pattern = NULL;
     for (int i = 0; pattern && i < input_count(&map); i++)
-        if (!(map.input[i] = temporaries_keep(&made, recorded_sample(call, map.input[i], pattern))))
+        if (sample_input(call, &map, i, pattern, &made) != XM_OK)
             pattern = NULL;
     const XTensor *values = pattern ? temporaries_keep(&made, record_map(call, map_new(&map), &map)) : NULL;
     if (values)
@@ -304,8 +322,7 @@ static XTensor *record_by_entries(const char *call, XTensor *result, Map map) {
     return tensor_if_ok(result, values ? XM_OK : noted_cause()->status);
 }
 
-static XTensor *apply_recorded(const char *call, const Map *map) {
-    XTensor *result = map_new(map);
+XTensor *map_record(const char *call, XTensor *result, const Map *map) {
     bool by_entries = result && tensor_is_sparse(result) && scalar_is_float(dtype_scalar(result->dtype)) &&
                       varies_only_at_entries(map);
     return by_entries ? record_by_entries(call, result, *map) : record_map(call, result, map);
@@ -314,7 +331,7 @@ static XTensor *apply_recorded(const char *call, const Map *map) {
 /* ---- the calls ---- */
 
 XTensor *map_new_recorded(const char *call, const Map *map) {
-    return tape_is_open() ? apply_recorded(call, map) : map_new(map);
+    return tape_is_open() ? map_record(call, map_new(map), map) : map_new(map);
 }
 
 static inline XStatus apply_into(const char *call, XTensor *dst, const Map *map) {

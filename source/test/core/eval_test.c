@@ -248,6 +248,8 @@ TEST(what_keeps_zeros_zero_follows_the_entries) {
     CHECK_OK(xm_eval_into(a, "a - 2 * b", LIST(a, xm_transpose(a, 0, 1)), 2));
     CHECK_EQUAL(xm_stored_count(a), 4);
     CHECK_GIVES(xm_min(a, XM_ALL_AXES), xm_scalar_like(a, -6));
+    CHECK_OK(xm_eval_into(a, "a - 2", LIST(FLOATS(2)), 1));
+    CHECK_EQUAL(xm_stored_count(a), 0);
 }
 
 TEST(a_dense_operand_is_widened_only_under_the_entries) {

@@ -82,6 +82,20 @@ TEST(the_gradient_of_a_dense_operand_follows_the_entries) {
     CHECK_SAME(xm_slice(gradient, 0, 0, 3, 1), FLOATS(0, -5, 0));
 }
 
+TEST(so_do_the_gradients_of_narrow_operands) {
+    const XShape shape = XM_SHAPE(1 << 20, 1 << 20);
+    XTensor *x[] = {xm_cast(FLOATS(3, -5), XM_BF16), xm_cast(FLOATS(2), XM_BF16)};
+    XTensor *keys = xm_from_host(test_pool(), XM_I64, XM_SHAPE(2), (int64_t[]){1, 7});
+    XTensor *gradients[2] = {NULL};
+    XTape *tape = xm_tape_begin(x, 2);
+    XTensor *operands[] = {xm_from_coo(keys, x[0], shape), xm_expand(x[1], shape), x[1]};
+    XTensor *loss =
+        xm_add(total(xm_eval("a * b", operands, 3)), total(xm_eval("a > 0 ? c : 0", operands, 3)));
+    CHECK_OK(xm_backward(tape, loss, gradients));
+    CHECK_SAME(gradients[0], xm_cast(FLOATS(2, 2), XM_BF16));
+    CHECK_SAME(gradients[1], xm_cast(FLOATS(-1), XM_BF16));
+}
+
 TEST(all_letters_get_their_gradients) {
     enum { LETTERS = 26 };
     XTensor *x[LETTERS];

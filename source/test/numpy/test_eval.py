@@ -181,6 +181,10 @@ def test_random_gradients(device: Device) -> None:
     assert compared > len(rounds(device, 120)) / 2
 
 
+def after(first: Tensor, compute: Callable[[list[Tensor]], Tensor], rest: list[Tensor]) -> Tensor:
+    return compute([first, *rest])
+
+
 def test_random_gradients_of_sparse_operands(device: Device) -> None:
     compared, seeds = 0, range(60)
     for seed in seeds:
@@ -190,8 +194,8 @@ def test_random_gradients_of_sparse_operands(device: Device) -> None:
         x = [device.tensor(values[1]), device.tensor(values[2, 0])]
         if not re.search(r"\ba\b", term.text):
             continue
-        expected = gradients(lambda x, term=term, a=sparse: term.compute([a, *x]), x, seed)
-        found = gradients(lambda x, term=term, a=sparse: fused(term, [a, *x]), x, seed)
+        expected = gradients(partial(after, sparse, term.compute), x, seed)
+        found = gradients(partial(after, sparse, partial(fused, term)), x, seed)
         for ours, theirs in zip(found, expected, strict=True):
             np.testing.assert_allclose(ours.numpy(), theirs.numpy(), 1e-9, 1e-9, err_msg=term.text)
         compared += 1
