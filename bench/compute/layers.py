@@ -83,7 +83,8 @@ class Bench:
         return median_seconds(partial(scoped, work), partial(library.xm_sync, self.dev_id), calls)
 
     def busy(self, work: Callable[[], object]) -> float:
-        """The seconds that the GPU works, which unlike those on the clock can be subtracted."""
+        """The seconds that the GPU works, which unlike those on the clock can be subtracted. A kernel that is
+        launched early overlaps the one before it, and that time counts once."""
         calls, profiler = 8, self.torch.profiler
         scoped(work)
         self.torch.cuda.synchronize()
@@ -91,7 +92,12 @@ class Bench:
             for _ in range(calls):
                 scoped(work)
             self.torch.cuda.synchronize()
-        return float(sum(event.device_time_total for event in profile.key_averages())) / calls / 1e6
+        spans = [event.time_range for event in profile.events() if event.device_type.name == "CUDA"]
+        busy, reached = 0.0, 0.0
+        for start, end in sorted((span.start, span.end) for span in spans):
+            busy += max(end - max(start, reached), 0)
+            reached = max(reached, end)
+        return busy / calls / 1e6
 
     def random(self, *shape: int, dtype: str = "float32") -> Array:
         device = "cpu" if self.dev_id == CPU else "cuda"
