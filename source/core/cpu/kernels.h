@@ -13,6 +13,9 @@ KERNELS(DECLARE_KERNEL)
 typedef void KernelPart(const KernelCall *call, int64_t begin, int64_t end);
 void cpu_for(const KernelCall *call, int64_t count, int64_t cost, KernelPart *body);
 
+/* The same with as many parts for each thread, for a body whose results do not depend on where they begin. */
+void cpu_for_evenly(const KernelCall *call, int64_t count, int64_t cost, KernelPart *body);
+
 /* How many items of that cost are worth a thread. */
 size_t cpu_grain(int64_t cost);
 

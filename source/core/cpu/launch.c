@@ -34,6 +34,14 @@ void cpu_for(const KernelCall *call, int64_t count, int64_t cost, KernelPart *bo
         workers_for((size_t)count, cpu_grain(cost), run_part, &(Loop){call, body});
 }
 
+void cpu_for_evenly(const KernelCall *call, int64_t count, int64_t cost, KernelPart *body) {
+    size_t parts = divide_up((size_t)count, cpu_grain(cost));
+    size_t threads = workers_available();
+    if (parts > threads)
+        parts = divide_up(parts, threads) * threads;
+    workers_for((size_t)count, divide_up((size_t)count, max_size(parts, 1)), run_part, &(Loop){call, body});
+}
+
 XStatus cpu_for_with_scratch(const KernelCall *call, int64_t count, int64_t cost, KernelPart *body) {
     return scratch_for(workers_available(), (size_t)count, cpu_grain(cost), run_part, &(Loop){call, body});
 }

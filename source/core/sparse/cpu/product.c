@@ -276,8 +276,8 @@ static void product_part(const KernelCall *call, int64_t begin, int64_t end) {
 
 XStatus cpu_sparse_product(const KernelCall *call) {
     Tall tall = tall_of(call);
-    cpu_for(call, tall.repeats * (call->operand[1].entries + tall.matrices * tall.height),
-            4 + lesser(tall.columns, INT32_MAX) / 4, product_part);
+    cpu_for_evenly(call, tall.repeats * (call->operand[1].entries + tall.matrices * tall.height),
+                   4 + lesser(tall.columns, INT32_MAX) / 4, product_part);
     return XM_OK;
 }
 
