@@ -3,6 +3,7 @@
 #include "core/grad/rule.h"
 #include "core/map/map.h"
 #include "core/map/rules.h"
+#include "core/map/support.h"
 #include "core/math/elementwise.h"
 #include "core/temporaries.h"
 #include "flush/flush.h"
@@ -31,19 +32,6 @@ static const XTensor *value_of(Stepwise *it, uint16_t s) {
     return number && map_into(number, &map) == XM_OK ? number : NULL;
 }
 
-/* Its inputs have yet to be widened. */
-static XStatus describe(Stepwise *it, const Step *step, Map *map) {
-    *map = (Map){step->action == STORE ? FORMULA_COPY : step->action,
-                 .dtype = with_scalar(it->first->dtype, step->dtype)};
-    int inputs = input_count(map);
-    for (int i = 0; i < inputs; i++)
-        if (!(map->input[i] = value_of(it, step->argument[i])))
-            return noted_cause()->status;
-    for (int i = inputs; i < argument_count_of(step->action); i++)
-        map->number[i - inputs] = it->program->step[step->argument[i]].number;
-    return XM_OK;
-}
-
 static XStatus cast_input(Stepwise *it, Map *map, int i) {
     XDType dtype = i == condition_of(map) ? with_scalar(map->dtype, XM_BOOL) : map->dtype;
     if (map->formula != FORMULA_COPY && map->input[i]->dtype != dtype)
@@ -60,44 +48,35 @@ static bool are_saved_whole(const Stepwise *it, const Map *map) {
     return is_on_tape && !varies_only_at_entries(map);
 }
 
-/* A sparse result needs only some of a dense input's elements, so that input may stay narrow. If any has,
- * `support` is the result's, and otherwise EVERYWHERE. */
-static XStatus cast_inputs(Stepwise *it, Map *map, Support *support) {
+/* A sparse result needs only some of a dense input's elements, so that input may stay narrow. */
+static XStatus cast_inputs(Stepwise *it, Map *map) {
     for (int i = 0; i < MAX_INPUTS && map->input[i]; i++)
         if (i == condition_of(map) || tensor_is_sparse(map->input[i]) || is_number(map->input[i]))
             TRY(cast_input(it, map, i));
-    bool has_narrow = false;
-    for (int i = 0; i < MAX_INPUTS && map->input[i]; i++)
-        has_narrow |= is_narrow_input(map, i);
-    *support = EVERYWHERE;
-    if (has_narrow && !are_saved_whole(it, map))
-        TRY(map_support(map, support));
-    for (int i = 0; *support == EVERYWHERE && i < MAX_INPUTS && map->input[i]; i++)
+    Support support = EVERYWHERE;
+    if (has_narrow_input(map) && !are_saved_whole(it, map))
+        TRY(map_support(map, &support));
+    for (int i = 0; support == EVERYWHERE && i < MAX_INPUTS && map->input[i]; i++)
         TRY(cast_input(it, map, i));
     return XM_OK;
 }
 
-static XTensor *step_new(Stepwise *it, const Step *step) {
-    Map map;
-    Support support;
-    TRY_OR_NULL(describe(it, step, &map));
-    TRY_OR_NULL(cast_inputs(it, &map, &support));
-    if (support == EVERYWHERE)
-        return make(it, &map);
-    XTensor *result = map_new_sparse(&map, support);
-    return it->records && tape_is_open() ? map_record("xm_eval", result, &map) : result;
+/* The call that a step makes. */
+static XStatus describe(Stepwise *it, const Step *step, Map *map) {
+    *map = (Map){step->action == STORE ? FORMULA_COPY : step->action,
+                 .dtype = with_scalar(it->first->dtype, step->dtype)};
+    int inputs = input_count(map);
+    for (int i = 0; i < inputs; i++)
+        if (!(map->input[i] = value_of(it, step->argument[i])))
+            return noted_cause()->status;
+    for (int i = inputs; i < argument_count_of(step->action); i++)
+        map->number[i - inputs] = it->program->step[step->argument[i]].number;
+    return cast_inputs(it, map);
 }
 
-static XStatus step_into(Stepwise *it, const Step *step, XTensor *dst) {
+static XTensor *step_new(Stepwise *it, const Step *step) {
     Map map;
-    Support support;
-    TRY(describe(it, step, &map));
-    TRY(cast_inputs(it, &map, &support));
-    if (support == EVERYWHERE)
-        return map_into(dst, &map);
-    const XTensor *result = temporaries_keep(&it->made, map_new_sparse(&map, support));
-    return result ? map_into(dst, &(Map){FORMULA_COPY, {result}, .dtype = dst->dtype})
-                  : noted_cause()->status;
+    return describe(it, step, &map) == XM_OK ? make(it, &map) : NULL;
 }
 
 /* ---- all steps ---- */
@@ -154,6 +133,8 @@ XStatus stepwise_into(XTensor *dst, const Program *program, const XTensor *const
                       const XTensor *first) {
     __attribute__((cleanup(stepwise_end))) Stepwise it = {program, inputs, first};
     const Step *last = last_call(program);
+    Map map;
     TRY(run_up_to(&it, last));
-    return step_into(&it, last, dst);
+    TRY(describe(&it, last, &map));
+    return map_into(dst, &map);
 }

@@ -363,10 +363,6 @@ XTensor *map_new(const Map *map) {
     return new_checked(map, support, result_pool(first));
 }
 
-XTensor *map_new_sparse(const Map *map, Support support) {
-    return new_checked(map, support, result_pool(map->input[0]));
-}
-
 /* As workspace, in the device's default pool if the destination's is full. */
 static XTensor *new_apart(const XTensor *dst, const Map *map, Support support) {
     XMem *pool = result_pool(dst);

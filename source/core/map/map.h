@@ -3,15 +3,12 @@
 #ifndef XMEM_CORE_MAP_MAP_H
 #define XMEM_CORE_MAP_MAP_H
 
-#include "core/map/support.h"
+#include "core/map/formula.h"
+#include "tensor/tensor.h"
 
 /* The result as a new tensor that belongs to no scope, or written into `dst`. */
 XTensor *map_new(const Map *map);
 XStatus map_into(XTensor *dst, const Map *map);
-
-/* For a map that has been checked, and whose support is not EVERYWHERE. A dense input of many elements may be
- * narrower than the map's dtype, and only those under the result's entries are widened. */
-XTensor *map_new_sparse(const Map *map, Support support);
 
 /* Whether writing an element of `dst` may change another one of an input, which has yet to be read. */
 bool is_spoilt_by_writing(const XTensor *input, const XTensor *dst);

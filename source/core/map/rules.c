@@ -18,7 +18,7 @@ XStatus map_check_numbers(const Map *map, const XTensor *values) {
 
 static XStatus check_dtype(const Map *map, const XTensor *values) {
     TRY(dtype_check_computable(values->dtype));
-    if (!formula_takes(map->formula, dtype_scalar(values->dtype)))
+    if (!formula_takes(map->formula, dtype_scalar(domain_of(map))))
         return fail(XM_ERR_UNSUPPORTED, "it takes %s, not %s", formula_kinds(map->formula),
                     tensor_text(values).text);
     if (map->formula != FORMULA_COPY)
@@ -32,9 +32,10 @@ static XStatus check_dtype(const Map *map, const XTensor *values) {
 
 XStatus map_check_inputs(const Map *map) {
     const XTensor *values = first_values(map);
+    bool may_differ = has_narrow_input(map);
     for (int i = 0; i < input_count(map); i++)
-        TRY(i == condition_of(map) ? check_same_device(values, map->input[i])
-                                   : check_alike(values, map->input[i]));
+        TRY(may_differ || i == condition_of(map) ? check_same_device(values, map->input[i])
+                                                 : check_alike(values, map->input[i]));
     const XTensor *condition = condition_of(map) < 0 ? NULL : map->input[condition_of(map)];
     if (condition && condition->dtype != with_scalar(values->dtype, XM_BOOL))
         return fail_pair(dtype_scalar(condition->dtype) == XM_BOOL ? XM_ERR_ARGUMENT : XM_ERR_UNSUPPORTED,

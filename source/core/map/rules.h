@@ -49,8 +49,17 @@ static inline XDType domain_of(const Map *map) {
     return map->dtype ? map->dtype : first_values(map)->dtype;
 }
 
+/* Only a map with a dtype of its own and a sparse result may have such an input, which is dense and has many
+ * elements. Just those under the result's entries are widened. */
 static inline bool is_narrow_input(const Map *map, int i) {
     return map->formula != FORMULA_COPY && i != condition_of(map) && map->input[i]->dtype != domain_of(map);
+}
+
+static inline bool has_narrow_input(const Map *map) {
+    for (int i = 0; map->dtype && i < MAX_INPUTS && map->input[i]; i++)
+        if (is_narrow_input(map, i))
+            return true;
+    return false;
 }
 
 static inline XDType result_dtype(const Map *map) {

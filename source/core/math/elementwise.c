@@ -322,7 +322,8 @@ static XTensor *record_by_entries(const char *call, XTensor *result, Map map) {
     return tensor_if_ok(result, values ? XM_OK : noted_cause()->status);
 }
 
-XTensor *map_record(const char *call, XTensor *result, const Map *map) {
+static XTensor *apply_recorded(const char *call, const Map *map) {
+    XTensor *result = map_new(map);
     bool by_entries = result && tensor_is_sparse(result) && scalar_is_float(dtype_scalar(result->dtype)) &&
                       varies_only_at_entries(map);
     return by_entries ? record_by_entries(call, result, *map) : record_map(call, result, map);
@@ -331,7 +332,7 @@ XTensor *map_record(const char *call, XTensor *result, const Map *map) {
 /* ---- the calls ---- */
 
 XTensor *map_new_recorded(const char *call, const Map *map) {
-    return tape_is_open() ? map_record(call, map_new(map), map) : map_new(map);
+    return tape_is_open() ? apply_recorded(call, map) : map_new(map);
 }
 
 static inline XStatus apply_into(const char *call, XTensor *dst, const Map *map) {
