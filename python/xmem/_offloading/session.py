@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import sys
+import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, get_args
@@ -71,6 +72,7 @@ class Session:
         self._open_pool(limit)
         self._hooks = self.record.pack, _bridge.offload().unpack
         self.passes = Passes(self.pool)
+        self._counting = threading.RLock()  # of passes, since threads may share a model
         self.has_begun = self.is_closed = self.is_provisional = False
 
     def owns(self, parameter: Any) -> bool:
@@ -210,13 +212,14 @@ class Session:
     def _begin_call(self, module: Any) -> None:
         if self.is_closed or torch._C._are_functorch_transforms_active():
             return
-        if self.passes.begins_round(id(module), is_root=id(module) == self._root):
-            if self.passes.end_round():
-                if self._room:
-                    self.record.set_limit(self._room.next_limit(self.record.limit, self.pool.live_bytes))
-                self.record.end_pass()
-            self._survey()
-        self.passes.note_call(id(module), has_gradients=torch.is_grad_enabled())
+        with self._counting:
+            if self.passes.begins_round(id(module), is_root=id(module) == self._root):
+                if self.passes.end_round():
+                    if self._room:
+                        self.record.set_limit(self._room.next_limit(self.record.limit, self.pool.live_bytes))
+                    self.record.end_pass()
+                self._survey()
+            self.passes.note_call(id(module), has_gradients=torch.is_grad_enabled())
 
     def keep_state(self, optimizer: Any, parameters: Iterable[Any]) -> None:
         """A step must go on. What finds no room now fails the next pass, before that changes anything."""
@@ -229,7 +232,8 @@ class Session:
         self._optimizers.add(optimizer)
         if not steps.is_separable(optimizer):
             self.keep_state(optimizer, tensors.parameters_of(optimizer))
-        self.passes.note_step(id(optimizer))
+        with self._counting:
+            self.passes.note_step(id(optimizer))
 
     # ---- the end ----
 

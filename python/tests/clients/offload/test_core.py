@@ -2,6 +2,7 @@
 
 import gc
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +11,7 @@ from nets import DEPTH, LIMIT, WEIGHT, WEIGHTS, WIDTH, batch, infer, loss_of, ne
 from twins import assert_same, only_on, same_bits, snapshot
 
 import xmem
+from xmem._offloading.passes import Period
 
 LEARNT = 6  # passes after which a loop runs on its schedule
 
@@ -312,6 +314,25 @@ def test_threads_share_a_model(offload):
     offload(model)
     with ThreadPoolExecutor(3) as threads:
         yield list(threads.map(lambda _: infer(model, LEARNT), range(3)))
+
+
+def test_threads_take_turns_to_begin_a_pass(offload, monkeypatch):
+    """Each gives the others time to come in while it ends a round."""
+    inside, seen, after = [], [], Period.after
+
+    def slowly(period, item):
+        inside.append(item)
+        time.sleep(0.005)
+        seen.append(len(inside))
+        inside.pop()
+        return after(period, item)
+
+    monkeypatch.setattr(Period, "after", slowly)
+    model = net()
+    offload(model)
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(lambda _: infer(model, LEARNT), range(3)))
+    assert set(seen) == {1}
 
 
 @same_bits
